@@ -1,0 +1,3 @@
+//! The `unheap` command.
+
+fn main() {}

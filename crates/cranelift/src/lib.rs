@@ -1,0 +1,1 @@
+//! Lowers unheap IR to native code.

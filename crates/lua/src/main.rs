@@ -1,0 +1,3 @@
+//! The `unheap-lua` command.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! An embeddable optimizing mid-end for JITs and compilers.
+
+#![forbid(unsafe_code)]
