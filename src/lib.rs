@@ -1,3 +1,6 @@
 //! An embeddable optimizing mid-end for JITs and compilers.
 
 #![forbid(unsafe_code)]
+
+pub mod analysis;
+pub mod dataflow;
