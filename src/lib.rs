@@ -4,3 +4,4 @@
 
 pub mod analysis;
 pub mod dataflow;
+pub mod ir;

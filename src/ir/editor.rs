@@ -1,0 +1,126 @@
+//! The one way to change a function.
+
+mod blocks;
+mod insts;
+mod states;
+mod values;
+
+use std::ops::Deref;
+
+pub use insts::{NewInst, Position};
+
+use super::error::ensure;
+use super::{Block, Edge, Error, Function, Inst, Module, SlotInfo, Value};
+
+/// The most slots of a function, those of inlined frames included.
+const MAX_SLOTS: usize = 1 << 20;
+
+/// Changes a function, and reads as one.
+///
+/// Misuse, such as a foreign handle or a wrong number of arguments, does not panic. The editor
+/// skips the edit or makes a placeholder, and [`finish`](Self::finish) returns the first error; the
+/// function is then of no further use. Rules that span instructions are the verifier's to check.
+///
+/// A function has no use lists. [`replace`](Self::replace) only takes a note, and all uses change in
+/// one sweep when the editor ends, so nobody else ever sees a replaced value.
+#[derive(Debug)]
+pub struct Editor<'a> {
+    function: &'a mut Function,
+    module: &'a Module,
+    error: Option<Error>,
+}
+
+impl<'a> Editor<'a> {
+    /// An editor for a function whose declarations are in `module`.
+    #[inline]
+    pub fn new(function: &'a mut Function, module: &'a Module) -> Self {
+        Self { function, module, error: None }
+    }
+
+    /// The function's declarations.
+    #[inline]
+    pub fn module(&self) -> &'a Module {
+        self.module
+    }
+
+    /// Applies the replacements, and returns the first misuse.
+    #[inline]
+    pub fn finish(mut self) -> Result<(), Error> {
+        self.error.take().map_or(Ok(()), |error| Err(error.in_function(self.name())))
+    }
+
+    /// Declares the function's slots. Their count never shrinks.
+    pub fn set_slots(&mut self, slots: SlotInfo) {
+        let count = self.slots().count();
+        let wanted = slots.count();
+        self.function.slots = slots;
+        self.function.slots.count = count;
+        self.cover_slots(wanted);
+        self.function.version += 1;
+    }
+
+    #[inline]
+    fn cover_slots(&mut self, count: usize) {
+        if count > MAX_SLOTS {
+            self.fail(Error::new(format!(
+                "a frame of {count} slots is past the limit of {MAX_SLOTS}"
+            )));
+        } else if count > self.function.slots.count {
+            self.function.slots.count = count;
+        }
+    }
+
+    #[cold]
+    pub(crate) fn fail(&mut self, error: Error) {
+        self.error.get_or_insert(error);
+    }
+
+    /// Notes a failed check, and says whether the edit may go ahead.
+    #[inline]
+    fn allows(&mut self, check: Result<(), Error>) -> bool {
+        check.map_err(|error| self.fail(error)).is_ok()
+    }
+
+    #[inline]
+    fn check_block(&self, block: Block) -> Result<(), Error> {
+        ensure!(self.has_block(block), "{block} is not a block of this function");
+        Ok(())
+    }
+
+    /// The block of an instruction that is this function's and has not been removed.
+    #[inline]
+    fn check_inst(&self, inst: Inst) -> Result<Block, Error> {
+        let block = self.function.insts.get(inst.index()).and_then(|data| data.block);
+        block.ok_or_else(|| Error::new(format!("{inst} is not an instruction of this function")))
+    }
+
+    #[inline]
+    fn check_edge(&self, edge: Edge) -> Result<(), Error> {
+        ensure!(edge.index() < self.edge_bound(), "{edge} is not an edge of this function");
+        Ok(())
+    }
+
+    #[inline]
+    fn check_values(&self, values: &[Value]) -> Result<(), Error> {
+        for value in values {
+            ensure!(value.index() < self.value_bound(), "{value} is not a value of this function");
+        }
+        Ok(())
+    }
+}
+
+impl Deref for Editor<'_> {
+    type Target = Function;
+
+    #[inline]
+    fn deref(&self) -> &Function {
+        self.function
+    }
+}
+
+impl Drop for Editor<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.apply_replacements();
+    }
+}

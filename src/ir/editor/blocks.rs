@@ -1,0 +1,281 @@
+//! Blocks, their parameters and their edges.
+
+use smallvec::SmallVec;
+
+use super::{Editor, NewInst, Position};
+use crate::ir::error::ensure;
+use crate::ir::function::{BlockData, EdgeData, StoredDef};
+use crate::ir::list::List;
+use crate::ir::{Block, Edge, Error, Inst, Op, Place, Type, Value};
+
+/// Blocks and edges.
+impl Editor<'_> {
+    /// Adds an empty block.
+    pub fn add_block(&mut self) -> Block {
+        self.function.blocks.push(BlockData::default());
+        self.function.cfg_version += 1;
+        Block::from_index(self.block_bound() - 1)
+    }
+
+    /// Removes a block with its instructions and edges. No edge that stays may enter it.
+    pub fn remove_block(&mut self, block: Block) {
+        if self.allows(self.check_inner_block(block)) {
+            while let Some(inst) = self.last_inst(block) {
+                self.remove(inst);
+            }
+            let data = &mut self.function.blocks[block.index()];
+            data.edges.clear();
+            data.removed = true;
+            self.function.cfg_version += 1;
+        }
+    }
+
+    fn check_inner_block(&self, block: Block) -> Result<(), Error> {
+        self.check_block(block)?;
+        ensure!(
+            block != self.entry(),
+            "the entry block cannot be removed, entered by an edge or given a parameter"
+        );
+        Ok(())
+    }
+
+    /// Says how often a block runs for each run of the entry.
+    pub fn set_frequency(&mut self, block: Block, frequency: Option<f32>) {
+        if frequency.is_some_and(|frequency| !(0.0..=f32::MAX).contains(&frequency)) {
+            self.fail(
+                Error::new("a frequency must be finite and not negative").at(Place::Block(block)),
+            );
+        } else if self.allows(self.check_block(block)) {
+            self.function.blocks[block.index()].frequency = frequency;
+            self.function.cfg_version += 1;
+        }
+    }
+
+    /// Names a block for readers of the text. Names need not be unique.
+    pub fn set_block_name(&mut self, block: Block, name: &str) {
+        if self.allows(self.check_block(block)) {
+            self.function.block_names.insert(block, name.into());
+        }
+    }
+
+    /// Appends a parameter to a block. Each edge that enters it then needs one more argument.
+    pub fn add_param(&mut self, block: Block, ty: Type) -> Value {
+        if !self.allows(self.check_inner_block(block).and(self.module.check_type(ty))) {
+            return self.constant(false);
+        }
+        self.function.version += 1;
+        self.function.push_param(block, ty)
+    }
+
+    /// Removes the parameters, other than the entry's, for which `unwanted` holds, with their
+    /// arguments on every edge. It takes time linear in all edges, so batch the removals.
+    pub fn remove_params(&mut self, unwanted: impl Fn(Value) -> bool) {
+        let function = &mut *self.function;
+        for data in &function.blocks {
+            for edge in data.edges.of(&function.edge_pool) {
+                let edge = &mut function.edges[edge.index()];
+                let params = function.blocks[edge.target.index()].params.of(&function.param_pool);
+                let keep = |position, _| params.get(position).is_none_or(|&param| !unwanted(param));
+                edge.args.retain(&mut function.use_pool, keep);
+            }
+        }
+        for (index, data) in function.blocks.iter_mut().enumerate().skip(1) {
+            let count = data.params.of(&function.param_pool).len();
+            data.params.retain(&mut function.param_pool, |_, param| !unwanted(param));
+            let kept = data.params.of(&function.param_pool);
+            if kept.len() < count {
+                for (position, param) in kept.iter().enumerate() {
+                    function.values[param.index()].def =
+                        StoredDef::Param(Block::from_index(index), position as u32);
+                }
+                function.version += 1;
+            }
+        }
+    }
+
+    /// Appends an edge to those that leave `source`.
+    pub fn add_edge(&mut self, source: Block, target: Block, args: &[Value]) -> Edge {
+        let edge = Edge::from_index(self.edge_bound());
+        let valid = self.allows(self.check_block(source).and(self.check_jump(target, args)));
+        let entry = self.entry();
+        let (source, target, args) =
+            if valid { (source, target, args) } else { (entry, entry, &[][..]) };
+        let function = &mut *self.function;
+        function.edges.push(EdgeData {
+            source,
+            target,
+            args: List::new(&mut function.use_pool, args),
+        });
+        if valid {
+            function.blocks[source.index()].edges.push(&mut function.edge_pool, edge);
+            function.cfg_version += 1;
+        }
+        edge
+    }
+
+    fn check_jump(&self, target: Block, args: &[Value]) -> Result<(), Error> {
+        self.check_inner_block(target).and(self.check_values(args))
+    }
+
+    /// Ends a block that has no terminator with a jump.
+    pub fn add_jump(&mut self, source: Block, target: Block, args: &[Value]) -> Edge {
+        self.insert(Position::End(source), NewInst::new(Op::Jump, &[]));
+        self.add_edge(source, target, args)
+    }
+
+    /// Gives an edge another target and other arguments.
+    pub fn retarget(&mut self, edge: Edge, target: Block, args: &[Value]) {
+        if self.allows(self.check_edge(edge).and(self.check_jump(target, args))) {
+            let data = &mut self.function.edges[edge.index()];
+            (data.target, data.args) = (target, List::new(&mut self.function.use_pool, args));
+            self.function.cfg_version += 1;
+        }
+    }
+
+    /// Appends an argument to an edge.
+    #[inline]
+    pub fn push_edge_arg(&mut self, edge: Edge, value: Value) {
+        if self.allows(self.check_edge(edge).and(self.check_values(&[value]))) {
+            self.function.edges[edge.index()].args.push(&mut self.function.use_pool, value);
+            self.function.version += 1;
+        }
+    }
+
+    /// Changes one argument of an edge to another value of the same representation.
+    pub fn set_edge_arg(&mut self, edge: Edge, position: usize, value: Value) {
+        let checked = self
+            .check_edge(edge)
+            .and_then(|()| self.check_swap(self.edge_args(edge), position, value));
+        if self.allows(checked.map_err(|error| error.at(Place::Edge(edge)))) {
+            self.function.edges[edge.index()].args.of_mut(&mut self.function.use_pool)[position] =
+                value;
+            self.function.version += 1;
+        }
+    }
+
+    /// Turns the branch or switch that an edge leaves into a jump along it, and drops its siblings.
+    pub fn take_edge(&mut self, edge: Edge) {
+        if !self.allows(self.check_edge(edge)) {
+            return;
+        }
+        let source = self.source(edge);
+        if let Some(last) = self.last_inst(source) {
+            self.rewrite(last, Op::Jump, &[]);
+            self.keep_only(source, edge);
+        }
+    }
+
+    fn keep_only(&mut self, block: Block, edge: Edge) {
+        self.function.blocks[block.index()]
+            .edges
+            .retain(&mut self.function.edge_pool, |_, other| other == edge);
+        self.function.cfg_version += 1;
+    }
+
+    /// Drops an instruction's exception edge, if it has one; the block then jumps on.
+    #[inline]
+    pub fn remove_handler(&mut self, inst: Inst) {
+        match self.check_inst(inst) {
+            Ok(block) if self.handler(inst).is_some() => {
+                self.keep_only(block, self.edges(block)[0]);
+                self.insert(Position::End(block), NewInst::new(Op::Jump, &[]));
+            }
+            Ok(_) => {}
+            Err(error) => self.fail(error),
+        }
+    }
+
+    /// A position whose instructions run, in the order of insertion, exactly when an edge is taken.
+    ///
+    /// The edge of a branch or switch is split for it. The handle stays with the second half, which
+    /// has the target and the arguments, so a list of a block's incoming edges remains true. An
+    /// edge of a call or check has no arguments and a target of its own, so the position is there.
+    pub fn position_on(&mut self, edge: Edge) -> Position {
+        if !self.allows(self.check_edge(edge)) {
+            return Position::Start(self.entry());
+        }
+        let (source, target) = (self.source(edge), self.target(edge));
+        match self.last_inst(source) {
+            Some(last) if self.op(last) == Op::Jump => Position::Before(last),
+            Some(last) if self.op(last).accepts_handler() => {
+                self.first_inst(target).map_or(Position::End(target), Position::Before)
+            }
+            _ => Position::Before(self.split_edge(edge)),
+        }
+    }
+
+    /// Returns the jump of the new block.
+    fn split_edge(&mut self, edge: Edge) -> Inst {
+        let (source, target) = (self.source(edge), self.target(edge));
+        let middle = self.add_block();
+        let frequency = self.frequency(source).zip(self.frequency(target));
+        self.set_frequency(middle, frequency.map(|(source, target)| source.min(target)));
+        let first_half = Edge::from_index(self.edge_bound());
+        let function = &mut *self.function;
+        function.edges.push(EdgeData { source, target: middle, args: List::default() });
+        let siblings = function.blocks[source.index()].edges.of_mut(&mut function.edge_pool);
+        if let Some(sibling) = siblings.iter_mut().find(|sibling| **sibling == edge) {
+            *sibling = first_half;
+        }
+        function.edges[edge.index()].source = middle;
+        function.blocks[middle.index()].edges.push(&mut function.edge_pool, edge);
+        self.insert(Position::End(middle), NewInst::new(Op::Jump, &[]))
+    }
+
+    /// Moves an instruction, those after it and the block's edges to a new block, which it returns.
+    /// The old block is left without a terminator. The cost is the number of instructions moved.
+    pub fn split_block(&mut self, first: Inst) -> Block {
+        let tail = self.add_block();
+        match self.check_inst(first) {
+            Ok(block) => {
+                self.set_frequency(tail, self.frequency(block));
+                self.move_tail(block, first, tail);
+            }
+            Err(error) => self.fail(error),
+        }
+        tail
+    }
+
+    /// Merges the target of a jump, which no other edge may enter, into the block that jumps.
+    pub fn merge_along(&mut self, edge: Edge) {
+        if !self.allows(self.check_edge(edge)) {
+            return;
+        }
+        let (source, target) = (self.source(edge), self.target(edge));
+        let jump =
+            self.last_inst(source).filter(|&last| self.op(last) == Op::Jump && source != target);
+        let (Some(jump), Some(first)) = (jump, self.first_inst(target)) else {
+            return self.fail(
+                Error::new("only a jump to another, finished block can be merged")
+                    .at(Place::Edge(edge)),
+            );
+        };
+        let pairs = self.params(target).iter().copied().zip(self.edge_args(edge).iter().copied());
+        for (param, arg) in pairs.collect::<SmallVec<[_; 8]>>() {
+            self.replace(param, arg);
+        }
+        self.remove(jump);
+        self.move_tail(target, first, source);
+        self.remove_block(target);
+    }
+
+    /// Appends `first`, all after it and the edges of `from` to `to`, which has no edges.
+    fn move_tail(&mut self, from: Block, first: Inst, to: Block) {
+        let (stays, last) = (self.prev_inst(first), self.last_inst(from));
+        self.connect(from, stays, None);
+        self.connect(to, self.last_inst(to), Some(first));
+        self.connect(to, last, None);
+        let function = &mut *self.function;
+        let mut next = Some(first);
+        while let Some(inst) = next {
+            function.insts[inst.index()].block = Some(to);
+            next = function.next_inst(inst);
+        }
+        let edges = std::mem::take(&mut function.blocks[from.index()].edges);
+        for edge in edges.of(&function.edge_pool) {
+            function.edges[edge.index()].source = to;
+        }
+        function.blocks[to.index()].edges = edges;
+        function.cfg_version += 1;
+    }
+}

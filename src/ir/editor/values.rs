@@ -1,0 +1,141 @@
+//! Constants, types, names and replacement.
+
+use super::Editor;
+use crate::ir::error::ensure;
+use crate::ir::function::StoredDef;
+use crate::ir::{Const, Error, Inst, ResultTypes, Type, Value, check_signature};
+
+/// Follows replacements to their end, shortening the path on the way.
+#[inline]
+fn resolve(replacements: &mut [Option<Value>], mut value: Value) -> Value {
+    while let Some(&Some(next)) = replacements.get(value.index()) {
+        if let Some(&Some(further)) = replacements.get(next.index()) {
+            replacements[value.index()] = Some(further);
+        }
+        value = next;
+    }
+    value
+}
+
+/// Values.
+impl Editor<'_> {
+    /// The value of a constant.
+    pub fn constant(&mut self, constant: impl Into<Const>) -> Value {
+        let mut constant = constant.into();
+        if let Some(&value) = self.function.constant_values.get(&constant) {
+            return value;
+        }
+        if !self.allows(self.module.check_const(constant)) {
+            constant = Const::zero(constant.repr());
+        }
+        let def = StoredDef::Const(self.function.constants.len() as u32);
+        let value = self.function.push_value(self.module.const_type(constant), def);
+        self.function.constants.push(constant);
+        self.function.constant_values.insert(constant, value);
+        value
+    }
+
+    /// Makes every use of `old`, present or future, a use of `new` once the replacements are
+    /// applied. Until then read arguments through [`resolve`](Self::resolve).
+    #[inline]
+    pub fn replace(&mut self, old: Value, new: Value) {
+        if !self.allows(self.check_replacement(old, new)) {
+            return;
+        }
+        let new = self.resolve(new);
+        if old != new {
+            if self.function.replacements.len() <= old.index() {
+                self.function.replacements.resize(self.value_bound(), None);
+            }
+            self.function.replacements[old.index()] = Some(new);
+            self.function.version += 1;
+        }
+    }
+
+    #[inline]
+    fn check_replacement(&self, old: Value, new: Value) -> Result<(), Error> {
+        self.check_values(&[old, new])?;
+        ensure!(self.as_const(old).is_none(), "{old} is a constant, and cannot be replaced");
+        ensure!(
+            self.repr(old) == self.repr(new),
+            "{old} is {}, and cannot be replaced by {new}, which is {}",
+            self.repr(old),
+            self.repr(new)
+        );
+        Ok(())
+    }
+
+    /// What has replaced a value, or the value itself.
+    #[inline]
+    pub fn resolve(&mut self, value: Value) -> Value {
+        resolve(&mut self.function.replacements, value)
+    }
+
+    /// Applies the replacements so far to one instruction's arguments, as a sweep does on reaching
+    /// it. Edges and frame states still need [`resolve`](Self::resolve).
+    #[inline]
+    pub fn resolve_args(&mut self, inst: Inst) {
+        let function = &mut *self.function;
+        if let Some(data) = function.insts.get(inst.index()) {
+            for arg in data.args.of_mut(&mut function.use_pool) {
+                *arg = resolve(&mut function.replacements, *arg);
+            }
+        }
+    }
+
+    /// Applies the replacements so far everywhere, in time linear in the function.
+    #[inline]
+    pub fn apply_replacements(&mut self) {
+        let function = &mut *self.function;
+        if function.replacements.is_empty() {
+            return;
+        }
+        for value in &mut function.use_pool {
+            *value = resolve(&mut function.replacements, *value);
+        }
+        function.states.substitute(|value| resolve(&mut function.replacements, value));
+        function.replacements.clear();
+    }
+
+    /// Changes what is claimed of a result or a parameter. Its representation stays.
+    pub fn set_type(&mut self, value: Value, ty: Type) {
+        if self.allows(self.check_new_type(value, ty)) && self.type_of(value) != ty {
+            self.function.values[value.index()].ty = ty;
+            self.function.version += 1;
+        }
+    }
+
+    fn check_new_type(&self, value: Value, ty: Type) -> Result<(), Error> {
+        self.check_values(&[value])?;
+        self.module.check_type(ty)?;
+        ensure!(self.as_const(value).is_none(), "{value} is a constant, and cannot be retyped");
+        ensure!(
+            self.repr(value) == ty.repr(),
+            "{value} is {}, and cannot become {}",
+            self.repr(value),
+            ty.repr()
+        );
+        Ok(())
+    }
+
+    /// Gives an instruction's results the types that follow from its operation and its arguments,
+    /// wider or narrower. Says whether any changed.
+    pub fn retype(&mut self, inst: Inst) -> bool {
+        let mut types = ResultTypes::new();
+        let checked = self.check_inst(inst).and_then(|_| {
+            check_signature(self.module, self, self.op(inst), self.args(inst), &mut types)
+        });
+        let before = self.function.version;
+        if self.allows(checked) {
+            self.results(inst).zip(types).for_each(|(result, ty)| self.set_type(result, ty));
+        }
+        self.function.version != before
+    }
+
+    /// Names a value for readers of the text. Names need not be unique.
+    pub fn set_value_name(&mut self, value: Value, name: &str) {
+        if self.allows(self.check_values(&[value])) {
+            self.function.value_names.insert(value, name.into());
+        }
+    }
+}

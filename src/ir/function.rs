@@ -1,0 +1,474 @@
+//! A function's tables, and every way to read them. Only the editor writes them.
+
+use rustc_hash::FxHashMap;
+
+use super::list::{List, Span};
+use super::state::StateTables;
+use super::{
+    Block, Const, Edge, Inst, Op, Origin, Repr, SlotAccess, SlotInfo, SlotOverride, State, Type,
+    Value,
+};
+
+#[derive(Clone, Debug)]
+pub(super) struct InstData {
+    pub(super) op: Op,
+    pub(super) args: Span,
+    pub(super) results: Results,
+    pub(super) state: Option<State>,
+    pub(super) origin: Option<Origin>,
+    /// `None` once removed.
+    pub(super) block: Option<Block>,
+    pub(super) prev: Option<Inst>,
+    pub(super) next: Option<Inst>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct BlockData {
+    pub(super) params: List,
+    pub(super) edges: List,
+    pub(super) first: Option<Inst>,
+    pub(super) last: Option<Inst>,
+    pub(super) frequency: Option<f32>,
+    pub(super) removed: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct EdgeData {
+    pub(super) source: Block,
+    pub(super) target: Block,
+    pub(super) args: List,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum StoredDef {
+    Result(Inst),
+    Param(Block, u32),
+    Const(u32),
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct ValueData {
+    pub(super) ty: Type,
+    pub(super) def: StoredDef,
+}
+
+/// Where a value comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ValueDef {
+    /// The result of an instruction, with its position among the results.
+    Result(Inst, usize),
+    /// The parameter of a block, with its position among the parameters.
+    Param(Block, usize),
+    /// A constant.
+    Const(Const),
+}
+
+/// The results of an instruction. It borrows nothing, so the function may be edited meanwhile.
+#[derive(Clone, Debug, Default)]
+pub struct Results(pub(super) std::ops::Range<u32>);
+
+impl Iterator for Results {
+    type Item = Value;
+
+    #[inline]
+    fn next(&mut self) -> Option<Value> {
+        self.nth(0)
+    }
+
+    #[inline]
+    fn nth(&mut self, skip: usize) -> Option<Value> {
+        self.0.nth(skip).map(|index| Value::from_index(index as usize))
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.0.size_hint()
+    }
+}
+
+impl ExactSizeIterator for Results {}
+
+/// A function in SSA form. Its parameters are those of its entry block, which no edge may target.
+///
+/// Handles stay valid for the function's life, and are never reused. The `*_bound` methods give
+/// the size of a side table, which covers what has been removed too.
+#[derive(Clone, Debug)]
+pub struct Function {
+    pub(super) name: String,
+    pub(super) result_types: Vec<Type>,
+    pub(super) slots: SlotInfo,
+    pub(super) insts: Vec<InstData>,
+    pub(super) blocks: Vec<BlockData>,
+    pub(super) edges: Vec<EdgeData>,
+    pub(super) values: Vec<ValueData>,
+    /// The arguments of instructions and edges: every use of a value outside frame states.
+    pub(super) use_pool: Vec<Value>,
+    pub(super) param_pool: Vec<Value>,
+    pub(super) edge_pool: Vec<Edge>,
+    pub(super) constants: Vec<Const>,
+    pub(super) constant_values: FxHashMap<Const, Value>,
+    pub(super) slot_overrides: Vec<SlotAccess>,
+    pub(super) states: StateTables,
+    pub(super) value_names: FxHashMap<Value, Box<str>>,
+    pub(super) block_names: FxHashMap<Block, Box<str>>,
+    /// An editor's replacements that are not yet applied, by the index of the old value. It lives
+    /// here only so that its memory is reused.
+    pub(super) replacements: Vec<Option<Value>>,
+    pub(super) inst_count: usize,
+    pub(super) version: u64,
+    pub(super) cfg_version: u64,
+}
+
+impl Function {
+    /// A function with an empty entry block.
+    pub fn new(name: impl Into<String>, params: &[Type], results: &[Type]) -> Self {
+        let mut function = Self {
+            name: name.into(),
+            result_types: results.to_vec(),
+            slots: SlotInfo::default(),
+            insts: Vec::new(),
+            blocks: vec![BlockData::default()],
+            edges: Vec::new(),
+            values: Vec::new(),
+            use_pool: Vec::new(),
+            param_pool: Vec::new(),
+            edge_pool: Vec::new(),
+            constants: Vec::new(),
+            constant_values: FxHashMap::default(),
+            slot_overrides: Vec::new(),
+            states: StateTables::default(),
+            value_names: FxHashMap::default(),
+            block_names: FxHashMap::default(),
+            replacements: Vec::new(),
+            inst_count: 0,
+            version: 0,
+            cfg_version: 0,
+        };
+        for &ty in params {
+            function.push_param(function.entry(), ty);
+        }
+        function
+    }
+
+    #[inline]
+    pub(super) fn push_value(&mut self, ty: Type, def: StoredDef) -> Value {
+        self.values.push(ValueData { ty, def });
+        Value::from_index(self.values.len() - 1)
+    }
+
+    pub(super) fn push_param(&mut self, block: Block, ty: Type) -> Value {
+        let position = self.params(block).len() as u32;
+        let param = self.push_value(ty, StoredDef::Param(block, position));
+        self.blocks[block.index()].params.push(&mut self.param_pool, param);
+        param
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The types of what it returns.
+    pub fn result_types(&self) -> &[Type] {
+        &self.result_types
+    }
+
+    /// Its slots.
+    pub fn slots(&self) -> &SlotInfo {
+        &self.slots
+    }
+
+    /// The slots that an [`Op::Host`] with this override touches.
+    pub fn slot_override(&self, access: SlotOverride) -> &SlotAccess {
+        &self.slot_overrides[access.index()]
+    }
+
+    /// A number that every edit increases.
+    pub(crate) fn version(&self) -> u64 {
+        self.version + self.cfg_version
+    }
+
+    /// A number that every edit of the blocks, edges or frequencies increases.
+    pub(crate) fn cfg_version(&self) -> u64 {
+        self.cfg_version
+    }
+}
+
+/// Blocks and edges.
+impl Function {
+    /// The block at which it starts.
+    pub fn entry(&self) -> Block {
+        Block::from_index(0)
+    }
+
+    /// Its blocks, reachable or not, in the order of their creation.
+    pub fn blocks(&self) -> impl DoubleEndedIterator<Item = Block> + '_ {
+        (0..self.blocks.len()).map(Block::from_index).filter(|&block| self.has_block(block))
+    }
+
+    /// Whether the block is this function's, and not removed.
+    #[inline]
+    pub fn has_block(&self, block: Block) -> bool {
+        self.blocks.get(block.index()).is_some_and(|data| !data.removed)
+    }
+
+    /// One more than the highest index of a [`Block`].
+    pub fn block_bound(&self) -> usize {
+        self.blocks.len()
+    }
+
+    /// A block's parameters.
+    #[inline]
+    pub fn params(&self, block: Block) -> &[Value] {
+        self.blocks[block.index()].params.of(&self.param_pool)
+    }
+
+    /// How often a block runs for each run of the entry, where the host has said.
+    pub fn frequency(&self, block: Block) -> Option<f32> {
+        self.blocks[block.index()].frequency
+    }
+
+    /// The name that a block was given, for readers only.
+    pub fn block_name(&self, block: Block) -> Option<&str> {
+        self.block_names.get(&block).map(|name| &**name)
+    }
+
+    /// The edges that leave a block, in the order that its last instruction gives meaning to.
+    #[inline]
+    pub fn edges(&self, block: Block) -> &[Edge] {
+        self.blocks[block.index()].edges.of(&self.edge_pool)
+    }
+
+    /// One more than the highest index of an [`Edge`].
+    pub fn edge_bound(&self) -> usize {
+        self.edges.len()
+    }
+
+    /// The block that an edge leaves.
+    #[inline]
+    pub fn source(&self, edge: Edge) -> Block {
+        self.edges[edge.index()].source
+    }
+
+    /// The block that an edge enters.
+    #[inline]
+    pub fn target(&self, edge: Edge) -> Block {
+        self.edges[edge.index()].target
+    }
+
+    /// What an edge passes to the parameters of its target.
+    #[inline]
+    pub fn edge_args(&self, edge: Edge) -> &[Value] {
+        self.edges[edge.index()].args.of(&self.use_pool)
+    }
+
+    /// The normal and the exceptional successor of a call or check that has an exception edge.
+    #[inline]
+    pub fn handler(&self, inst: Inst) -> Option<(Block, Block)> {
+        let data = &self.insts[inst.index()];
+        if data.next.is_some() || !data.op.accepts_handler() {
+            return None;
+        }
+        match *self.edges(data.block?) {
+            [normal, exceptional] => Some((self.target(normal), self.target(exceptional))),
+            _ => None,
+        }
+    }
+}
+
+/// Instructions.
+impl Function {
+    /// A block's instructions in order. To edit while walking, use [`next_inst`](Self::next_inst).
+    #[inline]
+    pub fn insts(&self, block: Block) -> impl Iterator<Item = Inst> + '_ {
+        std::iter::successors(self.first_inst(block), |&inst| self.next_inst(inst))
+    }
+
+    /// A block's instructions, last first.
+    pub fn insts_rev(&self, block: Block) -> impl Iterator<Item = Inst> + '_ {
+        std::iter::successors(self.last_inst(block), |&inst| self.prev_inst(inst))
+    }
+
+    /// Every instruction that is in a block, in the order of creation: the fastest way to scan.
+    pub fn all_insts(&self) -> impl Iterator<Item = Inst> + '_ {
+        let placed = self.insts.iter().enumerate().filter(|(_, data)| data.block.is_some());
+        placed.map(|(index, _)| Inst::from_index(index))
+    }
+
+    /// A block's first instruction.
+    #[inline]
+    pub fn first_inst(&self, block: Block) -> Option<Inst> {
+        self.blocks[block.index()].first
+    }
+
+    /// A block's last instruction, which in a valid function owns its edges.
+    #[inline]
+    pub fn last_inst(&self, block: Block) -> Option<Inst> {
+        self.blocks[block.index()].last
+    }
+
+    /// The next instruction in the block. A removed one keeps the neighbours that it last had.
+    #[inline]
+    pub fn next_inst(&self, inst: Inst) -> Option<Inst> {
+        self.insts[inst.index()].next
+    }
+
+    /// The previous instruction in the block.
+    #[inline]
+    pub fn prev_inst(&self, inst: Inst) -> Option<Inst> {
+        self.insts[inst.index()].prev
+    }
+
+    /// The number of instructions in blocks.
+    pub fn inst_count(&self) -> usize {
+        self.inst_count
+    }
+
+    /// One more than the highest index of an [`Inst`].
+    pub fn inst_bound(&self) -> usize {
+        self.insts.len()
+    }
+
+    /// The block that holds an instruction, unless it has been removed.
+    #[inline]
+    pub fn block_of(&self, inst: Inst) -> Option<Block> {
+        self.insts[inst.index()].block
+    }
+
+    /// An instruction's operation.
+    #[inline]
+    pub fn op(&self, inst: Inst) -> Op {
+        self.insts[inst.index()].op
+    }
+
+    /// An instruction's arguments.
+    #[inline]
+    pub fn args(&self, inst: Inst) -> &[Value] {
+        self.insts[inst.index()].args.of(&self.use_pool)
+    }
+
+    /// An instruction's results.
+    #[inline]
+    pub fn results(&self, inst: Inst) -> Results {
+        self.insts[inst.index()].results.clone()
+    }
+
+    /// An instruction's first result.
+    #[inline]
+    pub fn result(&self, inst: Inst) -> Option<Value> {
+        self.results(inst).next()
+    }
+
+    /// An instruction's frame state.
+    #[inline]
+    pub fn state_of(&self, inst: Inst) -> Option<State> {
+        self.insts[inst.index()].state
+    }
+
+    /// The host's label on an instruction.
+    #[inline]
+    pub fn origin(&self, inst: Inst) -> Option<Origin> {
+        self.insts[inst.index()].origin
+    }
+
+    /// Visits every value that an instruction uses: its arguments, those of its edges, and what its
+    /// frame state holds.
+    #[inline]
+    pub fn for_each_use(&self, inst: Inst, mut visit: impl FnMut(Value)) {
+        let data = &self.insts[inst.index()];
+        data.args.of(&self.use_pool).iter().copied().for_each(&mut visit);
+        if let (None, Some(block)) = (data.next, data.block) {
+            for &edge in self.edges(block) {
+                self.edge_args(edge).iter().copied().for_each(&mut visit);
+            }
+        }
+        if let Some(state) = data.state {
+            self.for_each_operand(state, |operand| {
+                operand.value().into_iter().for_each(&mut visit)
+            });
+        }
+    }
+}
+
+/// Values.
+impl Function {
+    /// One more than the highest index of a [`Value`].
+    pub fn value_bound(&self) -> usize {
+        self.values.len()
+    }
+
+    /// A value's type.
+    #[inline]
+    pub fn type_of(&self, value: Value) -> Type {
+        self.values[value.index()].ty
+    }
+
+    /// A value's representation.
+    #[inline]
+    pub fn repr(&self, value: Value) -> Repr {
+        self.type_of(value).repr()
+    }
+
+    /// Where a value comes from, or came from before that was removed.
+    #[inline]
+    pub fn def(&self, value: Value) -> ValueDef {
+        match self.values[value.index()].def {
+            StoredDef::Result(inst) => {
+                let first = self.insts[inst.index()].results.0.start as usize;
+                ValueDef::Result(inst, value.index() - first)
+            }
+            StoredDef::Param(block, position) => ValueDef::Param(block, position as usize),
+            StoredDef::Const(index) => ValueDef::Const(self.constants[index as usize]),
+        }
+    }
+
+    /// The instruction that yields a value.
+    #[inline]
+    pub fn defining_inst(&self, value: Value) -> Option<Inst> {
+        match self.values[value.index()].def {
+            StoredDef::Result(inst) => Some(inst),
+            _ => None,
+        }
+    }
+
+    /// The block that must dominate a value's uses: the entry for a constant, and the normal
+    /// successor for the result of an instruction with an exception edge. `None` if its definition
+    /// has been removed.
+    pub fn defining_block(&self, value: Value) -> Option<Block> {
+        match self.values[value.index()].def {
+            StoredDef::Result(inst) => {
+                self.handler(inst).map(|pair| pair.0).or(self.block_of(inst))
+            }
+            StoredDef::Param(block, position) => {
+                let present = self.params(block).get(position as usize) == Some(&value);
+                (present && self.has_block(block)).then_some(block)
+            }
+            StoredDef::Const(_) => Some(self.entry()),
+        }
+    }
+
+    /// The constant that a value is.
+    #[inline]
+    pub fn as_const(&self, value: Value) -> Option<Const> {
+        match self.values[value.index()].def {
+            StoredDef::Const(index) => Some(self.constants[index as usize]),
+            _ => None,
+        }
+    }
+
+    /// The name that a value was given, for readers only.
+    pub fn value_name(&self, value: Value) -> Option<&str> {
+        self.value_names.get(&value).map(|name| &**name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn instructions_and_values_stay_small() {
+        assert_eq!(size_of::<InstData>(), 52);
+        assert_eq!(size_of::<ValueData>(), 20);
+    }
+}

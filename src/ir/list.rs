@@ -1,0 +1,103 @@
+//! Lists that live in a shared vector, so that a function makes few heap allocations.
+
+/// A run of a pool that may grow. Space that it outgrows is abandoned.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct List {
+    start: u32,
+    len: u32,
+    capacity: u32,
+}
+
+impl List {
+    pub(super) fn new<T: Copy>(pool: &mut Vec<T>, items: &[T]) -> Self {
+        let Span { start, len } = Span::new(pool, items);
+        Self { start, len, capacity: len }
+    }
+
+    #[inline]
+    pub(super) fn of<T>(self, pool: &[T]) -> &[T] {
+        &pool[self.start as usize..(self.start + self.len) as usize]
+    }
+
+    #[inline]
+    pub(super) fn of_mut<T>(self, pool: &mut [T]) -> &mut [T] {
+        &mut pool[self.start as usize..(self.start + self.len) as usize]
+    }
+
+    pub(super) fn push<T: Copy>(&mut self, pool: &mut Vec<T>, item: T) {
+        if self.len == self.capacity {
+            let start = pool.len();
+            self.capacity = (self.len * 2).max(2);
+            pool.extend_from_within(self.start as usize..(self.start + self.len) as usize);
+            pool.resize(start + self.capacity as usize, item);
+            self.start = start as u32;
+        }
+        pool[(self.start + self.len) as usize] = item;
+        self.len += 1;
+    }
+
+    /// Keeps the items for whose position and value `keep` holds.
+    pub(super) fn retain<T: Copy>(
+        &mut self,
+        pool: &mut [T],
+        mut keep: impl FnMut(usize, T) -> bool,
+    ) {
+        let items = self.of_mut(pool);
+        let mut kept = 0;
+        for position in 0..items.len() {
+            if keep(position, items[position]) {
+                items[kept] = items[position];
+                kept += 1;
+            }
+        }
+        self.len = kept as u32;
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.len = 0;
+    }
+}
+
+/// A run of a pool whose length is fixed. Spans may overlap.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Span {
+    start: u32,
+    len: u32,
+}
+
+impl Span {
+    #[inline]
+    pub(super) fn new<T: Copy>(pool: &mut Vec<T>, items: &[T]) -> Self {
+        let start = pool.len() as u32;
+        pool.extend_from_slice(items);
+        Self { start, len: items.len() as u32 }
+    }
+
+    /// Stores `items` as a delta on `recent`, the last span of the pool, if one begins with the other.
+    pub(super) fn sharing<T: Copy + PartialEq>(
+        pool: &mut Vec<T>,
+        recent: &mut Span,
+        items: &[T],
+    ) -> Self {
+        if recent.of(pool).starts_with(items) {
+            return Self { start: recent.start, len: items.len() as u32 };
+        }
+        if let Some(more) = items.strip_prefix(recent.of(pool)) {
+            pool.extend_from_slice(more);
+            recent.len = items.len() as u32;
+        } else {
+            *recent = Self::new(pool, items);
+        }
+        *recent
+    }
+
+    #[inline]
+    pub(super) fn of<T>(self, pool: &[T]) -> &[T] {
+        &pool[self.start as usize..(self.start + self.len) as usize]
+    }
+
+    #[inline]
+    pub(super) fn of_mut<T>(self, pool: &mut [T]) -> &mut [T] {
+        &mut pool[self.start as usize..(self.start + self.len) as usize]
+    }
+}

@@ -1,0 +1,52 @@
+//! The typed SSA IR.
+//!
+//! A [`Module`] holds what a host declares: tags, layouts, heap classes, globals and operations of
+//! its own. A [`Function`] is a graph of blocks with parameters. A [`Builder`] makes one, an
+//! [`Editor`] makes every change to it, and [`verify`] checks it.
+//!
+//! A bare noun ([`Value`], [`Block`], [`Layout`]) is a 32-bit handle into the tables of the function
+//! or module that issued it. Reading through a handle from elsewhere panics or reads the wrong
+//! entry, as indexing a slice would; the builder and the editor report it as an [`Error`].
+//!
+//! Three rules differ from most IRs:
+//!
+//! - A constant is a value of the function, not an instruction. It is usable everywhere, and equal
+//!   constants are the same value.
+//! - A value's [`Repr`] is checked by the verifier. The rest of its [`Type`] is a claim, which the
+//!   interpreter checks, so a value may replace any other that it equals at run time.
+//! - An instruction with an exception edge ends its block. Its two successors, normal and then
+//!   exceptional, each have that edge as their only predecessor, and no parameters.
+
+mod constant;
+mod editor;
+mod effects;
+mod entities;
+mod error;
+mod function;
+mod list;
+mod module;
+mod op;
+mod signature;
+mod slots;
+mod state;
+mod types;
+
+pub use constant::Const;
+pub use editor::{Editor, NewInst, Position};
+pub use effects::Effects;
+pub use entities::{
+    Assumption, Block, Category, Edge, Field, Frame, Func, Global, HeapClass, HostOp, Inst, Layout,
+    Origin, Outside, Recipe, Slot, SlotOverride, State, Tag, Value, Virtual,
+};
+pub use error::{Error, Place};
+pub use function::{Function, Results, ValueDef};
+pub use module::{
+    ArgUse, ArrayPart, CategoryDecl, CollectorSlots, Demand, FieldDecl, FieldRole, FuncDecl,
+    GlobalDecl, HostOpDecl, LayoutDecl, Module, OutsideDecl, Param, ResultType, TagDecl,
+};
+pub(crate) use op::StateRule;
+pub use op::{BinaryOp, Cond, Conversion, Op, UnaryOp};
+pub(crate) use signature::{ResultTypes, check_signature};
+pub use slots::{SlotAccess, SlotInfo, SlotSet};
+pub use state::{FrameData, Operand, RecipeData, Resume, StateData};
+pub use types::{Repr, Storage, TagSet, Type};

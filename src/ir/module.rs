@@ -1,0 +1,107 @@
+//! A module: the host's declarations, and the functions that calls can see.
+
+mod heap;
+mod host_ops;
+mod lattice;
+mod layouts;
+mod names;
+mod symbols;
+mod tags;
+
+pub use host_ops::{ArgUse, Demand, HostOpDecl, Param, ResultType};
+pub use layouts::{ArrayPart, FieldDecl, FieldRole, LayoutDecl};
+pub use symbols::{FuncDecl, GlobalDecl, OutsideDecl};
+pub use tags::{CategoryDecl, TagDecl};
+
+use super::{Function, HeapClass, Repr, TagSet};
+
+/// The slots that an operation reads because it may collect.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CollectorSlots {
+    /// None: the collector finds its roots in the back end's live references and frame states.
+    None,
+    /// Those that are not dead and hold, or but for a pending store would hold, an object or a box
+    /// that is allocated.
+    References,
+    /// Every slot that is not dead.
+    #[default]
+    All,
+}
+
+/// What a host declares, and the bodies of its functions.
+///
+/// Declarations are only ever appended, so a JIT may keep one module for life and add to it as it
+/// meets new shapes and keys. Each kind has its own names, which may be any text. Tags and categories
+/// come first: passes take the tags declared so far to be all that there are.
+#[derive(Clone, Debug)]
+pub struct Module {
+    names: names::Names,
+    tags: Vec<TagDecl>,
+    declared_tags: TagSet,
+    object_tags: TagSet,
+    categories: Vec<CategoryDecl>,
+    classes: Vec<heap::ClassData>,
+    layouts: Vec<layouts::LayoutData>,
+    fields: Vec<FieldDecl>,
+    /// The header, and the fields of changing layouts.
+    pub(super) reset_by_layout_change: Vec<HeapClass>,
+    globals: Vec<GlobalDecl>,
+    outsides: Vec<OutsideDecl>,
+    host_ops: Vec<HostOpDecl>,
+    assumptions: Vec<String>,
+    funcs: Vec<FuncDecl>,
+    bodies: Vec<Option<Function>>,
+    collector_slots: CollectorSlots,
+}
+
+impl Module {
+    /// A module with only the tags `null` and `object`, and the classes `all`, `io` and `header`.
+    pub fn new() -> Self {
+        let mut module = Self {
+            names: names::Names::default(),
+            tags: Vec::new(),
+            declared_tags: TagSet::EMPTY,
+            object_tags: TagSet::EMPTY,
+            categories: Vec::new(),
+            classes: Vec::new(),
+            layouts: Vec::new(),
+            fields: Vec::new(),
+            reset_by_layout_change: vec![HeapClass::HEADER],
+            globals: Vec::new(),
+            outsides: Vec::new(),
+            host_ops: Vec::new(),
+            assumptions: Vec::new(),
+            funcs: Vec::new(),
+            bodies: Vec::new(),
+            collector_slots: CollectorSlots::default(),
+        };
+        module.declare_builtins().expect("an empty module has room and no names");
+        module
+    }
+
+    fn declare_builtins(&mut self) -> Result<(), super::Error> {
+        self.add_tag(TagDecl::new("null"))?;
+        self.add_tag(TagDecl::new("object").with_payload(Repr::Ref))?;
+        self.add_named_class("all", None)?;
+        self.add_class("io", HeapClass::ALL)?;
+        self.add_class("header", HeapClass::ALL)?;
+        Ok(())
+    }
+
+    /// The slots that a collection point reads.
+    pub fn collector_slots(&self) -> CollectorSlots {
+        self.collector_slots
+    }
+
+    /// Sets the slots that a collection point reads.
+    pub fn set_collector_slots(&mut self, policy: CollectorSlots) {
+        self.collector_slots = policy;
+    }
+}
+
+impl Default for Module {
+    fn default() -> Self {
+        Self::new()
+    }
+}

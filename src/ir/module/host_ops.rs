@@ -1,0 +1,304 @@
+//! Operations that the host declares. Whatever a declaration leaves out is the worst case.
+
+use std::ops::BitOr;
+
+use super::Module;
+use crate::ir::error::ensure;
+use crate::ir::{Category, Error, HeapClass, HostOp, SlotAccess, Type};
+
+/// What an operation may do with an argument and, through its fields, with all that it reaches.
+/// Combine them with `|`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ArgUse(u8);
+
+impl ArgUse {
+    /// Looks only at the value itself: its bits, tag or identity.
+    pub const NONE: ArgUse = ArgUse(0);
+    /// The whole operation may be dropped when the argument is virtual, as a write barrier may.
+    /// It has no results.
+    pub const IGNORED_WHEN_VIRTUAL: ArgUse = ArgUse(1);
+    /// Reads fields, within the classes that it declares.
+    pub const READ: ArgUse = ArgUse(2);
+    /// Writes fields, within the classes that it declares. An object that it stores there counts
+    /// as captured, so it is new, or comes from outside or from a captured argument.
+    pub const WRITTEN: ArgUse = ArgUse(4);
+    /// A result may be or reach it, or anything that it reaches.
+    pub const RETURNED: ArgUse = ArgUse(8);
+    /// Calls it as a closure, without keeping it. The closure's effects add to the operation's use
+    /// of this argument, and must lie within the classes that the operation declares.
+    pub const CALLED: ArgUse = ArgUse(16);
+    /// Anything at all, now or later: it leaks.
+    pub const CAPTURED: ArgUse = ArgUse(2 | 4 | 8 | 16 | 32);
+
+    /// Whether it includes all of `other`.
+    pub const fn contains(self, other: ArgUse) -> bool {
+        self.0 & other.0 == other.0
+    }
+}
+
+impl BitOr for ArgUse {
+    type Output = ArgUse;
+    fn bitor(self, other: ArgUse) -> ArgUse {
+        ArgUse(self.0 | other.0)
+    }
+}
+
+/// How much of an argument's type an operation relies on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Demand {
+    /// All that is known of it.
+    Everything,
+    /// The sets of this category that its type falls in, and the parameter's type.
+    Category(Category),
+    /// Only that it has the parameter's type.
+    Declared,
+}
+
+/// A parameter of a host operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Param {
+    ty: Type,
+    usage: ArgUse,
+    demand: Demand,
+}
+
+impl Param {
+    /// A parameter that is captured, and all of whose known type is relied on.
+    pub fn new(ty: Type) -> Self {
+        Self { ty, usage: ArgUse::CAPTURED, demand: Demand::Everything }
+    }
+
+    /// Sets what happens to the argument.
+    pub fn with_usage(self, usage: ArgUse) -> Self {
+        Self { usage, ..self }
+    }
+
+    /// Sets how much of the argument's type is relied on.
+    pub fn with_demand(self, demand: Demand) -> Self {
+        Self { demand, ..self }
+    }
+
+    /// The type that the argument must have.
+    pub fn ty(&self) -> Type {
+        self.ty
+    }
+
+    /// What happens to the argument.
+    pub fn usage(&self) -> ArgUse {
+        self.usage
+    }
+
+    /// How much of the argument's type is relied on.
+    pub fn demand(&self) -> Demand {
+        self.demand
+    }
+}
+
+impl From<Type> for Param {
+    fn from(ty: Type) -> Self {
+        Self::new(ty)
+    }
+}
+
+/// The type of a result of a host operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ResultType {
+    /// Always this one.
+    Fixed(Type),
+    /// That of the argument at this position: the result has its tag and layout.
+    Like(usize),
+}
+
+impl From<Type> for ResultType {
+    fn from(ty: Type) -> Self {
+        Self::Fixed(ty)
+    }
+}
+
+/// An operation of the host, or the summary of code that the optimizer cannot see.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HostOpDecl {
+    name: String,
+    params: Vec<Param>,
+    rest: Option<Param>,
+    results: Vec<ResultType>,
+    reads: Vec<HeapClass>,
+    writes: Vec<HeapClass>,
+    slots: SlotAccess,
+    may_throw: bool,
+    may_collect: bool,
+    may_allocate: bool,
+}
+
+impl HostOpDecl {
+    /// An operation that may do anything to the heap and the slots, throw, collect and allocate.
+    pub fn new(name: impl Into<String>) -> Self {
+        let everything = [HeapClass::ALL];
+        let touching = Self::pure(name).with_reads(&everything).with_writes(&everything);
+        touching
+            .with_slots(SlotAccess::all())
+            .with_may_throw(true)
+            .with_may_collect(true)
+            .with_may_allocate(true)
+    }
+
+    /// An operation whose results depend on its arguments alone, and that does nothing else.
+    pub fn pure(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            params: Vec::new(),
+            rest: None,
+            results: Vec::new(),
+            reads: Vec::new(),
+            writes: Vec::new(),
+            slots: SlotAccess::none(),
+            may_throw: false,
+            may_collect: false,
+            may_allocate: false,
+        }
+    }
+
+    /// Appends a parameter.
+    pub fn with_param(mut self, param: impl Into<Param>) -> Self {
+        self.params.push(param.into());
+        self
+    }
+
+    /// Accepts any number of further arguments like this one.
+    pub fn with_rest(self, rest: impl Into<Param>) -> Self {
+        Self { rest: Some(rest.into()), ..self }
+    }
+
+    /// Appends a result.
+    pub fn with_result(mut self, result: impl Into<ResultType>) -> Self {
+        self.results.push(result.into());
+        self
+    }
+
+    /// Sets the classes that it may read.
+    pub fn with_reads(self, classes: &[HeapClass]) -> Self {
+        Self { reads: classes.to_vec(), ..self }
+    }
+
+    /// Sets the classes that it may write. One that captures an argument writes something.
+    pub fn with_writes(self, classes: &[HeapClass]) -> Self {
+        Self { writes: classes.to_vec(), ..self }
+    }
+
+    /// Sets the slots that it touches, where an instruction does not say otherwise.
+    pub fn with_slots(self, slots: SlotAccess) -> Self {
+        Self { slots, ..self }
+    }
+
+    /// Sets whether it may throw. The exception reaches no argument that is not captured.
+    pub fn with_may_throw(self, may_throw: bool) -> Self {
+        Self { may_throw, ..self }
+    }
+
+    /// Sets whether a collector may run during it.
+    pub fn with_may_collect(self, may_collect: bool) -> Self {
+        Self { may_collect, ..self }
+    }
+
+    /// Sets whether a result may be a new object, so that two runs of it differ.
+    pub fn with_may_allocate(self, may_allocate: bool) -> Self {
+        Self { may_allocate, ..self }
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its fixed parameters.
+    pub fn params(&self) -> &[Param] {
+        &self.params
+    }
+
+    /// The parameter of any further arguments.
+    pub fn rest(&self) -> Option<&Param> {
+        self.rest.as_ref()
+    }
+
+    /// The parameter that takes the argument at this position.
+    pub fn param(&self, position: usize) -> Option<&Param> {
+        self.params.get(position).or(self.rest())
+    }
+
+    /// Its results.
+    pub fn results(&self) -> &[ResultType] {
+        &self.results
+    }
+
+    /// The classes that it may read.
+    pub fn reads(&self) -> &[HeapClass] {
+        &self.reads
+    }
+
+    /// The classes that it may write.
+    pub fn writes(&self) -> &[HeapClass] {
+        &self.writes
+    }
+
+    /// The slots that it touches by default.
+    pub fn slots(&self) -> &SlotAccess {
+        &self.slots
+    }
+
+    /// Whether it may throw.
+    pub fn may_throw(&self) -> bool {
+        self.may_throw
+    }
+
+    /// Whether a collector may run during it.
+    pub fn may_collect(&self) -> bool {
+        self.may_collect
+    }
+
+    /// Whether a result may be a new object.
+    pub fn may_allocate(&self) -> bool {
+        self.may_allocate
+    }
+}
+
+/// Host operations.
+impl Module {
+    /// Declares an operation.
+    pub fn add_host_op(&mut self, decl: HostOpDecl) -> Result<HostOp, Error> {
+        let name = &decl.name;
+        for param in decl.params.iter().chain(&decl.rest) {
+            self.check_type(param.ty)?;
+            if let Demand::Category(category) = param.demand {
+                self.check(category)?;
+            }
+            let droppable = param.usage.contains(ArgUse::IGNORED_WHEN_VIRTUAL);
+            ensure!(
+                !droppable || decl.results.is_empty(),
+                "`{name}` is ignored when virtual, so it cannot have results"
+            );
+        }
+        for result in &decl.results {
+            match *result {
+                ResultType::Fixed(ty) => self.check_type(ty)?,
+                ResultType::Like(position) => {
+                    ensure!(
+                        position < decl.params.len(),
+                        "a result of `{name}` is like a parameter that it lacks"
+                    );
+                }
+            }
+        }
+        decl.reads.iter().chain(&decl.writes).try_for_each(|&class| self.check(class))?;
+        let host_op = self.claim(None, name)?;
+        self.host_ops.push(decl);
+        Ok(host_op)
+    }
+
+    /// An operation's declaration.
+    #[inline]
+    pub fn host_op(&self, host_op: HostOp) -> &HostOpDecl {
+        &self.host_ops[host_op.index()]
+    }
+}

@@ -1,0 +1,193 @@
+//! Globals, outside objects, assumptions and functions.
+
+use super::Module;
+use crate::ir::error::ensure;
+use crate::ir::{Assumption, Error, Func, Function, Global, HeapClass, Outside, Repr, Tag, Type};
+
+/// A mutable location that all code can reach.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GlobalDecl {
+    name: String,
+    ty: Type,
+    group: HeapClass,
+    pub(in crate::ir) class: HeapClass,
+}
+
+impl GlobalDecl {
+    /// A global that always holds a value of this type.
+    pub fn new(name: impl Into<String>, ty: Type) -> Self {
+        Self { name: name.into(), ty, group: HeapClass::ALL, class: HeapClass::ALL }
+    }
+
+    /// Puts its leaf in this class instead of directly under the root.
+    pub fn in_class(self, group: HeapClass) -> Self {
+        Self { group, ..self }
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The type of what it holds.
+    pub fn ty(&self) -> Type {
+        self.ty
+    }
+
+    /// Its own leaf among the heap classes, once it is declared.
+    pub fn class(&self) -> HeapClass {
+        self.class
+    }
+}
+
+/// An object that exists before the function runs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OutsideDecl {
+    name: String,
+    ty: Type,
+}
+
+impl OutsideDecl {
+    /// An object of this `ref` type, less null.
+    pub fn new(name: impl Into<String>, ty: Type) -> Self {
+        Self { name: name.into(), ty: ty.with_tags(ty.tags() - Tag::NULL) }
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its type.
+    pub fn ty(&self) -> Type {
+        self.ty
+    }
+}
+
+/// A function's name and signature.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FuncDecl {
+    name: String,
+    params: Vec<Type>,
+    results: Vec<Type>,
+}
+
+impl FuncDecl {
+    /// A function with these parameters and results.
+    pub fn new(name: impl Into<String>, params: &[Type], results: &[Type]) -> Self {
+        Self { name: name.into(), params: params.to_vec(), results: results.to_vec() }
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The types of its parameters.
+    pub fn params(&self) -> &[Type] {
+        &self.params
+    }
+
+    /// The types of its results.
+    pub fn results(&self) -> &[Type] {
+        &self.results
+    }
+
+    fn of(function: &Function) -> Self {
+        let params = function.params(function.entry()).iter().map(|&param| function.type_of(param));
+        Self {
+            name: function.name().to_owned(),
+            params: params.collect(),
+            results: function.result_types().to_vec(),
+        }
+    }
+}
+
+/// Globals, outside objects, assumptions and functions.
+impl Module {
+    /// Declares a global.
+    pub fn add_global(&mut self, mut decl: GlobalDecl) -> Result<Global, Error> {
+        self.check_type(decl.ty)?;
+        self.check_group(decl.group)?;
+        let global = self.claim(None, &decl.name)?;
+        decl.class = self.push_class(None, Some(decl.group));
+        self.globals.push(decl);
+        Ok(global)
+    }
+
+    /// A global's declaration.
+    pub fn global(&self, global: Global) -> &GlobalDecl {
+        &self.globals[global.index()]
+    }
+
+    /// Declares an outside object.
+    pub fn add_outside(&mut self, mut decl: OutsideDecl) -> Result<Outside, Error> {
+        self.check_type(decl.ty)?;
+        let is_object = decl.ty.repr() == Repr::Ref && self.may_be_object(decl.ty);
+        ensure!(is_object, "outside object `{}` needs the `ref` type of an object", decl.name);
+        decl.ty = decl.ty.with_tags(self.possible_tags(decl.ty));
+        let outside = self.claim(None, &decl.name)?;
+        self.outsides.push(decl);
+        Ok(outside)
+    }
+
+    /// An outside object's declaration.
+    pub fn outside(&self, outside: Outside) -> &OutsideDecl {
+        &self.outsides[outside.index()]
+    }
+
+    /// Declares an assumption.
+    pub fn add_assumption(&mut self, name: &str) -> Result<Assumption, Error> {
+        let assumption = self.claim(None, name)?;
+        self.assumptions.push(name.to_owned());
+        Ok(assumption)
+    }
+
+    /// An assumption's name.
+    pub fn assumption_name(&self, assumption: Assumption) -> &str {
+        &self.assumptions[assumption.index()]
+    }
+
+    /// Declares a function, so that it can be called. Until it is defined, it may do anything.
+    pub fn add_func(&mut self, decl: FuncDecl) -> Result<Func, Error> {
+        decl.params.iter().chain(&decl.results).try_for_each(|&ty| self.check_type(ty))?;
+        let func = self.claim(None, &decl.name)?;
+        self.funcs.push(decl);
+        self.bodies.push(None);
+        Ok(func)
+    }
+
+    /// A function's declaration.
+    pub fn func(&self, func: Func) -> &FuncDecl {
+        &self.funcs[func.index()]
+    }
+
+    /// Makes this the body of the function with its name, which is declared if it is new. A body
+    /// that it replaces must behave the same, if callers have been optimized.
+    pub fn define(&mut self, function: Function) -> Result<Func, Error> {
+        let decl = FuncDecl::of(&function);
+        let func = match self.find_func(&decl.name) {
+            Some(func) => {
+                ensure!(
+                    *self.func(func) == decl,
+                    "function `{}` is declared with another signature",
+                    decl.name
+                );
+                func
+            }
+            None => self.add_func(decl)?,
+        };
+        self.bodies[func.index()] = Some(function);
+        Ok(func)
+    }
+
+    /// A function's body, if it is defined.
+    pub fn body(&self, func: Func) -> Option<&Function> {
+        self.bodies.get(func.index())?.as_ref()
+    }
+
+    /// Takes a function's body out, to edit it and [`define`](Self::define) it again.
+    pub fn take_body(&mut self, func: Func) -> Option<Function> {
+        self.bodies.get_mut(func.index())?.take()
+    }
+}

@@ -1,0 +1,146 @@
+//! Tags, and the categories into which guard relaxation groups them.
+
+use super::Module;
+use crate::ir::error::ensure;
+use crate::ir::{Category, Error, Repr, Tag, TagSet};
+
+/// A kind of value that an `any` may hold.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TagDecl {
+    name: String,
+    payload: Option<Repr>,
+    allocated: bool,
+}
+
+impl TagDecl {
+    /// A tag with a single value, such as `true` or a hole.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), payload: None, allocated: false }
+    }
+
+    /// Gives it a payload. With `ref` its values are objects; with a number, the `any` holds the
+    /// number itself, so that boxing allocates nothing.
+    pub fn with_payload(self, payload: Repr) -> Self {
+        Self { payload: Some(payload), ..self }
+    }
+
+    /// Says that boxing its number allocates. Such a box has no identity.
+    pub fn allocated(self) -> Self {
+        Self { allocated: true, ..self }
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// What `box` takes and `unbox` yields.
+    pub fn payload(&self) -> Option<Repr> {
+        self.payload
+    }
+
+    /// Whether boxing allocates.
+    pub fn is_allocated(&self) -> bool {
+        self.allocated
+    }
+}
+
+/// A partition of the tags into sets that are cheap to test.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CategoryDecl {
+    name: String,
+    sets: Vec<TagSet>,
+    layouts: bool,
+}
+
+impl CategoryDecl {
+    /// A category of these disjoint sets. Each tag that none of them has is a set of its own.
+    pub fn new(name: impl Into<String>, sets: &[TagSet]) -> Self {
+        Self { name: name.into(), sets: sets.to_vec(), layouts: false }
+    }
+
+    /// Says that it also tells objects apart by layout.
+    pub fn with_layouts(self) -> Self {
+        Self { layouts: true, ..self }
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its sets as declared.
+    pub fn sets(&self) -> &[TagSet] {
+        &self.sets
+    }
+
+    /// Whether it tells objects apart by layout.
+    pub fn has_layouts(&self) -> bool {
+        self.layouts
+    }
+
+    /// The union of the sets that these tags fall in.
+    pub fn widen(&self, tags: TagSet) -> TagSet {
+        let touched = self.sets.iter().filter(|&&set| !(set & tags).is_empty());
+        touched.fold(tags, |union, &set| union | set)
+    }
+}
+
+/// Tags and categories.
+impl Module {
+    /// Declares a tag. A module has at most 32, the two built in included.
+    pub fn add_tag(&mut self, decl: TagDecl) -> Result<Tag, Error> {
+        let name = &decl.name;
+        ensure!(
+            self.tags.len() < TagSet::CAPACITY,
+            "tag `{name}` is past the limit of {} tags",
+            TagSet::CAPACITY
+        );
+        ensure!(decl.payload != Some(Repr::Any), "the payload of tag `{name}` cannot be `any`");
+        let is_number = decl.payload.is_some_and(|payload| payload != Repr::Ref);
+        ensure!(
+            is_number || !decl.allocated,
+            "tag `{name}` is allocated, so its payload must be a number"
+        );
+        let tag = self.claim(None, name)?;
+        self.declared_tags = self.declared_tags | tag;
+        if decl.payload == Some(Repr::Ref) {
+            self.object_tags = self.object_tags | tag;
+        }
+        self.tags.push(decl);
+        Ok(tag)
+    }
+
+    /// A tag's declaration.
+    #[inline]
+    pub fn tag(&self, tag: Tag) -> &TagDecl {
+        &self.tags[tag.index()]
+    }
+
+    /// The tags whose values are objects.
+    #[inline]
+    pub fn object_tags(&self) -> TagSet {
+        self.object_tags
+    }
+
+    /// Declares a category. Declare them from coarse to fine.
+    pub fn add_category(&mut self, decl: CategoryDecl) -> Result<Category, Error> {
+        let mut unused = self.declared_tags;
+        for &set in &decl.sets {
+            ensure!(
+                set.is_subset(unused),
+                "category `{}` has a tag twice, or one that is not declared",
+                decl.name
+            );
+            unused = unused - set;
+        }
+        let category = self.claim(None, &decl.name)?;
+        self.categories.push(decl);
+        Ok(category)
+    }
+
+    /// A category's declaration.
+    pub fn category(&self, category: Category) -> &CategoryDecl {
+        &self.categories[category.index()]
+    }
+}

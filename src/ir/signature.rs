@@ -1,0 +1,328 @@
+//! What each operation takes and yields. The editor and the verifier both ask here.
+
+use smallvec::SmallVec;
+
+use super::error::ensure;
+use super::{
+    BinaryOp, Cond, Conversion, Error, Field, FieldRole, Function, HostOp, Module, Op, Repr,
+    ResultType, Storage, Tag, Type, UnaryOp, Value,
+};
+
+pub(crate) type ResultTypes = SmallVec<[Type; 2]>;
+
+/// Checks an operation's handles and the number and representations of its arguments, and appends
+/// the narrowest result types that follow from the arguments' types. The results of `call_closure`
+/// and `call_indirect` follow from nothing, and none are appended.
+pub(crate) fn check_signature(
+    module: &Module,
+    function: &Function,
+    op: Op,
+    args: &[Value],
+    results: &mut ResultTypes,
+) -> Result<(), Error> {
+    for &arg in args {
+        ensure!(arg.index() < function.value_bound(), "{arg} is not a value of this function");
+    }
+    let signature = Signature { module, function, op, args };
+    match op {
+        Op::Call(callee, _) => {
+            module.check(callee)?;
+            let decl = module.func(callee);
+            signature.expect_all(decl.params().iter().map(|ty| ty.repr()))?;
+            results.extend_from_slice(decl.results());
+        }
+        Op::Host(host_op, access) => {
+            let known = access.is_none_or(|access| access.index() < function.slot_overrides.len());
+            ensure!(known, "the slot override is not one of this function");
+            signature.host(host_op, results)?;
+        }
+        _ => {
+            if let Some(ty) = signature.core()? {
+                results.push(ty);
+            }
+        }
+    }
+    Ok(())
+}
+
+struct Signature<'a> {
+    module: &'a Module,
+    function: &'a Function,
+    op: Op,
+    args: &'a [Value],
+}
+
+impl Signature<'_> {
+    #[inline]
+    fn core(&self) -> Result<Option<Type>, Error> {
+        let module = self.module;
+        let nothing = |reprs: &[Repr]| self.expect(reprs).map(|()| None);
+        let yields = |reprs: &[Repr], ty: Type| self.expect(reprs).map(|()| Some(ty));
+        match self.op {
+            Op::Unary(operator) => {
+                let repr = self.first(|repr| match operator {
+                    UnaryOp::Neg => repr.is_int() || repr.is_float(),
+                    UnaryOp::Not => repr.is_int() || repr == Repr::Bool,
+                    _ => repr.is_float(),
+                })?;
+                yields(&[repr], repr.into())
+            }
+            Op::Binary(operator) => {
+                let repr = self.first(|repr| match operator {
+                    _ if repr.is_int() => true,
+                    BinaryOp::Add => repr.is_float() || repr == Repr::Ptr,
+                    BinaryOp::Sub | BinaryOp::Mul | BinaryOp::Div => repr.is_float(),
+                    BinaryOp::And | BinaryOp::Or | BinaryOp::Xor => repr == Repr::Bool,
+                    _ => false,
+                })?;
+                yields(&[repr, if repr == Repr::Ptr { Repr::I64 } else { repr }], repr.into())
+            }
+            Op::Compare(cond) => {
+                let repr = self.first(|repr| match cond {
+                    Cond::Eq | Cond::Ne => true,
+                    Cond::Lt | Cond::Le | Cond::Gt | Cond::Ge => repr.is_int() || repr.is_float(),
+                    _ => repr.is_int() || repr == Repr::Ptr,
+                })?;
+                yields(&[repr, repr], Type::BOOL)
+            }
+            Op::Convert(conversion, to) => {
+                yields(&[self.first(|from| converts(conversion, from, to))?], to.into())
+            }
+            Op::Select => {
+                self.expect_count(3)?;
+                let repr = self.arg_type(1).repr();
+                self.expect(&[Repr::Bool, repr, repr])?;
+                Ok(Some(module.join(self.arg_type(1), self.arg_type(2))))
+            }
+            Op::Box(tag) => {
+                self.expect(&[self.payload(tag)?])?;
+                Ok(Some(Type::any(tag).with_layout(self.arg_type(0).layout())))
+            }
+            Op::Unbox(tag) => {
+                let payload = Type::of(self.payload(tag)?).with_tags(tag);
+                self.expect(&[Repr::Any])?;
+                Ok(Some(payload.with_layout(self.arg_type(0).layout())))
+            }
+            Op::IsType(ty) => yields(&[self.tested(ty)?], Type::BOOL),
+            Op::New(layout) => {
+                module.check(layout)?;
+                let required = module.required_fields(layout);
+                self.expect_all(required.iter().map(|&field| module.field(field).ty().repr()))?;
+                Ok(Some(module.layout_type(layout)))
+            }
+            Op::Load(field) => yields(&[Repr::Ref], self.field(field)?),
+            Op::Store(field) | Op::AddField(field) => {
+                nothing(&[Repr::Ref, self.field(field)?.repr()])
+            }
+            Op::LoadElement(field) => yields(&[Repr::Ref, Repr::I64], self.field(field)?),
+            Op::StoreElement(field) => nothing(&[Repr::Ref, Repr::I64, self.field(field)?.repr()]),
+            Op::HasField(field) => self.field(field).and_then(|_| yields(&[Repr::Ref], Type::BOOL)),
+            Op::RemoveField(field) => self.field(field).and_then(|_| nothing(&[Repr::Ref])),
+            Op::HasLayout(layout) => {
+                module.check(layout).and_then(|()| yields(&[Repr::Ref], Type::BOOL))
+            }
+            Op::SetLayout(layout) => {
+                module.check(layout)?;
+                let decl = module.layout(layout);
+                ensure!(
+                    decl.is_changing(),
+                    "`set_layout` needs a changing layout, and `{}` is not",
+                    decl.name()
+                );
+                nothing(&[Repr::Ref])
+            }
+            Op::Freeze => nothing(&[Repr::Ref]),
+            Op::IsFrozen => yields(&[Repr::Ref], Type::BOOL),
+            Op::KeepAlive | Op::AssertVirtual => nothing(&[self.first(Repr::is_managed)?]),
+            Op::LoadGlobal(global) => {
+                module.check(global).and_then(|()| yields(&[], module.global(global).ty()))
+            }
+            Op::StoreGlobal(global) => {
+                module.check(global).and_then(|()| nothing(&[module.global(global).ty().repr()]))
+            }
+            Op::LoadRaw(storage, class) => {
+                module.check(class).and_then(|()| yields(&[Repr::Ptr], raw(storage)?.into()))
+            }
+            Op::StoreRaw(storage, class) => {
+                module.check(class).and_then(|()| nothing(&[Repr::Ptr, raw(storage)?]))
+            }
+            Op::PutStack(_) => self.expect_count(1).map(|()| None),
+            Op::GetStack(_, ty) => module.check_type(ty).and_then(|()| yields(&[], ty)),
+            Op::Guard(_) | Op::Branch => nothing(&[Repr::Bool]),
+            Op::GuardType(ty) | Op::Assume(ty) => {
+                self.expect(&[self.tested(ty)?])?;
+                Ok(Some(module.meet(self.arg_type(0), ty)))
+            }
+            Op::GuardValue => {
+                let repr = self.first(|_| true)?;
+                self.expect(&[repr, repr])?;
+                Ok(Some(module.meet(self.arg_type(0), self.arg_type(1))))
+            }
+            Op::GuardStack(_, ty) => self.tested(ty).and_then(|_| nothing(&[])),
+            Op::Rely(ty) => nothing(&[self.tested(ty)?]),
+            Op::InvalidationPoint(assumption) => {
+                module.check(assumption).and_then(|()| nothing(&[]))
+            }
+            Op::CheckBounds => nothing(&[self.first(Repr::is_int)?; 2]),
+            Op::Checked(operator) => {
+                use BinaryOp::{Add, Div, Mul, Rem, Sub};
+                ensure!(
+                    matches!(operator, Add | Sub | Mul | Div | Rem),
+                    "`{}` has no checked form",
+                    operator.name()
+                );
+                let repr = self.first(Repr::is_int)?;
+                yields(&[repr, repr], repr.into())
+            }
+            Op::CallClosure(field, _) => {
+                ensure!(
+                    self.field(field)? == Type::PTR,
+                    "`call_closure` needs a `ptr` field for the code"
+                );
+                self.first(|repr| repr == Repr::Ref).map(|_| None)
+            }
+            Op::CallIndirect(_) => self.first(|repr| repr == Repr::Ptr).map(|_| None),
+            Op::Catch => yields(&[], Type::ANY),
+            Op::Switch => nothing(&[self.first(Repr::is_int)?]),
+            Op::Return => self
+                .expect_all(self.function.result_types().iter().map(|ty| ty.repr()))
+                .map(|()| None),
+            Op::Throw => nothing(&[Repr::Any]),
+            Op::KillStack(_) | Op::Jump | Op::Exit | Op::Trap | Op::Unreachable => nothing(&[]),
+            Op::Call(..) | Op::Host(..) => unreachable!("their signatures are declared"),
+        }
+    }
+
+    fn host(&self, host_op: HostOp, results: &mut ResultTypes) -> Result<(), Error> {
+        self.module.check(host_op)?;
+        let decl = self.module.host_op(host_op);
+        let fixed = decl.params().len();
+        let count = if decl.rest().is_some() { self.args.len().max(fixed) } else { fixed };
+        self.expect_count(count)?;
+        let params = (0..count).filter_map(|position| decl.param(position));
+        self.expect_reprs(params.map(|param| param.ty().repr()))?;
+        results.extend(decl.results().iter().map(|result| match *result {
+            ResultType::Fixed(ty) => ty,
+            ResultType::Like(position) => self.arg_type(position),
+        }));
+        Ok(())
+    }
+
+    fn name(&self) -> &str {
+        match self.op {
+            Op::Host(host_op, _) => self.module.host_op(host_op).name(),
+            Op::Call(callee, _) => self.module.func(callee).name(),
+            op => op.name(),
+        }
+    }
+
+    #[inline]
+    fn arg_type(&self, position: usize) -> Type {
+        self.function.type_of(self.args[position])
+    }
+
+    #[inline]
+    fn expect_count(&self, expected: usize) -> Result<(), Error> {
+        let found = self.args.len();
+        ensure!(
+            found == expected,
+            "`{}` takes {expected} argument{}, not {found}",
+            self.name(),
+            if expected == 1 { "" } else { "s" }
+        );
+        Ok(())
+    }
+
+    #[inline]
+    fn expect_reprs(&self, reprs: impl Iterator<Item = Repr>) -> Result<(), Error> {
+        for (position, expected) in reprs.enumerate() {
+            let found = self.arg_type(position).repr();
+            ensure!(
+                found == expected,
+                "argument {} of `{}` must be {expected}, not {found}",
+                position + 1,
+                self.name()
+            );
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn expect_all(&self, reprs: impl ExactSizeIterator<Item = Repr>) -> Result<(), Error> {
+        self.expect_count(reprs.len())?;
+        self.expect_reprs(reprs)
+    }
+
+    #[inline]
+    fn expect(&self, reprs: &[Repr]) -> Result<(), Error> {
+        self.expect_all(reprs.iter().copied())
+    }
+
+    /// The representation of the first argument, for operations that take several.
+    #[inline]
+    fn first(&self, allowed: impl FnOnce(Repr) -> bool) -> Result<Repr, Error> {
+        ensure!(!self.args.is_empty(), "`{}` needs an argument", self.name());
+        let repr = self.arg_type(0).repr();
+        ensure!(allowed(repr), "this `{}` does not apply to {repr}", self.name());
+        Ok(repr)
+    }
+
+    fn payload(&self, tag: Tag) -> Result<Repr, Error> {
+        self.module.check(tag)?;
+        let decl = self.module.tag(tag);
+        decl.payload().ok_or_else(|| {
+            Error::new(format!("tag `{}` has no payload to {}", decl.name(), self.name()))
+        })
+    }
+
+    fn tested(&self, ty: Type) -> Result<Repr, Error> {
+        self.module.check_type(ty)?;
+        ensure!(
+            ty.repr().is_managed(),
+            "`{}` needs a `ref` or `any` type, not {}",
+            self.name(),
+            ty.repr()
+        );
+        Ok(ty.repr())
+    }
+
+    /// The type of a field that this operation may be applied to.
+    #[inline]
+    fn field(&self, field: Field) -> Result<Type, Error> {
+        self.module.check(field)?;
+        let decl = self.module.field(field);
+        let (fits, wanted) = match self.op {
+            Op::LoadElement(_) | Op::StoreElement(_) => {
+                (decl.role() == FieldRole::Elements, "an array's elements")
+            }
+            Op::HasField(_) | Op::AddField(_) | Op::RemoveField(_) => {
+                (decl.role() == FieldRole::Optional, "an optional field")
+            }
+            Op::Store(_) if decl.is_required() => (false, "a field that may change after `new`"),
+            _ => (decl.role() != FieldRole::Elements, "a single field"),
+        };
+        ensure!(fits, "`{}` needs {wanted}, and `{}` is not", self.name(), decl.name());
+        Ok(decl.ty())
+    }
+}
+
+fn converts(conversion: Conversion, from: Repr, to: Repr) -> bool {
+    use Repr::{Bool, F32, F64, I32, I64, Ptr};
+    let is_number = |repr: Repr| repr.is_int() || repr.is_float();
+    match conversion {
+        Conversion::Bits => {
+            matches!((from, to), (I32, F32) | (F32, I32) | (I64, F64 | Ptr) | (F64 | Ptr, I64))
+        }
+        Conversion::Unsigned if from == Bool => to.is_int(),
+        Conversion::Signed | Conversion::Unsigned => from != to && is_number(from) && is_number(to),
+    }
+}
+
+fn raw(storage: Storage) -> Result<Repr, Error> {
+    let repr = storage.repr();
+    ensure!(
+        !repr.is_managed() && repr != Repr::Bool,
+        "raw memory holds numbers and addresses, not {repr}"
+    );
+    Ok(repr)
+}

@@ -1,0 +1,426 @@
+//! Frame states: what an exit hands back to the host's interpreter.
+//!
+//! A [`State`] is a chain of [`Frame`]s, which the host writes, plus what the passes have put off:
+//! stores to slots that are still pending, and a [`Recipe`] for each [`Virtual`] name. Frames and
+//! recipes refer to virtual values by name and only the state binds the names, so an object that
+//! changes between two exits costs one new recipe, and the frames and other recipes are shared.
+//!
+//! All three are immutable: to change what an instruction holds, make another and set it.
+
+use std::sync::LazyLock;
+
+use super::list::Span;
+use super::{Field, Frame, Function, Layout, Recipe, Slot, SlotSet, State, Tag, Value, Virtual};
+
+/// A value as a frame state holds it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Operand {
+    /// A value. Holding it is no escape: a pass may turn it into a recipe.
+    Value(Value),
+    /// A value that the host cannot recover, or may look at without an exit. What it reaches is
+    /// leaked here. Only a frame holds one.
+    Pinned(Value),
+    /// A value that the state's recipe for this name rebuilds.
+    Virtual(Virtual),
+}
+
+impl Operand {
+    /// Its value, unless it is virtual.
+    #[inline]
+    pub const fn value(self) -> Option<Value> {
+        match self {
+            Operand::Value(value) | Operand::Pinned(value) => Some(value),
+            Operand::Virtual(_) => None,
+        }
+    }
+
+    /// The same kind of operand, with `change` applied to its value.
+    #[inline]
+    pub fn map(self, change: impl FnOnce(Value) -> Value) -> Self {
+        match self {
+            Operand::Value(value) => Operand::Value(change(value)),
+            Operand::Pinned(value) => Operand::Pinned(change(value)),
+            Operand::Virtual(_) => self,
+        }
+    }
+}
+
+impl From<Value> for Operand {
+    fn from(value: Value) -> Self {
+        Operand::Value(value)
+    }
+}
+
+/// Where a frame goes on, relative to its token.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Resume {
+    /// The interpreter executes the token's instruction. Guards, checks and exits resume so.
+    Before,
+    /// The token's instruction is a call in progress. Calls and all parent frames resume so.
+    After {
+        /// The first of the slots that take the results. Without one they follow the frame's values.
+        results: Option<Slot>,
+        /// The token at which an exception resumes. Without one it unwinds the frame.
+        handler: Option<u64>,
+    },
+}
+
+/// The contents of a [`Frame`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FrameData<'a> {
+    token: u64,
+    resume: Resume,
+    parent: Option<Frame>,
+    base: Slot,
+    values: &'a [Operand],
+    live: &'a SlotSet,
+}
+
+static NO_SLOTS: LazyLock<SlotSet> = LazyLock::new(SlotSet::new);
+
+impl<'a> FrameData<'a> {
+    /// An outermost frame that resumes before `token`, whose meaning is the host's.
+    pub fn new(token: u64) -> Self {
+        let base = Slot::from_index(0);
+        Self { token, resume: Resume::Before, parent: None, base, values: &[], live: &NO_SLOTS }
+    }
+
+    /// Sets where it goes on.
+    pub fn with_resume(self, resume: Resume) -> Self {
+        Self { resume, ..self }
+    }
+
+    /// Sets the frame that this one is inlined into.
+    pub fn with_parent(self, parent: Option<Frame>) -> Self {
+        Self { parent, ..self }
+    }
+
+    /// Sets the slot at which an inlined frame starts. It is handed to the host, and shifts nothing.
+    pub fn with_base(self, base: Slot) -> Self {
+        Self { base, ..self }
+    }
+
+    /// Sets the values that the frame holds outside slots.
+    pub fn with_values(self, values: &'a [Operand]) -> Self {
+        Self { values, ..self }
+    }
+
+    /// Sets the slots that the interpreter may read after it resumes, as the function numbers them.
+    pub fn with_live(self, live: &'a SlotSet) -> Self {
+        Self { live, ..self }
+    }
+
+    /// The host's name for the place to resume.
+    pub fn token(&self) -> u64 {
+        self.token
+    }
+
+    /// Where it goes on.
+    pub fn resume(&self) -> Resume {
+        self.resume
+    }
+
+    /// The frame that this one is inlined into.
+    pub fn parent(&self) -> Option<Frame> {
+        self.parent
+    }
+
+    /// The slot at which it starts.
+    pub fn base(&self) -> Slot {
+        self.base
+    }
+
+    /// The values that it holds outside slots.
+    pub fn values(&self) -> &'a [Operand] {
+        self.values
+    }
+
+    /// The slots that the interpreter may read after it resumes.
+    pub fn live(&self) -> &'a SlotSet {
+        self.live
+    }
+}
+
+/// The contents of a [`State`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StateData<'a> {
+    frame: Frame,
+    pending: &'a [(Slot, Operand)],
+    bindings: &'a [(Virtual, Recipe)],
+}
+
+impl<'a> StateData<'a> {
+    /// A state with this innermost frame, and nothing put off.
+    pub fn new(frame: Frame) -> Self {
+        Self { frame, pending: &[], bindings: &[] }
+    }
+
+    /// Sets the stores that an exit must make, at most one a slot, to the slots of any frame.
+    pub fn with_pending(self, pending: &'a [(Slot, Operand)]) -> Self {
+        Self { pending, ..self }
+    }
+
+    /// Binds, once each, the names that the frames, the pending stores and these recipes use.
+    pub fn with_bindings(self, bindings: &'a [(Virtual, Recipe)]) -> Self {
+        Self { bindings, ..self }
+    }
+
+    /// The innermost frame.
+    pub fn frame(&self) -> Frame {
+        self.frame
+    }
+
+    /// The stores that an exit must make.
+    pub fn pending(&self) -> &'a [(Slot, Operand)] {
+        self.pending
+    }
+
+    /// The recipe of each name. An exit builds each name at most once, and only if it is reached.
+    pub fn bindings(&self) -> &'a [(Virtual, Recipe)] {
+        self.bindings
+    }
+}
+
+/// The contents of a [`Recipe`]. Every cycle of recipes passes through a mutable field or an element.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum RecipeData<'a> {
+    /// A new object, as a `ref`.
+    Object {
+        /// Its layout.
+        layout: Layout,
+        /// Every required field, any other that may differ from its default, and the optional
+        /// fields that are present, those in the order of their addition.
+        fields: &'a [(Field, Operand)],
+        /// Its first elements; the rest have the default.
+        elements: &'a [Operand],
+        /// Whether it is frozen once filled.
+        frozen: bool,
+    },
+    /// A payload boxed into an `any`.
+    Box(Tag, Operand),
+    /// The option that an integer or a `bool` (as 0 or 1) selects. The others are not built, and
+    /// their operands may hold anything.
+    Choice(Value, &'a [Operand]),
+    /// Another operand, as for an object that exists by now.
+    Same(Operand),
+}
+
+impl<'a> RecipeData<'a> {
+    /// Everything that it is made from, a choice's selector included.
+    pub fn operands(self) -> impl Iterator<Item = Operand> + 'a {
+        let (first, fields, rest): (_, &[(Field, Operand)], &[Operand]) = match self {
+            RecipeData::Object { fields, elements, .. } => (None, fields, elements),
+            RecipeData::Box(_, operand) | RecipeData::Same(operand) => (Some(operand), &[], &[]),
+            RecipeData::Choice(selector, options) => (Some(selector.into()), &[], options),
+        };
+        first.into_iter().chain(fields.iter().map(|field| field.1)).chain(rest.iter().copied())
+    }
+}
+
+#[derive(Clone, Debug)]
+struct StoredFrame {
+    token: u64,
+    resume: Resume,
+    parent: Option<Frame>,
+    base: Slot,
+    values: Span,
+    live: u32,
+}
+
+#[derive(Clone, Debug)]
+struct StoredState {
+    frame: Frame,
+    pending: Span,
+    bindings: Span,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum RecipeKind {
+    Object { layout: Layout, frozen: bool },
+    Box(Tag),
+    Choice,
+    Same,
+}
+
+#[derive(Clone, Debug)]
+struct StoredRecipe {
+    kind: RecipeKind,
+    fields: Span,
+    operands: Span,
+}
+
+/// The frames, states and recipes of one function.
+#[derive(Clone, Debug, Default)]
+pub(super) struct StateTables {
+    frames: Vec<StoredFrame>,
+    states: Vec<StoredState>,
+    recipes: Vec<StoredRecipe>,
+    live_sets: Vec<SlotSet>,
+    operands: Vec<Operand>,
+    fields: Vec<(Field, Operand)>,
+    pending: Vec<(Slot, Operand)>,
+    bindings: Vec<(Virtual, Recipe)>,
+    // Neighbouring exits mostly put off the same things, so each list may share the last one.
+    recent_pending: Span,
+    recent_bindings: Span,
+    pub(super) virtual_count: usize,
+}
+
+impl StateTables {
+    pub(super) fn add_frame(&mut self, data: FrameData<'_>) -> Frame {
+        if self.live_sets.last() != Some(data.live) {
+            self.live_sets.push(data.live.clone());
+        }
+        self.frames.push(StoredFrame {
+            token: data.token,
+            resume: data.resume,
+            parent: data.parent,
+            base: data.base,
+            values: Span::new(&mut self.operands, data.values),
+            live: self.live_sets.len() as u32 - 1,
+        });
+        Frame::from_index(self.frames.len() - 1)
+    }
+
+    pub(super) fn vary_frame(
+        &mut self,
+        frame: Frame,
+        parent: Option<Frame>,
+        values: &[Operand],
+    ) -> Frame {
+        let values = Span::new(&mut self.operands, values);
+        self.frames.push(StoredFrame { parent, values, ..self.frames[frame.index()] });
+        Frame::from_index(self.frames.len() - 1)
+    }
+
+    pub(super) fn add_state(&mut self, data: StateData<'_>) -> State {
+        self.states.push(StoredState {
+            frame: data.frame,
+            pending: Span::sharing(&mut self.pending, &mut self.recent_pending, data.pending),
+            bindings: Span::sharing(&mut self.bindings, &mut self.recent_bindings, data.bindings),
+        });
+        State::from_index(self.states.len() - 1)
+    }
+
+    pub(super) fn add_recipe(&mut self, data: RecipeData<'_>) -> Recipe {
+        let (kind, fields, operands): (_, &[(Field, Operand)], &[Operand]) = match &data {
+            &RecipeData::Object { layout, fields, elements, frozen } => {
+                (RecipeKind::Object { layout, frozen }, fields, elements)
+            }
+            RecipeData::Box(tag, payload) => (RecipeKind::Box(*tag), &[], &[*payload]),
+            RecipeData::Same(operand) => (RecipeKind::Same, &[], &[*operand]),
+            RecipeData::Choice(..) => {
+                let operands: smallvec::SmallVec<[Operand; 4]> = data.operands().collect();
+                return self.store_recipe(RecipeKind::Choice, &[], &operands);
+            }
+        };
+        self.store_recipe(kind, fields, operands)
+    }
+
+    fn store_recipe(
+        &mut self,
+        kind: RecipeKind,
+        fields: &[(Field, Operand)],
+        operands: &[Operand],
+    ) -> Recipe {
+        let fields = Span::new(&mut self.fields, fields);
+        let operands = Span::new(&mut self.operands, operands);
+        self.recipes.push(StoredRecipe { kind, fields, operands });
+        Recipe::from_index(self.recipes.len() - 1)
+    }
+
+    /// Applies `change` to every value that any frame, state or recipe holds.
+    pub(super) fn substitute(&mut self, mut change: impl FnMut(Value) -> Value) {
+        let fields = self.fields.iter_mut().map(|field| &mut field.1);
+        let pending = self.pending.iter_mut().map(|store| &mut store.1);
+        let operands = self.operands.iter_mut().chain(fields).chain(pending);
+        operands.for_each(|operand| *operand = operand.map(&mut change));
+    }
+}
+
+/// Frame states.
+impl Function {
+    /// The contents of a frame.
+    #[inline]
+    pub fn frame(&self, frame: Frame) -> FrameData<'_> {
+        let stored = &self.states.frames[frame.index()];
+        FrameData {
+            token: stored.token,
+            resume: stored.resume,
+            parent: stored.parent,
+            base: stored.base,
+            values: stored.values.of(&self.states.operands),
+            live: &self.states.live_sets[stored.live as usize],
+        }
+    }
+
+    /// The frames of a state, innermost first.
+    pub fn frames(&self, state: State) -> impl Iterator<Item = Frame> + '_ {
+        let innermost = self.states.states[state.index()].frame;
+        std::iter::successors(Some(innermost), |frame| self.states.frames[frame.index()].parent)
+    }
+
+    /// The contents of a state.
+    #[inline]
+    pub fn state(&self, state: State) -> StateData<'_> {
+        let stored = &self.states.states[state.index()];
+        StateData {
+            frame: stored.frame,
+            pending: stored.pending.of(&self.states.pending),
+            bindings: stored.bindings.of(&self.states.bindings),
+        }
+    }
+
+    /// The contents of a recipe.
+    pub fn recipe(&self, recipe: Recipe) -> RecipeData<'_> {
+        let stored = &self.states.recipes[recipe.index()];
+        let operands = stored.operands.of(&self.states.operands);
+        match stored.kind {
+            RecipeKind::Object { layout, frozen } => {
+                let fields = stored.fields.of(&self.states.fields);
+                RecipeData::Object { layout, fields, elements: operands, frozen }
+            }
+            RecipeKind::Box(tag) => RecipeData::Box(tag, operands[0]),
+            RecipeKind::Same => RecipeData::Same(operands[0]),
+            RecipeKind::Choice => {
+                let selector = operands[0].value().expect("a selector is stored as a value");
+                RecipeData::Choice(selector, &operands[1..])
+            }
+        }
+    }
+
+    /// Visits the operands of a state's frames, pending stores and recipes.
+    pub fn for_each_operand(&self, state: State, mut visit: impl FnMut(Operand)) {
+        for frame in self.frames(state) {
+            self.frame(frame).values().iter().copied().for_each(&mut visit);
+        }
+        let data = self.state(state);
+        data.pending().iter().for_each(|store| visit(store.1));
+        for &(_, recipe) in data.bindings() {
+            self.recipe(recipe).operands().for_each(&mut visit);
+        }
+    }
+
+    /// One more than the highest index of a [`Frame`].
+    pub fn frame_bound(&self) -> usize {
+        self.states.frames.len()
+    }
+
+    /// One more than the highest index of a [`State`].
+    pub fn state_bound(&self) -> usize {
+        self.states.states.len()
+    }
+
+    /// One more than the highest index of a [`Recipe`].
+    pub fn recipe_bound(&self) -> usize {
+        self.states.recipes.len()
+    }
+
+    /// One more than the highest index of a [`Virtual`].
+    pub fn virtual_bound(&self) -> usize {
+        self.states.virtual_count
+    }
+}

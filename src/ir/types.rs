@@ -1,0 +1,276 @@
+//! Representations, tag sets and types. Their lattice is on [`Module`](super::Module), which knows
+//! the layouts.
+
+use std::fmt;
+use std::ops::{BitAnd, BitOr, Sub};
+
+use super::{Const, Layout, Tag};
+
+/// How a value is held in a register. It is also the format of a store to a slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Repr {
+    /// True or false.
+    Bool,
+    /// A 32-bit integer; operations say whether it is signed.
+    I32,
+    /// A 64-bit integer; operations say whether it is signed.
+    I64,
+    /// An IEEE 754 single.
+    F32,
+    /// An IEEE 754 double.
+    F64,
+    /// An unmanaged 64-bit address, or the identity of a function.
+    Ptr,
+    /// A managed object reference, or null.
+    Ref,
+    /// A tagged host value.
+    Any,
+}
+
+impl Repr {
+    pub(crate) const ALL: [Repr; 8] =
+        [Repr::Bool, Repr::I32, Repr::I64, Repr::F32, Repr::F64, Repr::Ptr, Repr::Ref, Repr::Any];
+
+    /// Whether it is `i32` or `i64`.
+    pub const fn is_int(self) -> bool {
+        matches!(self, Repr::I32 | Repr::I64)
+    }
+
+    /// Whether it is `f32` or `f64`.
+    pub const fn is_float(self) -> bool {
+        matches!(self, Repr::F32 | Repr::F64)
+    }
+
+    /// Whether it is `ref` or `any`: it has a tag, and may hold an object.
+    pub const fn is_managed(self) -> bool {
+        matches!(self, Repr::Ref | Repr::Any)
+    }
+
+    pub(crate) const fn name(self) -> &'static str {
+        ["bool", "i32", "i64", "f32", "f64", "ptr", "ref", "any"][self as usize]
+    }
+}
+
+impl fmt::Display for Repr {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.name())
+    }
+}
+
+/// How a value is held in memory. The narrow forms truncate an `i32` on a store and extend it on a
+/// load.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Storage {
+    /// Eight bits, sign-extended.
+    I8,
+    /// Eight bits, zero-extended.
+    U8,
+    /// Sixteen bits, sign-extended.
+    I16,
+    /// Sixteen bits, zero-extended.
+    U16,
+    /// The whole value.
+    Full(Repr),
+}
+
+impl Storage {
+    /// The representation of what is stored and loaded.
+    pub const fn repr(self) -> Repr {
+        match self {
+            Storage::Full(repr) => repr,
+            _ => Repr::I32,
+        }
+    }
+
+    /// What a load gives after this constant was stored.
+    pub(crate) const fn stored(self, constant: Const) -> Const {
+        match (self, constant) {
+            (Storage::I8, Const::I32(value)) => Const::I32(value as i8 as i32),
+            (Storage::U8, Const::I32(value)) => Const::I32(value as u8 as i32),
+            (Storage::I16, Const::I32(value)) => Const::I32(value as i16 as i32),
+            (Storage::U16, Const::I32(value)) => Const::I32(value as u16 as i32),
+            _ => constant,
+        }
+    }
+}
+
+/// A set of tags.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct TagSet(u32);
+
+impl TagSet {
+    pub(crate) const CAPACITY: usize = u32::BITS as usize;
+    /// No tag.
+    pub const EMPTY: TagSet = TagSet(0);
+    /// Every tag, declared or not.
+    pub const ALL: TagSet = TagSet(u32::MAX);
+
+    /// The set of one tag.
+    pub const fn of(tag: Tag) -> Self {
+        Self(if tag.index() < Self::CAPACITY { 1 << tag.index() } else { 0 })
+    }
+
+    /// Whether it has no tag.
+    pub const fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    /// Whether it has this tag.
+    pub const fn contains(self, tag: Tag) -> bool {
+        self.0 & Self::of(tag).0 != 0
+    }
+
+    /// Whether `other` has all its tags.
+    pub const fn is_subset(self, other: TagSet) -> bool {
+        self.0 & !other.0 == 0
+    }
+
+    /// Its tag, if it has exactly one.
+    pub fn single(self) -> Option<Tag> {
+        self.0.is_power_of_two().then(|| Tag::from_index(self.0.trailing_zeros() as usize))
+    }
+
+    /// Its tags, in the order of declaration.
+    pub fn iter(self) -> impl Iterator<Item = Tag> {
+        (0..Self::CAPACITY).map(Tag::from_index).filter(move |&tag| self.contains(tag))
+    }
+}
+
+impl From<Tag> for TagSet {
+    fn from(tag: Tag) -> Self {
+        Self::of(tag)
+    }
+}
+
+impl FromIterator<Tag> for TagSet {
+    fn from_iter<I: IntoIterator<Item = Tag>>(tags: I) -> Self {
+        tags.into_iter().fold(Self::EMPTY, |set, tag| set | tag)
+    }
+}
+
+impl<T: Into<TagSet>> BitOr<T> for TagSet {
+    type Output = TagSet;
+    fn bitor(self, other: T) -> TagSet {
+        Self(self.0 | other.into().0)
+    }
+}
+
+impl<T: Into<TagSet>> BitAnd<T> for TagSet {
+    type Output = TagSet;
+    fn bitand(self, other: T) -> TagSet {
+        Self(self.0 & other.into().0)
+    }
+}
+
+impl<T: Into<TagSet>> Sub<T> for TagSet {
+    type Output = TagSet;
+    fn sub(self, other: T) -> TagSet {
+        Self(self.0 & !other.into().0)
+    }
+}
+
+/// A representation and, for `ref` and `any`, what the value may be: its tag is in a set, and if it
+/// is an object, it has a given layout or a sublayout of it.
+///
+/// A type never names a [changing](super::LayoutDecl::changing) layout, so it holds for as long as
+/// the value lives.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Type {
+    tags: TagSet,
+    /// The representation in the low bits; above them zero, or the layout's index plus one.
+    packed: u32,
+}
+
+const REPR_BITS: u32 = 3;
+const REPR_MASK: u32 = (1 << REPR_BITS) - 1;
+
+impl Type {
+    /// `bool`.
+    pub const BOOL: Type = Type::of(Repr::Bool);
+    /// `i32`.
+    pub const I32: Type = Type::of(Repr::I32);
+    /// `i64`.
+    pub const I64: Type = Type::of(Repr::I64);
+    /// `f32`.
+    pub const F32: Type = Type::of(Repr::F32);
+    /// `f64`.
+    pub const F64: Type = Type::of(Repr::F64);
+    /// `ptr`.
+    pub const PTR: Type = Type::of(Repr::Ptr);
+    /// Any object, or null.
+    pub const REF: Type = Type::of(Repr::Ref);
+    /// Any tagged value.
+    pub const ANY: Type = Type::of(Repr::Any);
+
+    /// Every value of a representation.
+    pub const fn of(repr: Repr) -> Self {
+        Self { tags: TagSet::ALL, packed: repr as u32 }
+    }
+
+    /// The `any` values with one of these tags.
+    pub fn any(tags: impl Into<TagSet>) -> Self {
+        Self::ANY.with_tags(tags)
+    }
+
+    /// Its representation.
+    #[inline]
+    pub const fn repr(self) -> Repr {
+        Repr::ALL[(self.packed & REPR_MASK) as usize]
+    }
+
+    /// Its tags as written. [`Module::possible_tags`](super::Module::possible_tags) leaves out
+    /// those that no value of the type can have.
+    #[inline]
+    pub const fn tags(self) -> TagSet {
+        self.tags
+    }
+
+    /// The layout to which it narrows its objects.
+    #[inline]
+    pub const fn layout(self) -> Option<Layout> {
+        match self.packed >> REPR_BITS {
+            0 => None,
+            stored => Some(Layout::from_index(stored as usize - 1)),
+        }
+    }
+
+    /// The same with other tags. A type that is not managed has none, and is unchanged.
+    pub fn with_tags(self, tags: impl Into<TagSet>) -> Self {
+        if self.repr().is_managed() { Self { tags: tags.into(), ..self } } else { self }
+    }
+
+    /// The same with another layout, or none. A type that is not managed is unchanged.
+    pub fn with_layout(self, layout: Option<Layout>) -> Self {
+        let layout = layout.filter(|_| self.repr().is_managed());
+        let stored = layout.map_or(0, |layout| layout.index() as u32 + 1);
+        Self { packed: stored << REPR_BITS | self.packed & REPR_MASK, ..self }
+    }
+
+    /// The same tags and layout in another representation, as between `ref` and `any`.
+    pub fn with_repr(self, repr: Repr) -> Self {
+        Self::of(repr).with_tags(self.tags).with_layout(self.layout())
+    }
+
+    /// The same, or null.
+    pub fn or_null(self) -> Self {
+        self.with_tags(self.tags | Tag::NULL)
+    }
+}
+
+impl From<Repr> for Type {
+    fn from(repr: Repr) -> Self {
+        Self::of(repr)
+    }
+}
+
+impl fmt::Debug for Type {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}", self.repr())?;
+        if self.tags != TagSet::ALL {
+            formatter.debug_set().entries(self.tags.iter()).finish()?;
+        }
+        self.layout().map_or(Ok(()), |layout| write!(formatter, "<{layout}>"))
+    }
+}
