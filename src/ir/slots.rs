@@ -4,7 +4,7 @@ use std::ops::{Bound, Range, RangeBounds};
 
 use smallvec::SmallVec;
 
-use super::Slot;
+use super::{Repr, Slot};
 
 /// The end of a range that has none.
 const OPEN_END: u32 = u32::MAX;
@@ -190,6 +190,7 @@ pub struct SlotInfo {
     initialized: SlotSet,
     live_out: SlotSet,
     aliased: SlotSet,
+    format: Option<Repr>,
 }
 
 impl SlotInfo {
@@ -212,6 +213,17 @@ impl SlotInfo {
     /// Sets the slots that something else may read or write at any time. Passes leave them alone.
     pub fn with_aliased(self, aliased: SlotSet) -> Self {
         Self { count: self.count.max(aliased.extent()), aliased, ..self }
+    }
+
+    /// Says that the slots initialized on entry, and those that host operations write, have this
+    /// format. Only then may a pass load one early, as it must to keep the slot out of a loop.
+    pub fn with_format(self, format: impl Into<Option<Repr>>) -> Self {
+        Self { format: format.into(), ..self }
+    }
+
+    /// The format of what the function finds in its slots without having stored it, if there is one.
+    pub fn format(&self) -> Option<Repr> {
+        self.format
     }
 
     /// The number of slots, those of inlined frames included.
