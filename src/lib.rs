@@ -5,3 +5,4 @@
 pub mod analysis;
 pub mod dataflow;
 pub mod ir;
+pub mod passes;

@@ -3,10 +3,17 @@
 //! [`Dominators`], [`Frontiers`] and [`Loops`] work on any [`Graph`](crate::dataflow::Graph). Each
 //! has a `compute` that refills it in place, so that one value serves many functions.
 
+mod cfg;
 mod dominators;
+mod frequencies;
 mod frontiers;
 mod loops;
+mod redundant_params;
 
+pub use cfg::Cfg;
+pub(crate) use cfg::remove_unreachable_blocks;
 pub use dominators::Dominators;
+pub use frequencies::Frequencies;
 pub use frontiers::Frontiers;
 pub use loops::{Loop, Loops};
+pub(crate) use redundant_params::RedundantParams;

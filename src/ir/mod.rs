@@ -17,6 +17,7 @@
 //! - An instruction with an exception edge ends its block. Its two successors, normal and then
 //!   exceptional, each have that edge as their only predecessor, and no parameters.
 
+mod builder;
 mod constant;
 mod editor;
 mod effects;
@@ -30,7 +31,9 @@ mod signature;
 mod slots;
 mod state;
 mod types;
+mod verify;
 
+pub use builder::Builder;
 pub use constant::Const;
 pub use editor::{Editor, NewInst, Position};
 pub use effects::Effects;
@@ -50,3 +53,4 @@ pub(crate) use signature::{ResultTypes, check_signature};
 pub use slots::{SlotAccess, SlotInfo, SlotSet};
 pub use state::{FrameData, Operand, RecipeData, Resume, StateData};
 pub use types::{Repr, Storage, TagSet, Type};
+pub use verify::{verify, verify_module};

@@ -181,6 +181,11 @@ impl Module {
         Ok(func)
     }
 
+    /// Puts back a body that was taken out, whose parameters a pass may have retyped.
+    pub(crate) fn put_body(&mut self, func: Func, function: Function) {
+        self.bodies[func.index()] = Some(function);
+    }
+
     /// A function's body, if it is defined.
     pub fn body(&self, func: Func) -> Option<&Function> {
         self.bodies.get(func.index())?.as_ref()

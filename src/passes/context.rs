@@ -1,0 +1,107 @@
+//! What a pass is given besides the function: analyses, scratch memory, its budget and a place for
+//! remarks.
+
+use std::any::Any;
+use std::sync::Mutex;
+
+use bumpalo::Bump;
+
+use super::cache::Cache;
+use super::{Options, Remark};
+use crate::ir::{Assumption, Error, Inst, Place};
+
+/// The services of the [`Optimizer`](super::Optimizer) to the pass that it runs.
+#[derive(Default)]
+pub struct Context {
+    pub(super) options: Options,
+    pub(super) cache: Cache,
+    scratch: Vec<Box<dyn Any + Send + Sync>>,
+    /// The lock is never taken; it only makes the arena `Sync`.
+    arena: Mutex<Bump>,
+    pub(super) assumptions: Vec<Assumption>,
+    // The rest is of the running pass.
+    pub(super) budget: u64,
+    pub(super) work: u64,
+    pub(super) decisions: u64,
+    pub(super) remarks: Vec<Remark>,
+    pub(super) failure: Option<Error>,
+}
+
+impl Context {
+    /// Counts steps of work, each about a visit to one instruction, and says whether the pass may go
+    /// on. Once it says no, past the budget or on cancellation, the pass should wind up.
+    #[inline]
+    #[must_use]
+    pub fn work(&mut self, steps: usize) -> bool {
+        self.work += steps as u64;
+        self.work <= self.budget && !self.options.is_cancelled()
+    }
+
+    /// Asks for fuel before one optional change, and says whether to make it.
+    #[inline]
+    #[must_use]
+    pub fn decide(&mut self) -> bool {
+        match &mut self.options.fuel {
+            Some(0) => return false,
+            Some(fuel) => *fuel -= 1,
+            None => {}
+        }
+        self.decisions += 1;
+        true
+    }
+
+    /// Whether anybody reads remarks.
+    #[inline]
+    pub fn wants_remarks(&self) -> bool {
+        self.options.remarks
+    }
+
+    /// Makes a remark, if anybody reads them.
+    #[inline]
+    pub fn remark(&mut self, make: impl FnOnce() -> Remark) {
+        if self.options.remarks {
+            self.remarks.push(make());
+        }
+    }
+
+    /// Records that the result depends on an assumption that no invalidation point in it names.
+    pub fn depend_on(&mut self, assumption: Assumption) {
+        self.assumptions.push(assumption);
+    }
+
+    /// Makes the run end with an error after this pass, which must still leave a valid function.
+    pub fn fail(&mut self, inst: Inst, message: impl Into<String>) {
+        self.failure.get_or_insert_with(|| Error::new(message).at(Place::Inst(inst)));
+    }
+
+    /// Lends a value that is kept between runs, so that its memory is reused. It holds whatever the
+    /// last user left.
+    pub fn with_scratch<T: Any + Default + Send + Sync, R>(
+        &mut self,
+        work: impl FnOnce(&mut T, &mut Self) -> R,
+    ) -> R {
+        let position = self.scratch.iter().position(|kept| kept.is::<T>());
+        let mut kept = position.map_or_else(
+            || Box::new(T::default()) as _,
+            |position| self.scratch.swap_remove(position),
+        );
+        let result = work(kept.downcast_mut().expect("found by its type"), self);
+        self.scratch.push(kept);
+        result
+    }
+
+    /// Lends an empty arena whose memory is kept between runs.
+    pub(crate) fn with_arena<R>(&mut self, work: impl FnOnce(&Bump, &mut Self) -> R) -> R {
+        let mut arena = std::mem::take(&mut self.arena).into_inner().expect("it is never locked");
+        let result = work(&arena, self);
+        arena.reset();
+        self.arena = Mutex::new(arena);
+        result
+    }
+}
+
+impl std::fmt::Debug for Context {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("Context").field("options", &self.options).finish_non_exhaustive()
+    }
+}

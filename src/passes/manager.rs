@@ -1,0 +1,187 @@
+//! Runs pipelines.
+
+use std::fmt;
+use std::time::Instant;
+
+use super::{Context, Options, Outcome, Pass, PassReport, Pipeline, Remark, Report};
+use crate::analysis::remove_unreachable_blocks;
+use crate::ir::{Editor, Error, Func, Function, Module, Op, verify};
+
+/// A function smaller than this gets the budget of one this size.
+const SMALLEST_BUDGETED: usize = 100;
+
+/// Runs pipelines on functions. Keep one for many: it reuses its memory.
+#[derive(Debug, Default)]
+pub struct Optimizer {
+    context: Context,
+}
+
+impl Optimizer {
+    /// An optimizer with these options.
+    pub fn new(options: Options) -> Self {
+        let mut optimizer = Self::default();
+        optimizer.set_options(options);
+        optimizer
+    }
+
+    /// Changes the options, fuel included, and keeps the memory.
+    pub fn set_options(&mut self, options: Options) {
+        self.context.options = options;
+    }
+
+    /// Optimizes a function whose declarations and callees are in `module`.
+    pub fn run(
+        &mut self,
+        pipeline: &Pipeline,
+        module: &Module,
+        function: &mut Function,
+    ) -> Result<Report, OptimizeError> {
+        self.run_observed(pipeline, module, function, |_, _| {})
+    }
+
+    /// Optimizes a function, and shows it to `observe` after each pass.
+    pub fn run_observed(
+        &mut self,
+        pipeline: &Pipeline,
+        module: &Module,
+        function: &mut Function,
+        mut observe: impl FnMut(&PassReport, &Function),
+    ) -> Result<Report, OptimizeError> {
+        if self.context.options.verify {
+            verify(module, function).map_err(|cause| OptimizeError { pass: None, cause })?;
+        }
+        self.context.cache.invalidate();
+        self.context.assumptions.clear();
+        let mut report =
+            Report { passes: Vec::with_capacity(pipeline.passes().len()), ..Report::default() };
+        let mut pruned_at = None;
+        for pass in pipeline.passes() {
+            if self.context.options.is_cancelled() {
+                break;
+            }
+            let outcome = self.run_pass(pass, module, function, &mut pruned_at);
+            let pass_report =
+                outcome.map_err(|cause| OptimizeError { pass: Some(pass.name()), cause })?;
+            observe(&pass_report, function);
+            report.passes.push(pass_report);
+        }
+        report.cancelled = self.context.options.is_cancelled();
+        report.assumptions.append(&mut self.context.assumptions);
+        if module.assumptions().len() > 0 {
+            report.assumptions.extend(function.all_insts().filter_map(
+                |inst| match function.op(inst) {
+                    Op::InvalidationPoint(assumption) => Some(assumption),
+                    _ => None,
+                },
+            ));
+        }
+        report.assumptions.sort_unstable();
+        report.assumptions.dedup();
+        Ok(report)
+    }
+
+    /// Optimizes every function that a module defines.
+    pub fn run_module(
+        &mut self,
+        pipeline: &Pipeline,
+        module: &mut Module,
+    ) -> Result<Vec<(Func, Report)>, OptimizeError> {
+        let mut reports = Vec::new();
+        for func in module.funcs() {
+            let Some(mut function) = module.take_body(func) else { continue };
+            let outcome = self.run(pipeline, module, &mut function);
+            module.put_body(func, function);
+            reports.push((func, outcome?));
+        }
+        Ok(reports)
+    }
+
+    fn run_pass(
+        &mut self,
+        pass: &dyn Pass,
+        module: &Module,
+        function: &mut Function,
+        pruned_at: &mut Option<u64>,
+    ) -> Result<PassReport, Error> {
+        let context = &mut self.context;
+        let start = context.options.timings.then(Instant::now);
+        let (insts_before, version) = (function.inst_count(), function.version());
+        context.budget = context
+            .options
+            .work_per_inst
+            .saturating_mul(insts_before.max(SMALLEST_BUDGETED) as u64);
+        (context.work, context.decisions) = (0, 0);
+
+        let mut editor = Editor::new(function, module);
+        prune(&mut editor, context, pruned_at);
+        pass.run(&mut editor, context);
+        prune(&mut editor, context, pruned_at);
+        let edited = editor.finish();
+        if context.work > context.budget {
+            context.remark(|| {
+                Remark::new(
+                    Outcome::Missed,
+                    "over_budget",
+                    None,
+                    "out of budget: the rest is left as it was",
+                )
+            });
+        }
+
+        let report = PassReport {
+            name: pass.name(),
+            changed: function.version() != version,
+            insts_before,
+            insts_after: function.inst_count(),
+            decisions: context.decisions,
+            work: context.work,
+            time: start.map(|start| start.elapsed()),
+            remarks: std::mem::take(&mut context.remarks),
+        };
+        let failure = context.failure.take();
+        edited?;
+        if context.options.verify && report.changed {
+            verify(module, function)?;
+        }
+        failure.map_or(Ok(report), |failure| Err(failure.in_function(function.name())))
+    }
+}
+
+/// Removes unreachable blocks, unless the graph is as it was when that was last done.
+fn prune(editor: &mut Editor<'_>, context: &mut Context, pruned_at: &mut Option<u64>) {
+    if editor.block_bound() > 1 && *pruned_at != Some(editor.cfg_version()) {
+        let order = context.order(editor);
+        remove_unreachable_blocks(editor, &order);
+        *pruned_at = Some(editor.cfg_version());
+    }
+}
+
+/// The input was invalid, a pass made invalid IR, or a pass failed, as on an `assert_virtual`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OptimizeError {
+    pass: Option<&'static str>,
+    cause: Error,
+}
+
+impl OptimizeError {
+    /// The pass at fault; `None` if the input was invalid.
+    pub fn pass(&self) -> Option<&'static str> {
+        self.pass
+    }
+
+    /// What is wrong, and where.
+    pub fn cause(&self) -> &Error {
+        &self.cause
+    }
+}
+
+impl fmt::Display for OptimizeError {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.pass {
+            Some(pass) => write!(formatter, "pass `{pass}` failed {}", self.cause),
+            None => write!(formatter, "invalid IR {}", self.cause),
+        }
+    }
+}
+
+impl std::error::Error for OptimizeError {}

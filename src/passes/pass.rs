@@ -1,0 +1,103 @@
+//! A pass, and a list of them.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use super::{Context, builtin_passes};
+use crate::ir::Editor;
+
+/// A transformation of one function. A host may write its own.
+///
+/// It is given a valid function in which every block is reachable, and must leave a valid one that
+/// behaves the same, even if it stops early. It may leave blocks unreachable; they are then removed.
+/// The editor tells which cached analyses are stale, so a pass declares nothing.
+pub trait Pass: Send + Sync {
+    /// Its name in pipelines, remarks and statistics.
+    fn name(&self) -> &'static str;
+
+    /// What it does, in a line.
+    fn description(&self) -> &'static str {
+        ""
+    }
+
+    /// Transforms the function.
+    fn run(&self, editor: &mut Editor<'_>, context: &mut Context);
+}
+
+/// Passes in the order that they run. It parses from a list such as `"putstack_sink,dce"`.
+#[derive(Clone, Default)]
+pub struct Pipeline {
+    passes: Vec<Arc<dyn Pass>>,
+}
+
+impl Pipeline {
+    /// A pipeline with no passes.
+    pub fn empty() -> Self {
+        Self::default()
+    }
+
+    /// Appends a pass.
+    pub fn then(mut self, pass: impl Pass + 'static) -> Self {
+        self.passes.push(Arc::new(pass));
+        self
+    }
+
+    /// Appends all the passes of another pipeline.
+    pub fn then_all(mut self, other: &Pipeline) -> Self {
+        self.passes.extend_from_slice(&other.passes);
+        self
+    }
+
+    /// Leaves out every pass with this name.
+    pub fn without(mut self, name: &str) -> Self {
+        self.passes.retain(|pass| pass.name() != name);
+        self
+    }
+
+    /// Its passes, in order.
+    pub fn passes(&self) -> impl ExactSizeIterator<Item = &dyn Pass> {
+        self.passes.iter().map(|pass| &**pass)
+    }
+}
+
+impl FromStr for Pipeline {
+    type Err = UnknownPass;
+
+    /// Names of [built-in passes](builtin_passes) between commas; `none` stands for no pass.
+    fn from_str(list: &str) -> Result<Self, UnknownPass> {
+        let builtin = builtin_passes();
+        let mut pipeline = Self::empty();
+        for name in list.split(',').map(str::trim).filter(|name| !matches!(*name, "" | "none")) {
+            let pass = builtin.passes.iter().find(|pass| pass.name() == name);
+            pipeline.passes.push(pass.ok_or_else(|| UnknownPass(name.to_owned()))?.clone());
+        }
+        Ok(pipeline)
+    }
+}
+
+impl fmt::Display for Pipeline {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<_> = self.passes().map(Pass::name).collect();
+        formatter.write_str(&if names.is_empty() { "none".to_owned() } else { names.join(",") })
+    }
+}
+
+impl fmt::Debug for Pipeline {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Pipeline({self})")
+    }
+}
+
+/// A name in a pipeline that no built-in pass has.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UnknownPass(String);
+
+impl fmt::Display for UnknownPass {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let known = builtin_passes().to_string().replace(',', ", ");
+        write!(formatter, "there is no pass named `{}`; the passes are {known}", self.0)
+    }
+}
+
+impl std::error::Error for UnknownPass {}
