@@ -19,6 +19,7 @@
 
 mod builder;
 mod constant;
+mod copy;
 mod editor;
 mod effects;
 mod entities;
@@ -35,6 +36,7 @@ mod verify;
 
 pub use builder::Builder;
 pub use constant::Const;
+pub(crate) use copy::Copier;
 pub use editor::{Editor, NewInst, Position};
 pub use effects::Effects;
 pub use entities::{
