@@ -9,6 +9,7 @@ mod frequencies;
 mod frontiers;
 mod loops;
 mod redundant_params;
+mod ssa;
 
 pub use cfg::Cfg;
 pub(crate) use cfg::remove_unreachable_blocks;
@@ -17,3 +18,4 @@ pub use frequencies::Frequencies;
 pub use frontiers::Frontiers;
 pub use loops::{Loop, Loops};
 pub(crate) use redundant_params::RedundantParams;
+pub(crate) use ssa::{Reaching, SsaRepair, Variable};

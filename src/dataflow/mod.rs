@@ -9,6 +9,7 @@ mod dense_set;
 mod graph;
 mod graphviz;
 mod lattice;
+mod liveness;
 mod order;
 mod solver;
 
@@ -16,6 +17,7 @@ pub use cursor::Cursor;
 pub use dense_set::DenseSet;
 pub use graph::{Edge, Graph, Node};
 pub use lattice::{Flat, Intersection, Lattice};
+pub use liveness::Liveness;
 pub use order::Order;
 pub use solver::{Analysis, Direction, Solution};
 

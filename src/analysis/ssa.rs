@@ -1,0 +1,303 @@
+//! SSA repair: finds the value that a variable has at a point, for many variables at once.
+//!
+//! 1. Each variable gets *merges* in the iterated frontier of its definitions, but only those that
+//!    a read reaches (`placement`).
+//! 2. A merge that only ever passes on one value, or that always equals a block parameter or
+//!    another merge, is dropped (`redundancy`).
+//! 3. A merge becomes a block parameter when somebody asks for its value.
+
+mod copies;
+mod placement;
+mod redundancy;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+
+use super::{Cfg, Dominators};
+use crate::dataflow::ABSENT;
+use crate::ir::{Block, Edge, Editor, Repr, Type, Value};
+
+/// Something that is assigned in several places.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Variable(u32);
+
+/// A value that is known once the repair is solved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Reaching(u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Node {
+    Value(Value),
+    Merge(u32),
+    Same(Reaching),
+    /// A read, until it is solved.
+    Open,
+}
+
+#[derive(Clone, Debug)]
+struct Merge {
+    block: Block,
+    node: Reaching,
+    /// A range of `inputs`, in the order of the block's incoming edges.
+    inputs: Range<usize>,
+    ty: Type,
+    param: Option<Value>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct VariableData {
+    repr: Repr,
+    /// The heads of two lists of `events`, latest first.
+    writes: u32,
+    reads: u32,
+    /// The block last mentioned, and what the variable holds at that point of it.
+    current: Option<(Block, Reaching)>,
+}
+
+/// A write at the end of a block or on an edge to it, or a read at its start.
+#[derive(Clone, Copy, Debug)]
+struct Event {
+    block: Block,
+    edge: Option<Edge>,
+    node: Reaching,
+    next: u32,
+}
+
+/// Places block parameters for variables, in time near-linear in the mentions and the parameters.
+///
+/// [`clear`](Self::clear) it, describe the variables, [`solve`](Self::solve), and ask for each
+/// [`value`](Self::value). Blocks may come in any order, but the mentions of one variable in one
+/// block come together and in program order. A variable must be defined on every path to a read
+/// whose value matters; otherwise the read gives some value of its representation.
+///
+/// A new parameter's type is the join of what reaches it. No parameter is redundant, even in
+/// irreducible loops, and one that a block already has is reused.
+#[derive(Debug, Default)]
+pub(crate) struct SsaRepair {
+    variables: Vec<VariableData>,
+    events: Vec<Event>,
+    nodes: Vec<Node>,
+    /// By value, for those that have been mentioned.
+    node_of: Vec<Option<Reaching>>,
+    merges: Vec<Merge>,
+    inputs: Vec<Reaching>,
+    /// Merges that have a parameter, and whose edges have no argument for it yet.
+    unfinished: Vec<u32>,
+    placement: placement::Scratch,
+    redundancy: redundancy::Scratch,
+}
+
+impl SsaRepair {
+    /// Forgets everything, and keeps the memory.
+    pub(crate) fn clear(&mut self) {
+        self.variables.clear();
+        self.events.clear();
+        self.nodes.clear();
+        self.node_of.clear();
+        self.merges.clear();
+        self.inputs.clear();
+    }
+
+    pub(crate) fn add_variable(&mut self, repr: Repr) -> Variable {
+        self.variables.push(VariableData { repr, writes: ABSENT, reads: ABSENT, current: None });
+        Variable(self.variables.len() as u32 - 1)
+    }
+
+    /// Assigns `value` to the variable, at this point of `block`.
+    #[inline]
+    pub(crate) fn define(&mut self, variable: Variable, block: Block, value: Value) {
+        let node = self.known(value);
+        self.define_as(variable, block, node);
+    }
+
+    /// Assigns what a read gave, or a [known](Self::known) value.
+    #[inline]
+    pub(crate) fn define_as(&mut self, variable: Variable, block: Block, node: Reaching) {
+        let data = &mut self.variables[variable.0 as usize];
+        data.current = Some((block, node));
+        match self.events.get_mut(data.writes as usize) {
+            Some(last) if last.block == block && last.edge.is_none() => last.node = node,
+            _ => push_event(&mut self.events, &mut data.writes, block, None, node),
+        }
+    }
+
+    /// Assigns to the variable only when `edge`, which enters `target`, is taken.
+    pub(crate) fn define_on_edge(
+        &mut self,
+        variable: Variable,
+        edge: Edge,
+        target: Block,
+        node: Reaching,
+    ) {
+        let data = &mut self.variables[variable.0 as usize];
+        push_event(&mut self.events, &mut data.writes, target, Some(edge), node);
+    }
+
+    /// What the variable holds at this point of `block`.
+    #[inline]
+    pub(crate) fn read(&mut self, variable: Variable, block: Block) -> Reaching {
+        match self.variables[variable.0 as usize].current {
+            Some((last, node)) if last == block => node,
+            _ => {
+                let node = self.read_at_start(variable, block);
+                self.variables[variable.0 as usize].current = Some((block, node));
+                node
+            }
+        }
+    }
+
+    /// What the variable holds at the start of `block`. It may be asked at any time before solving.
+    pub(crate) fn read_at_start(&mut self, variable: Variable, block: Block) -> Reaching {
+        let node = self.add_node(Node::Open);
+        push_event(
+            &mut self.events,
+            &mut self.variables[variable.0 as usize].reads,
+            block,
+            None,
+            node,
+        );
+        node
+    }
+
+    /// What the variable holds on taking `edge` out of `source`, before any assignment on the edge.
+    /// It may be asked at any time before solving.
+    pub(crate) fn read_on_edge(
+        &mut self,
+        variable: Variable,
+        edge: Edge,
+        source: Block,
+    ) -> Reaching {
+        let node = self.add_node(Node::Open);
+        push_event(
+            &mut self.events,
+            &mut self.variables[variable.0 as usize].reads,
+            source,
+            Some(edge),
+            node,
+        );
+        node
+    }
+
+    /// A value that needs no solving.
+    #[inline]
+    pub(crate) fn known(&mut self, value: Value) -> Reaching {
+        if let Some(node) = *self.entry_for(value) {
+            return node;
+        }
+        let node = self.add_node(Node::Value(value));
+        self.node_of[value.index()] = Some(node);
+        node
+    }
+
+    /// Says that the caller will replace `value` with what a read gave, so that the repair sees
+    /// through it.
+    #[inline]
+    pub(crate) fn will_replace(&mut self, value: Value, node: Reaching) {
+        if let Some(old) = self.entry_for(value).replace(node) {
+            self.nodes[old.0 as usize] = Node::Same(node);
+        }
+    }
+
+    /// Resolves every read. `cfg` and `dominators` are those that the mentions refer to; since
+    /// then, edges may have been split with [`Editor::position_on`].
+    pub(crate) fn solve(
+        &mut self,
+        editor: &mut Editor<'_>,
+        cfg: &Cfg,
+        dominators: &Dominators<Block>,
+    ) {
+        self.place_merges(editor, cfg, dominators);
+        if !self.merges.is_empty() {
+            self.drop_redundant_merges(editor, cfg, dominators);
+        }
+    }
+
+    /// The value of a solved read. This adds the block parameters that it needs.
+    #[inline]
+    pub(crate) fn value(&mut self, editor: &mut Editor<'_>, cfg: &Cfg, node: Reaching) -> Value {
+        let value = self.value_or_param(editor, node);
+        if !self.unfinished.is_empty() {
+            self.pass_arguments(editor, cfg);
+        }
+        value
+    }
+
+    /// The value of a solved read, if it has one without a new block parameter.
+    pub(crate) fn existing_value(&mut self, node: Reaching) -> Option<Value> {
+        let node = self.find(node);
+        match self.nodes[node.0 as usize] {
+            Node::Value(value) => Some(value),
+            Node::Merge(merge) => self.merges[merge as usize].param,
+            Node::Same(_) | Node::Open => None,
+        }
+    }
+
+    /// After solving, reads that have the same representative have the same value.
+    #[inline]
+    pub(crate) fn find(&mut self, mut node: Reaching) -> Reaching {
+        while let Node::Same(next) = self.nodes[node.0 as usize] {
+            if let further @ Node::Same(_) = self.nodes[next.0 as usize] {
+                self.nodes[node.0 as usize] = further;
+            }
+            node = next;
+        }
+        node
+    }
+
+    #[inline]
+    fn value_or_param(&mut self, editor: &mut Editor<'_>, node: Reaching) -> Value {
+        let node = self.find(node);
+        match self.nodes[node.0 as usize] {
+            Node::Value(value) => value,
+            Node::Merge(index) => self.merges[index as usize].param.unwrap_or_else(|| {
+                let merge = &mut self.merges[index as usize];
+                let param = *merge.param.insert(editor.add_param(merge.block, merge.ty));
+                *self.entry_for(param) = Some(node);
+                self.unfinished.push(index);
+                param
+            }),
+            Node::Same(_) | Node::Open => unreachable!("values are asked for after solving"),
+        }
+    }
+
+    /// First in, first out, so that arguments come in the order of the parameters.
+    fn pass_arguments(&mut self, editor: &mut Editor<'_>, cfg: &Cfg) {
+        let mut next = 0;
+        while let Some(&index) = self.unfinished.get(next) {
+            let merge = self.merges[index as usize].clone();
+            for (input, &edge) in merge.inputs.zip(cfg.incoming(merge.block)) {
+                let value = self.value_or_param(editor, self.inputs[input]);
+                editor.push_edge_arg(edge, value);
+            }
+            next += 1;
+        }
+        self.unfinished.clear();
+    }
+
+    #[inline]
+    fn entry_for(&mut self, value: Value) -> &mut Option<Reaching> {
+        if self.node_of.len() <= value.index() {
+            self.node_of.resize(2 * value.index() + 64, None);
+        }
+        &mut self.node_of[value.index()]
+    }
+
+    #[inline]
+    fn add_node(&mut self, node: Node) -> Reaching {
+        self.nodes.push(node);
+        Reaching(self.nodes.len() as u32 - 1)
+    }
+}
+
+#[inline]
+fn push_event(
+    events: &mut Vec<Event>,
+    head: &mut u32,
+    block: Block,
+    edge: Option<Edge>,
+    node: Reaching,
+) {
+    let next = std::mem::replace(head, events.len() as u32);
+    events.push(Event { block, edge, node, next });
+}

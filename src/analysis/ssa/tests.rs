@@ -1,0 +1,177 @@
+//! Repairs random graphs, then follows random paths through them.
+
+use rustc_hash::FxHashMap;
+
+use super::SsaRepair;
+use crate::analysis::{Cfg, Dominators};
+use crate::dataflow::Liveness;
+use crate::ir::{
+    Block, Editor, Function, Module, NewInst, Op, Position, Repr, Type, UnaryOp, Value, verify,
+};
+
+const VARIABLES: usize = 4;
+
+struct Random(u64);
+
+impl Random {
+    fn below(&mut self, bound: usize) -> usize {
+        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        (self.0 >> 33) as usize % bound
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Step {
+    Set(usize, Value),
+    Copy(usize, usize),
+    Read(usize),
+}
+
+/// Blocks that are all reachable, each with its steps. The entry sets every variable.
+fn random_program(editor: &mut Editor<'_>, random: &mut Random) -> Vec<Vec<Step>> {
+    let count = 2 + random.below(10);
+    let blocks: Vec<Block> =
+        [editor.entry()].into_iter().chain((1..count).map(|_| editor.add_block())).collect();
+    let constants = [0i64, 1, 2].map(|number| editor.constant(number));
+    for (index, &block) in blocks.iter().enumerate() {
+        editor.insert(Position::End(block), NewInst::new(Op::Switch, &constants[..1]));
+        editor.add_edge(block, blocks[(index + 1).min(count - 1)], &[]);
+        for _ in 0..random.below(3) {
+            editor.add_edge(block, blocks[1 + random.below(count - 1)], &[]);
+        }
+    }
+    let mut program =
+        vec![(0..VARIABLES).map(|variable| Step::Set(variable, constants[0])).collect()];
+    for _ in 1..count {
+        let length = random.below(4);
+        let step = |_| match (random.below(4), random.below(VARIABLES)) {
+            (0, variable) => Step::Set(variable, constants[random.below(3)]),
+            (1, variable) => Step::Copy(variable, random.below(VARIABLES)),
+            (_, variable) => Step::Read(variable),
+        };
+        program.push((0..length).map(step).collect());
+    }
+    program
+}
+
+/// By block, the value of each read.
+fn repair(ssa: &mut SsaRepair, editor: &mut Editor<'_>, program: &[Vec<Step>]) -> Vec<Vec<Value>> {
+    let cfg = Cfg::new(editor);
+    ssa.clear();
+    let variables = [(); VARIABLES].map(|()| ssa.add_variable(Repr::I64));
+    let mut reads = vec![Vec::new(); program.len()];
+    for (index, steps) in program.iter().enumerate().rev() {
+        let block = Block::from_index(index);
+        for &step in steps {
+            match step {
+                Step::Set(variable, value) => ssa.define(variables[variable], block, value),
+                Step::Copy(to, from) => {
+                    let node = ssa.read(variables[from], block);
+                    ssa.define_as(variables[to], block, node);
+                }
+                Step::Read(variable) => reads[index].push(ssa.read(variables[variable], block)),
+            }
+        }
+    }
+    ssa.solve(editor, &cfg, &Dominators::new(&cfg));
+    reads
+        .iter()
+        .map(|nodes| nodes.iter().map(|&node| ssa.value(editor, &cfg, node)).collect())
+        .collect()
+}
+
+fn follow_a_path(
+    function: &Function,
+    program: &[Vec<Step>],
+    reads: &[Vec<Value>],
+    random: &mut Random,
+) {
+    let mut held = [None; VARIABLES];
+    let mut params = FxHashMap::<Value, Value>::default();
+    let mut block = function.entry();
+    for _ in 0..100 {
+        let evaluate = |value: &Value| *params.get(value).unwrap_or(value);
+        let mut results = reads[block.index()].iter();
+        for &step in &program[block.index()] {
+            match step {
+                Step::Set(variable, value) => held[variable] = Some(value),
+                Step::Copy(to, from) => held[to] = held[from],
+                Step::Read(variable) => assert_eq!(results.next().map(evaluate), held[variable]),
+            }
+        }
+        let edge = function.edges(block)[random.below(function.edges(block).len())];
+        let passed: Vec<_> = function.edge_args(edge).iter().map(evaluate).collect();
+        block = function.target(edge);
+        params.extend(function.params(block).iter().copied().zip(passed));
+    }
+}
+
+#[test]
+fn reads_get_what_was_last_assigned_through_no_redundant_parameter() {
+    let (module, mut ssa, mut random) = (Module::new(), SsaRepair::default(), Random(1));
+    let (mut placed, mut placed_again) = (0, 0);
+    for _ in 0..1500 {
+        let mut function = Function::new("random", &[], &[]);
+        let mut editor = Editor::new(&mut function, &module);
+        let program = random_program(&mut editor, &mut random);
+        let param_count = |function: &Function| {
+            function.blocks().map(|block| function.params(block).len()).sum::<usize>()
+        };
+        let reads = repair(&mut ssa, &mut editor, &program);
+        let first_count = param_count(&editor);
+        let cfg = Cfg::new(&editor);
+        for block in editor.blocks() {
+            for (position, &param) in editor.params(block).iter().enumerate() {
+                let passed =
+                    cfg.incoming(block).iter().map(|&edge| editor.edge_args(edge)[position]);
+                let others: Vec<_> = passed.filter(|&value| value != param).collect();
+                assert!(others.iter().any(|&value| value != others[0]), "{param} is redundant");
+            }
+        }
+        let reads_again = repair(&mut ssa, &mut editor, &program);
+        placed += first_count;
+        placed_again += param_count(&editor) - first_count;
+        editor.finish().unwrap();
+        verify(&module, &function).unwrap();
+        follow_a_path(&function, &program, &reads, &mut random);
+        follow_a_path(&function, &program, &reads_again, &mut random);
+    }
+    assert!(placed > 2000, "{placed}");
+    assert!(placed_again * 50 < placed, "{placed_again} of {placed} parameters were not reused");
+}
+
+#[test]
+fn a_use_after_duplicated_code_takes_either_copy() {
+    let module = Module::new();
+    let mut function = Function::new("copies", &[Type::BOOL, Type::I64], &[Type::I64]);
+    let mut editor = Editor::new(&mut function, &module);
+    let (entry, inputs) = (editor.entry(), editor.params(editor.entry()).to_vec());
+    let [left, right, join] = [(); 3].map(|()| editor.add_block());
+    editor.insert(Position::End(entry), NewInst::new(Op::Branch, &inputs[..1]));
+    let [original, copy] = [left, right].map(|block| {
+        editor.add_edge(entry, block, &[]);
+        let negate = editor
+            .insert(Position::End(block), NewInst::new(Op::Unary(UnaryOp::Neg), &inputs[1..]));
+        editor.add_jump(block, join, &[]);
+        editor.result(negate).unwrap()
+    });
+    let user = editor.insert(Position::End(join), NewInst::new(Op::Return, &[original]));
+    let cfg = Cfg::new(&editor);
+    SsaRepair::default().repair_copies(
+        &mut editor,
+        &cfg,
+        &Dominators::new(&cfg),
+        [(original, right, copy)],
+    );
+    editor.finish().unwrap();
+    verify(&module, &function).unwrap();
+    assert_eq!(function.args(user), function.params(join));
+    assert_eq!(function.edge_args(function.edges(right)[0]), [copy]);
+
+    let mut liveness = Liveness::new(&function, &cfg);
+    assert_eq!(liveness.live_in(left), &inputs[1..]);
+    assert!(liveness.live_in(join).is_empty() && !liveness.is_live_in(left, inputs[0]));
+    let mut across = Vec::new();
+    liveness.for_each_inst(&function, entry, |_, live| across.push(live.to_vec()));
+    assert_eq!(across, [&inputs[1..]]);
+}
