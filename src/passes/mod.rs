@@ -8,6 +8,7 @@ mod context;
 mod manager;
 mod options;
 mod pass;
+mod putstack_sink;
 mod report;
 
 pub use cache::Cached;
@@ -15,9 +16,10 @@ pub use context::Context;
 pub use manager::{OptimizeError, Optimizer};
 pub use options::{Cancellation, Options};
 pub use pass::{Pass, Pipeline, UnknownPass};
+pub use putstack_sink::PutstackSink;
 pub use report::{Outcome, PassReport, Remark, Report};
 
 /// Every built-in pass, once, with its default settings.
 pub fn builtin_passes() -> Pipeline {
-    Pipeline::empty()
+    Pipeline::empty().then(PutstackSink::new())
 }

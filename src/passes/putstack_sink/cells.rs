@@ -1,0 +1,183 @@
+//! Numbers what the pass tracks.
+//!
+//! A *cell* is a slot in one format. A store to a slot fills one of its cells and ends the others,
+//! so formats that conflict at a join are just cells that are pending on some edges only.
+
+use std::ops::Range;
+
+use crate::dataflow::refill;
+use crate::ir::{Function, Op, Repr, Slot, SlotSet};
+use crate::passes::{Context, Outcome, Remark};
+
+/// A set of the cells of one group, a bit each.
+pub(super) type Cells = u128;
+
+pub(super) const GROUP_SIZE: usize = Cells::BITS as usize;
+
+/// Each group costs a pass over the function. The slots past these stay in memory.
+const MAX_CELLS: usize = 64 * GROUP_SIZE;
+
+/// The positions of the cells in a set, ascending.
+#[inline]
+pub(super) fn members(mut cells: Cells) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let position = (cells != 0).then(|| cells.trailing_zeros() as usize)?;
+        cells &= cells - 1;
+        Some(position)
+    })
+}
+
+/// The cells of a function, in the order of their slots. A slot's cells are in one group.
+#[derive(Default)]
+pub(super) struct Numbering {
+    /// By slot: a bit for each of its formats. A slot without any is left alone.
+    formats: Vec<u8>,
+    /// By slot, and one more: the number of its first cell, or of the next slot's.
+    first: Vec<u32>,
+    cells: Vec<(Slot, Repr)>,
+    /// The number of each group's first cell.
+    group_starts: Vec<usize>,
+}
+
+impl Numbering {
+    /// Numbers the cells of the slots to work on, and says whether there are any.
+    pub(super) fn choose_slots(&mut self, function: &Function, context: &mut Context) -> bool {
+        self.find_formats(function);
+        self.first.clear();
+        self.cells.clear();
+        self.group_starts.clear();
+        let mut is_full = false;
+        for (index, formats) in self.formats.iter_mut().enumerate() {
+            self.first.push(self.cells.len() as u32);
+            if *formats == 0 {
+                continue;
+            }
+            let slot = Slot::from_index(index);
+            let end = self.cells.len() + formats.count_ones() as usize;
+            let is_aliased = function.slots().aliased().contains(slot);
+            if is_aliased {
+                context.remark(|| {
+                    Remark::new(
+                        Outcome::Missed,
+                        "aliased",
+                        None,
+                        format!("{slot} is aliased, so it stays in memory"),
+                    )
+                });
+            } else if end > MAX_CELLS && !std::mem::replace(&mut is_full, true) {
+                let message = format!(
+                    "past the limit of {MAX_CELLS} slots, {slot} and those above it stay in memory"
+                );
+                context.remark(|| Remark::new(Outcome::Missed, "too_many_slots", None, message));
+            }
+            if is_aliased || is_full || !context.decide() {
+                *formats = 0;
+                continue;
+            }
+            if self.group_starts.last().is_none_or(|start| end - start > GROUP_SIZE) {
+                self.group_starts.push(self.cells.len());
+            }
+            let used = Repr::ALL.into_iter().filter(|&repr| *formats & format_bit(repr) != 0);
+            self.cells.extend(used.map(|repr| (slot, repr)));
+        }
+        self.first.push(self.cells.len() as u32);
+        !self.cells.is_empty()
+    }
+
+    fn find_formats(&mut self, function: &Function) {
+        refill(&mut self.formats, function.slots().count(), 0);
+        let mut has_guards = false;
+        for inst in function.all_insts() {
+            match function.op(inst) {
+                Op::PutStack(slot) => {
+                    self.formats[slot.index()] |= format_bit(function.repr(function.args(inst)[0]))
+                }
+                Op::GetStack(slot, ty) => self.formats[slot.index()] |= format_bit(ty.repr()),
+                Op::GuardStack(..) => has_guards = true,
+                _ => {}
+            }
+        }
+        for inst in function.all_insts().take_while(|_| has_guards) {
+            if let Op::GuardStack(slot, ty) = function.op(inst)
+                && self.is_tracked(slot)
+            {
+                self.formats[slot.index()] |= format_bit(ty.repr());
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_tracked(&self, slot: Slot) -> bool {
+        self.formats[slot.index()] != 0
+    }
+
+    /// The number of a tracked slot's cell in one of its formats.
+    #[inline]
+    pub(super) fn cell(&self, slot: Slot, repr: Repr) -> u32 {
+        self.first[slot.index()]
+            + (self.formats[slot.index()] & (format_bit(repr) - 1)).count_ones()
+    }
+
+    pub(super) fn groups(&self) -> impl Iterator<Item = Group<'_>> {
+        let ends = self.group_starts.iter().copied().skip(1).chain([self.cells.len()]);
+        self.group_starts.iter().zip(ends).map(|(&start, end)| Group {
+            numbering: self,
+            start,
+            end,
+        })
+    }
+}
+
+fn format_bit(repr: Repr) -> u8 {
+    1 << repr as u8
+}
+
+/// The cells that are planned together.
+#[derive(Clone, Copy)]
+pub(super) struct Group<'a> {
+    numbering: &'a Numbering,
+    start: usize,
+    end: usize,
+}
+
+impl<'a> Group<'a> {
+    /// By position in the group: the slot and the format.
+    pub(super) fn cells(self) -> &'a [(Slot, Repr)] {
+        &self.numbering.cells[self.start..self.end]
+    }
+
+    /// The position of a cell, if it is in this group.
+    #[inline]
+    pub(super) fn position(self, cell: u32) -> Option<usize> {
+        (self.start..self.end).contains(&(cell as usize)).then(|| cell as usize - self.start)
+    }
+
+    pub(super) fn all(self) -> Cells {
+        self.of_range(0..usize::MAX)
+    }
+
+    #[inline]
+    pub(super) fn of_slot(self, slot: Slot) -> Cells {
+        self.of_range(slot.index()..slot.index() + 1)
+    }
+
+    #[inline]
+    pub(super) fn of_set(self, slots: &SlotSet) -> Cells {
+        slots.ranges().fold(0, |cells, range| cells | self.of_range(range))
+    }
+
+    #[inline]
+    pub(super) fn of_range(self, slots: Range<usize>) -> Cells {
+        let first = &self.numbering.first;
+        let from = |slot: usize| {
+            let cell = (first[slot.min(first.len() - 1)] as usize).clamp(self.start, self.end);
+            Cells::MAX.checked_shl((cell - self.start) as u32).unwrap_or(0)
+        };
+        from(slots.start) & !from(slots.end)
+    }
+
+    pub(super) fn in_format(self, format: Option<Repr>) -> Cells {
+        let positions = self.cells().iter().enumerate().filter(|(_, cell)| Some(cell.1) == format);
+        positions.fold(0, |cells, (position, _)| cells | 1 << position)
+    }
+}
