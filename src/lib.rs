@@ -4,5 +4,7 @@
 
 pub mod analysis;
 pub mod dataflow;
+pub mod interp;
 pub mod ir;
 pub mod passes;
+pub mod recover;

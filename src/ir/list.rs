@@ -60,21 +60,21 @@ impl List {
 
 /// A run of a pool whose length is fixed. Spans may overlap.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Span {
+pub(crate) struct Span {
     start: u32,
     len: u32,
 }
 
 impl Span {
     #[inline]
-    pub(super) fn new<T: Copy>(pool: &mut Vec<T>, items: &[T]) -> Self {
+    pub(crate) fn new<T: Copy>(pool: &mut Vec<T>, items: &[T]) -> Self {
         let start = pool.len() as u32;
         pool.extend_from_slice(items);
         Self { start, len: items.len() as u32 }
     }
 
     /// Stores `items` as a delta on `recent`, the last span of the pool, if one begins with the other.
-    pub(super) fn sharing<T: Copy + PartialEq>(
+    pub(crate) fn sharing<T: Copy + PartialEq>(
         pool: &mut Vec<T>,
         recent: &mut Span,
         items: &[T],
@@ -92,7 +92,7 @@ impl Span {
     }
 
     #[inline]
-    pub(super) fn of<T>(self, pool: &[T]) -> &[T] {
+    pub(crate) fn of<T>(self, pool: &[T]) -> &[T] {
         &pool[self.start as usize..(self.start + self.len) as usize]
     }
 

@@ -45,6 +45,7 @@ pub use entities::{
 };
 pub use error::{Error, Place};
 pub use function::{Function, Results, ValueDef};
+pub(crate) use list::Span;
 pub use module::{
     ArgUse, ArrayPart, CategoryDecl, CollectorSlots, Demand, FieldDecl, FieldRole, FuncDecl,
     GlobalDecl, HostOpDecl, LayoutDecl, Module, OutsideDecl, Param, ResultType, TagDecl,

@@ -1,0 +1,131 @@
+//! The operators on numbers. Constant folding has its own, so that each checks the other.
+
+use super::Datum;
+use crate::ir::{BinaryOp, Cond, Conversion, Repr, UnaryOp};
+
+fn float_like(model: Datum, value: f64) -> Datum {
+    // A double holds the exact result of each of these operators on singles closely enough that
+    // rounding twice equals rounding once.
+    if model.repr() == Repr::F32 { (value as f32).into() } else { value.into() }
+}
+
+fn width(repr: Repr) -> u32 {
+    if matches!(repr, Repr::I32 | Repr::F32) { 32 } else { 64 }
+}
+
+#[inline]
+pub(super) fn unary(operator: UnaryOp, operand: Datum) -> Datum {
+    let (repr, bits) = (operand.repr(), operand.bits());
+    let sign = 1 << (width(repr) - 1);
+    match operator {
+        UnaryOp::Neg if repr.is_int() => Datum::from_bits(repr, bits.wrapping_neg()),
+        UnaryOp::Neg => Datum::from_bits(repr, bits ^ sign),
+        UnaryOp::Not => Datum::from_bits(repr, !bits),
+        UnaryOp::Abs => Datum::from_bits(repr, bits & !sign),
+        UnaryOp::Sqrt => float_like(operand, operand.as_float().sqrt()),
+        UnaryOp::Floor => float_like(operand, operand.as_float().floor()),
+        UnaryOp::Ceil => float_like(operand, operand.as_float().ceil()),
+        UnaryOp::Trunc => float_like(operand, operand.as_float().trunc()),
+    }
+}
+
+/// `None` where it is undefined.
+#[inline(always)]
+pub(super) fn binary(operator: BinaryOp, left: Datum, right: Datum) -> Option<Datum> {
+    let repr = left.repr();
+    if repr.is_float() {
+        let (first, second) = (left.as_float(), right.as_float());
+        let result = match operator {
+            BinaryOp::Add => first + second,
+            BinaryOp::Sub => first - second,
+            BinaryOp::Mul => first * second,
+            _ => first / second,
+        };
+        return Some(float_like(left, result));
+    }
+    let (first, second) = (left.bits(), right.bits());
+    let count = || second as u32 % width(repr);
+    let bits = match operator {
+        BinaryOp::Add => first.wrapping_add(second),
+        BinaryOp::Sub => first.wrapping_sub(second),
+        BinaryOp::Mul => first.wrapping_mul(second),
+        BinaryOp::Div | BinaryOp::Rem => return checked(operator, left, right),
+        BinaryOp::UDiv => first.checked_div(second)?,
+        BinaryOp::URem => first.checked_rem(second)?,
+        BinaryOp::And => first & second,
+        BinaryOp::Or => first | second,
+        BinaryOp::Xor => first ^ second,
+        BinaryOp::Shl => first << count(),
+        BinaryOp::Shr => (left.as_int() >> count()) as u64,
+        BinaryOp::UShr => first >> count(),
+    };
+    Some(Datum::from_bits(repr, bits))
+}
+
+/// `None` on overflow or a zero divisor.
+#[inline]
+pub(super) fn checked(operator: BinaryOp, left: Datum, right: Datum) -> Option<Datum> {
+    let (first, second) = (left.as_int(), right.as_int());
+    let exact = match operator {
+        BinaryOp::Add => first.checked_add(second)?,
+        BinaryOp::Sub => first.checked_sub(second)?,
+        BinaryOp::Mul => first.checked_mul(second)?,
+        BinaryOp::Div => first.checked_div(second)?,
+        _ if second == -1 => 0,
+        _ => first.checked_rem(second)?,
+    };
+    Some(Datum::from_bits(left.repr(), exact as u64)).filter(|result| result.as_int() == exact)
+}
+
+#[inline(always)]
+pub(super) fn compare(cond: Cond, left: Datum, right: Datum) -> bool {
+    if left.repr().is_float() {
+        let (left, right) = (left.as_float(), right.as_float());
+        return match cond {
+            Cond::Eq => left == right,
+            Cond::Ne => left != right,
+            Cond::Lt | Cond::ULt => left < right,
+            Cond::Le | Cond::ULe => left <= right,
+            Cond::Gt | Cond::UGt => left > right,
+            Cond::Ge | Cond::UGe => left >= right,
+        };
+    }
+    match cond {
+        Cond::Eq => left == right,
+        Cond::Ne => left != right,
+        Cond::Lt => left.as_int() < right.as_int(),
+        Cond::Le => left.as_int() <= right.as_int(),
+        Cond::Gt => left.as_int() > right.as_int(),
+        Cond::Ge => left.as_int() >= right.as_int(),
+        Cond::ULt => left.bits() < right.bits(),
+        Cond::ULe => left.bits() <= right.bits(),
+        Cond::UGt => left.bits() > right.bits(),
+        Cond::UGe => left.bits() >= right.bits(),
+    }
+}
+
+#[inline]
+pub(super) fn convert(conversion: Conversion, operand: Datum, to: Repr) -> Datum {
+    let signed = conversion == Conversion::Signed;
+    if conversion == Conversion::Bits {
+        Datum::from_bits(to, operand.bits())
+    } else if operand.repr().is_float() {
+        let value = operand.as_float();
+        match to {
+            Repr::F32 => (value as f32).into(),
+            Repr::F64 => value.into(),
+            Repr::I32 if signed => (value as i32).into(),
+            Repr::I32 => (value as u32 as i32).into(),
+            _ if signed => (value as i64).into(),
+            _ => (value as u64 as i64).into(),
+        }
+    } else {
+        let value = if signed { i128::from(operand.as_int()) } else { operand.bits().into() };
+        match to {
+            Repr::F32 => (value as f32).into(),
+            Repr::F64 if signed => (operand.as_int() as f64).into(),
+            Repr::F64 => (operand.bits() as f64).into(),
+            _ => Datum::from_bits(to, value as u64),
+        }
+    }
+}

@@ -1,0 +1,264 @@
+//! The tables, and how a function's frame states become them.
+
+use rustc_hash::FxHashMap;
+
+use crate::ir::{
+    Const, Field, FieldRole, Frame, Function, Layout, Module, Operand, Recipe, RecipeData, Repr,
+    Resume, Slot, SlotSet, Span, State, Tag, Value, Virtual,
+};
+
+/// Where recovery finds an operand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Source {
+    Input(Value, Repr),
+    Constant(u32),
+    Name(Virtual),
+}
+
+/// The part of an object that is filled after allocation.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Part {
+    Field(Field),
+    Optional(Field),
+    Element(Field, u32),
+}
+
+/// A recipe. What must exist before it does is apart from what may be filled in afterwards.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Plan {
+    Object { layout: Layout, required: Span, parts: Span, frozen: bool },
+    Box(Tag, Source),
+    Choice(Source, Span),
+    Same(Source),
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct FrameEntry {
+    pub(super) token: u64,
+    pub(super) resume: Resume,
+    pub(super) parent: Option<u32>,
+    pub(super) base: Slot,
+    pub(super) values: Span,
+    pub(super) live: u32,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct ExitEntry {
+    pub(super) frame: u32,
+    pub(super) pending: Span,
+    pub(super) bindings: Span,
+    /// Sorted, so that a value's position is found by bisection.
+    pub(super) inputs: Span,
+}
+
+/// All that the exits of one function rebuild, by the [`State`] of each.
+///
+/// A frame or a recipe that several states share is stored once, and what no instruction uses is
+/// left out. The tables need neither the function nor the module afterwards.
+#[derive(Clone, Debug, Default)]
+pub struct Tables {
+    /// Sorted by state.
+    exits: Vec<(State, ExitEntry)>,
+    pub(super) frames: Vec<FrameEntry>,
+    pub(super) live_sets: Vec<SlotSet>,
+    pub(super) plans: Vec<Plan>,
+    pub(super) constants: Vec<Const>,
+    pub(super) sources: Vec<Source>,
+    pub(super) parts: Vec<(Part, Source)>,
+    pub(super) pending: Vec<(Slot, Source)>,
+    pub(super) bindings: Vec<(Virtual, u32)>,
+    pub(super) inputs: Vec<Value>,
+    pub(super) name_bound: usize,
+}
+
+impl Tables {
+    /// The tables of every frame state that an instruction of a valid function holds.
+    pub fn new(function: &Function, module: &Module) -> Self {
+        let mut states: Vec<State> =
+            function.all_insts().filter_map(|inst| function.state_of(inst)).collect();
+        states.sort_unstable();
+        states.dedup();
+        let mut writer = Writer::new(function, module);
+        states.into_iter().for_each(|state| writer.add_exit(state));
+        writer.tables
+    }
+
+    /// The values that recovery may ask for at this state, each once and none a constant. A
+    /// value's place in this list is the position by which it is asked for.
+    ///
+    /// The list is empty for a state that no instruction holds.
+    pub fn inputs(&self, state: State) -> &[Value] {
+        self.exit(state).map_or(&[], |exit| exit.inputs.of(&self.inputs))
+    }
+
+    /// The bytes of heap memory that their entries take.
+    pub fn size(&self) -> usize {
+        size_of_val(&*self.exits)
+            + size_of_val(&*self.frames)
+            + size_of_val(&*self.live_sets)
+            + size_of_val(&*self.plans)
+            + size_of_val(&*self.constants)
+            + size_of_val(&*self.sources)
+            + size_of_val(&*self.parts)
+            + size_of_val(&*self.pending)
+            + size_of_val(&*self.bindings)
+            + size_of_val(&*self.inputs)
+    }
+
+    #[inline]
+    pub(super) fn exit(&self, state: State) -> Option<&ExitEntry> {
+        let position = self.exits.binary_search_by_key(&state, |exit| exit.0).ok()?;
+        Some(&self.exits[position].1)
+    }
+}
+
+struct Writer<'a> {
+    function: &'a Function,
+    module: &'a Module,
+    tables: Tables,
+    frames: Vec<Option<u32>>,
+    plans: Vec<Option<u32>>,
+    constants: FxHashMap<Const, u32>,
+    /// The recipe of each name in the state at hand, until the search for inputs reaches it.
+    unreached: Vec<Option<Recipe>>,
+    recent_pending: Span,
+    recent_bindings: Span,
+    recent_inputs: Span,
+}
+
+impl<'a> Writer<'a> {
+    fn new(function: &'a Function, module: &'a Module) -> Self {
+        Self {
+            function,
+            module,
+            tables: Tables { name_bound: function.virtual_bound(), ..Tables::default() },
+            frames: vec![None; function.frame_bound()],
+            plans: vec![None; function.recipe_bound()],
+            constants: FxHashMap::default(),
+            unreached: vec![None; function.virtual_bound()],
+            recent_pending: Span::default(),
+            recent_bindings: Span::default(),
+            recent_inputs: Span::default(),
+        }
+    }
+
+    fn add_exit(&mut self, state: State) {
+        let data = self.function.state(state);
+        let frame = self.frame_chain(state);
+        let pending: Vec<_> =
+            data.pending().iter().map(|&(slot, stored)| (slot, self.source(stored))).collect();
+        let bindings: Vec<_> =
+            data.bindings().iter().map(|&(name, recipe)| (name, self.plan(recipe))).collect();
+        let inputs = self.inputs(state);
+        let tables = &mut self.tables;
+        let exit = ExitEntry {
+            frame,
+            pending: Span::sharing(&mut tables.pending, &mut self.recent_pending, &pending),
+            bindings: Span::sharing(&mut tables.bindings, &mut self.recent_bindings, &bindings),
+            inputs: Span::sharing(&mut tables.inputs, &mut self.recent_inputs, &inputs),
+        };
+        tables.exits.push((state, exit));
+    }
+
+    /// The values that the frames and pending stores hold or reach through recipes.
+    fn inputs(&mut self, state: State) -> Vec<Value> {
+        let (function, data) = (self.function, self.function.state(state));
+        for &(name, recipe) in data.bindings() {
+            self.unreached[name.index()] = Some(recipe);
+        }
+        let held = function.frames(state).flat_map(|frame| function.frame(frame).values());
+        let mut work: Vec<Operand> =
+            held.chain(data.pending().iter().map(|store| &store.1)).copied().collect();
+        let mut inputs = Vec::new();
+        while let Some(operand) = work.pop() {
+            if let Operand::Virtual(name) = operand {
+                let recipe = self.unreached[name.index()].take();
+                work.extend(recipe.into_iter().flat_map(|it| function.recipe(it).operands()));
+            }
+            inputs.extend(operand.value().filter(|&value| function.as_const(value).is_none()));
+        }
+        inputs.sort_unstable();
+        inputs.dedup();
+        inputs
+    }
+
+    /// Stores the frames of a state that are new, and returns the innermost.
+    fn frame_chain(&mut self, state: State) -> u32 {
+        let chain = self.function.frames(state);
+        let new: Vec<Frame> = chain.take_while(|it| self.frames[it.index()].is_none()).collect();
+        for frame in new.into_iter().rev() {
+            let data = self.function.frame(frame);
+            if self.tables.live_sets.last() != Some(data.live()) {
+                self.tables.live_sets.push(data.live().clone());
+            }
+            let entry = FrameEntry {
+                token: data.token(),
+                resume: data.resume(),
+                parent: data.parent().and_then(|parent| self.frames[parent.index()]),
+                base: data.base(),
+                values: self.sources(data.values().iter().copied()),
+                live: self.tables.live_sets.len() as u32 - 1,
+            };
+            self.frames[frame.index()] = Some(self.tables.frames.len() as u32);
+            self.tables.frames.push(entry);
+        }
+        self.frames[self.function.state(state).frame().index()].expect("it was just stored")
+    }
+
+    fn plan(&mut self, recipe: Recipe) -> u32 {
+        if let Some(known) = self.plans[recipe.index()] {
+            return known;
+        }
+        let plan = match self.function.recipe(recipe) {
+            RecipeData::Object { layout, fields, elements, frozen } => {
+                let required = self.module.required_fields(layout).iter().filter_map(|&wanted| {
+                    fields.iter().find(|field| field.0 == wanted).map(|field| field.1)
+                });
+                let required = self.sources(required);
+                let parts = self.parts(layout, fields, elements);
+                Plan::Object { layout, required, parts, frozen }
+            }
+            RecipeData::Box(tag, payload) => Plan::Box(tag, self.source(payload)),
+            RecipeData::Choice(selector, options) => {
+                Plan::Choice(self.source(selector.into()), self.sources(options.iter().copied()))
+            }
+            RecipeData::Same(operand) => Plan::Same(self.source(operand)),
+        };
+        self.tables.plans.push(plan);
+        *self.plans[recipe.index()].insert(self.tables.plans.len() as u32 - 1)
+    }
+
+    fn parts(&mut self, layout: Layout, fields: &[(Field, Operand)], elements: &[Operand]) -> Span {
+        let module = self.module;
+        let fields = fields.iter().filter_map(|&(field, operand)| match module.field(field) {
+            decl if decl.is_required() => None,
+            decl if decl.role() == FieldRole::Optional => Some((Part::Optional(field), operand)),
+            _ => Some((Part::Field(field), operand)),
+        });
+        let elements = module.array(layout).into_iter().flat_map(|array| {
+            (0..).map(move |at| Part::Element(array.elements(), at)).zip(elements.iter().copied())
+        });
+        let parts: Vec<_> =
+            elements.chain(fields).map(|(part, operand)| (part, self.source(operand))).collect();
+        Span::new(&mut self.tables.parts, &parts)
+    }
+
+    fn sources(&mut self, operands: impl Iterator<Item = Operand>) -> Span {
+        let sources: Vec<_> = operands.map(|operand| self.source(operand)).collect();
+        Span::new(&mut self.tables.sources, &sources)
+    }
+
+    fn source(&mut self, operand: Operand) -> Source {
+        let value = match operand {
+            Operand::Virtual(name) => return Source::Name(name),
+            Operand::Value(value) | Operand::Pinned(value) => value,
+        };
+        let Some(constant) = self.function.as_const(value) else {
+            return Source::Input(value, self.function.repr(value));
+        };
+        Source::Constant(*self.constants.entry(constant).or_insert_with(|| {
+            self.tables.constants.push(constant);
+            self.tables.constants.len() as u32 - 1
+        }))
+    }
+}
