@@ -5,6 +5,7 @@
 
 mod cache;
 mod context;
+mod fold;
 mod manager;
 mod options;
 mod pass;
