@@ -1,0 +1,88 @@
+//! Machine code, and how to call it.
+
+use std::ffi::c_void;
+
+use cranelift_codegen::ir::types;
+use memmap2::{Mmap, MmapMut};
+
+use crate::exit::ExitTable;
+use crate::{Error, Exit, Word};
+
+/// The signature of every compiled function: `context`, `frame` and `transfer`, giving a [`Status`].
+///
+/// The first two mean what the host likes. `transfer` holds the words of the arguments, each
+/// zero-extended to 64 bits, and then takes those of the results or of the exception.
+pub type Entry = unsafe extern "C" fn(*mut c_void, *mut c_void, *mut u64) -> u32;
+
+/// How a compiled function ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[repr(u32)]
+pub enum Status {
+    /// Its results are in the transfer words.
+    Returned,
+    /// The exception is in the transfer words.
+    Threw,
+    /// It left through a frame state. A caller that gets this leaves through its own, if it has one.
+    Exited,
+    /// It reached `trap`, or failed a check that can neither exit nor throw.
+    Trapped,
+}
+
+impl Status {
+    /// The status that an [`Entry`] returned, unless that is one of the host's own.
+    pub fn from_code(code: u32) -> Option<Self> {
+        [Self::Returned, Self::Threw, Self::Exited, Self::Trapped].get(code as usize).copied()
+    }
+}
+
+impl From<Status> for Word {
+    fn from(status: Status) -> Self {
+        Word::Known(types::I32, status as u64)
+    }
+}
+
+/// The machine code of one function. Dropping it unmaps the code, so no call may still be in it.
+#[derive(Debug)]
+pub struct Code {
+    memory: Mmap,
+    exits: ExitTable,
+}
+
+impl Code {
+    pub(crate) fn new(bytes: &[u8], exits: ExitTable) -> Result<Self, Error> {
+        let map = || {
+            let mut memory = MmapMut::map_anon(bytes.len())?;
+            memory.copy_from_slice(bytes);
+            memory.make_exec()
+        };
+        let memory = map().map_err(|cause| Error::new(format!("cannot map the code: {cause}")))?;
+        Ok(Self { memory, exits })
+    }
+
+    /// Where to call it.
+    pub fn entry(&self) -> Entry {
+        // SAFETY: the mapping is executable, and starts with a function of this signature.
+        unsafe { std::mem::transmute::<*const u8, Entry>(self.memory.as_ptr()) }
+    }
+
+    /// The machine code, for a profiler or a disassembler.
+    pub fn bytes(&self) -> &[u8] {
+        &self.memory
+    }
+
+    /// One more than the highest id of an exit.
+    pub fn exit_count(&self) -> usize {
+        self.exits.len()
+    }
+
+    /// The exit that the code is taking.
+    ///
+    /// # Safety
+    /// `id` and `cells` are what this code gave to the call that [`Host::exit`](crate::Host::exit)
+    /// emitted, and that call lasts as long as the result.
+    pub unsafe fn exit(&self, id: u32, cells: *const u64) -> Exit<'_> {
+        // SAFETY: the caller's promise.
+        unsafe { self.exits.exit(id, cells) }
+    }
+}

@@ -1,0 +1,134 @@
+//! Cranelift's settings, and the way from a function to its code.
+
+use cranelift_codegen::Context;
+use cranelift_codegen::control::ControlPlane;
+use cranelift_codegen::ir::{AbiParam, Endianness, Signature, types};
+use cranelift_codegen::isa::OwnedTargetIsa;
+use cranelift_codegen::settings::{self, Configurable};
+use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
+use unheap::ir::{Function, Module};
+
+use crate::lower::{Analyses, lower};
+use crate::{Code, Emitter, Error, Host};
+
+/// How much work Cranelift puts into a function.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Effort {
+    /// Allocates registers in one pass, and so keeps little in them across blocks.
+    Quick,
+    /// Allocates registers well, and trusts the IR to be optimized.
+    #[default]
+    Standard,
+    /// Also runs Cranelift's own optimizer.
+    Thorough,
+}
+
+/// The settings of a [`Compiler`].
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    effort: Effort,
+    verify: bool,
+}
+
+impl Options {
+    /// Standard effort; verification only in builds with debug assertions.
+    pub fn new() -> Self {
+        Self { effort: Effort::default(), verify: cfg!(debug_assertions) }
+    }
+
+    /// Sets how much work goes into a function.
+    pub fn with_effort(self, effort: Effort) -> Self {
+        Self { effort, ..self }
+    }
+
+    /// Sets whether Cranelift verifies what was emitted, which finds a host's mistakes.
+    pub fn with_verification(self, verify: bool) -> Self {
+        Self { verify, ..self }
+    }
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// Compiles functions for this machine. Keep one: it reuses its memory.
+pub struct Compiler {
+    isa: OwnedTargetIsa,
+    context: Context,
+    builder: FunctionBuilderContext,
+    analyses: Analyses,
+}
+
+impl Compiler {
+    /// Fails on a machine that is not 64-bit and little-endian, or that Cranelift does not know.
+    pub fn new(options: Options) -> Result<Self, Error> {
+        let mut flags = settings::builder();
+        let is_quick = options.effort == Effort::Quick;
+        for (name, value) in [
+            ("opt_level", if options.effort == Effort::Thorough { "speed" } else { "none" }),
+            ("regalloc_algorithm", if is_quick { "single_pass" } else { "backtracking" }),
+            ("enable_verifier", if options.verify { "true" } else { "false" }),
+            ("unwind_info", "false"),
+            // A frame larger than the guard page must not step over it.
+            ("enable_probestack", "true"),
+            ("probestack_strategy", "inline"),
+        ] {
+            flags.set(name, value).map_err(Error::new)?;
+        }
+        let isa = cranelift_native::builder().map_err(Error::new)?;
+        let isa = isa.finish(settings::Flags::new(flags)).map_err(Error::new)?;
+        if isa.pointer_type() != types::I64 || isa.endianness() != Endianness::Little {
+            return Err(Error::new("machine code needs a 64-bit little-endian machine"));
+        }
+        let (context, builder) = (Context::new(), FunctionBuilderContext::new());
+        Ok(Self { isa, context, builder, analyses: Analyses::default() })
+    }
+
+    /// Compiles a function that [`verify`](unheap::ir::verify) accepts.
+    pub fn compile(
+        &mut self,
+        module: &Module,
+        function: &Function,
+        host: &mut dyn Host,
+    ) -> Result<Code, Error> {
+        self.try_compile(module, function, host).map_err(|error| {
+            // A builder that was abandoned has left its state behind.
+            self.builder = FunctionBuilderContext::new();
+            error.within(function)
+        })
+    }
+
+    fn try_compile(
+        &mut self,
+        module: &Module,
+        function: &Function,
+        host: &mut dyn Host,
+    ) -> Result<Code, Error> {
+        self.context.clear();
+        self.context.func.signature = Signature {
+            params: vec![AbiParam::new(types::I64); 3],
+            returns: vec![AbiParam::new(types::I32)],
+            call_conv: self.isa.default_call_conv(),
+        };
+        self.analyses.compute(function);
+        let builder = FunctionBuilder::new(&mut self.context.func, &mut self.builder);
+        let emit = Emitter::new(builder, module, function);
+        let exits = lower(emit, host, &self.analyses, self.isa.frontend_config())?;
+
+        let compiled = self.context.compile(&*self.isa, &mut ControlPlane::default());
+        let compiled = compiled.map_err(|error| Error::new(format!("{:?}", error.inner)))?;
+        if let Some(relocation) = compiled.buffer.relocs().first() {
+            let target = relocation.target.display(None);
+            return Err(Error::new(format!("this processor needs the library routine {target}")));
+        }
+        Code::new(compiled.code_buffer(), exits)
+    }
+
+    /// Cranelift's text for the latest function.
+    pub fn latest_text(&self) -> String {
+        self.context.func.display().to_string()
+    }
+}

@@ -1,0 +1,284 @@
+//! What a host writes its machine code with.
+
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
+use cranelift_codegen::ir::{
+    self as clif, AbiParam, InstBuilder, InstructionData, MemFlagsData, Opcode, SigRef, Signature,
+    StackSlotData, StackSlotKind, types,
+};
+use cranelift_frontend::{FuncInstBuilder, FunctionBuilder};
+use unheap::ir::{Function, Inst, Module};
+
+use crate::held::truncate;
+use crate::{Held, Word};
+
+/// Appends Cranelift instructions for the IR instruction that is being lowered.
+///
+/// A host may add blocks of its own, as long as it ends in one that is still open. It need not seal
+/// them.
+pub struct Emitter<'a> {
+    pub(crate) builder: FunctionBuilder<'a>,
+    pub(crate) module: &'a Module,
+    pub(crate) function: &'a Function,
+    pub(crate) inst: Option<Inst>,
+    pub(crate) payload_type: clif::Type,
+    /// The blocks at which the current instruction throws, each with its exception.
+    pub(crate) throws: Vec<(clif::Block, Held)>,
+    arguments: [clif::Value; 3],
+    signatures: Vec<SigRef>,
+    is_cold: bool,
+}
+
+impl<'a> Emitter<'a> {
+    /// Starts the entry block.
+    pub(crate) fn new(
+        mut builder: FunctionBuilder<'a>,
+        module: &'a Module,
+        function: &'a Function,
+    ) -> Self {
+        let entry = builder.create_block();
+        let arguments = [(); 3].map(|()| builder.append_block_param(entry, types::I64));
+        builder.switch_to_block(entry);
+        builder.ensure_inserted_block();
+        Self {
+            builder,
+            module,
+            function,
+            inst: None,
+            payload_type: types::I64,
+            throws: Vec::new(),
+            arguments,
+            signatures: Vec::new(),
+            is_cold: false,
+        }
+    }
+
+    /// The module of the function.
+    pub fn module(&self) -> &'a Module {
+        self.module
+    }
+
+    /// The function that is being lowered.
+    pub fn function(&self) -> &'a Function {
+        self.function
+    }
+
+    /// The instruction that is being lowered; none in the prologue and in shared exit code.
+    pub fn inst(&self) -> Option<Inst> {
+        self.inst
+    }
+
+    /// The first argument of the [`Entry`](crate::Entry), whose meaning is the host's.
+    pub fn context(&self) -> clif::Value {
+        self.arguments[0]
+    }
+
+    /// The second argument of the [`Entry`](crate::Entry), by which the host finds the slots.
+    pub fn frame(&self) -> clif::Value {
+        self.arguments[1]
+    }
+
+    /// The third argument of the [`Entry`](crate::Entry): the words of arguments and results.
+    pub fn transfer(&self) -> clif::Value {
+        self.arguments[2]
+    }
+
+    /// The machine type in which to load the payload of this instruction's `any` result: that of a
+    /// float if it will be unboxed as one.
+    pub fn payload_type(&self) -> clif::Type {
+        self.payload_type
+    }
+
+    /// Cranelift's builder.
+    pub fn builder(&mut self) -> &mut FunctionBuilder<'a> {
+        &mut self.builder
+    }
+
+    /// Appends one instruction.
+    pub fn ins(&mut self) -> FuncInstBuilder<'_, 'a> {
+        self.builder.ins()
+    }
+
+    /// The machine type of a word.
+    pub fn type_of(&self, word: Word) -> clif::Type {
+        match word {
+            Word::Known(ty, _) => ty,
+            Word::Computed(value) => self.builder.func.dfg.value_type(value),
+        }
+    }
+
+    /// A word as a value. A known one is made anew at each use, so that it holds no register.
+    pub fn value(&mut self, word: Word) -> clif::Value {
+        match word {
+            Word::Computed(value) => value,
+            Word::Known(types::F64, bits) => self.ins().f64const(Ieee64::with_bits(bits)),
+            Word::Known(types::F32, bits) => self.ins().f32const(Ieee32::with_bits(bits as u32)),
+            Word::Known(ty, bits) => self.ins().iconst(ty, bits as i64),
+        }
+    }
+
+    /// The same bits in another machine type, truncated or zero-extended.
+    pub fn cast(&mut self, word: Word, to: clif::Type) -> Word {
+        let Word::Computed(mut value) = word else {
+            return Word::Known(to, truncate(word.known().unwrap_or(0), to));
+        };
+        if self.type_of(word) == to {
+            return word;
+        }
+        value = self.before_bitcast(value);
+        let from = self.type_of(value.into());
+        if from.bits() != to.bits() {
+            value = self.bitcast(value, from.as_int());
+            value = if from.bits() < to.bits() {
+                self.ins().uextend(to.as_int(), value)
+            } else {
+                self.ins().ireduce(to.as_int(), value)
+            };
+        }
+        self.bitcast(value, to).into()
+    }
+
+    /// [`cast`](Self::cast), then [`value`](Self::value).
+    pub fn value_as(&mut self, word: Word, ty: clif::Type) -> clif::Value {
+        let word = self.cast(word, ty);
+        self.value(word)
+    }
+
+    fn before_bitcast(&self, value: clif::Value) -> clif::Value {
+        let dfg = &self.builder.func.dfg;
+        match dfg.value_def(value).inst().map(|inst| dfg.insts[inst]) {
+            Some(InstructionData::LoadNoOffset { opcode: Opcode::Bitcast, arg, .. }) => arg,
+            _ => value,
+        }
+    }
+
+    fn bitcast(&mut self, value: clif::Value, to: clif::Type) -> clif::Value {
+        if self.type_of(value.into()) == to {
+            return value;
+        }
+        self.ins().bitcast(to, MemFlagsData::new(), value)
+    }
+
+    /// Compares an integer with a constant, which is truncated to its width.
+    pub fn compare(&mut self, cond: IntCC, word: Word, constant: u64) -> clif::Value {
+        let ty = self.type_of(word);
+        let (left, right) = (self.value(word), self.value_as(Word::wide(constant), ty));
+        self.ins().icmp(cond, left, right)
+    }
+
+    /// Loads from an aligned address that cannot fault.
+    pub fn load(&mut self, ty: clif::Type, address: impl Into<Word>, offset: usize) -> clif::Value {
+        let address = self.value(address.into());
+        self.ins().load(ty, MemFlagsData::trusted(), address, offset as i32)
+    }
+
+    /// Stores a word, in the width of its own machine type, to such an address.
+    pub fn store(&mut self, word: impl Into<Word>, address: impl Into<Word>, offset: usize) {
+        let word = match word.into() {
+            Word::Known(ty, bits) => Word::Known(ty.as_int(), bits),
+            Word::Computed(value) => self.before_bitcast(value).into(),
+        };
+        let (value, address) = (self.value(word), self.value(address.into()));
+        self.ins().store(MemFlagsData::trusted(), value, address, offset as i32);
+    }
+
+    /// Stores a word zero-extended to 64 bits.
+    pub fn store_wide(&mut self, word: Word, address: impl Into<Word>, offset: usize) {
+        let is_wide = self.type_of(word).bits() == 64;
+        let word = if is_wide { word } else { self.cast(word, types::I64) };
+        self.store(word, address, offset);
+    }
+
+    /// The address of this many 64-bit words in the native frame.
+    pub fn scratch(&mut self, words: usize) -> clif::Value {
+        let slot = self.stack_slot(words);
+        self.ins().stack_addr(types::I64, slot, 0)
+    }
+
+    pub(crate) fn stack_slot(&mut self, words: usize) -> clif::StackSlot {
+        let data = StackSlotData::new(StackSlotKind::ExplicitSlot, 8 * words as u32, 3);
+        self.builder.create_sized_stack_slot(data)
+    }
+
+    /// Calls a C function whose parameters have the machine types of `arguments`.
+    pub fn call<const N: usize>(
+        &mut self,
+        address: Word,
+        arguments: &[Word],
+        results: [clif::Type; N],
+    ) -> [clif::Value; N] {
+        let values: Vec<_> = arguments.iter().map(|&word| self.value(word)).collect();
+        let (signature, address) = (self.signature(arguments, &results), self.value(address));
+        let call = self.ins().call_indirect(signature, address, &values);
+        std::array::from_fn(|position| self.builder.inst_results(call)[position])
+    }
+
+    fn signature(&mut self, arguments: &[Word], results: &[clif::Type]) -> SigRef {
+        let params = || arguments.iter().map(|&word| AbiParam::new(self.type_of(word)));
+        let returns = || results.iter().map(|&ty| AbiParam::new(ty));
+        let known = self.signatures.iter().find(|&&known| {
+            let known = &self.builder.func.dfg.signatures[known];
+            known.params.iter().copied().eq(params()) && known.returns.iter().copied().eq(returns())
+        });
+        if let Some(&known) = known {
+            return known;
+        }
+        let call_conv = self.builder.func.signature.call_conv;
+        let new = Signature { params: params().collect(), returns: returns().collect(), call_conv };
+        let new = self.builder.import_signature(new);
+        self.signatures.push(new);
+        new
+    }
+
+    /// A new block, as cold as the current one.
+    pub fn block(&mut self) -> clif::Block {
+        if self.is_cold { self.cold_block() } else { self.builder.create_block() }
+    }
+
+    /// A new block that is placed out of the way.
+    pub fn cold_block(&mut self) -> clif::Block {
+        let block = self.builder.create_block();
+        self.builder.set_cold_block(block);
+        block
+    }
+
+    /// Goes on in another block, once the current one has ended.
+    pub fn switch_to(&mut self, block: clif::Block) {
+        self.is_cold = self.builder.func.layout.is_cold(block);
+        self.builder.switch_to_block(block);
+    }
+
+    /// Leaves for `target` if the integer is not zero, and otherwise goes on in a new block.
+    pub fn leave_if(&mut self, condition: impl Into<Word>, target: clif::Block) {
+        self.leave_when(condition.into(), true, target);
+    }
+
+    /// Leaves for `target` if the integer is zero, and otherwise goes on in a new block.
+    pub fn leave_unless(&mut self, condition: impl Into<Word>, target: clif::Block) {
+        self.leave_when(condition.into(), false, target);
+    }
+
+    pub(crate) fn leave_when(&mut self, condition: Word, truth: bool, target: clif::Block) {
+        if condition.known().is_some_and(|bits| (bits != 0) != truth) {
+            return;
+        }
+        let (condition, next) = (self.value(condition), self.block());
+        let (if_true, if_false) = if truth { (target, next) } else { (next, target) };
+        self.ins().brif(condition, if_true, &[], if_false, &[]);
+        self.switch_to(next);
+    }
+
+    /// Ends the block by throwing an `any` from the current host operation: to its exception edge,
+    /// or out of the function.
+    pub fn throw(&mut self, exception: Held) {
+        let block = self.cold_block();
+        self.ins().jump(block, &[]);
+        self.throws.push((block, exception));
+    }
+
+    /// Ends the block by returning from the machine function with this status.
+    pub fn finish(&mut self, status: impl Into<Word>) {
+        let status = self.value_as(status.into(), types::I32);
+        self.ins().return_(&[status]);
+    }
+}

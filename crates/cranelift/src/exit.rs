@@ -1,0 +1,177 @@
+//! What an exit leaves behind, and the table that finds it.
+
+use unheap::ir::{self, Inst, State, Type, Value};
+use unheap::recover::{Rebuild, Recovered, Recovery, Tables};
+
+use crate::held::MAX_WORDS;
+
+/// Why machine code leaves through an instruction's frame state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Cause {
+    /// A guard or a check failed, or the instruction is `exit`.
+    Guard,
+    /// The callee has exited. These frames are the parents of the ones that it left.
+    Callee,
+    /// The call invalidated this code, and returned the [passed](Exit::passed) values.
+    Returned,
+    /// The call invalidated this code, and threw the [passed](Exit::passed) value.
+    Threw,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Place {
+    Known(u64),
+    Cell { index: u32, bytes: u8 },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Location {
+    ty: Type,
+    places: [Place; MAX_WORDS],
+}
+
+impl Location {
+    pub(crate) fn new(ty: Type, words: impl Iterator<Item = Place>) -> Self {
+        let mut places = [Place::Known(0); MAX_WORDS];
+        places.iter_mut().zip(words).for_each(|(place, word)| *place = word);
+        Self { ty, places }
+    }
+}
+
+#[derive(Debug)]
+struct Site {
+    inst: Inst,
+    state: State,
+    cause: Cause,
+    passed: Box<[Location]>,
+}
+
+/// A value has one location for all exits, so the table grows with their sum and not their product.
+#[derive(Debug, Default)]
+pub(crate) struct ExitTable {
+    recipes: Tables,
+    sites: Vec<Site>,
+    locations: Vec<Location>,
+    /// By the index of a value, its position among the locations.
+    positions: Vec<u32>,
+}
+
+impl ExitTable {
+    pub(crate) fn with_recipes(self, recipes: Tables) -> Self {
+        Self { recipes, ..self }
+    }
+
+    pub(crate) fn locate(&mut self, value: Value, location: Location) {
+        if self.positions.len() <= value.index() {
+            self.positions.resize(value.index() + 1, u32::MAX);
+        }
+        self.positions[value.index()] = self.locations.len() as u32;
+        self.locations.push(location);
+    }
+
+    pub(crate) fn add_site(
+        &mut self,
+        inst: Inst,
+        state: State,
+        cause: Cause,
+        passed: Box<[Location]>,
+    ) {
+        self.sites.push(Site { inst, state, cause, passed });
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.sites.len()
+    }
+
+    /// # Safety
+    /// As for [`Code::exit`](crate::Code::exit).
+    pub(crate) unsafe fn exit(&self, id: u32, cells: *const u64) -> Exit<'_> {
+        Exit { table: self, site: &self.sites[id as usize], cells }
+    }
+}
+
+/// The bits of a value at an exit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bits {
+    ty: Type,
+    words: [u64; MAX_WORDS],
+}
+
+impl Bits {
+    /// Its type in the IR.
+    pub fn ty(&self) -> Type {
+        self.ty
+    }
+
+    /// One of its words, zero-extended. Only an `any` has more than the first.
+    pub fn word(&self, position: usize) -> u64 {
+        self.words[position]
+    }
+}
+
+/// An exit that is being taken.
+#[derive(Clone, Copy, Debug)]
+pub struct Exit<'a> {
+    table: &'a ExitTable,
+    site: &'a Site,
+    cells: *const u64,
+}
+
+impl<'a> Exit<'a> {
+    /// The instruction whose frame state it leaves through.
+    pub fn inst(&self) -> Inst {
+        self.site.inst
+    }
+
+    /// Why it is taken.
+    pub fn cause(&self) -> Cause {
+        self.site.cause
+    }
+
+    /// Rebuilds the frames, the pending stores and the objects that they reach. `decode` makes the
+    /// host's value from the bits that the machine code left.
+    pub fn recover<'r, R: Rebuild>(
+        &self,
+        recovery: &'r mut Recovery<R::Value>,
+        mut decode: impl FnMut(Bits) -> R::Value,
+        host: &mut R,
+    ) -> Result<Recovered<'r, R::Value>, ir::Error>
+    where
+        'a: 'r,
+    {
+        let (table, state) = (self.table, self.site.state);
+        let inputs = table.recipes.inputs(state);
+        let input = |position: usize, _| {
+            let location = &table.locations[table.positions[inputs[position].index()] as usize];
+            // SAFETY: by the time an exit is taken, all inputs of its state are in their cells.
+            decode(unsafe { self.read(location) })
+        };
+        recovery.recover(&table.recipes, state, input, host)
+    }
+
+    /// The results or the exception of the call that invalidated the code.
+    pub fn passed(&self) -> impl Iterator<Item = Bits> + '_ {
+        // SAFETY: the site stored what it passes.
+        self.site.passed.iter().map(|location| unsafe { self.read(location) })
+    }
+
+    /// # Safety
+    /// This exit has written the location's cells.
+    unsafe fn read(&self, location: &Location) -> Bits {
+        let words = location.places.map(|place| match place {
+            Place::Known(bits) => bits,
+            // SAFETY: the cell is in the frame, and was written in this width.
+            Place::Cell { index, bytes } => unsafe {
+                let cell = self.cells.add(index as usize);
+                match bytes {
+                    1 => cell.cast::<u8>().read().into(),
+                    2 => cell.cast::<u16>().read().into(),
+                    4 => cell.cast::<u32>().read().into(),
+                    _ => cell.read(),
+                }
+            },
+        });
+        Bits { ty: location.ty, words }
+    }
+}

@@ -1,0 +1,292 @@
+//! The one trait through which a host says how its values, objects and slots look.
+
+use cranelift_codegen::ir as clif;
+use unheap::ir::{
+    Assumption, Field, Func, Global, HeapClass, HostOp, Layout, Module, Outside, Slot, Storage,
+    Tag, TagSet, Type,
+};
+
+use crate::{Emitter, Error, Held, Shape, Word, pair, storage};
+
+/// Lowers what only the host knows.
+///
+/// Every method has a default. Those for `any` hold it as two words, the [code](Self::tag_code) of
+/// its tag and its payload; replace them together for another representation. Most others refuse,
+/// so a host writes only what its functions use. A `ref` is one 64-bit word, and null is zero.
+#[allow(unused_variables)]
+pub trait Host {
+    /// The code of a tag in the default representation.
+    fn tag_code(&self, tag: Tag) -> u32 {
+        tag.index() as u32
+    }
+
+    /// How many words an `any` takes: one to three.
+    fn any_words(&self) -> usize {
+        2
+    }
+
+    /// What the type of an `any` says of one of its words. A fixed word is never passed or stored.
+    fn any_shape(&self, module: &Module, ty: Type, word: usize) -> Shape {
+        pair::shape(self, module, ty, word)
+    }
+
+    /// The `any` of a tag without a payload. Its words must be known.
+    fn bare_tag(&self, tag: Tag) -> Held {
+        Held::new(Type::any(tag), [pair::code_word(self, tag), Word::wide(0)])
+    }
+
+    /// `box`.
+    fn box_value(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        tag: Tag,
+        payload: Word,
+    ) -> Result<Held, Error> {
+        Ok(Held::new(Type::any(tag), [pair::code_word(self, tag), payload]))
+    }
+
+    /// `unbox`. The payload may have any machine type that keeps its bits.
+    fn unbox_value(&mut self, emit: &mut Emitter<'_>, tag: Tag, value: Held) -> Word {
+        value.words()[1]
+    }
+
+    /// Whether an `any` has one of these tags.
+    fn has_tag(&mut self, emit: &mut Emitter<'_>, value: Held, tags: TagSet) -> Word {
+        let possible = emit.module().possible_tags(value.ty());
+        pair::is_among(self, emit, value.word(), tags, possible)
+    }
+
+    /// Whether two `any` values have one tag, and payloads with the same bits.
+    fn any_equal(&mut self, emit: &mut Emitter<'_>, left: Held, right: Held) -> Word {
+        pair::equal(self, emit, left, right)
+    }
+
+    /// The [code](Self::tag_code) of an object's tag, as an `i32`.
+    fn object_tag(&mut self, emit: &mut Emitter<'_>, object: Word) -> Result<Word, Error> {
+        Err(Error::unsupported("a test of the tag of a `ref`"))
+    }
+
+    /// The address of an outside object.
+    fn outside(&self, outside: Outside) -> Result<u64, Error> {
+        Err(Error::unsupported("outside objects"))
+    }
+
+    /// `new`, with the required fields.
+    fn new_object(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        layout: Layout,
+        required: &[Held],
+    ) -> Result<Word, Error> {
+        Err(Error::unsupported("`new`"))
+    }
+
+    /// `load`, or with an index `load_element`. The result has type `ty`. A narrow field's value is
+    /// already extended if the host stored it as it was given.
+    fn load(&mut self, emit: &mut Emitter<'_>, place: FieldPlace, ty: Type) -> Result<Held, Error> {
+        Err(Error::unsupported("loads of fields"))
+    }
+
+    /// `store`, or with an index `store_element`, and any write barrier. The value of a narrow field
+    /// has been truncated and extended again.
+    fn store(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        place: FieldPlace,
+        value: Held,
+    ) -> Result<(), Error> {
+        Err(Error::unsupported("stores to fields"))
+    }
+
+    /// `has_field`.
+    fn has_field(&mut self, emit: &mut Emitter<'_>, place: FieldPlace) -> Result<Word, Error> {
+        Err(Error::unsupported("`has_field`"))
+    }
+
+    /// `add_field`.
+    fn add_field(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        place: FieldPlace,
+        value: Held,
+    ) -> Result<(), Error> {
+        Err(Error::unsupported("`add_field`"))
+    }
+
+    /// `remove_field`.
+    fn remove_field(&mut self, emit: &mut Emitter<'_>, place: FieldPlace) -> Result<(), Error> {
+        Err(Error::unsupported("`remove_field`"))
+    }
+
+    /// Whether an object has this layout or a sublayout.
+    fn has_layout(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        object: Held,
+        layout: Layout,
+    ) -> Result<Word, Error> {
+        Err(Error::unsupported("tests of layouts"))
+    }
+
+    /// `set_layout`.
+    fn set_layout(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        object: Word,
+        layout: Layout,
+    ) -> Result<(), Error> {
+        Err(Error::unsupported("`set_layout`"))
+    }
+
+    /// `freeze`.
+    fn freeze(&mut self, emit: &mut Emitter<'_>, object: Word) -> Result<(), Error> {
+        Err(Error::unsupported("`freeze`"))
+    }
+
+    /// `is_frozen`.
+    fn is_frozen(&mut self, emit: &mut Emitter<'_>, object: Word) -> Result<Word, Error> {
+        Err(Error::unsupported("`is_frozen`"))
+    }
+
+    /// `load_global`.
+    fn load_global(&mut self, emit: &mut Emitter<'_>, global: Global) -> Result<Held, Error> {
+        Err(Error::unsupported("globals"))
+    }
+
+    /// `store_global`.
+    fn store_global(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        global: Global,
+        value: Held,
+    ) -> Result<(), Error> {
+        Err(Error::unsupported("globals"))
+    }
+
+    /// `load_raw`: by default, from the address itself.
+    fn load_raw(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        address: Word,
+        storage: Storage,
+        class: HeapClass,
+    ) -> Word {
+        storage::load_raw(emit, storage, address)
+    }
+
+    /// `store_raw`: by default, to the address itself.
+    fn store_raw(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        address: Word,
+        storage: Storage,
+        class: HeapClass,
+        value: Word,
+    ) {
+        storage::store_raw(emit, storage, address, value);
+    }
+
+    /// `get_stack`: the value in a slot, which has type `ty`.
+    fn get_slot(&mut self, emit: &mut Emitter<'_>, slot: Slot, ty: Type) -> Result<Held, Error> {
+        Err(Error::unsupported("slots"))
+    }
+
+    /// `put_stack`.
+    fn put_slot(&mut self, emit: &mut Emitter<'_>, slot: Slot, value: Held) -> Result<(), Error> {
+        Err(Error::unsupported("slots"))
+    }
+
+    /// A declared operation: pushes its results. It may [throw](Emitter::throw).
+    fn host_op(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        op: HostOp,
+        arguments: &[Held],
+        results: &mut Vec<Held>,
+    ) -> Result<(), Error> {
+        Err(Error::unsupported("declared operations"))
+    }
+
+    /// A function's identity, as a `ptr` holds it.
+    fn function_identity(&self, func: Func) -> Result<u64, Error> {
+        Err(Error::unsupported("functions as values, or calls"))
+    }
+
+    /// For a call: the address of the [`Entry`](crate::Entry) of the function with this identity,
+    /// and the `frame` argument for a callee whose slots start at `base`.
+    fn callee(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        identity: Word,
+        base: Slot,
+    ) -> Result<(Word, Word), Error> {
+        Err(Error::unsupported("calls"))
+    }
+
+    /// Whether an assumption still holds, at an invalidation point.
+    fn holds(&mut self, emit: &mut Emitter<'_>, assumption: Assumption) -> Result<Word, Error> {
+        Err(Error::unsupported("invalidation points"))
+    }
+
+    /// Whether the call or declared operation that has just ended has invalidated this code. It is
+    /// asked only where there is a frame state.
+    fn is_invalidated(&mut self, emit: &mut Emitter<'_>) -> Word {
+        Word::truth(false)
+    }
+
+    /// Whether to compute liveness and call [`live_references`](Self::live_references).
+    fn wants_live_references(&self) -> bool {
+        false
+    }
+
+    /// Precedes each instruction that may collect or allocates, with every value that may refer to
+    /// an object and that the instruction, a later one or a frame state uses. A collector must keep
+    /// those objects, and must not move them.
+    fn live_references(&mut self, emit: &mut Emitter<'_>, live: &[Held]) {}
+
+    /// The start of the function, before its parameters are read.
+    fn prologue(&mut self, emit: &mut Emitter<'_>) {}
+
+    /// `return`, for a host with a convention of its own: ends the block and gives `true`.
+    /// Otherwise the results are written to the transfer words.
+    fn return_values(&mut self, emit: &mut Emitter<'_>, results: &[Held]) -> bool {
+        false
+    }
+
+    /// The code that all exits share. `id` is an `i32`, and `cells` the address of the values; hand
+    /// both to [`Code::exit`](crate::Code::exit) in a call to the runtime. Gives the status with
+    /// which the function then returns.
+    fn exit(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        id: clif::Value,
+        cells: clif::Value,
+    ) -> Result<Word, Error> {
+        Err(Error::unsupported("exits"))
+    }
+}
+
+/// A field of an object, or one of its elements.
+#[derive(Clone, Copy, Debug)]
+pub struct FieldPlace {
+    pub(crate) object: Word,
+    pub(crate) field: Field,
+    pub(crate) index: Option<Word>,
+}
+
+impl FieldPlace {
+    /// The object, which is not null.
+    pub fn object(&self) -> Word {
+        self.object
+    }
+
+    /// The field.
+    pub fn field(&self) -> Field {
+        self.field
+    }
+
+    /// The index of an element, which is within the length.
+    pub fn index(&self) -> Option<Word> {
+        self.index
+    }
+}

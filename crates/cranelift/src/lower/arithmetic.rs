@@ -1,0 +1,143 @@
+//! Operations on numbers.
+
+use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
+use cranelift_codegen::ir::{self as clif, InstBuilder, types};
+use unheap::ir::{BinaryOp, Cond, Conversion, Repr, UnaryOp};
+
+use super::{division, unknown};
+use crate::{Emitter, Error, Word, machine_type};
+
+pub(super) fn unary(emit: &mut Emitter<'_>, op: UnaryOp, operand: Word) -> Result<Word, Error> {
+    let (ty, operand) = (emit.type_of(operand), emit.value(operand));
+    let result = match op {
+        UnaryOp::Neg if ty.is_float() => emit.ins().fneg(operand),
+        UnaryOp::Neg => emit.ins().ineg(operand),
+        UnaryOp::Not if ty == types::I8 => emit.ins().bxor_imm_u(operand, 1),
+        UnaryOp::Not => emit.ins().bnot(operand),
+        UnaryOp::Abs => emit.ins().fabs(operand),
+        UnaryOp::Sqrt => emit.ins().sqrt(operand),
+        UnaryOp::Floor => emit.ins().floor(operand),
+        UnaryOp::Ceil => emit.ins().ceil(operand),
+        UnaryOp::Trunc => emit.ins().trunc(operand),
+        _ => return Err(unknown(op)),
+    };
+    Ok(result.into())
+}
+
+pub(super) fn binary(
+    emit: &mut Emitter<'_>,
+    op: BinaryOp,
+    left: Word,
+    right: Word,
+) -> Result<Word, Error> {
+    let is_float = emit.type_of(left).is_float();
+    let left = emit.value(left);
+    if let Some(result) = division::by_constant(emit, op, left, right) {
+        return Ok(result.into());
+    }
+    let right = emit.value(right);
+    let ins = emit.ins();
+    let result = match op {
+        BinaryOp::Add if is_float => ins.fadd(left, right),
+        BinaryOp::Sub if is_float => ins.fsub(left, right),
+        BinaryOp::Mul if is_float => ins.fmul(left, right),
+        BinaryOp::Div if is_float => ins.fdiv(left, right),
+        BinaryOp::Add => ins.iadd(left, right),
+        BinaryOp::Sub => ins.isub(left, right),
+        BinaryOp::Mul => ins.imul(left, right),
+        BinaryOp::Div => ins.sdiv(left, right),
+        BinaryOp::Rem => ins.srem(left, right),
+        BinaryOp::UDiv => ins.udiv(left, right),
+        BinaryOp::URem => ins.urem(left, right),
+        BinaryOp::And => ins.band(left, right),
+        BinaryOp::Or => ins.bor(left, right),
+        BinaryOp::Xor => ins.bxor(left, right),
+        BinaryOp::Shl => ins.ishl(left, right),
+        BinaryOp::Shr => ins.sshr(left, right),
+        BinaryOp::UShr => ins.ushr(left, right),
+        _ => return Err(unknown(op)),
+    };
+    Ok(result.into())
+}
+
+/// Signed arithmetic that leaves for `failed` on overflow or a zero divisor.
+pub(super) fn checked(
+    emit: &mut Emitter<'_>,
+    op: BinaryOp,
+    [left, right]: [Word; 2],
+    failed: clif::Block,
+) -> Result<Word, Error> {
+    if matches!(op, BinaryOp::Div | BinaryOp::Rem) {
+        emit.leave_unless(right, failed);
+        if op == BinaryOp::Div {
+            let least = 1 << (emit.type_of(left).bits() - 1);
+            let is_least = emit.compare(IntCC::Equal, left, least);
+            let negates = emit.compare(IntCC::Equal, right, u64::MAX);
+            let overflows = emit.ins().band(is_least, negates);
+            emit.leave_if(overflows, failed);
+        }
+        return binary(emit, op, left, right);
+    }
+    let (left, right) = (emit.value(left), emit.value(right));
+    let (result, overflows) = match op {
+        BinaryOp::Add => emit.ins().sadd_overflow(left, right),
+        BinaryOp::Sub => emit.ins().ssub_overflow(left, right),
+        BinaryOp::Mul => emit.ins().smul_overflow(left, right),
+        _ => return Err(unknown(op)),
+    };
+    emit.leave_if(overflows, failed);
+    Ok(result.into())
+}
+
+pub(super) fn compare(
+    emit: &mut Emitter<'_>,
+    cond: Cond,
+    left: Word,
+    right: Word,
+) -> Result<Word, Error> {
+    let (integer, float) = match cond {
+        Cond::Eq => (IntCC::Equal, Some(FloatCC::Equal)),
+        Cond::Ne => (IntCC::NotEqual, Some(FloatCC::NotEqual)),
+        Cond::Lt => (IntCC::SignedLessThan, Some(FloatCC::LessThan)),
+        Cond::Le => (IntCC::SignedLessThanOrEqual, Some(FloatCC::LessThanOrEqual)),
+        Cond::Gt => (IntCC::SignedGreaterThan, Some(FloatCC::GreaterThan)),
+        Cond::Ge => (IntCC::SignedGreaterThanOrEqual, Some(FloatCC::GreaterThanOrEqual)),
+        Cond::ULt => (IntCC::UnsignedLessThan, None),
+        Cond::ULe => (IntCC::UnsignedLessThanOrEqual, None),
+        Cond::UGt => (IntCC::UnsignedGreaterThan, None),
+        Cond::UGe => (IntCC::UnsignedGreaterThanOrEqual, None),
+        _ => return Err(unknown(cond)),
+    };
+    let float = float.filter(|_| emit.type_of(left).is_float());
+    let (left, right) = (emit.value(left), emit.value(right));
+    Ok(Word::Computed(match float {
+        Some(float) => emit.ins().fcmp(float, left, right),
+        None => emit.ins().icmp(integer, left, right),
+    }))
+}
+
+pub(super) fn convert(
+    emit: &mut Emitter<'_>,
+    conversion: Conversion,
+    operand: Word,
+    to: Repr,
+) -> Result<Word, Error> {
+    let (from, to) = (emit.type_of(operand), machine_type(to));
+    let signed = match conversion {
+        Conversion::Bits => return Ok(emit.cast(operand, to)),
+        Conversion::Signed => true,
+        Conversion::Unsigned => false,
+        _ => return Err(unknown(conversion)),
+    };
+    let (widens, value) = (from.bits() < to.bits(), emit.value(operand));
+    Ok(Word::Computed(match (from.is_float(), to.is_float()) {
+        (true, true) if widens => emit.ins().fpromote(to, value),
+        (true, true) => emit.ins().fdemote(to, value),
+        (true, false) if signed => emit.ins().fcvt_to_sint_sat(to, value),
+        (true, false) => emit.ins().fcvt_to_uint_sat(to, value),
+        (false, true) if signed => emit.ins().fcvt_from_sint(to, value),
+        (false, true) => emit.ins().fcvt_from_uint(to, value),
+        (false, false) if signed && widens => emit.ins().sextend(to, value),
+        (false, false) => emit.value_as(value.into(), to),
+    }))
+}

@@ -1,0 +1,263 @@
+//! The code of exits.
+//!
+//! Each machine value that some exit needs has one *cell* in the native frame, the same for all
+//! exits. A value gets there in one of two ways:
+//!
+//! - *Early*, right where it is computed. No exit has code for it, and it holds no register on
+//!   their behalf. This suits a value from before a loop, and one that many exits hold.
+//! - *Late*, in the cold code of each exit that holds it, so that the hot path pays nothing.
+//!   Exits that hold the same older values share the tail that stores those.
+//!
+//! All end in one block, which hands the exit's id and the cells to the host.
+
+use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{self as clif, InstBuilder, ValueDef, types};
+use unheap::analysis::Loop;
+use unheap::ir::{Inst, State, Value};
+
+use super::Lowering;
+use crate::exit::{ExitTable, Location, Place};
+use crate::{Cause, Error, Held, Word};
+
+/// A value that at most this many exits hold is stored late.
+const FEW_EXITS: u32 = 2;
+/// So is any value of a loop with at most this many instructions, where every store shows.
+const TIGHT_LOOP: usize = 200;
+
+struct Site {
+    inst: Inst,
+    state: State,
+    cause: Cause,
+    block: clif::Block,
+    /// The results or the exception of a call.
+    passed: Vec<Held>,
+    /// The machine values that it needs, each once.
+    words: Vec<clif::Value>,
+}
+
+#[derive(Clone, Default)]
+struct Usage {
+    /// From one; cell zero holds the id.
+    cell: u32,
+    exits: u32,
+    /// The innermost loop in which it is computed.
+    home: Option<Loop>,
+    /// Whether an exit holds it in a loop that it is computed outside of.
+    spans_loop: bool,
+    latest_site: u32,
+}
+
+#[derive(Default)]
+pub(super) struct Exits {
+    sites: Vec<Site>,
+    usage: SecondaryMap<clif::Value, Usage>,
+    in_cells: Vec<clif::Value>,
+    /// The IR values that frame states hold, and for each value whether it is among them.
+    held: Vec<Value>,
+    is_held: Vec<bool>,
+}
+
+/// A node of the tree of shared tails: stores `word`, then goes on to its parent.
+struct Tail {
+    word: Option<clif::Value>,
+    parent: usize,
+    first_child: Option<usize>,
+    next_sibling: Option<usize>,
+    /// The sites and children that lead to it. With more than one, it starts a block.
+    entrances: u32,
+    block: Option<clif::Block>,
+}
+
+impl Lowering<'_, '_> {
+    /// A block, filled later, that leaves through the instruction's frame state.
+    pub(super) fn exit(
+        &mut self,
+        inst: Inst,
+        cause: Cause,
+        passed: &[Held],
+    ) -> Result<clif::Block, Error> {
+        let state =
+            self.function.state_of(inst).ok_or(Error::new("an exit needs a frame state"))?;
+        let block = self.emit.cold_block();
+        self.exits.is_held.resize(self.function.value_bound(), false);
+        self.exits.sites.push(Site {
+            inst,
+            state,
+            cause,
+            block,
+            passed: passed.to_vec(),
+            words: vec![],
+        });
+        let here = self.loop_of(self.function.block_of(inst));
+        let tables = self.tables;
+        for &value in tables.inputs(state) {
+            if !std::mem::replace(&mut self.exits.is_held[value.index()], true) {
+                self.exits.held.push(value);
+            }
+            self.need(self.held(value)?, self.loop_of(self.function.defining_block(value)), here);
+        }
+        passed.iter().for_each(|&held| self.need(held, here, here));
+        Ok(block)
+    }
+
+    fn loop_of(&self, block: Option<unheap::ir::Block>) -> Option<Loop> {
+        self.analyses.loops.innermost(block?)
+    }
+
+    /// Notes that the latest site, which is in the loop `here`, holds a value from the loop `home`.
+    fn need(&mut self, held: Held, home: Option<Loop>, here: Option<Loop>) {
+        let (loops, exits) = (&self.analyses.loops, &mut self.exits);
+        let site = exits.sites.len();
+        for &word in held.words() {
+            let Word::Computed(word) = word else { continue };
+            let usage = &mut exits.usage[word];
+            if std::mem::replace(&mut usage.latest_site, site as u32) == site as u32 {
+                continue;
+            }
+            if usage.exits == 0 {
+                exits.in_cells.push(word);
+                (usage.cell, usage.home) = (exits.in_cells.len() as u32, home);
+            }
+            usage.exits += 1;
+            usage.spans_loop |= here.is_some_and(|here| {
+                usage.home.is_none_or(|home| !loops.contains(here, loops.header(home)))
+            });
+            exits.sites[site - 1].words.push(word);
+        }
+    }
+
+    pub(super) fn finish_exits(&mut self) -> Result<ExitTable, Error> {
+        if self.exits.sites.is_empty() {
+            self.emit.builder.seal_all_blocks();
+            return Ok(ExitTable::default());
+        }
+        let cells = self.emit.stack_slot(self.exits.in_cells.len() + 1);
+        let is_tight = self.tight_loops();
+        let is_late = |usage: &Usage| {
+            let in_tight_loop = usage.home.is_some_and(|home| is_tight[home.index()]);
+            !usage.spans_loop && (usage.exits <= FEW_EXITS || in_tight_loop)
+        };
+        let Exits { sites, usage, .. } = &mut self.exits;
+        for site in sites {
+            site.words.retain(|&word| is_late(&usage[word]));
+            site.words.sort_unstable_by_key(|&word| usage[word].cell);
+        }
+
+        let shared = self.store_late(cells);
+        self.emit.switch_to(shared);
+        let address = self.emit.ins().stack_addr(types::I64, cells, 0);
+        let id = self.emit.load(types::I32, address, 0);
+        let status = self.host.exit(&mut self.emit, id, address)?;
+        self.emit.finish(status);
+        // Sealing may turn the values of a host's variables into aliases.
+        self.emit.builder.seal_all_blocks();
+
+        for &word in self.exits.in_cells.iter().filter(|&&word| !is_late(&self.exits.usage[word])) {
+            store_early(self.emit.builder.func, word, cells, self.exits.usage[word].cell);
+        }
+        self.table()
+    }
+
+    fn tight_loops(&self) -> Vec<bool> {
+        let loops = &self.analyses.loops;
+        let size = |of| loops.nodes(of).iter().map(|&block| self.function.insts(block).count());
+        let is_tight = |of| loops.is_innermost(of) && size(of).sum::<usize>() <= TIGHT_LOOP;
+        loops.iter().map(is_tight).collect()
+    }
+
+    /// Fills the block of every site, and gives the one in which they all end.
+    fn store_late(&mut self, cells: clif::StackSlot) -> clif::Block {
+        let (mut tails, leaves) = share_tails(&self.exits.sites);
+        let shared = self.emit.cold_block();
+        tails[0].block = Some(shared);
+        for (id, mut node) in leaves.into_iter().enumerate() {
+            self.emit.switch_to(self.exits.sites[id].block);
+            let mut address = self.emit.ins().stack_addr(types::I64, cells, 0);
+            self.emit.store(Word::Known(types::I32, id as u64), address, 0);
+            while tails[node].block.is_none() {
+                if tails[node].entrances > 1 {
+                    let block = *tails[node].block.insert(self.emit.cold_block());
+                    self.jump(block);
+                    self.emit.switch_to(block);
+                    address = self.emit.ins().stack_addr(types::I64, cells, 0);
+                }
+                if let Some(word) = tails[node].word {
+                    self.emit.store(word, address, 8 * self.exits.usage[word].cell as usize);
+                }
+                node = tails[node].parent;
+            }
+            self.jump(tails[node].block.unwrap_or(shared));
+        }
+        shared
+    }
+
+    fn table(&self) -> Result<ExitTable, Error> {
+        let locate = |held: &Held| {
+            let places = held.words().iter().map(|&word| match word {
+                Word::Known(_, bits) => Place::Known(bits),
+                Word::Computed(value) => Place::Cell {
+                    index: self.exits.usage[value].cell,
+                    bytes: self.emit.type_of(word).bytes() as u8,
+                },
+            });
+            Location::new(held.ty(), places)
+        };
+        let mut table = ExitTable::default();
+        for &value in &self.exits.held {
+            table.locate(value, locate(&self.held(value)?));
+        }
+        for site in &self.exits.sites {
+            table.add_site(
+                site.inst,
+                site.state,
+                site.cause,
+                site.passed.iter().map(locate).collect(),
+            );
+        }
+        Ok(table)
+    }
+}
+
+/// The tree of the sites' lists of words, with a root that stores nothing, and each site's node.
+fn share_tails(sites: &[Site]) -> (Vec<Tail>, Vec<usize>) {
+    // Only the latest few children are searched: neighbouring exits are the ones that share.
+    const SEARCHED: usize = 4;
+    let node = |word, parent, next_sibling| Tail {
+        word,
+        parent,
+        first_child: None,
+        next_sibling,
+        entrances: 0,
+        block: None,
+    };
+    let mut tails = vec![node(None, 0, None)];
+    let leaves = sites.iter().map(|site| {
+        let mut at = 0;
+        for &word in &site.words {
+            let children = std::iter::successors(tails[at].first_child, |&i| tails[i].next_sibling);
+            let found = children.take(SEARCHED).find(|&child| tails[child].word == Some(word));
+            at = found.unwrap_or_else(|| {
+                tails.push(node(Some(word), at, tails[at].first_child));
+                tails[at].first_child = Some(tails.len() - 1);
+                tails[at].entrances += 1;
+                tails.len() - 1
+            });
+        }
+        tails[at].entrances += 1;
+        at
+    });
+    let leaves = leaves.collect();
+    (tails, leaves)
+}
+
+fn store_early(func: &mut clif::Function, word: clif::Value, cells: clif::StackSlot, cell: u32) {
+    let definition = func.dfg.value_def(func.dfg.resolve_aliases(word));
+    let mut cursor = FuncCursor::new(func);
+    match definition {
+        ValueDef::Result(inst, _) => cursor.goto_after_inst(inst),
+        ValueDef::Param(block, _) => cursor.goto_first_insertion_point(block),
+        ValueDef::Union(..) => unreachable!("only Cranelift's optimizer makes unions"),
+    }
+    cursor.ins().stack_store(types::I64, word, cells, 8 * cell as i32);
+}

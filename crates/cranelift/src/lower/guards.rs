@@ -1,0 +1,171 @@
+//! Guards, checks and tests of types.
+
+use cranelift_codegen::ir::condcodes::IntCC::{Equal, NotEqual};
+use cranelift_codegen::ir::{self as clif, InstBuilder, types};
+use unheap::ir::{Cond, Inst, Layout, Op, Repr, Tag, TagSet, Type};
+
+use super::{Lowering, arithmetic, unknown};
+use crate::{Cause, Error, Held, Word, pair};
+
+impl Lowering<'_, '_> {
+    pub(super) fn lower_guard(&mut self, inst: Inst) -> Result<(), Error> {
+        let has_handler = self.function.handler(inst).is_some();
+        let failed = match self.function.state_of(inst) {
+            Some(_) => self.exit(inst, Cause::Guard, &[])?,
+            None if has_handler => self.emit.cold_block(),
+            None => self.trapped(),
+        };
+        let refined = self.test(inst, failed)?;
+        if let Some((result, refined)) = self.function.result(inst).zip(refined) {
+            self.define(result, refined);
+        }
+        if has_handler && self.function.state_of(inst).is_none() {
+            self.emit.throws.push((failed, self.host.bare_tag(Tag::NULL)));
+            self.deliver_exceptions(inst)?;
+        }
+        Ok(())
+    }
+
+    /// Leaves for `failed` unless the guard or check passes, and gives its result.
+    fn test(&mut self, inst: Inst, failed: clif::Block) -> Result<Option<Held>, Error> {
+        let (passes, result) = match self.function.op(inst) {
+            Op::Guard(truth) => {
+                self.emit.leave_when(self.word(inst, 0)?, !truth, failed);
+                return Ok(None);
+            }
+            Op::GuardType(ty) => {
+                let value = self.argument(inst, 0)?;
+                self.require_type(value, ty, failed)?;
+                return Ok(Some(value));
+            }
+            Op::GuardStack(slot, ty) => {
+                let value = self.host.get_slot(&mut self.emit, slot, ty.repr().into())?;
+                self.require_type(value, ty, failed)?;
+                return Ok(None);
+            }
+            Op::Checked(op) => {
+                let operands = [self.word(inst, 0)?, self.word(inst, 1)?];
+                let result = arithmetic::checked(&mut self.emit, op, operands, failed)?;
+                return Ok(Some(Held::single(self.argument(inst, 0)?.ty(), result)));
+            }
+            Op::GuardValue => {
+                let (value, expected) = (self.argument(inst, 0)?, self.argument(inst, 1)?);
+                let is_known = expected.words().iter().all(|word| word.known().is_some());
+                (self.same_bits(value, expected)?, Some(if is_known { expected } else { value }))
+            }
+            Op::InvalidationPoint(assumption) => {
+                (self.host.holds(&mut self.emit, assumption)?, None)
+            }
+            Op::CheckBounds => {
+                let (index, length) = (self.word(inst, 0)?, self.word(inst, 1)?);
+                (arithmetic::compare(&mut self.emit, Cond::ULt, index, length)?, None)
+            }
+            op => return Err(unknown(op)),
+        };
+        self.emit.leave_unless(passes, failed);
+        Ok(result)
+    }
+
+    fn same_bits(&mut self, left: Held, right: Held) -> Result<Word, Error> {
+        if left.ty().repr() == Repr::Any {
+            return Ok(self.host.any_equal(&mut self.emit, left, right));
+        }
+        let ty = self.emit.type_of(left.word()).as_int();
+        let [left, right] = [left, right].map(|held| self.emit.cast(held.word(), ty));
+        arithmetic::compare(&mut self.emit, Cond::Eq, left, right)
+    }
+
+    pub(super) fn is_type(&mut self, value: Held, ty: Type) -> Result<Word, Error> {
+        let (module, tags) = (self.emit.module, self.emit.module.possible_tags(ty));
+        let reads_object = self.layout_to_test(value, ty).is_some()
+            || value.ty().repr() == Repr::Ref && self.splits_objects(value, tags);
+        if !reads_object {
+            return Ok(self.has_tag_unread(value, tags & module.possible_tags(value.ty())));
+        }
+        let (failed, done) = (self.emit.block(), self.emit.block());
+        let result = self.emit.builder.append_block_param(done, types::I8);
+        self.require_type(value, ty, failed)?;
+        for (truth, next) in [(true, failed), (false, done)] {
+            let truth = self.emit.value(Word::truth(truth));
+            self.emit.ins().jump(done, &[truth.into()]);
+            self.emit.switch_to(next);
+        }
+        Ok(result.into())
+    }
+
+    /// The layout of `ty`, unless the value's own type settles it.
+    fn layout_to_test(&self, value: Held, ty: Type) -> Option<Layout> {
+        let module = self.emit.module;
+        let candidates =
+            value.ty().with_tags(module.possible_tags(value.ty()) & module.possible_tags(ty));
+        ty.layout().filter(|_| !module.is_subtype(candidates, ty))
+    }
+
+    /// Whether `tags` has some but not all of the object tags that a value may have.
+    fn splits_objects(&self, value: Held, tags: TagSet) -> bool {
+        let objects = self.emit.module.possible_tags(value.ty()) - Tag::NULL;
+        !(objects & tags).is_empty() && !objects.is_subset(tags)
+    }
+
+    /// Tests the tag, as far as that needs no object: for a `ref`, only whether it is null.
+    fn has_tag_unread(&mut self, value: Held, tags: TagSet) -> Word {
+        let possible = self.emit.module.possible_tags(value.ty());
+        if possible.is_subset(tags) || (possible & tags).is_empty() {
+            return Word::truth(possible.is_subset(tags));
+        }
+        if value.ty().repr() == Repr::Any {
+            return self.host.has_tag(&mut self.emit, value, tags & possible);
+        }
+        let has_objects = !((possible & tags) - Tag::NULL).is_empty();
+        match (has_objects, tags.contains(Tag::NULL) || !possible.contains(Tag::NULL)) {
+            (true, true) => Word::truth(true),
+            (true, false) => self.emit.compare(NotEqual, value.word(), 0).into(),
+            (false, _) => self.emit.compare(Equal, value.word(), 0).into(),
+        }
+    }
+
+    fn require_type(&mut self, value: Held, ty: Type, failed: clif::Block) -> Result<(), Error> {
+        let module = self.emit.module;
+        let possible = module.possible_tags(value.ty());
+        let tags = module.possible_tags(ty) & possible;
+        let has_tag = self.has_tag_unread(value, tags);
+        self.emit.leave_unless(has_tag, failed);
+
+        let layout = self.layout_to_test(value, ty);
+        let reads_tag = value.ty().repr() == Repr::Ref && self.splits_objects(value, tags);
+        if layout.is_none() && !reads_tag {
+            return Ok(());
+        }
+        let objects = tags & module.object_tags();
+        let passed = (objects != tags).then(|| self.emit.block());
+        if let Some(passed) = passed {
+            let is_object = self.has_tag_unread(value, objects);
+            self.emit.leave_unless(is_object, passed);
+        }
+        let fits = match layout {
+            // A layout has one tag, so this tests that too.
+            Some(layout) => {
+                let object = match value.ty().repr() {
+                    Repr::Any => {
+                        let tag = module.layout(layout).tag();
+                        let object = self.host.unbox_value(&mut self.emit, tag, value);
+                        let ty = value.ty().with_repr(Repr::Ref).with_tags(tag);
+                        self.retyped(Held::single(ty, object), ty)
+                    }
+                    _ => self.retyped(value, value.ty().with_tags(possible - Tag::NULL)),
+                };
+                self.host.has_layout(&mut self.emit, object, layout)?
+            }
+            None => {
+                let code = self.host.object_tag(&mut self.emit, value.word())?;
+                pair::is_among(self.host, &mut self.emit, code, objects, possible - Tag::NULL)
+            }
+        };
+        self.emit.leave_unless(fits, failed);
+        if let Some(passed) = passed {
+            self.jump(passed);
+            self.emit.switch_to(passed);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,162 @@
+//! From a function of the IR to one of Cranelift, in one walk in reverse postorder.
+
+mod arithmetic;
+mod calls;
+mod control;
+mod division;
+mod exits;
+mod guards;
+mod instructions;
+mod references;
+mod values;
+
+use std::fmt::Debug;
+
+use cranelift_codegen::ir::{self as clif, InstBuilder, types};
+use cranelift_codegen::isa::TargetFrontendConfig;
+use unheap::analysis::{Cfg, Loops};
+use unheap::dataflow::Order;
+use unheap::ir::{Block, Function};
+use unheap::recover::Tables;
+
+use self::exits::Exits;
+use self::references::LiveReferences;
+use crate::exit::ExitTable;
+use crate::{Emitter, Error, Held, Host, Status};
+
+/// The analyses of one function, kept so that their memory is reused.
+#[derive(Default)]
+pub(crate) struct Analyses {
+    cfg: Cfg,
+    order: Order<Block>,
+    loops: Loops<Block>,
+}
+
+impl Analyses {
+    pub(crate) fn compute(&mut self, function: &Function) {
+        self.cfg.compute(function);
+        self.order.compute(&self.cfg);
+        self.loops.compute(&self.cfg, &self.order);
+    }
+}
+
+/// What the walk knows of a block of the IR.
+#[derive(Clone, Default)]
+struct BlockState {
+    /// None until an edge needs one; a block that only continues its predecessor never does.
+    start: Option<clif::Block>,
+    /// What `catch` yields in it.
+    exception: Option<Held>,
+    is_lowered: bool,
+}
+
+struct Lowering<'a, 'b> {
+    emit: Emitter<'a>,
+    host: &'b mut dyn Host,
+    function: &'a Function,
+    analyses: &'b Analyses,
+    tables: &'b Tables,
+    blocks: Vec<BlockState>,
+    values: Vec<Option<Held>>,
+    payload_types: Vec<clif::Type>,
+    references: Option<LiveReferences>,
+    exits: Exits,
+    /// Where the arguments and results of calls travel.
+    transfer: Option<clif::StackSlot>,
+    trapped: Option<clif::Block>,
+}
+
+pub(crate) fn lower(
+    emit: Emitter<'_>,
+    host: &mut dyn Host,
+    analyses: &Analyses,
+    target: TargetFrontendConfig,
+) -> Result<ExitTable, Error> {
+    let (module, function) = (emit.module, emit.function);
+    if !(1..=crate::held::MAX_WORDS).contains(&host.any_words()) {
+        return Err(Error::new("an `any` must take one to three words"));
+    }
+    let tables = Tables::new(function, module);
+    let mut lowering = Lowering {
+        references: host
+            .wants_live_references()
+            .then(|| LiveReferences::new(module, function, analyses)),
+        emit,
+        host,
+        function,
+        analyses,
+        tables: &tables,
+        blocks: vec![BlockState::default(); function.block_bound()],
+        values: vec![None; function.value_bound()],
+        payload_types: values::payload_types(module, function),
+        exits: Exits::default(),
+        transfer: None,
+        trapped: None,
+    };
+    lowering.enter();
+    for &block in analyses.order.reverse_postorder() {
+        lowering.lower_from(block)?;
+    }
+    lowering.emit.inst = None;
+    if let Some(trapped) = lowering.trapped {
+        lowering.emit.switch_to(trapped);
+        lowering.emit.finish(Status::Trapped);
+    }
+    let table = lowering.finish_exits()?;
+    lowering.emit.builder.finalize(target);
+    Ok(table.with_recipes(tables))
+}
+
+impl Lowering<'_, '_> {
+    fn enter(&mut self) {
+        self.host.prologue(&mut self.emit);
+        let (transfer, mut position) = (self.emit.transfer(), 0);
+        for &param in self.function.params(self.function.entry()) {
+            let held = self.read_words(transfer, &mut position, self.function.type_of(param));
+            self.define(param, held);
+        }
+    }
+
+    /// Lowers a block, and those that only continue it.
+    fn lower_from(&mut self, first: Block) -> Result<(), Error> {
+        let state = &self.blocks[first.index()];
+        if state.is_lowered {
+            return Ok(());
+        }
+        if let Some(start) = state.start {
+            self.emit.switch_to(start);
+        }
+        let mut next = Some(first);
+        while let Some(block) = next.take() {
+            self.blocks[block.index()].is_lowered = true;
+            for inst in self.function.insts(block) {
+                self.emit.inst = Some(inst);
+                next = self.lower_inst(block, inst).map_err(|error| error.at(inst))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn trapped(&mut self) -> clif::Block {
+        *self.trapped.get_or_insert_with(|| self.emit.cold_block())
+    }
+
+    fn jump(&mut self, target: clif::Block) {
+        self.emit.ins().jump(target, &[]);
+    }
+
+    fn negate(&mut self, truth: crate::Word) -> crate::Word {
+        match truth.known() {
+            Some(known) => crate::Word::truth(known == 0),
+            None => {
+                let truth = self.emit.value_as(truth, types::I8);
+                self.emit.ins().bxor_imm_u(truth, 1).into()
+            }
+        }
+    }
+}
+
+/// The IR may grow, and this back end may be older than the library.
+fn unknown(what: impl Debug) -> Error {
+    Error::new(format_args!("this back end does not know {what:?}"))
+}

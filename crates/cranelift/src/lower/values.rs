@@ -1,0 +1,128 @@
+//! The words of each value, and their passage through block parameters and memory.
+
+use cranelift_codegen::ir::{self as clif, BlockArg, types};
+use unheap::ir::{Const, Function, Module, Op, Repr, Type, Value};
+
+use super::{Lowering, unknown};
+use crate::held::{MAX_WORDS, truncate};
+use crate::{Error, Held, Shape, Word, machine_type};
+
+/// For each `any`, the machine type in which its payload will be wanted.
+pub(super) fn payload_types(module: &Module, function: &Function) -> Vec<clif::Type> {
+    let mut wanted = vec![types::I64; function.value_bound()];
+    for inst in function.all_insts() {
+        let Op::Unbox(tag) = function.op(inst) else { continue };
+        if module.tag(tag).payload() != Some(Repr::F64) {
+            continue;
+        }
+        let mut value = function.args(inst)[0];
+        while std::mem::replace(&mut wanted[value.index()], types::F64) != types::F64 {
+            let refines = |&inst: &_| matches!(function.op(inst), Op::GuardType(_) | Op::Assume(_));
+            let Some(refinement) = function.defining_inst(value).filter(refines) else { break };
+            value = function.args(refinement)[0];
+        }
+    }
+    wanted
+}
+
+impl Lowering<'_, '_> {
+    pub(super) fn held(&self, value: Value) -> Result<Held, Error> {
+        if let Some(held) = self.values[value.index()] {
+            return Ok(held);
+        }
+        let undefined = || Error::new(format_args!("{value} is used where it is not defined"));
+        let constant = self.function.as_const(value).ok_or_else(undefined)?;
+        self.constant(constant)
+    }
+
+    pub(super) fn constant(&self, constant: Const) -> Result<Held, Error> {
+        let bits = match constant {
+            Const::Tag(tag) => return Ok(self.host.bare_tag(tag)),
+            Const::Bool(truth) => truth.into(),
+            Const::I32(number) => number as u64,
+            Const::I64(number) => number as u64,
+            Const::F32(bits) => bits.into(),
+            Const::F64(bits) | Const::Ptr(bits) => bits,
+            Const::Func(func) => self.host.function_identity(func)?,
+            Const::Outside(outside) => self.host.outside(outside)?,
+            Const::Null => 0,
+            _ => return Err(unknown(constant)),
+        };
+        let ty = machine_type(constant.repr());
+        Ok(Held::single(self.emit.module.const_type(constant), Word::Known(ty, truncate(bits, ty))))
+    }
+
+    pub(super) fn all_held(&self, values: &[Value]) -> Result<Vec<Held>, Error> {
+        values.iter().map(|&value| self.held(value)).collect()
+    }
+
+    pub(super) fn define(&mut self, value: Value, held: Held) {
+        self.values[value.index()] = Some(self.retyped(held, self.function.type_of(value)));
+    }
+
+    /// The same value under another type, which may fix some of its words.
+    pub(super) fn retyped(&mut self, held: Held, ty: Type) -> Held {
+        if ty.repr() != Repr::Any {
+            return Held::single(ty, self.emit.cast(held.word(), machine_type(ty.repr())));
+        }
+        let words = self.shapes(ty).zip(held.words()).map(|(shape, &word)| match shape {
+            Shape::Fixed(ty, bits) => Word::Known(ty, bits),
+            Shape::Varying(_) => word,
+        });
+        Held::collect(ty, words)
+    }
+
+    pub(super) fn word_count(&self, repr: Repr) -> usize {
+        if repr == Repr::Any { self.host.any_words() } else { 1 }
+    }
+
+    pub(super) fn shapes(&self, ty: Type) -> impl Iterator<Item = Shape> + use<> {
+        let mut shapes = [Shape::Varying(machine_type(ty.repr())); MAX_WORDS];
+        let count = self.word_count(ty.repr());
+        if ty.repr() == Repr::Any {
+            for (word, shape) in shapes[..count].iter_mut().enumerate() {
+                *shape = self.host.any_shape(self.emit.module, ty, word);
+            }
+        }
+        shapes.into_iter().take(count)
+    }
+
+    /// A value of this type, each of whose varying words `make` gives, by position and machine type.
+    pub(super) fn assemble(
+        &mut self,
+        ty: Type,
+        mut make: impl FnMut(&mut Self, usize, clif::Type) -> clif::Value,
+    ) -> Held {
+        let words = self.shapes(ty).enumerate().map(|(word, shape)| match shape {
+            Shape::Fixed(ty, bits) => Word::Known(ty, bits),
+            Shape::Varying(ty) => make(self, word, ty).into(),
+        });
+        Held::collect(ty, words)
+    }
+
+    pub(super) fn append_param(&mut self, block: clif::Block, ty: Type) -> Held {
+        self.assemble(ty, |this, _, ty| this.emit.builder.append_block_param(block, ty))
+    }
+
+    /// Appends what an edge passes to a parameter of type `ty`.
+    pub(super) fn pass(&mut self, held: Held, ty: Type, arguments: &mut Vec<BlockArg>) {
+        for (shape, &word) in self.shapes(ty).zip(held.words()) {
+            if let Shape::Varying(ty) = shape {
+                arguments.push(self.emit.value_as(word, ty).into());
+            }
+        }
+    }
+
+    /// Reads a value from 64-bit words, and moves `position` past it.
+    pub(super) fn read_words(&mut self, from: clif::Value, position: &mut usize, ty: Type) -> Held {
+        let first = *position;
+        *position += self.word_count(ty.repr());
+        self.assemble(ty, |this, word, ty| this.emit.load(ty, from, 8 * (first + word)))
+    }
+
+    pub(super) fn write_words(&mut self, to: clif::Value, values: &[Held]) {
+        for (position, &word) in values.iter().flat_map(Held::words).enumerate() {
+            self.emit.store_wide(word, to, 8 * position);
+        }
+    }
+}

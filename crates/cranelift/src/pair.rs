@@ -1,0 +1,105 @@
+//! The default representation of `any`: a 32-bit code for the tag, then the payload.
+
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::{InstBuilder, types};
+use unheap::ir::{Module, Tag, TagSet, Type};
+
+use crate::{Emitter, Held, Host, Shape, Word, machine_type};
+
+pub(crate) fn code_word(host: &(impl Host + ?Sized), tag: Tag) -> Word {
+    Word::Known(types::I32, host.tag_code(tag).into())
+}
+
+pub(crate) fn shape(host: &(impl Host + ?Sized), module: &Module, ty: Type, word: usize) -> Shape {
+    let tags = module.possible_tags(ty);
+    if word == 0 {
+        let fixed = |tag| Shape::Fixed(types::I32, host.tag_code(tag).into());
+        return tags.single().map_or(Shape::Varying(types::I32), fixed);
+    }
+    let mut payloads = tags.iter().filter_map(|tag| module.tag(tag).payload()).map(machine_type);
+    match payloads.next() {
+        None => Shape::Fixed(types::I64, 0),
+        Some(first) if payloads.all(|other| other == first) => Shape::Varying(first),
+        Some(_) => Shape::Varying(types::I64),
+    }
+}
+
+/// Whether `code`, which is that of a `possible` tag, is that of a `wanted` one.
+pub(crate) fn is_among(
+    host: &(impl Host + ?Sized),
+    emit: &mut Emitter<'_>,
+    code: Word,
+    wanted: TagSet,
+    possible: TagSet,
+) -> Word {
+    let codes = |tags: TagSet| tags.iter().map(|tag| host.tag_code(tag)).collect::<Vec<_>>();
+    let (inside, outside) = (codes(wanted & possible), codes(possible - wanted));
+    match code.known() {
+        Some(known) => Word::truth(inside.contains(&(known as u32))),
+        None if inside.is_empty() || outside.is_empty() => Word::truth(outside.is_empty()),
+        None => separate(emit, code, &inside, &outside),
+    }
+}
+
+/// The cheapest test that holds for the codes `inside` and for none `outside`.
+fn separate(emit: &mut Emitter<'_>, code: Word, inside: &[u32], outside: &[u32]) -> Word {
+    let sides = [(inside, outside, true), (outside, inside, false)];
+    let equal = |holds| if holds { IntCC::Equal } else { IntCC::NotEqual };
+    if let Some((one, _, holds)) = sides.into_iter().find(|side| side.0.len() == 1) {
+        return emit.compare(equal(holds), code, one[0].into()).into();
+    }
+    let value = emit.value(code);
+    for (these, others, holds) in sides {
+        let highest = these.iter().fold(0, |highest, &code| code.max(highest));
+        if others.iter().all(|&other| other > highest) {
+            let cond =
+                if holds { IntCC::UnsignedLessThanOrEqual } else { IntCC::UnsignedGreaterThan };
+            return emit.compare(cond, code, highest.into()).into();
+        }
+        let agreed = !these.iter().fold(0, |differing, code| differing | code ^ these[0]);
+        if others.iter().all(|other| (other ^ these[0]) & agreed != 0) {
+            let masked = emit.ins().band_imm_u(value, i64::from(agreed));
+            return emit.compare(equal(holds), masked.into(), (these[0] & agreed).into()).into();
+        }
+    }
+    let (fewer, _, holds) = sides[usize::from(outside.len() < inside.len())];
+    let mut result = emit.compare(equal(holds), code, fewer[0].into());
+    for &other in &fewer[1..] {
+        let next = emit.compare(equal(holds), code, other.into());
+        result = if holds { emit.ins().bor(result, next) } else { emit.ins().band(result, next) };
+    }
+    result.into()
+}
+
+/// The payload of a tag that has none may hold anything, so it is not compared.
+pub(crate) fn equal(
+    host: &mut (impl Host + ?Sized),
+    emit: &mut Emitter<'_>,
+    left: Held,
+    right: Held,
+) -> Word {
+    let module = emit.module();
+    let common = module.possible_tags(left.ty()) & module.possible_tags(right.ty());
+    let bare: TagSet = common.iter().filter(|&tag| module.tag(tag).payload().is_none()).collect();
+    if common == bare && common.single().is_some() {
+        let other = if left.word().known().is_some() { (right, left) } else { (left, right) };
+        if other.1.word().known().is_some() {
+            return host.has_tag(emit, other.0, common);
+        }
+    }
+    let mut same = |word: usize, ty| {
+        let [left, right] = [left, right].map(|held| emit.value_as(held.words()[word], ty));
+        emit.ins().icmp(IntCC::Equal, left, right)
+    };
+    let same_tag = same(0, types::I32);
+    if common == bare {
+        return same_tag.into();
+    }
+    let mut same_payload = same(1, types::I64);
+    if !bare.is_empty() {
+        let is_bare = is_among(host, emit, left.word(), bare, common);
+        let is_bare = emit.value(is_bare);
+        same_payload = emit.ins().bor(same_payload, is_bare);
+    }
+    emit.ins().band(same_tag, same_payload).into()
+}

@@ -1,0 +1,43 @@
+//! Numbers in memory, narrow ones included.
+
+use cranelift_codegen::ir::{self as clif, InstBuilder, MemFlagsData, types};
+use unheap::ir::Storage;
+
+use crate::{Emitter, Word, machine_type};
+
+/// The machine type in memory, and whether a load extends the sign.
+fn in_memory(storage: Storage) -> (clif::Type, bool) {
+    match storage {
+        Storage::I8 => (types::I8, true),
+        Storage::U8 => (types::I8, false),
+        Storage::I16 => (types::I16, true),
+        Storage::U16 => (types::I16, false),
+        _ => (machine_type(storage.repr()), false),
+    }
+}
+
+fn extend(emit: &mut Emitter<'_>, storage: Storage, stored: clif::Value) -> Word {
+    match in_memory(storage) {
+        (_, true) => emit.ins().sextend(types::I32, stored).into(),
+        (_, false) => emit.cast(stored.into(), machine_type(storage.repr())),
+    }
+}
+
+/// What a load gives after this word was stored.
+pub(crate) fn narrow(emit: &mut Emitter<'_>, storage: Storage, word: Word) -> Word {
+    let stored = emit.value_as(word, in_memory(storage).0);
+    extend(emit, storage, stored)
+}
+
+const UNALIGNED: MemFlagsData = MemFlagsData::new().with_notrap();
+
+pub(crate) fn load_raw(emit: &mut Emitter<'_>, storage: Storage, address: Word) -> Word {
+    let address = emit.value(address);
+    let stored = emit.ins().load(in_memory(storage).0, UNALIGNED, address, 0);
+    extend(emit, storage, stored)
+}
+
+pub(crate) fn store_raw(emit: &mut Emitter<'_>, storage: Storage, address: Word, word: Word) {
+    let (address, stored) = (emit.value(address), emit.value_as(word, in_memory(storage).0));
+    emit.ins().store(UNALIGNED, stored, address, 0);
+}
