@@ -1,6 +1,9 @@
 //! Makes a function, front to back.
 
 mod shorthand;
+mod variables;
+
+pub use variables::Variable;
 
 use super::{
     Block, Const, Editor, Error, Frame, FrameData, Function, Inst, Module, NewInst, Op, Origin,
@@ -12,6 +15,34 @@ use super::{
 ///
 /// Misuse does not panic: the call returns a placeholder, and [`finish`](Self::finish) the first
 /// error.
+///
+/// ```
+/// use unheap::ir::{BinaryOp, Builder, Cond, Module, Type};
+///
+/// let mut module = Module::new();
+/// let mut builder = Builder::new(&mut module, "sum_to", &[Type::I64], &[Type::I64]);
+/// let (zero, one) = (builder.constant(0i64), builder.constant(1i64));
+/// let (sum, left) = (builder.variable(Type::I64), builder.variable(Type::I64));
+/// builder.set(sum, zero);
+/// builder.set(left, builder.params()[0]);
+/// let (body, done) = (builder.block(), builder.block());
+/// builder.jump(body, &[]);
+///
+/// builder.switch_to(body);
+/// let (old_sum, old_left) = (builder.get(sum), builder.get(left));
+/// let new_sum = builder.binary(BinaryOp::Add, old_sum, old_left);
+/// let new_left = builder.binary(BinaryOp::Sub, old_left, one);
+/// builder.set(sum, new_sum);
+/// builder.set(left, new_left);
+/// let again = builder.compare(Cond::Gt, new_left, zero);
+/// builder.branch(again, body, done);
+///
+/// builder.switch_to(done);
+/// builder.ret(&[new_sum]);
+/// let function = builder.finish()?;
+/// assert_eq!(function.params(body).len(), 2);
+/// # Ok::<(), unheap::ir::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Builder<'a> {
     module: &'a mut Module,
@@ -21,6 +52,7 @@ pub struct Builder<'a> {
     origin: Option<Origin>,
     /// The frame of the innermost call that is being inlined.
     caller: Option<Frame>,
+    variables: variables::Variables,
 }
 
 impl<'a> Builder<'a> {
@@ -37,8 +69,8 @@ impl<'a> Builder<'a> {
             None => Function::new(name, params, results),
             Some(_) => Function::new(name, &widen(params), &widen(results)),
         };
-        let block = function.entry();
-        Self { module, function, error, block, origin: None, caller: None }
+        let (block, variables) = (function.entry(), variables::Variables::default());
+        Self { module, function, error, block, origin: None, caller: None, variables }
     }
 
     /// Resolves the variables, and returns the function or the first misuse. Blocks that nothing
@@ -48,10 +80,7 @@ impl<'a> Builder<'a> {
             return Err(error);
         }
         let mut editor = Editor::new(&mut self.function, self.module);
-        let endings = editor.blocks().try_for_each(|block| editor.check_ending(block));
-        if let Err(error) = endings {
-            editor.fail(error);
-        }
+        self.variables.resolve(&mut editor);
         editor.finish().map(|()| self.function)
     }
 

@@ -34,7 +34,7 @@ mod state;
 mod types;
 mod verify;
 
-pub use builder::Builder;
+pub use builder::{Builder, Variable};
 pub use constant::Const;
 pub(crate) use copy::Copier;
 pub use editor::{Editor, NewInst, Position};

@@ -35,6 +35,12 @@ impl Editor<'_> {
         value
     }
 
+    /// A value with no definition, which must be [replaced](Self::replace).
+    #[inline]
+    pub(crate) fn placeholder(&mut self, ty: Type) -> Value {
+        self.function.push_value(ty, StoredDef::Param(self.entry(), u32::MAX))
+    }
+
     /// Makes every use of `old`, present or future, a use of `new` once the replacements are
     /// applied. Until then read arguments through [`resolve`](Self::resolve).
     #[inline]

@@ -1,0 +1,139 @@
+//! Variables. A read from another block gets a placeholder, and one SSA repair at the end resolves
+//! them all, so a front end need not say when a block has all its predecessors.
+
+use super::Builder;
+use crate::analysis::{Cfg, Dominators, SsaRepair, remove_unreachable_blocks};
+use crate::ir::{Block, Const, Editor, Error, Place, Type, Value};
+
+/// A mutable local of the function being built.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Variable(u32);
+
+#[derive(Debug)]
+struct Declared {
+    ty: Type,
+    /// The block that last mentioned it, and its value there.
+    current: Option<(Block, Value)>,
+}
+
+#[derive(Debug)]
+struct Mention {
+    block: Block,
+    variable: Variable,
+    value: Value,
+    is_read: bool,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Variables {
+    declared: Vec<Declared>,
+    mentions: Vec<Mention>,
+}
+
+/// Variables.
+impl Builder<'_> {
+    /// Declares a variable, all of whose values have this type.
+    pub fn variable(&mut self, mut ty: Type) -> Variable {
+        if let Err(error) = self.module.check_type(ty) {
+            self.fail(error);
+            ty = ty.repr().into();
+        }
+        self.variables.declared.push(Declared { ty, current: None });
+        Variable(self.variables.declared.len() as u32 - 1)
+    }
+
+    /// Assigns a variable. It must come before the block's terminator.
+    #[inline]
+    pub fn set(&mut self, variable: Variable, value: Value) {
+        let Some(ty) = self.variable_type(variable) else { return };
+        let problem = if value.index() >= self.function.value_bound() {
+            format!("{value} is not a value of this function")
+        } else if self.function.repr(value) != ty.repr() {
+            format!("a variable of {} cannot be set to {}", ty.repr(), self.function.repr(value))
+        } else if self.is_terminated() {
+            "a variable is set after the block's terminator".to_owned()
+        } else {
+            return self.mention(variable, value, false);
+        };
+        self.fail(Error::new(problem).at(Place::Block(self.block)));
+    }
+
+    /// A variable's value here; on a path that has not set it, false, zero or null.
+    /// The handle may be a placeholder, which means nothing after [`finish`](Self::finish).
+    #[inline]
+    pub fn get(&mut self, variable: Variable) -> Value {
+        let Some(ty) = self.variable_type(variable) else { return self.constant(false) };
+        match self.variables.declared[variable.0 as usize].current {
+            Some((block, value)) if block == self.block => value,
+            _ => {
+                let placeholder = self.edit(|editor| editor.placeholder(ty));
+                self.mention(variable, placeholder, true);
+                placeholder
+            }
+        }
+    }
+
+    #[inline]
+    fn variable_type(&mut self, variable: Variable) -> Option<Type> {
+        let ty = self.variables.declared.get(variable.0 as usize).map(|declared| declared.ty);
+        if ty.is_none() {
+            self.fail(Error::new(format!("variable {} is not one of this function", variable.0)));
+        }
+        ty
+    }
+
+    #[inline]
+    fn mention(&mut self, variable: Variable, value: Value, is_read: bool) {
+        self.variables.declared[variable.0 as usize].current = Some((self.block, value));
+        self.variables.mentions.push(Mention { block: self.block, variable, value, is_read });
+    }
+}
+
+impl Variables {
+    pub(super) fn resolve(&mut self, editor: &mut Editor<'_>) {
+        let mut cfg = Cfg::new(editor);
+        let dominators = Dominators::new(&cfg);
+        if dominators.preorder().len() < editor.block_bound() {
+            remove_unreachable_blocks(editor, dominators.order());
+            cfg.compute(editor);
+        }
+        // The repair appends to the lists of arguments and parameters, so they must match first.
+        let endings = editor.blocks().try_for_each(|block| editor.check_ending(block));
+        if let Err(error) = endings {
+            return editor.fail(error);
+        }
+        self.mentions.retain(|mention| editor.has_block(mention.block));
+        if !self.mentions.iter().any(|mention| mention.is_read) {
+            return;
+        }
+        // A front end may leave a block and come back to it.
+        self.mentions.sort_by_key(|mention| mention.block);
+
+        let mut repair = SsaRepair::default();
+        let variables: Vec<_> =
+            self.declared.iter().map(|declared| repair.add_variable(declared.ty.repr())).collect();
+        for (&variable, declared) in variables.iter().zip(&self.declared) {
+            repair.define(
+                variable,
+                editor.entry(),
+                editor.constant(Const::zero(declared.ty.repr())),
+            );
+        }
+        let mut reads = Vec::new();
+        for &Mention { block, variable, value, is_read } in &self.mentions {
+            let variable = variables[variable.0 as usize];
+            if is_read {
+                let reaching = repair.read(variable, block);
+                repair.will_replace(value, reaching);
+                reads.push((value, reaching));
+            } else {
+                repair.define(variable, block, value);
+            }
+        }
+        repair.solve(editor, &cfg, &dominators);
+        for (placeholder, reaching) in reads {
+            let value = repair.value(editor, &cfg, reaching);
+            editor.replace(placeholder, value);
+        }
+    }
+}
