@@ -16,7 +16,7 @@ use std::ops::Range;
 
 use super::{Cfg, Dominators};
 use crate::dataflow::ABSENT;
-use crate::ir::{Block, Edge, Editor, Repr, Type, Value};
+use crate::ir::{Block, Const, Edge, Editor, Function, Module, Repr, Type, Value};
 
 /// Something that is assigned in several places.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,12 +26,21 @@ pub(crate) struct Variable(u32);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Reaching(u32);
 
+impl Reaching {
+    /// A dense index.
+    #[inline]
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Node {
     Value(Value),
     Merge(u32),
     Same(Reaching),
-    /// A read, until it is solved.
+    Undefined(Repr),
+    /// A read until it is solved, or something opaque.
     Open,
 }
 
@@ -195,22 +204,42 @@ impl SsaRepair {
     #[inline]
     pub(crate) fn will_replace(&mut self, value: Value, node: Reaching) {
         if let Some(old) = self.entry_for(value).replace(node) {
-            self.nodes[old.0 as usize] = Node::Same(node);
+            self.nodes[old.index()] = Node::Same(node);
         }
     }
 
     /// Resolves every read. `cfg` and `dominators` are those that the mentions refer to; since
     /// then, edges may have been split with [`Editor::position_on`].
-    pub(crate) fn solve(
+    pub(crate) fn solve(&mut self, editor: &Editor<'_>, cfg: &Cfg, dominators: &Dominators<Block>) {
+        self.solve_in(editor.module(), editor, cfg, dominators);
+    }
+
+    /// The same, for an analysis that will ask for no value.
+    pub(crate) fn solve_in(
         &mut self,
-        editor: &mut Editor<'_>,
+        module: &Module,
+        function: &Function,
         cfg: &Cfg,
         dominators: &Dominators<Block>,
     ) {
-        self.place_merges(editor, cfg, dominators);
+        self.place_merges(function, cfg, dominators);
         if !self.merges.is_empty() {
-            self.drop_redundant_merges(editor, cfg, dominators);
+            self.drop_redundant_merges(module, function, cfg, dominators);
         }
+    }
+
+    /// Something unlike any value, for an analysis to give its own meaning.
+    pub(crate) fn opaque(&mut self) -> Reaching {
+        self.add_node(Node::Open)
+    }
+
+    /// After solving: each merge that is not redundant, with what its edges bring.
+    pub(crate) fn merges(&self) -> impl Iterator<Item = (Reaching, &[Reaching])> {
+        let kept = self
+            .merges
+            .iter()
+            .filter(|merge| matches!(self.nodes[merge.node.index()], Node::Merge(_)));
+        kept.map(|merge| (merge.node, &self.inputs[merge.inputs.clone()]))
     }
 
     /// The value of a solved read. This adds the block parameters that it needs.
@@ -226,19 +255,19 @@ impl SsaRepair {
     /// The value of a solved read, if it has one without a new block parameter.
     pub(crate) fn existing_value(&mut self, node: Reaching) -> Option<Value> {
         let node = self.find(node);
-        match self.nodes[node.0 as usize] {
+        match self.nodes[node.index()] {
             Node::Value(value) => Some(value),
             Node::Merge(merge) => self.merges[merge as usize].param,
-            Node::Same(_) | Node::Open => None,
+            Node::Same(_) | Node::Undefined(_) | Node::Open => None,
         }
     }
 
     /// After solving, reads that have the same representative have the same value.
     #[inline]
     pub(crate) fn find(&mut self, mut node: Reaching) -> Reaching {
-        while let Node::Same(next) = self.nodes[node.0 as usize] {
-            if let further @ Node::Same(_) = self.nodes[next.0 as usize] {
-                self.nodes[node.0 as usize] = further;
+        while let Node::Same(next) = self.nodes[node.index()] {
+            if let further @ Node::Same(_) = self.nodes[next.index()] {
+                self.nodes[node.index()] = further;
             }
             node = next;
         }
@@ -248,7 +277,7 @@ impl SsaRepair {
     #[inline]
     fn value_or_param(&mut self, editor: &mut Editor<'_>, node: Reaching) -> Value {
         let node = self.find(node);
-        match self.nodes[node.0 as usize] {
+        match self.nodes[node.index()] {
             Node::Value(value) => value,
             Node::Merge(index) => self.merges[index as usize].param.unwrap_or_else(|| {
                 let merge = &mut self.merges[index as usize];
@@ -257,6 +286,7 @@ impl SsaRepair {
                 self.unfinished.push(index);
                 param
             }),
+            Node::Undefined(repr) => editor.constant(Const::zero(repr)),
             Node::Same(_) | Node::Open => unreachable!("values are asked for after solving"),
         }
     }

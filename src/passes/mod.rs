@@ -6,6 +6,7 @@
 mod cache;
 mod context;
 mod fold;
+mod guard_relax;
 mod manager;
 mod options;
 mod pass;
@@ -14,6 +15,7 @@ mod report;
 
 pub use cache::Cached;
 pub use context::Context;
+pub use guard_relax::{GuardFate, GuardRelax, TypeDemands};
 pub use manager::{OptimizeError, Optimizer};
 pub use options::{Cancellation, Options};
 pub use pass::{Pass, Pipeline, UnknownPass};
@@ -22,5 +24,5 @@ pub use report::{Outcome, PassReport, Remark, Report};
 
 /// Every built-in pass, once, with its default settings.
 pub fn builtin_passes() -> Pipeline {
-    Pipeline::empty().then(PutstackSink::new())
+    Pipeline::empty().then(PutstackSink::new()).then(GuardRelax::new())
 }

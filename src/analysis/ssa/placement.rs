@@ -7,7 +7,7 @@
 use super::{Event, Merge, Node, Reaching, SsaRepair, VariableData};
 use crate::analysis::{Cfg, Dominators, Frontiers};
 use crate::dataflow::{ABSENT, Graph};
-use crate::ir::{Block, Const, Editor, Repr};
+use crate::ir::{Block, Function, Repr};
 
 /// How far up to look for a block that dominates all of a variable's definitions.
 const MAX_CLIMB: usize = 64;
@@ -36,9 +36,8 @@ struct Site {
 }
 
 /// The lookups for one variable.
-struct Lookup<'a, 'b> {
+struct Lookup<'a> {
     repair: &'a mut SsaRepair,
-    editor: &'a mut Editor<'b>,
     dominators: &'a Dominators<Block>,
     repr: Repr,
 }
@@ -46,11 +45,11 @@ struct Lookup<'a, 'b> {
 impl SsaRepair {
     pub(super) fn place_merges(
         &mut self,
-        editor: &mut Editor<'_>,
+        function: &Function,
         cfg: &Cfg,
         dominators: &Dominators<Block>,
     ) {
-        self.placement.on_edge.resize(editor.edge_bound(), None);
+        self.placement.on_edge.resize(function.edge_bound(), None);
         let mut has_frontiers = false;
         for index in 0..self.variables.len() {
             let variable = self.variables[index];
@@ -65,8 +64,7 @@ impl SsaRepair {
                 self.placement.add_frontier(dominators);
             }
             self.placement.cut_segments();
-            Lookup { repair: self, editor, dominators, repr: variable.repr }
-                .resolve(variable.reads, cfg);
+            Lookup { repair: self, dominators, repr: variable.repr }.resolve(variable.reads, cfg);
             for (_, event) in list(&self.events, variable.writes) {
                 if let Some(edge) = event.edge {
                     self.placement.on_edge[edge.index()] = None;
@@ -158,7 +156,7 @@ impl Scratch {
     }
 }
 
-impl Lookup<'_, '_> {
+impl Lookup<'_> {
     fn resolve(&mut self, mut reads: u32, cfg: &Cfg) {
         let mut next_merge = self.repair.merges.len();
         while let Some(&read) = self.repair.events.get(reads as usize) {
@@ -167,7 +165,7 @@ impl Lookup<'_, '_> {
             } else {
                 self.at_start(read.block)
             };
-            self.repair.nodes[read.node.0 as usize] = Node::Same(node);
+            self.repair.nodes[read.node.index()] = Node::Same(node);
             reads = read.next;
         }
         while let Some(&Merge { block, .. }) = self.repair.merges.get(next_merge) {
@@ -227,6 +225,6 @@ impl Lookup<'_, '_> {
     }
 
     fn undefined(&mut self) -> Reaching {
-        self.repair.known(self.editor.constant(Const::zero(self.repr)))
+        self.repair.add_node(Node::Undefined(self.repr))
     }
 }

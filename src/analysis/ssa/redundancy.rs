@@ -11,7 +11,7 @@ use rustc_hash::{FxHashMap, FxHasher};
 use super::{Merge, Node, Reaching, SsaRepair};
 use crate::analysis::{Cfg, Dominators};
 use crate::dataflow::{ABSENT, Graph, refill};
-use crate::ir::{Block, Editor, Function, Type, Value, ValueDef};
+use crate::ir::{Block, Function, Module, Type, Value, ValueDef};
 
 /// How many parameters or merges that look alike a merge is compared with.
 const MAX_CANDIDATES: usize = 4;
@@ -68,7 +68,7 @@ impl Graph for Flow {
 
 impl Flow {
     fn add_vertex(&mut self, node: Reaching, sources: std::ops::Range<usize>) -> u32 {
-        self.vertex_of[node.0 as usize] = self.vertices.len() as u32;
+        self.vertex_of[node.index()] = self.vertices.len() as u32;
         self.vertices.push(Vertex { node, first_target: ABSENT, sources });
         self.vertices.len() as u32 - 1
     }
@@ -97,20 +97,21 @@ struct Twins {
 impl SsaRepair {
     pub(super) fn drop_redundant_merges(
         &mut self,
-        editor: &Editor<'_>,
+        module: &Module,
+        function: &Function,
         cfg: &Cfg,
         dominators: &Dominators<Block>,
     ) {
         self.build_flow();
-        self.type_merges(editor);
+        self.type_merges(module, function);
         let Scratch { flow, dominators: passes_on, .. } = &mut self.redundancy;
         passes_on.compute(flow);
         for (vertex, merge) in (1..).zip(&self.merges) {
             if let Some(source @ 1..) = passes_on.immediate_dominator(vertex) {
-                self.nodes[merge.node.0 as usize] = Node::Same(flow.vertices[source as usize].node);
+                self.nodes[merge.node.index()] = Node::Same(flow.vertices[source as usize].node);
             }
         }
-        self.unite_twins(editor, cfg, dominators);
+        self.unite_twins(function, cfg, dominators);
     }
 
     fn build_flow(&mut self) {
@@ -130,7 +131,7 @@ impl SsaRepair {
         }
         for (target, merge) in (1..).zip(&self.merges) {
             for input in merge.inputs.clone() {
-                let mut source = flow.vertex_of[self.inputs[input].0 as usize];
+                let mut source = flow.vertex_of[self.inputs[input].index()];
                 if source == ABSENT {
                     source = flow.add_vertex(self.inputs[input], from_root.clone());
                     flow.link(0, source);
@@ -141,14 +142,17 @@ impl SsaRepair {
         }
     }
 
-    fn type_merges(&mut self, editor: &Editor<'_>) {
+    fn type_merges(&mut self, module: &Module, function: &Function) {
         let Scratch { flow, types, queue, .. } = &mut self.redundancy;
         refill(types, flow.vertices.len(), None);
         for vertex in flow.successors(0) {
-            if let Node::Value(value) = self.nodes[flow.vertices[vertex as usize].node.0 as usize]
-                && editor.repr(value).is_managed()
-            {
-                types[vertex as usize] = Some(editor.type_of(value));
+            let ty = match self.nodes[flow.vertices[vertex as usize].node.index()] {
+                Node::Value(value) => function.type_of(value),
+                Node::Undefined(repr) => repr.into(),
+                _ => continue,
+            };
+            if ty.repr().is_managed() {
+                types[vertex as usize] = Some(ty);
                 queue.push(vertex);
             }
         }
@@ -156,7 +160,7 @@ impl SsaRepair {
             let Some(incoming) = types[source as usize] else { continue };
             for target in flow.successors(source) {
                 let old = types[target as usize];
-                let new = old.map_or(incoming, |old| editor.module().join(old, incoming));
+                let new = old.map_or(incoming, |old| module.join(old, incoming));
                 if old != Some(new) {
                     types[target as usize] = Some(new);
                     self.merges[target as usize - 1].ty = new;
@@ -171,7 +175,7 @@ impl SsaRepair {
         let mut twins = std::mem::take(&mut self.redundancy.twins);
         twins.merges.clear();
         for (index, merge) in (0..).zip(&self.merges) {
-            if self.nodes[merge.node.0 as usize] == Node::Merge(index) {
+            if self.nodes[merge.node.index()] == Node::Merge(index) {
                 twins.merges.extend(
                     dominators.order().position(merge.block).map(|place| (place as u32, index)),
                 );
@@ -193,7 +197,7 @@ impl SsaRepair {
                 }
                 for &param in function.params(block) {
                     let node = self.known(param);
-                    if self.nodes[node.0 as usize] == Node::Value(param) {
+                    if self.nodes[node.index()] == Node::Value(param) {
                         let look = self.look(function, cfg, dominators, block, node);
                         twins.add_candidate(look, node);
                     }
@@ -228,8 +232,8 @@ impl SsaRepair {
                 return false;
             }
         }
-        if self.nodes[node.0 as usize] == Node::Merge(index) {
-            self.nodes[node.0 as usize] = only.map_or(Node::Merge(index), Node::Same);
+        if self.nodes[node.index()] == Node::Merge(index) {
+            self.nodes[node.index()] = only.map_or(Node::Merge(index), Node::Same);
         }
         true
     }
@@ -274,15 +278,15 @@ impl SsaRepair {
             if left == right {
                 continue;
             }
-            if !matches!(self.nodes[left.0 as usize], Node::Merge(_)) {
+            if !matches!(self.nodes[left.index()], Node::Merge(_)) {
                 (left, right) = (right, left);
             }
             let block = self.merging_block(function, right).filter(|&block| {
-                matches!(self.nodes[left.0 as usize], Node::Merge(index) if self.merges[index as usize].block == block)
+                matches!(self.nodes[left.index()], Node::Merge(index) if self.merges[index as usize].block == block)
                     && cfg.incoming(block).len() <= twins.allowance
             });
             let Some(block) = block else {
-                twins.assumed.iter().for_each(|&(node, old)| self.nodes[node.0 as usize] = old);
+                twins.assumed.iter().for_each(|&(node, old)| self.nodes[node.index()] = old);
                 return false;
             };
             twins.allowance -= cfg.incoming(block).len();
@@ -290,17 +294,16 @@ impl SsaRepair {
                 let goal = [left, right].map(|node| self.input(function, cfg, node, position));
                 twins.goals.push(goal.into());
             }
-            twins.assumed.push((
-                left,
-                std::mem::replace(&mut self.nodes[left.0 as usize], Node::Same(right)),
-            ));
+            twins
+                .assumed
+                .push((left, std::mem::replace(&mut self.nodes[left.index()], Node::Same(right))));
         }
         true
     }
 
     /// As `find`, but shortens no path, since a link may be an assumption that is taken back.
     fn follow(&self, mut node: Reaching) -> Reaching {
-        while let Node::Same(next) = self.nodes[node.0 as usize] {
+        while let Node::Same(next) = self.nodes[node.index()] {
             node = next;
         }
         node
@@ -308,10 +311,10 @@ impl SsaRepair {
 
     /// The block of a merge, or of a parameter that edges pass.
     fn merging_block(&self, function: &Function, node: Reaching) -> Option<Block> {
-        match self.nodes[node.0 as usize] {
+        match self.nodes[node.index()] {
             Node::Merge(index) => Some(self.merges[index as usize].block),
             Node::Value(value) => param_of(function, value).map(|(block, _)| block),
-            Node::Same(_) | Node::Open => None,
+            Node::Same(_) | Node::Undefined(_) | Node::Open => None,
         }
     }
 
@@ -323,7 +326,7 @@ impl SsaRepair {
         node: Reaching,
         position: usize,
     ) -> Reaching {
-        match self.nodes[node.0 as usize] {
+        match self.nodes[node.index()] {
             Node::Merge(index) => self.inputs[self.merges[index as usize].inputs.start + position],
             // A caller may be halfway through giving a parameter its arguments.
             Node::Value(value) => param_of(function, value)
@@ -331,7 +334,7 @@ impl SsaRepair {
                     function.edge_args(cfg.incoming(block)[position]).get(index)
                 })
                 .map_or(node, |&argument| self.known(argument)),
-            Node::Same(_) | Node::Open => node,
+            Node::Same(_) | Node::Undefined(_) | Node::Open => node,
         }
     }
 }

@@ -1,0 +1,142 @@
+//! Weakens each type guard to what its uses rely on, so that fewer inputs leave compiled code.
+//!
+//! ```text
+//! a = guard_type x, int                a = guard_type x, int | float | nil
+//! b = guard_type y, Circle      =>     b = guard_type y, Shape
+//! c = guard_type z, string
+//! needs_uncounted(a)                   needs_uncounted(a)
+//! store Shape.name, b, c               store Shape.name, b, z
+//! ```
+//!
+//! Each use *demands* a type of its operand, an upper bound. Demands travel backward through copies,
+//! block parameters, slots, `assume` and other guards, and meet by intersection. A guard becomes the
+//! widest type that the host can test and that, with what is known before it, meets its demand; or
+//! it goes. Types then flow forward again and stay within the demands, so no operation receives a
+//! value outside what it relies on.
+//!
+//! A demand or a type changes at most once per tag and per level of layouts, so the pass is linear.
+//! A function with no `guard_type` or `guard_stack` costs one scan.
+
+mod demands;
+mod graph;
+mod query;
+mod slots;
+mod testable;
+mod uses;
+
+pub use query::{GuardFate, TypeDemands};
+
+use super::{Context, Outcome, Pass, Remark};
+use crate::analysis::SsaRepair;
+use crate::ir::{Editor, Inst, Op, Type};
+use demands::Demands;
+use graph::{Guard, Source};
+use testable::Types;
+
+/// The pass `guard_relax`: weakens or removes `guard_type` and `guard_stack`.
+///
+/// [`TypeDemands`] tells what it would do, without doing it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct GuardRelax {
+    simple: bool,
+}
+
+impl GuardRelax {
+    /// The pass, free to use all of the module's categories.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// In simple mode a guard goes altogether or keeps its tags, and only its layout may relax. A
+    /// profiling tier wants that: the guards that stay still tell the exact tag.
+    pub fn with_simple(self, simple: bool) -> Self {
+        Self { simple }
+    }
+}
+
+impl Pass for GuardRelax {
+    fn name(&self) -> &'static str {
+        "guard_relax"
+    }
+
+    fn description(&self) -> &'static str {
+        "weakens type guards to what their uses rely on"
+    }
+
+    fn run(&self, editor: &mut Editor<'_>, context: &mut Context) {
+        let is_type_guard = |inst| matches!(editor.op(inst), Op::GuardType(_) | Op::GuardStack(..));
+        if !editor.all_insts().any(is_type_guard) || !context.work(editor.inst_count()) {
+            return;
+        }
+        let types = Types::new(editor.module(), self.simple);
+        context.with_scratch(|demands: &mut Demands, context| {
+            let cfg = context.cfg(editor);
+            let source = Source { types, function: editor, cfg: &cfg };
+            if !demands.solve(source, None) {
+                let dominators = context.dominators(editor);
+                context.with_scratch(|ssa: &mut SsaRepair, _| {
+                    demands.solve(source, Some((&dominators, ssa)))
+                });
+            }
+            if !context.work(demands.take_work()) {
+                return;
+            }
+            // A guard that keeps its type is always safe, so fuel may run out anywhere.
+            for guard in demands.graph.guards.iter_mut().filter(|guard| guard.changes()) {
+                if !context.decide() {
+                    guard.relaxed = Some(guard.tested);
+                }
+            }
+            demands.reflow(types);
+            for guard in &demands.graph.guards {
+                context.remark(|| report(editor, types, guard));
+            }
+            retype_values(editor, types, demands);
+            for guard in demands.graph.guards.iter().filter(|guard| guard.changes()) {
+                rewrite_guard(editor, types, guard.inst, guard.relaxed);
+            }
+        });
+    }
+}
+
+fn retype_values(editor: &mut Editor<'_>, types: Types<'_>, demands: &Demands) {
+    for (value, ty) in demands.widened_values() {
+        let ty = types.in_repr(ty, editor.repr(value));
+        editor.set_type(value, ty);
+        if let Some(inst) = editor.defining_inst(value)
+            && let Op::GetStack(slot, _) = editor.op(inst)
+        {
+            editor.rewrite(inst, Op::GetStack(slot, ty), &[]);
+        }
+    }
+}
+
+fn rewrite_guard(editor: &mut Editor<'_>, types: Types<'_>, inst: Inst, relaxed: Option<Type>) {
+    let operand = editor.args(inst).first().copied();
+    match (editor.op(inst), relaxed) {
+        (_, None) => editor.fold(inst, operand.as_slice()),
+        (Op::GuardStack(slot, old), Some(ty)) => {
+            editor.rewrite(inst, Op::GuardStack(slot, types.in_repr(ty, old.repr())), &[])
+        }
+        (Op::GuardType(old), Some(ty)) => {
+            editor.rewrite(inst, Op::GuardType(types.in_repr(ty, old.repr())), operand.as_slice())
+        }
+        _ => unreachable!("only type guards are relaxed"),
+    }
+}
+
+fn report(editor: &Editor<'_>, types: Types<'_>, guard: &Guard) -> Remark {
+    let fate = GuardFate::new(editor, types, guard);
+    let name = |ty| types.name(ty);
+    let old = name(fate.old_type());
+    let (outcome, code, message) = match fate.new_type() {
+        None => (Outcome::Done, "removed", format!("no use needs this test for {old}")),
+        Some(new) if guard.changes() => {
+            (Outcome::Done, "relaxed", format!("{old} relaxed to {}", name(new)))
+        }
+        Some(_) => {
+            (Outcome::Missed, "held", format!("{old} is the widest test that meets the demand"))
+        }
+    };
+    Remark::new(outcome, code, guard.inst, message).blaming(fate.holder())
+}

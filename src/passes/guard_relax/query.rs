@@ -1,0 +1,123 @@
+//! Questions about relaxation that change nothing.
+
+use super::GuardRelax;
+use super::demands::Demands;
+use super::graph::{Guard, NodeId, Source};
+use super::testable::Types;
+use crate::analysis::{Cfg, Dominators, SsaRepair};
+use crate::ir::{Category, Function, Inst, Module, Op, Type, Value};
+
+/// What [`GuardRelax`] would do to a function, and what one more demand would cost.
+///
+/// A front end or a pass asks this before it specializes on a type: where no guard would have to
+/// tighten, the specialized code is free, and otherwise the generic code may be the better choice.
+#[derive(Debug)]
+pub struct TypeDemands<'a> {
+    types: Types<'a>,
+    function: &'a Function,
+    demands: Demands,
+    /// By node: its type if there were no guards.
+    unguarded: Vec<Type>,
+}
+
+impl<'a> TypeDemands<'a> {
+    /// The demands in a valid function, for a pass with these settings.
+    pub fn new(module: &'a Module, function: &'a Function, pass: GuardRelax) -> Self {
+        let (types, cfg) = (Types::new(module, pass.simple), Cfg::new(function));
+        let mut demands = Demands::default();
+        demands.solve(
+            Source { types, function, cfg: &cfg },
+            Some((&Dominators::new(&cfg), &mut SsaRepair::default())),
+        );
+        demands.reflow(types);
+
+        let graph = &demands.graph;
+        let mut unguarded: Vec<Type> = graph.nodes.iter().map(|node| node.ty).collect();
+        let mut queue: Vec<NodeId> =
+            graph.guards.iter().flat_map(|guard| graph.inputs(guard.node)).collect();
+        graph.widen(types, &mut unguarded, &mut queue, |node, ty| {
+            types.meet(ty, graph.adds(types, node, |_| None))
+        });
+        Self { types, function, demands, unguarded }
+    }
+
+    /// Whether any of the value's type comes from a guard. If not, relying on it costs nothing.
+    pub fn might_relax(&self, value: Value) -> bool {
+        let graph = &self.demands.graph;
+        graph
+            .find(value)
+            .is_some_and(|node| self.unguarded[node as usize] != graph.nodes[node as usize].ty)
+    }
+
+    /// The type that the value has after the pass.
+    pub fn relaxed_type(&self, value: Value) -> Type {
+        let (old, graph) = (self.function.type_of(value), &self.demands.graph);
+        let new = graph.find(value).map(|node| self.demands.relaxed_type(node));
+        new.filter(|&new| new != self.types.normal(old))
+            .map_or(old, |new| self.types.in_repr(new, old.repr()))
+    }
+
+    /// Whether relying on the value's having this type would keep any guard narrower than it
+    /// would otherwise be. This is a dry run: it records nothing.
+    pub fn would_constrain(&mut self, value: Value, ty: Type) -> bool {
+        ty.repr().is_managed() && self.demands.dry_run(self.types, value, self.types.normal(ty))
+    }
+
+    /// The same, for a use that relies on the sets of `category` that the value's type falls in.
+    pub fn would_constrain_to(&mut self, value: Value, category: Category) -> bool {
+        self.would_constrain(
+            value,
+            self.types.within(category, self.types.normal(self.function.type_of(value))),
+        )
+    }
+
+    /// What becomes of each `guard_type`, and then of each `guard_stack` whose slot is not aliased.
+    pub fn guards(&self) -> impl Iterator<Item = GuardFate> {
+        self.demands
+            .graph
+            .guards
+            .iter()
+            .map(|guard| GuardFate::new(self.function, self.types, guard))
+    }
+}
+
+/// What relaxation makes of one guard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GuardFate {
+    guard: Inst,
+    old: Type,
+    new: Option<Type>,
+    holder: Option<Inst>,
+}
+
+impl GuardFate {
+    pub(super) fn new(function: &Function, types: Types<'_>, guard: &Guard) -> Self {
+        let (Op::GuardType(old) | Op::GuardStack(_, old)) = function.op(guard.inst) else {
+            unreachable!("only type guards are relaxed");
+        };
+        let new = guard
+            .relaxed
+            .map(|new| if guard.changes() { types.in_repr(new, old.repr()) } else { old });
+        Self { guard: guard.inst, old, new, holder: guard.holder }
+    }
+
+    /// The guard.
+    pub fn guard(&self) -> Inst {
+        self.guard
+    }
+
+    /// What it tests before the pass.
+    pub fn old_type(&self) -> Type {
+        self.old
+    }
+
+    /// What it tests after the pass, unless it is removed.
+    pub fn new_type(&self) -> Option<Type> {
+        self.new
+    }
+
+    /// The use that keeps it from being wider still.
+    pub fn holder(&self) -> Option<Inst> {
+        self.holder
+    }
+}

@@ -1,0 +1,108 @@
+//! Arithmetic on demands, and the choice among the types that a host can test.
+//!
+//! Within the pass every type is an `any` of declared tags, so that a demand can cross `box` and
+//! `unbox` and equal sets of values compare equal.
+
+use crate::ir::{Category, Module, Repr, TagSet, Type};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Types<'a> {
+    pub(super) module: &'a Module,
+    /// Every value: the demand of a use that relies on nothing.
+    pub(super) top: Type,
+    simple: bool,
+}
+
+impl<'a> Types<'a> {
+    pub(super) fn new(module: &'a Module, simple: bool) -> Self {
+        Self { module, top: Type::any(module.possible_tags(Type::ANY)), simple }
+    }
+
+    /// A managed type in the form that the pass works on.
+    #[inline]
+    pub(super) fn normal(self, ty: Type) -> Type {
+        if ty == Type::ANY {
+            return self.top;
+        }
+        let tags = self.module.possible_tags(ty);
+        Type::any(tags)
+            .with_layout(ty.layout().filter(|_| !(tags & self.module.object_tags()).is_empty()))
+    }
+
+    /// The way back, for a value of this representation.
+    pub(super) fn in_repr(self, ty: Type, repr: Repr) -> Type {
+        let ty = ty.with_repr(repr);
+        if self.module.is_subtype(repr.into(), ty) {
+            repr.into()
+        } else {
+            ty.with_tags(self.module.possible_tags(ty))
+        }
+    }
+
+    #[inline]
+    pub(super) fn fits(self, ty: Type, bound: Type) -> bool {
+        ty == bound || bound == self.top || self.module.is_subtype(ty, bound)
+    }
+
+    #[inline]
+    pub(super) fn meet(self, left: Type, right: Type) -> Type {
+        match (left == self.top, right == self.top) {
+            (true, _) => right,
+            (_, true) => left,
+            _ => self.module.meet(left, right),
+        }
+    }
+
+    pub(super) fn join(self, left: Type, right: Type) -> Type {
+        self.module.join(left, right)
+    }
+
+    /// What must still be demanded of a value that is `known` to have a type, for it to meet `bound`.
+    pub(super) fn residue(self, bound: Type, known: Type) -> Type {
+        if self.fits(known, bound) {
+            return self.top;
+        }
+        let known_objects =
+            known.with_tags(known.tags() & bound.tags() & self.module.object_tags());
+        let layout = bound.layout().filter(|_| !self.fits(known_objects, bound));
+        self.normal(Type::any(bound.tags() | (TagSet::ALL - known.tags())).with_layout(layout))
+    }
+
+    /// The sets of `category` that `ty` falls in.
+    pub(super) fn within(self, category: Category, ty: Type) -> Type {
+        let category = self.module.category(category);
+        self.normal(
+            Type::any(category.widen(ty.tags()))
+                .with_layout(ty.layout().filter(|_| category.has_layouts())),
+        )
+    }
+
+    /// The widest test that passes all of `tested` and, of a value `known` to have a type, only what
+    /// meets `bound`. `None` if no test is needed.
+    pub(super) fn widest_test(self, tested: Type, known: Type, bound: Type) -> Option<Type> {
+        if self.fits(known, bound) {
+            return None;
+        }
+        let suffices =
+            |&test: &Type| self.fits(self.meet(test, known), bound) && self.fits(tested, test);
+        let in_category = |tags: TagSet, has_layouts: bool| {
+            let by_layout =
+                bound.layout().filter(|_| has_layouts).map(|_| self.normal(bound.with_tags(tags)));
+            [Some(Type::any(tags)), by_layout].into_iter().flatten().find(suffices)
+        };
+        let mut categories =
+            self.module.categories().map(|category| self.module.category(category));
+        let found = match categories.len() {
+            0 => in_category(tested.tags(), true),
+            _ => categories.find_map(|category| {
+                let tags = if self.simple { tested.tags() } else { category.widen(tested.tags()) };
+                in_category(tags, category.has_layouts())
+            }),
+        };
+        Some(found.unwrap_or(tested))
+    }
+
+    pub(super) fn name(self, ty: Type) -> String {
+        format!("{ty:?}")
+    }
+}

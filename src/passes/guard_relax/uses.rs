@@ -1,0 +1,199 @@
+//! What each use demands of its operand.
+
+use super::graph::Source;
+use crate::dataflow::DenseSet;
+use crate::ir::{Demand, Field, Inst, Op, Operand, RecipeData, State, Type, Value};
+
+/// Calls `demand` with each managed operand that something relies on, the bound, and the user.
+pub(super) fn for_each_demand(
+    source: Source<'_>,
+    seen_recipes: &mut DenseSet,
+    demand: impl FnMut(Value, Type, Inst),
+) {
+    let mut uses = Uses { source, demand, some_lack_identity: None };
+    seen_recipes.clear();
+    for inst in source.function.all_insts() {
+        uses.of_arguments(inst);
+        if let Some(state) = source.function.state_of(inst) {
+            uses.of_recipes(inst, state, seen_recipes);
+        }
+    }
+}
+
+struct Uses<'a, F> {
+    source: Source<'a>,
+    demand: F,
+    /// Whether some layout has no identity, once that has been asked.
+    some_lack_identity: Option<bool>,
+}
+
+impl<F: FnMut(Value, Type, Inst)> Uses<'_, F> {
+    #[inline]
+    fn needs(&mut self, inst: Inst, value: Value, ty: Type) {
+        if ty != ty.repr().into() {
+            (self.demand)(value, self.source.types.normal(ty), inst);
+        }
+    }
+
+    fn needs_each(&mut self, inst: Inst, values: &[Value], types: impl IntoIterator<Item = Type>) {
+        values.iter().zip(types).for_each(|(&value, ty)| self.needs(inst, value, ty));
+    }
+
+    /// A use that declares nothing relies on all that is known.
+    fn needs_everything(&mut self, inst: Inst, values: &[Value]) {
+        values
+            .iter()
+            .for_each(|&value| self.needs(inst, value, self.source.function.type_of(value)));
+    }
+
+    #[inline]
+    fn of_arguments(&mut self, inst: Inst) {
+        let Source { types, function, .. } = self.source;
+        let (module, args) = (types.module, function.args(inst));
+        let owner = |field: Field| module.layout_type(module.field(field).layout());
+        let contents = |field: Field| module.field(field).ty();
+        match function.op(inst) {
+            Op::Load(field)
+            | Op::LoadElement(field)
+            | Op::HasField(field)
+            | Op::RemoveField(field) => self.needs(inst, args[0], owner(field)),
+            Op::Store(field) | Op::AddField(field) => {
+                self.needs_each(inst, args, [owner(field), contents(field)])
+            }
+            Op::StoreElement(field) => {
+                self.needs_each(inst, args, [owner(field), Type::I64, contents(field)])
+            }
+            Op::New(layout) => self.needs_each(
+                inst,
+                args,
+                module.required_fields(layout).iter().copied().map(contents),
+            ),
+            Op::HasLayout(_) | Op::IsFrozen => {
+                self.needs(inst, args[0], Type::REF.with_tags(module.object_tags()))
+            }
+            Op::StoreGlobal(global) => self.needs(inst, args[0], module.global(global).ty()),
+            Op::Unbox(tag) => self.needs(inst, args[0], Type::any(tag)),
+            Op::Box(tag) => {
+                self.needs(inst, args[0], Type::of(function.repr(args[0])).with_tags(tag))
+            }
+            Op::Rely(ty) => self.needs(inst, args[0], ty),
+            Op::Return => self.needs_each(inst, args, function.result_types().iter().copied()),
+            Op::Call(callee, _) => {
+                self.needs_each(inst, args, module.func(callee).params().iter().copied())
+            }
+            Op::CallClosure(field, _) => {
+                self.needs(inst, args[0], owner(field));
+                self.needs_everything(inst, args);
+            }
+            Op::Host(host_op, _) => {
+                for (position, &value) in args.iter().enumerate() {
+                    let Some(param) = module.host_op(host_op).param(position) else { continue };
+                    self.needs(inst, value, param.ty());
+                    match param.demand() {
+                        Demand::Everything => self.needs_everything(inst, &[value]),
+                        Demand::Category(category) if param.ty().repr().is_managed() => {
+                            self.needs(
+                                inst,
+                                value,
+                                types.within(category, self.source.type_of(value)),
+                            );
+                        }
+                        Demand::Category(_) | Demand::Declared => {}
+                    }
+                }
+            }
+            Op::PutStack(slot) if function.slots().aliased().contains(slot) => {
+                self.needs_everything(inst, args)
+            }
+            // Its result claims the types of both.
+            Op::GuardValue if function.as_const(args[1]).is_none() => {
+                self.needs_everything(inst, args)
+            }
+            Op::Compare(_) | Op::GuardValue => {
+                if function.repr(args[0]).is_managed() && self.may_compare_boxes(args) {
+                    self.needs_everything(inst, args);
+                }
+            }
+            Op::SetLayout(layout) => {
+                self.needs(inst, args[0], module.layout_type(layout));
+                self.needs_everything(inst, args);
+            }
+            Op::Freeze => {
+                self.needs(inst, args[0], Type::REF.with_tags(module.object_tags()));
+                self.needs_everything(inst, args);
+            }
+            Op::CallIndirect(_) => self.needs_everything(inst, args),
+            // These take any value, or pass a demand on through the graph.
+            Op::Select
+            | Op::IsType(_)
+            | Op::GuardType(_)
+            | Op::Assume(_)
+            | Op::PutStack(_)
+            | Op::KeepAlive
+            | Op::AssertVirtual
+            | Op::Throw => {}
+            // These have no managed argument.
+            Op::Unary(_)
+            | Op::Binary(_)
+            | Op::Convert(..)
+            | Op::LoadGlobal(_)
+            | Op::LoadRaw(..)
+            | Op::StoreRaw(..)
+            | Op::GetStack(..)
+            | Op::KillStack(_)
+            | Op::Guard(_)
+            | Op::GuardStack(..)
+            | Op::InvalidationPoint(_)
+            | Op::CheckBounds
+            | Op::Checked(_)
+            | Op::Catch
+            | Op::Jump
+            | Op::Branch
+            | Op::Switch
+            | Op::Exit
+            | Op::Trap
+            | Op::Unreachable => {}
+        }
+    }
+
+    /// Whether wider types could make this a comparison of two objects without identity.
+    fn may_compare_boxes(&mut self, args: &[Value]) -> bool {
+        let Source { types, function, .. } = self.source;
+        let module = types.module;
+        let is_plain_constant = |&value: &Value| {
+            function.as_const(value).is_some() && !module.may_be_object(function.type_of(value))
+        };
+        !args.iter().any(is_plain_constant)
+            && *self.some_lack_identity.get_or_insert_with(|| {
+                module.layouts().any(|layout| !module.layout(layout).has_identity())
+            })
+    }
+
+    /// An exit takes any value, but the fields that it fills have types.
+    #[inline]
+    fn of_recipes(&mut self, inst: Inst, state: State, seen: &mut DenseSet) {
+        let Source { types, function, .. } = self.source;
+        for &(_, recipe) in function.state(state).bindings() {
+            if !seen.insert(recipe.index()) {
+                continue;
+            }
+            let data = function.recipe(recipe);
+            if let RecipeData::Object { layout, fields, elements, .. } = data {
+                let elements = types.module.array(layout).into_iter().flat_map(|array| {
+                    elements.iter().map(move |&element| (array.elements(), element))
+                });
+                for (field, operand) in fields.iter().copied().chain(elements) {
+                    operand
+                        .value()
+                        .into_iter()
+                        .for_each(|value| self.needs(inst, value, types.module.field(field).ty()));
+                }
+            } else {
+                // Any field may take what these yield.
+                data.operands()
+                    .filter_map(Operand::value)
+                    .for_each(|value| self.needs_everything(inst, &[value]));
+            }
+        }
+    }
+}
