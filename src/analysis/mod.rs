@@ -3,6 +3,7 @@
 //! [`Dominators`], [`Frontiers`] and [`Loops`] work on any [`Graph`](crate::dataflow::Graph). Each
 //! has a `compute` that refills it in place, so that one value serves many functions.
 
+mod call_graph;
 mod cfg;
 mod dominators;
 mod frequencies;
@@ -10,7 +11,9 @@ mod frontiers;
 mod loops;
 mod redundant_params;
 mod ssa;
+mod summaries;
 
+pub(crate) use call_graph::{components, mentioned_funcs};
 pub use cfg::Cfg;
 pub(crate) use cfg::remove_unreachable_blocks;
 pub use dominators::Dominators;
@@ -19,3 +22,4 @@ pub use frontiers::Frontiers;
 pub use loops::{Loop, Loops};
 pub(crate) use redundant_params::RedundantParams;
 pub(crate) use ssa::{Reaching, SsaRepair, Variable};
+pub use summaries::{Region, Summaries, Summary, Usage};

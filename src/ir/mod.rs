@@ -18,6 +18,7 @@
 //!   exceptional, each have that edge as their only predecessor, and no parameters.
 
 mod builder;
+mod calls;
 mod constant;
 mod copy;
 mod editor;

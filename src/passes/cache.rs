@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use super::Context;
-use crate::analysis::{Cfg, Dominators, Frequencies, Loops};
+use crate::analysis::{Cfg, Dominators, Frequencies, Loops, Summaries, mentioned_funcs};
 use crate::dataflow::Order;
 use crate::ir::{Block, Editor};
 
@@ -78,6 +78,15 @@ impl Context {
     /// The loops.
     pub fn loops(&mut self, editor: &Editor<'_>) -> Arc<Loops<Block>> {
         self.analysis(editor)
+    }
+
+    /// The summaries of every function that this one calls or takes the identity of. It scans the
+    /// function, so ask once.
+    pub fn summaries(&mut self, editor: &Editor<'_>) -> Arc<Summaries> {
+        if !self.summaries.covers_callees(editor) {
+            Arc::make_mut(&mut self.summaries).compute(editor.module(), mentioned_funcs(editor));
+        }
+        self.summaries.clone()
     }
 
     /// The frequencies of blocks and edges.

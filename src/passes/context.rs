@@ -2,12 +2,13 @@
 //! remarks.
 
 use std::any::Any;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use bumpalo::Bump;
 
 use super::cache::Cache;
 use super::{Options, Remark};
+use crate::analysis::Summaries;
 use crate::ir::{Assumption, Error, Inst, Place};
 
 /// The services of the [`Optimizer`](super::Optimizer) to the pass that it runs.
@@ -15,6 +16,7 @@ use crate::ir::{Assumption, Error, Inst, Place};
 pub struct Context {
     pub(super) options: Options,
     pub(super) cache: Cache,
+    pub(super) summaries: Arc<Summaries>,
     scratch: Vec<Box<dyn Any + Send + Sync>>,
     /// The lock is never taken; it only makes the arena `Sync`.
     arena: Mutex<Bump>,

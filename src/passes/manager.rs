@@ -1,10 +1,11 @@
 //! Runs pipelines.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::{Context, Options, Outcome, Pass, PassReport, Pipeline, Remark, Report};
-use crate::analysis::remove_unreachable_blocks;
+use crate::analysis::{Summaries, components, remove_unreachable_blocks};
 use crate::ir::{Editor, Error, Func, Function, Module, Op, verify};
 
 /// A function smaller than this gets the budget of one this size.
@@ -45,6 +46,32 @@ impl Optimizer {
         pipeline: &Pipeline,
         module: &Module,
         function: &mut Function,
+        observe: impl FnMut(&PassReport, &Function),
+    ) -> Result<Report, OptimizeError> {
+        Arc::make_mut(&mut self.context.summaries).clear();
+        self.run_passes(pipeline, module, function, observe)
+    }
+
+    /// Optimizes a function with summaries that the host keeps, and adds those that are missing.
+    /// [`run`](Self::run) summarizes the callees anew, since it may get another module each time.
+    pub fn run_with_summaries(
+        &mut self,
+        pipeline: &Pipeline,
+        module: &Module,
+        function: &mut Function,
+        summaries: &mut Summaries,
+    ) -> Result<Report, OptimizeError> {
+        std::mem::swap(Arc::make_mut(&mut self.context.summaries), summaries);
+        let outcome = self.run_passes(pipeline, module, function, |_, _| {});
+        std::mem::swap(Arc::make_mut(&mut self.context.summaries), summaries);
+        outcome
+    }
+
+    fn run_passes(
+        &mut self,
+        pipeline: &Pipeline,
+        module: &Module,
+        function: &mut Function,
         mut observe: impl FnMut(&PassReport, &Function),
     ) -> Result<Report, OptimizeError> {
         if self.context.options.verify {
@@ -80,18 +107,41 @@ impl Optimizer {
         Ok(report)
     }
 
-    /// Optimizes every function that a module defines.
+    /// Optimizes every function that a module defines, callees first, and reports in that order.
     pub fn run_module(
         &mut self,
         pipeline: &Pipeline,
         module: &mut Module,
     ) -> Result<Vec<(Func, Report)>, OptimizeError> {
+        self.run_module_observed(pipeline, module, |_, _, _| {})
+    }
+
+    /// Optimizes every function that a module defines, and shows each to `observe` after each pass.
+    pub fn run_module_observed(
+        &mut self,
+        pipeline: &Pipeline,
+        module: &mut Module,
+        mut observe: impl FnMut(&Module, &PassReport, &Function),
+    ) -> Result<Vec<(Func, Report)>, OptimizeError> {
+        Arc::make_mut(&mut self.context.summaries).clear();
         let mut reports = Vec::new();
-        for func in module.funcs() {
-            let Some(mut function) = module.take_body(func) else { continue };
-            let outcome = self.run(pipeline, module, &mut function);
-            module.put_body(func, function);
-            reports.push((func, outcome?));
+        for component in components(module, module.funcs(), |func| module.body(func).is_some()) {
+            for &func in &component.funcs {
+                // A function that may call itself stays in the module, to be summarized or inlined.
+                let body = match component.is_recursive {
+                    true => module.body(func).cloned(),
+                    false => module.take_body(func),
+                };
+                let Some(mut function) = body else { continue };
+                let outcome = self.run_passes(pipeline, module, &mut function, |pass, function| {
+                    observe(module, pass, function);
+                });
+                module.put_body(func, function);
+                reports.push((func, outcome?));
+            }
+            // The optimized bodies may have better summaries.
+            let summaries = Arc::make_mut(&mut self.context.summaries);
+            component.funcs.iter().for_each(|&func| summaries.forget(func));
         }
         Ok(reports)
     }

@@ -2,7 +2,10 @@
 
 use super::Module;
 use crate::ir::error::ensure;
-use crate::ir::{Assumption, Error, Func, Function, Global, HeapClass, Outside, Repr, Tag, Type};
+use crate::ir::{
+    Assumption, Error, Func, Function, Global, HeapClass, HostOp, Outside, Repr, ResultType, Tag,
+    Type,
+};
 
 /// A mutable location that all code can reach.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,12 +73,29 @@ pub struct FuncDecl {
     name: String,
     params: Vec<Type>,
     results: Vec<Type>,
+    behaviour: Option<HostOp>,
 }
 
 impl FuncDecl {
     /// A function with these parameters and results.
     pub fn new(name: impl Into<String>, params: &[Type], results: &[Type]) -> Self {
-        Self { name: name.into(), params: params.to_vec(), results: results.to_vec() }
+        Self {
+            name: name.into(),
+            params: params.to_vec(),
+            results: results.to_vec(),
+            behaviour: None,
+        }
+    }
+
+    /// Says that, for as long as it has no body, it does no more than this operation declares.
+    /// That is how a host summarizes code that the optimizer cannot see.
+    pub fn with_behaviour(self, host_op: HostOp) -> Self {
+        Self { behaviour: Some(host_op), ..self }
+    }
+
+    /// The operation whose declaration summarizes it.
+    pub fn behaviour(&self) -> Option<HostOp> {
+        self.behaviour
     }
 
     /// Its name.
@@ -99,6 +119,7 @@ impl FuncDecl {
             name: function.name().to_owned(),
             params: params.collect(),
             results: function.result_types().to_vec(),
+            behaviour: None,
         }
     }
 }
@@ -151,10 +172,32 @@ impl Module {
     /// Declares a function, so that it can be called. Until it is defined, it may do anything.
     pub fn add_func(&mut self, decl: FuncDecl) -> Result<Func, Error> {
         decl.params.iter().chain(&decl.results).try_for_each(|&ty| self.check_type(ty))?;
+        decl.behaviour.map_or(Ok(()), |host_op| self.check_behaviour(&decl, host_op))?;
         let func = self.claim(None, &decl.name)?;
         self.funcs.push(decl);
         self.bodies.push(None);
         Ok(func)
+    }
+
+    fn check_behaviour(&self, decl: &FuncDecl, host_op: HostOp) -> Result<(), Error> {
+        self.check(host_op)?;
+        let like = self.host_op(host_op);
+        let takes = |(position, ty): (usize, &Type)| {
+            like.param(position).is_some_and(|param| param.ty().repr() == ty.repr())
+        };
+        let params_fit =
+            like.params().len() <= decl.params.len() && decl.params.iter().enumerate().all(takes);
+        let yields = like.results().iter().map(|result| match *result {
+            ResultType::Fixed(ty) => ty.repr(),
+            ResultType::Like(position) => like.params()[position].ty().repr(),
+        });
+        ensure!(
+            params_fit && yields.eq(decl.results.iter().map(|ty| ty.repr())),
+            "function `{}` cannot behave as `{}`, which has another signature",
+            decl.name,
+            like.name()
+        );
+        Ok(())
     }
 
     /// A function's declaration.
@@ -169,7 +212,8 @@ impl Module {
         let func = match self.find_func(&decl.name) {
             Some(func) => {
                 ensure!(
-                    *self.func(func) == decl,
+                    self.func(func).params == decl.params
+                        && self.func(func).results == decl.results,
                     "function `{}` is declared with another signature",
                     decl.name
                 );

@@ -1,0 +1,139 @@
+//! The summary of some blocks, with the values that they create.
+
+use super::infer::{Inference, Scope};
+use super::{Summaries, Summary};
+use crate::analysis::Cfg;
+use crate::dataflow::Order;
+use crate::ir::{Block, Function, Module, Op, Value};
+
+/// What some blocks of a function do, and which values they create.
+///
+/// A value is *created* if the blocks define it. Inputs and constants come from outside. A created
+/// value is *temporal* if it, or what it holds, may depend on an effect or on mutable state; the
+/// others are pure functions of the inputs.
+#[derive(Clone, Debug)]
+pub struct Region {
+    summary: Summary,
+    inputs: Vec<Value>,
+    created: Vec<Value>,
+    objects: Vec<Value>,
+    temporal: Vec<Value>,
+}
+
+impl Region {
+    pub(crate) fn new(
+        summaries: &Summaries,
+        module: &Module,
+        function: &Function,
+        blocks: impl IntoIterator<Item = Block>,
+    ) -> Self {
+        let mut scope = scope_of(function, blocks);
+        let created = find_boundary(function, &mut scope);
+        let mut inference = Inference::new(summaries, module, function, &scope);
+        let summary = inference.run();
+        let is_object =
+            |&value: &Value| match function.defining_inst(value).map(|it| function.op(it)) {
+                Some(Op::New(_)) => true,
+                Some(Op::Call(callee, _)) => {
+                    summaries.of(callee).returns_created() && function.repr(value).is_managed()
+                }
+                _ => false,
+            };
+        let objects = created.iter().copied().filter(is_object).collect();
+        let temporal = created.iter().copied().filter(|&it| inference.is_temporal(it)).collect();
+        Self { summary, inputs: scope.inputs, created, objects, temporal }
+    }
+
+    /// Its effects. The parameters are its [`inputs`](Self::inputs), and what other blocks use counts
+    /// as returned.
+    pub fn summary(&self) -> &Summary {
+        &self.summary
+    }
+
+    /// The parameters of the blocks at which it is entered, then the other values that it uses and
+    /// does not define, constants apart.
+    pub fn inputs(&self) -> &[Value] {
+        &self.inputs
+    }
+
+    /// The values that it creates, sorted.
+    pub fn created(&self) -> &[Value] {
+        &self.created
+    }
+
+    /// Those of them that are new objects, or a callee's, sorted.
+    pub fn objects(&self) -> &[Value] {
+        &self.objects
+    }
+
+    /// Those of them that are temporal, sorted.
+    pub fn temporal(&self) -> &[Value] {
+        &self.temporal
+    }
+}
+
+pub(super) fn summarize_function(
+    summaries: &Summaries,
+    module: &Module,
+    function: &Function,
+) -> Summary {
+    let mut scope = scope_of(function, function.blocks());
+    scope.inputs = function.params(function.entry()).to_vec();
+    Inference::new(summaries, module, function, &scope).run()
+}
+
+/// The reachable ones of these blocks, as yet without inputs and outputs.
+fn scope_of(function: &Function, blocks: impl IntoIterator<Item = Block>) -> Scope {
+    let order = Order::new(&Cfg::new(function));
+    let mut is_inside = vec![false; function.block_bound()];
+    for block in blocks {
+        if function.has_block(block) && order.is_reachable(block) {
+            is_inside[block.index()] = true;
+        }
+    }
+    let mut blocks = order.reverse_postorder().to_vec();
+    blocks.retain(|block| is_inside[block.index()]);
+    let has_cycle = blocks.iter().any(|&block| {
+        let mut targets = function.edges(block).iter().map(|&edge| function.target(edge));
+        targets.any(|target| is_inside[target.index()] && order.is_retreating(block, target))
+    });
+    Scope { blocks, is_inside, inputs: Vec::new(), outputs: Vec::new(), has_cycle }
+}
+
+/// Fills in the inputs and the outputs, and returns the created values.
+fn find_boundary(function: &Function, scope: &mut Scope) -> Vec<Value> {
+    let Scope { blocks, is_inside, inputs, outputs, .. } = scope;
+    let mut is_entered = vec![false; function.block_bound()];
+    is_entered[function.entry().index()] = true;
+    let others = || function.blocks().filter(|block| !is_inside[block.index()]);
+    for &edge in others().flat_map(|block| function.edges(block)) {
+        is_entered[function.target(edge).index()] = true;
+    }
+    let mut created = Vec::new();
+    for &block in &*blocks {
+        let params = if is_entered[block.index()] { &mut *inputs } else { &mut created };
+        params.extend_from_slice(function.params(block));
+        created.extend(function.insts(block).flat_map(|inst| function.results(inst)));
+    }
+    let mut is_known = vec![false; function.value_bound()];
+    inputs.iter().chain(&created).for_each(|value| is_known[value.index()] = true);
+    for inst in others().flat_map(|block| function.insts(block)) {
+        function
+            .for_each_use(inst, |value| outputs.extend(is_known[value.index()].then_some(value)));
+    }
+    for &block in &*blocks {
+        for inst in function.insts(block) {
+            function.for_each_use(inst, |value| {
+                let is_new = !std::mem::replace(&mut is_known[value.index()], true);
+                inputs.extend((is_new && function.as_const(value).is_none()).then_some(value));
+            });
+        }
+        for &edge in function.edges(block) {
+            if !is_inside[function.target(edge).index()] {
+                outputs.extend_from_slice(function.edge_args(edge));
+            }
+        }
+    }
+    created.sort_unstable();
+    created
+}

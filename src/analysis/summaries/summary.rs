@@ -1,0 +1,183 @@
+//! The summary of one function or region.
+
+use std::sync::LazyLock;
+
+use super::usage::{Classes, Usage};
+use crate::ir::{HeapClass, HostOpDecl, Param, SlotAccess};
+
+/// What a function may do. All that it does to objects of its own making is left out.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Summary {
+    pub(super) params: Vec<Usage>,
+    /// The usage of any further argument.
+    pub(super) rest: Usage,
+    pub(super) reads: Classes,
+    pub(super) writes: Classes,
+    pub(super) slots: SlotAccess,
+    pub(super) may: May,
+    pub(super) returns_created: bool,
+    pub(super) returns_temporal: bool,
+    /// What a call without a frame state does, where that is more.
+    pub(super) stateless: Option<Box<Summary>>,
+}
+
+/// The effects that are not on the heap or the slots.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct May {
+    pub(super) throw: bool,
+    pub(super) collect: bool,
+    pub(super) allocate: bool,
+    pub(super) exit: bool,
+    pub(super) trap: bool,
+    pub(super) diverge: bool,
+    /// Do something that the host counts on, though nothing here sees it. That may end an assumption.
+    pub(super) act: bool,
+}
+
+impl May {
+    const ALL: May = May {
+        throw: true,
+        collect: true,
+        allocate: true,
+        exit: true,
+        trap: true,
+        diverge: true,
+        act: true,
+    };
+
+    pub(super) fn add(&mut self, other: May) {
+        self.throw |= other.throw;
+        self.collect |= other.collect;
+        self.allocate |= other.allocate;
+        self.exit |= other.exit;
+        self.trap |= other.trap;
+        self.diverge |= other.diverge;
+        self.act |= other.act;
+    }
+}
+
+static WORST: LazyLock<Summary> = LazyLock::new(|| Summary {
+    rest: Usage::captured(),
+    reads: Classes::of(&[HeapClass::ALL]),
+    writes: Classes::of(&[HeapClass::ALL]),
+    slots: SlotAccess::all(),
+    may: May::ALL,
+    returns_temporal: true,
+    ..Summary::default()
+});
+
+impl Summary {
+    /// The summary of code of which nothing is known.
+    pub fn worst() -> &'static Summary {
+        &WORST
+    }
+
+    pub(super) fn of_endless_recursion() -> Self {
+        Self { may: May { diverge: true, ..May::default() }, ..Self::default() }
+    }
+
+    pub(super) fn declared(decl: &HostOpDecl) -> Self {
+        let usage = |param: &Param| Usage::declared(param.usage(), decl.reads(), decl.writes());
+        let act = !decl.writes().is_empty() || decl.may_throw() || decl.may_collect();
+        Self {
+            params: decl.params().iter().map(usage).collect(),
+            rest: decl.rest().map_or_else(Usage::captured, usage),
+            reads: Classes::of(decl.reads()),
+            writes: Classes::of(decl.writes()),
+            slots: decl.slots().clone(),
+            may: May {
+                throw: decl.may_throw(),
+                collect: decl.may_collect(),
+                allocate: decl.may_allocate(),
+                act,
+                ..May::default()
+            },
+            returns_created: false,
+            returns_temporal: act || !decl.reads().is_empty() || !decl.slots().is_none(),
+            stateless: None,
+        }
+    }
+
+    /// Works out what a call without a frame state does.
+    pub(super) fn finish(mut self) -> Self {
+        if self.may.exit {
+            let params = self.params.iter().map(Usage::capturing_held).collect();
+            let returns_created = self.returns_created;
+            self.stateless = Some(Box::new(Self { params, returns_created, ..WORST.clone() }));
+        }
+        self
+    }
+
+    pub(super) fn without_frame_state(&self) -> &Summary {
+        self.stateless.as_deref().unwrap_or(self)
+    }
+
+    /// What it does with the argument at this position.
+    pub fn param(&self, position: usize) -> &Usage {
+        self.params.get(position).unwrap_or(&self.rest)
+    }
+
+    /// The classes that it may read, immutable fields included. An exit reads them all.
+    pub fn reads(&self) -> &[HeapClass] {
+        self.reads.as_slice()
+    }
+
+    /// The classes that it may write.
+    pub fn writes(&self) -> &[HeapClass] {
+        self.writes.as_slice()
+    }
+
+    /// The slots that it touches, as it numbers them.
+    pub fn slots(&self) -> &SlotAccess {
+        &self.slots
+    }
+
+    /// Whether an exception may leave it.
+    pub fn may_throw(&self) -> bool {
+        self.may.throw
+    }
+
+    /// Whether a collector may run during it.
+    pub fn may_collect(&self) -> bool {
+        self.may.collect
+    }
+
+    /// Whether it may create an object.
+    pub fn may_allocate(&self) -> bool {
+        self.may.allocate
+    }
+
+    /// Whether it may leave optimized code.
+    pub fn may_exit(&self) -> bool {
+        self.may.exit
+    }
+
+    /// Whether it may trap.
+    pub fn may_trap(&self) -> bool {
+        self.may.trap
+    }
+
+    /// Whether it may run for ever: it has a loop, recurses, or calls unknown code.
+    pub fn may_diverge(&self) -> bool {
+        self.may.diverge
+    }
+
+    /// Whether a call of it must stay although its results are unused.
+    pub fn has_effects(&self) -> bool {
+        May { allocate: false, ..self.may } != May::default()
+            || !self.writes().is_empty()
+            || !self.slots.may_write().is_empty()
+            || !self.slots.writes().is_empty()
+    }
+
+    /// Whether a result may be an object that it creates and does not leak.
+    pub fn returns_created(&self) -> bool {
+        self.returns_created
+    }
+
+    /// Whether a result, or what one holds, may depend on an effect or on mutable state. Otherwise
+    /// the results are pure functions of the arguments.
+    pub fn returns_temporal(&self) -> bool {
+        self.returns_temporal
+    }
+}
