@@ -1,6 +1,7 @@
 //! Machine code, and how to call it.
 
 use std::ffi::c_void;
+use std::sync::Arc;
 
 use cranelift_codegen::ir::types;
 use memmap2::{Mmap, MmapMut};
@@ -47,17 +48,22 @@ impl From<Status> for Word {
 pub struct Code {
     memory: Mmap,
     exits: ExitTable,
+    /// The code calls it, and may outlive its compiler.
+    _trampoline: Arc<Mmap>,
+}
+
+pub(crate) fn map_executable(bytes: &[u8]) -> Result<Mmap, Error> {
+    let map = || {
+        let mut memory = MmapMut::map_anon(bytes.len())?;
+        memory.copy_from_slice(bytes);
+        memory.make_exec()
+    };
+    map().map_err(|cause| Error::new(format!("cannot map the code: {cause}")))
 }
 
 impl Code {
-    pub(crate) fn new(bytes: &[u8], exits: ExitTable) -> Result<Self, Error> {
-        let map = || {
-            let mut memory = MmapMut::map_anon(bytes.len())?;
-            memory.copy_from_slice(bytes);
-            memory.make_exec()
-        };
-        let memory = map().map_err(|cause| Error::new(format!("cannot map the code: {cause}")))?;
-        Ok(Self { memory, exits })
+    pub(crate) fn new(memory: Mmap, exits: ExitTable, trampoline: Arc<Mmap>) -> Self {
+        Self { memory, exits, _trampoline: trampoline }
     }
 
     /// Where to call it.

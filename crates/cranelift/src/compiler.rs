@@ -1,15 +1,19 @@
 //! Cranelift's settings, and the way from a function to its code.
 
+use std::sync::Arc;
+
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::{AbiParam, Endianness, Signature, types};
-use cranelift_codegen::isa::OwnedTargetIsa;
+use cranelift_codegen::isa::{OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
+use memmap2::Mmap;
 use unheap::ir::{Function, Module};
 
+use crate::code::map_executable;
 use crate::lower::{Analyses, lower};
-use crate::{Code, Emitter, Error, Host};
+use crate::{Code, Emitter, Error, Host, trampoline};
 
 /// How much work Cranelift puts into a function.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -60,6 +64,7 @@ pub struct Compiler {
     context: Context,
     builder: FunctionBuilderContext,
     analyses: Analyses,
+    trampoline: Arc<Mmap>,
 }
 
 impl Compiler {
@@ -83,8 +88,10 @@ impl Compiler {
         if isa.pointer_type() != types::I64 || isa.endianness() != Endianness::Little {
             return Err(Error::new("machine code needs a 64-bit little-endian machine"));
         }
-        let (context, builder) = (Context::new(), FunctionBuilderContext::new());
-        Ok(Self { isa, context, builder, analyses: Analyses::default() })
+        let mut context = Context::for_function(trampoline::build(&*isa));
+        let trampoline = Arc::new(generate(&mut context, &*isa)?);
+        let builder = FunctionBuilderContext::new();
+        Ok(Self { isa, context, builder, analyses: Analyses::default(), trampoline })
     }
 
     /// Compiles a function that [`verify`](unheap::ir::verify) accepts.
@@ -115,20 +122,25 @@ impl Compiler {
         };
         self.analyses.compute(function);
         let builder = FunctionBuilder::new(&mut self.context.func, &mut self.builder);
-        let emit = Emitter::new(builder, module, function);
+        let emit = Emitter::new(builder, module, function, self.trampoline.as_ptr() as u64);
         let exits = lower(emit, host, &self.analyses, self.isa.frontend_config())?;
 
-        let compiled = self.context.compile(&*self.isa, &mut ControlPlane::default());
-        let compiled = compiled.map_err(|error| Error::new(format!("{:?}", error.inner)))?;
-        if let Some(relocation) = compiled.buffer.relocs().first() {
-            let target = relocation.target.display(None);
-            return Err(Error::new(format!("this processor needs the library routine {target}")));
-        }
-        Code::new(compiled.code_buffer(), exits)
+        let memory = generate(&mut self.context, &*self.isa)?;
+        Ok(Code::new(memory, exits, Arc::clone(&self.trampoline)))
     }
 
     /// Cranelift's text for the latest function.
     pub fn latest_text(&self) -> String {
         self.context.func.display().to_string()
     }
+}
+
+fn generate(context: &mut Context, isa: &dyn TargetIsa) -> Result<Mmap, Error> {
+    let compiled = context.compile(isa, &mut ControlPlane::default());
+    let compiled = compiled.map_err(|error| Error::new(format!("{:?}", error.inner)))?;
+    if let Some(relocation) = compiled.buffer.relocs().first() {
+        let target = relocation.target.display(None);
+        return Err(Error::new(format!("this processor needs the library routine {target}")));
+    }
+    map_executable(compiled.code_buffer())
 }

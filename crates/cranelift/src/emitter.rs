@@ -6,11 +6,12 @@ use cranelift_codegen::ir::{
     self as clif, AbiParam, InstBuilder, InstructionData, MemFlagsData, Opcode, SigRef, Signature,
     StackSlotData, StackSlotKind, types,
 };
+use cranelift_codegen::isa::CallConv;
 use cranelift_frontend::{FuncInstBuilder, FunctionBuilder};
 use unheap::ir::{Function, Inst, Module};
 
 use crate::held::truncate;
-use crate::{Held, Word};
+use crate::{Held, Word, pair, trampoline};
 
 /// Appends Cranelift instructions for the IR instruction that is being lowered.
 ///
@@ -27,6 +28,9 @@ pub struct Emitter<'a> {
     arguments: [clif::Value; 3],
     signatures: Vec<SigRef>,
     is_cold: bool,
+    trampoline: u64,
+    /// Where the trampoline finds its target and leaves the result.
+    trampoline_word: Option<clif::StackSlot>,
 }
 
 impl<'a> Emitter<'a> {
@@ -35,6 +39,7 @@ impl<'a> Emitter<'a> {
         mut builder: FunctionBuilder<'a>,
         module: &'a Module,
         function: &'a Function,
+        trampoline: u64,
     ) -> Self {
         let entry = builder.create_block();
         let arguments = [(); 3].map(|()| builder.append_block_param(entry, types::I64));
@@ -50,6 +55,8 @@ impl<'a> Emitter<'a> {
             arguments,
             signatures: Vec::new(),
             is_cold: false,
+            trampoline,
+            trampoline_word: None,
         }
     }
 
@@ -166,6 +173,16 @@ impl<'a> Emitter<'a> {
         self.ins().icmp(cond, left, right)
     }
 
+    /// The cheapest test of an `i32` that holds for the codes `inside` and for none `outside`. It is
+    /// one or the other.
+    pub fn is_among(&mut self, code: Word, inside: &[u32], outside: &[u32]) -> Word {
+        match code.known() {
+            Some(known) => Word::truth(inside.contains(&(known as u32))),
+            None if inside.is_empty() || outside.is_empty() => Word::truth(outside.is_empty()),
+            None => pair::separate(self, code, inside, outside),
+        }
+    }
+
     /// Loads from an aligned address that cannot fault.
     pub fn load(&mut self, ty: clif::Type, address: impl Into<Word>, offset: usize) -> clif::Value {
         let address = self.value(address.into());
@@ -207,23 +224,59 @@ impl<'a> Emitter<'a> {
         arguments: &[Word],
         results: [clif::Type; N],
     ) -> [clif::Value; N] {
-        let values: Vec<_> = arguments.iter().map(|&word| self.value(word)).collect();
-        let (signature, address) = (self.signature(arguments, &results), self.value(address));
-        let call = self.ins().call_indirect(signature, address, &values);
+        let call_conv = self.builder.func.signature.call_conv;
+        let call = self.call_with(call_conv, address, arguments, &results);
         std::array::from_fn(|position| self.builder.inst_results(call)[position])
     }
 
-    fn signature(&mut self, arguments: &[Word], results: &[clif::Type]) -> SigRef {
+    /// Calls a C function of at most five integers, and gives its integer result if it has one. The
+    /// call is slower than a plain one, but keeps every register, so the code around it is faster.
+    pub fn call_rarely<const N: usize>(
+        &mut self,
+        address: Word,
+        arguments: [Word; N],
+    ) -> clif::Value {
+        const { assert!(N <= trampoline::ARGUMENTS, "a rare call takes at most five arguments") };
+        let slot = self.trampoline_word.unwrap_or_else(|| self.stack_slot(1));
+        self.trampoline_word = Some(slot);
+        let word = self.ins().stack_addr(types::I64, slot, 0);
+        self.store(address, word, 0);
+        let arguments = arguments.map(|argument| self.cast(argument, types::I64));
+        let arguments = [&[word.into()], &arguments[..]].concat();
+        self.call_with(CallConv::PreserveAll, Word::wide(self.trampoline), &arguments, &[]);
+        self.load(types::I64, word, 0)
+    }
+
+    fn call_with(
+        &mut self,
+        call_conv: CallConv,
+        address: Word,
+        arguments: &[Word],
+        results: &[clif::Type],
+    ) -> clif::Inst {
+        let values: Vec<_> = arguments.iter().map(|&word| self.value(word)).collect();
+        let (signature, address) =
+            (self.signature(call_conv, arguments, results), self.value(address));
+        self.ins().call_indirect(signature, address, &values)
+    }
+
+    fn signature(
+        &mut self,
+        call_conv: CallConv,
+        arguments: &[Word],
+        results: &[clif::Type],
+    ) -> SigRef {
         let params = || arguments.iter().map(|&word| AbiParam::new(self.type_of(word)));
         let returns = || results.iter().map(|&ty| AbiParam::new(ty));
         let known = self.signatures.iter().find(|&&known| {
             let known = &self.builder.func.dfg.signatures[known];
-            known.params.iter().copied().eq(params()) && known.returns.iter().copied().eq(returns())
+            known.call_conv == call_conv
+                && known.params.iter().copied().eq(params())
+                && known.returns.iter().copied().eq(returns())
         });
         if let Some(&known) = known {
             return known;
         }
-        let call_conv = self.builder.func.signature.call_conv;
         let new = Signature { params: params().collect(), returns: returns().collect(), call_conv };
         let new = self.builder.import_signature(new);
         self.signatures.push(new);

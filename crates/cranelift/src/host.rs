@@ -247,6 +247,9 @@ pub trait Host {
     /// The start of the function, before its parameters are read.
     fn prologue(&mut self, emit: &mut Emitter<'_>) {}
 
+    /// Precedes every instruction, for a host that counts or traces them.
+    fn instrument(&mut self, emit: &mut Emitter<'_>) {}
+
     /// `return`, for a host with a convention of its own: ends the block and gives `true`.
     /// Otherwise the results are written to the transfer words.
     fn return_values(&mut self, emit: &mut Emitter<'_>, results: &[Held]) -> bool {

@@ -11,7 +11,9 @@ mod held;
 mod host;
 mod lower;
 mod pair;
+pub mod ready;
 mod storage;
+mod trampoline;
 
 pub use code::{Code, Entry, Status};
 pub use compiler::{Compiler, Effort, Options};

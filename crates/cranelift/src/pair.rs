@@ -33,16 +33,16 @@ pub(crate) fn is_among(
     possible: TagSet,
 ) -> Word {
     let codes = |tags: TagSet| tags.iter().map(|tag| host.tag_code(tag)).collect::<Vec<_>>();
-    let (inside, outside) = (codes(wanted & possible), codes(possible - wanted));
-    match code.known() {
-        Some(known) => Word::truth(inside.contains(&(known as u32))),
-        None if inside.is_empty() || outside.is_empty() => Word::truth(outside.is_empty()),
-        None => separate(emit, code, &inside, &outside),
-    }
+    emit.is_among(code, &codes(wanted & possible), &codes(possible - wanted))
 }
 
 /// The cheapest test that holds for the codes `inside` and for none `outside`.
-fn separate(emit: &mut Emitter<'_>, code: Word, inside: &[u32], outside: &[u32]) -> Word {
+pub(crate) fn separate(
+    emit: &mut Emitter<'_>,
+    code: Word,
+    inside: &[u32],
+    outside: &[u32],
+) -> Word {
     let sides = [(inside, outside, true), (outside, inside, false)];
     let equal = |holds| if holds { IntCC::Equal } else { IntCC::NotEqual };
     if let Some((one, _, holds)) = sides.into_iter().find(|side| side.0.len() == 1) {

@@ -6,7 +6,7 @@ use unheap::ir::Storage;
 use crate::{Emitter, Word, machine_type};
 
 /// The machine type in memory, and whether a load extends the sign.
-fn in_memory(storage: Storage) -> (clif::Type, bool) {
+pub(crate) fn in_memory(storage: Storage) -> (clif::Type, bool) {
     match storage {
         Storage::I8 => (types::I8, true),
         Storage::U8 => (types::I8, false),
@@ -16,7 +16,7 @@ fn in_memory(storage: Storage) -> (clif::Type, bool) {
     }
 }
 
-fn extend(emit: &mut Emitter<'_>, storage: Storage, stored: clif::Value) -> Word {
+pub(crate) fn extend(emit: &mut Emitter<'_>, storage: Storage, stored: clif::Value) -> Word {
     match in_memory(storage) {
         (_, true) => emit.ins().sextend(types::I32, stored).into(),
         (_, false) => emit.cast(stored.into(), machine_type(storage.repr())),

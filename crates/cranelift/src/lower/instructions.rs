@@ -13,6 +13,7 @@ impl Lowering<'_, '_> {
         if let Some(result) = result {
             self.emit.payload_type = self.payload_types[result.index()];
         }
+        self.host.instrument(&mut self.emit);
         self.publish_references(inst)?;
         if op.is_terminator() {
             return self.lower_terminator(block, inst);

@@ -1,0 +1,348 @@
+//! The [`Host`] of the ready heap. Fields, elements, globals, slots and tests are inline; the rest
+//! is one call, to [`run::perform`].
+
+use std::mem::offset_of;
+
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::{self as clif, InstBuilder, types};
+use unheap::interp::Datum;
+use unheap::ir::{
+    Assumption, Field, FieldRole, Func, Global, HeapClass, HostOp, Layout, Outside, Repr, Slot,
+    Storage, Tag, Type,
+};
+
+use super::Heap;
+use super::object::{Object, Stored, code_of, kind_of};
+use super::run::{self, Context};
+use crate::{Emitter, Error, FieldPlace, Held, Host, Status, Word, machine_type, storage};
+
+const STORED: usize = size_of::<Stored>();
+
+pub(super) struct Lowering<'a, 'm> {
+    heap: &'a Heap<'m>,
+    func: Func,
+    /// Where this call writes its live references.
+    roots: Option<clif::Value>,
+}
+
+fn read(emit: &mut Emitter<'_>, address: Word, offset: usize, ty: Type) -> Held {
+    if ty.repr() != Repr::Any {
+        return Held::single(ty, emit.load(machine_type(ty.repr()), address, offset));
+    }
+    let code = emit.load(types::I32, address, offset + offset_of!(Stored, kind));
+    Held::new(ty, [code.into(), emit.load(emit.payload_type(), address, offset).into()])
+}
+
+fn write(emit: &mut Emitter<'_>, address: Word, offset: usize, value: Held) {
+    let (kind, bits) = match *value.words() {
+        [code, payload] => (code, payload),
+        _ => (Word::Known(types::I32, kind_of(value.ty().repr()).into()), value.word()),
+    };
+    emit.store(kind, address, offset + offset_of!(Stored, kind));
+    emit.store_wide(bits, address, offset);
+}
+
+fn reference(object: Word) -> Held {
+    Held::single(Type::REF, object)
+}
+
+fn is_optional(emit: &Emitter<'_>, field: Field) -> bool {
+    emit.module().field(field).role() == FieldRole::Optional
+}
+
+/// The address of a field that is not optional, or of an element.
+fn locate(emit: &mut Emitter<'_>, place: FieldPlace) -> (Word, usize) {
+    let Some(index) = place.index() else {
+        let fields = emit.load(types::I64, place.object(), offset_of!(Object, fields_address));
+        return (
+            fields.into(),
+            STORED * emit.module().field(place.field()).position().unwrap_or(0),
+        );
+    };
+    let elements = emit.load(types::I64, place.object(), offset_of!(Object, elements_address));
+    let index = emit.value(index);
+    let offset = emit.ins().ishl_imm_u(index, i64::from(STORED.ilog2()));
+    (emit.ins().iadd(elements, offset).into(), 0)
+}
+
+fn context_field(emit: &mut Emitter<'_>, offset: usize) -> clif::Value {
+    emit.load(types::I64, emit.context(), offset)
+}
+
+impl<'a, 'm> Lowering<'a, 'm> {
+    pub(super) fn new(heap: &'a Heap<'m>, func: Func) -> Self {
+        Self { heap, func, roots: None }
+    }
+
+    /// Has Rust perform the current instruction, and gives the address of its results.
+    fn perform(&self, emit: &mut Emitter<'_>, arguments: &[Held]) -> Word {
+        let (function, inst) = (emit.function(), emit.inst().expect("only instructions call this"));
+        let count = arguments.len().max(function.results(inst).len()).max(1);
+        let values = emit.scratch(count * STORED / 8).into();
+        for (position, &argument) in arguments.iter().enumerate() {
+            write(emit, values, position * STORED, argument);
+        }
+        let [func, inst_index] = [self.func.index(), inst.index()].map(|it| Word::wide(it as u64));
+        let arguments = [emit.context().into(), emit.frame().into(), values, func, inst_index];
+        let [status] =
+            emit.call(Word::wide(run::perform as *const () as u64), &arguments, [types::I32]);
+
+        let (abrupt, done) = (emit.cold_block(), emit.block());
+        emit.ins().brif(status, abrupt, &[], done, &[]);
+        emit.switch_to(abrupt);
+        if function.op(inst).is_call() {
+            let (threw, faulted) = (emit.cold_block(), emit.cold_block());
+            let has_thrown = emit.compare(IntCC::Equal, status.into(), Status::Threw as u64);
+            emit.ins().brif(has_thrown, threw, &[], faulted, &[]);
+            emit.switch_to(threw);
+            let exception = read(emit, values, 0, Type::ANY);
+            emit.throw(exception);
+            emit.switch_to(faulted);
+        }
+        emit.finish(status);
+        emit.switch_to(done);
+        values
+    }
+
+    fn ask(&self, emit: &mut Emitter<'_>, arguments: &[Held], ty: Type) -> Held {
+        let results = self.perform(emit, arguments);
+        read(emit, results, 0, ty)
+    }
+
+    fn tell(&self, emit: &mut Emitter<'_>, arguments: &[Held]) -> Result<(), Error> {
+        self.perform(emit, arguments);
+        Ok(())
+    }
+
+    fn global(&self, global: Global) -> Word {
+        Word::wide(self.heap.globals[global.index()].as_ptr() as u64)
+    }
+}
+
+impl Host for Lowering<'_, '_> {
+    fn tag_code(&self, tag: Tag) -> u32 {
+        code_of(tag)
+    }
+
+    fn object_tag(&mut self, emit: &mut Emitter<'_>, object: Word) -> Result<Word, Error> {
+        Ok(emit.load(types::I32, object, offset_of!(Object, tag_code)).into())
+    }
+
+    fn outside(&self, outside: Outside) -> Result<u64, Error> {
+        Ok(self.heap.outsides[outside.index()].bits())
+    }
+
+    fn new_object(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        _: Layout,
+        required: &[Held],
+    ) -> Result<Word, Error> {
+        Ok(self.ask(emit, required, Type::REF).word())
+    }
+
+    fn load(&mut self, emit: &mut Emitter<'_>, place: FieldPlace, ty: Type) -> Result<Held, Error> {
+        if is_optional(emit, place.field()) {
+            return Ok(self.ask(emit, &[reference(place.object())], ty));
+        }
+        let (address, offset) = locate(emit, place);
+        Ok(read(emit, address, offset, ty))
+    }
+
+    fn store(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        place: FieldPlace,
+        value: Held,
+    ) -> Result<(), Error> {
+        if is_optional(emit, place.field()) {
+            return self.add_field(emit, place, value);
+        }
+        let (address, offset) = locate(emit, place);
+        write(emit, address, offset, value);
+        Ok(())
+    }
+
+    fn has_field(&mut self, emit: &mut Emitter<'_>, place: FieldPlace) -> Result<Word, Error> {
+        Ok(self.ask(emit, &[reference(place.object())], Type::BOOL).word())
+    }
+
+    fn add_field(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        place: FieldPlace,
+        value: Held,
+    ) -> Result<(), Error> {
+        self.tell(emit, &[reference(place.object()), value])
+    }
+
+    fn remove_field(&mut self, emit: &mut Emitter<'_>, place: FieldPlace) -> Result<(), Error> {
+        self.tell(emit, &[reference(place.object())])
+    }
+
+    fn has_layout(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        object: Held,
+        layout: Layout,
+    ) -> Result<Word, Error> {
+        let (first, count) = self.heap.ranks.family(layout);
+        let rank = emit.load(types::I32, object.word(), offset_of!(Object, rank));
+        let distance = emit.ins().iadd_imm_s(rank, -i64::from(first));
+        Ok(emit.compare(IntCC::UnsignedLessThan, distance.into(), count.into()).into())
+    }
+
+    fn set_layout(&mut self, emit: &mut Emitter<'_>, object: Word, _: Layout) -> Result<(), Error> {
+        self.tell(emit, &[reference(object)])
+    }
+
+    fn freeze(&mut self, emit: &mut Emitter<'_>, object: Word) -> Result<(), Error> {
+        emit.store(Word::truth(true), object, offset_of!(Object, is_frozen));
+        Ok(())
+    }
+
+    fn is_frozen(&mut self, emit: &mut Emitter<'_>, object: Word) -> Result<Word, Error> {
+        Ok(emit.load(types::I8, object, offset_of!(Object, is_frozen)).into())
+    }
+
+    fn load_global(&mut self, emit: &mut Emitter<'_>, global: Global) -> Result<Held, Error> {
+        Ok(read(emit, self.global(global), 0, emit.module().global(global).ty()))
+    }
+
+    fn store_global(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        global: Global,
+        value: Held,
+    ) -> Result<(), Error> {
+        write(emit, self.global(global), 0, value);
+        Ok(())
+    }
+
+    fn load_raw(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        address: Word,
+        storage: Storage,
+        _: HeapClass,
+    ) -> Word {
+        let bits = self.ask(emit, &[Held::single(Type::PTR, address)], Type::I64);
+        storage::narrow(emit, storage, bits.word())
+    }
+
+    fn store_raw(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        address: Word,
+        _: Storage,
+        _: HeapClass,
+        value: Word,
+    ) {
+        self.perform(emit, &[Held::single(Type::PTR, address), Held::single(Type::I64, value)]);
+    }
+
+    fn get_slot(&mut self, emit: &mut Emitter<'_>, slot: Slot, ty: Type) -> Result<Held, Error> {
+        Ok(read(emit, emit.frame().into(), STORED * slot.index(), ty))
+    }
+
+    fn put_slot(&mut self, emit: &mut Emitter<'_>, slot: Slot, value: Held) -> Result<(), Error> {
+        write(emit, emit.frame().into(), STORED * slot.index(), value);
+        Ok(())
+    }
+
+    fn host_op(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        _: HostOp,
+        arguments: &[Held],
+        results: &mut Vec<Held>,
+    ) -> Result<(), Error> {
+        let (function, values) = (emit.function(), self.perform(emit, arguments));
+        let declared = emit.inst().into_iter().flat_map(|inst| function.results(inst));
+        for (position, result) in declared.enumerate() {
+            results.push(read(emit, values, position * STORED, function.type_of(result)));
+        }
+        Ok(())
+    }
+
+    fn function_identity(&self, func: Func) -> Result<u64, Error> {
+        Ok(Datum::from(func).bits())
+    }
+
+    fn callee(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        identity: Word,
+        base: Slot,
+    ) -> Result<(Word, Word), Error> {
+        // The low half of an identity is the function's index.
+        let index = emit.cast(identity, types::I32);
+        emit.store(index, emit.context(), offset_of!(Context, callee));
+        let can_exit = emit.inst().and_then(|inst| emit.function().state_of(inst)).is_some();
+        emit.store(Word::truth(can_exit), emit.context(), offset_of!(Context, caller_can_exit));
+        let index = emit.value_as(index, types::I64);
+        let entries = context_field(emit, offset_of!(Context, entries));
+        let offset = emit.ins().ishl_imm_u(index, 3);
+        let entry = emit.ins().iadd(entries, offset);
+        let frame = emit.frame();
+        let frame = emit.ins().iadd_imm_u(frame, (STORED * base.index()) as i64);
+        Ok((emit.load(types::I64, entry, 0).into(), frame.into()))
+    }
+
+    fn holds(&mut self, emit: &mut Emitter<'_>, _: Assumption) -> Result<Word, Error> {
+        Ok(self.ask(emit, &[], Type::BOOL).word())
+    }
+
+    fn is_invalidated(&mut self, emit: &mut Emitter<'_>) -> Word {
+        emit.load(types::I8, emit.context(), offset_of!(Context, is_invalidated)).into()
+    }
+
+    fn wants_live_references(&self) -> bool {
+        true
+    }
+
+    fn live_references(&mut self, emit: &mut Emitter<'_>, live: &[Held]) {
+        let roots = self.roots.expect("the prologue comes first");
+        for (position, held) in live.iter().enumerate() {
+            emit.store_wide(held.words()[held.words().len() - 1], roots, 8 * position);
+        }
+        let top = emit.ins().iadd_imm_u(roots, 8 * live.len() as i64);
+        emit.store(top, emit.context(), offset_of!(Context, roots_top));
+    }
+
+    /// Refuses to start without room for the frame, the slots and the live references.
+    fn prologue(&mut self, emit: &mut Emitter<'_>) {
+        let (function, frame) = (emit.function(), emit.frame());
+        let roots = *self.roots.insert(context_field(emit, offset_of!(Context, roots_top)));
+        let stack = emit.ins().get_stack_pointer(types::I64);
+        let slots = emit.ins().iadd_imm_u(frame, (STORED * function.slots().count()) as i64);
+        let roots = emit.ins().iadd_imm_u(roots, 8 * function.value_bound() as i64);
+        let (overflow, fits) = (emit.cold_block(), emit.block());
+        for (reached, limit, cond) in [
+            (stack, offset_of!(Context, stack_limit), IntCC::UnsignedLessThan),
+            (slots, offset_of!(Context, slots_end), IntCC::UnsignedGreaterThan),
+            (roots, offset_of!(Context, roots_end), IntCC::UnsignedGreaterThan),
+        ] {
+            let limit = context_field(emit, limit);
+            let is_past = emit.ins().icmp(cond, reached, limit);
+            emit.leave_if(is_past, overflow);
+        }
+        emit.ins().jump(fits, &[]);
+        emit.switch_to(overflow);
+        emit.finish(Word::Known(types::I32, run::FAULTED.into()));
+        emit.switch_to(fits);
+    }
+
+    fn exit(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        id: clif::Value,
+        cells: clif::Value,
+    ) -> Result<Word, Error> {
+        let func = Word::wide(self.func.index() as u64);
+        let arguments = [emit.context().into(), emit.frame().into(), cells.into(), func, id.into()];
+        let [status] =
+            emit.call(Word::wide(run::exit as *const () as u64), &arguments, [types::I32]);
+        Ok(status.into())
+    }
+}

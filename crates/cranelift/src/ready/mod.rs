@@ -1,0 +1,171 @@
+//! A ready heap and value representation, for running a module natively with no runtime of your own.
+//!
+//! It is small rather than fast, and it is also a complete example of a [`Host`](crate::Host): its
+//! collector finds its roots in the live references, and its exits go through `unheap::recover`.
+
+mod heap;
+mod lowering;
+mod object;
+mod outcome;
+mod run;
+
+use std::cell::Cell;
+
+use unheap::interp::{Completion, Datum, Fault, FaultKind};
+use unheap::ir::{Assumption, Func, HostOp, SlotAccess, verify_module};
+
+pub use self::heap::Heap;
+use self::lowering::Lowering;
+pub use self::outcome::{Frame, Outcome, Resumption};
+use crate::{Code, Compiler, Entry, Error};
+
+/// What a [`Request`] is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Callee {
+    /// A declared operation.
+    Op(HostOp),
+    /// A function that has no body.
+    Func(Func),
+}
+
+/// A call from machine code to the host.
+#[derive(Clone, Copy, Debug)]
+pub struct Request<'a> {
+    callee: Callee,
+    arguments: &'a [Datum],
+    first_slot: usize,
+    slots: &'a SlotAccess,
+}
+
+impl<'a> Request<'a> {
+    /// A request, so that an interpreter can run the same [`Operations`].
+    pub fn new(
+        callee: Callee,
+        arguments: &'a [Datum],
+        first_slot: usize,
+        slots: &'a SlotAccess,
+    ) -> Self {
+        Self { callee, arguments, first_slot, slots }
+    }
+
+    /// What is called.
+    pub fn callee(&self) -> Callee {
+        self.callee
+    }
+
+    /// Its arguments.
+    pub fn arguments(&self) -> &'a [Datum] {
+        self.arguments
+    }
+
+    /// The slot of the heap from which [`slots`](Self::slots) are counted.
+    pub fn first_slot(&self) -> usize {
+        self.first_slot
+    }
+
+    /// The slots that it may touch.
+    pub fn slots(&self) -> &'a SlotAccess {
+        self.slots
+    }
+}
+
+/// What the declared operations do. `()` has none.
+pub trait Operations {
+    /// Runs one, and pushes its results. It must not [collect](Heap::collect), nor panic.
+    fn perform(
+        &mut self,
+        heap: &mut Heap<'_>,
+        request: &Request<'_>,
+        results: &mut Vec<Datum>,
+    ) -> Result<Completion, Fault>;
+
+    /// Whether an assumption still holds.
+    fn holds(&mut self, assumption: Assumption) -> bool {
+        let _ = assumption;
+        true
+    }
+}
+
+impl Operations for () {
+    fn perform(
+        &mut self,
+        _: &mut Heap<'_>,
+        _: &Request<'_>,
+        _: &mut Vec<Datum>,
+    ) -> Result<Completion, Fault> {
+        Err(Fault::new(FaultKind::Unsupported, "this run has no declared operations"))
+    }
+}
+
+/// Live references that the calls in progress may hold, beyond those of the largest function.
+const ROOT_COUNT: usize = 1 << 16;
+
+/// A heap, and the machine code of every function of its module.
+#[derive(Debug)]
+pub struct Runtime<'m> {
+    heap: Heap<'m>,
+    codes: Vec<Option<Code>>,
+    entries: Vec<Entry>,
+    roots: Box<[Cell<u64>]>,
+    stack_bytes: usize,
+    collects_always: bool,
+}
+
+impl<'m> Runtime<'m> {
+    /// Verifies and compiles the heap's module. The code holds the outside objects as they are now.
+    pub fn new(heap: Heap<'m>, compiler: &mut Compiler) -> Result<Self, Error> {
+        let module = heap.module;
+        verify_module(module).map_err(Error::new)?;
+        let mut compile = |func| {
+            let mut host = Lowering::new(&heap, func);
+            module.body(func).map(|body| compiler.compile(module, body, &mut host)).transpose()
+        };
+        let codes: Vec<_> = module.funcs().map(&mut compile).collect::<Result<_, _>>()?;
+        let entry =
+            |code: &Option<Code>| code.as_ref().map_or(run::call_undefined as Entry, Code::entry);
+        let entries = codes.iter().map(entry).collect();
+        let largest =
+            module.funcs().filter_map(|func| Some(module.body(func)?.value_bound())).max();
+        let roots = vec![Cell::new(0); ROOT_COUNT + largest.unwrap_or(0)].into();
+        Ok(Self { heap, codes, entries, roots, stack_bytes: 1 << 20, collects_always: false })
+    }
+
+    /// Sets how much of the thread's stack a run may use before it is stopped: 1 MiB by default.
+    pub fn with_stack_bytes(self, stack_bytes: usize) -> Self {
+        Self { stack_bytes, ..self }
+    }
+
+    /// Sets whether it collects at every allocation, which shows a lost reference at once.
+    pub fn with_collection_always(self, collects_always: bool) -> Self {
+        Self { collects_always, ..self }
+    }
+
+    /// Its heap.
+    pub fn heap(&mut self) -> &mut Heap<'m> {
+        &mut self.heap
+    }
+
+    /// Runs a function, with its slots from the heap's slot 0. An object outlives the run only if the
+    /// outcome, a global, a slot or an outside object reaches it.
+    ///
+    /// # Safety
+    /// Machine code checks no more than the IR does. So the run must be defined: no null or
+    /// out-of-range access, division by zero or false claim of a type, and no object that this heap
+    /// does not hold. The interpreter tells whether it is. The heap, and its outside objects, must be
+    /// those with which this was made.
+    pub unsafe fn call(
+        &mut self,
+        func: Func,
+        arguments: &[Datum],
+        operations: &mut dyn Operations,
+    ) -> Result<Outcome, Fault> {
+        let decl = self.heap.module.func(func);
+        if !arguments.iter().map(|it| it.repr()).eq(decl.params().iter().map(|ty| ty.repr())) {
+            let message = format!("`{}` is called with arguments of other kinds", decl.name());
+            return Err(Fault::new(FaultKind::Undefined, message));
+        }
+        // SAFETY: the caller's promise, and the check above.
+        unsafe { run::run(self, func, arguments, operations) }
+    }
+}
