@@ -49,6 +49,11 @@ impl<'a> Editor<'a> {
         self.error.take().map_or(Ok(()), |error| Err(error.in_function(self.name())))
     }
 
+    /// Returns the first misuse since the last call.
+    pub(crate) fn take_error(&mut self) -> Result<(), Error> {
+        self.error.take().map_or(Ok(()), Err)
+    }
+
     /// Declares the function's slots. Their count never shrinks.
     pub fn set_slots(&mut self, slots: SlotInfo) {
         let count = self.slots().count();

@@ -1,0 +1,40 @@
+//! Text to a verified module.
+//!
+//! Declarations may stand in any order, so the parser first finds where each one starts, and then
+//! reads them kind by kind. A body is read into a flat [`syntax`] and then [`lower`]ed, because the
+//! type of a result follows from arguments that may be defined further down.
+
+mod body;
+mod cursor;
+mod declarations;
+mod lower;
+mod states;
+mod syntax;
+mod terms;
+
+use super::error::Fault;
+use super::lexer::tokenize;
+use super::{Error, SourceMap};
+use crate::ir::Module;
+use cursor::Cursor;
+
+/// The size of the longest text that is parsed: 256 MiB, or some five million instructions.
+pub const MAX_TEXT_BYTES: usize = 256 << 20;
+
+/// Parses a module, and verifies each of its functions.
+pub fn parse(text: &str) -> Result<Module, Error> {
+    parse_with_map(text).map(|(module, _)| module)
+}
+
+/// As [`parse()`], and also says where each part of the module stands in the text.
+pub fn parse_with_map(text: &str) -> Result<(Module, SourceMap), Error> {
+    if text.len() > MAX_TEXT_BYTES {
+        let message = format!("the text is past the limit of {} MiB", MAX_TEXT_BYTES >> 20);
+        return Err(SourceMap::new("").error(Fault { span: Default::default(), message }));
+    }
+    let mut map = SourceMap::new(text);
+    let module = tokenize(text)
+        .and_then(|tokens| declarations::module(Cursor::new(text, &tokens), &mut map))
+        .map_err(|fault| map.error(fault))?;
+    Ok((module, map))
+}

@@ -1,0 +1,309 @@
+//! Builds a function from its syntax, and verifies it.
+//!
+//! Blocks are filled in reverse postorder, so in a valid function each reachable use comes after
+//! its definition. In an unreachable block a use may come first if the value's type is stated.
+
+use std::hash::Hash;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::cursor::Result;
+use super::syntax::{self, Body, Use};
+use crate::ir::{
+    Block, Editor, Frame, FrameData, Function, Module, NewInst, Op, Operand, Position, Recipe,
+    RecipeData, ResultTypes, State, StateData, Type, Value, Virtual, check_signature, verify,
+};
+use crate::text::error::Span;
+use crate::text::order::reading_order;
+use crate::text::source_map::FunctionSpans;
+use crate::text::spelling::canonical;
+
+/// The most entries that a function's states may inherit from others. Without a limit, a short
+/// chain of deltas could ask for any amount of time and memory.
+const MAX_INHERITED: usize = 1 << 27;
+
+pub(super) fn function(body: Body<'_>, module: &Module) -> Result<(Function, FunctionSpans)> {
+    let params: Vec<Type> = body.blocks[0].params.iter().map(|param| param.1).collect();
+    let mut function = Function::new(&*body.name, &params, &body.results);
+    let mut lowering = Lowering {
+        editor: Editor::new(&mut function, module),
+        body: &body,
+        spans: FunctionSpans { name: body.span, ..FunctionSpans::default() },
+        values: vec![None; body.values.entries.len()],
+        frames: vec![None; body.frames.len()],
+        recipes: vec![None; body.recipes.len()],
+        states: vec![None; body.states.len()],
+        inherited: 0,
+        stand_ins: None,
+    };
+    lowering.blocks()?;
+    lowering.contents()?;
+    lowering.check(body.span)?;
+    let spans = std::mem::take(&mut lowering.spans);
+    drop(lowering);
+    verify(module, &function).map_err(|error| {
+        let span = error.place().and_then(|place| spans.of(place));
+        span.unwrap_or(body.span).fault(error.message())
+    })?;
+    Ok((function, spans))
+}
+
+struct Lowering<'a> {
+    editor: Editor<'a>,
+    body: &'a Body<'a>,
+    spans: FunctionSpans,
+    // What each part of the syntax has become, once it has been needed.
+    values: Vec<Option<Value>>,
+    frames: Vec<Option<Frame>>,
+    recipes: Vec<Option<Recipe>>,
+    states: Vec<Option<State>>,
+    inherited: usize,
+    /// A block whose parameters stand in for values that are used before their definition.
+    stand_ins: Option<Block>,
+}
+
+impl Lowering<'_> {
+    /// Blames this text for the editor's misuse, if there has been any.
+    fn check(&mut self, span: Span) -> Result<()> {
+        span.blame(self.editor.take_error())
+    }
+
+    /// Makes the blocks, their parameters and, as yet without arguments, their edges.
+    fn blocks(&mut self) -> Result<()> {
+        let body = self.body;
+        self.editor.set_slots(body.slots.clone());
+        self.check(body.span)?;
+        for _ in &body.virtuals.entries {
+            self.editor.add_virtual();
+        }
+        for (index, written) in body.blocks.iter().enumerate() {
+            let block = if index == 0 { self.editor.entry() } else { self.editor.add_block() };
+            for (position, &(name, ty)) in written.params.iter().enumerate() {
+                let param = self.editor.params(block).get(position).copied();
+                let param = param.unwrap_or_else(|| self.editor.add_param(block, ty));
+                self.define(name, param);
+            }
+            if let Some(label) = written.label {
+                self.editor.set_block_name(block, body.labels.name(label));
+            }
+            self.editor.set_frequency(block, written.frequency);
+            self.spans.blocks.push(written.span);
+            self.check(written.span)?;
+        }
+        for (index, written) in body.blocks.iter().enumerate() {
+            for edge in &written.edges {
+                let target = body.labels.meaning(edge.label).expect("the labels were checked");
+                self.editor.add_edge(Block::from_index(index), Block::from_index(target), &[]);
+                self.spans.edges.push(edge.span);
+                self.check(edge.span)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn contents(&mut self) -> Result<()> {
+        let (order, reachable) = reading_order(&self.editor);
+        for (position, block) in order.into_iter().enumerate() {
+            if position == reachable {
+                self.stand_ins = Some(self.editor.add_block());
+            }
+            let written = &self.body.blocks[block.index()];
+            for inst in &self.body.insts[written.insts.clone()] {
+                self.inst(block, inst)?;
+            }
+            for (position, written) in written.edges.iter().enumerate() {
+                let edge = self.editor.edges(block)[position];
+                for &arg in &self.body.uses[written.args.clone()] {
+                    let arg = self.value(arg)?;
+                    self.editor.push_edge_arg(edge, arg);
+                }
+            }
+        }
+        self.stand_ins.into_iter().for_each(|block| self.editor.remove_block(block));
+        Ok(())
+    }
+
+    fn define(&mut self, name: u32, value: Value) {
+        self.editor.set_value_name(value, self.body.values.name(name));
+        if let Some(stand_in) = self.values[name as usize].replace(value) {
+            self.editor.replace(stand_in, value);
+        }
+    }
+
+    fn value(&mut self, used: Use) -> Result<Value> {
+        let (name, span) = match used {
+            Use::Const(constant) => return Ok(self.editor.constant(constant)),
+            Use::Named(name, span) => (name, span),
+        };
+        if let Some(value) = self.values[name as usize] {
+            return Ok(value);
+        }
+        let cause = match (self.stand_ins, self.body.values.meaning(name).flatten()) {
+            (Some(block), Some(ty)) => {
+                return Ok(*self.values[name as usize].insert(self.editor.add_param(block, ty)));
+            }
+            (Some(_), None) => "is used in an unreachable block before its definition, which must state its type",
+            (None, _) => "is not defined on every path to this use",
+        };
+        Err(span.fault(format!("`{}` {cause}", self.body.values.name(name))))
+    }
+
+    fn inst(&mut self, block: Block, written: &syntax::Inst) -> Result<()> {
+        let args = self.body.uses[written.args.clone()].iter().map(|&arg| self.value(arg));
+        let args: SmallVec<[Value; 4]> = args.collect::<Result<_>>()?;
+        let op = match (written.op, &written.slots) {
+            (Op::Host(host_op, _), Some(access)) => {
+                Op::Host(host_op, Some(self.editor.add_slot_override((**access).clone())))
+            }
+            (op, _) => op,
+        };
+        let state = written.state.map(|state| self.state(state, written.span)).transpose()?;
+        let types = self.result_types(op, &args, written)?;
+        let new = NewInst::new(op, &args).with_results(&types).with_state(state);
+        let inst = self.editor.insert(Position::End(block), new.with_origin(written.origin));
+        self.spans.insts.push(written.span);
+        self.check(written.span)?;
+        for (&name, result) in written.results.iter().zip(self.editor.results(inst)) {
+            self.define(name, result);
+        }
+        Ok(())
+    }
+
+    /// The stated types, and the inferred ones for the rest. All the results may be left unnamed.
+    fn result_types(&self, op: Op, args: &[Value], written: &syntax::Inst) -> Result<ResultTypes> {
+        let module = self.editor.module();
+        let mut inferred = ResultTypes::new();
+        written.span.blame(check_signature(module, &self.editor, op, args, &mut inferred))?;
+        inferred.iter_mut().for_each(|ty| *ty = canonical(module, *ty));
+        let (named, yielded) = (written.results.len(), inferred.len());
+        if named == 0 {
+            return Ok(inferred);
+        }
+        if named != yielded && !matches!(op, Op::CallClosure(..) | Op::CallIndirect(_)) {
+            let plural = if yielded == 1 { "" } else { "s" };
+            let cause = format!("this `{}` has {yielded} result{plural}, not {named}", op.name());
+            return Err(written.span.fault(cause));
+        }
+        let types = written.results.iter().enumerate().map(|(position, &name)| {
+            let ty = self.body.values.meaning(name).flatten().or(inferred.get(position).copied());
+            ty.ok_or_else(|| {
+                let cause = format!("`{}` needs the types of its results, as in `%x: i64`", op.name());
+                written.span.fault(cause)
+            })
+        });
+        types.collect()
+    }
+}
+
+/// Frame states.
+impl Lowering<'_> {
+    fn operand(&mut self, operand: syntax::Operand) -> Result<Operand> {
+        Ok(match operand {
+            syntax::Operand::Value(used) => Operand::Value(self.value(used)?),
+            syntax::Operand::Pinned(used) => Operand::Pinned(self.value(used)?),
+            syntax::Operand::Virtual(name) => Operand::Virtual(Virtual::from_index(name as usize)),
+        })
+    }
+
+    fn operands(&mut self, operands: &[syntax::Operand]) -> Result<SmallVec<[Operand; 8]>> {
+        operands.iter().map(|&operand| self.operand(operand)).collect()
+    }
+
+    fn frame(&mut self, index: usize) -> Result<Frame> {
+        let frames = &self.body.frames;
+        for index in missing(&self.frames, index, |index| frames[index].parent) {
+            let written = &frames[index];
+            let values = self.operands(&written.values)?;
+            let data = FrameData::new(written.token)
+                .with_resume(written.resume)
+                .with_parent(written.parent.and_then(|parent| self.frames[parent]))
+                .with_base(written.base)
+                .with_values(&values)
+                .with_live(&written.live);
+            self.frames[index] = Some(self.editor.add_frame(data));
+        }
+        Ok(self.frames[index].expect("it ends the chain"))
+    }
+
+    fn recipe(&mut self, index: usize) -> Result<Recipe> {
+        if let Some(recipe) = self.recipes[index] {
+            return Ok(recipe);
+        }
+        let (fields, operands): (Vec<_>, _);
+        let data = match &self.body.recipes[index] {
+            &syntax::Recipe::Object { layout, fields: ref written, ref elements, frozen } => {
+                let lowered = written.iter().map(|&(field, value)| Ok((field, self.operand(value)?)));
+                fields = lowered.collect::<Result<_>>()?;
+                operands = self.operands(elements)?;
+                RecipeData::Object { layout, fields: &fields, elements: &operands, frozen }
+            }
+            syntax::Recipe::Choice(selector, options) => {
+                operands = self.operands(options)?;
+                RecipeData::Choice(self.value(*selector)?, &operands)
+            }
+            &syntax::Recipe::Box(tag, payload) => RecipeData::Box(tag, self.operand(payload)?),
+            &syntax::Recipe::Same(operand) => RecipeData::Same(self.operand(operand)?),
+        };
+        Ok(*self.recipes[index].insert(self.editor.add_recipe(data)))
+    }
+
+    fn state(&mut self, index: usize, span: Span) -> Result<State> {
+        let states = &self.body.states;
+        for index in missing(&self.states, index, |index| states[index].base) {
+            let written = &states[index];
+            let frame = self.frame(written.frame)?;
+            let (mut stores, mut names) = (Vec::new(), Vec::new());
+            for &(slot, operand) in &written.pending {
+                stores.push((slot, operand.map(|operand| self.operand(operand)).transpose()?));
+            }
+            for &(name, recipe) in &written.bindings {
+                let recipe = recipe.map(|recipe| self.recipe(recipe)).transpose()?;
+                names.push((Virtual::from_index(name as usize), recipe));
+            }
+            let base = written.base.and_then(|base| self.states[base]);
+            let base = base.map(|base| self.editor.state(base));
+            self.inherited += base.map_or(0, |base| base.pending().len() + base.bindings().len());
+            if self.inherited > MAX_INHERITED {
+                let cause = format!("states inherit more entries than the limit of {MAX_INHERITED}");
+                return Err(span.fault(cause));
+            }
+            let pending = apply(base.map(|base| base.pending()), stores);
+            let bindings = apply(base.map(|base| base.bindings()), names);
+            let data = StateData::new(frame).with_pending(&pending).with_bindings(&bindings);
+            self.states[index] = Some(self.editor.add_state(data));
+        }
+        Ok(self.states[index].expect("it ends the chain"))
+    }
+}
+
+/// The links of a chain that are not `built` yet, in the order in which to build them.
+fn missing<T>(
+    built: &[Option<T>],
+    last: usize,
+    previous: impl Fn(usize) -> Option<usize>,
+) -> SmallVec<[usize; 2]> {
+    let chain = std::iter::successors(Some(last), |&index| previous(index));
+    let mut chain: SmallVec<_> = chain.take_while(|&index| built[index].is_none()).collect();
+    chain.reverse();
+    chain
+}
+
+/// A change replaces the inherited entry with its key, removes it, or else is appended.
+fn apply<K: Copy + Eq + Hash, V: Copy>(base: Option<&[(K, V)]>, changes: Vec<(K, Option<V>)>) -> Vec<(K, V)> {
+    let mut entries: Vec<_> = base.unwrap_or(&[]).iter().map(|&(key, value)| (key, Some(value))).collect();
+    let mut positions: FxHashMap<K, Option<usize>> = FxHashMap::default();
+    if base.is_some() && !changes.is_empty() {
+        positions.extend(changes.iter().map(|change| (change.0, None)));
+        for (position, entry) in entries.iter().enumerate() {
+            positions.entry(entry.0).and_modify(|found| *found = Some(position));
+        }
+    }
+    for change in changes {
+        match positions.remove(&change.0).flatten() {
+            Some(position) => entries[position] = change,
+            None => entries.push(change),
+        }
+    }
+    entries.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
+}

@@ -1,0 +1,152 @@
+//! A function's body as it is written: declarations are resolved, and its own names are numbered.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::cursor::{Name, Result};
+use crate::ir::{Const, Field, Layout, Op, Origin, Resume, Slot, SlotAccess, SlotInfo, SlotSet, Tag, Type};
+use crate::text::error::Span;
+
+/// One kind of local name. A name gets its number when it is first met, defined or not.
+pub(super) struct Scope<'a, T> {
+    numbers: FxHashMap<Cow<'a, str>, u32>,
+    pub(super) entries: Vec<(Name<'a>, Option<T>)>,
+}
+
+impl<T> Default for Scope<'_, T> {
+    fn default() -> Self {
+        Self { numbers: FxHashMap::default(), entries: Vec::new() }
+    }
+}
+
+impl<'a, T: Copy> Scope<'a, T> {
+    pub(super) fn mention(&mut self, name: Name<'a>) -> u32 {
+        *self.numbers.entry(name.text.clone()).or_insert_with(|| {
+            self.entries.push((name, None));
+            self.entries.len() as u32 - 1
+        })
+    }
+
+    /// `kind` is what an error calls the name, up to its sigil.
+    pub(super) fn define(&mut self, kind: &str, name: Name<'a>, meaning: T) -> Result<u32> {
+        let span = name.span;
+        let number = self.mention(name);
+        let (name, old) = &mut self.entries[number as usize];
+        match old.replace(meaning) {
+            Some(_) => Err(span.fault(format!("{kind}{}` is defined twice", name.text))),
+            None => Ok(number),
+        }
+    }
+
+    pub(super) fn check_defined(&self, kind: &str) -> Result<()> {
+        match self.entries.iter().find(|entry| entry.1.is_none()) {
+            Some((name, _)) => Err(name.span.fault(format!("{kind}{}` is not defined", name.text))),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn name(&self, number: u32) -> &str {
+        &self.entries[number as usize].0.text
+    }
+
+    pub(super) fn meaning(&self, number: u32) -> Option<T> {
+        self.entries[number as usize].1
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Use {
+    Named(u32, Span),
+    Const(Const),
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Operand {
+    Value(Use),
+    Pinned(Use),
+    Virtual(u32),
+}
+
+pub(super) struct Frame {
+    pub(super) token: u64,
+    pub(super) resume: Resume,
+    pub(super) base: Slot,
+    pub(super) values: Vec<Operand>,
+    pub(super) live: SlotSet,
+    pub(super) parent: Option<usize>,
+}
+
+pub(super) enum Recipe {
+    Object { layout: Layout, fields: Vec<(Field, Operand)>, elements: Vec<Operand>, frozen: bool },
+    Box(Tag, Operand),
+    Choice(Use, Vec<Operand>),
+    Same(Operand),
+}
+
+/// With a `base`, its lists are changes to that state's, and `None` removes an entry.
+pub(super) struct State {
+    pub(super) frame: usize,
+    pub(super) base: Option<usize>,
+    pub(super) pending: Vec<(Slot, Option<Operand>)>,
+    pub(super) bindings: Vec<(u32, Option<usize>)>,
+}
+
+/// What a `^name` stands for: an index into the body's frames, recipes or states.
+#[derive(Clone, Copy)]
+pub(super) enum Shared {
+    Frame(usize),
+    Recipe(usize),
+    State(usize),
+}
+
+pub(super) struct Inst {
+    pub(super) span: Span,
+    pub(super) op: Op,
+    pub(super) results: SmallVec<[u32; 2]>,
+    /// In the body's `uses`.
+    pub(super) args: Range<usize>,
+    pub(super) slots: Option<Box<SlotAccess>>,
+    pub(super) state: Option<usize>,
+    pub(super) origin: Option<Origin>,
+}
+
+pub(super) struct Edge {
+    pub(super) span: Span,
+    pub(super) label: u32,
+    /// In the body's `uses`.
+    pub(super) args: Range<usize>,
+}
+
+#[derive(Default)]
+pub(super) struct Block {
+    pub(super) span: Span,
+    pub(super) label: Option<u32>,
+    pub(super) params: Vec<(u32, Type)>,
+    pub(super) frequency: Option<f32>,
+    /// In the body's `insts`.
+    pub(super) insts: Range<usize>,
+    pub(super) edges: Vec<Edge>,
+}
+
+#[derive(Default)]
+pub(super) struct Body<'a> {
+    pub(super) name: Cow<'a, str>,
+    pub(super) span: Span,
+    pub(super) results: Vec<Type>,
+    pub(super) slots: SlotInfo,
+    pub(super) blocks: Vec<Block>,
+    pub(super) insts: Vec<Inst>,
+    pub(super) uses: Vec<Use>,
+    pub(super) frames: Vec<Frame>,
+    pub(super) recipes: Vec<Recipe>,
+    pub(super) states: Vec<State>,
+    /// Each with its type, where that is stated.
+    pub(super) values: Scope<'a, Option<Type>>,
+    /// Each with its index among the blocks.
+    pub(super) labels: Scope<'a, usize>,
+    pub(super) virtuals: Scope<'a, ()>,
+    pub(super) shared: Scope<'a, Shared>,
+}

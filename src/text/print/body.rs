@@ -1,0 +1,250 @@
+//! Writes a function's head, blocks and instructions.
+
+use rustc_hash::FxHashMap;
+
+use super::states::SharedNames;
+use super::terms::{Item, Spelled, Writer, put};
+use crate::ir::{Block, Const, Edge, Function, Inst, Op, ResultTypes, Value, check_signature};
+use crate::text::order::reading_order;
+use crate::text::spelling::canonical;
+
+/// How values and blocks without a name are numbered.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Names {
+    /// As they appear, so that equal functions print alike.
+    InOrder,
+}
+
+/// What a value or a block is called, without its sigil.
+#[derive(Clone)]
+enum Label {
+    Numbered(usize),
+    Named(Box<str>),
+}
+
+/// Hands out unique labels of one kind.
+#[derive(Default)]
+struct Labeller {
+    /// What stands before the number of a label that is only a number.
+    prefix: &'static str,
+    count: usize,
+    /// Each name in use, with the last suffix tried on it.
+    taken: FxHashMap<Box<str>, usize>,
+}
+
+impl Labeller {
+    fn label(&mut self, name: Option<&str>) -> Label {
+        let is_number = |digits: &str| !digits.is_empty() && digits.bytes().all(|digit| digit.is_ascii_digit());
+        let Some(name) = name.filter(|name| !name.strip_prefix(self.prefix).is_some_and(is_number)) else {
+            self.count += 1;
+            return Label::Numbered(self.count - 1);
+        };
+        let mut unique: Box<str> = name.into();
+        while self.taken.contains_key(&unique) {
+            let suffix = self.taken.get_mut(name).expect("the first try was the name itself");
+            *suffix += 1;
+            unique = format!("{name}_{suffix}").into();
+        }
+        self.taken.insert(unique.clone(), 0);
+        Label::Named(unique)
+    }
+}
+
+pub(super) fn write(writer: &mut Writer<'_>, function: &Function, _names: Names) {
+    let (order, reachable) = reading_order(function);
+    let mut printer = BodyPrinter {
+        function,
+        values: vec![None; function.value_bound()],
+        blocks: vec![None; function.block_bound()],
+        shared: SharedNames::default(),
+        is_reachable: true,
+    };
+    printer.label_all(&order);
+    printer.head(writer);
+    for (position, &block) in order.iter().enumerate() {
+        printer.is_reachable = position < reachable;
+        printer.block_head(writer, block);
+        for inst in function.insts(block) {
+            printer.inst(writer, block, inst);
+        }
+    }
+    put!(writer, "}}\n");
+}
+
+pub(super) struct BodyPrinter<'a> {
+    pub(super) function: &'a Function,
+    values: Vec<Option<Label>>,
+    blocks: Vec<Option<Label>>,
+    pub(super) shared: SharedNames,
+    /// Of the block being written.
+    is_reachable: bool,
+}
+
+impl BodyPrinter<'_> {
+    fn label_all(&mut self, order: &[Block]) {
+        let function = self.function;
+        let mut values = Labeller::default();
+        let mut blocks = Labeller { prefix: "b", ..Labeller::default() };
+        for &block in order {
+            self.blocks[block.index()] = Some(blocks.label(function.block_name(block)));
+            let results = function.insts(block).flat_map(|inst| function.results(inst));
+            for value in function.params(block).iter().copied().chain(results) {
+                self.values[value.index()] = Some(values.label(function.value_name(value)));
+            }
+        }
+    }
+
+    pub(super) fn value(&self, writer: &mut Writer<'_>, value: Value) {
+        match (&self.values[value.index()], self.function.as_const(value)) {
+            (Some(Label::Numbered(number)), _) => put!(writer, "%{number}"),
+            (Some(Label::Named(name)), _) => put!(writer, "{}", Spelled("%", name)),
+            (None, Some(constant)) => writer.constant(constant),
+            // Code that cannot run may outlive the definitions that it uses.
+            (None, None) if !self.is_reachable => writer.constant(Const::zero(self.function.repr(value))),
+            (None, None) => put!(writer, "%\"removed {value}\""),
+        }
+    }
+
+    fn values(&self, writer: &mut Writer<'_>, punctuation: [&str; 3], values: &[Value]) {
+        writer.list(punctuation, values, |writer, &value| self.value(writer, value));
+    }
+
+    fn block(&self, writer: &mut Writer<'_>, block: Block) {
+        match &self.blocks[block.index()] {
+            Some(Label::Numbered(number)) => put!(writer, "b{number}"),
+            Some(Label::Named(name)) => writer.name(name),
+            None => put!(writer, "\"removed {block}\""),
+        }
+    }
+
+    fn typed(&self, writer: &mut Writer<'_>, value: Value) {
+        self.value(writer, value);
+        put!(writer, ": ");
+        writer.ty(self.function.type_of(value));
+    }
+
+    fn params(&self, writer: &mut Writer<'_>, block: Block) {
+        writer.list(["(", ", ", ")"], self.function.params(block), |writer, &param| self.typed(writer, param));
+    }
+
+    fn head(&self, writer: &mut Writer<'_>) {
+        let (function, slots) = (self.function, self.function.slots());
+        put!(writer, "func {}", Spelled("@", function.name()));
+        self.params(writer, function.entry());
+        writer.results(function.result_types(), Writer::ty);
+        if slots.count() > 0 {
+            put!(writer, " slots {}", slots.count());
+        }
+        writer.slot_set(" initialized", slots.initialized());
+        writer.slot_set(" live_out", slots.live_out());
+        writer.slot_set(" aliased", slots.aliased());
+        slots.format().into_iter().for_each(|format| put!(writer, " format {format}"));
+        put!(writer, " {{\n");
+    }
+
+    fn block_head(&self, writer: &mut Writer<'_>, block: Block) {
+        let (is_entry, frequency) = (block == self.function.entry(), self.function.frequency(block));
+        let is_unnamed = matches!(self.blocks[block.index()], Some(Label::Numbered(_)));
+        if is_entry && is_unnamed && frequency.is_none() {
+            return;
+        }
+        self.block(writer, block);
+        if !is_entry && !self.function.params(block).is_empty() {
+            self.params(writer, block);
+        }
+        frequency.into_iter().for_each(|frequency| put!(writer, " freq {frequency:?}"));
+        put!(writer, ":\n");
+    }
+
+    fn edge(&self, writer: &mut Writer<'_>, edge: Edge) {
+        self.block(writer, self.function.target(edge));
+        if !self.function.edge_args(edge).is_empty() {
+            self.values(writer, ["(", ", ", ")"], self.function.edge_args(edge));
+        }
+    }
+
+    fn inst(&mut self, writer: &mut Writer<'_>, block: Block, inst: Inst) {
+        let function = self.function;
+        let (op, args, state) = (function.op(inst), function.args(inst), function.state_of(inst));
+        state.into_iter().for_each(|state| self.define_shared(writer, state));
+        put!(writer, "  ");
+        self.results(writer, inst);
+        write_op(writer, op);
+        if op.is_call() {
+            self.values(writer, ["(", ", ", ")"], args);
+        } else if !args.is_empty() {
+            self.values(writer, [" ", ", ", ""], args);
+        }
+        let edges = if function.next_inst(inst).is_none() { function.edges(block) } else { &[] };
+        if !edges.is_empty() && !op.accepts_handler() {
+            let opening = if args.is_empty() { " " } else { ", " };
+            writer.list([opening, ", ", ""], edges, |writer, &edge| self.edge(writer, edge));
+        }
+        if let Some(base) = op.callee_base().filter(|base| base.index() > 0) {
+            put!(writer, " base {base}");
+        }
+        if let Op::Host(_, Some(access)) = op {
+            writer.slot_access(function.slot_override(access));
+        }
+        state.into_iter().for_each(|state| self.state_use(writer, state));
+        if !edges.is_empty() && op.accepts_handler() {
+            writer.list([" to ", " unwind ", ""], edges, |writer, &edge| self.edge(writer, edge));
+        }
+        function.origin(inst).into_iter().for_each(|origin| put!(writer, " origin {}", origin.index()));
+        put!(writer, "\n");
+    }
+
+    /// Writes the results, with each type that the parser would not infer.
+    fn results(&self, writer: &mut Writer<'_>, inst: Inst) {
+        let (function, module) = (self.function, writer.module);
+        let (op, args) = (function.op(inst), function.args(inst));
+        if function.result(inst).is_none() {
+            return;
+        }
+        let mut inferred = ResultTypes::new();
+        // The parser sees only canonical types, and these two would keep a layout that those drop.
+        let keeps_idle_layout = matches!(op, Op::Box(_) | Op::Unbox(_))
+            && args.iter().any(|&arg| !module.may_be_object(function.type_of(arg)));
+        if self.is_reachable && check_signature(module, function, op, args, &mut inferred).is_ok() && keeps_idle_layout {
+            inferred[0] = inferred[0].with_layout(None);
+        }
+        writer.list(["", ", ", " = "], function.results(inst).enumerate(), |writer, (position, result)| {
+            let inferred = inferred.get(position).map(|&ty| canonical(module, ty));
+            match inferred == Some(canonical(module, function.type_of(result))) {
+                true => self.value(writer, result),
+                false => self.typed(writer, result),
+            }
+        });
+    }
+}
+
+/// Writes an operation's name and its immediates.
+fn write_op(writer: &mut Writer<'_>, op: Op) {
+    let module = writer.module;
+    put!(writer, "{}", op.name());
+    op.slot().into_iter().for_each(|slot| put!(writer, " {slot}"));
+    put!(writer, " ");
+    match op {
+        Op::Convert(_, repr) => put!(writer, "{repr}"),
+        Op::Checked(operator) => put!(writer, "{}", operator.name()),
+        Op::Box(tag) | Op::Unbox(tag) => writer.tag(tag),
+        Op::IsType(ty) | Op::GuardType(ty) | Op::Assume(ty) | Op::Rely(ty) => writer.ty(ty),
+        Op::GetStack(_, ty) | Op::GuardStack(_, ty) => writer.ty(ty),
+        Op::New(layout) | Op::HasLayout(layout) | Op::SetLayout(layout) => writer.layout(layout),
+        Op::LoadGlobal(global) | Op::StoreGlobal(global) => writer.global(global),
+        Op::LoadRaw(storage, class) | Op::StoreRaw(storage, class) => {
+            writer.storage(storage);
+            put!(writer, " ");
+            writer.class(class);
+        }
+        Op::InvalidationPoint(assumption) => {
+            writer.mention(Item::Assumption(assumption), "", module.assumption_name(assumption));
+        }
+        Op::Call(callee, _) => writer.func(callee),
+        Op::Host(host_op, _) => writer.host_op(host_op),
+        _ => match op.field() {
+            Some(field) => writer.field(field),
+            None => drop(writer.text.pop()),
+        },
+    }
+}

@@ -1,0 +1,105 @@
+//! Where the parts of a parsed module stand in its text.
+
+use std::fmt;
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
+use super::error::{Fault, Span};
+use super::{Error, lexer::BYTE_ORDER_MARK};
+use crate::ir::Place;
+
+/// A piece of a text. It displays as `line:column`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Location {
+    line: u32,
+    column: u32,
+    span: Span,
+}
+
+impl Location {
+    /// The line on which it starts, from 1.
+    pub fn line(&self) -> usize {
+        self.line as usize
+    }
+
+    /// The character of that line at which it starts, from 1.
+    pub fn column(&self) -> usize {
+        self.column as usize
+    }
+
+    /// Its bytes in the text.
+    pub fn range(&self) -> Range<usize> {
+        self.span.range()
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}:{}", self.line, self.column)
+    }
+}
+
+/// The spans of one function, by the index of the handle.
+#[derive(Clone, Debug, Default)]
+pub(super) struct FunctionSpans {
+    pub(super) name: Span,
+    pub(super) blocks: Vec<Span>,
+    pub(super) insts: Vec<Span>,
+    pub(super) edges: Vec<Span>,
+}
+
+impl FunctionSpans {
+    pub(super) fn of(&self, place: Place) -> Option<Span> {
+        match place {
+            Place::Block(block) => self.blocks.get(block.index()),
+            Place::Inst(inst) => self.insts.get(inst.index()),
+            Place::Edge(edge) => self.edges.get(edge.index()),
+        }
+        .copied()
+    }
+}
+
+/// Finds the text of a parsed block, instruction or edge. Handles outlive passes, so it also places
+/// their remarks.
+#[derive(Clone, Debug)]
+pub struct SourceMap {
+    text: Box<str>,
+    line_starts: Vec<u32>,
+    pub(super) functions: FxHashMap<Box<str>, FunctionSpans>,
+}
+
+impl SourceMap {
+    pub(super) fn new(text: &str) -> Self {
+        let first = if text.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
+        let others = text.match_indices('\n').map(|(offset, _)| offset + 1);
+        let line_starts = std::iter::once(first).chain(others).map(|start| start as u32).collect();
+        Self { text: text.into(), line_starts, functions: FxHashMap::default() }
+    }
+
+    /// The text that was parsed.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// Where a part of the function with this name stands. What a pass has added stands nowhere.
+    pub fn locate(&self, function: &str, place: Place) -> Option<Location> {
+        Some(self.location(self.functions.get(function)?.of(place)?))
+    }
+
+    /// Where the definition of the function with this name starts.
+    pub fn locate_function(&self, function: &str) -> Option<Location> {
+        Some(self.location(self.functions.get(function)?.name))
+    }
+
+    pub(super) fn error(&self, fault: Fault) -> Error {
+        Error::new(fault.message, self.location(fault.span))
+    }
+
+    fn location(&self, span: Span) -> Location {
+        let line = self.line_starts.partition_point(|&start| start <= span.start).max(1);
+        let before = Span { start: self.line_starts[line - 1].min(span.start), end: span.start };
+        let column = self.text[before.range()].chars().count() + 1;
+        Location { line: line as u32, column: column as u32, span }
+    }
+}
