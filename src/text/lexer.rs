@@ -30,11 +30,11 @@ pub(super) struct Token {
     pub(super) span: Span,
 }
 
-/// The tokens of a text. The last is the `TextEnd`, and no line is empty.
-pub(super) fn tokenize(text: &str) -> Result<Vec<Token>, Fault> {
+/// The tokens of a text from an offset on. The last is the `TextEnd`, and no line is empty.
+pub(super) fn tokenize(text: &str, offset: usize) -> Result<Vec<Token>, Fault> {
     let mut tokens: Vec<Token> = Vec::new();
     let mut open = Vec::new();
-    let mut rest = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text);
+    let mut rest = text[offset..].trim_start_matches(BYTE_ORDER_MARK);
     loop {
         rest = rest.trim_start_matches([' ', '\t', '\r']);
         if rest.starts_with(';') {
@@ -61,7 +61,9 @@ pub(super) fn tokenize(text: &str) -> Result<Vec<Token>, Fault> {
         }
         if kind == Kind::TextEnd {
             if let Some(&bracket) = open.last() {
-                return Err(bracket.fault(format!("this `{}` is never closed", &text[bracket.range()])));
+                return Err(
+                    bracket.fault(format!("this `{}` is never closed", &text[bracket.range()]))
+                );
             }
             tokens.push(Token { kind, span });
             return Ok(tokens);

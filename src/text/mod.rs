@@ -24,7 +24,7 @@ mod source_map;
 mod spelling;
 
 pub use error::Error;
-pub use parse::{MAX_TEXT_BYTES, parse, parse_with_map};
+pub use parse::{Directives, Ending, Literal, MAX_TEXT_BYTES, Run, parse, parse_with_map};
 pub use print::{print, print_body, print_function};
 pub use source_map::{Location, SourceMap};
 

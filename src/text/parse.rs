@@ -7,6 +7,7 @@
 mod body;
 mod cursor;
 mod declarations;
+mod directives;
 mod lower;
 mod states;
 mod syntax;
@@ -17,6 +18,7 @@ use super::lexer::tokenize;
 use super::{Error, SourceMap};
 use crate::ir::Module;
 use cursor::Cursor;
+pub use directives::{Directives, Ending, Literal, Run};
 
 /// The size of the longest text that is parsed: 256 MiB, or some five million instructions.
 pub const MAX_TEXT_BYTES: usize = 256 << 20;
@@ -33,7 +35,7 @@ pub fn parse_with_map(text: &str) -> Result<(Module, SourceMap), Error> {
         return Err(SourceMap::new("").error(Fault { span: Default::default(), message }));
     }
     let mut map = SourceMap::new(text);
-    let module = tokenize(text)
+    let module = tokenize(text, 0)
         .and_then(|tokens| declarations::module(Cursor::new(text, &tokens), &mut map))
         .map_err(|fault| map.error(fault))?;
     Ok((module, map))

@@ -19,7 +19,10 @@ use terms::{Item, Writer};
 /// Prints a module: every declaration and every function.
 pub fn print(module: &Module) -> String {
     let mut writer = Writer::new(module);
-    module.classes().filter(|&class| module.class_name(class).is_some()).for_each(|class| writer.need(Item::Class(class)));
+    module
+        .classes()
+        .filter(|&class| module.class_name(class).is_some())
+        .for_each(|class| writer.need(Item::Class(class)));
     module.layouts().for_each(|layout| writer.need(Item::Layout(layout, None)));
     module.fields().for_each(|field| writer.need_field(field));
     module.globals().for_each(|global| writer.need(Item::Global(global)));
@@ -68,7 +71,8 @@ fn file(mut writer: Writer<'_>, root: Option<&Function>) -> String {
     let mut previous = Item::Root;
     while let Some((item, mut written)) = items.next() {
         if let Item::Layout(layout, None) = item {
-            let is_field = |next: &(Item, String)| matches!(next.0, Item::Layout(owner, _) if owner == layout);
+            let is_field =
+                |next: &(Item, String)| matches!(next.0, Item::Layout(owner, _) if owner == layout);
             let fields: Vec<_> = std::iter::from_fn(|| Some(items.next_if(is_field)?.1)).collect();
             written = declarations::with_fields(written, &fields);
         }

@@ -96,7 +96,7 @@ impl SourceMap {
         Error::new(fault.message, self.location(fault.span))
     }
 
-    fn location(&self, span: Span) -> Location {
+    pub(super) fn location(&self, span: Span) -> Location {
         let line = self.line_starts.partition_point(|&start| start <= span.start).max(1);
         let before = Span { start: self.line_starts[line - 1].min(span.start), end: span.start };
         let column = self.text[before.range()].chars().count() + 1;

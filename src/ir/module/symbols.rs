@@ -179,6 +179,13 @@ impl Module {
         Ok(func)
     }
 
+    /// For the parser, which must declare functions before the operations that may depend on them.
+    pub(crate) fn set_behaviour(&mut self, func: Func, host_op: HostOp) -> Result<(), Error> {
+        self.check_behaviour(self.func(func), host_op)?;
+        self.funcs[func.index()].behaviour = Some(host_op);
+        Ok(())
+    }
+
     fn check_behaviour(&self, decl: &FuncDecl, host_op: HostOp) -> Result<(), Error> {
         self.check(host_op)?;
         let like = self.host_op(host_op);

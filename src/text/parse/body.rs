@@ -129,7 +129,9 @@ impl<'a> Reader<'a> {
         (self.block().span, self.block().label) = (span, Some(label));
         if cursor.peek() == "(" {
             if is_entry {
-                return Err(span.fault("the first block is the entry, whose parameters are the function's"));
+                return Err(
+                    span.fault("the first block is the entry, whose parameters are the function's")
+                );
             }
             self.block().params = cursor.list(["(", ")"], |cursor| {
                 let name = cursor.sigil(b'%', "a parameter, such as `%x: i64`")?;
@@ -171,7 +173,8 @@ impl<'a> Reader<'a> {
             cursor.expect("unwind")?;
             self.edge(cursor)?;
         }
-        let origin = cursor.eat("origin").then(|| cursor.unsigned::<u32>("an origin")).transpose()?;
+        let origin =
+            cursor.eat("origin").then(|| cursor.unsigned::<u32>("an origin")).transpose()?;
         let origin = origin.map(|index| Origin::from_index(index as usize));
         let span = cursor.since(start);
         self.body.insts.push(Inst { span, op, results, args, slots, state, origin });
@@ -229,7 +232,9 @@ impl<'a> Reader<'a> {
             "call_closure" => Op::CallClosure(cursor.field(module)?, FIRST_SLOT),
             "invalidation_point" => {
                 let name = cursor.name("an assumption")?;
-                Op::InvalidationPoint(name.declared("assumption", module.find_assumption(&name.text))?)
+                Op::InvalidationPoint(
+                    name.declared("assumption", module.find_assumption(&name.text))?,
+                )
             }
             "host" => Op::Host(cursor.host_op(module)?, None),
             "checked" => {
@@ -238,7 +243,8 @@ impl<'a> Reader<'a> {
             }
             _ => match Conversion::ALL.iter().find(|conversion| conversion.name() == word) {
                 Some(&conversion) => Op::Convert(conversion, cursor.repr()?),
-                None => plain_op(word).ok_or_else(|| span.fault(format!("unknown operation `{word}`")))?,
+                None => plain_op(word)
+                    .ok_or_else(|| span.fault(format!("unknown operation `{word}`")))?,
             },
         })
     }

@@ -65,6 +65,15 @@ impl<'a> Cursor<'a> {
         self.peek()
     }
 
+    /// Takes what is left of the line.
+    pub(super) fn rest_of_line(&mut self) -> &'a str {
+        let start = self.span();
+        while !self.at_line_end() {
+            self.advance();
+        }
+        &self.text[self.since(start).range()]
+    }
+
     pub(super) fn at_line_end(&self) -> bool {
         matches!(self.kind(), Kind::LineEnd | Kind::TextEnd)
     }

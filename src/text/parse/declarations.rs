@@ -101,7 +101,9 @@ fn items<'a>(mut cursor: Cursor<'a>) -> Result<Vec<(&'a str, Cursor<'a>)>> {
 
 fn collector(cursor: &mut Cursor<'_>, module: &mut Module) -> Result<Read> {
     let policy = cursor.eat_one_of(&COLLECTOR_POLICIES);
-    module.set_collector_slots(policy.ok_or_else(|| cursor.expected("`none`, `references` or `all`"))?);
+    module.set_collector_slots(
+        policy.ok_or_else(|| cursor.expected("`none`, `references` or `all`"))?,
+    );
     Ok(Read::All)
 }
 
@@ -311,7 +313,11 @@ fn host_param(cursor: &mut Cursor<'_>, module: &Module) -> Result<Param> {
     Ok(param.with_demand(Demand::Category(category)))
 }
 
-fn host_effects(cursor: &mut Cursor<'_>, module: &Module, mut decl: HostOpDecl) -> Result<HostOpDecl> {
+fn host_effects(
+    cursor: &mut Cursor<'_>,
+    module: &Module,
+    mut decl: HostOpDecl,
+) -> Result<HostOpDecl> {
     let classes = |cursor: &mut Cursor<'_>| cursor.list(["[", "]"], |cursor| cursor.class(module));
     let seen = &mut Vec::new();
     while seen.is_empty() || !cursor.at_line_end() {

@@ -143,7 +143,9 @@ impl Lowering<'_> {
             (Some(block), Some(ty)) => {
                 return Ok(*self.values[name as usize].insert(self.editor.add_param(block, ty)));
             }
-            (Some(_), None) => "is used in an unreachable block before its definition, which must state its type",
+            (Some(_), None) => {
+                "is used in an unreachable block before its definition, which must state its type"
+            }
             (None, _) => "is not defined on every path to this use",
         };
         Err(span.fault(format!("`{}` {cause}", self.body.values.name(name))))
@@ -188,7 +190,8 @@ impl Lowering<'_> {
         let types = written.results.iter().enumerate().map(|(position, &name)| {
             let ty = self.body.values.meaning(name).flatten().or(inferred.get(position).copied());
             ty.ok_or_else(|| {
-                let cause = format!("`{}` needs the types of its results, as in `%x: i64`", op.name());
+                let cause =
+                    format!("`{}` needs the types of its results, as in `%x: i64`", op.name());
                 written.span.fault(cause)
             })
         });
@@ -233,7 +236,8 @@ impl Lowering<'_> {
         let (fields, operands): (Vec<_>, _);
         let data = match &self.body.recipes[index] {
             &syntax::Recipe::Object { layout, fields: ref written, ref elements, frozen } => {
-                let lowered = written.iter().map(|&(field, value)| Ok((field, self.operand(value)?)));
+                let lowered =
+                    written.iter().map(|&(field, value)| Ok((field, self.operand(value)?)));
                 fields = lowered.collect::<Result<_>>()?;
                 operands = self.operands(elements)?;
                 RecipeData::Object { layout, fields: &fields, elements: &operands, frozen }
@@ -265,7 +269,8 @@ impl Lowering<'_> {
             let base = base.map(|base| self.editor.state(base));
             self.inherited += base.map_or(0, |base| base.pending().len() + base.bindings().len());
             if self.inherited > MAX_INHERITED {
-                let cause = format!("states inherit more entries than the limit of {MAX_INHERITED}");
+                let cause =
+                    format!("states inherit more entries than the limit of {MAX_INHERITED}");
                 return Err(span.fault(cause));
             }
             let pending = apply(base.map(|base| base.pending()), stores);
@@ -290,8 +295,12 @@ fn missing<T>(
 }
 
 /// A change replaces the inherited entry with its key, removes it, or else is appended.
-fn apply<K: Copy + Eq + Hash, V: Copy>(base: Option<&[(K, V)]>, changes: Vec<(K, Option<V>)>) -> Vec<(K, V)> {
-    let mut entries: Vec<_> = base.unwrap_or(&[]).iter().map(|&(key, value)| (key, Some(value))).collect();
+fn apply<K: Copy + Eq + Hash, V: Copy>(
+    base: Option<&[(K, V)]>,
+    changes: Vec<(K, Option<V>)>,
+) -> Vec<(K, V)> {
+    let mut entries: Vec<_> =
+        base.unwrap_or(&[]).iter().map(|&(key, value)| (key, Some(value))).collect();
     let mut positions: FxHashMap<K, Option<usize>> = FxHashMap::default();
     if base.is_some() && !changes.is_empty() {
         positions.extend(changes.iter().map(|change| (change.0, None)));

@@ -13,7 +13,11 @@ fn push<T>(table: &mut Vec<T>, entry: T) -> usize {
 
 impl<'a> Reader<'a> {
     /// The rest of `^name = frame ...`, `^name = recipe ...` or `^name = state ...`.
-    pub(super) fn shared_definition(&mut self, cursor: &mut Cursor<'a>, name: Name<'a>) -> Result<()> {
+    pub(super) fn shared_definition(
+        &mut self,
+        cursor: &mut Cursor<'a>,
+        name: Name<'a>,
+    ) -> Result<()> {
         cursor.expect("=")?;
         let shared = if cursor.eat("frame") {
             Shared::Frame(self.frame(cursor)?)
@@ -51,7 +55,8 @@ impl<'a> Reader<'a> {
 
     /// An instruction's frame state, if it has one.
     pub(super) fn state_use(&mut self, cursor: &mut Cursor<'a>) -> Result<Option<usize>> {
-        let is_next = cursor.kind() == Kind::Sigil(b'^') || matches!(cursor.peek(), "before" | "after");
+        let is_next =
+            cursor.kind() == Kind::Sigil(b'^') || matches!(cursor.peek(), "before" | "after");
         is_next.then(|| self.state(cursor)).transpose()
     }
 
@@ -69,7 +74,9 @@ impl<'a> Reader<'a> {
             state.base = Some(base.ok_or_else(|| cursor.expected("the `^name` of a state"))?);
         }
         let is_delta = state.base.is_some();
-        let stays = |cursor: &mut Cursor<'a>| cursor.expect("=").map(|()| !(is_delta && cursor.eat("none")));
+        let stays = |cursor: &mut Cursor<'a>| {
+            cursor.expect("=").map(|()| !(is_delta && cursor.eat("none")))
+        };
         if cursor.eat("pending") {
             state.pending = cursor.list(["[", "]"], |cursor| {
                 Ok((cursor.slot()?, stays(cursor)?.then(|| self.operand(cursor)).transpose()?))
@@ -77,7 +84,10 @@ impl<'a> Reader<'a> {
         }
         if cursor.eat("where") {
             state.bindings = cursor.list(["[", "]"], |cursor| {
-                let name = self.body.virtuals.mention(cursor.sigil(b'$', "a virtual value, such as `$p`")?);
+                let name = self
+                    .body
+                    .virtuals
+                    .mention(cursor.sigil(b'$', "a virtual value, such as `$p`")?);
                 Ok((name, stays(cursor)?.then(|| self.recipe(cursor)).transpose()?))
             })?;
         }

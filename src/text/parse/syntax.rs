@@ -7,7 +7,9 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::cursor::{Name, Result};
-use crate::ir::{Const, Field, Layout, Op, Origin, Resume, Slot, SlotAccess, SlotInfo, SlotSet, Tag, Type};
+use crate::ir::{
+    Const, Field, Layout, Op, Origin, Resume, Slot, SlotAccess, SlotInfo, SlotSet, Tag, Type,
+};
 use crate::text::error::Span;
 
 /// One kind of local name. A name gets its number when it is first met, defined or not.

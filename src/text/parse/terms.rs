@@ -1,7 +1,9 @@
 //! Types, constants and the names of declarations.
 
 use super::cursor::{Cursor, Result, integer};
-use crate::ir::{Const, Field, Func, Global, HeapClass, HostOp, Layout, Module, Repr, Storage, Tag, TagSet, Type};
+use crate::ir::{
+    Const, Field, Func, Global, HeapClass, HostOp, Layout, Module, Repr, Storage, Tag, TagSet, Type,
+};
 use crate::text::lexer::Kind;
 use crate::text::spelling::{NAN_BITS, NARROW_STORAGES, canonical};
 
@@ -116,7 +118,10 @@ impl Cursor<'_> {
     }
 
     /// Nothing, `-> item` or `-> (item, item)`.
-    pub(super) fn results<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+    pub(super) fn results<T>(
+        &mut self,
+        mut item: impl FnMut(&mut Self) -> Result<T>,
+    ) -> Result<Vec<T>> {
         match self.eat("->") {
             true if self.peek() == "(" => self.list(["(", ")"], item),
             true => Ok(vec![item(self)?]),
@@ -144,7 +149,9 @@ impl Cursor<'_> {
             return start.blame(module.check_const(constant)).map(|()| constant);
         }
         if let Some(name) = self.eat_sigil(b'&') {
-            return name.declared("outside object", module.find_outside(&name.text)).map(Const::from);
+            return name
+                .declared("outside object", module.find_outside(&name.text))
+                .map(Const::from);
         }
         let constant = match (self.kind(), self.peek()) {
             (Kind::Sigil(b'@'), _) => return self.func(module).map(Const::from),

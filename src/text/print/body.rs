@@ -34,8 +34,10 @@ struct Labeller {
 
 impl Labeller {
     fn label(&mut self, name: Option<&str>) -> Label {
-        let is_number = |digits: &str| !digits.is_empty() && digits.bytes().all(|digit| digit.is_ascii_digit());
-        let Some(name) = name.filter(|name| !name.strip_prefix(self.prefix).is_some_and(is_number)) else {
+        let is_number =
+            |digits: &str| !digits.is_empty() && digits.bytes().all(|digit| digit.is_ascii_digit());
+        let Some(name) = name.filter(|name| !name.strip_prefix(self.prefix).is_some_and(is_number))
+        else {
             self.count += 1;
             return Label::Numbered(self.count - 1);
         };
@@ -100,7 +102,9 @@ impl BodyPrinter<'_> {
             (Some(Label::Named(name)), _) => put!(writer, "{}", Spelled("%", name)),
             (None, Some(constant)) => writer.constant(constant),
             // Code that cannot run may outlive the definitions that it uses.
-            (None, None) if !self.is_reachable => writer.constant(Const::zero(self.function.repr(value))),
+            (None, None) if !self.is_reachable => {
+                writer.constant(Const::zero(self.function.repr(value)))
+            }
             (None, None) => put!(writer, "%\"removed {value}\""),
         }
     }
@@ -124,7 +128,9 @@ impl BodyPrinter<'_> {
     }
 
     fn params(&self, writer: &mut Writer<'_>, block: Block) {
-        writer.list(["(", ", ", ")"], self.function.params(block), |writer, &param| self.typed(writer, param));
+        writer.list(["(", ", ", ")"], self.function.params(block), |writer, &param| {
+            self.typed(writer, param)
+        });
     }
 
     fn head(&self, writer: &mut Writer<'_>) {
@@ -143,7 +149,8 @@ impl BodyPrinter<'_> {
     }
 
     fn block_head(&self, writer: &mut Writer<'_>, block: Block) {
-        let (is_entry, frequency) = (block == self.function.entry(), self.function.frequency(block));
+        let (is_entry, frequency) =
+            (block == self.function.entry(), self.function.frequency(block));
         let is_unnamed = matches!(self.blocks[block.index()], Some(Label::Numbered(_)));
         if is_entry && is_unnamed && frequency.is_none() {
             return;
@@ -190,7 +197,10 @@ impl BodyPrinter<'_> {
         if !edges.is_empty() && op.accepts_handler() {
             writer.list([" to ", " unwind ", ""], edges, |writer, &edge| self.edge(writer, edge));
         }
-        function.origin(inst).into_iter().for_each(|origin| put!(writer, " origin {}", origin.index()));
+        function
+            .origin(inst)
+            .into_iter()
+            .for_each(|origin| put!(writer, " origin {}", origin.index()));
         put!(writer, "\n");
     }
 
@@ -205,16 +215,23 @@ impl BodyPrinter<'_> {
         // The parser sees only canonical types, and these two would keep a layout that those drop.
         let keeps_idle_layout = matches!(op, Op::Box(_) | Op::Unbox(_))
             && args.iter().any(|&arg| !module.may_be_object(function.type_of(arg)));
-        if self.is_reachable && check_signature(module, function, op, args, &mut inferred).is_ok() && keeps_idle_layout {
+        if self.is_reachable
+            && check_signature(module, function, op, args, &mut inferred).is_ok()
+            && keeps_idle_layout
+        {
             inferred[0] = inferred[0].with_layout(None);
         }
-        writer.list(["", ", ", " = "], function.results(inst).enumerate(), |writer, (position, result)| {
-            let inferred = inferred.get(position).map(|&ty| canonical(module, ty));
-            match inferred == Some(canonical(module, function.type_of(result))) {
-                true => self.value(writer, result),
-                false => self.typed(writer, result),
-            }
-        });
+        writer.list(
+            ["", ", ", " = "],
+            function.results(inst).enumerate(),
+            |writer, (position, result)| {
+                let inferred = inferred.get(position).map(|&ty| canonical(module, ty));
+                match inferred == Some(canonical(module, function.type_of(result))) {
+                    true => self.value(writer, result),
+                    false => self.typed(writer, result),
+                }
+            },
+        );
     }
 }
 

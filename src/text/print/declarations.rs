@@ -85,7 +85,9 @@ pub(super) fn with_fields(head: String, fields: &[String]) -> String {
 }
 
 fn group(writer: &mut Writer<'_>, class: HeapClass) {
-    if let Some(parent) = writer.module.class_parent(class).filter(|&parent| parent != HeapClass::ALL) {
+    if let Some(parent) =
+        writer.module.class_parent(class).filter(|&parent| parent != HeapClass::ALL)
+    {
         put!(writer, " in ");
         writer.class(parent);
     }

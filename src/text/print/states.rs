@@ -57,10 +57,13 @@ impl BodyPrinter<'_> {
     fn entries(&self, state: State, base: Option<State>) -> Entries {
         let function = self.function;
         let (old, new) = (base.map(|base| function.state(base)), function.state(state));
-        let same_recipe = |left, right| left == right || function.recipe(left) == function.recipe(right);
+        let same_recipe =
+            |left, right| left == right || function.recipe(left) == function.recipe(right);
         Entries {
             base,
-            pending: changes(old.map_or(&[], |old| old.pending()), new.pending(), |left, right| left == right),
+            pending: changes(old.map_or(&[], |old| old.pending()), new.pending(), |left, right| {
+                left == right
+            }),
             bindings: changes(old.map_or(&[], |old| old.bindings()), new.bindings(), same_recipe),
         }
     }
@@ -99,7 +102,8 @@ impl BodyPrinter<'_> {
         let innermost = self.function.state(state).frame();
         let data = self.function.frame(innermost);
         let is_short = data.values().len() + data.live().ranges().count() <= INLINE_LIMIT;
-        let unnamed = self.function.frames(state).take_while(|frame| !self.shared.frames.contains_key(frame));
+        let unnamed =
+            self.function.frames(state).take_while(|frame| !self.shared.frames.contains_key(frame));
         let unnamed: Vec<Frame> = unnamed.skip(usize::from(is_short)).collect();
         for &frame in unnamed.iter().rev() {
             put!(writer, "  ^f{} = frame ", self.shared.frames.len());

@@ -8,7 +8,9 @@ use crate::ir::{
     Assumption, Category, Const, Field, Func, Global, HeapClass, HostOp, Layout, Module, Outside,
     SlotAccess, SlotSet, Storage, Tag, TagSet, Type,
 };
-use crate::text::spelling::{NAN_BITS, NARROW_STORAGES, RESERVED, canonical, is_name_char, word_for};
+use crate::text::spelling::{
+    NAN_BITS, NARROW_STORAGES, RESERVED, canonical, is_name_char, word_for,
+};
 
 /// A part of a file. They stand in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -173,7 +175,11 @@ impl<'a> Writer<'a> {
             return self.mention(Item::Class(class), "", name);
         }
         if self.leaves.is_empty() {
-            self.leaves.extend(module.globals().map(|global| (module.global(global).class(), Item::Global(global))));
+            self.leaves.extend(
+                module
+                    .globals()
+                    .map(|global| (module.global(global).class(), Item::Global(global))),
+            );
             self.leaves.extend(module.fields().map(|field| {
                 let decl = module.field(field);
                 (decl.class(), Item::Layout(decl.layout(), Some(field)))
@@ -251,8 +257,14 @@ impl<'a> Writer<'a> {
     }
 
     pub(super) fn slot_access(&mut self, access: &SlotAccess) {
-        let sets = [("reads", access.reads()), ("may_write", access.may_write()), ("writes", access.writes())];
+        let sets = [
+            ("reads", access.reads()),
+            ("may_write", access.may_write()),
+            ("writes", access.writes()),
+        ];
         let sets = sets.into_iter().filter(|set| !set.1.is_empty());
-        self.list([" slots(", " ", ")"], sets, |writer, (clause, set)| writer.slot_set(clause, set));
+        self.list([" slots(", " ", ")"], sets, |writer, (clause, set)| {
+            writer.slot_set(clause, set)
+        });
     }
 }

@@ -1,0 +1,168 @@
+//! Runs each `.uir` file under `tests/files` as a test; `docs/text.md` describes the directives.
+//!
+//! `cargo test -p unheap --test files FILTER` runs those whose path contains `FILTER`. With
+//! `UNHEAP_BLESS=1` it rewrites their `;=` lines, which hold the expected output and remarks.
+
+use std::fmt::Write;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use libtest_mimic::{Arguments, Failed, Trial};
+use unheap::ir::{Func, Inst, Module, Place};
+use unheap::passes::{Optimizer, Options, Pipeline, Report};
+use unheap::text::{self, Directives, SourceMap};
+
+const EXPECTATION: &str = ";=";
+
+fn main() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/files");
+    let trials = files_under(&root).into_iter().map(|path| {
+        let name = path.strip_prefix(&root).unwrap().display().to_string();
+        Trial::test(name, move || test_file(&path))
+    });
+    libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit();
+}
+
+fn files_under(directory: &Path) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(directory).unwrap() {
+        let path = entry.unwrap().path();
+        if path.is_dir() {
+            files.extend(files_under(&path));
+        } else if path.extension().is_some_and(|extension| extension == "uir") {
+            files.push(path);
+        }
+    }
+    files.sort();
+    files
+}
+
+fn test_file(path: &Path) -> Result<(), Failed> {
+    let source = fs::read_to_string(path)?;
+    let placed = |error: text::Error| format!("{}:{error}", path.display());
+    let (before, map) = text::parse_with_map(&source).map_err(placed)?;
+    let directives = Directives::parse(&before, &map).map_err(placed)?;
+    check_fixed_point(&before)?;
+
+    let pipeline: Pipeline = directives.passes().unwrap_or("none").parse()?;
+    let (after, reports) = match (optimize(&before, &pipeline), directives.error()) {
+        (Ok(optimized), None) => optimized,
+        (Err(error), Some(expected)) if error.contains(expected) => return Ok(()),
+        (Err(error), _) => return Err(error.into()),
+        (Ok(_), Some(expected)) => return Err(format!("no pass failed with `{expected}`").into()),
+    };
+    check_fixed_point(&after)?;
+    for &func in directives.unchanged() {
+        if let Some(changed) = change(&before, &after, func) {
+            return Err(format!("this function must not change, but became\n{changed}").into());
+        }
+    }
+    check_expectation(path, &source, &output(&before, &after, &reports, &map))
+}
+
+/// An error comes with the function as the last good pass left it.
+fn optimize(module: &Module, pipeline: &Pipeline) -> Result<(Module, Vec<(Func, Report)>), String> {
+    let mut module = module.clone();
+    let mut optimizer = Optimizer::new(Options::new().with_verify(true).with_remarks(true));
+    match optimizer.run_module(pipeline, &mut module) {
+        Ok(reports) => Ok((module, reports)),
+        Err(error) => {
+            let body =
+                error.cause().function().and_then(|name| module.body(module.find_func(name)?));
+            Err(format!(
+                "{error}\n{}",
+                body.map(|body| text::print_body(&module, body)).unwrap_or_default()
+            ))
+        }
+    }
+}
+
+/// Print, parse, print must change nothing: for the module, and for each function's own dump.
+fn check_fixed_point(module: &Module) -> Result<(), Failed> {
+    let dumps =
+        module.funcs().filter_map(|func| Some(text::print_function(module, module.body(func)?)));
+    for printed in dumps.chain([text::print(module)]) {
+        let parsed = text::parse(&printed)
+            .map_err(|error| format!("{error}, in the printed text\n{printed}"))?;
+        let again = text::print(&parsed);
+        if again != printed {
+            return Err(format!(
+                "printed, parsed and printed again:\n{}",
+                difference(&printed, &again)
+            )
+            .into());
+        }
+    }
+    Ok(())
+}
+
+/// What a function has become, unless it reads as it did.
+fn change(before: &Module, after: &Module, func: Func) -> Option<String> {
+    let printed = text::print_body(after, after.body(func)?);
+    (printed != text::print_body(before, before.body(func)?)).then_some(printed)
+}
+
+/// The functions that changed, each followed by its remarks. A remark quotes its instructions, so
+/// that editing the comments above them changes nothing.
+fn output(before: &Module, after: &Module, reports: &[(Func, Report)], map: &SourceMap) -> String {
+    let mut reports: Vec<_> = reports.iter().collect();
+    reports.sort_by_key(|report| report.0);
+    let mut output = String::new();
+    for (func, report) in reports {
+        let name = before.func(*func).name();
+        let quote = |inst: Inst| match map.locate(name, Place::Inst(inst)) {
+            Some(location) => {
+                map.text()[location.range()].lines().next().unwrap_or_default().to_owned()
+            }
+            None => format!("{} ...", after.body(*func).unwrap().op(inst).name()),
+        };
+        match change(before, after, *func) {
+            Some(changed) => output += &changed,
+            None if report.remarks().next().is_some() => {
+                writeln!(output, "func @{name}: unchanged").unwrap()
+            }
+            None => continue,
+        }
+        for pass in report.passes() {
+            for remark in pass.remarks() {
+                write!(output, "{} {}/{}", remark.outcome(), pass.name(), remark.code()).unwrap();
+                output.extend(remark.subject().map(|subject| format!(" `{}`", quote(subject))));
+                writeln!(output, ": {}", remark.message()).unwrap();
+                output.extend(
+                    remark.blame().map(|blame| format!("  because of `{}`\n", quote(blame))),
+                );
+            }
+        }
+        output.push('\n');
+    }
+    output.trim_end().to_owned()
+}
+
+fn check_expectation(path: &Path, source: &str, output: &str) -> Result<(), Failed> {
+    let (expected, input): (Vec<_>, Vec<_>) =
+        source.lines().partition(|line| line.starts_with(EXPECTATION));
+    let found: Vec<_> =
+        output.lines().map(|line| format!("{EXPECTATION} {line}").trim_end().to_owned()).collect();
+    if expected == found {
+        return Ok(());
+    }
+    if std::env::var_os("UNHEAP_BLESS").is_some_and(|value| value == "1") {
+        let blessed = format!("{}\n\n{}", input.join("\n").trim_end(), found.join("\n"));
+        return Ok(fs::write(path, format!("{}\n", blessed.trim_end()))?);
+    }
+    let difference = difference(&expected.join("\n"), &found.join("\n"));
+    Err(format!("the output differs; UNHEAP_BLESS=1 accepts it\n{difference}").into())
+}
+
+/// The lines between the first and the last that differ.
+fn difference(expected: &str, found: &str) -> String {
+    let (expected, found): (Vec<_>, Vec<_>) = (expected.lines().collect(), found.lines().collect());
+    let first = expected.iter().zip(&found).take_while(|pair| pair.0 == pair.1).count();
+    let (expected, found) = (&expected[first..], &found[first..]);
+    let same =
+        expected.iter().rev().zip(found.iter().rev()).take_while(|pair| pair.0 == pair.1).count();
+    let marked = |mark, lines: &[&str]| -> String {
+        lines[..lines.len() - same].iter().map(|line| format!("{mark} {line}\n")).collect()
+    };
+    marked('-', expected) + &marked('+', found)
+}
