@@ -8,4 +8,5 @@ pub mod interp;
 pub mod ir;
 pub mod passes;
 pub mod recover;
+pub mod report;
 pub mod text;

@@ -28,6 +28,6 @@ impl<S: Lattice> Solution<S> {
 }
 
 /// Keeps `text` text inside a quoted label, with its lines flush left.
-fn escape(text: &str) -> String {
+pub(crate) fn escape(text: &str) -> String {
     text.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;").replace('\n', "\\l")
 }

@@ -7,7 +7,7 @@
 mod cursor;
 mod dense_set;
 mod graph;
-mod graphviz;
+pub(crate) mod graphviz;
 mod lattice;
 mod liveness;
 mod order;

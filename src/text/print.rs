@@ -5,6 +5,7 @@
 
 mod body;
 mod declarations;
+mod listing;
 mod states;
 mod terms;
 
@@ -13,7 +14,7 @@ use std::mem::discriminant;
 
 use super::VERSION;
 use crate::ir::{Function, Module};
-use body::Names;
+pub(crate) use listing::{ListedBlock, listing};
 use terms::{Item, Writer};
 
 /// Prints a module: every declaration and every function.
@@ -43,7 +44,7 @@ pub fn print_function(module: &Module, function: &Function) -> String {
 /// long as its handles are the module's.
 pub fn print_body(module: &Module, function: &Function) -> String {
     let mut writer = Writer::new(module);
-    body::write(&mut writer, function, Names::InOrder);
+    body::write(&mut writer, function);
     writer.take()
 }
 
@@ -51,7 +52,7 @@ fn file(mut writer: Writer<'_>, root: Option<&Function>) -> String {
     let module = writer.module;
     let mut items = BTreeMap::new();
     if let Some(root) = root {
-        body::write(&mut writer, root, Names::InOrder);
+        body::write(&mut writer, root);
         items.insert(Item::Root, writer.take());
     }
     let root = root.and_then(|root| module.find_func(root.name())).map(Item::Func);

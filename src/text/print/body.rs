@@ -4,15 +4,19 @@ use rustc_hash::FxHashMap;
 
 use super::states::SharedNames;
 use super::terms::{Item, Spelled, Writer, put};
-use crate::ir::{Block, Const, Edge, Function, Inst, Op, ResultTypes, Value, check_signature};
+use crate::ir::{
+    Block, Const, Edge, Function, Inst, Op, Place, ResultTypes, Value, check_signature,
+};
 use crate::text::order::reading_order;
 use crate::text::spelling::canonical;
 
 /// How values and blocks without a name are numbered.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Names {
+pub(super) enum Names {
     /// As they appear, so that equal functions print alike.
     InOrder,
+    /// In the order of their handles, so that each keeps its name from pass to pass.
+    ByHandle,
 }
 
 /// What a value or a block is called, without its sigil.
@@ -52,29 +56,13 @@ impl Labeller {
     }
 }
 
-pub(super) fn write(writer: &mut Writer<'_>, function: &Function, _names: Names) {
-    let (order, reachable) = reading_order(function);
-    let mut printer = BodyPrinter {
-        function,
-        values: vec![None; function.value_bound()],
-        blocks: vec![None; function.block_bound()],
-        shared: SharedNames::default(),
-        is_reachable: true,
-    };
-    printer.label_all(&order);
-    printer.head(writer);
-    for (position, &block) in order.iter().enumerate() {
-        printer.is_reachable = position < reachable;
-        printer.block_head(writer, block);
-        for inst in function.insts(block) {
-            printer.inst(writer, block, inst);
-        }
-    }
-    put!(writer, "}}\n");
+pub(super) fn write(writer: &mut Writer<'_>, function: &Function) {
+    BodyPrinter::new(function, Names::InOrder).write(writer, |_, _, _| {});
 }
 
 pub(super) struct BodyPrinter<'a> {
     pub(super) function: &'a Function,
+    names: Names,
     values: Vec<Option<Label>>,
     blocks: Vec<Option<Label>>,
     pub(super) shared: SharedNames,
@@ -82,17 +70,66 @@ pub(super) struct BodyPrinter<'a> {
     is_reachable: bool,
 }
 
-impl BodyPrinter<'_> {
+impl<'a> BodyPrinter<'a> {
+    pub(super) fn new(function: &'a Function, names: Names) -> Self {
+        Self {
+            function,
+            names,
+            values: vec![None; function.value_bound()],
+            blocks: vec![None; function.block_bound()],
+            shared: SharedNames::default(),
+            is_reachable: true,
+        }
+    }
+
+    /// Writes the function, and calls `written` after the lines of each block's head and of each
+    /// instruction. The function's head counts as its entry's.
+    pub(super) fn write(
+        &mut self,
+        writer: &mut Writer<'_>,
+        mut written: impl FnMut(&mut Self, &mut Writer<'_>, Place),
+    ) {
+        let function = self.function;
+        let (order, reachable) = reading_order(function);
+        self.label_all(&order);
+        self.head(writer);
+        for (position, &block) in order.iter().enumerate() {
+            self.is_reachable = position < reachable;
+            self.block_head(writer, block);
+            written(self, writer, Place::Block(block));
+            for inst in function.insts(block) {
+                self.inst(writer, block, inst);
+                written(self, writer, Place::Inst(inst));
+            }
+        }
+        put!(writer, "}}\n");
+    }
+
+    /// The number of something without a name, which is the `next` to appear.
+    pub(super) fn number(&self, next: usize, index: usize) -> usize {
+        if self.names == Names::InOrder { next } else { index }
+    }
+
     fn label_all(&mut self, order: &[Block]) {
         let function = self.function;
-        let mut values = Labeller::default();
-        let mut blocks = Labeller { prefix: "b", ..Labeller::default() };
+        let (mut blocks, mut values) = (order.to_vec(), Vec::new());
         for &block in order {
-            self.blocks[block.index()] = Some(blocks.label(function.block_name(block)));
-            let results = function.insts(block).flat_map(|inst| function.results(inst));
-            for value in function.params(block).iter().copied().chain(results) {
-                self.values[value.index()] = Some(values.label(function.value_name(value)));
-            }
+            values.extend_from_slice(function.params(block));
+            values.extend(function.insts(block).flat_map(|inst| function.results(inst)));
+        }
+        if self.names == Names::ByHandle {
+            // What has been removed keeps its name, so that no other takes it.
+            blocks = (0..function.block_bound()).map(Block::from_index).collect();
+            values = (0..function.value_bound()).map(Value::from_index).collect();
+            values.retain(|&value| function.as_const(value).is_none());
+        }
+        let mut labeller = Labeller { prefix: "b", ..Labeller::default() };
+        for block in blocks {
+            self.blocks[block.index()] = Some(labeller.label(function.block_name(block)));
+        }
+        let mut labeller = Labeller::default();
+        for value in values {
+            self.values[value.index()] = Some(labeller.label(function.value_name(value)));
         }
     }
 
@@ -113,7 +150,7 @@ impl BodyPrinter<'_> {
         writer.list(punctuation, values, |writer, &value| self.value(writer, value));
     }
 
-    fn block(&self, writer: &mut Writer<'_>, block: Block) {
+    pub(super) fn block(&self, writer: &mut Writer<'_>, block: Block) {
         match &self.blocks[block.index()] {
             Some(Label::Numbered(number)) => put!(writer, "b{number}"),
             Some(Label::Named(name)) => writer.name(name),

@@ -1,6 +1,6 @@
 //! Writes declarations. What is built in, inherited or the default is left out.
 
-use super::body::{self, Names};
+use super::body;
 use super::terms::{Item, Spelled, Writer, put};
 use crate::ir::{
     ArgUse, CollectorSlots, Const, Demand, Field, FieldRole, HeapClass, HostOpDecl, Layout,
@@ -57,7 +57,7 @@ pub(super) fn write(writer: &mut Writer<'_>, item: Item) {
         Item::HostOp(declared) => host_op(writer, module.host_op(declared)),
         Item::Func(func) => {
             if let Some(function) = module.body(func) {
-                body::write(writer, function, Names::InOrder);
+                body::write(writer, function);
                 return;
             }
             let decl = module.func(func);

@@ -83,17 +83,19 @@ impl BodyPrinter<'_> {
         for recipe in entries.bindings.iter().filter_map(|binding| binding.1) {
             let is_long = || self.function.recipe(recipe).operands().nth(INLINE_LIMIT).is_some();
             if !self.shared.recipes.contains_key(&recipe) && is_long() {
-                put!(writer, "  ^r{} = recipe ", self.shared.recipes.len());
+                let number = self.number(self.shared.recipes.len(), recipe.index());
+                put!(writer, "  ^r{number} = recipe ");
                 self.recipe(writer, recipe);
                 put!(writer, "\n");
-                self.shared.recipes.insert(recipe, self.shared.recipes.len());
+                self.shared.recipes.insert(recipe, number);
             }
         }
         if length > INLINE_LIMIT {
-            put!(writer, "  ^s{} = state ", self.shared.states.len());
+            let number = self.number(self.shared.states.len(), state.index());
+            put!(writer, "  ^s{number} = state ");
             self.state(writer, state, entries);
             put!(writer, "\n");
-            self.shared.states.insert(state, self.shared.states.len());
+            self.shared.states.insert(state, number);
             self.shared.last_state = Some(state);
         }
     }
@@ -106,10 +108,11 @@ impl BodyPrinter<'_> {
             self.function.frames(state).take_while(|frame| !self.shared.frames.contains_key(frame));
         let unnamed: Vec<Frame> = unnamed.skip(usize::from(is_short)).collect();
         for &frame in unnamed.iter().rev() {
-            put!(writer, "  ^f{} = frame ", self.shared.frames.len());
+            let number = self.number(self.shared.frames.len(), frame.index());
+            put!(writer, "  ^f{number} = frame ");
             self.frame(writer, frame);
             put!(writer, "\n");
-            self.shared.frames.insert(frame, self.shared.frames.len());
+            self.shared.frames.insert(frame, number);
         }
     }
 
@@ -169,6 +172,30 @@ impl BodyPrinter<'_> {
         if let Some(number) = self.shared.recipes.get(&recipe) {
             return put!(writer, "^r{number}");
         }
+        self.recipe_in_full(writer, recipe);
+    }
+
+    /// What an exit through this state stores and builds, an entry a line, up to `most` of them.
+    pub(super) fn rebuilt(&mut self, writer: &mut Writer<'_>, state: State, most: usize) {
+        let data = self.function.state(state);
+        for &(name, recipe) in data.bindings().iter().take(most) {
+            self.operands(writer, ["", "", " = "], &[Operand::Virtual(name)]);
+            self.recipe_in_full(writer, recipe);
+            put!(writer, "\n");
+        }
+        for &(slot, operand) in
+            data.pending().iter().take(most.saturating_sub(data.bindings().len()))
+        {
+            put!(writer, "put_stack {slot}");
+            self.operands(writer, [" ", "", "\n"], &[operand]);
+        }
+        let count = data.bindings().len() + data.pending().len();
+        if count > most {
+            put!(writer, "and {} more\n", count - most);
+        }
+    }
+
+    fn recipe_in_full(&mut self, writer: &mut Writer<'_>, recipe: Recipe) {
         let module = writer.module;
         match self.function.recipe(recipe) {
             RecipeData::Object { layout, fields, elements, frozen } => {
@@ -214,7 +241,7 @@ impl BodyPrinter<'_> {
                 self.value(writer, value);
             }
             Operand::Virtual(name) => {
-                let next = self.shared.virtuals.len();
+                let next = self.number(self.shared.virtuals.len(), name.index());
                 put!(writer, "${}", self.shared.virtuals.entry(name).or_insert(next));
             }
         }
