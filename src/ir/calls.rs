@@ -1,14 +1,87 @@
 //! What a function's own instructions tell of its calls and closures.
 
-use super::{Const, Func, Function, Inst, Module, Op, Operand, State};
+use smallvec::SmallVec;
+
+use super::{Const, Field, Func, Function, Inst, Module, Op, Operand, Repr, State, Value};
+
+/// How many definitions are followed back from one value, so that each query takes constant time.
+const MAX_STEPS: usize = 64;
 
 impl Function {
     /// The function that a `new` makes a closure of, if that is a constant.
     pub(crate) fn code_of_new(&self, inst: Inst, module: &Module) -> Option<Func> {
         let Op::New(layout) = self.op(inst) else { return None };
-        let code = module.code_field(layout)?;
-        let position = module.required_fields(layout).iter().position(|&field| field == code)?;
-        match self.as_const(self.args(inst)[position])? {
+        self.as_func(self.required_value(inst, module.code_field(layout)?, module)?)
+    }
+
+    /// The function that a call always calls, if its own operands tell.
+    pub(crate) fn known_callee(&self, call: Inst, module: &Module) -> Option<Func> {
+        let code = match self.op(call) {
+            Op::Call(callee, _) => return Some(callee),
+            Op::CallClosure(field, _) => {
+                let closure = self.underlying(self.args(call)[0], module);
+                self.required_value(self.defining_inst(closure)?, field, module)?
+            }
+            Op::CallIndirect(_) => self.args(call)[0],
+            _ => return None,
+        };
+        self.as_func(self.underlying(code, module)).filter(|&func| self.fits(call, func, module))
+    }
+
+    /// The arguments that a call's callee gets.
+    pub(crate) fn callee_args(&self, call: Inst) -> &[Value] {
+        &self.args(call)[usize::from(matches!(self.op(call), Op::CallIndirect(_)))..]
+    }
+
+    /// Whether a call has this function's signature. One that does not is undefined, but may be dead.
+    pub(crate) fn fits(&self, call: Inst, callee: Func, module: &Module) -> bool {
+        let decl = module.func(callee);
+        let args = self.callee_args(call).iter().map(|&arg| self.repr(arg));
+        let results = self.results(call).map(|result| self.repr(result));
+        args.eq(decl.params().iter().map(|ty| ty.repr()))
+            && results.eq(decl.results().iter().map(|ty| ty.repr()))
+    }
+
+    /// The earliest value that is the same object or address: it looks through refinements, boxes
+    /// and the immutable fields of objects that are made here.
+    pub(crate) fn underlying(&self, mut value: Value, module: &Module) -> Value {
+        let mut found = value;
+        // The fields still to be loaded from `value`, the next one last.
+        let mut path = SmallVec::<[Field; 4]>::new();
+        for _ in 0..MAX_STEPS {
+            let Some(inst) = self.defining_inst(value) else { break };
+            let args = self.args(inst);
+            value = match self.op(inst) {
+                Op::GuardValue if self.as_const(args[1]).is_some() => args[1],
+                Op::Assume(_) | Op::GuardType(_) | Op::GuardValue => args[0],
+                Op::Box(tag) | Op::Unbox(tag) if module.tag(tag).payload() == Some(Repr::Ref) => {
+                    args[0]
+                }
+                Op::Load(field) if !module.field(field).is_mutable() => {
+                    path.push(field);
+                    args[0]
+                }
+                _ => match path.pop().and_then(|field| self.required_value(inst, field, module)) {
+                    Some(stored) => stored,
+                    None => break,
+                },
+            };
+            if path.is_empty() {
+                found = value;
+            }
+        }
+        found
+    }
+
+    /// What a `new` gives an immutable field.
+    fn required_value(&self, inst: Inst, field: Field, module: &Module) -> Option<Value> {
+        let Op::New(layout) = self.op(inst) else { return None };
+        let position = module.required_fields(layout).iter().position(|&other| other == field)?;
+        (!module.field(field).is_mutable()).then(|| self.args(inst)[position])
+    }
+
+    fn as_func(&self, value: Value) -> Option<Func> {
+        match self.as_const(value)? {
             Const::Func(func) => Some(func),
             _ => None,
         }

@@ -80,6 +80,7 @@ impl<'a> Copier<'a> {
     /// Copies blocks with their parameters, instructions and edges. A definition must come before
     /// its uses, as in reverse postorder. An edge enters the copy of its target if there is one, so
     /// give both successors of an instruction with an exception edge, which allow no second edge.
+    /// A callee's `return` is left out, and its block unfinished.
     pub(crate) fn copy_blocks(&mut self, editor: &mut Editor<'_>, blocks: &[Block]) {
         for &old in blocks {
             self.copy_header(editor, old);
@@ -88,7 +89,9 @@ impl<'a> Copier<'a> {
             let new = self.block(old);
             let mut next = self.read(editor).first_inst(old);
             while let Some(inst) = next {
-                self.copy_inst(editor, inst, Position::End(new));
+                if self.source.is_none_or(|source| source.op(inst) != Op::Return) {
+                    self.copy_inst(editor, inst, Position::End(new));
+                }
                 next = self.read(editor).next_inst(inst);
             }
             for position in 0..self.read(editor).edges(old).len() {

@@ -13,7 +13,7 @@ use super::error::ensure;
 use super::{Block, Edge, Error, Function, Inst, Module, SlotInfo, Value};
 
 /// The most slots of a function, those of inlined frames included.
-const MAX_SLOTS: usize = 1 << 20;
+pub(crate) const MAX_SLOTS: usize = 1 << 20;
 
 /// Changes a function, and reads as one.
 ///

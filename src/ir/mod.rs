@@ -38,6 +38,7 @@ mod verify;
 pub use builder::{Builder, Variable};
 pub use constant::Const;
 pub(crate) use copy::Copier;
+pub(crate) use editor::MAX_SLOTS;
 pub use editor::{Editor, NewInst, Position};
 pub use effects::Effects;
 pub use entities::{
@@ -57,4 +58,5 @@ pub(crate) use signature::{ResultTypes, check_signature};
 pub use slots::{SlotAccess, SlotInfo, SlotSet};
 pub use state::{FrameData, Operand, RecipeData, Resume, StateData};
 pub use types::{Repr, Storage, TagSet, Type};
+pub(crate) use verify::MAX_FRAME_DEPTH;
 pub use verify::{verify, verify_module};

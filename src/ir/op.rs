@@ -398,6 +398,19 @@ impl Op {
         }
     }
 
+    /// Whether it changes the object that is its first argument.
+    pub(crate) const fn writes_object(self) -> bool {
+        matches!(
+            self,
+            Op::Store(_)
+                | Op::StoreElement(_)
+                | Op::AddField(_)
+                | Op::RemoveField(_)
+                | Op::SetLayout(_)
+                | Op::Freeze
+        )
+    }
+
     /// The field of its first argument that it reads or writes.
     #[inline]
     pub const fn field(self) -> Option<Field> {

@@ -3,6 +3,8 @@
 mod endings;
 mod states;
 
+pub(crate) use states::MAX_FRAME_DEPTH;
+
 use super::error::ensure;
 use super::{
     Block, Edge, Error, Function, Inst, Module, Op, Place, ResultTypes, Value, check_signature,

@@ -5,24 +5,36 @@
 
 mod cache;
 mod context;
+mod direct_calls;
 mod fold;
 mod guard_relax;
+mod inline;
 mod manager;
 mod options;
 mod pass;
+mod prune_calls;
 mod putstack_sink;
 mod report;
+mod summarize;
 
 pub use cache::Cached;
 pub use context::Context;
 pub use guard_relax::{GuardFate, GuardRelax, TypeDemands};
+pub use inline::{CallSite, Inline, InlineError, InlinePolicy, inline_call};
 pub use manager::{OptimizeError, Optimizer};
 pub use options::{Cancellation, Options};
 pub use pass::{Pass, Pipeline, UnknownPass};
+pub use prune_calls::PruneCalls;
 pub use putstack_sink::PutstackSink;
 pub use report::{Outcome, PassReport, Remark, Report};
+pub use summarize::Summarize;
 
 /// Every built-in pass, once, with its default settings.
 pub fn builtin_passes() -> Pipeline {
-    Pipeline::empty().then(PutstackSink::new()).then(GuardRelax::new())
+    Pipeline::empty()
+        .then(Summarize::new())
+        .then(Inline::new())
+        .then(PruneCalls::new())
+        .then(PutstackSink::new())
+        .then(GuardRelax::new())
 }

@@ -394,7 +394,10 @@ impl Inference<'_> {
                 continue;
             }
             let direct = uses.without(Uses::RETURNED | Uses::CALLED);
-            self.heap.note(objects, direct, usage.reads(), usage.writes());
+            let when = |wanted, classes| if uses.contains(wanted) { classes } else { &[][..] };
+            let (reads, writes) =
+                (when(Uses::READ, usage.reads()), when(Uses::WRITTEN, usage.writes()));
+            self.heap.note(objects, direct, reads, writes);
             if uses.contains(Uses::WRITTEN) {
                 self.heap.expose(objects);
             }

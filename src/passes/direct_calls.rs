@@ -1,0 +1,76 @@
+//! Turns closure calls and indirect calls whose code is known into direct ones.
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::{Context, Outcome, Remark};
+use crate::ir::{Block, Cond, Const, Editor, Field, Func, Inst, Op, Value};
+
+/// Whether it calls a function, as against a host operation.
+pub(super) fn is_module_call(op: Op) -> bool {
+    op.callee_base().is_some()
+}
+
+/// The code is known if the function makes the closure, or a guard before the call has checked it.
+pub(super) fn make_calls_direct(editor: &mut Editor<'_>, context: &mut Context) {
+    let is_indirect = |op| matches!(op, Op::CallClosure(..) | Op::CallIndirect(_));
+    if !editor.all_insts().any(|inst| is_indirect(editor.op(inst))) {
+        return;
+    }
+    let dominators = context.dominators(editor);
+    let mut guarded = FxHashMap::<(Value, Field), (Block, Func)>::default();
+    for &block in dominators.order().reverse_postorder() {
+        let mut next = editor.first_inst(block);
+        while let Some(inst) = next {
+            next = editor.next_inst(inst);
+            if let Some((code, func)) = guarded_code(editor, inst) {
+                guarded.insert(code, (block, func));
+            }
+            if !is_indirect(editor.op(inst)) {
+                continue;
+            }
+            let from_guard = || {
+                let closure = editor.underlying(editor.args(inst)[0], editor.module());
+                let &(home, func) = guarded.get(&(closure, editor.op(inst).field()?))?;
+                (dominators.dominates(home, block) && editor.fits(inst, func, editor.module()))
+                    .then_some(func)
+            };
+            let callee = editor.known_callee(inst, editor.module()).or_else(from_guard);
+            if let Some(callee) = callee.filter(|_| context.decide()) {
+                make_direct(editor, context, inst, callee);
+            }
+        }
+    }
+}
+
+fn make_direct(editor: &mut Editor<'_>, context: &mut Context, call: Inst, callee: Func) {
+    let base = editor.op(call).callee_base().expect("it is a call");
+    let args = SmallVec::<[Value; 8]>::from(editor.callee_args(call));
+    editor.rewrite(call, Op::Call(callee, base), &args);
+    context.remark(|| {
+        let message = format!("it always calls `{}`", editor.module().func(callee).name());
+        Remark::new(Outcome::Done, "made_direct", call, message)
+    });
+}
+
+/// The object and its immutable field that hold this function, once a guard has passed.
+fn guarded_code(editor: &Editor<'_>, guard: Inst) -> Option<((Value, Field), Func)> {
+    let test = match editor.op(guard) {
+        Op::GuardValue => guard,
+        Op::Guard(holds) => {
+            let wanted = Op::Compare(if holds { Cond::Eq } else { Cond::Ne });
+            editor.defining_inst(editor.args(guard)[0]).filter(|&test| editor.op(test) == wanted)?
+        }
+        _ => return None,
+    };
+    let &[left, right] = editor.args(test) else { return None };
+    [(left, right), (right, left)].into_iter().find_map(|(loaded, expected)| {
+        let load = editor.defining_inst(loaded)?;
+        let (Op::Load(field), Const::Func(func)) = (editor.op(load), editor.as_const(expected)?)
+        else {
+            return None;
+        };
+        let object = editor.underlying(editor.args(load)[0], editor.module());
+        (!editor.module().field(field).is_mutable()).then_some(((object, field), func))
+    })
+}

@@ -1,0 +1,311 @@
+//! Replaces calls with their callees' code, where that lets an allocation go or the call was pure.
+//!
+//! ```text
+//! p = new Point                   p = new Point
+//! store p.x, a                    store p.x, a
+//! r = call @twice_x(p)      =>    x = load p.x
+//! return r                        r = add x, x
+//!                                 return r
+//! ```
+//!
+//! Calls within a module are transparent, so the copy behaves as the call did once its slots are
+//! renumbered, its frames are chained onto the call's, and its exceptions go to the call's handler.
+//!
+//! The pass works in rounds. Each makes direct the calls whose code is known, asks the policy about
+//! every direct call, hottest first, and splices in those that the budgets allow. When only closures
+//! made here are left unknown, it runs scalar replacement, which may tell their code. A round is
+//! linear in the function and its growth, and there are at most two for each level of depth. A
+//! function with no calls costs one scan.
+
+mod allocations;
+mod callee;
+mod policy;
+mod splice;
+
+use std::fmt;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use allocations::Allocations;
+use callee::Callee;
+pub use callee::InlineError;
+pub use policy::{CallSite, InlinePolicy};
+use splice::Splicer;
+
+use super::direct_calls::{is_module_call, make_calls_direct};
+use super::{Context, Outcome, Pass, Remark};
+use crate::analysis::{Summaries, remove_unreachable_blocks};
+use crate::ir::{Editor, Func, Inst, Op};
+
+/// A function smaller than this may grow as much as one this size.
+const SMALLEST_BUDGETED: usize = 500;
+
+/// The pass `inline`: replaces calls with their callees' code.
+#[derive(Clone)]
+pub struct Inline {
+    policy: Arc<dyn InlinePolicy>,
+    max_callee_size: usize,
+    max_growth_percent: usize,
+    max_depth: usize,
+    max_recursion: usize,
+}
+
+impl Inline {
+    /// The pass with the default budgets and policy. That inlines a call if
+    /// [an allocation may then go](CallSite::frees_allocation), or if
+    /// [its result can be rebuilt](CallSite::is_rebuildable).
+    pub fn new() -> Self {
+        Self {
+            policy: Arc::new(|site: &CallSite<'_>| {
+                site.is_rebuildable() || site.frees_allocation()
+            }),
+            max_callee_size: 200,
+            max_growth_percent: 200,
+            max_depth: 16,
+            max_recursion: 1,
+        }
+    }
+
+    /// Replaces the policy. The budgets still apply.
+    pub fn with_policy(self, policy: impl InlinePolicy + 'static) -> Self {
+        Self { policy: Arc::new(policy), ..self }
+    }
+
+    /// Sets the most instructions that one call may become. The default is 200.
+    pub fn with_max_callee_size(self, max_callee_size: usize) -> Self {
+        Self { max_callee_size, ..self }
+    }
+
+    /// Sets how many instructions may be added for each 100 of the caller, which counts as at least
+    /// 500. The default is 200.
+    pub fn with_max_growth_percent(self, max_growth_percent: usize) -> Self {
+        Self { max_growth_percent, ..self }
+    }
+
+    /// Sets how many times the calls that inlining has exposed are looked at. The default is 16.
+    pub fn with_max_depth(self, max_depth: usize) -> Self {
+        Self { max_depth, ..self }
+    }
+
+    /// Sets how many times a function may be inlined within itself through direct calls. The
+    /// default is 1. Recursion through closures is bounded by the depth alone.
+    pub fn with_max_recursion(self, max_recursion: usize) -> Self {
+        Self { max_recursion, ..self }
+    }
+}
+
+impl Default for Inline {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Inline {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Inline").finish_non_exhaustive()
+    }
+}
+
+impl Pass for Inline {
+    fn name(&self) -> &'static str {
+        "inline"
+    }
+
+    fn description(&self) -> &'static str {
+        "inlines the calls that hold an allocation, and rebuilds the results of pure ones"
+    }
+
+    fn run(&self, editor: &mut Editor<'_>, context: &mut Context) {
+        if !editor.all_insts().any(|inst| is_module_call(editor.op(inst))) {
+            return;
+        }
+        let size = editor.inst_count().max(SMALLEST_BUDGETED);
+        let mut run = Run {
+            settings: self,
+            room: size.saturating_mul(self.max_growth_percent) / 100,
+            callees: FxHashMap::default(),
+            lineage: FxHashMap::default(),
+            kept: Vec::new(),
+            depth: 0,
+        };
+        let mut was_replaced = false;
+        while context.work(editor.inst_count()) {
+            make_calls_direct(editor, context);
+            match run.round(editor, context) {
+                Progress::Inlined => was_replaced = false,
+                Progress::NeedsFields if !was_replaced => {
+                    was_replaced = true;
+                }
+                Progress::NeedsFields | Progress::Finished => break,
+            }
+            editor.apply_replacements();
+            let order = context.order(editor);
+            remove_unreachable_blocks(editor, &order);
+        }
+        for (call, code, why) in run.kept {
+            context.remark(|| {
+                Remark::new(Outcome::Missed, code, call, format!("the call stays: {why}"))
+            });
+        }
+    }
+}
+
+/// Inlines one call, whatever its size: a direct one, or one of a closure that the function makes.
+///
+/// The function must be valid, and stays so. On an error it is unchanged.
+pub fn inline_call(editor: &mut Editor<'_>, call: Inst) -> Result<(), InlineError> {
+    editor.apply_replacements();
+    let is_placed = call.index() < editor.inst_bound() && editor.block_of(call).is_some();
+    if !is_placed || !is_module_call(editor.op(call)) {
+        return Err(InlineError::NotACall);
+    }
+    let func = editor.known_callee(call, editor.module()).ok_or(InlineError::UnknownCallee)?;
+    let mut summaries = Summaries::new();
+    summaries.compute(editor.module(), [func]);
+    let callee = Callee::new(editor.module(), func, &summaries)?;
+    callee.check_site(editor, call)?;
+    let mut splicer = Splicer::default();
+    splicer.splice(
+        editor,
+        call,
+        &callee,
+        &summaries,
+        editor.block_of(call).and_then(|block| editor.frequency(block)),
+    );
+    splicer.finish(editor);
+    Ok(())
+}
+
+enum Progress {
+    Inlined,
+    /// Nothing was inlined, but a closure that is made here is called through a field or a merge.
+    NeedsFields,
+    Finished,
+}
+
+/// Where a call that inlining has copied came from.
+#[derive(Clone, Copy)]
+struct Lineage {
+    /// The call that was inlined, and its callee.
+    parent: (Inst, Func),
+    /// Whether this call was direct in that callee already.
+    was_direct: bool,
+    depth: usize,
+}
+
+struct Run<'a, 'm> {
+    settings: &'a Inline,
+    /// The instructions that may still be added.
+    room: usize,
+    callees: FxHashMap<Func, Result<Rc<Callee<'m>>, InlineError>>,
+    lineage: FxHashMap<Inst, Lineage>,
+    /// The calls that the last round left, each with a remark's code and reason.
+    kept: Vec<(Inst, &'static str, &'static str)>,
+    /// The rounds that have inlined.
+    depth: usize,
+}
+
+impl<'m> Run<'_, 'm> {
+    fn round(&mut self, editor: &mut Editor<'m>, context: &mut Context) -> Progress {
+        let order = context.order(editor);
+        let insts = order.reverse_postorder().iter().flat_map(|&block| editor.insts(block));
+        let calls: Vec<_> = insts.filter(|&inst| is_module_call(editor.op(inst))).collect();
+        self.kept.clear();
+        if calls.is_empty() {
+            return Progress::Finished;
+        }
+        let (summaries, frequencies) = (context.summaries(editor), context.frequencies(editor));
+        let allocations = Allocations::find(editor, &order, &frequencies, &summaries);
+        let frequency = |call| editor.block_of(call).map_or(0.0, |block| frequencies.block(block));
+        let mut sites: Vec<_> =
+            calls.iter().map(|&call| (call, frequency(call))).enumerate().collect();
+        sites.sort_by(|(_, left), (_, right)| right.1.total_cmp(&left.1));
+
+        let mut chosen = Vec::new();
+        for (position, (call, frequency)) in sites {
+            match self.choose(editor, call, frequency, &summaries, &allocations) {
+                Ok(callee) if context.work(callee.size()) && context.decide() => {
+                    self.room -= callee.size();
+                    chosen.push((position, call, frequency, callee));
+                }
+                Ok(_) => {}
+                Err((code, why)) => self.kept.push((call, code, why)),
+            }
+        }
+        if chosen.is_empty() {
+            let is_made_here = |&call: &Inst| allocations.may_know_code(editor, call);
+            let may_go_on = self.depth < self.settings.max_depth && calls.iter().any(is_made_here);
+            return if may_go_on { Progress::NeedsFields } else { Progress::Finished };
+        }
+
+        // Last first, so that splitting a block at each of its calls moves an instruction only once.
+        chosen.sort_unstable_by_key(|choice| std::cmp::Reverse(choice.0));
+        let mut splicer = Splicer::default();
+        for (_, call, frequency, callee) in chosen {
+            context.remark(|| callee.remark(call));
+            let depth = self.depth_of(call) + 1;
+            for copy in splicer.splice(editor, call, &callee, &summaries, Some(frequency)) {
+                let was_direct = matches!(editor.op(copy), Op::Call(..));
+                self.lineage
+                    .insert(copy, Lineage { parent: (call, callee.func), was_direct, depth });
+            }
+        }
+        splicer.finish(editor);
+        self.kept.clear();
+        self.depth += 1;
+        Progress::Inlined
+    }
+
+    /// The callee to inline, or the code and the reason of a remark.
+    fn choose(
+        &mut self,
+        editor: &Editor<'m>,
+        call: Inst,
+        frequency: f32,
+        summaries: &Summaries,
+        allocations: &Allocations,
+    ) -> Result<Rc<Callee<'m>>, (&'static str, &'static str)> {
+        let Op::Call(func, _) = editor.op(call) else {
+            return Err(InlineError::UnknownCallee.describe());
+        };
+        let examine = || Callee::new(editor.module(), func, summaries).map(Rc::new);
+        let callee = self.callees.entry(func).or_insert_with(examine).clone();
+        let callee = callee.map_err(InlineError::describe)?;
+        let (settings, depth) = (self.settings, self.depth_of(call));
+        let site =
+            CallSite { editor, call, callee: &callee, summaries, allocations, frequency, depth };
+        if !settings.policy.should_inline(&site) {
+            Err(("not_worthwhile", "the policy sees no gain"))
+        } else if callee.size() > settings.max_callee_size {
+            Err(("too_large", "its callee is too large"))
+        } else if self.recursion(editor, call, func) > settings.max_recursion {
+            Err(("recursive", "its callee has been inlined within itself often enough"))
+        } else if self.depth >= settings.max_depth {
+            Err(("too_deep", "it lies too many inlined calls deep"))
+        } else if callee.size() > self.room {
+            Err(("no_room", "the caller has grown enough"))
+        } else {
+            callee.check_site(editor, call).map_err(InlineError::describe)?;
+            Ok(callee)
+        }
+    }
+
+    fn depth_of(&self, call: Inst) -> usize {
+        self.lineage.get(&call).map_or(0, |lineage| lineage.depth)
+    }
+
+    /// How many of the functions that lead to a call by direct calls are its callee.
+    fn recursion(&self, editor: &Editor<'_>, mut call: Inst, callee: Func) -> usize {
+        let mut count = 0;
+        while let Some(lineage) = self.lineage.get(&call) {
+            if !lineage.was_direct {
+                return count;
+            }
+            count += usize::from(lineage.parent.1 == callee);
+            call = lineage.parent.0;
+        }
+        count + usize::from(editor.module().func(callee).name() == editor.name())
+    }
+}

@@ -1,0 +1,230 @@
+//! What inlining needs to know of a callee, worked out once for all its calls.
+
+use std::cell::OnceCell;
+use std::fmt;
+
+use crate::analysis::{Cfg, Dominators, Frequencies, Loops, Region, Summaries, Summary};
+use crate::ir::{
+    Block, Editor, Func, Function, Inst, MAX_FRAME_DEPTH, MAX_SLOTS, Module, Op, Slot, Value,
+    ValueDef,
+};
+use crate::passes::direct_calls::is_module_call;
+use crate::passes::{Outcome, Remark};
+
+/// A block that runs less often than this, for each run of the entry, is off the usual paths.
+const USUAL_FREQUENCY: f32 = 0.1;
+
+/// Why a call cannot be inlined.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum InlineError {
+    /// The instruction is not a call of a function.
+    NotACall,
+    /// The code that it calls is not known.
+    UnknownCallee,
+    /// The callee has no body.
+    NoBody,
+    /// An exit would lose a frame: the callee has frame states and the call has none, or the call
+    /// has one that a call in the callee could not be chained onto.
+    NoFrameState,
+    /// A store is pending to a slot that the other function declares aliased.
+    AliasedSlots,
+    /// The frames or the slots would pass their limit.
+    PastLimit,
+}
+
+impl InlineError {
+    /// The code and the reason of its remark.
+    pub(super) fn describe(self) -> (&'static str, &'static str) {
+        match self {
+            Self::NotACall => ("not_a_call", "it is not a call of a function"),
+            Self::UnknownCallee => ("unknown_callee", "the code that it calls is not known"),
+            Self::NoBody => ("no_body", "its callee has no body"),
+            Self::NoFrameState => {
+                ("no_frame_state", "an exit would lose a frame, for want of a frame state")
+            }
+            Self::AliasedSlots => ("aliased_slots", "a store would be pending to an aliased slot"),
+            Self::PastLimit => ("past_limit", "the frames or the slots would pass their limit"),
+        }
+    }
+}
+
+impl fmt::Display for InlineError {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "cannot inline: {}", self.describe().1)
+    }
+}
+
+impl std::error::Error for InlineError {}
+
+/// The straight code that yields the results of a callee without effects.
+pub(super) struct Slice {
+    pub(super) insts: Vec<Inst>,
+    pub(super) ret: Inst,
+}
+
+pub(super) struct Callee<'m> {
+    module: &'m Module,
+    pub(super) func: Func,
+    pub(super) body: &'m Function,
+    cfg: Cfg,
+    dominators: Dominators<Block>,
+    pub(super) slice: Option<Slice>,
+    /// The most frames of any of its states.
+    frame_depth: usize,
+    /// Whether it has a call or a host operation without a frame state.
+    has_stateless_call: bool,
+    /// Whether an exit may pass through such a call.
+    has_stateless_exit: bool,
+    usual: OnceCell<Region>,
+}
+
+impl<'m> Callee<'m> {
+    pub(super) fn new(
+        module: &'m Module,
+        func: Func,
+        summaries: &Summaries,
+    ) -> Result<Self, InlineError> {
+        let body = module.body(func).ok_or(InlineError::NoBody)?;
+        let cfg = Cfg::new(body);
+        let dominators = Dominators::new(&cfg);
+        let slice = (!summaries.of(func).has_effects()).then(|| slice(body, &dominators)).flatten();
+        let states = body.all_insts().filter_map(|inst| body.state_of(inst));
+        let stateless =
+            || body.all_insts().filter(|&it| body.state_of(it).is_none()).map(|it| body.op(it));
+        Ok(Self {
+            module,
+            func,
+            body,
+            cfg,
+            dominators,
+            slice,
+            frame_depth: states.map(|state| body.frames(state).count()).max().unwrap_or(0),
+            has_stateless_call: stateless().any(Op::is_call),
+            has_stateless_exit: stateless().any(|op| match op {
+                Op::Call(inner, _) => summaries.of(inner).may_exit(),
+                _ => is_module_call(op),
+            }),
+            usual: OnceCell::new(),
+        })
+    }
+
+    /// Its reachable blocks, in reverse postorder.
+    pub(super) fn blocks(&self) -> &[Block] {
+        self.dominators.order().reverse_postorder()
+    }
+
+    pub(super) fn size(&self) -> usize {
+        match &self.slice {
+            Some(slice) => slice.insts.len(),
+            None => self.body.inst_count() + self.body.slots().count(),
+        }
+    }
+
+    /// The summary of its blocks that are not rare.
+    pub(super) fn usual_summary(&self, summaries: &Summaries) -> &Summary {
+        let summarize = || {
+            let loops = Loops::new(&self.cfg, self.dominators.order());
+            let mut frequencies = Frequencies::default();
+            frequencies.compute(self.body, &self.cfg, &self.dominators, &loops);
+            let is_usual = |&block: &Block| {
+                block == self.body.entry() || frequencies.block(block) >= USUAL_FREQUENCY
+            };
+            Region::new(summaries, self.module, self.body, self.body.blocks().filter(is_usual))
+        };
+        self.usual.get_or_init(summarize).summary()
+    }
+
+    /// Checks that it can take the place of this call.
+    pub(super) fn check_site(&self, caller: &Editor<'_>, call: Inst) -> Result<(), InlineError> {
+        if self.slice.is_some() {
+            return Ok(());
+        }
+        let state = caller.state_of(call);
+        let loses_frame = match state {
+            Some(state) => {
+                self.has_stateless_exit || (self.has_stateless_call && caller.has_pinned(state))
+            }
+            None => self.frame_depth > 0,
+        };
+        let base = caller.op(call).callee_base().ok_or(InlineError::NotACall)?;
+        let frame_depth = state.map_or(0, |state| caller.frames(state).count()) + self.frame_depth;
+        if loses_frame {
+            Err(InlineError::NoFrameState)
+        } else if frame_depth > MAX_FRAME_DEPTH
+            || base.index() + self.body.slots().count() > MAX_SLOTS
+        {
+            Err(InlineError::PastLimit)
+        } else if self.disagrees_on_aliasing(caller, base) {
+            Err(InlineError::AliasedSlots)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn disagrees_on_aliasing(&self, caller: &Function, base: Slot) -> bool {
+        let (own, callers) = (self.body.slots().aliased().shifted(base), caller.slots().aliased());
+        let shift = |slot: Slot| Slot::from_index(slot.index() + base.index());
+        (!own.is_empty() && pending_slots(caller).any(|slot| own.contains(slot)))
+            || (!callers.is_empty()
+                && pending_slots(self.body).any(|slot| callers.contains(shift(slot))))
+    }
+
+    pub(super) fn remark(&self, call: Inst) -> Remark {
+        let name = self.body.name();
+        let (code, message) = match self.slice {
+            Some(_) => {
+                ("rebuilt", format!("`{name}` has no effects, so only its results are rebuilt"))
+            }
+            None => ("inlined", format!("`{name}` is inlined")),
+        };
+        Remark::new(Outcome::Done, code, call, message)
+    }
+}
+
+fn pending_slots(function: &Function) -> impl Iterator<Item = Slot> + '_ {
+    let states = function.all_insts().filter_map(|inst| function.state_of(inst));
+    states.flat_map(|state| function.state(state).pending()).map(|store| store.0)
+}
+
+/// The instructions that the results need, if they are the same on every path.
+///
+/// Without effects the function always reaches its one `return`, and writes only to objects that it
+/// has created. What dominates the `return` therefore runs exactly once.
+fn slice(body: &Function, dominators: &Dominators<Block>) -> Option<Slice> {
+    let insts =
+        || dominators.order().reverse_postorder().iter().flat_map(|&block| body.insts(block));
+    let mut returns = insts().filter(|&inst| body.op(inst) == Op::Return);
+    let (ret, None) = (returns.next()?, returns.next()) else { return None };
+
+    // Each write, with the `new` of the object that it goes to.
+    let mut writes = Vec::new();
+    for inst in insts().filter(|&inst| body.op(inst).writes_object()) {
+        let object = body.defining_inst(body.args(inst)[0]);
+        writes.push((object.filter(|&new| matches!(body.op(new), Op::New(_)))?, inst));
+    }
+    writes.sort_unstable();
+
+    let mut is_needed = vec![false; body.inst_bound()];
+    let mut worklist = vec![ret];
+    while let Some(inst) = worklist.pop() {
+        if std::mem::replace(&mut is_needed[inst.index()], true) {
+            continue;
+        }
+        let is_plain = body.state_of(inst).is_none() && body.handler(inst).is_none();
+        if !is_plain || !dominators.dominates(body.block_of(inst)?, body.block_of(ret)?) {
+            return None;
+        }
+        let is_merge = |&arg: &Value| matches!(body.def(arg), ValueDef::Param(block, _) if block != body.entry());
+        if body.args(inst).iter().any(is_merge) {
+            return None;
+        }
+        worklist.extend(body.args(inst).iter().filter_map(|&arg| body.defining_inst(arg)));
+        let later = &writes[writes.partition_point(|write| write.0 < inst)..];
+        worklist.extend(later.iter().take_while(|write| write.0 == inst).map(|write| write.1));
+    }
+    Some(Slice {
+        insts: insts().filter(|&inst| inst != ret && is_needed[inst.index()]).collect(),
+        ret,
+    })
+}

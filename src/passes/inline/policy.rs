@@ -1,0 +1,103 @@
+//! What a policy is asked, and what it may know.
+
+use std::fmt;
+
+use super::allocations::Allocations;
+use super::callee::Callee;
+use crate::analysis::{Summaries, Summary};
+use crate::ir::{ArgUse, Const, Editor, Func, Function, Inst, Module};
+
+/// Decides which calls are worth inlining. Any `Fn(&CallSite) -> bool` is one.
+pub trait InlinePolicy: Send + Sync {
+    /// Whether to inline this call, if it can be and the budgets allow. It may be asked again in a
+    /// later round.
+    fn should_inline(&self, site: &CallSite<'_>) -> bool;
+}
+
+impl<F: Fn(&CallSite<'_>) -> bool + Send + Sync> InlinePolicy for F {
+    fn should_inline(&self, site: &CallSite<'_>) -> bool {
+        self(site)
+    }
+}
+
+/// A direct call of a function that has a body.
+pub struct CallSite<'a> {
+    pub(super) editor: &'a Editor<'a>,
+    pub(super) call: Inst,
+    pub(super) callee: &'a Callee<'a>,
+    pub(super) summaries: &'a Summaries,
+    pub(super) allocations: &'a Allocations,
+    pub(super) frequency: f32,
+    pub(super) depth: usize,
+}
+
+impl CallSite<'_> {
+    /// The declarations.
+    pub fn module(&self) -> &Module {
+        self.editor.module()
+    }
+
+    /// The function that holds the call.
+    pub fn caller(&self) -> &Function {
+        self.editor
+    }
+
+    /// The call.
+    pub fn inst(&self) -> Inst {
+        self.call
+    }
+
+    /// The function that it calls.
+    pub fn callee(&self) -> Func {
+        self.callee.func
+    }
+
+    /// What the call does.
+    pub fn summary(&self) -> &Summary {
+        self.summaries.of_call(self.callee(), self.editor.state_of(self.call).is_some())
+    }
+
+    /// About how many instructions would take its place.
+    pub fn size(&self) -> usize {
+        self.callee.size()
+    }
+
+    /// How often it runs for each run of the caller.
+    pub fn frequency(&self) -> f32 {
+        self.frequency
+    }
+
+    /// How many inlined calls it lies in.
+    pub fn depth(&self) -> usize {
+        self.depth
+    }
+
+    /// Whether the callee has no effects, and its results are pure functions of its arguments.
+    pub fn is_rebuildable(&self) -> bool {
+        !self.summary().has_effects() && !self.summary().returns_temporal()
+    }
+
+    /// Whether inlining may let an allocation go: the callee's result, if the caller does not leak
+    /// it, or an argument that neither leaks on its usual paths.
+    pub fn frees_allocation(&self) -> bool {
+        let (editor, args) = (self.editor, self.editor.args(self.call));
+        let may_go = |value| self.allocations.may_go(value, self.frequency);
+        // What the callee passes to code that it is given may stop leaking once that code is known.
+        let gives_code =
+            args.iter().any(|&arg| matches!(editor.as_const(arg), Some(Const::Func(_))));
+        let is_spared = |position| {
+            gives_code
+                || self.summary().param(position).own() != ArgUse::CAPTURED
+                || self.callee.usual_summary(self.summaries).param(position).own()
+                    != ArgUse::CAPTURED
+        };
+        editor.results(self.call).any(may_go)
+            || args.iter().enumerate().any(|(position, &arg)| may_go(arg) && is_spared(position))
+    }
+}
+
+impl fmt::Debug for CallSite<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("CallSite").field("inst", &self.call).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,228 @@
+//! Puts a callee's code in the place of a call.
+
+use smallvec::SmallVec;
+
+use super::callee::{Callee, Slice};
+use crate::analysis::Summaries;
+use crate::ir::{
+    Block, Copier, Edge, Editor, Inst, NewInst, Op, Position, Slot, SlotSet, Type, Value,
+};
+use crate::passes::direct_calls::is_module_call;
+use crate::passes::fold::guard_may_be_behind;
+
+/// Inlines calls one by one, and then joins the blocks that this has cut apart.
+#[derive(Default)]
+pub(super) struct Splicer {
+    /// The jumps that are the only way into their targets, in the reverse of the order to merge in.
+    seams: Vec<Edge>,
+}
+
+impl Splicer {
+    /// Inlines a call that the callee [fits](Callee::check_site), and returns the copies of its calls.
+    pub(super) fn splice(
+        &mut self,
+        editor: &mut Editor<'_>,
+        call: Inst,
+        callee: &Callee<'_>,
+        summaries: &Summaries,
+        frequency: Option<f32>,
+    ) -> Vec<Inst> {
+        let body = callee.body;
+        let base = editor.op(call).callee_base().expect("it is a call");
+        let mut copier =
+            Copier::of_callee(body, base, editor.state_of(call)).with_frequency_scale(frequency);
+        let params = body.params(body.entry());
+        for (position, &param) in params.iter().enumerate() {
+            let arg = editor.callee_args(call)[position];
+            copier.map_value(
+                param,
+                claim(editor, call, Position::Before(call), arg, body.type_of(param)),
+            );
+        }
+        let first_copy = editor.inst_bound();
+        match &callee.slice {
+            Some(slice) => rebuild(editor, call, callee, slice, &mut copier),
+            None => {
+                adopt_slots(editor, callee, base);
+                self.copy_body(editor, call, callee, summaries, &mut copier);
+            }
+        }
+        let copies = (first_copy..editor.inst_bound()).map(Inst::from_index);
+        copies.filter(|&inst| is_module_call(editor.op(inst))).collect()
+    }
+
+    pub(super) fn finish(self, editor: &mut Editor<'_>) {
+        self.seams.into_iter().rev().for_each(|seam| editor.merge_along(seam));
+    }
+
+    fn copy_body(
+        &mut self,
+        editor: &mut Editor<'_>,
+        call: Inst,
+        callee: &Callee<'_>,
+        summaries: &Summaries,
+        copier: &mut Copier<'_>,
+    ) {
+        let block = editor.block_of(call).expect("the call is placed");
+        let base = editor.op(call).callee_base().expect("it is a call");
+        let (after, handler) = cut_out(editor, call);
+        copier.copy_blocks(editor, callee.blocks());
+
+        let (mut returns, mut throws) = (Vec::new(), Vec::new());
+        for &original in callee.blocks() {
+            let copy = copier.block(original);
+            let last = callee.body.last_inst(original).expect("a valid block is not empty");
+            match (callee.body.op(last), handler) {
+                (Op::Return, _) => {
+                    let results = results_of(
+                        editor,
+                        call,
+                        callee.body.args(last),
+                        copier,
+                        Position::End(copy),
+                    );
+                    returns.push(editor.add_jump(copy, after, &results));
+                }
+                (Op::Throw, Some(handler)) => {
+                    let exception = copier.value(editor, callee.body.args(last)[0]);
+                    editor.remove(editor.last_inst(copy).expect("it was copied"));
+                    throws.push(editor.add_jump(copy, handler, &[exception]));
+                }
+                _ => {}
+            }
+            if let Some(handler) = handler {
+                catch_in(editor, copy, handler, summaries, &mut throws);
+            }
+        }
+        for (target, edges) in [(handler, throws), (Some(after), returns)] {
+            target.into_iter().for_each(|target| kill_slots(editor, target, callee, base));
+            if let [only] = edges[..] {
+                self.seams.push(only);
+            }
+        }
+        self.seams.push(editor.add_jump(block, copier.block(callee.body.entry()), &[]));
+    }
+}
+
+fn rebuild(
+    editor: &mut Editor<'_>,
+    call: Inst,
+    callee: &Callee<'_>,
+    slice: &Slice,
+    copier: &mut Copier<'_>,
+) {
+    for &inst in &slice.insts {
+        copier.copy_inst(editor, inst, Position::Before(call));
+    }
+    let results =
+        results_of(editor, call, callee.body.args(slice.ret), copier, Position::Before(call));
+    editor.fold(call, &results);
+}
+
+/// What stands for a call's results, where its callee returns these values.
+fn results_of(
+    editor: &mut Editor<'_>,
+    call: Inst,
+    returned: &[Value],
+    copier: &Copier<'_>,
+    at: Position,
+) -> SmallVec<[Value; 2]> {
+    let pairs = editor.results(call).zip(returned);
+    let results = pairs.map(|(result, &returned)| {
+        let value = copier.value(editor, returned);
+        claim(editor, call, at, value, editor.type_of(result))
+    });
+    results.collect()
+}
+
+/// Removes a call, and leaves its block unfinished. Returns the block that takes the results as
+/// parameters and goes on, and any handler, which takes the exception so.
+fn cut_out(editor: &mut Editor<'_>, call: Inst) -> (Block, Option<Block>) {
+    let (after, handler) = match (editor.handler(call), editor.next_inst(call)) {
+        (Some((normal, handler)), _) => (normal, Some(handler)),
+        (None, next) => (editor.split_block(next.expect("a terminator follows")), None),
+    };
+    for result in editor.results(call) {
+        let param = editor.add_param(after, editor.type_of(result));
+        editor.replace(result, param);
+    }
+    if let Some(handler) = handler {
+        let exception = editor.add_param(handler, Type::ANY);
+        let catches = editor.insts(handler).filter(|&inst| editor.op(inst) == Op::Catch);
+        for catch in catches.collect::<SmallVec<[Inst; 1]>>() {
+            editor.fold(catch, &[exception]);
+        }
+    }
+    editor.remove(call);
+    (after, handler)
+}
+
+/// Gives an exception edge to each call of a block that would have unwound out of the callee.
+fn catch_in(
+    editor: &mut Editor<'_>,
+    block: Block,
+    handler: Block,
+    summaries: &Summaries,
+    throws: &mut Vec<Edge>,
+) {
+    let unwinds = |&inst: &Inst| match editor.op(inst) {
+        _ if editor.handler(inst).is_some() => false,
+        Op::Call(callee, _) => {
+            summaries.of_call(callee, editor.state_of(inst).is_some()).may_throw()
+        }
+        op => op.is_call() && editor.effects(inst, editor.module()).may_throw(),
+    };
+    for call in editor.insts_rev(block).filter(unwinds).collect::<SmallVec<[Inst; 4]>>() {
+        let normal = editor.split_block(editor.next_inst(call).expect("a terminator follows"));
+        let landing = editor.add_block();
+        editor.add_edge(block, normal, &[]);
+        editor.add_edge(block, landing, &[]);
+        let catch = NewInst::new(Op::Catch, &[]).with_origin(editor.origin(call));
+        let exception = editor.insert_value(Position::End(landing), catch);
+        throws.push(editor.add_jump(landing, handler, &[exception]));
+    }
+}
+
+/// Keeps the type that a call's boundary gave a value, since code on the far side counts on it.
+fn claim(editor: &mut Editor<'_>, call: Inst, at: Position, value: Value, ty: Type) -> Value {
+    let (module, value) = (editor.module(), editor.resolve(value));
+    if module.is_subtype(ty.repr().into(), ty) {
+        return value;
+    }
+    let origin = editor.origin(call);
+    let is_known = module.is_subtype(editor.type_of(value), ty);
+    if !is_known || guard_may_be_behind(editor, module, value, ty) {
+        editor.insert(at, NewInst::new(Op::Rely(ty), &[value]).with_origin(origin));
+    }
+    if is_known {
+        return value;
+    }
+    editor.insert_value(at, NewInst::new(Op::Assume(ty), &[value]).with_origin(origin))
+}
+
+/// Makes the caller's slots cover the callee's.
+fn adopt_slots(editor: &mut Editor<'_>, callee: &Callee<'_>, base: Slot) {
+    let (body, own) = (callee.body, editor.slots());
+    let mut aliased = own.aliased().clone();
+    aliased.union_with(&body.slots().aliased().shifted(base));
+    let writes_slots = |inst| {
+        let access = body.slot_access(inst, editor.module());
+        matches!(body.op(inst), Op::Host(..))
+            && !(access.writes().is_empty() && access.may_write().is_empty())
+    };
+    let agrees = body.slots().format() == own.format() || !body.all_insts().any(writes_slots);
+    let slots = own.clone().with_aliased(aliased).with_format(own.format().filter(|_| agrees));
+    editor.set_slots(slots);
+}
+
+/// The callee's slots die as it leaves, which spares the stores to them.
+fn kill_slots(editor: &mut Editor<'_>, block: Block, callee: &Callee<'_>, base: Slot) {
+    let slots = callee.body.slots();
+    let at = Position::Before(editor.first_inst(block).expect("a valid block is not empty"));
+    for slot in SlotSet::all().below(slots.count()).filter(|&it| !slots.live_out().contains(it)) {
+        let slot = Slot::from_index(base.index() + slot.index());
+        if !editor.slots().aliased().contains(slot) {
+            editor.insert(at, NewInst::new(Op::KillStack(slot), &[]));
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Drops the calls and the exception edges that summaries show to be idle.
+//!
+//! ```text
+//! a = call @square(x)
+//! b = call @square(y), unwind to h   =>   b = call @square(y)
+//! return b                                return b
+//! ```
+//!
+//! A call goes if nothing uses its results and its callee has no effects. To loop or to recurse is
+//! one, since the callee may then never return. An edge goes if the callee cannot throw. Calls whose
+//! code is known are first made direct. The cost is two sweeps, and the callees' summaries.
+
+use super::direct_calls::{is_module_call, make_calls_direct};
+use super::{Context, Outcome, Pass, Remark};
+use crate::analysis::Summaries;
+use crate::ir::{Editor, Inst, Op};
+
+/// The pass `prune_calls`: drops calls that have no effects, and exception edges that none takes.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct PruneCalls;
+
+impl PruneCalls {
+    /// The pass.
+    pub fn new() -> Self {
+        Self
+    }
+}
+
+impl Pass for PruneCalls {
+    fn name(&self) -> &'static str {
+        "prune_calls"
+    }
+
+    fn description(&self) -> &'static str {
+        "drops unused calls that have no effects, and exception edges of calls that cannot throw"
+    }
+
+    fn run(&self, editor: &mut Editor<'_>, context: &mut Context) {
+        let has_calls = editor.all_insts().any(|inst| is_module_call(editor.op(inst)));
+        if !has_calls || !context.work(editor.inst_count()) {
+            return;
+        }
+        make_calls_direct(editor, context);
+        let (summaries, order) = (context.summaries(editor), context.order(editor));
+        // Backward, every use of a result is seen before its call.
+        let mut is_used = vec![false; editor.value_bound()];
+        for &block in order.reverse_postorder().iter().rev() {
+            let mut previous = editor.last_inst(block);
+            while let Some(inst) = previous {
+                previous = editor.prev_inst(inst);
+                if !prune(editor, context, &summaries, inst, &is_used) {
+                    editor.for_each_use(inst, |value| is_used[value.index()] = true);
+                }
+            }
+        }
+    }
+}
+
+/// Says whether it removed the instruction.
+fn prune(
+    editor: &mut Editor<'_>,
+    context: &mut Context,
+    summaries: &Summaries,
+    call: Inst,
+    is_used: &[bool],
+) -> bool {
+    let Op::Call(callee, _) = editor.op(call) else { return false };
+    let summary = summaries.of_call(callee, editor.state_of(call).is_some());
+    let name = editor.module().func(callee).name();
+    if editor.handler(call).is_some() && !summary.may_throw() && context.decide() {
+        editor.remove_handler(call);
+        context.remark(|| {
+            Remark::new(Outcome::Done, "cannot_throw", call, format!("`{name}` cannot throw"))
+        });
+    }
+    let is_idle = !summary.has_effects() && !editor.results(call).any(|it| is_used[it.index()]);
+    if !is_idle || editor.handler(call).is_some() || !context.decide() {
+        return false;
+    }
+    editor.remove(call);
+    context.remark(|| {
+        let message = format!("`{name}` has no effects, and nothing uses its results");
+        Remark::new(Outcome::Done, "no_effects", call, message)
+    });
+    true
+}
