@@ -29,6 +29,7 @@ pub enum Completion {
 pub struct HostCall<'a> {
     pub(super) op: HostOp,
     pub(super) inst: Inst,
+    pub(super) first_slot: usize,
     pub(super) args: &'a [Datum],
     pub(super) results: &'a mut Vec<Datum>,
 }
@@ -44,6 +45,12 @@ impl<'a> HostCall<'a> {
     #[inline]
     pub fn inst(&self) -> Inst {
         self.inst
+    }
+
+    /// Where slot 0 of the instruction's function is, among the outermost function's slots.
+    #[inline]
+    pub fn first_slot(&self) -> usize {
+        self.first_slot
     }
 
     /// Its arguments.

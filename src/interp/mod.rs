@@ -2,16 +2,24 @@
 //!
 //! A [`Machine`] runs a function's [`Code`] against a [`Host`], which owns the heap, the slots and
 //! the declared operations. It shares no logic with the passes.
+//!
+//! [`run`] needs no host: it runs any module on a model that is made from the declarations. The
+//! [`Checker`] runs a function on that model before and after optimization, and compares.
 
 mod arithmetic;
+mod checker;
 mod code;
 mod datum;
 mod fault;
 mod host;
 mod machine;
+mod model;
+mod random;
 
+pub use checker::{Checker, Coverage, Mismatch, Relaxation};
 pub use code::Code;
 pub use datum::Datum;
 pub use fault::{Fault, FaultKind};
 pub use host::{Completion, Host, HostCall};
 pub use machine::{Activation, Counters, Limits, Machine, Stop};
+pub use model::{Conduct, Heap, Model, Run, Scenario, run};

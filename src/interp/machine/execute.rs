@@ -176,8 +176,13 @@ impl<H: Host> Executor<'_, H> {
             Op::Host(op, _) => {
                 self.gather(step);
                 self.results.clear();
-                let mut call =
-                    HostCall { op, inst: step.inst, args: self.args, results: self.results };
+                let mut call = HostCall {
+                    op,
+                    inst: step.inst,
+                    first_slot: self.first_slot,
+                    args: self.args,
+                    results: self.results,
+                };
                 let completion = self.host.host_op(&mut call)?;
                 return self.complete(step, completion);
             }

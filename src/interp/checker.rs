@@ -1,0 +1,439 @@
+//! Checks that an optimized module keeps the behaviour of the original, by running both.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::model::{Codes, Entry, EntryKind, Facts, Role, Script, Trace, body, trace};
+use super::{Conduct, Fault, FaultKind, Limits, Scenario};
+use crate::ir::{Func, Module};
+
+/// How often the original runs again to settle which slots are dead where.
+const MAX_RERUNS: usize = 6;
+
+/// Whether the passes may have let more inputs through type guards.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Relaxation {
+    /// No: both runs must leave at the same place.
+    #[default]
+    Forbidden,
+    /// Guard relaxation ran alone. The optimized run must equal the original's with the guard
+    /// passed, in which no operation may receive a value outside what it relies on.
+    Alone,
+    /// It ran among other passes, which may have removed such an operation. The runs are compared
+    /// up to the first of those.
+    AmongOthers,
+}
+
+impl Relaxation {
+    /// What passes with these names, run one after another, may do.
+    pub fn of<'a>(passes: impl IntoIterator<Item = &'a str>) -> Self {
+        let (relaxing, others): (Vec<_>, Vec<_>) =
+            passes.into_iter().partition(|&name| name == "guard_relax");
+        match (relaxing.len(), others.len()) {
+            (0, _) => Self::Forbidden,
+            (1, 0) => Self::Alone,
+            _ => Self::AmongOthers,
+        }
+    }
+}
+
+/// Runs a function before and after optimization on the model host, and compares the effects, the
+/// state at every guard, the end and the number of allocations.
+#[derive(Clone, Debug)]
+pub struct Checker {
+    scenario: Scenario,
+    runs: u64,
+    relaxation: Relaxation,
+}
+
+impl Default for Checker {
+    fn default() -> Self {
+        let limits = Limits::new().with_steps(100_000).with_call_depth(200);
+        Self {
+            scenario: Scenario::new().with_limits(limits),
+            runs: 24,
+            relaxation: Relaxation::Forbidden,
+        }
+    }
+}
+
+impl Checker {
+    /// A checker that makes 24 runs of at most 100,000 steps, and allows no relaxation.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets the fixed inputs, hooks and limits, and the first seed. The conduct varies by seed.
+    pub fn with_scenario(self, scenario: Scenario) -> Self {
+        Self { scenario, ..self }
+    }
+
+    /// Sets the first seed.
+    pub fn with_seed(self, seed: u64) -> Self {
+        Self { scenario: self.scenario.with_seed(seed), ..self }
+    }
+
+    /// Sets how many seeds each function is run with.
+    pub fn with_runs(self, runs: u64) -> Self {
+        Self { runs, ..self }
+    }
+
+    /// Sets whether type guards may have been relaxed.
+    pub fn with_relaxation(self, relaxation: Relaxation) -> Self {
+        Self { relaxation, ..self }
+    }
+
+    /// Checks every function that has a body. Both modules must be valid, with the same declarations.
+    pub fn check(&self, before: &Module, after: &Module) -> Result<Coverage, Mismatch> {
+        self.check_all(before, after, before.funcs().filter(|&func| before.body(func).is_some()))
+    }
+
+    /// Checks one function, with those that it calls.
+    pub fn check_function(
+        &self,
+        before: &Module,
+        after: &Module,
+        func: Func,
+    ) -> Result<Coverage, Mismatch> {
+        self.check_all(before, after, [func])
+    }
+
+    fn check_all(
+        &self,
+        before: &Module,
+        after: &Module,
+        funcs: impl IntoIterator<Item = Func>,
+    ) -> Result<Coverage, Mismatch> {
+        let (before, after) = ((before, Codes::new(before)), (after, Codes::new(after)));
+        let mut coverage = Coverage::default();
+        for func in funcs {
+            let mismatch = |seed, message| Mismatch {
+                function: before.0.body(func).map_or("", |it| it.name()).to_owned(),
+                seed,
+                message,
+            };
+            let original = comparable(before.0, after.0, func)
+                .map_err(|message| mismatch(self.scenario.seed, message))?;
+            let facts = Arc::new(Facts::of(before.0, original));
+            for seed in (0..self.runs).map(|run| self.scenario.seed.wrapping_add(run)) {
+                let conduct = [
+                    Conduct::Active,
+                    Conduct::Hostile,
+                    Conduct::Active,
+                    Conduct::Hostile,
+                    Conduct::Calm,
+                ][(seed % 5) as usize];
+                let scenario = self.scenario.clone().with_seed(seed).with_conduct(conduct);
+                let pair = Pair {
+                    before: &before,
+                    after: &after,
+                    func,
+                    facts: &facts,
+                    scenario,
+                    relaxation: self.relaxation,
+                };
+                // Text is slow to make, so only a run that has failed is repeated with it.
+                match pair.compare(false).or_else(|_| pair.compare(true)) {
+                    Ok(verdict) => coverage.add(verdict),
+                    Err(message) => return Err(mismatch(seed, message)),
+                }
+            }
+        }
+        Ok(coverage)
+    }
+}
+
+fn comparable<'a>(
+    before: &'a Module,
+    after: &Module,
+    func: Func,
+) -> Result<&'a crate::ir::Function, String> {
+    let counts = |module: &Module| {
+        [
+            module.tags().len(),
+            module.layouts().len(),
+            module.fields().len(),
+            module.globals().len(),
+            module.outsides().len(),
+            module.host_ops().len(),
+            module.funcs().len(),
+        ]
+    };
+    if counts(before) != counts(after) {
+        return Err("the two modules have different declarations".to_owned());
+    }
+    body(after, func).and(body(before, func)).map_err(|fault| fault.to_string())
+}
+
+enum Verdict {
+    Same,
+    /// The same until the original reached a limit.
+    SameSoFar,
+    Undefined(Fault),
+}
+
+/// The two runs of one seed.
+struct Pair<'a> {
+    before: &'a (&'a Module, Codes),
+    after: &'a (&'a Module, Codes),
+    func: Func,
+    facts: &'a Arc<Facts>,
+    scenario: Scenario,
+    relaxation: Relaxation,
+}
+
+impl Pair<'_> {
+    fn compare(&self, as_text: bool) -> Result<Verdict, String> {
+        let role = Role { leads: true, as_text, passes_type_guards: false };
+        let original = self.lead(role);
+        let failed_type_guard = original.failed_type_guard;
+        let strict = self.compare_with(original, role);
+        if strict.is_ok() || !failed_type_guard || self.relaxation == Relaxation::Forbidden {
+            return strict;
+        }
+        let role = Role { passes_type_guards: true, ..role };
+        let relaxed = self.compare_with(self.lead(role), role);
+        relaxed.map_err(|message| {
+            format!("with the type guards that fail in the original passed, {message}")
+        })
+    }
+
+    fn lead(&self, role: Role) -> Trace {
+        let run =
+            |script| trace(self.before.0, &self.before.1, self.func, &self.scenario, script, role);
+        let mut original = run(Script::new(self.facts.clone()));
+        for _ in 0..MAX_RERUNS {
+            if !std::mem::take(&mut original.script.stale) {
+                return original;
+            }
+            original = run(original.script);
+        }
+        Trace {
+            fault: Some(Fault::new(FaultKind::Unsupported, "which slots are dead does not settle")),
+            ..original
+        }
+    }
+
+    fn compare_with(&self, mut original: Trace, role: Role) -> Result<Verdict, String> {
+        let kind = original.fault.as_ref().map(Fault::kind);
+        if let Some(fault) =
+            original.fault.take_if(|_| !role.passes_type_guards && kind != Some(FaultKind::Limit))
+        {
+            return Ok(Verdict::Undefined(fault));
+        }
+        // A pass may add instructions, though never so many. Inlining changes the depth of calls.
+        let limits = self.scenario.limits;
+        let factor = if kind == Some(FaultKind::Limit) { 1 } else { 16 };
+        let scenario = self
+            .scenario
+            .clone()
+            .with_limits(limits.with_steps(limits.steps.saturating_mul(factor)));
+        let follower = Role { leads: false, passes_type_guards: false, ..role };
+        let script = std::mem::take(&mut original.script);
+        let optimized = trace(self.after.0, &self.after.1, self.func, &scenario, script, follower);
+        self.compare_logs(&original, &optimized)
+    }
+
+    fn compare_logs(&self, original: &Trace, optimized: &Trace) -> Result<Verdict, String> {
+        // The original's entries from the last effect, or from the last guard that was matched.
+        let mut rest = &original.entries[..];
+        for entry in &optimized.entries {
+            let guards = rest
+                .iter()
+                .take_while(|it| matches!(it.kind, EntryKind::Guard | EntryKind::PassedGuard))
+                .count();
+            let candidates = &rest[..rest.len().min(guards + 1)];
+            let found = candidates.iter().position(|candidate| {
+                candidate.hash == entry.hash
+                    && match entry.kind {
+                        EntryKind::Effect => candidate.kind == EntryKind::Effect,
+                        EntryKind::End => {
+                            matches!(candidate.kind, EntryKind::End | EntryKind::PassedGuard)
+                        }
+                        _ => candidate.kind != EntryKind::Effect,
+                    }
+            });
+            let Some(position) = found else {
+                return match &original.fault {
+                    Some(fault) if guards == rest.len() => self.past_the_end(fault),
+                    _ => Err(self.explain(entry, candidates)),
+                };
+            };
+            if entry.kind == EntryKind::End {
+                return compare_ends((original, &rest[position]), (optimized, entry));
+            }
+            // An exit may be copied, so a guard's entry may be matched again.
+            rest = &rest[position + usize::from(entry.kind == EntryKind::Effect)..];
+        }
+        let has_effects_left = rest.iter().any(|entry| entry.kind == EntryKind::Effect);
+        match (&original.fault, &optimized.fault) {
+            (Some(first), Some(second))
+                if !has_effects_left
+                    || first.kind() == FaultKind::Limit && second.kind() == FaultKind::Limit =>
+            {
+                self.past_the_end(first)
+            }
+            (_, Some(fault)) => Err(format!("only the optimized run faults: {fault}")),
+            (_, None) => Err("the optimized run has no end".to_owned()),
+        }
+    }
+
+    /// The optimized run has gone on from where the original faulted.
+    fn past_the_end(&self, fault: &Fault) -> Result<Verdict, String> {
+        match fault.kind() {
+            FaultKind::WrongType if self.relaxation == Relaxation::Alone => {
+                Err(format!("an operation receives a value outside what it relies on: {fault}"))
+            }
+            _ => Ok(Verdict::SameSoFar),
+        }
+    }
+
+    fn explain(&self, entry: &Entry, candidates: &[Entry]) -> String {
+        let (problem, expected) = match entry.kind {
+            EntryKind::Effect => ("an effect differs, or sees another state", candidates.last()),
+            EntryKind::End => ("the runs end differently", candidates.last()),
+            _ => {
+                let lines_shared = |it: &&Entry| {
+                    it.text.lines().zip(entry.text.lines()).take_while(|(a, b)| a == b).count()
+                };
+                let bytes_shared = |it: &&Entry| {
+                    it.text.bytes().zip(entry.text.bytes()).take_while(|(a, b)| a == b).count()
+                };
+                (
+                    "an exit would recover a state that none of the original's does",
+                    candidates.iter().max_by_key(|it| (lines_shared(it), bytes_shared(it))),
+                )
+            }
+        };
+        let describe = |who: &str, module: &Module, entry: &Entry, other: &str| {
+            let place = entry
+                .place
+                .map(|(func, inst)| format!(", at {inst} of `{}`", module.func(func).name()));
+            let mut text = format!("\n{who}{}:", place.unwrap_or_default());
+            for (position, line) in entry.text.lines().enumerate() {
+                let differs = !other.lines().any(|other| other == line);
+                if differs || position < 4 {
+                    text += &format!("\n  {} {line}", if differs { '>' } else { ' ' });
+                }
+            }
+            text
+        };
+        let original = expected.map(|it| describe("the original", self.before.0, it, &entry.text));
+        let optimized =
+            describe("the optimized", self.after.0, entry, expected.map_or("", |it| &it.text));
+        format!("{problem}{}{optimized}", original.unwrap_or_default())
+    }
+}
+
+fn compare_ends(
+    original: (&Trace, &Entry),
+    optimized: (&Trace, &Entry),
+) -> Result<Verdict, String> {
+    let (before, after) = (original.1.allocations, optimized.1.allocations);
+    if after > before {
+        return Err(format!(
+            "the optimized run allocates {after} objects, and the original {before}"
+        ));
+    }
+    let lifetimes = original.0.lifetimes.demanded.iter().zip(&optimized.0.lifetimes.rooted);
+    match lifetimes.into_iter().find(|(demanded, rooted)| demanded > rooted) {
+        Some((_, rooted)) if original.1.kind == EntryKind::End => Err(format!(
+            "an object that `keep_alive` holds in the original is not rooted at collection {}",
+            rooted + 1
+        )),
+        _ => Ok(Verdict::Same),
+    }
+}
+
+/// How many runs a check could compare. One that compared none has shown nothing.
+#[derive(Clone, Debug, Default)]
+pub struct Coverage {
+    complete: u64,
+    partial: u64,
+    undefined: u64,
+    first_fault: Option<Fault>,
+}
+
+impl Coverage {
+    fn add(&mut self, verdict: Verdict) {
+        match verdict {
+            Verdict::Same => self.complete += 1,
+            Verdict::SameSoFar => self.partial += 1,
+            Verdict::Undefined(fault) => {
+                self.undefined += 1;
+                self.first_fault.get_or_insert(fault);
+            }
+        }
+    }
+
+    /// The runs that were the same to the end.
+    pub fn complete(&self) -> u64 {
+        self.complete
+    }
+
+    /// The runs that were the same until the original reached a limit.
+    pub fn partial(&self) -> u64 {
+        self.partial
+    }
+
+    /// The runs on which the original faults, so that a pass owes nothing.
+    pub fn undefined(&self) -> u64 {
+        self.undefined
+    }
+
+    /// Why the first of those faults.
+    pub fn first_fault(&self) -> Option<&Fault> {
+        self.first_fault.as_ref()
+    }
+}
+
+impl std::ops::AddAssign for Coverage {
+    fn add_assign(&mut self, other: Self) {
+        self.complete += other.complete;
+        self.partial += other.partial;
+        self.undefined += other.undefined;
+        self.first_fault = self.first_fault.take().or(other.first_fault);
+    }
+}
+
+impl fmt::Display for Coverage {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { complete, partial, undefined, .. } = self;
+        write!(formatter, "{complete} runs agree, {partial} up to a limit, {undefined} undefined")?;
+        self.first_fault.iter().try_for_each(|fault| write!(formatter, " ({fault})"))
+    }
+}
+
+/// A run on which the optimized function does not keep the original's behaviour.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mismatch {
+    function: String,
+    seed: u64,
+    message: String,
+}
+
+impl Mismatch {
+    /// The name of the function that was run.
+    pub fn function(&self) -> &str {
+        &self.function
+    }
+
+    /// The seed of the run.
+    pub fn seed(&self) -> u64 {
+        self.seed
+    }
+
+    /// A line that says what differs, and then what each run saw there, with `>` at the differences.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+}
+
+impl fmt::Display for Mismatch {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "`{}` with seed {}: {}", self.function, self.seed, self.message)
+    }
+}
+
+impl std::error::Error for Mismatch {}

@@ -1,0 +1,368 @@
+//! A ready host that runs any module from its declarations alone.
+
+mod access;
+mod exits;
+mod heap;
+mod improvise;
+mod log;
+mod operations;
+mod raw;
+mod scenario;
+mod script;
+mod values;
+mod view;
+
+use std::sync::{Arc, OnceLock};
+
+use rustc_hash::FxHashMap;
+
+use heap::CheckedHeap;
+pub use heap::Heap;
+pub(super) use log::{Entry, EntryKind, Lifetimes};
+pub use scenario::{Conduct, Run, Scenario};
+pub(super) use script::{Facts, Script};
+
+use super::fault::require;
+use super::{Code, Completion, Counters, Datum, Fault, FaultKind, Host, Machine, Stop};
+use crate::ir::{ArgUse, Assumption, Func, Function, HeapClass, Inst, Module, Op, Operand};
+
+/// How many objects and fields the observers of a run may look at, for each step that it may take.
+const WORK_PER_STEP: u64 = 16;
+
+/// Runs a function of a valid module on the model host.
+///
+/// The model makes the outside objects, globals, initialized slots and arguments from the
+/// scenario's seed. It faults on undefined behaviour and on a false type claim.
+pub fn run(module: &Module, func: Func, scenario: &Scenario) -> Result<Run, Fault> {
+    let script = Script::new(Arc::new(Facts::of(module, body(module, func)?)));
+    let mut model = Model::new(module, func, scenario, script, CheckedHeap::new(module));
+    model.set_up()?;
+    let (stop, results) = model.drive(func, &model.args.clone())?;
+    model.finish(stop, &results)
+}
+
+pub(super) fn body(module: &Module, func: Func) -> Result<&Function, Fault> {
+    module
+        .body(func)
+        .ok_or_else(|| Fault::new(FaultKind::Unsupported, format!("{func} has no body to run")))
+}
+
+/// The code of a module's functions, each made when it is first called.
+#[derive(Clone, Debug)]
+pub(super) struct Codes(Arc<[OnceLock<Arc<Code>>]>);
+
+impl Codes {
+    pub(super) fn new(module: &Module) -> Self {
+        Self(module.funcs().map(|_| OnceLock::new()).collect())
+    }
+
+    fn get(&self, module: &Module, func: Func, body: &Function) -> Arc<Code> {
+        self.0[func.index()].get_or_init(|| Arc::new(Code::checking_types(body, module))).clone()
+    }
+}
+
+/// How the checker wants a run made.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Role {
+    pub(super) leads: bool,
+    pub(super) as_text: bool,
+    /// A failing `guard_type` or `guard_stack` lets the run go on.
+    pub(super) passes_type_guards: bool,
+}
+
+/// A run as the checker sees it.
+#[derive(Debug)]
+pub(super) struct Trace {
+    pub(super) entries: Vec<Entry>,
+    pub(super) fault: Option<Fault>,
+    pub(super) lifetimes: Lifetimes,
+    pub(super) script: Script,
+    /// Whether it ended at a failing `guard_type` or `guard_stack`.
+    pub(super) failed_type_guard: bool,
+}
+
+pub(super) fn trace(
+    module: &Module,
+    codes: &Codes,
+    func: Func,
+    scenario: &Scenario,
+    script: Script,
+    role: Role,
+) -> Trace {
+    let mut model = Model::new(module, func, scenario, script, CheckedHeap::new(module));
+    (model.checks, model.leads, model.as_text) = (true, role.leads, role.as_text);
+    (model.codes, model.passes_type_guards) = (codes.clone(), role.passes_type_guards);
+    let outcome = model.set_up().and_then(|()| model.drive(func, &model.args.clone()));
+    let fault = outcome.and_then(|(stop, results)| model.end(stop, &results)).err();
+    let Model { entries, lifetimes, script, failed_type_guard, .. } = model;
+    Trace { entries, fault, lifetimes, script, failed_type_guard }
+}
+
+/// The model host in the middle of a run. [`run`] is all that most callers need.
+///
+/// A back end uses this type to make the same run with its own code and [`Heap`]: it starts the
+/// function on [`args`](Self::args), lets the model [`perform`](Self::perform) each host operation
+/// and [`recover`](Self::recover) an exit, and compares what [`finish`](Self::finish) displays.
+#[derive(Debug)]
+pub struct Model<'m, H> {
+    module: &'m Module,
+    func: Func,
+    scenario: Scenario,
+    heap: H,
+    raw: raw::RawMemory,
+    codes: Codes,
+    script: Script,
+    args: Vec<Datum>,
+    counters: Counters,
+
+    leads: bool,
+    /// Whether it runs for the checker.
+    checks: bool,
+    as_text: bool,
+    passes_type_guards: bool,
+    failed_type_guard: bool,
+
+    /// The objects that existed before the run.
+    initial: Vec<Datum>,
+    /// Lasting names: of the outside objects, of the other initial ones, and of those that effects see.
+    names: FxHashMap<u64, u32>,
+    initial_names: u32,
+    /// What operations have captured, each with the classes that its captor writes.
+    kept: Vec<(Datum, &'m [HeapClass])>,
+    ended_assumptions: Vec<Assumption>,
+    /// One more than the highest slot of any frame so far.
+    slot_bound: usize,
+
+    /// One for each hook or closure that a host operation is running.
+    permits: Vec<access::Permit<'m>>,
+    /// A closure that a host operation calls has a stack of its own.
+    closure_slots: Vec<heap::Slots>,
+    /// What the running hook has put in objects of its own making.
+    wrapped: Vec<Datum>,
+    /// How many operations in progress a pass may drop, with all that their closures do.
+    quiet: u32,
+    pinned: Vec<Datum>,
+
+    /// The number of effects so far.
+    epoch: u64,
+    place: Option<(Func, Inst)>,
+    entries: Vec<Entry>,
+    effects: Vec<String>,
+    allocations: u64,
+    lifetimes: Lifetimes,
+    exit: exits::Exit,
+    /// How the run ended, and the length of its outcome's text.
+    ending: Option<(Stop, usize)>,
+    spare_views: Vec<view::View>,
+    work: u64,
+    work_limit: u64,
+}
+
+impl<'m, H: Heap> Model<'m, H> {
+    fn new(module: &'m Module, func: Func, scenario: &Scenario, script: Script, heap: H) -> Self {
+        Self {
+            module,
+            func,
+            scenario: scenario.clone(),
+            heap,
+            raw: Default::default(),
+            codes: Codes::new(module),
+            slot_bound: script.facts.slots.count(),
+            script,
+            args: Vec::new(),
+            counters: Counters::default(),
+            leads: true,
+            checks: false,
+            as_text: true,
+            passes_type_guards: false,
+            failed_type_guard: false,
+            initial: Vec::new(),
+            names: FxHashMap::default(),
+            initial_names: 0,
+            kept: Vec::new(),
+            ended_assumptions: Vec::new(),
+            permits: Vec::new(),
+            closure_slots: Vec::new(),
+            wrapped: Vec::new(),
+            quiet: 0,
+            pinned: Vec::new(),
+            epoch: 0,
+            place: None,
+            entries: Vec::new(),
+            effects: Vec::new(),
+            allocations: 0,
+            lifetimes: Lifetimes::default(),
+            exit: Default::default(),
+            ending: None,
+            spare_views: Vec::new(),
+            work: 0,
+            work_limit: scenario.limits.steps.saturating_mul(WORK_PER_STEP).max(1 << 16),
+        }
+    }
+
+    /// Sets up, in an empty heap, the inputs that `run` of the same module had. Host operations
+    /// will do as they did there, as long as they see the same.
+    pub fn following(module: &'m Module, run: &Run, heap: H) -> Result<Self, Fault> {
+        body(module, run.func)?;
+        let mut model = Self::new(module, run.func, &run.scenario, run.script.clone(), heap);
+        model.leads = false;
+        model.set_up().map(|()| model)
+    }
+
+    /// The function's arguments.
+    pub fn args(&self) -> &[Datum] {
+        &self.args
+    }
+
+    /// The heap.
+    pub fn heap_mut(&mut self) -> &mut H {
+        &mut self.heap
+    }
+
+    /// Ends the run with this stop, unless it has ended inside an operation.
+    pub fn finish(mut self, stop: Stop, results: &[Datum]) -> Result<Run, Fault> {
+        let (stop, outcome_length) = self.end(stop, results)?;
+        let text = self.entries.pop().map(|end| end.text).unwrap_or_default();
+        let Self { effects, counters, func, scenario, script, .. } = self;
+        Ok(Run {
+            stop,
+            results: results.to_vec(),
+            effects,
+            text,
+            outcome_length,
+            counters,
+            func,
+            scenario,
+            script,
+        })
+    }
+
+    fn end(&mut self, stop: Stop, results: &[Datum]) -> Result<(Stop, usize), Fault> {
+        match self.ending {
+            Some(ending) => Ok(ending),
+            None => {
+                let outcome_length = self.log_stop(EntryKind::End, stop, results)?;
+                Ok(*self.ending.insert((stop, outcome_length)))
+            }
+        }
+    }
+
+    /// Runs a function on a machine of its own. After an exit, its frames have been recovered.
+    fn drive(&mut self, func: Func, args: &[Datum]) -> Result<(Stop, Vec<Datum>), Fault> {
+        let limits = self.scenario.limits;
+        let period = if self.checks { 0 } else { self.scenario.failure_period };
+        let limits = limits.with_steps(limits.steps.saturating_sub(self.counters.steps()));
+        let mut machine = Machine::new().with_limits(limits).with_guard_failure_every(period);
+        (machine.stops_at_guards, machine.ignores_claims) =
+            (self.is_logging(), self.passes_type_guards);
+        let code = match self.closure_slots.is_empty() {
+            true => Some(self.codes.get(self.module, func, body(self.module, func)?)),
+            false => self.enter(func, 0)?,
+        };
+        machine.start(&code.expect("only closures with a body are called"), args, self)?;
+        let stop = self.drive_machine(&mut machine, func).map_err(|fault| machine.blame(fault))?;
+        self.counters += machine.counters();
+        let has_results = matches!(stop, Stop::Returned | Stop::Exited(None));
+        Ok((stop, if has_results { machine.results().to_vec() } else { Vec::new() }))
+    }
+
+    fn drive_machine(&mut self, machine: &mut Machine, root: Func) -> Result<Stop, Fault> {
+        let mut results = Vec::new();
+        loop {
+            let stop = machine.run(self.module, self)?;
+            let Some(call) = machine.activations().next_back() else {
+                self.place = None;
+                return Ok(stop);
+            };
+            let (func, inst) = (call.func().unwrap_or(root), call.inst());
+            let function = body(self.module, func)?;
+            self.place = Some((func, inst));
+            match stop {
+                Stop::Suspended => {
+                    self.gather_pinned(machine, root)?;
+                    let completion = self.perform(
+                        func,
+                        inst,
+                        call.first_slot(),
+                        machine.callee(),
+                        machine.args(),
+                        &mut results,
+                    )?;
+                    if completion == Completion::Suspended {
+                        return Ok(Stop::Suspended);
+                    }
+                    self.place = Some((func, inst));
+                    if call.state().is_some()
+                        && self.is_logging()
+                        && self.may_invalidate(function.op(inst), machine.callee())
+                    {
+                        self.log_invalidation(machine, completion, &results)?;
+                    }
+                    machine.complete(completion, &results);
+                }
+                Stop::Exited(_) => {
+                    self.recover_all(machine)?;
+                    let tests_type =
+                        matches!(function.op(inst), Op::GuardType(_) | Op::GuardStack(..));
+                    if machine.guard_failed
+                        && !(tests_type && self.passes_type_guards && self.is_logging())
+                    {
+                        self.failed_type_guard = tests_type;
+                        return Ok(stop);
+                    }
+                    let kind = if machine.guard_failed {
+                        EntryKind::PassedGuard
+                    } else {
+                        EntryKind::Guard
+                    };
+                    self.log_stop(kind, stop, &[])?;
+                    machine.pass_guard();
+                }
+                _ => return Ok(stop),
+            }
+            let steps = self.counters.steps() + machine.counters().steps();
+            require!(steps <= self.scenario.limits.steps, Limit, "the run takes too many steps");
+        }
+    }
+
+    fn may_invalidate(&self, op: Op, callee: Option<Func>) -> bool {
+        let behaviour = callee.and_then(|callee| self.module.func(callee).behaviour());
+        let Some(op) = (if let Op::Host(op, _) = op { Some(op) } else { behaviour }) else {
+            return true;
+        };
+        let decl = self.module.host_op(op);
+        let mut params = decl.params().iter().chain(decl.rest());
+        !decl.writes().is_empty()
+            && !params.any(|it| it.usage().contains(ArgUse::IGNORED_WHEN_VIRTUAL))
+    }
+
+    /// Logs the exit that an operation would take had it invalidated its caller.
+    fn log_invalidation(
+        &mut self,
+        machine: &Machine,
+        completion: Completion,
+        results: &[Datum],
+    ) -> Result<(), Fault> {
+        let exception = match completion {
+            Completion::Returned => None,
+            Completion::Threw(exception) => Some(exception),
+            _ => return Ok(()),
+        };
+        self.recover_all(machine)?;
+        self.log_stop(EntryKind::Guard, Stop::Exited(exception), results).map(drop)
+    }
+
+    /// The values that the host may look at in the frames of the active calls.
+    fn gather_pinned(&mut self, machine: &Machine, root: Func) -> Result<(), Fault> {
+        for call in machine.activations().rev().filter(|_| self.checks) {
+            let function = body(self.module, call.func().unwrap_or(root))?;
+            let frames = call.state().into_iter().flat_map(|state| function.frames(state));
+            for operand in frames.flat_map(|frame| function.frame(frame).values()) {
+                if let &Operand::Pinned(value) = operand {
+                    self.pinned.push(call.value(value));
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,371 @@
+//! The model as a [`Host`]: each access goes to the heap, once the host operations in progress
+//! allow it.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+
+use super::view::covers;
+use super::{Heap, Model};
+use crate::interp::fault::require;
+use crate::interp::{Code, Datum, Fault, Host};
+use crate::ir::{
+    Assumption, Field, Func, Global, HeapClass, HostOpDecl, Layout, Outside, Repr, Slot, SlotSet,
+    Storage,
+};
+
+/// What a hook, or a closure that a host operation calls, may do.
+#[derive(Debug)]
+pub(super) struct Permit<'m> {
+    pub(super) decl: &'m HostOpDecl,
+    /// The objects made meanwhile, which are its own.
+    pub(super) born: FxHashSet<u64>,
+    /// A closure has none, since its effects add to those on the operation's arguments.
+    pub(super) reach: Option<Reach>,
+}
+
+/// The objects and slots that a host operation may touch, in the order that it sees them.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Reach {
+    /// What it may keep or store anywhere.
+    pub(super) outside: Vec<Datum>,
+    pub(super) readable: Vec<Datum>,
+    pub(super) writable: Vec<Datum>,
+    pub(super) returnable: Vec<Datum>,
+    pub(super) slots_read: SlotSet,
+    pub(super) slots_written: SlotSet,
+}
+
+impl<H: Heap> Model<'_, H> {
+    fn permit_read(
+        &self,
+        object: Option<Datum>,
+        class: Option<HeapClass>,
+        what: &str,
+    ) -> Result<(), Fault> {
+        for permit in self.permits_over(object) {
+            let name = permit.decl.name();
+            let declared =
+                class.is_none_or(|class| covers(self.module, permit.decl.reads(), class));
+            require!(
+                declared,
+                FalseDeclaration,
+                "`{name}` reads `{what}`, of a class that it does not declare"
+            );
+            let reached = permit
+                .reach
+                .as_ref()
+                .zip(object)
+                .is_none_or(|(reach, object)| reach.readable.contains(&object));
+            require!(
+                reached,
+                FalseDeclaration,
+                "`{name}` reads `{what}` of an object that it is not declared to read"
+            );
+        }
+        Ok(())
+    }
+
+    fn permit_write(
+        &self,
+        object: Option<Datum>,
+        class: HeapClass,
+        value: Datum,
+        what: &str,
+    ) -> Result<(), Fault> {
+        for permit in self.permits_over(object) {
+            let name = permit.decl.name();
+            let declared = covers(self.module, permit.decl.writes(), class);
+            require!(
+                declared,
+                FalseDeclaration,
+                "`{name}` writes `{what}`, of a class that it does not declare"
+            );
+            let Some(reach) = &permit.reach else { continue };
+            let reached = object.is_none_or(|object| reach.writable.contains(&object));
+            require!(
+                reached,
+                FalseDeclaration,
+                "`{name}` writes `{what}` of an object that it is not declared to write"
+            );
+            self.permit_keeping(permit, value, &reach.outside, "stores")?;
+        }
+        Ok(())
+    }
+
+    /// Fails unless all that `value` holds, itself or through new objects, is among `allowed`.
+    pub(super) fn permit_keeping(
+        &self,
+        permit: &Permit<'_>,
+        value: Datum,
+        allowed: &[Datum],
+        verb: &str,
+    ) -> Result<(), Fault> {
+        let object = self.object_in(value).filter(|object| !permit.born.contains(&object.bits()));
+        let wrapped =
+            self.object_in(value).filter(|_| object.is_none()).map_or(&[][..], |_| &self.wrapped);
+        let fine = object.iter().chain(wrapped).all(|object| allowed.contains(object));
+        require!(
+            fine,
+            FalseDeclaration,
+            "`{}` {verb} an object that its declaration does not let it",
+            permit.decl.name()
+        );
+        Ok(())
+    }
+
+    fn permits_over(&self, object: Option<Datum>) -> impl Iterator<Item = &Permit<'_>> {
+        self.permits
+            .iter()
+            .filter(move |permit| object.is_none_or(|it| !permit.born.contains(&it.bits())))
+    }
+
+    fn read_field(&self, object: Datum, field: Field) -> Result<(), Fault> {
+        let decl = self.module.field(field);
+        self.permit_read(Some(object), decl.is_mutable().then(|| decl.class()), decl.name())
+    }
+
+    fn write_field(&mut self, object: Datum, field: Field, value: Datum) -> Result<(), Fault> {
+        let decl = self.module.field(field);
+        self.permit_write(Some(object), decl.class(), value, decl.name())?;
+        if self.hook().is_some_and(|permit| permit.born.contains(&object.bits())) {
+            self.wrap(value);
+        }
+        Ok(())
+    }
+
+    /// Notes what a hook puts in an object that it has made.
+    fn wrap(&mut self, value: Datum) {
+        let object = self.object_in(value);
+        self.wrapped.extend(object.filter(|it| {
+            self.permits.last().is_some_and(|permit| !permit.born.contains(&it.bits()))
+        }));
+    }
+
+    fn hook(&self) -> Option<&Permit<'_>> {
+        self.permits.last().filter(|permit| permit.reach.is_some())
+    }
+
+    fn permit_slot(&self, slot: usize, value: Option<Datum>) -> Result<(), Fault> {
+        let Some(permit @ Permit { reach: Some(reach), .. }) = self.hook() else { return Ok(()) };
+        let (allowed, verb) = if value.is_some() {
+            (&reach.slots_written, "writes")
+        } else {
+            (&reach.slots_read, "reads")
+        };
+        let name = permit.decl.name();
+        require!(
+            allowed.contains(Slot::from_index(slot)),
+            FalseDeclaration,
+            "`{name}` {verb} slot {slot}, which it does not declare"
+        );
+        value.map_or(Ok(()), |value| self.permit_keeping(permit, value, &reach.outside, "stores"))
+    }
+
+    /// The format of a slot's last store, with its value.
+    pub(super) fn peek_slot(&mut self, slot: usize, format: Option<Repr>) -> Option<Datum> {
+        match self.closure_slots.last() {
+            Some(slots) => slots.peek(slot),
+            None => self.heap.peek_slot(slot, format),
+        }
+    }
+
+    /// Kills a callee's slots but for those in `spared`. A follower keeps them: inlining may have
+    /// changed where frames end, and it is compared only on what the leader has.
+    fn kill_frame(&mut self, count: usize, base: usize, spared: [&SlotSet; 2]) {
+        for index in 0..if self.leads { count } else { 0 } {
+            if !spared.iter().any(|set| set.contains(Slot::from_index(index))) {
+                self.kill_stack(base + index);
+            }
+        }
+    }
+}
+
+impl<H: Heap> Host for Model<'_, H> {
+    fn outside(&mut self, outside: Outside) -> Result<Datum, Fault> {
+        self.heap.outside(outside)
+    }
+
+    fn has_layout(&mut self, object: Datum, layout: Layout) -> Result<bool, Fault> {
+        if self.module.layout(layout).is_changing() {
+            self.permit_read(Some(object), Some(HeapClass::HEADER), "header")?;
+        }
+        self.heap.has_layout(object, layout)
+    }
+
+    fn allocate(&mut self, layout: Layout, required: &[Datum]) -> Result<Datum, Fault> {
+        let object = self.heap.allocate(layout, required)?;
+        self.permits.iter_mut().for_each(|permit| _ = permit.born.insert(object.bits()));
+        let decl = self.module.layout(layout);
+        if self.hook().is_some() {
+            required.iter().for_each(|&value| self.wrap(value));
+            return Ok(object);
+        }
+        self.allocations += u64::from(decl.has_identity());
+        if decl.is_never_virtual() {
+            self.log_fixed("new, never virtual,", layout.index(), object);
+        }
+        Ok(object)
+    }
+
+    fn load(&mut self, object: Datum, field: Field) -> Result<Datum, Fault> {
+        self.read_field(object, field)?;
+        self.heap.load(object, field)
+    }
+
+    fn store(&mut self, object: Datum, field: Field, value: Datum) -> Result<(), Fault> {
+        self.write_field(object, field, value)?;
+        self.heap.store(object, field, value)
+    }
+
+    fn load_element(&mut self, object: Datum, field: Field, index: i64) -> Result<Datum, Fault> {
+        self.read_field(object, field)?;
+        self.heap.load_element(object, field, index)
+    }
+
+    fn store_element(
+        &mut self,
+        object: Datum,
+        field: Field,
+        index: i64,
+        value: Datum,
+    ) -> Result<(), Fault> {
+        self.write_field(object, field, value)?;
+        self.heap.store_element(object, field, index, value)
+    }
+
+    fn has_field(&mut self, object: Datum, field: Field) -> Result<bool, Fault> {
+        self.read_field(object, field)?;
+        self.heap.has_field(object, field)
+    }
+
+    fn add_field(&mut self, object: Datum, field: Field, value: Datum) -> Result<(), Fault> {
+        self.write_field(object, field, value)?;
+        if self.is_named(object) && !self.heap.has_field(object, field)? {
+            self.log_fixed("add a field to", field.index(), object);
+        }
+        self.heap.add_field(object, field, value)
+    }
+
+    fn remove_field(&mut self, object: Datum, field: Field) -> Result<(), Fault> {
+        self.write_field(object, field, Datum::NULL)?;
+        if self.is_named(object) && self.heap.has_field(object, field)? {
+            self.log_fixed("remove a field of", field.index(), object);
+        }
+        self.heap.remove_field(object, field)
+    }
+
+    fn set_layout(&mut self, object: Datum, layout: Layout) -> Result<(), Fault> {
+        self.permit_write(Some(object), HeapClass::HEADER, Datum::NULL, "header")?;
+        let module = self.module;
+        for changed in self.heap.layout_of(object).into_iter().chain([layout]) {
+            let owners =
+                module.ancestors(changed).filter(|&owner| module.layout(owner).is_changing());
+            for &field in owners.flat_map(|owner| module.own_fields(owner)) {
+                self.write_field(object, field, Datum::NULL)?;
+            }
+        }
+        self.heap.set_layout(object, layout)
+    }
+
+    fn freeze(&mut self, object: Datum) -> Result<(), Fault> {
+        self.permit_write(Some(object), HeapClass::HEADER, Datum::NULL, "header")?;
+        self.heap.freeze(object)
+    }
+
+    fn is_frozen(&mut self, object: Datum) -> Result<bool, Fault> {
+        self.permit_read(Some(object), Some(HeapClass::HEADER), "header")?;
+        self.heap.is_frozen(object)
+    }
+
+    fn keep_alive(&mut self, value: Datum) -> Result<(), Fault> {
+        self.note_kept_alive(value)
+    }
+
+    fn compare_objects(&mut self, left: Datum, right: Datum) -> Result<(), Fault> {
+        let comparable = self.has_identity(left) || self.has_identity(right);
+        require!(comparable, Undefined, "two objects without identity are compared");
+        Ok(())
+    }
+
+    fn load_global(&mut self, global: Global) -> Result<Datum, Fault> {
+        let decl = self.module.global(global);
+        self.permit_read(None, Some(decl.class()), decl.name())?;
+        self.heap.load_global(global)
+    }
+
+    fn store_global(&mut self, global: Global, value: Datum) -> Result<(), Fault> {
+        let decl = self.module.global(global);
+        self.permit_write(None, decl.class(), value, decl.name())?;
+        self.heap.store_global(global, value)
+    }
+
+    fn load_raw(&mut self, address: u64, storage: Storage, class: HeapClass) -> Result<u64, Fault> {
+        self.permit_read(None, Some(class), "raw memory")?;
+        self.raw.load(self.module, address, storage, class)
+    }
+
+    fn store_raw(
+        &mut self,
+        address: u64,
+        storage: Storage,
+        class: HeapClass,
+        bits: u64,
+    ) -> Result<(), Fault> {
+        self.permit_write(None, class, Datum::NULL, "raw memory")?;
+        self.raw.store(self.module, address, storage, class, bits)
+    }
+
+    fn get_stack(&mut self, slot: usize, format: Repr) -> Result<Datum, Fault> {
+        self.permit_slot(slot, None)?;
+        match self.closure_slots.last() {
+            Some(slots) => slots.get(slot, format),
+            None => self.heap.get_stack(slot, format),
+        }
+    }
+
+    fn put_stack(&mut self, slot: usize, value: Datum) -> Result<(), Fault> {
+        self.permit_slot(slot, Some(value))?;
+        match self.closure_slots.last_mut() {
+            Some(slots) => slots.set(slot, Some(value)),
+            None => self.heap.put_stack(slot, value)?,
+        }
+        Ok(())
+    }
+
+    fn kill_stack(&mut self, slot: usize) {
+        match self.closure_slots.last_mut() {
+            Some(slots) => slots.set(slot, None),
+            None => self.heap.kill_stack(slot),
+        }
+    }
+
+    fn holds(&mut self, assumption: Assumption) -> bool {
+        !self.ended_assumptions.contains(&assumption)
+    }
+
+    fn enter(&mut self, func: Func, base: usize) -> Result<Option<Arc<Code>>, Fault> {
+        let Some(body) = self.module.body(func) else { return Ok(None) };
+        let slots = body.slots();
+        self.slot_bound = self.slot_bound.max(base + slots.count());
+        self.kill_frame(slots.count(), base, [slots.initialized(), slots.aliased()]);
+        for slot in slots.initialized().below(if self.leads { slots.count() } else { 0 }) {
+            let found = self.peek_slot(base + slot.index(), None);
+            let fits = found
+                .is_some_and(|found| slots.format().is_none_or(|format| format == found.repr()));
+            require!(
+                fits,
+                Undefined,
+                "`{}` is called without its {slot} initialized as it declares",
+                body.name()
+            );
+        }
+        Ok(Some(self.codes.get(self.module, func, body)))
+    }
+
+    fn leave(&mut self, func: Func, base: usize) {
+        if let Some(slots) = self.module.body(func).map(|body| body.slots()) {
+            self.kill_frame(slots.count(), base, [slots.live_out(), slots.aliased()]);
+        }
+    }
+}

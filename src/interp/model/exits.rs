@@ -1,0 +1,219 @@
+//! The state in which a run ends, or would if it left at a guard.
+
+use super::log::EntryKind;
+use super::script::Observer;
+use super::view::{EVERYTHING, Naming, View};
+use super::{Heap, Model};
+use crate::interp::{Datum, Fault, FaultKind, Machine, Stop};
+use crate::ir::{Const, Field, Layout, Module, Repr, Resume, SlotSet, State, Tag};
+use crate::recover::{Rebuild, Recovery, Tables};
+
+#[derive(Debug)]
+struct ExitFrame {
+    token: u64,
+    resume: Resume,
+    base: usize,
+    first_slot: usize,
+    values: std::ops::Range<usize>,
+}
+
+/// The frames of an exit, over all active calls.
+#[derive(Debug, Default)]
+pub(super) struct Exit {
+    recovery: Recovery<Datum>,
+    frames: Vec<ExitFrame>,
+    values: Vec<Datum>,
+    live: SlotSet,
+    pending: Vec<(usize, Datum)>,
+    /// How many objects with identity were rebuilt.
+    rebuilt: u64,
+}
+
+struct Rebuilder<'a, H> {
+    module: &'a Module,
+    heap: &'a mut H,
+    rebuilt: &'a mut u64,
+    fault: Option<Fault>,
+}
+
+impl<H> Rebuilder<'_, H> {
+    fn note<T>(&mut self, outcome: Result<T, Fault>) -> Option<T> {
+        outcome.map_err(|fault| _ = self.fault.get_or_insert(fault)).ok()
+    }
+
+    fn stored(&self, field: Field, value: Datum) -> Datum {
+        value.stored(self.module.field(field).storage())
+    }
+}
+
+impl<H: Heap> Rebuild for Rebuilder<'_, H> {
+    type Value = Datum;
+
+    fn constant(&mut self, constant: Const) -> Datum {
+        let Const::Outside(outside) = constant else {
+            return Datum::constant(constant).unwrap_or(Datum::NULL);
+        };
+        let object = self.heap.outside(outside);
+        self.note(object).unwrap_or(Datum::NULL)
+    }
+
+    fn selector(&mut self, value: Datum) -> usize {
+        value.bits() as usize
+    }
+
+    fn boxed(&mut self, tag: Tag, payload: Datum) -> Datum {
+        if payload.repr() == Repr::Ref && payload.tag() != tag {
+            self.fault.get_or_insert(Fault::new(
+                FaultKind::WrongType,
+                "a recipe boxes a `ref` under another tag",
+            ));
+        }
+        payload.boxed(tag)
+    }
+
+    fn allocate(&mut self, layout: Layout, required: &[Datum]) -> Datum {
+        *self.rebuilt += u64::from(self.module.layout(layout).has_identity());
+        let fields = self.module.required_fields(layout).iter().zip(required);
+        let required: smallvec::SmallVec<[Datum; 4]> =
+            fields.map(|(&field, &value)| self.stored(field, value)).collect();
+        let object = self.heap.allocate(layout, &required);
+        self.note(object).unwrap_or(Datum::NULL)
+    }
+
+    fn set_field(&mut self, object: Datum, field: Field, value: Datum) {
+        let outcome = self.heap.store(object, field, self.stored(field, value));
+        self.note(outcome);
+    }
+
+    fn add_field(&mut self, object: Datum, field: Field, value: Datum) {
+        let outcome = self.heap.add_field(object, field, self.stored(field, value));
+        self.note(outcome);
+    }
+
+    fn set_element(&mut self, object: Datum, field: Field, index: usize, value: Datum) {
+        let outcome =
+            self.heap.store_element(object, field, index as i64, self.stored(field, value));
+        self.note(outcome);
+    }
+
+    fn freeze(&mut self, object: Datum) {
+        let outcome = self.heap.freeze(object);
+        self.note(outcome);
+    }
+}
+
+impl<H: Heap> Model<'_, H> {
+    /// Recovers the frames of one active call, whose slot 0 is `first_slot`, for
+    /// [`finish`](Self::finish) to show. Go from the outermost call inward.
+    pub fn recover(
+        &mut self,
+        tables: &Tables,
+        state: State,
+        first_slot: usize,
+        input: impl FnMut(usize, Repr) -> Datum,
+    ) -> Result<(), Fault> {
+        let Exit { recovery, frames, values, live, pending, rebuilt } = &mut self.exit;
+        let mut rebuilder =
+            Rebuilder { module: self.module, heap: &mut self.heap, rebuilt, fault: None };
+        let recovered = recovery.recover(tables, state, input, &mut rebuilder);
+        let recovered =
+            recovered.map_err(|error| Fault::new(FaultKind::Undefined, error.message()))?;
+        for frame in recovered.frames() {
+            let start = values.len();
+            values.extend_from_slice(frame.values());
+            let (token, resume, base) = (frame.token(), frame.resume(), frame.base().index());
+            frames.push(ExitFrame { token, resume, base, first_slot, values: start..values.len() });
+            for range in frame.live().ranges() {
+                live.insert_range(range.start + first_slot..range.end.saturating_add(first_slot));
+            }
+        }
+        pending.extend(
+            recovered.pending().iter().map(|&(slot, value)| (first_slot + slot.index(), value)),
+        );
+        rebuilder.fault.map_or(Ok(()), Err)
+    }
+
+    pub(super) fn recover_all(&mut self, machine: &Machine) -> Result<(), Fault> {
+        for call in machine.activations() {
+            if let Some(state) = call.state() {
+                self.recover(call.code().tables(), state, call.first_slot(), call.inputs())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Logs all that could be observed if the run stopped so. Returns how much of the text is about
+    /// the function's own results and frames.
+    pub(super) fn log_stop(
+        &mut self,
+        kind: EntryKind,
+        stop: Stop,
+        results: &[Datum],
+    ) -> Result<usize, Fault> {
+        let naming = if self.checks { Naming::Known } else { Naming::Initial };
+        let mut view = self.open_view(naming, self.as_text);
+        let (word, shown) = match &stop {
+            Stop::Returned => ("return", results),
+            Stop::Threw(exception) => ("throw", std::slice::from_ref(exception)),
+            Stop::Exited(None) => ("exit", results),
+            Stop::Exited(Some(exception)) => ("exit throwing", std::slice::from_ref(exception)),
+            Stop::Trapped | Stop::Suspended => ("trap", &[][..]),
+        };
+        let key = word.bytes().fold(0, |key, byte| key << 4 ^ u64::from(byte));
+        view.put(key, format_args!("{word}{}", if shown.is_empty() { "" } else { " " }));
+        self.show_list(&mut view, shown, |_| true);
+        view.say(format_args!("\n"));
+
+        let mut exit = std::mem::take(&mut self.exit);
+        let is_observed = !matches!(stop, Stop::Trapped | Stop::Suspended);
+        // An exit from a closure goes on inside the host operation that called it.
+        let reads = self.permits.last().map_or(EVERYTHING, |permit| permit.decl.reads());
+        if is_observed {
+            self.show_frames(&mut view, &mut exit);
+            self.expand(&mut view, reads)?;
+        }
+        let outcome_length = view.text.as_ref().map_or(0, String::len);
+        if is_observed {
+            self.show_world(&mut view, reads, true)?;
+        }
+        self.log(kind, view, std::mem::take(&mut exit.rebuilt));
+        exit.frames.clear();
+        exit.values.clear();
+        exit.pending.clear();
+        self.exit = Exit { live: SlotSet::new(), ..exit };
+        Ok(outcome_length)
+    }
+
+    fn show_frames(&mut self, view: &mut View, exit: &mut Exit) {
+        for frame in &exit.frames {
+            let token = frame.token;
+            match frame.resume {
+                Resume::Before => view.put(token, format_args!("frame before {token}")),
+                Resume::After { results, handler } => {
+                    view.put(!token, format_args!("frame after {token}"));
+                    if let Some(slot) = results.map(|slot| frame.first_slot + slot.index()) {
+                        view.put(slot as u64, format_args!(" results s{slot}"));
+                    }
+                    if let Some(handler) = handler {
+                        view.put(!handler, format_args!(" handler {handler}"));
+                    }
+                }
+            }
+            let base = frame.first_slot + frame.base;
+            view.put(base as u64, format_args!(" at s{base} ("));
+            self.show_list(view, &exit.values[frame.values.clone()], |_| true);
+            view.say(format_args!(")\n"));
+        }
+        let facts = &self.script.facts;
+        if self.closure_slots.is_empty() {
+            exit.live.union_with(facts.slots.aliased());
+        }
+        let observer =
+            exit.frames.last().map_or(Observer::Caller, |frame| Observer::Exit(frame.token));
+        if observer == Observer::Caller {
+            exit.live.union_with(facts.slots.live_out());
+        }
+        let slots = self.observe_slots(observer, &exit.live, &exit.pending);
+        self.show_slots(view, &slots, true);
+    }
+}

@@ -1,0 +1,330 @@
+//! The memory under the model host.
+
+use crate::interp::fault::require;
+use crate::interp::{Datum, Fault, FaultKind, Host};
+use crate::ir::{Const, Field, FieldRole, Global, Layout, Module, Outside, Repr, Tag};
+
+/// The most fields and elements of one run, some 256 MB.
+const MAX_CELLS: usize = 1 << 24;
+
+/// Objects, globals and slots that a [`Model`](super::Model) can make, change and look through.
+///
+/// Of [`Host`] it needs the methods on those three. Objects must neither move nor be freed.
+pub trait Heap: Host {
+    /// A new object of a tag for which no layout is declared.
+    fn allocate_opaque(&mut self, tag: Tag) -> Result<Datum, Fault>;
+
+    /// The layout that an object now has, unless it is opaque.
+    fn layout_of(&self, object: Datum) -> Option<Layout>;
+
+    /// Appends the optional fields that are present, in the order of their addition.
+    fn optional_fields(&self, object: Datum, fields: &mut Vec<Field>);
+
+    /// Changes the length of a resizable array. New elements have the default.
+    fn resize(&mut self, object: Datum, length: usize) -> Result<(), Fault>;
+
+    /// What a slot holds, unless it is known to be dead. `format` is what the slot had in the run
+    /// that is being [followed](super::Model::following), for a heap that keeps no formats.
+    fn peek_slot(&mut self, slot: usize, format: Option<Repr>) -> Option<Datum>;
+
+    /// Told which object stands for an outside object, before anything asks for it.
+    fn bind_outside(&mut self, outside: Outside, object: Datum);
+}
+
+#[derive(Clone, Debug, Default)]
+struct Object {
+    layout: Option<Layout>,
+    frozen: bool,
+    /// Where its fixed fields start in the cells.
+    fields: usize,
+    optional: Vec<(Field, Datum)>,
+    elements: Vec<Datum>,
+}
+
+/// The model's own [`Heap`], which faults on every undefined access.
+#[derive(Clone, Debug)]
+pub(super) struct CheckedHeap<'m> {
+    module: &'m Module,
+    objects: Vec<Object>,
+    cells: Vec<Datum>,
+    /// Objects and their elements, which count toward the limit with the cells.
+    other_cells: usize,
+    globals: Vec<Datum>,
+    outsides: Vec<Datum>,
+    slots: Slots,
+}
+
+/// A stack in which a slot remembers its format, or that it is dead.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Slots(Vec<Option<Datum>>);
+
+impl Slots {
+    pub(super) fn peek(&self, slot: usize) -> Option<Datum> {
+        self.0.get(slot).copied().flatten()
+    }
+
+    pub(super) fn get(&self, slot: usize, format: Repr) -> Result<Datum, Fault> {
+        let dead = || Fault::new(FaultKind::Undefined, format!("slot {slot} is dead"));
+        let value = self.peek(slot).ok_or_else(dead)?;
+        let found = value.repr();
+        require!(found == format, Undefined, "slot {slot} holds {found}, not {format}");
+        Ok(value)
+    }
+
+    pub(super) fn set(&mut self, slot: usize, value: Option<Datum>) {
+        if self.0.len() <= slot {
+            self.0.resize(slot + 1, None);
+        }
+        self.0[slot] = value;
+    }
+}
+
+impl<'m> CheckedHeap<'m> {
+    pub(super) fn new(module: &'m Module) -> Self {
+        Self {
+            module,
+            objects: Vec::with_capacity(32),
+            cells: Vec::with_capacity(128),
+            other_cells: 0,
+            globals: vec![Datum::NULL; module.globals().len()],
+            outsides: vec![Datum::NULL; module.outsides().len()],
+            slots: Slots::default(),
+        }
+    }
+
+    fn object(&self, object: Datum) -> Result<&Object, Fault> {
+        let found = self.objects.get(object.bits() as usize);
+        found.ok_or_else(|| Fault::new(FaultKind::Undefined, "this is no object of the heap"))
+    }
+
+    /// The index of an object that has this field.
+    fn owner(&self, object: Datum, field: Field) -> Result<usize, Fault> {
+        let (module, decl) = (self.module, self.module.field(field));
+        let fits =
+            self.object(object)?.layout.is_some_and(|it| module.is_sublayout(it, decl.layout()));
+        require!(
+            fits,
+            WrongType,
+            "the object is no `{}`, to have `{}`",
+            module.layout(decl.layout()).name(),
+            decl.name()
+        );
+        Ok(object.bits() as usize)
+    }
+
+    fn mutable_owner(&mut self, object: Datum, field: Field) -> Result<&mut Object, Fault> {
+        let index = self.owner(object, field)?;
+        require!(!self.objects[index].frozen, Undefined, "a frozen object is changed");
+        Ok(&mut self.objects[index])
+    }
+
+    fn default_of(&self, field: Field) -> Datum {
+        match self.module.field(field).default() {
+            Const::Outside(outside) => self.outsides[outside.index()],
+            constant => Datum::constant(constant).unwrap_or(Datum::NULL),
+        }
+    }
+
+    fn reserve(&mut self, cells: usize) -> Result<(), Fault> {
+        self.other_cells = self.other_cells.saturating_add(cells);
+        let total = self.other_cells.saturating_add(self.cells.len());
+        require!(total <= MAX_CELLS, Limit, "the heap holds more than {MAX_CELLS} values");
+        Ok(())
+    }
+
+    fn push_object(&mut self, tag: Tag, layout: Option<Layout>) -> Result<Datum, Fault> {
+        self.reserve(size_of::<Object>() / size_of::<Datum>())?;
+        self.objects.push(Object { layout, fields: self.cells.len(), ..Object::default() });
+        Ok(Datum::object(tag, self.objects.len() as u64 - 1))
+    }
+}
+
+fn element(elements: &mut [Datum], index: i64) -> Result<&mut Datum, Fault> {
+    let length = elements.len();
+    elements.get_mut(index as usize).ok_or_else(|| {
+        Fault::new(FaultKind::Undefined, format!("index {index} is outside the length {length}"))
+    })
+}
+
+impl Host for CheckedHeap<'_> {
+    fn outside(&mut self, outside: Outside) -> Result<Datum, Fault> {
+        Ok(self.outsides[outside.index()])
+    }
+
+    fn has_layout(&mut self, object: Datum, layout: Layout) -> Result<bool, Fault> {
+        Ok(self.object(object)?.layout.is_some_and(|it| self.module.is_sublayout(it, layout)))
+    }
+
+    fn allocate(&mut self, layout: Layout, required: &[Datum]) -> Result<Datum, Fault> {
+        let module = self.module;
+        let object = self.push_object(module.layout(layout).tag(), Some(layout))?;
+        let mut required = required.iter().copied();
+        let mut length = None;
+        for &field in module.fixed_fields(layout) {
+            let decl = module.field(field);
+            let given = if decl.is_required() { required.next() } else { None };
+            length = length.or(given.filter(|_| decl.role() == FieldRole::Length));
+            self.cells.push(given.unwrap_or_else(|| self.default_of(field)));
+        }
+        if let Some(length) = length.map(Datum::as_int) {
+            require!(length >= 0, Undefined, "an array's length is {length}");
+            self.resize(object, length as usize)?;
+        }
+        Ok(object)
+    }
+
+    fn load(&mut self, object: Datum, field: Field) -> Result<Datum, Fault> {
+        let owner = &self.objects[self.owner(object, field)?];
+        Ok(match self.module.field(field).position() {
+            Some(position) => self.cells[owner.fields + position],
+            None => match owner.optional.iter().find(|entry| entry.0 == field) {
+                Some(entry) => entry.1,
+                None => self.default_of(field),
+            },
+        })
+    }
+
+    fn store(&mut self, object: Datum, field: Field, value: Datum) -> Result<(), Fault> {
+        let decl = self.module.field(field);
+        let owner = self.mutable_owner(object, field)?;
+        if let Some(position) = decl.position() {
+            let cell = owner.fields + position;
+            self.cells[cell] = value;
+            return Ok(());
+        }
+        let present = owner.optional.iter().any(|entry| entry.0 == field);
+        require!(present, Undefined, "`{}` is stored while absent", decl.name());
+        self.add_field(object, field, value)
+    }
+
+    fn load_element(&mut self, object: Datum, field: Field, index: i64) -> Result<Datum, Fault> {
+        let owner = self.owner(object, field)?;
+        element(&mut self.objects[owner].elements, index).copied()
+    }
+
+    fn store_element(
+        &mut self,
+        object: Datum,
+        field: Field,
+        index: i64,
+        value: Datum,
+    ) -> Result<(), Fault> {
+        *element(&mut self.mutable_owner(object, field)?.elements, index)? = value;
+        Ok(())
+    }
+
+    fn has_field(&mut self, object: Datum, field: Field) -> Result<bool, Fault> {
+        Ok(self.objects[self.owner(object, field)?].optional.iter().any(|entry| entry.0 == field))
+    }
+
+    fn add_field(&mut self, object: Datum, field: Field, value: Datum) -> Result<(), Fault> {
+        let optional = &mut self.mutable_owner(object, field)?.optional;
+        match optional.iter_mut().find(|entry| entry.0 == field) {
+            Some(entry) => entry.1 = value,
+            None => optional.push((field, value)),
+        }
+        Ok(())
+    }
+
+    fn remove_field(&mut self, object: Datum, field: Field) -> Result<(), Fault> {
+        self.mutable_owner(object, field)?.optional.retain(|entry| entry.0 != field);
+        Ok(())
+    }
+
+    fn set_layout(&mut self, object: Datum, layout: Layout) -> Result<(), Fault> {
+        let (module, name) = (self.module, self.module.layout(layout).name());
+        let &Object { layout: old, frozen, fields, .. } = self.object(object)?;
+        require!(!frozen, Undefined, "a frozen object is changed");
+        let related = old.is_some_and(|old| may_change(module, old, layout));
+        require!(related, WrongType, "the object's layout cannot change to `{name}`");
+        let kept =
+            |field| old.is_some_and(|old| module.is_sublayout(old, module.field(field).layout()));
+        let start = self.cells.len();
+        for (position, &field) in module.fixed_fields(layout).iter().enumerate() {
+            self.cells.push(if kept(field) {
+                self.cells[fields + position]
+            } else {
+                self.default_of(field)
+            });
+        }
+        let changed = &mut self.objects[object.bits() as usize];
+        (changed.layout, changed.fields) = (Some(layout), start);
+        changed
+            .optional
+            .retain(|entry| module.is_sublayout(layout, module.field(entry.0).layout()));
+        self.reserve(0)
+    }
+
+    fn freeze(&mut self, object: Datum) -> Result<(), Fault> {
+        self.object(object)?;
+        self.objects[object.bits() as usize].frozen = true;
+        Ok(())
+    }
+
+    fn is_frozen(&mut self, object: Datum) -> Result<bool, Fault> {
+        Ok(self.object(object)?.frozen)
+    }
+
+    fn load_global(&mut self, global: Global) -> Result<Datum, Fault> {
+        Ok(self.globals[global.index()])
+    }
+
+    fn store_global(&mut self, global: Global, value: Datum) -> Result<(), Fault> {
+        self.globals[global.index()] = value;
+        Ok(())
+    }
+
+    fn get_stack(&mut self, slot: usize, format: Repr) -> Result<Datum, Fault> {
+        self.slots.get(slot, format)
+    }
+
+    fn put_stack(&mut self, slot: usize, value: Datum) -> Result<(), Fault> {
+        self.slots.set(slot, Some(value));
+        Ok(())
+    }
+
+    fn kill_stack(&mut self, slot: usize) {
+        self.slots.set(slot, None);
+    }
+}
+
+/// Whether `set_layout` may turn an object of one layout into the other.
+pub(super) fn may_change(module: &Module, old: Layout, new: Layout) -> bool {
+    let (from, to) = (module.layout(old), module.layout(new));
+    from.is_changing()
+        && to.is_changing()
+        && from.tag() == to.tag()
+        && module.stable_layout(old) == module.stable_layout(new)
+}
+
+impl Heap for CheckedHeap<'_> {
+    fn allocate_opaque(&mut self, tag: Tag) -> Result<Datum, Fault> {
+        self.push_object(tag, None)
+    }
+
+    fn layout_of(&self, object: Datum) -> Option<Layout> {
+        self.objects.get(object.bits() as usize)?.layout
+    }
+
+    fn optional_fields(&self, object: Datum, fields: &mut Vec<Field>) {
+        let present = self.object(object).into_iter().flat_map(|object| &object.optional);
+        fields.extend(present.map(|entry| entry.0));
+    }
+
+    fn resize(&mut self, object: Datum, length: usize) -> Result<(), Fault> {
+        let array = self.layout_of(object).and_then(|layout| self.module.array(layout));
+        let array = array.ok_or_else(|| Fault::new(FaultKind::WrongType, "this is no array"))?;
+        self.reserve(length)?;
+        let default = self.default_of(array.elements());
+        self.mutable_owner(object, array.elements())?.elements.resize(length, default);
+        self.store(object, array.length(), (length as i64).into())
+    }
+
+    fn peek_slot(&mut self, slot: usize, _: Option<Repr>) -> Option<Datum> {
+        self.slots.peek(slot)
+    }
+
+    fn bind_outside(&mut self, outside: Outside, object: Datum) {
+        self.outsides[outside.index()] = object;
+    }
+}

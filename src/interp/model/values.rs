@@ -1,0 +1,283 @@
+//! Makes up values of a type, and the world in which a run starts.
+
+use smallvec::SmallVec;
+
+use super::scenario::Given;
+use super::{Heap, Model};
+use crate::interp::fault::require;
+use crate::interp::random::Random;
+use crate::interp::{Datum, Fault, FaultKind};
+use crate::ir::{FieldRole, Layout, Repr, ResultType, Tag, TagSet, Type};
+
+/// How deep a new object's fields hold further new objects, where they have a choice.
+const USUAL_DEPTH: usize = 1;
+/// How deep they go when required fields leave none.
+const MAX_DEPTH: usize = 32;
+
+/// Where the objects in a made-up value come from.
+#[derive(Debug)]
+pub(super) struct Supply {
+    pub(super) random: Random,
+    /// Those at hand. New ones join them.
+    pub(super) objects: Vec<Datum>,
+    pub(super) may_allocate: bool,
+}
+
+impl<H: Heap> Model<'_, H> {
+    /// Makes the outside objects, globals, slots and arguments.
+    pub(super) fn set_up(&mut self) -> Result<(), Fault> {
+        let module = self.module;
+        let random = Random::new(self.scenario.seed);
+        let mut supply = Supply { random, objects: Vec::new(), may_allocate: true };
+        // Fields may default to outside objects, so all are bound before any is filled.
+        let mut outsides = Vec::new();
+        for outside in module.outsides() {
+            let ty = module.outside(outside).ty();
+            let tag = supply.random.pick(self.likely_tags(ty).iter()).unwrap_or(Tag::OBJECT);
+            let object = self.bare_object(tag, ty, &mut supply, 0)?;
+            self.heap.bind_outside(outside, object);
+            self.names.insert(object.bits(), outside.index() as u32);
+            outsides.push(object);
+        }
+        outsides.into_iter().try_for_each(|object| self.fill(object, &mut supply, 0))?;
+        for global in module.globals() {
+            let value = self.make(module.global(global).ty(), &mut supply)?;
+            self.heap.store_global(global, value)?;
+        }
+        self.make_slots(&mut supply)?;
+        self.make_args(&mut supply)?;
+        // An operation that may not allocate needs something to return.
+        for result in module.host_ops().flat_map(|op| module.host_op(op).results()) {
+            if let &ResultType::Fixed(ty) = result
+                && ty.repr().is_managed()
+                && !module.is_uninhabited(ty)
+                && module.possible_tags(ty).is_subset(module.object_tags())
+                && !supply.objects.iter().any(|&object| self.fits(object, ty))
+            {
+                self.make(ty, &mut supply)?;
+            }
+        }
+        for object in &supply.objects {
+            let next = self.names.len() as u32;
+            self.names.entry(object.bits()).or_insert(next);
+        }
+        self.initial_names = self.names.len() as u32;
+        self.initial = supply.objects;
+        Ok(())
+    }
+
+    /// A value of `ty` that mostly passes the guard that is waiting for it.
+    fn make_hopeful(
+        &mut self,
+        ty: Type,
+        guard: Option<Type>,
+        supply: &mut Supply,
+    ) -> Result<Datum, Fault> {
+        let hoped = guard
+            .filter(|guard| guard.repr() == ty.repr())
+            .map(|guard| self.module.meet(ty, guard));
+        let hoped =
+            hoped.filter(|&hoped| !self.module.is_uninhabited(hoped) && !supply.random.one_in(4));
+        self.make(hoped.unwrap_or(ty), supply)
+    }
+
+    fn make_slots(&mut self, supply: &mut Supply) -> Result<(), Fault> {
+        let facts = self.script.facts.clone();
+        for slot in facts.slots.initialized().below(facts.slots.count()) {
+            let read_as = facts.slot_types[slot.index()];
+            let format = facts.slots.format().or(read_as.map(Type::repr)).unwrap_or(Repr::Any);
+            let value = self.make_hopeful(format.into(), read_as, supply)?;
+            self.heap.put_stack(slot.index(), value)?;
+        }
+        for (slot, value) in self.scenario.slots.clone() {
+            self.check_given(value)?;
+            self.heap.put_stack(slot.index(), value)?;
+        }
+        Ok(())
+    }
+
+    fn make_args(&mut self, supply: &mut Supply) -> Result<(), Fault> {
+        let params = self.module.func(self.func).params();
+        for (position, &ty) in params.iter().enumerate() {
+            let guard = self.script.facts.param_guards.get(position).copied().flatten();
+            let value = self.make_hopeful(ty, guard, supply)?;
+            self.args.push(value);
+        }
+        for (position, given) in self.scenario.args.clone() {
+            require!(
+                position < params.len(),
+                Undefined,
+                "the function takes {} arguments, and gets more",
+                params.len()
+            );
+            self.args[position] = match given {
+                Given::Value(value) => self.check_given(value).map(|()| value)?,
+                Given::Outside(outside) => {
+                    require!(
+                        outside.index() < self.module.outsides().len(),
+                        Undefined,
+                        "{outside} is not declared"
+                    );
+                    held_as(self.heap.outside(outside)?, params[position].repr())
+                }
+            };
+        }
+        Ok(())
+    }
+
+    fn check_given(&self, value: Datum) -> Result<(), Fault> {
+        let is_declared = value.tag().index() < self.module.tags().len();
+        require!(is_declared, Undefined, "an input has {}, which is not declared", value.tag());
+        require!(
+            self.object_in(value).is_none(),
+            Unsupported,
+            "an input is an object, but not an outside object"
+        );
+        Ok(())
+    }
+
+    pub(super) fn fits(&self, object: Datum, ty: Type) -> bool {
+        ty.tags().contains(object.tag())
+            && ty.layout().is_none_or(|wanted| {
+                self.heap.layout_of(object).is_some_and(|it| self.module.is_sublayout(it, wanted))
+            })
+    }
+
+    /// The tags of a type, less `object` if no layout has it and another tag will do.
+    fn likely_tags(&self, ty: Type) -> TagSet {
+        let (module, tags) = (self.module, self.module.possible_tags(ty));
+        let is_used = module.layouts().any(|layout| module.layout(layout).tag() == Tag::OBJECT);
+        if is_used || (tags - Tag::OBJECT - Tag::NULL).is_empty() {
+            tags
+        } else {
+            tags - Tag::OBJECT
+        }
+    }
+
+    pub(super) fn make(&mut self, ty: Type, supply: &mut Supply) -> Result<Datum, Fault> {
+        self.make_at(ty, supply, 0)
+    }
+
+    fn make_at(&mut self, ty: Type, supply: &mut Supply, depth: usize) -> Result<Datum, Fault> {
+        let module = self.module;
+        if !ty.repr().is_managed() {
+            return Ok(number(ty.repr(), &mut supply.random));
+        }
+        let tags = self.likely_tags(ty);
+        let mut tag = supply.random.pick(tags.iter());
+        if tag == Some(Tag::NULL) && !supply.random.one_in(3) {
+            tag = supply.random.pick(tags.iter());
+        }
+        if let Some(object_tag) = tag.filter(|&tag| module.object_tags().contains(tag)) {
+            let is_shallow = depth <= USUAL_DEPTH && supply.may_allocate;
+            let wants_new = is_shallow && supply.random.one_in(2);
+            let at_hand = supply.objects.iter().copied().filter(|&object| self.fits(object, ty));
+            if let Some(object) = supply.random.pick(at_hand).filter(|_| !wants_new) {
+                return Ok(held_as(object, ty.repr()));
+            }
+            tag = supply.random.pick((tags - module.object_tags()).iter());
+            if is_shallow || tag.is_none() && supply.may_allocate && depth < MAX_DEPTH {
+                let object = self.bare_object(object_tag, ty, supply, depth)?;
+                self.fill(object, supply, depth)?;
+                return Ok(held_as(object, ty.repr()));
+            }
+        }
+        let tag = tag.ok_or_else(|| {
+            Fault::new(FaultKind::Unsupported, format!("the model has no value of {ty:?}"))
+        })?;
+        let payload = module.tag(tag).payload().map(|repr| number(repr, &mut supply.random));
+        Ok(if ty.repr() == Repr::Ref {
+            Datum::NULL
+        } else {
+            Datum::any(tag, payload.map_or(0, Datum::bits))
+        })
+    }
+
+    /// A new object with only its required fields.
+    fn bare_object(
+        &mut self,
+        tag: Tag,
+        ty: Type,
+        supply: &mut Supply,
+        depth: usize,
+    ) -> Result<Datum, Fault> {
+        let module = self.module;
+        let fitting = module.layouts().filter(|&layout| {
+            module.layout(layout).tag() == tag
+                && ty.layout().is_none_or(|wanted| module.is_sublayout(layout, wanted))
+        });
+        let object = match supply.random.pick(fitting) {
+            None => self.heap.allocate_opaque(tag)?,
+            Some(layout) => {
+                let mut required = SmallVec::<[Datum; 4]>::new();
+                for decl in module.required_fields(layout).iter().map(|&field| module.field(field))
+                {
+                    required.push(match decl.role() {
+                        FieldRole::Length => (supply.random.below(5) as i64).into(),
+                        FieldRole::Code => self.code_for(layout, &mut supply.random),
+                        _ => self.make_at(decl.ty(), supply, depth + 1)?.stored(decl.storage()),
+                    });
+                }
+                self.heap.allocate(layout, &required)?
+            }
+        };
+        supply.objects.push(object);
+        Ok(object)
+    }
+
+    /// A function that takes closures of this layout, or else one that takes any `ref` first.
+    fn code_for(&self, layout: Layout, random: &mut Random) -> Datum {
+        let module = self.module;
+        let taking = |names_layout: bool| {
+            module.funcs().filter(move |&func| {
+                module.func(func).params().first().is_some_and(|&first| {
+                    first.layout().is_some() == names_layout
+                        && module.is_subtype(module.layout_type(layout), first)
+                })
+            })
+        };
+        let func = random.pick(taking(true)).or_else(|| random.pick(taking(false)));
+        func.map_or(Datum::from_bits(Repr::Ptr, 0), Datum::from)
+    }
+
+    fn fill(&mut self, object: Datum, supply: &mut Supply, depth: usize) -> Result<(), Fault> {
+        let module = self.module;
+        let Some(layout) = self.heap.layout_of(object) else { return Ok(()) };
+        for &field in module.ancestors(layout).flat_map(|owner| module.own_fields(owner)) {
+            let decl = module.field(field);
+            let count = match (decl.role(), module.array(layout)) {
+                _ if decl.is_required() => 0,
+                (FieldRole::Optional, _) => supply.random.below(2) as i64,
+                (FieldRole::Elements, Some(array)) => {
+                    self.heap.load(object, array.length())?.as_int()
+                }
+                _ => 1,
+            };
+            for index in 0..count {
+                let value = self.make_at(decl.ty(), supply, depth + 1)?.stored(decl.storage());
+                match decl.role() {
+                    FieldRole::Optional => self.heap.add_field(object, field, value)?,
+                    FieldRole::Elements => self.heap.store_element(object, field, index, value)?,
+                    _ => self.heap.store(object, field, value)?,
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// An object as a `ref` or an `any`.
+pub(super) fn held_as(object: Datum, repr: Repr) -> Datum {
+    if repr == Repr::Any { object.boxed(object.tag()) } else { object }
+}
+
+pub(super) fn number(repr: Repr, random: &mut Random) -> Datum {
+    match repr {
+        Repr::F32 => (random.float() as f32).into(),
+        Repr::F64 => random.float().into(),
+        Repr::Bool => random.one_in(2).into(),
+        // Far enough apart that what is at one does not overlap what is at another.
+        Repr::Ptr => Datum::from_bits(repr, (1 + random.below(1 << 16) as u64) << 20),
+        _ => Datum::from_bits(repr, random.integer() as u64),
+    }
+}
