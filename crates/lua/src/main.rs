@@ -1,3 +1,118 @@
-//! The `unheap-lua` command.
+//! A JIT for the stock Lua 5.4 VM, built on unheap. `docs/lua.md` explains how it works.
+//!
+//! | Part | Job |
+//! |---|---|
+//! | `vm/` (C), [`vm`], [`callbacks`] | hooks in the VM, views of it, and all that can longjmp |
+//! | [`bytecode`], [`profile`], [`function`] | what is known of a Lua function |
+//! | [`declarations`], [`front`], [`mod@unit`] | from that to IR |
+//! | [`compile`], [`jit`], [`policy`] | when code is made, discarded and freed |
+//! | [`interp`], [`exit`], [`heap`] | running it, and leaving it |
 
-fn main() {}
+mod bytecode;
+mod callbacks;
+mod compile;
+mod declarations;
+mod exit;
+mod front;
+mod function;
+mod heap;
+mod interp;
+mod jit;
+mod library;
+mod options;
+mod policy;
+mod profile;
+mod stats;
+mod unit;
+mod vm;
+
+use std::ffi::{CString, OsString, c_int};
+use std::io::IsTerminal;
+use std::os::unix::ffi::OsStringExt;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches};
+
+use crate::jit::Jit;
+use crate::options::{Settings, Tier};
+use crate::vm::raw;
+
+/// The exit status when `--verify` finds a fault in the JIT or the library.
+const INTERNAL_ERROR: i32 = 70;
+
+fn main() -> ExitCode {
+    let matches = Settings::command().get_matches();
+    let settings = Settings::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    if settings.script.is_empty()
+        && settings.reads_standard_input()
+        && std::io::stdin().is_terminal()
+    {
+        fail(format_args!("there is no interactive mode; give a script, `-e CODE` or `-`"));
+    }
+    prepare_outputs(&settings);
+
+    let words: Vec<CString> = std::env::args_os().map(c_string).collect();
+    let word_pointers: Vec<_> = words.iter().map(|word| word.as_ptr()).collect();
+    let actions = settings.actions(&matches).into_iter();
+    let actions: Vec<_> = actions.map(|(option, argument)| (option, c_string(argument))).collect();
+    let raw_actions: Vec<_> = (actions.iter())
+        .map(|(option, argument)| raw::Action {
+            option: (*option).into(),
+            argument: argument.as_ptr(),
+        })
+        .collect();
+    let command = raw::Command {
+        words: word_pointers.as_ptr(),
+        actions: raw_actions.as_ptr(),
+        word_count: words.len() as c_int,
+        action_count: actions.len() as c_int,
+        script: if settings.script.is_empty() {
+            0
+        } else {
+            (words.len() - settings.script.len()) as c_int
+        },
+        reads_standard_input: settings.reads_standard_input().into(),
+        ignores_environment: settings.ignores_environment.into(),
+        shows_version: settings.shows_version.into(),
+        only_compiles: settings.compile_only.into(),
+    };
+
+    Jit::start(settings);
+    // SAFETY: the command's pointers outlive the call, and the callback does not unwind.
+    let status = unsafe {
+        raw::atexit(write_stats);
+        raw::uh_main(&command)
+    };
+    ExitCode::from(status as u8)
+}
+
+fn c_string(word: OsString) -> CString {
+    CString::new(word.into_vec()).expect("the system passes no zero in an argument")
+}
+
+/// Refuses a place that cannot be written before the script runs, not after.
+fn prepare_outputs(settings: &Settings) {
+    let dump = settings.dump.iter().map(|path| (path, std::fs::create_dir_all(path)));
+    let stats = settings.stats.iter().map(|path| (path, std::fs::write(path, "")));
+    for (path, outcome) in dump.chain(stats) {
+        if let Err(error) = outcome {
+            fail(format_args!("cannot write {}: {error}", path.display()));
+        }
+    }
+}
+
+/// Runs when the process ends, which `os.exit` may cause at any time.
+extern "C" fn write_stats() {
+    jit::if_idle(|jit| {
+        let Some(path) = &jit.settings.stats else { return };
+        let json = jit.stats.to_json(matches!(jit.settings.tier, Tier::Off | Tier::Interp));
+        if let Err(error) = std::fs::write(path, format!("{json:#}\n")) {
+            eprintln!("unheap-lua: cannot write {}: {error}", path.display());
+        }
+    });
+}
+
+fn fail(message: std::fmt::Arguments<'_>) -> ! {
+    eprintln!("unheap-lua: {message}");
+    std::process::exit(1)
+}

@@ -1,0 +1,112 @@
+//! One compilation: the front end, the library's passes, and a tier.
+
+use std::error::Error;
+use std::fmt::Write;
+use std::rc::Rc;
+use std::time::Instant;
+
+use unheap::ir::Module;
+use unheap::passes::{Optimizer, Options, Report};
+
+use crate::declarations::Declarations;
+use crate::front;
+use crate::function::{Entry, Function, Functions};
+use crate::interp::Interpreted;
+use crate::jit::Executable;
+use crate::library::Library;
+use crate::options::Settings;
+use crate::stats::Stats;
+use crate::unit::{Program, Unit};
+use crate::vm::Thread;
+
+pub(crate) struct Compiler {
+    common: (Module, Declarations),
+    optimizer: Optimizer,
+}
+
+impl Compiler {
+    pub(crate) fn new(settings: &Settings) -> Self {
+        let options =
+            Options::new().with_verify(settings.verify).with_remarks(settings.dump.is_some());
+        let common = Declarations::new().expect("Lua's declarations are valid");
+        Self { common, optimizer: Optimizer::new(options) }
+    }
+
+    pub(crate) fn compile(
+        &mut self,
+        (thread, library, functions): (Thread, &Library, &Functions),
+        settings: &Settings,
+        stats: &mut Stats,
+        function: &Rc<Function>,
+        entry: Entry,
+    ) -> Result<(Unit, Executable), Box<dyn Error>> {
+        let context = front::Context {
+            thread,
+            library,
+            functions,
+            common: &self.common,
+            counts_bytecodes: settings.stats.is_some(),
+            forces_exits: settings.fail_guard_every.is_some(),
+        };
+        let dump = Dump { settings, number: stats.compilations };
+        let started = Instant::now();
+        let (mut program, unit) = front::translate(context, function, entry)?;
+        stats.front_end_time += started.elapsed();
+        stats.instructions_before += program.function.inst_count() as u64;
+        dump.write(&program, "before.uir", || print(&program));
+
+        let started = Instant::now();
+        let report =
+            self.optimizer.run(&settings.passes, &program.module, &mut program.function)?;
+        stats.optimizer_time += started.elapsed();
+        stats.instructions_after += program.function.inst_count() as u64;
+        dump.write(&program, "after.uir", || print(&program));
+        dump.write(&program, "remarks.txt", || remarks(&report, &program, &unit, functions));
+
+        let started = Instant::now();
+        let executable = Executable::Interpreted(Interpreted::new(program, settings.verify));
+        stats.back_end_time += started.elapsed();
+        Ok((unit, executable))
+    }
+}
+
+struct Dump<'a> {
+    settings: &'a Settings,
+    number: u64,
+}
+
+impl Dump<'_> {
+    fn write(&self, program: &Program, suffix: &str, contents: impl FnOnce() -> String) {
+        let Some(directory) = &self.settings.dump else { return };
+        let name = program.function.name().replace(|c: char| !c.is_alphanumeric() && c != '.', "-");
+        let path = directory.join(format!("{:04}-{name}.{suffix}", self.number));
+        if let Err(error) = std::fs::write(&path, contents()) {
+            crate::fail(format_args!("cannot write {}: {error}", path.display()));
+        }
+    }
+}
+
+fn print(program: &Program) -> String {
+    unheap::text::print_function(&program.module, &program.function)
+}
+
+/// Each remark after the line of Lua that it is about, and with the line that it blames.
+fn remarks(report: &Report, program: &Program, unit: &Unit, functions: &Functions) -> String {
+    let place = |inst| {
+        let (id, pc) = unit.origins[program.function.origin(inst?)?.index()];
+        Some(functions.get(id)?.proto().place(pc))
+    };
+    let mut text = String::new();
+    for pass in report.passes() {
+        for remark in pass.remarks() {
+            let subject =
+                place(remark.subject()).unwrap_or_else(|| program.function.name().to_owned());
+            let blamed =
+                place(remark.blame()).map(|place| format!(" [{place}]")).unwrap_or_default();
+            let (name, outcome, code, message) =
+                (pass.name(), remark.outcome(), remark.code(), remark.message());
+            _ = writeln!(text, "{subject}: {name}: {outcome} {code}: {message}{blamed}");
+        }
+    }
+    text
+}

@@ -1,0 +1,393 @@
+//! Lua as the library sees it: tags, three layouts, heap classes and host operations.
+//!
+//! A tier asks [`Declarations::part`], [`Declarations::operation`] and [`Declarations::outside`]
+//! what a handle in the IR means.
+
+use rustc_hash::FxHashMap;
+use unheap::ir::{
+    ArgUse, CategoryDecl, CollectorSlots, Demand, Error, Field, FieldDecl, HeapClass, HostOp,
+    HostOpDecl, Layout, LayoutDecl, Module, Outside, OutsideDecl, Param, Repr, Tag, TagDecl,
+    TagSet, Type,
+};
+
+use crate::vm::{Value, tag};
+
+/// The length of every real table's array part.
+///
+/// The VM moves integer keys between a table's two parts whenever it rehashes, so no size would
+/// stay true. Instead a real table has all positive integer keys as its elements, and each element
+/// access on it is a complete raw access. Only a table that compiled code has made and not given
+/// away has the length of its constructor, and no other integer keys.
+pub(crate) const UNBOUNDED: i64 = i64::MAX;
+
+/// What a field of the IR is in the VM.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Part {
+    /// The entry of a table for a short string. Loading is a raw get; storing and adding are both a
+    /// raw set, of nil too, and neither may assume that the key is there or not.
+    Key(Value),
+    /// Null, or a table without `__gc`.
+    Metatable,
+    /// `new` takes the size of the array part; a load gives [`UNBOUNDED`].
+    ArraySize,
+    /// The number of entries for which `new` makes room.
+    HashSize,
+    /// A raw get or set of the key that is one more than the index.
+    Element,
+    /// The address of a closure's `Proto`.
+    Proto,
+    /// How many cells a closure has.
+    CellCount,
+    /// A closure's cell with this index.
+    Cell(usize),
+    CellValue,
+    /// The slot that holds an open cell's value, or 0 once it is closed. Storing moves the value.
+    CellHome,
+    /// The array's initialized length, which nothing stores.
+    Unused,
+}
+
+/// What `new` makes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Object {
+    /// From [`Part::HashSize`] and [`Part::ArraySize`].
+    Table,
+    /// From [`Part::Proto`] and [`Part::CellCount`].
+    Closure,
+    Cell,
+}
+
+macro_rules! operations {
+    ($($(#[$doc:meta])* $name:ident $text:literal,)*) => {
+        /// A host operation. Arguments in capitals are constants.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(crate) enum Operation { $($(#[$doc])* $name,)* }
+
+        const OPERATIONS: &[(Operation, &str)] = &[$((Operation::$name, $text),)*];
+    };
+}
+
+operations! {
+    /// `INDEX, cells.. -> status`: calls `perform` of the unit's step with this index. It is the only
+    /// operation that may collect, longjmp or move the stack. The cells only need to exist.
+    Step "step",
+    /// `-> bool`: whether `uh_fuel` is positive.
+    Poll "poll",
+    /// `-> bool`: the same, after taking one from it unless the collector is stopped.
+    Tick "tick",
+    /// `COUNT`: adds to the compiled bytecodes of the statistics.
+    Count "count",
+    /// `-> bool`: false at every Nth run, for `--fail-guard-every`.
+    Survive "survive",
+    /// `-> i64`: `L->top` as a slot.
+    Top "top",
+    /// `FROM, TO`: `uh_move_open_values`.
+    MoveOpenValues "move_open_values",
+    /// `SLOT -> cell`: `uh_find_cell`.
+    FindCell "find_cell",
+    /// `-> i64`: the outermost frame's `nextraargs`.
+    VarargCount "vararg_count",
+    /// `i64 -> any`: its vararg with this index from 0, or nil if there is none.
+    Vararg "vararg",
+    /// `table, i64 -> any`: `uh_get_index`.
+    GetIndex "get_index",
+    /// `table, i64, any`: `uh_set_index`.
+    SetIndex "set_index",
+    /// `table, any -> any`: `uh_get`.
+    Get "get",
+    /// `table, any, any`: `uh_set`.
+    Set "set",
+    /// `table -> i64`: `uh_border`.
+    Border "border",
+    /// `table, any -> bool, any, any`: `uh_next`.
+    Next "next",
+    /// `any, any -> bool`: `uh_raw_equal`.
+    RawEqual "raw_equal",
+    /// `-> table or null`.
+    StringMetatable "string_metatable",
+    /// `-> table or null`.
+    NumberMetatable "number_metatable",
+    /// `any string -> i64`.
+    StringLength "string_length",
+    /// `any string, i64 -> i64`: the byte at this offset from 0, which exists.
+    StringByte "string_byte",
+    /// `any string, i64, i64 -> any`: `uh_substring`.
+    Substring "substring",
+    /// `C closure -> ptr`: its function.
+    ClosureCode "closure_code",
+    /// `C closure -> f64`: `uh_random`.
+    Random "random",
+    /// `f64, f64 -> f64`: `uh_float_modulo`.
+    FloatModulo "float_modulo",
+    /// `f64, f64 -> f64`: `uh_power`.
+    Power "power",
+    /// `INDEX, f64 -> f64`: one of `library::FLOAT_FUNCTIONS`.
+    FloatFunction "float_function",
+}
+
+/// The fields that every unit has.
+#[derive(Clone, Copy)]
+pub(crate) struct Fields {
+    pub(crate) metatable: Field,
+    pub(crate) array_size: Field,
+    pub(crate) elements: Field,
+    pub(crate) proto: Field,
+    pub(crate) cell_value: Field,
+    pub(crate) cell_home: Field,
+}
+
+#[derive(Clone, Copy)]
+struct Classes {
+    /// Every entry of every table.
+    entries: HeapClass,
+    /// Those with integer keys.
+    array: HeapClass,
+    /// State of the VM and of the JIT that only host operations touch.
+    runtime: HeapClass,
+    /// The metatables of the basic types, which only a step changes.
+    metatables: HeapClass,
+}
+
+/// The meaning of one unit's module: the common declarations, plus the keys and objects that it meets.
+#[derive(Clone)]
+pub(crate) struct Declarations {
+    pub(crate) fields: Fields,
+    classes: Classes,
+    parts: Vec<Part>,
+    outsides: Vec<(Tag, usize)>,
+    keys: FxHashMap<u64, Field>,
+    objects: FxHashMap<(Tag, usize), Outside>,
+    cells: Vec<Field>,
+}
+
+const NEW_NAME: &str = "the name is new, and the layout open";
+
+const OBJECTS: [(Object, &str, Tag); 3] = [
+    (Object::Table, "table", tag::TABLE),
+    (Object::Closure, "closure", tag::LUA_FUNCTION),
+    (Object::Cell, "cell", tag::CELL),
+];
+
+impl Object {
+    pub(crate) fn layout(self) -> Layout {
+        Layout::from_index(self as usize)
+    }
+
+    pub(crate) fn tag(self) -> Tag {
+        OBJECTS[self as usize].2
+    }
+
+    pub(crate) fn of(layout: Layout) -> Self {
+        OBJECTS[layout.index()].0
+    }
+}
+
+impl Operation {
+    pub(crate) fn host_op(self) -> HostOp {
+        HostOp::from_index(self as usize)
+    }
+}
+
+/// The type of a `ref` to an object with this tag.
+pub(crate) fn reference(tag: Tag) -> Type {
+    Type::REF.with_tags(tag)
+}
+
+impl Declarations {
+    pub(crate) fn new() -> Result<(Module, Self), Error> {
+        let mut module = Module::new();
+        // A step names the slots that it reads, and they are all that the collector needs.
+        module.set_collector_slots(CollectorSlots::None);
+        declare_tags(&mut module)?;
+        let entries = module.add_class("entries", HeapClass::ALL)?;
+        let classes = Classes {
+            entries,
+            array: module.add_class("array", entries)?,
+            runtime: module.add_class("runtime", HeapClass::ALL)?,
+            metatables: module.add_class("type_metatables", HeapClass::ALL)?,
+        };
+        let (fields, parts) = declare_layouts(&mut module, classes)?;
+        for &(operation, name) in OPERATIONS {
+            module.add_host_op(describe(operation, name, classes))?;
+        }
+        let (keys, objects) = Default::default();
+        Ok((
+            module,
+            Self { fields, classes, parts, outsides: vec![], keys, objects, cells: vec![] },
+        ))
+    }
+
+    pub(crate) fn part(&self, field: Field) -> Part {
+        self.parts[field.index()]
+    }
+
+    pub(crate) fn operation(host_op: HostOp) -> Operation {
+        OPERATIONS[host_op.index()].0
+    }
+
+    /// The tag and address of an outside object. A table may have been freed: it is only used after
+    /// a guard has found a live table at its address.
+    pub(crate) fn outside(&self, outside: Outside) -> (Tag, usize) {
+        self.outsides[outside.index()]
+    }
+
+    /// The field for a short string.
+    pub(crate) fn key(&mut self, module: &mut Module, key: Value) -> Field {
+        if let Some(&field) = self.keys.get(&key.bits()) {
+            return field;
+        }
+        let name = format!("_{}", key.as_bytes().unwrap_or_default().escape_ascii());
+        let decl = FieldDecl::new(name, Type::ANY).optional().in_class(self.classes.entries);
+        let field = module.add_field(Object::Table.layout(), decl).expect(NEW_NAME);
+        self.parts.push(Part::Key(key));
+        self.keys.insert(key.bits(), field);
+        field
+    }
+
+    /// The field for a closure's cell.
+    pub(crate) fn cell(&mut self, module: &mut Module, index: usize) -> Field {
+        while self.cells.len() <= index {
+            let name = format!("cell{}", self.cells.len());
+            let decl = FieldDecl::new(name, reference(tag::CELL)).optional();
+            self.parts.push(Part::Cell(self.cells.len()));
+            self.cells.push(module.add_field(Object::Closure.layout(), decl).expect(NEW_NAME));
+        }
+        self.cells[index]
+    }
+
+    /// The constant for the object at an address.
+    pub(crate) fn object(&mut self, module: &mut Module, tag: Tag, address: usize) -> Outside {
+        if let Some(&outside) = self.objects.get(&(tag, address)) {
+            return outside;
+        }
+        let name = format!("{}{}", module.tag(tag).name(), self.outsides.len());
+        let outside = module.add_outside(OutsideDecl::new(name, reference(tag))).expect(NEW_NAME);
+        self.outsides.push((tag, address));
+        self.objects.insert((tag, address), outside);
+        outside
+    }
+}
+
+fn declare_tags(module: &mut Module) -> Result<(), Error> {
+    let tags = [
+        (tag::FALSE, "false", None),
+        (tag::TRUE, "true", None),
+        (tag::INTEGER, "integer", Some(Repr::I64)),
+        (tag::FLOAT, "float", Some(Repr::F64)),
+        (tag::SHORT_STRING, "short_string", Some(Repr::Ref)),
+        (tag::LONG_STRING, "long_string", Some(Repr::Ref)),
+        (tag::TABLE, "table", Some(Repr::Ref)),
+        (tag::LUA_FUNCTION, "lua_function", Some(Repr::Ref)),
+        (tag::C_FUNCTION, "c_function", Some(Repr::Ptr)),
+        (tag::C_CLOSURE, "c_closure", Some(Repr::Ref)),
+        (tag::USERDATA, "userdata", Some(Repr::Ref)),
+        (tag::LIGHT_USERDATA, "light_userdata", Some(Repr::Ptr)),
+        (tag::THREAD, "thread", Some(Repr::Ref)),
+    ];
+    for (expected, name, payload) in tags {
+        let decl = payload.into_iter().fold(TagDecl::new(name), TagDecl::with_payload);
+        assert_eq!(module.add_tag(decl)?, expected, "tags are declared in order");
+    }
+
+    let all = tag::all() | tag::CELL;
+    let halves = |half: TagSet| [half, all - half];
+    let booleans = TagSet::of(tag::FALSE) | tag::TRUE;
+    let categories: [(&str, &[TagSet]); 6] = [
+        ("anything", &[all]),
+        ("presence", &halves(tag::NIL.into())),
+        ("truth", &halves(tag::falsy())),
+        ("collectable", &halves(tag::collectable())),
+        ("type", &[booleans, tag::numbers(), tag::strings(), tag::functions()]),
+        ("exact", &[]),
+    ];
+    for (name, sets) in categories {
+        module.add_category(CategoryDecl::new(name, sets))?;
+    }
+    Ok(())
+}
+
+fn declare_layouts(module: &mut Module, classes: Classes) -> Result<(Fields, Vec<Part>), Error> {
+    for (object, name, tag) in OBJECTS {
+        // Open layouts may gain fields while a unit is built: keys, and a closure's cells.
+        let decl = LayoutDecl::new(name).with_tag(tag);
+        module.add_layout(if object == Object::Cell { decl } else { decl.open() })?;
+    }
+    let mut parts = Vec::new();
+    let mut field = |object: Object, part, decl| {
+        parts.push(part);
+        module.add_field(object.layout(), decl)
+    };
+    field(Object::Table, Part::HashSize, FieldDecl::new("hash_size", Type::I64).immutable())?;
+    let metatable =
+        field(Object::Table, Part::Metatable, FieldDecl::new("metatable", reference(tag::TABLE)))?;
+    let proto =
+        field(Object::Closure, Part::Proto, FieldDecl::new("proto", Type::PTR).immutable())?;
+    field(Object::Closure, Part::CellCount, FieldDecl::new("cells", Type::I64).immutable())?;
+    let cell_value = field(Object::Cell, Part::CellValue, FieldDecl::new("value", Type::ANY))?;
+    let cell_home = field(Object::Cell, Part::CellHome, FieldDecl::new("home", Type::I64))?;
+
+    let elements = FieldDecl::new("elements", Type::ANY).in_class(classes.array);
+    let array = module.add_array(Object::Table.layout(), elements, true)?;
+    let (array_size, elements) = (array.length(), array.elements());
+    parts.resize(parts.len() + 3, Part::Unused);
+    parts[array_size.index()] = Part::ArraySize;
+    parts[elements.index()] = Part::Element;
+    Ok((Fields { metatable, array_size, elements, proto, cell_value, cell_home }, parts))
+}
+
+fn describe(operation: Operation, name: &str, classes: Classes) -> HostOpDecl {
+    let used = |ty, usage| Param::new(ty).with_usage(usage).with_demand(Demand::Declared);
+    let looked_at = |ty| used(ty, ArgUse::NONE);
+    let (integer, float, value) =
+        (looked_at(Type::I64), looked_at(Type::F64), looked_at(Type::ANY));
+    let (string, c_closure) =
+        (looked_at(Type::any(tag::strings())), looked_at(reference(tag::C_CLOSURE)));
+    let read = used(reference(tag::TABLE), ArgUse::READ | ArgUse::RETURNED);
+    let written = used(reference(tag::TABLE), ArgUse::WRITTEN);
+    let stored = used(Type::ANY, ArgUse::CAPTURED);
+    let decl = |params: &[Param], results: &[Type]| {
+        let decl = params.iter().copied().fold(HostOpDecl::pure(name), HostOpDecl::with_param);
+        results.iter().copied().fold(decl, HostOpDecl::with_result)
+    };
+    let (array, entries, runtime) = (&[classes.array], &[classes.entries], &[classes.runtime]);
+    match operation {
+        // An error abandons compiled code, and finds the VM's state complete, so nothing unwinds.
+        Operation::Step => HostOpDecl::new(name)
+            .with_param(integer)
+            .with_rest(used(reference(tag::CELL), ArgUse::CAPTURED))
+            .with_result(Type::I32)
+            .with_may_throw(false),
+        Operation::Poll | Operation::Tick | Operation::Survive => {
+            decl(&[], &[Type::BOOL]).with_reads(runtime).with_writes(runtime)
+        }
+        Operation::Count => decl(&[integer], &[]).with_writes(runtime),
+        Operation::Top => decl(&[], &[Type::I64]).with_reads(runtime),
+        Operation::MoveOpenValues => decl(&[integer, integer], &[]).with_writes(runtime),
+        Operation::FindCell => decl(&[integer], &[reference(tag::CELL)]).with_writes(runtime),
+        Operation::VarargCount => decl(&[], &[Type::I64]),
+        Operation::Vararg => decl(&[integer], &[Type::ANY]),
+        Operation::GetIndex => decl(&[read, integer], &[Type::ANY]).with_reads(array),
+        Operation::SetIndex => decl(&[written, integer, stored], &[]).with_writes(array),
+        Operation::Get => decl(&[read, value], &[Type::ANY]).with_reads(entries),
+        Operation::Set => decl(&[written, stored, stored], &[]).with_writes(entries),
+        Operation::Border => decl(&[read], &[Type::I64]).with_reads(array),
+        Operation::Next => {
+            decl(&[read, value], &[Type::BOOL, Type::ANY, Type::ANY]).with_reads(entries)
+        }
+        Operation::RawEqual => decl(&[value, value], &[Type::BOOL]),
+        Operation::StringMetatable | Operation::NumberMetatable => {
+            decl(&[], &[reference(tag::TABLE).or_null()]).with_reads(&[classes.metatables])
+        }
+        Operation::StringLength => decl(&[string], &[Type::I64]),
+        Operation::StringByte => decl(&[string, integer], &[Type::I64]),
+        Operation::Substring => {
+            decl(&[string, integer, integer], &[Type::any(tag::strings())]).with_may_allocate(true)
+        }
+        Operation::ClosureCode => decl(&[c_closure], &[Type::PTR]),
+        Operation::Random => {
+            decl(&[c_closure], &[Type::F64]).with_reads(runtime).with_writes(runtime)
+        }
+        Operation::FloatModulo | Operation::Power => decl(&[float, float], &[Type::F64]),
+        Operation::FloatFunction => decl(&[integer, float], &[Type::F64]),
+    }
+}

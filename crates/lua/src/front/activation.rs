@@ -1,0 +1,256 @@
+//! One Lua frame while it is translated, and how an exit or a step describes it to the VM.
+//!
+//! An inlined frame sits in the slots where the interpreter would have put it.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+
+use unheap::ir::{self, Block, FrameData, Operand, Resume, Slot, SlotSet, State, StateData, Value};
+
+use super::walk::{BackEdge, Work};
+use super::{End, Translator};
+use crate::bytecode::{Count, Pc, Register, Registers};
+use crate::function::{Entry, Function};
+use crate::unit::{Exit, Reason};
+use crate::vm::raw;
+
+/// The iterations that a loop is taken to run each time that it is entered.
+const ITERATIONS: f32 = 100.0;
+
+/// Where the values end that an instruction has left "up to the top".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Top {
+    /// There are none.
+    Unused,
+    /// Just below this slot.
+    Known(usize),
+    /// At `L->top`.
+    Dynamic,
+}
+
+/// The frames that wait for an inlined call to return.
+#[derive(Default)]
+pub(super) struct Callers {
+    pub(super) state: Option<ir::Frame>,
+    pub(super) frames: Rc<[raw::Frame]>,
+    pub(super) live: SlotSet,
+    pub(super) cells: Vec<Value>,
+    pub(super) overcount: usize,
+}
+
+/// How a frame was called.
+#[derive(Clone)]
+pub(super) struct Linkage {
+    pub(super) callers: Rc<Callers>,
+    /// The slot of the function, where its results go.
+    pub(super) origin: usize,
+    pub(super) wanted: Count,
+    /// The `CallInfo`'s status.
+    pub(super) status: u16,
+}
+
+pub(super) struct Activation {
+    pub(super) function: Rc<Function>,
+    pub(super) linkage: Linkage,
+    /// The slot of the function. An inlined vararg function has a copy above its arguments.
+    pub(super) func: usize,
+    pub(super) closure: Option<Value>,
+    /// The extra arguments of an inlined function, which lie just below `func`.
+    pub(super) varargs: usize,
+    /// The instructions of a loop that is compiled alone.
+    pub(super) region: Option<RangeInclusive<Pc>>,
+    /// From a count in the profile to a block frequency.
+    pub(super) scale: f32,
+    /// The count of the instruction at which it starts.
+    pub(super) entry_count: u32,
+
+    pub(super) work: BTreeMap<(Pc, Block), Work>,
+    pub(super) joins: BTreeMap<(Pc, Top), Block>,
+    pub(super) back_edges: Vec<BackEdge>,
+    /// The instructions that allocate, themselves or in what they inline.
+    pub(super) allocating: Vec<Pc>,
+    /// The paths that have returned from an inlined function, with the results in place.
+    pub(super) returns: Vec<(Block, Top)>,
+
+    // The instruction being translated.
+    pub(super) pc: Pc,
+    pub(super) top: Top,
+    /// The cell of each captured register, in the registers' order.
+    pub(super) cells: Vec<(Register, Value)>,
+    pub(super) state: Option<State>,
+    pub(super) ends: Vec<End>,
+    /// The bytecodes from here on that the statistics have already counted.
+    pub(super) counted: usize,
+}
+
+impl Activation {
+    pub(super) fn new(function: &Rc<Function>, linkage: Linkage, pc: Pc, frequency: f32) -> Self {
+        let entry_count = function.count(pc).max(1);
+        Self {
+            function: Rc::clone(function),
+            func: linkage.origin,
+            linkage,
+            closure: None,
+            varargs: 0,
+            region: None,
+            scale: frequency / entry_count as f32,
+            entry_count,
+            work: BTreeMap::new(),
+            joins: BTreeMap::new(),
+            back_edges: Vec::new(),
+            allocating: Vec::new(),
+            returns: Vec::new(),
+            pc,
+            top: Top::Unused,
+            cells: Vec::new(),
+            state: None,
+            ends: Vec::new(),
+            counted: 0,
+        }
+    }
+
+    pub(super) fn outermost(function: &Rc<Function>, entry: Entry) -> Self {
+        let linkage = Linkage { callers: Rc::default(), origin: 0, wanted: None, status: 0 };
+        let pc = entry.pc(function.proto());
+        match entry {
+            Entry::Call => Self::new(function, linkage, pc, 1.0),
+            Entry::Loop(_) => Self {
+                region: Some(function.flow().loop_at(function.code(), pc)),
+                ..Self::new(function, linkage, pc, ITERATIONS)
+            },
+        }
+    }
+
+    /// Whether it has the `CallInfo` with which compiled code was entered.
+    pub(super) fn is_outermost(&self) -> bool {
+        self.linkage.callers.frames.is_empty()
+    }
+
+    pub(super) fn index(&self, register: Register) -> usize {
+        self.func + 1 + register
+    }
+
+    pub(super) fn slot(&self, register: Register) -> Slot {
+        Slot::from_index(self.index(register))
+    }
+
+    /// The slot after its last register, where the VM puts a metamethod's frame.
+    pub(super) fn end(&self) -> usize {
+        self.index(self.function.proto().register_count())
+    }
+
+    pub(super) fn next(&self) -> Pc {
+        self.function.code()[self.pc].next
+    }
+
+    pub(super) fn cell(&self, register: Register) -> Option<Value> {
+        self.cells.iter().find(|cell| cell.0 == register).map(|cell| cell.1)
+    }
+
+    pub(super) fn frequency(&self, pc: Pc) -> f32 {
+        self.scale * (self.function.count(pc) as f32).max(0.01)
+    }
+
+    /// A captured register is left out: its cell writes the slot when it is materialized.
+    fn slots_of(&self, mut registers: Registers) -> SlotSet {
+        self.cells.iter().for_each(|&(register, _)| registers.remove(register..register + 1));
+        let mut slots = SlotSet::range(self.func - self.varargs..=self.func);
+        registers.iter().for_each(|register| slots.insert(self.slot(register)));
+        slots
+    }
+
+    /// Its own slots that are live before `pc`.
+    pub(super) fn live_slots(&self, pc: Pc) -> SlotSet {
+        let mut slots = self.slots_of(self.function.flow().live(pc));
+        let first_open = || {
+            self.index(self.function.code()[pc - 1].open_results().expect("it left values open"))
+        };
+        match self.top {
+            Top::Unused => {}
+            Top::Known(end) => slots.insert_range(first_open()..end),
+            Top::Dynamic => slots.insert_range(first_open()..),
+        }
+        slots
+    }
+
+    /// The frame as the VM has it when `savedpc` is at `pc`.
+    pub(super) fn describe(&self, pc: Pc) -> raw::Frame {
+        raw::Frame {
+            savedpc: self.function.proto().address_of(pc),
+            func: self.func as i32,
+            top: self.end() as i32,
+            nextraargs: self.varargs as i32,
+            nresults: self.linkage.wanted.map_or(-1, |count| count as i16),
+            callstatus: self.linkage.status,
+        }
+    }
+}
+
+impl Translator<'_> {
+    fn add_frame(&mut self, token: usize, resume: Resume, live: &SlotSet) -> ir::Frame {
+        let cells: Vec<Operand> = self.frame.cells.iter().map(|cell| cell.1.into()).collect();
+        let data = FrameData::new(token as u64)
+            .with_resume(resume)
+            .with_parent(self.frame.linkage.callers.state)
+            .with_base(Slot::from_index(self.frame.func))
+            .with_values(&cells)
+            .with_live(live);
+        self.builder.edit(|editor| editor.add_frame(data))
+    }
+
+    /// A state that resumes at `pc`, and blames the profile of `blame` if it does so often.
+    pub(super) fn exit_state(&mut self, reason: Reason, pc: Pc, blame: Pc) -> State {
+        let frame = &self.frame;
+        let live = frame.live_slots(pc);
+        let top = match frame.top {
+            Top::Known(end) => Some(end),
+            Top::Dynamic => None,
+            // Stale slots above the live ones must not keep garbage from the collector.
+            Top::Unused if reason == Reason::Collector => {
+                let registers = frame.function.flow().live(pc).iter();
+                Some(frame.index(registers.last().map_or(0, |register| register + 1)))
+            }
+            Top::Unused => Some(frame.end()),
+        };
+        let executed = usize::from(pc != frame.pc);
+        self.exits.push(Exit {
+            reason,
+            callers: Rc::clone(&frame.linkage.callers.frames),
+            frame: frame.describe(pc),
+            top,
+            blame: (frame.function.id(), blame),
+            overcount: frame.linkage.callers.overcount + frame.counted.saturating_sub(executed),
+        });
+        let frame = self.add_frame(self.exits.len() - 1, Resume::Before, &live);
+        self.builder.edit(|editor| editor.add_state(StateData::new(frame)))
+    }
+
+    /// Ends the path: the interpreter runs this instruction.
+    pub(super) fn exit(&mut self, reason: Reason) {
+        let state = self.exit_state(reason, self.frame.pc, self.frame.pc);
+        self.builder.exit(state);
+    }
+
+    /// This frame and its callers while the instruction calls the function in slot `callee`.
+    pub(super) fn suspend(&mut self, callee: usize) -> Rc<Callers> {
+        let (pc, outer) = (self.frame.pc, Rc::clone(&self.frame.linkage.callers));
+        let mut registers = self.frame.function.flow().live(pc);
+        registers
+            .remove(callee - self.frame.index(0)..self.frame.function.proto().register_count());
+        let mut live = self.frame.slots_of(registers);
+        let resume = Resume::After { results: Some(Slot::from_index(callee)), handler: None };
+        let state = Some(self.add_frame(pc, resume, &live));
+        live.union_with(&outer.live);
+
+        let own = self.frame.describe(self.frame.next());
+        let cells = self.frame.cells.iter().map(|cell| cell.1);
+        Rc::new(Callers {
+            state,
+            frames: outer.frames.iter().copied().chain([own]).collect(),
+            live,
+            cells: outer.cells.iter().copied().chain(cells).collect(),
+            overcount: outer.overcount + self.frame.counted.saturating_sub(1),
+        })
+    }
+}

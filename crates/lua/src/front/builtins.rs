@@ -1,0 +1,362 @@
+//! Library functions in line. A guard that fails leaves the real function to do the unusual.
+
+use std::ops::Range;
+
+use unheap::ir::{BinaryOp, Cond, TagSet, UnaryOp, Value};
+
+use super::Translator;
+use crate::bytecode::Count;
+use crate::declarations::Operation;
+use crate::library::{Builtin, Name};
+use crate::profile::Site;
+use crate::vm::tag;
+
+/// The call of a builtin, on the path that has established which it is.
+struct Call {
+    first: usize,
+    wanted: Count,
+    /// The function, and then the arguments.
+    values: Vec<Value>,
+    seen: [TagSet; 4],
+}
+
+fn type_names() -> [(TagSet, Name); 8] {
+    [
+        (tag::numbers(), Name::Number),
+        (tag::TABLE.into(), Name::Table),
+        (tag::strings(), Name::String),
+        (tag::NIL.into(), Name::Nil),
+        (tag::functions(), Name::Function),
+        (TagSet::of(tag::FALSE) | tag::TRUE, Name::Boolean),
+        (TagSet::of(tag::USERDATA) | tag::LIGHT_USERDATA, Name::Userdata),
+        (tag::THREAD.into(), Name::Thread),
+    ]
+}
+
+impl Translator<'_> {
+    /// Whether the arguments that a call has had are the kind that its inline form handles.
+    pub(super) fn suits(&self, builtin: Builtin, site: &Site, count: usize) -> bool {
+        let (any, table, integer) = (tag::all(), tag::TABLE.into(), tag::INTEGER.into());
+        let (number, string) = (tag::numbers(), tag::strings());
+        let takes = |least: usize, kinds: &[TagSet]| {
+            let fits = |(kind, seen): (&TagSet, &TagSet)| !seen.is_empty() && seen.is_subset(*kind);
+            (least..=kinds.len()).contains(&count)
+                && kinds.iter().zip(&site.operands[1..]).take(count).all(fits)
+        };
+        match builtin {
+            Builtin::Assert => count > 0,
+            Builtin::Type => takes(1, &[any]),
+            Builtin::GetMetatable | Builtin::Ipairs | Builtin::Pairs => takes(1, &[table]),
+            Builtin::SetMetatable => takes(2, &[table, table]),
+            Builtin::IpairsStep => takes(2, &[table, integer]),
+            Builtin::Next => takes(1, &[table, any]),
+            Builtin::RawEqual => takes(2, &[any, any]),
+            Builtin::RawGet => takes(2, &[table, any]),
+            Builtin::Select => {
+                let selector = site.operands[1].single();
+                count > 0 && matches!(selector, Some(tag::SHORT_STRING | tag::INTEGER))
+            }
+            Builtin::Abs | Builtin::Ceil | Builtin::Floor | Builtin::Sqrt | Builtin::Float(_) => {
+                takes(1, &[number])
+            }
+            Builtin::Max | Builtin::Min => takes(2, &[number, number]),
+            Builtin::Random => count == 0,
+            Builtin::Byte => takes(1, &[string, integer]),
+            Builtin::Len => takes(1, &[string]),
+            Builtin::Sub => takes(2, &[string, integer, integer]),
+            Builtin::Insert => takes(2, &[table, any]),
+        }
+    }
+
+    pub(super) fn builtin(&mut self, builtin: Builtin, slots: Range<usize>, wanted: Count) {
+        let (first, seen) = (slots.start, self.site().operands);
+        let call = &Call { first, wanted, values: self.get_slots(slots), seen };
+        let arguments = &call.values[1..];
+        match builtin {
+            Builtin::Assert => {
+                self.require(arguments[0], tag::all() - tag::falsy());
+                self.give(call, arguments);
+            }
+            Builtin::Type => self.type_name(call),
+            Builtin::GetMetatable => self.get_metatable(call),
+            Builtin::SetMetatable => self.set_metatable(call),
+            Builtin::Ipairs => {
+                let zero = self.constant(crate::vm::Value::integer(0));
+                self.give_iterator(call, Builtin::IpairsStep, zero);
+            }
+            Builtin::Pairs => {
+                let table = self.unbox(arguments[0], tag::TABLE);
+                self.require_no_handler(table, Name::Pairs, true);
+                let nil = self.builder.constant(tag::NIL);
+                self.give_iterator(call, Builtin::Next, nil);
+            }
+            Builtin::IpairsStep => self.ipairs_step(call),
+            Builtin::Next => self.next(call),
+            Builtin::RawEqual => {
+                let equal = self.host_value(Operation::RawEqual, arguments);
+                let equal = self.boolean(equal);
+                self.give(call, &[equal]);
+            }
+            Builtin::RawGet => {
+                let table = self.unbox(arguments[0], tag::TABLE);
+                let value = self.host_value(Operation::Get, &[table, arguments[1]]);
+                self.give(call, &[value]);
+            }
+            Builtin::Select => self.select(call),
+            Builtin::Abs | Builtin::Ceil | Builtin::Floor => self.round(builtin, call),
+            Builtin::Max => self.extreme(call, [1, 2]),
+            Builtin::Min => self.extreme(call, [2, 1]),
+            Builtin::Sqrt => {
+                let number = self.float(arguments[0], seen[1]);
+                let root = self.builder.unary(UnaryOp::Sqrt, number);
+                self.give_number(call, root);
+            }
+            Builtin::Float(index) => {
+                let args = [self.integer(index.into()), self.float(arguments[0], seen[1])];
+                let result = self.host_value(Operation::FloatFunction, &args);
+                self.give_number(call, result);
+            }
+            Builtin::Random => {
+                let generator = self.unbox(call.values[0], tag::C_CLOSURE);
+                let random = self.host_value(Operation::Random, &[generator]);
+                self.give_number(call, random);
+            }
+            Builtin::Len => {
+                let (_, length) = self.string(arguments[0]);
+                self.give_number(call, length);
+            }
+            Builtin::Byte => self.byte(call),
+            Builtin::Sub => self.substring(call),
+            Builtin::Insert => {
+                let table = self.unbox(arguments[0], tag::TABLE);
+                self.require_no_handler(table, Name::Length, false);
+                let border = self.host_value(Operation::Border, &[table]);
+                let key = self.with_constant(BinaryOp::Add, border, 1);
+                self.host(Operation::SetIndex, &[table, key, arguments[1]]);
+                self.give(call, &[]);
+            }
+        }
+    }
+
+    /// Ends the path with the call's results.
+    fn give(&mut self, call: &Call, results: &[Value]) {
+        let top = self.put_slots(call.first, results, call.wanted);
+        self.fall_through_with(top);
+    }
+
+    fn give_number(&mut self, call: &Call, number: Value) {
+        let is_float = self.builder.function().repr(number).is_float();
+        let number = self.builder.boxed(if is_float { tag::FLOAT } else { tag::INTEGER }, number);
+        self.give(call, &[number]);
+    }
+
+    fn give_iterator(&mut self, call: &Call, step: Builtin, control: Value) {
+        let step = self.address(self.context.library.address(step));
+        let step = self.builder.boxed(tag::C_FUNCTION, step);
+        self.give(call, &[step, call.values[1], control]);
+    }
+
+    fn type_name(&mut self, call: &Call) {
+        let mut unmet = call.seen[1];
+        for (tags, name) in
+            type_names().into_iter().filter(|kind| !(kind.0 & call.seen[1]).is_empty())
+        {
+            unmet = unmet - tags;
+            let (_, rest) = self.case_of(call.values[1], tags, unmet.is_empty());
+            let name = self.constant(self.context.library.string(name));
+            self.give(call, &[name]);
+            self.next_case(rest);
+        }
+    }
+
+    fn get_metatable(&mut self, call: &Call) {
+        let table = self.unbox(call.values[1], tag::TABLE);
+        let metatable = self.metatable(table);
+        let (metatable, rest) = self.case_of(metatable, tag::TABLE, false);
+        let shown = self.handler(metatable, Name::Metatable);
+        self.require(shown, tag::NIL);
+        let metatable = self.builder.boxed(tag::TABLE, metatable);
+        self.give(call, &[metatable]);
+        self.next_case(rest);
+        let nil = self.builder.constant(tag::NIL);
+        self.give(call, &[nil]);
+    }
+
+    /// A table with a finalizer or weak entries must be real, so the VM sets those metatables.
+    fn set_metatable(&mut self, call: &Call) {
+        let [table, metatable] =
+            [1, 2].map(|position| self.unbox(call.values[position], tag::TABLE));
+        let metatable = match self.site().stable_metatable() {
+            None => metatable,
+            known => self.required_metatable(metatable, known),
+        };
+        self.require_no_handler(table, Name::Metatable, false);
+        for event in [Name::Finalizer, Name::Mode] {
+            let handler = self.handler(metatable, event);
+            self.require(handler, tag::NIL);
+        }
+        self.builder.store(table, self.declarations.fields.metatable, metatable);
+        self.give(call, &[call.values[1]]);
+    }
+
+    fn ipairs_step(&mut self, call: &Call) {
+        let table = self.unbox(call.values[1], tag::TABLE);
+        let index = self.unbox(call.values[2], tag::INTEGER);
+        let is_element = self.compare_with(Cond::ULt, index, i64::MAX);
+        self.guard(is_element);
+        let (size, nil) = (self.array_size(table), self.builder.constant(tag::NIL));
+        let is_inside = self.builder.compare(Cond::ULt, index, size);
+        let frequency = self.frequency();
+        let outside = self.fork(is_inside);
+        let value = self.element(table, index);
+        let (value, missing) = self.case_of(value, tag::all() - tag::NIL, false);
+        self.builder.set_frequency(self.builder.current_block(), frequency);
+        let key = self.with_constant(BinaryOp::Add, index, 1);
+        let key = self.builder.boxed(tag::INTEGER, key);
+        self.give(call, &[key, value]);
+
+        self.next_case(missing);
+        self.builder.jump(outside, &[]);
+        self.builder.switch_to(outside);
+        self.builder.set_frequency(outside, frequency / 8.0);
+        self.require_no_handler(table, Name::Index, true);
+        self.give(call, &[nil]);
+    }
+
+    fn next(&mut self, call: &Call) {
+        let (table, nil) =
+            (self.unbox(call.values[1], tag::TABLE), self.builder.constant(tag::NIL));
+        let previous = call.values.get(2).copied().unwrap_or(nil);
+        let results: Vec<Value> = self.host(Operation::Next, &[table, previous]).collect();
+        self.guard(results[0]);
+        if call.wanted.is_none() {
+            let (_, rest) = self.case_of(results[1], tag::NIL, false);
+            self.give(call, &[nil]);
+            self.next_case(rest);
+        }
+        self.give(call, &results[1..]);
+    }
+
+    fn select(&mut self, call: &Call) {
+        let (selector, choices) = (call.values[1], &call.values[2..]);
+        if call.seen[1].contains(tag::SHORT_STRING) {
+            let selector = self.unbox(selector, tag::SHORT_STRING);
+            let hash = self.context.library.string(Name::Count).bits() as usize;
+            let hash = self.object(tag::SHORT_STRING, hash);
+            self.guard_value(selector, hash);
+            let count = self.integer(choices.len() as i64);
+            return self.give_number(call, count);
+        }
+        let position = self.unbox(selector, tag::INTEGER);
+        for skipped in 0..choices.len() {
+            let is_here = self.compare_with(Cond::Eq, position, skipped as i64 + 1);
+            let rest = self.fork(is_here);
+            self.give(call, &choices[skipped..]);
+            self.builder.switch_to(rest);
+        }
+        let is_past = self.compare_with(Cond::Gt, position, 0_i64);
+        self.guard(is_past);
+        self.give(call, &[]);
+    }
+
+    fn round(&mut self, builtin: Builtin, call: &Call) {
+        let (value, seen) = (call.values[1], call.seen[1]);
+        if seen.contains(tag::INTEGER) {
+            let (value, rest) = self.case_of(value, tag::INTEGER, !seen.contains(tag::FLOAT));
+            let mut result = self.builder.unbox(tag::INTEGER, value);
+            if builtin == Builtin::Abs {
+                let is_negative = self.compare_with(Cond::Lt, result, 0_i64);
+                let negated = self.builder.unary(UnaryOp::Neg, result);
+                result = self.builder.select(is_negative, negated, result);
+            }
+            self.give_number(call, result);
+            if self.next_case(rest).is_none() {
+                return;
+            }
+        }
+        let float = self.unbox(value, tag::FLOAT);
+        let result = match builtin {
+            Builtin::Abs => self.builder.unary(UnaryOp::Abs, float),
+            _ => {
+                let direction =
+                    if builtin == Builtin::Floor { UnaryOp::Floor } else { UnaryOp::Ceil };
+                let whole = self.builder.unary(direction, float);
+                self.whole_to_integer(whole)
+            }
+        };
+        self.give_number(call, result);
+    }
+
+    /// The second argument if `lesser` is less than `greater`, else the first.
+    fn extreme(&mut self, call: &Call, [lesser, greater]: [usize; 2]) {
+        let (values, seen) = (&call.values, call.seen);
+        let [lesser, greater] =
+            [lesser, greater].map(|position| match (seen[1] | seen[2]).single() {
+                Some(kind) => self.unbox(values[position], kind),
+                None => self.exact_float(values[position], seen[position]),
+            });
+        let takes_second = self.builder.compare(Cond::Lt, lesser, greater);
+        if let Some(kind) = (seen[1] | seen[2]).single() {
+            let [first, second] = [1, 2].map(|position| self.unbox(values[position], kind));
+            let chosen = self.builder.select(takes_second, second, first);
+            return self.give_number(call, chosen);
+        }
+        let chosen = self.builder.select(takes_second, values[2], values[1]);
+        self.give(call, &[chosen]);
+    }
+
+    fn string(&mut self, value: Value) -> (Value, Value) {
+        let string = self.require(value, tag::strings());
+        (string, self.host_value(Operation::StringLength, &[string]))
+    }
+
+    /// A position from 1, where a negative one counts from the end.
+    fn position(&mut self, position: Value, length: Value) -> Value {
+        let position = self.unbox(position, tag::INTEGER);
+        let is_negative = self.compare_with(Cond::Lt, position, 0_i64);
+        let past_end = self.with_constant(BinaryOp::Add, length, 1);
+        let from_end = self.builder.binary(BinaryOp::Add, past_end, position);
+        self.builder.select(is_negative, from_end, position)
+    }
+
+    fn byte(&mut self, call: &Call) {
+        let (string, length) = self.string(call.values[1]);
+        let position = match call.values.get(2) {
+            Some(&position) => self.position(position, length),
+            None => self.integer(1),
+        };
+        let (offset, frequency) =
+            (self.with_constant(BinaryOp::Sub, position, 1), self.frequency());
+        let exists = self.builder.compare(Cond::ULt, offset, length);
+        let outside = self.fork(exists);
+        self.builder.set_frequency(self.builder.current_block(), frequency);
+        let byte = self.host_value(Operation::StringByte, &[string, offset]);
+        self.give_number(call, byte);
+        self.builder.switch_to(outside);
+        self.builder.set_frequency(outside, frequency / 16.0);
+        self.give(call, &[]);
+    }
+
+    fn substring(&mut self, call: &Call) {
+        let (string, length) = self.string(call.values[1]);
+        let start = self.position(call.values[2], length);
+        let end = call.values.get(3).map_or(length, |&end| self.position(end, length));
+        let (zero, one) = (self.integer(0), self.integer(1));
+        let start = self.pick(Cond::Gt, start, one);
+        let offset = self.with_constant(BinaryOp::Sub, start, 1);
+        let offset = self.pick(Cond::Lt, offset, length);
+        let end = self.pick(Cond::Lt, end, length);
+        let end = self.pick(Cond::Gt, end, zero);
+        let size = self.builder.binary(BinaryOp::Sub, end, offset);
+        let size = self.pick(Cond::Gt, size, zero);
+        let part = self.host_value(Operation::Substring, &[string, offset, size]);
+        self.allocations += 1;
+        self.give(call, &[part]);
+    }
+
+    /// The lesser or the greater of two integers.
+    fn pick(&mut self, cond: Cond, first: Value, second: Value) -> Value {
+        let takes_first = self.builder.compare(cond, first, second);
+        self.builder.select(takes_first, first, second)
+    }
+}

@@ -1,0 +1,308 @@
+//! Calls, returns and metamethods: inlined where the profile names the callee, else left to the VM.
+
+use std::mem::replace;
+use std::rc::Rc;
+
+use unheap::ir::{Block, Cond, Value};
+
+use super::Translator;
+use super::activation::{Activation, Linkage, Top};
+use super::steps::Span;
+use crate::bytecode::{Count, Op, Register};
+use crate::declarations::Operation;
+use crate::function::{Entry, Function};
+use crate::library::Builtin;
+use crate::policy;
+use crate::profile::Callee;
+use crate::unit::Reason;
+use crate::vm::{raw, tag};
+
+/// The paths out of a call, each with where its results end.
+type Returns = Vec<(Block, Top)>;
+
+/// A callee that gets a path of its own.
+enum Target {
+    Inline(Rc<Function>),
+    Builtin(Builtin),
+}
+
+impl Translator<'_> {
+    pub(super) fn call(&mut self, function: Register, arguments: Count, wanted: Count) {
+        let call = self.span(function, 1, arguments);
+        let rest = self.dispatch(call, wanted, |this, callee, closure, count| {
+            let callers = this.suspend(call.first);
+            let linkage = Linkage { callers, origin: call.first, wanted, status: 0 };
+            for (block, top) in this.inline(callee, closure, count, linkage) {
+                this.builder.switch_to(block);
+                this.fall_through_with(top);
+            }
+        });
+        if rest.is_some() {
+            let callers = self.suspend(call.first);
+            let top = self.step_call(raw::uh_step_call, &callers, call, wanted);
+            self.speculate_on_result(function);
+            self.fall_through_with(top);
+        }
+    }
+
+    pub(super) fn tail_call(&mut self, function: Register, arguments: Count) {
+        let call = self.span(function, 1, arguments);
+        self.close_cells(0);
+        let mut linkage = self.frame.linkage.clone();
+        linkage.status |= raw::CIST_TAIL;
+        let rest = self.dispatch(call, None, |this, callee, closure, count| {
+            this.move_down(call, linkage.origin);
+            let returns = this.inline(callee, closure, count, linkage.clone());
+            this.frame.returns.extend(returns);
+        });
+        if rest.is_none() {
+            return;
+        }
+
+        // Only a Lua function replaces the frame; a C function returns to the next instruction.
+        let (callee, seen) = (self.get_slot(call.first), self.site().operands[0]);
+        let c_functions = tag::functions() - tag::LUA_FUNCTION;
+        if seen.contains(tag::LUA_FUNCTION) {
+            let (_, rest) =
+                self.case_of(callee, tag::LUA_FUNCTION, (seen & c_functions).is_empty());
+            self.replace_frame(call);
+            if self.next_case(rest).is_none() {
+                return;
+            }
+        } else if (seen & c_functions).is_empty() {
+            return self.exit(Reason::Unsupported);
+        }
+        self.require(callee, c_functions);
+        let (callers, wanted) = (self.suspend(call.first), self.frame.linkage.wanted);
+        self.step_call(raw::uh_step_call, &callers, call, wanted);
+        self.fall_through_with(wanted.map_or(Top::Dynamic, |count| Top::Known(call.first + count)));
+    }
+
+    fn replace_frame(&mut self, call: Span) {
+        if self.frame.is_outermost() {
+            return self.step_out(raw::uh_step_tail_call, call);
+        }
+        let Linkage { callers, origin, wanted, .. } = self.frame.linkage.clone();
+        let call = self.move_down(call, origin);
+        let top = self.step_call(raw::uh_step_replacing_call, &callers, call, wanted);
+        self.frame.returns.push((self.builder.current_block(), top));
+    }
+
+    fn move_down(&mut self, span: Span, first: usize) -> Span {
+        let Some(slots) = span.known() else {
+            self.move_open_values(span.first, first);
+            return Span { first, ..span };
+        };
+        let values = self.get_slots(slots);
+        Span { first, top: self.put_slots(first, &values, None) }
+    }
+
+    pub(super) fn return_values(&mut self, first: Register, count: Count) {
+        let results = self.span(first, 0, count);
+        self.close_cells(0);
+        if self.frame.is_outermost() {
+            return self.step_out(raw::uh_step_return, results);
+        }
+        let Linkage { origin, wanted, .. } = self.frame.linkage;
+        let top = match (results.known(), wanted) {
+            (Some(slots), _) => {
+                let values = self.get_slots(slots);
+                self.put_slots(origin, &values, wanted)
+            }
+            (None, None) => self.move_down(results, origin).top,
+            (None, Some(count)) => {
+                let (top, nil) =
+                    (self.host_value(Operation::Top, &[]), self.builder.constant(tag::NIL));
+                self.extent = self.extent.max(results.first + count);
+                for position in 0..count {
+                    let exists =
+                        self.compare_with(Cond::Gt, top, (results.first + position) as i64);
+                    let value = self.get_slot(results.first + position);
+                    let value = self.builder.select(exists, value, nil);
+                    self.put_slot(origin + position, value);
+                }
+                Top::Unused
+            }
+        };
+        self.frame.returns.push((self.builder.current_block(), top));
+    }
+
+    /// Gives each known callee its path. Returns `Some` if the current path is left for other callees.
+    pub(super) fn dispatch(
+        &mut self,
+        call: Span,
+        wanted: Count,
+        mut inline: impl FnMut(&mut Self, &Rc<Function>, Value, usize),
+    ) -> Option<()> {
+        let Some(slots) = call.known() else { return Some(()) };
+        let (targets, is_complete) = self.targets(Some(slots.len() - 1));
+        let callee = self.get_slot(call.first);
+        for (position, target) in targets.iter().enumerate() {
+            let is_last = is_complete && position + 1 == targets.len();
+            let rest = match *target {
+                Target::Inline(ref function) => {
+                    let (closure, rest) = self.lua_case(callee, function, is_last);
+                    inline(self, function, closure, slots.len() - 1);
+                    rest
+                }
+                Target::Builtin(builtin) => {
+                    let rest = self.builtin_case(callee, builtin, is_last);
+                    self.builtin(builtin, slots.clone(), wanted);
+                    rest
+                }
+            };
+            self.next_case(rest)?;
+        }
+        Some(())
+    }
+
+    /// The site's callees that get paths, and whether they are all that it has had. A metamethod has
+    /// no count of arguments, and is never a builtin.
+    fn targets(&self, arguments: Option<usize>) -> (Vec<Target>, bool) {
+        let site = self.site();
+        let target = |callee| match callee {
+            Callee::Lua(id) => {
+                let function = self.context.functions.get(id)?;
+                self.should_inline(function).then(|| Target::Inline(Rc::clone(function)))
+            }
+            Callee::Builtin(builtin) => {
+                self.suits(builtin, &site, arguments?).then_some(Target::Builtin(builtin))
+            }
+        };
+        let is_open = site.is_generic || site.callees.has_others;
+        let callees = site.callees.iter().filter(|_| !is_open);
+        let targets: Vec<Target> = callees.filter_map(target).collect();
+        let is_complete = !targets.is_empty() && targets.len() == site.callees.iter().count();
+        (targets, is_complete)
+    }
+
+    fn should_inline(&self, callee: &Function) -> bool {
+        let (frame, proto) = (&self.frame, callee.proto());
+        if self.context.thread.is_dead(proto)
+            || callee.count(Entry::Call.pc(proto)) == 0
+            || self.inlining.contains(&callee.id())
+            || self.inlining.len() >= policy::DEPTH_LIMIT
+            || callee.code().iter().any(|inst| matches!(inst.op, Op::MarkToBeClosed { .. }))
+        {
+            return false;
+        }
+        // The outermost `CallInfo` cannot move, as the frame of a vararg function has or would.
+        let is_tail_call = matches!(frame.function.code()[frame.pc].op, Op::TailCall { .. });
+        let has_varargs = proto.is_vararg() || frame.function.proto().is_vararg();
+        if is_tail_call && frame.is_outermost() && has_varargs {
+            return false;
+        }
+        let is_cold = self.frequency() < policy::COLD_CALL_SHARE
+            || (frame.function.count(frame.pc) as f32)
+                < policy::COLD_CALL_SHARE * frame.entry_count as f32;
+        let limit = if is_cold || self.origins.len() > policy::UNIT_SIZE_LIMIT {
+            policy::SMALL_CALLEE_SIZE
+        } else {
+            policy::CALLEE_SIZE_LIMIT
+        };
+        self.origins.len() < 2 * policy::UNIT_SIZE_LIMIT && callee.seen_size() <= limit
+    }
+
+    /// Goes on where `callee` is a closure of this function, and gives that closure.
+    fn lua_case(
+        &mut self,
+        callee: Value,
+        function: &Function,
+        is_last: bool,
+    ) -> (Value, Option<Block>) {
+        let (callee, other_type) = self.case_of(callee, tag::LUA_FUNCTION, is_last);
+        let closure = self.builder.unbox(tag::LUA_FUNCTION, callee);
+        let proto = self.builder.load(closure, self.declarations.fields.proto);
+        (closure, self.code_case(proto, function.proto().as_ptr() as usize, other_type))
+    }
+
+    fn builtin_case(&mut self, callee: Value, builtin: Builtin, is_last: bool) -> Option<Block> {
+        let kind = if builtin == Builtin::Random { tag::C_CLOSURE } else { tag::C_FUNCTION };
+        let (callee, other_type) = self.case_of(callee, kind, is_last);
+        let mut code = self.builder.unbox(kind, callee);
+        if kind == tag::C_CLOSURE {
+            code = self.host_value(Operation::ClosureCode, &[code]);
+        }
+        self.code_case(code, self.context.library.address(builtin), other_type)
+    }
+
+    /// Goes on where `code` is the expected one. Other code goes to `rest`, or exits if there is none.
+    fn code_case(&mut self, code: Value, expected: usize, rest: Option<Block>) -> Option<Block> {
+        let expected = self.address(expected);
+        let Some(rest) = rest else {
+            self.guard_value(code, expected);
+            return None;
+        };
+        let (matches, block) =
+            (self.builder.compare(Cond::Eq, code, expected), self.builder.block());
+        self.builder.set_frequency(block, self.frequency());
+        self.builder.branch(matches, block, rest);
+        self.builder.switch_to(block);
+        Some(rest)
+    }
+
+    /// Translates a call whose function and `count` arguments are in place.
+    pub(super) fn inline(
+        &mut self,
+        callee: &Rc<Function>,
+        closure: Value,
+        count: usize,
+        linkage: Linkage,
+    ) -> Returns {
+        let (proto, origin) = (callee.proto(), linkage.origin);
+        let (start, parameters) = (Entry::Call.pc(proto), proto.parameter_count());
+        let mut frame = Activation::new(callee, linkage, start, self.frequency());
+        frame.closure = Some(closure);
+        self.put_slots(origin + 1 + count, &[], Some(parameters.saturating_sub(count)));
+        if proto.is_vararg() {
+            frame.varargs = count.saturating_sub(parameters);
+            frame.func = origin + 1 + parameters + frame.varargs;
+            let fixed = self.get_slots(origin..origin + 1 + parameters);
+            self.put_slots(frame.func, &fixed, None);
+        }
+        self.extent = self.extent.max(frame.end());
+        if !self.functions.contains(&callee.id()) {
+            self.functions.push(callee.id());
+        }
+
+        self.inlining.push(callee.id());
+        let caller = replace(&mut self.frame, frame);
+        self.walk(start);
+        self.inlining.pop();
+        replace(&mut self.frame, caller).returns
+    }
+
+    /// Whether every metamethod that the instruction has called can be inlined.
+    pub(super) fn can_inline_handlers(&self) -> bool {
+        self.targets(None).1
+    }
+
+    /// Inlines a metamethod, and calls `finish` with its result on each path that returns.
+    pub(super) fn call_handler(
+        &mut self,
+        handler: Value,
+        arguments: [Value; 2],
+        mut finish: impl FnMut(&mut Self, Value),
+    ) {
+        let (origin, (targets, is_complete)) = (self.frame.end(), self.targets(None));
+        if !is_complete {
+            // Inlining for an earlier case of this instruction has used up the unit's size.
+            return self.exit(Reason::Speculation);
+        }
+        for (position, target) in targets.iter().enumerate() {
+            let Target::Inline(function) = target else {
+                unreachable!("a metamethod is no builtin")
+            };
+            let (closure, rest) = self.lua_case(handler, function, position + 1 == targets.len());
+            self.put_slots(origin, &[handler, arguments[0], arguments[1]], None);
+            let callers = self.suspend(origin);
+            let linkage = Linkage { callers, origin, wanted: Some(1), status: raw::CIST_FRESH };
+            for (block, _) in self.inline(function, closure, 2, linkage) {
+                self.builder.switch_to(block);
+                let result = self.get_slot(origin);
+                finish(self, result);
+            }
+            self.next_case(rest);
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! From bytecode and its profile to IR.
+//!
+//! The translation is naive on purpose. Every register access is a `get_stack` or a `put_stack`,
+//! every value is boxed, every load is guarded to the types that it has had, and every use guards
+//! again for what it needs. The library removes what is redundant.
+//!
+//! An instruction's translation may fork. Each path that gets through records an [`End`], and
+//! `walk.rs` connects the ends to what follows. A path writes registers only after its last guard,
+//! because an exit resumes before the instruction.
+
+mod activation;
+mod arithmetic;
+mod builtins;
+mod calls;
+mod comparison;
+mod emit;
+mod loops;
+mod registers;
+mod steps;
+mod tables;
+mod walk;
+
+use std::rc::Rc;
+
+use activation::{Activation, Top};
+use unheap::ir::{Block, Builder, Error, Module, Repr, SlotInfo, State, Type};
+
+use crate::bytecode::{Op, Pc};
+use crate::declarations::Declarations;
+use crate::function::{Entry, Function, FunctionId, Functions};
+use crate::library::Library;
+use crate::profile::Site;
+use crate::unit::{Exit, Program, Reason, Step, Unit};
+use crate::vm::{Thread, tag};
+
+/// What every translation reads.
+#[derive(Clone, Copy)]
+pub(crate) struct Context<'a> {
+    pub(crate) thread: Thread,
+    pub(crate) library: &'a Library,
+    pub(crate) functions: &'a Functions,
+    pub(crate) common: &'a (Module, Declarations),
+    pub(crate) counts_bytecodes: bool,
+    pub(crate) forces_exits: bool,
+}
+
+/// A path that has got through an instruction.
+#[derive(Clone, Copy)]
+struct End {
+    block: Block,
+    pc: Pc,
+    top: Top,
+}
+
+struct Translator<'a> {
+    context: Context<'a>,
+    builder: Builder<'a>,
+    declarations: Declarations,
+    frame: Activation,
+    /// The functions being inlined, outermost first, with those that a tail call replaced.
+    inlining: Vec<FunctionId>,
+    functions: Vec<FunctionId>,
+    steps: Vec<Step>,
+    exits: Vec<Exit>,
+    extent: usize,
+    /// Every bytecode translated so far.
+    origins: Vec<(FunctionId, Pc)>,
+    allocations: usize,
+    /// Whether a table with an array part has been made, which may then be virtual.
+    makes_arrays: bool,
+    /// Returns the status of a step that has abandoned the code.
+    abandon: Option<Block>,
+}
+
+/// Translates the code that starts at `entry`.
+pub(crate) fn translate(
+    context: Context<'_>,
+    function: &Rc<Function>,
+    entry: Entry,
+) -> Result<(Program, Unit), Error> {
+    let (mut module, declarations) = context.common.clone();
+    let pc = entry.pc(function.proto());
+    let builder = Builder::new(&mut module, function.proto().place(pc), &[], &[Type::I32]);
+    let frame = Activation::outermost(function, entry);
+    let mut translator = Translator {
+        context,
+        builder,
+        declarations,
+        extent: frame.end(),
+        frame,
+        inlining: vec![function.id()],
+        functions: vec![function.id()],
+        steps: Vec::new(),
+        exits: Vec::new(),
+        origins: Vec::new(),
+        allocations: 0,
+        makes_arrays: false,
+        abandon: None,
+    };
+    let live_top = translator.enter(entry);
+    translator.walk(pc);
+
+    let Translator { builder, declarations, mut steps, exits, origins, functions, extent, .. } =
+        translator;
+    let function = builder.finish()?;
+    steps.iter_mut().for_each(|step| step.raw.extent = extent as i32);
+    let (steps, exits) = (steps.into(), exits.into());
+    let unit = Unit { declarations, steps, exits, origins, functions, extent, live_top };
+    Ok((Program { module, function }, unit))
+}
+
+impl Translator<'_> {
+    /// Takes over the interpreter's frame, and returns the first dead slot.
+    fn enter(&mut self, entry: Entry) -> usize {
+        let (function, pc) = (Rc::clone(&self.frame.function), self.frame.pc);
+        let (live, captured) = (function.flow().live(pc), function.flow().captured(pc));
+        let slots = SlotInfo::new(0).with_initialized(self.frame.live_slots(pc));
+        self.builder.set_slots(slots.with_format(Repr::Any));
+        self.builder.set_frequency(self.builder.current_block(), 1.0);
+
+        let closure = self.get_slot(0);
+        let closure = self.builder.assume(closure, Type::any(tag::LUA_FUNCTION));
+        self.frame.closure = Some(self.builder.unbox(tag::LUA_FUNCTION, closure));
+        captured.iter().for_each(|register| self.adopt_cell(register));
+
+        let seen = std::mem::take(&mut function.history(entry).tags);
+        let state = self.exit_state(Reason::EntryType, pc, pc);
+        for register in live.without(captured).iter() {
+            if let Some(&tags) = seen.get(register).filter(|tags| !tags.is_empty()) {
+                self.builder.guard_stack(self.frame.slot(register), Type::any(tags), state);
+            }
+        }
+        function.history(entry).tags = seen;
+        live.iter().last().map_or(1, |register| register + 2)
+    }
+
+    /// The profile of the instruction being translated.
+    fn site(&self) -> Site {
+        self.frame.function.record(self.frame.pc).site
+    }
+
+    /// The state for the instruction's own guards.
+    fn state(&mut self) -> State {
+        let pc = self.frame.pc;
+        let state =
+            self.frame.state.unwrap_or_else(|| self.exit_state(Reason::Speculation, pc, pc));
+        *self.frame.state.insert(state)
+    }
+
+    fn instruction(&mut self, op: Op) {
+        match op {
+            Op::Move { target, source } => {
+                let value = self.operand(source);
+                self.finish_load(target, value);
+            }
+            Op::Clear { first, count } => {
+                let nil = self.builder.constant(tag::NIL);
+                (first..first + count).for_each(|register| self.set(register, nil));
+                self.fall_through();
+            }
+            Op::SetUpvalue { index, source } => self.set_upvalue(index, source),
+            Op::Get { target, object, key } => self.get_entry(target, object, key, false),
+            Op::GetMethod { target, object, key } => self.get_entry(target, object, key, true),
+            Op::Set { object, key, value } => self.set_entry(object, key, value),
+            Op::NewTable { target, array_size, hash_size } => {
+                self.new_table(target, array_size, hash_size);
+            }
+            Op::SetList { table, count, offset } => self.set_list(table, count, offset),
+            Op::Length { target, source } => self.length(target, source),
+            Op::Arithmetic { target, on_numbers, written } => {
+                self.arithmetic(target, on_numbers, written);
+            }
+            Op::Not { target, source } => {
+                let value = self.get(source);
+                let is_falsy = self.is(value, tag::falsy());
+                let negation = self.boolean(is_falsy);
+                self.finish_with(target, negation);
+            }
+            Op::Concat { first, count } => self.concatenate(first, count),
+            Op::Jump { target } => self.go_to(target),
+            Op::Compare { relation, left, right, targets } => {
+                self.comparison(relation, left, right, targets);
+            }
+            Op::Test { source, targets } => self.test(source, targets),
+            Op::TestSet { target, source, when, jump } => self.test_set(target, source, when, jump),
+            Op::Call { function, arguments, results } => self.call(function, arguments, results),
+            Op::TailCall { function, arguments } => self.tail_call(function, arguments),
+            Op::Return { first, count } => self.return_values(first, count),
+            Op::Vararg { first, count } => self.varargs(first, count),
+            Op::ForPrepare { base, after } => self.for_prepare(base, after),
+            Op::ForLoop { base, body } => self.for_loop(base, body),
+            Op::IteratePrepare { base, call } => self.iterate_prepare(base, call),
+            Op::IterateCall { base, results } => self.iterate_call(base, results),
+            Op::IterateLoop { base, body } => self.iterate_loop(base, body),
+            Op::Closure { target, child } => self.closure(target, child),
+            Op::Close { first } => {
+                self.close_cells(first);
+                self.fall_through();
+            }
+            Op::MarkToBeClosed { .. } | Op::Skip => self.exit(Reason::Unsupported),
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! Registers, upvalues, closures and varargs.
+//!
+//! From where a closure may have captured a register until it is closed, the register lives in a
+//! cell and is reached only through that. A cell is an ordinary object, so one that never escapes
+//! costs nothing; one that is materialized opens itself on the register's slot.
+
+use std::rc::Rc;
+
+use unheap::ir::{Cond, NewInst, Op, Slot, SlotAccess, SlotSet, Type, Value};
+
+use super::Translator;
+use super::activation::Top;
+use crate::bytecode::{Count, Operand, Register};
+use crate::declarations::{Object, Operation};
+use crate::vm::{Capture, tag};
+
+impl Translator<'_> {
+    pub(super) fn get_slot(&mut self, slot: usize) -> Value {
+        self.builder.get_stack(Slot::from_index(slot), Type::ANY)
+    }
+
+    pub(super) fn put_slot(&mut self, slot: usize, value: Value) {
+        self.extent = self.extent.max(slot + 1);
+        self.builder.put_stack(Slot::from_index(slot), value);
+    }
+
+    pub(super) fn get_slots(&mut self, slots: std::ops::Range<usize>) -> Vec<Value> {
+        slots.map(|slot| self.get_slot(slot)).collect()
+    }
+
+    /// Puts values in the slots from `first`, with as many nils or as few values as are wanted.
+    pub(super) fn put_slots(&mut self, first: usize, values: &[Value], wanted: Count) -> Top {
+        let nil = self.builder.constant(tag::NIL);
+        for position in 0..wanted.unwrap_or(values.len()) {
+            self.put_slot(first + position, values.get(position).copied().unwrap_or(nil));
+        }
+        wanted.map_or(Top::Known(first + values.len()), |_| Top::Unused)
+    }
+
+    pub(super) fn get(&mut self, register: Register) -> Value {
+        match self.frame.cell(register) {
+            Some(cell) => self.builder.load(cell, self.declarations.fields.cell_value),
+            None => self.get_slot(self.frame.index(register)),
+        }
+    }
+
+    pub(super) fn set(&mut self, register: Register, value: Value) {
+        match self.frame.cell(register) {
+            Some(cell) => _ = self.builder.store(cell, self.declarations.fields.cell_value, value),
+            None => self.put_slot(self.frame.index(register), value),
+        }
+    }
+
+    pub(super) fn operand(&mut self, operand: Operand) -> Value {
+        match operand {
+            Operand::Register(register) => self.get(register),
+            Operand::Constant(value) => self.constant(value),
+            Operand::Upvalue(index) => {
+                let cell = self.upvalue_cell(index);
+                self.builder.load(cell, self.declarations.fields.cell_value)
+            }
+        }
+    }
+
+    /// Ends the path with the instruction's result.
+    pub(super) fn finish_with(&mut self, target: Register, value: Value) {
+        self.set(target, value);
+        self.fall_through();
+    }
+
+    /// The same for a value from the heap, whose type is a guess.
+    pub(super) fn finish_load(&mut self, target: Register, value: Value) {
+        let value = self.speculate(value, self.site().result);
+        self.finish_with(target, value);
+    }
+
+    fn upvalue_cell(&mut self, index: usize) -> Value {
+        let field = self.declarations.cell(self.builder.module_mut(), index);
+        self.builder.load(self.frame.closure.expect("set on entry"), field)
+    }
+
+    pub(super) fn set_upvalue(&mut self, index: usize, source: Register) {
+        let (cell, value) = (self.upvalue_cell(index), self.get(source));
+        self.builder.store(cell, self.declarations.fields.cell_value, value);
+        self.fall_through();
+    }
+
+    /// Takes over the cell that the interpreter may have opened for a register.
+    pub(super) fn adopt_cell(&mut self, register: Register) {
+        let slot = SlotSet::from(self.frame.slot(register));
+        let access = SlotAccess::none().with_reads(slot);
+        let index = self.integer(self.frame.index(register) as i64);
+        let cell = self.host_with_slots(Operation::FindCell, &[index], access);
+        self.builder.kill_stack(self.frame.slot(register));
+        self.frame.cells.extend(cell.map(|cell| (register, cell)));
+    }
+
+    pub(super) fn host_with_slots(
+        &mut self,
+        operation: Operation,
+        args: &[Value],
+        access: SlotAccess,
+    ) -> Option<Value> {
+        let access = self.builder.edit(|editor| editor.add_slot_override(access));
+        let inst =
+            self.builder.emit(NewInst::new(Op::Host(operation.host_op(), Some(access)), args));
+        self.builder.function().result(inst)
+    }
+
+    pub(super) fn new_cell(&mut self, register: Register, has_value: bool) -> Value {
+        let fields = self.declarations.fields;
+        let cell = self.builder.new_object(Object::Cell.layout(), &[]);
+        if has_value {
+            let value = self.get(register);
+            self.builder.store(cell, fields.cell_value, value);
+        }
+        self.builder.kill_stack(self.frame.slot(register));
+        let home = self.integer(self.frame.index(register) as i64);
+        self.builder.store(cell, fields.cell_home, home);
+        cell
+    }
+
+    pub(super) fn closure(&mut self, target: Register, child: usize) {
+        let function = Rc::clone(&self.frame.function);
+        let (proto, live) = (function.proto().child(child), function.flow().live(self.frame.pc));
+        let code = self.address(proto.as_ptr() as usize);
+        let count = self.integer(proto.captures().len() as i64);
+        let closure = self.builder.new_object(Object::Closure.layout(), &[code, count]);
+        for (index, capture) in proto.captures().enumerate() {
+            let cell = match capture {
+                Capture::Upvalue(index) => self.upvalue_cell(index),
+                Capture::Register(register) => self.frame.cell(register).unwrap_or_else(|| {
+                    let cell = self.new_cell(register, live.contains(register));
+                    self.frame.cells.push((register, cell));
+                    cell
+                }),
+            };
+            let field = self.declarations.cell(self.builder.module_mut(), index);
+            self.builder.add_field(closure, field, cell);
+        }
+        self.frame.cells.sort_by_key(|cell| cell.0);
+        self.allocations += 1;
+        let closure = self.builder.boxed(tag::LUA_FUNCTION, closure);
+        self.finish_with(target, closure);
+    }
+
+    /// Closes the cells from register `first` up. Their registers get the values back, because
+    /// they may stay in scope a little longer.
+    pub(super) fn close_cells(&mut self, first: Register) {
+        let fields = self.declarations.fields;
+        while let Some((register, cell)) = self.frame.cells.pop_if(|cell| cell.0 >= first) {
+            let (value, nowhere) = (self.builder.load(cell, fields.cell_value), self.integer(0));
+            self.builder.store(cell, fields.cell_home, nowhere);
+            self.set(register, value);
+            self.frame.state = None;
+        }
+    }
+
+    pub(super) fn varargs(&mut self, first: Register, wanted: Count) {
+        let site = self.site();
+        let values = if !self.frame.is_outermost() {
+            let count = wanted.map_or(self.frame.varargs, |count| count.min(self.frame.varargs));
+            let lowest = self.frame.func - self.frame.varargs;
+            self.get_slots(lowest..lowest + count)
+        } else if let Some(count) = wanted.or(self.expected_count(&site)) {
+            if wanted.is_none() {
+                let actual = self.host_value(Operation::VarargCount, &[]);
+                let is_expected = self.compare_with(Cond::Eq, actual, count as i64);
+                self.guard(is_expected);
+            }
+            let indexes: Vec<Value> = (0..count as i64).map(|index| self.integer(index)).collect();
+            indexes.into_iter().map(|index| self.host_value(Operation::Vararg, &[index])).collect()
+        } else {
+            self.step_instruction(SlotSet::range(self.frame.index(first)..), Top::Unused);
+            return self.fall_through_with(Top::Dynamic);
+        };
+        // Only a single value can go straight to a local, which may be captured.
+        if wanted == Some(1) {
+            let value = values.first().copied().unwrap_or_else(|| self.builder.constant(tag::NIL));
+            return self.finish_with(first, value);
+        }
+        let top = self.put_slots(self.frame.index(first), &values, wanted);
+        self.fall_through_with(top);
+    }
+}

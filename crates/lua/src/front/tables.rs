@@ -1,0 +1,272 @@
+//! Making, reading, writing and measuring tables.
+//!
+//! A lookup is spelled out as loads: the key, the metatable, its `__index`, the key there. On a
+//! virtual table the first two fold, and in a loop the rest are invariant.
+
+use unheap::ir::{BinaryOp, Cond, Field, SlotSet, TagSet, Value};
+
+use super::Translator;
+use crate::bytecode::{Count, Operand, Register};
+use crate::declarations::{Object, Operation, UNBOUNDED};
+use crate::library::Name;
+use crate::profile::{Cases, Site};
+use crate::vm::tag;
+
+/// A key, in the form that gives the library the most to work with.
+#[derive(Clone, Copy)]
+enum Key {
+    Field(Field),
+    /// An index into the array part, from zero.
+    Element(Value),
+    Integer(Value),
+    Other(Value),
+}
+
+fn present() -> TagSet {
+    tag::all() - tag::NIL
+}
+
+impl Translator<'_> {
+    pub(super) fn new_table(&mut self, target: Register, array_size: usize, hash_size: usize) {
+        let sizes = [hash_size, array_size].map(|size| self.integer(size as i64));
+        let table = self.builder.new_object(Object::Table.layout(), &sizes);
+        let table = self.builder.boxed(tag::TABLE, table);
+        self.allocations += 1;
+        self.makes_arrays |= array_size > 0;
+        self.finish_with(target, table);
+    }
+
+    pub(super) fn set_list(&mut self, table: Register, count: Count, offset: usize) {
+        let Some(count) = count else {
+            // The constructor did not know the size, so the VM must resize the array part.
+            self.step_instruction(SlotSet::new(), self.frame.top);
+            return self.fall_through();
+        };
+        let object = self.get(table);
+        let object = self.unbox(object, tag::TABLE);
+        for position in 0..count {
+            let (index, value) =
+                (self.integer((offset + position) as i64), self.get(table + 1 + position));
+            self.builder.store_element(object, self.declarations.fields.elements, index, value);
+        }
+        self.fall_through();
+    }
+
+    fn table_key(&mut self, table: Value, key: Operand, site: &Site) -> Key {
+        if let Operand::Constant(name) = key
+            && name.tag() == tag::SHORT_STRING
+        {
+            return Key::Field(self.key(name));
+        }
+        let key = self.operand(key);
+        if site.operands[1] != tag::INTEGER.into() {
+            return Key::Other(key);
+        }
+        let key = self.unbox(key, tag::INTEGER);
+        if site.cases.has(Cases::OUTSIDE_ARRAY | Cases::ABSENT) {
+            return Key::Integer(key);
+        }
+        let index = self.with_constant(BinaryOp::Sub, key, 1);
+        let (size, state) = (self.array_size(table), self.state());
+        self.builder.check_bounds(index, size, Some(state));
+        Key::Element(index)
+    }
+
+    pub(super) fn array_size(&mut self, table: Value) -> Value {
+        self.builder.load(table, self.declarations.fields.array_size)
+    }
+
+    pub(super) fn element(&mut self, table: Value, index: Value) -> Value {
+        self.builder.load_element(table, self.declarations.fields.elements, index)
+    }
+
+    fn raw_get(&mut self, table: Value, key: Key) -> Value {
+        match key {
+            Key::Field(field) => self.builder.load(table, field),
+            Key::Element(index) => self.element(table, index),
+            Key::Integer(key) => self.host_value(Operation::GetIndex, &[table, key]),
+            Key::Other(key) => self.host_value(Operation::Get, &[table, key]),
+        }
+    }
+
+    pub(super) fn get_entry(
+        &mut self,
+        target: Register,
+        object: Operand,
+        key: Operand,
+        is_method: bool,
+    ) {
+        let site = self.site();
+        let is_string = site.operands[0].is_subset(tag::strings());
+        let calls = site.chain.iter().any(|level| level.has(Cases::HANDLER_FUNCTION));
+        if site.is_generic
+            || site.cases.has(Cases::OTHER)
+            || site.chain[0].is_empty()
+            || !is_string && site.operands[0] != tag::TABLE.into()
+            || calls && (is_method || !self.can_inline_handlers())
+        {
+            return self.finish_in_vm(target..target + 1 + usize::from(is_method));
+        }
+        let object = self.operand(object);
+        let object =
+            self.require(object, if is_string { tag::strings() } else { tag::TABLE.into() });
+        let finish = |this: &mut Self, value| {
+            if is_method {
+                this.set(target + 1, object);
+            }
+            this.finish_with(target, value);
+        };
+        self.lookup(object, is_string, key, &site, finish);
+    }
+
+    /// Follows the `__index` chain as far as the profile has, and finishes each path that ends.
+    fn lookup(
+        &mut self,
+        mut holder: Value,
+        is_string: bool,
+        operand: Operand,
+        site: &Site,
+        mut finish: impl FnMut(&mut Self, Value),
+    ) -> Option<()> {
+        let nil = self.builder.constant(tag::NIL);
+        for (level, mut cases) in site.chain.into_iter().enumerate() {
+            let metatable = if level == 0 && is_string {
+                self.host_value(Operation::StringMetatable, &[])
+            } else {
+                let table = self.builder.unbox(tag::TABLE, holder);
+                let key = self.table_key(table, operand, site);
+                let value = self.raw_get(table, key);
+                match cases.take(Cases::PRESENT) {
+                    Some(true) => {
+                        let seen = Some(site.result - tag::NIL).filter(|seen| !seen.is_empty());
+                        let value = self.require_among(value, seen.unwrap_or(present()), present());
+                        finish(self, value);
+                        return None;
+                    }
+                    Some(false) => {
+                        let (value, rest) = self.case_of(value, present(), false);
+                        let value = self.speculate(value, site.result - tag::NIL);
+                        finish(self, value);
+                        self.next_case(rest);
+                    }
+                    None => _ = self.require(value, tag::NIL),
+                }
+                self.metatable(table)
+            };
+            if let Some(is_last) = cases.take(Cases::NO_METATABLE) {
+                let (_, rest) = self.case_of(metatable, tag::NIL, is_last);
+                finish(self, nil);
+                self.next_case(rest)?;
+            }
+            let metatable =
+                self.required_metatable(metatable, site.stable_metatable().filter(|_| level == 0));
+            let handler = self.handler(metatable, Name::Index);
+            if let Some(is_last) = cases.take(Cases::NO_HANDLER) {
+                let (_, rest) = self.case_of(handler, tag::NIL, is_last);
+                finish(self, nil);
+                self.next_case(rest)?;
+            }
+            if let Some(is_last) = cases.take(Cases::HANDLER_FUNCTION) {
+                let (handler, rest) = self.case_of(handler, tag::LUA_FUNCTION, is_last);
+                let key = self.operand(operand);
+                self.call_handler(handler, [holder, key], &mut finish);
+                self.next_case(rest)?;
+            }
+            holder = self.require(handler, tag::TABLE);
+        }
+        self.exit(crate::unit::Reason::Speculation);
+        None
+    }
+
+    pub(super) fn set_entry(&mut self, object: Operand, key: Operand, value: Operand) {
+        let site = self.site();
+        let may_add = site.cases.has(Cases::ABSENT);
+        // These may be errors, or need converting.
+        let odd_keys = TagSet::of(tag::NIL) | tag::FLOAT;
+        if site.is_generic
+            || site.cases.has(Cases::OTHER)
+            || site.chain[0].is_empty()
+            || may_add && site.cases.has(Cases::GUARDED_TABLE)
+            || !(site.operands[1] & odd_keys).is_empty()
+        {
+            return self.finish_in_vm(0..0);
+        }
+        let (object, value) = (self.operand(object), self.operand(value));
+        let table = self.unbox(object, tag::TABLE);
+        let key = self.table_key(table, key, &site);
+        if may_add {
+            self.require_no_handler(table, Name::NewIndex, site.chain[0].has(Cases::NO_HANDLER));
+        } else {
+            let old = self.raw_get(table, key);
+            self.require(old, present());
+        }
+        match key {
+            Key::Field(field) if may_add => _ = self.builder.add_field(table, field, value),
+            Key::Field(field) => _ = self.builder.store(table, field, value),
+            Key::Element(index) => {
+                self.builder.store_element(table, self.declarations.fields.elements, index, value);
+            }
+            Key::Integer(key) => _ = self.host(Operation::SetIndex, &[table, key, value]),
+            Key::Other(key) => {
+                let key = self.require(key, tag::all() - odd_keys);
+                self.host(Operation::Set, &[table, key, value]);
+            }
+        }
+        self.fall_through();
+    }
+
+    pub(super) fn length(&mut self, target: Register, source: Register) {
+        let (site, value) = (self.site(), self.get(source));
+        let (seen, calls) = (site.operands[0], site.cases.has(Cases::LEFT_HANDLER));
+        let is_plain = site.cases.has(Cases::NO_METATABLE | Cases::NO_HANDLER);
+        if site.is_generic
+            || site.cases.has(Cases::OTHER)
+            || seen.is_empty()
+            || !seen.is_subset(tag::strings() | tag::TABLE)
+            || calls && (is_plain || !self.can_inline_handlers())
+        {
+            return self.finish_in_vm(target..target + 1);
+        }
+        let finish = |this: &mut Self, length| {
+            let length = this.builder.boxed(tag::INTEGER, length);
+            this.finish_with(target, length);
+        };
+        if seen != tag::TABLE.into() {
+            let (string, rest) = self.case_of(value, tag::strings(), !seen.contains(tag::TABLE));
+            let length = self.host_value(Operation::StringLength, &[string]);
+            finish(self, length);
+            if self.next_case(rest).is_none() {
+                return;
+            }
+        }
+        if calls {
+            let finish = |this: &mut Self, result| this.finish_with(target, result);
+            return self.handler_cases(Cases::LEFT_HANDLER, Name::Length, [value; 2], finish);
+        }
+        let table = self.unbox(value, tag::TABLE);
+        self.require_no_handler(table, Name::Length, site.cases.has(Cases::NO_HANDLER));
+        let may_be_virtual = self.makes_arrays && !site.cases.has(Cases::OUTSIDE_ARRAY);
+        let length = match may_be_virtual {
+            true => self.border_of_full_array(table),
+            false => self.host_value(Operation::Border, &[table]),
+        };
+        finish(self, length);
+    }
+
+    /// The length of a table whose array part has always been full. That of a virtual table folds.
+    fn border_of_full_array(&mut self, table: Value) -> Value {
+        let size = self.array_size(table);
+        let is_real = self.compare_with(Cond::Eq, size, UNBOUNDED);
+        self.either(
+            is_real,
+            |this| this.host_value(Operation::Border, &[table]),
+            |this| {
+                let (last, state) = (this.with_constant(BinaryOp::Sub, size, 1), this.state());
+                this.builder.check_bounds(last, size, Some(state));
+                let element = this.element(table, last);
+                this.require(element, present());
+                size
+            },
+        )
+    }
+}

@@ -1,0 +1,237 @@
+//! Visits the instructions of one frame that the profile has seen run, and connects them.
+
+use std::mem::take;
+use std::rc::Rc;
+
+use unheap::ir::{Block, Origin, Value};
+
+use super::activation::Top;
+use super::{End, Translator};
+use crate::bytecode::{Instruction, Op, Pc, Register};
+use crate::declarations::{Operation, reference};
+use crate::unit::Reason;
+use crate::vm::tag;
+
+/// An instruction that waits to be translated into a block.
+pub(super) struct Work {
+    top: Top,
+    cells: Vec<(Register, Value)>,
+    /// The instruction is translated for other paths too, which must all meet after it.
+    is_copy: bool,
+    counted: usize,
+}
+
+/// Left open until it is known whether its loop allocates.
+pub(super) struct BackEdge {
+    from: Pc,
+    end: End,
+    cells: Vec<(Register, Value)>,
+}
+
+impl Translator<'_> {
+    /// Translates the frame from `start`, beginning in the current block.
+    pub(super) fn walk(&mut self, start: Pc) {
+        self.go_to(start);
+        let first = self.frame.ends.remove(0);
+        if self.frame.function.flow().is_join(start) || self.frame.region.is_some() {
+            self.jump(first);
+        } else {
+            self.continue_in(first, false);
+        }
+        while let Some(((pc, block), work)) = self.frame.work.pop_first() {
+            self.builder.switch_to(block);
+            self.visit(pc, work);
+        }
+        for edge in take(&mut self.frame.back_edges) {
+            self.close_loop(edge);
+        }
+    }
+
+    fn visit(&mut self, pc: Pc, work: Work) {
+        let frame = &mut self.frame;
+        (frame.pc, frame.top, frame.cells, frame.state) = (pc, work.top, work.cells, None);
+        frame.counted = work.counted;
+        if frame.region.as_ref().is_some_and(|region| !region.contains(&pc)) {
+            return self.exit(Reason::LoopEnd);
+        }
+        if frame.function.count(pc) == 0 {
+            return self.exit(Reason::UnseenPath);
+        }
+
+        self.builder.set_origin(Origin::from_index(self.origins.len()));
+        self.origins.push((self.frame.function.id(), pc));
+        let (op, allocations) = (self.frame.function.code()[pc].op, self.allocations);
+        self.instrument(op);
+        self.instruction(op);
+        if self.allocations > allocations {
+            self.frame.allocating.push(pc);
+        }
+        self.frame.counted = self.frame.counted.saturating_sub(1);
+        self.connect(work.is_copy);
+    }
+
+    fn instrument(&mut self, op: Op) {
+        let pc = self.frame.pc;
+        if self.context.counts_bytecodes && self.frame.counted == 0 {
+            self.frame.counted = self.run_length(pc);
+            let count = self.integer(self.frame.counted as i64);
+            self.host(Operation::Count, &[count]);
+        }
+        if self.context.forces_exits && !matches!(op, Op::Clear { .. } | Op::Jump { .. }) {
+            let survives = self.host_value(Operation::Survive, &[]);
+            let state = self.exit_state(Reason::Forced, pc, pc);
+            self.builder.guard(survives, state);
+        }
+    }
+
+    /// How many instructions that the interpreter would dispatch surely run in a row from `pc`.
+    fn run_length(&self, mut pc: Pc) -> usize {
+        let function = &self.frame.function;
+        if matches!(function.code()[pc].op, Op::IterateLoop { .. } | Op::IteratePrepare { .. }) {
+            return 0;
+        }
+        let mut length = 1;
+        loop {
+            let Instruction { op, next } = function.code()[pc];
+            let is_call =
+                matches!(op, Op::Call { .. } | Op::TailCall { .. } | Op::IterateCall { .. });
+            let falls_through = function.code()[pc].successors().eq([next]);
+            if is_call || !falls_through || function.flow().is_join(next) {
+                return length;
+            }
+            (pc, length) = (next, length + 1);
+        }
+    }
+
+    fn connect(&mut self, is_copy: bool) {
+        let (ends, function) = (take(&mut self.frame.ends), Rc::clone(&self.frame.function));
+        let was_call = matches!(
+            function.code()[self.frame.pc].op,
+            Op::Call { .. } | Op::IterateCall { .. } | Op::Get { .. }
+        );
+        for &end in &ends {
+            let is_join = function.flow().is_join(end.pc)
+                || self.frame.joins.contains_key(&(end.pc, end.top));
+            let has_one_source = !is_copy && !is_join;
+            let is_test =
+                matches!(function.code()[end.pc].op, Op::Test { .. } | Op::IterateLoop { .. });
+            if end.pc <= self.frame.pc {
+                let (from, cells) = (self.frame.pc, self.frame.cells.clone());
+                self.frame.back_edges.push(BackEdge { from, end, cells });
+                self.join_block(end.pc, end.top);
+            } else if has_one_source && ends.iter().filter(|other| other.pc == end.pc).count() == 1
+            {
+                self.continue_in(end, false);
+            } else if has_one_source && was_call && is_test && self.frame.counted == 0 {
+                // Each path knows what it has produced, which a merge before the test would lose.
+                self.continue_in(end, true);
+            } else {
+                self.jump(end);
+            }
+        }
+    }
+
+    fn continue_in(&mut self, end: End, is_copy: bool) {
+        let (cells, counted) = (self.frame.cells.clone(), self.frame.counted);
+        let work = Work { top: end.top, cells, is_copy, counted };
+        if self.builder.function().first_inst(end.block).is_none() && !is_copy {
+            self.builder.set_frequency(end.block, self.frame.frequency(end.pc));
+        }
+        self.frame.work.insert((end.pc, end.block), work);
+    }
+
+    /// Goes to the block that all paths to the instruction share. Its parameters are the cells.
+    fn jump(&mut self, end: End) {
+        self.builder.switch_to(end.block);
+        let captured = self.frame.function.flow().captured(end.pc);
+        let live = self.frame.function.flow().live(end.pc);
+        let cells: Vec<Value> = (captured.iter())
+            .map(|register| {
+                let cell = self.frame.cell(register);
+                cell.unwrap_or_else(|| self.new_cell(register, live.contains(register)))
+            })
+            .collect();
+        let target = self.join_block(end.pc, end.top);
+        self.builder.jump(target, &cells);
+    }
+
+    fn join_block(&mut self, pc: Pc, top: Top) -> Block {
+        if let Some(&block) = self.frame.joins.get(&(pc, top)) {
+            return block;
+        }
+        let block = self.builder.block();
+        self.builder.set_frequency(block, self.frame.frequency(pc));
+        let captured = self.frame.function.flow().captured(pc).iter();
+        let cells = captured
+            .map(|register| (register, self.builder.param(block, reference(tag::CELL))))
+            .collect();
+        let work = Work { top, cells, is_copy: top != Top::Unused, counted: self.frame.counted };
+        self.frame.work.insert((pc, block), work);
+        self.frame.joins.insert((pc, top), block);
+        block
+    }
+
+    /// Compiled code never collects by itself, so a loop that allocates must ask whether it is time.
+    fn close_loop(&mut self, BackEdge { from, end, cells }: BackEdge) {
+        let frame = &mut self.frame;
+        (frame.pc, frame.top, frame.cells, frame.counted) = (from, Top::Unused, cells, 0);
+        self.builder.switch_to(end.block);
+        if self.frame.allocating.iter().any(|pc| (end.pc..=from).contains(pc)) {
+            let op = self.frame.function.code()[from].op;
+            let is_bounded = matches!(op, Op::ForLoop { .. } | Op::IterateLoop { .. });
+            let poll = if is_bounded { Operation::Poll } else { Operation::Tick };
+            let may_go_on = self.host_value(poll, &[]);
+            let state = self.exit_state(Reason::Collector, end.pc, end.pc);
+            self.builder.guard(may_go_on, state);
+        }
+        self.jump(end);
+    }
+
+    /// The current path goes on at `pc`.
+    pub(super) fn go_to(&mut self, pc: Pc) {
+        self.frame.ends.push(End { block: self.builder.current_block(), pc, top: Top::Unused });
+    }
+
+    pub(super) fn fall_through(&mut self) {
+        self.fall_through_with(Top::Unused);
+    }
+
+    pub(super) fn fall_through_with(&mut self, top: Top) {
+        self.frame.ends.push(End {
+            block: self.builder.current_block(),
+            pc: self.frame.next(),
+            top,
+        });
+    }
+
+    /// Ends the path with a choice. A side that has never run becomes a guard, unless a metamethod or
+    /// a step gave the condition, which must not run twice.
+    pub(super) fn branch(&mut self, condition: Value, sides: [Pc; 2], may_repeat: bool) {
+        let is_seen = |pc: Pc| {
+            let is_outside = self.frame.region.as_ref().is_some_and(|region| !region.contains(&pc));
+            is_outside || self.frame.function.count(pc) > 0
+        };
+        let [if_true, if_false] = sides;
+        match sides.map(is_seen) {
+            [true, false] if may_repeat => {
+                let state = self.exit_state(Reason::UnseenPath, self.frame.pc, if_false);
+                self.builder.guard(condition, state);
+                self.go_to(if_true);
+            }
+            [false, true] if may_repeat => {
+                let state = self.exit_state(Reason::UnseenPath, self.frame.pc, if_true);
+                self.builder.guard_not(condition, state);
+                self.go_to(if_false);
+            }
+            _ => {
+                let here = self.frequency();
+                let otherwise = self.fork(condition);
+                for (block, pc) in [(self.builder.current_block(), if_true), (otherwise, if_false)]
+                {
+                    self.builder.set_frequency(block, here.min(self.frame.frequency(pc)));
+                    self.frame.ends.push(End { block, pc, top: Top::Unused });
+                }
+            }
+        }
+    }
+}

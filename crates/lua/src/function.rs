@@ -1,0 +1,187 @@
+//! What the JIT keeps for each warm Lua function.
+
+use std::cell::{Cell, OnceCell, RefCell, RefMut};
+use std::ffi::c_int;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+use unheap::ir::TagSet;
+
+use crate::bytecode::{self, Flow, Instruction, Op, Pc};
+use crate::policy::Policy;
+use crate::profile::Record;
+use crate::vm::{Proto, raw};
+
+/// Never used twice, unlike an address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct FunctionId(u64);
+
+/// A place where compiled code starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Entry {
+    Call,
+    /// The head of a loop. Its code ends where the loop does.
+    Loop(Pc),
+}
+
+impl Entry {
+    /// From its index among the function's points in `vm/jit.h`.
+    pub(crate) fn from_point(index: usize) -> Self {
+        index.checked_sub(1).map_or(Entry::Call, Entry::Loop)
+    }
+
+    pub(crate) fn pc(self, proto: Proto) -> Pc {
+        match self {
+            Entry::Call => proto.is_vararg().into(),
+            Entry::Loop(head) => head,
+        }
+    }
+}
+
+/// What has happened at an [`Entry`].
+#[derive(Clone, Default)]
+pub(crate) struct EntryHistory {
+    pub(crate) compilations: u32,
+    /// The tags that each register has had on arrival.
+    pub(crate) tags: Vec<TagSet>,
+}
+
+pub(crate) struct Function {
+    id: FunctionId,
+    proto: Proto,
+    code: Vec<Instruction>,
+    flow: OnceCell<Flow>,
+    profile: RefCell<Vec<Record>>,
+    points: Box<[raw::Point]>,
+    entries: RefCell<FxHashMap<Entry, EntryHistory>>,
+    /// The entries whose code has, or had, this function in it.
+    pub(crate) dependents: RefCell<Vec<(FunctionId, Entry)>>,
+}
+
+impl Function {
+    pub(crate) fn id(&self) -> FunctionId {
+        self.id
+    }
+
+    pub(crate) fn proto(&self) -> Proto {
+        self.proto
+    }
+
+    pub(crate) fn code(&self) -> &[Instruction] {
+        &self.code
+    }
+
+    pub(crate) fn flow(&self) -> &Flow {
+        self.flow.get_or_init(|| Flow::new(self.proto, &self.code))
+    }
+
+    pub(crate) fn record(&self, pc: Pc) -> Record {
+        self.profile.borrow()[pc]
+    }
+
+    pub(crate) fn profile_mut(&self) -> RefMut<'_, Vec<Record>> {
+        self.profile.borrow_mut()
+    }
+
+    /// How often an instruction ran while it was recorded.
+    pub(crate) fn count(&self, pc: Pc) -> u32 {
+        // The interpreter never dispatches these: they run as part of the instruction before.
+        let is_folded = matches!(self.code[pc].op, Op::IterateLoop { .. })
+            || pc > 0 && matches!(self.code[pc - 1].op, Op::TailCall { .. });
+        self.profile.borrow()[pc - usize::from(is_folded)].count
+    }
+
+    /// How many instructions have been seen to run, which is what compiling it costs.
+    pub(crate) fn seen_size(&self) -> usize {
+        self.profile.borrow().iter().filter(|record| record.count > 0).count()
+    }
+
+    pub(crate) fn point(&self, entry: Entry) -> &raw::Point {
+        match entry {
+            Entry::Call => &self.points[0],
+            Entry::Loop(head) => &self.points[1 + head],
+        }
+    }
+
+    pub(crate) fn history(&self, entry: Entry) -> RefMut<'_, EntryHistory> {
+        RefMut::map(self.entries.borrow_mut(), |entries| entries.entry(entry).or_default())
+    }
+
+    /// The entry whose code would take in the loop at `head`.
+    pub(crate) fn entry_around(&self, head: Pc) -> Entry {
+        let inner = self.flow().loop_at(&self.code, head);
+        let mut later = self.code.iter().enumerate().skip(inner.end() + 1);
+        let outer = later.find_map(|(pc, instruction)| {
+            let target = instruction.successors().find(|target| target < inner.start())?;
+            Some(match instruction.op {
+                Op::ForLoop { .. } => pc,
+                Op::IterateLoop { .. } => pc - 1,
+                _ => target,
+            })
+        });
+        outer.map_or(Entry::Call, Entry::Loop)
+    }
+
+    /// Has the interpreter profile at least this many more of its instructions.
+    pub(crate) fn keep_recording(&self, instructions: c_int) {
+        let recording = &self.proto.hook().recording;
+        recording.set(recording.get().max(instructions));
+    }
+}
+
+/// Every warm function that the VM has not freed.
+pub(crate) struct Functions {
+    policy: Policy,
+    by_id: FxHashMap<FunctionId, Rc<Function>>,
+    last_id: u64,
+}
+
+impl Functions {
+    pub(crate) fn new(policy: Policy) -> Self {
+        Self { policy, by_id: FxHashMap::default(), last_id: 0 }
+    }
+
+    pub(crate) fn get(&self, id: FunctionId) -> Option<&Rc<Function>> {
+        self.by_id.get(&id)
+    }
+
+    /// The function of `proto`, which becomes warm if it is not yet.
+    pub(crate) fn of(&mut self, proto: Proto) -> &Rc<Function> {
+        if proto.hook().function.get() == 0 {
+            self.warm(proto);
+        }
+        &self.by_id[&FunctionId(proto.hook().function.get())]
+    }
+
+    fn warm(&mut self, proto: Proto) {
+        self.last_id += 1;
+        let code = bytecode::decode(proto);
+        let point = |index| raw::Point {
+            code: Cell::new(std::ptr::null()),
+            countdown: Cell::new(
+                self.policy.arrivals_before_compiling(Entry::from_point(index), 0),
+            ),
+        };
+        let function = Function {
+            id: FunctionId(self.last_id),
+            proto,
+            flow: OnceCell::new(),
+            profile: RefCell::new(vec![Record::BLANK; code.len()]),
+            points: (0..=code.len()).map(point).collect(),
+            entries: RefCell::default(),
+            dependents: RefCell::default(),
+            code,
+        };
+        let hook = proto.hook();
+        hook.countdown.set(0);
+        hook.points.set(function.points.as_ptr());
+        hook.function.set(self.last_id);
+        function.keep_recording(self.policy.first_recording());
+        self.by_id.insert(function.id, Rc::new(function));
+    }
+
+    /// Forgets a function that the VM is freeing.
+    pub(crate) fn remove(&mut self, proto: Proto) -> Option<Rc<Function>> {
+        self.by_id.remove(&FunctionId(proto.hook().function.get()))
+    }
+}

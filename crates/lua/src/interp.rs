@@ -1,0 +1,252 @@
+//! The tier that runs IR on the library's reference interpreter, against the VM's real heap.
+//!
+//! A step may longjmp, so the machine suspends for it and `uh_run_machine`, in C, performs it.
+
+use std::cell::RefCell;
+use std::ffi::c_int;
+use std::sync::Arc;
+
+use unheap::interp::{Code, Completion, Datum, Fault, Host, HostCall, Limits, Machine, Stop};
+use unheap::ir::{Const, Field, Layout, Module, Outside, Repr};
+use unheap::recover::Rebuild;
+
+use crate::declarations::{Declarations, Object, Operation};
+use crate::heap::{Heap, datum, nullable, pointer, value};
+use crate::jit::{Compiled, Executable};
+use crate::library::FLOAT_FUNCTIONS;
+use crate::unit::Program;
+use crate::vm::{Thread, Value, raw, tag};
+use crate::{exit, stats};
+
+/// The iterations after which a loop with no end in sight lets the collector run.
+pub(crate) const FUEL: c_int = 4096;
+
+pub(crate) struct Interpreted {
+    module: Module,
+    code: Arc<Code>,
+}
+
+impl Interpreted {
+    pub(crate) fn new(Program { module, function }: Program, checks_types: bool) -> Self {
+        let decode = if checks_types { Code::checking_types } else { Code::new };
+        Self { code: Arc::new(decode(&function, &module)), module }
+    }
+}
+
+/// A run of compiled code, in progress or ended by a longjmp.
+struct Run {
+    compiled: *const Compiled,
+    /// The C stack address of its driver.
+    stack: usize,
+    machine: Option<Machine>,
+}
+
+#[derive(Default)]
+struct Runs {
+    active: Vec<Run>,
+    spare: Vec<Machine>,
+}
+
+impl Runs {
+    fn truncate(&mut self, length: usize) {
+        self.spare.extend(self.active.drain(length..).filter_map(|run| run.machine));
+    }
+}
+
+thread_local! {
+    static RUNS: RefCell<Runs> = RefCell::default();
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn uh_machine_start(code: *const raw::Code, stack: usize) -> usize {
+    RUNS.with_borrow_mut(|runs| {
+        // The stack grows down, so a run whose driver was not above this one is over.
+        runs.truncate(runs.active.partition_point(|run| run.stack > stack));
+        runs.active.push(Run { compiled: code.cast(), stack, machine: None });
+        runs.active.len() - 1
+    })
+}
+
+/// Goes on with the `status` of the last step. Returns the next step, or null and the final status.
+#[unsafe(no_mangle)]
+extern "C" fn uh_machine_resume(
+    index: usize,
+    state: *mut raw::State,
+    status: &mut c_int,
+) -> *const raw::Step {
+    RUNS.with_borrow_mut(|runs| {
+        runs.truncate(index + 1);
+        let run = &mut runs.active[index];
+        // SAFETY: the VM is calling, and code is not freed while a driver is running it.
+        let (thread, compiled) = unsafe { (Thread::new(state), &*run.compiled) };
+        let Executable::Interpreted(Interpreted { module, code }) = &compiled.executable;
+        let mut host = LuaHost(Heap { thread, declarations: &compiled.unit.declarations });
+        let is_new = run.machine.is_none();
+        let machine = run.machine.get_or_insert_with(|| {
+            runs.spare.pop().unwrap_or_else(|| Machine::new().with_limits(Limits::none()))
+        });
+
+        let before = machine.counters();
+        let started = if is_new {
+            machine.start(code, &[], &mut host)
+        } else {
+            machine.complete(Completion::Returned, &[(*status).into()]);
+            Ok(())
+        };
+        let stop = started.and_then(|()| machine.run(module, &mut host));
+        stats::add_executed(before, machine.counters());
+        *status = match stop {
+            Ok(Stop::Suspended) => {
+                return &raw const compiled.unit.steps[machine.args()[0].bits() as usize].raw;
+            }
+            Ok(Stop::Returned) => machine.results()[0].as_int() as c_int,
+            Ok(Stop::Exited(_)) => {
+                let stopped = machine.activations().next().expect("one function is running");
+                let state = stopped.state().expect("an exit has a state");
+                exit::leave(thread, compiled, code.tables(), state, stopped.inputs())
+            }
+            Ok(stop) => panic!("compiled code stopped with {stop:?}"),
+            Err(fault) => panic!("compiled code is wrong: {fault}"),
+        };
+        std::ptr::null()
+    })
+}
+
+struct LuaHost<'a>(Heap<'a>);
+
+impl Host for LuaHost<'_> {
+    fn outside(&mut self, outside: Outside) -> Result<Datum, Fault> {
+        Ok(self.0.constant(Const::Outside(outside)))
+    }
+
+    fn has_layout(&mut self, object: Datum, layout: Layout) -> Result<bool, Fault> {
+        Ok(object.tag() == Object::of(layout).tag())
+    }
+
+    fn allocate(&mut self, layout: Layout, required: &[Datum]) -> Result<Datum, Fault> {
+        Ok(self.0.allocate(layout, required))
+    }
+
+    fn load(&mut self, object: Datum, field: Field) -> Result<Datum, Fault> {
+        Ok(self.0.load(object, field))
+    }
+
+    fn store(&mut self, object: Datum, field: Field, value: Datum) -> Result<(), Fault> {
+        self.0.set_field(object, field, value);
+        Ok(())
+    }
+
+    fn add_field(&mut self, object: Datum, field: Field, value: Datum) -> Result<(), Fault> {
+        self.store(object, field, value)
+    }
+
+    fn load_element(&mut self, table: Datum, _: Field, index: i64) -> Result<Datum, Fault> {
+        Ok(self.0.element(table, index))
+    }
+
+    fn store_element(
+        &mut self,
+        table: Datum,
+        field: Field,
+        index: i64,
+        value: Datum,
+    ) -> Result<(), Fault> {
+        self.0.set_element(table, field, index as usize, value);
+        Ok(())
+    }
+
+    fn get_stack(&mut self, slot: usize, _: Repr) -> Result<Datum, Fault> {
+        Ok(datum(self.0.thread.frame().slot(slot)))
+    }
+
+    fn put_stack(&mut self, slot: usize, stored: Datum) -> Result<(), Fault> {
+        // SAFETY: the stack has room for the unit's extent, which covers every slot that it names.
+        unsafe { self.0.thread.frame().set_slot(slot, value(stored)) };
+        Ok(())
+    }
+
+    fn host_op(&mut self, call: &mut HostCall<'_>) -> Result<Completion, Fault> {
+        let operation = Declarations::operation(call.op());
+        if operation == Operation::Step {
+            return Ok(Completion::Suspended);
+        }
+        // SAFETY: the arguments have the types that the operation declares.
+        if let Some(result) = unsafe { perform(self.0.thread, operation, call) } {
+            call.push_result(result);
+        }
+        Ok(Completion::Returned)
+    }
+}
+
+/// Runs any operation but a step, and returns its last result.
+///
+/// # Safety
+/// The arguments are as [`Operation`] describes them.
+unsafe fn perform(thread: Thread, operation: Operation, call: &mut HostCall<'_>) -> Option<Datum> {
+    let (args, state) = (call.args(), thread.as_ptr());
+    let (int, any) = (|at: usize| args[at].as_int(), |at: usize| value(args[at]));
+    let metatable = |basic_type| {
+        nullable(tag::TABLE, thread.type_metatable(basic_type).map_or(0, |table| table.address()))
+    };
+    // SAFETY: the caller's promise; none of these helpers collects or throws, and there is one thread.
+    let result = unsafe {
+        match operation {
+            Operation::Step => unreachable!("the machine suspends for a step"),
+            Operation::Poll => (raw::uh_fuel > 0).into(),
+            Operation::Tick => {
+                raw::uh_fuel -= c_int::from(thread.is_collecting());
+                (raw::uh_fuel > 0).into()
+            }
+            Operation::Count => {
+                stats::uh_count_compiled(int(0));
+                return None;
+            }
+            Operation::Survive => stats::uh_survive().into(),
+            Operation::Top => (thread.top() as i64).into(),
+            Operation::MoveOpenValues => {
+                raw::uh_move_open_values(state, int(0) as c_int, int(1) as c_int);
+                return None;
+            }
+            Operation::FindCell => {
+                nullable(tag::CELL, raw::uh_find_cell(state, int(0) as c_int) as usize)
+            }
+            Operation::VarargCount => (thread.frame().vararg_count() as i64).into(),
+            Operation::Vararg => datum(thread.frame().vararg(int(0) as usize)),
+            Operation::GetIndex => datum(raw::uh_get_index(pointer(args[0]), int(1))),
+            Operation::SetIndex => {
+                raw::uh_set_index(state, pointer(args[0]), int(1), any(2));
+                return None;
+            }
+            Operation::Get => datum(raw::uh_get(pointer(args[0]), any(1))),
+            Operation::Set => {
+                raw::uh_set(state, pointer(args[0]), any(1), any(2));
+                return None;
+            }
+            Operation::Border => raw::uh_border(pointer(args[0])).into(),
+            Operation::Next => {
+                let mut pair = [Value::NIL; 2];
+                call.push_result(raw::uh_next(pointer(args[0]), any(1), &mut pair) != 0);
+                call.push_result(datum(pair[0]));
+                datum(pair[1])
+            }
+            Operation::RawEqual => (raw::uh_raw_equal(any(0), any(1)) != 0).into(),
+            Operation::StringMetatable => metatable(raw::LUA_TSTRING),
+            Operation::NumberMetatable => metatable(raw::LUA_TNUMBER),
+            Operation::StringLength => (any(0).as_bytes()?.len() as i64).into(),
+            Operation::StringByte => i64::from(any(0).as_bytes()?[int(1) as usize]).into(),
+            Operation::Substring => {
+                datum(raw::uh_substring(state, pointer(args[0]), int(1) as usize, int(2) as usize))
+            }
+            Operation::ClosureCode => Datum::from_bits(Repr::Ptr, any(0).as_c_function()? as u64),
+            Operation::Random => raw::uh_random(state, pointer(args[0])).into(),
+            Operation::FloatModulo => {
+                raw::uh_float_modulo(args[0].as_float(), args[1].as_float()).into()
+            }
+            Operation::Power => raw::uh_power(args[0].as_float(), args[1].as_float()).into(),
+            Operation::FloatFunction => {
+                FLOAT_FUNCTIONS[int(0) as usize].1(args[1].as_float()).into()
+            }
+        }
+    };
+    Some(result)
+}

@@ -1,0 +1,185 @@
+//! What the interpreter has seen at each instruction. A profile only ever widens.
+
+mod record;
+
+pub(crate) use record::Recorder;
+use unheap::dataflow::{Flat, Lattice};
+use unheap::ir::TagSet;
+
+use crate::bytecode::Op;
+use crate::function::{Function, FunctionId};
+use crate::library::Builtin;
+use crate::vm::tag;
+
+/// The longest chain of `__index` tables that is followed in line.
+pub(crate) const CHAIN_LIMIT: usize = 5;
+const CALLEE_LIMIT: usize = 4;
+
+/// Things that have happened at an instruction, as a set.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Cases(u16);
+
+impl Cases {
+    /// Something for which the front end has no fast path.
+    pub(crate) const OTHER: Cases = Cases(1);
+
+    // At one table of a lookup, or at the table of a store.
+    pub(crate) const PRESENT: Cases = Cases(1 << 1);
+    pub(crate) const NO_METATABLE: Cases = Cases(1 << 2);
+    pub(crate) const NO_HANDLER: Cases = Cases(1 << 3);
+    pub(crate) const HANDLER_TABLE: Cases = Cases(1 << 4);
+    pub(crate) const HANDLER_FUNCTION: Cases = Cases(1 << 5);
+    pub(crate) const ABSENT: Cases = Cases(0b1111 << 2);
+
+    /// An integer key outside the array part, or a length that is not its size.
+    pub(crate) const OUTSIDE_ARRAY: Cases = Cases(1 << 6);
+    /// A store to a table whose metatable has `__newindex`.
+    pub(crate) const GUARDED_TABLE: Cases = Cases(1 << 7);
+    /// The one metatable so far serves several objects, so it is likely to last.
+    pub(crate) const SHARED_METATABLE: Cases = Cases(1 << 8);
+
+    // At an operator.
+    pub(crate) const INTEGERS: Cases = Cases(1 << 9);
+    /// Two numbers, at least one of them a float.
+    pub(crate) const FLOATS: Cases = Cases(1 << 10);
+    pub(crate) const LEFT_HANDLER: Cases = Cases(1 << 11);
+    /// A number on the left, and the metamethod of a table on the right.
+    pub(crate) const RIGHT_HANDLER: Cases = Cases(1 << 12);
+
+    /// Whether any of `cases` has happened.
+    pub(crate) fn has(self, cases: Cases) -> bool {
+        self.0 & cases.0 != 0
+    }
+
+    pub(crate) fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    /// Crosses `case` off. If it was there, says whether it was the last.
+    pub(crate) fn take(&mut self, case: Cases) -> Option<bool> {
+        let had = self.has(case);
+        self.0 &= !case.0;
+        had.then_some(self.is_empty())
+    }
+
+    pub(crate) fn only(self, cases: Cases) -> Cases {
+        Cases(self.0 & cases.0)
+    }
+}
+
+impl std::ops::BitOr for Cases {
+    type Output = Cases;
+    fn bitor(self, other: Cases) -> Cases {
+        Cases(self.0 | other.0)
+    }
+}
+
+impl std::ops::BitOrAssign for Cases {
+    fn bitor_assign(&mut self, other: Cases) {
+        self.0 |= other.0;
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Callee {
+    Lua(FunctionId),
+    Builtin(Builtin),
+}
+
+/// The first few functions that an instruction has called.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Callees {
+    known: [Option<Callee>; CALLEE_LIMIT],
+    pub(crate) has_others: bool,
+}
+
+impl Callees {
+    fn add(&mut self, callee: Option<Callee>) {
+        let place = self.known.iter_mut().find(|known| known.is_none() || **known == callee);
+        match place {
+            Some(place) if callee.is_some() => *place = callee,
+            _ => self.has_others = true,
+        }
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Callee> + use<> {
+        self.known.into_iter().flatten()
+    }
+}
+
+/// What one instruction has seen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Site {
+    /// In the order of the instruction's operands. A call has its callee, then its arguments.
+    pub(crate) operands: [TagSet; 4],
+    /// Of a load, or the first of a call.
+    pub(crate) result: TagSet,
+    pub(crate) cases: Cases,
+    /// What a lookup found at each table along the `__index` chain.
+    pub(crate) chain: [Cases; CHAIN_LIMIT],
+    /// The address of the metatable that a lookup or an operator used, or that a call set. It is
+    /// only ever compared, so the table may be gone.
+    pub(crate) metatable: Flat<usize>,
+    pub(crate) callees: Callees,
+    /// How many values there were where the bytecode does not say.
+    pub(crate) open_count: Flat<usize>,
+    /// Speculation failed here for a reason that the profile cannot express.
+    pub(crate) is_generic: bool,
+}
+
+impl Site {
+    const BLANK: Site = Site {
+        operands: [TagSet::EMPTY; 4],
+        result: TagSet::EMPTY,
+        cases: Cases(0),
+        chain: [Cases(0); CHAIN_LIMIT],
+        metatable: Flat::BOTTOM,
+        callees: Callees { known: [None; CALLEE_LIMIT], has_others: false },
+        open_count: Flat::BOTTOM,
+        is_generic: false,
+    };
+
+    fn note_count(&mut self, count: usize) {
+        self.open_count.join(&Flat::exactly(count));
+    }
+
+    /// The metatable that is worth a test of identity.
+    pub(crate) fn stable_metatable(&self) -> Option<usize> {
+        self.metatable.value().copied().filter(|_| self.cases.has(Cases::SHARED_METATABLE))
+    }
+}
+
+/// A [`Site`], and its history.
+#[derive(Clone, Copy)]
+pub(crate) struct Record {
+    pub(crate) site: Site,
+    pub(crate) count: u32,
+    /// How many compilations had started when the site last widened.
+    pub(crate) widened_at: u64,
+    /// The address of the last object whose metatable was noted.
+    last_object: usize,
+}
+
+impl Record {
+    pub(crate) const BLANK: Record =
+        Record { site: Site::BLANK, count: 0, widened_at: 0, last_object: 0 };
+}
+
+/// Makes up a profile for a function that has not run: everything is reached, on tables and numbers.
+pub(crate) fn guess(function: &Function) {
+    for (record, instruction) in function.profile_mut().iter_mut().zip(function.code()) {
+        let site = &mut record.site;
+        record.count = 1;
+        match instruction.op {
+            Op::Get { .. } | Op::GetMethod { .. } | Op::Set { .. } | Op::Length { .. } => {
+                site.operands[..2].copy_from_slice(&[tag::TABLE.into(), tag::strings()]);
+                site.cases = Cases::ABSENT;
+                site.chain[0] = Cases::PRESENT | Cases::NO_METATABLE;
+            }
+            Op::TailCall { .. } => site.operands[0] = tag::functions(),
+            _ => {
+                (site.operands, site.cases) = ([tag::numbers(); 4], Cases::INTEGERS | Cases::FLOATS)
+            }
+        }
+    }
+}

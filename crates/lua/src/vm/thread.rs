@@ -1,0 +1,108 @@
+//! A coroutine and its running frame.
+
+use std::ffi::CStr;
+
+use super::{Proto, Table, Value, raw, tag};
+
+/// The running coroutine.
+#[derive(Clone, Copy)]
+pub(crate) struct Thread(*mut raw::State);
+
+impl Thread {
+    /// # Safety
+    /// `state` is running, and the view is dropped before control goes back to the VM.
+    pub(crate) unsafe fn new(state: *mut raw::State) -> Self {
+        Self(state)
+    }
+
+    pub(crate) fn as_ptr(self) -> *mut raw::State {
+        self.0
+    }
+
+    /// The running frame, which is a Lua function's in every callback that asks.
+    pub(crate) fn frame(self) -> Frame {
+        // SAFETY: the promise of `new`.
+        Frame(unsafe { (*self.0).ci })
+    }
+
+    /// `L->top`, as a slot of the running frame.
+    pub(crate) fn top(self) -> usize {
+        // SAFETY: both point into the thread's stack.
+        unsafe { (*self.0).top.offset_from((*(*self.0).ci).func) as usize }
+    }
+
+    /// The metatable of a basic type, such as `raw::LUA_TSTRING`.
+    pub(crate) fn type_metatable(self, basic_type: usize) -> Option<Table> {
+        // SAFETY: the global state outlives its threads.
+        Table::from_nullable(unsafe { (*(*self.0).global).mt[basic_type] })
+    }
+
+    pub(crate) fn is_collecting(self) -> bool {
+        // SAFETY: the global state outlives its threads.
+        unsafe { (*(*self.0).global).gcstp == 0 }
+    }
+
+    /// Whether the collector has condemned a function that it has yet to free.
+    pub(crate) fn is_dead(self, proto: Proto) -> bool {
+        // SAFETY: this reads the header of a function that is still allocated.
+        unsafe { raw::uh_is_dead(self.0, proto.as_ptr()) != 0 }
+    }
+
+    /// A short string that is never collected. Only for start-up, while the collector is stopped.
+    pub(crate) fn permanent_string(self, text: &CStr) -> Value {
+        // SAFETY: the helper anchors the string in the registry.
+        unsafe {
+            Value::new(tag::SHORT_STRING, raw::uh_permanent_string(self.0, text.as_ptr()) as u64)
+        }
+    }
+}
+
+/// The frame of a Lua function. Slot 0 holds the function, and register `r` is slot `r + 1`.
+#[derive(Clone, Copy)]
+pub(crate) struct Frame(*mut raw::CallInfo);
+
+impl Frame {
+    pub(crate) fn slot(self, slot: usize) -> Value {
+        // SAFETY: callers name slots of the frame, and every slot of a stack holds some value.
+        unsafe { Value::read((*self.0).func.add(slot)) }
+    }
+
+    /// # Safety
+    /// The stack has this slot.
+    pub(crate) unsafe fn set_slot(self, slot: usize, value: Value) {
+        // SAFETY: the caller's promise.
+        unsafe { value.write((*self.0).func.add(slot)) }
+    }
+
+    pub(crate) fn register(self, register: usize) -> Value {
+        self.slot(register + 1)
+    }
+
+    pub(crate) fn proto(self) -> Proto {
+        self.slot(0).as_proto().expect("the frame is a Lua function's")
+    }
+
+    pub(crate) fn upvalue(self, index: usize) -> Value {
+        let closure = self.slot(0).bits() as *const raw::LClosure;
+        // SAFETY: the index comes from the closure's own bytecode.
+        unsafe {
+            let cells = (&raw const (*closure).upvals).cast::<*mut raw::UpVal>();
+            Value::read((**cells.add(index)).v)
+        }
+    }
+
+    /// How many arguments a vararg function got beyond its parameters.
+    pub(crate) fn vararg_count(self) -> usize {
+        // SAFETY: the frame is live.
+        unsafe { (*self.0).nextraargs as usize }
+    }
+
+    /// One of those, or nil.
+    pub(crate) fn vararg(self, index: usize) -> Value {
+        match self.vararg_count().checked_sub(index) {
+            // SAFETY: they lie just below the function.
+            Some(depth @ 1..) => unsafe { Value::read((*self.0).func.sub(depth)) },
+            _ => Value::NIL,
+        }
+    }
+}

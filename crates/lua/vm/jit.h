@@ -1,0 +1,106 @@
+/* What the C side of the JIT shares with itself and with src/vm/raw.rs, which mirrors these types.
+ *
+ * Lua raises errors and yields by longjmp, which must not cross a Rust frame. So everything that
+ * can do either is C, and is called from C or from machine code only. */
+#pragma once
+
+#include <stdint.h>
+
+#include "lua.h"
+
+#include "lobject.h"
+#include "lstate.h"
+
+/* How compiled code, or a step that it asked the VM for, ended. */
+enum {
+  UH_FALSE,       /* the step is done; or, from uh_reach, no compiled code ran */
+  UH_TRUE,        /* the step is done, and its comparison held */
+  UH_RESUME,      /* the VM's frames are complete: the interpreter goes on from L->ci */
+  UH_RETURNED,    /* the function has returned */
+  UH_TAIL_CALLED, /* the frame now belongs to another function, which has yet to start */
+  UH_COLLECT      /* as UH_RESUME, after a collector step; L->top ends the live slots */
+};
+
+/* A TValue as it travels in two registers. Every kind of nil is LUA_VNIL. */
+typedef struct uh_Value {
+  uint64_t bits, tag;
+} uh_Value;
+
+/* Slots count from the function of the frame that entered compiled code, which is slot 0. */
+typedef struct uh_Code {
+  int (*run)(lua_State *L, CallInfo *ci, struct uh_Code *code);
+  uintptr_t outermost; /* C stack address of the oldest run that may be in progress, or 0 */
+  int extent;          /* slots used, inlined frames included */
+  int live_top;        /* the first slot that is dead on entry */
+} uh_Code;
+
+/* A place where compiled code may be entered. */
+typedef struct uh_Point {
+  uh_Code *code;
+  int countdown; /* arrivals left before it is compiled */
+} uh_Point;
+
+/* Lives right behind every Proto. */
+typedef struct uh_Hook {
+  int countdown;    /* calls and iterations left before the function is warm */
+  int recording;    /* instructions left to profile */
+  uh_Point *points; /* once warm: one for calls, then one per instruction for loops */
+  uint64_t function; /* its id on the Rust side, or 0 */
+} uh_Hook;
+
+#define uh_hook(p) ((uh_Hook *)((p) + 1))
+
+/* The CallInfo that the interpreter would have for a frame of compiled code. */
+typedef struct uh_Frame {
+  const Instruction *savedpc;
+  int func, top, nextraargs;
+  short nresults;
+  unsigned short callstatus;
+} uh_Frame;
+
+/* An instruction that compiled code leaves to the VM. */
+typedef struct uh_Step {
+  int (*perform)(lua_State *L, const struct uh_Step *step);
+  const uh_Frame *frames;
+  const Instruction *pc;
+  int depth, extent;
+  int func;     /* of a call */
+  int top;      /* the end of the operands, or -1 where L->top already is that */
+  int nresults; /* of a call */
+} uh_Step;
+
+extern int uh_warm_after; /* the first countdown of every function */
+extern int uh_counting;   /* whether every interpreted instruction is reported */
+extern int uh_fuel;       /* a loop exits for the collector when this is not positive */
+extern int uh_full_fuel;
+extern unsigned uh_epoch; /* changes when running code must not go on after a call */
+extern uintptr_t uh_stack_limit;
+
+int uh_reach(lua_State *L, CallInfo *ci, int point);
+int uh_trace(lua_State *L, const Instruction *pc);
+void uh_run_callee(lua_State *L, CallInfo *callee);
+int uh_reserve_slots(lua_State *L, CallInfo *root, int extent);
+
+/* Implemented in Rust. */
+void uh_on_warm(Proto *p);
+void uh_on_hot(lua_State *L, int point);
+void uh_on_instruction(lua_State *L, const Instruction *pc);
+void uh_on_free(Proto *p);
+
+/* Compiled code holds references where the collector cannot see them, so its allocations must not
+ * start an emergency collection. The allocator ends the process rather than fail one of them. */
+#define UH_NO_COLLECTION 2
+#define UH_DEBT_SLACK (256 * 1024)
+#define uh_allocating(L, action)                                                                   \
+  do {                                                                                             \
+    global_State *g_ = G(L);                                                                       \
+    lu_byte stopped_ = g_->gcstopem;                                                               \
+    g_->gcstopem = UH_NO_COLLECTION;                                                               \
+    action;                                                                                        \
+    g_->gcstopem = stopped_;                                                                       \
+    if (g_->GCdebt > UH_DEBT_SLACK) uh_fuel = 0;                                                   \
+  } while (0)
+
+/* Macros, because this file is also included inside a function. */
+#define uh_from_tvalue(o) ((uh_Value){(uint64_t)val_(o).i, ttisnil(o) ? LUA_VNIL : rawtt(o)})
+#define uh_to_tvalue(v) ((TValue){{.i = (lua_Integer)(v).bits}, (lu_byte)(v).tag})

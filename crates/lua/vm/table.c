@@ -1,0 +1,85 @@
+/* The stock ltable.c, and raw table access for compiled code. Nothing here collects or throws. */
+#include "ltable.c"
+
+#include "jit.h"
+
+Table *uh_new_table(lua_State *L, unsigned array_size, unsigned hash_size) {
+  Table *table;
+  uh_allocating(L, {
+    table = luaH_new(L);
+    if (hash_size > 0) setnodevector(L, table, hash_size);
+    if (array_size > 0) {
+      table->array = luaM_newvector(L, array_size, TValue);
+      table->alimit = array_size;
+      for (unsigned i = 0; i < array_size; i++) setempty(&table->array[i]);
+    }
+  });
+  return table;
+}
+
+static inline uh_Value found(const TValue *entry) { return uh_from_tvalue(entry); }
+
+uh_Value uh_get_field(Table *table, TString *short_key) {
+  return found(luaH_getshortstr(table, short_key));
+}
+
+uh_Value uh_get_index(Table *table, lua_Integer key) {
+  return found(luaH_getint(table, key));
+}
+
+uh_Value uh_get(Table *table, uh_Value key) {
+  TValue wanted = uh_to_tvalue(key);
+  return found(luaH_get(table, &wanted));
+}
+
+/* `key` is neither nil nor NaN. */
+void uh_set(lua_State *L, Table *table, uh_Value key, uh_Value value) {
+  TValue where = uh_to_tvalue(key), what = uh_to_tvalue(value);
+  uh_allocating(L, luaH_set(L, table, &where, &what));
+  invalidateTMcache(table);
+  luaC_barrierback(L, obj2gco(table), &what);
+}
+
+void uh_set_field(lua_State *L, Table *table, TString *key, uh_Value value) {
+  uh_set(L, table, (uh_Value){(uintptr_t)key, ctb(LUA_VSHRSTR)}, value);
+}
+
+void uh_set_index(lua_State *L, Table *table, lua_Integer key, uh_Value value) {
+  uh_set(L, table, (uh_Value){(uint64_t)key, LUA_VNUMINT}, value);
+}
+
+/* `metatable` may be null, and has no `__gc`. */
+void uh_set_metatable(lua_State *L, Table *table, Table *metatable) {
+  table->metatable = metatable;
+  if (metatable) luaC_objbarrier(L, table, metatable);
+}
+
+lua_Integer uh_border(Table *table) { return (lua_Integer)luaH_getn(table); }
+
+/* Writes the key and value that follow `key`, or two nils. Returns 0 if the table lacks `key`. */
+int uh_next(Table *table, uh_Value key, uh_Value pair[2]) {
+  TValue previous = uh_to_tvalue(key);
+  unsigned array_size = luaH_realasize(table), position = 0;
+  pair[0] = pair[1] = (uh_Value){0, LUA_VNIL};
+  if (ttisinteger(&previous) && key.bits - 1 < array_size)
+    position = (unsigned)key.bits;
+  else if (!ttisnil(&previous)) {
+    const TValue *entry = getgeneric(table, &previous, 1);
+    if (isabstkey(entry)) return 0;
+    position = array_size + 1 + (unsigned)(nodefromval(entry) - table->node);
+  }
+  for (; position < array_size; position++) {
+    if (isempty(&table->array[position])) continue;
+    pair[0] = (uh_Value){position + 1, LUA_VNUMINT};
+    pair[1] = uh_from_tvalue(&table->array[position]);
+    return 1;
+  }
+  Node *end = gnode(table, sizenode(table));
+  for (Node *node = gnode(table, position - array_size); node < end; node++) {
+    if (isempty(gval(node))) continue;
+    pair[0] = (uh_Value){(uint64_t)keyival(node), keytt(node)};
+    pair[1] = uh_from_tvalue(gval(node));
+    break;
+  }
+  return 1;
+}
