@@ -29,6 +29,7 @@ pub use query::{GuardFate, TypeDemands};
 use super::{Context, Outcome, Pass, Remark};
 use crate::analysis::SsaRepair;
 use crate::ir::{Editor, Inst, Op, Type};
+use crate::text::print_type;
 use demands::Demands;
 use graph::{Guard, Source};
 use testable::Types;
@@ -127,7 +128,7 @@ fn rewrite_guard(editor: &mut Editor<'_>, types: Types<'_>, inst: Inst, relaxed:
 
 fn report(editor: &Editor<'_>, types: Types<'_>, guard: &Guard) -> Remark {
     let fate = GuardFate::new(editor, types, guard);
-    let name = |ty| types.name(ty);
+    let name = |ty| print_type(types.module, ty);
     let old = name(fate.old_type());
     let (outcome, code, message) = match fate.new_type() {
         None => (Outcome::Done, "removed", format!("no use needs this test for {old}")),

@@ -101,8 +101,4 @@ impl<'a> Types<'a> {
         };
         Some(found.unwrap_or(tested))
     }
-
-    pub(super) fn name(self, ty: Type) -> String {
-        format!("{ty:?}")
-    }
 }
