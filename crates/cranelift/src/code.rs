@@ -6,6 +6,8 @@ use std::sync::Arc;
 use cranelift_codegen::ir::types;
 use memmap2::{Mmap, MmapMut};
 
+use unheap::recover::Tables;
+
 use crate::exit::ExitTable;
 use crate::{Error, Exit, Word};
 
@@ -75,6 +77,11 @@ impl Code {
     /// The machine code, for a profiler or a disassembler.
     pub fn bytes(&self) -> &[u8] {
         &self.memory
+    }
+
+    /// What its exits rebuild.
+    pub fn tables(&self) -> &Tables {
+        &self.exits.recipes
     }
 
     /// One more than the highest id of an exit.

@@ -50,7 +50,7 @@ struct Site {
 /// A value has one location for all exits, so the table grows with their sum and not their product.
 #[derive(Debug, Default)]
 pub(crate) struct ExitTable {
-    recipes: Tables,
+    pub(crate) recipes: Tables,
     sites: Vec<Site>,
     locations: Vec<Location>,
     /// By the index of a value, its position among the locations.
@@ -87,7 +87,8 @@ impl ExitTable {
     /// # Safety
     /// As for [`Code::exit`](crate::Code::exit).
     pub(crate) unsafe fn exit(&self, id: u32, cells: *const u64) -> Exit<'_> {
-        Exit { table: self, site: &self.sites[id as usize], cells }
+        let site = &self.sites[id as usize];
+        Exit { table: self, site, inputs: self.recipes.inputs(site.state), cells }
     }
 }
 
@@ -115,6 +116,7 @@ impl Bits {
 pub struct Exit<'a> {
     table: &'a ExitTable,
     site: &'a Site,
+    inputs: &'a [Value],
     cells: *const u64,
 }
 
@@ -141,13 +143,26 @@ impl<'a> Exit<'a> {
         'a: 'r,
     {
         let (table, state) = (self.table, self.site.state);
-        let inputs = table.recipes.inputs(state);
-        let input = |position: usize, _| {
-            let location = &table.locations[table.positions[inputs[position].index()] as usize];
-            // SAFETY: by the time an exit is taken, all inputs of its state are in their cells.
-            decode(unsafe { self.read(location) })
-        };
+        let input = |position: usize, _| decode(self.input(position));
         recovery.recover(&table.recipes, state, input, host)
+    }
+
+    /// The frame state that it leaves through.
+    pub fn state(&self) -> State {
+        self.site.state
+    }
+
+    /// The value at a position of that state's [inputs](Tables::inputs).
+    pub fn input(&self, position: usize) -> Bits {
+        let value = self.inputs[position];
+        let location = &self.table.locations[self.table.positions[value.index()] as usize];
+        // SAFETY: by the time an exit is taken, all inputs of its state are in their cells.
+        unsafe { self.read(location) }
+    }
+
+    /// All the inputs, for a host that recovers later.
+    pub fn inputs(&self) -> impl Iterator<Item = Bits> + '_ {
+        (0..self.inputs.len()).map(|position| self.input(position))
     }
 
     /// The results or the exception of the call that invalidated the code.

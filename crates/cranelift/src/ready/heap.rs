@@ -1,18 +1,17 @@
 //! The ready heap: objects, globals and slots that machine code and Rust share.
 
+mod access;
+
 use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
-use unheap::interp::{self, Datum, Fault, FaultKind};
-use unheap::ir::{
-    Const, Field, FieldRole, Global, HeapClass, Layout, Module, Outside, Repr, Storage, Tag,
-};
+use unheap::interp::{Datum, Fault, FaultKind};
+use unheap::ir::{Const, Field, Func, Function, Layout, Module, Repr, Tag};
 
 use super::object::{
     Cells, FIRST_PLAIN_KIND, Object, PLAIN_REPRS, Ranks, Stored, code_of, kind_of,
 };
-use crate::storage::in_memory;
 
 /// The slots that all calls in progress share.
 const SLOT_COUNT: usize = 1 << 16;
@@ -21,7 +20,7 @@ const MAX_LENGTH: u64 = 1 << 24;
 
 /// Objects, globals, slots and raw memory for any module.
 ///
-/// Rust reads and writes it through [`interp::Host`], which checks every access; so the interpreter
+/// Rust reads and writes it through [`interp::Host`](unheap::interp::Host) and [`interp::Heap`](unheap::interp::Heap), which check every access; so the interpreter
 /// can run on it too. Globals start as zero or null, each outside object as a new one of its type,
 /// and slots dead. Raw memory is a space of its own, all zeros at first.
 #[derive(Debug)]
@@ -33,6 +32,10 @@ pub struct Heap<'m> {
     pub(super) outsides: Vec<Datum>,
     pub(super) globals: Cells,
     pub(super) slots: Cells,
+    /// One more than the highest slot that may have been written.
+    pub(super) slots_used: usize,
+    /// Whether each object that Rust makes or meets is kept for good.
+    pub(super) is_pinning: bool,
     raw: BTreeMap<u64, u8>,
 }
 
@@ -51,6 +54,8 @@ impl<'m> Heap<'m> {
             outsides: Vec::new(),
             globals: module.globals().filter_map(zero).map(store).map(Cell::new).collect(),
             slots: vec![Cell::default(); SLOT_COUNT].into(),
+            slots_used: 0,
+            is_pinning: false,
             raw: BTreeMap::new(),
         };
         // All exist before any has fields, since a default may name one.
@@ -67,40 +72,6 @@ impl<'m> Heap<'m> {
         Ok(heap)
     }
 
-    /// A new object that has a tag and no layout.
-    pub fn new_bare(&mut self, tag: Tag) -> Datum {
-        let object = Object::new(tag);
-        let address = Rc::as_ptr(&object) as u64;
-        self.objects.insert(address, object);
-        Datum::object(tag, address)
-    }
-
-    /// Makes an outside object be this one.
-    pub fn set_outside(&mut self, outside: Outside, object: Datum) -> Result<(), Fault> {
-        self.outsides[outside.index()] = Datum::object(self.object(object)?.tag, object.bits());
-        Ok(())
-    }
-
-    /// The layout that an object has now.
-    pub fn layout_of(&self, object: Datum) -> Result<Option<Layout>, Fault> {
-        Ok(self.object(object)?.layout.get())
-    }
-
-    /// The optional fields that an object has, in the order of their addition.
-    pub fn optional_fields(&self, object: Datum) -> Result<Vec<Field>, Fault> {
-        Ok(self.object(object)?.optional.borrow().iter().map(|entry| entry.0).collect())
-    }
-
-    /// What was last stored in a slot, in whatever format.
-    pub fn slot(&self, slot: usize) -> Option<Datum> {
-        self.datum(self.slots.get(slot)?.get()).ok()
-    }
-
-    /// The bytes of raw memory that have been written, by address.
-    pub fn raw_bytes(&self) -> impl Iterator<Item = (u64, u8)> + '_ {
-        self.raw.iter().map(|(&address, &byte)| (address, byte))
-    }
-
     /// How many objects it holds, garbage included.
     pub fn object_count(&self) -> usize {
         self.objects.len()
@@ -114,8 +85,11 @@ impl<'m> Heap<'m> {
     /// Any word that is the address of an object keeps it.
     pub(super) fn collect_from(&mut self, mut work: Vec<u64>) {
         work.extend(self.outsides.iter().map(|outside| outside.bits()));
-        let cells = self.globals.iter().chain(&self.slots).map(|cell| cell.get().bits);
-        work.extend(cells.filter(|&bits| bits != 0));
+        work.extend(
+            self.objects.iter().filter(|entry| entry.1.is_pinned.get()).map(|entry| entry.0),
+        );
+        let cells = self.globals.iter().chain(&self.slots[..self.slots_used]);
+        work.extend(cells.map(|cell| cell.get().bits));
         while let Some(address) = work.pop() {
             let unmarked = self.objects.get(&address).filter(|it| !it.is_marked.replace(true));
             if let Some(object) = unmarked {
@@ -131,6 +105,7 @@ impl<'m> Heap<'m> {
     }
 
     pub(super) fn datum(&self, stored: Stored) -> Result<Datum, Fault> {
+        self.pin(stored.bits);
         match stored.kind.checked_sub(FIRST_PLAIN_KIND) {
             Some(plain) => self.plain(PLAIN_REPRS[plain as usize], stored.bits),
             None if stored.kind == 0 => Err(undefined("the slot is dead")),
@@ -200,16 +175,22 @@ impl<'m> Heap<'m> {
         Ok(())
     }
 
-    /// Changes the length of an array. New elements have the default.
-    pub fn resize(&mut self, object: Datum, length: u64) -> Result<(), Fault> {
-        let object = self.writable(object)?;
-        let array = object.layout.get().and_then(|layout| self.module.array(layout));
-        let array = array.ok_or_else(|| undefined("the object is no array"))?;
-        let (length, kept) = (checked_length(length)?, object.elements.take());
-        let elements =
-            kept.iter().map(Cell::get).chain(std::iter::repeat(self.default_of(array.elements())));
-        object.set_elements(elements.take(length));
-        self.with_field(object, array.length(), |cell| cell.set(store((length as i64).into())))
+    fn new_bare(&mut self, tag: Tag) -> Datum {
+        let object = Object::new(tag);
+        let address = Rc::as_ptr(&object) as u64;
+        object.is_pinned.set(self.is_pinning);
+        self.objects.insert(address, object);
+        Datum::object(tag, address)
+    }
+
+    pub(super) fn pin(&self, address: u64) {
+        if let Some(object) = self.objects.get(&address).filter(|_| self.is_pinning) {
+            object.is_pinned.set(true);
+        }
+    }
+
+    pub(super) fn body(&self, func: Func) -> &'m Function {
+        self.module.body(func).expect("only a function with a body has machine code")
     }
 
     fn writable(&self, object: Datum) -> Result<&Object, Fault> {
@@ -269,124 +250,4 @@ fn checked_length(length: u64) -> Result<usize, Fault> {
 pub(super) fn store(datum: Datum) -> Stored {
     let kind = if datum.repr() == Repr::Any { code_of(datum.tag()) } else { kind_of(datum.repr()) };
     Stored { bits: datum.bits(), kind }
-}
-
-impl interp::Host for Heap<'_> {
-    fn outside(&mut self, outside: Outside) -> Result<Datum, Fault> {
-        Ok(self.outsides[outside.index()])
-    }
-
-    fn has_layout(&mut self, object: Datum, layout: Layout) -> Result<bool, Fault> {
-        Ok(self.layout_of(object)?.is_some_and(|it| self.module.is_sublayout(it, layout)))
-    }
-
-    fn allocate(&mut self, layout: Layout, required: &[Datum]) -> Result<Datum, Fault> {
-        let object = self.new_bare(self.module.layout(layout).tag());
-        self.reshape(object, layout, required).map(|()| object)
-    }
-
-    fn load(&mut self, object: Datum, field: Field) -> Result<Datum, Fault> {
-        self.datum(match self.module.field(field).role() {
-            FieldRole::Optional => self.optional(object, field)?.unwrap_or(self.default_of(field)),
-            _ => self.with_field(self.object(object)?, field, Cell::get)?,
-        })
-    }
-
-    fn store(&mut self, object: Datum, field: Field, value: Datum) -> Result<(), Fault> {
-        match self.module.field(field).role() {
-            FieldRole::Length => self.resize(object, value.bits()),
-            FieldRole::Optional if self.has_field(object, field)? => {
-                self.add_field(object, field, value)
-            }
-            FieldRole::Optional => Err(undefined("the field is absent")),
-            _ => self.with_field(self.writable(object)?, field, |cell| cell.set(store(value))),
-        }
-    }
-
-    fn load_element(&mut self, object: Datum, field: Field, index: i64) -> Result<Datum, Fault> {
-        self.datum(self.with_element(self.object(object)?, field, index, Cell::get)?)
-    }
-
-    fn store_element(
-        &mut self,
-        object: Datum,
-        field: Field,
-        index: i64,
-        value: Datum,
-    ) -> Result<(), Fault> {
-        self.with_element(self.writable(object)?, field, index, |cell| cell.set(store(value)))
-    }
-
-    fn has_field(&mut self, object: Datum, field: Field) -> Result<bool, Fault> {
-        Ok(self.optional(object, field)?.is_some())
-    }
-
-    fn add_field(&mut self, object: Datum, field: Field, value: Datum) -> Result<(), Fault> {
-        let object = self.writable(object)?;
-        self.check_field(object, field)?;
-        let mut optional = object.optional.borrow_mut();
-        match optional.iter_mut().find(|entry| entry.0 == field) {
-            Some(entry) => entry.1 = store(value),
-            None => optional.push((field, store(value))),
-        }
-        Ok(())
-    }
-
-    fn remove_field(&mut self, object: Datum, field: Field) -> Result<(), Fault> {
-        self.writable(object)?.optional.borrow_mut().retain(|entry| entry.0 != field);
-        Ok(())
-    }
-
-    fn set_layout(&mut self, object: Datum, layout: Layout) -> Result<(), Fault> {
-        self.writable(object)?;
-        self.reshape(object, layout, &[])
-    }
-
-    fn freeze(&mut self, object: Datum) -> Result<(), Fault> {
-        self.object(object).map(|object| object.is_frozen.set(true))
-    }
-
-    fn is_frozen(&mut self, object: Datum) -> Result<bool, Fault> {
-        Ok(self.object(object)?.is_frozen.get())
-    }
-
-    fn load_global(&mut self, global: Global) -> Result<Datum, Fault> {
-        self.datum(self.globals[global.index()].get())
-    }
-
-    fn store_global(&mut self, global: Global, value: Datum) -> Result<(), Fault> {
-        self.globals[global.index()].set(store(value));
-        Ok(())
-    }
-
-    fn load_raw(&mut self, address: u64, storage: Storage, _: HeapClass) -> Result<u64, Fault> {
-        let offsets = (0..in_memory(storage).0.bytes()).rev();
-        let bytes = offsets.map(|offset| self.raw.get(&address.wrapping_add(offset.into())));
-        Ok(bytes.fold(0, |bits, byte| bits << 8 | u64::from(byte.copied().unwrap_or(0))))
-    }
-
-    fn store_raw(
-        &mut self,
-        address: u64,
-        storage: Storage,
-        _: HeapClass,
-        bits: u64,
-    ) -> Result<(), Fault> {
-        let addresses = (0..in_memory(storage).0.bytes()).map(|at| address.wrapping_add(at.into()));
-        self.raw.extend(addresses.zip(bits.to_le_bytes()));
-        Ok(())
-    }
-
-    fn get_stack(&mut self, slot: usize, format: Repr) -> Result<Datum, Fault> {
-        let value = self.datum(self.slot_cell(slot)?.get())?;
-        if value.repr() == format {
-            Ok(value)
-        } else {
-            Err(undefined("the slot has another format"))
-        }
-    }
-
-    fn put_stack(&mut self, slot: usize, value: Datum) -> Result<(), Fault> {
-        self.slot_cell(slot).map(|cell| cell.set(store(value)))
-    }
 }

@@ -278,8 +278,14 @@ impl Host for Lowering<'_, '_> {
         // The low half of an identity is the function's index.
         let index = emit.cast(identity, types::I32);
         emit.store(index, emit.context(), offset_of!(Context, callee));
-        let can_exit = emit.inst().and_then(|inst| emit.function().state_of(inst)).is_some();
-        emit.store(Word::truth(can_exit), emit.context(), offset_of!(Context, caller_can_exit));
+        let inst = emit.inst().expect("only instructions call");
+        for (word, offset) in [
+            (Word::wide(self.func.index() as u64), offset_of!(Context, caller)),
+            (Word::wide(inst.index() as u64), offset_of!(Context, call)),
+            (emit.frame().into(), offset_of!(Context, caller_frame)),
+        ] {
+            emit.store(word, emit.context(), offset);
+        }
         let index = emit.value_as(index, types::I64);
         let entries = context_field(emit, offset_of!(Context, entries));
         let offset = emit.ins().ishl_imm_u(index, 3);
@@ -331,6 +337,9 @@ impl Host for Lowering<'_, '_> {
         emit.switch_to(overflow);
         emit.finish(Word::Known(types::I32, run::FAULTED.into()));
         emit.switch_to(fits);
+        let highest = context_field(emit, offset_of!(Context, slots_top));
+        let highest = emit.ins().umax(highest, slots);
+        emit.store(highest, emit.context(), offset_of!(Context, slots_top));
     }
 
     fn exit(

@@ -8,11 +8,12 @@ mod lowering;
 mod object;
 mod outcome;
 mod run;
+mod world;
 
 use std::cell::Cell;
 
-use unheap::interp::{Completion, Datum, Fault, FaultKind};
-use unheap::ir::{Assumption, Func, HostOp, SlotAccess, verify_module};
+use unheap::interp::{Completion, Datum, Fault, FaultKind, Model, Run, Scenario};
+use unheap::ir::{Assumption, Func, HostOp, Module, SlotAccess, verify_module};
 
 pub use self::heap::Heap;
 use self::lowering::Lowering;
@@ -39,16 +40,6 @@ pub struct Request<'a> {
 }
 
 impl<'a> Request<'a> {
-    /// A request, so that an interpreter can run the same [`Operations`].
-    pub fn new(
-        callee: Callee,
-        arguments: &'a [Datum],
-        first_slot: usize,
-        slots: &'a SlotAccess,
-    ) -> Self {
-        Self { callee, arguments, first_slot, slots }
-    }
-
     /// What is called.
     pub fn callee(&self) -> Callee {
         self.callee
@@ -101,10 +92,9 @@ impl Operations for () {
 /// Live references that the calls in progress may hold, beyond those of the largest function.
 const ROOT_COUNT: usize = 1 << 16;
 
-/// A heap, and the machine code of every function of its module.
+/// The machine code of every function of a module, for one heap.
 #[derive(Debug)]
-pub struct Runtime<'m> {
-    heap: Heap<'m>,
+struct Program {
     codes: Vec<Option<Code>>,
     entries: Vec<Entry>,
     roots: Box<[Cell<u64>]>,
@@ -112,33 +102,78 @@ pub struct Runtime<'m> {
     collects_always: bool,
 }
 
-impl<'m> Runtime<'m> {
-    /// Verifies and compiles the heap's module. The code holds the outside objects as they are now.
-    pub fn new(heap: Heap<'m>, compiler: &mut Compiler) -> Result<Self, Error> {
+impl Program {
+    fn new(heap: &Heap<'_>, compiler: &mut Compiler) -> Result<Self, Error> {
         let module = heap.module;
         verify_module(module).map_err(Error::new)?;
-        let mut compile = |func| {
-            let mut host = Lowering::new(&heap, func);
+        let compile = |func| {
+            let mut host = Lowering::new(heap, func);
             module.body(func).map(|body| compiler.compile(module, body, &mut host)).transpose()
         };
-        let codes: Vec<_> = module.funcs().map(&mut compile).collect::<Result<_, _>>()?;
+        let codes: Vec<_> = module.funcs().map(compile).collect::<Result<_, _>>()?;
         let entry =
             |code: &Option<Code>| code.as_ref().map_or(run::call_undefined as Entry, Code::entry);
         let entries = codes.iter().map(entry).collect();
         let largest =
             module.funcs().filter_map(|func| Some(module.body(func)?.value_bound())).max();
         let roots = vec![Cell::new(0); ROOT_COUNT + largest.unwrap_or(0)].into();
-        Ok(Self { heap, codes, entries, roots, stack_bytes: 1 << 20, collects_always: false })
+        Ok(Self { codes, entries, roots, stack_bytes: 1 << 20, collects_always: false })
+    }
+
+    fn code(&self, func: Func) -> &Code {
+        self.codes[func.index()].as_ref().expect("only a function with a body runs")
+    }
+}
+
+/// Does what [`interp::run`](unheap::interp::run) does, in machine code and on the ready heap. The
+/// two display the same, but this one counts nothing and forces no guard to fail.
+///
+/// Machine code checks no more than the IR does, so the interpreter goes first, to show that the run
+/// is defined and ends.
+pub fn run(
+    module: &Module,
+    func: Func,
+    scenario: &Scenario,
+    compiler: &mut Compiler,
+) -> Result<Run, Fault> {
+    let run = &unheap::interp::run(module, func, &scenario.clone().with_guard_failure_every(0))?;
+    let mut heap = Heap::new(module)?;
+    heap.is_pinning = true;
+    let mut model = Model::following(module, run, heap)?;
+    model.heap_mut().is_pinning = false;
+    let program = Program::new(model.heap_mut(), compiler);
+    let mut program =
+        program.map_err(|error| Fault::new(FaultKind::Unsupported, error.to_string()))?;
+    // Collecting at every allocation shows a lost reference at once, but is quadratic.
+    program.collects_always = run.counters().allocations() < 1000;
+
+    let arguments = model.args().to_vec();
+    // SAFETY: the interpreter has made this run, from the same inputs, without a fault.
+    let ending = unsafe { run::run(&program, &mut model, func, &arguments) }?;
+    for departure in ending.departures.iter().rev() {
+        let (tables, inputs) = (program.code(departure.func).tables(), &departure.inputs);
+        model.recover(tables, departure.state, departure.first_slot, |at, _| inputs[at])?;
+    }
+    model.finish(ending.stop, &ending.results)
+}
+
+/// A heap, and the machine code of every function of its module.
+#[derive(Debug)]
+pub struct Runtime<'m> {
+    heap: Heap<'m>,
+    program: Program,
+}
+
+impl<'m> Runtime<'m> {
+    /// Verifies and compiles the heap's module. The code holds the outside objects as they are now.
+    pub fn new(heap: Heap<'m>, compiler: &mut Compiler) -> Result<Self, Error> {
+        Ok(Self { program: Program::new(&heap, compiler)?, heap })
     }
 
     /// Sets how much of the thread's stack a run may use before it is stopped: 1 MiB by default.
-    pub fn with_stack_bytes(self, stack_bytes: usize) -> Self {
-        Self { stack_bytes, ..self }
-    }
-
-    /// Sets whether it collects at every allocation, which shows a lost reference at once.
-    pub fn with_collection_always(self, collects_always: bool) -> Self {
-        Self { collects_always, ..self }
+    pub fn with_stack_bytes(mut self, stack_bytes: usize) -> Self {
+        self.program.stack_bytes = stack_bytes;
+        self
     }
 
     /// Its heap.
@@ -161,11 +196,15 @@ impl<'m> Runtime<'m> {
         operations: &mut dyn Operations,
     ) -> Result<Outcome, Fault> {
         let decl = self.heap.module.func(func);
-        if !arguments.iter().map(|it| it.repr()).eq(decl.params().iter().map(|ty| ty.repr())) {
-            let message = format!("`{}` is called with arguments of other kinds", decl.name());
+        let fits =
+            arguments.iter().map(|it| it.repr()).eq(decl.params().iter().map(|ty| ty.repr()));
+        if !fits || self.heap.module.body(func).is_none() {
+            let message = format!("`{}` has no body that takes such arguments", decl.name());
             return Err(Fault::new(FaultKind::Undefined, message));
         }
+        let mut world = (&mut self.heap, operations);
         // SAFETY: the caller's promise, and the check above.
-        unsafe { run::run(self, func, arguments, operations) }
+        let ending = unsafe { run::run(&self.program, &mut world, func, arguments) }?;
+        Outcome::new(ending, &self.program, &mut self.heap)
     }
 }

@@ -39,6 +39,7 @@ pub(super) struct Object {
     pub(super) rank: Cell<u32>,
     pub(super) is_frozen: Cell<bool>,
     pub(super) is_marked: Cell<bool>,
+    pub(super) is_pinned: Cell<bool>,
     pub(super) tag: Tag,
     pub(super) layout: Cell<Option<Layout>>,
     /// By [`FieldDecl::position`](unheap::ir::FieldDecl::position).
@@ -58,6 +59,7 @@ impl Object {
             rank: Cell::new(u32::MAX),
             is_frozen: Cell::new(false),
             is_marked: Cell::new(false),
+            is_pinned: Cell::new(false),
             tag,
             layout: Cell::new(None),
             fields: RefCell::default(),

@@ -1,12 +1,12 @@
 //! How a run ended, and the frames that its exit rebuilt.
 
-use unheap::interp::{Datum, Fault, Host};
+use unheap::interp::{Datum, Fault, Host, Stop};
 use unheap::ir::{Const, Field, Layout, Resume, Slot, SlotSet, Tag};
-use unheap::recover::{Rebuild, Recovered, Recovery};
+use unheap::recover::{Rebuild, Recovery};
 
-use super::Heap;
 use super::heap::undefined;
-use crate::{Bits, Cause, Exit};
+use super::run::{Departure, Ending};
+use super::{Heap, Program};
 
 /// How a run ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -84,43 +84,47 @@ impl Frame {
     }
 }
 
-/// An exit in progress, to which each call adds its frames, innermost first.
-#[derive(Default)]
-pub(super) struct Unwinding(Resumption);
-
-impl Unwinding {
-    pub(super) fn add(
-        &mut self,
+impl Outcome {
+    pub(super) fn new(
+        ending: Ending,
+        program: &Program,
         heap: &mut Heap<'_>,
-        exit: &Exit<'_>,
-        first_slot: usize,
-    ) -> Result<(), Fault> {
-        let passed: Vec<_> =
-            exit.passed().map(|bits| read(heap, bits)).collect::<Result<_, _>>()?;
-        match exit.cause() {
-            Cause::Returned => self.0.results = passed,
-            Cause::Threw => self.0.exception = passed.first().copied(),
-            Cause::Guard | Cause::Callee => {}
-        }
-        let (mut recovery, mut rebuilder) = (Recovery::new(), Rebuilder { heap, fault: None });
-        let recovered = exit.recover(&mut recovery, Part::Raw, &mut rebuilder);
-        let recovered = recovered.map_err(|error| undefined(error.message()))?;
-        self.publish(&mut rebuilder, recovered, first_slot)?;
-        rebuilder.fault.map_or(Ok(()), Err)
+    ) -> Result<Self, Fault> {
+        let Ending { stop, results, departures } = ending;
+        Ok(match stop {
+            Stop::Returned => Outcome::Returned(results),
+            Stop::Threw(exception) => Outcome::Threw(exception),
+            Stop::Exited(exception) => {
+                let mut resumption = Resumption { frames: Vec::new(), results, exception };
+                for departure in departures.iter().rev() {
+                    resumption.recover(departure, program, heap)?;
+                }
+                Outcome::Exited(resumption)
+            }
+            _ => Outcome::Trapped,
+        })
     }
+}
 
-    fn publish(
+impl Resumption {
+    fn recover(
         &mut self,
-        rebuilder: &mut Rebuilder<'_, '_>,
-        recovered: Recovered<'_, Part>,
-        first_slot: usize,
+        departure: &Departure,
+        program: &Program,
+        heap: &mut Heap<'_>,
     ) -> Result<(), Fault> {
+        let &Departure { func, state, first_slot, ref inputs } = departure;
+        let (mut recovery, mut rebuilder) = (Recovery::new(), Rebuilder { heap, fault: None });
+        let input = |position: usize, _| inputs[position];
+        let recovered = recovery.recover(program.code(func).tables(), state, input, &mut rebuilder);
+        let recovered = recovered.map_err(|error| undefined(error.message()))?;
+        rebuilder.fault.map_or(Ok(()), Err)?;
+
         for &(slot, value) in recovered.pending() {
-            let value = rebuilder.datum(value);
-            rebuilder.heap.put_stack(first_slot + slot.index(), value)?;
+            heap.put_stack(first_slot + slot.index(), value)?;
         }
         let shifted = |slot: Slot| Slot::from_index(first_slot + slot.index());
-        self.0.frames.extend(recovered.frames().rev().map(|frame| Frame {
+        self.frames.extend(recovered.frames().map(|frame| Frame {
             token: frame.token(),
             resume: match frame.resume() {
                 Resume::After { results, handler } => {
@@ -129,27 +133,11 @@ impl Unwinding {
                 before => before,
             },
             base: shifted(frame.base()).index(),
-            values: frame.values().iter().map(|&value| rebuilder.datum(value)).collect(),
+            values: frame.values().to_vec(),
             live: frame.live().shifted(Slot::from_index(first_slot)),
         }));
         Ok(())
     }
-
-    pub(super) fn finish(mut self) -> Outcome {
-        self.0.frames.reverse();
-        Outcome::Exited(self.0)
-    }
-}
-
-fn read(heap: &Heap<'_>, bits: Bits) -> Result<Datum, Fault> {
-    heap.read_words(bits.ty().repr(), &mut [bits.word(0), bits.word(1)].into_iter())
-}
-
-/// Reading a `ref` needs the heap, which recovery has borrowed, so it waits for the first use.
-#[derive(Clone, Copy)]
-enum Part {
-    Raw(Bits),
-    Made(Datum),
 }
 
 struct Rebuilder<'a, 'm> {
@@ -157,66 +145,53 @@ struct Rebuilder<'a, 'm> {
     fault: Option<Fault>,
 }
 
-impl Rebuilder<'_, '_> {
-    fn note<T>(&mut self, result: Result<T, Fault>) -> Option<T> {
-        result.map_err(|fault| self.fault.get_or_insert(fault)).ok()
-    }
-
-    fn datum(&mut self, part: Part) -> Datum {
-        match part {
-            Part::Raw(bits) => self.note(read(self.heap, bits)).unwrap_or(Datum::NULL),
-            Part::Made(datum) => datum,
-        }
-    }
-
-    fn stored(&mut self, field: Field, value: Part) -> Datum {
-        self.datum(value).stored(self.heap.module.field(field).storage())
+impl<'m> Rebuilder<'_, 'm> {
+    fn attempt<T>(&mut self, change: impl FnOnce(&mut Heap<'m>) -> Result<T, Fault>) -> Option<T> {
+        change(self.heap).map_err(|fault| self.fault.get_or_insert(fault)).ok()
     }
 }
 
+/// What a field holds after this value is stored in it.
+fn narrowed(heap: &Heap<'_>, field: Field, value: Datum) -> Datum {
+    value.stored(heap.module.field(field).storage())
+}
+
 impl Rebuild for Rebuilder<'_, '_> {
-    type Value = Part;
+    type Value = Datum;
 
-    fn constant(&mut self, constant: Const) -> Part {
-        Part::Made(self.heap.constant(constant))
+    fn constant(&mut self, constant: Const) -> Datum {
+        self.heap.constant(constant)
     }
 
-    fn selector(&mut self, value: Part) -> usize {
-        self.datum(value).as_int() as usize
+    fn selector(&mut self, value: Datum) -> usize {
+        value.as_int() as usize
     }
 
-    fn boxed(&mut self, tag: Tag, payload: Part) -> Part {
-        Part::Made(self.datum(payload).boxed(tag))
+    fn boxed(&mut self, tag: Tag, payload: Datum) -> Datum {
+        payload.boxed(tag)
     }
 
-    fn allocate(&mut self, layout: Layout, required: &[Part]) -> Part {
-        let fields = self.heap.module.required_fields(layout).iter().zip(required);
-        let required: Vec<_> = fields.map(|(&field, &value)| self.stored(field, value)).collect();
-        let object = self.heap.allocate(layout, &required);
-        Part::Made(self.note(object).unwrap_or(Datum::NULL))
+    fn allocate(&mut self, layout: Layout, required: &[Datum]) -> Datum {
+        let given = self.heap.module.required_fields(layout).iter().zip(required);
+        let given: Vec<_> = given.map(|(&field, &it)| narrowed(self.heap, field, it)).collect();
+        self.attempt(|heap| heap.allocate(layout, &given)).unwrap_or(Datum::NULL)
     }
 
-    fn set_field(&mut self, object: Part, field: Field, value: Part) {
-        let (object, value) = (self.datum(object), self.stored(field, value));
-        let stored = self.heap.store(object, field, value);
-        self.note(stored);
+    fn set_field(&mut self, object: Datum, field: Field, value: Datum) {
+        self.attempt(|heap| heap.store(object, field, narrowed(heap, field, value)));
     }
 
-    fn add_field(&mut self, object: Part, field: Field, value: Part) {
-        let (object, value) = (self.datum(object), self.stored(field, value));
-        let added = self.heap.add_field(object, field, value);
-        self.note(added);
+    fn add_field(&mut self, object: Datum, field: Field, value: Datum) {
+        self.attempt(|heap| heap.add_field(object, field, narrowed(heap, field, value)));
     }
 
-    fn set_element(&mut self, object: Part, field: Field, index: usize, value: Part) {
-        let (object, value) = (self.datum(object), self.stored(field, value));
-        let stored = self.heap.store_element(object, field, index as i64, value);
-        self.note(stored);
+    fn set_element(&mut self, object: Datum, field: Field, index: usize, value: Datum) {
+        self.attempt(|heap| {
+            heap.store_element(object, field, index as i64, narrowed(heap, field, value))
+        });
     }
 
-    fn freeze(&mut self, object: Part) {
-        let object = self.datum(object);
-        let frozen = self.heap.freeze(object);
-        self.note(frozen);
+    fn freeze(&mut self, object: Datum) {
+        self.attempt(|heap| heap.freeze(object));
     }
 }

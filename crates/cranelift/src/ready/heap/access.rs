@@ -1,0 +1,165 @@
+//! Checked access to the ready heap from Rust.
+
+use std::cell::Cell;
+
+use unheap::interp::{self, Datum, Fault};
+use unheap::ir::{Field, FieldRole, Global, HeapClass, Layout, Outside, Repr, Storage, Tag};
+
+use super::{Heap, checked_length, store, undefined};
+use crate::storage::in_memory;
+
+impl interp::Host for Heap<'_> {
+    fn outside(&mut self, outside: Outside) -> Result<Datum, Fault> {
+        Ok(self.outsides[outside.index()])
+    }
+
+    fn has_layout(&mut self, object: Datum, layout: Layout) -> Result<bool, Fault> {
+        Ok(self.object(object)?.layout.get().is_some_and(|it| self.module.is_sublayout(it, layout)))
+    }
+
+    fn allocate(&mut self, layout: Layout, required: &[Datum]) -> Result<Datum, Fault> {
+        let object = self.new_bare(self.module.layout(layout).tag());
+        self.reshape(object, layout, required).map(|()| object)
+    }
+
+    fn load(&mut self, object: Datum, field: Field) -> Result<Datum, Fault> {
+        self.datum(match self.module.field(field).role() {
+            FieldRole::Optional => self.optional(object, field)?.unwrap_or(self.default_of(field)),
+            _ => self.with_field(self.object(object)?, field, Cell::get)?,
+        })
+    }
+
+    fn store(&mut self, object: Datum, field: Field, value: Datum) -> Result<(), Fault> {
+        match self.module.field(field).role() {
+            FieldRole::Length => Err(undefined("a length is never stored")),
+            FieldRole::Optional if self.has_field(object, field)? => {
+                self.add_field(object, field, value)
+            }
+            FieldRole::Optional => Err(undefined("the field is absent")),
+            _ => self.with_field(self.writable(object)?, field, |cell| cell.set(store(value))),
+        }
+    }
+
+    fn load_element(&mut self, object: Datum, field: Field, index: i64) -> Result<Datum, Fault> {
+        self.datum(self.with_element(self.object(object)?, field, index, Cell::get)?)
+    }
+
+    fn store_element(
+        &mut self,
+        object: Datum,
+        field: Field,
+        index: i64,
+        value: Datum,
+    ) -> Result<(), Fault> {
+        self.with_element(self.writable(object)?, field, index, |cell| cell.set(store(value)))
+    }
+
+    fn has_field(&mut self, object: Datum, field: Field) -> Result<bool, Fault> {
+        Ok(self.optional(object, field)?.is_some())
+    }
+
+    fn add_field(&mut self, object: Datum, field: Field, value: Datum) -> Result<(), Fault> {
+        let object = self.writable(object)?;
+        self.check_field(object, field)?;
+        let mut optional = object.optional.borrow_mut();
+        match optional.iter_mut().find(|entry| entry.0 == field) {
+            Some(entry) => entry.1 = store(value),
+            None => optional.push((field, store(value))),
+        }
+        Ok(())
+    }
+
+    fn remove_field(&mut self, object: Datum, field: Field) -> Result<(), Fault> {
+        self.writable(object)?.optional.borrow_mut().retain(|entry| entry.0 != field);
+        Ok(())
+    }
+
+    fn set_layout(&mut self, object: Datum, layout: Layout) -> Result<(), Fault> {
+        self.writable(object)?;
+        self.reshape(object, layout, &[])
+    }
+
+    fn freeze(&mut self, object: Datum) -> Result<(), Fault> {
+        self.object(object).map(|object| object.is_frozen.set(true))
+    }
+
+    fn is_frozen(&mut self, object: Datum) -> Result<bool, Fault> {
+        Ok(self.object(object)?.is_frozen.get())
+    }
+
+    fn load_global(&mut self, global: Global) -> Result<Datum, Fault> {
+        self.datum(self.globals[global.index()].get())
+    }
+
+    fn store_global(&mut self, global: Global, value: Datum) -> Result<(), Fault> {
+        self.globals[global.index()].set(store(value));
+        Ok(())
+    }
+
+    fn load_raw(&mut self, address: u64, storage: Storage, _: HeapClass) -> Result<u64, Fault> {
+        let offsets = (0..in_memory(storage).0.bytes()).rev();
+        let bytes = offsets.map(|offset| self.raw.get(&address.wrapping_add(offset.into())));
+        Ok(bytes.fold(0, |bits, byte| bits << 8 | u64::from(byte.copied().unwrap_or(0))))
+    }
+
+    fn store_raw(
+        &mut self,
+        address: u64,
+        storage: Storage,
+        _: HeapClass,
+        bits: u64,
+    ) -> Result<(), Fault> {
+        let addresses = (0..in_memory(storage).0.bytes()).map(|at| address.wrapping_add(at.into()));
+        self.raw.extend(addresses.zip(bits.to_le_bytes()));
+        Ok(())
+    }
+
+    fn get_stack(&mut self, slot: usize, format: Repr) -> Result<Datum, Fault> {
+        let value = self.datum(self.slot_cell(slot)?.get())?;
+        if value.repr() == format {
+            Ok(value)
+        } else {
+            Err(undefined("the slot has another format"))
+        }
+    }
+
+    fn put_stack(&mut self, slot: usize, value: Datum) -> Result<(), Fault> {
+        self.slot_cell(slot)?.set(store(value));
+        self.slots_used = self.slots_used.max(slot + 1);
+        Ok(())
+    }
+}
+
+impl interp::Heap for Heap<'_> {
+    fn allocate_opaque(&mut self, tag: Tag) -> Result<Datum, Fault> {
+        Ok(self.new_bare(tag))
+    }
+
+    fn layout_of(&self, object: Datum) -> Option<Layout> {
+        self.object(object).ok()?.layout.get()
+    }
+
+    fn optional_fields(&self, object: Datum, fields: &mut Vec<Field>) {
+        if let Ok(object) = self.object(object) {
+            fields.extend(object.optional.borrow().iter().map(|entry| entry.0));
+        }
+    }
+
+    fn resize(&mut self, object: Datum, length: usize) -> Result<(), Fault> {
+        let object = self.writable(object)?;
+        let array = object.layout.get().and_then(|layout| self.module.array(layout));
+        let array = array.ok_or_else(|| undefined("the object is no array"))?;
+        let (length, kept) = (checked_length(length as u64)?, object.elements.take());
+        let added = std::iter::repeat(self.default_of(array.elements()));
+        object.set_elements(kept.iter().map(Cell::get).chain(added).take(length));
+        self.with_field(object, array.length(), |cell| cell.set(store((length as i64).into())))
+    }
+
+    fn peek_slot(&mut self, slot: usize, _: Option<Repr>) -> Option<Datum> {
+        self.datum(self.slots.get(slot)?.get()).ok()
+    }
+
+    fn bind_outside(&mut self, outside: Outside, object: Datum) {
+        self.outsides[outside.index()] = object;
+    }
+}

@@ -1,0 +1,79 @@
+//! What machine code runs in: a heap with the host's operations, or the interpreter's model host.
+
+use unheap::interp::{Completion, Datum, Fault, Host, Model};
+use unheap::ir::{Assumption, Func, Inst, Op};
+
+use super::heap::undefined;
+use super::{Callee, Heap, Operations, Request};
+
+/// A declared operation, or a call of a function without a body.
+#[derive(Clone, Copy)]
+pub(super) struct Call<'a> {
+    pub(super) caller: Func,
+    pub(super) inst: Inst,
+    /// Where the caller's slots start.
+    pub(super) first_slot: usize,
+    pub(super) callee: Option<Func>,
+    pub(super) arguments: &'a [Datum],
+}
+
+pub(super) trait World<'m> {
+    fn heap(&mut self) -> &mut Heap<'m>;
+    fn raw_memory(&mut self) -> &mut dyn Host;
+    fn holds(&mut self, assumption: Assumption) -> bool;
+    fn perform(&mut self, call: Call<'_>, results: &mut Vec<Datum>) -> Result<Completion, Fault>;
+}
+
+impl<'m> World<'m> for (&mut Heap<'m>, &mut dyn Operations) {
+    fn heap(&mut self) -> &mut Heap<'m> {
+        self.0
+    }
+
+    fn raw_memory(&mut self) -> &mut dyn Host {
+        self.0
+    }
+
+    fn holds(&mut self, assumption: Assumption) -> bool {
+        self.1.holds(assumption)
+    }
+
+    fn perform(&mut self, call: Call<'_>, results: &mut Vec<Datum>) -> Result<Completion, Fault> {
+        let function = self.0.body(call.caller);
+        let callee = match (function.op(call.inst), call.callee) {
+            (_, Some(func)) => Callee::Func(func),
+            (Op::Host(op, _), None) => Callee::Op(op),
+            _ => return Err(undefined("the instruction is no call")),
+        };
+        let slots = &function.slot_access(call.inst, self.0.module);
+        let request =
+            Request { callee, arguments: call.arguments, first_slot: call.first_slot, slots };
+        match self.1.perform(self.0, &request, results)? {
+            Completion::Suspended => Err(undefined("machine code cannot be suspended")),
+            completion => Ok(completion),
+        }
+    }
+}
+
+impl<'m> World<'m> for Model<'m, Heap<'m>> {
+    fn heap(&mut self) -> &mut Heap<'m> {
+        self.heap_mut()
+    }
+
+    fn raw_memory(&mut self) -> &mut dyn Host {
+        self
+    }
+
+    fn holds(&mut self, assumption: Assumption) -> bool {
+        Host::holds(self, assumption)
+    }
+
+    /// The model remembers objects, so whatever it meets is never collected.
+    fn perform(&mut self, call: Call<'_>, results: &mut Vec<Datum>) -> Result<Completion, Fault> {
+        let Call { caller, inst, first_slot, callee, arguments } = call;
+        self.heap_mut().is_pinning = true;
+        arguments.iter().for_each(|argument| self.heap_mut().pin(argument.bits()));
+        let completion = Model::perform(self, caller, inst, first_slot, callee, arguments, results);
+        self.heap_mut().is_pinning = false;
+        completion
+    }
+}
