@@ -14,7 +14,8 @@ use crate::function::{Entry, Function, Functions};
 use crate::interp::Interpreted;
 use crate::jit::Executable;
 use crate::library::Library;
-use crate::options::Settings;
+use crate::native::BackEnd;
+use crate::options::{Settings, Tier};
 use crate::stats::Stats;
 use crate::unit::{Program, Unit};
 use crate::vm::Thread;
@@ -22,6 +23,8 @@ use crate::vm::Thread;
 pub(crate) struct Compiler {
     common: (Module, Declarations),
     optimizer: Optimizer,
+    /// Made when the first unit needs it.
+    back_end: Option<BackEnd>,
 }
 
 impl Compiler {
@@ -29,7 +32,7 @@ impl Compiler {
         let options =
             Options::new().with_verify(settings.verify).with_remarks(settings.dump.is_some());
         let common = Declarations::new().expect("Lua's declarations are valid");
-        Self { common, optimizer: Optimizer::new(options) }
+        Self { common, optimizer: Optimizer::new(options), back_end: None }
     }
 
     pub(crate) fn compile(
@@ -64,7 +67,14 @@ impl Compiler {
         dump.write(&program, "remarks.txt", || remarks(&report, &program, &unit, functions));
 
         let started = Instant::now();
-        let executable = Executable::Interpreted(Interpreted::new(program, settings.verify));
+        let executable = if settings.tier == Tier::Native {
+            let back_end = self.back_end.take().map_or_else(|| BackEnd::new(settings), Ok)?;
+            let native = self.back_end.insert(back_end).compile(thread, &program, &unit)?;
+            dump.write(&program, "code", || native.bytes().to_vec());
+            Executable::Native(native)
+        } else {
+            Executable::Interpreted(Interpreted::new(program, settings.verify))
+        };
         stats.back_end_time += started.elapsed();
         Ok((unit, executable))
     }
@@ -76,7 +86,7 @@ struct Dump<'a> {
 }
 
 impl Dump<'_> {
-    fn write(&self, program: &Program, suffix: &str, contents: impl FnOnce() -> String) {
+    fn write<T: AsRef<[u8]>>(&self, program: &Program, suffix: &str, contents: impl FnOnce() -> T) {
         let Some(directory) = &self.settings.dump else { return };
         let name = program.function.name().replace(|c: char| !c.is_alphanumeric() && c != '.', "-");
         let path = directory.join(format!("{:04}-{name}.{suffix}", self.number));

@@ -79,7 +79,9 @@ extern "C" fn uh_machine_resume(
         let run = &mut runs.active[index];
         // SAFETY: the VM is calling, and code is not freed while a driver is running it.
         let (thread, compiled) = unsafe { (Thread::new(state), &*run.compiled) };
-        let Executable::Interpreted(Interpreted { module, code }) = &compiled.executable;
+        let Executable::Interpreted(Interpreted { module, code }) = &compiled.executable else {
+            unreachable!("only interpreted code has this driver");
+        };
         let mut host = LuaHost(Heap { thread, declarations: &compiled.unit.declarations });
         let is_new = run.machine.is_none();
         let machine = run.machine.get_or_insert_with(|| {

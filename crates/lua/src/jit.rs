@@ -12,6 +12,7 @@ use crate::compile::Compiler;
 use crate::function::{Entry, Function, FunctionId, Functions};
 use crate::interp::Interpreted;
 use crate::library::Library;
+use crate::native::Native;
 use crate::options::{Settings, Tier};
 use crate::policy::{COMPILATION_LIMIT, Policy};
 use crate::profile::Recorder;
@@ -21,12 +22,14 @@ use crate::vm::{Proto, Thread, raw};
 
 pub(crate) enum Executable {
     Interpreted(Interpreted),
+    Native(Native),
 }
 
 impl Executable {
     fn entry_point(&self) -> raw::Run {
         match self {
             Executable::Interpreted(_) => raw::uh_run_machine,
+            Executable::Native(native) => native.entry_point(),
         }
     }
 }

@@ -6,7 +6,7 @@
 //! | [`bytecode`], [`profile`], [`function`] | what is known of a Lua function |
 //! | [`declarations`], [`front`], [`mod@unit`] | from that to IR |
 //! | [`compile`], [`jit`], [`policy`] | when code is made, discarded and freed |
-//! | [`interp`], [`exit`], [`heap`] | running it, and leaving it |
+//! | [`native`], [`interp`], [`exit`], [`heap`] | running it, and leaving it |
 
 mod bytecode;
 mod callbacks;
@@ -19,6 +19,7 @@ mod heap;
 mod interp;
 mod jit;
 mod library;
+mod native;
 mod options;
 mod policy;
 mod profile;

@@ -13,6 +13,8 @@ pub(crate) enum Tier {
     Off,
     /// Optimized IR on the library's reference interpreter: slow, and counts what it executes.
     Interp,
+    /// Optimized IR as machine code.
+    Native,
 }
 
 impl Tier {
@@ -20,6 +22,7 @@ impl Tier {
     pub(crate) fn fuel(self) -> c_int {
         match self {
             Tier::Off | Tier::Interp => crate::interp::FUEL,
+            Tier::Native => crate::native::FUEL,
         }
     }
 }
@@ -29,7 +32,7 @@ impl Tier {
 #[command(name = "unheap-lua", version)]
 pub(crate) struct Settings {
     /// What runs hot code
-    #[arg(long = "jit", value_name = "TIER", default_value = "interp")]
+    #[arg(long = "jit", value_name = "TIER", default_value = "native")]
     pub(crate) tier: Tier,
     /// Compile a loop after about N iterations, and a function after twice as many calls
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(c_int).range(1..))]

@@ -29,6 +29,14 @@ pub(crate) mod tag {
     pub(crate) const TYPE_BYTES: [u8; 15] =
         [0x00, 0x49, 0x01, 0x11, 0x03, 0x13, 0x44, 0x54, 0x45, 0x46, 0x16, 0x66, 0x47, 0x02, 0x48];
 
+    /// In the type byte of a value that refers to an object, and not in the object's own header.
+    pub(crate) const COLLECTABLE_BIT: u8 = 0x40;
+
+    /// The tag of the object whose header has this type byte.
+    pub(crate) fn of_object(type_byte: u8) -> Tag {
+        Tag::from_index(super::TAG_INDEXES[usize::from(type_byte | COLLECTABLE_BIT)].into())
+    }
+
     pub(crate) fn falsy() -> TagSet {
         TagSet::of(NIL) | FALSE
     }

@@ -1,0 +1,12 @@
+//! The C functions that only machine code calls: those of `vm/native.c`, and two of Lua's own.
+//!
+//! Rust needs only their addresses, so their signatures are left out.
+
+unsafe extern "C" {
+    pub(super) fn uh_field_place();
+    pub(super) fn uh_index_place();
+    pub(super) fn uh_new_shaped_table();
+    pub(super) fn uh_mark_referent();
+    pub(super) fn luaH_getint();
+    pub(super) fn luaC_barrierback_();
+}

@@ -1,0 +1,294 @@
+//! Lua's objects and slots in machine code. An `any` is Lua's type byte and the payload.
+
+use std::mem::offset_of;
+
+use rustc_hash::FxHashMap;
+use unheap::ir::{Block, HostOp, Inst, Layout, Outside, Slot, Tag, TagSet, Type};
+use unheap_cranelift::clif::{self, InstBuilder, types};
+use unheap_cranelift::{Emitter, Error, FieldPlace, Held, Host, Word};
+
+use super::helpers;
+use super::layout::{NODE_SIZE, Place, VALUE_SIZE, address, load_byte, load_pointer, rarely};
+use super::shapes::{Filling, Shape};
+use super::tables::{Key, Tables, barrier, needs_barrier};
+use crate::declarations::{Declarations, Object, Part, UNBOUNDED};
+use crate::unit::Unit;
+use crate::vm::{Thread, raw, tag};
+
+pub(super) struct LuaHost<'a> {
+    thread: Thread,
+    pub(super) unit: &'a Unit,
+    pub(super) tables: Tables,
+    #[allow(clippy::vec_box)]
+    pub(super) shapes: Vec<Box<Shape>>,
+    /// The stores whose place a `new` has settled; for a key, its type byte is `true` so far.
+    filled: FxHashMap<Inst, Place>,
+    block: Option<Block>,
+    /// The address of slot 0, if this block has loaded it since the last step.
+    origin: Option<clif::Value>,
+    /// The objects made in this block since the last step. They are white, and need no barrier.
+    young: Vec<Word>,
+}
+
+impl<'a> LuaHost<'a> {
+    pub(super) fn new(thread: Thread, unit: &'a Unit) -> Self {
+        let (tables, shapes, filled, young) = Default::default();
+        Self { thread, unit, tables, shapes, filled, block: None, origin: None, young }
+    }
+
+    /// At a join, or once the VM has run: the stack and any table may have moved.
+    pub(super) fn forget(&mut self) {
+        self.tables.forget_places();
+        self.origin = None;
+        self.young.clear();
+    }
+
+    pub(super) fn origin(&mut self, emit: &mut Emitter<'_>) -> clif::Value {
+        let function = offset_of!(raw::CallInfo, func);
+        *self.origin.get_or_insert_with(|| load_pointer(emit, emit.frame(), function))
+    }
+
+    fn slot(&mut self, emit: &mut Emitter<'_>, slot: Slot) -> Place {
+        Place { base: self.origin(emit), offset: slot.index() * VALUE_SIZE }
+    }
+
+    fn part(&self, place: FieldPlace) -> Part {
+        self.unit.declarations.part(place.field())
+    }
+
+    fn key(&self, place: FieldPlace) -> Option<Key> {
+        match self.part(place) {
+            Part::Key(name) => {
+                // SAFETY: it is a short string that the unit's functions keep alive.
+                let hash = unsafe { (*(name.bits() as *const raw::TString)).hash };
+                Some(Key::Name(Word::wide(name.bits()), Word::Known(types::I32, hash.into())))
+            }
+            _ => place.index().map(Key::Offset),
+        }
+    }
+
+    pub(super) fn set_entry(&mut self, emit: &mut Emitter<'_>, table: Word, key: Key, value: Held) {
+        let is_young = self.young.contains(&table);
+        self.tables.set(emit, table, key, value, is_young);
+        if !is_young {
+            barrier(emit, table, value);
+        }
+    }
+
+    /// The forward barrier, for an owner that is not visited again.
+    fn mark_referent(&self, emit: &mut Emitter<'_>, owner: Word, value: Held) {
+        let is_old = !self.young.contains(&owner);
+        let Some(is_needed) = is_old.then(|| needs_barrier(emit, owner, value)).flatten() else {
+            return;
+        };
+        rarely(emit, is_needed, |emit| {
+            let arguments = [emit.context().into(), owner, value.words()[value.words().len() - 1]];
+            emit.call_rarely(address!(helpers::uh_mark_referent), arguments);
+        });
+    }
+
+    fn new_table(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        hash_size: Word,
+        array_size: Word,
+    ) -> clif::Value {
+        let sizes = hash_size.known().zip(array_size.known()).map(|it| [it.0 as u32, it.1 as u32]);
+        let filling = sizes.zip(emit.inst()).map(|(sizes, inst)| {
+            Filling::find(&self.unit.declarations, emit.module(), emit.function(), inst, sizes)
+        });
+        let (Filling { keys, elements }, state) =
+            (filling.unwrap_or_default(), emit.context().into());
+        let table = match sizes.filter(|_| !keys.is_empty()) {
+            Some(sizes) => {
+                let shape = Shape::new(self.thread, sizes, &keys);
+                let arguments = [state, Word::wide(&raw const *shape as u64)];
+                let [table] =
+                    emit.call(address!(helpers::uh_new_shaped_table), &arguments, [types::I64]);
+                let base = load_pointer(emit, table, offset_of!(raw::Table, node));
+                let place = |key| Place { base, offset: shape.position(key) * NODE_SIZE };
+                self.filled.extend(keys.iter().map(|&(inst, key)| (inst, place(key))));
+                self.shapes.push(shape);
+                table
+            }
+            None => emit.call(
+                address!(raw::uh_new_table),
+                &[state, array_size, hash_size],
+                [types::I64],
+            )[0],
+        };
+        if !elements.is_empty() {
+            let base = load_pointer(emit, table, offset_of!(raw::Table, array));
+            let place = |offset| Place { base, offset: offset * VALUE_SIZE };
+            self.filled.extend(elements.iter().map(|&(inst, offset)| (inst, place(offset))));
+        }
+        table
+    }
+}
+
+fn cell_offset(index: usize) -> usize {
+    offset_of!(raw::LClosure, upvals) + index * size_of::<usize>()
+}
+
+fn cell_value(emit: &mut Emitter<'_>, cell: Word) -> Place {
+    Place::at(load_pointer(emit, cell, offset_of!(raw::UpVal, v)))
+}
+
+fn unexpected(action: &str, part: Part) -> Error {
+    Error::new(format_args!("nothing {action} {part:?}"))
+}
+
+impl Host for LuaHost<'_> {
+    fn tag_code(&self, tag: Tag) -> u32 {
+        tag::TYPE_BYTES[tag.index()].into()
+    }
+
+    fn has_tag(&mut self, emit: &mut Emitter<'_>, value: Held, tags: TagSet) -> Word {
+        self.tables.has_tag(emit, value, tags)
+    }
+
+    fn object_tag(&mut self, emit: &mut Emitter<'_>, object: Word) -> Result<Word, Error> {
+        let type_byte = load_byte(emit, object, offset_of!(raw::Header, tt));
+        Ok(emit.ins().bor_imm_u(type_byte, i64::from(tag::COLLECTABLE_BIT)).into())
+    }
+
+    /// Each layout has a tag of its own.
+    fn has_layout(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        object: Held,
+        layout: Layout,
+    ) -> Result<Word, Error> {
+        let (module, tag) = (emit.module(), emit.module().layout(layout).tag());
+        if let Some(only) = (module.possible_tags(object.ty()) - tag::NIL).single() {
+            return Ok(Word::truth(only == tag));
+        }
+        let code = self.object_tag(emit, object.word())?;
+        Ok(emit.compare(clif::condcodes::IntCC::Equal, code, self.tag_code(tag).into()).into())
+    }
+
+    fn outside(&self, outside: Outside) -> Result<u64, Error> {
+        Ok(self.unit.declarations.outside(outside).1 as u64)
+    }
+
+    fn instrument(&mut self, emit: &mut Emitter<'_>) {
+        let block = emit.inst().and_then(|inst| emit.function().block_of(inst));
+        if std::mem::replace(&mut self.block, block) != block {
+            self.forget();
+        }
+    }
+
+    fn new_object(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        layout: Layout,
+        required: &[Held],
+    ) -> Result<Word, Error> {
+        let state = emit.context().into();
+        let object = match Object::of(layout) {
+            Object::Table => self.new_table(emit, required[0].word(), required[1].word()),
+            Object::Closure => {
+                let arguments = [state, required[1].word()];
+                let [closure] = emit.call(address!(raw::uh_new_closure), &arguments, [types::I64]);
+                emit.store(required[0].word(), closure, offset_of!(raw::LClosure, p));
+                closure
+            }
+            Object::Cell => emit.call(address!(raw::uh_new_cell), &[state], [types::I64])[0],
+        };
+        self.young.push(object.into());
+        Ok(object.into())
+    }
+
+    fn load(&mut self, emit: &mut Emitter<'_>, place: FieldPlace, ty: Type) -> Result<Held, Error> {
+        if let Some(key) = self.key(place) {
+            return Ok(self.tables.get(emit, place.object(), key));
+        }
+        let offset = match self.part(place) {
+            Part::ArraySize => return Ok(Held::single(ty, Word::wide(UNBOUNDED as u64))),
+            Part::CellValue => return Ok(cell_value(emit, place.object()).read(emit, ty)),
+            Part::Metatable => offset_of!(raw::Table, metatable),
+            Part::Proto => offset_of!(raw::LClosure, p),
+            Part::Cell(index) => cell_offset(index),
+            part => return Err(unexpected("loads", part)),
+        };
+        Ok(Held::single(ty, load_pointer(emit, place.object(), offset)))
+    }
+
+    fn store(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        place: FieldPlace,
+        value: Held,
+    ) -> Result<(), Error> {
+        let (object, part) = (place.object(), self.part(place));
+        if let Some(filled) = emit.inst().and_then(|inst| self.filled.remove(&inst)) {
+            filled.write(emit, value);
+            return Ok(());
+        }
+        if let Some(key) = self.key(place) {
+            self.set_entry(emit, object, key, value);
+            if matches!(part, Part::Key(name) if name.as_bytes().is_some_and(|it| it.starts_with(b"__")))
+            {
+                super::tables::forget_absent_handlers(emit, object);
+            }
+            return Ok(());
+        }
+        match part {
+            Part::Metatable => emit.store(value.word(), object, offset_of!(raw::Table, metatable)),
+            // A closure gets its cells before any collector step has seen it.
+            Part::Cell(index) => return Ok(emit.store(value.word(), object, cell_offset(index))),
+            Part::CellValue => cell_value(emit, object).write(emit, value),
+            Part::CellHome => {
+                let arguments = [emit.context().into(), object, value.word()];
+                emit.call(address!(raw::uh_set_cell_home), &arguments, []);
+            }
+            Part::Unused => {}
+            part => return Err(unexpected("stores", part)),
+        }
+        self.mark_referent(emit, object, value);
+        Ok(())
+    }
+
+    fn add_field(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        place: FieldPlace,
+        value: Held,
+    ) -> Result<(), Error> {
+        self.store(emit, place, value)
+    }
+
+    fn get_slot(&mut self, emit: &mut Emitter<'_>, slot: Slot, ty: Type) -> Result<Held, Error> {
+        Ok(self.slot(emit, slot).read(emit, ty))
+    }
+
+    fn put_slot(&mut self, emit: &mut Emitter<'_>, slot: Slot, value: Held) -> Result<(), Error> {
+        self.slot(emit, slot).write(emit, value);
+        Ok(())
+    }
+
+    fn host_op(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        op: HostOp,
+        arguments: &[Held],
+        results: &mut Vec<Held>,
+    ) -> Result<(), Error> {
+        self.operation(emit, Declarations::operation(op), arguments, results)
+    }
+
+    fn return_values(&mut self, emit: &mut Emitter<'_>, results: &[Held]) -> bool {
+        emit.finish(results[0].word());
+        true
+    }
+
+    fn exit(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        id: clif::Value,
+        cells: clif::Value,
+    ) -> Result<Word, Error> {
+        let arguments = [emit.context(), emit.transfer(), cells, id].map(Word::from);
+        Ok(emit.call(address!(super::leave), &arguments, [types::I32])[0].into())
+    }
+}

@@ -1,0 +1,101 @@
+//! The tier that runs IR as machine code. `docs/lua-speed.md` says what that code looks like.
+//!
+//! The code is a `uh_Code.run`: its context is the `lua_State`, its frame the `CallInfo`, and its
+//! third argument the unit itself. It holds no Rust frame, so a step may longjmp across it.
+
+mod helpers;
+mod host;
+mod layout;
+mod operations;
+mod shapes;
+mod tables;
+
+use std::ffi::c_int;
+
+use unheap::interp::Datum;
+use unheap::ir::Repr;
+use unheap_cranelift::{Bits, Code, Compiler, Entry, Error, Options};
+
+use self::host::LuaHost;
+use self::shapes::Shape;
+use crate::heap::{datum, nullable};
+use crate::jit::{Compiled, Executable};
+use crate::options::Settings;
+use crate::unit::{Program, Unit};
+use crate::vm::{Thread, Value, raw};
+
+/// The iterations after which a loop with no end in sight lets the collector run.
+pub(crate) const FUEL: c_int = 1 << 20;
+
+pub(crate) struct Native {
+    code: Code,
+    /// The code refers to them by address.
+    #[allow(clippy::vec_box)]
+    _shapes: Vec<Box<Shape>>,
+}
+
+pub(crate) struct BackEnd(Compiler);
+
+impl BackEnd {
+    pub(crate) fn new(settings: &Settings) -> Result<Self, Error> {
+        Compiler::new(Options::new().with_verification(settings.verify)).map(Self)
+    }
+
+    pub(crate) fn compile(
+        &mut self,
+        thread: Thread,
+        program: &Program,
+        unit: &Unit,
+    ) -> Result<Native, Error> {
+        let mut host = LuaHost::new(thread, unit);
+        let code = self.0.compile(&program.module, &program.function, &mut host)?;
+        Ok(Native { code, _shapes: host.shapes })
+    }
+}
+
+impl Native {
+    pub(crate) fn entry_point(&self) -> raw::Run {
+        // SAFETY: both take three pointers, and return a 32-bit integer.
+        unsafe { std::mem::transmute::<Entry, raw::Run>(self.code.entry()) }
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        self.code.bytes()
+    }
+}
+
+/// What every exit calls.
+///
+/// # Safety
+/// The caller is the code of `compiled`, running on `state`.
+unsafe extern "C" fn leave(
+    state: *mut raw::State,
+    compiled: &Compiled,
+    cells: *const u64,
+    id: u32,
+) -> c_int {
+    let Executable::Native(Native { code, .. }) = &compiled.executable else {
+        unreachable!("only machine code calls this");
+    };
+    // SAFETY: the caller's promise.
+    let (thread, exit) = unsafe { (Thread::new(state), code.exit(id, cells)) };
+    let input = |position, _| decode(exit.input(position));
+    crate::exit::leave(thread, compiled, code.tables(), exit.state(), input)
+}
+
+fn decode(bits: Bits) -> Datum {
+    let (ty, first) = (bits.ty(), bits.word(0));
+    match ty.repr() {
+        Repr::Any => {
+            let value = raw::TValue { bits: bits.word(1), tt: first as u8 };
+            // SAFETY: these are the two words of a value that the code held.
+            datum(unsafe { Value::read(&value) })
+        }
+        Repr::Ref if first != 0 => {
+            // SAFETY: the code holds only live objects.
+            let type_byte = unsafe { (*(first as *const raw::Header)).tt };
+            nullable(crate::vm::tag::of_object(type_byte), first as usize)
+        }
+        repr => Datum::from_bits(repr, first),
+    }
+}

@@ -1,0 +1,229 @@
+//! The host operations in machine code: inline where they are a few loads, and otherwise one call.
+
+use std::mem::offset_of;
+
+use unheap::ir::Type;
+use unheap_cranelift::clif::condcodes::IntCC;
+use unheap_cranelift::clif::{self, InstBuilder, types};
+use unheap_cranelift::{Emitter, Error, Held, Word};
+
+use super::host::LuaHost;
+use super::layout::{
+    Place, VALUE_SIZE, address, as_arguments, call_for_value, load_byte, load_pointer, value_at,
+};
+use super::tables::Key;
+use crate::declarations::Operation;
+use crate::library::FLOAT_FUNCTIONS;
+use crate::stats;
+use crate::vm::{raw, tag};
+
+/// A value for a vararg that does not exist.
+static NIL: raw::TValue = raw::TValue { bits: 0, tt: 0 };
+
+fn constant(argument: Held) -> Result<usize, Error> {
+    let known = argument.word().known().map(|known| known as usize);
+    known.ok_or_else(|| Error::new("this argument must be a constant"))
+}
+
+fn global_state(emit: &mut Emitter<'_>) -> clif::Value {
+    load_pointer(emit, emit.context(), offset_of!(raw::State, global))
+}
+
+fn type_metatable(emit: &mut Emitter<'_>, basic_type: usize) -> clif::Value {
+    let global = global_state(emit);
+    load_pointer(emit, global, offset_of!(raw::Global, mt) + basic_type * size_of::<usize>())
+}
+
+fn vararg_count(emit: &mut Emitter<'_>) -> clif::Value {
+    let count = emit.load(types::I32, emit.frame(), offset_of!(raw::CallInfo, nextraargs));
+    emit.ins().uextend(types::I64, count)
+}
+
+fn has_fuel(emit: &mut Emitter<'_>, burns: bool) -> clif::Value {
+    let place = emit.value(address!(static raw::uh_fuel));
+    let mut fuel = emit.load(types::I32, place, 0);
+    if burns {
+        let global = global_state(emit);
+        let stopped = load_byte(emit, global.into(), offset_of!(raw::Global, gcstp));
+        let is_collecting = emit.compare(IntCC::Equal, stopped.into(), 0);
+        let burnt = emit.ins().uextend(types::I32, is_collecting);
+        fuel = emit.ins().isub(fuel, burnt);
+        emit.store(fuel, place, 0);
+    }
+    emit.compare(IntCC::SignedGreaterThan, fuel.into(), 0)
+}
+
+fn string_length(emit: &mut Emitter<'_>, string: Held) -> clif::Value {
+    let address = string.words()[1];
+    let address = emit.cast(address, types::I64);
+    let short = load_byte(emit, address, offset_of!(raw::TString, shrlen));
+    let short = emit.ins().uextend(types::I64, short);
+    if !emit.module().possible_tags(string.ty()).contains(tag::LONG_STRING) {
+        return short;
+    }
+    let long = load_pointer(emit, address, offset_of!(raw::TString, lnglen));
+    let is_long = emit.compare(IntCC::Equal, short.into(), 0xFF);
+    emit.ins().select(is_long, long, short)
+}
+
+/// The key of a table that a value of this type is, if code can find it inline.
+fn inline_key(emit: &mut Emitter<'_>, key: Held) -> Option<Key> {
+    let payload = emit.cast(key.words()[1], types::I64);
+    match emit.module().possible_tags(key.ty()).single()? {
+        tag::INTEGER => Some(Key::integer(emit, payload)),
+        tag::SHORT_STRING => Some(Key::name(emit, payload)),
+        _ => None,
+    }
+}
+
+fn is_true(emit: &mut Emitter<'_>, function: Word, arguments: &[Word]) -> clif::Value {
+    let [result] = emit.call(function, arguments, [types::I32]);
+    emit.compare(IntCC::NotEqual, result.into(), 0)
+}
+
+impl LuaHost<'_> {
+    pub(super) fn operation(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        operation: Operation,
+        arguments: &[Held],
+        results: &mut Vec<Held>,
+    ) -> Result<(), Error> {
+        let (state, word) = (Word::from(emit.context()), |at: usize| arguments[at].word());
+        match operation {
+            Operation::Count => _ = emit.call_rarely(address!(stats::uh_count_compiled), [word(0)]),
+            Operation::MoveOpenValues => {
+                emit.call(address!(raw::uh_move_open_values), &[state, word(0), word(1)], []);
+            }
+            Operation::Vararg => results.push(self.vararg(emit, word(0))),
+            Operation::GetIndex => {
+                let key = Key::integer(emit, word(1));
+                results.push(self.tables.get(emit, word(0), key));
+            }
+            Operation::SetIndex => {
+                let key = Key::integer(emit, word(1));
+                self.set_entry(emit, word(0), key, arguments[2]);
+            }
+            Operation::Get => results.push(self.get(emit, word(0), arguments[1])),
+            Operation::Set => self.set(emit, word(0), arguments[1], arguments[2]),
+            Operation::Next => {
+                let (pair, [bits, code]) = (emit.scratch(4), as_arguments(emit, arguments[1]));
+                let has_key =
+                    is_true(emit, address!(raw::uh_next), &[word(0), bits, code, pair.into()]);
+                results.push(Held::single(Type::BOOL, has_key));
+                results.extend(
+                    [0, VALUE_SIZE]
+                        .map(|offset| Place { base: pair, offset }.read(emit, Type::ANY)),
+                );
+            }
+            Operation::Substring => {
+                let [string, _] = as_arguments(emit, arguments[0]);
+                results.push(call_for_value(
+                    emit,
+                    address!(raw::uh_substring),
+                    &[state, string, word(1), word(2)],
+                ));
+            }
+            // The type of a result is the declaration's, whatever is given here.
+            _ => results.push(Held::single(Type::I64, self.compute(emit, operation, arguments)?)),
+        }
+        Ok(())
+    }
+
+    /// An operation whose result is one word.
+    fn compute(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        operation: Operation,
+        arguments: &[Held],
+    ) -> Result<clif::Value, Error> {
+        let (state, word) = (Word::from(emit.context()), |at: usize| arguments[at].word());
+        let float = |emit: &mut Emitter<'_>, function, arguments: &[Word]| {
+            emit.call(function, arguments, [types::F64])[0]
+        };
+        Ok(match operation {
+            Operation::Step => {
+                let step = &self.unit.steps[constant(arguments[0])?].raw;
+                let arguments = [state, Word::wide(&raw const *step as u64)];
+                let [status] =
+                    emit.call(Word::wide(step.perform as usize as u64), &arguments, [types::I32]);
+                self.forget();
+                status
+            }
+            Operation::Poll => has_fuel(emit, false),
+            Operation::Tick => has_fuel(emit, true),
+            Operation::Survive => emit.call_rarely(address!(stats::uh_survive), []),
+            Operation::Top => {
+                let (top, origin) =
+                    (load_pointer(emit, state, offset_of!(raw::State, top)), self.origin(emit));
+                let bytes = emit.ins().isub(top, origin);
+                emit.ins().sshr_imm_u(bytes, i64::from(VALUE_SIZE.ilog2()))
+            }
+            Operation::FindCell => {
+                emit.call(address!(raw::uh_find_cell), &[state, word(0)], [types::I64])[0]
+            }
+            Operation::VarargCount => vararg_count(emit),
+            Operation::Border => emit.call(address!(raw::uh_border), &[word(0)], [types::I64])[0],
+            Operation::RawEqual => {
+                let both = [as_arguments(emit, arguments[0]), as_arguments(emit, arguments[1])];
+                is_true(emit, address!(raw::uh_raw_equal), both.as_flattened())
+            }
+            Operation::StringMetatable => type_metatable(emit, raw::LUA_TSTRING),
+            Operation::NumberMetatable => type_metatable(emit, raw::LUA_TNUMBER),
+            Operation::StringLength => string_length(emit, arguments[0]),
+            Operation::StringByte => {
+                let [string, offset] =
+                    [arguments[0].words()[1], word(1)].map(|it| emit.value_as(it, types::I64));
+                let place = emit.ins().iadd(string, offset);
+                load_byte(emit, place.into(), offset_of!(raw::TString, contents))
+            }
+            Operation::ClosureCode => load_pointer(emit, word(0), offset_of!(raw::CClosure, f)),
+            Operation::Random => float(emit, address!(raw::uh_random), &[state, word(0)]),
+            Operation::FloatModulo => {
+                float(emit, address!(raw::uh_float_modulo), &[word(0), word(1)])
+            }
+            // As `luai_numpow` does.
+            Operation::Power if word(1).known() == Some(2_f64.to_bits()) => {
+                let base = emit.value(word(0));
+                emit.ins().fmul(base, base)
+            }
+            Operation::Power => float(emit, address!(raw::uh_power), &[word(0), word(1)]),
+            Operation::FloatFunction => {
+                let function = FLOAT_FUNCTIONS[constant(arguments[0])?].1;
+                float(emit, Word::wide(function as usize as u64), &[word(1)])
+            }
+            _ => return Err(Error::new(format_args!("{operation:?} has no machine code"))),
+        })
+    }
+
+    /// The varargs lie right below the frame's function.
+    fn vararg(&mut self, emit: &mut Emitter<'_>, index: Word) -> Held {
+        let (origin, count, index) = (self.origin(emit), vararg_count(emit), emit.value(index));
+        let distance = emit.ins().isub(index, count);
+        let (place, nil) = (value_at(emit, origin, distance), emit.value(address!(static NIL)));
+        let exists = emit.ins().icmp(IntCC::UnsignedLessThan, index, count);
+        Place::at(emit.ins().select(exists, place, nil)).read(emit, Type::ANY)
+    }
+
+    fn get(&mut self, emit: &mut Emitter<'_>, table: Word, key: Held) -> Held {
+        if let Some(key) = inline_key(emit, key) {
+            return self.tables.get(emit, table, key);
+        }
+        let [bits, code] = as_arguments(emit, key);
+        call_for_value(emit, address!(raw::uh_get), &[table, bits, code])
+    }
+
+    fn set(&mut self, emit: &mut Emitter<'_>, table: Word, key: Held, value: Held) {
+        if let Some(key) = inline_key(emit, key) {
+            self.set_entry(emit, table, key, value);
+            if matches!(key, Key::Name(..)) {
+                super::tables::forget_absent_handlers(emit, table);
+            }
+            return;
+        }
+        let arguments =
+            [[emit.context().into(), table], as_arguments(emit, key), as_arguments(emit, value)];
+        emit.call(address!(raw::uh_set), arguments.as_flattened(), []);
+        self.tables.forget_places();
+    }
+}

@@ -1,0 +1,115 @@
+//! Tables whose keys are known when they are made.
+//!
+//! Inserting keys one by one costs a lookup each and a rehash for every doubling. Where the stores
+//! follow a `new` with nothing between that could see the table, the compiler makes such a table
+//! once, and machine code copies its nodes. The result is the same to the last byte.
+
+use unheap::ir::{Function, Inst, Module, Op};
+
+use crate::declarations::{Declarations, Part};
+use crate::vm::{Thread, Value, raw, tag};
+
+/// `uh_Shape`, and the nodes that it points to.
+#[repr(C)]
+pub(super) struct Shape {
+    first_node: *const raw::Node,
+    array_size: u32,
+    log_size: u32,
+    last_free: u32,
+    nodes: Box<[raw::Node]>,
+}
+
+/// The stores that fill a new table before anything else uses it.
+#[derive(Default)]
+pub(super) struct Filling {
+    pub(super) keys: Vec<(Inst, Value)>,
+    /// Each with its offset in the array part.
+    pub(super) elements: Vec<(Inst, usize)>,
+}
+
+/// How many instructions after a `new` are looked at.
+const WINDOW: usize = 256;
+
+impl Filling {
+    pub(super) fn find(
+        declarations: &Declarations,
+        module: &Module,
+        function: &Function,
+        new: Inst,
+        [hash_size, array_size]: [u32; 2],
+    ) -> Self {
+        let (mut filling, table) = (Self::default(), function.result(new));
+        let following =
+            std::iter::successors(function.next_inst(new), |&it| function.next_inst(it));
+        for inst in following.take(WINDOW) {
+            let (op, arguments) = (function.op(inst), function.args(inst));
+            if op.is_guard() || op.is_call() || op.is_terminator() {
+                break;
+            }
+            // Boxing gives the table another name, under which the code might look at it.
+            if !arguments.iter().any(|&argument| Some(argument) == table) {
+                continue;
+            }
+            let is_stored_to =
+                arguments.first().copied() == table && function.result(inst).is_none();
+            let part = op.field().filter(|_| is_stored_to).map(|field| declarations.part(field));
+            match part {
+                Some(Part::Metatable) => {}
+                // A rehash would also resize the array part.
+                Some(Part::Key(key))
+                    if is_never_nil(module, function, arguments)
+                        && (array_size == 0 || filling.keys.len() < hash_size as usize) =>
+                {
+                    filling.keys.push((inst, key));
+                }
+                Some(Part::Element) => {
+                    let offset = function.as_const(arguments[1]).and_then(|it| it.as_int());
+                    match offset.filter(|offset| (0..array_size.into()).contains(offset)) {
+                        Some(offset) => filling.elements.push((inst, offset as usize)),
+                        None => break,
+                    }
+                }
+                _ => break,
+            }
+            debug_assert!(!matches!(op, Op::RemoveField(_)), "the front end removes no field");
+        }
+        filling
+    }
+}
+
+/// Storing nil inserts no key.
+fn is_never_nil(module: &Module, function: &Function, arguments: &[unheap::ir::Value]) -> bool {
+    arguments
+        .get(1)
+        .is_some_and(|&it| !module.possible_tags(function.type_of(it)).contains(tag::NIL))
+}
+
+impl Shape {
+    /// The hash part of a table that was made with room for `hash_size` keys and then got these.
+    pub(super) fn new(
+        thread: Thread,
+        [hash_size, array_size]: [u32; 2],
+        keys: &[(Inst, Value)],
+    ) -> Box<Self> {
+        // SAFETY: the helpers neither collect nor throw, and the keys are short strings that the
+        // unit's functions keep alive. The table is garbage afterwards.
+        unsafe {
+            let table = raw::uh_new_table(thread.as_ptr(), 0, hash_size);
+            for &(_, key) in keys {
+                raw::uh_set(thread.as_ptr(), table, key, Value::boolean(true));
+            }
+            let log_size = u32::from((*table).lsizenode);
+            let nodes: Box<[_]> =
+                (0..1 << log_size).map(|at| (*table).node.add(at).read()).collect();
+            let last_free = (*table).lastfree.offset_from((*table).node) as u32;
+            Box::new(Self { first_node: nodes.as_ptr(), array_size, log_size, last_free, nodes })
+        }
+    }
+
+    /// The index of the node that has one of its keys.
+    pub(super) fn position(&self, key: Value) -> usize {
+        let short = tag::TYPE_BYTES[tag::SHORT_STRING.index()];
+        let has_key = |node: &raw::Node| node.key_tt == short && node.key_bits == key.bits();
+        self.nodes.iter().position(has_key).expect("the key was inserted")
+    }
+}
