@@ -96,11 +96,16 @@ impl Translator<'_> {
             let is_call =
                 matches!(op, Op::Call { .. } | Op::TailCall { .. } | Op::IterateCall { .. });
             let falls_through = function.code()[pc].successors().eq([next]);
-            if is_call || !falls_through || function.flow().is_join(next) {
+            if is_call || !falls_through || self.is_join(next) {
                 return length;
             }
             (pc, length) = (next, length + 1);
         }
+    }
+
+    /// The head of a loop that is compiled alone is a join even if only its body leads to it.
+    fn is_join(&self, pc: Pc) -> bool {
+        self.frame.function.flow().is_join(pc) || self.frame.joins.contains_key(&(pc, Top::Unused))
     }
 
     fn connect(&mut self, is_copy: bool) {
@@ -110,9 +115,7 @@ impl Translator<'_> {
             Op::Call { .. } | Op::IterateCall { .. } | Op::Get { .. }
         );
         for &end in &ends {
-            let is_join = function.flow().is_join(end.pc)
-                || self.frame.joins.contains_key(&(end.pc, end.top));
-            let has_one_source = !is_copy && !is_join;
+            let has_one_source = !is_copy && !self.is_join(end.pc);
             let is_test =
                 matches!(function.code()[end.pc].op, Op::Test { .. } | Op::IterateLoop { .. });
             if end.pc <= self.frame.pc {

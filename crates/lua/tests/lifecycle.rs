@@ -1,0 +1,65 @@
+//! Hot exits widen the profile, hopeless code is given up, and dead code is freed.
+
+mod support;
+
+use support::{Stats, TIERS, output_and_stats};
+
+fn in_each_tier(code: &str, expected: &str, check: impl Fn(&Stats)) {
+    for tier in TIERS {
+        let (printed, stats) = output_and_stats(&[tier, "--hot=64", "--verify", "-e", code]);
+        assert_eq!(printed.trim(), expected);
+        check(&stats);
+    }
+}
+
+#[test]
+fn a_hot_exit_recompiles_and_then_stops() {
+    let code = "local sum = 0
+        for i = 1, 6000 do
+            sum = sum + (i > 1000 and 0.5 or 1)
+            if i > 3000 then sum = sum + 1 end
+        end
+        print(sum) os.exit(0)";
+    in_each_tier(code, "6500.0", |stats| {
+        assert!((2..=4).contains(&stats.get("recompilations")), "{stats:?}");
+        assert!(stats.get("exits/unseen_path") + stats.get("exits/speculation") < 30, "{stats:?}");
+        assert!(stats.compiled_share() > 0.95, "{stats:?}");
+        assert_eq!(stats.get("freed_units"), stats.get("recompilations"));
+    });
+}
+
+#[test]
+fn a_failure_that_no_profile_explains_makes_the_instruction_generic() {
+    let code = "local big, count = 1e300, 0
+        for i = 1, 3000 do if math.floor(big) == big then count = count + 1 end end
+        print(count)";
+    in_each_tier(code, "3000", |stats| {
+        assert!(stats.get("exits/speculation") < 30 && stats.compiled_share() > 0.9, "{stats:?}");
+    });
+}
+
+#[test]
+fn code_that_always_exits_is_left_to_the_interpreter() {
+    let code = "local function scoped(i) local guard <close> = nil; return i end
+        local sum = 0
+        for i = 1, 5000 do sum = sum + scoped(1) end
+        print(sum)";
+    in_each_tier(code, "5000", |stats| {
+        assert_eq!(stats.get("abandoned_entries"), 1);
+        assert!(stats.get("exits/unsupported") < 1000, "{stats:?}");
+    });
+}
+
+#[test]
+fn the_code_of_a_collected_function_is_freed() {
+    let code = "local sum = 0
+        for _ = 1, 10 do
+            sum = sum + load('local n = 0 for i = 1, 200 do n = n + 1 end return n')()
+            collectgarbage()
+        end
+        print(sum) os.exit(0)";
+    in_each_tier(code, "2000", |stats| {
+        assert_eq!(stats.get("compilations"), 10);
+        assert!(stats.get("freed_units") >= 9, "{stats:?}");
+    });
+}

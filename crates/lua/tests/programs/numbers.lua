@@ -1,0 +1,46 @@
+-- Operators, loops and library functions at the edges of the number types.
+local values = { 0, 1, -1, 2, 7, -7, 63, 64, -64, math.maxinteger, math.mininteger, (1 << 53) + 1,
+  0.0, -0.0, 0.5, -2.5, 3.0, 2.0 ^ 53, 2.0 ^ 63, -2.0 ^ 63, math.huge, -math.huge, 0 / 0, "10", "x" }
+
+local function show(is_fine, value)
+  if not is_fine or math.type(value) ~= "float" then return tostring(value) end
+  return value ~= value and "nan" or ("%a"):format(value)
+end
+
+-- Each function is compiled for the first operands, and widened as the others come.
+local function try(body, rights)
+  local f, digest = assert(load("local a, b = ...; local r = " .. body .. "; return r", "=" .. body)), 0
+  for _, a in ipairs(values) do
+    for _, b in ipairs(rights) do
+      digest = digest * 31 + string.unpack("i8", ("%-8s"):format(show(pcall(f, a, b)):reverse()))
+    end
+  end
+  print(body, digest)
+end
+
+for operator in ("+ - * / // % ^ & | ~ << >> < <= == ~="):gmatch("%S+") do
+  try("a " .. operator .. " b", values)
+end
+for _, body in ipairs { "a - 0", "a % 8", "a % 7", "a % -3", "a // 4", "a // 3", "a // -1", "a % 0",
+  "a << 3", "a >> 70", "a << -2", "1 << a", "a ^ 2", "a ^ 0.5", "-a", "~a", "a == 1", "a == 3.0",
+  "a == 0.5", "a < 1", "2.0 <= a", "math.floor(a)", "math.ceil(a)", "math.abs(a)", "math.sqrt(a)",
+  "math.sin(a)", "math.log(a)", "('abc'):byte(a)", "select(a, 'p', 'q')" } do
+  try(body, { 1, 2, 3, 4, 5, 6 })
+end
+for _, body in ipairs { "math.max(a, b)", "math.min(a, b)", "('hello'):sub(a, b)" } do try(body, values) end
+
+local function loop(first, limit, step)
+  local count, last = 0, nil
+  for at = first, limit, step do
+    count, last = count + 1, at
+    if count == 4 then break end
+  end
+  return count .. show(true, last)
+end
+for _, step in ipairs { 1, -1, 3, math.mininteger, 0.5, -1.5, 0 } do
+  local seen = {}
+  for _, first in ipairs(values) do
+    for _, limit in ipairs(values) do seen[#seen + 1] = show(pcall(loop, first, limit, step)) end
+  end
+  print(step, table.concat(seen, " "))
+end

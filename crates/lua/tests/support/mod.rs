@@ -1,0 +1,97 @@
+//! Runs the `unheap-lua` binary.
+#![allow(dead_code, reason = "each test crate uses a part")]
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use serde_json::Value;
+
+pub(crate) const TIERS: [&str; 1] = ["--jit=interp"];
+
+/// With all passes, with none, and with guards forced to fail.
+pub(crate) const VARIANTS: [&[&str]; 3] = [&[], &["--passes=none"], &["--fail-guard-every=23"]];
+
+pub(crate) fn command(args: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_unheap-lua"));
+    command.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests")).args(args);
+    for variable in ["LUA_INIT", "LUA_PATH", "LUA_CPATH"] {
+        command.env_remove(variable).env_remove(format!("{variable}_5_4"));
+    }
+    command
+}
+
+pub(crate) fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+/// A path that nothing else uses.
+pub(crate) fn scratch(name: &str) -> PathBuf {
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    let unique = format!("{}-{}-{name}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed));
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join(unique)
+}
+
+/// What a script that succeeds prints.
+pub(crate) fn output(args: &[&str]) -> String {
+    let Output { status, stdout, stderr } = command(args).output().expect("the binary starts");
+    assert!(status.success(), "{args:?} ended with {status}:\n{}", text(&stderr));
+    text(&stdout)
+}
+
+/// The same, with its statistics.
+pub(crate) fn output_and_stats(args: &[&str]) -> (String, Stats) {
+    let path = scratch("stats.json");
+    let printed = output(&[&[format!("--stats={}", path.display()).as_str()], args].concat());
+    let json = std::fs::read_to_string(&path).expect("the statistics were written");
+    std::fs::remove_file(path).expect("the file exists");
+    (printed, Stats(serde_json::from_str(&json).expect("the statistics are JSON")))
+}
+
+#[derive(Debug)]
+pub(crate) struct Stats(Value);
+
+impl Stats {
+    /// A count by its path, such as `guards` or `exits/forced`.
+    pub(crate) fn get(&self, path: &str) -> u64 {
+        let count = self.0.pointer(&format!("/{path}")).and_then(Value::as_u64);
+        count.unwrap_or_else(|| panic!("no count `{path}` in {}", self.0))
+    }
+
+    pub(crate) fn compiled_share(&self) -> f64 {
+        let compiled = self.get("compiled_bytecodes");
+        compiled as f64 / (compiled + self.get("interpreted_bytecodes")) as f64
+    }
+}
+
+/// Checks that a script prints what it does without the JIT, in every tier and variant, and that
+/// compiled code runs at least this share of it.
+pub(crate) fn assert_same_as_stock(options: &[&str], script: &[&str], least_share: f64) {
+    let stock = || output(&[&["--jit=off"], script].concat());
+    let expected = stock();
+    assert!(!expected.is_empty());
+    assert_eq!(stock(), expected, "two runs without the JIT differ");
+    for tier in TIERS {
+        for variant in VARIANTS {
+            let args = [&[tier], variant, options, script].concat();
+            if variant == ["--passes=none"] {
+                let (printed, stats) = output_and_stats(&args);
+                assert_eq!(printed, expected, "{args:?}");
+                assert_eq!(stats.get("failed_compilations"), 0);
+                assert!(stats.compiled_share() >= least_share, "{args:?}: {stats:?}");
+            } else {
+                assert_eq!(output(&args), expected, "{args:?}");
+            }
+        }
+    }
+}
+
+/// Whether a Debian package's file is there. With `UNHEAP_REQUIRE_TOOLS` set, it must be.
+pub(crate) fn is_installed(package: &str, file: &str) -> bool {
+    let exists = Path::new(file).exists();
+    assert!(exists || std::env::var_os("UNHEAP_REQUIRE_TOOLS").is_none(), "install {package}");
+    if !exists {
+        eprintln!("skipped: {package} is not installed");
+    }
+    exists
+}
