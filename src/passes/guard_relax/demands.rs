@@ -10,7 +10,7 @@ use super::testable::Types;
 use super::uses::for_each_demand;
 use crate::analysis::{Dominators, SsaRepair};
 use crate::dataflow::{DenseSet, refill};
-use crate::ir::{Block, Inst, Type, Value};
+use crate::ir::{Block, Inst, Type, Value, ValueDef};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Bound {
@@ -80,7 +80,10 @@ impl Demands {
             let follows =
                 |input| types.fits(types.meet(self.graph.nodes[input as usize].ty, adds), data.ty);
             if data.ty.tags().is_empty() || !self.graph.inputs(node).all(follows) {
-                let user = data.value.and_then(|value| source.function.defining_inst(value));
+                let user = data.value.and_then(|value| match source.function.def(value) {
+                    ValueDef::Param(block, _) => source.function.first_inst(block),
+                    _ => source.function.defining_inst(value),
+                });
                 self.propagate(
                     types,
                     Request { node, bound: Bound { ty: data.ty, is_held: false }, user },
@@ -91,9 +94,20 @@ impl Demands {
 
     #[inline]
     fn demand(&mut self, types: Types<'_>, value: Value, ty: Type, user: Option<Inst>) {
-        if let Some(node) = self.graph.find(value) {
-            self.propagate(types, Request { node, bound: Bound { ty, is_held: false }, user });
-        }
+        let Some(node) = self.graph.find(value) else { return };
+        // A host may know a layout from the tag alone. No guard can then have told it more.
+        let known = self.graph.nodes[node as usize].ty;
+        let by_tag = known.layout().is_none()
+            && known.tags().single().is_some_and(|tag| {
+                types.module.object_tags().contains(tag)
+                    && !self.graph.tested_by_layout.contains(tag)
+            });
+        let ty = if by_tag && ty.layout().is_some() {
+            known.with_tags(known.tags() & ty.tags())
+        } else {
+            ty
+        };
+        self.propagate(types, Request { node, bound: Bound { ty, is_held: false }, user });
     }
 
     /// Whether one more demand would change any guard. It leaves no trace.

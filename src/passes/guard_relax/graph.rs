@@ -3,7 +3,7 @@
 use super::testable::Types;
 use crate::analysis::Cfg;
 use crate::dataflow::{ABSENT, refill};
-use crate::ir::{Function, Inst, Op, ResultType, Type, Value};
+use crate::ir::{Function, Inst, Op, ResultType, TagSet, Type, Value};
 
 /// What the graph is built from.
 #[derive(Clone, Copy)]
@@ -82,6 +82,8 @@ pub(super) struct TypeGraph {
     node_of: Vec<NodeId>,
     /// Whether a type in the function follows from what a slot holds.
     pub(super) has_typed_slots: bool,
+    /// The tags in the types of the guards that test a layout.
+    pub(super) tested_by_layout: TagSet,
 }
 
 impl TypeGraph {
@@ -91,7 +93,7 @@ impl TypeGraph {
         self.nodes.clear();
         self.guards.clear();
         self.links.clear();
-        self.has_typed_slots = false;
+        (self.has_typed_slots, self.tested_by_layout) = (false, TagSet::EMPTY);
         refill(&mut self.node_of, function.value_bound(), ABSENT);
         for block in function.blocks().skip(1) {
             for (position, &param) in function.params(block).iter().enumerate() {
@@ -164,6 +166,9 @@ impl TypeGraph {
 
     /// Its rule must then be given to a node.
     pub(super) fn add_guard(&mut self, inst: Inst, tested: Type) -> Rule {
+        if tested.layout().is_some() {
+            self.tested_by_layout = self.tested_by_layout | tested.tags();
+        }
         self.guards.push(Guard { inst, node: ABSENT, tested, relaxed: None, holder: None });
         Rule::Guard(self.guards.len() as u32 - 1)
     }

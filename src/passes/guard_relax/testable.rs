@@ -3,6 +3,8 @@
 //! Within the pass every type is an `any` of declared tags, so that a demand can cross `box` and
 //! `unbox` and equal sets of values compare equal.
 
+use std::cmp::Reverse;
+
 use crate::ir::{Category, Module, Repr, TagSet, Type};
 
 #[derive(Clone, Copy, Debug)]
@@ -90,14 +92,16 @@ impl<'a> Types<'a> {
                 bound.layout().filter(|_| has_layouts).map(|_| self.normal(bound.with_tags(tags)));
             [Some(Type::any(tags)), by_layout].into_iter().flatten().find(suffices)
         };
-        let mut categories =
-            self.module.categories().map(|category| self.module.category(category));
+        let categories = self.module.categories().map(|category| self.module.category(category));
         let found = match categories.len() {
             0 => in_category(tested.tags(), true),
-            _ => categories.find_map(|category| {
-                let tags = if self.simple { tested.tags() } else { category.widen(tested.tags()) };
-                in_category(tags, category.has_layouts())
-            }),
+            _ => categories
+                .filter_map(|category| {
+                    let tags =
+                        if self.simple { tested.tags() } else { category.widen(tested.tags()) };
+                    in_category(tags, category.has_layouts())
+                })
+                .min_by_key(|test| (Reverse(test.tags().iter().count()), test.layout().is_some())),
         };
         Some(found.unwrap_or(tested))
     }
