@@ -9,7 +9,10 @@ use bumpalo::Bump;
 use super::cache::Cache;
 use super::{Options, Remark};
 use crate::analysis::Summaries;
-use crate::ir::{Assumption, Error, Inst, Place};
+use crate::ir::{Assumption, Error, Function, Inst, Place};
+
+/// A function smaller than this gets the budget of one this size.
+const SMALLEST_BUDGETED: usize = 100;
 
 /// The services of the [`Optimizer`](super::Optimizer) to the pass that it runs.
 #[derive(Default)]
@@ -30,6 +33,13 @@ pub struct Context {
 }
 
 impl Context {
+    /// Gives the next pass its budget.
+    pub(super) fn start(&mut self, function: &Function) {
+        let insts = function.inst_count().max(SMALLEST_BUDGETED) as u64;
+        (self.budget, self.work, self.decisions) =
+            (self.options.work_per_inst.saturating_mul(insts), 0, 0);
+    }
+
     /// Counts steps of work, each about a visit to one instruction, and says whether the pass may go
     /// on. Once it says no, past the budget or on cancellation, the pass should wind up.
     #[inline]

@@ -4,12 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::{Context, Options, Outcome, Pass, PassReport, Pipeline, Remark, Report};
+use super::{Cached, Context, Options, Outcome, Pass, PassReport, Pipeline, Remark, Report};
 use crate::analysis::{Summaries, components, remove_unreachable_blocks};
 use crate::ir::{Editor, Error, Func, Function, Module, Op, verify};
-
-/// A function smaller than this gets the budget of one this size.
-const SMALLEST_BUDGETED: usize = 100;
 
 /// Runs pipelines on functions. Keep one for many: it reuses its memory.
 #[derive(Debug, Default)]
@@ -65,6 +62,15 @@ impl Optimizer {
         let outcome = self.run_passes(pipeline, module, function, |_, _| {});
         std::mem::swap(Arc::make_mut(&mut self.context.summaries), summaries);
         outcome
+    }
+
+    /// Computes an analysis of a valid function, such as [`Escapes`](super::Escapes). The function
+    /// is borrowed as for a pass, and is not changed.
+    pub fn analyze<T: Cached>(&mut self, module: &Module, function: &mut Function) -> Arc<T> {
+        Arc::make_mut(&mut self.context.summaries).clear();
+        self.context.cache.invalidate();
+        self.context.start(function);
+        self.context.analysis(&Editor::new(function, module))
     }
 
     fn run_passes(
@@ -156,11 +162,7 @@ impl Optimizer {
         let context = &mut self.context;
         let start = context.options.timings.then(Instant::now);
         let (insts_before, version) = (function.inst_count(), function.version());
-        context.budget = context
-            .options
-            .work_per_inst
-            .saturating_mul(insts_before.max(SMALLEST_BUDGETED) as u64);
-        (context.work, context.decisions) = (0, 0);
+        context.start(function);
 
         let mut editor = Editor::new(function, module);
         prune(&mut editor, context, pruned_at);

@@ -1,0 +1,293 @@
+//! What one sweep tells the next.
+//!
+//! There are two kinds. A back edge *widens* its header: it brings a form or a link that the header
+//! did not expect. A conflict or a cost *restricts*: some object is to be materialized. A restriction
+//! found while the headers were still too narrow may be false, so only a sweep that widened nothing
+//! restricts; the widenings are then forgotten, since they may no longer be needed.
+
+use bumpalo::Bump;
+use bumpalo::collections::Vec;
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+
+use super::EscapeReason;
+use super::form::{Form, Object, Part};
+use crate::ir::{Block, Inst, Module};
+
+/// A reference that a join may have to give a merged object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Place {
+    Param(usize),
+    Part(Object, Part),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Origin {
+    Site(Inst),
+    Merged(Block, Place),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct ObjectData {
+    pub(super) origin: Origin,
+    /// An allocation that it may come from.
+    pub(super) site: Option<Inst>,
+    /// Why an allocation stays where it is.
+    pub(super) pinned: Option<EscapeReason>,
+    /// Why and where it was last materialized, in this sweep or an earlier one.
+    pub(super) last_escape: Option<(EscapeReason, Inst)>,
+    pub(super) tally: ObjectTally,
+}
+
+/// What one sweep did with an object.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct ObjectTally {
+    /// How many copies of its materialization there are, and their instructions.
+    pub(super) copies: u32,
+    pub(super) size: u32,
+    /// It is materialized in the block that allocates it.
+    pub(super) at_home: bool,
+    /// An instruction folded thanks to it, or it was linked to another object.
+    pub(super) useful: bool,
+    /// The selects that its variable indexes cost, by frequency.
+    pub(super) selects: f32,
+    /// The last walk over links that met it.
+    pub(super) visit: u32,
+}
+
+/// What the back edges bring to a part.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Carried {
+    /// Always this object from before the loop.
+    Same(Object),
+    Varies,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct JoinId(u32);
+
+/// One object at one block with several predecessors.
+#[derive(Clone, Debug)]
+pub(super) struct Join {
+    pub(super) block: Block,
+    pub(super) object: Object,
+    /// Why it is materialized on the edges rather than merged.
+    pub(super) eager: Option<EscapeReason>,
+    pub(super) widened: Widened,
+    pub(super) tally: JoinTally,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Widened {
+    pub(super) form: Form,
+    pub(super) parts: SmallVec<[(Part, Carried); 1]>,
+    /// It cannot stay private.
+    pub(super) leaks: bool,
+    /// Nothing stays known of it once leaked.
+    pub(super) forgets: bool,
+    /// The loop gives it another name, at this block.
+    pub(super) moved: Option<Block>,
+    listed: bool,
+}
+
+/// One sweep's result at a join, and what its being conditional saves and costs, by frequency.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct JoinTally {
+    pub(super) form: Form,
+    pub(super) entries: f32,
+    pub(super) virtual_entries: f32,
+    pub(super) materializations: f32,
+    pub(super) branches: f32,
+}
+
+pub(super) struct Assumptions<'a> {
+    pub(super) objects: Vec<'a, ObjectData>,
+    pub(super) joins: std::vec::Vec<Join>,
+    merged: FxHashMap<(Block, Place), Object>,
+    join_ids: FxHashMap<(Block, Object), JoinId>,
+    /// The joins of each header that have been widened.
+    listed: FxHashMap<Block, SmallVec<[JoinId; 4]>>,
+    /// Objects that a block must not rename, since their old name stays in use.
+    conflicts: FxHashSet<(Block, Object)>,
+    /// No edge may be taken for dead, as one was the only forward way into an irreducible loop.
+    pub(super) keeps_edges: bool,
+    // The rest is of the running sweep.
+    pub(super) suspected: std::vec::Vec<(Block, Object)>,
+    /// The form at the first join reaches the second unchanged.
+    pub(super) flows: std::vec::Vec<(JoinId, JoinId)>,
+    pub(super) widened: bool,
+}
+
+impl<'a> Assumptions<'a> {
+    pub(super) fn new(arena: &'a Bump) -> Self {
+        Self {
+            objects: Vec::new_in(arena),
+            joins: Default::default(),
+            merged: Default::default(),
+            join_ids: Default::default(),
+            listed: Default::default(),
+            conflicts: Default::default(),
+            keeps_edges: false,
+            suspected: Default::default(),
+            flows: Default::default(),
+            widened: false,
+        }
+    }
+
+    pub(super) fn add_object(&mut self, origin: Origin, pinned: Option<EscapeReason>) -> Object {
+        let site = if let Origin::Site(site) = origin { Some(site) } else { None };
+        self.objects.push(ObjectData {
+            origin,
+            site,
+            pinned,
+            last_escape: None,
+            tally: ObjectTally::default(),
+        });
+        Object(self.objects.len() as u32 - 1)
+    }
+
+    #[inline]
+    pub(super) fn object(&mut self, object: Object) -> &mut ObjectData {
+        &mut self.objects[object.index()]
+    }
+
+    pub(super) fn ran_out_of_fuel(&self) -> bool {
+        self.objects.iter().any(|data| data.pinned == Some(EscapeReason::OutOfFuel))
+    }
+
+    /// The place at which a block makes this object, if it does.
+    pub(super) fn place_at(&self, block: Block, object: Object) -> Option<Place> {
+        match self.objects[object.index()].origin {
+            Origin::Merged(home, place) if home == block => Some(place),
+            _ => None,
+        }
+    }
+
+    /// The join of the merged object of a place, which has the same name in every sweep.
+    pub(super) fn merged(&mut self, block: Block, place: Place) -> JoinId {
+        let object = match self.merged.get(&(block, place)) {
+            Some(&object) => object,
+            None => self.add_object(Origin::Merged(block, place), None),
+        };
+        self.merged.insert((block, place), object);
+        self.join_id(block, object)
+    }
+
+    pub(super) fn find_merged(&self, block: Block, place: Place) -> Option<&Join> {
+        self.find_join(block, *self.merged.get(&(block, place))?)
+    }
+
+    pub(super) fn join_id(&mut self, block: Block, object: Object) -> JoinId {
+        *self.join_ids.entry((block, object)).or_insert_with(|| {
+            self.joins.push(Join {
+                block,
+                object,
+                eager: None,
+                widened: Widened::default(),
+                tally: JoinTally::default(),
+            });
+            JoinId(self.joins.len() as u32 - 1)
+        })
+    }
+
+    pub(super) fn find_join(&self, block: Block, object: Object) -> Option<&Join> {
+        self.join_ids.get(&(block, object)).map(|id| &self.joins[id.0 as usize])
+    }
+
+    pub(super) fn join(&mut self, id: JoinId) -> &mut Join {
+        &mut self.joins[id.0 as usize]
+    }
+
+    /// The objects of which a header assumes something.
+    pub(super) fn listed(&self, block: Block) -> impl Iterator<Item = Object> {
+        self.listed.get(&block).into_iter().flatten().map(|id| self.joins[id.0 as usize].object)
+    }
+
+    pub(super) fn is_conflict(&self, block: Block, object: Object) -> bool {
+        self.conflicts.contains(&(block, object))
+    }
+
+    /// Lends a join's widenings to be added to, and dooms the running sweep.
+    pub(super) fn widen(&mut self, id: JoinId) -> &mut Widened {
+        self.widened = true;
+        let join = &mut self.joins[id.0 as usize];
+        if !std::mem::replace(&mut join.widened.listed, true) {
+            self.listed.entry(join.block).or_default().push(id);
+        }
+        &mut join.widened
+    }
+
+    /// Has a join materialize on its edges from now on. Says whether that is new.
+    pub(super) fn make_eager(&mut self, id: JoinId, reason: EscapeReason) -> bool {
+        let eager = &mut self.join(id).eager;
+        eager.is_none() && eager.replace(reason).is_none()
+    }
+
+    /// Adds to the form that back edges bring. Says whether that changed anything.
+    pub(super) fn carry(&mut self, module: &Module, id: JoinId, form: Form) -> bool {
+        let old = self.join(id).widened.form;
+        match old.join(module, form) {
+            Some(new) if new == old => false,
+            Some(new) => {
+                self.widen(id).form = new;
+                true
+            }
+            None => {
+                self.widen(id);
+                self.make_eager(id, EscapeReason::TooManyShapes)
+            }
+        }
+    }
+
+    /// Pushes widened forms down chains of joins, so that a rotation of a thousand objects or a deep
+    /// nest needs no sweep for each link. Returns the steps taken.
+    pub(super) fn propagate(
+        &mut self,
+        module: &Module,
+        is_header: impl Fn(Block) -> bool,
+    ) -> usize {
+        let mut flows = std::mem::take(&mut self.flows);
+        flows.sort_unstable_by_key(|flow| flow.0.0);
+        let mut queue: std::vec::Vec<_> = (0..self.joins.len() as u32).map(JoinId).collect();
+        let mut steps = flows.len();
+        let mut arrived: std::vec::Vec<_> =
+            self.joins.iter().map(|join| join.widened.form).collect();
+        while let Some(source) = queue.pop() {
+            let first = flows.partition_point(|flow| flow.0.0 < source.0);
+            for &(_, target) in flows[first..].iter().take_while(|flow| flow.0 == source) {
+                steps += 1;
+                let old = arrived[target.0 as usize];
+                if let Some(new) =
+                    old.join(module, arrived[source.0 as usize]).filter(|&new| new != old)
+                {
+                    arrived[target.0 as usize] = new;
+                    queue.push(target);
+                    if is_header(self.join(target).block) {
+                        self.carry(module, target, new);
+                    }
+                }
+            }
+        }
+        steps + arrived.len()
+    }
+
+    /// Believes the conflicts that the sweep suspected. Says whether any is new.
+    pub(super) fn confirm_conflicts(&mut self) -> bool {
+        let count = self.conflicts.len();
+        self.conflicts.extend(self.suspected.drain(..));
+        self.conflicts.len() > count
+    }
+
+    pub(super) fn forget_widenings(&mut self) {
+        self.listed.clear();
+        self.joins.iter_mut().for_each(|join| join.widened = Widened::default());
+    }
+
+    pub(super) fn start_sweep(&mut self) {
+        self.widened = false;
+        self.suspected.clear();
+        self.flows.clear();
+        self.joins.iter_mut().for_each(|join| join.tally = JoinTally::default());
+        self.objects.iter_mut().for_each(|data| data.tally = ObjectTally::default());
+    }
+}

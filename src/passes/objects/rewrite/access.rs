@@ -1,0 +1,347 @@
+//! Instructions that become reads and assignments of variables.
+
+use smallvec::{SmallVec, smallvec};
+
+use super::Rewriter;
+use super::variables::Cell;
+use crate::ir::{BinaryOp, Cond, Const, Field, NewInst, Op, Repr, Storage, UnaryOp, Value};
+use crate::passes::objects::form::{Object, Part, Record, ShapeId, Status};
+use crate::passes::objects::plan::{Held, Symbol};
+
+impl<'a> Rewriter<'_, '_, 'a> {
+    pub(super) fn create(&mut self, object: Object, shape: ShapeId) {
+        let (module, inst) = (self.module, self.inst());
+        let mut args = 0..;
+        // The constant of the last default, since most fields of an object share one.
+        let mut last = None;
+        for part in self.plan.shapes.get(shape).parts(module) {
+            let decl = part.decl(module);
+            let value = match last {
+                _ if decl.is_required() => {
+                    let arg = self.editor.args(inst)[args.next().expect("the range is endless")];
+                    if matches!(self.plan.symbols.get(arg.index()), Some(Symbol::Object(_))) {
+                        continue;
+                    }
+                    let narrowed = self.narrow(arg, decl.storage());
+                    self.known(narrowed)
+                }
+                Some((default, value)) if default == decl.default() => value,
+                _ => last.insert((decl.default(), self.known_const(decl.default()))).1,
+            };
+            self.assign(object, Cell::Part(part), value);
+        }
+        self.editor.remove(inst);
+    }
+
+    /// What a load would give after storing the value.
+    #[inline]
+    fn narrow(&mut self, value: Value, storage: Storage) -> Value {
+        let (bits, is_signed) = match storage {
+            Storage::Full(_) => return value,
+            Storage::I8 => (8, true),
+            Storage::U8 => (8, false),
+            Storage::I16 => (16, true),
+            Storage::U16 => (16, false),
+        };
+        let value = self.editor.resolve(value);
+        if let Some(constant) = self.editor.as_const(value) {
+            return self.editor.constant(storage.stored(constant));
+        }
+        if !is_signed {
+            return self.with_const(Op::Binary(BinaryOp::And), value, Const::I32((1 << bits) - 1));
+        }
+        let raised = self.with_const(Op::Binary(BinaryOp::Shl), value, Const::I32(32 - bits));
+        self.with_const(Op::Binary(BinaryOp::Shr), raised, Const::I32(32 - bits))
+    }
+
+    fn with_const(&mut self, op: Op, left: Value, right: Const) -> Value {
+        let right = self.editor.constant(right);
+        self.emit_value(op, &[left, right])
+    }
+
+    /// Whether a conditional object is virtual in this shape or, given none, real.
+    pub(super) fn is_selected(&mut self, object: Object, shape: Option<ShapeId>) -> Value {
+        let selector = self.get(object, Cell::Selector);
+        self.with_const(
+            Op::Compare(Cond::Eq),
+            selector,
+            Const::I32(shape.map_or(0, |shape| shape.0 as i32)),
+        )
+    }
+
+    /// Runs a copy of the instruction if the object, its argument at `position`, is real. With
+    /// `otherwise`, returns the copy's result or that.
+    pub(super) fn repeat_if_real(
+        &mut self,
+        object: Object,
+        position: usize,
+        otherwise: Option<Value>,
+    ) -> Option<Value> {
+        let inst = self.inst();
+        let mut args = SmallVec::<[Value; 4]>::from_slice(self.editor.args(inst));
+        args[position] = self.get(object, Cell::Real(self.editor.repr(args[position])));
+        let is_real = self.is_selected(object, None);
+        let results = self.when(is_real, otherwise.as_slice(), |rewriter| {
+            let copy = rewriter.stand_in(rewriter.editor.op(inst), &args);
+            rewriter.editor.results(copy).collect()
+        });
+        results.first().copied()
+    }
+
+    /// Emits an instruction that takes over the frame state of the current one.
+    fn stand_in(&mut self, op: Op, args: &[Value]) -> crate::ir::Inst {
+        let (old, position) = (self.inst(), self.position());
+        let new =
+            NewInst::new(op, args).with_state(self.editor.state_of(old)).with_origin(self.origin);
+        let new = self.editor.insert(position, new);
+        self.states.hand_over(old, new);
+        new
+    }
+
+    pub(super) fn access(&mut self, object: Object, record: &Record<'a>, linked: bool) {
+        let (module, inst) = (self.module, self.inst());
+        let op = self.editor.op(inst);
+        let may_be_real = record.is_virtual() && record.form.may_be_real_object(module);
+        let answer = match op {
+            Op::Load(field) | Op::LoadElement(field) => match self.part(field) {
+                Some(part)
+                    if !may_be_real
+                        && self.plan.shapes.any_has(module, record.form.shapes, part) =>
+                {
+                    let read = self.read(object, Cell::Part(part));
+                    self.replace_with_read(
+                        self.editor.result(inst).expect("a load has a result"),
+                        read,
+                    );
+                    return self.editor.remove(inst);
+                }
+                Some(part) if self.plan.shapes.any_has(module, record.form.shapes, part) => {
+                    self.get(object, Cell::Part(part))
+                }
+                Some(_) => self.editor.constant(module.field(field).default()),
+                None => self.select_element(object, record, field),
+            },
+            Op::HasLayout(_) | Op::HasField(_) | Op::IsFrozen => {
+                self.test_shapes(object, record, op)
+            }
+            Op::IsType(_) => {
+                let answer = self.test_type(object, record, op);
+                return self.editor.fold(inst, &[answer]);
+            }
+            Op::GuardType(ty) => {
+                let passes = self.test_type(object, record, Op::IsType(ty));
+                self.stand_in(Op::Guard(true), &[passes]);
+                return self.editor.remove(inst);
+            }
+            Op::Box(_) | Op::Unbox(_) => {
+                let repr = self.editor.repr(self.editor.result(inst).expect("it has a result"));
+                let null = self.zero(repr);
+                let converted =
+                    self.repeat_if_real(object, 0, Some(null)).expect("it has a result");
+                self.set(object, Cell::Real(repr), converted);
+                return self.editor.remove(inst);
+            }
+            _ => return self.write(object, record, linked, may_be_real),
+        };
+        let answer = if may_be_real {
+            self.repeat_if_real(object, 0, Some(answer)).expect("it has a result")
+        } else {
+            answer
+        };
+        self.editor.fold(inst, &[answer]);
+    }
+
+    /// The part that the instruction names, unless its index is a variable. An index that only the
+    /// rewrite has made constant is one, as it was for the sweep.
+    #[inline]
+    fn part(&self, field: Field) -> Option<Part> {
+        let inst = self.inst();
+        match self.editor.op(inst) {
+            Op::LoadElement(_) | Op::StoreElement(_) => Some(Part::Element(
+                field,
+                self.editor.as_const(self.editor.args(inst)[1])?.as_int()? as u32,
+            )),
+            _ => Some(Part::Field(field)),
+        }
+    }
+
+    fn elements(&self, record: &Record<'a>, field: Field) -> SmallVec<[Part; 8]> {
+        let mut parts = self.plan.shapes.parts(self.module, record.form.shapes);
+        parts.retain(|part| part.field() == field);
+        parts
+    }
+
+    /// `chosen` if the instruction's index is that of the element, and else `other`.
+    fn select_at(&mut self, element: Part, chosen: Value, other: Value) -> Value {
+        let Part::Element(_, position) = element else { unreachable!("it is an element") };
+        let index = self.editor.args(self.inst())[1];
+        let is_chosen = self.with_const(Op::Compare(Cond::Eq), index, Const::I64(position.into()));
+        self.emit_value(Op::Select, &[is_chosen, chosen, other])
+    }
+
+    fn select_element(&mut self, object: Object, record: &Record<'a>, field: Field) -> Value {
+        let elements = self.elements(record, field);
+        let first = self.get(object, Cell::Part(elements[0]));
+        elements[1..].iter().fold(first, |other, &element| {
+            let chosen = self.get(object, Cell::Part(element));
+            self.select_at(element, chosen, other)
+        })
+    }
+
+    fn write(&mut self, object: Object, record: &Record<'a>, linked: bool, may_be_real: bool) {
+        let (module, inst) = (self.module, self.inst());
+        let op = self.editor.op(inst);
+        match op {
+            Op::Store(field) | Op::StoreElement(field) | Op::AddField(field) if !linked => {
+                let stored = *self.editor.args(inst).last().expect("a store has a value");
+                let stored = self.narrow(stored, module.field(field).storage());
+                match self.part(field) {
+                    Some(part) => self.set(object, Cell::Part(part), stored),
+                    None => {
+                        for element in self.elements(record, field) {
+                            let old = self.get(object, Cell::Part(element));
+                            let new = self.select_at(element, stored, old);
+                            self.set(object, Cell::Part(element), new);
+                        }
+                    }
+                }
+            }
+            Op::SetLayout(_) => {
+                let old = record.form.shapes.single().expect("the sweep allows one shape");
+                let new = self.plan.shapes.after(module, old, op);
+                let (old, new) = (self.plan.shapes.get(old), self.plan.shapes.get(new));
+                for part in new.parts(module).filter(|&part| !old.has(module, part)) {
+                    let default = self.known_const(part.decl(module).default());
+                    self.assign(object, Cell::Part(part), default);
+                }
+            }
+            _ => {}
+        }
+        if record.status == Status::Private {
+            return self.use_real(0, object);
+        }
+        if may_be_real {
+            self.repeat_if_real(object, 0, None);
+        }
+        if record.is_conditional() {
+            self.change_selector(object, record, op);
+        }
+        self.editor.remove(inst);
+    }
+
+    fn change_selector(&mut self, object: Object, record: &Record<'a>, op: Op) {
+        let mut selector = None;
+        for old in record.form.shapes.iter() {
+            let new = self.plan.shapes.after(self.module, old, op);
+            if new != old {
+                let (is_old, new) =
+                    (self.is_selected(object, Some(old)), self.editor.constant(new.0 as i32));
+                let other = selector.unwrap_or_else(|| self.get(object, Cell::Selector));
+                selector = Some(self.emit_value(Op::Select, &[is_old, new, other]));
+            }
+        }
+        selector.into_iter().for_each(|selector| self.set(object, Cell::Selector, selector));
+    }
+
+    /// Whether the object is virtual in a shape that passes the test; anything if it is real.
+    fn test_shapes(&mut self, object: Object, record: &Record<'a>, test: Op) -> Value {
+        let passing = record
+            .form
+            .shapes
+            .filter_map(|id| self.plan.shapes.get(id).answer(self.module, test).then_some(id));
+        if passing == record.form.shapes {
+            return self.editor.constant(true);
+        }
+        let selected: SmallVec<[Value; 4]> =
+            passing.iter().map(|id| self.is_selected(object, Some(id))).collect();
+        let any = selected
+            .into_iter()
+            .reduce(|left, right| self.emit_value(Op::Binary(BinaryOp::Or), &[left, right]));
+        any.unwrap_or_else(|| self.editor.constant(false))
+    }
+
+    /// Testing the null that stands for a virtual object does no harm, so this needs no branch.
+    fn test_type(&mut self, object: Object, record: &Record<'a>, test: Op) -> Value {
+        let if_virtual = self.test_shapes(object, record, test);
+        let Some(real) = record.form.real else { return if_virtual };
+        let if_real = match real.answer(self.module, test) {
+            Some(answer) => self.editor.constant(answer),
+            None => {
+                let real = self
+                    .get(object, Cell::Real(self.editor.repr(self.editor.args(self.inst())[0])));
+                self.emit_value(test, &[real])
+            }
+        };
+        let is_real = self.is_selected(object, None);
+        match (self.editor.as_const(if_real), self.editor.as_const(if_virtual)) {
+            (Some(Const::Bool(true)), Some(Const::Bool(false))) => is_real,
+            (Some(Const::Bool(false)), Some(Const::Bool(true))) => {
+                self.emit_value(Op::Unary(UnaryOp::Not), &[is_real])
+            }
+            _ => self.emit_value(Op::Select, &[is_real, if_real, if_virtual]),
+        }
+    }
+
+    /// Two objects with different names are the same only if both are real.
+    pub(super) fn compare(&mut self, sides: &[Option<Held<'a>>; 2]) {
+        let inst = self.inst();
+        let op = self.editor.op(inst);
+        let mut args: SmallVec<[Value; 2]> = self.editor.args(inst).into();
+        let mut conditions: SmallVec<[Value; 3]> = smallvec![];
+        for (arg, held) in args.iter_mut().zip(sides) {
+            if let Some(held) = held {
+                *arg = self.get(held.object, Cell::Real(held.repr));
+                conditions
+                    .extend(held.record.is_virtual().then(|| self.is_selected(held.object, None)));
+            }
+        }
+        conditions.push(self.emit_value(Op::Compare(Cond::Eq), &args));
+        let same = conditions
+            .into_iter()
+            .reduce(|left, right| self.emit_value(Op::Binary(BinaryOp::And), &[left, right]));
+        let same = same.expect("there is the comparison");
+        let result = match op {
+            Op::Compare(Cond::Eq) => same,
+            Op::Compare(_) => self.emit_value(Op::Unary(UnaryOp::Not), &[same]),
+            _ => {
+                self.stand_in(Op::Guard(true), &[same]);
+                args[1]
+            }
+        };
+        self.editor.fold(inst, &[result]);
+    }
+
+    pub(super) fn keep_alive(&mut self, held: &[Held<'a>]) {
+        let module = self.module;
+        for &Held { object, repr, record } in held {
+            let parts = self.plan.shapes.parts(module, record.alternatives().shapes);
+            let is_kept = |part: &Part| {
+                part.decl(module).ty().repr().is_managed() && record.link(*part).is_none()
+            };
+            for cell in parts
+                .into_iter()
+                .filter(is_kept)
+                .map(Cell::Part)
+                .chain(record.form.real.map(|_| Cell::Real(repr)))
+            {
+                let value = self.get(object, cell);
+                if self.editor.as_const(value).is_none() {
+                    self.emit(Op::KeepAlive, &[value]);
+                }
+            }
+        }
+        self.editor.remove(self.inst());
+    }
+
+    pub(super) fn reload(&mut self, object: Object, part: Part) {
+        let real = self.get(object, Cell::Real(Repr::Ref));
+        let value = match part {
+            Part::Field(field) => self.emit_value(Op::Load(field), &[real]),
+            Part::Element(field, index) => {
+                self.with_const(Op::LoadElement(field), real, Const::I64(index.into()))
+            }
+        };
+        self.speculative.extend(self.editor.defining_inst(value));
+        self.set(object, Cell::Part(part), value);
+    }
+}

@@ -1,0 +1,136 @@
+//! Materialization: allocate all, then fill, so that cycles close.
+
+use smallvec::{SmallVec, smallvec};
+
+use super::Rewriter;
+use super::variables::Cell;
+use crate::ir::{FieldRole, Op, Repr, Value};
+use crate::passes::objects::form::{Link, Object, Part, ShapeId};
+use crate::passes::objects::plan::Change;
+
+impl<'a> Rewriter<'_, '_, 'a> {
+    pub(super) fn materialize(&mut self, changes: &[Change<'a>]) {
+        for change in changes.iter().filter(|change| change.before.is_virtual()) {
+            self.take_origin(change.object);
+            self.allocate(change);
+        }
+        for change in changes.iter().filter(|change| !is_filled_at_once(change)) {
+            self.take_origin(change.object);
+            let real = self.get(change.object, Cell::Real(Repr::Ref));
+            if change.before.is_virtual() {
+                self.for_each_shape(change, &[], |rewriter, shape| {
+                    rewriter.fill(change, shape, real);
+                    smallvec![]
+                });
+            }
+            // From now on a load that folds may find no link, so the variable takes the real child.
+            for link in change.before.links.iter().filter(|link| is_due(change, link)) {
+                let child = self.value_of(change, link.part);
+                self.set(change.object, Cell::Part(link.part), child);
+                if link.deferred {
+                    self.store(real, link.part, child);
+                }
+            }
+        }
+    }
+
+    fn take_origin(&mut self, object: Object) {
+        self.origin =
+            self.plan.assumed.object(object).site.and_then(|site| self.editor.origin(site));
+    }
+
+    /// Runs `build` for the shape that the object has. If it is real, the results are `otherwise`.
+    fn for_each_shape(
+        &mut self,
+        change: &Change<'a>,
+        otherwise: &[Value],
+        build: impl Fn(&mut Self, ShapeId) -> SmallVec<[Value; 2]>,
+    ) -> SmallVec<[Value; 2]> {
+        change.before.form.shapes.iter().fold(otherwise.into(), |otherwise, shape| {
+            if !change.before.is_conditional() {
+                return build(self, shape);
+            }
+            let is_selected = self.is_selected(change.object, Some(shape));
+            self.when(is_selected, &otherwise, |rewriter| build(rewriter, shape))
+        })
+    }
+
+    fn allocate(&mut self, change: &Change<'a>) {
+        let (module, object, views) = (self.module, change.object, self.views());
+        let may_be_real = change.before.form.real.is_some();
+        let otherwise: SmallVec<[_; 2]> = views
+            .iter()
+            .map(
+                |&repr| {
+                    if may_be_real { self.get(object, Cell::Real(repr)) } else { self.zero(repr) }
+                },
+            )
+            .collect();
+        let reals = self.for_each_shape(change, &otherwise, |rewriter, shape| {
+            let layout = rewriter.plan.shapes.get(shape).layout;
+            let required = module.required_fields(layout).iter();
+            let args: SmallVec<[_; 4]> =
+                required.map(|&field| rewriter.value_of(change, Part::Field(field))).collect();
+            let mut reals: SmallVec<[_; 2]> =
+                smallvec![rewriter.emit_value(Op::New(layout), &args)];
+            if is_filled_at_once(change) {
+                rewriter.fill(change, shape, reals[0]);
+            }
+            if views.contains(&Repr::Any) {
+                reals.push(rewriter.emit_value(Op::Box(module.layout(layout).tag()), &reals[..1]));
+                rewriter.speculative.extend(rewriter.editor.defining_inst(reals[1]));
+            }
+            reals
+        });
+        views.iter().zip(reals).for_each(|(&repr, real)| self.set(object, Cell::Real(repr), real));
+    }
+
+    fn value_of(&mut self, change: &Change<'a>, part: Part) -> Value {
+        match change.before.link(part) {
+            Some(link) => self.get(link.object, Cell::Real(part.decl(self.module).ty().repr())),
+            None => self.get(change.object, Cell::Part(part)),
+        }
+    }
+
+    fn fill(&mut self, change: &Change<'a>, shape: ShapeId, real: Value) {
+        let (module, shape) = (self.module, self.plan.shapes.get(shape));
+        for part in shape.parts(module).filter(|part| !part.decl(module).is_required()) {
+            if change.before.link(part).is_none_or(|link| is_due(change, link)) {
+                let value = self.value_of(change, part);
+                self.store(real, part, value);
+            }
+        }
+        if shape.frozen {
+            self.emit(Op::Freeze, &[real]);
+        }
+    }
+
+    /// Sets a part that has its default still, or is absent.
+    fn store(&mut self, real: Value, part: Part, value: Value) {
+        let decl = part.decl(self.module);
+        let store = match part {
+            Part::Field(field) if decl.role() == FieldRole::Optional => {
+                self.emit(Op::AddField(field), &[real, value]);
+                return;
+            }
+            _ if self.editor.as_const(value) == Some(decl.default()) => return,
+            Part::Field(field) => self.emit(Op::Store(field), &[real, value]),
+            Part::Element(field, index) => {
+                let index = self.editor.constant(i64::from(index));
+                self.emit(Op::StoreElement(field), &[real, index, value])
+            }
+        };
+        self.fills.push((store, decl.default()));
+    }
+}
+
+/// An object without links waits for no other.
+fn is_filled_at_once(change: &Change<'_>) -> bool {
+    change.before.links.is_empty()
+}
+
+/// Whether the change stores this link of the object as it was.
+fn is_due(change: &Change<'_>, link: &Link) -> bool {
+    (change.before.is_virtual() || link.deferred)
+        && change.after.link(link.part).is_none_or(|link| !link.deferred)
+}

@@ -1,0 +1,198 @@
+//! The variables of objects, and their moves at joins.
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::Rewriter;
+use crate::analysis::{Cfg, Dominators, Reaching, SsaRepair, Variable};
+use crate::ir::{Block, Const, Edge, Editor, Repr, Value};
+use crate::passes::objects::form::{Object, Part, Status};
+use crate::passes::objects::plan::{Input, Move, Point};
+
+/// One variable of an object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Cell {
+    /// Valid while some shape of the object has the part. In a shape that lacks it, the default.
+    Part(Part),
+    /// Valid while it is conditional: its shape, or zero if it is real.
+    Selector,
+    /// Valid while it may be real. When it is virtual after all, null.
+    Real(Repr),
+}
+
+#[derive(Default)]
+pub(super) struct Variables {
+    pub(super) repair: SsaRepair,
+    of_cell: FxHashMap<(Object, Cell), Variable>,
+    /// What has been assigned on edges so far. The repair takes only the last assignment.
+    on_edges: Vec<(Edge, Variable, Reaching)>,
+    on_edge: FxHashMap<(Edge, Object, Cell), usize>,
+    /// Values to replace once the repair is solved.
+    placeholders: Vec<(Value, Reaching)>,
+}
+
+impl Variables {
+    pub(super) fn clear(&mut self) {
+        self.repair.clear();
+        self.of_cell.clear();
+        self.on_edges.clear();
+        self.on_edge.clear();
+        self.placeholders.clear();
+    }
+
+    pub(super) fn solve(
+        &mut self,
+        editor: &mut Editor<'_>,
+        cfg: &Cfg,
+        dominators: &Dominators<Block>,
+    ) {
+        for &(edge, variable, value) in &self.on_edges {
+            self.repair.define_on_edge(variable, edge, editor.target(edge), value);
+        }
+        self.repair.solve(editor, cfg, dominators);
+        for &(placeholder, read) in &self.placeholders {
+            let value = self.repair.value(editor, cfg, read);
+            editor.replace(placeholder, value);
+        }
+    }
+}
+
+impl<'a> Rewriter<'_, '_, 'a> {
+    #[inline]
+    fn repr_of(&self, cell: Cell) -> Repr {
+        match cell {
+            Cell::Part(part) => part.decl(self.module).ty().repr(),
+            Cell::Selector => Repr::I32,
+            Cell::Real(repr) => repr,
+        }
+    }
+
+    #[inline]
+    fn variable(&mut self, object: Object, cell: Cell) -> Variable {
+        let repr = self.repr_of(cell);
+        let Variables { repair, of_cell, .. } = &mut *self.variables;
+        *of_cell.entry((object, cell)).or_insert_with(|| repair.add_variable(repr))
+    }
+
+    #[inline]
+    pub(super) fn read(&mut self, object: Object, cell: Cell) -> Reaching {
+        let variable = self.variable(object, cell);
+        let variables = &mut *self.variables;
+        match self.point {
+            Point::Before(_) => variables.repair.read(variable, self.block),
+            Point::On(edge, source) => match variables.on_edge.get(&(edge, object, cell)) {
+                Some(&position) => variables.on_edges[position].2,
+                None => variables.repair.read_on_edge(variable, edge, source),
+            },
+        }
+    }
+
+    #[inline]
+    pub(super) fn assign(&mut self, object: Object, cell: Cell, value: Reaching) {
+        let variable = self.variable(object, cell);
+        let variables = &mut *self.variables;
+        match self.point {
+            Point::Before(_) => variables.repair.define_as(variable, self.block, value),
+            Point::On(edge, _) => {
+                let position = *variables
+                    .on_edge
+                    .entry((edge, object, cell))
+                    .or_insert(variables.on_edges.len());
+                match variables.on_edges.get_mut(position) {
+                    Some(earlier) => earlier.2 = value,
+                    None => variables.on_edges.push((edge, variable, value)),
+                }
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn known(&mut self, value: Value) -> Reaching {
+        let value = self.editor.resolve(value);
+        self.variables.repair.known(value)
+    }
+
+    pub(super) fn known_const(&mut self, constant: Const) -> Reaching {
+        let value = self.editor.constant(constant);
+        self.variables.repair.known(value)
+    }
+
+    #[inline]
+    pub(super) fn set(&mut self, object: Object, cell: Cell, value: Value) {
+        let value = self.known(value);
+        self.assign(object, cell, value);
+    }
+
+    pub(super) fn get(&mut self, object: Object, cell: Cell) -> Value {
+        let read = self.read(object, cell);
+        self.variables.repair.existing_value(read).unwrap_or_else(|| {
+            let placeholder = self.top(self.repr_of(cell));
+            self.replace_with_read(placeholder, read);
+            placeholder
+        })
+    }
+
+    #[inline]
+    pub(super) fn replace_with_read(&mut self, value: Value, read: Reaching) {
+        match self.variables.repair.existing_value(read) {
+            Some(known) => self.editor.replace(value, known),
+            None => {
+                self.variables.repair.will_replace(value, read);
+                self.variables.placeholders.push((value, read));
+            }
+        }
+    }
+
+    /// All reads come before all assignments, since a back edge may permute its objects.
+    pub(super) fn transfer(&mut self, moves: &[Move<'a>]) {
+        let mut assignments = SmallVec::<[(Object, Cell, Reaching); 8]>::new();
+        for one in moves {
+            let form = one.record.form;
+            let parts = self.plan.shapes.parts(self.module, form.shapes);
+            let plain =
+                parts.into_iter().filter(|&part| one.record.link(part).is_none()).map(Cell::Part);
+            let selector = one.record.is_conditional().then_some(Cell::Selector);
+            let views =
+                if one.record.is_virtual() && form.real.is_some() { self.views() } else { &[] };
+            for cell in plain.chain(selector).chain(views.iter().map(|&repr| Cell::Real(repr))) {
+                assignments.extend(self.moved(one, cell).map(|value| (one.target, cell, value)));
+            }
+        }
+        assignments.into_iter().for_each(|(object, cell, value)| self.assign(object, cell, value));
+    }
+
+    /// What a move puts in one variable, unless that is there already.
+    fn moved(&mut self, one: &Move<'a>, cell: Cell) -> Option<Reaching> {
+        let (module, source, repr) = (self.module, one.source, self.repr_of(cell));
+        if let Input::Object(object) = one.input {
+            let has_parts = source.status != Status::Leaked;
+            let is_valid = match cell {
+                Cell::Part(part) if has_parts => match source.link(part) {
+                    Some(link) => return Some(self.read(link.object, Cell::Real(repr))),
+                    None => self.plan.shapes.any_has(module, source.form.shapes, part),
+                },
+                Cell::Part(_) => false,
+                Cell::Selector => source.is_conditional(),
+                Cell::Real(_) => source.form.real.is_some(),
+            };
+            if is_valid {
+                return (object != one.target).then(|| self.read(object, cell));
+            }
+        }
+        let constant = match (cell, one.input) {
+            (Cell::Part(part), _) => part.decl(module).default(),
+            (Cell::Selector, _) => {
+                Const::I32(source.alternatives().shapes.single().map_or(0, |shape| shape.0 as i32))
+            }
+            (Cell::Real(_), Input::Value(value)) if self.editor.repr(value) == repr => {
+                return Some(self.known(value));
+            }
+            (Cell::Real(_), Input::Part(owner, part)) if self.repr_of(Cell::Part(part)) == repr => {
+                return Some(self.read(owner, Cell::Part(part)));
+            }
+            (Cell::Real(_), Input::Default(constant)) if constant.repr() == repr => constant,
+            (Cell::Real(_), _) => Const::zero(repr),
+        };
+        Some(self.known_const(constant))
+    }
+}

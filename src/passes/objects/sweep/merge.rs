@@ -1,0 +1,652 @@
+//! Joins: one table from those of a block's forward edges.
+//!
+//! A reference at a join, be it a parameter or a link, has one input on each edge. If they are all
+//! one object, it keeps its name. Otherwise the tuple becomes a merged object, and equal tuples the
+//! same one. That keeps identity exactly so long as no virtual object is in two different tuples, or
+//! is still used under its old name; one that is gets materialized on its edge, and the join starts
+//! over.
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::{Header, Sweep};
+use crate::ir::{Block, Const, Edge, FieldRole, Op, Repr, Tag, Type, Value};
+use crate::passes::objects::EscapeReason;
+use crate::passes::objects::assumptions::{Carried, JoinId, Place, Widened};
+use crate::passes::objects::fates::Event;
+use crate::passes::objects::form::{Form, Link, Object, Part, Real, Record, ShapeSet, Status};
+use crate::passes::objects::plan::{Input, Move, Point, Step, Symbol};
+use crate::passes::objects::table::Table;
+
+/// What must happen on an edge before it fits.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Fix {
+    Leak(Object, EscapeReason),
+    Materialize(Object, EscapeReason),
+}
+
+type Inputs = SmallVec<[Input; 2]>;
+
+/// An object after the join.
+struct Node<'a> {
+    object: Object,
+    inputs: Inputs,
+    is_merged: bool,
+    record: &'a Record<'a>,
+}
+
+/// One attempt at a join.
+struct Merge<'a> {
+    block: Block,
+    is_header: bool,
+    edges: SmallVec<[(Edge, Table); 2]>,
+    nodes: Vec<Node<'a>>,
+    /// The node that has taken a virtual object on an edge.
+    claims: FxHashMap<(usize, Object), usize>,
+    params: SmallVec<[(usize, Option<Object>); 4]>,
+    /// Objects that some edge lacks.
+    dropped: SmallVec<[Object; 4]>,
+    fixes: SmallVec<[(usize, Fix); 2]>,
+    /// An assumption has changed under this attempt.
+    is_stale: bool,
+}
+
+impl<'a> Sweep<'a, '_> {
+    /// Sets the table at the start of a block. Says whether any edge into it is live.
+    pub(super) fn enter(&mut self, block: Block) -> bool {
+        let (function, order) = (self.function, self.dominators.order());
+        let incoming = self.cfg.incoming(block);
+        let edges: SmallVec<[_; 2]> =
+            incoming.iter().filter_map(|&edge| Some((edge, self.leaving[edge.index()]?))).collect();
+        let Some(&(_, first)) = edges.first() else { return false };
+        let is_header = edges.len() < incoming.len()
+            && incoming.iter().any(|&edge| order.is_retreating(function.source(edge), block));
+        self.table = first;
+        let is_plain = |&(edge, table): &(Edge, Table)| {
+            table == first
+                && function
+                    .edge_args(edge)
+                    .iter()
+                    .all(|&arg| matches!(self.symbol(arg), Symbol::Plain))
+        };
+        if edges.iter().all(is_plain)
+            && !(is_header && self.plan.assumed.listed(block).next().is_some())
+        {
+            self.headers[block.index()] =
+                is_header.then_some(Header { table: first, objects: &[], entering: &[] });
+            return true;
+        }
+        let mut merge = Merge {
+            block,
+            is_header,
+            edges,
+            nodes: Vec::new(),
+            claims: FxHashMap::default(),
+            params: SmallVec::new(),
+            dropped: SmallVec::new(),
+            fixes: SmallVec::new(),
+            is_stale: false,
+        };
+        loop {
+            self.attempt(&mut merge);
+            if merge.fixes.is_empty() && !merge.is_stale {
+                break;
+            }
+            for (position, fix) in std::mem::take(&mut merge.fixes) {
+                self.go_to(&merge, position);
+                self.apply(fix);
+                merge.edges[position].1 = self.table;
+            }
+        }
+        self.commit(&merge);
+        true
+    }
+
+    fn go_to(&mut self, merge: &Merge<'a>, position: usize) {
+        let (edge, table) = merge.edges[position];
+        self.tables.share();
+        (self.table, self.point) = (table, Point::On(edge, self.function.source(edge)));
+    }
+
+    pub(super) fn apply(&mut self, fix: Fix) {
+        match fix {
+            Fix::Leak(object, reason) => self.leak(object, reason),
+            Fix::Materialize(object, reason) => self.materialize(&[object], reason, |_, _| true),
+        }
+    }
+
+    fn record_on(&mut self, merge: &Merge<'a>, position: usize, input: Input) -> &'a Record<'a> {
+        self.table = merge.edges[position].1;
+        self.record_of(input)
+    }
+
+    /// [`Record::LOST`] for an input that is no object.
+    pub(super) fn record_of(&mut self, input: Input) -> &'a Record<'a> {
+        if let Input::Object(object) = input { self.record(object) } else { &Record::LOST }
+    }
+
+    /// What an edge passes in the current table. A value that may be a private object loses it.
+    pub(super) fn input(&mut self, arg: Value, mut fix: impl FnMut(Fix)) -> Input {
+        match self.symbol(arg) {
+            Symbol::Object(object) => return Input::Object(object),
+            Symbol::Alias(objects) => {
+                let private =
+                    objects.iter().filter(|&&object| self.record(object).status != Status::Leaked);
+                private.for_each(|&object| fix(Fix::Leak(object, EscapeReason::Aliased)));
+            }
+            Symbol::Plain | Symbol::Known(_) => {}
+        }
+        Input::Value(arg)
+    }
+
+    /// What an input holds in one of its parts.
+    pub(super) fn part_of(&self, input: Input, record: &Record<'a>, part: Part) -> Input {
+        let (module, shapes) = (self.module, &self.plan.shapes);
+        let (Input::Object(object), Status::Virtual | Status::Private) = (input, record.status)
+        else {
+            return Input::Missing;
+        };
+        let decl = part.decl(module);
+        match record.link(part) {
+            Some(link) => Input::Object(link.object),
+            None if shapes.any_has(module, record.form.shapes, part) => Input::Part(object, part),
+            None if decl.role() == FieldRole::Optional
+                && record
+                    .form
+                    .shapes
+                    .iter()
+                    .any(|id| shapes.get(id).admits(module, part.field())) =>
+            {
+                Input::Default(decl.default())
+            }
+            None => Input::Missing,
+        }
+    }
+
+    /// What an input may be at run time. Only constants and boxes lend their type, since a guard
+    /// may be behind any other.
+    pub(super) fn form_of(&self, input: Input, record: &Record<'a>) -> Form {
+        let (function, module) = (self.function, self.module);
+        let of_const = |constant: Const| Real::of_type(module, module.const_type(constant));
+        Form::real(match input {
+            Input::Object(_) => return record.alternatives(),
+            Input::Value(value) => match (
+                function.as_const(value),
+                function.defining_inst(value).map(|inst| function.op(inst)),
+            ) {
+                (Some(constant), _) => of_const(constant),
+                (_, Some(Op::Box(tag))) => Real::of_type(module, Type::any(tag)),
+                _ => Real::UNKNOWN,
+            },
+            Input::Part(..) => Real::UNKNOWN,
+            Input::Default(constant) => of_const(constant),
+            Input::Missing => Real::of_type(module, Type::any(Tag::NULL)),
+        })
+    }
+
+    fn attempt(&mut self, merge: &mut Merge<'a>) {
+        let (function, block) = (self.function, merge.block);
+        merge.nodes.clear();
+        merge.claims.clear();
+        merge.params.clear();
+        merge.dropped.clear();
+        merge.is_stale = false;
+        for (index, _) in function
+            .params(block)
+            .iter()
+            .enumerate()
+            .filter(|param| function.repr(*param.1).is_managed())
+        {
+            let mut inputs = Inputs::new();
+            for position in 0..merge.edges.len() {
+                let (edge, table) = merge.edges[position];
+                self.table = table;
+                inputs.push(self.input(function.edge_args(edge)[index], |fix| {
+                    merge.fixes.push((position, fix))
+                }));
+            }
+            let carried =
+                (merge.is_header && !self.is_invariant(block, index)).then_some(Carried::Varies);
+            let object = self.place(merge, Place::Param(index), inputs, carried, false);
+            merge.params.push((index, object));
+        }
+        let mut built = 0;
+        self.build_nodes(merge, &mut built);
+
+        let mut named = SmallVec::<[Object; 8]>::new();
+        for pair in merge.edges.windows(2) {
+            self.tables.differences(pair[0].1, pair[1].1, &mut named);
+        }
+        named.extend(
+            self.plan
+                .assumed
+                .listed(block)
+                .filter(|&object| self.plan.assumed.place_at(block, object).is_none()),
+        );
+        named.sort_unstable();
+        named.dedup();
+        for object in named {
+            self.steps += 1;
+            if merge.edges.iter().any(|edge| self.tables.get(edge.1, object).is_none()) {
+                merge.dropped.push(object);
+            } else if !self.is_taken(merge, object) {
+                let inputs = Inputs::from_elem(Input::Object(object), merge.edges.len());
+                merge.nodes.push(Node { object, inputs, is_merged: false, record: &Record::LOST });
+                self.build_nodes(merge, &mut built);
+            }
+        }
+    }
+
+    /// Whether the join gives an object another name, so that its old one must be dead.
+    fn is_taken(&self, merge: &Merge<'a>, object: Object) -> bool {
+        let is_claimed = |(position, edge): (usize, &(Edge, Table))| {
+            merge.claims.contains_key(&(position, object))
+                && self.tables.get(edge.1, object).is_some_and(|record| !self.may_be_copied(record))
+        };
+        !merge.claims.is_empty() && merge.edges.iter().enumerate().any(is_claimed)
+    }
+
+    pub(super) fn may_be_copied(&self, record: &Record<'a>) -> bool {
+        record.links.is_empty()
+            && record
+                .form
+                .shapes
+                .iter()
+                .all(|id| !self.module.layout(self.plan.shapes.get(id).layout).has_identity())
+    }
+
+    /// Whether every back edge passes a parameter on to itself.
+    fn is_invariant(&self, block: Block, index: usize) -> bool {
+        let function = self.function;
+        let back =
+            self.cfg.incoming(block).iter().filter(|&&edge| {
+                self.dominators.order().is_retreating(function.source(edge), block)
+            });
+        back.map(|&edge| self.unrefined(function.edge_args(edge)[index]))
+            .all(|arg| arg == function.params(block)[index])
+    }
+
+    /// The value behind a few guards and assumptions.
+    pub(super) fn unrefined(&self, value: Value) -> Value {
+        let function = self.function;
+        let refined = |&value: &Value| {
+            let inst = function.defining_inst(value)?;
+            matches!(function.op(inst), Op::GuardType(_) | Op::Assume(_))
+                .then(|| function.args(inst)[0])
+        };
+        std::iter::successors(Some(value), refined).take(8).last().unwrap_or(value)
+    }
+
+    /// The object that a reference holds after the join; `None` if it is a plain value. `carried`
+    /// is what back edges bring to it. `is_in_memory` says that its owner is real.
+    fn place(
+        &mut self,
+        merge: &mut Merge<'a>,
+        place: Place,
+        inputs: Inputs,
+        carried: Option<Carried>,
+        is_in_memory: bool,
+    ) -> Option<Object> {
+        let block = merge.block;
+        self.steps += inputs.len();
+        let join = self.plan.assumed.find_merged(block, place);
+        let eager =
+            join.and_then(|join| join.eager).or(is_in_memory.then_some(EscapeReason::MergedReal));
+        let is_carried = join.is_some_and(|join| !join.widened.form.shapes.is_empty());
+        if eager.is_none()
+            && let Some(node) = self.equal_node(merge, place, &inputs)
+        {
+            return Some(node);
+        }
+        let hint = if let Some(Carried::Same(object)) = carried {
+            Some(Input::Object(object))
+        } else {
+            None
+        };
+        let mut present =
+            inputs.iter().copied().chain(hint).filter(|&input| input != Input::Missing);
+        if let Some(first @ Input::Object(object)) = present.next()
+            && carried != Some(Carried::Varies)
+            && present.all(|input| input == first)
+            && merge.edges.iter().all(|edge| self.tables.get(edge.1, object).is_some())
+        {
+            return Some(object);
+        }
+
+        let mut claimed = SmallVec::<[(usize, Object); 2]>::new();
+        for (position, &input) in inputs.iter().enumerate() {
+            let (Input::Object(object), record) = (input, self.record_on(merge, position, input))
+            else {
+                continue;
+            };
+            let is_shared =
+                merge.claims.contains_key(&(position, object)) && !self.may_be_copied(record);
+            let reason = match record.status {
+                Status::Private => Some(EscapeReason::MergedReal),
+                Status::Virtual => eager
+                    .or((is_shared || self.plan.assumed.is_conflict(block, object))
+                        .then_some(EscapeReason::Conflict)),
+                _ => continue,
+            };
+            match reason {
+                Some(reason) => merge.fixes.push((position, Fix::Leak(object, reason))),
+                None => claimed.push((position, object)),
+            }
+        }
+        if eager.is_some() || (claimed.is_empty() && !is_carried) {
+            return None;
+        }
+        let id = self.plan.assumed.merged(block, place);
+        let object = self.plan.assumed.join(id).object;
+        for claim in claimed {
+            merge.claims.entry(claim).or_insert(merge.nodes.len());
+        }
+        merge.nodes.push(Node { object, inputs, is_merged: true, record: &Record::LOST });
+        Some(object)
+    }
+
+    /// A merged object with these inputs, on all the edges where the reference can be read.
+    fn equal_node(&mut self, merge: &Merge<'a>, place: Place, inputs: &[Input]) -> Option<Object> {
+        let claim = |(position, input): (usize, &Input)| match *input {
+            Input::Object(object) => merge.claims.get(&(position, object)),
+            _ => None,
+        };
+        let node = &merge.nodes[*inputs.iter().enumerate().find_map(claim)?];
+        let is_exact = node.inputs[..] == *inputs;
+        let agrees = node
+            .inputs
+            .iter()
+            .zip(inputs)
+            .all(|(theirs, ours)| ours == theirs || *ours == Input::Missing);
+        // Filling a gap must not close a cycle of fields that `new` takes.
+        let module = self.module;
+        let is_required = |part: Part| part.decl(module).is_required();
+        let may_close_cycle = !is_exact
+            && matches!(place, Place::Part(_, part) if is_required(part))
+            && (0..inputs.len()).any(|position| {
+                self.record_on(merge, position, node.inputs[position])
+                    .links
+                    .iter()
+                    .any(|link| is_required(link.part))
+            });
+        (agrees && !may_close_cycle).then_some(node.object)
+    }
+
+    fn build_nodes(&mut self, merge: &mut Merge<'a>, built: &mut usize) {
+        while *built < merge.nodes.len() {
+            let record = self.build(merge, *built);
+            merge.nodes[*built].record = self.arena.alloc(record);
+            *built += 1;
+        }
+    }
+
+    fn build(&mut self, merge: &mut Merge<'a>, node: usize) -> Record<'a> {
+        let Node { object, is_merged, .. } = merge.nodes[node];
+        let inputs = merge.nodes[node].inputs.clone();
+        let join = self.plan.assumed.find_join(merge.block, object);
+        let (eager, widened) =
+            join.map_or_else(Default::default, |join| (join.eager, join.widened.clone()));
+        self.steps += inputs.len();
+        if !is_merged {
+            let moved = merge
+                .edges
+                .iter()
+                .filter_map(|edge| self.tables.get(edge.1, object))
+                .find(|record| matches!(record.status, Status::Moved(_)));
+            if let Some(status) =
+                moved.map(|record| record.status).or(widened.moved.map(Status::Moved))
+            {
+                return Record::plain(status, Form::default());
+            }
+        }
+        let sources: SmallVec<[_; 2]> = (0..inputs.len())
+            .map(|position| self.record_on(merge, position, inputs[position]))
+            .collect();
+        let mut fix_all = |status: Status, fix: Fix| {
+            merge.fixes.extend(
+                (0..sources.len())
+                    .filter(|&position| sources[position].status == status)
+                    .map(|position| (position, fix)),
+            );
+        };
+        let any_virtual = sources.iter().any(|record| record.is_virtual());
+        if let Some(reason) = eager.filter(|_| any_virtual) {
+            fix_all(Status::Virtual, Fix::Materialize(object, reason));
+            return Record::LOST;
+        }
+        let first = sources[0];
+        let same_shape = sources.iter().all(|record| record.form.shapes == first.form.shapes);
+        if !is_merged
+            && same_shape
+            && !widened.leaks
+            && sources.iter().all(|record| record.status == Status::Private)
+        {
+            if sources.iter().any(|record| record.links != first.links) || !widened.parts.is_empty()
+            {
+                let deferring = (0..sources.len())
+                    .filter(|&position| sources[position].links.iter().any(|link| link.deferred));
+                merge.fixes.extend(deferring.map(|position| {
+                    (position, Fix::Materialize(object, EscapeReason::MergedReal))
+                }));
+                return Record {
+                    links: self.merge_links(
+                        merge,
+                        node,
+                        &sources,
+                        first.form.shapes,
+                        &widened,
+                        true,
+                    ),
+                    ..*first
+                };
+            }
+            return *first;
+        }
+        if !is_merged {
+            fix_all(Status::Private, Fix::Leak(object, EscapeReason::MergedReal));
+        }
+
+        let mut forms =
+            inputs.iter().zip(&sources).map(|(&input, record)| self.form_of(input, record));
+        let Some(form) = forms.try_fold(widened.form, |all, form| all.join(self.module, form))
+        else {
+            let id = self.plan.assumed.join_id(merge.block, object);
+            merge.is_stale |= self.plan.assumed.make_eager(id, EscapeReason::TooManyShapes);
+            return Record::LOST;
+        };
+        if !is_merged && !any_virtual {
+            let is_same = same_shape && sources.iter().all(|record| record.links == first.links);
+            return match widened.forgets {
+                true => Record::LOST,
+                false if is_same => {
+                    Record { form: Form { shapes: first.form.shapes, real: form.real }, ..*first }
+                }
+                false => Record::plain(
+                    Status::Leaked,
+                    Form {
+                        shapes: if same_shape { first.form.shapes } else { ShapeSet::default() },
+                        real: form.real,
+                    },
+                ),
+            };
+        }
+        let keeps_form = !is_merged
+            && sources.iter().all(|record| record.form == form && record.join == first.join);
+        let join = if keeps_form && !merge.is_header {
+            first.join
+        } else {
+            Some(self.plan.assumed.join_id(merge.block, object))
+        };
+        Record {
+            status: Status::Virtual,
+            form,
+            links: self.merge_links(merge, node, &sources, form.shapes, &widened, false),
+            join,
+        }
+    }
+
+    fn merge_links(
+        &mut self,
+        merge: &mut Merge<'a>,
+        node: usize,
+        sources: &[&'a Record<'a>],
+        shapes: ShapeSet,
+        widened: &Widened,
+        is_in_memory: bool,
+    ) -> &'a [Link] {
+        let (owner, inputs) = (merge.nodes[node].object, merge.nodes[node].inputs.clone());
+        let linked = sources
+            .iter()
+            .filter(|record| record.status != Status::Leaked)
+            .flat_map(|record| record.links);
+        let carried = widened
+            .parts
+            .iter()
+            .filter(|entry| self.plan.shapes.any_has(self.module, shapes, entry.0));
+        let mut parts: SmallVec<[_; 8]> = linked
+            .map(|link| (link.part, link.by))
+            .chain(carried.map(|entry| (entry.0, None)))
+            .collect();
+        parts.sort_by_key(|entry| entry.0);
+        parts.dedup_by_key(|entry| entry.0);
+        let mut links = SmallVec::<[Link; 8]>::new();
+        for (part, by) in parts {
+            let children = inputs
+                .iter()
+                .zip(sources)
+                .map(|(&input, record)| self.part_of(input, record, part))
+                .collect();
+            let carried = widened.parts.iter().find(|entry| entry.0 == part).map(|entry| entry.1);
+            let child =
+                self.place(merge, Place::Part(owner, part), children, carried, is_in_memory);
+            links.extend(child.map(|object| Link { part, object, deferred: false, by }));
+        }
+        self.arena.alloc_slice_copy(&links)
+    }
+
+    fn commit(&mut self, merge: &Merge<'a>) {
+        let (function, block) = (self.function, merge.block);
+        for position in 0..merge.edges.len() {
+            self.go_to(merge, position);
+            let edge = merge.edges[position].0;
+            merge
+                .params
+                .iter()
+                .filter(|param| param.1.is_none())
+                .for_each(|param| self.pass_real(edge, param.0));
+            let moves =
+                merge.nodes.iter().map(|node| (node.object, node.record, node.inputs[position]));
+            self.transfer(edge, moves, false);
+            for &object in merge
+                .dropped
+                .iter()
+                .filter(|&&object| !merge.claims.contains_key(&(position, object)))
+            {
+                self.note_survivor(self.table, object);
+            }
+        }
+
+        self.go_to(merge, 0);
+        for node in &merge.nodes {
+            self.tables.set(&mut self.table, node.object, Some(node.record));
+        }
+        let mut entering = SmallVec::<[_; 4]>::new();
+        for (index, node) in merge.nodes.iter().enumerate().filter(|node| node.1.is_merged) {
+            for (position, &input) in node.inputs.iter().enumerate() {
+                if let Input::Object(object) = input
+                    && merge.claims.get(&(position, object)) == Some(&index)
+                {
+                    entering.push((node.object, object));
+                    if self
+                        .tables
+                        .get(merge.edges[position].1, object)
+                        .is_some_and(|record| !self.may_be_copied(record))
+                    {
+                        self.set(object, Record::plain(Status::Moved(block), Form::default()));
+                    }
+                }
+            }
+        }
+        merge.dropped.iter().for_each(|&object| self.tables.set(&mut self.table, object, None));
+        for &(index, object) in &merge.params {
+            let param = function.params(block)[index];
+            self.plan.boxes |= object.is_some() && function.repr(param) == Repr::Any;
+            self.plan.symbols[param.index()] = object.map_or(Symbol::Plain, Symbol::Object);
+        }
+        if merge.is_header {
+            self.tables.share();
+            let objects =
+                self.arena.alloc_slice_fill_iter(merge.nodes.iter().map(|node| node.object));
+            self.headers[block.index()] = Some(Header {
+                table: self.table,
+                objects,
+                entering: self.arena.alloc_slice_copy(&entering),
+            });
+        }
+    }
+
+    /// Gives a parameter that stays the real object, where an edge passes one.
+    pub(super) fn pass_real(&mut self, edge: Edge, position: usize) {
+        if let Some(object) = self.object_of(self.function.edge_args(edge)[position]) {
+            self.record(object);
+            self.log(Step::UseReal { position, object });
+        }
+    }
+
+    /// Logs the moves of an edge, whose table is the current one, and tallies them.
+    pub(super) fn transfer(
+        &mut self,
+        edge: Edge,
+        targets: impl Iterator<Item = (Object, &'a Record<'a>, Input)>,
+        is_back: bool,
+    ) {
+        let block = self.function.target(edge);
+        let mut moves = SmallVec::<[Move<'a>; 4]>::new();
+        for (target, record, input) in
+            targets.filter(|target| matches!(target.1.status, Status::Virtual | Status::Private))
+        {
+            let source = self.record_of(input);
+            moves.push(Move { target, record, input, source });
+            self.steps += 1;
+            let is_merged = self.plan.assumed.place_at(block, target).is_some();
+            if let Some(join) =
+                record.join.filter(|&join| self.plan.assumed.join(join).block == block)
+            {
+                // An object from before a loop is allocated once, however often the loop repeats.
+                self.tally(join, record, source, (is_merged || !is_back).then_some(edge));
+            }
+            if let (Input::Object(object), true) = (input, is_merged && source.is_virtual()) {
+                let site = self.plan.assumed.object(object).site;
+                let data = self.plan.assumed.object(target);
+                data.site = data.site.or(site);
+                if self.explains {
+                    self.plan.events.push(Event::Merged(object, target));
+                }
+            }
+        }
+        if !moves.is_empty() {
+            self.log(Step::Transfer(self.arena.alloc_slice_copy(&moves)));
+        }
+    }
+
+    fn tally(
+        &mut self,
+        join: JoinId,
+        record: &Record<'a>,
+        source: &Record<'a>,
+        counted: Option<Edge>,
+    ) {
+        if let Some(earlier) = source.join.filter(|&earlier| {
+            source.is_virtual() && self.plan.assumed.join(earlier).tally.form == source.form
+        }) {
+            self.plan.assumed.flows.push((earlier, join));
+        }
+        let frequency = counted
+            .filter(|_| record.is_conditional())
+            .map_or(0.0, |edge| self.edge_frequency(edge));
+        let tally = &mut self.plan.assumed.join(join).tally;
+        tally.form = record.form;
+        tally.entries += frequency;
+        tally.virtual_entries += if source.is_virtual() { frequency } else { 0.0 };
+    }
+}

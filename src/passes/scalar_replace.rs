@@ -1,0 +1,86 @@
+//! Removes allocations, or sinks them to the paths that need them.
+//!
+//! ```text
+//! p = new Point                     branch rare, cold, hot
+//! store p, Point.x, a             cold:
+//! branch rare, cold, hot            p = new Point; store p, Point.x, a; publish p
+//! cold: publish p                 hot:
+//! hot:  return load p, Point.x      return a
+//! ```
+//!
+//! An object that nothing outside can see is *virtual*: its fields are SSA values, tests of it fold,
+//! and a frame state holds a recipe for it. It is materialized just before the first use that needs
+//! it, on that path only. No run allocates more than before, because an object is materialized at
+//! most once, and only after its `new` would have run.
+//!
+//! The cost is one sweep, a few more where loops carry objects, and one SSA repair; all are
+//! near-linear. The machinery is in `objects`.
+
+use super::objects::{self, DEFAULT_MAX_ARRAY_LENGTH, Goal, Settings};
+use super::{Context, Pass};
+use crate::ir::{Editor, Op};
+
+/// The pass `scalar_replace`: removes allocations, or sinks them to the paths that need them.
+#[derive(Clone, Debug)]
+pub struct ScalarReplace {
+    settings: Settings,
+    checks_assertions: bool,
+}
+
+impl Default for ScalarReplace {
+    fn default() -> Self {
+        let settings = Settings {
+            goal: Goal::Replace,
+            max_array_length: DEFAULT_MAX_ARRAY_LENGTH,
+            conditional: true,
+        };
+        Self { settings, checks_assertions: true }
+    }
+}
+
+impl ScalarReplace {
+    /// The pass with its defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets the longest array whose elements become values. The default is 64.
+    pub fn with_max_array_length(mut self, length: usize) -> Self {
+        self.settings.max_array_length = length;
+        self
+    }
+
+    /// Sets whether an object may be virtual on only some paths into a join, which adds branches and
+    /// needs a host that recovers a choice. It may by default.
+    pub fn with_conditional_objects(mut self, allowed: bool) -> Self {
+        self.settings.conditional = allowed;
+        self
+    }
+
+    /// Sets whether an `assert_virtual` that does not hold is an error, as it is by default. Turn it
+    /// off in a run that a later one follows.
+    pub fn with_assertions(self, checks_assertions: bool) -> Self {
+        Self { checks_assertions, ..self }
+    }
+}
+
+impl Pass for ScalarReplace {
+    fn name(&self) -> &'static str {
+        "scalar_replace"
+    }
+
+    fn description(&self) -> &'static str {
+        "removes allocations, or sinks them to the paths that need them"
+    }
+
+    fn run(&self, editor: &mut Editor<'_>, context: &mut Context) {
+        let is_complete = objects::transform(editor, context, self.settings);
+        if is_complete
+            && self.checks_assertions
+            && let Some(assertion) =
+                editor.all_insts().find(|&inst| editor.op(inst) == Op::AssertVirtual)
+        {
+            context.fail(assertion, "`assert_virtual` does not hold: the object exists here");
+        }
+    }
+}
