@@ -15,6 +15,7 @@ mod fates;
 mod form;
 mod plan;
 mod rewrite;
+mod selects;
 mod sweep;
 mod table;
 
@@ -62,6 +63,9 @@ pub(super) fn transform(
 ) -> bool {
     if sites(editor).next().is_none() {
         return true;
+    }
+    if settings.goal == Goal::Replace {
+        selects::branch_on_objects(editor, context);
     }
     context.with_arena(|arena, context| {
         let Some(mut plan) = sweep::plan(editor, context, arena, settings) else {
