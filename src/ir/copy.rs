@@ -198,7 +198,8 @@ impl<'a> Copier<'a> {
 
 /// Frame states.
 impl Copier<'_> {
-    fn state(&mut self, editor: &mut Editor<'_>, old: State) -> State {
+    /// What stands for a state in the copy.
+    pub(crate) fn state(&mut self, editor: &mut Editor<'_>, old: State) -> State {
         if let Some(&new) = self.states.get(&old) {
             return new;
         }

@@ -332,12 +332,12 @@ impl StateTables {
         Recipe::from_index(self.recipes.len() - 1)
     }
 
-    /// Applies `change` to every value that any frame, state or recipe holds.
-    pub(super) fn substitute(&mut self, mut change: impl FnMut(Value) -> Value) {
+    /// Applies `change` to every operand that any frame, state or recipe holds.
+    pub(super) fn substitute(&mut self, mut change: impl FnMut(Operand) -> Operand) {
         let fields = self.fields.iter_mut().map(|field| &mut field.1);
         let pending = self.pending.iter_mut().map(|store| &mut store.1);
         let operands = self.operands.iter_mut().chain(fields).chain(pending);
-        operands.for_each(|operand| *operand = operand.map(&mut change));
+        operands.for_each(|operand| *operand = change(*operand));
     }
 }
 

@@ -62,6 +62,11 @@ impl Context {
         true
     }
 
+    /// Whether [`decide`](Self::decide) would say yes.
+    pub(super) fn has_fuel(&self) -> bool {
+        self.options.fuel != Some(0)
+    }
+
     /// Whether anybody reads remarks.
     #[inline]
     pub fn wants_remarks(&self) -> bool {

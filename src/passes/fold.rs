@@ -1,12 +1,17 @@
 //! What one instruction comes to, judging only by its arguments: their constants, their types and
-//! the instructions that made them. Nothing here edits or allocates, so any sweep may ask.
+//! the instructions that made them. [`fold`] neither edits nor allocates, so any sweep may ask;
+//! a [`Folder`] carries the answer out.
 
+mod apply;
 mod constants;
+mod host;
 mod numbers;
 mod tagged;
 
+pub(crate) use apply::{Fate, Folder, apply};
 pub(crate) use constants::evaluate;
-pub(crate) use tagged::{guard_may_be_behind, other_tags, test_type};
+pub use host::{FoldSite, HostFold};
+pub(crate) use tagged::{guard_may_be_behind, other_tags, result_type, test_type};
 
 use crate::ir::{Const, Function, Module, Op, Type, UnaryOp, Value};
 

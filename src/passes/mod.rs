@@ -5,37 +5,56 @@
 
 mod cache;
 mod context;
+mod dce;
 mod direct_calls;
 mod escape;
 mod fold;
 mod guard_relax;
+mod gvn;
 mod inline;
+mod load_forward;
 mod manager;
 mod materialize;
 mod objects;
 mod options;
 mod pass;
+mod peel;
+mod pipelines;
+mod propagate;
 mod prune_calls;
 mod putstack_sink;
+mod regions;
 mod report;
 mod scalar_replace;
+mod simplify;
 mod summarize;
+mod thread_jumps;
+mod unbox;
 
 pub use cache::Cached;
 pub use context::Context;
+pub use dce::Dce;
 pub use escape::{Allocation, Escape, EscapePath, Escapes, Escaping};
+pub use fold::{FoldSite, HostFold};
 pub use guard_relax::{GuardFate, GuardRelax, TypeDemands};
+pub use gvn::Gvn;
 pub use inline::{CallSite, Inline, InlineError, InlinePolicy, inline_call};
+pub use load_forward::LoadForward;
 pub use manager::{OptimizeError, Optimizer};
 pub use materialize::Materialize;
 pub use objects::EscapeReason;
 pub use options::{Cancellation, Options};
 pub use pass::{Pass, Pipeline, UnknownPass};
+pub use peel::Peel;
+pub use propagate::Propagate;
 pub use prune_calls::PruneCalls;
 pub use putstack_sink::PutstackSink;
 pub use report::{Outcome, PassReport, Remark, Report};
 pub use scalar_replace::ScalarReplace;
+pub use simplify::Simplify;
 pub use summarize::Summarize;
+pub use thread_jumps::ThreadJumps;
+pub use unbox::Unbox;
 
 /// Every built-in pass, once, with its default settings.
 pub fn builtin_passes() -> Pipeline {
@@ -48,4 +67,12 @@ pub fn builtin_passes() -> Pipeline {
         .then(PruneCalls::new())
         .then(PutstackSink::new())
         .then(GuardRelax::new())
+        .then(Simplify::new())
+        .then(Dce::new())
+        .then(Propagate::new())
+        .then(Gvn::new())
+        .then(LoadForward::new())
+        .then(ThreadJumps::new())
+        .then(Peel::new())
+        .then(Unbox::new())
 }

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::HostFold;
+
 /// Lets another thread stop an optimizer. Clones share one flag.
 #[derive(Clone, Debug, Default)]
 pub struct Cancellation(Arc<AtomicBool>);
@@ -39,6 +41,7 @@ pub struct Options {
     pub(super) work_per_inst: u64,
     pub(super) fuel: Option<u64>,
     pub(super) cancellation: Option<Cancellation>,
+    pub(super) host_fold: Option<Arc<dyn HostFold>>,
 }
 
 impl Default for Options {
@@ -50,6 +53,7 @@ impl Default for Options {
             work_per_inst: 1000,
             fuel: None,
             cancellation: None,
+            host_fold: None,
         }
     }
 }
@@ -90,6 +94,11 @@ impl Options {
     /// Watches this flag.
     pub fn with_cancellation(self, cancellation: Cancellation) -> Self {
         Self { cancellation: Some(cancellation), ..self }
+    }
+
+    /// Lets the passes that fold ask this hook about host operations.
+    pub fn with_host_fold(self, hook: impl HostFold + 'static) -> Self {
+        Self { host_fold: Some(Arc::new(hook)), ..self }
     }
 
     #[inline]

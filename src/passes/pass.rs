@@ -64,13 +64,18 @@ impl Pipeline {
 impl FromStr for Pipeline {
     type Err = UnknownPass;
 
-    /// Names of [built-in passes](builtin_passes) between commas; `none` stands for no pass.
+    /// Names of [built-in passes](builtin_passes) between commas. `default` and `quick` stand for
+    /// [those](Self::standard) [pipelines](Self::quick), and `none` for no pass.
     fn from_str(list: &str) -> Result<Self, UnknownPass> {
         let builtin = builtin_passes();
         let mut pipeline = Self::empty();
         for name in list.split(',').map(str::trim).filter(|name| !matches!(*name, "" | "none")) {
-            let pass = builtin.passes.iter().find(|pass| pass.name() == name);
-            pipeline.passes.push(pass.ok_or_else(|| UnknownPass(name.to_owned()))?.clone());
+            match (name, builtin.passes.iter().find(|pass| pass.name() == name)) {
+                (_, Some(pass)) => pipeline.passes.push(pass.clone()),
+                ("default" | "standard", _) => pipeline = pipeline.then_all(&Self::standard()),
+                ("quick", _) => pipeline = pipeline.then_all(&Self::quick()),
+                _ => return Err(UnknownPass(name.to_owned())),
+            }
         }
         Ok(pipeline)
     }

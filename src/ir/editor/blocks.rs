@@ -132,6 +132,14 @@ impl Editor<'_> {
         }
     }
 
+    /// Gives an edge another target that takes the same arguments.
+    pub(crate) fn redirect(&mut self, edge: Edge, target: Block) {
+        if self.allows(self.check_edge(edge).and(self.check_inner_block(target))) {
+            self.function.edges[edge.index()].target = target;
+            self.function.cfg_version += 1;
+        }
+    }
+
     /// Appends an argument to an edge.
     #[inline]
     pub fn push_edge_arg(&mut self, edge: Edge, value: Value) {
@@ -162,6 +170,16 @@ impl Editor<'_> {
         if let Some(last) = self.last_inst(source) {
             self.rewrite(last, Op::Jump, &[]);
             self.keep_only(source, edge);
+        }
+    }
+
+    /// Makes a branch test the opposite of its condition, with its edges exchanged.
+    pub(crate) fn invert_branch(&mut self, branch: Inst, opposite: Value) {
+        self.set_arg(branch, 0, opposite);
+        let function = &mut *self.function;
+        if let Some(block) = function.block_of(branch) {
+            function.blocks[block.index()].edges.of_mut(&mut function.edge_pool).reverse();
+            function.cfg_version += 1;
         }
     }
 

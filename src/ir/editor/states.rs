@@ -2,7 +2,9 @@
 
 use super::Editor;
 use crate::ir::error::ensure;
-use crate::ir::{Error, Frame, FrameData, Operand, Recipe, RecipeData, State, StateData, Virtual};
+use crate::ir::{
+    Error, Frame, FrameData, Operand, Recipe, RecipeData, State, StateData, Value, Virtual,
+};
 
 /// Frame states.
 impl Editor<'_> {
@@ -45,6 +47,14 @@ impl Editor<'_> {
     pub fn add_virtual(&mut self) -> Virtual {
         self.function.states.virtual_count += 1;
         Virtual::from_index(self.function.states.virtual_count - 1)
+    }
+
+    /// Makes every frame, state and recipe hold a name in place of each value that has one. The
+    /// caller binds the names.
+    pub(crate) fn virtualize(&mut self, name_of: impl Fn(Value) -> Option<Virtual>) {
+        let named = |operand: Operand| operand.value().and_then(&name_of).map(Operand::Virtual);
+        self.function.states.substitute(|operand| named(operand).unwrap_or(operand));
+        self.function.version += 1;
     }
 
     #[inline]

@@ -99,7 +99,8 @@ impl Editor<'_> {
         for value in &mut function.use_pool {
             *value = resolve(&mut function.replacements, *value);
         }
-        function.states.substitute(|value| resolve(&mut function.replacements, value));
+        let replacements = &mut function.replacements;
+        function.states.substitute(|operand| operand.map(|value| resolve(replacements, value)));
         function.replacements.clear();
     }
 

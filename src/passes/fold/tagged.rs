@@ -21,6 +21,19 @@ pub(crate) fn other_tags(module: &Module, ty: Type) -> Type {
     whole.with_tags(module.possible_tags(whole) - module.possible_tags(ty))
 }
 
+/// The type of a `ref` or `any` result, for the operations that derive it from their arguments'.
+#[inline]
+pub(crate) fn result_type(module: &Module, op: Op, arg: impl Fn(usize) -> Type) -> Option<Type> {
+    Some(match op {
+        Op::Box(tag) => Type::any(tag).with_layout(arg(0).layout()),
+        Op::Unbox(tag) => Type::REF.with_tags(tag).with_layout(arg(0).layout()),
+        Op::GuardType(ty) | Op::Assume(ty) => module.meet(arg(0), ty),
+        Op::GuardValue => module.meet(arg(0), arg(1)),
+        Op::Select => module.join(arg(1), arg(2)),
+        _ => return None,
+    })
+}
+
 /// Whether relaxing a guard could take a value out of `needed`, a supertype of its type.
 pub(crate) fn guard_may_be_behind(
     function: &Function,

@@ -1,0 +1,165 @@
+//! Removes the instructions and block parameters that nothing needs.
+//!
+//! ```text
+//! loop(i, sum):                      loop(i):
+//!   next = add sum, i                  j = add i, 1
+//!   j = add i, 1                 =>    more = lt j, n
+//!   more = lt j, n                     branch more, loop(j), done
+//!   branch more, loop(j, next), done
+//! ```
+//!
+//! It marks what the instructions with an effect use, through parameters and frame states, and
+//! sweeps the rest, so a cycle that only feeds itself goes too. Guards, `rely` and allocations of a
+//! layout that is never virtual have effects. Each instruction, frame and recipe is visited once.
+
+use super::{Context, Outcome, Pass, Remark};
+use crate::analysis::Cfg;
+use crate::dataflow::refill;
+use crate::ir::{Editor, Function, Inst, Module, Op, Operand, State, Value, ValueDef};
+
+/// The pass `dce`: removes unused instructions and block parameters.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Dce;
+
+impl Dce {
+    /// The pass.
+    pub fn new() -> Self {
+        Self
+    }
+}
+
+impl Pass for Dce {
+    fn name(&self) -> &'static str {
+        "dce"
+    }
+
+    fn description(&self) -> &'static str {
+        "removes unused instructions and block parameters"
+    }
+
+    fn run(&self, editor: &mut Editor<'_>, context: &mut Context) {
+        if !context.work(editor.inst_count()) {
+            return;
+        }
+        let cfg = context.cfg(editor);
+        context.with_scratch(|marks: &mut Marks, context| {
+            marks.mark(editor, editor.module(), &cfg);
+            marks.sweep(editor, context);
+        });
+    }
+}
+
+#[derive(Default)]
+struct Marks {
+    values: Vec<bool>,
+    frames: Vec<bool>,
+    states: Vec<bool>,
+    recipes: Vec<bool>,
+    /// Marked values whose definitions have not been looked at.
+    pending: Vec<Value>,
+    /// The instructions that stay only if a result is used.
+    removable: Vec<Inst>,
+}
+
+fn is_removable(function: &Function, module: &Module, inst: Inst) -> bool {
+    match function.op(inst) {
+        Op::New(layout) => !module.layout(layout).is_never_virtual(),
+        _ => function.effects(inst, module).is_removable(),
+    }
+}
+
+impl Marks {
+    fn mark(&mut self, function: &Function, module: &Module, cfg: &Cfg) {
+        refill(&mut self.values, function.value_bound(), false);
+        refill(&mut self.frames, function.frame_bound(), false);
+        refill(&mut self.states, function.state_bound(), false);
+        refill(&mut self.recipes, function.recipe_bound(), false);
+        self.removable.clear();
+        for inst in function.blocks().flat_map(|block| function.insts(block)) {
+            if is_removable(function, module, inst) {
+                self.removable.push(inst);
+            } else {
+                // Its results count as marked, so that no use of one comes back to it.
+                function.results(inst).for_each(|result| self.values[result.index()] = true);
+                self.mark_uses(function, inst);
+            }
+        }
+        while let Some(value) = self.pending.pop() {
+            match function.def(value) {
+                ValueDef::Result(inst, _) => self.mark_uses(function, inst),
+                ValueDef::Param(block, position) => {
+                    let incoming = cfg.incoming(block).iter();
+                    incoming.for_each(|&edge| self.mark_value(function.edge_args(edge)[position]));
+                }
+                ValueDef::Const(_) => {}
+            }
+        }
+    }
+
+    #[inline]
+    fn mark_value(&mut self, value: Value) {
+        if is_first(&mut self.values[value.index()]) {
+            self.pending.push(value);
+        }
+    }
+
+    #[inline]
+    fn mark_operand(&mut self, operand: Operand) {
+        operand.value().into_iter().for_each(|value| self.mark_value(value));
+    }
+
+    #[inline]
+    fn mark_uses(&mut self, function: &Function, inst: Inst) {
+        function.args(inst).iter().for_each(|&arg| self.mark_value(arg));
+        if let Some(state) = function.state_of(inst)
+            && is_first(&mut self.states[state.index()])
+        {
+            self.mark_state(function, state);
+        }
+    }
+
+    fn mark_state(&mut self, function: &Function, state: State) {
+        for frame in function.frames(state) {
+            if !is_first(&mut self.frames[frame.index()]) {
+                break;
+            }
+            function.frame(frame).values().iter().for_each(|&operand| self.mark_operand(operand));
+        }
+        let data = function.state(state);
+        data.pending().iter().for_each(|store| self.mark_operand(store.1));
+        for &(_, recipe) in data.bindings() {
+            if is_first(&mut self.recipes[recipe.index()]) {
+                function.recipe(recipe).operands().for_each(|operand| self.mark_operand(operand));
+            }
+        }
+    }
+
+    /// What is dead may use what else is, so it all goes in one decision.
+    fn sweep(&mut self, editor: &mut Editor<'_>, context: &mut Context) {
+        let is_dead = |value: Value| !self.values[value.index()];
+        self.removable.retain(|&inst| editor.results(inst).all(is_dead));
+        let params = editor.blocks().skip(1).flat_map(|block| editor.params(block));
+        let params = params.filter(|&&param| is_dead(param)).count();
+        if self.removable.len() + params == 0 || !context.decide() {
+            return;
+        }
+        for &inst in &self.removable {
+            editor.remove_handler(inst);
+            editor.remove(inst);
+        }
+        if params > 0 {
+            editor.remove_params(is_dead);
+        }
+        context.remark(|| {
+            let message =
+                format!("unused: {} instructions, {params} parameters", self.removable.len());
+            Remark::new(Outcome::Done, "unused", None, message)
+        });
+    }
+}
+
+#[inline]
+fn is_first(seen: &mut bool) -> bool {
+    !std::mem::replace(seen, true)
+}

@@ -1,0 +1,143 @@
+//! The hook with which a host folds its own operations.
+
+use std::fmt;
+
+use smallvec::SmallVec;
+
+use super::Folder;
+use crate::ir::{
+    Const, Editor, Error, Function, HostOp, Inst, Module, NewInst, Op, Position, Type, Value,
+};
+use crate::passes::{Context, Outcome, Remark};
+
+/// Folds host operations, for every pass that folds. Give it to
+/// [`Options::with_host_fold`](crate::passes::Options::with_host_fold).
+///
+/// ```
+/// use unheap::ir::{Const, HostOp};
+/// use unheap::passes::{FoldSite, HostFold};
+///
+/// struct Powers {
+///     power: HostOp,
+/// }
+///
+/// impl HostFold for Powers {
+///     fn fold(&self, site: &mut FoldSite<'_, '_>) {
+///         if site.op() == self.power && site.as_const(1) == Some(Const::from(1.0)) {
+///             let base = site.args()[0];
+///             site.replace_with(&[base]);
+///         }
+///     }
+/// }
+/// ```
+pub trait HostFold: Send + Sync {
+    /// Looks at one use of a host operation, and may [replace](FoldSite::replace_with) it.
+    fn fold(&self, site: &mut FoldSite<'_, '_>);
+}
+
+impl fmt::Debug for dyn HostFold {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("HostFold")
+    }
+}
+
+/// One use of a host operation, as a [`HostFold`] sees it.
+#[derive(Debug)]
+pub struct FoldSite<'a, 'f> {
+    editor: &'a mut Editor<'f>,
+    inst: Inst,
+    op: HostOp,
+    emitted: SmallVec<[Inst; 4]>,
+    relied_on: SmallVec<[(Value, Type); 2]>,
+    replacement: Option<SmallVec<[Value; 2]>>,
+}
+
+impl FoldSite<'_, '_> {
+    /// The operation.
+    pub fn op(&self) -> HostOp {
+        self.op
+    }
+
+    /// Its arguments.
+    pub fn args(&self) -> &[Value] {
+        self.editor.args(self.inst)
+    }
+
+    /// The declarations.
+    pub fn module(&self) -> &Module {
+        self.editor.module()
+    }
+
+    /// The function, to see how an argument was made. Ask [`has_type`](Self::has_type) for types.
+    pub fn function(&self) -> &Function {
+        self.editor
+    }
+
+    /// The constant that the argument at this position is.
+    pub fn as_const(&self, position: usize) -> Option<Const> {
+        self.editor.as_const(*self.args().get(position)?)
+    }
+
+    /// Whether the argument at this position is known to have a type. If so, a replacement is taken
+    /// to rely on that, and guard relaxation will keep it true.
+    pub fn has_type(&mut self, position: usize, ty: Type) -> bool {
+        let has = |&arg: &Value| self.module().is_subtype(self.editor.type_of(arg), ty);
+        let arg = self.args().get(position).copied().filter(has);
+        self.relied_on.extend(arg.filter(|_| ty.repr().is_managed()).map(|arg| (arg, ty)));
+        arg.is_some()
+    }
+
+    /// The value of a constant.
+    pub fn constant(&mut self, constant: impl Into<Const>) -> Value {
+        self.editor.constant(constant)
+    }
+
+    /// Computes a value just before the operation, with one that has a result and no effect.
+    /// Anything else makes the run end with an error.
+    pub fn emit(&mut self, op: Op, args: &[Value]) -> Value {
+        let new = NewInst::new(op, args).with_origin(self.editor.origin(self.inst));
+        let value = self.editor.insert_value(Position::Before(self.inst), new);
+        if let Some(inst) = self.editor.defining_inst(value) {
+            self.emitted.push(inst);
+            if !self.editor.effects(inst, self.editor.module()).is_removable() {
+                let message = format!("a fold cannot emit `{}`, which has an effect", op.name());
+                self.editor.fail(Error::new(message));
+            }
+        }
+        value
+    }
+
+    /// Removes the operation with all its effects, and gives its results these values.
+    pub fn replace_with(&mut self, results: &[Value]) {
+        self.replacement = Some(results.into());
+    }
+}
+
+/// Shows a host operation to the hook, and says whether that replaced it.
+pub(super) fn offer(
+    editor: &mut Editor<'_>,
+    context: &mut Context,
+    folder: &mut Folder,
+    inst: Inst,
+) -> bool {
+    let (Some(hook), Op::Host(op, _)) = (&context.options.host_fold, editor.op(inst)) else {
+        return false;
+    };
+    let (emitted, relied_on) = Default::default();
+    let mut site = FoldSite { editor, inst, op, emitted, relied_on, replacement: None };
+    hook.fold(&mut site);
+    let FoldSite { emitted, relied_on, replacement, .. } = site;
+    // Later reads of a slot that it surely writes would find the slot dead.
+    let writes_slots = || !editor.slot_access(inst, editor.module()).writes().is_empty();
+    let Some(results) = replacement.filter(|_| !writes_slots() && context.decide()) else {
+        emitted.into_iter().for_each(|inst| editor.remove(inst));
+        return false;
+    };
+    relied_on.into_iter().for_each(|(arg, ty)| folder.rely(editor, arg, ty));
+    editor.fold(inst, &results);
+    let name = editor.module().host_op(op).name();
+    context.remark(|| {
+        Remark::new(Outcome::Done, "host_folded", inst, format!("the host folded `{name}`"))
+    });
+    true
+}

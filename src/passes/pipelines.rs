@@ -1,0 +1,39 @@
+//! The built-in orders of passes.
+
+use super::{
+    Dce, GuardRelax, Inline, LoadForward, Peel, Pipeline, Propagate, PruneCalls, PutstackSink,
+    ThreadJumps, Unbox,
+};
+
+impl Pipeline {
+    /// The default pipeline, for hot code. `docs/pipelines.md` gives the reasons for its order.
+    pub fn standard() -> Self {
+        Self::empty()
+            // Calls hide what happens to objects.
+            .then(Inline::new())
+            // Until slots are values, no other pass can follow one.
+            .then(PutstackSink::new())
+            // A fold on a type pins its guard, so guards relax before anything folds.
+            .then(GuardRelax::new())
+            // Most of a naive front end's output repeats itself; all that follows sees less.
+            .then(LoadForward::new())
+            .then(ThreadJumps::new())
+            // Peeling should neither count nor copy dead code.
+            .then(Dce::new())
+            .then(Peel::new())
+            // The first trip tells the types of a loop's parameters.
+            .then(Propagate::new())
+            // It also dominates the loop's invariant loads and guards.
+            .then(LoadForward::new())
+            .then(PruneCalls::new())
+            // Boxes sink last, when every use that will go has gone.
+            .then(Dce::new())
+            .then(Unbox::new())
+            .then(Dce::new())
+    }
+
+    /// A pipeline for a lower tier. It copies no code, and sweeps the function only a few times.
+    pub fn quick() -> Self {
+        Self::empty().then(PutstackSink::new()).then(LoadForward::new()).then(Dce::new())
+    }
+}

@@ -1,0 +1,176 @@
+//! Copies regions of blocks within a function, and then mends the uses that lie outside them.
+
+use crate::analysis::{Reaching, SsaRepair, Variable};
+use crate::dataflow::{ABSENT, refill};
+use crate::ir::{Block, Copier, Editor, Inst, Value};
+use crate::passes::Context;
+
+/// Regions do not overlap, and each is entered only at its first block.
+#[derive(Debug, Default)]
+pub(super) struct Regions {
+    /// By block: the first block of its region.
+    head_of: Vec<Option<Block>>,
+    /// By value of a region: its place in `originals`.
+    original_of: Vec<u32>,
+    originals: Vec<Original>,
+    /// A copy, and the place of the next copy of the same value.
+    copies: Vec<(Value, u32)>,
+    uses: Vec<(Inst, Value, Reaching)>,
+    /// By block: its parameters before the repair, whose own arguments need no mending.
+    arg_counts: Vec<u32>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Original {
+    head: Block,
+    first_copy: u32,
+    /// Made at the first use outside the region.
+    variable: Option<Variable>,
+    /// The last such use, and what it reads.
+    last_use: Option<(Block, Inst, Reaching)>,
+}
+
+impl Regions {
+    pub(super) fn clear(&mut self, editor: &Editor<'_>) {
+        refill(&mut self.head_of, editor.block_bound(), None);
+        refill(&mut self.original_of, editor.value_bound(), ABSENT);
+        self.originals.clear();
+        self.copies.clear();
+    }
+
+    /// Copies a region, given in reverse postorder. Nothing enters the copy yet.
+    pub(super) fn copy(
+        &mut self,
+        editor: &mut Editor<'_>,
+        blocks: &[Block],
+        frequency_scale: f32,
+    ) -> Copier<'static> {
+        let mut copier = Copier::within().with_frequency_scale(Some(frequency_scale));
+        copier.copy_blocks(editor, blocks);
+        for &block in blocks {
+            self.head_of[block.index()] = Some(blocks[0]);
+            let copy = copier.block(block);
+            let values = |block| {
+                let results = editor.insts(block).flat_map(|inst| editor.results(inst));
+                editor.params(block).iter().copied().chain(results)
+            };
+            for (value, copy) in values(block).zip(values(copy)) {
+                let place = &mut self.original_of[value.index()];
+                if *place == ABSENT {
+                    *place = self.originals.len() as u32;
+                    self.originals.push(Original {
+                        head: blocks[0],
+                        first_copy: ABSENT,
+                        variable: None,
+                        last_use: None,
+                    });
+                }
+                let first = &mut self.originals[*place as usize].first_copy;
+                self.copies.push((copy, std::mem::replace(first, self.copies.len() as u32)));
+            }
+        }
+        copier
+    }
+
+    /// Gives each use outside a region whichever of the original and its copies has run. Every
+    /// block must be reachable.
+    pub(super) fn mend_uses(&mut self, editor: &mut Editor<'_>, context: &mut Context) {
+        _ = context.work(editor.inst_count());
+        context.with_scratch(|ssa: &mut SsaRepair, context| {
+            ssa.clear();
+            self.find_uses(editor, ssa);
+            if self.uses.is_empty() {
+                return;
+            }
+            let (cfg, dominators) = (context.cfg(editor), context.dominators(editor));
+            ssa.solve(editor, &cfg, &dominators);
+            let block_of =
+                |editor: &Editor<'_>, inst| editor.block_of(inst).expect("it was just found");
+            let mut rest = &self.uses[..];
+            while let Some(&(first, ..)) = rest.first() {
+                let block = block_of(editor, first);
+                let count =
+                    rest.iter().take_while(|found| block_of(editor, found.0) == block).count();
+                let (in_block, later) = rest.split_at(count);
+                let mut copier = Copier::within();
+                for &(_, value, node) in in_block {
+                    copier.map_value(value, ssa.value(editor, &cfg, node));
+                }
+                for of_inst in in_block.chunk_by(|left, right| left.0 == right.0) {
+                    substitute(editor, &mut copier, of_inst[0].0, &self.arg_counts);
+                }
+                rest = later;
+            }
+        });
+    }
+
+    fn find_uses(&mut self, editor: &Editor<'_>, ssa: &mut SsaRepair) {
+        self.uses.clear();
+        self.arg_counts.clear();
+        let count_of = |block| editor.params(block).len() as u32;
+        self.arg_counts.extend((0..editor.block_bound()).map(Block::from_index).map(count_of));
+        for block in editor.blocks() {
+            let head = self.head_of.get(block.index()).copied().flatten();
+            for inst in editor.insts(block) {
+                editor.for_each_use(inst, |value| {
+                    let place = self.original_of.get(value.index()).copied().unwrap_or(ABSENT);
+                    let original = self.originals.get_mut(place as usize);
+                    let Some(original) = original.filter(|original| Some(original.head) != head)
+                    else {
+                        return;
+                    };
+                    let variable = *original.variable.get_or_insert_with(|| {
+                        declare(editor, ssa, value, &self.copies, original.first_copy)
+                    });
+                    let node = match original.last_use {
+                        Some((_, last, _)) if last == inst => return,
+                        Some((last, _, node)) if last == block => node,
+                        _ => ssa.read_at_start(variable, block),
+                    };
+                    original.last_use = Some((block, inst, node));
+                    self.uses.push((inst, value, node));
+                });
+            }
+        }
+    }
+}
+
+/// A variable that a value and each of its copies assign.
+fn declare(
+    editor: &Editor<'_>,
+    ssa: &mut SsaRepair,
+    value: Value,
+    copies: &[(Value, u32)],
+    first: u32,
+) -> Variable {
+    let variable = ssa.add_variable(editor.repr(value));
+    let chain =
+        std::iter::successors(Some((value, first)), |link| copies.get(link.1 as usize).copied());
+    for (definition, _) in chain {
+        ssa.define(
+            variable,
+            editor.defining_block(definition).expect("it was just copied"),
+            definition,
+        );
+    }
+    variable
+}
+
+fn substitute(editor: &mut Editor<'_>, copier: &mut Copier<'_>, inst: Inst, arg_counts: &[u32]) {
+    for position in 0..editor.args(inst).len() {
+        let value = copier.value(editor, editor.args(inst)[position]);
+        editor.set_arg(inst, position, value);
+    }
+    if let Some(state) = editor.state_of(inst) {
+        let state = copier.state(editor, state);
+        editor.set_state(inst, state);
+    }
+    let (None, Some(block)) = (editor.next_inst(inst), editor.block_of(inst)) else { return };
+    for index in 0..editor.edges(block).len() {
+        let edge = editor.edges(block)[index];
+        for position in 0..arg_counts[editor.target(edge).index()] as usize {
+            let value = copier.value(editor, editor.edge_args(edge)[position]);
+            editor.set_edge_arg(edge, position, value);
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! Sends an edge past a branch whose outcome that edge decides.
+//!
+//! ```text
+//! less:  jump test(true)              less:  jump yes
+//! other: jump test(false)       =>    other: jump no
+//! test(v): branch v, yes, no
+//! ```
+//!
+//! An inlined predicate ends so, and so does a second test of a condition just after the paths of
+//! the first have met. The edge gets its own copy of the short block that branches, which runs what
+//! the original would, and `simplify` folds the copy. A loop's header is never copied, so no loop
+//! gains a second entry.
+//!
+//! Each edge is given at most one small copy in each of a few rounds, so the time is linear.
+
+use smallvec::SmallVec;
+
+use super::propagate::Estimate;
+use super::regions::Regions;
+use super::simplify::{is_header, prune};
+use super::{Context, Outcome, Pass, Remark, Simplify};
+use crate::analysis::Cfg;
+use crate::ir::{Block, Edge, Editor, Op, Value, ValueDef};
+
+/// The most instructions of a block that is copied.
+const LARGEST_BLOCK: usize = 10;
+/// How many blocks back an earlier test of the same condition is looked for.
+const LOOK_BACK: usize = 4;
+const MOST_ROUNDS: usize = 3;
+
+/// The pass `thread_jumps`: routes edges around branches that they decide.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct ThreadJumps;
+
+impl ThreadJumps {
+    /// The pass.
+    pub fn new() -> Self {
+        Self
+    }
+}
+
+impl Pass for ThreadJumps {
+    fn name(&self) -> &'static str {
+        "thread_jumps"
+    }
+
+    fn description(&self) -> &'static str {
+        "routes an edge around a branch whose outcome it decides"
+    }
+
+    fn run(&self, editor: &mut Editor<'_>, context: &mut Context) {
+        for _ in 0..MOST_ROUNDS {
+            if editor.block_bound() == 1
+                || !context.with_scratch(|scratch, context| thread(editor, context, scratch))
+            {
+                break;
+            }
+            Simplify.run(editor, context);
+            prune(editor, context);
+        }
+    }
+}
+
+#[derive(Default)]
+struct Scratch {
+    regions: Regions,
+    /// An edge, and the outcome of an earlier test if that is what decides the branch.
+    decided: Vec<(Edge, Option<bool>)>,
+}
+
+/// One round. Says whether it changed anything.
+fn thread(
+    editor: &mut Editor<'_>,
+    context: &mut Context,
+    Scratch { regions, decided }: &mut Scratch,
+) -> bool {
+    let (cfg, order) = (context.cfg(editor), context.order(editor));
+    decided.clear();
+    // Last first, so that an edge is copied with the target that it ends up with.
+    for &block in order.reverse_postorder().iter().rev() {
+        let incoming = cfg.incoming(block);
+        if !context.work(incoming.len()) {
+            break;
+        }
+        if incoming.len() < 2 || !is_short_branch(editor, block) || is_header(&cfg, &order, block) {
+            continue;
+        }
+        let first = decided.len();
+        for &edge in incoming {
+            let earlier = earlier_outcome(editor, &cfg, edge);
+            if earlier.is_some() || args_decide(editor, edge) {
+                decided.push((edge, earlier));
+            }
+        }
+        // The last way in keeps the block itself.
+        decided.truncate(first + incoming.len() - 1);
+    }
+    decided.retain(|_| context.decide());
+    if decided.is_empty() {
+        return false;
+    }
+    regions.clear(editor);
+    for &(edge, earlier) in decided.iter() {
+        let block = editor.target(edge);
+        context.remark(|| {
+            Remark::new(
+                Outcome::Done,
+                "threaded",
+                editor.last_inst(block),
+                "one way in decides this branch",
+            )
+        });
+        let share = 1.0 / cfg.incoming(block).len() as f32;
+        let copy = regions.copy(editor, &[block], share).block(block);
+        editor.redirect(edge, copy);
+        if let Some((outcome, branch)) = earlier.zip(editor.last_inst(copy)) {
+            let outcome = editor.constant(outcome);
+            editor.set_arg(branch, 0, outcome);
+        }
+    }
+    drop((cfg, order));
+    regions.mend_uses(editor, context);
+    true
+}
+
+fn is_short_branch(editor: &Editor<'_>, block: Block) -> bool {
+    let branches = editor
+        .last_inst(block)
+        .is_some_and(|last| matches!(editor.op(last), Op::Branch | Op::Switch));
+    let size = editor.insts(block).take(LARGEST_BLOCK + 1).count() + editor.edges(block).len() / 4;
+    branches && size <= LARGEST_BLOCK
+}
+
+/// Whether the constants and types that an edge passes decide the branch of its target.
+fn args_decide(editor: &Editor<'_>, edge: Edge) -> bool {
+    let block = editor.target(edge);
+    let mut local: SmallVec<[(Value, Estimate); LARGEST_BLOCK]> = SmallVec::new();
+    for inst in editor.insts(block) {
+        let of = |value| match editor.def(value) {
+            ValueDef::Param(owner, position) if owner == block => {
+                Estimate::declared(editor, editor.edge_args(edge)[position])
+            }
+            _ => local
+                .iter()
+                .find(|known| known.0 == value)
+                .map_or(Estimate::declared(editor, value), |known| known.1),
+        };
+        if editor.next_inst(inst).is_none() {
+            return of(editor.args(inst)[0]).edge_taken(editor.edges(block).len()).is_some();
+        }
+        local.extend(editor.result(inst).zip(Estimate::of_result(editor, inst, of)));
+    }
+    false
+}
+
+/// How the condition of an edge's target came out, if the only way to the edge has just tested it.
+fn earlier_outcome(editor: &Editor<'_>, cfg: &Cfg, edge: Edge) -> Option<bool> {
+    let condition_of = |block| {
+        let branch = editor.last_inst(block).filter(|&last| editor.op(last) == Op::Branch)?;
+        Some(editor.args(branch)[0])
+    };
+    let condition = condition_of(editor.target(edge))?;
+    let only_way_in = |&edge: &Edge| match *cfg.incoming(editor.source(edge)) {
+        [only] => Some(only),
+        _ => None,
+    };
+    let mut path = std::iter::successors(Some(edge), only_way_in).take(LOOK_BACK);
+    let tested = path.find(|&edge| condition_of(editor.source(edge)) == Some(condition))?;
+    Some(editor.edges(editor.source(tested))[0] == tested)
+}
