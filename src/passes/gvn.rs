@@ -16,13 +16,15 @@
 //! Each instruction costs a bounded number of steps.
 
 mod facts;
+mod numbering;
 mod ranges;
 mod table;
 mod walk;
 
 pub(super) use facts::Facts;
+pub(super) use numbering::Numbering;
 pub(super) use table::{Key, Known};
-pub(super) use walk::{Heap, Numbering, walk};
+pub(super) use walk::{Heap, walk};
 
 use super::{Context, Pass};
 use crate::ir::Editor;

@@ -169,7 +169,8 @@ impl Body {
         let (mut next, mut size) = (0, 0);
         while let Some(&block) = self.blocks.get(next) {
             next += 1;
-            size += editor.insts(block).count();
+            size +=
+                editor.insts(block).filter(|&inst| !matches!(editor.op(inst), Op::Rely(_))).count();
             let has_handler =
                 editor.last_inst(block).is_some_and(|last| editor.handler(last).is_some());
             // The successors of an exception edge allow no second way in. An exit is cheaper to

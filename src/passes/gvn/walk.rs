@@ -1,14 +1,13 @@
 //! The walk over the dominator tree that `gvn` and `load_forward` share.
 
-use smallvec::SmallVec;
+mod insts;
 
-use super::facts::{Facts, Mark};
-use super::{Key, Known, table::Table};
+use super::Numbering;
+use super::facts::Mark;
 use crate::analysis::{Cfg, Dominators};
-use crate::dataflow::{ABSENT, refill};
-use crate::ir::{BinaryOp, Block, Cond, Const, Edge, Editor, Inst, NewInst, Op, Position, Value};
-use crate::passes::fold::{Fate, Fold, Folder, apply, test_type};
-use crate::passes::{Context, Outcome, Remark, simplify};
+use crate::ir::{BinaryOp, Block, Cond, Const, Edge, Editor, Inst, Op, Value};
+use crate::passes::fold::{Fate, Folder};
+use crate::passes::{Context, simplify};
 
 /// A model of memory that follows the walk. Without one, reads of mutable memory all stay.
 #[allow(unused_variables)]
@@ -41,82 +40,6 @@ pub(in crate::passes) trait Heap {
 
 impl Heap for () {}
 
-/// What the walk knows.
-#[derive(Debug, Default)]
-pub(in crate::passes) struct Numbering {
-    pub(in crate::passes) table: Table,
-    pub(in crate::passes) facts: Facts,
-    /// By edge: where its arguments start in `best_args`, or [`ABSENT`] unless it may be taken.
-    edge_starts: Vec<u32>,
-    /// The arguments of edges, each as the best that was known of it at the edge.
-    best_args: Vec<Value>,
-}
-
-impl Numbering {
-    /// Whether the walk has passed an edge, and found that it may be taken.
-    #[inline]
-    pub(in crate::passes) fn is_live(&self, edge: Edge) -> bool {
-        self.edge_starts[edge.index()] != ABSENT
-    }
-
-    /// The computation that an instruction makes, as if it read no memory.
-    #[inline]
-    pub(in crate::passes) fn key(&self, editor: &Editor<'_>, inst: Inst) -> Option<Key> {
-        let args = editor.args(inst).iter().map(|&arg| self.facts.root(arg));
-        let mut key = Key::new(editor.op(inst), args)?;
-        if key.args[0] > key.args[1] {
-            match &mut key.op {
-                Op::Binary(operator) | Op::Checked(operator) if operator.commutes() => {}
-                Op::Compare(cond) => *cond = cond.swapped(),
-                _ => return Some(key),
-            }
-            key.args.swap(0, 1);
-        }
-        Some(key)
-    }
-
-    /// Notes that an instruction that stays makes a computation.
-    #[inline]
-    pub(in crate::passes) fn record(&mut self, editor: &Editor<'_>, key: Key, inst: Inst) {
-        // The results of one with an exception edge are not there on that edge.
-        if let (Some(block), None) = (editor.block_of(inst), editor.handler(inst)) {
-            let only = editor.result(inst).filter(|_| editor.results(inst).len() == 1);
-            self.table.insert(key, block, only.map_or(Known::ResultsOf(inst), Known::Value));
-        }
-    }
-
-    /// Replaces an instruction with results that are at hand, and says whether it did.
-    pub(in crate::passes) fn reuse(
-        &mut self,
-        editor: &mut Editor<'_>,
-        context: &mut Context,
-        inst: Inst,
-        known: Known,
-        code: &'static str,
-    ) -> bool {
-        let values: SmallVec<[Value; 2]> = match known {
-            Known::Value(value) => SmallVec::from_slice(&[editor.resolve(value)]),
-            Known::ResultsOf(earlier) => editor.results(earlier).collect(),
-        };
-        let mut keeps_types = true;
-        for (result, &value) in editor.results(inst).zip(&values) {
-            if !editor.module().is_subtype(editor.type_of(value), editor.type_of(result)) {
-                self.facts.learn_refinement(editor, value, result);
-                keeps_types = false;
-            }
-        }
-        if !keeps_types || !context.decide() {
-            return false;
-        }
-        context.remark(|| {
-            let message = format!("`{}` has been done already", editor.op(inst).name());
-            Remark::new(Outcome::Done, code, inst, message)
-        });
-        editor.fold(inst, &values);
-        true
-    }
-}
-
 #[derive(Default)]
 struct Scratch {
     numbering: Numbering,
@@ -135,10 +58,7 @@ pub(in crate::passes) fn walk(
     let shape_before = editor.cfg_version();
     let has_spare_params = context.with_scratch(|scratch: &mut Scratch, context| {
         let Scratch { numbering, folder, open, ways_in, replaced_params } = scratch;
-        numbering.table.clear(editor.block_bound(), editor.inst_count());
-        numbering.facts.clear(editor.value_bound());
-        refill(&mut numbering.edge_starts, editor.edge_bound(), ABSENT);
-        numbering.best_args.clear();
+        numbering.clear(editor);
         folder.clear();
         open.clear();
         replaced_params.clear();
@@ -187,17 +107,21 @@ struct Walk<'a, 'f, H> {
     has_spare_params: bool,
 }
 
-/// Blocks.
 impl<H: Heap> Walk<'_, '_, H> {
     /// Visits a block if it can still be reached, and says whether the budget lasts.
     fn block(&mut self, block: Block, ways_in: &mut Vec<Edge>) -> bool {
         if !self.enter(block, ways_in) {
             return true;
         }
+        self.numbering.block_times[block.index()] = self.numbering.tick();
         self.heap.enter(self.editor, block, ways_in);
         let (mut next, mut visited) = (self.editor.first_inst(block), 0);
         while let Some(inst) = next {
             visited += 1;
+            let time = self.numbering.tick();
+            if let Some(slot) = self.numbering.inst_times.get_mut(inst.index()) {
+                *slot = time;
+            }
             let fate = self.inst(inst);
             next = self.editor.next_inst(inst).filter(|_| fate != Fate::EndedBlock);
         }
@@ -365,150 +289,6 @@ impl<H: Heap> Walk<'_, '_, H> {
                 self.editor.set_edge_arg(edge, position, arg);
             }
             self.numbering.best_args.push(best);
-        }
-    }
-}
-
-/// Instructions.
-impl<H: Heap> Walk<'_, '_, H> {
-    #[inline]
-    fn inst(&mut self, inst: Inst) -> Fate {
-        self.editor.resolve_args(inst);
-        self.improve_args(inst);
-        let mut fate = self.folder.fold(self.editor, self.context, inst);
-        if fate == Fate::Kept
-            && let Some(fold) = self.implied(inst)
-            && self.context.decide()
-        {
-            fate = apply(self.editor, self.context, inst, fold);
-        }
-        if fate != Fate::Kept {
-            return fate;
-        }
-        if self.number(inst) {
-            return Fate::Removed;
-        }
-        self.learn(inst);
-        Fate::Kept
-    }
-
-    /// Gives an instruction constants for its arguments, and refined values if it folds on types.
-    #[inline]
-    fn improve_args(&mut self, inst: Inst) {
-        for position in 0..self.editor.args(inst).len() {
-            let arg = self.editor.args(inst)[position];
-            if self.numbering.facts.learned(arg).is_none() {
-                continue;
-            }
-            let best = self.numbering.facts.best(self.editor, arg);
-            let wants_types = match self.editor.op(inst) {
-                Op::GuardType(_) | Op::IsType(_) | Op::HasLayout(_) | Op::Assume(_) => true,
-                Op::Unbox(_) | Op::Box(_) | Op::Rely(_) | Op::Select => true,
-                Op::Host(..) => self.context.options.host_fold.is_some(),
-                _ => false,
-            };
-            let is_better = best != arg && (wants_types || self.editor.as_const(best).is_some());
-            if is_better && self.context.decide() {
-                self.editor.set_arg(inst, position, best);
-            }
-            if wants_types {
-                self.assume_tested(inst, position);
-            }
-        }
-    }
-
-    /// Where a test has shown what a guard or a second test asks, refines the argument to match.
-    fn assume_tested(&mut self, inst: Inst, position: usize) {
-        let (editor, facts) = (&mut *self.editor, &mut self.numbering.facts);
-        let (module, arg) = (editor.module(), editor.args(inst)[position]);
-        let Some(tested) = facts.learned(arg).map(|fact| fact.tested) else { return };
-        let decides = |known, asked| test_type(module, known, asked).is_some();
-        let asked = match editor.op(inst) {
-            Op::IsType(asked) if decides(tested, asked) => return,
-            Op::IsType(asked) | Op::GuardType(asked) => asked,
-            Op::HasLayout(layout) => module.layout_type(layout),
-            _ => return,
-        };
-        let own = editor.type_of(arg);
-        if !decides(own, asked) && decides(module.meet(own, tested), asked) && self.context.decide()
-        {
-            let new = NewInst::new(Op::Assume(tested), std::slice::from_ref(&arg));
-            let refined =
-                editor.insert_value(Position::Before(inst), new.with_origin(editor.origin(inst)));
-            facts.learn_refinement(editor, arg, refined);
-            editor.set_arg(inst, position, refined);
-        }
-    }
-
-    /// The fold that follows from what has been learned.
-    #[inline]
-    fn implied(&self, inst: Inst) -> Option<Fold> {
-        let (editor, facts) = (&*self.editor, &self.numbering.facts);
-        let truth = |holds| Fold::To(Const::Bool(holds).into());
-        match (editor.op(inst), editor.args(inst)) {
-            (Op::IsType(asked), &[value]) => {
-                test_type(editor.module(), facts.learned(value)?.tested, asked).map(truth)
-            }
-            (Op::Compare(cond), &[left, right]) => {
-                facts.compare(editor, cond, [left, right]).map(truth)
-            }
-            (Op::CheckBounds, &[index, length]) => {
-                facts.compare(editor, Cond::ULt, [index, length])?.then_some(Fold::Nothing)
-            }
-            (Op::Checked(operator), args @ &[left, right]) => {
-                facts.exact(editor, operator, args)?;
-                Some(Fold::Becomes(Op::Binary(operator), left, Some(right.into())))
-            }
-            _ => None,
-        }
-    }
-
-    /// Looks an instruction up among those that dominate it, and says whether that removed it.
-    #[inline]
-    fn number(&mut self, inst: Inst) -> bool {
-        let (editor, numbering) = (&mut *self.editor, &mut *self.numbering);
-        // What these establish is kept as facts, which say more.
-        let is_learned =
-            |op| matches!(op, Op::Guard(_) | Op::GuardType(_) | Op::Assume(_) | Op::CheckBounds);
-        let effects = editor.effects(inst, editor.module());
-        if !effects.is_repeatable() || !effects.reads().is_empty() || is_learned(editor.op(inst)) {
-            return self.heap.visit(editor, self.context, numbering, inst);
-        }
-        let may_leave = editor.op(inst).is_guard();
-        let (Some(key), Some(block)) = (numbering.key(editor, inst), editor.block_of(inst)) else {
-            return false;
-        };
-        if let Some(known) = numbering.table.get(&key, block) {
-            return numbering.reuse(editor, self.context, inst, known, "repeated");
-        }
-        numbering.record(editor, key, inst);
-        may_leave && self.heap.visit(editor, self.context, numbering, inst)
-    }
-
-    #[inline]
-    fn learn(&mut self, inst: Inst) {
-        let (editor, facts) = (&mut *self.editor, &mut self.numbering.facts);
-        match (editor.op(inst), editor.args(inst), editor.result(inst)) {
-            (Op::Guard(holds), &[condition], _) => facts.learn_condition(editor, condition, holds),
-            (Op::CheckBounds, &[index, length], _) if editor.handler(inst).is_none() => {
-                facts.learn_order(editor, Cond::ULt, [index, length], true);
-            }
-            (Op::GuardType(_) | Op::Assume(_), &[value], Some(refined)) => {
-                facts.learn_refinement(editor, value, refined);
-            }
-            (Op::GuardValue, &[value, expected], Some(refined)) => {
-                facts.learn_refinement(editor, value, refined);
-                facts.learn_same(editor, value, expected);
-                // Frame states then hold the constant, and keep no register for it.
-                let best = facts.best(editor, refined);
-                if editor.as_const(best).is_some() {
-                    editor.replace(refined, best);
-                }
-            }
-            (_, _, Some(result)) if editor.repr(result).is_int() => {
-                facts.learn_result(editor, inst, result)
-            }
-            _ => {}
         }
     }
 }

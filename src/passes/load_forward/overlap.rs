@@ -1,9 +1,9 @@
 //! What one write, or an allocation, means for one read.
 
 use super::search::Query;
-use crate::ir::{Const, Editor, Function, Inst, Op, Storage, Value, ValueDef};
+use crate::ir::{Const, Editor, Function, Inst, Op, Storage, Value};
 use crate::passes::fold::Term;
-use crate::passes::gvn::{Facts, Key};
+use crate::passes::gvn::{Facts, Key, Numbering};
 
 pub(super) enum Overlap {
     /// The read is as it was before the write.
@@ -33,12 +33,13 @@ pub(super) fn load_of_store(
 
 pub(super) fn overlap(
     editor: &mut Editor<'_>,
-    facts: &Facts,
+    numbering: &Numbering,
     query: &Query,
     write: Inst,
 ) -> Overlap {
     // A write further on in a loop has not been visited.
     editor.resolve_args(write);
+    let facts = &numbering.facts;
     let (module, read, op) = (editor.module(), query.key.op, editor.op(write));
     let writes = editor.effects(write, module).writes();
     let touches = match read {
@@ -67,7 +68,7 @@ pub(super) fn overlap(
         return Overlap::Unknown;
     };
     let written = facts.root(editor.args(write)[0]);
-    if are_distinct(editor, object, written) {
+    if are_distinct(editor, numbering, object, written) {
         return Overlap::None;
     }
     let gives = |constant: Const| Overlap::Gives(constant.into());
@@ -106,28 +107,18 @@ fn as_loaded(editor: &Editor<'_>, load: Op, value: Value) -> Option<Term> {
     }
 }
 
-/// Whether two references differ whenever each is computed, so also from one trip to another.
-fn are_distinct(function: &Function, left: Value, right: Value) -> bool {
-    #[derive(PartialEq)]
-    enum Birth {
-        Named,
-        Before,
-        During,
-    }
-    let birth = |value| match function.def(value) {
-        ValueDef::Const(_) => Some(Birth::Named),
-        ValueDef::Param(block, _) => (block == function.entry()).then_some(Birth::Before),
-        ValueDef::Result(inst, _) => {
-            matches!(function.op(inst), Op::New(_)).then_some(Birth::During)
-        }
+/// Whether two references differ: each is a constant, or one is newer than the other.
+fn are_distinct(function: &Function, numbering: &Numbering, left: Value, right: Value) -> bool {
+    let is_new = |value| {
+        function.defining_inst(value).is_some_and(|inst| matches!(function.op(inst), Op::New(_)))
     };
-    left != right
-        && matches!(
-            (birth(left), birth(right)),
-            (Some(Birth::Named), Some(Birth::Named))
-                | (Some(Birth::During), Some(_))
-                | (Some(_), Some(Birth::During))
-        )
+    let is_newer = |object, other| {
+        is_new(object)
+            && (is_new(other)
+                || numbering.defined_at(function, other) < numbering.defined_at(function, object))
+    };
+    let are_named = function.as_const(left).is_some() && function.as_const(right).is_some();
+    left != right && (are_named || is_newer(left, right) || is_newer(right, left))
 }
 
 /// What a read gives of an object that nothing has written since `new`.

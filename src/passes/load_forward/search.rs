@@ -88,27 +88,25 @@ impl<'a, 'f> Search<'a, 'f> {
                 _ if self.steps > STEPS => return Found::Nothing,
                 Cause::Unknown => return Found::Nothing,
                 Cause::Merge(merge) => break self.at_merge(query, merge),
-                Cause::Write(write) => {
-                    match overlap(self.editor, &self.numbering.facts, &query, write) {
-                        Overlap::Gives(term) => {
-                            break Found::Known(Known::Value(term.value(self.editor)));
-                        }
-                        other => {
-                            if !passes(other) {
-                                return Found::Nothing;
-                            }
+                Cause::Write(write) => match overlap(self.editor, self.numbering, &query, write) {
+                    Overlap::Gives(term) => {
+                        break Found::Known(Known::Value(term.value(self.editor)));
+                    }
+                    other => {
+                        if !passes(other) {
+                            return Found::Nothing;
                         }
                     }
-                }
-                Cause::Loop(_, run) => {
-                    let is_small = run.len() <= LARGEST_LOOP;
+                },
+                Cause::Loop(header, run) => {
+                    let may_pass = run.len() <= LARGEST_LOOP && self.is_invariant(&query, header);
                     let mut writes = self.versions.writes[run]
                         .iter()
                         .filter(|write| write.1 >> query.lane & 1 == 1);
-                    let is_untouched = is_small
+                    let is_untouched = may_pass
                         && writes.all(|&(write, _)| {
                             self.steps += 1;
-                            match overlap(self.editor, &self.numbering.facts, &query, write) {
+                            match overlap(self.editor, self.numbering, &query, write) {
                                 Overlap::Gives(term) => as_outcome(term)
                                     .is_some_and(|outcome| passes(Overlap::Keeps(outcome))),
                                 other => passes(other),
@@ -137,6 +135,17 @@ impl<'a, 'f> Search<'a, 'f> {
             }
             _ => Found::Nothing,
         }
+    }
+
+    /// Whether a read's arguments are defined before a loop.
+    fn is_invariant(&self, query: &Query, header: Block) -> bool {
+        let start = self.numbering.entered_at(header);
+        query
+            .key
+            .args
+            .iter()
+            .flatten()
+            .all(|&arg| self.numbering.defined_at(self.editor, arg) < start)
     }
 
     fn fresh(&mut self, query: &Query) -> Option<Known> {
@@ -202,10 +211,9 @@ impl<'a, 'f> Search<'a, 'f> {
         {
             return Some(param);
         }
-        let is_fixed_at_header = |&arg: &Value| match self.editor.defining_block(arg) {
-            Some(block) if block == header => self.editor.defining_inst(arg).is_none(),
-            block => block.is_some_and(|block| self.numbering.table.dominates(block, header)),
-        };
+        let start = self.numbering.entered_at(header);
+        let is_fixed_at_header =
+            |&arg: &Value| self.numbering.defined_at(self.editor, arg) <= start;
         if self.editor.block_of(load).is_none()
             || !query.key.args.iter().flatten().all(is_fixed_at_header)
         {

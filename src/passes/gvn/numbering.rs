@@ -1,0 +1,120 @@
+//! What the walk knows, and how an instruction is looked up in it.
+
+use smallvec::SmallVec;
+
+use super::table::Table;
+use super::{Facts, Key, Known};
+use crate::dataflow::{ABSENT, refill};
+use crate::ir::{Block, Edge, Editor, Function, Inst, Op, Value, ValueDef};
+use crate::passes::{Context, Outcome, Remark};
+
+#[derive(Debug, Default)]
+pub(in crate::passes) struct Numbering {
+    pub(in crate::passes) table: Table,
+    pub(in crate::passes) facts: Facts,
+    /// By edge: where its arguments start in `best_args`, or [`ABSENT`] unless it may be taken.
+    pub(super) edge_starts: Vec<u32>,
+    /// The arguments of edges, each as the best that was known of it at the edge.
+    pub(super) best_args: Vec<Value>,
+    /// By instruction and by block: when the walk came to it, or [`ABSENT`]. Time starts at one.
+    pub(super) inst_times: Vec<u32>,
+    pub(super) block_times: Vec<u32>,
+    time: u32,
+}
+
+impl Numbering {
+    /// Whether the walk has passed an edge, and found that it may be taken.
+    #[inline]
+    pub(in crate::passes) fn is_live(&self, edge: Edge) -> bool {
+        self.edge_starts[edge.index()] != ABSENT
+    }
+
+    /// When the walk came to a value's definition. Of two that both dominate a point, the earlier
+    /// dominates the later.
+    #[inline]
+    pub(in crate::passes) fn defined_at(&self, function: &Function, value: Value) -> u32 {
+        match function.def(value) {
+            ValueDef::Const(_) => 0,
+            ValueDef::Param(block, _) => self.entered_at(block),
+            ValueDef::Result(inst, _) => {
+                self.inst_times.get(inst.index()).copied().unwrap_or(ABSENT)
+            }
+        }
+    }
+
+    pub(in crate::passes) fn entered_at(&self, block: Block) -> u32 {
+        self.block_times[block.index()]
+    }
+
+    pub(super) fn tick(&mut self) -> u32 {
+        self.time += 1;
+        self.time
+    }
+
+    pub(super) fn clear(&mut self, function: &Function) {
+        self.table.clear(function.block_bound(), function.inst_count());
+        self.facts.clear(function.value_bound());
+        refill(&mut self.edge_starts, function.edge_bound(), ABSENT);
+        self.best_args.clear();
+        refill(&mut self.inst_times, function.inst_bound(), ABSENT);
+        refill(&mut self.block_times, function.block_bound(), ABSENT);
+        self.time = 0;
+    }
+
+    /// The computation that an instruction makes, as if it read no memory.
+    #[inline]
+    pub(in crate::passes) fn key(&self, editor: &Editor<'_>, inst: Inst) -> Option<Key> {
+        let args = editor.args(inst).iter().map(|&arg| self.facts.root(arg));
+        let mut key = Key::new(editor.op(inst), args)?;
+        if key.args[0] > key.args[1] {
+            match &mut key.op {
+                Op::Binary(operator) | Op::Checked(operator) if operator.commutes() => {}
+                Op::Compare(cond) => *cond = cond.swapped(),
+                _ => return Some(key),
+            }
+            key.args.swap(0, 1);
+        }
+        Some(key)
+    }
+
+    /// Notes that an instruction that stays makes a computation.
+    #[inline]
+    pub(in crate::passes) fn record(&mut self, editor: &Editor<'_>, key: Key, inst: Inst) {
+        // The results of one with an exception edge are not there on that edge.
+        if let (Some(block), None) = (editor.block_of(inst), editor.handler(inst)) {
+            let only = editor.result(inst).filter(|_| editor.results(inst).len() == 1);
+            self.table.insert(key, block, only.map_or(Known::ResultsOf(inst), Known::Value));
+        }
+    }
+
+    /// Replaces an instruction with results that are at hand, and says whether it did.
+    pub(in crate::passes) fn reuse(
+        &mut self,
+        editor: &mut Editor<'_>,
+        context: &mut Context,
+        inst: Inst,
+        known: Known,
+        code: &'static str,
+    ) -> bool {
+        let values: SmallVec<[Value; 2]> = match known {
+            Known::Value(value) => SmallVec::from_slice(&[editor.resolve(value)]),
+            Known::ResultsOf(earlier) => editor.results(earlier).collect(),
+        };
+        let mut keeps_types = true;
+        for (result, &value) in editor.results(inst).zip(&values) {
+            if !editor.module().is_subtype(editor.type_of(value), editor.type_of(result)) {
+                self.facts.learn_refinement(editor, value, result);
+                keeps_types = false;
+            }
+        }
+        if !keeps_types || !context.decide() {
+            return false;
+        }
+        context.remark(|| {
+            let message = format!("`{}` has been done already", editor.op(inst).name());
+            Remark::new(Outcome::Done, code, inst, message)
+        });
+        editor.fold(inst, &values);
+        true
+    }
+}
