@@ -6,7 +6,6 @@
 //!    another merge, is dropped (`redundancy`).
 //! 3. A merge becomes a block parameter when somebody asks for its value.
 
-mod copies;
 mod placement;
 mod redundancy;
 #[cfg(test)]

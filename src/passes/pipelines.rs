@@ -2,7 +2,7 @@
 
 use super::{
     Dce, GuardRelax, Inline, LoadForward, Peel, Pipeline, Propagate, PruneCalls, PutstackSink,
-    ThreadJumps, Unbox,
+    ScalarReplace, ThreadJumps, Unbox,
 };
 
 impl Pipeline {
@@ -21,9 +21,13 @@ impl Pipeline {
             // Peeling should neither count nor copy dead code.
             .then(Dce::new())
             .then(Peel::new())
-            // The first trip tells the types of a loop's parameters.
+            // After peeling, a loop that carries a new object is also entered with one.
+            .then(ScalarReplace::new())
+            // The first trip and the fields of removed objects tell the types of parameters.
             .then(Propagate::new())
-            // It also dominates the loop's invariant loads and guards.
+            // A conditional object leaves tests of its selector just after the merge that sets it.
+            .then(ThreadJumps::new())
+            // The first trip dominates the loop's invariant loads and guards.
             .then(LoadForward::new())
             .then(PruneCalls::new())
             // Boxes sink last, when every use that will go has gone.

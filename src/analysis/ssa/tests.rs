@@ -157,12 +157,14 @@ fn a_use_after_duplicated_code_takes_either_copy() {
     });
     let user = editor.insert(Position::End(join), NewInst::new(Op::Return, &[original]));
     let cfg = Cfg::new(&editor);
-    SsaRepair::default().repair_copies(
-        &mut editor,
-        &cfg,
-        &Dominators::new(&cfg),
-        [(original, right, copy)],
-    );
+    let mut ssa = SsaRepair::default();
+    let variable = ssa.add_variable(editor.repr(original));
+    ssa.define(variable, left, original);
+    ssa.define(variable, right, copy);
+    let read = ssa.read(variable, join);
+    ssa.solve(&mut editor, &cfg, &Dominators::new(&cfg));
+    let merged = ssa.value(&mut editor, &cfg, read);
+    editor.set_arg(user, 0, merged);
     editor.finish().unwrap();
     verify(&module, &function).unwrap();
     assert_eq!(function.args(user), function.params(join));
