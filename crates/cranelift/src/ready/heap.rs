@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use unheap::interp::{Datum, Fault, FaultKind};
-use unheap::ir::{Const, Field, Func, Function, Layout, Module, Repr, Tag};
+use unheap::ir::{Const, Field, Layout, Module, Repr, Tag};
 
 use super::object::{
     Cells, FIRST_PLAIN_KIND, Object, PLAIN_REPRS, Ranks, Stored, code_of, kind_of,
@@ -187,10 +187,6 @@ impl<'m> Heap<'m> {
         if let Some(object) = self.objects.get(&address).filter(|_| self.is_pinning) {
             object.is_pinned.set(true);
         }
-    }
-
-    pub(super) fn body(&self, func: Func) -> &'m Function {
-        self.module.body(func).expect("only a function with a body has machine code")
     }
 
     fn writable(&self, object: Datum) -> Result<&Object, Fault> {

@@ -13,7 +13,7 @@ mod world;
 use std::cell::Cell;
 
 use unheap::interp::{Completion, Datum, Fault, FaultKind, Model, Run, Scenario};
-use unheap::ir::{Assumption, Func, HostOp, Module, SlotAccess, verify_module};
+use unheap::ir::{Assumption, Func, Function, HostOp, Module, Op, SlotAccess, verify};
 
 pub use self::heap::Heap;
 use self::lowering::Lowering;
@@ -95,34 +95,74 @@ const ROOT_COUNT: usize = 1 << 16;
 /// The machine code of every function of a module, for one heap.
 #[derive(Debug)]
 struct Program {
-    codes: Vec<Option<Code>>,
+    functions: Vec<Option<(Function, Code)>>,
     entries: Vec<Entry>,
-    roots: Box<[Cell<u64>]>,
+    roots: Vec<Cell<u64>>,
     stack_bytes: usize,
     collects_always: bool,
 }
 
 impl Program {
-    fn new(heap: &Heap<'_>, compiler: &mut Compiler) -> Result<Self, Error> {
+    fn new(heap: &Heap<'_>, funcs: &[Func], compiler: &mut Compiler) -> Result<Self, Error> {
         let module = heap.module;
-        verify_module(module).map_err(Error::new)?;
-        let compile = |func| {
-            let mut host = Lowering::new(heap, func);
-            module.body(func).map(|body| compiler.compile(module, body, &mut host)).transpose()
+        let mut program = Self {
+            functions: module.funcs().map(|_| None).collect(),
+            entries: vec![run::call_undefined; module.funcs().len()],
+            roots: Vec::new(),
+            stack_bytes: 1 << 20,
+            collects_always: false,
         };
-        let codes: Vec<_> = module.funcs().map(compile).collect::<Result<_, _>>()?;
-        let entry =
-            |code: &Option<Code>| code.as_ref().map_or(run::call_undefined as Entry, Code::entry);
-        let entries = codes.iter().map(entry).collect();
-        let largest =
-            module.funcs().filter_map(|func| Some(module.body(func)?.value_bound())).max();
-        let roots = vec![Cell::new(0); ROOT_COUNT + largest.unwrap_or(0)].into();
-        Ok(Self { codes, entries, roots, stack_bytes: 1 << 20, collects_always: false })
+        for (func, body) in funcs.iter().filter_map(|&func| Some((func, module.body(func)?))) {
+            program.define(heap, func, body.clone(), compiler)?;
+        }
+        Ok(program)
+    }
+
+    fn define(
+        &mut self,
+        heap: &Heap<'_>,
+        func: Func,
+        body: Function,
+        compiler: &mut Compiler,
+    ) -> Result<(), Error> {
+        verify(heap.module, &body).map_err(Error::new)?;
+        let code = compiler.compile(heap.module, &body, &mut Lowering::new(heap, func))?;
+        self.roots.resize(self.roots.len().max(ROOT_COUNT + body.value_bound()), Cell::new(0));
+        self.entries[func.index()] = code.entry();
+        self.functions[func.index()] = Some((body, code));
+        Ok(())
+    }
+
+    fn running(&self, func: Func) -> &(Function, Code) {
+        self.functions[func.index()].as_ref().expect("only a function with a body runs")
+    }
+
+    fn body(&self, func: Func) -> &Function {
+        &self.running(func).0
     }
 
     fn code(&self, func: Func) -> &Code {
-        self.codes[func.index()].as_ref().expect("only a function with a body runs")
+        &self.running(func).1
     }
+}
+
+/// The functions that a run of `root` may enter.
+fn callable_from(module: &Module, root: Func) -> Vec<Func> {
+    let (mut found, mut is_found) = (Vec::new(), vec![false; module.funcs().len()]);
+    let mut work = vec![root];
+    while let Some(func) = work.pop() {
+        let is_new = !std::mem::replace(&mut is_found[func.index()], true);
+        let Some(body) = module.body(func).filter(|_| is_new) else { continue };
+        found.push(func);
+        for op in body.all_insts().map(|inst| body.op(inst)) {
+            match op {
+                Op::Call(callee, _) => work.push(callee),
+                _ if op.callee_base().is_some() => return module.funcs().collect(),
+                _ => {}
+            }
+        }
+    }
+    found
 }
 
 /// Does what [`interp::run`](unheap::interp::run) does, in machine code and on the ready heap. The
@@ -141,7 +181,7 @@ pub fn run(
     heap.is_pinning = true;
     let mut model = Model::following(module, run, heap)?;
     model.heap_mut().is_pinning = false;
-    let program = Program::new(model.heap_mut(), compiler);
+    let program = Program::new(model.heap_mut(), &callable_from(module, func), compiler);
     let mut program =
         program.map_err(|error| Fault::new(FaultKind::Unsupported, error.to_string()))?;
     // Collecting at every allocation shows a lost reference at once, but is quadratic.
@@ -167,13 +207,32 @@ pub struct Runtime<'m> {
 impl<'m> Runtime<'m> {
     /// Verifies and compiles the heap's module. The code holds the outside objects as they are now.
     pub fn new(heap: Heap<'m>, compiler: &mut Compiler) -> Result<Self, Error> {
-        Ok(Self { program: Program::new(&heap, compiler)?, heap })
+        let funcs: Vec<_> = heap.module.funcs().collect();
+        Ok(Self { program: Program::new(&heap, &funcs, compiler)?, heap })
     }
 
     /// Sets how much of the thread's stack a run may use before it is stopped: 1 MiB by default.
     pub fn with_stack_bytes(mut self, stack_bytes: usize) -> Self {
         self.program.stack_bytes = stack_bytes;
         self
+    }
+
+    /// Verifies and compiles a body for a declared function, and frees the code that it had.
+    pub fn define(
+        &mut self,
+        func: Func,
+        body: Function,
+        compiler: &mut Compiler,
+    ) -> Result<(), Error> {
+        let (decl, params) = (self.heap.module.func(func), body.params(body.entry()));
+        let params = params.iter().map(|&param| body.type_of(param));
+        if !params.eq(decl.params().iter().copied()) || body.result_types() != decl.results() {
+            return Err(Error::new(format!(
+                "`{}` is declared with another signature",
+                decl.name()
+            )));
+        }
+        self.program.define(&self.heap, func, body, compiler)
     }
 
     /// Its heap.
@@ -198,7 +257,7 @@ impl<'m> Runtime<'m> {
         let decl = self.heap.module.func(func);
         let fits =
             arguments.iter().map(|it| it.repr()).eq(decl.params().iter().map(|ty| ty.repr()));
-        if !fits || self.heap.module.body(func).is_none() {
+        if !fits || self.program.functions[func.index()].is_none() {
             let message = format!("`{}` has no body that takes such arguments", decl.name());
             return Err(Fault::new(FaultKind::Undefined, message));
         }

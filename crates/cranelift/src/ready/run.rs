@@ -174,7 +174,7 @@ impl<'m> Run<'_, 'm> {
 
     /// Gives a status, with the results or the exception.
     fn call(&mut self, call: Call<'_>) -> Result<(u32, Vec<Datum>), Fault> {
-        let (function, mut results) = (self.world.heap().body(call.caller), Vec::new());
+        let (function, mut results) = (call.function, Vec::new());
         let completion = self.world.perform(call, &mut results)?;
         self.context.is_invalidated = matches!(completion, Completion::Invalidated(_))
             && function.state_of(call.inst).is_some();
@@ -240,15 +240,20 @@ pub(super) unsafe extern "C" fn perform(
     let (caller, inst, first_slot) =
         (Func::from_index(func), Inst::from_index(inst), run.slot_at(frame));
     let heap = run.world.heap();
-    let function = heap.body(caller);
+    let function = run.program.body(caller);
     // SAFETY: machine code has written one value for each argument.
     let arguments = unsafe { std::slice::from_raw_parts(values, function.args(inst).len()) };
     let arguments: Result<Vec<_>, _> = arguments.iter().map(|&it| heap.datum(it)).collect();
     let status = arguments.and_then(|arguments| {
         let (status, results) = match function.op(inst) {
-            Op::Host(..) => {
-                run.call(Call { caller, inst, first_slot, callee: None, arguments: &arguments })?
-            }
+            Op::Host(..) => run.call(Call {
+                caller,
+                function,
+                inst,
+                first_slot,
+                callee: None,
+                arguments: &arguments,
+            })?,
             op => (Status::Returned as u32, Vec::from_iter(run.perform(op, &arguments)?)),
         };
         for (position, result) in results.into_iter().enumerate() {
@@ -275,8 +280,10 @@ pub(super) unsafe extern "C" fn call_undefined(
     // SAFETY: the caller has written the words of the arguments.
     let words = unsafe { std::slice::from_raw_parts(transfer, word_count(params.clone())) };
     let status = decode(run.world.heap(), params, words).and_then(|arguments| {
-        let (callee, arguments) = (Some(callee), &arguments[..]);
-        let (status, results) = run.call(Call { caller, inst, first_slot, callee, arguments })?;
+        let (function, callee, arguments) =
+            (run.program.body(caller), Some(callee), &arguments[..]);
+        let (status, results) =
+            run.call(Call { caller, function, inst, first_slot, callee, arguments })?;
         let mut words = vec![0; word_count(results.iter().map(|result| result.repr()))];
         encode(&results, &mut words);
         // SAFETY: the caller has made room for its results, or an exception.

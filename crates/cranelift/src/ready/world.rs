@@ -1,7 +1,7 @@
 //! What machine code runs in: a heap with the host's operations, or the interpreter's model host.
 
 use unheap::interp::{Completion, Datum, Fault, Host, Model};
-use unheap::ir::{Assumption, Func, Inst, Op};
+use unheap::ir::{Assumption, Func, Function, Inst, Op};
 
 use super::heap::undefined;
 use super::{Callee, Heap, Operations, Request};
@@ -10,6 +10,7 @@ use super::{Callee, Heap, Operations, Request};
 #[derive(Clone, Copy)]
 pub(super) struct Call<'a> {
     pub(super) caller: Func,
+    pub(super) function: &'a Function,
     pub(super) inst: Inst,
     /// Where the caller's slots start.
     pub(super) first_slot: usize,
@@ -38,7 +39,7 @@ impl<'m> World<'m> for (&mut Heap<'m>, &mut dyn Operations) {
     }
 
     fn perform(&mut self, call: Call<'_>, results: &mut Vec<Datum>) -> Result<Completion, Fault> {
-        let function = self.0.body(call.caller);
+        let function = call.function;
         let callee = match (function.op(call.inst), call.callee) {
             (_, Some(func)) => Callee::Func(func),
             (Op::Host(op, _), None) => Callee::Op(op),
@@ -69,7 +70,7 @@ impl<'m> World<'m> for Model<'m, Heap<'m>> {
 
     /// The model remembers objects, so whatever it meets is never collected.
     fn perform(&mut self, call: Call<'_>, results: &mut Vec<Datum>) -> Result<Completion, Fault> {
-        let Call { caller, inst, first_slot, callee, arguments } = call;
+        let Call { caller, inst, first_slot, callee, arguments, .. } = call;
         self.heap_mut().is_pinning = true;
         arguments.iter().for_each(|argument| self.heap_mut().pin(argument.bits()));
         let completion = Model::perform(self, caller, inst, first_slot, callee, arguments, results);

@@ -236,7 +236,10 @@ impl Host for LuaHost<'_> {
         match part {
             Part::Metatable => emit.store(value.word(), object, offset_of!(raw::Table, metatable)),
             // A closure gets its cells before any collector step has seen it.
-            Part::Cell(index) => return Ok(emit.store(value.word(), object, cell_offset(index))),
+            Part::Cell(index) => {
+                emit.store(value.word(), object, cell_offset(index));
+                return Ok(());
+            }
             Part::CellValue => cell_value(emit, object).write(emit, value),
             Part::CellHome => {
                 let arguments = [emit.context().into(), object, value.word()];

@@ -1,0 +1,137 @@
+//! Every operation on numbers, on the values at its edges, as variables and as constants.
+
+use unheap::interp::{self, Datum, Scenario};
+use unheap::ir::Repr;
+use unheap::text;
+use unheap_cranelift::ready::{Heap, Outcome, Runtime};
+use unheap_cranelift::{Compiler, Options};
+
+const INTEGERS: [i64; 16] = [
+    0,
+    1,
+    -1,
+    2,
+    3,
+    -3,
+    7,
+    8,
+    -8,
+    33,
+    1000,
+    1 << 31,
+    (1 << 31) - 1,
+    0x1234_5678_9ABC,
+    i64::MAX,
+    i64::MIN,
+];
+const FLOATS: [f64; 11] =
+    [0.0, -0.0, 1.5, -2.5, 3e9, -3e9, 1e19, 1e300, f64::INFINITY, f64::NEG_INFINITY, f64::NAN];
+
+fn samples(repr: &str) -> Vec<Datum> {
+    match repr {
+        "bool" => vec![false.into(), true.into()],
+        "i32" => INTEGERS.map(|it| Datum::from(it as i32)).into(),
+        "i64" => INTEGERS.map(Datum::from).into(),
+        "f32" => FLOATS.map(|it| Datum::from(it as f32)).into(),
+        _ => FLOATS.map(Datum::from).into(),
+    }
+}
+
+/// Which NaN an operation gives is not specified.
+fn canonical(value: &Datum) -> Option<Datum> {
+    (!value.repr().is_float() || !value.as_float().is_nan()).then_some(*value)
+}
+
+/// Compares `%r = instruction` on every pair `%x`, `%y` for which it is defined.
+fn check(compiler: &mut Compiler, instruction: &str, from: &str, to: &str) {
+    let source = format!(
+        "unheap 1\nfunc @f(%x: {from}, %y: {from}) -> {to} {{\n%r = {instruction}\nreturn %r\n}}"
+    );
+    let module = text::parse(&source).unwrap_or_else(|error| panic!("{source}\n{error}"));
+    let func = module.find_func("f").unwrap();
+    let mut runtime = Runtime::new(Heap::new(&module).unwrap(), compiler).unwrap();
+    let seconds =
+        if instruction.contains("%y") { samples(from) } else { samples(from)[..1].into() };
+    let mut defined = 0;
+    for (x, y) in samples(from).into_iter().flat_map(|x| seconds.iter().map(move |&y| (x, y))) {
+        let scenario = Scenario::new().with_arg(0, x).with_arg(1, y);
+        let Ok(expected) = interp::run(&module, func, &scenario) else { continue };
+        // SAFETY: the interpreter has found the run defined.
+        let found = match unsafe { runtime.call(func, &[x, y], &mut ()) }.unwrap() {
+            Outcome::Returned(results) => results,
+            Outcome::Trapped => Vec::new(),
+            other => panic!("{other:?}"),
+        };
+        let [found, expected] =
+            [&found[..], expected.results()].map(|it| it.first().map(canonical));
+        assert_eq!(found, expected, "{instruction} on {x:?} and {y:?}");
+        defined += 1;
+    }
+    assert!(defined > 0, "{instruction} is never defined");
+}
+
+fn compiler() -> Compiler {
+    Compiler::new(Options::new()).unwrap()
+}
+
+#[test]
+fn operators() {
+    let mut compiler = compiler();
+    for (reprs, unary, binary, comparisons) in [
+        (
+            &["i32", "i64"][..],
+            "neg,not",
+            "add,sub,mul,div,rem,udiv,urem,and,or,xor,shl,shr,ushr,\
+             checked add,checked sub,checked mul,checked div,checked rem",
+            "eq,ne,lt,le,gt,ge,ult,ule,ugt,uge",
+        ),
+        (&["f32", "f64"], "neg,abs,sqrt,floor,ceil,trunc", "add,sub,mul,div", "eq,ne,lt,le,gt,ge"),
+        (&["bool"], "not", "and,or,xor", "eq,ne"),
+    ] {
+        for repr in reprs {
+            for op in unary.split(',') {
+                check(&mut compiler, &format!("{op} %x"), repr, repr);
+            }
+            for op in binary.split(',') {
+                check(&mut compiler, &format!("{op} %x, %y"), repr, repr);
+            }
+            for op in comparisons.split(',') {
+                check(&mut compiler, &format!("{op} %x, %y"), repr, "bool");
+            }
+        }
+    }
+}
+
+#[test]
+fn division_by_constants() {
+    let mut compiler = compiler();
+    for (repr, suffix) in [("i32", "i32"), ("i64", "")] {
+        let mut divisors: Vec<_> = samples(repr).iter().map(|it| it.as_int()).collect();
+        divisors.extend([5, 6, 641, 1 << 30]);
+        for divisor in divisors.into_iter().filter(|&divisor| divisor != 0) {
+            for op in ["div", "rem", "udiv", "urem"] {
+                check(&mut compiler, &format!("{op} %x, {divisor}{suffix}"), repr, repr);
+            }
+        }
+    }
+}
+
+#[test]
+fn conversions() {
+    let (mut compiler, numbers) = (compiler(), [Repr::I32, Repr::I64, Repr::F32, Repr::F64]);
+    for (from, to) in numbers.into_iter().flat_map(|from| numbers.map(|to| (from, to))) {
+        for op in ["convert", "uconvert"].into_iter().filter(|_| from != to) {
+            check(&mut compiler, &format!("{op} {to} %x"), &from.to_string(), &to.to_string());
+        }
+    }
+    for (op, from, to) in [
+        ("uconvert", "bool", "i32"),
+        ("uconvert", "bool", "i64"),
+        ("bitcast", "i32", "f32"),
+        ("bitcast", "f32", "i32"),
+        ("bitcast", "i64", "f64"),
+        ("bitcast", "f64", "i64"),
+    ] {
+        check(&mut compiler, &format!("{op} {to} %x"), from, to);
+    }
+}
