@@ -6,8 +6,8 @@ mod variables;
 pub use variables::Variable;
 
 use super::{
-    Block, Const, Editor, Error, Frame, FrameData, Function, Inst, Module, NewInst, Op, Origin,
-    Place, Position, Resume, SlotInfo, State, StateData, Type, Value,
+    Block, Const, Editor, Error, Frame, FrameData, Func, Function, Inst, Module, NewInst, Op,
+    Origin, Place, Position, Resume, SlotInfo, State, StateData, Type, Value,
 };
 
 /// Appends instructions to the current block, makes SSA form of variables, and keeps track of
@@ -71,6 +71,14 @@ impl<'a> Builder<'a> {
         };
         let (block, variables) = (function.entry(), variables::Variables::default());
         Self { module, function, error, block, origin: None, caller: None, variables }
+    }
+
+    /// Starts the body of a declared function, as when calls to it have been built already.
+    pub fn for_func(module: &'a mut Module, func: Func) -> Self {
+        match module.check(func).map(|()| module.func(func).clone()) {
+            Ok(decl) => Self::new(module, decl.name(), decl.params(), decl.results()),
+            Err(error) => Self { error: Some(error), ..Self::new(module, "", &[], &[]) },
+        }
     }
 
     /// Resolves the variables, and returns the function or the first misuse. Blocks that nothing
@@ -221,6 +229,16 @@ impl<'a> Builder<'a> {
         });
         self.block = normal;
         handler
+    }
+
+    /// Sends the exception of the call or check just appended to a block that takes it as its one
+    /// parameter, and goes on in a new block. Any number of calls may share that block.
+    pub fn unwind_to(&mut self, handler: Block) {
+        let (landing, normal) = (self.add_handler(), self.block);
+        self.switch_to(landing);
+        let exception = self.catch();
+        self.jump(handler, &[exception]);
+        self.switch_to(normal);
     }
 
     /// A frame state of this frame, inside the calls that are being inlined.
