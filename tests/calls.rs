@@ -1,0 +1,317 @@
+//! Summaries and inlining through the API: what file tests cannot reach.
+
+use std::fmt::Write;
+
+use unheap::analysis::Summaries;
+use unheap::interp::Checker;
+use unheap::ir::{ArgUse, Editor, Func, Function, Inst, Module, Value, verify};
+use unheap::passes::{
+    CallSite, Inline, InlineError, Optimizer, Options, Pipeline, PruneCalls, inline_call,
+};
+use unheap::text;
+
+/// A whole function may stand on one line, with `;` between its instructions.
+fn parse(source: &str) -> Module {
+    let spread = |line: &str| match line.contains("func @") {
+        true => line.replace("{ ", "{\n").replace(" }", "\n}").replace(';', "\n") + "\n",
+        false => format!("{line}\n"),
+    };
+    text::parse(&format!("unheap 1\n{}", source.lines().map(spread).collect::<String>())).unwrap()
+}
+
+fn func(module: &Module, name: &str) -> Func {
+    module.find_func(name).unwrap()
+}
+
+fn calls(function: &Function) -> Vec<Inst> {
+    function.all_insts().filter(|&inst| function.op(inst).is_call()).collect()
+}
+
+fn always() -> Inline {
+    Inline::new().with_policy(|_: &CallSite<'_>| true)
+}
+
+/// The codes of the remarks on `main`, which alone is optimized and must behave as before.
+fn inline_main(module: &Module, pass: Inline) -> Vec<&'static str> {
+    let mut main = module.body(func(module, "main")).unwrap().clone();
+    let mut optimizer = Optimizer::new(Options::new().with_verify(true).with_remarks(true));
+    let report = optimizer.run(&Pipeline::empty().then(pass), module, &mut main).unwrap();
+    let mut after = module.clone();
+    after.define(main).unwrap();
+    assert!(Checker::new().with_runs(4).check(module, &after).unwrap().complete() > 0);
+    report.remarks().map(|remark| remark.code()).collect()
+}
+
+const NESTED: &str = "
+    host tick() only writes [io]
+    func @inner() { host tick(); return }
+    func @middle() { call @inner(); return }
+    func @main() { call @middle(); return }";
+
+#[test]
+fn a_host_can_replace_the_policy() {
+    let module = parse(NESTED);
+    assert_eq!(inline_main(&module, Inline::new()), ["not_worthwhile"]);
+    assert_eq!(inline_main(&module, always()), ["inlined", "inlined"]);
+    let outermost = Inline::new().with_policy(|site: &CallSite<'_>| site.depth() == 0);
+    assert_eq!(inline_main(&module, outermost), ["inlined", "not_worthwhile"]);
+}
+
+#[test]
+fn budgets_bind_any_policy() {
+    let module = parse(NESTED);
+    assert_eq!(inline_main(&module, always().with_max_callee_size(1)), ["too_large"]);
+    assert_eq!(inline_main(&module, always().with_max_depth(1)), ["inlined", "too_deep"]);
+    assert_eq!(inline_main(&module, always().with_max_growth_percent(0)), ["no_room"]);
+}
+
+#[test]
+fn recursion_is_unrolled_as_often_as_allowed() {
+    let module = parse(
+        "func @main(%go: bool) {
+           branch %go, again, done
+         again:
+           call @main(false)
+           return
+         done:
+           return
+         }",
+    );
+    for times in 0..4 {
+        let expected = [vec!["inlined"; times], vec!["recursive"]].concat();
+        assert_eq!(inline_main(&module, always().with_max_recursion(times)), expected);
+    }
+}
+
+#[test]
+fn a_closure_that_calls_itself_twice_stops_at_the_growth_budget() {
+    let module = parse(
+        "layout Fn { code: code }
+         func @twice(%self: ref<Fn>, %go: bool) {
+           branch %go, again, done
+         again:
+           call_closure Fn.code(%self, false)
+           call_closure Fn.code(%self, false)
+           return
+         done:
+           return
+         }
+         func @main(%go: bool) {
+           %f = new Fn @twice
+           call_closure Fn.code(%f, %go)
+           return
+         }",
+    );
+    let codes = inline_main(&module, Inline::new());
+    assert_eq!(codes.iter().filter(|&&code| code == "inlined").count(), 1000 / 5);
+    assert_eq!(codes.last(), Some(&"no_room"));
+}
+
+#[test]
+fn the_hottest_call_gets_the_last_room() {
+    let module = parse(
+        "host tick() only writes [io]
+         func @cold() { host tick(); host tick(); return }
+         func @hot() { host tick(); host tick(); return }
+         func @main(%again: bool) {
+           call @cold()
+           jump loop
+         loop:
+           call @hot()
+           branch %again, loop, done
+         done:
+           return
+         }",
+    );
+    let mut main = module.body(func(&module, "main")).unwrap().clone();
+    let pipeline = Pipeline::empty().then(always().with_max_growth_percent(1));
+    Optimizer::default().run(&pipeline, &module, &mut main).unwrap();
+    let printed = text::print_body(&module, &main);
+    assert!(printed.contains("@cold") && !printed.contains("@hot"), "{printed}");
+}
+
+#[test]
+fn a_host_can_inline_one_site() {
+    let module = parse(
+        "host tick() only writes [io]
+         func @elsewhere()
+         func @guards(%c: bool) { guard %c before 1; return }
+         func @main(%c: bool, %code: ptr) {
+           host tick()
+           call @elsewhere()
+           call_indirect(%code)
+           call @guards(%c)
+           call_indirect(@guards, %c) after 2
+           return
+         }",
+    );
+    let mut main = module.body(func(&module, "main")).unwrap().clone();
+    let sites = [calls(&main), vec![Inst::from_index(1000)]].concat();
+    let mut editor = Editor::new(&mut main, &module);
+    let outcomes: Vec<_> = sites.iter().map(|&call| inline_call(&mut editor, call).err()).collect();
+    editor.finish().unwrap();
+    use InlineError::{NoBody, NoFrameState, NotACall, UnknownCallee};
+    let refused = [NotACall, NoBody, UnknownCallee, NoFrameState].map(Some);
+    assert_eq!(outcomes, [&refused[..], &[None, Some(NotACall)]].concat());
+    verify(&module, &main).unwrap();
+    let guard = main.all_insts().find(|&inst| main.op(inst).is_guard()).unwrap();
+    let frames = main.frames(main.state_of(guard).unwrap());
+    assert_eq!(frames.map(|frame| main.frame(frame).token()).collect::<Vec<_>>(), [1, 2]);
+}
+
+#[test]
+fn a_region_is_summarized_as_a_function_of_its_inputs() {
+    let module = parse(
+        "layout Box { value: i64 }
+         global kept: ref
+         func @main(%outer: ref<Box>, %n: i64) {
+           %before = load Box.value %outer
+           jump region(%n)
+         region(%m: i64):
+           %pure = add %before, %m
+           %loaded = load Box.value %outer
+           %made = new Box
+           store Box.value %made, %pure
+           jump after
+         after:
+           store_global kept %outer
+           return
+         }",
+    );
+    let main = module.body(func(&module, "main")).unwrap();
+    let blocks = main.blocks().filter(|&block| main.block_name(block) == Some("region"));
+    let region = Summaries::new().region(&module, main, blocks);
+    let names = |values: &[Value]| {
+        values.iter().map(|&it| main.value_name(it).unwrap()).collect::<Vec<_>>()
+    };
+    assert_eq!(names(region.inputs()), ["m", "before", "outer"]);
+    assert_eq!(names(region.created()), ["pure", "loaded", "made"]);
+    assert_eq!(names(region.objects()), ["made"]);
+    assert_eq!(names(region.temporal()), ["loaded"]);
+    assert_eq!(region.summary().param(2).deep(), ArgUse::READ);
+    assert!(!region.summary().has_effects());
+}
+
+#[test]
+fn an_optimizer_takes_no_summary_from_one_module_to_the_next() {
+    let caller = "func @main() { call @callee(); return }";
+    let idle = parse(&format!("func @callee() {{ return }}\n{caller}"));
+    let trapping = parse(&format!("func @callee() {{ trap }}\n{caller}"));
+    let (mut optimizer, pipeline) =
+        (Optimizer::default(), Pipeline::empty().then(PruneCalls::new()));
+    for (module, calls_left) in [(&idle, 0), (&trapping, 1)] {
+        let mut main = module.body(func(module, "main")).unwrap().clone();
+        optimizer.run(&pipeline, module, &mut main).unwrap();
+        assert_eq!(calls(&main).len(), calls_left);
+    }
+}
+
+#[test]
+fn a_host_can_keep_summaries_between_runs() {
+    let mut module = parse("func @callee() { return }\nfunc @main() { call @callee(); return }");
+    let (callee, main) =
+        (func(&module, "callee"), module.take_body(func(&module, "main")).unwrap());
+    let (mut summaries, pipeline) = (Summaries::new(), Pipeline::empty().then(PruneCalls::new()));
+    let calls_left = |module: &Module, summaries: &mut Summaries| {
+        let mut main = main.clone();
+        Optimizer::default().run_with_summaries(&pipeline, module, &mut main, summaries).unwrap();
+        calls(&main).len()
+    };
+    assert_eq!(calls_left(&module, &mut summaries), 0);
+    module.take_body(callee);
+    assert_eq!(calls_left(&module, &mut summaries), 0);
+    summaries.forget(callee);
+    assert_eq!(calls_left(&module, &mut summaries), 1);
+}
+
+#[test]
+fn a_module_is_optimized_callees_first() {
+    let mut module = parse(
+        "func @top() { call @middle(); return }
+         func @bottom() { return }
+         func @middle() { %f = add @bottom, 0; return }",
+    );
+    let reports = Optimizer::default().run_module(&Pipeline::empty(), &mut module).unwrap();
+    let order: Vec<_> = reports.iter().map(|report| module.func(report.0).name()).collect();
+    assert_eq!(order, ["bottom", "middle", "top"]);
+}
+
+#[test]
+fn a_long_chain_and_a_long_ring_of_calls_need_no_deep_stack() {
+    const COUNT: usize = 3000;
+    for last in ["", "call @f0(%read, %kept)"] {
+        let mut source = String::from("layout Box { value: i64 }\nglobal kept: ref\n");
+        let signature = "(%read: ref<Box>, %kept: ref)";
+        for index in 0..COUNT {
+            writeln!(
+                source,
+                "func @f{index}{signature} {{ call @f{}(%read, %kept); return }}",
+                index + 1
+            )
+            .unwrap();
+        }
+        let uses = "%value = load Box.value %read; store_global kept %kept";
+        writeln!(source, "func @f{COUNT}{signature} {{ {uses}; {last}; return }}").unwrap();
+        let module = parse(&source);
+        let small_stack = std::thread::Builder::new().stack_size(256 << 10);
+        let summaries = std::thread::scope(|scope| {
+            small_stack
+                .spawn_scoped(scope, || Summaries::of_module(&module))
+                .unwrap()
+                .join()
+                .unwrap()
+        });
+        let first = summaries.of(func(&module, "f0"));
+        assert_eq!(
+            [first.param(0).deep(), first.param(1).deep()],
+            [ArgUse::READ, ArgUse::CAPTURED]
+        );
+        assert_eq!(first.may_diverge(), !last.is_empty());
+    }
+}
+
+#[test]
+fn past_the_limits_a_summary_still_claims_enough() {
+    let list = |count: usize, item: &dyn Fn(usize) -> String| {
+        (0..count).map(item).collect::<Vec<_>>().join(", ")
+    };
+    let (params, rotated) =
+        (list(50, &|i| format!("%p{i}: ref")), list(50, &|i| format!("%q{}", (i + 1) % 50)));
+    let (args, loop_params) =
+        (list(50, &|i| format!("%p{i}")), list(50, &|i| format!("%q{i}: ref")));
+    let wrappers: String = (0..200).map(|i| format!("%w{i} = new Holder %p{};", i % 2)).collect();
+    let module = parse(&format!(
+        "layout Holder {{ item: ref immutable }}
+         global kept: ref
+         func @wide({params}) {{ store_global kept %p49; return }}
+         func @rotates({params}) {{
+           jump loop({args})
+         loop({loop_params}):
+           store_global kept %q0
+           jump loop({rotated})
+         }}
+         func @crowded(%p0: ref, %p1: ref) {{ {wrappers} store_global kept %w199; return }}"
+    ));
+    let summaries = Summaries::of_module(&module);
+    let usage = |name, position| summaries.of(func(&module, name)).param(position).deep();
+    assert_eq!([usage("wide", 0), usage("wide", 49)], [ArgUse::NONE, ArgUse::CAPTURED]);
+    assert!((0..50).all(|position| usage("rotates", position) == ArgUse::CAPTURED));
+    assert_eq!(usage("crowded", 1), ArgUse::CAPTURED);
+}
+
+#[test]
+fn inlining_many_calls_in_one_block_takes_linear_work() {
+    let work = |count: usize| {
+        let mut module = parse(&format!(
+            "layout Box {{ value: i64 }}
+             func @set(%b: ref<Box>) {{ store Box.value %b, 1; return }}
+             func @main() {{ %b = new Box; {} return }}",
+            "call @set(%b);".repeat(count)
+        ));
+        let reports =
+            Optimizer::default().run_module(&"inline".parse().unwrap(), &mut module).unwrap();
+        assert_eq!(calls(module.body(func(&module, "main")).unwrap()), []);
+        reports.iter().flat_map(|report| report.1.passes()).map(|pass| pass.work()).sum::<u64>()
+    };
+    assert!(work(5000) <= 11 * work(500));
+}
