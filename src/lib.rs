@@ -4,6 +4,7 @@
 
 pub mod analysis;
 pub mod dataflow;
+pub mod fuzz;
 pub mod interp;
 pub mod ir;
 pub mod passes;

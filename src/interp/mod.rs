@@ -23,3 +23,4 @@ pub use fault::{Fault, FaultKind};
 pub use host::{Completion, Host, HostCall};
 pub use machine::{Activation, Counters, Limits, Machine, Stop};
 pub use model::{Conduct, Heap, Model, Run, Scenario, run};
+pub(crate) use random::Random;

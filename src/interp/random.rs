@@ -10,39 +10,39 @@ pub(super) fn mix(state: u64, value: u64) -> u64 {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Random(u64);
+pub(crate) struct Random(u64);
 
 impl Random {
-    pub(super) fn new(seed: u64) -> Self {
+    pub(crate) fn new(seed: u64) -> Self {
         Self(mix(0, seed))
     }
 
-    pub(super) fn bits(&mut self) -> u64 {
+    pub(crate) fn bits(&mut self) -> u64 {
         self.0 = self.0.wrapping_add(1);
         mix(0, self.0)
     }
 
     /// A number less than `bound`, or zero if that is zero.
-    pub(super) fn below(&mut self, bound: usize) -> usize {
+    pub(crate) fn below(&mut self, bound: usize) -> usize {
         (((self.bits() >> 32) * bound as u64) >> 32) as usize
     }
 
-    pub(super) fn one_in(&mut self, odds: usize) -> bool {
+    pub(crate) fn one_in(&mut self, odds: usize) -> bool {
         self.below(odds) == 0
     }
 
     /// One of the items, of which there must be some.
-    pub(super) fn of<T: Copy>(&mut self, items: &[T]) -> T {
+    pub(crate) fn of<T: Copy>(&mut self, items: &[T]) -> T {
         items[self.below(items.len())]
     }
 
-    pub(super) fn pick<T>(&mut self, items: impl IntoIterator<Item = T>) -> Option<T> {
+    pub(crate) fn pick<T>(&mut self, items: impl IntoIterator<Item = T>) -> Option<T> {
         let mut items: smallvec::SmallVec<[T; 16]> = items.into_iter().collect();
         (!items.is_empty()).then(|| items.swap_remove(self.below(items.len())))
     }
 
     /// Mostly small enough to count a loop or index an array, and now and then an edge case.
-    pub(super) fn integer(&mut self) -> i64 {
+    pub(crate) fn integer(&mut self) -> i64 {
         match self.below(16) {
             0 => self.of(&[-1, 127, 128, 255, 0x1F0, 0x8000, 0x7FFF_FFFF, i64::MIN, i64::MAX]),
             1..=3 => self.below(20) as i64 - 3,
@@ -50,7 +50,7 @@ impl Random {
         }
     }
 
-    pub(super) fn float(&mut self) -> f64 {
+    pub(crate) fn float(&mut self) -> f64 {
         match self.below(8) {
             0 => self.of(&[-0.0, f64::NAN, f64::INFINITY, 1e30, -1e10]),
             _ => (self.below(16) as f64 - 4.0) / 2.0,

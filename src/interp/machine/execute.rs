@@ -137,7 +137,15 @@ impl<H: Host> Executor<'_, H> {
                 Datum::from_bits(storage.repr(), bits).stored(storage)
             }
             Op::GetStack(slot, ty) => self.host.get_stack(self.slot(slot), ty.repr())?,
-            Op::Assume(_) => first,
+            Op::Assume(ty) => {
+                // The host's word is the one claim that holds whichever guards were passed.
+                require!(
+                    !self.ignores_claims || self.has_type(first, ty)?,
+                    Undefined,
+                    "`assume` is false"
+                );
+                first
+            }
             Op::Catch => self.exception.unwrap_or(Datum::any(Tag::NULL, 0)),
 
             Op::Guard(expected) => return Ok(self.guard(step, (first.bits() != 0) == expected)),

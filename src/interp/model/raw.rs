@@ -14,8 +14,7 @@ pub(super) struct RawMemory {
 }
 
 fn initial_byte(address: u64) -> u8 {
-    // Never all ones, so that no float that is loaded is a NaN with a payload.
-    mix(0, address) as u8 & 0xBF
+    mix(0, address) as u8
 }
 
 fn addresses(start: u64, storage: Storage) -> impl Iterator<Item = u64> {

@@ -62,29 +62,18 @@ impl View {
     }
 }
 
-/// Every NaN that arithmetic yields from other numbers counts as the same one.
+/// Which NaN arithmetic yields is unspecified, so all count as one.
 fn canonical_bits(number: Datum) -> u64 {
-    match number.repr() {
-        Repr::F64 if number.bits() << 1 == f64::NAN.to_bits() << 1 => f64::NAN.to_bits(),
-        Repr::F32 if (number.bits() as u32) << 1 == f32::NAN.to_bits() << 1 => {
-            f32::NAN.to_bits().into()
-        }
-        _ => number.bits(),
-    }
+    if number.repr().is_float() && number.as_float().is_nan() { u64::MAX } else { number.bits() }
 }
 
 fn number_text(module: &Module, number: Datum) -> String {
-    let bits = canonical_bits(number);
-    let is_plain_nan = bits == f64::NAN.to_bits() || bits == f32::NAN.to_bits().into();
     match (number.repr(), number.as_func().filter(|func| func.index() < module.funcs().len())) {
         (_, Some(func)) => format!("func({})", module.func(func).name()),
-        (Repr::Bool, _) => (bits != 0).to_string(),
-        (Repr::F32 | Repr::F64, _) if number.as_float().is_nan() && !is_plain_nan => {
-            format!("NaN({bits:#x})")
-        }
+        (Repr::Bool, _) => (number.bits() != 0).to_string(),
         (Repr::F32, _) => format!("{:?}", number.as_float() as f32),
         (Repr::F64, _) => format!("{:?}", number.as_float()),
-        (Repr::Ptr, _) => format!("{bits:#x}"),
+        (Repr::Ptr, _) => format!("{:#x}", number.bits()),
         _ => number.as_int().to_string(),
     }
 }

@@ -1,0 +1,304 @@
+//! Random modules that are valid, and nearly always defined, by construction.
+//!
+//! A function is written as nested statements over scoped variables, and the builder makes SSA of
+//! them. Each module uses only a few features and layouts, so that its objects and slots meet each
+//! other often and the passes find something to do.
+
+mod calls;
+mod control;
+mod declarations;
+mod guards;
+mod objects;
+mod slots;
+mod values;
+
+use crate::interp::Random;
+use crate::ir::{Block, Builder, Func, Module, Origin, State, Type, Value, Variable};
+use declarations::{Plan, Role, World};
+
+/// A part of the IR that a generated program may use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Feature {
+    /// Operators on all representations, beyond the few that every program has.
+    Arithmetic,
+    /// Objects with plain fields: nested, cyclic, nullable, frozen and without identity.
+    Objects,
+    /// Arrays.
+    Arrays,
+    /// Open and changing layouts.
+    DynamicLayouts,
+    /// Globals and outside objects.
+    Globals,
+    /// Raw memory.
+    RawMemory,
+    /// Stack slots.
+    Slots,
+    /// Guards, exits and inlined frames.
+    Guards,
+    /// Host operations.
+    HostOps,
+    /// Direct and indirect calls, with recursion.
+    Calls,
+    /// Closures.
+    Closures,
+    /// Exception edges and `throw`.
+    Exceptions,
+    /// Loops.
+    Loops,
+    /// Loops with several entries.
+    IrreducibleLoops,
+}
+
+impl Feature {
+    /// Each feature, with how many modules in eight use it.
+    const SHARES: [(Feature, usize); 14] = [
+        (Feature::Arithmetic, 3),
+        (Feature::Objects, 7),
+        (Feature::Arrays, 2),
+        (Feature::DynamicLayouts, 2),
+        (Feature::Globals, 4),
+        (Feature::RawMemory, 1),
+        (Feature::Slots, 4),
+        (Feature::Guards, 5),
+        (Feature::HostOps, 5),
+        (Feature::Calls, 3),
+        (Feature::Closures, 2),
+        (Feature::Exceptions, 4),
+        (Feature::Loops, 6),
+        (Feature::IrreducibleLoops, 2),
+    ];
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Features(u32);
+
+impl Features {
+    fn has(self, feature: Feature) -> bool {
+        self.0 & 1 << feature as u32 != 0
+    }
+
+    fn with(self, feature: Feature, present: bool) -> Self {
+        Self(self.0 & !(1 << feature as u32) | u32::from(present) << feature as u32)
+    }
+}
+
+/// Makes a module from a seed. Its first function is `main`, and any function can be run.
+#[derive(Clone, Debug)]
+pub struct Generator {
+    size: usize,
+    required: Features,
+    excluded: Features,
+}
+
+impl Default for Generator {
+    fn default() -> Self {
+        Self { size: 30, required: Features::default(), excluded: Features::default() }
+    }
+}
+
+impl Generator {
+    /// A generator of size 30, for which the seed picks the features.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets the most statements in `main`. A statement is some five instructions.
+    pub fn with_size(self, size: usize) -> Self {
+        Self { size, ..self }
+    }
+
+    /// Lets every module use a feature.
+    pub fn with(self, feature: Feature) -> Self {
+        Self {
+            required: self.required.with(feature, true),
+            excluded: self.excluded.with(feature, false),
+            ..self
+        }
+    }
+
+    /// Keeps a feature out of every module.
+    pub fn without(self, feature: Feature) -> Self {
+        Self {
+            required: self.required.with(feature, false),
+            excluded: self.excluded.with(feature, true),
+            ..self
+        }
+    }
+
+    /// The module of a seed.
+    pub fn generate(&self, seed: u64) -> Module {
+        let mut random = Random::new(seed);
+        let features =
+            Feature::SHARES.iter().fold(Features::default(), |features, &(feature, share)| {
+                let wanted = random.below(8) < share || self.required.has(feature);
+                features.with(feature, wanted && !self.excluded.has(feature))
+            });
+        let (mut module, world) = World::declare(features, &mut random);
+        for plan in &world.plans {
+            let most = if plan.role == Role::Main { self.size } else { self.size / 3 };
+            let statements = 1 + most / 8 + random.below(most - most / 8);
+            let function = Writer::new(&mut module, &world, plan, &mut random).write(statements);
+            module.define(function).expect("it has the signature that was declared");
+        }
+        module
+    }
+}
+
+/// A variable that is in scope.
+#[derive(Clone, Copy, Debug)]
+struct Local {
+    variable: Variable,
+    ty: Type,
+    /// The type of what it was last given, which a guard would mostly pass.
+    likely: Type,
+    /// If it is never assigned again: the `new` that made its object, by an array's length or zero.
+    made: Option<usize>,
+}
+
+/// The type that each slot is sure to hold.
+type SlotTypes = Vec<Option<Type>>;
+
+/// A place that statements may jump to, once the slots are as it expects.
+#[derive(Clone, Debug)]
+struct Label {
+    block: Block,
+    slots: SlotTypes,
+}
+
+/// Writes one function.
+struct Writer<'a> {
+    code: Builder<'a>,
+    world: &'a World,
+    plan: &'a Plan,
+    random: &'a mut Random,
+    features: Features,
+    locals: Vec<Local>,
+    /// Folds in what statements compute, and is returned, so that a wrong value shows.
+    checksum: Variable,
+    /// How many more calls may nest that could be part of a cycle.
+    depth: Value,
+    slots: SlotTypes,
+    labels: Vec<Label>,
+    statements_left: usize,
+    nesting: usize,
+    loop_nesting: usize,
+    next_token: u64,
+    last_state: Option<(Block, State)>,
+}
+
+type Statement<'a> = fn(&mut Writer<'a>);
+
+impl<'a> Writer<'a> {
+    fn new(
+        module: &'a mut Module,
+        world: &'a World,
+        plan: &'a Plan,
+        random: &'a mut Random,
+    ) -> Self {
+        let decl = module.func(plan.func).clone();
+        let mut code = Builder::new(module, decl.name(), decl.params(), decl.results());
+        code.set_slots(plan.slots.clone());
+        let (checksum, depth) = (code.variable(Type::I64), code.constant(1i64));
+        Self {
+            code,
+            world,
+            plan,
+            random,
+            features: plan.features,
+            locals: Vec::new(),
+            checksum,
+            depth,
+            slots: vec![None; plan.formats.len()],
+            labels: Vec::new(),
+            statements_left: 0,
+            nesting: 0,
+            loop_nesting: 0,
+            next_token: 1000 * plan.func.index() as u64,
+            last_state: None,
+        }
+    }
+
+    fn write(mut self, statements: usize) -> crate::ir::Function {
+        self.statements_left = statements;
+        self.take_params();
+        self.take_slots();
+        for _ in 0..self.random.below(4) {
+            self.allocate();
+        }
+        while self.statements_left > 0 {
+            self.statement();
+        }
+        for _ in 0..3 {
+            self.read_field();
+        }
+        self.leave();
+        self.code.finish().expect("the generator uses the builder correctly")
+    }
+
+    fn module(&self) -> &Module {
+        self.code.module()
+    }
+
+    fn func(&self) -> Func {
+        self.plan.func
+    }
+
+    fn statement(&mut self) {
+        self.statements_left = self.statements_left.saturating_sub(1);
+        if self.random.one_in(8) {
+            self.code.set_origin(Origin::from_index(self.statements_left));
+        }
+        let has = |feature| usize::from(self.features.has(feature));
+        let objects = usize::from(!self.world.layouts.is_empty());
+        let (nests, writes) = (usize::from(self.nesting < 4), usize::from(!self.plan.only_reads));
+        let loops = nests * usize::from(self.loop_nesting < 3);
+        let choices: [(usize, Statement<'a>); 22] = [
+            (2 + 8 * has(Feature::Arithmetic), Self::arithmetic),
+            (6, Self::assign),
+            (2, Self::rotate),
+            (2, Self::select),
+            (7 * objects, Self::allocate),
+            (8 * objects, Self::read_field),
+            (10 * objects * writes, Self::write_field),
+            (4 * objects, Self::inspect),
+            (3 * has(Feature::Globals), Self::use_global),
+            (8 * has(Feature::RawMemory), Self::use_raw_memory),
+            (22 * has(Feature::Slots), Self::use_slot),
+            (9 * has(Feature::Guards), Self::guard),
+            (2 * has(Feature::Guards) * nests, Self::inlined_frame),
+            (3 * nests, Self::narrow),
+            (8 * has(Feature::HostOps), Self::host_op),
+            (8 * has(Feature::Calls), Self::call),
+            (6 * has(Feature::Closures), Self::call_closure),
+            (8 * nests, Self::conditional),
+            (nests, Self::switch),
+            (3 * nests, Self::jump_away),
+            (5 * has(Feature::Loops) * loops, Self::counted_loop),
+            (3 * has(Feature::IrreducibleLoops) * loops, Self::irreducible_loop),
+        ];
+        let mut ticket = self.random.below(choices.iter().map(|choice| choice.0).sum());
+        for (weight, statement) in choices {
+            if ticket < weight {
+                return statement(self);
+            }
+            ticket -= weight;
+        }
+    }
+
+    /// Runs `write`, and ends the scope of the variables that it declares.
+    fn scoped(&mut self, write: impl FnOnce(&mut Self)) {
+        let visible = self.locals.len();
+        self.nesting += 1;
+        write(self);
+        self.nesting -= 1;
+        self.locals.truncate(visible);
+    }
+
+    /// Writes up to `most` statements, and at least one.
+    fn statements(&mut self, most: usize) {
+        for _ in 0..=self.random.below(most).min(self.statements_left) {
+            self.statement();
+        }
+    }
+}

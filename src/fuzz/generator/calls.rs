@@ -1,0 +1,165 @@
+//! Host operations and calls, with their exception edges.
+
+use super::declarations::{Plan, Role, layout, some_access};
+use super::{Feature, Writer};
+use crate::ir::{BinaryOp, Cond, Func, NewInst, Op, Slot, SlotAccess, Type, Value};
+
+impl Writer<'_> {
+    pub(super) fn host_op(&mut self) {
+        let op = self.random.of(&self.world.host_ops);
+        let decl = self.module().host_op(op);
+        let (mut access, may_throw) = (decl.slots().clone(), decl.may_throw());
+        let mut types: Vec<Type> = decl.params().iter().map(|param| param.ty()).collect();
+        let rest = decl.rest().map(|param| param.ty());
+        types.extend((0..self.random.below(3)).filter_map(|_| rest));
+        let args = self.values(&types);
+        let mut special = None;
+        if self.features.has(Feature::Slots) && self.random.one_in(3) {
+            access = some_access(self.slots.len(), self.random);
+            special = Some(self.code.edit(|editor| editor.add_slot_override(access.clone())));
+        }
+        self.apply_access(&access);
+        self.emit_call(NewInst::new(Op::Host(op, special), &args), may_throw);
+    }
+
+    fn values(&mut self, types: &[Type]) -> Vec<Value> {
+        types.iter().map(|&ty| self.value(ty)).collect()
+    }
+
+    pub(super) fn call(&mut self) {
+        let world = self.world;
+        if let Some(&callee) = world.bodiless.first().filter(|_| self.random.one_in(3)) {
+            let params = self.module().func(callee).params().to_vec();
+            let args = self.values(&params);
+            let base = self.open_frame(None);
+            return self.emit_call(NewInst::new(Op::Call(callee, base), &args), true);
+        }
+        let Some(callee) =
+            self.random.pick(world.plans.iter().filter(|plan| plan.role == Role::Plain))
+        else {
+            return;
+        };
+        self.within_depth(callee.func > self.func(), |this, depth| {
+            let decl = this.module().func(callee.func).clone();
+            let mut args = [vec![depth], this.values(&decl.params()[1..])].concat();
+            let base = this.open_frame(Some(callee));
+            let op = if this.random.one_in(6) {
+                args.insert(0, this.function_pointer(callee.func));
+                Op::CallIndirect(base)
+            } else {
+                Op::Call(callee.func, base)
+            };
+            this.emit_call(NewInst::new(op, &args).with_results(decl.results()), true);
+        });
+    }
+
+    /// A function's identity, which is not always a constant.
+    fn function_pointer(&mut self, func: Func) -> Value {
+        let pointer = self.code.constant(func);
+        if self.random.one_in(2) {
+            return pointer;
+        }
+        let condition = self.condition();
+        self.code.select(condition, pointer, pointer)
+    }
+
+    pub(super) fn call_closure(&mut self) {
+        let kind =
+            layout(if self.world.layouts.contains(&layout("Reader")) && self.random.one_in(3) {
+                "Reader"
+            } else {
+                "Closure"
+            });
+        if self.random.one_in(3) {
+            let closure = self.new_object(kind).0;
+            self.declare(closure);
+        }
+        self.with_object(
+            |_, layout| layout == kind,
+            |this, closure, _| {
+                this.within_depth(this.plan.role == Role::Main, |this, depth| {
+                    let field = this.module().code_field(kind).expect("it is a closure");
+                    let args = [closure, depth, this.value(Type::ANY)];
+                    let base = this.open_frame(None);
+                    if this.random.one_in(5) {
+                        let args = [&[this.code.load(closure, field)], &args[..]].concat();
+                        this.emit_call(
+                            NewInst::new(Op::CallIndirect(base), &args).with_results(&[Type::ANY]),
+                            true,
+                        );
+                    } else {
+                        this.emit_call(
+                            NewInst::new(Op::CallClosure(field, base), &args)
+                                .with_results(&[Type::ANY]),
+                            true,
+                        );
+                    }
+                });
+            },
+        );
+    }
+
+    /// Runs `call` with the callee's depth. A call that may be part of a cycle uses some up.
+    fn within_depth(&mut self, is_forward: bool, call: impl FnOnce(&mut Self, Value)) {
+        if is_forward {
+            return call(self, self.depth);
+        }
+        let (zero, one) = (self.int(0), self.int(1));
+        let has_depth = self.code.compare(Cond::Gt, self.depth, zero);
+        self.when(has_depth, |this| {
+            let depth = this.code.binary(BinaryOp::Sub, this.depth, one);
+            call(this, depth);
+        });
+    }
+
+    /// Picks where a callee's frame starts, and fills the slots that it expects.
+    fn open_frame(&mut self, callee: Option<&Plan>) -> Slot {
+        let count = self.slots.len();
+        // Slot 0 may be aliased, and then stays the caller's.
+        let base = if count > 1 && self.random.one_in(3) {
+            1 + self.random.below(count - 1)
+        } else {
+            count
+        };
+        if let Some(callee) = callee {
+            for slot in callee.slots.initialized().below(callee.formats.len()) {
+                self.fill_slot(Slot::from_index(base + slot.index()), callee.formats[slot.index()]);
+            }
+        }
+        self.apply_access(&SlotAccess::none());
+        self.slots.iter_mut().skip(base).for_each(|known| *known = None);
+        if self.plan.slots.aliased().contains(Slot::from_index(0))
+            && self.plan.slots.format().is_none()
+        {
+            self.slots[0] = None;
+        }
+        Slot::from_index(base)
+    }
+
+    fn emit_call(&mut self, call: NewInst<'_>, may_throw: bool) {
+        let state = self.state_after();
+        let inst = self.code.emit(call.with_state(state));
+        let results = self.code.function().results(inst);
+        let odds = if may_throw { 2 } else { 16 };
+        if !self.features.has(Feature::Exceptions) || self.nesting > 4 || !self.random.one_in(odds)
+        {
+            return results.for_each(|result| self.keep(result));
+        }
+        let (handler, normal) = (self.code.add_handler(), self.code.current_block());
+        self.merge([normal, handler], |this, arm| {
+            if arm == 0 {
+                return results.clone().for_each(|result| this.keep(result));
+            }
+            this.take_exception();
+            this.read_field();
+            this.statements(2);
+        });
+    }
+
+    pub(super) fn take_exception(&mut self) {
+        if self.random.one_in(2) {
+            let exception = self.code.catch();
+            self.keep(exception);
+        }
+    }
+}

@@ -1,0 +1,279 @@
+//! Branches, loops and ways out of the function. Every loop counts down, so every run ends.
+
+use super::declarations::{Role, layout, tag};
+use super::{Feature, Label, Writer};
+use crate::ir::{BinaryOp, Block, Cond, Const, Op, Type, Value, Variable};
+
+impl Writer<'_> {
+    /// A block, now and then with a frequency that need not be true.
+    fn block(&mut self) -> Block {
+        let block = self.code.block();
+        if self.random.one_in(3) {
+            self.code.set_frequency(block, self.random.of(&[0.0, 0.001, 0.01, 0.5, 1.0, 10.0]));
+        }
+        block
+    }
+
+    /// Writes each arm in its block, and goes on where they meet.
+    pub(super) fn merge<const N: usize>(
+        &mut self,
+        arms: [Block; N],
+        mut write: impl FnMut(&mut Self, usize),
+    ) {
+        let (join, before) = (self.code.block(), self.slots.clone());
+        let mut joined = None;
+        for (arm, block) in arms.into_iter().enumerate() {
+            self.code.switch_to(block);
+            self.slots.clone_from(&before);
+            self.scoped(|this| write(this, arm));
+            self.code.jump(join, &[]);
+            joined.iter().for_each(|other| self.join_slots(other));
+            joined = Some(self.slots.clone());
+        }
+        self.code.switch_to(join);
+    }
+
+    pub(super) fn either(
+        &mut self,
+        condition: Value,
+        if_true: impl FnOnce(&mut Self),
+        if_false: impl FnOnce(&mut Self),
+    ) {
+        let arms = [self.block(), self.block()];
+        self.code.branch(condition, arms[0], arms[1]);
+        let (mut if_true, mut if_false) = (Some(if_true), Some(if_false));
+        self.merge(arms, |this, arm| match arm {
+            0 => if_true.take().into_iter().for_each(|write| write(this)),
+            _ => if_false.take().into_iter().for_each(|write| write(this)),
+        });
+    }
+
+    /// Its edge around the arm is critical.
+    pub(super) fn when(&mut self, condition: Value, write: impl FnOnce(&mut Self)) {
+        let (arm, join, before) = (self.block(), self.code.block(), self.slots.clone());
+        self.code.branch(condition, arm, join);
+        self.code.switch_to(arm);
+        self.scoped(write);
+        self.code.jump(join, &[]);
+        self.join_slots(&before);
+        self.code.switch_to(join);
+    }
+
+    /// Writes a block that does not come back, and goes on where it was.
+    pub(super) fn aside(&mut self, block: Block, write: impl FnOnce(&mut Self)) {
+        let (current, before) = (self.code.current_block(), self.slots.clone());
+        self.code.switch_to(block);
+        self.scoped(write);
+        self.slots = before;
+        self.code.switch_to(current);
+    }
+
+    pub(super) fn conditional(&mut self) {
+        let condition = self.condition();
+        match self.random.below(4) {
+            0 => self.when(condition, |this| this.statements(3)),
+            1 => self.either(condition, |this| this.statements(3), |this| this.statements(3)),
+            2 => self.merge_of_values(condition),
+            _ => self.when(condition, |this| match this.random.below(3) {
+                0 if this.features.has(Feature::Globals) => this.use_global(),
+                1 if this.features.has(Feature::HostOps) => this.host_op(),
+                _ => this.assign(),
+            }),
+        }
+    }
+
+    /// Two variables, which are mostly given objects, and may be given the same one on either side.
+    fn merge_of_values(&mut self, condition: Value) {
+        let ty = self.world.some_type(self.code.module(), self.random);
+        let pair = [self.code.variable(ty), self.code.variable(ty)];
+        let arms = [self.block(), self.block()];
+        self.code.branch(condition, arms[0], arms[1]);
+        self.merge(arms, |this, _| {
+            let first = if this.random.one_in(3) { this.value(ty) } else { this.fresh(ty) };
+            let second = if this.random.one_in(3) { first } else { this.value(ty) };
+            this.code.set(pair[0], first);
+            this.code.set(pair[1], second);
+        });
+        for variable in pair.into_iter().take(1 + self.random.below(2)) {
+            let value = self.code.get(variable);
+            self.declare(value);
+        }
+    }
+
+    pub(super) fn switch(&mut self) {
+        let (selector, arms) = (self.value(Type::I64), [self.block(), self.block(), self.block()]);
+        let mut edges = arms.map(|arm| (arm, &[][..])).to_vec();
+        edges.insert(self.random.below(4), (self.random.of(&arms), &[]));
+        self.code.terminate(Op::Switch, &[selector], &edges);
+        self.merge(arms, |this, _| this.statements(2));
+    }
+
+    /// Leaves a loop or the function on some runs, or would do something undefined on none.
+    pub(super) fn jump_away(&mut self) {
+        let (away, onward, is_dead) = (self.block(), self.code.block(), self.random.one_in(8));
+        let (number, wanted) =
+            (self.value(Type::I64), if is_dead { 4 } else { self.random.below(4) });
+        let (number, wanted) = (self.masked(number, 3), self.int(wanted as i64));
+        let condition = self.code.compare(Cond::Eq, number, wanted);
+        self.code.branch(condition, away, onward);
+        self.code.switch_to(onward);
+        self.aside(away, |this| {
+            if is_dead {
+                this.misbehave();
+            } else if this.random.one_in(2) {
+                this.statements(2);
+            }
+            if is_dead && this.random.one_in(2) {
+                _ = this.emit(Op::Unreachable, &[])
+            } else {
+                this.go_away()
+            }
+        });
+    }
+
+    /// An access that is out of range, or to null, or to a field of another layout.
+    fn misbehave(&mut self) {
+        let object = if self.random.one_in(4) {
+            self.code.constant(Const::Null)
+        } else {
+            self.value(Type::REF)
+        };
+        let array = self.module().array(layout("Ints")).expect("it is an array");
+        let index = self.random.of(&[-1, 100]);
+        let index = self.int(index);
+        let value = match self.random.below(3) {
+            0 => self.code.load(object, array.length()),
+            1 => self.code.load_element(object, array.elements(), index),
+            _ => {
+                self.code.store_element(object, array.elements(), index, index);
+                return;
+            }
+        };
+        self.keep(value);
+    }
+
+    /// Ends the block in any way that does not go on to the next statement.
+    pub(super) fn go_away(&mut self) {
+        if let Some(label) =
+            self.random.pick(&self.labels).filter(|_| !self.random.one_in(4)).cloned()
+        {
+            return self.go_to(&label);
+        }
+        match self.random.below(8) {
+            0..=2 if self.features.has(Feature::Guards) => {
+                let state = self.state_before();
+                self.code.exit(state);
+            }
+            3..=5 if self.features.has(Feature::Exceptions) => {
+                let exception = self.value(Type::ANY);
+                self.code.throw(exception);
+            }
+            6 if !self.plan.only_reads && self.random.one_in(4) => _ = self.emit(Op::Trap, &[]),
+            _ => self.leave(),
+        }
+    }
+
+    pub(super) fn leave(&mut self) {
+        let (mut results, checksum) = (Vec::new(), self.code.get(self.checksum));
+        match *self.code.function().result_types() {
+            _ if matches!(self.plan.role, Role::Code(_)) => {
+                results.push(if self.random.one_in(2) {
+                    self.code.boxed(tag("int"), checksum)
+                } else {
+                    self.value(Type::ANY)
+                })
+            }
+            [ty, _] => results.extend([self.value(ty), checksum]),
+            _ => results.push(checksum),
+        }
+        self.code.ret(&results);
+    }
+
+    fn label(&mut self) -> Label {
+        Label { block: self.block(), slots: self.loosened_slots() }
+    }
+
+    fn go_to(&mut self, label: &Label) {
+        self.conform_slots(&label.slots);
+        self.code.jump(label.block, &[]);
+    }
+
+    fn go_to_either(&mut self, condition: Value, if_true: &Label, if_false: &Label) {
+        // Labels of one loop agree on the format of each slot that both expect.
+        self.conform_slots(&if_true.slots);
+        self.conform_slots(&if_false.slots);
+        self.code.branch(condition, if_true.block, if_false.block);
+    }
+
+    fn arrive(&mut self, label: &Label) {
+        self.code.switch_to(label.block);
+        self.slots.clone_from(&label.slots);
+    }
+
+    fn counter(&mut self) -> Variable {
+        let (counter, constant) =
+            (self.code.variable(Type::I64), 2 + self.random.below(4 - self.loop_nesting));
+        let number = self.value(Type::I64);
+        let trips =
+            if self.random.one_in(3) { self.masked(number, 3) } else { self.int(constant as i64) };
+        self.code.set(counter, trips);
+        counter
+    }
+
+    /// Counts one trip, and says whether there was one left.
+    fn count_down(&mut self, counter: Variable) -> Value {
+        let (left, zero, one) = (self.code.get(counter), self.int(0), self.int(1));
+        let fewer = self.code.binary(BinaryOp::Sub, left, one);
+        self.code.set(counter, fewer);
+        self.code.compare(Cond::Gt, left, zero)
+    }
+
+    /// Statements that may jump to these labels.
+    fn loop_body(&mut self, counter: Variable, labels: [&Label; 2], most: usize) {
+        self.labels.extend(labels.map(Label::clone));
+        self.loop_nesting += 1;
+        self.scoped(|this| {
+            let left = this.code.get(counter);
+            this.declare(left);
+            this.statements(most);
+            match this.random.below(4) {
+                0 => this.rotate(),
+                1 => this.assign(),
+                _ => {}
+            }
+        });
+        self.loop_nesting -= 1;
+        self.labels.truncate(self.labels.len() - 2);
+    }
+
+    pub(super) fn counted_loop(&mut self) {
+        let (counter, test, body, done) =
+            (self.counter(), self.label(), self.label(), self.label());
+        // The test is the header, or else stands at the bottom.
+        let first = if self.random.one_in(3) { &body } else { &test };
+        self.go_to(first);
+        self.arrive(&body);
+        self.loop_body(counter, [&test, &done], 6);
+        self.go_to(&test);
+        self.arrive(&test);
+        let goes_on = self.count_down(counter);
+        self.go_to_either(goes_on, &body, &done);
+        self.arrive(&done);
+    }
+
+    pub(super) fn irreducible_loop(&mut self) {
+        let (counter, entries, done) = (self.counter(), [self.label(), self.label()], self.label());
+        let bodies = [self.label(), self.label()];
+        let condition = self.condition();
+        self.go_to_either(condition, &entries[0], &entries[1]);
+        for half in 0..2 {
+            self.arrive(&entries[half]);
+            let goes_on = self.count_down(counter);
+            self.go_to_either(goes_on, &bodies[half], &done);
+            self.arrive(&bodies[half]);
+            self.loop_body(counter, [&entries[half], &done], 3);
+            self.go_to(&entries[1 - half]);
+        }
+        self.arrive(&done);
+    }
+}

@@ -1,0 +1,349 @@
+//! Variables, and values of a given type.
+
+use super::declarations::{Role, tag};
+use super::{Feature, Local, Writer};
+use crate::ir::{
+    BinaryOp, Cond, Const, Conversion, NewInst, Op, Outside, Repr, Tag, Type, UnaryOp, Value,
+};
+
+impl Writer<'_> {
+    pub(super) fn take_params(&mut self) {
+        let zero = self.int(0);
+        self.code.set(self.checksum, zero);
+        let params = self.code.params().to_vec();
+        params.iter().for_each(|&param| self.declare(param));
+        if self.plan.role != Role::Main {
+            self.depth = self.masked(params[usize::from(self.plan.role != Role::Plain)], 1);
+        }
+        // The model host mostly picks arguments that pass such guards.
+        for param in params {
+            if self.features.has(Feature::Guards)
+                && self.type_of(param) == Type::ANY
+                && self.random.one_in(2)
+            {
+                let ty = self.some_test(Type::ANY);
+                self.guard_type(param, ty);
+            }
+        }
+    }
+
+    pub(super) fn type_of(&self, value: Value) -> Type {
+        self.code.function().type_of(value)
+    }
+
+    pub(super) fn int(&mut self, value: i64) -> Value {
+        self.code.constant(value)
+    }
+
+    pub(super) fn masked(&mut self, value: Value, mask: i64) -> Value {
+        let mask = self.int(mask);
+        self.code.binary(BinaryOp::And, value, mask)
+    }
+
+    pub(super) fn emit(&mut self, op: Op, args: &[Value]) -> Option<Value> {
+        let inst = self.code.emit(NewInst::new(op, args));
+        self.code.function().result(inst)
+    }
+
+    pub(super) fn declare(&mut self, value: Value) {
+        self.declare_as(value, self.type_of(value), None);
+    }
+
+    pub(super) fn declare_as(&mut self, value: Value, ty: Type, made: Option<usize>) {
+        let variable = self.code.variable(ty);
+        self.code.set(variable, value);
+        self.locals.push(Local { variable, ty, likely: self.type_of(value), made });
+    }
+
+    /// The position of a variable that `suits`, more often a recent one.
+    pub(super) fn find_local(&mut self, suits: impl Fn(&Self, &Local) -> bool) -> Option<usize> {
+        let found: smallvec::SmallVec<[usize; 16]> =
+            (0..self.locals.len()).filter(|&at| suits(self, &self.locals[at])).collect();
+        let among = if self.random.one_in(2) { found.len().min(2) } else { found.len() };
+        found.iter().rev().nth(self.random.below(among)).copied()
+    }
+
+    pub(super) fn read(&mut self, local: usize) -> Value {
+        self.code.get(self.locals[local].variable)
+    }
+
+    pub(super) fn any_local(&mut self) -> Value {
+        let local = self.find_local(|_, _| true).expect("every function has a parameter");
+        self.read(local)
+    }
+
+    /// Makes a value count: in the checksum, and in an old variable or a new one.
+    pub(super) fn keep(&mut self, value: Value) {
+        let ty = self.type_of(value);
+        if !ty.repr().is_managed() && ty.repr() != Repr::Ptr && !self.random.one_in(4) {
+            let (sum, three) = (self.code.get(self.checksum), self.int(3));
+            let number = match ty.repr() {
+                Repr::I64 => value,
+                Repr::Bool => self.code.convert(Conversion::Unsigned, value, Repr::I64),
+                _ => self.code.convert(Conversion::Signed, value, Repr::I64),
+            };
+            let scaled = if self.random.one_in(2) {
+                self.code.binary(BinaryOp::Mul, sum, three)
+            } else {
+                sum
+            };
+            let sum = self.code.binary(BinaryOp::Add, scaled, number);
+            self.code.set(self.checksum, sum);
+        }
+        let old = self.find_local(|this, local| {
+            local.made.is_none() && this.module().is_subtype(ty, local.ty)
+        });
+        match old.filter(|_| self.random.one_in(2)) {
+            Some(local) => self.write_local(local, value),
+            None => {
+                let wide = self.random.of(&[ty, ty, ty, ty.or_null(), ty.repr().into()]);
+                self.declare_as(value, wide, None);
+            }
+        }
+    }
+
+    fn write_local(&mut self, local: usize, value: Value) {
+        self.code.set(self.locals[local].variable, value);
+        self.locals[local].likely = self.type_of(value);
+    }
+
+    /// A value of a type: mostly that of a variable, and otherwise a fresh one.
+    pub(super) fn value(&mut self, ty: Type) -> Value {
+        let local = self.find_local(|this, local| this.module().is_subtype(local.ty, ty));
+        match local.filter(|_| !self.random.one_in(if ty.repr() == Repr::Ref { 5 } else { 3 })) {
+            Some(local) => self.read(local),
+            None => self.fresh(ty),
+        }
+    }
+
+    pub(super) fn fresh(&mut self, ty: Type) -> Value {
+        let constant: Const = match ty.repr() {
+            Repr::Bool => return self.condition(),
+            Repr::I32 if self.random.one_in(2) => {
+                let wide = self.value(Type::I64);
+                return self.code.convert(Conversion::Signed, wide, Repr::I32);
+            }
+            Repr::I32 => (self.random.integer() as i32).into(),
+            Repr::I64 => self.random.integer().into(),
+            Repr::F32 => (self.random.float() as f32).into(),
+            Repr::F64 => self.random.float().into(),
+            Repr::Ref => return self.fresh_ref(ty),
+            Repr::Any => return self.fresh_any(ty),
+            _ => Const::Ptr(0x1000),
+        };
+        self.code.constant(constant)
+    }
+
+    fn fresh_ref(&mut self, ty: Type) -> Value {
+        let module = self.code.module();
+        let origin = Outside::from_index(0);
+        if self.features.has(Feature::Globals)
+            && module.is_subtype(module.outside(origin).ty(), ty)
+            && self.random.one_in(5)
+        {
+            return self.code.constant(origin);
+        }
+        let layouts = self
+            .world
+            .layouts
+            .iter()
+            .copied()
+            .filter(|&it| module.is_subtype(module.layout_type(it), ty));
+        let layout = self.random.pick(layouts).or(ty.layout().filter(|_| module.may_be_object(ty)));
+        let is_null = ty.tags().contains(Tag::NULL) && self.random.one_in(3);
+        match layout.filter(|_| !is_null) {
+            Some(layout) => self.new_object(layout).0,
+            None if ty.tags().contains(Tag::NULL) => self.code.constant(Const::Null),
+            None => {
+                let module = self.code.module();
+                let layout =
+                    module.layouts().find(|&it| module.is_subtype(module.layout_type(it), ty));
+                self.new_object(layout.expect("each tag of objects has a layout")).0
+            }
+        }
+    }
+
+    fn fresh_any(&mut self, ty: Type) -> Value {
+        let module = self.code.module();
+        let tags = module.possible_tags(ty);
+        let objects = self.world.layouts.iter().map(|&layout| module.layout_type(layout));
+        let object = self
+            .random
+            .pick(objects.filter(|object| module.is_subtype(object.with_repr(Repr::Any), ty)));
+        let plain = self.random.pick(
+            (tags - module.object_tags()).iter().chain(tags.iter().filter(|&it| it == tag("int"))),
+        );
+        let (tag, payload) = match (object.filter(|_| self.random.one_in(2)), plain) {
+            (None, Some(tag)) => match module.tag(tag).payload() {
+                Some(payload) => (tag, payload.into()),
+                None => return self.code.constant(tag),
+            },
+            (object, _) => {
+                let object = object.unwrap_or(ty.with_repr(Repr::Ref));
+                let tag = module.possible_tags(object).iter().next().expect("the type has a value");
+                (tag, object.with_tags(tag))
+            }
+        };
+        let payload = self.value(payload);
+        self.code.boxed(tag, payload)
+    }
+
+    /// A `bool` that goes either way.
+    pub(super) fn condition(&mut self) -> Value {
+        if let Some(local) =
+            self.find_local(|_, local| local.ty == Type::BOOL).filter(|_| self.random.one_in(3))
+        {
+            return self.read(local);
+        }
+        let local = self
+            .find_local(|_, local| local.ty == Type::I64)
+            .expect("every function takes an integer");
+        let number =
+            if self.random.one_in(4) { self.code.get(self.checksum) } else { self.read(local) };
+        let (left, right) = match self.random.below(3) {
+            0 => (self.masked(number, 1), self.int(0)),
+            1 => (number, self.value(Type::I64)),
+            _ => (number, self.int(2)),
+        };
+        let cond = self.random.of(&[
+            Cond::Eq,
+            Cond::Ne,
+            Cond::Lt,
+            Cond::Le,
+            Cond::Gt,
+            Cond::Ge,
+            Cond::ULt,
+            Cond::UGe,
+        ]);
+        self.code.compare(cond, left, right)
+    }
+
+    pub(super) fn assign(&mut self) {
+        let is_object = self.random.one_in(2);
+        let local = self.find_local(|_, local| {
+            local.made.is_none() && (!is_object || local.ty.repr().is_managed())
+        });
+        if let Some(local) = local.filter(|_| self.nesting > 0) {
+            let ty = self.locals[local].ty;
+            let value = if self.random.one_in(2) { self.fresh(ty) } else { self.value(ty) };
+            return self.write_local(local, value);
+        }
+        let ty = self.world.some_type(self.code.module(), self.random);
+        let value = self.value(ty);
+        self.declare_as(value, ty, None);
+    }
+
+    /// Passes values along variables of one type, in a ring or with a fresh one at the end.
+    pub(super) fn rotate(&mut self) {
+        let Some(first) = self.find_local(|_, local| local.made.is_none()) else { return };
+        let ty = self.locals[first].ty;
+        let ring: Vec<usize> = (0..self.locals.len())
+            .filter(|&at| self.locals[at].ty == ty && self.locals[at].made.is_none())
+            .collect();
+        let mut values: Vec<Value> = ring.iter().map(|&local| self.read(local)).collect();
+        if self.random.one_in(2) {
+            values[0] = self.fresh(ty);
+        }
+        values.rotate_left(1);
+        ring.into_iter().zip(values).for_each(|(local, value)| self.write_local(local, value));
+    }
+
+    /// Chooses between two values, with `select` or with two edges to one block.
+    pub(super) fn select(&mut self) {
+        let ty = self.world.some_type(self.code.module(), self.random);
+        let (condition, left, right) = (self.condition(), self.value(ty), self.value(ty));
+        let chosen = if self.random.one_in(2) {
+            self.code.select(condition, left, right)
+        } else {
+            let join = self.code.block();
+            self.code.terminate(Op::Branch, &[condition], &[(join, &[left]), (join, &[right])]);
+            self.code.switch_to(join);
+            self.code.param(join, ty)
+        };
+        self.keep(chosen);
+    }
+
+    pub(super) fn arithmetic(&mut self) {
+        use BinaryOp::*;
+        let reprs = [Repr::I64, Repr::I64, Repr::I32, Repr::F64, Repr::F32, Repr::Bool];
+        let repr =
+            if self.features.has(Feature::Arithmetic) { self.random.of(&reprs) } else { Repr::I64 };
+        let (left, right) = (self.value(repr.into()), self.value(repr.into()));
+        let (unary, binary, conds): (&[_], &[_], &[_]) = match repr {
+            Repr::Bool => (&[UnaryOp::Not], &[And, Or, Xor], &Cond::ALL[..2]),
+            Repr::F32 | Repr::F64 => {
+                use UnaryOp::{Abs, Ceil, Floor, Neg, Sqrt, Trunc};
+                (&[Neg, Abs, Sqrt, Floor, Ceil, Trunc], &[Add, Sub, Mul, Div], &Cond::ALL[..6])
+            }
+            _ => (&[UnaryOp::Neg, UnaryOp::Not], BinaryOp::ALL, Cond::ALL),
+        };
+        let result = match self.random.below(8) {
+            0 => self.code.unary(self.random.of(unary), left),
+            1 => self.code.compare(self.random.of(conds), left, right),
+            2 if repr != Repr::Bool => self.conversion(left),
+            3 if repr.is_int() && !self.plan.only_reads => {
+                let operator = self.random.of(&[Add, Sub, Mul, Div, Rem]);
+                let right = if matches!(operator, Div | Rem) && !self.random.one_in(4) {
+                    self.divisor(right)
+                } else {
+                    right
+                };
+                return self.check(Op::Checked(operator), &[left, right]);
+            }
+            _ => {
+                let operator = self.random.of(binary);
+                let divides = repr.is_int() && matches!(operator, Div | Rem | UDiv | URem);
+                let right = if divides { self.divisor(right) } else { right };
+                self.code.binary(operator, left, right)
+            }
+        };
+        self.keep(result);
+    }
+
+    fn divisor(&mut self, from: Value) -> Value {
+        let is_narrow = self.type_of(from) == Type::I32;
+        let mut constant = |value: i32| {
+            self.code.constant(if is_narrow { Const::I32(value) } else { Const::I64(value.into()) })
+        };
+        let (one, seven, eight) = (constant(1), constant(7), constant(8));
+        if self.random.one_in(2) {
+            return self.random.of(&[one, seven, eight]);
+        }
+        let small = self.code.binary(BinaryOp::And, from, seven);
+        self.code.binary(BinaryOp::Or, small, one)
+    }
+
+    fn conversion(&mut self, number: Value) -> Value {
+        let from = self.type_of(number).repr();
+        if self.random.one_in(4) {
+            let twins = [
+                (Repr::I32, Repr::F32),
+                (Repr::F32, Repr::I32),
+                (Repr::I64, Repr::F64),
+                (Repr::F64, Repr::I64),
+            ];
+            let to = twins.iter().find(|twin| twin.0 == from).map_or(from, |twin| twin.1);
+            let number = self.with_definite_bits(number);
+            return self.code.convert(Conversion::Bits, number, to);
+        }
+        let to = self.random.pick(
+            [Repr::I32, Repr::I64, Repr::F32, Repr::F64].into_iter().filter(|&to| to != from),
+        );
+        self.code.convert(
+            self.random.of(&[Conversion::Signed, Conversion::Unsigned]),
+            number,
+            to.unwrap_or(from),
+        )
+    }
+
+    /// The number, or zero for a NaN, whose bits are unspecified.
+    pub(super) fn with_definite_bits(&mut self, number: Value) -> Value {
+        let repr = self.type_of(number).repr();
+        if !repr.is_float() {
+            return number;
+        }
+        let (is_number, zero) =
+            (self.code.compare(Cond::Eq, number, number), self.code.constant(Const::zero(repr)));
+        self.code.select(is_number, number, zero)
+    }
+}
