@@ -117,6 +117,11 @@ impl TagSet {
         self.0 == 0
     }
 
+    /// How many tags it has.
+    pub const fn len(self) -> usize {
+        self.0.count_ones() as usize
+    }
+
     /// Whether it has this tag.
     pub const fn contains(self, tag: Tag) -> bool {
         self.0 & Self::of(tag).0 != 0

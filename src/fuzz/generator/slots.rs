@@ -6,7 +6,7 @@ use crate::ir::{Repr, Slot, SlotAccess, SlotSet, Type};
 impl Writer<'_> {
     pub(super) fn take_slots(&mut self) {
         let plan = self.plan;
-        
+
         for slot in plan.slots.initialized().below(plan.formats.len()) {
             let format = plan.formats[slot.index()];
             self.slots[slot.index()] = Some(format.into());

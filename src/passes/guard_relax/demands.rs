@@ -95,6 +95,7 @@ impl Demands {
     #[inline]
     fn demand(&mut self, types: Types<'_>, value: Value, ty: Type, user: Option<Inst>) {
         let Some(node) = self.graph.find(value) else { return };
+        let ty = types.normal(ty);
         // A host may know a layout from the tag alone. No guard can then have told it more.
         let known = self.graph.nodes[node as usize].ty;
         let by_tag = known.layout().is_none()

@@ -140,6 +140,7 @@ impl TypeGraph {
         }
     }
 
+    #[inline]
     fn derive(
         &mut self,
         source: Source<'_>,
@@ -174,6 +175,7 @@ impl TypeGraph {
     }
 
     /// The node of a managed value, made if it has none.
+    #[inline]
     pub(super) fn node_for(&mut self, source: Source<'_>, value: Value) -> NodeId {
         self.find(value).unwrap_or_else(|| {
             let node = self.add_node(Some(value), source.type_of(value));

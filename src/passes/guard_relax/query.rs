@@ -60,7 +60,7 @@ impl<'a> TypeDemands<'a> {
     /// Whether relying on the value's having this type would keep any guard narrower than it
     /// would otherwise be. This is a dry run: it records nothing.
     pub fn would_constrain(&mut self, value: Value, ty: Type) -> bool {
-        ty.repr().is_managed() && self.demands.dry_run(self.types, value, self.types.normal(ty))
+        ty.repr().is_managed() && self.demands.dry_run(self.types, value, ty)
     }
 
     /// The same, for a use that relies on the sets of `category` that the value's type falls in.

@@ -23,8 +23,8 @@ impl<'a> Types<'a> {
     /// A managed type in the form that the pass works on.
     #[inline]
     pub(super) fn normal(self, ty: Type) -> Type {
-        if ty == Type::ANY {
-            return self.top;
+        if ty.repr() == Repr::Any && ty.layout().is_none() {
+            return Type::any(ty.tags() & self.top.tags());
         }
         let tags = self.module.possible_tags(ty);
         Type::any(tags)
@@ -43,14 +43,14 @@ impl<'a> Types<'a> {
 
     #[inline]
     pub(super) fn fits(self, ty: Type, bound: Type) -> bool {
-        ty == bound || bound == self.top || self.module.is_subtype(ty, bound)
+        ty.tags().is_subset(bound.tags())
+            && (bound.layout().is_none() || self.module.is_subtype(ty, bound))
     }
 
     #[inline]
     pub(super) fn meet(self, left: Type, right: Type) -> Type {
-        match (left == self.top, right == self.top) {
-            (true, _) => right,
-            (_, true) => left,
+        match (left.layout(), right.layout()) {
+            (None, None) => Type::any(left.tags() & right.tags()),
             _ => self.module.meet(left, right),
         }
     }
@@ -60,14 +60,19 @@ impl<'a> Types<'a> {
     }
 
     /// What must still be demanded of a value that is `known` to have a type, for it to meet `bound`.
+    #[inline]
     pub(super) fn residue(self, bound: Type, known: Type) -> Type {
         if self.fits(known, bound) {
             return self.top;
         }
+        let tags = bound.tags() | (self.top.tags() - known.tags());
+        if bound.layout().is_none() {
+            return Type::any(tags);
+        }
         let known_objects =
             known.with_tags(known.tags() & bound.tags() & self.module.object_tags());
         let layout = bound.layout().filter(|_| !self.fits(known_objects, bound));
-        self.normal(Type::any(bound.tags() | (TagSet::ALL - known.tags())).with_layout(layout))
+        self.normal(Type::any(tags).with_layout(layout))
     }
 
     /// The sets of `category` that `ty` falls in.
@@ -85,6 +90,9 @@ impl<'a> Types<'a> {
         if self.fits(known, bound) {
             return None;
         }
+        if known == self.top && bound == tested {
+            return Some(tested);
+        }
         let suffices =
             |&test: &Type| self.fits(self.meet(test, known), bound) && self.fits(tested, test);
         let in_category = |tags: TagSet, has_layouts: bool| {
@@ -101,7 +109,7 @@ impl<'a> Types<'a> {
                         if self.simple { tested.tags() } else { category.widen(tested.tags()) };
                     in_category(tags, category.has_layouts())
                 })
-                .min_by_key(|test| (Reverse(test.tags().iter().count()), test.layout().is_some())),
+                .min_by_key(|test| (Reverse(test.tags().len()), test.layout().is_some())),
         };
         Some(found.unwrap_or(tested))
     }

@@ -31,7 +31,7 @@ impl<F: FnMut(Value, Type, Inst)> Uses<'_, F> {
     #[inline]
     fn needs(&mut self, inst: Inst, value: Value, ty: Type) {
         if ty != ty.repr().into() {
-            (self.demand)(value, self.source.types.normal(ty), inst);
+            (self.demand)(value, ty, inst);
         }
     }
 

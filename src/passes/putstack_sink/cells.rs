@@ -17,6 +17,17 @@ pub(super) const GROUP_SIZE: usize = Cells::BITS as usize;
 /// Each group costs a pass over the function. The slots past these stay in memory.
 const MAX_CELLS: usize = 64 * GROUP_SIZE;
 
+/// By position: the cells from there up. Shifting 128 bits takes longer than looking this up.
+static CELLS_FROM: [Cells; GROUP_SIZE + 1] = {
+    let mut table = [0; GROUP_SIZE + 1];
+    let mut position = 0;
+    while position < GROUP_SIZE {
+        table[position] = Cells::MAX << position;
+        position += 1;
+    }
+    table
+};
+
 /// The positions of the cells in a set, ascending.
 #[inline]
 pub(super) fn members(mut cells: Cells) -> impl Iterator<Item = usize> {
@@ -170,8 +181,8 @@ impl<'a> Group<'a> {
     pub(super) fn of_range(self, slots: Range<usize>) -> Cells {
         let first = &self.numbering.first;
         let from = |slot: usize| {
-            let cell = (first[slot.min(first.len() - 1)] as usize).clamp(self.start, self.end);
-            Cells::MAX.checked_shl((cell - self.start) as u32).unwrap_or(0)
+            let cell = (first[slot.min(first.len() - 1)] as usize).max(self.start).min(self.end);
+            CELLS_FROM[cell - self.start]
         };
         from(slots.start) & !from(slots.end)
     }
