@@ -58,6 +58,7 @@ impl Pass for ThreadJumps {
             }
             Simplify.run(editor, context);
             prune(editor, context);
+            editor.apply_replacements();
         }
     }
 }
@@ -65,8 +66,15 @@ impl Pass for ThreadJumps {
 #[derive(Default)]
 struct Scratch {
     regions: Regions,
-    /// An edge, and the outcome of an earlier test if that is what decides the branch.
-    decided: Vec<(Edge, Option<bool>)>,
+    decided: Vec<Decided>,
+}
+
+struct Decided {
+    edge: Edge,
+    /// The outcome of an earlier test, if that is what decides the branch.
+    earlier: Option<bool>,
+    /// Whether every other way in has been given a copy, so that this one keeps the block itself.
+    is_last: bool,
 }
 
 /// One round. Says whether it changed anything.
@@ -89,19 +97,17 @@ fn thread(
         let first = decided.len();
         for &edge in incoming {
             let earlier = earlier_outcome(editor, &cfg, edge);
-            if earlier.is_some() || args_decide(editor, edge) {
-                decided.push((edge, earlier));
+            if (earlier.is_some() || args_decide(editor, edge)) && context.decide() {
+                let is_last = decided.len() - first + 1 == incoming.len();
+                decided.push(Decided { edge, earlier, is_last });
             }
         }
-        // The last way in keeps the block itself.
-        decided.truncate(first + incoming.len() - 1);
     }
-    decided.retain(|_| context.decide());
     if decided.is_empty() {
         return false;
     }
     regions.clear(editor);
-    for &(edge, earlier) in decided.iter() {
+    for &Decided { edge, earlier, is_last } in decided.iter() {
         let block = editor.target(edge);
         context.remark(|| {
             Remark::new(
@@ -112,7 +118,7 @@ fn thread(
             )
         });
         let share = 1.0 / cfg.incoming(block).len() as f32;
-        let copy = regions.copy(editor, &[block], share).block(block);
+        let copy = if is_last { block } else { regions.copy(editor, &[block], share).block(block) };
         editor.redirect(edge, copy);
         if let Some((outcome, branch)) = earlier.zip(editor.last_inst(copy)) {
             let outcome = editor.constant(outcome);
