@@ -35,7 +35,7 @@ pub use policy::{CallSite, InlinePolicy};
 use splice::Splicer;
 
 use super::direct_calls::{is_module_call, make_calls_direct};
-use super::{Context, Outcome, Pass, Remark};
+use super::{Context, Outcome, Pass, Remark, ScalarReplace};
 use crate::analysis::{Summaries, remove_unreachable_blocks};
 use crate::ir::{Editor, Func, Inst, Op};
 
@@ -136,6 +136,7 @@ impl Pass for Inline {
             match run.round(editor, context) {
                 Progress::Inlined => was_replaced = false,
                 Progress::NeedsFields if !was_replaced => {
+                    replace_scalars(editor, context);
                     was_replaced = true;
                 }
                 Progress::NeedsFields | Progress::Finished => break,
@@ -150,6 +151,14 @@ impl Pass for Inline {
             });
         }
     }
+}
+
+/// What this run misses says nothing, as the calls that hold those objects may yet be inlined.
+fn replace_scalars(editor: &mut Editor<'_>, context: &mut Context) {
+    let earlier = context.remarks.len();
+    ScalarReplace::new().with_assertions(false).run(editor, context);
+    let own = context.remarks.split_off(earlier);
+    context.remarks.extend(own.into_iter().filter(|remark| remark.outcome() == Outcome::Done));
 }
 
 /// Inlines one call, whatever its size: a direct one, or one of a closure that the function makes.

@@ -18,8 +18,10 @@ mod trampoline;
 pub use code::{Code, Entry, Status};
 pub use compiler::{Compiler, Effort, Options};
 /// The version of Cranelift's IR that a [`Host`] emits.
+#[doc(no_inline)]
 pub use cranelift_codegen::ir as clif;
 /// The version of Cranelift's builder that [`Emitter::builder`] gives.
+#[doc(no_inline)]
 pub use cranelift_frontend as frontend;
 pub use emitter::Emitter;
 pub use error::Error;

@@ -324,7 +324,14 @@ impl Inference<'_> {
                 (Op::CallIndirect(_), Some(Const::Func(callee))) => {
                     self.call_known(inst, callee, &args[1..])
                 }
-                _ => self.enter(inst, Summary::worst(), args),
+                _ => {
+                    let load = function
+                        .defining_inst(args[0])
+                        .filter(|&it| function.op(it).field().is_some());
+                    let holder = load.map_or(args[0], |load| function.args(load)[0]);
+                    self.summary.calls_given_code |= self.of(holder).is_given();
+                    self.enter(inst, Summary::worst(), args)
+                }
             },
         };
         // The results may be new objects that hold the aliases, in any arrangement.
@@ -343,6 +350,7 @@ impl Inference<'_> {
         let args = self.function.args(inst);
         let closures = self.of(args[0]);
         self.load(closures, code);
+        self.summary.calls_given_code |= closures.is_given();
         let mut aliases = Places::NONE;
         for closure in closures.each() {
             aliases |= match self.heap.callee(closure) {
@@ -379,7 +387,9 @@ impl Inference<'_> {
         let mut aliases = if callee.returns_temporal { Places::TEMPORAL } else { Places::NONE };
         let mut called = Places::NONE;
         for (position, &arg) in args.iter().enumerate() {
-            aliases |= self.heap.reach(self.of(arg)) & Places::TEMPORAL;
+            let reached = self.heap.reach(self.of(arg));
+            self.summary.calls_given_code |= callee.calls_given_code && reached.is_given();
+            aliases |= reached & Places::TEMPORAL;
             aliases |= self.pass(self.of(arg), callee.param(position), &mut called);
         }
         aliases | self.call_back(called)

@@ -42,6 +42,11 @@ impl Places {
         !(self - Places::SITES - Places::TEMPORAL).is_empty()
     }
 
+    /// Whether it may be an input, or reached from one.
+    pub(super) fn is_given(self) -> bool {
+        (self - Places::OUTSIDE).is_shared()
+    }
+
     fn indexes(mut self) -> impl Iterator<Item = usize> {
         std::iter::from_fn(move || {
             let index = (self.0 != 0).then(|| self.0.trailing_zeros() as usize);

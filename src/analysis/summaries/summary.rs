@@ -17,6 +17,7 @@ pub struct Summary {
     pub(super) may: May,
     pub(super) returns_created: bool,
     pub(super) returns_temporal: bool,
+    pub(super) calls_given_code: bool,
     /// What a call without a frame state does, where that is more.
     pub(super) stateless: Option<Box<Summary>>,
 }
@@ -94,6 +95,7 @@ impl Summary {
             },
             returns_created: false,
             returns_temporal: act || !decl.reads().is_empty() || !decl.slots().is_none(),
+            calls_given_code: false,
             stateless: None,
         }
     }
@@ -102,8 +104,9 @@ impl Summary {
     pub(super) fn finish(mut self) -> Self {
         if self.may.exit {
             let params = self.params.iter().map(Usage::capturing_held).collect();
-            let returns_created = self.returns_created;
-            self.stateless = Some(Box::new(Self { params, returns_created, ..WORST.clone() }));
+            let Self { returns_created, calls_given_code, .. } = self;
+            let worst = Self { params, returns_created, calls_given_code, ..WORST.clone() };
+            self.stateless = Some(Box::new(worst));
         }
         self
     }
@@ -168,6 +171,11 @@ impl Summary {
             || !self.writes().is_empty()
             || !self.slots.may_write().is_empty()
             || !self.slots.writes().is_empty()
+    }
+
+    /// Whether it is seen to call code that it finds in its arguments, which a caller may know.
+    pub(crate) fn calls_given_code(&self) -> bool {
+        self.calls_given_code
     }
 
     /// Whether a result may be an object that it creates and does not leak.

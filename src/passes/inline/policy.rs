@@ -83,8 +83,8 @@ impl CallSite<'_> {
         let (editor, args) = (self.editor, self.editor.args(self.call));
         let may_go = |value| self.allocations.may_go(value, self.frequency);
         // What the callee passes to code that it is given may stop leaking once that code is known.
-        let gives_code =
-            args.iter().any(|&arg| matches!(editor.as_const(arg), Some(Const::Func(_))));
+        let gives_code = self.summary().calls_given_code()
+            || args.iter().any(|&arg| matches!(editor.as_const(arg), Some(Const::Func(_))));
         let is_spared = |position| {
             gives_code
                 || self.summary().param(position).own() != ArgUse::CAPTURED

@@ -1,0 +1,117 @@
+//! An ahead-of-time compiler for a small typed language with structs, closures and exceptions.
+//!
+//! It writes no guards, frame states or slots, and translates as naively as it can: every struct
+//! and every lambda is an allocation. `cargo run --example aot [FILE]` shows `main` once optimized,
+//! and what it executes before and after.
+
+mod compiler;
+mod reader;
+
+use std::error::Error;
+
+use unheap::interp::{self, Run, Scenario};
+use unheap::ir::Module;
+use unheap::passes::{Optimizer, Options, Pipeline};
+use unheap::text;
+
+const ITERATORS: &str = include_str!("iterators.lisp");
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let source = std::env::args().nth(1).map_or(Ok(ITERATORS.into()), std::fs::read_to_string)?;
+    let naive = compiler::compile(&source)?;
+    let optimized = optimize(&naive)?;
+    let main = optimized.find_func("main").and_then(|main| optimized.body(main));
+    print!("{}", text::print_body(&optimized, main.ok_or("there is no `main`")?));
+    for (label, module) in [("before", &naive), ("after", &optimized)] {
+        let run = run_main(module)?;
+        let (allocations, calls) = (run.counters().allocations(), run.counters().calls());
+        println!(
+            "{label}: {}, with {allocations} allocations and {calls} calls",
+            run.outcome().trim()
+        );
+    }
+    Ok(())
+}
+
+fn optimize(module: &Module) -> Result<Module, Box<dyn Error>> {
+    let mut module = module.clone();
+    Optimizer::new(Options::new().with_verify(true))
+        .run_module(&Pipeline::standard(), &mut module)?;
+    Ok(module)
+}
+
+/// A real compiler would hand the module to its back end, or to `unheap-cranelift`.
+fn run_main(module: &Module) -> Result<Run, Box<dyn Error>> {
+    let main = module.find_func("main").ok_or("there is no `main`")?;
+    Ok(interp::run(module, main, &Scenario::new())?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The allocations and calls of `main` once optimized, which must end as it did before.
+    fn cost(source: &str, outcome: &str) -> (u64, u64) {
+        let naive = compiler::compile(source).unwrap();
+        let optimized = optimize(&naive).unwrap();
+        interp::Checker::new().with_runs(4).check(&naive, &optimized).unwrap();
+        let (before, after) = (run_main(&naive).unwrap(), run_main(&optimized).unwrap());
+        assert_eq!([before.outcome().trim(), after.outcome().trim()], [outcome; 2]);
+        assert!(before.counters().allocations() > 0 && before.counters().calls() > 0);
+        (after.counters().allocations(), after.counters().calls())
+    }
+
+    #[test]
+    fn a_chain_of_iterators_becomes_a_plain_loop() {
+        let sum: i64 = (0..100).map(|x| x * 3).filter(|x| x % 2 == 0).sum();
+        assert_eq!(cost(ITERATORS, &format!("return {sum}")), (0, 0));
+    }
+
+    #[test]
+    fn structs_passed_round_a_loop_are_not_allocated() {
+        let source = "
+            (struct Vec (x int) (y int))
+            (fn vec ((x int) (y int)) Vec (new Vec x y))
+            (fn plus ((a Vec) (b Vec)) Vec (vec (+ (get a x) (get b x)) (+ (get a y) (get b y))))
+            (fn main () int
+              (let sum (vec 0 0))
+              (while (< (get sum x) 10) (set sum (plus sum (vec 1 (get sum x)))))
+              (get sum y))";
+        assert_eq!(cost(source, "return 45"), (0, 0));
+    }
+
+    #[test]
+    fn a_handler_sees_the_stores_made_before_the_throw() {
+        let source = "
+            (struct Account (balance int))
+            (fn split ((account Account) (ways int)) int
+              (put account balance (- (get account balance) 1))
+              (put account balance (/ (get account balance) ways)))
+            (fn main () int
+              (let account (new Account 101))
+              (try (do (split account 4) (split account 0)) error (+ error (get account balance))))";
+        assert_eq!(cost(source, "return 23"), (0, 0));
+    }
+
+    #[test]
+    fn an_uncaught_exception_leaves_main() {
+        let source = "(fn main () int (let code 7) (let fail (lambda () int (throw code))) (fail))";
+        assert_eq!(cost(source, "throw int(7)"), (0, 0));
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        for (source, message) in [
+            ("(fn main () int (+ 1 true))", "`true` is bool, not int"),
+            ("(fn main () int (f 1))", "`f` is not defined"),
+            ("(fn f ((x int)) int (f))", "`(f)` needs 1 arguments"),
+            (
+                "(fn f ((x int)) (fn int) (lambda () int (set x 1)))",
+                "`x` is captured, so it cannot be set",
+            ),
+            ("(fn main () int 1", "a `(` is not closed"),
+        ] {
+            assert_eq!(compiler::compile(source).unwrap_err().to_string(), message);
+        }
+    }
+}
