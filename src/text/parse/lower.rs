@@ -44,9 +44,19 @@ pub(super) fn function(body: Body<'_>, module: &Module) -> Result<(Function, Fun
     drop(lowering);
     verify(module, &function).map_err(|error| {
         let span = error.place().and_then(|place| spans.of(place));
-        span.unwrap_or(body.span).fault(error.message())
+        span.unwrap_or(body.span).fault(with_virtual_named(&body, error.message()))
     })?;
     Ok((function, spans))
+}
+
+/// The IR keeps no name for a virtual value, so a message about one starts with its handle.
+fn with_virtual_named(body: &Body<'_>, message: &str) -> String {
+    let mut names = body.virtuals.entries.iter().enumerate();
+    let named = names.find_map(|(index, (name, _))| {
+        let rest = message.strip_prefix(&format!("{} ", Virtual::from_index(index)))?;
+        Some(format!("`${}` {rest}", name.text))
+    });
+    named.unwrap_or_else(|| message.to_owned())
 }
 
 struct Lowering<'a> {
