@@ -10,4 +10,5 @@ pub mod ir;
 pub mod passes;
 pub mod recover;
 pub mod report;
+pub mod repro;
 pub mod text;

@@ -3,13 +3,15 @@
 //! `cargo test -p unheap --test files FILTER` runs those whose path contains `FILTER`. With
 //! `UNHEAP_BLESS=1` it rewrites their `;=` lines, which hold the expected output and remarks.
 
+use std::error::Error;
 use std::fmt::Write;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use libtest_mimic::{Arguments, Failed, Trial};
+use unheap::interp::{self, Checker, Relaxation, Stop};
 use unheap::ir::{Func, Inst, Module, Place};
-use unheap::passes::{Optimizer, Options, Pipeline, Report};
+use unheap::passes::{Optimizer, Options, Pass, Pipeline, Report};
 use unheap::text::{self, Directives, SourceMap};
 
 const EXPECTATION: &str = ";=";
@@ -42,6 +44,7 @@ fn test_file(path: &Path) -> Result<(), Failed> {
     let placed = |error: text::Error| format!("{}:{error}", path.display());
     let (before, map) = text::parse_with_map(&source).map_err(placed)?;
     let directives = Directives::parse(&before, &map).map_err(placed)?;
+    check_keywords(&source)?;
     check_fixed_point(&before)?;
 
     let pipeline: Pipeline = directives.passes().unwrap_or("none").parse()?;
@@ -57,7 +60,80 @@ fn test_file(path: &Path) -> Result<(), Failed> {
             return Err(format!("this function must not change, but became\n{changed}").into());
         }
     }
-    check_expectation(path, &source, &output(&before, &after, &reports, &map))
+    check_behaviour(&before, &after, &pipeline, &directives)?;
+    for run in directives.runs() {
+        let checked = check_run(&before, &after, &pipeline, run);
+        checked.map_err(|error| format!("{}:{}: {error}", path.display(), run.location()))?;
+    }
+    check_expectation(path, &source, &output(&before, &after, &reports, &map))?;
+
+    let standard = unheap::passes::builtin_passes();
+    let (after, _) =
+        optimize(&before, &standard).map_err(|error| format!("with {standard}: {error}"))?;
+    check_fixed_point(&after)?;
+    check_behaviour(&before, &after, &standard, &directives)
+}
+
+/// Elsewhere a misspelt directive is a comment. Here it would silently test nothing.
+fn check_keywords(source: &str) -> Result<(), Failed> {
+    for comment in source.lines().filter_map(|line| line.trim_start().strip_prefix(";;")) {
+        let keyword = comment.split(':').next().unwrap_or_default().trim();
+        if !["passes", "unchanged", "error", "run"].contains(&keyword) {
+            return Err(format!("`;;{comment}` is no directive").into());
+        }
+    }
+    Ok(())
+}
+
+fn relaxation(pipeline: &Pipeline) -> Relaxation {
+    Relaxation::of(pipeline.passes().map(Pass::name))
+}
+
+fn check_run(
+    before: &Module,
+    after: &Module,
+    pipeline: &Pipeline,
+    run: &text::Run,
+) -> Result<(), Box<dyn Error>> {
+    let original = interp::run(before, run.func(), &run.scenario())?;
+    // A relaxed guard lets through an input on which the original exits.
+    if relaxation(pipeline) == Relaxation::Forbidden || !matches!(original.stop(), Stop::Exited(_))
+    {
+        run.check_ending(before, &original)
+            .map_err(|unmet| format!("before the passes, {unmet}"))?;
+    }
+    let optimized = interp::run(after, run.func(), &run.scenario())?;
+    run.check_ending(after, &optimized)?;
+    Ok(run.check_counts(&optimized)?)
+}
+
+/// Runs the checker on each function, with inputs of its own making and with those of each `run`.
+fn check_behaviour(
+    before: &Module,
+    after: &Module,
+    pipeline: &Pipeline,
+    directives: &Directives,
+) -> Result<(), Failed> {
+    let checker = Checker::new().with_relaxation(relaxation(pipeline));
+    for func in before.funcs().filter(|&func| before.body(func).is_some()) {
+        let check = |checker: &Checker| {
+            checker.check_function(before, after, func).map_err(|mismatch| {
+                format!(
+                    "with {pipeline}: {mismatch}\n{}",
+                    change(before, after, func).unwrap_or_default()
+                )
+            })
+        };
+        let mut coverage = check(&checker)?;
+        for run in directives.runs().iter().filter(|run| run.func() == func) {
+            coverage += check(&checker.clone().with_scenario(run.scenario()).with_runs(5))?;
+        }
+        if coverage.complete() + coverage.partial() == 0 && change(before, after, func).is_some() {
+            let name = before.func(func).name();
+            return Err(format!("`{name}` changes with {pipeline}, but no run of it is defined; add a `run`: {coverage}").into());
+        }
+    }
+    Ok(())
 }
 
 /// An error comes with the function as the last good pass left it.

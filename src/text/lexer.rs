@@ -97,7 +97,11 @@ fn scan(rest: &str) -> Result<(Kind, usize), Refusal> {
         _ => match PUNCTUATION.iter().find(|&mark| rest.starts_with(mark)) {
             Some(mark) => (Kind::Punctuation, mark.len()),
             None => {
-                let hint = if first == '/' { ": a comment starts with `;`" } else { "" };
+                let hint = match first {
+                    '/' => ": a comment starts with `;`",
+                    '\0' => ": the encoding must be UTF-8",
+                    _ => "",
+                };
                 let cause = format!("unexpected character `{}`{hint}", first.escape_debug());
                 return Err((first.len_utf8(), cause));
             }

@@ -204,7 +204,8 @@ fn directives() {
         Directives::parse(&module, &map).map(drop)
     };
     for (marked, cause) in [
-        (";; »pases: dce", "expected a directive"),
+        (";; run twice, as a note\n;; run: »f(1)", "expected a function"),
+        (";; run: @f(1) slots [s0 = »&o]\noutside o: ref", "cannot be given an outside object"),
         (";; passes: dce\n;; »passes: gvn", "one `passes`"),
         (";; unchanged: »@g", "function `g` is not declared"),
         (";; run: »@callee(1)", "has no body to run"),

@@ -1,11 +1,11 @@
 //! The `;;` comments with which a file says how to optimize it, how to run it and what to expect.
 
 use super::cursor::{Cursor, Result};
-use crate::ir::{Const, Func, Module, Repr, Slot, Tag};
+use crate::ir::{Const, Func, Module, Outside, Repr, Slot, Tag};
 use crate::text::lexer::{BYTE_ORDER_MARK, tokenize};
 use crate::text::{Error, Location, SourceMap};
 
-/// The directives of a file. Each is a line that starts with `;;`.
+/// The directives of a file. Each is a line that starts with `;;` and its keyword.
 ///
 /// ```text
 /// ;; passes: scalar_replace, dce
@@ -58,6 +58,13 @@ pub struct Run {
 
 const COUNTS: [&str; 3] = ["allocations", "slot_stores", "guards"];
 
+/// People also start plain comments with `;;`.
+fn is_directive(comment: &str) -> bool {
+    let keyword = comment.split_once(':').map(|(keyword, _)| keyword.trim());
+    matches!(keyword, Some("passes" | "unchanged" | "error" | "run"))
+        || comment.trim() == "unchanged"
+}
+
 impl Directives {
     /// Reads the directives of a text that has been parsed.
     pub fn parse(module: &Module, map: &SourceMap) -> std::result::Result<Self, Error> {
@@ -66,7 +73,7 @@ impl Directives {
         for line in map.text().split_inclusive('\n') {
             end += line.len();
             let line = line.trim_start_matches(BYTE_ORDER_MARK).trim_start();
-            if let Some(directive) = line.strip_prefix(";;") {
+            if let Some(directive) = line.strip_prefix(";;").filter(|rest| is_directive(rest)) {
                 let read = directives.line(module, map, end - directive.len()..end);
                 read.map_err(|fault| map.error(fault))?;
             }
@@ -80,7 +87,10 @@ impl Directives {
         map: &SourceMap,
         range: std::ops::Range<usize>,
     ) -> Result<()> {
-        if let Some(message) = map.text()[range.clone()].trim().strip_prefix("error:") {
+        let written = map.text()[range.clone()].split_once(':');
+        if let Some((_, message)) =
+            written.filter(|written| written.0.trim() == "error" && self.error.is_none())
+        {
             self.error = Some(message.trim().to_owned());
             return Ok(());
         }
@@ -102,7 +112,7 @@ impl Directives {
             cursor.expect(":")?;
             self.runs.push(Run::read(cursor, module, map)?);
         } else {
-            return Err(cursor.expected("a directive: `run`, `unchanged`, `error` or one `passes`"));
+            return Err(cursor.span().fault("a file has one `passes` and one `error`"));
         }
         cursor.expect_line_end()
     }
@@ -147,6 +157,15 @@ impl Literal {
         }
     }
 
+    /// The outside object that it is, boxed or not.
+    pub fn outside(self) -> Option<Outside> {
+        match self {
+            Literal::Const(Const::Outside(outside))
+            | Literal::Boxed(_, Const::Outside(outside)) => Some(outside),
+            _ => None,
+        }
+    }
+
     fn read(cursor: &mut Cursor<'_>, module: &Module, wanted: Option<Repr>) -> Result<Self> {
         let start = cursor.span();
         let tag = cursor.eat("box").then(|| cursor.tag(module)).transpose()?;
@@ -188,7 +207,13 @@ impl Run {
             slots = cursor.list(["[", "]"], |cursor| {
                 let slot = cursor.slot()?;
                 cursor.expect("=")?;
-                Ok((slot, Literal::read(cursor, module, None)?))
+                let (start, literal) = (cursor.span(), Literal::read(cursor, module, None)?);
+                if literal.outside().is_some() {
+                    return Err(cursor
+                        .since(start)
+                        .fault("a slot cannot be given an outside object"));
+                }
+                Ok((slot, literal))
             })?;
         }
         let ending = if cursor.eat("->") {
