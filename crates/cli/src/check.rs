@@ -1,0 +1,52 @@
+//! `unheap check`.
+
+use unheap::interp;
+use unheap::ir::Module;
+use unheap::passes::Options;
+use unheap::text::Run;
+
+use crate::input::{Input, Source};
+use crate::judge::Effort;
+use crate::progress::Progress;
+use crate::{Failure, output};
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    source: Source,
+    #[command(flatten)]
+    effort: Effort,
+}
+
+pub(crate) fn main(arguments: &Arguments) -> Result<(), Failure> {
+    let (input, pipeline) = arguments.source.load()?;
+    let optimized = input.optimize(&pipeline, Options::new(), |_, _, _| {});
+    let (after, _) = optimized.map_err(|error| input.pass_failure(&error))?;
+    let (mut progress, total, mut compared) = (Progress::new(), input.defined().count(), 0);
+    for (done, func) in input.defined().enumerate() {
+        let name = input.module.func(func).name();
+        progress.show(|| format!("checking: {done} of {total}, @{name}"));
+        let coverage = arguments.effort.compare(&input, &after, &pipeline, func);
+        let coverage =
+            coverage.map_err(|mismatch| input.failure_at(None, &mismatch.to_string()))?;
+        compared += coverage.complete() + coverage.partial();
+        progress.clear();
+        output::print(&format!("@{name}: {coverage}\n"))?;
+    }
+    // What a directive states, it states of the file's own passes.
+    if !arguments.source.overrides_passes() {
+        input.directives.runs().iter().try_for_each(|run| check_run(&input, &after, run))?;
+    }
+    if compared == 0 {
+        let cause = "nothing was compared, since no run is defined; give inputs with `;; run:`";
+        return Err(input.failure_at(None, cause));
+    }
+    Ok(())
+}
+
+fn check_run(input: &Input, after: &Module, run: &Run) -> Result<(), Failure> {
+    let ran = interp::run(after, run.func(), &run.scenario())
+        .map_err(|fault| input.run_failure(&fault))?;
+    let checked = run.check_ending(after, &ran).and(run.check_counts(&ran));
+    checked.map_err(|unmet| input.failure_at(Some(run.location()), &unmet.to_string()))
+}

@@ -1,0 +1,143 @@
+//! Decides whether a file fails: by the checker, or by a command of the user's.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::io::Write;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::{Command, Stdio};
+
+use unheap::interp::{Checker, Coverage, Limits, Mismatch, Relaxation, Scenario};
+use unheap::ir::{Func, Module};
+use unheap::passes::{OptimizeError, Options, Pass, Pipeline};
+
+use crate::Failure;
+use crate::input::{Input, Reports};
+
+/// How hard the checker tries.
+#[derive(clap::Args)]
+pub(crate) struct Effort {
+    /// The first seed from which inputs are made up
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+    /// How many seeds each function is run with
+    #[arg(long, value_name = "N", default_value_t = 24, value_parser = clap::value_parser!(u64).range(1..))]
+    runs: u64,
+    /// How many instructions one run may take
+    #[arg(long, value_name = "N", default_value_t = 100_000)]
+    steps: u64,
+}
+
+impl Effort {
+    /// Compares one function on inputs that are made up, and on those of its `run` directives.
+    pub(crate) fn compare(
+        &self,
+        input: &Input,
+        after: &Module,
+        pipeline: &Pipeline,
+        func: Func,
+    ) -> Result<Coverage, Mismatch> {
+        let relaxation = Relaxation::of(pipeline.passes().map(Pass::name));
+        let checker = Checker::new().with_relaxation(relaxation).with_runs(self.runs);
+        let limits = Limits::new().with_steps(self.steps).with_call_depth(CALL_DEPTH);
+        let stated = input.directives.runs().iter().filter(|run| run.func() == func);
+        let mut coverage = Coverage::default();
+        for scenario in std::iter::once(Scenario::new()).chain(stated.map(|run| run.scenario())) {
+            let checker =
+                checker.clone().with_scenario(scenario.with_seed(self.seed).with_limits(limits));
+            coverage += checker.check_function(&input.module, after, func)?;
+        }
+        Ok(coverage)
+    }
+
+    /// Optimizes a file and compares every function.
+    pub(crate) fn check(
+        &self,
+        input: &Input,
+        pipeline: &Pipeline,
+        fuel: Option<u64>,
+    ) -> Result<(), Defect> {
+        let (after, _) = attempt(input, pipeline, Options::new().with_fuel(fuel))?;
+        let mut comparisons =
+            input.defined().map(|func| self.compare(input, &after, pipeline, func));
+        comparisons.try_for_each(|comparison| comparison.map(drop).map_err(Defect::Mismatch))
+    }
+}
+
+/// As deep as the checker goes by default.
+const CALL_DEPTH: usize = 200;
+
+/// How the passes went wrong.
+pub(crate) enum Defect {
+    Panic(String),
+    Error(OptimizeError),
+    Mismatch(Mismatch),
+}
+
+impl Defect {
+    /// Whether two are alike enough to be taken for one fault.
+    pub(crate) fn is_like(&self, other: &Defect) -> bool {
+        match (self, other) {
+            (Defect::Error(left), Defect::Error(right)) => left.pass() == right.pass(),
+            _ => std::mem::discriminant(self) == std::mem::discriminant(other),
+        }
+    }
+}
+
+impl fmt::Display for Defect {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Defect::Panic(message) => write!(formatter, "a pass panicked: {message}"),
+            Defect::Error(error) => error.fmt(formatter),
+            Defect::Mismatch(mismatch) => mismatch.fmt(formatter),
+        }
+    }
+}
+
+/// Optimizes a file that is suspected of making a pass fail, or panic.
+pub(crate) fn attempt(
+    input: &Input,
+    pipeline: &Pipeline,
+    options: Options,
+) -> Result<(Module, Reports), Defect> {
+    let hook = std::panic::take_hook();
+    std::panic::set_hook(Box::new(|_| {}));
+    let outcome =
+        catch_unwind(AssertUnwindSafe(|| input.optimize(pipeline, options, |_, _, _| {})));
+    std::panic::set_hook(hook);
+    let outcome = outcome.map_err(|payload| {
+        let message = payload.downcast_ref::<String>().map(String::as_str);
+        Defect::Panic(
+            message.or(payload.downcast_ref::<&str>().copied()).unwrap_or_default().to_owned(),
+        )
+    });
+    outcome?.map_err(Defect::Error)
+}
+
+/// A test of the user's.
+#[derive(clap::Args)]
+pub(crate) struct Test {
+    /// In place of the checker: a command that gets a file's path last, and exits with 0 if the file shows the fault
+    #[arg(last = true)]
+    command: Vec<OsString>,
+}
+
+impl Test {
+    pub(crate) fn is_given(&self) -> bool {
+        !self.command.is_empty()
+    }
+
+    pub(crate) fn shows_fault(&self, text: &str) -> Result<bool, Failure> {
+        let file = tempfile::Builder::new().suffix(".uir").tempfile();
+        let file = file
+            .and_then(|mut file| file.write_all(text.as_bytes()).map(|()| file.into_temp_path()));
+        let path =
+            file.map_err(|error| Failure::new(format!("cannot write a temporary file: {error}")))?;
+        let mut command = Command::new(&self.command[0]);
+        command.args(&self.command[1..]).arg(&path);
+        let status =
+            command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status();
+        let refuse =
+            |error| Failure::new(format!("cannot run `{}`: {error}", self.command[0].display()));
+        Ok(status.map_err(refuse)?.success())
+    }
+}

@@ -1,0 +1,100 @@
+//! `unheap opt`.
+
+use std::path::PathBuf;
+
+use unheap::ir::Module;
+use unheap::passes::Options;
+use unheap::report::{Page, graphviz};
+use unheap::text;
+
+use crate::input::Source;
+use crate::reports::Optimized;
+use crate::{Failure, output};
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    source: Source,
+    /// Write the result to this file
+    #[arg(short, long, value_name = "OUT", default_value = "-", hide_default_value = true)]
+    output: PathBuf,
+    /// Print each function before and after, and why, in place of the result
+    #[arg(long)]
+    explain: bool,
+    /// Tell on standard error what each pass did, and what it could not
+    #[arg(long)]
+    remarks: bool,
+    /// Tell on standard error each pass's sizes, decisions, work and time
+    #[arg(long)]
+    stats: bool,
+    /// Write a page with a column for each pass
+    #[arg(long, value_name = "OUT")]
+    html: Option<PathBuf>,
+    /// Write the result's control-flow graphs for Graphviz
+    #[arg(long, value_name = "OUT")]
+    dot: Option<PathBuf>,
+    /// Write the remarks and the statistics as JSON
+    #[arg(long, value_name = "OUT")]
+    json: Option<PathBuf>,
+    /// Let the passes make only this many decisions
+    #[arg(long, value_name = "N")]
+    fuel: Option<u64>,
+}
+
+pub(crate) fn main(arguments: &Arguments) -> Result<(), Failure> {
+    let (input, pipeline) = arguments.source.load()?;
+    let extras = [&arguments.html, &arguments.dot, &arguments.json];
+    let to_stdout =
+        extras.into_iter().flatten().filter(|path| output::is_standard_stream(path)).count();
+    if to_stdout > 1 {
+        return Err(Failure::new("only one of --html, --dot and --json can go to standard output"));
+    }
+    let wants_remarks = arguments.remarks
+        || arguments.explain
+        || arguments.html.is_some()
+        || arguments.json.is_some();
+    let options =
+        Options::new().with_remarks(wants_remarks).with_timings(true).with_fuel(arguments.fuel);
+
+    let mut page = arguments.html.as_ref().map(|path| (path, Page::new()));
+    if let Some((_, page)) = &mut page {
+        bodies(&input.module).for_each(|function| page.add_input(&input.module, function));
+    }
+    let outcome = input.optimize(&pipeline, options, |module, pass, function| {
+        page.iter_mut().for_each(|(_, page)| page.add_pass(module, pass, function));
+    });
+    // The page is most wanted when a pass has failed.
+    if let Some((path, mut page)) = page {
+        if let Err(error) = &outcome {
+            page.set_error(error);
+        }
+        output::write(path, &page.to_html())?;
+    }
+    let (module, reports) = outcome.map_err(|error| input.pass_failure(&error))?;
+    let optimized = Optimized::new(&input, &module, reports);
+
+    if let Some(path) = &arguments.dot {
+        output::write(
+            path,
+            &bodies(&module).map(|function| graphviz(&module, function)).collect::<String>(),
+        )?;
+    }
+    if let Some(path) = &arguments.json {
+        output::write(path, &format!("{:#}\n", optimized.json()))?;
+    }
+    if to_stdout == 0 || !output::is_standard_stream(&arguments.output) {
+        let result = if arguments.explain { optimized.explanation() } else { text::print(&module) };
+        output::write(&arguments.output, &result)?;
+    }
+    if arguments.remarks {
+        output::note(&optimized.remarks());
+    }
+    if arguments.stats {
+        output::note(&optimized.statistics());
+    }
+    Ok(())
+}
+
+fn bodies(module: &Module) -> impl Iterator<Item = &unheap::ir::Function> {
+    module.funcs().filter_map(|func| module.body(func))
+}

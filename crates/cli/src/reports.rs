@@ -1,0 +1,192 @@
+//! Remarks and statistics, as text and as JSON.
+
+use serde_json::{Value, json};
+use unheap::interp::{self, Counters};
+use unheap::ir::{Func, Inst, Module, Place};
+use unheap::passes::{PassReport, Remark, Report};
+use unheap::text::{self, Location};
+
+use crate::input::{Input, Reports};
+
+/// It changes only if a member goes, or changes its meaning.
+const JSON_VERSION: u32 = 1;
+
+/// A file, and what the passes made of it.
+pub(crate) struct Optimized<'a> {
+    input: &'a Input,
+    module: &'a Module,
+    /// In the order of the file.
+    reports: Reports,
+}
+
+impl<'a> Optimized<'a> {
+    pub(crate) fn new(input: &'a Input, module: &'a Module, mut reports: Reports) -> Self {
+        reports.sort_by_key(|report| report.0);
+        Self { input, module, reports }
+    }
+
+    fn name(&self, func: Func) -> &str {
+        self.module.func(func).name()
+    }
+
+    /// Where an instruction stands and how it reads there. One that a pass made has only its operation.
+    fn source(&self, func: Func, inst: Inst) -> (Option<Location>, &str) {
+        let location = self.input.map.locate(self.name(func), Place::Inst(inst));
+        let written =
+            location.and_then(|location| self.input.map.text()[location.range()].lines().next());
+        let made = || self.module.body(func).map_or("", |function| function.op(inst).name());
+        (location, written.unwrap_or_else(made))
+    }
+
+    fn quote(&self, func: Func, inst: Inst) -> String {
+        match self.source(func, inst) {
+            (Some(location), written) => format!("line {}: {written}", location.line()),
+            (None, operation) => format!("a `{operation}` that a pass made"),
+        }
+    }
+
+    /// A line in the form that editors follow, and one for each instruction that it names.
+    pub(crate) fn remark(&self, func: Func, pass: &PassReport, remark: &Remark) -> String {
+        let location = remark.subject().and_then(|subject| self.source(func, subject).0);
+        let location = location.or_else(|| self.input.map.locate_function(self.name(func)));
+        let place = location.map(|location| format!(":{location}")).unwrap_or_default();
+        let (path, outcome, message) = (&self.input.path, remark.outcome(), remark.message());
+        let mut text =
+            format!("{path}{place}: {outcome}: {message} [{}/{}]\n", pass.name(), remark.code());
+        text.extend(remark.subject().map(|subject| format!("    {}\n", self.quote(func, subject))));
+        for (position, &step) in remark.path().iter().enumerate() {
+            let link = if position + 1 == remark.path().len() { "because of" } else { "through" };
+            text += &format!("    {link} {}\n", self.quote(func, step));
+        }
+        text
+    }
+
+    fn remarks_of(&self, func: Func, report: &Report) -> String {
+        let remarks = report
+            .passes()
+            .iter()
+            .flat_map(|pass| pass.remarks().iter().map(move |remark| (pass, remark)));
+        remarks.map(|(pass, remark)| self.remark(func, pass, remark)).collect()
+    }
+
+    pub(crate) fn remarks(&self) -> String {
+        self.reports.iter().map(|(func, report)| self.remarks_of(*func, report)).collect()
+    }
+
+    /// Each function before and after, its remarks, and what its `run` directives execute.
+    pub(crate) fn explanation(&self) -> String {
+        let sections = self.reports.iter().map(|(func, report)| {
+            let [before, after] = [&self.input.module, self.module].map(|module| {
+                module.body(*func).map(|body| text::print_body(module, body)).unwrap_or_default()
+            });
+            let after = if after == before { "Unchanged.\n".to_owned() } else { after };
+            let mut text = format!("== Before ==\n{before}\n== After ==\n{after}");
+            for (title, section) in
+                [("Why", self.remarks_of(*func, report)), ("Executed", self.runs(*func))]
+            {
+                if !section.is_empty() {
+                    text += &format!("\n== {title} ==\n{section}");
+                }
+            }
+            text
+        });
+        sections.collect::<Vec<_>>().join("\n")
+    }
+
+    fn runs(&self, func: Func) -> String {
+        let mut text = String::new();
+        for run in self.input.directives.runs().iter().filter(|run| run.func() == func) {
+            text += &format!("{}\n", &self.input.map.text()[run.location().range()]);
+            for (when, module) in [("before", &self.input.module), ("after", self.module)] {
+                let ran = interp::run(module, func, &run.scenario());
+                let told =
+                    ran.map_or_else(|fault| fault.to_string(), |ran| executed(ran.counters()));
+                text += &format!("  {when:<8}{told}\n");
+            }
+        }
+        text
+    }
+
+    /// A row for each place in the pipeline, summed over the functions.
+    pub(crate) fn statistics(&self) -> String {
+        let row = |cells: [&dyn std::fmt::Display; 6]| {
+            let [name, before, after, decisions, work, time] = cells;
+            format!("{name:<16}{before:>10}{after:>10}{decisions:>11}{work:>12}{time:>11}\n")
+        };
+        let mut text = row([&"pass", &"before", &"after", &"decisions", &"work", &"µs"]);
+        let first = self.reports.first().map_or(&[][..], |report| report.1.passes());
+        for (position, pass) in first.iter().enumerate() {
+            let sum = |measure: fn(&PassReport) -> u64| -> u64 {
+                self.reports.iter().map(|report| measure(&report.1.passes()[position])).sum()
+            };
+            text += &row([
+                &pass.name(),
+                &sum(|pass| pass.insts_before() as u64),
+                &sum(|pass| pass.insts_after() as u64),
+                &sum(PassReport::decisions),
+                &sum(PassReport::work),
+                &(sum(nanoseconds) / 1000),
+            ]);
+        }
+        text
+    }
+
+    pub(crate) fn json(&self) -> Value {
+        let functions = self.reports.iter().map(|(func, report)| {
+            let assumptions = report.assumptions().iter().map(|&assumption| self.module.assumption_name(assumption));
+            json!({
+                "name": self.name(*func),
+                "assumptions": assumptions.collect::<Value>(),
+                "passes": report.passes().iter().map(|pass| self.pass_json(*func, pass)).collect::<Value>(),
+            })
+        });
+        json!({ "version": JSON_VERSION, "file": self.input.path, "functions": functions.collect::<Value>() })
+    }
+
+    fn pass_json(&self, func: Func, pass: &PassReport) -> Value {
+        let inst = |inst: Inst| {
+            let (location, text) = self.source(func, inst);
+            let origin = self.module.body(func).and_then(|function| function.origin(inst));
+            json!({
+                "line": location.map(|location| location.line()),
+                "column": location.map(|location| location.column()),
+                "text": text,
+                "origin": origin.map(|origin| origin.index()),
+            })
+        };
+        let remarks = pass.remarks().iter().map(|remark| {
+            json!({
+                "outcome": remark.outcome().to_string(),
+                "code": remark.code(),
+                "message": remark.message(),
+                "subject": remark.subject().map(inst),
+                "path": remark.path().iter().copied().map(inst).collect::<Value>(),
+            })
+        });
+        json!({
+            "name": pass.name(),
+            "changed": pass.changed(),
+            "instructions_before": pass.insts_before(),
+            "instructions_after": pass.insts_after(),
+            "decisions": pass.decisions(),
+            "work": pass.work(),
+            "nanoseconds": nanoseconds(pass),
+            "remarks": remarks.collect::<Value>(),
+        })
+    }
+}
+
+fn nanoseconds(pass: &PassReport) -> u64 {
+    pass.time().unwrap_or_default().as_nanos() as u64
+}
+
+/// What a run executed, in the words of a `run` directive.
+pub(crate) fn executed(counters: Counters) -> String {
+    format!(
+        "steps {}, allocations {}, slot_stores {}, guards {}",
+        counters.steps(),
+        counters.allocations(),
+        counters.slot_stores(),
+        counters.guards()
+    )
+}

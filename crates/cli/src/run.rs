@@ -1,0 +1,149 @@
+//! `unheap run`.
+
+use std::path::PathBuf;
+
+use unheap::interp::{self, Fault, Limits, Run, Scenario};
+use unheap::ir::{Func, Module, Repr, Slot, Type};
+use unheap::passes::Options;
+use unheap::text::Literal;
+
+use crate::input::{Input, pipeline};
+use crate::{Failure, output, reports};
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// A .uir file, or - for standard input
+    file: PathBuf,
+    /// The function's arguments: constants such as 3, -1.5, true, null, '#nil', '&object' or 'box int 3'
+    #[arg(allow_negative_numbers = true)]
+    args: Vec<String>,
+    /// The function to run [default: main, or else the last]
+    #[arg(short, long, value_name = "NAME")]
+    function: Option<String>,
+    /// Optimize first, with these passes and pipelines
+    #[arg(long, value_name = "LIST", default_value = "none")]
+    passes: String,
+    /// What a slot holds on entry, as in s0=3
+    #[arg(long, value_name = "SLOT=VALUE")]
+    slot: Vec<String>,
+    /// Make up the missing arguments, and all else that the file leaves open, from this seed
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// Stop after this many instructions
+    #[arg(long, value_name = "N", default_value_t = 100_000_000)]
+    steps: u64,
+    /// Also print the globals, and the objects that outside code can reach
+    #[arg(long)]
+    world: bool,
+    /// Tell on standard error how many allocations, slot stores and guards were executed
+    #[arg(long, conflicts_with = "native")]
+    stats: bool,
+    /// Compile with Cranelift, and run the machine code
+    #[arg(long)]
+    native: bool,
+}
+
+pub(crate) fn main(arguments: &Arguments) -> Result<(), Failure> {
+    let input = Input::read(&arguments.file)?;
+    let func = entry(&input, arguments.function.as_deref())?;
+    let scenario = scenario(&input.module, func, arguments)?;
+    let optimized = input.optimize(&pipeline(&arguments.passes)?, Options::new(), |_, _, _| {});
+    let (module, _) = optimized.map_err(|error| input.pass_failure(&error))?;
+    let run = match arguments.native {
+        true => natively(&module, func, &scenario)?,
+        false => interp::run(&module, func, &scenario),
+    };
+    let run = run.map_err(|fault| input.run_failure(&fault))?;
+    let effects: String = run.effects().flat_map(|effect| [effect, "\n"]).collect();
+    output::print(&(effects + run.outcome() + if arguments.world { run.world() } else { "" }))?;
+    if arguments.stats {
+        output::note(&(reports::executed(run.counters()) + "\n"));
+    }
+    Ok(())
+}
+
+#[cfg(feature = "native")]
+fn natively(
+    module: &Module,
+    func: Func,
+    scenario: &Scenario,
+) -> Result<Result<Run, Fault>, Failure> {
+    let mut compiler =
+        unheap_cranelift::Compiler::new(unheap_cranelift::Options::new()).map_err(Failure::new)?;
+    Ok(unheap_cranelift::ready::run(module, func, scenario, &mut compiler))
+}
+
+#[cfg(not(feature = "native"))]
+fn natively(_: &Module, _: Func, _: &Scenario) -> Result<Result<Run, Fault>, Failure> {
+    Err(Failure::new("--native needs a build with the feature `native`"))
+}
+
+fn entry(input: &Input, name: Option<&str>) -> Result<Func, Failure> {
+    let name_of = |func| input.module.func(func).name();
+    let named = |name: &str| input.defined().find(|&func| name_of(func) == name);
+    let Some(name) = name else {
+        let func = named("main").or_else(|| input.defined().next_back());
+        return func.ok_or_else(|| input.failure_at(None, "there is no function to run"));
+    };
+    named(name).or_else(|| named(name.strip_prefix('@')?)).ok_or_else(|| {
+        let known: Vec<_> = input.defined().map(name_of).collect();
+        input.failure_at(
+            None,
+            &format!("no function `{name}` is defined; there are: {}", known.join(", ")),
+        )
+    })
+}
+
+fn scenario(module: &Module, func: Func, arguments: &Arguments) -> Result<Scenario, Failure> {
+    let decl = module.func(func);
+    let (wanted, given) = (decl.params().len(), arguments.args.len());
+    if given > wanted || (given < wanted && arguments.seed.is_none()) {
+        let reprs: Vec<_> = decl.params().iter().map(|ty| ty.repr().to_string()).collect();
+        let hint = if given < wanted { "; --seed makes up the rest" } else { "" };
+        let takes = format!("`{}` takes ({})", decl.name(), reprs.join(", "));
+        return Err(Failure::new(format!(
+            "{takes}, and was given {given} of {wanted} arguments{hint}"
+        )));
+    }
+    let limits = Limits::new().with_steps(arguments.steps);
+    let mut scenario = Scenario::new().with_seed(arguments.seed.unwrap_or(0)).with_limits(limits);
+    for (position, (written, &ty)) in arguments.args.iter().zip(decl.params()).enumerate() {
+        let refuse =
+            |cause| Failure::new(format!("argument {}, `{written}`: {cause}", position + 1));
+        scenario = literal(module, written, Some(ty)).map_err(refuse)?.give(scenario, position);
+    }
+    let format = module.body(func).and_then(|function| function.slots().format());
+    for written in &arguments.slot {
+        let refuse = |cause: &str| Failure::new(format!("--slot `{written}`: {cause}"));
+        let parts = written
+            .split_once('=')
+            .and_then(|(slot, value)| Some((slot.trim().strip_prefix('s')?.parse().ok()?, value)));
+        let (slot, value) =
+            parts.ok_or_else(|| refuse("expected a slot and a value, as in s0=3"))?;
+        let value = literal(module, value, format.map(Type::of)).map_err(|cause| refuse(&cause))?;
+        let datum =
+            value.datum().ok_or_else(|| refuse("a slot cannot be given an outside object"))?;
+        scenario = scenario.with_slot(Slot::from_index(slot), datum);
+    }
+    Ok(scenario)
+}
+
+/// Reads a constant as IR text does, except that a known type spares the suffix or the `box`.
+fn literal(module: &Module, written: &str, ty: Option<Type>) -> Result<Literal, String> {
+    let suffixed =
+        ty.and_then(|ty| Literal::parse(module, &format!("{written}{}", ty.repr())).ok());
+    let literal = suffixed.filter(|literal| Some(literal.repr()) == ty.map(Type::repr));
+    let literal = literal.map_or_else(|| Literal::parse(module, written), Ok);
+    let literal = literal.map_err(|error| error.message().to_owned())?;
+    let Some(ty) = ty.filter(|ty| ty.repr() != literal.repr()) else { return Ok(literal) };
+    let refusal = || format!("it must be {}, not {}", ty.repr(), literal.repr());
+    let (Literal::Const(constant), Repr::Any) = (literal, ty.repr()) else { return Err(refusal()) };
+    let own = module.const_type(constant);
+    let mut tags = (module.possible_tags(ty) & own.tags())
+        .iter()
+        .filter(|&tag| module.tag(tag).payload() == Some(own.repr()));
+    match (tags.next(), tags.next()) {
+        (Some(tag), None) => Ok(Literal::Boxed(tag, constant)),
+        _ => Err(format!("{}; write `box TAG {written}` or `#TAG`", refusal())),
+    }
+}
