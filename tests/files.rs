@@ -67,7 +67,7 @@ fn test_file(path: &Path) -> Result<(), Failed> {
     }
     check_expectation(path, &source, &output(&before, &after, &reports, &map))?;
 
-    let standard = unheap::passes::builtin_passes();
+    let standard = Pipeline::standard();
     let (after, _) =
         optimize(&before, &standard).map_err(|error| format!("with {standard}: {error}"))?;
     check_fixed_point(&after)?;

@@ -1,9 +1,7 @@
-//! Files that reproduce a fault: writing one, replaying its runs, and shrinking it.
+//! Files that reproduce a fault: writing one, and replaying its runs.
 
-mod reduce;
 mod runs;
 
-pub use reduce::reduce;
 pub use runs::Unmet;
 
 use crate::ir::{Function, Module};

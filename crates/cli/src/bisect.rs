@@ -35,9 +35,9 @@ pub(crate) fn main(arguments: &Arguments) -> Result<(), Failure> {
             .failure_at(None, &format!("no decision is to blame, since even with none {cause}")));
     }
     // A run that fails reports no total, so the upper bound is found by doubling.
-    let (mut good, mut bad) = (0, None);
+    let (mut good, mut bad) = (0u64, None::<u64>);
     while bad.is_none_or(|bad| bad > good + 1) {
-        let doubled = good.checked_mul(2).map(|doubled: u64| doubled.max(1));
+        let doubled = good.checked_mul(2).map(|doubled| doubled.max(1));
         let fuel = bad.map(|bad| good.midpoint(bad)).or(doubled);
         let fuel = fuel.ok_or_else(|| Failure::new("the fault does not show every time"))?;
         match fault(Some(fuel))? {

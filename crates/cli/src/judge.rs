@@ -1,5 +1,6 @@
 //! Decides whether a file fails: by the checker, or by a command of the user's.
 
+use std::any::Any;
 use std::ffi::OsString;
 use std::fmt;
 use std::io::Write;
@@ -93,23 +94,29 @@ impl fmt::Display for Defect {
     }
 }
 
+/// A search repeats a pass's panic many times, and reports it once.
+pub(crate) fn without_panic_messages<T>(work: impl FnOnce() -> T) -> T {
+    let hook = std::panic::take_hook();
+    std::panic::set_hook(Box::new(|_| {}));
+    let outcome = catch_unwind(AssertUnwindSafe(work));
+    std::panic::set_hook(hook);
+    outcome.unwrap_or_else(|payload| panic!("{}", panic_message(&*payload)))
+}
+
+fn panic_message(payload: &(dyn Any + Send)) -> &str {
+    let message = payload.downcast_ref::<String>().map(String::as_str);
+    message.or(payload.downcast_ref::<&str>().copied()).unwrap_or_default()
+}
+
 /// Optimizes a file that is suspected of making a pass fail, or panic.
 pub(crate) fn attempt(
     input: &Input,
     pipeline: &Pipeline,
     options: Options,
 ) -> Result<(Module, Reports), Defect> {
-    let hook = std::panic::take_hook();
-    std::panic::set_hook(Box::new(|_| {}));
-    let outcome =
-        catch_unwind(AssertUnwindSafe(|| input.optimize(pipeline, options, |_, _, _| {})));
-    std::panic::set_hook(hook);
-    let outcome = outcome.map_err(|payload| {
-        let message = payload.downcast_ref::<String>().map(String::as_str);
-        Defect::Panic(
-            message.or(payload.downcast_ref::<&str>().copied()).unwrap_or_default().to_owned(),
-        )
-    });
+    let optimize = AssertUnwindSafe(|| input.optimize(pipeline, options, |_, _, _| {}));
+    let outcome = without_panic_messages(|| catch_unwind(optimize));
+    let outcome = outcome.map_err(|payload| Defect::Panic(panic_message(&*payload).to_owned()));
     outcome?.map_err(Defect::Error)
 }
 

@@ -3,6 +3,7 @@
 mod bisect;
 mod check;
 mod failure;
+mod fuzz;
 mod input;
 mod judge;
 mod opt;
@@ -31,6 +32,8 @@ enum Command {
     Check(check::Arguments),
     /// List the passes and the pipelines
     Passes,
+    /// Check the passes on generated programs
+    Fuzz(fuzz::Arguments),
     /// Shrink a file while it still fails the check, or a command of yours
     Reduce(reduce::Arguments),
     /// Find the first decision of a pass after which a file fails
@@ -43,6 +46,7 @@ fn main() -> ExitCode {
         Command::Run(arguments) => run::main(&arguments),
         Command::Check(arguments) => check::main(&arguments),
         Command::Passes => passes(),
+        Command::Fuzz(arguments) => fuzz::main(&arguments),
         Command::Reduce(arguments) => reduce::main(&arguments),
         Command::Bisect(arguments) => bisect::main(&arguments),
     };

@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
+use unheap::ir::Module;
 use unheap::passes::Pipeline;
-use unheap::repro;
+use unheap::{fuzz, text};
 
-use crate::input::{Input, Source};
+use crate::input::{self, Input, Source};
 use crate::judge::{Effort, Test};
 use crate::progress::Progress;
 use crate::{Failure, output};
@@ -25,71 +26,85 @@ pub(crate) struct Arguments {
 
 pub(crate) fn main(arguments: &Arguments) -> Result<(), Failure> {
     let (input, pipeline) = arguments.source.load()?;
-    let reduced = match arguments.test.is_given() {
-        true => by_command(&input, &arguments.test)?,
-        false => by_checker(&input, pipeline, &arguments.effort)?,
+    let (effort, test) = (&arguments.effort, &arguments.test);
+    let defect = if test.is_given() { None } else { effort.check(&input, &pipeline, None).err() };
+    let shows_fault = |text: &str, pipeline: &Pipeline| match &defect {
+        _ if test.is_given() => test.shows_fault(text),
+        None => Ok(false),
+        Some(defect) => Ok(Input::parse(String::new(), text).is_ok_and(|candidate| {
+            effort.check(&candidate, pipeline, None).is_err_and(|found| found.is_like(defect))
+        })),
     };
+    let runs = input.directives.runs().iter().map(|run| &input.map.text()[run.location().range()]);
+    let mut header = Header { pipeline, runs: runs.collect() };
+    if !shows_fault(&header.file(&input.module), &header.pipeline)? {
+        let cause = match test.is_given() {
+            true => "the command does not exit with 0 on this file, printed without its comments",
+            false => "this file passes the check",
+        };
+        return Err(input.failure_at(None, &format!("there is nothing to reduce: {cause}")));
+    }
+
+    let (mut progress, mut failure) = (Progress::new(), None);
+    let (first, mut tries) = (input.map.text().lines().count(), 0);
+    let mut lines = first;
+    let mut still_fails = |header: &Header<'_>, module: &Module| {
+        let text = header.file(module);
+        let verdict = failure.is_none().then(|| shows_fault(&text, &header.pipeline));
+        let fails = verdict
+            .is_some_and(|verdict| verdict.map_err(|error| failure = Some(error)) == Ok(true));
+        tries += 1;
+        lines = if fails { text.lines().count() } else { lines };
+        progress.show(|| format!("reducing: {first} lines to {lines}, in {tries} tries"));
+        fails
+    };
+    // A command chooses its own passes.
+    if !test.is_given() {
+        header.drop_passes(|header| still_fails(header, &input.module))?;
+    }
+    header.drop_runs(|header| still_fails(header, &input.module));
+    let reduced = header.file(&fuzz::reduce(&input.module, |module| still_fails(&header, module)));
+    drop(progress);
+    failure.map_or(Ok(()), Err)?;
+    output::note(&format!(
+        "reduced {first} lines to {}, in {tries} tries\n",
+        reduced.lines().count()
+    ));
     output::write(&arguments.output, &reduced)
 }
 
-fn by_command(input: &Input, test: &Test) -> Result<String, Failure> {
-    if !test.shows_fault(input.map.text())? {
-        return Err(input.failure_at(
-            None,
-            "there is nothing to reduce: the command does not exit with 0 on this file",
-        ));
-    }
-    shrink(input.map.text(), |candidate| test.shows_fault(candidate))
+/// The directives that a reduced file keeps.
+#[derive(Clone)]
+struct Header<'a> {
+    pipeline: Pipeline,
+    runs: Vec<&'a str>,
 }
 
-/// Drops the passes that the fault does not need, and then shrinks the file.
-fn by_checker(input: &Input, mut pipeline: Pipeline, effort: &Effort) -> Result<String, Failure> {
-    let Err(defect) = effort.check(input, &pipeline, None) else {
-        return Err(
-            input.failure_at(None, "there is nothing to reduce: this file passes the check")
-        );
-    };
-    let fails = |input: &Input, pipeline: &Pipeline| {
-        effort.check(input, pipeline, None).is_err_and(|found| found.is_like(&defect))
-    };
-    for position in (0..pipeline.passes().len()).rev() {
-        let mut names: Vec<_> = pipeline.passes().map(|pass| pass.name()).collect();
-        names.remove(position);
-        let shorter = crate::input::pipeline(&names.join(","))?;
-        if fails(input, &shorter) {
-            pipeline = shorter;
+impl Header<'_> {
+    fn file(&self, module: &Module) -> String {
+        let runs: String = self.runs.iter().map(|run| format!(";; run: {run}\n")).collect();
+        format!(";; passes: {}\n{runs}{}", self.pipeline, text::print(module))
+    }
+
+    fn drop_passes(&mut self, mut still_fails: impl FnMut(&Self) -> bool) -> Result<(), Failure> {
+        let count = self.pipeline.passes().len();
+        for position in (0..count).rev() {
+            let mut names: Vec<_> = self.pipeline.passes().map(|pass| pass.name()).collect();
+            names.remove(position);
+            let shorter = Self { pipeline: input::pipeline(&names.join(","))?, ..self.clone() };
+            if still_fails(&shorter) {
+                *self = shorter;
+            }
+        }
+        Ok(())
+    }
+
+    fn drop_runs(&mut self, mut still_fails: impl FnMut(&Self) -> bool) {
+        for position in (0..self.runs.len()).rev() {
+            let run = self.runs.remove(position);
+            if !still_fails(self) {
+                self.runs.insert(position, run);
+            }
         }
     }
-    let is_passes = |line: &&str| {
-        line.trim_start()
-            .strip_prefix(";;")
-            .is_some_and(|rest| rest.trim_start().starts_with("passes"))
-    };
-    let lines =
-        input.map.text().trim_start_matches('\u{feff}').lines().filter(|line| !is_passes(line));
-    let text = lines.fold(format!(";; passes: {pipeline}\n"), |text, line| text + line + "\n");
-    shrink(&text, |candidate| Ok(fails(&Input::parse(input.path.clone(), candidate)?, &pipeline)))
-}
-
-fn shrink(
-    text: &str,
-    mut fails: impl FnMut(&str) -> Result<bool, Failure>,
-) -> Result<String, Failure> {
-    let (mut progress, mut failure) = (Progress::new(), None);
-    let (first, mut tries) = (text.lines().count(), 0);
-    let mut lines = first;
-    let reduced = repro::reduce(text, |candidate| {
-        let is_kept = failure.is_none()
-            && fails(candidate).map_err(|error| failure = Some(error)) == Ok(true);
-        tries += 1;
-        if is_kept {
-            lines = candidate.lines().count();
-        }
-        progress.show(|| format!("reducing: {first} lines to {lines}, in {tries} tries"));
-        is_kept
-    });
-    progress.clear();
-    failure.map_or(Ok(()), Err)?;
-    output::note(&format!("reduced {first} lines to {lines}, in {tries} tries\n"));
-    reduced.map_err(Failure::new)
 }
