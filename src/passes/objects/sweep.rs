@@ -4,6 +4,7 @@ mod access;
 mod back_edge;
 mod calls;
 mod costs;
+mod edges;
 mod held;
 mod insts;
 mod merge;
@@ -17,7 +18,7 @@ use bumpalo::collections::Vec;
 use super::assumptions::{Assumptions, Origin};
 use super::fates::Event;
 use super::form::{Object, Part, Record, Shapes, Status};
-use super::plan::{Goal, Plan, Point, Step, Symbol};
+use super::plan::{Cut, Goal, Plan, Point, Step, Symbol};
 use super::table::{Table, Tables};
 use super::{EscapeReason, Settings, sites};
 use crate::analysis::{Cfg, Dominators, Frequencies, Loops, Summaries};
@@ -232,7 +233,7 @@ impl<'a, 's> Sweep<'a, 's> {
             && !self.plan.assumed.keeps_edges
         {
             edges = &edges[usize::from(!taken)..][..1];
-            self.plan.cuts.push(super::plan::Cut::Take(edges[0]));
+            self.plan.cuts.push(Cut::Take(edges[0]));
         }
         if matches!(function.op(last), Op::Return | Op::Throw | Op::Trap) {
             self.note_survivors(self.last_end);

@@ -4,7 +4,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::Rewriter;
 use super::variables::Cell;
-use crate::ir::{BinaryOp, Cond, Const, Field, NewInst, Op, Repr, Storage, UnaryOp, Value};
+use crate::ir::{BinaryOp, Cond, Const, Field, Inst, NewInst, Op, Repr, Storage, UnaryOp, Value};
 use crate::passes::objects::form::{Object, Part, Record, ShapeId, Status};
 use crate::passes::objects::plan::{Held, Symbol};
 
@@ -89,7 +89,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
     }
 
     /// Emits an instruction that takes over the frame state of the current one.
-    fn stand_in(&mut self, op: Op, args: &[Value]) -> crate::ir::Inst {
+    fn stand_in(&mut self, op: Op, args: &[Value]) -> Inst {
         let (old, position) = (self.inst(), self.position());
         let new =
             NewInst::new(op, args).with_state(self.editor.state_of(old)).with_origin(self.origin);

@@ -5,12 +5,12 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::merge::Fix;
+use super::edges::Fix;
 use super::{Header, Sweep};
 use crate::ir::{Block, Edge, ValueDef};
 use crate::passes::objects::EscapeReason;
 use crate::passes::objects::assumptions::{Carried, JoinId, Place, Widened};
-use crate::passes::objects::form::{Object, Part, Record, Status};
+use crate::passes::objects::form::{Form, Object, Part, Record, Status};
 use crate::passes::objects::plan::Input;
 
 /// The longest chain of objects that a loop may newly carry.
@@ -320,7 +320,7 @@ impl<'a> Sweep<'a, '_> {
         self.for_each_outward(block, object, |sweep, join| change(sweep.plan.assumed.widen(join)));
     }
 
-    fn carry_outward(&mut self, block: Block, object: Object, form: super::super::form::Form) {
+    fn carry_outward(&mut self, block: Block, object: Object, form: Form) {
         self.for_each_outward(block, object, |sweep, join| {
             sweep.plan.assumed.carry(sweep.module, join, form)
         });

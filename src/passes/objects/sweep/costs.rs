@@ -3,7 +3,7 @@
 use super::Sweep;
 use crate::ir::{Block, Edge};
 use crate::passes::objects::EscapeReason;
-use crate::passes::objects::assumptions::{JoinTally, Origin};
+use crate::passes::objects::assumptions::{JoinTally, ObjectTally, Origin};
 use crate::passes::objects::form::{Object, Record};
 use crate::passes::objects::plan::{Goal, Point};
 
@@ -141,9 +141,7 @@ impl<'a> Sweep<'a, '_> {
     /// Over the budget, an object that is materialized in several places gets one place instead.
     fn limit_growth(&mut self) -> bool {
         let assumed = &mut self.plan.assumed;
-        let extra = |tally: &super::super::assumptions::ObjectTally| {
-            (tally.size - tally.size / tally.copies.max(1)) as usize
-        };
+        let extra = |tally: &ObjectTally| (tally.size - tally.size / tally.copies.max(1)) as usize;
         let mut growth: usize = assumed.objects.iter().map(|data| extra(&data.tally)).sum();
         let allowed = GROWTH_PER_INST * self.function.inst_count() + GROWTH_FLOOR;
         if growth <= allowed {

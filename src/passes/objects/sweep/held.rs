@@ -44,10 +44,9 @@ impl<'a> Sweep<'a, '_> {
                 break;
             }
             let values = function.frame(frame).values();
-            let is_plain = values
-                .iter()
-                .fold(true, |is_plain, &operand| !self.add_root(&mut roots, operand) && is_plain);
-            plain_from = if is_plain { plain_from.or(Some(frame)) } else { None };
+            let concerns =
+                values.iter().filter(|&&operand| self.add_root(&mut roots, operand)).count();
+            plain_from = if concerns == 0 { plain_from.or(Some(frame)) } else { None };
             self.steps += 1 + values.len() / 4;
         }
         if let Some(frame) = plain_from {

@@ -9,21 +9,14 @@
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::edges::Fix;
 use super::{Header, Sweep};
-use crate::ir::{Block, Const, Edge, FieldRole, Op, Repr, Tag, Type, Value};
+use crate::ir::{Block, Edge, Repr};
 use crate::passes::objects::EscapeReason;
-use crate::passes::objects::assumptions::{Carried, JoinId, Place, Widened};
-use crate::passes::objects::fates::Event;
-use crate::passes::objects::form::{Form, Link, Object, Part, Real, Record, ShapeSet, Status};
-use crate::passes::objects::plan::{Input, Move, Point, Step, Symbol};
+use crate::passes::objects::assumptions::{Carried, Place, Widened};
+use crate::passes::objects::form::{Form, Link, Object, Part, Record, ShapeSet, Status};
+use crate::passes::objects::plan::{Input, Point, Symbol};
 use crate::passes::objects::table::Table;
-
-/// What must happen on an edge before it fits.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Fix {
-    Leak(Object, EscapeReason),
-    Materialize(Object, EscapeReason),
-}
 
 type Inputs = SmallVec<[Input; 2]>;
 
@@ -108,80 +101,9 @@ impl<'a> Sweep<'a, '_> {
         (self.table, self.point) = (table, Point::On(edge, self.function.source(edge)));
     }
 
-    pub(super) fn apply(&mut self, fix: Fix) {
-        match fix {
-            Fix::Leak(object, reason) => self.leak(object, reason),
-            Fix::Materialize(object, reason) => self.materialize(&[object], reason, |_, _| true),
-        }
-    }
-
     fn record_on(&mut self, merge: &Merge<'a>, position: usize, input: Input) -> &'a Record<'a> {
         self.table = merge.edges[position].1;
         self.record_of(input)
-    }
-
-    /// [`Record::LOST`] for an input that is no object.
-    pub(super) fn record_of(&mut self, input: Input) -> &'a Record<'a> {
-        if let Input::Object(object) = input { self.record(object) } else { &Record::LOST }
-    }
-
-    /// What an edge passes in the current table. A value that may be a private object loses it.
-    pub(super) fn input(&mut self, arg: Value, mut fix: impl FnMut(Fix)) -> Input {
-        match self.symbol(arg) {
-            Symbol::Object(object) => return Input::Object(object),
-            Symbol::Alias(objects) => {
-                let private =
-                    objects.iter().filter(|&&object| self.record(object).status != Status::Leaked);
-                private.for_each(|&object| fix(Fix::Leak(object, EscapeReason::Aliased)));
-            }
-            Symbol::Plain | Symbol::Known(_) => {}
-        }
-        Input::Value(arg)
-    }
-
-    /// What an input holds in one of its parts.
-    pub(super) fn part_of(&self, input: Input, record: &Record<'a>, part: Part) -> Input {
-        let (module, shapes) = (self.module, &self.plan.shapes);
-        let (Input::Object(object), Status::Virtual | Status::Private) = (input, record.status)
-        else {
-            return Input::Missing;
-        };
-        let decl = part.decl(module);
-        match record.link(part) {
-            Some(link) => Input::Object(link.object),
-            None if shapes.any_has(module, record.form.shapes, part) => Input::Part(object, part),
-            None if decl.role() == FieldRole::Optional
-                && record
-                    .form
-                    .shapes
-                    .iter()
-                    .any(|id| shapes.get(id).admits(module, part.field())) =>
-            {
-                Input::Default(decl.default())
-            }
-            None => Input::Missing,
-        }
-    }
-
-    /// What an input may be at run time. Only constants and boxes lend their type, since a guard
-    /// may be behind any other.
-    pub(super) fn form_of(&self, input: Input, record: &Record<'a>) -> Form {
-        let (function, module) = (self.function, self.module);
-        let of_const = |constant: Const| Real::of_type(module, module.const_type(constant));
-        Form::real(match input {
-            Input::Object(_) => return record.alternatives(),
-            Input::Value(value) => match (
-                function.as_const(value),
-                function.defining_inst(value).map(|inst| function.op(inst)),
-            ) {
-                (Some(constant), _) => of_const(constant),
-                (_, Some(Op::Box(tag))) => Real::of_type(module, Type::any(tag)),
-                _ => Real::UNKNOWN,
-            },
-            Input::Part(..) => Real::UNKNOWN,
-            Input::Default(constant) => of_const(constant),
-            Input::Missing => Real::of_type(module, Type::any(Tag::NULL)),
-        })
     }
 
     fn attempt(&mut self, merge: &mut Merge<'a>) {
@@ -246,15 +168,6 @@ impl<'a> Sweep<'a, '_> {
         !merge.claims.is_empty() && merge.edges.iter().enumerate().any(is_claimed)
     }
 
-    pub(super) fn may_be_copied(&self, record: &Record<'a>) -> bool {
-        record.links.is_empty()
-            && record
-                .form
-                .shapes
-                .iter()
-                .all(|id| !self.module.layout(self.plan.shapes.get(id).layout).has_identity())
-    }
-
     /// Whether every back edge passes a parameter on to itself.
     fn is_invariant(&self, block: Block, index: usize) -> bool {
         let function = self.function;
@@ -264,17 +177,6 @@ impl<'a> Sweep<'a, '_> {
             });
         back.map(|&edge| self.unrefined(function.edge_args(edge)[index]))
             .all(|arg| arg == function.params(block)[index])
-    }
-
-    /// The value behind a few guards and assumptions.
-    pub(super) fn unrefined(&self, value: Value) -> Value {
-        let function = self.function;
-        let refined = |&value: &Value| {
-            let inst = function.defining_inst(value)?;
-            matches!(function.op(inst), Op::GuardType(_) | Op::Assume(_))
-                .then(|| function.args(inst)[0])
-        };
-        std::iter::successors(Some(value), refined).take(8).last().unwrap_or(value)
     }
 
     /// The object that a reference holds after the join; `None` if it is a plain value. `carried`
@@ -583,70 +485,5 @@ impl<'a> Sweep<'a, '_> {
                 entering: self.arena.alloc_slice_copy(&entering),
             });
         }
-    }
-
-    /// Gives a parameter that stays the real object, where an edge passes one.
-    pub(super) fn pass_real(&mut self, edge: Edge, position: usize) {
-        if let Some(object) = self.object_of(self.function.edge_args(edge)[position]) {
-            self.record(object);
-            self.log(Step::UseReal { position, object });
-        }
-    }
-
-    /// Logs the moves of an edge, whose table is the current one, and tallies them.
-    pub(super) fn transfer(
-        &mut self,
-        edge: Edge,
-        targets: impl Iterator<Item = (Object, &'a Record<'a>, Input)>,
-        is_back: bool,
-    ) {
-        let block = self.function.target(edge);
-        let mut moves = SmallVec::<[Move<'a>; 4]>::new();
-        for (target, record, input) in
-            targets.filter(|target| matches!(target.1.status, Status::Virtual | Status::Private))
-        {
-            let source = self.record_of(input);
-            moves.push(Move { target, record, input, source });
-            self.steps += 1;
-            let is_merged = self.plan.assumed.place_at(block, target).is_some();
-            if let Some(join) =
-                record.join.filter(|&join| self.plan.assumed.join(join).block == block)
-            {
-                // An object from before a loop is allocated once, however often the loop repeats.
-                self.tally(join, record, source, (is_merged || !is_back).then_some(edge));
-            }
-            if let (Input::Object(object), true) = (input, is_merged && source.is_virtual()) {
-                let site = self.plan.assumed.object(object).site;
-                let data = self.plan.assumed.object(target);
-                data.site = data.site.or(site);
-                if self.explains {
-                    self.plan.events.push(Event::Merged(object, target));
-                }
-            }
-        }
-        if !moves.is_empty() {
-            self.log(Step::Transfer(self.arena.alloc_slice_copy(&moves)));
-        }
-    }
-
-    fn tally(
-        &mut self,
-        join: JoinId,
-        record: &Record<'a>,
-        source: &Record<'a>,
-        counted: Option<Edge>,
-    ) {
-        if let Some(earlier) = source.join.filter(|&earlier| {
-            source.is_virtual() && self.plan.assumed.join(earlier).tally.form == source.form
-        }) {
-            self.plan.assumed.flows.push((earlier, join));
-        }
-        let frequency = counted
-            .filter(|_| record.is_conditional())
-            .map_or(0.0, |edge| self.edge_frequency(edge));
-        let tally = &mut self.plan.assumed.join(join).tally;
-        tally.form = record.form;
-        tally.entries += frequency;
-        tally.virtual_entries += if source.is_virtual() { frequency } else { 0.0 };
     }
 }
