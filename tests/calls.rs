@@ -2,9 +2,11 @@
 
 use std::fmt::Write;
 
-use unheap::analysis::Summaries;
+use unheap::analysis::{Cfg, Loops, Summaries};
+use unheap::dataflow::Order;
+use unheap::fuzz::Fuzzer;
 use unheap::interp::Checker;
-use unheap::ir::{ArgUse, Editor, Func, Function, Inst, Module, Value, verify};
+use unheap::ir::{ArgUse, Editor, Func, Function, Inst, Module, Op, Value, verify};
 use unheap::passes::{
     CallSite, Inline, InlineError, Optimizer, Options, Pipeline, PruneCalls, inline_call,
 };
@@ -314,4 +316,57 @@ fn inlining_many_calls_in_one_block_takes_linear_work() {
         reports.iter().flat_map(|report| report.1.passes()).map(|pass| pass.work()).sum::<u64>()
     };
     assert!(work(5000) <= 11 * work(500));
+}
+
+#[test]
+fn a_chain_of_iterators_becomes_one_loop_with_no_allocation_and_no_call() {
+    let mut module = text::parse(include_str!("files/inline/iterators.uir")).unwrap();
+    Optimizer::default().run_module(&Pipeline::standard(), &mut module).unwrap();
+    let main = module.body(func(&module, "main")).unwrap();
+    let cfg = Cfg::new(main);
+    assert_eq!(Loops::new(&cfg, &Order::new(&cfg)).len(), 1);
+    assert!(!main.all_insts().any(|inst| matches!(main.op(inst), Op::New(_))));
+    assert_eq!(calls(main), []);
+}
+
+#[test]
+fn a_summary_that_claims_too_little_fails_the_checker() {
+    let with_callee = |callee: &str| {
+        parse(&format!(
+            "layout Box {{ value: i64 }}
+             host reads(ref read) only reads [Box.value]
+             host writes(ref written) only writes [Box.value]
+             {callee}
+             func @main() -> i64 {{ %b = new Box; call @callee(%b); %v = load Box.value %b; return %v }}"
+        ))
+    };
+    let real = with_callee("func @callee(%b: ref) { store Box.value %b, 1; return }");
+    for (claim, is_true) in [("reads", false), ("writes", true)] {
+        let mut summaries =
+            Summaries::of_module(&with_callee(&format!("func @callee(ref) like {claim}")));
+        let (mut main, mut after) = (real.body(func(&real, "main")).unwrap().clone(), real.clone());
+        let pipeline = "scalar_replace".parse().unwrap();
+        Optimizer::default()
+            .run_with_summaries(&pipeline, &real, &mut main, &mut summaries)
+            .unwrap();
+        after.define(main).unwrap();
+        assert_eq!(Checker::new().check(&real, &after).is_ok(), is_true, "{claim}");
+    }
+}
+
+/// The default policy leaves most generated calls alone. `UNHEAP_COUNT` says how many programs.
+#[test]
+fn inlining_every_call_keeps_the_behaviour_of_generated_programs() {
+    let count = std::env::var("UNHEAP_COUNT").map_or(200, |count| count.parse().unwrap());
+    let inline = Pipeline::empty().then(always());
+    let after_passes =
+        "putstack_sink,scalar_replace".parse::<Pipeline>().unwrap().then_all(&inline);
+    for pipeline in [inline.clone(), after_passes, inline.then_all(&Pipeline::standard())] {
+        let findings = Fuzzer::new().with_pipeline(pipeline).run(0..count);
+        if let Some(failure) = findings.failures().first() {
+            panic!("\n{failure}");
+        }
+        println!("{findings}");
+        assert!(findings.remarks().any(|remark| remark.1 == "inlined"));
+    }
 }

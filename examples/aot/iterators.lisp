@@ -15,8 +15,8 @@
 
 (fn filter ((source (fn int)) (wanted (fn int bool))) (fn int)
   (lambda () int
-    (let item (source))
-    (while (== (wanted item) false) (set item (source)))
+    (let item 0)
+    (while (do (set item (source)) (== (wanted item) false)))
     item))
 
 (fn sum ((source (fn int))) int

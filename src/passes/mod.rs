@@ -15,6 +15,7 @@ mod inline;
 mod load_forward;
 mod manager;
 mod materialize;
+mod merge_loops;
 mod objects;
 mod options;
 mod pass;
@@ -42,6 +43,7 @@ pub use inline::{CallSite, Inline, InlineError, InlinePolicy, inline_call};
 pub use load_forward::LoadForward;
 pub use manager::{OptimizeError, Optimizer};
 pub use materialize::Materialize;
+pub use merge_loops::MergeLoops;
 pub use objects::EscapeReason;
 pub use options::{Cancellation, Options};
 pub use pass::{Pass, Pipeline, UnknownPass};
@@ -65,6 +67,7 @@ pub fn builtin_passes() -> Pipeline {
         .then(Summarize::new())
         .then(Inline::new())
         .then(PruneCalls::new())
+        .then(MergeLoops::new())
         .then(PutstackSink::new())
         .then(GuardRelax::new())
         .then(Simplify::new())

@@ -1,8 +1,8 @@
 //! The built-in orders of passes.
 
 use super::{
-    Dce, GuardRelax, Inline, LoadForward, Peel, Pipeline, Propagate, PruneCalls, PutstackSink,
-    ScalarReplace, ThreadJumps, Unbox,
+    Dce, GuardRelax, Inline, LoadForward, MergeLoops, Peel, Pipeline, Propagate, PruneCalls,
+    PutstackSink, ScalarReplace, ThreadJumps, Unbox,
 };
 
 impl Pipeline {
@@ -20,6 +20,8 @@ impl Pipeline {
             .then(ThreadJumps::new())
             // Peeling should neither count nor copy dead code.
             .then(Dce::new())
+            // An inlined filter is no loop of its own, and should not be peeled as one.
+            .then(MergeLoops::new())
             .then(Peel::new())
             // After peeling, a loop that carries a new object is also entered with one.
             .then(ScalarReplace::new())
