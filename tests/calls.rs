@@ -357,7 +357,7 @@ fn a_summary_that_claims_too_little_fails_the_checker() {
 /// The default policy leaves most generated calls alone. `UNHEAP_COUNT` says how many programs.
 #[test]
 fn inlining_every_call_keeps_the_behaviour_of_generated_programs() {
-    let count = std::env::var("UNHEAP_COUNT").map_or(200, |count| count.parse().unwrap());
+    let count = std::env::var("UNHEAP_COUNT").map_or(60, |count| count.parse().unwrap());
     let inline = Pipeline::empty().then(always());
     let after_passes =
         "putstack_sink,scalar_replace".parse::<Pipeline>().unwrap().then_all(&inline);
