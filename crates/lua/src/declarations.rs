@@ -289,7 +289,7 @@ fn declare_tags(module: &mut Module) -> Result<(), Error> {
         assert_eq!(module.add_tag(decl)?, expected, "tags are declared in order");
     }
 
-    let all = tag::all() | tag::CELL;
+    let all = tag::all();
     let halves = |half: TagSet| [half, all - half];
     let booleans = TagSet::of(tag::FALSE) | tag::TRUE;
     let categories: [(&str, &[TagSet]); 6] = [

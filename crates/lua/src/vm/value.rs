@@ -57,9 +57,9 @@ pub(crate) mod tag {
         strings() | TABLE | LUA_FUNCTION | C_CLOSURE | USERDATA | THREAD
     }
 
-    /// Every kind of Lua value.
+    /// Every tag. That of cells is among them, so that a complement is a set of a category.
     pub(crate) fn all() -> TagSet {
-        collectable() | numbers() | falsy() | TRUE | C_FUNCTION | LIGHT_USERDATA
+        collectable() | numbers() | falsy() | TRUE | C_FUNCTION | LIGHT_USERDATA | CELL
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde_json::Value;
 
-pub(crate) const TIERS: [&str; 1] = ["--jit=interp"];
+pub(crate) const TIERS: [&str; 2] = ["--jit=interp", "--jit=native"];
 
 /// With all passes, with none, and with guards forced to fail.
 pub(crate) const VARIANTS: [&[&str]; 3] = [&[], &["--passes=none"], &["--fail-guard-every=23"]];
