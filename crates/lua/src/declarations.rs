@@ -17,7 +17,7 @@ use crate::vm::{Value, tag};
 /// The VM moves integer keys between a table's two parts whenever it rehashes, so no size would
 /// stay true. Instead a real table has all positive integer keys as its elements, and each element
 /// access on it is a complete raw access. Only a table that compiled code has made and not given
-/// away has the length of its constructor, and no other integer keys.
+/// away has the length that it was made with, and no other integer keys.
 pub(crate) const UNBOUNDED: i64 = i64::MAX;
 
 /// What a field of the IR is in the VM.
@@ -28,8 +28,10 @@ pub(crate) enum Part {
     Key(Value),
     /// Null, or a table without `__gc`.
     Metatable,
-    /// `new` takes the size of the array part; a load gives [`UNBOUNDED`].
+    /// The elements that a virtual table may hold. `new` ignores it; a load gives [`UNBOUNDED`].
     ArraySize,
+    /// The number of elements for which `new` makes room.
+    Capacity,
     /// The number of entries for which `new` makes room.
     HashSize,
     /// A raw get or set of the key that is one more than the index.
@@ -50,7 +52,7 @@ pub(crate) enum Part {
 /// What `new` makes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Object {
-    /// From [`Part::HashSize`] and [`Part::ArraySize`].
+    /// From [`Part::HashSize`], [`Part::Capacity`] and [`Part::ArraySize`].
     Table,
     /// From [`Part::Proto`] and [`Part::CellCount`].
     Closure,
@@ -318,6 +320,7 @@ fn declare_layouts(module: &mut Module, classes: Classes) -> Result<(Fields, Vec
         module.add_field(object.layout(), decl)
     };
     field(Object::Table, Part::HashSize, FieldDecl::new("hash_size", Type::I64).immutable())?;
+    field(Object::Table, Part::Capacity, FieldDecl::new("capacity", Type::I64).immutable())?;
     let metatable =
         field(Object::Table, Part::Metatable, FieldDecl::new("metatable", reference(tag::TABLE)))?;
     let proto =

@@ -145,6 +145,11 @@ impl Functions {
         self.by_id.get(&id)
     }
 
+    /// The function of `proto`, if it is warm.
+    pub(crate) fn find(&self, proto: Proto) -> Option<&Rc<Function>> {
+        self.get(FunctionId(proto.hook().function.get()))
+    }
+
     /// The function of `proto`, which becomes warm if it is not yet.
     pub(crate) fn of(&mut self, proto: Proto) -> &Rc<Function> {
         if proto.hook().function.get() == 0 {

@@ -38,7 +38,7 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(c_int).range(1..))]
     pub(crate) hot: c_int,
     /// The passes to run, between commas, or `none`
-    #[arg(long, value_name = "LIST", default_value_t = unheap::passes::builtin_passes())]
+    #[arg(long, value_name = "LIST", default_value_t = Pipeline::standard())]
     pub(crate) passes: Pipeline,
     /// Leave compiled code at every Nth instruction, as if its guard had failed
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]

@@ -52,6 +52,7 @@ impl Lattice for Registers {
 /// What holds just before each instruction of one function.
 pub(crate) struct Flow {
     live: Vec<Registers>,
+    reads: Vec<Registers>,
     captured: Vec<Registers>,
     predecessors: Vec<Vec<Pc>>,
 }
@@ -77,15 +78,22 @@ impl Flow {
             live
         });
         let live = live.collect();
+        let mut reads = vec![Registers::default(); code.len()];
+        reads.iter_mut().enumerate().for_each(|(pc, reads)| graph.add_reads(pc, reads));
         let captured = Solution::new(&graph, &captures);
         let captured = (0..code.len()).map(|pc| *captured.inflow(pc)).collect();
-        Self { live, captured, predecessors }
+        Self { live, reads, captured, predecessors }
     }
 
     /// The registers that may be read later, or that `debug.getlocal` can name. Values that reach up
     /// to the top of the stack are left out.
     pub(crate) fn live(&self, pc: Pc) -> Registers {
         self.live[pc]
+    }
+
+    /// The registers that the instruction itself reads.
+    pub(crate) fn reads(&self, pc: Pc) -> Registers {
+        self.reads[pc]
     }
 
     /// The registers that a closure has captured on some path, and that are not closed yet.

@@ -8,6 +8,7 @@ use std::rc::Rc;
 
 use unheap::ir::{self, Block, FrameData, Operand, Resume, Slot, SlotSet, State, StateData, Value};
 
+use super::hints::Hint;
 use super::walk::{BackEdge, Work};
 use super::{End, Translator};
 use crate::bytecode::{Count, Pc, Register, Registers};
@@ -56,6 +57,7 @@ pub(super) struct Activation {
     /// The slot of the function. An inlined vararg function has a copy above its arguments.
     pub(super) func: usize,
     pub(super) closure: Option<Value>,
+    pub(super) hint: Hint,
     /// The extra arguments of an inlined function, which lie just below `func`.
     pub(super) varargs: usize,
     /// The instructions of a loop that is compiled alone.
@@ -70,6 +72,10 @@ pub(super) struct Activation {
     pub(super) back_edges: Vec<BackEdge>,
     /// The instructions that allocate, themselves or in what they inline.
     pub(super) allocating: Vec<Pc>,
+    /// The registers whose tables may hold more elements than their constructors made room for.
+    pub(super) reserved: Registers,
+    /// The table under construction that has room for the frame's varargs.
+    pub(super) varargs_end_list: Option<Register>,
     /// The paths that have returned from an inlined function, with the results in place.
     pub(super) returns: Vec<(Block, Top)>,
 
@@ -92,6 +98,7 @@ impl Activation {
             func: linkage.origin,
             linkage,
             closure: None,
+            hint: None,
             varargs: 0,
             region: None,
             scale: frequency / entry_count as f32,
@@ -100,6 +107,8 @@ impl Activation {
             joins: BTreeMap::new(),
             back_edges: Vec::new(),
             allocating: Vec::new(),
+            reserved: Registers::default(),
+            varargs_end_list: None,
             returns: Vec::new(),
             pc,
             top: Top::Unused,

@@ -1,6 +1,7 @@
 //! Calls, returns and metamethods: inlined where the profile names the callee, else left to the VM.
 
 use std::mem::replace;
+use std::ops::Range;
 use std::rc::Rc;
 
 use unheap::ir::{Block, Cond, Value};
@@ -135,7 +136,10 @@ impl Translator<'_> {
         mut inline: impl FnMut(&mut Self, &Rc<Function>, Value, usize),
     ) -> Option<()> {
         let Some(slots) = call.known() else { return Some(()) };
-        let (targets, is_complete) = self.targets(Some(slots.len() - 1));
+        let (targets, is_complete) = match self.hinted_target(slots.clone()) {
+            Some(target) => (vec![target], false),
+            None => self.targets(Some(slots.clone())),
+        };
         let callee = self.get_slot(call.first);
         for (position, target) in targets.iter().enumerate() {
             let is_last = is_complete && position + 1 == targets.len();
@@ -156,18 +160,30 @@ impl Translator<'_> {
         Some(())
     }
 
+    /// The closure that the unit seems to have made for this call, where the profile has several.
+    fn hinted_target(&self, call: Range<usize>) -> Option<Target> {
+        let function = self.context.functions.find(self.hints.of_slot(call.start)?.proto)?;
+        let callees = self.site().callees;
+        let is_one_of_several = callees.has_others
+            || callees.iter().count() > 1
+                && callees.iter().any(|it| it == Callee::Lua(function.id()));
+        (is_one_of_several && self.should_inline(function, call))
+            .then(|| Target::Inline(Rc::clone(function)))
+    }
+
     /// The site's callees that get paths, and whether they are all that it has had. A metamethod has
-    /// no count of arguments, and is never a builtin.
-    fn targets(&self, arguments: Option<usize>) -> (Vec<Target>, bool) {
+    /// no slots yet, and is never a builtin.
+    fn targets(&self, call: Option<Range<usize>>) -> (Vec<Target>, bool) {
         let site = self.site();
         let target = |callee| match callee {
             Callee::Lua(id) => {
                 let function = self.context.functions.get(id)?;
-                self.should_inline(function).then(|| Target::Inline(Rc::clone(function)))
+                self.should_inline(function, call.clone().unwrap_or_default())
+                    .then(|| Target::Inline(Rc::clone(function)))
             }
-            Callee::Builtin(builtin) => {
-                self.suits(builtin, &site, arguments?).then_some(Target::Builtin(builtin))
-            }
+            Callee::Builtin(builtin) => self
+                .suits(builtin, &site, call.as_ref()?.len() - 1)
+                .then_some(Target::Builtin(builtin)),
         };
         let is_open = site.is_generic || site.callees.has_others;
         let callees = site.callees.iter().filter(|_| !is_open);
@@ -176,11 +192,15 @@ impl Translator<'_> {
         (targets, is_complete)
     }
 
-    fn should_inline(&self, callee: &Function) -> bool {
+    fn should_inline(&self, callee: &Function, mut call: Range<usize>) -> bool {
         let (frame, proto) = (&self.frame, callee.proto());
+        // Inlining is all that can keep a new closure from being allocated. A function that takes one
+        // is also seldom recursive when it nests, but rather a loop inside a loop.
+        let has_closure = call.any(|slot| self.hints.of_slot(slot).is_some());
+        let nesting = self.inlining.iter().filter(|&&id| id == callee.id()).count();
         if self.context.thread.is_dead(proto)
             || callee.count(Entry::Call.pc(proto)) == 0
-            || self.inlining.contains(&callee.id())
+            || nesting > usize::from(has_closure && callee.id() != frame.function.id())
             || self.inlining.len() >= policy::DEPTH_LIMIT
             || callee.code().iter().any(|inst| matches!(inst.op, Op::MarkToBeClosed { .. }))
         {
@@ -253,6 +273,7 @@ impl Translator<'_> {
         let (start, parameters) = (Entry::Call.pc(proto), proto.parameter_count());
         let mut frame = Activation::new(callee, linkage, start, self.frequency());
         frame.closure = Some(closure);
+        frame.hint = self.hints.of_slot(origin).filter(|hint| hint.proto == proto);
         self.put_slots(origin + 1 + count, &[], Some(parameters.saturating_sub(count)));
         if proto.is_vararg() {
             frame.varargs = count.saturating_sub(parameters);

@@ -14,6 +14,7 @@ mod builtins;
 mod calls;
 mod comparison;
 mod emit;
+mod hints;
 mod loops;
 mod registers;
 mod steps;
@@ -23,6 +24,7 @@ mod walk;
 use std::rc::Rc;
 
 use activation::{Activation, Top};
+use hints::Hints;
 use unheap::ir::{Block, Builder, Error, Module, Repr, SlotInfo, State, Type};
 
 use crate::bytecode::{Op, Pc};
@@ -57,6 +59,7 @@ struct Translator<'a> {
     builder: Builder<'a>,
     declarations: Declarations,
     frame: Activation,
+    hints: Hints,
     /// The functions being inlined, outermost first, with those that a tail call replaced.
     inlining: Vec<FunctionId>,
     functions: Vec<FunctionId>,
@@ -88,6 +91,7 @@ pub(crate) fn translate(
         declarations,
         extent: frame.end(),
         frame,
+        hints: Hints::default(),
         inlining: vec![function.id()],
         functions: vec![function.id()],
         steps: Vec::new(),

@@ -10,17 +10,20 @@ use unheap::ir::{Cond, NewInst, Op, Slot, SlotAccess, SlotSet, Type, Value};
 
 use super::Translator;
 use super::activation::Top;
+use super::hints::{self, Hint};
 use crate::bytecode::{Count, Operand, Register};
 use crate::declarations::{Object, Operation};
 use crate::vm::{Capture, tag};
 
 impl Translator<'_> {
     pub(super) fn get_slot(&mut self, slot: usize) -> Value {
-        self.builder.get_stack(Slot::from_index(slot), Type::ANY)
+        let value = self.builder.get_stack(Slot::from_index(slot), Type::ANY);
+        self.hints.attach(value, self.hints.of_slot(slot))
     }
 
     pub(super) fn put_slot(&mut self, slot: usize, value: Value) {
         self.extent = self.extent.max(slot + 1);
+        self.hints.note_store(slot, value);
         self.builder.put_stack(Slot::from_index(slot), value);
     }
 
@@ -39,14 +42,17 @@ impl Translator<'_> {
 
     pub(super) fn get(&mut self, register: Register) -> Value {
         match self.frame.cell(register) {
-            Some(cell) => self.builder.load(cell, self.declarations.fields.cell_value),
+            Some(cell) => self.read_cell(cell, self.hints.of_slot(self.frame.index(register))),
             None => self.get_slot(self.frame.index(register)),
         }
     }
 
     pub(super) fn set(&mut self, register: Register, value: Value) {
         match self.frame.cell(register) {
-            Some(cell) => _ = self.builder.store(cell, self.declarations.fields.cell_value, value),
+            Some(cell) => {
+                self.hints.note_store(self.frame.index(register), value);
+                self.builder.store(cell, self.declarations.fields.cell_value, value);
+            }
             None => self.put_slot(self.frame.index(register), value),
         }
     }
@@ -57,7 +63,7 @@ impl Translator<'_> {
             Operand::Constant(value) => self.constant(value),
             Operand::Upvalue(index) => {
                 let cell = self.upvalue_cell(index);
-                self.builder.load(cell, self.declarations.fields.cell_value)
+                self.read_cell(cell, self.upvalue_hint(index))
             }
         }
     }
@@ -70,8 +76,18 @@ impl Translator<'_> {
 
     /// The same for a value from the heap, whose type is a guess.
     pub(super) fn finish_load(&mut self, target: Register, value: Value) {
-        let value = self.speculate(value, self.site().result);
-        self.finish_with(target, value);
+        let refined = self.speculate(value, self.site().result);
+        self.hints.attach(refined, self.hints.of(value));
+        self.finish_with(target, refined);
+    }
+
+    fn read_cell(&mut self, cell: Value, hint: Hint) -> Value {
+        let value = self.builder.load(cell, self.declarations.fields.cell_value);
+        self.hints.attach(value, hint)
+    }
+
+    fn upvalue_hint(&self, index: usize) -> Hint {
+        self.frame.hint.as_ref()?.upvalues[index].clone()
     }
 
     fn upvalue_cell(&mut self, index: usize) -> Value {
@@ -141,6 +157,13 @@ impl Translator<'_> {
         self.frame.cells.sort_by_key(|cell| cell.0);
         self.allocations += 1;
         let closure = self.builder.boxed(tag::LUA_FUNCTION, closure);
+        let upvalues = proto.captures().map(|capture| match capture {
+            Capture::Upvalue(index) => self.upvalue_hint(index),
+            Capture::Register(register) if register == target => None,
+            Capture::Register(register) => self.hints.of_slot(self.frame.index(register)),
+        });
+        let hint = hints::Closure { proto, upvalues: upvalues.collect() };
+        self.hints.attach(closure, Some(Rc::new(hint)));
         self.finish_with(target, closure);
     }
 

@@ -150,6 +150,7 @@ impl Translator<'_> {
         let access = Self::access(&frames.live, call.slots(), SlotSet::range(call.first..));
         let status = self.step(perform, frames, (call, wanted), access);
         self.check(status);
+        self.hints.forget_from(call.first);
         self.extent = self.extent.max(call.first + wanted.unwrap_or(0));
         wanted.map_or(Top::Dynamic, |_| Top::Unused)
     }

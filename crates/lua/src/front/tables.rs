@@ -6,10 +6,11 @@
 use unheap::ir::{BinaryOp, Cond, Field, SlotSet, TagSet, Value};
 
 use super::Translator;
-use crate::bytecode::{Count, Operand, Register};
+use super::steps::Span;
+use crate::bytecode::{Count, Instruction, Op, Operand, Register};
 use crate::declarations::{Object, Operation, UNBOUNDED};
 use crate::library::Name;
-use crate::profile::{Cases, Site};
+use crate::profile::{Cases, SMALL_KEY_LIMIT, Site};
 use crate::vm::tag;
 
 /// A key, in the form that gives the library the most to work with.
@@ -28,16 +29,80 @@ fn present() -> TagSet {
 
 impl Translator<'_> {
     pub(super) fn new_table(&mut self, target: Register, array_size: usize, hash_size: usize) {
-        let sizes = [hash_size, array_size].map(|size| self.integer(size as i64));
+        let varargs = self.listed_varargs(target);
+        self.frame.varargs_end_list = varargs.map(|_| target);
+        let capacity = array_size + varargs.unwrap_or(0);
+        let length = self.filled_size(target).filter(|_| hash_size == 0).unwrap_or(0).max(capacity);
+        if length > capacity {
+            self.frame.reserved.insert(target..target + 1);
+        } else {
+            self.frame.reserved.remove(target..target + 1);
+        }
+        let sizes = [hash_size, capacity, length].map(|size| self.integer(size as i64));
         let table = self.builder.new_object(Object::Table.layout(), &sizes);
         let table = self.builder.boxed(tag::TABLE, table);
         self.allocations += 1;
-        self.makes_arrays |= array_size > 0;
+        self.makes_arrays |= length > 0;
         self.finish_with(target, table);
     }
 
+    /// How many varargs end the constructor in `table`, in an inlined frame, which knows that.
+    fn listed_varargs(&self, table: Register) -> Option<usize> {
+        let rest = &self.frame.function.code()[self.frame.next()..];
+        let is_part = |op: Op| matches!(op, Op::Move { target, .. } if target > table);
+        match rest[rest.iter().position(|instruction| !is_part(instruction.op))?..] {
+            [
+                Instruction { op: Op::Vararg { count: None, .. }, .. },
+                Instruction { op: Op::SetList { table: filled, .. }, .. },
+                ..,
+            ] if filled == table && !self.frame.is_outermost() => Some(self.frame.varargs),
+            _ => None,
+        }
+    }
+
+    /// The greatest key that is stored in the new table in `table`, if all are small integers and
+    /// the function does nothing with the table but index it.
+    fn filled_size(&self, table: Register) -> Option<usize> {
+        let (function, mut greatest) = (&self.frame.function, 0);
+        let is_table =
+            |operand| matches!(operand, Operand::Register(register) if register == table);
+        for pc in self.frame.next()..function.code().len() {
+            match function.code()[pc].op {
+                Op::Skip | Op::Jump { .. } | Op::SetList { count: Some(_), .. } => {}
+                _ if !function.flow().live(pc).contains(table) => break,
+                Op::Set { object, key, value }
+                    if is_table(object) && !is_table(key) && !is_table(value) =>
+                {
+                    greatest = greatest.max(function.record(pc).site.greatest_key);
+                }
+                Op::Get { key, .. } if !is_table(key) => {}
+                Op::Length { .. } => {}
+                _ if function.flow().reads(pc).contains(table) => return None,
+                _ => {}
+            }
+        }
+        (greatest <= SMALL_KEY_LIMIT).then_some(greatest.into())
+    }
+
+    /// Stores an element that may be new into a table with room reserved. A real table takes the
+    /// general operation, because only that tells the library that lengths change.
+    fn fill(&mut self, table: Value, key: Value, value: Value) {
+        let size = self.array_size(table);
+        let is_real = self.compare_with(Cond::Eq, size, UNBOUNDED);
+        let reserved = self.fork(is_real);
+        self.host(Operation::SetIndex, &[table, key, value]);
+        self.fall_through();
+        self.builder.switch_to(reserved);
+        let (index, state) = (self.with_constant(BinaryOp::Sub, key, 1), self.state());
+        self.builder.check_bounds(index, size, Some(state));
+        self.builder.store_element(table, self.declarations.fields.elements, index, value);
+    }
+
     pub(super) fn set_list(&mut self, table: Register, count: Count, offset: usize) {
-        let Some(count) = count else {
+        let varargs =
+            (self.frame.varargs_end_list.take() == Some(table)).then(|| self.span(table, 1, None));
+        let Some(count) = count.or(varargs.and_then(Span::known).map(|slots| slots.len() - 1))
+        else {
             // The constructor did not know the size, so the VM must resize the array part.
             self.step_instruction(SlotSet::new(), self.frame.top);
             return self.fall_through();
@@ -191,6 +256,8 @@ impl Translator<'_> {
         {
             return self.finish_in_vm(0..0);
         }
+        let is_reserved = matches!(object, Operand::Register(table) if self.frame.reserved.contains(table))
+            && site.greatest_key <= SMALL_KEY_LIMIT;
         let (object, value) = (self.operand(object), self.operand(value));
         let table = self.unbox(object, tag::TABLE);
         let key = self.table_key(table, key, &site);
@@ -206,6 +273,7 @@ impl Translator<'_> {
             Key::Element(index) => {
                 self.builder.store_element(table, self.declarations.fields.elements, index, value);
             }
+            Key::Integer(key) if is_reserved => self.fill(table, key, value),
             Key::Integer(key) => _ = self.host(Operation::SetIndex, &[table, key, value]),
             Key::Other(key) => {
                 let key = self.require(key, tag::all() - odd_keys);

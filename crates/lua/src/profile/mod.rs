@@ -13,6 +13,8 @@ use crate::vm::tag;
 
 /// The longest chain of `__index` tables that is followed in line.
 pub(crate) const CHAIN_LIMIT: usize = 5;
+/// The most elements that are reserved for a table that is filled after its constructor.
+pub(crate) const SMALL_KEY_LIMIT: u8 = 32;
 const CALLEE_LIMIT: usize = 4;
 
 /// Things that have happened at an instruction, as a set.
@@ -121,6 +123,8 @@ pub(crate) struct Site {
     /// only ever compared, so the table may be gone.
     pub(crate) metatable: Flat<usize>,
     pub(crate) callees: Callees,
+    /// The greatest key of a store, while all have been small positive integers; else `u8::MAX`.
+    pub(crate) greatest_key: u8,
     /// How many values there were where the bytecode does not say.
     pub(crate) open_count: Flat<usize>,
     /// Speculation failed here for a reason that the profile cannot express.
@@ -135,6 +139,7 @@ impl Site {
         chain: [Cases(0); CHAIN_LIMIT],
         metatable: Flat::BOTTOM,
         callees: Callees { known: [None; CALLEE_LIMIT], has_others: false },
+        greatest_key: 0,
         open_count: Flat::BOTTOM,
         is_generic: false,
     };

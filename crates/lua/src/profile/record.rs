@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use unheap::dataflow::{Flat, Lattice};
 
-use super::{CHAIN_LIMIT, Callee, Cases, Record};
+use super::{CHAIN_LIMIT, Callee, Cases, Record, SMALL_KEY_LIMIT};
 use crate::bytecode::{Count, Op, Operand, Pc, Register, Relation};
 use crate::function::{Function, Functions};
 use crate::library::{Builtin, Library, Name};
@@ -144,6 +144,9 @@ impl Recorder<'_> {
     fn store(&mut self, object: Value, key: Value, record: &mut Record) {
         let Some(table) = object.as_table() else { return record.site.cases |= Cases::OTHER };
         note_index(table, key, record);
+        let small = key.as_integer().filter(|key| (1..=SMALL_KEY_LIMIT.into()).contains(key));
+        record.site.greatest_key =
+            record.site.greatest_key.max(small.map_or(u8::MAX, |key| key as u8));
         if !self.handler(table.metatable(), Name::NewIndex).is_nil() {
             record.site.cases |= Cases::GUARDED_TABLE;
         }
