@@ -124,6 +124,8 @@ pub(super) struct LoopSummary {
     pub(super) touched: Touched,
     /// Read from memory by a block that every iteration runs, before it writes them.
     pub(super) always_read: Cells,
+    /// The loop is nested in one that never reads these from memory.
+    pub(super) unread_outside: Cells,
     latch: Option<Block>,
 }
 
@@ -424,6 +426,10 @@ impl Accesses {
                 let inner = self.loops[found.index()].touched;
                 self.loops[parent.index()].touched.add(&inner);
             }
+        }
+        for found in loops.iter() {
+            let outer = loops.parent(found).map(|outer| self.loops[outer.index()].touched);
+            self.loops[found.index()].unread_outside = outer.map_or(0, |outer| !outer.reads);
         }
     }
 

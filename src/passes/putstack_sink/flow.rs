@@ -1,7 +1,7 @@
 //! The two dataflow problems from which a block picks what is pending in it.
 
 use super::Shape;
-use super::accesses::Accesses;
+use super::accesses::{Accesses, LoopSummary};
 use super::cells::Cells;
 use crate::dataflow::{Analysis, Direction, Edge, Lattice, Solution};
 use crate::ir::Block;
@@ -168,10 +168,10 @@ impl Analysis for Forward<'_> {
         if let Some(entered) = loops.headed_by(edge.target())
             && !loops.contains(entered, edge.source())
         {
-            let touched = &self.accesses.loops[entered.index()].touched;
+            let LoopSummary { touched, unread_outside, .. } = &self.accesses.loops[entered.index()];
             state.known |= state.loadable & touched.gets;
             state.always_dirty |= state.loadable & touched.puts;
-            state.maybe_dirty &= !touched.puts;
+            state.maybe_dirty &= !touched.puts | unread_outside;
         }
     }
 }

@@ -145,15 +145,12 @@ impl Facts<'_> {
         let mut pending = always | sometimes & free;
         let header_of =
             loops.headed_by(block).map(|found| (found, &self.accesses.loops[found.index()]));
-        if let Some((found, summary)) = header_of {
+        if let Some((_, summary)) = header_of {
             let touched = &summary.touched;
-            // A store before the loop saves a load on each trip, but not if it lands in an outer loop
+            // A store before the loop saves a load on each trip, but must not land in an outer loop
             // that has no use for it.
-            let unread_outside = loops
-                .parent(found)
-                .map_or(0, |outer| !self.accesses.loops[outer.index()].touched.reads);
             let untouched = !(touched.puts | touched.reads | touched.clobbers);
-            let passes_through = pending & (untouched | unread_outside);
+            let passes_through = pending & (untouched | summary.unread_outside);
             // Storing at the reader beats storing on the way back, unless every iteration reads.
             let stays_dirty = past.always_dirty & (always | !summary.always_read);
             pending = passes_through | touched.puts & (past.maybe_dirty & free | stays_dirty);
