@@ -4,7 +4,7 @@ use crate::analysis::{Cfg, remove_unreachable_blocks};
 use crate::dataflow::Order;
 use crate::ir::{
     Block, Const, Editor, FrameData, Func, Function, Inst, Module, NewInst, Op, Position, SlotSet,
-    StateData, Value, verify,
+    StateData, Type, Value, verify,
 };
 use crate::text;
 
@@ -61,6 +61,10 @@ impl<P: FnMut(&Module) -> bool> Reducer<P> {
         order.compute(&cfg);
         remove_unreachable_blocks(&mut editor, &order);
         if editor.finish().and_then(|()| verify(&self.module, &edited)).is_err() {
+            return false;
+        }
+        let unproven = |body: &Function| unproven_claims(&self.module, body);
+        if self.module.body(func).is_some_and(|original| unproven(&edited) > unproven(original)) {
             return false;
         }
         let Some(original) = self.module.take_body(func) else { return false };
@@ -175,7 +179,7 @@ impl<P: FnMut(&Module) -> bool> Reducer<P> {
         }
     }
 
-    /// A module only grows, so declarations are dropped from its text: a line at a time.
+    /// A module only grows, so declarations are dropped from its text.
     fn drop_declarations(&mut self) {
         let mut lines: Vec<String> = text::print(&self.module).lines().map(str::to_owned).collect();
         let mut is_accepted = |lines: &[String]| match text::parse(&lines.join("\n")) {
@@ -186,17 +190,41 @@ impl<P: FnMut(&Module) -> bool> Reducer<P> {
             _ => false,
         };
         for _ in 0..2 {
-            for position in (0..lines.len()).rev() {
-                let line = &lines[position];
-                if line.starts_with(char::is_alphabetic) && !line.ends_with([':', '{']) {
-                    let line = lines.remove(position);
-                    if !is_accepted(&lines) {
-                        lines.insert(position, line);
-                    }
+            for start in (0..lines.len()).rev() {
+                let line = &lines[start];
+                if !line.starts_with(char::is_alphabetic) || line.ends_with(':') {
+                    continue;
+                }
+                let closing = || lines[start..].iter().position(|line| line == "}");
+                let length = 1 + if line.ends_with('{') { closing().unwrap_or(0) } else { 0 };
+                let shorter = [&lines[..start], &lines[start + length..]].concat();
+                if is_accepted(&shorter) {
+                    lines = shorter;
                 }
             }
         }
     }
+}
+
+/// How many values are passed to something that claims a narrower type. The verifier allows that,
+/// but an edit that adds one makes a program that is defined only by luck.
+fn unproven_claims(module: &Module, function: &Function) -> usize {
+    let edges = function.blocks().flat_map(|block| function.edges(block));
+    let passed = edges.flat_map(|&edge| {
+        function.edge_args(edge).iter().zip(function.params(function.target(edge)))
+    });
+    let passed = passed.map(|(&arg, &param)| (arg, function.type_of(param)));
+    let stored = function.all_insts().filter_map(|inst| match function.op(inst) {
+        Op::Store(field) | Op::AddField(field) | Op::StoreElement(field) => {
+            Some((*function.args(inst).last()?, module.field(field).ty()))
+        }
+        Op::Unbox(tag) => Some((function.args(inst)[0], Type::any(tag))),
+        _ => None,
+    });
+    passed
+        .chain(stored)
+        .filter(|&(value, claim)| !module.is_subtype(function.type_of(value), claim))
+        .count()
 }
 
 /// Merges the target of a jump into the block, if no other edge enters it.

@@ -244,7 +244,7 @@ impl Pair<'_> {
                 .take_while(|it| matches!(it.kind, EntryKind::Guard | EntryKind::PassedGuard))
                 .count();
             let candidates = &rest[..rest.len().min(guards + 1)];
-            let found = candidates.iter().position(|candidate| {
+            let is_same = |candidate: &Entry| {
                 candidate.hash == entry.hash
                     && match entry.kind {
                         EntryKind::Effect => candidate.kind == EntryKind::Effect,
@@ -253,7 +253,12 @@ impl Pair<'_> {
                         }
                         _ => candidate.kind != EntryKind::Effect,
                     }
-            });
+            };
+            // Guards may share a state. The earliest leaves most to match, and the last has allocated most.
+            let found = match entry.kind {
+                EntryKind::End => candidates.iter().rposition(is_same),
+                _ => candidates.iter().position(is_same),
+            };
             let Some(position) = found else {
                 return match &original.fault {
                     Some(fault) if guards == rest.len() => self.past_the_end(fault),

@@ -1,5 +1,6 @@
 //! Frame states, guards, checks and tests of types. Guards mostly pass, so that runs get far.
 
+use super::declarations::host_op;
 use super::{Feature, Writer};
 use crate::ir::{
     Cond, FrameData, NewInst, Op, Operand, Repr, Resume, Slot, State, Tag, TagSet, Type, Value,
@@ -151,7 +152,7 @@ impl Writer<'_> {
             .possible_tags(ty)
             .single()
             .filter(|&tag| ty.repr() == Repr::Any && module.tag(tag).payload().is_some());
-        match (self.random.below(8), tag) {
+        match (self.random.below(12), tag) {
             (0, _) => _ = self.emit(Op::Rely(ty), &[refined]),
             (1, _) => {
                 let tested = self.some_test(ty.repr().into());
@@ -167,7 +168,35 @@ impl Writer<'_> {
                 );
                 self.keep(payload);
             }
+            (2..=8, _) if ty.repr() == Repr::Any && self.features.has(Feature::HostOps) => {
+                // Mostly by way of a variable or a slot, through which the demand must find its way.
+                let value = self.detour(refined);
+                let op = host_op(self.random.of(&["hash", "count", "inspect"]));
+                self.code.host(op, &[value], None).for_each(|result| self.keep(result));
+            }
+            (2..=9, _) => self.read_field(),
             _ => {}
+        }
+    }
+
+    fn detour(&mut self, value: Value) -> Value {
+        let ty = self.type_of(value);
+        match self.random.below(4) {
+            0 if self.slots.len() > 1 => {
+                let slot = Slot::from_index(self.slots.len() - 1);
+                self.put(slot, value);
+                self.code.get_stack(slot, ty)
+            }
+            1 if !self.module().is_uninhabited(ty) => {
+                let (variable, condition) = (self.code.variable(ty), self.condition());
+                self.code.set(variable, value);
+                self.when(condition, |this| {
+                    let other = this.value(ty);
+                    this.code.set(variable, other)
+                });
+                self.code.get(variable)
+            }
+            _ => value,
         }
     }
 

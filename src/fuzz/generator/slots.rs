@@ -1,7 +1,7 @@
 //! Statements on slots. The writer tracks what each slot surely holds, and reads only those.
 
 use super::{SlotTypes, Writer};
-use crate::ir::{Repr, Slot, SlotAccess, SlotSet, Type};
+use crate::ir::{Repr, Slot, SlotAccess, SlotSet, Type, Value};
 
 impl Writer<'_> {
     pub(super) fn take_slots(&mut self) {
@@ -63,7 +63,7 @@ impl Writer<'_> {
         self.put(slot, value);
     }
 
-    fn put(&mut self, slot: Slot, value: crate::ir::Value) {
+    pub(super) fn put(&mut self, slot: Slot, value: Value) {
         self.code.put_stack(slot, value);
         self.note_slot(slot, self.type_of(value));
     }

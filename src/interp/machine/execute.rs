@@ -57,7 +57,7 @@ impl Machine {
             guard_failed: &mut self.guard_failed,
             ignores_claims: self.ignores_claims,
         };
-        let next = executor.run(first);
+        let next = executor.run(first).map_err(|fault| executor.classify(fault));
         call.position = executor.position;
         next
     }
@@ -82,6 +82,19 @@ impl<H: Host> Executor<'_, H> {
             if let Some(next) = self.step(&code.steps[self.position])? {
                 return Ok(next);
             }
+        }
+    }
+
+    /// No guard bears on a constant, so an operation that misuses one is plainly undefined.
+    #[cold]
+    fn classify(&self, fault: Fault) -> Fault {
+        let is_constant =
+            (self.code.steps[self.position].first_args[0] as usize) < self.code.constants.len();
+        match fault.kind() {
+            FaultKind::WrongType if is_constant => {
+                Fault::new(FaultKind::Undefined, fault.message())
+            }
+            _ => fault,
         }
     }
 

@@ -229,7 +229,7 @@ impl<H: Heap> Model<'_, H> {
     fn code_for(&self, layout: Layout, random: &mut Random) -> Datum {
         let module = self.module;
         let taking = |names_layout: bool| {
-            module.funcs().filter(move |&func| {
+            module.funcs().filter(|&func| module.body(func).is_some()).filter(move |&func| {
                 module.func(func).params().first().is_some_and(|&first| {
                     first.layout().is_some() == names_layout
                         && module.is_subtype(module.layout_type(layout), first)

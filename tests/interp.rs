@@ -1,0 +1,203 @@
+//! The interpreter: operators, faults, limits, suspension, and how runs are shown.
+
+use std::sync::Arc;
+
+use unheap::interp::{
+    Code, Completion, Datum, Fault, FaultKind, Host, Limits, Machine, Run, Scenario, Stop, run,
+};
+use unheap::ir::{Module, Tag};
+use unheap::text::parse;
+
+const DECLARATIONS: &str = "unheap 1
+tag int: i64
+tag float: f64 allocated
+class bytes
+class words
+layout Cell { v: i64, next: ref<Cell | null> }
+layout Ints { items: [i64] }
+layout Table open { a: i64 optional = 5 }
+layout Shape { id: i64 }
+layout Empty: Shape changing
+layout Full: Shape changing { value: i64 = 3 }
+layout Pair no_identity
+host ask(i64) -> i64 only throws
+host print(...any read) only reads [all] writes [io]
+";
+
+fn module(signature: &str, body: &str) -> Module {
+    let source = format!("{DECLARATIONS}func @f{signature} {{\n{}\n}}\n", body.replace("; ", "\n"));
+    parse(&source).unwrap_or_else(|error| panic!("{error} in\n{body}"))
+}
+
+fn run_with(signature: &str, body: &str, scenario: Scenario) -> Result<Run, Fault> {
+    let module = module(signature, body);
+    run(&module, module.find_func("f").unwrap(), &scenario)
+}
+
+/// The text of `%r` after these statements, or how else they end.
+fn evaluate(body: &str) -> Result<String, Fault> {
+    let run = run_with("()", &format!("{body}; exit before 0(%r)"), Scenario::new())?;
+    let shown = run.outcome().split_once('(').and_then(|parts| parts.1.rsplit_once(')'));
+    Ok(shown.map_or(run.outcome().trim_end(), |parts| parts.0).to_owned())
+}
+
+#[test]
+fn operators_have_their_documented_edge_cases() {
+    let cases = [
+        ("%r = add 2147483647i32, 1i32", "-2147483648"),
+        ("%r = neg -2147483648i32", "-2147483648"),
+        ("%r = div -7, 2", "-3"),
+        ("%r = rem -7, 2", "-1"),
+        ("%r = rem -9223372036854775808, -1", "0"),
+        ("%r = udiv -1i32, 2i32", "2147483647"),
+        ("%r = urem -1, 10", "5"),
+        ("%r = shl 1i32, 33i32", "2"),
+        ("%r = shr -8i32, 1i32", "-4"),
+        ("%r = ushr -8i32, 28i32", "15"),
+        ("%r = not true", "false"),
+        ("%r = lt -1i32, 0i32", "true"),
+        ("%r = ult -1i32, 0i32", "false"),
+        ("%r = ne nan, nan", "true"),
+        ("%r = ge nan, nan", "false"),
+        ("%r = eq 0.0, -0.0", "true"),
+        ("%a = box float 0.0; %b = box float -0.0; %r = eq %a, %b", "false"),
+        ("%r = neg 0.0", "-0.0"),
+        ("%r = add 16777216.0f32, 1.0f32", "16777216.0"),
+        ("%r = floor -1.5", "-2.0"),
+        ("%r = convert i32 1e30", "2147483647"),
+        ("%r = convert i64 nan", "0"),
+        ("%r = uconvert i32 -1.0", "0"),
+        ("%r = uconvert i64 -1i32", "4294967295"),
+        ("%r = convert f64 -1i32", "-1.0"),
+        ("%r = bitcast i32 1.0f32", "1065353216"),
+        ("%r = checked add 2147483647i32, 1i32", "trap"),
+        ("%r = checked div -2147483648i32, -1i32", "trap"),
+        ("check_bounds -1, 5; %r = add 0, 0", "trap"),
+        ("%r = checked mul 3i32, -4i32", "-12"),
+        ("switch -1i32, a, b; a:; trap; b:; %r = add 0, 1", "1"),
+        (
+            "jump l(1, 2, true); l(%a: i64, %r: i64, %c: bool):; branch %c, l(%r, %a, false), e; e:; %x = add 0, 0",
+            "1",
+        ),
+        ("store_raw i32 bytes ptr(0x10), 0x5F004i32; %r = load_raw i8 bytes ptr(0x11)", "-16"),
+        ("%t = new Table; %r = load Table.a %t", "5"),
+        (
+            "%s = new Full; store Full.value %s, 9; set_layout Empty %s; set_layout Full %s; %r = load Full.value %s",
+            "3",
+        ),
+        ("%s = new Empty; store Shape.id %s, 9; set_layout Full %s; %r = load Shape.id %s", "9"),
+    ];
+    for (body, expected) in cases {
+        assert_eq!(evaluate(body).unwrap(), expected, "{body}");
+    }
+}
+
+#[test]
+fn undefined_behaviour_is_a_fault_that_names_its_cause() {
+    let cases = [
+        ("%r = div 1, 0", "division by zero"),
+        ("%r = div -9223372036854775808, -1", "overflow"),
+        ("%r = load Cell.v null", "null"),
+        ("%o = new Table; %r = load Cell.v %o", "no `Cell`"),
+        ("%o = new Ints 2; %r = load_element Ints.items %o, 2", "index 2 is outside the length 2"),
+        ("%r = new Ints -1", "length is -1"),
+        ("%r = new Table; store Table.a %r, 1", "absent"),
+        ("%r = new Cell; freeze %r; store Cell.v %r, 1", "frozen"),
+        ("%r = new Shape; set_layout Full %r", "cannot change"),
+        ("%a = new Pair; %b = new Pair; %r = eq %a, %b", "without identity"),
+        ("put_stack s0 1; kill_stack s0; %r = get_stack s0 i64", "slot 0 is dead"),
+        ("put_stack s0 1; %r = get_stack s0 f64", "holds i64, not f64"),
+        ("%b = box int 1; %r = unbox float %b", "not a `float`"),
+        ("%r = assume any<int> #null", "false type claim"),
+        ("%r = new Cell; %t = new Table; store Cell.next %r, %t", "of `Cell`"),
+        ("store_raw i8 bytes ptr(0x10), 1i32; %r = load_raw i8 words ptr(0x10)", "two classes"),
+        ("%r: i64 = call_indirect(ptr(0x10))", "not a function"),
+        ("%r: i64 = call_indirect(@f, 1)", "arguments of other kinds"),
+    ];
+    for (body, cause) in cases {
+        let fault = evaluate(body).expect_err(body);
+        assert!(fault.to_string().contains(cause), "{body}: {fault}");
+        assert_eq!(fault.place().unwrap().0, "f");
+    }
+}
+
+#[test]
+fn each_limit_stops_a_run() {
+    let cases = [
+        (Limits::new().with_steps(1000), "jump l; l:; jump l", "steps"),
+        (Limits::new().with_steps(1000), "jump l; l:; host print(); jump l", "steps"),
+        (Limits::new().with_allocations(10), "jump l; l:; %c = new Cell; jump l", "allocates"),
+        (Limits::new(), "call @f(); return", "10000 nested calls"),
+        (Limits::new(), "%a = new Ints 9223372036854775807; return", "the heap holds more"),
+    ];
+    for (limits, body, cause) in cases {
+        let fault = run_with("()", body, Scenario::new().with_limits(limits)).unwrap_err();
+        assert!(
+            fault.kind() == FaultKind::Limit && fault.message().contains(cause),
+            "{body}: {fault}"
+        );
+    }
+}
+
+#[test]
+fn a_run_is_shown_without_addresses_and_counted() {
+    let body = "%unused = new Cell; %b = new Cell; %a = new Cell; store Cell.next %a, %b; store Cell.next %b, %a; \
+        store Cell.v %a, %x; %boxed = box object %b; %f = box float 1.5; host print(%f, %boxed); put_stack s0 %f; \
+        guard true before 1; guard false before 2(%a) live [s0] in after 3(%x); return";
+    let run = run_with("(%x: i64)", body, Scenario::new().with_arg(0, 7i64)).unwrap();
+    let expected =
+        "print(float(1.5), #1) where #1 = Cell {v: 0, next: #2}; #2 = Cell {v: 7, next: #1}
+exit
+frame after 3 at s0 (7)
+frame before 2 at s0 (#1)
+s0 = float(1.5)
+#1 = Cell {v: 7, next: #2}
+#2 = Cell {v: 0, next: #1}
+";
+    assert_eq!(run.to_string(), expected);
+    let counters = run.counters();
+    assert_eq!(
+        (counters.allocations(), counters.boxes(), counters.slot_stores(), counters.guards()),
+        (3, 1, 1, 2)
+    );
+}
+
+#[test]
+fn guards_can_be_forced_to_fail() {
+    let body =
+        "guard true before 1; check_bounds 0, 1; guard true before 2; guard true before 3; return";
+    let run = run_with("()", body, Scenario::new().with_guard_failure_every(2)).unwrap();
+    assert_eq!(run.outcome(), "exit\nframe before 2 at s0 ()\n");
+}
+
+struct Suspending;
+
+impl Host for Suspending {}
+
+#[test]
+fn a_suspended_machine_goes_on_as_it_is_told() {
+    let body =
+        "%a = host ask(%x) after 1(%x) to fine unwind failed; fine:; return %a; failed:; return -1";
+    let module = module("(%x: i64) -> i64", body);
+    let code = Arc::new(Code::new(module.body(module.find_func("f").unwrap()).unwrap(), &module));
+    let (mut machine, exception) = (Machine::new(), Datum::any(Tag::NULL, 0));
+    let cases = [
+        (Completion::Returned, Stop::Returned, vec![8i64.into()]),
+        (Completion::Threw(exception), Stop::Returned, vec![(-1i64).into()]),
+        (Completion::Invalidated(Some(exception)), Stop::Exited(Some(exception)), vec![]),
+        (Completion::Invalidated(None), Stop::Exited(None), vec![8i64.into()]),
+    ];
+    for (completion, stop, results) in cases {
+        machine.start(&code, &[4i64.into()], &mut Suspending).unwrap();
+        assert_eq!(machine.run(&module, &mut Suspending), Ok(Stop::Suspended));
+        assert_eq!(machine.args(), [4i64.into()]);
+        machine.complete(completion, &[8i64.into()]);
+        assert_eq!(machine.run(&module, &mut Suspending), Ok(stop));
+        assert_eq!(machine.results(), results);
+    }
+    assert_eq!(
+        machine.activations().next().unwrap().inputs()(0, unheap::ir::Repr::I64),
+        4i64.into()
+    );
+    assert!(machine.run(&module, &mut Suspending).is_err(), "it has stopped");
+}

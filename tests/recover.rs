@@ -1,0 +1,267 @@
+//! Recovery, against a host that writes down what it is asked to do.
+
+use unheap::ir::{Const, Field, Function, Layout, Module, Repr, Resume, Slot, State, Tag};
+use unheap::recover::{Rebuild, Recovery, Tables};
+use unheap::text::parse;
+
+const DECLARATIONS: &str = "unheap 1
+tag int: i64
+layout Cell { v: i64 }
+layout Link { next: ref, other: any }
+layout Node { id: i64 immutable, inner: ref immutable }
+layout Table open { a: i64 optional, b: i64 optional, items: [i64] }
+";
+
+/// Its values are indexes into `names`.
+struct Recorder<'a> {
+    module: &'a Module,
+    names: Vec<String>,
+    steps: Vec<String>,
+}
+
+impl Recorder<'_> {
+    fn value(&mut self, name: String) -> usize {
+        self.names.push(name);
+        self.names.len() - 1
+    }
+
+    fn set(&mut self, verb: &str, object: usize, part: &str, value: usize) {
+        self.steps.push(format!("{verb} {}.{part} = {}", self.names[object], self.names[value]));
+    }
+}
+
+impl Rebuild for Recorder<'_> {
+    type Value = usize;
+
+    fn constant(&mut self, constant: Const) -> usize {
+        self.value(constant.as_int().map_or("null".to_owned(), |int| int.to_string()))
+    }
+
+    fn selector(&mut self, value: usize) -> usize {
+        self.names[value].parse().unwrap()
+    }
+
+    fn boxed(&mut self, tag: Tag, payload: usize) -> usize {
+        self.value(format!("{}({})", self.module.tag(tag).name(), self.names[payload]))
+    }
+
+    fn allocate(&mut self, layout: Layout, required: &[usize]) -> usize {
+        let name = format!("{}{}", self.module.layout(layout).name(), self.steps.len());
+        let required: Vec<&str> = required.iter().map(|&value| &*self.names[value]).collect();
+        self.steps.push(format!("new {name}({})", required.join(", ")));
+        self.value(name)
+    }
+
+    fn set_field(&mut self, object: usize, field: Field, value: usize) {
+        self.set("set", object, self.module.field(field).name(), value);
+    }
+
+    fn add_field(&mut self, object: usize, field: Field, value: usize) {
+        self.set("add", object, self.module.field(field).name(), value);
+    }
+
+    fn set_element(&mut self, object: usize, _: Field, index: usize, value: usize) {
+        self.set("set", object, &index.to_string(), value);
+    }
+
+    fn freeze(&mut self, object: usize) {
+        self.steps.push(format!("freeze {}", self.names[object]));
+    }
+}
+
+/// A function of three integers, and its states in order.
+struct Exits {
+    module: Module,
+    tables: Tables,
+    states: Vec<State>,
+    recovery: Recovery<usize>,
+}
+
+impl Exits {
+    fn new(body: &str) -> Self {
+        let source = format!("{DECLARATIONS}func @f(%x: i64, %y: i64, %z: i64) {{\n{body}\n}}");
+        let module = parse(&source).unwrap_or_else(|error| panic!("{error}"));
+        let function = module.body(module.find_func("f").unwrap()).unwrap();
+        let states = function.all_insts().filter_map(|inst| function.state_of(inst)).collect();
+        Self { tables: Tables::new(function, &module), module, states, recovery: Recovery::new() }
+    }
+
+    fn function(&self) -> &Function {
+        self.module.body(self.module.find_func("f").unwrap()).unwrap()
+    }
+
+    fn inputs(&self, exit: usize) -> Vec<&str> {
+        self.tables
+            .inputs(self.states[exit])
+            .iter()
+            .map(|&it| self.function().value_name(it).unwrap())
+            .collect()
+    }
+
+    /// What the host was asked to do, and then the frames and pending stores.
+    fn recover(&mut self, exit: usize, args: [i64; 3]) -> Result<Vec<String>, String> {
+        let mut host = Recorder {
+            module: &self.module,
+            names: args.map(|it| it.to_string()).to_vec(),
+            steps: Vec::new(),
+        };
+        let inputs = self.tables.inputs(self.states[exit]);
+        let input = |position: usize, repr| {
+            assert_eq!(repr, Repr::I64);
+            inputs[position].index()
+        };
+        let recovered = self.recovery.recover(&self.tables, self.states[exit], input, &mut host);
+        let recovered = recovered.map_err(|error| error.to_string())?;
+        let Recorder { names, mut steps, .. } = host;
+        assert_eq!(
+            recovered.object_count(),
+            steps.iter().filter(|step| step.starts_with("new")).count()
+        );
+        for frame in recovered.frames() {
+            let values: Vec<&str> = frame.values().iter().map(|&value| &*names[value]).collect();
+            steps.push(format!("frame {}({})", frame.token(), values.join(", ")));
+        }
+        steps.extend(
+            recovered.pending().iter().map(|&(slot, value)| format!("{slot} = {}", names[value])),
+        );
+        Ok(steps)
+    }
+}
+
+#[test]
+fn inputs_are_the_values_that_are_reached_once_each_without_constants() {
+    let mut exits = Exits::new(
+        "guard true before 1(%z, 5, %x, %z, 6, 5)
+         exit before 2($a) pending [s0 = %z] where [$a = new Cell { v = %y }, $unused = new Cell { v = %x }]",
+    );
+    assert_eq!(exits.inputs(0), ["x", "z"]);
+    assert_eq!(exits.inputs(1), ["y", "z"]);
+    assert_eq!(exits.recover(0, [10, 20, 30]).unwrap(), ["frame 1(30, 5, 10, 30, 6, 5)"]);
+    assert_eq!(
+        exits.recover(1, [10, 20, 30]).unwrap(),
+        ["new Cell0()", "set Cell0.v = 20", "frame 2(Cell0)", "s0 = 30"]
+    );
+}
+
+#[test]
+fn frames_come_outermost_first_with_all_that_the_host_wrote() {
+    let mut exits = Exits::new(
+        "^outer = frame after 1(%x) live [s0] results s1 handler 7
+         guard true before 2(%y) live [s2..=s3] base s2 in ^outer
+         exit before 3(%z) live [s4] in after 4 in ^outer",
+    );
+    assert_eq!(
+        exits.recover(1, [10, 20, 30]).unwrap(),
+        ["frame 1(10)", "frame 4()", "frame 3(30)"]
+    );
+    let mut host = Recorder { module: &exits.module, names: Vec::new(), steps: Vec::new() };
+    let recovered =
+        exits.recovery.recover(&exits.tables, exits.states[0], |_, _| 0, &mut host).unwrap();
+    let frames: Vec<_> = recovered
+        .frames()
+        .map(|it| {
+            (
+                it.resume(),
+                it.base().index(),
+                it.live().below(9).map(Slot::index).collect::<Vec<_>>(),
+            )
+        })
+        .collect();
+    let after = Resume::After { results: Some(Slot::from_index(1)), handler: Some(7) };
+    assert_eq!(frames, [(after, 0, vec![0]), (Resume::Before, 2, vec![2, 3])]);
+}
+
+#[test]
+fn all_is_allocated_before_anything_is_filled_and_sharing_and_cycles_are_kept() {
+    let mut exits = Exits::new(
+        "^outer = frame after 2($a)
+         exit before 1($a) in ^outer pending [s0 = $boxed] where [
+           $a = new Link { next = $b, other = $boxed }, $b = new Link { next = $again } frozen,
+           $again = same $a, $boxed = box object $b
+         ]",
+    );
+    let expected = [
+        "new Link0()",
+        "new Link1()",
+        "set Link0.next = Link1",
+        "set Link0.other = object(Link1)",
+        "set Link1.next = Link0",
+        "freeze Link1",
+        "frame 2(Link0)",
+        "frame 1(Link0)",
+        "s0 = object(Link1)",
+    ];
+    assert_eq!(exits.recover(0, [0; 3]).unwrap(), expected);
+    assert_eq!(exits.recover(0, [0; 3]).unwrap(), expected, "the scratch memory keeps nothing");
+}
+
+#[test]
+fn required_fields_are_built_first_and_given_in_the_layout_s_order() {
+    let mut exits = Exits::new(
+        "exit before 1($n) where [$n = new Node { inner = $l, id = %x }, $l = new Link { next = $n }]",
+    );
+    assert_eq!(
+        exits.recover(0, [7, 0, 0]).unwrap(),
+        ["new Link0()", "new Node1(7, Link0)", "set Link0.next = Node1", "frame 1(Node1)"]
+    );
+}
+
+#[test]
+fn elements_come_first_and_optional_fields_keep_their_order() {
+    let mut exits = Exits::new(
+        "exit before 1($t) where [$t = new Table { b = 1, length = 3, a = 2 } [%x, %y]]",
+    );
+    let expected = [
+        "new Table0(3)",
+        "set Table0.0 = 7",
+        "set Table0.1 = 8",
+        "add Table0.b = 1",
+        "add Table0.a = 2",
+        "frame 1(Table0)",
+    ];
+    assert_eq!(exits.recover(0, [7, 8, 0]).unwrap(), expected);
+}
+
+#[test]
+fn a_choice_builds_only_its_chosen_option() {
+    let mut exits = Exits::new(
+        "exit before 1($c) where [$c = choice %x [null, $a, $b], $a = new Cell { v = %y }, $b = new Link]",
+    );
+    assert_eq!(exits.inputs(0), ["x", "y"]);
+    assert_eq!(exits.recover(0, [0, 5, 0]).unwrap(), ["frame 1(null)"]);
+    assert_eq!(exits.recover(0, [3, 5, 0]).unwrap_err(), "a choice has no option 3");
+    assert_eq!(
+        exits.recover(0, [1, 5, 0]).unwrap(),
+        ["new Cell0()", "set Cell0.v = 5", "frame 1(Cell0)"]
+    );
+    assert_eq!(exits.recover(0, [2, 5, 0]).unwrap(), ["new Link0()", "frame 1(Link0)"]);
+}
+
+#[test]
+fn a_state_that_no_instruction_holds_is_an_error() {
+    let mut exits = Exits::new("exit before 1(%x)");
+    exits.states[0] = State::from_index(99);
+    assert!(exits.inputs(0).is_empty());
+    assert_eq!(exits.recover(0, [0; 3]).unwrap_err(), "no instruction holds state99");
+}
+
+#[test]
+fn exits_share_frames_recipes_and_lists() {
+    let size = |exits: usize| {
+        let names: Vec<String> = (0..100).map(|at| format!("$o{at}")).collect();
+        let recipes: Vec<String> =
+            names.iter().map(|name| format!("{name} = new Cell {{ v = %x }}")).collect();
+        let mut body = format!("^outer = frame after 0({})\n", names.join(", "));
+        body += &format!("^first = state before 1 in ^outer where [{}]\n", recipes.join(", "));
+        (0..exits).for_each(|token| {
+            body += &format!("guard true before {token} in ^outer from ^first\n")
+        });
+        Exits::new(&format!("{body}return")).tables.size()
+    };
+    let (one, sixty) = (size(1), size(60));
+    assert!(one > 100 * 16, "{one}");
+    assert!(
+        (59 * 16..59 * 100).contains(&(sixty - one)),
+        "{one} bytes for one exit, {sixty} for sixty"
+    );
+}
