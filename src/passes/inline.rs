@@ -41,6 +41,8 @@ use crate::ir::{Editor, Func, Inst, Op};
 
 /// A function smaller than this may grow as much as one this size.
 const SMALLEST_BUDGETED: usize = 500;
+/// A callee up to this many times the size limit is examined, as its results may need little of it.
+const EXAMINED_FACTOR: usize = 8;
 
 /// The pass `inline`: replaces calls with their callees' code.
 #[derive(Clone)]
@@ -235,7 +237,7 @@ impl<'m> Run<'_, 'm> {
         let mut chosen = Vec::new();
         for (position, (call, frequency)) in sites {
             match self.choose(editor, call, frequency, &summaries, &allocations) {
-                Ok(callee) if context.work(callee.size()) && context.decide() => {
+                Ok(callee) if context.work(callee.work(editor)) && context.decide() => {
                     self.room -= callee.size();
                     chosen.push((position, call, frequency, callee));
                 }
@@ -253,6 +255,10 @@ impl<'m> Run<'_, 'm> {
         chosen.sort_unstable_by_key(|choice| std::cmp::Reverse(choice.0));
         let mut splicer = Splicer::default();
         for (_, call, frequency, callee) in chosen {
+            // A callee spliced in this round may have brought pending stores or aliased slots.
+            if callee.check_site(editor, call).is_err() {
+                continue;
+            }
             context.remark(|| callee.remark(call));
             let depth = self.depth_of(call) + 1;
             for copy in splicer.splice(editor, call, &callee, &summaries, Some(frequency)) {
@@ -279,6 +285,11 @@ impl<'m> Run<'_, 'm> {
         let Op::Call(func, _) = editor.op(call) else {
             return Err(InlineError::UnknownCallee.describe());
         };
+        let too_large = ("too_large", "its callee is too large");
+        let examinable = self.settings.max_callee_size.saturating_mul(EXAMINED_FACTOR);
+        if editor.module().body(func).is_some_and(|body| body.inst_count() > examinable) {
+            return Err(too_large);
+        }
         let examine = || Callee::new(editor.module(), func, summaries).map(Rc::new);
         let callee = self.callees.entry(func).or_insert_with(examine).clone();
         let callee = callee.map_err(InlineError::describe)?;
@@ -288,7 +299,7 @@ impl<'m> Run<'_, 'm> {
         if !settings.policy.should_inline(&site) {
             Err(("not_worthwhile", "the policy sees no gain"))
         } else if callee.size() > settings.max_callee_size {
-            Err(("too_large", "its callee is too large"))
+            Err(too_large)
         } else if self.recursion(editor, call, func) > settings.max_recursion {
             Err(("recursive", "its callee has been inlined within itself often enough"))
         } else if self.depth >= settings.max_depth {

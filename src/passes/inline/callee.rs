@@ -121,6 +121,12 @@ impl<'m> Callee<'m> {
         }
     }
 
+    /// The steps that it takes to check a site and to splice it in.
+    pub(super) fn work(&self, caller: &Function) -> usize {
+        let scans_caller = !self.body.slots().aliased().is_empty();
+        self.size() + if scans_caller { caller.inst_count() } else { 0 }
+    }
+
     /// The summary of its blocks that are not rare.
     pub(super) fn usual_summary(&self, summaries: &Summaries) -> &Summary {
         let summarize = || {
