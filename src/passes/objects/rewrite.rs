@@ -54,6 +54,13 @@ pub(super) fn carry_out(editor: &mut Editor<'_>, context: &mut Context, plan: &m
             rewriter.go_to(point);
             rewriter.step(step);
         }
+        // Before the repair, which would reuse one that only real objects reach.
+        if had_params {
+            let symbols = &*rewriter.plan.symbols;
+            rewriter
+                .editor
+                .remove_params(|param| matches!(symbols[param.index()], Symbol::Object(_)));
+        }
         rewriter.variables.solve(rewriter.editor, &cfg, &dominators);
         rewriter.write_states(&cfg);
         rewriter.split_diamonds();
@@ -61,7 +68,7 @@ pub(super) fn carry_out(editor: &mut Editor<'_>, context: &mut Context, plan: &m
             rewriter.editor.set_state(exit, rewriter.editor.state_of(guard));
             rewriter.editor.remove(guard);
         }
-        rewriter.tidy(first_new, had_params);
+        rewriter.tidy(first_new);
     });
     if had_params {
         let cfg = context.cfg(editor);
@@ -267,14 +274,8 @@ impl<'a> Rewriter<'_, '_, 'a> {
     }
 
     /// Removes what the plan has made needless.
-    fn tidy(&mut self, first_new: usize, had_params: bool) {
+    fn tidy(&mut self, first_new: usize) {
         let editor = &mut *self.editor;
-        if had_params {
-            let symbols = &*self.plan.symbols;
-            editor.remove_params(|param| {
-                matches!(symbols.get(param.index()), Some(Symbol::Object(_)))
-            });
-        }
         for &(store, default) in &self.fills {
             let stored = editor.resolve(*editor.args(store).last().expect("a store has a value"));
             if editor.as_const(stored) == Some(default) {
