@@ -7,7 +7,7 @@ use super::{Heap, Model};
 use crate::interp::fault::require;
 use crate::interp::random::Random;
 use crate::interp::{Datum, Fault, FaultKind};
-use crate::ir::{FieldRole, Layout, Repr, ResultType, Tag, TagSet, Type};
+use crate::ir::{FieldRole, Layout, MAX_SLOTS, Repr, ResultType, Tag, TagSet, Type};
 
 /// How deep a new object's fields hold further new objects, where they have a choice.
 const USUAL_DEPTH: usize = 1;
@@ -90,6 +90,11 @@ impl<H: Heap> Model<'_, H> {
             self.heap.put_stack(slot.index(), value)?;
         }
         for (slot, value) in self.scenario.slots.clone() {
+            require!(
+                slot.index() < MAX_SLOTS,
+                Limit,
+                "slot {slot} is past the limit of {MAX_SLOTS}"
+            );
             self.check_given(value)?;
             self.heap.put_stack(slot.index(), value)?;
         }
