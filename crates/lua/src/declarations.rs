@@ -99,6 +99,8 @@ operations! {
     Get "get",
     /// `table, any, any`: `uh_set`.
     Set "set",
+    /// `table or null, short string -> any`: `uh_inherit`. A cell's tag means that it gave up.
+    Inherit "inherit",
     /// `table -> i64`: `uh_border`.
     Border "border",
     /// `table, any -> bool, any, any`: `uh_next`.
@@ -144,6 +146,8 @@ struct Classes {
     entries: HeapClass,
     /// Those with integer keys.
     array: HeapClass,
+    /// The metatable of every table.
+    links: HeapClass,
     /// State of the VM and of the JIT that only host operations touch.
     runtime: HeapClass,
     /// The metatables of the basic types, which only a step changes.
@@ -205,6 +209,7 @@ impl Declarations {
         let classes = Classes {
             entries,
             array: module.add_class("array", entries)?,
+            links: module.add_class("metatables", HeapClass::ALL)?,
             runtime: module.add_class("runtime", HeapClass::ALL)?,
             metatables: module.add_class("type_metatables", HeapClass::ALL)?,
         };
@@ -321,8 +326,11 @@ fn declare_layouts(module: &mut Module, classes: Classes) -> Result<(Fields, Vec
     };
     field(Object::Table, Part::HashSize, FieldDecl::new("hash_size", Type::I64).immutable())?;
     field(Object::Table, Part::Capacity, FieldDecl::new("capacity", Type::I64).immutable())?;
-    let metatable =
-        field(Object::Table, Part::Metatable, FieldDecl::new("metatable", reference(tag::TABLE)))?;
+    let metatable = field(
+        Object::Table,
+        Part::Metatable,
+        FieldDecl::new("metatable", reference(tag::TABLE)).in_class(classes.links),
+    )?;
     let proto =
         field(Object::Closure, Part::Proto, FieldDecl::new("proto", Type::PTR).immutable())?;
     field(Object::Closure, Part::CellCount, FieldDecl::new("cells", Type::I64).immutable())?;
@@ -373,6 +381,11 @@ fn describe(operation: Operation, name: &str, classes: Classes) -> HostOpDecl {
         Operation::SetIndex => decl(&[written, integer, stored], &[]).with_writes(array),
         Operation::Get => decl(&[read, value], &[Type::ANY]).with_reads(entries),
         Operation::Set => decl(&[written, stored, stored], &[]).with_writes(entries),
+        Operation::Inherit => {
+            let metatable = used(reference(tag::TABLE).or_null(), ArgUse::READ | ArgUse::RETURNED);
+            decl(&[metatable, looked_at(reference(tag::SHORT_STRING))], &[Type::ANY])
+                .with_reads(&[classes.entries, classes.links])
+        }
         Operation::Border => decl(&[read], &[Type::I64]).with_reads(array),
         Operation::Next => {
             decl(&[read, value], &[Type::BOOL, Type::ANY, Type::ANY]).with_reads(entries)

@@ -224,6 +224,7 @@ unsafe fn perform(thread: Thread, operation: Operation, call: &mut HostCall<'_>)
                 raw::uh_set(state, pointer(args[0]), any(1), any(2));
                 return None;
             }
+            Operation::Inherit => datum(raw::uh_inherit(state, pointer(args[0]), pointer(args[1]))),
             Operation::Border => raw::uh_border(pointer(args[0])).into(),
             Operation::Next => {
                 let mut pair = [Value::NIL; 2];

@@ -9,14 +9,26 @@ pub(crate) const COMPILATION_LIMIT: u32 = 12;
 
 /// The most frames of a unit, its own included.
 pub(crate) const DEPTH_LIMIT: usize = 10;
-/// The most instructions seen to run in a function that is inlined.
-pub(crate) const CALLEE_SIZE_LIMIT: usize = 160;
-/// The same at a call that seldom runs, or once a unit is past its size.
-pub(crate) const SMALL_CALLEE_SIZE: usize = 10;
-/// A call seldom runs if it does so less often than this, for each run of its loop or function.
-pub(crate) const COLD_CALL_SHARE: f32 = 0.02;
 /// The bytecodes of a unit past which only small functions are inlined.
-pub(crate) const UNIT_SIZE_LIMIT: usize = 900;
+const UNIT_SIZE: usize = 900;
+
+/// The most instructions seen to run in a function that is inlined. Compiling one costs as much as
+/// thousands of calls do, so the call must run often for each run of the unit, or stand between the
+/// library and new objects.
+pub(crate) fn callee_size_limit(
+    frequency: f32,
+    has_fresh_objects: bool,
+    unit_size: usize,
+) -> usize {
+    match frequency {
+        _ if unit_size > 2 * UNIT_SIZE => 0,
+        _ if unit_size > UNIT_SIZE => 10,
+        _ if has_fresh_objects => 160,
+        10.0.. => 160,
+        0.2.. => 30,
+        _ => 10,
+    }
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Policy {

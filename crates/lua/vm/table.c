@@ -32,6 +32,20 @@ uh_Value uh_get(Table *table, uh_Value key) {
   return found(luaH_get(table, &wanted));
 }
 
+/* What a table inherits for a short string through `metatable`, which may be null. Where that takes
+ * more than a few tables, the result has the tag of an upvalue, which no value has. */
+uh_Value uh_inherit(lua_State *L, Table *metatable, TString *key) {
+  for (int depth = 0; depth < 16; depth++) {
+    const TValue *parent = fasttm(L, metatable, TM_INDEX);
+    if (!parent) return (uh_Value){0, LUA_VNIL};
+    if (!ttistable(parent)) break;
+    const TValue *entry = luaH_getshortstr(hvalue(parent), key);
+    if (!isempty(entry)) return found(entry);
+    metatable = hvalue(parent)->metatable;
+  }
+  return (uh_Value){0, ctb(LUA_VUPVAL)};
+}
+
 /* `key` is neither nil nor NaN. */
 void uh_set(lua_State *L, Table *table, uh_Value key, uh_Value value) {
   TValue where = uh_to_tvalue(key), what = uh_to_tvalue(value);

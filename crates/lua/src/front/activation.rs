@@ -64,8 +64,6 @@ pub(super) struct Activation {
     pub(super) region: Option<RangeInclusive<Pc>>,
     /// From a count in the profile to a block frequency.
     pub(super) scale: f32,
-    /// The count of the instruction at which it starts.
-    pub(super) entry_count: u32,
 
     pub(super) work: BTreeMap<(Pc, Block), Work>,
     pub(super) joins: BTreeMap<(Pc, Top), Block>,
@@ -102,7 +100,6 @@ impl Activation {
             varargs: 0,
             region: None,
             scale: frequency / entry_count as f32,
-            entry_count,
             work: BTreeMap::new(),
             joins: BTreeMap::new(),
             back_edges: Vec::new(),

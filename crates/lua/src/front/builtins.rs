@@ -8,7 +8,7 @@ use super::Translator;
 use crate::bytecode::Count;
 use crate::declarations::Operation;
 use crate::library::{Builtin, Name};
-use crate::profile::Site;
+use crate::profile::{Cases, Site};
 use crate::vm::tag;
 
 /// The call of a builtin, on the path that has established which it is.
@@ -86,7 +86,7 @@ impl Translator<'_> {
             }
             Builtin::Pairs => {
                 let table = self.unbox(arguments[0], tag::TABLE);
-                self.require_no_handler(table, Name::Pairs, true);
+                self.require_no_handler(table, Name::Pairs, self.site().chain[0]);
                 let nil = self.builder.constant(tag::NIL);
                 self.give_iterator(call, Builtin::Next, nil);
             }
@@ -129,7 +129,7 @@ impl Translator<'_> {
             Builtin::Sub => self.substring(call),
             Builtin::Insert => {
                 let table = self.unbox(arguments[0], tag::TABLE);
-                self.require_no_handler(table, Name::Length, false);
+                self.require_no_handler(table, Name::Length, Cases::NO_METATABLE);
                 let border = self.host_value(Operation::Border, &[table]);
                 let key = self.with_constant(BinaryOp::Add, border, 1);
                 self.host(Operation::SetIndex, &[table, key, arguments[1]]);
@@ -190,7 +190,7 @@ impl Translator<'_> {
             None => metatable,
             known => self.required_metatable(metatable, known),
         };
-        self.require_no_handler(table, Name::Metatable, false);
+        self.require_no_handler(table, Name::Metatable, self.site().chain[0]);
         for event in [Name::Finalizer, Name::Mode] {
             let handler = self.handler(metatable, event);
             self.require(handler, tag::NIL);
@@ -219,7 +219,7 @@ impl Translator<'_> {
         self.builder.jump(outside, &[]);
         self.builder.switch_to(outside);
         self.builder.set_frequency(outside, frequency / 8.0);
-        self.require_no_handler(table, Name::Index, true);
+        self.require_no_handler(table, Name::Index, self.site().chain[0]);
         self.give(call, &[nil]);
     }
 

@@ -137,7 +137,7 @@ impl Translator<'_> {
     ) -> Option<()> {
         let Some(slots) = call.known() else { return Some(()) };
         let (targets, is_complete) = match self.hinted_target(slots.clone()) {
-            Some(target) => (vec![target], false),
+            Some(target) => (vec![target], !self.site().is_generic),
             None => self.targets(Some(slots.clone())),
         };
         let callee = self.get_slot(call.first);
@@ -162,7 +162,7 @@ impl Translator<'_> {
 
     /// The closure that the unit seems to have made for this call, where the profile has several.
     fn hinted_target(&self, call: Range<usize>) -> Option<Target> {
-        let function = self.context.functions.find(self.hints.of_slot(call.start)?.proto)?;
+        let function = self.context.functions.find(self.hints.of_slot(call.start)?.proto()?)?;
         let callees = self.site().callees;
         let is_one_of_several = callees.has_others
             || callees.iter().count() > 1
@@ -194,9 +194,11 @@ impl Translator<'_> {
 
     fn should_inline(&self, callee: &Function, mut call: Range<usize>) -> bool {
         let (frame, proto) = (&self.frame, callee.proto());
-        // Inlining is all that can keep a new closure from being allocated. A function that takes one
-        // is also seldom recursive when it nests, but rather a loop inside a loop.
-        let has_closure = call.any(|slot| self.hints.of_slot(slot).is_some());
+        let has_fresh_objects =
+            self.hints.any_below(if call.is_empty() { frame.end() } else { call.end });
+        // A function that takes a closure, and nests, is seldom recursive, but a loop inside a loop.
+        let has_closure =
+            call.any(|slot| self.hints.of_slot(slot).is_some_and(|hint| hint.proto().is_some()));
         let nesting = self.inlining.iter().filter(|&&id| id == callee.id()).count();
         if self.context.thread.is_dead(proto)
             || callee.count(Entry::Call.pc(proto)) == 0
@@ -212,15 +214,9 @@ impl Translator<'_> {
         if is_tail_call && frame.is_outermost() && has_varargs {
             return false;
         }
-        let is_cold = self.frequency() < policy::COLD_CALL_SHARE
-            || (frame.function.count(frame.pc) as f32)
-                < policy::COLD_CALL_SHARE * frame.entry_count as f32;
-        let limit = if is_cold || self.origins.len() > policy::UNIT_SIZE_LIMIT {
-            policy::SMALL_CALLEE_SIZE
-        } else {
-            policy::CALLEE_SIZE_LIMIT
-        };
-        self.origins.len() < 2 * policy::UNIT_SIZE_LIMIT && callee.seen_size() <= limit
+        let limit =
+            policy::callee_size_limit(self.frequency(), has_fresh_objects, self.origins.len());
+        callee.seen_size() <= limit
     }
 
     /// Goes on where `callee` is a closure of this function, and gives that closure.
@@ -273,7 +269,7 @@ impl Translator<'_> {
         let (start, parameters) = (Entry::Call.pc(proto), proto.parameter_count());
         let mut frame = Activation::new(callee, linkage, start, self.frequency());
         frame.closure = Some(closure);
-        frame.hint = self.hints.of_slot(origin).filter(|hint| hint.proto == proto);
+        frame.hint = self.hints.of_slot(origin).filter(|hint| hint.proto() == Some(proto));
         self.put_slots(origin + 1 + count, &[], Some(parameters.saturating_sub(count)));
         if proto.is_vararg() {
             frame.varargs = count.saturating_sub(parameters);

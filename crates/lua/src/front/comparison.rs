@@ -169,9 +169,9 @@ impl Translator<'_> {
         let differ = self.builder.unary(UnaryOp::Not, is_same);
         let may_call = self.builder.binary(BinaryOp::And, are_tables, differ);
         let check = |this: &mut Self| {
-            for value in [left, right] {
+            for (value, seen) in [left, right].into_iter().zip(site.chain) {
                 let table = this.unbox(value, tag::TABLE);
-                this.require_no_handler(table, Name::Equal, true);
+                this.require_no_handler(table, Name::Equal, seen);
             }
             is_same
         };

@@ -7,6 +7,7 @@ use unheap::ir::{
 use super::Translator;
 use crate::declarations::{Operation, reference};
 use crate::library::Name;
+use crate::profile::Cases;
 use crate::vm::{self, tag};
 
 impl Translator<'_> {
@@ -200,12 +201,18 @@ impl Translator<'_> {
         self.builder.load(metatable, field)
     }
 
-    /// Guards that a table has no metamethod for an event. Unless it `may_have` a metatable, the
-    /// guard is that it has none.
-    pub(super) fn require_no_handler(&mut self, table: Value, event: Name, may_have: bool) {
+    /// Guards that a table has no metamethod for an event, in the ways `seen`: for want of a
+    /// metatable, or with one.
+    pub(super) fn require_no_handler(&mut self, table: Value, event: Name, seen: Cases) {
         let metatable = self.metatable(table);
-        if !may_have {
+        if !seen.has(Cases::NO_HANDLER) {
             self.require(metatable, tag::NIL);
+            return;
+        }
+        if !seen.has(Cases::NO_METATABLE) {
+            let metatable = self.require(metatable, tag::TABLE);
+            let handler = self.handler(metatable, event);
+            self.require(handler, tag::NIL);
             return;
         }
         let is_null = self.is(metatable, tag::NIL);

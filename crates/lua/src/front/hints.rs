@@ -1,8 +1,9 @@
-//! Guesses, from the order of translation, which slots hold closures that the unit has just made.
+//! Guesses, from the order of translation, which slots hold objects that the unit has just made.
 //!
-//! A function such as `each(list, action)` has seen too many actions for its profile to name one,
-//! yet where it is inlined the action is plain to see. A hint only chooses what to test for, so a
-//! wrong one costs time and nothing else.
+//! They steer inlining in two ways. A call that the VM makes would materialize those objects, so it
+//! is worth more code. And a function such as `each(list, action)` has seen too many actions for its
+//! profile to name one, yet where it is inlined the action is plain to see. A wrong hint costs time,
+//! or an exit, and nothing else.
 
 use std::rc::Rc;
 
@@ -11,17 +12,27 @@ use unheap::ir::Value;
 
 use crate::vm::Proto;
 
-pub(super) struct Closure {
-    pub(super) proto: Proto,
-    pub(super) upvalues: Vec<Hint>,
+pub(super) enum Fresh {
+    Table,
+    Closure { proto: Proto, upvalues: Vec<Hint> },
 }
 
-pub(super) type Hint = Option<Rc<Closure>>;
+impl Fresh {
+    pub(super) fn proto(&self) -> Option<Proto> {
+        if let Fresh::Closure { proto, .. } = self { Some(*proto) } else { None }
+    }
+
+    pub(super) fn upvalue(&self, index: usize) -> Hint {
+        if let Fresh::Closure { upvalues, .. } = self { upvalues[index].clone() } else { None }
+    }
+}
+
+pub(super) type Hint = Option<Rc<Fresh>>;
 
 #[derive(Default)]
 pub(super) struct Hints {
     slots: Vec<Hint>,
-    values: FxHashMap<Value, Rc<Closure>>,
+    values: FxHashMap<Value, Rc<Fresh>>,
 }
 
 impl Hints {
@@ -44,6 +55,16 @@ impl Hints {
             self.slots.resize(slot + 1, None);
         }
         self.slots[slot] = self.of(value);
+    }
+
+    /// The value has been stored in an object that is not new.
+    pub(super) fn note_escape(&mut self, value: Value) {
+        let Some(escaped) = self.of(value).filter(|hint| hint.proto().is_none()) else { return };
+        self.slots.iter_mut().for_each(|slot| _ = slot.take_if(|hint| Rc::ptr_eq(hint, &escaped)));
+    }
+
+    pub(super) fn any_below(&self, slot: usize) -> bool {
+        self.slots.iter().take(slot).any(Option::is_some)
     }
 
     pub(super) fn forget_from(&mut self, slot: usize) {

@@ -10,7 +10,7 @@ use unheap::ir::{Cond, NewInst, Op, Slot, SlotAccess, SlotSet, Type, Value};
 
 use super::Translator;
 use super::activation::Top;
-use super::hints::{self, Hint};
+use super::hints::{Fresh, Hint};
 use crate::bytecode::{Count, Operand, Register};
 use crate::declarations::{Object, Operation};
 use crate::vm::{Capture, tag};
@@ -87,7 +87,7 @@ impl Translator<'_> {
     }
 
     fn upvalue_hint(&self, index: usize) -> Hint {
-        self.frame.hint.as_ref()?.upvalues[index].clone()
+        self.frame.hint.as_ref()?.upvalue(index)
     }
 
     fn upvalue_cell(&mut self, index: usize) -> Value {
@@ -162,7 +162,7 @@ impl Translator<'_> {
             Capture::Register(register) if register == target => None,
             Capture::Register(register) => self.hints.of_slot(self.frame.index(register)),
         });
-        let hint = hints::Closure { proto, upvalues: upvalues.collect() };
+        let hint = Fresh::Closure { proto, upvalues: upvalues.collect() };
         self.hints.attach(closure, Some(Rc::new(hint)));
         self.finish_with(target, closure);
     }

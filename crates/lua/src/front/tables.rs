@@ -3,15 +3,18 @@
 //! A lookup is spelled out as loads: the key, the metatable, its `__index`, the key there. On a
 //! virtual table the first two fold, and in a loop the rest are invariant.
 
+use std::rc::Rc;
+
 use unheap::ir::{BinaryOp, Cond, Field, SlotSet, TagSet, Value};
 
 use super::Translator;
+use super::hints::Fresh;
 use super::steps::Span;
 use crate::bytecode::{Count, Instruction, Op, Operand, Register};
 use crate::declarations::{Object, Operation, UNBOUNDED};
 use crate::library::Name;
 use crate::profile::{Cases, SMALL_KEY_LIMIT, Site};
-use crate::vm::tag;
+use crate::vm::{self, tag};
 
 /// A key, in the form that gives the library the most to work with.
 #[derive(Clone, Copy)]
@@ -25,6 +28,21 @@ enum Key {
 
 fn present() -> TagSet {
     tag::all() - tag::NIL
+}
+
+/// The key of a lookup that goes past its object in a way that would take much code and seldom fold:
+/// far, or in several ways, and not always through the same metatable.
+fn irregular_name(key: Operand, site: &Site) -> Option<vm::Value> {
+    let Operand::Constant(name) = key else { return None };
+    let [own, parent, ..] = site.chain;
+    let beyond = own.only(Cases::ABSENT);
+    let is_short = beyond == Cases::NO_METATABLE
+        || beyond == Cases::HANDLER_TABLE
+            && (parent == Cases::PRESENT || own == beyond && parent == Cases::NO_METATABLE);
+    let is_regular = is_short || own == beyond && site.stable_metatable().is_some();
+    let calls = site.chain.iter().any(|level| level.has(Cases::HANDLER_FUNCTION));
+    let is_table = site.operands[0] == tag::TABLE.into();
+    (is_table && name.tag() == tag::SHORT_STRING && !is_regular && !calls).then_some(name)
 }
 
 impl Translator<'_> {
@@ -41,6 +59,7 @@ impl Translator<'_> {
         let sizes = [hash_size, capacity, length].map(|size| self.integer(size as i64));
         let table = self.builder.new_object(Object::Table.layout(), &sizes);
         let table = self.builder.boxed(tag::TABLE, table);
+        self.hints.attach(table, Some(Rc::new(Fresh::Table)));
         self.allocations += 1;
         self.makes_arrays |= length > 0;
         self.finish_with(target, table);
@@ -218,6 +237,20 @@ impl Translator<'_> {
                 }
                 self.metatable(table)
             };
+            if let Some(name) = irregular_name(operand, site) {
+                let name = self.object(tag::SHORT_STRING, name.bits() as usize);
+                let (value, values) = (
+                    self.host_value(Operation::Inherit, &[metatable, name]),
+                    tag::all() - tag::CELL,
+                );
+                let value = self.require_among(
+                    value,
+                    if site.result.is_empty() { values } else { site.result },
+                    values,
+                );
+                finish(self, value);
+                return None;
+            }
             if let Some(is_last) = cases.take(Cases::NO_METATABLE) {
                 let (_, rest) = self.case_of(metatable, tag::NIL, is_last);
                 finish(self, nil);
@@ -259,10 +292,13 @@ impl Translator<'_> {
         let is_reserved = matches!(object, Operand::Register(table) if self.frame.reserved.contains(table))
             && site.greatest_key <= SMALL_KEY_LIMIT;
         let (object, value) = (self.operand(object), self.operand(value));
+        if self.hints.of(object).is_none() {
+            self.hints.note_escape(value);
+        }
         let table = self.unbox(object, tag::TABLE);
         let key = self.table_key(table, key, &site);
         if may_add {
-            self.require_no_handler(table, Name::NewIndex, site.chain[0].has(Cases::NO_HANDLER));
+            self.require_no_handler(table, Name::NewIndex, site.chain[0]);
         } else {
             let old = self.raw_get(table, key);
             self.require(old, present());
@@ -312,7 +348,7 @@ impl Translator<'_> {
             return self.handler_cases(Cases::LEFT_HANDLER, Name::Length, [value; 2], finish);
         }
         let table = self.unbox(value, tag::TABLE);
-        self.require_no_handler(table, Name::Length, site.cases.has(Cases::NO_HANDLER));
+        self.require_no_handler(table, Name::Length, site.cases);
         let may_be_virtual = self.makes_arrays && !site.cases.has(Cases::OUTSIDE_ARRAY);
         let length = match may_be_virtual {
             true => self.border_of_full_array(table),

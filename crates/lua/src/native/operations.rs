@@ -106,6 +106,10 @@ impl LuaHost<'_> {
             }
             Operation::Get => results.push(self.get(emit, word(0), arguments[1])),
             Operation::Set => self.set(emit, word(0), arguments[1], arguments[2]),
+            Operation::Inherit => {
+                let arguments = [state, word(0), word(1)];
+                results.push(call_for_value(emit, address!(raw::uh_inherit), &arguments));
+            }
             Operation::Next => {
                 let (pair, [bits, code]) = (emit.scratch(4), as_arguments(emit, arguments[1]));
                 let has_key =

@@ -117,7 +117,8 @@ pub(crate) struct Site {
     /// Of a load, or the first of a call.
     pub(crate) result: TagSet,
     pub(crate) cases: Cases,
-    /// What a lookup found at each table along the `__index` chain.
+    /// What a lookup found at each table along the `__index` chain. Other instructions note here
+    /// whether the tables that they work on had metatables.
     pub(crate) chain: [Cases; CHAIN_LIMIT],
     /// The address of the metatable that a lookup or an operator used, or that a call set. It is
     /// only ever compared, so the table may be gone.

@@ -151,8 +151,7 @@ impl Recorder<'_> {
             record.site.cases |= Cases::GUARDED_TABLE;
         }
         record.site.cases |= if table.get(key).is_nil() { Cases::ABSENT } else { Cases::PRESENT };
-        record.site.chain[0] |=
-            table.metatable().map_or(Cases::NO_METATABLE, |_| Cases::NO_HANDLER);
+        record.site.chain[0] |= plain_case(object);
     }
 
     fn operator(&mut self, event: Name, left: Value, right: Value, record: &mut Record) {
@@ -173,6 +172,8 @@ impl Recorder<'_> {
         let has_handler = |value: Value| {
             !self.handler(value.as_table().and_then(Table::metatable), Name::Equal).is_nil()
         };
+        record.site.chain[0] |= plain_case(left);
+        record.site.chain[1] |= plain_case(right);
         match (left.tag(), right.tag()) {
             (tag::TABLE, tag::TABLE) if has_handler(left) || has_handler(right) => {
                 self.operator(Name::Equal, left, right, record);
@@ -187,7 +188,7 @@ impl Recorder<'_> {
     fn length(&mut self, value: Value, record: &mut Record) {
         let Some(table) = value.as_table() else { return };
         let case = if self.handler(table.metatable(), Name::Length).is_nil() {
-            table.metatable().map_or(Cases::NO_METATABLE, |_| Cases::NO_HANDLER)
+            plain_case(value)
         } else {
             self.metamethod(value, Name::Length, Cases::LEFT_HANDLER, record)
         };
@@ -213,6 +214,9 @@ impl Recorder<'_> {
         let frame = self.thread.frame();
         for (seen, register) in record.site.operands.iter_mut().zip(function..=function + count) {
             *seen = *seen | frame.register(register).tag();
+        }
+        if count > 0 {
+            record.site.chain[0] |= plain_case(frame.register(function + 1));
         }
         let callee = frame.register(function);
         self.note_callee(callee, record);
@@ -249,6 +253,15 @@ fn operands<const N: usize>(frame: Frame, record: &mut Record, all: [Operand; N]
         *seen = *seen | value.tag();
     }
     values
+}
+
+/// How a table comes to have no metamethod, given that it has none.
+fn plain_case(value: Value) -> Cases {
+    match value.as_table().map(Table::metatable) {
+        Some(Some(_)) => Cases::NO_HANDLER,
+        Some(None) => Cases::NO_METATABLE,
+        None => Cases::default(),
+    }
 }
 
 fn note_index(table: Table, key: Value, record: &mut Record) {
