@@ -14,7 +14,7 @@ macro_rules! programs {
     )*};
 }
 
-programs! { numbers tables closures calls collector }
+programs! { numbers tables closures calls collector temporaries }
 
 /// `UNHEAP_LUA_PROGRAMS` sets how many.
 #[test]

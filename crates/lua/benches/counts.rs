@@ -1,0 +1,360 @@
+//! Runs real programs under the JIT, checks that they print what stock Lua does, and counts what the
+//! library removes from them. `cargo bench -p unheap-lua --bench counts -- --help` lists the options.
+//!
+//! The counts come from the reference interpreter, so they do not depend on the machine.
+
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+use clap::Parser;
+use serde_json::Value;
+use unheap::passes::Pipeline;
+
+type Outcome<T> = Result<T, Box<dyn Error>>;
+
+/// Each program of Are-we-fast-yet with its inner iterations and its runs: a few million bytecodes.
+const ARE_WE_FAST_YET: [(&str, u32, u32); 14] = [
+    ("CD", 10, 4),
+    ("DeltaBlue", 500, 12),
+    ("Bounce", 20, 1),
+    ("Havlak", 1, 1),
+    ("Json", 4, 1),
+    ("List", 30, 1),
+    ("Mandelbrot", 100, 1),
+    ("NBody", 3000, 1),
+    ("Permute", 15, 1),
+    ("Queens", 20, 1),
+    ("Richards", 1, 1),
+    ("Sieve", 30, 1),
+    ("Storage", 15, 1),
+    ("Towers", 10, 1),
+];
+
+/// Drives one of them without its harness, which prints times and knows results for a few sizes only.
+/// Havlak's size is in its source, and is cut down.
+const DRIVER: &str = r#"
+local file = assert(io.open(package.searchpath(name:lower(), package.path)))
+local source = file:read "a":gsub("inner_iterations, 50, 10, 10, 5", "inner_iterations, 1, 2, 4, 5")
+local benchmark = assert(load(source, "@" .. name:lower() .. ".lua"))()
+function benchmark:verify_result(result)
+  print(type(result) == "table" and (result[1] or result.size and result:size()) or result)
+  return true
+end
+for _ = 1, runs do assert(benchmark:inner_benchmark_loop(size)) end
+print "done"
+"#;
+
+/// The programs whose allocations are meant to go, and whose remarks are listed.
+const ALLOCATING: [&str; 3] = ["ray tracer", "CD", "DeltaBlue"];
+
+#[derive(Parser)]
+struct Options {
+    /// The `benchmarks/Lua` directory of github.com/smarr/are-we-fast-yet
+    #[arg(long, value_name = "DIR")]
+    awfy: Option<PathBuf>,
+    /// A checkout of github.com/mosmeh/lua-raytracer
+    #[arg(long, value_name = "DIR")]
+    ray: Option<PathBuf>,
+    /// The `testes` directory of github.com/lua/lua, branch v5.4, to run at `--hot 1`
+    #[arg(long, value_name = "DIR")]
+    suite: Option<PathBuf>,
+    /// Replace the tables between the markers of this page, rather than print them
+    #[arg(long, value_name = "FILE")]
+    write: Option<PathBuf>,
+    /// Only the programs with these names
+    names: Vec<String>,
+    /// Passed by `cargo bench`, and not by `cargo test`
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+struct Program {
+    name: &'static str,
+    directory: PathBuf,
+    arguments: Vec<String>,
+    /// Whether it counts in the geometric means.
+    is_benchmark: bool,
+}
+
+fn programs(options: &Options) -> Vec<Program> {
+    let mut programs = Vec::new();
+    let mut add = |name, directory: &Path, arguments: &[&str], is_benchmark| {
+        let arguments = arguments.iter().map(|&argument| argument.to_owned()).collect();
+        programs.push(Program { name, directory: directory.to_owned(), arguments, is_benchmark });
+    };
+    if let Some(ray) = &options.ray {
+        add(
+            "ray tracer",
+            ray,
+            &["main.lua", "--seed", "1", "-w", "21", "-s", "1", "-o", "/dev/stdout"],
+            true,
+        );
+    }
+    for (name, size, runs) in ARE_WE_FAST_YET {
+        let code = format!("local name, size, runs = '{name}', {size}, {runs} {DRIVER}");
+        options.awfy.iter().for_each(|awfy| add(name, awfy, &["-e", &code], true));
+    }
+    let tests = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests");
+    for (name, file, arguments) in [
+        (
+            "luacheck",
+            "5.1/luacheck",
+            &["packages/lint.lua", "/usr/share/lua/5.1/luacheck/parser.lua"][..],
+        ),
+        ("dkjson", "5.4/dkjson.lua", &["packages/json.lua", "30"]),
+        ("Penlight", "5.4/pl", &["packages/penlight.lua", "40"]),
+    ] {
+        match Path::new("/usr/share/lua").join(file).exists() {
+            true => add(name, &tests, arguments, false),
+            false => eprintln!("skipping {name}: Debian's package is not installed"),
+        }
+    }
+    add("changing types", &tests, &["programs/changing_types.lua"], false);
+    programs.retain(|program| {
+        options.names.is_empty() || options.names.iter().any(|it| it == program.name)
+    });
+    programs
+}
+
+fn scratch(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("counts-{}-{name}", std::process::id()))
+}
+
+/// The statistics of one run.
+struct Counts(Value);
+
+impl Counts {
+    fn get(&self, name: &str) -> f64 {
+        self.0[name].as_f64().unwrap_or(0.0)
+    }
+
+    fn failed_guards(&self) -> f64 {
+        ["entry_type", "speculation"]
+            .iter()
+            .filter_map(|reason| self.0["exits"][reason].as_f64())
+            .sum()
+    }
+}
+
+impl Program {
+    fn output(&self, options: &[&str]) -> Outcome<Vec<u8>> {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_unheap-lua"));
+        let output =
+            command.current_dir(&self.directory).args(options).args(&self.arguments).output()?;
+        if !output.status.success() {
+            return Err(format!(
+                "{} {options:?}: {}",
+                self.name,
+                String::from_utf8_lossy(&output.stderr)
+            )
+            .into());
+        }
+        Ok(output.stdout)
+    }
+
+    fn check(&self, options: &[&str], expected: &[u8]) -> Outcome<()> {
+        let is_same = self.output(options)? == expected;
+        is_same
+            .then_some(())
+            .ok_or(format!("{} {options:?}: the output differs from stock's", self.name).into())
+    }
+
+    fn count(&self, options: &[&str], expected: &[u8]) -> Outcome<Counts> {
+        let path = scratch("stats.json");
+        self.check(
+            &[&[format!("--stats={}", path.display()).as_str()], options].concat(),
+            expected,
+        )?;
+        Ok(Counts(serde_json::from_slice(&std::fs::read(path)?)?))
+    }
+}
+
+struct Measurement {
+    program: Program,
+    stock: Counts,
+    no_passes: Counts,
+    all_passes: Counts,
+    /// With each pass left out.
+    without: Vec<Counts>,
+    /// How many allocation sites stay for each reason.
+    remarks: BTreeMap<String, Vec<String>>,
+}
+
+/// The passes of the default pipeline, each once. A Lua unit calls no IR function, which two need.
+fn passes() -> Vec<&'static str> {
+    let mut names = Vec::new();
+    for name in Pipeline::standard().passes().map(|pass| pass.name()) {
+        if !names.contains(&name) && !["inline", "prune_calls"].contains(&name) {
+            names.push(name);
+        }
+    }
+    names
+}
+
+fn measure(program: Program) -> Outcome<Measurement> {
+    eprintln!("{}", program.name);
+    let expected = program.output(&["--jit=off"])?;
+    let stock = program.count(&["--jit=off"], &expected)?;
+    program.check(&["--jit=interp", "--fail-guard-every=97"], &expected)?;
+    for variant in ["--verify", "--passes=none", "--fail-guard-every=97"] {
+        program.check(&["--jit=native", variant], &expected)?;
+    }
+    let count = |option: String| program.count(&["--jit=interp", &option], &expected);
+    let dump = scratch("dump");
+    let all_passes = count(format!("--dump={}", dump.display()))?;
+    let remarks = kept_allocations(&dump)?;
+    std::fs::remove_dir_all(dump)?;
+    let no_passes = count("--passes=none".into())?;
+    let without = passes()
+        .into_iter()
+        .map(|pass| count(format!("--passes={}", Pipeline::standard().without(pass))));
+    let without = without.collect::<Outcome<_>>()?;
+    Ok(Measurement { program, stock, no_passes, all_passes, without, remarks })
+}
+
+/// The lines of Lua whose allocations some unit keeps, by the code of the remark.
+fn kept_allocations(dump: &Path) -> Outcome<BTreeMap<String, Vec<String>>> {
+    let mut sites = BTreeMap::<_, Vec<_>>::new();
+    for entry in std::fs::read_dir(dump)? {
+        let text = std::fs::read_to_string(entry?.path())?;
+        for (site, rest) in
+            text.lines().filter_map(|line| line.split_once(": scalar_replace: missed "))
+        {
+            let code = rest.split(':').next().unwrap_or(rest);
+            sites.entry(code.to_owned()).or_default().push(site.to_owned());
+        }
+    }
+    for places in sites.values_mut() {
+        places.sort();
+        places.dedup();
+    }
+    Ok(sites)
+}
+
+fn percent(ratio: f64) -> String {
+    match ratio * 100.0 {
+        small @ ..9.95 => format!("{small:.1}%"),
+        large => format!("{large:.0}%"),
+    }
+}
+
+/// One is added to both, so that a count of zero does not decide a geometric mean.
+fn ratio(part: &Counts, whole: &Counts, name: &str) -> f64 {
+    (part.get(name) + 1.0) / (whole.get(name) + 1.0)
+}
+
+/// A row for each program and one of geometric means.
+fn table(all: &[Measurement], columns: &[&str], row: impl Fn(&Measurement) -> Vec<f64>) -> String {
+    let mut text =
+        format!("| Program | {} |\n|---|{}\n", columns.join(" | "), "--:|".repeat(columns.len()));
+    let mut line = |name: &str, cells: Vec<f64>| {
+        _ = writeln!(
+            text,
+            "| {name} | {} |",
+            cells.into_iter().map(percent).collect::<Vec<_>>().join(" | ")
+        );
+    };
+    let (benchmarks, others): (Vec<_>, Vec<_>) = all.iter().partition(|it| it.program.is_benchmark);
+    benchmarks.iter().for_each(|it| line(it.program.name, row(it)));
+    if !benchmarks.is_empty() {
+        let logarithms =
+            |column: usize| benchmarks.iter().map(|it| row(it)[column].ln()).sum::<f64>();
+        let means =
+            (0..columns.len()).map(|column| (logarithms(column) / benchmarks.len() as f64).exp());
+        line("**geometric mean**", means.collect());
+    }
+    others.iter().for_each(|it| line(it.program.name, row(it)));
+    text
+}
+
+fn tables(all: &[Measurement]) -> Vec<(&'static str, String)> {
+    let columns = ["bytecodes compiled", "bytes", "objects", "slot stores", "guards"];
+    let summary =
+        table(all, &columns, |Measurement { stock, no_passes, all_passes: ours, .. }| {
+            let compiled = ours.get("compiled_bytecodes");
+            vec![
+                compiled / (compiled + ours.get("interpreted_bytecodes")),
+                ratio(ours, stock, "allocated_bytes"),
+                ratio(ours, stock, "allocations"),
+                ratio(ours, no_passes, "slot_stores"),
+                ratio(ours, no_passes, "guards"),
+            ]
+        });
+    let columns = [vec!["all passes"], passes()].concat();
+    let by_pass = |name| {
+        table(all, &columns, |it| {
+            let runs = std::iter::once(&it.all_passes).chain(&it.without);
+            runs.map(|counts| ratio(counts, &it.no_passes, name)).collect()
+        })
+    };
+
+    let mut relaxation = "| Program | exits, on | exits, off | recompilations, on | recompilations, off |\n|---|--:|--:|--:|--:|\n".to_owned();
+    let mut remarks = "| Program | Remark | Allocation sites |\n|---|---|---|\n".to_owned();
+    let relax =
+        passes().iter().position(|&pass| pass == "guard_relax").expect("it is a default pass");
+    for it in all {
+        let (name, runs) = (it.program.name, [&it.all_passes, &it.without[relax]]);
+        let ([on, off], [fewer, more]) =
+            (runs.map(Counts::failed_guards), runs.map(|it| it.get("recompilations")));
+        if (on, fewer) != (off, more) {
+            _ = writeln!(relaxation, "| {name} | {on} | {off} | {fewer} | {more} |");
+        }
+        for (code, sites) in it.remarks.iter().filter(|_| ALLOCATING.contains(&name)) {
+            _ = writeln!(remarks, "| {name} | `{code}` | {} |", sites.join(", "));
+        }
+    }
+    let mut tables = vec![("summary", summary), ("relaxation", relaxation), ("remarks", remarks)];
+    tables.extend(["allocations", "slot_stores", "guards"].map(|name| (name, by_pass(name))));
+    tables
+}
+
+fn run_suite(directory: &Path) -> Outcome<()> {
+    let arguments = ["--hot=1", "-e", "_U = true", "all.lua"].map(String::from).into();
+    let suite = Program {
+        name: "Lua's suite",
+        directory: directory.to_owned(),
+        arguments,
+        is_benchmark: false,
+    };
+    for tier in ["--jit=interp", "--jit=native"] {
+        for variant in ["--verify", "--passes=none", "--fail-guard-every=97"] {
+            if !String::from_utf8_lossy(&suite.output(&[tier, variant])?).contains("final OK") {
+                return Err(format!("Lua's suite stopped early with {tier} {variant}").into());
+            }
+            eprintln!("Lua's suite passes with {tier} {variant}");
+        }
+    }
+    Ok(())
+}
+
+fn run(options: &Options) -> Outcome<()> {
+    options.suite.as_deref().map_or(Ok(()), run_suite)?;
+    let all: Vec<_> = programs(options).into_iter().map(measure).collect::<Outcome<_>>()?;
+    let Some(path) = &options.write else {
+        tables(&all).iter().for_each(|(name, table)| println!("{name}\n\n{table}"));
+        return Ok(());
+    };
+    let mut page = std::fs::read_to_string(path)?;
+    for (name, table) in tables(&all) {
+        let marker = format!("<!-- {name} -->\n");
+        let start =
+            page.find(&marker).ok_or(format!("{} lacks {marker}", path.display()))? + marker.len();
+        let length = page[start..].find("<!-- end -->").ok_or("a marker lacks its <!-- end -->")?;
+        page.replace_range(start..start + length, &table);
+    }
+    Ok(std::fs::write(path, page)?)
+}
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    match if options.bench { run(&options) } else { Ok(()) } {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}

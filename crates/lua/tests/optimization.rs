@@ -1,0 +1,109 @@
+//! What the library makes of the front end's naive IR.
+
+mod support;
+
+use support::{TIERS, output, output_and_stats, scratch};
+use unheap::analysis::{Cfg, Dominators, Loops};
+use unheap::ir::{Function, Module, Op};
+use unheap::passes::Pipeline;
+
+/// The bytes that a kernel allocates in an iteration, and its checksum.
+fn run_kernel(options: &[&str], name: &str) -> (f64, String) {
+    let printed = output(&[options, &["../benches/kernels.lua", name]].concat());
+    let words: Vec<_> = printed.split_whitespace().collect();
+    (words[1].parse().unwrap(), words[2].to_owned())
+}
+
+#[test]
+fn the_kernels_allocate_nothing() {
+    let source = include_str!("../benches/kernels.lua");
+    let kernels =
+        source.lines().filter_map(|line| line.strip_prefix("function K.")?.split_once('('));
+    let names: Vec<_> = kernels.map(|kernel| kernel.0).collect();
+    assert_eq!(names.len(), 19 + 2);
+    for name in names {
+        let ((stock, expected), (bytes, checksum)) =
+            (run_kernel(&["--jit=off"], name), run_kernel(&[], name));
+        let allowed = match name {
+            "control" => stock,
+            // Two of a call's 2,000 iterations.
+            "cold_escape" => stock / 1000.0,
+            _ => 0.0,
+        };
+        assert_eq!(checksum, expected, "{name}");
+        assert!((bytes - allowed).abs() < 1e-6, "{name} allocates {bytes} bytes an iteration");
+    }
+}
+
+#[test]
+fn other_temporaries_are_removed_too_and_by_the_library() {
+    let bytes = |options: &[&str]| {
+        let printed =
+            output(&[options, &["--hot=40", "programs/temporaries.lua", "bytes"]].concat());
+        let rows = printed.lines().map(|line| line.split_once('\t').unwrap());
+        rows.map(|(name, bytes)| (name.to_owned(), bytes.parse().unwrap()))
+            .collect::<Vec<(_, u32)>>()
+    };
+    assert!(bytes(&["--passes=none"]).iter().all(|row| row.1 >= 16));
+    for tier in TIERS {
+        let allocating: Vec<_> = bytes(&[tier]).into_iter().filter(|row| row.1 > 0).collect();
+        assert_eq!(allocating, [], "{tier}");
+    }
+}
+
+#[test]
+fn relaxed_guards_let_changing_types_through() {
+    let run = |passes: Pipeline| {
+        let (printed, stats) =
+            output_and_stats(&[&format!("--passes={passes}"), "programs/changing_types.lua"]);
+        assert_eq!(printed, "42480\n");
+        (
+            stats.get("exits/entry_type") + stats.get("exits/speculation"),
+            stats.get("recompilations"),
+        )
+    };
+    assert_eq!(run(Pipeline::standard()), (0, 0));
+    let (exits, recompilations) = run(Pipeline::standard().without("guard_relax"));
+    assert!(exits > 100 && recompilations > 4, "{exits} exits, {recompilations} recompilations");
+}
+
+const VECTOR_LOOP: &str = "
+local mt = {}
+mt.__index = mt
+function mt.__add(a, b) return setmetatable({ x = a.x + b.x, y = a.y + b.y }, mt) end
+function mt.scale(a, k) return setmetatable({ x = a.x * k, y = a.y * k }, mt) end
+local vs = {}
+for i = 1, 8 do vs[i] = setmetatable({ x = i + 0.5, y = i * 0.25 }, mt) end
+local p = setmetatable({ x = 0.0, y = 0.0 }, mt)
+for i = 1, 3000 do p = (p + vs[i % 8 + 1]):scale(0.999) end";
+
+/// The operations in a function's loops, other than arithmetic, unboxing and control.
+fn work_in_loops(module: &Module, function: &Function) -> Vec<String> {
+    let cfg = Cfg::new(function);
+    let loops = Loops::new(&cfg, Dominators::new(&cfg).order());
+    let blocks = loops.iter().flat_map(|found| loops.nodes(found).iter().copied());
+    let describe = |inst| match function.op(inst) {
+        Op::Binary(_) | Op::Compare(_) | Op::Unbox(_) | Op::Rely(_) | Op::Jump | Op::Branch => None,
+        Op::Load(field) => Some(format!("load {}", module.field(field).name())),
+        Op::Host(op, _) => Some(module.host_op(op).name().to_owned()),
+        op => Some(op.name().to_owned()),
+    };
+    let mut work: Vec<_> =
+        blocks.flat_map(|block| function.insts(block)).filter_map(describe).collect();
+    work.sort();
+    work
+}
+
+#[test]
+fn the_vector_loop_keeps_only_its_poll_and_the_guards_on_its_element() {
+    let directory = scratch("dump");
+    output(&[&format!("--dump={}", directory.display()), "-e", VECTOR_LOOP]);
+    let text = std::fs::read_to_string(directory.join("0001--command-line--9.after.uir")).unwrap();
+    let module = unheap::text::parse(&text).unwrap();
+    let function = module.body(module.funcs().next().unwrap()).unwrap();
+    let mut expected = vec!["poll", "guard", "check_bounds", "load_element", "load _x", "load _y"];
+    // The element is a table, and its two fields are floats.
+    expected.extend(["guard_type"; 3]);
+    expected.sort();
+    assert_eq!(work_in_loops(&module, function), expected, "{text}");
+}
