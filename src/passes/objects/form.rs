@@ -76,13 +76,15 @@ impl<'a> Shape<'a> {
         }
     }
 
+    /// In the order in which an object is filled, here as at an exit: a host may rearrange an empty
+    /// array part when it adds a field.
     pub(super) fn parts(self, module: &'a Module) -> impl Iterator<Item = Part> {
-        let fields = module.fixed_fields(self.layout).iter().chain(self.present);
+        let parts = |fields: &'a [Field]| fields.iter().map(|&field| Part::Field(field));
         let array = module.array(self.layout).zip(self.length);
         let elements = array.into_iter().flat_map(|(array, length)| {
             (0..length).map(move |index| Part::Element(array.elements(), index))
         });
-        fields.map(|&field| Part::Field(field)).chain(elements)
+        parts(module.fixed_fields(self.layout)).chain(elements).chain(parts(self.present))
     }
 
     /// The result of a test that the shape decides.
