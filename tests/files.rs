@@ -48,7 +48,7 @@ fn test_file(path: &Path) -> Result<(), Failed> {
     check_fixed_point(&before)?;
 
     let pipeline: Pipeline = directives.passes().unwrap_or("none").parse()?;
-    let (after, reports) = match (optimize(&before, &pipeline), directives.error()) {
+    let (after, reports) = match (optimize(&before, &pipeline, &directives), directives.error()) {
         (Ok(optimized), None) => optimized,
         (Err(error), Some(expected)) if error.contains(expected) => return Ok(()),
         (Err(error), _) => return Err(error.into()),
@@ -68,8 +68,8 @@ fn test_file(path: &Path) -> Result<(), Failed> {
     check_expectation(path, &source, &output(&before, &after, &reports, &map))?;
 
     let standard = Pipeline::standard();
-    let (after, _) =
-        optimize(&before, &standard).map_err(|error| format!("with {standard}: {error}"))?;
+    let (after, _) = optimize(&before, &standard, &directives)
+        .map_err(|error| format!("with {standard}: {error}"))?;
     check_fixed_point(&after)?;
     check_behaviour(&before, &after, &standard, &directives)
 }
@@ -78,7 +78,7 @@ fn test_file(path: &Path) -> Result<(), Failed> {
 fn check_keywords(source: &str) -> Result<(), Failed> {
     for comment in source.lines().filter_map(|line| line.trim_start().strip_prefix(";;")) {
         let keyword = comment.split(':').next().unwrap_or_default().trim();
-        if !["passes", "unchanged", "error", "run"].contains(&keyword) {
+        if !["passes", "only", "unchanged", "error", "run"].contains(&keyword) {
             return Err(format!("`;;{comment}` is no directive").into());
         }
     }
@@ -139,10 +139,14 @@ fn check_behaviour(
 }
 
 /// An error comes with the function as the last good pass left it.
-fn optimize(module: &Module, pipeline: &Pipeline) -> Result<(Module, Vec<(Func, Report)>), String> {
+fn optimize(
+    module: &Module,
+    pipeline: &Pipeline,
+    directives: &Directives,
+) -> Result<(Module, Vec<(Func, Report)>), String> {
     let mut module = module.clone();
     let mut optimizer = Optimizer::new(Options::new().with_verify(true).with_remarks(true));
-    match optimizer.run_module(pipeline, &mut module) {
+    match directives.optimize(&mut optimizer, pipeline, &mut module, |_, _, _| {}) {
         Ok(reports) => Ok((module, reports)),
         Err(error) => {
             let body =

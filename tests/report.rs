@@ -21,7 +21,8 @@ fn find_tool(names: &[&str]) -> Option<PathBuf> {
             std::env::var_os("UNHEAP_REQUIRE_TOOLS").is_some_and(|value| value == "1");
         assert!(!is_required, "{} is not installed", names[0]);
         // The test harness would swallow `eprintln!`.
-        writeln!(std::io::stderr(), "note: skipped, since {} is not installed", names[0]).unwrap();
+        let note = format!("note: skipped, since {} is not installed\n", names[0]);
+        std::io::stderr().write_all(note.as_bytes()).unwrap();
     }
     found
 }

@@ -35,6 +35,14 @@ pub(super) fn tokenize(text: &str, offset: usize) -> Result<Vec<Token>, Fault> {
     let mut tokens: Vec<Token> = Vec::new();
     let mut open = Vec::new();
     let mut rest = text[offset..].trim_start_matches(BYTE_ORDER_MARK);
+    // Were such lines let through, the first comment would swallow them all.
+    let is_alone = |&at: &usize| !matches!(text.as_bytes().get(at + 1), None | Some(b'\n' | b'\r'));
+    if let Some(at) =
+        text[offset..].match_indices('\r').map(|found| offset + found.0).find(is_alone)
+    {
+        let span = Span { start: at as u32, end: at as u32 + 1 };
+        return Err(span.fault("a line must end in LF or CRLF, not in CR alone"));
+    }
     loop {
         rest = rest.trim_start_matches([' ', '\t', '\r']);
         if rest.starts_with(';') {

@@ -25,7 +25,7 @@ mod spelling;
 
 pub use error::Error;
 pub use parse::{Directives, Ending, Literal, MAX_TEXT_BYTES, Run, parse, parse_with_map};
-pub(crate) use print::{ListedBlock, listing, print_type};
+pub(crate) use print::{ListedBlock, Spelled, listing, print_type};
 pub use print::{print, print_body, print_function};
 pub use source_map::{Location, SourceMap};
 

@@ -15,6 +15,7 @@ use std::mem::discriminant;
 use super::VERSION;
 use crate::ir::{Function, Module};
 pub(crate) use listing::{ListedBlock, listing};
+pub(crate) use terms::Spelled;
 use terms::{Item, Writer};
 
 /// Prints a module: every declaration and every function.

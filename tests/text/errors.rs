@@ -20,6 +20,7 @@ fn tokens() {
     for (marked, cause) in [
         ("tag a »?", "unexpected character `?`"),
         ("tag é »\0", "unexpected character `\\0`"),
+        ("; note»\rtag a", "not in CR alone"),
         ("»// note", "a comment starts with `;`"),
         ("tag »\"a", "this quoted name is never closed"),
         ("tag »\"a\\q\"", "unknown escape"),

@@ -87,9 +87,13 @@ impl Input {
         let mut module = self.module.clone();
         let mut optimizer = Optimizer::new(options.with_verify(true));
         let (mut progress, mut done) = (Progress::new(), 0);
-        let total = self.defined().count() * pipeline.passes().len();
-        let reports =
-            optimizer.run_module_observed(pipeline, &mut module, |module, pass, function| {
+        let total =
+            self.directives.only().map_or(self.defined().count(), |_| 1) * pipeline.passes().len();
+        let reports = self.directives.optimize(
+            &mut optimizer,
+            pipeline,
+            &mut module,
+            |module, pass, function| {
                 observe(module, pass, function);
                 done += 1;
                 progress.show(|| {
@@ -99,7 +103,8 @@ impl Input {
                         function.name()
                     )
                 });
-            })?;
+            },
+        )?;
         Ok((module, reports))
     }
 

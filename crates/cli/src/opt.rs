@@ -58,7 +58,11 @@ pub(crate) fn main(arguments: &Arguments) -> Result<(), Failure> {
 
     let mut page = arguments.html.as_ref().map(|path| (path, Page::new()));
     if let Some((_, page)) = &mut page {
-        bodies(&input.module).for_each(|function| page.add_input(&input.module, function));
+        let chosen =
+            input.defined().filter(|&func| input.directives.only().is_none_or(|only| only == func));
+        chosen
+            .filter_map(|func| input.module.body(func))
+            .for_each(|function| page.add_input(&input.module, function));
     }
     let outcome = input.optimize(&pipeline, options, |module, pass, function| {
         page.iter_mut().for_each(|(_, page)| page.add_pass(module, pass, function));

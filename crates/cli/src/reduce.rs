@@ -36,7 +36,13 @@ pub(crate) fn main(arguments: &Arguments) -> Result<(), Failure> {
         })),
     };
     let runs = input.directives.runs().iter().map(|run| &input.map.text()[run.location().range()]);
-    let mut header = Header { pipeline, runs: runs.collect() };
+    // A reduced module numbers its functions afresh, so this one goes by its name as written.
+    let only = input
+        .directives
+        .only()
+        .and_then(|func| input.map.locate_function(input.module.func(func).name()));
+    let only = only.map(|location| &input.map.text()[location.range()]);
+    let mut header = Header { pipeline, only, runs: runs.collect() };
     if !shows_fault(&header.file(&input.module), &header.pipeline)? {
         let cause = match test.is_given() {
             true => "the command does not exit with 0 on this file, printed without its comments",
@@ -77,13 +83,15 @@ pub(crate) fn main(arguments: &Arguments) -> Result<(), Failure> {
 #[derive(Clone)]
 struct Header<'a> {
     pipeline: Pipeline,
+    only: Option<&'a str>,
     runs: Vec<&'a str>,
 }
 
 impl Header<'_> {
     fn file(&self, module: &Module) -> String {
         let runs: String = self.runs.iter().map(|run| format!(";; run: {run}\n")).collect();
-        format!(";; passes: {}\n{runs}{}", self.pipeline, text::print(module))
+        let only = self.only.map(|name| format!(";; only: {name}\n")).unwrap_or_default();
+        format!(";; passes: {}\n{only}{runs}{}", self.pipeline, text::print(module))
     }
 
     fn drop_passes(&mut self, mut still_fails: impl FnMut(&Self) -> bool) -> Result<(), Failure> {

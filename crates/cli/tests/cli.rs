@@ -5,6 +5,8 @@ use std::io::Write;
 use std::process::{Command, Stdio};
 
 use serde_json::Value;
+use unheap::passes::Optimizer;
+use unheap::text;
 
 const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/particles.uir");
 
@@ -352,4 +354,18 @@ fn bisect_names_the_first_decision_that_shows_the_fault() {
     assert!(survives(number - 1) && !survives(number));
     fails(&arguments("true"), &source, &["no decision is to blame"]);
     fails(&["bisect", "-"], &source, &["nothing to find"]);
+}
+
+#[test]
+fn a_reproducer_repeats_what_the_host_saw() {
+    let caller = "layout Unused\nfunc @\"the root\"() {\nnew Box\ncall @f(1)\nreturn\n}";
+    let mut module = text::parse(&format!("{SMALL}{caller}")).unwrap();
+    let mut function = module.take_body(module.find_func("the root").unwrap()).unwrap();
+    let pipeline = "scalar_replace".parse().unwrap();
+    let file = unheap::repro::reproducer(&pipeline, &module, &function);
+    Optimizer::default().run(&pipeline, &module, &mut function).unwrap();
+    let seen = text::print_function(&module, &function);
+    assert_eq!((file.matches("new Box").count(), seen.matches("new Box").count()), (3, 2));
+    assert_eq!(succeeds(&["opt", "-"], &file).stdout, seen);
+    assert!(!file.contains("Unused"));
 }

@@ -15,6 +15,7 @@ use crate::text::{Error, Location, SourceMap};
 #[derive(Clone, Debug, Default)]
 pub struct Directives {
     passes: Option<String>,
+    only: Option<Func>,
     unchanged: Vec<Func>,
     error: Option<String>,
     runs: Vec<Run>,
@@ -61,7 +62,7 @@ const COUNTS: [&str; 3] = ["allocations", "slot_stores", "guards"];
 /// People also start plain comments with `;;`.
 fn is_directive(comment: &str) -> bool {
     let keyword = comment.split_once(':').map(|(keyword, _)| keyword.trim());
-    matches!(keyword, Some("passes" | "unchanged" | "error" | "run"))
+    matches!(keyword, Some("passes" | "only" | "unchanged" | "error" | "run"))
         || comment.trim() == "unchanged"
 }
 
@@ -99,6 +100,9 @@ impl Directives {
         if self.passes.is_none() && cursor.eat("passes") {
             cursor.expect(":")?;
             self.passes = Some(cursor.rest_of_line().to_owned());
+        } else if self.only.is_none() && cursor.eat("only") {
+            cursor.expect(":")?;
+            self.only = Some(cursor.func(module)?);
         } else if cursor.eat("unchanged") {
             let mut more = cursor.eat(":");
             if !more {
@@ -112,7 +116,7 @@ impl Directives {
             cursor.expect(":")?;
             self.runs.push(Run::read(cursor, module, map)?);
         } else {
-            return Err(cursor.span().fault("a file has one `passes` and one `error`"));
+            return Err(cursor.span().fault("a file has one `passes`, one `only` and one `error`"));
         }
         cursor.expect_line_end()
     }
@@ -120,6 +124,11 @@ impl Directives {
     /// `passes: LIST`, which parses as a [`Pipeline`](crate::passes::Pipeline).
     pub fn passes(&self) -> Option<&str> {
         self.passes.as_deref()
+    }
+
+    /// `only: @f`: the one function to optimize. Those that it calls stay as they are.
+    pub fn only(&self) -> Option<Func> {
+        self.only
     }
 
     /// `unchanged: @f, @g`: the functions that the passes must leave alone. A bare `unchanged` names all.

@@ -31,7 +31,7 @@ pub(super) enum Item {
 }
 
 /// A name that displays bare where it can, and otherwise quoted.
-pub(super) struct Spelled<'a>(pub(super) &'static str, pub(super) &'a str);
+pub(crate) struct Spelled<'a>(pub(crate) &'static str, pub(crate) &'a str);
 
 impl fmt::Display for Spelled<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
