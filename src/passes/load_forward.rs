@@ -98,6 +98,8 @@ struct Memory<'a> {
 }
 
 impl Heap for Memory<'_> {
+    const ADDS_PARAMS: bool = true;
+
     fn enter(&mut self, editor: &Editor<'_>, block: Block, ways_in: &[Edge]) {
         self.unread.clear();
         if let Some((_, loops)) = &self.shape {

@@ -88,10 +88,14 @@ impl Optimizer {
         let mut report =
             Report { passes: Vec::with_capacity(pipeline.passes().len()), ..Report::default() };
         let mut pruned_at = None;
-        for pass in pipeline.passes() {
+        for step in &pipeline.steps {
             if self.context.options.is_cancelled() {
                 break;
             }
+            if !step.is_due(&report.passes) {
+                continue;
+            }
+            let pass = &*step.pass;
             let outcome = self.run_pass(pass, module, function, &mut pruned_at);
             let pass_report =
                 outcome.map_err(|cause| OptimizeError { pass: Some(pass.name()), cause })?;

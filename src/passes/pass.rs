@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use super::{Context, builtin_passes};
+use super::{Context, PassReport, builtin_passes};
 use crate::ir::Editor;
 
 /// A transformation of one function. A host may write its own.
@@ -28,7 +28,22 @@ pub trait Pass: Send + Sync {
 /// Passes in the order that they run. It parses from a list such as `"putstack_sink,dce"`.
 #[derive(Clone, Default)]
 pub struct Pipeline {
-    passes: Vec<Arc<dyn Pass>>,
+    pub(super) steps: Vec<Step>,
+}
+
+#[derive(Clone)]
+pub(super) struct Step {
+    pub(super) pass: Arc<dyn Pass>,
+    /// If there are any, it runs only if one of these has changed the function since it last ran.
+    only_after: &'static [&'static str],
+}
+
+impl Step {
+    pub(super) fn is_due(&self, so_far: &[PassReport]) -> bool {
+        let mut since = so_far.iter().rev().take_while(|report| report.name() != self.pass.name());
+        self.only_after.is_empty()
+            || since.any(|report| report.changed() && self.only_after.contains(&report.name()))
+    }
 }
 
 impl Pipeline {
@@ -38,26 +53,35 @@ impl Pipeline {
     }
 
     /// Appends a pass.
-    pub fn then(mut self, pass: impl Pass + 'static) -> Self {
-        self.passes.push(Arc::new(pass));
+    pub fn then(self, pass: impl Pass + 'static) -> Self {
+        self.then_again(pass, &[])
+    }
+
+    /// Appends a pass that has nothing to do unless one of these has changed the function.
+    pub(super) fn then_again(
+        mut self,
+        pass: impl Pass + 'static,
+        only_after: &'static [&'static str],
+    ) -> Self {
+        self.steps.push(Step { pass: Arc::new(pass), only_after });
         self
     }
 
     /// Appends all the passes of another pipeline.
     pub fn then_all(mut self, other: &Pipeline) -> Self {
-        self.passes.extend_from_slice(&other.passes);
+        self.steps.extend_from_slice(&other.steps);
         self
     }
 
     /// Leaves out every pass with this name.
     pub fn without(mut self, name: &str) -> Self {
-        self.passes.retain(|pass| pass.name() != name);
+        self.steps.retain(|step| step.pass.name() != name);
         self
     }
 
     /// Its passes, in order.
     pub fn passes(&self) -> impl ExactSizeIterator<Item = &dyn Pass> {
-        self.passes.iter().map(|pass| &**pass)
+        self.steps.iter().map(|step| &*step.pass)
     }
 }
 
@@ -70,8 +94,8 @@ impl FromStr for Pipeline {
         let builtin = builtin_passes();
         let mut pipeline = Self::empty();
         for name in list.split(',').map(str::trim).filter(|name| !matches!(*name, "" | "none")) {
-            match (name, builtin.passes.iter().find(|pass| pass.name() == name)) {
-                (_, Some(pass)) => pipeline.passes.push(pass.clone()),
+            match (name, builtin.steps.iter().find(|step| step.pass.name() == name)) {
+                (_, Some(step)) => pipeline.steps.push(step.clone()),
                 ("default" | "standard", _) => pipeline = pipeline.then_all(&Self::standard()),
                 ("quick", _) => pipeline = pipeline.then_all(&Self::quick()),
                 _ => return Err(UnknownPass(name.to_owned())),
@@ -83,6 +107,11 @@ impl FromStr for Pipeline {
 
 impl fmt::Display for Pipeline {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Its list of names would not say which of its passes it may skip.
+        let outline = |step: &Step| (step.pass.name(), step.only_after);
+        if self.steps.iter().map(outline).eq(Self::standard().steps.iter().map(outline)) {
+            return formatter.write_str("default");
+        }
         let names: Vec<_> = self.passes().map(Pass::name).collect();
         formatter.write_str(&if names.is_empty() { "none".to_owned() } else { names.join(",") })
     }

@@ -12,24 +12,27 @@
 //! frame states, and dominates the rest. It also hands the loop values that are already checked,
 //! boxed or allocated the way its own back edges do.
 //!
-//! Only innermost loops are peeled, and only when enough of their work is the same on every trip, so
-//! a function at most doubles. The time is linear in that.
+//! Of a loop that holds others only the start is copied, up to the first of them, and the rest of
+//! the first trip runs in the loop itself. No block is copied twice, and none unless enough of the
+//! work is the same on every trip, so a function at most doubles. The time is linear in that.
+
+mod plan;
+
+use std::cmp::Reverse;
 
 use smallvec::SmallVec;
 
+use self::plan::Plan;
 use super::regions::Regions;
 use super::{Context, Outcome, Pass, Remark};
 use crate::analysis::{Cfg, Dominators, Loop, Loops};
 use crate::dataflow::{Graph, refill};
-use crate::ir::{Block, Edge, Editor, HeapClass, Inst, Op, Value};
+use crate::ir::{Block, Edge, Editor, Value};
 
-/// A loop is peeled if each trip saves one part in this many.
+/// A loop is peeled if each trip saves one part in this many of what is copied.
 const WORTHWHILE: usize = 16;
-/// What a guard and an allocation count for, where other instructions count for one.
-const GUARD_COST: usize = 3;
-const ALLOCATION_COST: usize = 24;
-/// Past this many classes, a loop counts as writing everything.
-const MOST_CLASSES: usize = 64;
+/// Planning reads a loop with all that it holds, so one with more levels inside is left alone.
+const TALLEST_NEST: u32 = 3;
 
 /// The pass `peel`: peels the first trip off loops that repeat guards and loads.
 #[derive(Clone, Copy, Debug)]
@@ -68,26 +71,21 @@ impl Pass for Peel {
         if editor.block_bound() == 1 || context.loops(editor).is_empty() {
             return;
         }
-        context.with_scratch(|Scratch { regions, candidates, body }, context| {
+        context.with_scratch(|Scratch { regions, heights, candidates, plan }, context| {
             let (cfg, dominators, loops) =
                 (context.cfg(editor), context.dominators(editor), context.loops(editor));
-            let shape = Shape { cfg: &cfg, dominators: &dominators, loops: &loops };
-            candidates.clear();
-            candidates.extend(
-                loops.iter().filter(|&own| loops.is_innermost(own) && !loops.is_irreducible(own)),
-            );
-            // Last first: an edge that is copied then already enters the next loop by its first trip.
-            candidates.sort_unstable_by_key(|&own| dominators.order().position(loops.header(own)));
-            refill(&mut body.is_invariant, editor.value_bound(), false);
+            list_candidates(&dominators, &loops, heights, candidates);
+            plan.clear(editor);
             regions.clear(editor);
             let before = editor.version();
-            for &own in candidates.iter().rev() {
-                let size = body.collect(editor, shape, own);
-                if !context.work(size) {
+            for &own in candidates.iter() {
+                let shape = Shape { cfg: &cfg, dominators: &dominators, loops: &loops, own };
+                let steps = plan.make(editor, shape);
+                if !context.work(steps) {
                     break;
                 }
-                if self.is_worthwhile(editor, context, shape, own, body, size) && context.decide() {
-                    peel(editor, regions, shape, own, &body.blocks);
+                if self.is_worthwhile(editor, context, shape, plan) && context.decide() {
+                    peel(editor, regions, shape, plan);
                 }
             }
             drop((cfg, dominators, loops));
@@ -104,24 +102,22 @@ impl Peel {
         editor: &Editor<'_>,
         context: &mut Context,
         shape: Shape<'_>,
-        own: Loop,
-        body: &mut Body,
-        size: usize,
+        plan: &Plan,
     ) -> bool {
-        let saving = body.saving(editor, shape, own);
+        let (size, saving) = (plan.size, plan.saving);
         let (outcome, code, why) = if size > self.largest_loop {
             (Outcome::Missed, "too_large", "is past the limit")
-        } else if saving * WORTHWHILE < size {
-            (Outcome::Missed, "little_gain", "repeats too little")
-        } else if first_trip_share(editor, shape, own) > 0.5 {
-            (Outcome::Missed, "few_trips", "makes under two trips")
+        } else if saving == 0 || saving * WORTHWHILE < size {
+            (Outcome::Missed, "little_gain", "is not worth it")
+        } else if first_trip_share(editor, shape) > 0.5 {
+            (Outcome::Missed, "few_trips", "is not worth it for under two trips")
         } else {
-            (Outcome::Done, "peeled", "is peeled")
+            (Outcome::Done, "peeled", "is done")
         };
         context.remark(|| {
             let message =
-                format!("a loop of {size} instructions, which could save {saving} a trip, {why}");
-            Remark::new(outcome, code, editor.first_inst(shape.loops.header(own)), message)
+                format!("copying {size} instructions, to save {saving} on each trip, {why}");
+            Remark::new(outcome, code, editor.first_inst(shape.header()), message)
         });
         outcome == Outcome::Done
     }
@@ -130,174 +126,85 @@ impl Peel {
 #[derive(Default)]
 struct Scratch {
     regions: Regions,
+    heights: Vec<u32>,
     candidates: Vec<Loop>,
-    body: Body,
+    plan: Plan,
 }
 
-/// The control flow as it was before any loop was peeled.
+/// Last first: an edge that is copied then already enters the next loop by its first trip.
+fn list_candidates(
+    dominators: &Dominators<Block>,
+    loops: &Loops<Block>,
+    heights: &mut Vec<u32>,
+    candidates: &mut Vec<Loop>,
+) {
+    refill(heights, loops.len(), 0);
+    candidates.clear();
+    for own in loops.iter().rev() {
+        let height = heights[own.index()];
+        if let Some(outer) = loops.parent(own) {
+            heights[outer.index()] = heights[outer.index()].max(height + 1);
+        }
+        if height <= TALLEST_NEST && !loops.is_irreducible(own) {
+            candidates.push(own);
+        }
+    }
+    candidates.sort_unstable_by_key(|&own| Reverse(dominators.order().position(loops.header(own))));
+}
+
+/// One loop, in the control flow as it was before any was peeled.
 #[derive(Clone, Copy)]
 struct Shape<'a> {
     cfg: &'a Cfg,
     dominators: &'a Dominators<Block>,
     loops: &'a Loops<Block>,
+    own: Loop,
 }
 
 impl Shape<'_> {
-    /// The edges that enter a loop's header: from inside the loop, or from outside.
-    fn edges(self, own: Loop, from_inside: bool) -> impl Iterator<Item = Edge> {
-        let header = self.loops.header(own);
-        let all = self.cfg.incoming(header).iter().zip(self.cfg.predecessors(header));
-        all.filter(move |&(_, source)| self.loops.contains(own, source) == from_inside)
-            .map(|(&edge, _)| edge)
-    }
-}
-
-#[derive(Default)]
-struct Body {
-    /// The loop's blocks, and the others that are copied with them.
-    blocks: Vec<Block>,
-    /// The classes that it writes, and whether with something other than a store.
-    writes: Vec<(HeapClass, bool)>,
-    is_invariant: Vec<bool>,
-}
-
-impl Body {
-    /// Lists what would be copied, and returns its size.
-    fn collect(&mut self, editor: &Editor<'_>, shape: Shape<'_>, own: Loop) -> usize {
-        self.blocks.clear();
-        self.blocks.extend_from_slice(shape.loops.nodes(own));
-        let (mut next, mut size) = (0, 0);
-        while let Some(&block) = self.blocks.get(next) {
-            next += 1;
-            size +=
-                editor.insts(block).filter(|&inst| !matches!(editor.op(inst), Op::Rely(_))).count();
-            let has_handler =
-                editor.last_inst(block).is_some_and(|last| editor.handler(last).is_some());
-            // The successors of an exception edge allow no second way in. An exit is cheaper to
-            // copy than to give a parameter for every value in its state.
-            let is_private_exit = |target| {
-                shape.cfg.incoming(target).len() == 1
-                    && editor.last_inst(target).is_some_and(|last| editor.op(last) == Op::Exit)
-            };
-            let outside =
-                shape.cfg.successors(block).filter(|&target| !shape.loops.contains(own, target));
-            self.blocks.extend(outside.filter(|&target| has_handler || is_private_exit(target)));
-        }
-        size
+    fn header(self) -> Block {
+        self.loops.header(self.own)
     }
 
-    /// About how much less each later trip would do.
-    fn saving(&mut self, editor: &Editor<'_>, shape: Shape<'_>, own: Loop) -> usize {
-        let (module, blocks) = (editor.module(), shape.loops.nodes(own));
-        self.writes.clear();
-        for inst in blocks.iter().flat_map(|&block| editor.insts(block)) {
-            for &class in editor.effects(inst, module).writes() {
-                let is_full = self.writes.len() >= MOST_CLASSES;
-                let write = if is_full {
-                    (HeapClass::ALL, true)
-                } else {
-                    (class, editor.op(inst).is_call())
-                };
-                if !self.writes.contains(&write) {
-                    self.writes.push(write);
-                }
-            }
-        }
-        let latches = shape.edges(own, true).map(|edge| editor.source(edge));
-        let meeting = latches
-            .reduce(|left, right| shape.dominators.common_dominator(left, right).unwrap_or(left));
-        let on_every_trip =
-            |&&block: &&Block| meeting.is_some_and(|last| shape.dominators.dominates(block, last));
-        let insts = blocks.iter().filter(on_every_trip).flat_map(|&block| editor.insts(block));
-        let repeated: usize = insts.map(|inst| self.repeated_cost(editor, shape, own, inst)).sum();
-        let params = 0..editor.params(blocks[0]).len();
-        repeated + params.map(|position| carried_cost(editor, shape, own, position)).sum::<usize>()
+    fn contains(self, block: Block) -> bool {
+        self.loops.contains(self.own, block)
     }
 
-    fn repeated_cost(
-        &mut self,
-        editor: &Editor<'_>,
-        shape: Shape<'_>,
-        own: Loop,
-        inst: Inst,
-    ) -> usize {
-        let (module, op) = (editor.module(), editor.op(inst));
-        let effects = editor.effects(inst, module);
-        let is_invariant = |&arg: &Value| {
-            self.is_invariant[arg.index()]
-                || !editor.defining_block(arg).is_some_and(|block| shape.loops.contains(own, block))
-        };
-        if !effects.is_repeatable() || !editor.args(inst).iter().all(is_invariant) {
-            return 0;
-        }
-        // A load of what the loop itself stores is not invariant, but may be carried around it.
-        let is_spoiled = |&(class, by_call): &(HeapClass, bool)| {
-            (by_call || op.is_call()) && module.may_alias(class, effects.reads())
-        };
-        if self.writes.iter().any(is_spoiled) {
-            return 0;
-        }
-        let is_stored = self.writes.iter().any(|write| module.may_alias(write.0, effects.reads()));
-        editor.results(inst).for_each(|result| self.is_invariant[result.index()] = !is_stored);
-        match op {
-            _ if op.is_guard() => GUARD_COST,
-            Op::Box(_) | Op::Unbox(_) | Op::Assume(_) => 0,
-            _ => 1,
-        }
+    /// The edges that enter the header, with their sources: from inside the loop, or from outside.
+    fn edges(self, from_inside: bool) -> impl Iterator<Item = (Edge, Block)> {
+        let all = self
+            .cfg
+            .incoming(self.header())
+            .iter()
+            .copied()
+            .zip(self.cfg.predecessors(self.header()));
+        all.filter(move |&(_, source)| self.contains(source) == from_inside)
     }
-}
-
-/// What a parameter costs on each trip because it enters the loop in a worse form than it goes round.
-fn carried_cost(editor: &Editor<'_>, shape: Shape<'_>, own: Loop, position: usize) -> usize {
-    let args =
-        |from_inside| shape.edges(own, from_inside).map(|edge| editor.edge_args(edge)[position]);
-    let is_new = |mut value| loop {
-        match editor.defining_inst(value).map(|inst| (editor.op(inst), inst)) {
-            Some((Op::Box(_), inst)) => value = editor.args(inst)[0],
-            made => return matches!(made, Some((Op::New(_), _))),
-        }
-    };
-    if args(true).all(is_new) && !args(false).all(is_new) {
-        return ALLOCATION_COST;
-    }
-    let module = editor.module();
-    let joined = |from_inside| {
-        args(from_inside)
-            .map(|arg| editor.type_of(arg))
-            .reduce(|left, right| module.join(left, right))
-    };
-    let narrows = joined(true).zip(joined(false)).is_some_and(|(round, entering)| {
-        module.possible_tags(round).single().is_some() && !module.is_subtype(entering, round)
-    });
-    if narrows { GUARD_COST } else { 0 }
 }
 
 /// The part of the header's runs that are first trips, by the host's frequencies or else a guess.
-fn first_trip_share(editor: &Editor<'_>, shape: Shape<'_>, own: Loop) -> f32 {
-    let stated = |block| editor.frequency(block);
+fn first_trip_share(editor: &Editor<'_>, shape: Shape<'_>) -> f32 {
     let entering: Option<f32> =
-        shape.edges(own, false).map(|edge| stated(editor.source(edge))).sum();
-    let header = stated(shape.loops.header(own)).filter(|&header| header > 0.0);
+        shape.edges(false).map(|(_, source)| editor.frequency(source)).sum();
+    let header = editor.frequency(shape.header()).filter(|&header| header > 0.0);
     entering.zip(header).map_or(0.125, |(entering, header)| (entering / header).min(1.0))
 }
 
-fn peel(
-    editor: &mut Editor<'_>,
-    regions: &mut Regions,
-    shape: Shape<'_>,
-    own: Loop,
-    blocks: &[Block],
-) {
-    let header = blocks[0];
-    let copier = regions.copy(editor, blocks, first_trip_share(editor, shape, own));
+fn peel(editor: &mut Editor<'_>, regions: &mut Regions, shape: Shape<'_>, plan: &Plan) {
+    if let Some((cut, last)) = plan.cut.and_then(|cut| Some((cut, editor.last_inst(cut)?))) {
+        let rest = editor.split_block(last);
+        editor.add_jump(cut, rest, &[]);
+    }
+    let header = shape.header();
+    let copier = regions.copy(editor, &plan.blocks, first_trip_share(editor, shape));
     let first_trip = copier.block(header);
-    let leaving = blocks.iter().flat_map(|&block| editor.edges(copier.block(block)));
+    let leaving = plan.blocks.iter().flat_map(|&block| editor.edges(copier.block(block)));
     let second_trips: SmallVec<[Edge; 4]> =
         leaving.copied().filter(|&edge| editor.target(edge) == first_trip).collect();
     // One way into the loop lets what every latch knows reach it.
-    let onward = if second_trips.len() == 1 { header } else { add_preheader(editor, header) };
+    let onward = if second_trips.len() <= 1 { header } else { add_preheader(editor, header) };
     second_trips.into_iter().for_each(|edge| editor.redirect(edge, onward));
-    shape.edges(own, false).for_each(|edge| editor.redirect(edge, first_trip));
+    shape.edges(false).for_each(|(edge, _)| editor.redirect(edge, first_trip));
 }
 
 fn add_preheader(editor: &mut Editor<'_>, header: Block) -> Block {

@@ -28,14 +28,18 @@ impl Pipeline {
             // The first trip and the fields of removed objects tell the types of parameters.
             .then(Propagate::new())
             // A conditional object leaves tests of its selector just after the merge that sets it.
-            .then(ThreadJumps::new())
+            .then_again(ThreadJumps::new(), &["scalar_replace"])
             // The first trip dominates the loop's invariant loads and guards.
-            .then(LoadForward::new())
+            .then_again(
+                LoadForward::new(),
+                &["thread_jumps", "peel", "scalar_replace", "propagate"],
+            )
             .then(PruneCalls::new())
-            // Boxes sink last, when every use that will go has gone.
-            .then(Dce::new())
+            // A dead use of a box would keep it.
+            .then_again(Dce::new(), &["scalar_replace", "propagate", "load_forward", "prune_calls"])
+            // Boxes sink last, since each pass would have to look into their recipes.
             .then(Unbox::new())
-            .then(Dce::new())
+            .then_again(Dce::new(), &["unbox"])
     }
 
     /// A pipeline for a lower tier. It copies no code, and sweeps the function only a few times.

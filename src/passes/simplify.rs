@@ -9,15 +9,18 @@
 //! ```
 //!
 //! Each fold yields what the instruction would on every defined input. One that a type decides
-//! leaves a `rely`. Afterwards parameters that hold only one value go, a block with one way in
+//! leaves a `rely`. Afterwards parameters that hold only one value or repeat another go, a block with one way in
 //! joins the block that jumps to it, and edges bypass blocks that only jump on.
 //!
 //! It costs one sweep, and another, up to a few, whenever tidying has replaced a parameter.
+
+mod twins;
 
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use self::twins::Twins;
 use super::fold::{Fate, Folder};
 use super::{Context, Pass};
 use crate::analysis::{Cfg, RedundantParams, remove_unreachable_blocks};
@@ -59,7 +62,7 @@ impl Pass for Simplify {
 }
 
 /// Folds every instruction once, and says whether the budget lasted.
-pub(super) fn fold_all(editor: &mut Editor<'_>, context: &mut Context) -> bool {
+fn fold_all(editor: &mut Editor<'_>, context: &mut Context) -> bool {
     let order = context.order(editor);
     context.with_scratch(|folder: &mut Folder, context| {
         folder.clear();
@@ -92,6 +95,9 @@ pub(super) fn tidy(editor: &mut Editor<'_>, context: &mut Context) -> bool {
     let has_params = editor.blocks().skip(1).any(|block| !editor.params(block).is_empty());
     let replaced = has_params
         && context.with_scratch(|params: &mut RedundantParams, _| params.remove(editor, &cfg)) > 0;
+    let replaced = replaced
+        | (has_params
+            && context.with_scratch(|twins: &mut Twins, _| twins.merge(editor, &cfg, &order)));
     for &block in order.reverse_postorder() {
         while let Some(edge) =
             jump_of(editor, block).filter(|&edge| is_only_way_in(editor, &cfg, edge))

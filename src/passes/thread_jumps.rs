@@ -166,12 +166,28 @@ fn earlier_outcome(editor: &Editor<'_>, cfg: &Cfg, edge: Edge) -> Option<bool> {
         let branch = editor.last_inst(block).filter(|&last| editor.op(last) == Op::Branch)?;
         Some(editor.args(branch)[0])
     };
-    let condition = condition_of(editor.target(edge))?;
+    let target = editor.target(edge);
+    let on_edge = |value| match editor.def(value) {
+        ValueDef::Param(owner, position) if owner == target => editor.edge_args(edge)[position],
+        _ => value,
+    };
+    let condition = condition_of(target)?;
+    let is_same_test = |earlier: Value| {
+        let tests = editor.defining_inst(condition).zip(editor.defining_inst(earlier));
+        earlier == on_edge(condition)
+            || tests.is_some_and(|(test, earlier)| {
+                let args = editor.args(test).iter().map(|&arg| on_edge(arg));
+                matches!(editor.op(test), Op::IsType(_) | Op::Compare(_))
+                    && editor.block_of(test) == Some(target)
+                    && editor.op(test) == editor.op(earlier)
+                    && args.eq(editor.args(earlier).iter().copied())
+            })
+    };
     let only_way_in = |&edge: &Edge| match *cfg.incoming(editor.source(edge)) {
         [only] => Some(only),
         _ => None,
     };
     let mut path = std::iter::successors(Some(edge), only_way_in).take(LOOK_BACK);
-    let tested = path.find(|&edge| condition_of(editor.source(edge)) == Some(condition))?;
+    let tested = path.find(|&edge| condition_of(editor.source(edge)).is_some_and(is_same_test))?;
     Some(editor.edges(editor.source(tested))[0] == tested)
 }

@@ -18,8 +18,8 @@ mod sink;
 
 use super::fold::Folder;
 use super::propagate::narrow_params;
-use super::simplify::{fold_all, prune};
-use super::{Context, Outcome, Pass, Remark};
+use super::simplify::prune;
+use super::{Context, Outcome, Pass, Remark, Simplify};
 use crate::analysis::Cfg;
 use crate::ir::{Block, Editor, Inst, NewInst, Op, Position, Repr, Tag, Type, Value};
 
@@ -52,7 +52,7 @@ impl Pass for Unbox {
         let is_unboxed =
             context.with_scratch(|merges: &mut Merges, context| merges.unbox(editor, context));
         if is_narrowed || is_unboxed {
-            fold_all(editor, context);
+            Simplify.run(editor, context);
             prune(editor, context);
             editor.apply_replacements();
         }

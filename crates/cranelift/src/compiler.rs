@@ -129,6 +129,11 @@ impl Compiler {
         Ok(Code::new(memory, exits, Arc::clone(&self.trampoline)))
     }
 
+    /// The latest function, as Cranelift left it.
+    pub fn latest_function(&self) -> &crate::clif::Function {
+        &self.context.func
+    }
+
     /// Cranelift's text for the latest function.
     pub fn latest_text(&self) -> String {
         self.context.func.display().to_string()

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::table::Table;
 use super::{Facts, Key, Known};
 use crate::dataflow::{ABSENT, refill};
-use crate::ir::{Block, Edge, Editor, Function, Inst, Op, Value, ValueDef};
+use crate::ir::{Block, Edge, Editor, Function, Inst, Op, Type, Value, ValueDef};
 use crate::passes::{Context, Outcome, Remark};
 
 #[derive(Debug, Default)]
@@ -84,6 +84,36 @@ impl Numbering {
         if let (Some(block), None) = (editor.block_of(inst), editor.handler(inst)) {
             let only = editor.result(inst).filter(|_| editor.results(inst).len() == 1);
             self.table.insert(key, block, only.map_or(Known::ResultsOf(inst), Known::Value));
+        }
+    }
+
+    /// Notes a guard's result for [`refined`](Self::refined), which outlives the guard's scope.
+    pub(super) fn record_refinement(&mut self, value: Value, refined: Value, block: Block) {
+        self.table.insert(self.refinement_key(value), block, Known::Value(refined));
+    }
+
+    /// What the latest guard that dominates the end of a block has made of a value.
+    pub(in crate::passes) fn refined(
+        &self,
+        editor: &Editor<'_>,
+        value: Value,
+        block: Block,
+    ) -> Value {
+        match self.table.get(&self.refinement_key(value), block) {
+            Some(Known::Value(refined))
+                if editor.module().is_subtype(editor.type_of(refined), editor.type_of(value)) =>
+            {
+                refined
+            }
+            _ => value,
+        }
+    }
+
+    fn refinement_key(&self, value: Value) -> Key {
+        Key {
+            op: Op::Assume(Type::ANY),
+            args: [Some(self.facts.root(value)), None, None, None],
+            version: 0,
         }
     }
 

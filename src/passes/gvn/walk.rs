@@ -12,6 +12,9 @@ use crate::passes::{Context, simplify};
 /// A model of memory that follows the walk. Without one, reads of mutable memory all stay.
 #[allow(unused_variables)]
 pub(in crate::passes) trait Heap {
+    /// Whether it passes values along edges that the walk has left behind.
+    const ADDS_PARAMS: bool = false;
+
     /// The walk has come to a block, by these edges and perhaps by retreating ones.
     fn enter(&mut self, editor: &Editor<'_>, block: Block, ways_in: &[Edge]) {}
 

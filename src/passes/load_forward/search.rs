@@ -225,12 +225,15 @@ impl<'a, 'f> Search<'a, 'f> {
     }
 
     fn add_param(&mut self, query: Query, block: Block, all: &[Found]) -> Option<Value> {
-        let value_of = |found: &Found| match *found {
-            Found::Known(Known::Value(value)) => Some(value),
+        let live = self.cfg.incoming(block).iter().filter(|&&edge| self.numbering.is_live(edge));
+        let value_of = |(found, &edge): (&Found, &Edge)| match *found {
+            Found::Known(Known::Value(value)) => {
+                Some(self.numbering.refined(self.editor, value, self.editor.source(edge)))
+            }
             _ => None,
         };
         let values: SmallVec<[Value; WIDEST_MERGE]> =
-            all.iter().map(value_of).collect::<Option<_>>()?;
+            all.iter().zip(live).map(value_of).collect::<Option<_>>()?;
         let (module, claimed) =
             (self.editor.module(), query.param_type.filter(|_| self.context.decide())?);
         let arriving = values.iter().map(|&value| self.editor.type_of(value));

@@ -129,6 +129,11 @@ impl<H: Heap> Walk<'_, '_, H> {
             }
             (Op::GuardType(_) | Op::Assume(_), &[value], Some(refined)) => {
                 facts.learn_refinement(editor, value, refined);
+                if let Some(block) =
+                    editor.block_of(inst).filter(|_| H::ADDS_PARAMS && editor.block_bound() > 1)
+                {
+                    self.numbering.record_refinement(value, refined, block);
+                }
             }
             (Op::GuardValue, &[value, expected], Some(refined)) => {
                 facts.learn_refinement(editor, value, refined);
