@@ -4,7 +4,8 @@ use unheap::interp::{
     Checker, Completion, Coverage, Datum, Fault, FaultKind, Host, HostCall, Mismatch, Relaxation,
     Scenario, run,
 };
-use unheap::ir::{Module, Repr, Tag};
+use unheap::ir::{Field, Module, Repr, Tag};
+use unheap::passes::{Optimizer, Pipeline};
 use unheap::text::parse;
 
 const DECLARATIONS: &str = "unheap 1
@@ -323,7 +324,7 @@ fn run_hooked(declaration: &str, hook: Hook) -> Result<String, Fault> {
     run(&module, module.find_func("f").unwrap(), &scenario).map(|run| run.outcome().to_owned())
 }
 
-fn value_field(module: &Module) -> unheap::ir::Field {
+fn value_field(module: &Module) -> Field {
     module.find_field(module.find_layout("Cell").unwrap(), "v").unwrap()
 }
 
@@ -408,4 +409,45 @@ fn a_closure_may_do_only_what_its_caller_declares() {
     let fault = run(&module, module.find_func("f").unwrap(), &Scenario::new()).unwrap_err();
     assert_eq!(fault.kind(), FaultKind::FalseDeclaration);
     assert_eq!(fault.place().unwrap().0, "bump");
+}
+
+#[test]
+fn a_summary_that_claims_too_little_fails() {
+    const CALLER: &str = "%c = new Cell; store Cell.v %c, 1; %r = call @g(%c); host clobber(); \
+        store Cell.v %r, 5; %v = load Cell.v %c; return %v";
+    let check = |summary: &str, body: &str| {
+        let claimed = format!(
+            "host summary(ref<Cell> {summary}\nfunc @g(ref<Cell>) -> ref<Cell> like summary\n() -> i64"
+        );
+        let mut after = module(&claimed, CALLER);
+        let mut before = after.clone();
+        Optimizer::default().run_module(&Pipeline::standard(), &mut after).unwrap();
+        let real = module(
+            &format!(
+                "func @g(%c: ref<Cell>) -> ref<Cell> {{\n{}\n}}\n()",
+                body.replace("; ", "\n")
+            ),
+            "return",
+        );
+        for module in [&mut before, &mut after] {
+            module.define(real.body(real.find_func("g").unwrap()).unwrap().clone()).unwrap();
+        }
+        Checker::new().check_function(&before, &after, before.find_func("f").unwrap())
+    };
+    const READS_ONLY: &str = "read) -> ref<Cell> only reads [Cell.v] allocates";
+    let cases = [
+        (
+            "store Cell.v %c, 2; %r = new Cell; return %r",
+            "written) -> ref<Cell> only writes [Cell.v] allocates",
+        ),
+        ("return %c", "returned) -> ref<Cell> pure"),
+        (
+            "store_global published %c; %r = new Cell; return %r",
+            ") -> ref<Cell> only writes [all] allocates",
+        ),
+    ];
+    for (body, truthful) in cases {
+        assert!(check(truthful, body).unwrap().complete() > 0);
+        assert!(check(READS_ONLY, body).is_err(), "{body}");
+    }
 }

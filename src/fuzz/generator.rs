@@ -13,7 +13,7 @@ mod slots;
 mod values;
 
 use crate::interp::Random;
-use crate::ir::{Block, Builder, Func, Module, Origin, State, Type, Value, Variable};
+use crate::ir::{Block, Builder, Func, Function, Module, Origin, State, Type, Value, Variable};
 use declarations::{Plan, Role, World};
 
 /// A part of the IR that a generated program may use.
@@ -93,17 +93,17 @@ pub struct Generator {
 
 impl Default for Generator {
     fn default() -> Self {
-        Self { size: 30, required: Features::default(), excluded: Features::default() }
+        Self { size: 80, required: Features::default(), excluded: Features::default() }
     }
 }
 
 impl Generator {
-    /// A generator of size 30, for which the seed picks the features.
+    /// A generator of size 80, for which the seed picks the features.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Sets the most statements in `main`. A statement is some five instructions.
+    /// Sets the most statements in `main`. Most get far fewer. A statement is some five instructions.
     pub fn with_size(self, size: usize) -> Self {
         Self { size, ..self }
     }
@@ -137,7 +137,9 @@ impl Generator {
         let (mut module, world) = World::declare(features, &mut random);
         for plan in &world.plans {
             let most = if plan.role == Role::Main { self.size } else { self.size / 3 };
-            let statements = 1 + most / 8 + random.below(most - most / 8);
+            // Small programs find most faults soonest, and large ones find the rest.
+            let bound = random.below(most + 1);
+            let statements = 1 + most / 20 + random.below(bound - bound / 20);
             let function = Writer::new(&mut module, &world, plan, &mut random).write(statements);
             module.define(function).expect("it has the signature that was declared");
         }
@@ -219,7 +221,7 @@ impl<'a> Writer<'a> {
         }
     }
 
-    fn write(mut self, statements: usize) -> crate::ir::Function {
+    fn write(mut self, statements: usize) -> Function {
         self.statements_left = statements;
         self.take_params();
         self.take_slots();
@@ -253,7 +255,7 @@ impl<'a> Writer<'a> {
         let objects = usize::from(!self.world.layouts.is_empty());
         let (nests, writes) = (usize::from(self.nesting < 4), usize::from(!self.plan.only_reads));
         let loops = nests * usize::from(self.loop_nesting < 3);
-        let choices: [(usize, Statement<'a>); 22] = [
+        let mut choices: [(usize, Statement<'a>); 22] = [
             (2 + 8 * has(Feature::Arithmetic), Self::arithmetic),
             (6, Self::assign),
             (2, Self::rotate),
@@ -277,6 +279,9 @@ impl<'a> Writer<'a> {
             (5 * has(Feature::Loops) * loops, Self::counted_loop),
             (3 * has(Feature::IrreducibleLoops) * loops, Self::irreducible_loop),
         ];
+        for (position, choice) in choices.iter_mut().enumerate() {
+            choice.0 *= if self.world.favourites >> position & 1 == 1 { 4 } else { 1 };
+        }
         let mut ticket = self.random.below(choices.iter().map(|choice| choice.0).sum());
         for (weight, statement) in choices {
             if ticket < weight {

@@ -49,7 +49,19 @@ impl Writer<'_> {
             } else {
                 Op::Call(callee.func, base)
             };
+            let block = this.code.current_block();
             this.emit_call(NewInst::new(op, &args).with_results(decl.results()), true);
+            // Unless a handler has joined in, the callee has returned, with its live slots filled.
+            let live_out = callee.slots.live_out().below(callee.formats.len());
+            if let Some(slot) =
+                this.random.pick(live_out).filter(|_| this.code.current_block() == block)
+            {
+                let format = callee.formats[slot.index()];
+                let value = this
+                    .code
+                    .get_stack(Slot::from_index(base.index() + slot.index()), format.into());
+                this.keep(value);
+            }
         });
     }
 

@@ -2,7 +2,7 @@
 
 use super::declarations::{Role, layout, tag};
 use super::{Feature, Label, Writer};
-use crate::ir::{BinaryOp, Block, Cond, Const, Op, Type, Value, Variable};
+use crate::ir::{BinaryOp, Block, Cond, Const, Op, Slot, Type, Value, Variable};
 
 impl Writer<'_> {
     /// A block, now and then with a frequency that need not be true.
@@ -174,6 +174,13 @@ impl Writer<'_> {
     }
 
     pub(super) fn leave(&mut self) {
+        let plan = self.plan;
+        let formats = (0..).map(Slot::from_index).zip(&plan.formats);
+        let promised = formats.map(|(slot, &format)| {
+            (plan.role == Role::Plain && plan.slots.live_out().contains(slot))
+                .then(|| format.into())
+        });
+        self.conform_slots(&promised.collect());
         let (mut results, checksum) = (Vec::new(), self.code.get(self.checksum));
         match *self.code.function().result_types() {
             _ if matches!(self.plan.role, Role::Code(_)) => {

@@ -57,6 +57,8 @@ pub(super) struct World {
     pub(super) host_ops: Vec<HostOp>,
     pub(super) plans: Vec<Plan>,
     pub(super) bodiless: Vec<Func>,
+    /// A bit for each kind of statement, set if this module has many of it.
+    pub(super) favourites: u64,
 }
 
 impl World {
@@ -68,8 +70,13 @@ impl World {
             CollectorSlots::All,
         ]));
         let layouts = choose_layouts(features, random);
-        let mut world =
-            Self { layouts, host_ops: Vec::new(), plans: Vec::new(), bodiless: Vec::new() };
+        let mut world = Self {
+            layouts,
+            host_ops: Vec::new(),
+            plans: Vec::new(),
+            bodiless: Vec::new(),
+            favourites: random.bits() & random.bits(),
+        };
         if features.has(Feature::HostOps) {
             world.declare_host_ops(&mut module, features, random);
         }
@@ -249,8 +256,12 @@ fn choose_layouts(features: Features, random: &mut Random) -> Vec<Layout> {
     ];
     let groups: [(Feature, &[&str], usize); 4] = [
         (Feature::Objects, &plain, 3),
-        (Feature::Arrays, &["Ints", "Shorts", "Cells", "Vector"], 2),
-        (Feature::DynamicLayouts, &["Table", "Table", "Table", "Empty", "Full", "Fuller"], 2),
+        (Feature::Arrays, &["Ints", "Shorts", "Cells", "Cells", "Vector", "Glacier", "Mixed"], 2),
+        (
+            Feature::DynamicLayouts,
+            &["Table", "Table", "Table", "Empty", "Full", "Fuller", "Glacier", "Mixed"],
+            2,
+        ),
         (Feature::Closures, &["Closure", "Reader"], 2),
     ];
     let mut layouts = Vec::new();

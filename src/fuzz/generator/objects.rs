@@ -3,7 +3,7 @@
 use super::declarations::{Role, class, layout};
 use super::{Feature, Local, Writer};
 use crate::ir::{
-    BinaryOp, Cond, Const, Field, FieldRole, Layout, Op, Repr, Storage, Tag, Type, Value,
+    BinaryOp, Cond, Const, Field, FieldDecl, FieldRole, Layout, Op, Repr, Storage, Tag, Type, Value,
 };
 
 impl Writer<'_> {
@@ -92,11 +92,7 @@ impl Writer<'_> {
     }
 
     /// A field that an object of this stable layout has, or may have.
-    fn some_field(
-        &mut self,
-        local: Local,
-        suits: impl Fn(&crate::ir::FieldDecl) -> bool,
-    ) -> Option<Field> {
+    fn some_field(&mut self, local: Local, suits: impl Fn(&FieldDecl) -> bool) -> Option<Field> {
         let (module, stable) = (self.code.module(), local.ty.layout()?);
         let widest = if stable == layout("Shape") { layout("Fuller") } else { stable };
         let fields = module.ancestors(widest).flat_map(|owner| module.own_fields(owner)).copied();
@@ -187,7 +183,7 @@ impl Writer<'_> {
                 let Some(field) = this.some_field(local, |decl| !decl.is_required()) else {
                     return;
                 };
-                if local.ty.layout() != Some(layout("Ice")) {
+                if !this.is_freezable(local) {
                     return this.store(object, local, field);
                 }
                 if this.random.one_in(3) {
@@ -198,6 +194,10 @@ impl Writer<'_> {
                 this.either(is_frozen, |_| {}, |this| this.store(object, local, field));
             },
         );
+    }
+
+    fn is_freezable(&self, local: Local) -> bool {
+        local.ty.layout().is_some_and(|it| self.module().is_sublayout(it, layout("Ice")))
     }
 
     fn store(&mut self, object: Value, local: Local, field: Field) {
@@ -238,10 +238,12 @@ impl Writer<'_> {
                 let optional = this.some_field(local, |decl| decl.role() == FieldRole::Optional);
                 let answer = match (this.random.below(8), optional) {
                     (0, _) => {
-                        this.emit(Op::KeepAlive, &[object]);
+                        let kept =
+                            if this.random.one_in(3) { this.value(Type::ANY) } else { object };
+                        this.emit(Op::KeepAlive, &[kept]);
                         return;
                     }
-                    (1, _) if local.ty.layout() == Some(layout("Ice")) => {
+                    (1, _) if this.is_freezable(local) => {
                         this.emit(Op::IsFrozen, &[object]).expect("it has a result")
                     }
                     (2..=4, Some(field)) => this.code.has_field(object, field),
