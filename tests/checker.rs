@@ -27,6 +27,7 @@ host look(ref read) only reads [all] writes [io]
 host mutate(ref<Cell> written) only writes [Cell.v]
 host capture(ref<Cell>) only writes [io]
 host clobber() only writes [Cell.v]
+host anything()
 host alias(ref<Cell> returned) -> ref<Cell> pure
 host peek(ref<Cell> read) -> i64 only reads [Cell.v]
 host fresh() -> ref<Cell> only allocates
@@ -188,6 +189,16 @@ fn a_dead_slot_may_hold_anything() {
         .accepts("put_stack s0 1; put_stack s1 2; host frame(); return")
         .accepts("put_stack s0 1; host frame(); return")
         .rejects("host frame(); put_stack s0 1; return", EFFECT);
+}
+
+#[test]
+fn a_slot_that_may_be_written_is_read_unless_it_surely_is() {
+    given(
+        "() slots 2",
+        "put_stack s0 1; put_stack s1 2; host log(0) slots(may_write [s0..] writes [s1]); return",
+    )
+    .accepts("put_stack s0 1; host log(0) slots(may_write [s0..] writes [s1]); return")
+    .rejects("put_stack s1 2; host log(0) slots(may_write [s0..] writes [s1]); return", EFFECT);
 }
 
 #[test]
@@ -413,7 +424,7 @@ fn a_closure_may_do_only_what_its_caller_declares() {
 
 #[test]
 fn a_summary_that_claims_too_little_fails() {
-    const CALLER: &str = "%c = new Cell; store Cell.v %c, 1; %r = call @g(%c); host clobber(); \
+    const CALLER: &str = "%c = new Cell; store Cell.v %c, 1; %r = call @g(%c); host anything(); \
         store Cell.v %r, 5; %v = load Cell.v %c; return %v";
     let check = |summary: &str, body: &str| {
         let claimed = format!(

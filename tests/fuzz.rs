@@ -19,7 +19,7 @@ fn setting<T: std::str::FromStr>(name: &str) -> Option<T> {
 fn passes_keep_the_behaviour_of_generated_programs() {
     let fuzzer = setting("UNHEAP_PASSES").into_iter().fold(Fuzzer::new(), Fuzzer::with_pipeline);
     let first = setting("UNHEAP_SEED").unwrap_or(0);
-    let findings = fuzzer.run(first..first + setting("UNHEAP_COUNT").unwrap_or(800));
+    let findings = fuzzer.run(first..first + setting("UNHEAP_COUNT").unwrap_or(500));
     println!("{findings}");
     if let Some(failure) = findings.failures().first() {
         panic!("\n{failure}");

@@ -1,6 +1,6 @@
 //! Host operations and calls, with their exception edges.
 
-use super::declarations::{Plan, Role, layout, some_access};
+use super::declarations::{Plan, Role, host_op, layout, some_access};
 use super::{Feature, Writer};
 use crate::ir::{BinaryOp, Cond, Func, NewInst, Op, Slot, SlotAccess, Type, Value};
 
@@ -14,7 +14,7 @@ impl Writer<'_> {
         types.extend((0..self.random.below(3)).filter_map(|_| rest));
         let args = self.values(&types);
         let mut special = None;
-        if self.features.has(Feature::Slots) && self.random.one_in(3) {
+        if self.features.has(Feature::Slots) && op != host_op("barrier") && self.random.one_in(3) {
             access = some_access(self.slots.len(), self.random);
             special = Some(self.code.edit(|editor| editor.add_slot_override(access.clone())));
         }

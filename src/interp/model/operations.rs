@@ -23,6 +23,18 @@ const MAX_KEPT: usize = 12;
 static UNKNOWN: LazyLock<HostOpDecl> =
     LazyLock::new(|| HostOpDecl::new("a function without a body"));
 
+fn without(slots: &SlotSet, removed: &SlotSet) -> SlotSet {
+    let mut rest = SlotSet::new();
+    for mut range in slots.ranges() {
+        for gap in removed.ranges() {
+            rest.insert_range(range.start..gap.start.min(range.end));
+            range.start = range.start.max(gap.end);
+        }
+        rest.insert_range(range);
+    }
+    rest
+}
+
 /// One execution of an operation.
 pub(super) struct Operation<'m, 'a> {
     pub(super) decl: &'m HostOpDecl,
@@ -125,10 +137,12 @@ impl<'m, H: Heap> Model<'m, H> {
             || decl.may_collect()
             || !slots_maybe_written.is_empty()
             || !slots_written.is_empty();
+        // The old contents of a slot that may be written count as read, unless it is surely written.
+        slots_read.union_with(&without(&slots_maybe_written, &slots_written));
         if has_effect && self.closure_slots.is_empty() {
             slots_maybe_written.union_with(self.script.facts.slots.aliased());
+            slots_read.union_with(self.script.facts.slots.aliased());
         }
-        slots_read.union_with(&slots_maybe_written);
         Ok(Operation {
             decl,
             observer,
@@ -166,6 +180,12 @@ impl<'m, H: Heap> Model<'m, H> {
 
     /// It does nothing, as it may be dropped. But it must stay for an object that is surely real.
     fn barrier(&mut self, operation: &Operation<'_, '_>) -> Result<(), Fault> {
+        let name = operation.decl.name();
+        require!(
+            operation.slots_written.is_empty(),
+            FalseDeclaration,
+            "`{name}` may be dropped, so it cannot surely write a slot"
+        );
         let mut subjects = operation.args_used(ArgUse::IGNORED_WHEN_VIRTUAL);
         if operation.has_effect
             && subjects.all(|(_, arg)| self.object_in(arg).is_some_and(|it| self.is_named(it)))
