@@ -5,8 +5,9 @@ mod support;
 use support::{assert_same_as_stock, is_installed, output, text};
 
 macro_rules! programs {
-    ($($name:ident)*) => {$(
+    ($($(#[$attribute:meta])* $name:ident)*) => {$(
         #[test]
+        $(#[$attribute])*
         fn $name() {
             let path = concat!("programs/", stringify!($name), ".lua");
             assert_same_as_stock(&["--hot=4", "--verify"], &[path], 0.1);
@@ -14,7 +15,10 @@ macro_rules! programs {
     )*};
 }
 
-programs! { numbers tables closures calls collector temporaries }
+programs! { numbers tables closures calls collector temporaries
+    #[cfg_attr(feature = "stress-vm", ignore = "moving a deep stack at every call is quadratic")]
+    recursion
+}
 
 /// `UNHEAP_LUA_PROGRAMS` sets how many.
 #[test]
