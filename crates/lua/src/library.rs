@@ -34,6 +34,8 @@ pub(crate) enum Builtin {
     Len,
     Sub,
     Insert,
+    Pack,
+    Unpack,
 }
 
 unsafe extern "C" {
@@ -73,6 +75,8 @@ impl Builtin {
             "string.len" => Self::Len,
             "string.sub" => Self::Sub,
             "table.insert" => Self::Insert,
+            "table.pack" => Self::Pack,
+            "table.unpack" => Self::Unpack,
             _ => {
                 let name = name.strip_prefix("math.")?;
                 Self::Float(FLOAT_FUNCTIONS.iter().position(|known| known.0 == name)? as u8)
@@ -97,7 +101,7 @@ names! {
     Negate c"__unm" Complement c"__bnot"
     Index c"__index" NewIndex c"__newindex" Call c"__call" Equal c"__eq" Less c"__lt"
     LessOrEqual c"__le" Length c"__len" Pairs c"__pairs" Finalizer c"__gc" Mode c"__mode"
-    Metatable c"__metatable" Count c"#"
+    Metatable c"__metatable" Count c"#" Size c"n"
     Nil c"nil" Boolean c"boolean" Number c"number" String c"string" Table c"table"
     Function c"function" Userdata c"userdata" Thread c"thread"
 }

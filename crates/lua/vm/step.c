@@ -92,15 +92,19 @@ static inline int vararg_shift(CallInfo *ci, const uh_Step *step) {
   return fixed ? ci->u.l.nextraargs + fixed : 0;
 }
 
-/* A Lua function that takes the place of the outermost frame. */
+/* A Lua function, or a callable value, that takes the place of the outermost frame. */
 int uh_step_tail_call(lua_State *L, const uh_Step *step) {
   CallInfo *ci = L->ci;
   push_frames(L, step->frames, 1);
   if (step->top >= 0) L->top.p = ci->func.p + step->top;
   luaC_checkGC(L);
   StkId func = ci->func.p + step->func;
-  luaD_pretailcall(L, ci, func, (int)(L->top.p - func), vararg_shift(ci, step));
-  return UH_TAIL_CALLED;
+  int shift = vararg_shift(ci, step);
+  int results = luaD_pretailcall(L, ci, func, (int)(L->top.p - func), shift);
+  if (results < 0) return UH_TAIL_CALLED;
+  ci->func.p -= shift; /* a table's `__call` was a C function */
+  luaD_poscall(L, ci, results);
+  return UH_RETURNED;
 }
 
 /* Returns the slots from `func` to `top` from the outermost frame. */

@@ -70,6 +70,8 @@ pub(super) struct Activation {
     pub(super) back_edges: Vec<BackEdge>,
     /// The instructions that allocate, themselves or in what they inline.
     pub(super) allocating: Vec<Pc>,
+    /// Likewise those that have the VM call a Lua function.
+    pub(super) calling: Vec<Pc>,
     /// The registers whose tables may hold more elements than their constructors made room for.
     pub(super) reserved: Registers,
     /// The table under construction that has room for the frame's varargs.
@@ -104,6 +106,7 @@ impl Activation {
             joins: BTreeMap::new(),
             back_edges: Vec::new(),
             allocating: Vec::new(),
+            calling: Vec::new(),
             reserved: Registers::default(),
             varargs_end_list: None,
             returns: Vec::new(),

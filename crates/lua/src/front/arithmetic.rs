@@ -121,12 +121,7 @@ impl Translator<'_> {
     ) -> (Value, Value, Option<Block>) {
         let (left, rest) = self.case_of(left, tag::INTEGER, is_last);
         let (right, other) = self.case_of(right, tag::INTEGER, is_last);
-        if let (Some(rest), Some(other)) = (rest, other) {
-            let current = self.builder.current_block();
-            self.builder.switch_to(other);
-            self.builder.jump(rest, &[]);
-            self.builder.switch_to(current);
-        }
+        let rest = self.merge(rest, other);
         (self.builder.unbox(tag::INTEGER, left), self.builder.unbox(tag::INTEGER, right), rest)
     }
 

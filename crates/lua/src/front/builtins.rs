@@ -9,7 +9,7 @@ use crate::bytecode::Count;
 use crate::declarations::Operation;
 use crate::library::{Builtin, Name};
 use crate::profile::{Cases, Site};
-use crate::vm::tag;
+use crate::vm::{self, tag};
 
 /// The call of a builtin, on the path that has established which it is.
 struct Call {
@@ -65,6 +65,12 @@ impl Translator<'_> {
             Builtin::Len => takes(1, &[string]),
             Builtin::Sub => takes(2, &[string, integer, integer]),
             Builtin::Insert => takes(2, &[table, any]),
+            Builtin::Pack => true,
+            Builtin::Unpack => {
+                let is_plain =
+                    site.chain[0] == Cases::NO_METATABLE && !site.cases.has(Cases::OUTSIDE_ARRAY);
+                takes(1, &[table]) && is_plain && self.expected_count(site).is_some()
+            }
         }
     }
 
@@ -81,7 +87,7 @@ impl Translator<'_> {
             Builtin::GetMetatable => self.get_metatable(call),
             Builtin::SetMetatable => self.set_metatable(call),
             Builtin::Ipairs => {
-                let zero = self.constant(crate::vm::Value::integer(0));
+                let zero = self.constant(vm::Value::integer(0));
                 self.give_iterator(call, Builtin::IpairsStep, zero);
             }
             Builtin::Pairs => {
@@ -127,6 +133,8 @@ impl Translator<'_> {
             }
             Builtin::Byte => self.byte(call),
             Builtin::Sub => self.substring(call),
+            Builtin::Pack => self.pack(call),
+            Builtin::Unpack => self.unpack(call),
             Builtin::Insert => {
                 let table = self.unbox(arguments[0], tag::TABLE);
                 self.require_no_handler(table, Name::Length, Cases::NO_METATABLE);
@@ -235,6 +243,31 @@ impl Translator<'_> {
             self.next_case(rest);
         }
         self.give(call, &results[1..]);
+    }
+
+    fn pack(&mut self, call: &Call) {
+        let values = &call.values[1..];
+        let (table, boxed) = self.table([1, values.len(), values.len()]);
+        self.store_elements(table, 0, values);
+        let (key, count) = (
+            self.key(self.context.library.string(Name::Size)),
+            self.constant(vm::Value::integer(values.len() as i64)),
+        );
+        self.builder.add_field(table, key, count);
+        self.give(call, &[boxed]);
+    }
+
+    fn unpack(&mut self, call: &Call) {
+        let count = self.expected_count(&self.site()).expect("the call suits") as i64;
+        let table = self.unbox(call.values[1], tag::TABLE);
+        self.require_no_handler(table, Name::Length, Cases::NO_METATABLE);
+        let length = self.border_of_full_array(table);
+        let is_expected = self.compare_with(Cond::Eq, length, count);
+        self.guard(is_expected);
+        let indexes: Vec<Value> = (0..count).map(|index| self.integer(index)).collect();
+        let values: Vec<Value> =
+            indexes.into_iter().map(|index| self.element(table, index)).collect();
+        self.give(call, &values);
     }
 
     fn select(&mut self, call: &Call) {

@@ -4,7 +4,7 @@ use std::mem::replace;
 use std::ops::Range;
 use std::rc::Rc;
 
-use unheap::ir::{Block, Cond, Value};
+use unheap::ir::{Block, Cond, TagSet, Value};
 
 use super::Translator;
 use super::activation::{Activation, Linkage, Top};
@@ -12,7 +12,7 @@ use super::steps::Span;
 use crate::bytecode::{Count, Op, Register};
 use crate::declarations::Operation;
 use crate::function::{Entry, Function};
-use crate::library::Builtin;
+use crate::library::{Builtin, Name};
 use crate::policy;
 use crate::profile::Callee;
 use crate::unit::Reason;
@@ -24,6 +24,8 @@ type Returns = Vec<(Block, Top)>;
 /// A callee that gets a path of its own.
 enum Target {
     Inline(Rc<Function>),
+    /// A table whose `__call` is this.
+    Callable(Rc<Function>),
     Builtin(Builtin),
 }
 
@@ -52,7 +54,10 @@ impl Translator<'_> {
         let mut linkage = self.frame.linkage.clone();
         linkage.status |= raw::CIST_TAIL;
         let rest = self.dispatch(call, None, |this, callee, closure, count| {
-            this.move_down(call, linkage.origin);
+            this.move_down(
+                Span { top: Top::Known(call.first + 1 + count), ..call },
+                linkage.origin,
+            );
             let returns = this.inline(callee, closure, count, linkage.clone());
             this.frame.returns.extend(returns);
         });
@@ -60,12 +65,12 @@ impl Translator<'_> {
             return;
         }
 
-        // Only a Lua function replaces the frame; a C function returns to the next instruction.
+        // A C function returns to the next instruction. Anything else replaces the frame.
         let (callee, seen) = (self.get_slot(call.first), self.site().operands[0]);
         let c_functions = tag::functions() - tag::LUA_FUNCTION;
-        if seen.contains(tag::LUA_FUNCTION) {
-            let (_, rest) =
-                self.case_of(callee, tag::LUA_FUNCTION, (seen & c_functions).is_empty());
+        let replacing = TagSet::of(tag::LUA_FUNCTION) | tag::TABLE | tag::USERDATA;
+        if !(seen & replacing).is_empty() {
+            let (_, rest) = self.case_of(callee, replacing, (seen & c_functions).is_empty());
             self.replace_frame(call);
             if self.next_case(rest).is_none() {
                 return;
@@ -149,6 +154,15 @@ impl Translator<'_> {
                     inline(self, function, closure, slots.len() - 1);
                     rest
                 }
+                Target::Callable(ref function) => {
+                    let (handler, rest) = self.callable_case(callee, is_last);
+                    let (closure, other) = self.lua_case(handler, function, is_last);
+                    let mut values = self.get_slots(slots.clone());
+                    values.insert(0, handler);
+                    self.put_slots(call.first, &values, None);
+                    inline(self, function, closure, slots.len());
+                    self.merge(rest, other)
+                }
                 Target::Builtin(builtin) => {
                     let rest = self.builtin_case(callee, builtin, is_last);
                     self.builtin(builtin, slots.clone(), wanted);
@@ -176,10 +190,12 @@ impl Translator<'_> {
     fn targets(&self, call: Option<Range<usize>>) -> (Vec<Target>, bool) {
         let site = self.site();
         let target = |callee| match callee {
-            Callee::Lua(id) => {
+            Callee::Lua(id) | Callee::Callable(id) => {
                 let function = self.context.functions.get(id)?;
+                let target =
+                    if callee == Callee::Lua(id) { Target::Inline } else { Target::Callable };
                 self.should_inline(function, call.clone().unwrap_or_default())
-                    .then(|| Target::Inline(Rc::clone(function)))
+                    .then(|| target(Rc::clone(function)))
             }
             Callee::Builtin(builtin) => self
                 .suits(builtin, &site, call.as_ref()?.len() - 1)
@@ -230,6 +246,15 @@ impl Translator<'_> {
         let closure = self.builder.unbox(tag::LUA_FUNCTION, callee);
         let proto = self.builder.load(closure, self.declarations.fields.proto);
         (closure, self.code_case(proto, function.proto().as_ptr() as usize, other_type))
+    }
+
+    /// Goes on where `callee` is a table with a metatable, and gives its `__call`.
+    fn callable_case(&mut self, callee: Value, is_last: bool) -> (Value, Option<Block>) {
+        let (table, rest) = self.case_of(callee, tag::TABLE, is_last);
+        let table = self.builder.unbox(tag::TABLE, table);
+        let metatable = self.metatable(table);
+        let metatable = self.require(metatable, tag::TABLE);
+        (self.handler(metatable, Name::Call), rest)
     }
 
     fn builtin_case(&mut self, callee: Value, builtin: Builtin, is_last: bool) -> Option<Block> {

@@ -156,6 +156,14 @@ impl Translator<'_> {
         (self.builder.assume(value, ty), Some(rest))
     }
 
+    /// Makes one next case of the two that a case with two tests leaves.
+    pub(super) fn merge(&mut self, rest: Option<Block>, other: Option<Block>) -> Option<Block> {
+        if let (Some(rest), Some(other)) = (rest, other) {
+            self.builder.edit(|editor| editor.add_jump(other, rest, &[]));
+        }
+        rest
+    }
+
     /// Goes on with the next case; `None` if there is none.
     pub(super) fn next_case(&mut self, rest: Option<Block>) -> Option<()> {
         rest.map(|block| self.builder.switch_to(block))

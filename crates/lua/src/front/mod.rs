@@ -69,6 +69,8 @@ struct Translator<'a> {
     /// Every bytecode translated so far.
     origins: Vec<(FunctionId, Pc)>,
     allocations: usize,
+    /// The calls of Lua functions that are left to the VM.
+    lua_calls: usize,
     /// Whether a table with an array part has been made, which may then be virtual.
     makes_arrays: bool,
     /// Returns the status of a step that has abandoned the code.
@@ -98,6 +100,7 @@ pub(crate) fn translate(
         exits: Vec::new(),
         origins: Vec::new(),
         allocations: 0,
+        lua_calls: 0,
         makes_arrays: false,
         abandon: None,
     };

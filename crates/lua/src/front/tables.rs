@@ -56,13 +56,25 @@ impl Translator<'_> {
         } else {
             self.frame.reserved.remove(target..target + 1);
         }
-        let sizes = [hash_size, capacity, length].map(|size| self.integer(size as i64));
-        let table = self.builder.new_object(Object::Table.layout(), &sizes);
-        let table = self.builder.boxed(tag::TABLE, table);
-        self.hints.attach(table, Some(Rc::new(Fresh::Table)));
-        self.allocations += 1;
-        self.makes_arrays |= length > 0;
+        let (_, table) = self.table([hash_size, capacity, length]);
         self.finish_with(target, table);
+    }
+
+    /// A new table, as a `ref` and boxed, from its hash size, capacity and length.
+    pub(super) fn table(&mut self, sizes: [usize; 3]) -> (Value, Value) {
+        self.allocations += 1;
+        self.makes_arrays |= sizes[2] > 0;
+        let sizes = sizes.map(|size| self.integer(size as i64));
+        let table = self.builder.new_object(Object::Table.layout(), &sizes);
+        let boxed = self.builder.boxed(tag::TABLE, table);
+        (table, self.hints.attach(boxed, Some(Rc::new(Fresh::Table))))
+    }
+
+    pub(super) fn store_elements(&mut self, table: Value, offset: usize, values: &[Value]) {
+        for (index, &value) in (offset as i64..).zip(values) {
+            let index = self.integer(index);
+            self.builder.store_element(table, self.declarations.fields.elements, index, value);
+        }
     }
 
     /// How many varargs end the constructor in `table`, in an inlined frame, which knows that.
@@ -128,11 +140,9 @@ impl Translator<'_> {
         };
         let object = self.get(table);
         let object = self.unbox(object, tag::TABLE);
-        for position in 0..count {
-            let (index, value) =
-                (self.integer((offset + position) as i64), self.get(table + 1 + position));
-            self.builder.store_element(object, self.declarations.fields.elements, index, value);
-        }
+        let first = self.frame.index(table + 1);
+        let values = self.get_slots(first..first + count);
+        self.store_elements(object, offset, &values);
         self.fall_through();
     }
 
@@ -358,7 +368,7 @@ impl Translator<'_> {
     }
 
     /// The length of a table whose array part has always been full. That of a virtual table folds.
-    fn border_of_full_array(&mut self, table: Value) -> Value {
+    pub(super) fn border_of_full_array(&mut self, table: Value) -> Value {
         let size = self.array_size(table);
         let is_real = self.compare_with(Cond::Eq, size, UNBOUNDED);
         self.either(

@@ -9,6 +9,7 @@ use super::activation::Top;
 use super::{End, Translator};
 use crate::bytecode::{Instruction, Op, Pc, Register};
 use crate::declarations::{Operation, reference};
+use crate::profile::Cases;
 use crate::unit::Reason;
 use crate::vm::tag;
 
@@ -61,10 +62,14 @@ impl Translator<'_> {
         self.builder.set_origin(Origin::from_index(self.origins.len()));
         self.origins.push((self.frame.function.id(), pc));
         let (op, allocations) = (self.frame.function.code()[pc].op, self.allocations);
+        let calls = self.lua_calls;
         self.instrument(op);
         self.instruction(op);
         if self.allocations > allocations {
             self.frame.allocating.push(pc);
+        }
+        if self.lua_calls > calls {
+            self.frame.calling.push(pc);
         }
         self.frame.counted = self.frame.counted.saturating_sub(1);
         self.connect(work.is_copy);
@@ -179,15 +184,26 @@ impl Translator<'_> {
         let frame = &mut self.frame;
         (frame.pc, frame.top, frame.cells, frame.counted) = (from, Top::Unused, cells, 0);
         self.builder.switch_to(end.block);
-        if self.frame.allocating.iter().any(|pc| (end.pc..=from).contains(pc)) {
-            let op = self.frame.function.code()[from].op;
-            let is_bounded = matches!(op, Op::ForLoop { .. } | Op::IterateLoop { .. });
-            let poll = if is_bounded { Operation::Poll } else { Operation::Tick };
+        let has = |instructions: &[Pc]| instructions.iter().any(|pc| (end.pc..=from).contains(pc));
+        let (allocates, may_wait) = (has(&self.frame.allocating), self.may_wait(from));
+        // A callee's allocations may all have been optimized away too.
+        if allocates || may_wait && has(&self.frame.calling) {
+            let poll = if may_wait { Operation::Tick } else { Operation::Poll };
             let may_go_on = self.host_value(poll, &[]);
             let state = self.exit_state(Reason::Collector, end.pc, end.pc);
             self.builder.guard(may_go_on, state);
         }
         self.jump(end);
+    }
+
+    /// Whether the loop that ends at `last` may go on until a finalizer has run.
+    fn may_wait(&self, last: Pc) -> bool {
+        let site = |pc| self.frame.function.record(pc).site;
+        match self.frame.function.code()[last].op {
+            Op::ForLoop { .. } => site(last).cases.has(Cases::ENDLESS),
+            Op::IterateLoop { .. } => site(last - 1).operands[0].contains(tag::LUA_FUNCTION),
+            _ => true,
+        }
     }
 
     /// The current path goes on at `pc`.

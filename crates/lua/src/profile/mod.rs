@@ -48,6 +48,9 @@ impl Cases {
     /// A number on the left, and the metamethod of a table on the right.
     pub(crate) const RIGHT_HANDLER: Cases = Cases(1 << 12);
 
+    /// A numeric `for` that will not reach its limit in any reasonable time.
+    pub(crate) const ENDLESS: Cases = Cases(1 << 13);
+
     /// Whether any of `cases` has happened.
     pub(crate) fn has(self, cases: Cases) -> bool {
         self.0 & cases.0 != 0
@@ -85,6 +88,8 @@ impl std::ops::BitOrAssign for Cases {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Callee {
     Lua(FunctionId),
+    /// A table, and the Lua function that is its `__call`.
+    Callable(FunctionId),
     Builtin(Builtin),
 }
 
@@ -126,7 +131,7 @@ pub(crate) struct Site {
     pub(crate) callees: Callees,
     /// The greatest key of a store, while all have been small positive integers; else `u8::MAX`.
     pub(crate) greatest_key: u8,
-    /// How many values there were where the bytecode does not say.
+    /// How many values there were where the bytecode does not say, or `table.unpack` gave.
     pub(crate) open_count: Flat<usize>,
     /// Speculation failed here for a reason that the profile cannot express.
     pub(crate) is_generic: bool,

@@ -78,8 +78,12 @@ impl Recorder<'_> {
                 let [value] = operands(frame, record, [Operand::Register(source)]);
                 self.length(value, record);
             }
-            Op::ForPrepare { base, .. } | Op::ForLoop { base, .. } => {
-                operands(frame, record, registers(base));
+            Op::ForPrepare { base, .. } => _ = operands(frame, record, registers(base)),
+            Op::ForLoop { base, .. } => {
+                let [_, left, _] = operands(frame, record, registers(base));
+                if left.as_integer().is_none_or(|count| count as u64 > u32::MAX.into()) {
+                    record.site.cases |= Cases::ENDLESS;
+                }
             }
             Op::Call { function, arguments, .. } | Op::TailCall { function, arguments } => {
                 let count = self.count(function + 1, arguments, record);
@@ -193,7 +197,7 @@ impl Recorder<'_> {
             self.metamethod(value, Name::Length, Cases::LEFT_HANDLER, record)
         };
         record.site.cases |= case;
-        if table.get(Value::integer(table.array_size().into())).is_nil() {
+        if !table.is_full() {
             record.site.cases |= Cases::OUTSIDE_ARRAY;
         }
     }
@@ -219,10 +223,25 @@ impl Recorder<'_> {
             record.site.chain[0] |= plain_case(frame.register(function + 1));
         }
         let callee = frame.register(function);
-        self.note_callee(callee, record);
-        if self.library.builtin(callee) == Some(Builtin::SetMetatable) && count >= 2 {
-            let metatable = frame.register(function + 2).as_table();
-            note_metatable(frame.register(function + 1), metatable, record);
+        match self.handler(callee.as_table().and_then(Table::metatable), Name::Call).as_proto() {
+            Some(proto) => {
+                record.site.callees.add(Some(Callee::Callable(self.functions.of(proto).id())))
+            }
+            None => self.note_callee(callee, record),
+        }
+        match (self.library.builtin(callee), count) {
+            (Some(Builtin::SetMetatable), 2..) => {
+                let metatable = frame.register(function + 2).as_table();
+                note_metatable(frame.register(function + 1), metatable, record);
+            }
+            (Some(Builtin::Unpack), 1) => {
+                let list = frame.register(function + 1).as_table();
+                list.inspect(|list| record.site.note_count(list.array_size() as usize));
+                if list.is_none_or(|list| !list.is_full()) {
+                    record.site.cases |= Cases::OUTSIDE_ARRAY;
+                }
+            }
+            _ => {}
         }
     }
 

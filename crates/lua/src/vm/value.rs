@@ -197,6 +197,12 @@ impl Table {
         Self::from_nullable(unsafe { (*self.0).metatable })
     }
 
+    /// Whether the array part ends in an element, and none follows.
+    pub(crate) fn is_full(self) -> bool {
+        let has = |key| !self.get(Value::integer(key)).is_nil();
+        has(self.array_size().into()) && !has(i64::from(self.array_size()) + 1)
+    }
+
     /// The capacity of the array part.
     pub(crate) fn array_size(self) -> u32 {
         // SAFETY: the table is live.

@@ -22,6 +22,17 @@ for i = 1, 80 do
 end
 print(sum)
 
+local callables = { setmetatable({}, { __call = function(_, a, b) return a + (b or 0) end }),
+  setmetatable({}, { __call = rawequal }), setmetatable({}, { __call = count }), count, {} }
+callables[5] = setmetatable({}, { __call = callables[3] })
+local function apply(callable, ...) return callable(...) end
+local function twice(callable, a) return callable(a, a) end
+for _, callable in ipairs(callables) do
+  local a, b, c
+  for i = 1, 30 do a, b, c = callable(i), apply(callable, i, 2), twice(callable, i) end
+  print(a, b, c, pcall(twice, callable, 1))
+end
+
 local Lazy = { __index = function(_, key) return coroutine.yield(key) end,
   __lt = function(a, b) return coroutine.yield(a.n) < b.n end }
 local worker = coroutine.wrap(function()

@@ -9,6 +9,20 @@ print(finalized)
 local is_collected = false
 setmetatable({}, { __gc = function() is_collected = true end })
 repeat local garbage = {} until is_collected
+for _, wait in ipairs {
+  function() for _ = 1, math.huge do local garbage = {}; if is_collected then break end end end,
+  function() for _ in function() return not is_collected or nil end do local garbage = {} end end,
+  function()
+    local function churn(depth) if depth > 0 then churn(depth - 1) end local garbage = {} end
+    while not is_collected do churn(2) end
+  end,
+} do
+  for _ = 1, 3 do
+    is_collected = false
+    setmetatable({}, { __gc = function() is_collected = true end })
+    wait()
+  end
+end
 print("collected")
 
 local weak = setmetatable({}, { __mode = "v" })

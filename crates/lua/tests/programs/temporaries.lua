@@ -6,6 +6,7 @@ local function vec(x, y) return setmetatable({ x = x, y = y }, Vec) end
 function Vec.__add(a, b) return vec(a.x + b.x, a.y + b.y) end
 function Vec.__eq(a, b) return a.x == b.x end
 function Vec:scale(factor) return vec(self.x * factor, self.y * factor) end
+local Point = setmetatable({}, { __call = function(_, ...) return vec(...) end })
 local Shape = {}
 function Shape.new(size) return setmetatable({ size = size }, { __index = Shape }) end
 function Shape:area() return self.size * self.size end
@@ -70,6 +71,12 @@ local bodies = {
     function counter:bump(step) self.count = self.count + step + i end
     counter:bump(1)
     return counter.count
+  end },
+  { "called_class", function(i) return Point(i, 2).x end },
+  { "packed", function(i)
+    local packed = table.pack(i, 2)
+    local a, b = table.unpack { packed.n, packed[1] }
+    return a + b
   end },
   { "curried", function(i) return (function(a) return function(b) return a + b + i end end)(1)(2) end },
 }

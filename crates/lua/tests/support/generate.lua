@@ -24,7 +24,7 @@ local expressions = {
     "math.min($num, $num)", "math.sqrt($num % 50)", "$vec:dot($vec) % 100", "$fn($num)",
     "($list[$int % 4 + 1] or 1)", "$list[1]", "($late and 2.5 or $num)", "sum($num, $num, spread($int))",
     "depth($int % 4, $num)", "opaque($num)", "(($opt or $vec).x)", "lazy[$int % 3]", "heap.number",
-    "(select($int % 2 + 1, $num, $num))", "forward($fn, $num)" },
+    "(select($int % 2 + 1, $num, $num))", "forward($fn, $num)", "sum(1, table.unpack(bounded($list)))" },
   bool = { "($int % 3 == 0)", "($num < $num)", "($num <= 2)", "($num == $num)", "($vec == $vec)",
     "($opt ~= nil)", "(not $any)", "($any == $any)", "(type($any) == 'table')", "($bool and $bool)",
     "($bool or $late)", "$late", "($text < $text)", "rawequal($opt, $vec)", "(V($num, 1) < V(2, $num))" },
@@ -32,7 +32,8 @@ local expressions = {
   vec = { "@vec", "@vec", "@vec", "V($num, $num)", "V($num, $num)", "($vec + $vec)", "($num * $vec)",
     "$vec:scaled($num)", "($bool and $vec or $vec)", "($opt or $vec)", "heap.vec", "(-$vec)",
     "setmetatable({ y = $num, x = 1 }, Derived)", "({ inner = $vec }).inner", "identity($vec)",
-    "setmetatable({ x = $num, y = 2, link = $opt }, Vec)", "(pair($vec, $vec))" },
+    "setmetatable({ x = $num, y = 2, link = $opt }, Vec)", "(pair($vec, $vec))",
+    "Make($num, $num)", "table.pack($any, $vec)[2]" },
   opt = { "@opt", "nil", "($bool and $vec or nil)", "$vec.link", "maybe($bool, $num)", "$vec" },
   list = { "@list", "@list", "({ $num, $num, $num })", "({ $num, $num, $num, $num })",
     "({ $num, spread($int) })", "heap.list", "($bool and $list or $list)" },
@@ -48,7 +49,8 @@ local leaves = { int = "i", num = "1", bool = "(i % 2 == 0)", late = "(i == 44)"
 local simple = {
   "local !int = $int", "local !num = $num", "local !vec = $vec", "local !vec = $vec",
   "local !opt = $opt", "local !list = $list", "local !fn = $fn", "local !any = $any",
-  "local !vec, !vec = pair($vec, $vec)", "local !num, !any = spread(1 + $int % 2)",
+  "local !vec, !vec = pair($vec, $vec)",
+  "do local filled = {}; for at = 1, 2 + $int % 3 do filled[at] = $num end; @num = filled[$int % 5] or #filled end", "local !num, !any = spread(1 + $int % 2)",
   "@int = $int", "@num = $num", "@vec = $vec", "@vec = $vec", "@opt = $opt", "@any = $any", "@fn = $fn",
   "@vec, @vec = @vec, @vec", "@vec.x = $num", "@vec.y = $num", "@vec.link = $opt", "@vec.extra = $any",
   "@list[$int % 2 + 1] = $num", "total = (total + $num) % 1e6", "total = (total + $num) % 1e6",
@@ -124,6 +126,7 @@ function Vec:scaled(k) return k * self end
 local Derived = setmetatable({ __add = Vec.__add, __mul = Vec.__mul, __unm = Vec.__unm }, Vec)
 Derived.__index = Derived
 function Derived:dot(other) return self.y - other.y end
+local Make = setmetatable({}, { __call = function(_, ...) return V(...) end })
 local function identity(a) return a end
 local function pair(a, b) return b, a end
 local function maybe(wanted, x) if wanted then return V(x, 0) end end

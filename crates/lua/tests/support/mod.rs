@@ -14,10 +14,11 @@ pub(crate) const VARIANTS: [&[&str]; 3] = [&[], &["--passes=none"], &["--fail-gu
 
 /// `UNHEAP_LUA_WRAPPER` may give a command to run it under, such as valgrind.
 pub(crate) fn command(args: &[&str]) -> Command {
-let wrapper = std::env::var("UNHEAP_LUA_WRAPPER").unwrap_or_default();
-let words: Vec<_> = wrapper.split_whitespace().chain([env!("CARGO_BIN_EXE_unheap-lua")]).collect();
-let mut command = Command::new(words[0]);
-command.args(&words[1..]);
+    let wrapper = std::env::var("UNHEAP_LUA_WRAPPER").unwrap_or_default();
+    let words: Vec<_> =
+        wrapper.split_whitespace().chain([env!("CARGO_BIN_EXE_unheap-lua")]).collect();
+    let mut command = Command::new(words[0]);
+    command.args(&words[1..]);
     command.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests")).args(args);
     for variable in ["LUA_INIT", "LUA_PATH", "LUA_CPATH"] {
         command.env_remove(variable).env_remove(format!("{variable}_5_4"));
