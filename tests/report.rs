@@ -125,6 +125,7 @@ fn the_page_shows_changes_fates_exits_and_the_graph() {
         same(texts("#graph text"), ["b0", "yes", "no"]);
         same(all("#graph svg > path").length, 2);
         const fate = (name) => texts("#allocations .entry").find((text) => text.startsWith(name));
+        same(texts("#allocations h2 small"), ["2 before, 1 after"]);
         same(fate("%gone").includes("removed by scalar_replace"), true);
         same(/scalar_replace\/\w+: .*host keep\(%kept\)$/.test(fate("%kept")), true);
 

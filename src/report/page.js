@@ -135,7 +135,7 @@ function rowBefore(column, id) {
   const key = `i${id}`;
   const candidates = [columns[columns.indexOf(column) - 1] ?? column, ...columns];
   const row = candidates.map((candidate) => candidate.shown.rows.get(key)).find(Boolean);
-  return row ?? { key, text: "an instruction that the pass made and removed" };
+  return row ?? { key, text: "an instruction that is in no column" };
 }
 
 function explain(remark, column) {
@@ -168,11 +168,16 @@ function listAllocations() {
     for (const remark of column.remarks) sites.get(remark.subject)?.reasons.push([remark, column]);
   }
   const all = [...sites.values()];
-  const kept = all.filter((site) => !site.removedBy);
-  const gone = all.filter((site) => site.removedBy);
-  list("allocations", "Allocations", `${gone.length} removed, ${kept.length} kept`, [...kept, ...gone], (site) => {
-    const made = site.column === columns[0] ? "" : `made by ${site.column.name}, `;
-    const fate = site.removedBy ? `removed by ${site.removedBy}` : "kept";
+  const before = all.filter((site) => site.column === columns[0]).length;
+  const after = all.filter((site) => !site.removedBy).length;
+  // Those that blame a use come first, since a host can act on them.
+  const blames = (site) => site.reasons.some(([remark]) => remark.path.length > 0);
+  all.sort((left, right) => blames(right) - blames(left));
+  list("allocations", "Allocations", `${before} before, ${after} after`, all, (site) => {
+    const made = site.column === columns[0] ? "" : `placed here by ${site.column.name}, `;
+    // A pass that blames a use has moved the allocation there, not done away with it.
+    const isMoved = site.reasons.some(([remark, column]) => remark.path.length > 0 && column.name === site.removedBy);
+    const fate = site.removedBy ? `${isMoved ? "moved" : "removed"} by ${site.removedBy}` : "kept";
     // A pass that runs twice gives its reason twice.
     const reasons = new Map(site.reasons.map((reason) => [reason[1].name + reason[0].code, reason]));
     return [
@@ -193,6 +198,7 @@ function select(column) {
   const [heading, body] = byId("graph").children;
   heading.replaceChildren("Graph", element("small", "", when));
   body.replaceChildren(drawGraph(shown.blocks, pickRow));
+  body.scrollLeft = (body.scrollWidth - body.clientWidth) / 2;
   const exits = [...shown.rows.values()].filter((row) => row.rebuilt !== undefined);
   list("exits", "Exits", `what each rebuilds ${when}`, exits, (row) => [
     link(row),

@@ -3,6 +3,8 @@
 //! This side only records: each function's text after each pass, and the remarks, as JSON. The
 //! script beside it compares the columns and draws, and sets the input's names only as text.
 
+use rustc_hash::FxHashMap;
+
 use super::json::{array, object, string};
 use crate::ir::{Function, Module, Op};
 use crate::passes::{OptimizeError, Optimizer, Options, PassReport, Pipeline, Remark};
@@ -29,6 +31,8 @@ pub fn html(pipeline: &Pipeline, module: &Module, function: &Function) -> String
 pub struct Page {
     /// Each function's name, and its columns as JSON.
     functions: Vec<(String, Vec<String>)>,
+    /// The last of those with each name.
+    positions: FxHashMap<String, usize>,
     error: Option<String>,
 }
 
@@ -42,12 +46,12 @@ impl Page {
     pub fn add_input(&mut self, module: &Module, function: &Function) {
         let column =
             object([("name", Some(string("input"))), ("blocks", Some(blocks(module, function)))]);
-        self.functions.push((function.name().to_owned(), vec![column]));
+        self.start(function, column);
     }
 
     /// Adds a column to the last input with this function's name, or starts one with it.
     pub fn add_pass(&mut self, module: &Module, pass: &PassReport, function: &Function) {
-        let known = self.functions.iter().rposition(|known| known.0 == function.name());
+        let known = self.positions.get(function.name()).copied();
         let column = object([
             ("name", Some(string(pass.name()))),
             ("blocks", (pass.changed() || known.is_none()).then(|| blocks(module, function))),
@@ -55,8 +59,13 @@ impl Page {
         ]);
         match known {
             Some(position) => self.functions[position].1.push(column),
-            None => self.functions.push((function.name().to_owned(), vec![column])),
+            None => self.start(function, column),
         }
+    }
+
+    fn start(&mut self, function: &Function, column: String) {
+        self.positions.insert(function.name().to_owned(), self.functions.len());
+        self.functions.push((function.name().to_owned(), vec![column]));
     }
 
     /// Shows why the passes stopped.
