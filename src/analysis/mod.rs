@@ -12,6 +12,7 @@ mod loops;
 mod redundant_params;
 mod ssa;
 mod summaries;
+mod value_flow;
 
 pub(crate) use call_graph::{components, mentioned_funcs};
 pub use cfg::Cfg;

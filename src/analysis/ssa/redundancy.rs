@@ -1,14 +1,11 @@
 //! Drops the merges that need no parameter, and types the others.
-//!
-//! Draw an edge from each value to the merges that it feeds, and from a root to each value. A merge
-//! that something other than the root dominates only ever passes that on. This finds whole
-//! redundant cycles, irreducible ones included, in one near-linear step.
 
 use std::hash::{Hash, Hasher};
 
 use rustc_hash::{FxHashMap, FxHasher};
 
 use super::{Merge, Node, Reaching, SsaRepair};
+use crate::analysis::value_flow::ValueFlow;
 use crate::analysis::{Cfg, Dominators};
 use crate::dataflow::{ABSENT, Graph, refill};
 use crate::ir::{Block, Function, Module, Type, Value, ValueDef};
@@ -20,64 +17,11 @@ const COMPARISONS_PER_INPUT: usize = 16;
 
 #[derive(Debug, Default)]
 pub(super) struct Scratch {
-    flow: Flow,
-    dominators: Dominators<u32>,
-    types: Vec<Option<Type>>,
-    queue: Vec<u32>,
-    twins: Twins,
-}
-
-/// The flow of values into merges. Vertex 0 is the root, then come the merges, then the values.
-#[derive(Debug, Default)]
-struct Flow {
-    vertices: Vec<Vertex>,
+    flow: ValueFlow,
     /// By node.
-    vertex_of: Vec<u32>,
-    /// Each edge as its target and the next edge with the same source.
-    targets: Vec<(u32, u32)>,
-    sources: Vec<u32>,
-}
-
-#[derive(Clone, Debug)]
-struct Vertex {
-    node: Reaching,
-    first_target: u32,
-    sources: std::ops::Range<usize>,
-}
-
-impl Graph for Flow {
-    type Node = u32;
-
-    fn node_count(&self) -> usize {
-        self.vertices.len()
-    }
-
-    fn entry(&self) -> u32 {
-        0
-    }
-
-    fn successors(&self, vertex: u32) -> impl Iterator<Item = u32> {
-        let first = self.targets.get(self.vertices[vertex as usize].first_target as usize);
-        std::iter::successors(first, |edge| self.targets.get(edge.1 as usize)).map(|edge| edge.0)
-    }
-
-    fn predecessors(&self, vertex: u32) -> impl Iterator<Item = u32> {
-        self.sources[self.vertices[vertex as usize].sources.clone()].iter().copied()
-    }
-}
-
-impl Flow {
-    fn add_vertex(&mut self, node: Reaching, sources: std::ops::Range<usize>) -> u32 {
-        self.vertex_of[node.index()] = self.vertices.len() as u32;
-        self.vertices.push(Vertex { node, first_target: ABSENT, sources });
-        self.vertices.len() as u32 - 1
-    }
-
-    fn link(&mut self, source: u32, target: u32) {
-        let first = &mut self.vertices[source as usize].first_target;
-        let next = std::mem::replace(first, self.targets.len() as u32);
-        self.targets.push((target, next));
-    }
+    types: Vec<Option<Type>>,
+    queue: Vec<usize>,
+    twins: Twins,
 }
 
 /// The search for merges that always equal a parameter or another merge of their block.
@@ -102,71 +46,47 @@ impl SsaRepair {
         cfg: &Cfg,
         dominators: &Dominators<Block>,
     ) {
-        self.build_flow();
-        self.type_merges(module, function);
-        let Scratch { flow, dominators: passes_on, .. } = &mut self.redundancy;
-        passes_on.compute(flow);
-        for (vertex, merge) in (1..).zip(&self.merges) {
-            if let Some(source @ 1..) = passes_on.immediate_dominator(vertex) {
-                self.nodes[merge.node.index()] = Node::Same(flow.vertices[source as usize].node);
+        self.redundancy
+            .flow
+            .reset(self.nodes.len(), self.merges.iter().map(|merge| merge.node.index()));
+        for index in 0..self.merges.len() {
+            let Merge { node, inputs, .. } = self.merges[index].clone();
+            for input in inputs {
+                self.inputs[input] = self.find(self.inputs[input]);
+                self.redundancy.flow.feed(self.inputs[input].index(), node.index());
             }
+        }
+        self.type_merges(module, function);
+        for (merge, source) in self.redundancy.flow.redundant() {
+            self.nodes[merge] = Node::Same(Reaching(source as u32));
         }
         self.unite_twins(function, cfg, dominators);
     }
 
-    fn build_flow(&mut self) {
-        for input in 0..self.inputs.len() {
-            self.inputs[input] = self.find(self.inputs[input]);
-        }
-        let flow = &mut self.redundancy.flow;
-        refill(&mut flow.vertex_of, self.nodes.len(), ABSENT);
-        // The root is the source after those of the merges.
-        let from_root = self.inputs.len()..self.inputs.len() + 1;
-        refill(&mut flow.sources, from_root.end, 0);
-        flow.targets.clear();
-        flow.vertices.clear();
-        flow.vertices.push(Vertex { node: Reaching(ABSENT), first_target: ABSENT, sources: 0..0 });
-        for merge in &self.merges {
-            flow.add_vertex(merge.node, merge.inputs.clone());
-        }
-        for (target, merge) in (1..).zip(&self.merges) {
-            for input in merge.inputs.clone() {
-                let mut source = flow.vertex_of[self.inputs[input].index()];
-                if source == ABSENT {
-                    source = flow.add_vertex(self.inputs[input], from_root.clone());
-                    flow.link(0, source);
-                }
-                flow.sources[input] = source;
-                flow.link(source, target);
-            }
-        }
-    }
-
     fn type_merges(&mut self, module: &Module, function: &Function) {
         let Scratch { flow, types, queue, .. } = &mut self.redundancy;
-        refill(types, flow.vertices.len(), None);
-        for vertex in flow.successors(0) {
-            let ty = match self.nodes[flow.vertices[vertex as usize].node.index()] {
-                Node::Value(value) => function.type_of(value),
-                Node::Undefined(repr) => repr.into(),
-                _ => continue,
+        refill(types, self.nodes.len(), None);
+        for origin in flow.origins() {
+            types[origin] = match self.nodes[origin] {
+                Node::Value(value) => Some(function.type_of(value)),
+                Node::Undefined(repr) => Some(repr.into()),
+                _ => None,
             };
-            if ty.repr().is_managed() {
-                types[vertex as usize] = Some(ty);
-                queue.push(vertex);
-            }
+            queue.push(origin);
         }
         while let Some(source) = queue.pop() {
-            let Some(incoming) = types[source as usize] else { continue };
-            for target in flow.successors(source) {
-                let old = types[target as usize];
-                let new = old.map_or(incoming, |old| module.join(old, incoming));
-                if old != Some(new) {
-                    types[target as usize] = Some(new);
-                    self.merges[target as usize - 1].ty = new;
+            let Some(incoming) = types[source].filter(|ty| ty.repr().is_managed()) else {
+                continue;
+            };
+            for target in flow.fed_by(source) {
+                let new = Some(types[target].map_or(incoming, |old| module.join(old, incoming)));
+                if std::mem::replace(&mut types[target], new) != new {
                     queue.push(target);
                 }
             }
+        }
+        for merge in &mut self.merges {
+            merge.ty = types[merge.node.index()].unwrap_or(merge.ty);
         }
     }
 
