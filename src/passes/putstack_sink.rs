@@ -22,6 +22,7 @@ mod accesses;
 mod cells;
 mod flow;
 mod rewrite;
+mod summaries;
 mod sweep;
 
 use super::{Context, Pass};

@@ -1,13 +1,12 @@
-//! What each instruction, block and loop does to the cells of a group.
-
-use std::ops::Range;
+//! What each instruction does to the cells of a group.
 
 use super::Shape;
-use super::cells::{Cells, GROUP_SIZE, Group, Numbering};
+use super::cells::{Cells, GROUP_SIZE, Group, Numbering, members};
+use super::summaries::{BlockSummary, LoopSummary, Touched};
 use crate::dataflow::{Graph, refill};
 use crate::ir::{
-    Block, CollectorSlots, Editor, Frame, Function, Inst, Module, NewInst, Op, Position, Repr,
-    Slot, State, TagSet, Type, Value,
+    CollectorSlots, Editor, Frame, Function, Inst, Module, NewInst, Op, Position, Repr, Slot,
+    State, TagSet, Type, Value,
 };
 use crate::passes::{Context, Outcome, Remark};
 
@@ -60,73 +59,8 @@ pub(super) struct Operation {
     pub(super) recovers: Cells,
     pub(super) may_write: Cells,
     pub(super) writes: Cells,
-    /// May be left dead, or in another format.
-    spoils: Cells,
-}
-
-/// A transfer function: forget some cells, then add some.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Transfer {
-    forgets: Cells,
-    adds: Cells,
-}
-
-impl Transfer {
-    #[inline]
-    fn then(&mut self, forgets: Cells, adds: Cells) {
-        self.forgets |= forgets;
-        self.adds = self.adds & !forgets | adds;
-    }
-
-    #[inline]
-    pub(super) fn apply(self, cells: Cells) -> Cells {
-        cells & !self.forgets | self.adds
-    }
-}
-
-/// The cells that something touches anywhere in a block, a loop or the function.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Touched {
-    pub(super) puts: Cells,
-    pub(super) reference_puts: Cells,
-    /// Read by a `get_stack` that does not follow a write in its block.
-    pub(super) gets: Cells,
-    /// Read from memory by an operation.
-    pub(super) reads: Cells,
-    /// Changed by anything but a `put_stack` to that very cell.
-    pub(super) clobbers: Cells,
-}
-
-impl Touched {
-    fn add(&mut self, other: &Touched) {
-        self.puts |= other.puts;
-        self.reference_puts |= other.reference_puts;
-        self.gets |= other.gets;
-        self.reads |= other.reads;
-        self.clobbers |= other.clobbers;
-    }
-}
-
-#[derive(Clone, Default)]
-pub(super) struct BlockSummary {
-    pub(super) accesses: Range<usize>,
-    /// Before any write in the block: used in any way, and read from memory.
-    pub(super) used: Cells,
-    pub(super) read: Cells,
-    pub(super) overwritten: Cells,
-    pub(super) loadable: Transfer,
-    pub(super) known: Transfer,
-    pub(super) dirty: Transfer,
-}
-
-#[derive(Clone, Copy, Default)]
-pub(super) struct LoopSummary {
-    pub(super) touched: Touched,
-    /// Read from memory by a block that every iteration runs, before it writes them.
-    pub(super) always_read: Cells,
-    /// The loop is nested in one that never reads these from memory.
-    pub(super) unread_outside: Cells,
-    latch: Option<Block>,
+    /// Written by a callee of ours, which may kill its slots or use any format.
+    pub(super) foreign: Cells,
 }
 
 #[derive(Default)]
@@ -145,13 +79,17 @@ pub(super) struct Accesses {
     pub(super) anywhere: Touched,
     /// By position: the cells of the same slot, that one included.
     pub(super) slot_cells: Vec<Cells>,
+    /// The cells of the slots that have several.
+    shared: Cells,
     /// The cells in the format of what the function has not stored itself.
-    native: Cells,
+    pub(super) native: Cells,
     pub(super) initialized: Cells,
     /// The cells that some `get_stack` claims a type of.
     pub(super) typed: Cells,
     /// The cells whose slot an operation or a collector looks at, dead or not.
     pub(super) seen_in_memory: Cells,
+    /// The cells of the slots that may ever hold a reference.
+    pub(super) may_refer: Cells,
 }
 
 /// The tags of the values that a collector follows.
@@ -228,6 +166,11 @@ impl Accesses {
     ) {
         self.slot_cells.clear();
         self.slot_cells.extend(group.cells().iter().map(|cell| group.of_slot(cell.0)));
+        self.shared = self
+            .slot_cells
+            .iter()
+            .filter(|cells| !cells.is_power_of_two())
+            .fold(0, |all, cells| all | cells);
         self.native = group.in_format(editor.slots().format());
         self.initialized = group.of_set(editor.slots().initialized());
         self.list_accesses(editor, shape, group);
@@ -236,7 +179,23 @@ impl Accesses {
             .operations
             .iter()
             .fold(0, |seen, operation| seen | operation.reads | operation.scans);
+        self.may_refer = self.whole_slots(self.anywhere.reference_puts);
+        let may_find_references = editor.slots().format().is_none_or(Repr::is_managed);
+        for operation in &self.operations {
+            self.may_refer |= if may_find_references {
+                operation.may_write | operation.writes
+            } else {
+                operation.foreign
+            };
+        }
+        self.may_refer |= if may_find_references { self.initialized } else { 0 };
         self.summarize(shape, group);
+    }
+
+    /// These cells and the others of their slots.
+    #[inline]
+    pub(super) fn whole_slots(&self, cells: Cells) -> Cells {
+        members(cells & self.shared).fold(cells, |all, cell| all | self.slot_cells[cell])
     }
 
     /// The cells that a load would surely find in their format on entry.
@@ -323,12 +282,7 @@ impl Accesses {
                 & !writes,
             may_write,
             writes,
-            // A callee of ours may kill its slots, or use any format.
-            spoils: if matches!(op, Op::Host(..)) {
-                (may_write | writes) & !self.native
-            } else {
-                may_write
-            },
+            foreign: if matches!(op, Op::Host(..)) { 0 } else { may_write },
         };
         if effects.may_throw() && editor.handler(inst).is_none() {
             operation.reads |= live_out & !writes;
@@ -399,92 +353,5 @@ impl Accesses {
             );
             Remark::new(Outcome::Missed, "too_many_pending", None, message)
         });
-    }
-
-    fn summarize(&mut self, shape: Shape<'_>, group: Group<'_>) {
-        let Shape { cfg, dominators, loops } = shape;
-        refill(&mut self.loops, loops.len(), LoopSummary::default());
-        for found in loops.iter() {
-            let latches = cfg
-                .predecessors(loops.header(found))
-                .filter(|&source| loops.contains(found, source));
-            self.loops[found.index()].latch = latches.last();
-        }
-        for &block in shape.blocks() {
-            let touched = self.summarize_block(block, group);
-            self.anywhere.add(&touched);
-            if let Some(found) = loops.innermost(block) {
-                let summary = &mut self.loops[found.index()];
-                summary.touched.add(&touched);
-                if summary.latch.is_some_and(|latch| dominators.dominates(block, latch)) {
-                    summary.always_read |= self.blocks[block.index()].read;
-                }
-            }
-        }
-        for found in loops.iter().rev() {
-            if let Some(parent) = loops.parent(found) {
-                let inner = self.loops[found.index()].touched;
-                self.loops[parent.index()].touched.add(&inner);
-            }
-        }
-        for found in loops.iter() {
-            let outer = loops.parent(found).map(|outer| self.loops[outer.index()].touched);
-            self.loops[found.index()].unread_outside = outer.map_or(0, |outer| !outer.reads);
-        }
-    }
-
-    fn summarize_block(&mut self, block: Block, group: Group<'_>) -> Touched {
-        let summary = &mut self.blocks[block.index()];
-        let mut touched = Touched::default();
-        for &(_, access) in &self.list[summary.accesses.clone()] {
-            match access {
-                Access::Put { cell, is_reference, .. } => {
-                    let (bit, slot) = (1 << cell, self.slot_cells[cell as usize]);
-                    touched.puts |= bit;
-                    touched.reference_puts |= if is_reference { bit } else { 0 };
-                    touched.clobbers |= slot & !bit;
-                    summary.overwrite(slot, bit);
-                }
-                Access::Get { cell, .. } => {
-                    let (bit, slot) = (1 << cell, self.slot_cells[cell as usize]);
-                    touched.gets |= bit & !summary.overwritten;
-                    summary.loadable.then(slot, bit);
-                    summary.known.then(slot, bit);
-                }
-                Access::Refine { .. } => {}
-                Access::Kill(slot) => {
-                    let slot = group.of_slot(slot);
-                    touched.clobbers |= slot;
-                    summary.overwrite(slot, 0);
-                }
-                Access::Exit(live) => summary.used |= live & !summary.overwritten,
-                Access::Operation(index) => {
-                    let Operation { reads, scans, recovers, may_write, writes, spoils } =
-                        self.operations[index as usize];
-                    let reads = reads | scans & self.anywhere.reference_puts;
-                    touched.reads |= reads;
-                    touched.clobbers |= may_write | writes;
-                    summary.read |= reads & !summary.overwritten;
-                    summary.used |= recovers & !summary.overwritten;
-                    summary.overwritten |= writes;
-                    summary.loadable.then(spoils, writes & self.native);
-                    summary.known.then(may_write | writes, 0);
-                    summary.dirty.then(reads | writes, 0);
-                }
-            }
-        }
-        summary.used |= summary.read | touched.gets;
-        touched
-    }
-}
-
-impl BlockSummary {
-    /// A `put_stack` to `filled`, or without one a `kill_stack`, of the slot with these cells.
-    #[inline]
-    fn overwrite(&mut self, slot: Cells, filled: Cells) {
-        self.overwritten |= slot;
-        for transfer in [&mut self.loadable, &mut self.known, &mut self.dirty] {
-            transfer.then(slot, filled);
-        }
     }
 }

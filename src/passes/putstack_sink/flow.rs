@@ -1,8 +1,9 @@
 //! The two dataflow problems from which a block picks what is pending in it.
 
 use super::Shape;
-use super::accesses::{Accesses, LoopSummary};
+use super::accesses::Accesses;
 use super::cells::Cells;
+use super::summaries::LoopSummary;
 use crate::dataflow::{Analysis, Direction, Edge, Lattice, Solution};
 use crate::ir::Block;
 

@@ -30,8 +30,10 @@ struct Deferral {
     pending: Cells,
     /// The memory variable is valid.
     mirrored: Cells,
-    /// May be a reference that memory lacks.
-    unrooted: Cells,
+    /// The slot's contents may be a reference, and the slot in memory may hold one. Like the next,
+    /// these are of whole slots.
+    refers: Cells,
+    memory_refers: Cells,
     /// The slot in memory may be other than dead.
     occupied: Cells,
 }
@@ -42,7 +44,20 @@ impl Deferral {
         self.known &= !cells;
         self.pending &= !cells;
         self.mirrored &= !cells;
-        self.unrooted &= !cells;
+    }
+
+    /// Notes that the slots with these cells are stored.
+    #[inline]
+    fn store(&mut self, slots: Cells) {
+        self.occupied |= slots;
+        self.memory_refers = self.memory_refers & !slots | self.refers & slots;
+    }
+
+    /// Notes that these slots may be written by somebody else, and which of them with a reference.
+    fn expose(&mut self, slots: Cells, may_refer: Cells) {
+        self.occupied |= slots;
+        self.refers |= slots & may_refer;
+        self.memory_refers |= slots & may_refer;
     }
 
     /// The cells that an edge from here stores, and those that it loads, to match `start`.
@@ -99,7 +114,11 @@ impl Scratch {
             Sweep { editor, ssa, plan, facts, variables: &self.variables, unscanned: 0 };
         for &block in facts.shape.blocks() {
             let state = match facts.shape.cfg.incoming(block).len() {
-                0 => Deferral { occupied: facts.accesses.initialized, ..Deferral::default() },
+                0 => {
+                    let mut state = Deferral::default();
+                    state.expose(facts.accesses.initialized, facts.accesses.may_refer);
+                    state
+                }
                 1 => facts
                     .shape
                     .cfg
@@ -161,32 +180,31 @@ impl Facts<'_> {
         let known = known & future.live & past.loadable | pending;
         let mut start = Start {
             live: future.live,
-            state: Deferral { known, pending, mirrored: Cells::MAX, unrooted: 0, occupied: 0 },
+            state: Deferral { known, pending, mirrored: Cells::MAX, ..Deferral::default() },
         };
-        for arrival in arrivals() {
+        for mut arrival in arrivals() {
             let (stored, loaded) = arrival.to_match(&start);
             start.state.mirrored &= arrival.mirrored | stored | loaded;
-            start.state.unrooted |= arrival.unrooted & pending;
-            start.state.occupied |= arrival.occupied | self.whole_slots(stored);
+            arrival.store(self.accesses.whole_slots(stored));
+            start.state.refers |= arrival.refers;
+            start.state.memory_refers |= arrival.memory_refers;
+            start.state.occupied |= arrival.occupied;
         }
         if let Some((found, summary)) = header_of {
-            let Deferral { mirrored, unrooted, occupied, .. } = &mut start.state;
+            let (state, touched) = (&mut start.state, &summary.touched);
             if loops.is_irreducible(found) {
-                (*mirrored, *unrooted, *occupied) =
-                    (0, pending & self.accesses.anywhere.reference_puts, Cells::MAX);
+                state.mirrored = 0;
+                state.expose(Cells::MAX, self.accesses.may_refer);
             } else {
-                *mirrored &= !summary.touched.clobbers;
-                *unrooted |= pending & summary.touched.reference_puts;
-                *occupied |=
-                    self.whole_slots(pending) | summary.touched.puts | summary.touched.clobbers;
+                state.mirrored &= !touched.clobbers;
+                let changed = self.accesses.whole_slots(pending | touched.puts) | touched.clobbers;
+                let referring = self.accesses.whole_slots(touched.reference_puts)
+                    | touched.clobbers
+                    | state.refers;
+                state.expose(changed, referring & self.accesses.may_refer);
             }
         }
         start
-    }
-
-    /// These cells and the others of their slots.
-    fn whole_slots(&self, cells: Cells) -> Cells {
-        members(cells).fold(0, |all, cell| all | self.accesses.slot_cells[cell])
     }
 }
 
@@ -199,10 +217,11 @@ impl Sweep<'_, '_> {
             match access {
                 Access::Put { cell, value, is_reference } => {
                     let bit = 1 << cell;
-                    state.forget(accesses.slot_cells[cell as usize] & !bit);
+                    let slot = accesses.slot_cells[cell as usize];
+                    state.forget(slot & !bit);
                     state.known |= bit;
                     state.pending |= bit;
-                    state.unrooted = state.unrooted & !bit | if is_reference { bit } else { 0 };
+                    state.refers = state.refers & !slot | if is_reference { slot } else { 0 };
                     self.ssa.define(self.variables[cell as usize].0, block, value);
                     last_exit = 0;
                 }
@@ -234,6 +253,7 @@ impl Sweep<'_, '_> {
                     let is_seen = state.occupied & accesses.seen_in_memory & cells != 0;
                     if is_seen {
                         state.occupied &= !cells;
+                        state.memory_refers &= !cells;
                     } else {
                         self.plan.drop_inst(inst);
                     }
@@ -245,11 +265,13 @@ impl Sweep<'_, '_> {
                 Access::Operation(index) => {
                     let Operation { reads, scans, recovers, may_write, writes, .. } =
                         accesses.operations[index as usize];
-                    self.flush(block, inst, reads | scans & state.unrooted, &mut state);
+                    // A reference that memory still holds must not outlive the store that ends it.
+                    let scanned = scans & (state.refers | state.memory_refers);
+                    self.flush(block, inst, reads | scanned, &mut state);
                     self.unscanned |= scans & state.pending;
                     self.put_off(block, inst, recovers & state.pending, &mut last_exit);
                     state.forget(may_write | writes);
-                    state.occupied |= may_write | writes;
+                    state.expose(may_write | writes, accesses.may_refer);
                 }
             }
         }
@@ -265,10 +287,9 @@ impl Sweep<'_, '_> {
             let in_memory = (state.mirrored & 1 << cell != 0).then(|| self.ssa.read(memory, block));
             self.ssa.define_as(memory, block, value);
             self.plan_store(cell, value, in_memory, Cause::Reader(reader));
-            state.occupied |= self.facts.accesses.slot_cells[cell];
+            state.store(self.facts.accesses.slot_cells[cell]);
         }
         state.pending &= !cells;
-        state.unrooted &= !cells;
         state.mirrored |= cells;
     }
 
@@ -333,9 +354,10 @@ impl Sweep<'_, '_> {
 
     /// Drops the original stores. One whose type kept it from a collector leaves a `rely` behind.
     fn retire_puts(&mut self) {
+        let unscanned = self.facts.accesses.whole_slots(self.unscanned);
         for &(inst, access) in &self.facts.accesses.list {
             if let Access::Put { cell, value, is_reference } = access {
-                let relies = self.unscanned & 1 << cell != 0 && !is_reference;
+                let relies = unscanned & 1 << cell != 0 && !is_reference;
                 self.plan.retire_put(inst, relies.then_some(value));
             }
         }
