@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use unheap::interp::Checker;
 use unheap::ir::{Function, Module, Op};
-use unheap::passes::{Optimizer, Options, Pipeline, ScalarReplace};
+use unheap::passes::{Materialize, Optimizer, Options, Pass, Pipeline, ScalarReplace};
 
 const DECLARATIONS: &str = "unheap 1
 layout Box { v: i64, next: ref }
@@ -32,7 +32,7 @@ impl Optimized {
     }
 }
 
-fn optimize_with(pass: ScalarReplace, body: &str) -> Optimized {
+fn optimize_with(pass: impl Pass + 'static, body: &str) -> Optimized {
     let before = unheap::text::parse(&format!(
         "{DECLARATIONS}func @f(%n: i64, %c: bool) -> i64 {{\n{body}}}"
     ))
@@ -44,6 +44,7 @@ fn optimize_with(pass: ScalarReplace, body: &str) -> Optimized {
     if body.len() < 5000 {
         Checker::new().check(&before, &module).unwrap();
     }
+    assert!(report.remarks().all(|remark| remark.code() != "gave_up"));
     Optimized {
         module,
         work: report.passes()[0].work(),
@@ -159,6 +160,51 @@ fn allocations_in_a_row() {
             format!("%b{index} = new Box\nhost opaque()\n%v{index} = load Box.v %b{index}")
         }) + "return 0\n"
     });
+}
+
+#[test]
+fn an_object_in_conflict_at_every_join() {
+    let join = |index| {
+        format!(
+            "branch %c, join{index}(%shared), join{index}(null)\njoin{index}(%p{index}: ref):\nkeep_alive %p{index}"
+        )
+    };
+    let body = |count| {
+        format!(
+            "%shared = new Box\n%v = load Box.v %shared\n{}keep_alive %shared\nreturn %v\n",
+            lines(count, join)
+        )
+    };
+    let [small, large] = [100, 400].map(|count| optimize(&body(count)));
+    assert!(large.work <= 5 * small.work, "work grew from {} to {}", small.work, large.work);
+}
+
+#[test]
+fn materializing_scales_with_merges_and_private_lists() {
+    let work = |body: String| optimize_with(Materialize::new(), &body).work;
+    let merges = |count| {
+        let merge = |index| {
+            format!(
+                "branch %c, make{index}, join{index}(%p{index})\nmake{index}:\n%b{index} = new Box\njump join{index}(%b{index})\njoin{index}(%p{}: ref):",
+                index + 1
+            )
+        };
+        format!(
+            "%p0 = load_global sink\n{}store_global sink %p{count}\nreturn 0\n",
+            lines(count, merge)
+        )
+    };
+    let list = |count| {
+        let node = |index| {
+            format!(
+                "%p{next} = new Box\nstore Box.next %p{next}, %p{index}\nguard %c before 1(%p{next})",
+                next = index + 1
+            )
+        };
+        format!("%p0 = new Box\n{}return 0\n", lines(count, node))
+    };
+    assert!(work(merges(400)) <= 5 * work(merges(100)));
+    assert!(work(list(400)) <= 5 * work(list(100)));
 }
 
 #[test]

@@ -14,6 +14,9 @@ use super::EscapeReason;
 use super::form::{Form, Object, Part};
 use crate::ir::{Block, Inst, Module};
 
+/// A sweep finds only an object's first conflict, so after this many the rest are taken for granted.
+const MANY_CONFLICTS: u32 = 3;
+
 /// A reference that a join may have to give a merged object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Place {
@@ -25,6 +28,8 @@ pub(super) enum Place {
 pub(super) enum Origin {
     Site(Inst),
     Merged(Block, Place),
+    /// The child that a load takes from an owner that may be real.
+    Loaded(Inst),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -37,6 +42,10 @@ pub(super) struct ObjectData {
     /// Why and where it was last materialized, in this sweep or an earlier one.
     pub(super) last_escape: Option<(EscapeReason, Inst)>,
     pub(super) tally: ObjectTally,
+    /// At how many blocks it has been in conflict.
+    conflicts: u32,
+    /// Toward the representative of the objects that links and joins connect it with.
+    component: Object,
 }
 
 /// What one sweep did with an object.
@@ -63,8 +72,8 @@ pub(super) enum Carried {
     Varies,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct JoinId(u32);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct JoinId(pub(super) u32);
 
 /// One object at one block with several predecessors.
 #[derive(Clone, Debug)]
@@ -115,7 +124,10 @@ pub(super) struct Assumptions<'a> {
     pub(super) suspected: std::vec::Vec<(Block, Object)>,
     /// The form at the first join reaches the second unchanged.
     pub(super) flows: std::vec::Vec<(JoinId, JoinId)>,
+    /// The conditional object of the first join enters the second, this often.
+    pub(super) feeds: std::vec::Vec<(JoinId, JoinId, f32)>,
     pub(super) widened: bool,
+    unsettled: std::vec::Vec<Object>,
 }
 
 impl<'a> Assumptions<'a> {
@@ -130,20 +142,55 @@ impl<'a> Assumptions<'a> {
             keeps_edges: false,
             suspected: Default::default(),
             flows: Default::default(),
+            feeds: Default::default(),
             widened: false,
+            unsettled: Default::default(),
         }
     }
 
     pub(super) fn add_object(&mut self, origin: Origin, pinned: Option<EscapeReason>) -> Object {
         let site = if let Origin::Site(site) = origin { Some(site) } else { None };
+        let (object, tally) = (Object(self.objects.len() as u32), ObjectTally::default());
         self.objects.push(ObjectData {
             origin,
             site,
             pinned,
             last_escape: None,
-            tally: ObjectTally::default(),
+            tally,
+            conflicts: 0,
+            component: object,
         });
-        Object(self.objects.len() as u32 - 1)
+        object
+    }
+
+    fn component(&mut self, mut object: Object) -> Object {
+        while self.object(object).component != object {
+            let parent = self.object(object).component;
+            self.object(object).component = self.object(parent).component;
+            object = parent;
+        }
+        object
+    }
+
+    /// Notes that what is assumed of one object may bear on the other.
+    pub(super) fn connect(&mut self, left: Object, right: Object) {
+        let (left, right) = (self.component(left), self.component(right));
+        self.object(left.max(right)).component = left.min(right);
+    }
+
+    /// Leaves in place every allocation that is connected with an object whose assumptions the last
+    /// sweep changed.
+    pub(super) fn pin_unsettled(&mut self) {
+        let mut is_unsettled = vec![false; self.objects.len()];
+        for object in std::mem::take(&mut self.unsettled) {
+            is_unsettled[self.component(object).index()] = true;
+        }
+        for object in (0..self.objects.len() as u32).map(Object) {
+            if is_unsettled[self.component(object).index()] {
+                self.object(object).pinned.get_or_insert(EscapeReason::Unsettled);
+            }
+        }
+        self.forget_widenings();
     }
 
     #[inline]
@@ -204,13 +251,15 @@ impl<'a> Assumptions<'a> {
     }
 
     pub(super) fn is_conflict(&self, block: Block, object: Object) -> bool {
-        self.conflicts.contains(&(block, object))
+        self.objects[object.index()].conflicts >= MANY_CONFLICTS
+            || self.conflicts.contains(&(block, object))
     }
 
     /// Lends a join's widenings to be added to, and dooms the running sweep.
     pub(super) fn widen(&mut self, id: JoinId) -> &mut Widened {
         self.widened = true;
         let join = &mut self.joins[id.0 as usize];
+        self.unsettled.push(join.object);
         if !std::mem::replace(&mut join.widened.listed, true) {
             self.listed.entry(join.block).or_default().push(id);
         }
@@ -219,6 +268,7 @@ impl<'a> Assumptions<'a> {
 
     /// Has a join materialize on its edges from now on. Says whether that is new.
     pub(super) fn make_eager(&mut self, id: JoinId, reason: EscapeReason) -> bool {
+        self.unsettled.push(self.joins[id.0 as usize].object);
         let eager = &mut self.join(id).eager;
         eager.is_none() && eager.replace(reason).is_none()
     }
@@ -274,7 +324,11 @@ impl<'a> Assumptions<'a> {
     /// Believes the conflicts that the sweep suspected. Says whether any is new.
     pub(super) fn confirm_conflicts(&mut self) -> bool {
         let count = self.conflicts.len();
-        self.conflicts.extend(self.suspected.drain(..));
+        for (block, object) in self.suspected.drain(..) {
+            self.objects[object.index()].conflicts +=
+                u32::from(self.conflicts.insert((block, object)));
+            self.unsettled.push(object);
+        }
         self.conflicts.len() > count
     }
 
@@ -287,6 +341,8 @@ impl<'a> Assumptions<'a> {
         self.widened = false;
         self.suspected.clear();
         self.flows.clear();
+        self.feeds.clear();
+        self.unsettled.clear();
         self.joins.iter_mut().for_each(|join| join.tally = JoinTally::default());
         self.objects.iter_mut().for_each(|data| data.tally = ObjectTally::default());
     }

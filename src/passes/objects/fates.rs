@@ -57,7 +57,7 @@ reasons! {
     Unprofitable "merge_too_costly" "keeping it virtual on only some paths into a join would cost more than it saves",
     Recursive "grows_in_loop" "a loop links it to its own earlier instances",
     TooManyShapes "too_many_shapes" "it has too many shapes at a join, or too many optional fields",
-    Unstable "unstable_loop" "the analysis of a loop that carries it did not settle",
+    Unsettled "unsettled" "the analysis of the joins and loops that it passes through did not settle",
     Growth "code_growth" "materializing it at each of its escapes would add too much code",
     NeverVirtual "never_virtual" "its layout is never virtual",
     OutOfFuel "out_of_fuel" "the fuel ran out",

@@ -91,6 +91,8 @@ pub(super) enum Step<'a> {
     /// Does it on the variables of its first argument, or in memory where that is real. With `linked`
     /// the value stored is an object, which has no variable.
     Access { object: Object, record: &'a Record<'a>, linked: bool },
+    /// Loads from an owner that is real; of one that is virtual, renames the child.
+    LoadChild { owner: Object, child: &'a Move<'a> },
     /// Runs it only when this argument is real.
     OnlyIfReal { position: usize, object: Object },
     /// Compares two references, of which one at least is conditional.

@@ -31,15 +31,15 @@ pub(super) fn carry_out(editor: &mut Editor<'_>, context: &mut Context, plan: &m
     let had_params = editor.blocks().skip(1).any(|block| !editor.params(block).is_empty());
     let exits = cut_dead_code(editor, context, plan);
     let (cfg, dominators) = (context.cfg(editor), context.dominators(editor));
-    context.with_scratch(|scratch: &mut Scratch, _| {
+    context.with_scratch(|variables: &mut Variables, _| {
         let (module, entry) = (editor.module(), editor.entry());
         let first_new = editor.inst_bound();
-        scratch.variables.clear();
+        variables.clear();
         let mut rewriter = Rewriter {
             editor,
             module,
             plan,
-            variables: &mut scratch.variables,
+            variables,
             states: recipes::Drafts::default(),
             point: Point::Before(Inst::from_index(0)),
             block: entry,
@@ -74,11 +74,6 @@ pub(super) fn carry_out(editor: &mut Editor<'_>, context: &mut Context, plan: &m
         let cfg = context.cfg(editor);
         context.with_scratch(|redundant: &mut RedundantParams, _| redundant.remove(editor, &cfg));
     }
-}
-
-#[derive(Default)]
-struct Scratch {
-    variables: Variables,
 }
 
 /// Returns each guard that always fails with the exit that follows it. The guard stays until its
@@ -178,6 +173,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
                 self.repeat_if_real(object, position, None);
                 self.editor.remove(self.inst());
             }
+            Step::LoadChild { owner, child } => self.load_child(owner, child),
             Step::Compare(sides) => self.compare(sides),
             Step::UseReal { position, object } => self.use_real(position, object),
             Step::Unlink { object, part, child } => {

@@ -1,48 +1,90 @@
 //! Turns a `select` between new objects into a branch, since only a join can merge them.
 
-use crate::ir::{Editor, Function, Inst, NewInst, Op, Position, Value};
+use smallvec::SmallVec;
+
+use crate::analysis::Cfg;
+use crate::ir::{Editor, Function, Inst, NewInst, Op, Position, Value, ValueDef};
 use crate::passes::Context;
 
-/// How many boxes, guards and selects are looked through for a `new`.
-const MAX_DEPTH: usize = 4;
+/// How many values are looked at in search of a `new`.
+const MAX_SEARCH: usize = 16;
 
 pub(super) fn branch_on_objects(editor: &mut Editor<'_>, context: &mut Context) {
-    let chooses_new = |&inst: &Inst| {
-        editor.op(inst) == Op::Select
-            && editor.result(inst).is_some_and(|chosen| may_be_new(editor, chosen, MAX_DEPTH))
+    let chosen = |function: &Function, inst: Inst| {
+        function
+            .result(inst)
+            .filter(|&result| function.op(inst) == Op::Select && function.repr(result).is_managed())
     };
-    let selects: Vec<Inst> = editor.all_insts().filter(chooses_new).collect();
+    let mut selects: Vec<Inst> =
+        editor.all_insts().filter(|&inst| chosen(editor, inst).is_some()).collect();
+    if selects.is_empty() {
+        return;
+    }
+    let cfg = context.cfg(editor);
+    selects.retain(|&select| {
+        chosen(editor, select).is_some_and(|result| may_be_new(editor, &cfg, result))
+    });
     // Last first, so that in a block of many each instruction moves once.
-    for select in selects.into_iter().rev().take_while(|_| context.decide()) {
-        let &[condition, if_true, if_false] = editor.args(select) else {
-            unreachable!("it was verified")
-        };
-        let (head, origin) =
-            (editor.block_of(select).expect("it is in a block"), editor.origin(select));
-        let tail = editor.split_block(select);
-        let chosen =
-            editor.add_param(tail, editor.type_of(editor.result(select).expect("it has a result")));
-        editor.fold(select, &[chosen]);
+    for last in selects.into_iter().rev() {
+        let Some(head) = editor.block_of(last).filter(|_| context.decide()) else { continue };
+        // Neighbours on one condition share the join, so that a swap stays a permutation.
+        let condition = editor.args(last)[0];
+        let mut group = SmallVec::<[Inst; 2]>::from_elem(last, 1);
+        while let Some(earlier) = editor.prev_inst(group[group.len() - 1])
+            && group.len() < MAX_SEARCH
+            && chosen(editor, earlier).is_some_and(|result| {
+                group.iter().all(|&later| !editor.args(later).contains(&result))
+            })
+            && editor.args(earlier)[0] == condition
+        {
+            group.push(earlier);
+        }
+        let tail = editor.split_block(group[group.len() - 1]);
         editor.insert(
             Position::End(head),
-            NewInst::new(Op::Branch, &[condition]).with_origin(origin),
+            NewInst::new(Op::Branch, &[condition]).with_origin(editor.origin(last)),
         );
-        editor.add_edge(head, tail, &[if_true]);
-        editor.add_edge(head, tail, &[if_false]);
+        for side in [1, 2] {
+            let args: SmallVec<[Value; 2]> =
+                group.iter().map(|&select| editor.args(select)[side]).collect();
+            editor.add_edge(head, tail, &args);
+        }
+        for select in group {
+            let param = editor
+                .add_param(tail, editor.type_of(editor.result(select).expect("it has a result")));
+            editor.fold(select, &[param]);
+        }
     }
     editor.apply_replacements();
 }
 
-fn may_be_new(function: &Function, value: Value, depth: usize) -> bool {
-    let Some(inst) = function.defining_inst(value).filter(|_| function.repr(value).is_managed())
-    else {
-        return false;
-    };
-    match function.op(inst) {
-        Op::New(_) => true,
-        Op::Select | Op::Box(_) | Op::Unbox(_) | Op::GuardType(_) | Op::Assume(_) => {
-            depth > 0 && function.args(inst).iter().any(|&arg| may_be_new(function, arg, depth - 1))
+fn may_be_new(function: &Function, cfg: &Cfg, value: Value) -> bool {
+    let mut values = SmallVec::<[Value; MAX_SEARCH]>::from_elem(value, 1);
+    for next in 0..MAX_SEARCH {
+        match values.get(next).map(|&value| function.def(value)) {
+            Some(ValueDef::Result(inst, _)) => match function.op(inst) {
+                Op::New(_) => return true,
+                Op::Select | Op::Box(_) | Op::Unbox(_) | Op::GuardType(_) | Op::Assume(_) => {
+                    values.extend(
+                        function
+                            .args(inst)
+                            .iter()
+                            .copied()
+                            .filter(|&arg| function.repr(arg).is_managed()),
+                    );
+                }
+                _ => {}
+            },
+            Some(ValueDef::Param(block, position)) => {
+                values.extend(
+                    cfg.incoming(block)
+                        .iter()
+                        .take(MAX_SEARCH)
+                        .map(|&edge| function.edge_args(edge)[position]),
+                );
+            }
+            _ => {}
         }
-        _ => false,
     }
+    false
 }

@@ -17,7 +17,7 @@ use bumpalo::collections::Vec;
 
 use super::assumptions::{Assumptions, Origin};
 use super::fates::Event;
-use super::form::{Object, Part, Record, Shapes, Status};
+use super::form::{Link, Object, Part, Record, Shapes, Status};
 use super::plan::{Cut, Goal, Plan, Point, Step, Symbol};
 use super::table::{Table, Tables};
 use super::{EscapeReason, Settings, sites};
@@ -27,8 +27,10 @@ use crate::passes::Context;
 
 /// After this many sweeps in a row that widen, what still widens is materialized instead.
 const PATIENCE: usize = 10;
-/// After this many in all, the function is left as it is.
-const MAX_SWEEPS: usize = 100;
+/// After this many in all, the allocations that have not settled stay where they are.
+const FALLBACK: usize = 32;
+/// After this many, the whole function does.
+const MAX_SWEEPS: usize = 64;
 
 /// `None` if the budget ran out.
 pub(super) fn plan<'a>(
@@ -39,7 +41,7 @@ pub(super) fn plan<'a>(
 ) -> Option<Plan<'a>> {
     let mut sweep = Sweep::new(editor, context, arena, settings);
     let mut widening = 0;
-    for _ in 0..MAX_SWEEPS {
+    for count in 1..=MAX_SWEEPS {
         sweep.impatient = widening >= PATIENCE;
         sweep.walk()?;
         if sweep.plan.assumed.widened {
@@ -54,6 +56,9 @@ pub(super) fn plan<'a>(
             widening = 0;
         } else {
             return sweep.is_sound.then_some(sweep.plan);
+        }
+        if count >= FALLBACK {
+            sweep.plan.assumed.pin_unsettled();
         }
     }
     None
@@ -84,8 +89,8 @@ struct Sweep<'a, 's> {
     frequencies: Option<Arc<Frequencies>>,
     loops: Option<Arc<Loops<Block>>>,
     summaries: Option<Arc<Summaries>>,
-    /// By instruction, for each `new`.
-    objects: &'a [Option<Object>],
+    /// By instruction, for each `new` and for the loads that make an object.
+    objects: &'a mut [Option<Object>],
     plan: Plan<'a>,
     impatient: bool,
     /// Work that the context has not been told of.
@@ -304,6 +309,11 @@ impl<'a, 's> Sweep<'a, 's> {
         let record = &*self.arena.alloc(record);
         self.tables.set(&mut self.table, object, Some(record));
         record
+    }
+
+    /// Sets a record with other links.
+    fn relink(&mut self, object: Object, record: Record<'a>, links: &[Link]) {
+        self.set(object, Record { links: self.arena.alloc_slice_copy(links), ..record });
     }
 
     /// The instruction that stands for the current point in a remark.

@@ -6,7 +6,7 @@ use super::Rewriter;
 use super::variables::Cell;
 use crate::ir::{BinaryOp, Cond, Const, Field, Inst, NewInst, Op, Repr, Storage, UnaryOp, Value};
 use crate::passes::objects::form::{Object, Part, Record, ShapeId, Status};
-use crate::passes::objects::plan::{Held, Symbol};
+use crate::passes::objects::plan::{Held, Move, Symbol};
 
 impl<'a> Rewriter<'_, '_, 'a> {
     pub(super) fn create(&mut self, object: Object, shape: ShapeId) {
@@ -149,6 +149,22 @@ impl<'a> Rewriter<'_, '_, 'a> {
             answer
         };
         self.editor.fold(inst, &[answer]);
+    }
+
+    pub(super) fn load_child(&mut self, owner: Object, child: &Move<'a>) {
+        let inst = self.inst();
+        self.transfer(std::slice::from_ref(child));
+        let real =
+            Cell::Real(self.editor.repr(self.editor.result(inst).expect("a load has a result")));
+        let own = self.get(child.target, real);
+        let loaded = self.repeat_if_real(owner, 0, Some(own)).expect("a load has a result");
+        self.set(child.target, real, loaded);
+        let (is_real, own) =
+            (self.is_selected(owner, None), self.get(child.target, Cell::Selector));
+        let none = self.zero(Repr::I32);
+        let selector = self.emit_value(Op::Select, &[is_real, none, own]);
+        self.set(child.target, Cell::Selector, selector);
+        self.editor.remove(inst);
     }
 
     /// The part that the instruction names, unless its index is a variable. An index that only the

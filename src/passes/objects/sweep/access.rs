@@ -5,8 +5,11 @@ use smallvec::SmallVec;
 use super::Sweep;
 use crate::ir::{Const, Field, FieldRole, Inst, Op};
 use crate::passes::objects::EscapeReason;
-use crate::passes::objects::form::{Form, Link, MAX_PRESENT, Object, Part, Record, Shape, Status};
-use crate::passes::objects::plan::{Cut, Step};
+use crate::passes::objects::assumptions::Origin;
+use crate::passes::objects::form::{
+    Form, Link, MAX_PRESENT, Object, Part, Real, Record, Shape, Status,
+};
+use crate::passes::objects::plan::{Cut, Input, Move, Step, Symbol};
 
 impl<'a> Sweep<'a, '_> {
     /// Says whether execution can go on past it.
@@ -44,6 +47,9 @@ impl<'a> Sweep<'a, '_> {
             Op::SetLayout(_) => record.form.shapes.single().is_none(),
             _ => false,
         };
+        if matches!(op, Op::SetLayout(layout) if module.layout(layout).is_never_virtual()) {
+            return self.give_up(inst, object, EscapeReason::NeverVirtual);
+        }
         match part {
             _ if is_too_varied => return self.give_up(inst, object, EscapeReason::TooManyShapes),
             Some(part) if reads => self.load(inst, object, record, part),
@@ -87,7 +93,9 @@ impl<'a> Sweep<'a, '_> {
     fn load(&mut self, inst: Inst, object: Object, mut record: &'a Record<'a>, part: Part) {
         self.plan.assumed.object(object).tally.useful = true;
         if record.is_virtual() && record.form.may_be_real_object(self.module) {
-            // The result would be the child only some of the time, and a value has one name.
+            if record.link(part).is_some_and(|link| self.load_child(inst, object, record, link)) {
+                return;
+            }
             self.unlink(object, EscapeReason::MaybeReal, |link| link.part == part);
             record = self.record(object);
             if !record.is_virtual() {
@@ -99,6 +107,41 @@ impl<'a> Sweep<'a, '_> {
             Some(link) => self.forward(inst, link.object),
             None => self.log(Step::Access { object, record, linked: false }),
         }
+    }
+
+    /// A load from an owner that may be real yields the child only some of the time. So the child is
+    /// renamed, as at a join with what memory holds, unless its old name stays in use. Says whether.
+    fn load_child(&mut self, inst: Inst, owner: Object, record: &Record<'a>, link: &Link) -> bool {
+        let (child, source) = (link.object, self.record(link.object));
+        if child == owner
+            || !source.is_virtual()
+            || self.plan.assumed.is_conflict(self.block, child)
+        {
+            return false;
+        }
+        let assumed = &mut self.plan.assumed;
+        let target = *self.objects[inst.index()]
+            .get_or_insert_with(|| assumed.add_object(Origin::Loaded(inst), None));
+        let form = Form { real: Some(Real::UNKNOWN), ..source.form };
+        let loaded = self.set(target, Record { form, join: record.join, ..*source });
+        self.set(child, Record::plain(Status::Moved(self.block), Form::default()));
+
+        let links: SmallVec<[Link; 8]> =
+            record
+                .links
+                .iter()
+                .map(|other| {
+                    if other.part == link.part { Link { object: target, ..*link } } else { *other }
+                })
+                .collect();
+        self.relink(owner, *record, &links);
+        self.note_renaming(child, target);
+        self.charge(record, 1.0);
+        self.define(inst, Symbol::Object(target));
+        let child =
+            self.arena.alloc(Move { target, record: loaded, input: Input::Object(child), source });
+        self.log(Step::LoadChild { owner, child });
+        true
     }
 
     /// Leaks the children of some links, and makes those parts plain variables. A cycle may leak
@@ -124,7 +167,7 @@ impl<'a> Sweep<'a, '_> {
             }
             let links: SmallVec<[Link; 8]> =
                 record.links.iter().filter(|link| !chosen(link)).copied().collect();
-            self.set(object, Record { links: self.arena.alloc_slice_copy(&links), ..*record });
+            self.relink(object, *record, &links);
         }
     }
 
@@ -174,15 +217,12 @@ impl<'a> Sweep<'a, '_> {
             self.steps += links.len() / 8;
             let shapes =
                 record.form.shapes.filter_map(|id| Some(self.plan.shapes.after(module, id, op)));
-            let record = Record {
-                form: Form { shapes, ..record.form },
-                links: self.arena.alloc_slice_copy(&links),
-                ..*record
-            };
-            match op {
-                Op::SetLayout(_) => self.reshape(object, record),
-                _ => _ = self.set(object, record),
-            }
+            self.reshape(
+                object,
+                Record { form: Form { shapes, ..record.form }, ..*record },
+                &links,
+            );
+            link.iter().for_each(|link| self.plan.assumed.connect(object, link.object));
         }
     }
 

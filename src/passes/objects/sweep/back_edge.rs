@@ -11,7 +11,7 @@ use crate::ir::{Block, Edge, ValueDef};
 use crate::passes::objects::EscapeReason;
 use crate::passes::objects::assumptions::{Carried, JoinId, Place, Widened};
 use crate::passes::objects::form::{Form, Object, Part, Record, Status};
-use crate::passes::objects::plan::Input;
+use crate::passes::objects::plan::{Goal, Input};
 
 /// The longest chain of objects that a loop may newly carry.
 const MAX_CARRIED_DEPTH: usize = 32;
@@ -36,11 +36,10 @@ impl<'a> Sweep<'a, '_> {
             (self.plan.assumed.keeps_edges, self.plan.assumed.widened) = (true, true);
             return;
         };
-        let managed = || {
-            (0..function.params(block).len())
-                .filter(move |&index| function.repr(function.params(block)[index]).is_managed())
-        };
-        if header.table == self.table && header.objects.is_empty() && managed().next().is_none() {
+        if header.table == self.table
+            && header.objects.is_empty()
+            && self.managed_params(block).next().is_none()
+        {
             return;
         }
         let pairing = loop {
@@ -52,16 +51,12 @@ impl<'a> Sweep<'a, '_> {
                 claimed: FxHashSet::default(),
                 fixes: SmallVec::new(),
             };
-            for index in managed() {
-                let input =
-                    self.input(function.edge_args(edge)[index], |fix| pairing.fixes.push(fix));
-                self.fit(
-                    &mut pairing,
-                    Place::Param(index),
-                    self.object_of(function.params(block)[index]),
-                    input,
-                    false,
-                );
+            for index in self.managed_params(block) {
+                let (param, arg) = (function.params(block)[index], function.edge_args(edge)[index]);
+                // A guard on a leaked object yields a plain value, which is still that object.
+                let arg = if self.unrefined(arg) == param { param } else { arg };
+                let input = self.input(arg, |fix| pairing.fixes.push(fix));
+                self.fit(&mut pairing, Place::Param(index), self.object_of(param), input, false);
             }
             self.pair_all(&mut pairing);
             if pairing.fixes.is_empty() {
@@ -69,7 +64,7 @@ impl<'a> Sweep<'a, '_> {
             }
             pairing.fixes.into_iter().for_each(|fix| self.apply(fix));
         };
-        for index in managed() {
+        for index in self.managed_params(block) {
             if self.object_of(function.params(block)[index]).is_none() {
                 self.pass_real(edge, index);
             }
@@ -250,6 +245,15 @@ impl<'a> Sweep<'a, '_> {
         let source = if let Input::Object(source) = input { source } else { target };
         let covers = |form| expected.form.join(module, form) == Some(expected.form);
         match (expected.status, found.status) {
+            (Status::Virtual, Status::Private)
+                if self.settings.goal == Goal::Analyze
+                    && source == target
+                    && self.is_older(pairing, target) =>
+            {
+                self.for_each_outward(block, target, |sweep, join| {
+                    sweep.plan.assumed.make_eager(join, EscapeReason::Read)
+                });
+            }
             (Status::Virtual, _) => {
                 let form = self.form_of(input, found);
                 if !covers(form) {
@@ -303,7 +307,7 @@ impl<'a> Sweep<'a, '_> {
             self.steps += 1;
             let join = self.plan.assumed.join_id(header, object);
             if self.impatient {
-                self.plan.assumed.make_eager(join, EscapeReason::Unstable);
+                self.plan.assumed.make_eager(join, EscapeReason::Unsettled);
             }
             if !change(self, join) {
                 break;
@@ -348,6 +352,7 @@ impl<'a> Sweep<'a, '_> {
                 self.plan.assumed.make_eager(join, reason);
                 continue;
             }
+            object.into_iter().for_each(|object| self.plan.assumed.connect(object, target));
             let record = self.record_of(input);
             let form = self.form_of(input, record);
             self.plan.assumed.carry(self.module, join, form);
@@ -417,6 +422,6 @@ impl<'a> Sweep<'a, '_> {
                 return chain(target).last().map(|root| (root, EscapeReason::Recursive));
             }
         }
-        (self.impatient || depth > MAX_CARRIED_DEPTH).then_some((target, EscapeReason::Unstable))
+        (self.impatient || depth > MAX_CARRIED_DEPTH).then_some((target, EscapeReason::Unsettled))
     }
 }

@@ -225,7 +225,11 @@ impl<'a> Sweep<'a, '_> {
         while let Some((object, mut need)) = pending.pop() {
             let record = self.record(object);
             let is_returned = need.own.contains(ArgUse::RETURNED);
-            if record.status == Status::Leaked {
+            let only_reads =
+                ArgUse::READ.contains(need.own | need.usage.map_or(need.reached, Usage::deep));
+            if record.status == Status::Leaked
+                || (record.status == Status::Private && only_reads && !self.any_deferred)
+            {
                 continue;
             }
             if need.own.contains(ArgUse::CAPTURED) || (is_returned && need.returns_leak) {

@@ -3,7 +3,7 @@
 use super::Sweep;
 use crate::ir::{Block, Edge};
 use crate::passes::objects::EscapeReason;
-use crate::passes::objects::assumptions::{JoinTally, ObjectTally, Origin};
+use crate::passes::objects::assumptions::{JoinId, JoinTally, ObjectTally, Origin};
 use crate::passes::objects::form::{Object, Record};
 use crate::passes::objects::plan::{Goal, Point};
 
@@ -84,13 +84,15 @@ impl<'a> Sweep<'a, '_> {
     /// Counts the selects of one access by a variable index, if all so far cost less than the array.
     pub(super) fn selects_pay(&mut self, object: Object, length: u32) -> bool {
         let home = match self.plan.assumed.object(object).origin {
-            Origin::Site(site) => self.function.block_of(site).expect("a site is in a block"),
+            Origin::Site(site) | Origin::Loaded(site) => {
+                self.function.block_of(site).expect("a site is in a block")
+            }
             Origin::Merged(block, _) => block,
         };
         let saving = self.block_frequency(home) * (ALLOCATION_COST + length as f32);
         let cost = self.frequency() * SELECT_COST * (length - 1) as f32;
         let selects = &mut self.plan.assumed.object(object).tally.selects;
-        let pays = *selects + cost <= saving;
+        let pays = *selects + cost <= saving || self.settings.goal == Goal::Analyze;
         if pays {
             *selects += cost;
         }
@@ -107,32 +109,28 @@ impl<'a> Sweep<'a, '_> {
     }
 
     fn drop_costly_joins(&mut self) -> bool {
+        let assumed = &mut self.plan.assumed;
+        let mut feeds = std::mem::take(&mut assumed.feeds);
+        feeds.sort_by_key(|feed| feed.1);
+        let mut queue: Vec<_> = (0..assumed.joins.len() as u32).map(JoinId).collect();
         let mut changed = false;
-        for position in 0..self.plan.assumed.joins.len() {
-            let join = &self.plan.assumed.joins[position];
-            let (block, object, tally) = (join.block, join.object, join.tally);
-            if !tally.form.is_conditional()
+        while let Some(join) = queue.pop() {
+            let tally = assumed.join(join).tally;
+            let is_fine = !tally.form.is_conditional()
                 || tally.branches == 0.0
-                || (self.settings.conditional && pays(tally))
-            {
+                || (self.settings.conditional && pays(tally));
+            if is_fine || !assumed.make_eager(join, EscapeReason::Unprofitable) {
                 continue;
             }
-            let id = self.plan.assumed.join_id(block, object);
-            changed |= self.plan.assumed.make_eager(id, EscapeReason::Unprofitable);
-            // Materializing on entry to an inner loop would in turn be too hot for the outer ones.
-            let mut entries = tally.entries;
-            for outer in self.enclosing_headers(block) {
-                let outer_tally = self.plan.assumed.find_join(outer, object).map(|join| join.tally);
-                let Some(outer_tally) = outer_tally
-                    .filter(|tally| tally.form.is_conditional() && tally.entries <= entries)
-                else {
-                    break;
-                };
-                let id = self.plan.assumed.join_id(outer, object);
-                if !self.plan.assumed.make_eager(id, EscapeReason::Unprofitable) {
-                    break;
-                }
-                entries = outer_tally.entries;
+            changed = true;
+            // Its edges will now materialize. Charging that at once saves a sweep for each join.
+            let first = feeds.partition_point(|feed| feed.1 < join);
+            for &(earlier, _, frequency) in feeds[first..].iter().take_while(|feed| feed.1 == join)
+            {
+                let tally = &mut assumed.join(earlier).tally;
+                tally.branches += frequency.max(f32::MIN_POSITIVE);
+                tally.materializations += frequency;
+                queue.push(earlier);
             }
         }
         changed
@@ -159,6 +157,7 @@ impl<'a> Sweep<'a, '_> {
                 Origin::Site(_) => {
                     assumed.object(object).pinned.replace(EscapeReason::Growth).is_none()
                 }
+                Origin::Loaded(_) => false,
                 Origin::Merged(block, place) => {
                     let id = assumed.merged(block, place);
                     assumed.make_eager(id, EscapeReason::Growth)

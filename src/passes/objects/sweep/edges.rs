@@ -3,11 +3,11 @@
 use smallvec::SmallVec;
 
 use super::Sweep;
-use crate::ir::{Const, Edge, FieldRole, Op, Tag, Type, Value};
+use crate::ir::{Block, Const, Edge, FieldRole, Op, Tag, Type, Value};
 use crate::passes::objects::EscapeReason;
 use crate::passes::objects::assumptions::JoinId;
 use crate::passes::objects::fates::Event;
-use crate::passes::objects::form::{Form, Object, Part, Real, Record, Status};
+use crate::passes::objects::form::{Form, Object, Part, Real, Record, Shape, Status};
 use crate::passes::objects::plan::{Input, Move, Step, Symbol};
 
 /// What must happen on an edge before it fits.
@@ -17,7 +17,7 @@ pub(super) enum Fix {
     Materialize(Object, EscapeReason),
 }
 
-impl<'a> Sweep<'a, '_> {
+impl<'a, 's> Sweep<'a, 's> {
     pub(super) fn apply(&mut self, fix: Fix) {
         match fix {
             Fix::Leak(object, reason) => self.leak(object, reason),
@@ -89,13 +89,18 @@ impl<'a> Sweep<'a, '_> {
         })
     }
 
+    /// Whether nothing can tell the object from a copy of it.
     pub(super) fn may_be_copied(&self, record: &Record<'a>) -> bool {
+        let module = self.module;
+        let is_value = |shape: Shape<'_>| {
+            let decl = module.layout(shape.layout);
+            let is_fixed = !decl.is_open()
+                && !decl.is_changing()
+                && shape.parts(module).all(|part| !part.decl(module).is_mutable());
+            !decl.has_identity() && (shape.frozen || is_fixed)
+        };
         record.links.is_empty()
-            && record
-                .form
-                .shapes
-                .iter()
-                .all(|id| !self.module.layout(self.plan.shapes.get(id).layout).has_identity())
+            && record.form.shapes.iter().all(|id| is_value(self.plan.shapes.get(id)))
     }
 
     /// The value behind a few guards and assumptions.
@@ -140,17 +145,28 @@ impl<'a> Sweep<'a, '_> {
                 self.tally(join, record, source, (is_merged || !is_back).then_some(edge));
             }
             if let (Input::Object(object), true) = (input, is_merged && source.is_virtual()) {
-                let site = self.plan.assumed.object(object).site;
-                let data = self.plan.assumed.object(target);
-                data.site = data.site.or(site);
-                if self.explains {
-                    self.plan.events.push(Event::Merged(object, target));
-                }
+                self.note_renaming(object, target);
             }
         }
         if !moves.is_empty() {
             self.log(Step::Transfer(self.arena.alloc_slice_copy(&moves)));
         }
+    }
+
+    pub(super) fn note_renaming(&mut self, source: Object, target: Object) {
+        let assumed = &mut self.plan.assumed;
+        assumed.connect(source, target);
+        assumed.object(target).site = assumed.object(target).site.or(assumed.object(source).site);
+        if self.explains {
+            self.plan.events.push(Event::Merged(source, target));
+        }
+    }
+
+    /// The positions of the parameters that may hold an object.
+    pub(super) fn managed_params(&self, block: Block) -> impl Iterator<Item = usize> + use<'s> {
+        let function = self.function;
+        let params = function.params(block);
+        (0..params.len()).filter(move |&index| function.repr(params[index]).is_managed())
     }
 
     fn tally(
@@ -168,6 +184,9 @@ impl<'a> Sweep<'a, '_> {
         let frequency = counted
             .filter(|_| record.is_conditional())
             .map_or(0.0, |edge| self.edge_frequency(edge));
+        if let (Some(earlier), true) = (source.join, source.is_conditional() && counted.is_some()) {
+            self.plan.assumed.feeds.push((earlier, join, frequency));
+        }
         let tally = &mut self.plan.assumed.join(join).tally;
         tally.form = record.form;
         tally.entries += frequency;

@@ -1,5 +1,7 @@
 //! What each instruction does to the objects.
 
+use smallvec::SmallVec;
+
 use super::Sweep;
 use crate::ir::{Cond, Const, Inst, Layout, Op, Repr, UnaryOp, Value};
 use crate::passes::objects::EscapeReason;
@@ -100,7 +102,7 @@ impl<'a> Sweep<'a, '_> {
             return self.escape_args(inst);
         }
         let mut shape = Shape { layout, frozen: false, length: None, code: None, present: &[] };
-        let mut links = smallvec::SmallVec::<[Link; 4]>::new();
+        let mut links = SmallVec::<[Link; 4]>::new();
         for (position, (&field, &arg)) in
             module.required_fields(layout).iter().zip(function.args(inst)).enumerate()
         {
@@ -121,13 +123,8 @@ impl<'a> Sweep<'a, '_> {
         links.sort_unstable_by_key(|link| link.part);
         let shape = self.plan.shapes.intern(shape);
         let form = Form { shapes: ShapeSet::of(shape), real: None };
-        self.set(
-            object,
-            Record {
-                links: self.arena.alloc_slice_copy(&links),
-                ..Record::plain(Status::Virtual, form)
-            },
-        );
+        self.relink(object, Record::plain(Status::Virtual, form), &links);
+        links.iter().for_each(|link| self.plan.assumed.connect(object, link.object));
         self.plan.assumed.object(object).tally.useful |= !links.is_empty();
         self.define(inst, Symbol::Object(object));
         self.log(Step::Create(object, shape));
@@ -199,7 +196,10 @@ impl<'a> Sweep<'a, '_> {
         if record.form.shapes.is_empty() || !yields_object {
             // Only what is real can be unboxed to a number.
             self.log_real_side(inst, object, record);
-        } else if changes_repr && record.form.real.is_some_and(|real| real.foreign) {
+        } else if changes_repr
+            && record.is_virtual()
+            && record.form.real.is_some_and(|real| real.foreign)
+        {
             self.charge(record, 1.0);
             self.define(inst, Symbol::Object(object));
             self.log(Step::Access { object, record, linked: false });
@@ -285,19 +285,20 @@ impl<'a> Sweep<'a, '_> {
         let mut real = record.form.real.filter(|real| real.answer(module, op) != Some(false));
         real.iter_mut().for_each(|real| real.ty = module.meet(real.ty, ty.with_repr(Repr::Any)));
         let status = if shapes.is_empty() { Status::Leaked } else { Status::Virtual };
-        self.reshape(object, Record { status, form: Form { shapes, real }, ..*record });
+        self.reshape(
+            object,
+            Record { status, form: Form { shapes, real }, ..*record },
+            record.links,
+        );
         true
     }
 
     /// Sets a record whose shapes have changed, without the links to parts that they lack.
-    pub(super) fn reshape(&mut self, object: Object, mut record: Record<'a>) {
+    pub(super) fn reshape(&mut self, object: Object, record: Record<'a>, links: &[Link]) {
         let stays =
             |link: &&Link| self.plan.shapes.any_has(self.module, record.form.shapes, link.part);
-        if !record.links.iter().all(|link| stays(&link)) {
-            let links: Vec<Link> = record.links.iter().filter(stays).copied().collect();
-            record.links = self.arena.alloc_slice_copy(&links);
-        }
-        self.set(object, record);
+        let links: SmallVec<[Link; 8]> = links.iter().filter(stays).copied().collect();
+        self.relink(object, record, &links);
     }
 
     fn held(&mut self, value: Value) -> Option<Held<'a>> {

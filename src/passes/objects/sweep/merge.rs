@@ -15,10 +15,12 @@ use crate::ir::{Block, Edge, Repr};
 use crate::passes::objects::EscapeReason;
 use crate::passes::objects::assumptions::{Carried, Place, Widened};
 use crate::passes::objects::form::{Form, Link, Object, Part, Record, ShapeSet, Status};
-use crate::passes::objects::plan::{Input, Point, Symbol};
+use crate::passes::objects::plan::{Goal, Input, Point, Symbol};
 use crate::passes::objects::table::Table;
 
+/// One for each edge.
 type Inputs = SmallVec<[Input; 2]>;
+type Sources<'a> = SmallVec<[&'a Record<'a>; 2]>;
 
 /// An object after the join.
 struct Node<'a> {
@@ -42,6 +44,24 @@ struct Merge<'a> {
     fixes: SmallVec<[(usize, Fix); 2]>,
     /// An assumption has changed under this attempt.
     is_stale: bool,
+}
+
+impl<'a> Merge<'a> {
+    fn fix_where(&mut self, sources: &Sources<'a>, needs: impl Fn(&Record<'a>) -> bool, fix: Fix) {
+        let edges = (0..sources.len()).filter(|&position| needs(sources[position]));
+        self.fixes.extend(edges.map(|position| (position, fix)));
+    }
+}
+
+/// What all the edges still know of a leaked object.
+fn build_leaked<'a>(sources: &Sources<'a>, form: Form) -> Record<'a> {
+    let first = sources[0];
+    if sources.iter().any(|record| record.form.shapes != first.form.shapes) {
+        return Record::plain(Status::Leaked, Form { shapes: ShapeSet::default(), ..form });
+    }
+    let links =
+        if sources.iter().all(|record| record.links == first.links) { first.links } else { &[] };
+    Record { links, ..Record::plain(Status::Leaked, Form { shapes: first.form.shapes, ..form }) }
 }
 
 impl<'a> Sweep<'a, '_> {
@@ -113,12 +133,7 @@ impl<'a> Sweep<'a, '_> {
         merge.params.clear();
         merge.dropped.clear();
         merge.is_stale = false;
-        for (index, _) in function
-            .params(block)
-            .iter()
-            .enumerate()
-            .filter(|param| function.repr(*param.1).is_managed())
-        {
+        for index in self.managed_params(block) {
             let mut inputs = Inputs::new();
             for position in 0..merge.edges.len() {
                 let (edge, table) = merge.edges[position];
@@ -289,63 +304,34 @@ impl<'a> Sweep<'a, '_> {
         let (eager, widened) =
             join.map_or_else(Default::default, |join| (join.eager, join.widened.clone()));
         self.steps += inputs.len();
-        if !is_merged {
-            let moved = merge
-                .edges
-                .iter()
-                .filter_map(|edge| self.tables.get(edge.1, object))
-                .find(|record| matches!(record.status, Status::Moved(_)));
-            if let Some(status) =
-                moved.map(|record| record.status).or(widened.moved.map(Status::Moved))
-            {
-                return Record::plain(status, Form::default());
-            }
+        if !is_merged && let Some(status) = self.moved(merge, object, &widened) {
+            return Record::plain(status, Form::default());
         }
-        let sources: SmallVec<[_; 2]> = (0..inputs.len())
+        let sources: Sources<'a> = (0..inputs.len())
             .map(|position| self.record_on(merge, position, inputs[position]))
             .collect();
-        let mut fix_all = |status: Status, fix: Fix| {
-            merge.fixes.extend(
-                (0..sources.len())
-                    .filter(|&position| sources[position].status == status)
-                    .map(|position| (position, fix)),
-            );
-        };
-        let any_virtual = sources.iter().any(|record| record.is_virtual());
-        if let Some(reason) = eager.filter(|_| any_virtual) {
-            fix_all(Status::Virtual, Fix::Materialize(object, reason));
-            return Record::LOST;
-        }
-        let first = sources[0];
-        let same_shape = sources.iter().all(|record| record.form.shapes == first.form.shapes);
-        if !is_merged
-            && same_shape
-            && !widened.leaks
-            && sources.iter().all(|record| record.status == Status::Private)
-        {
-            if sources.iter().any(|record| record.links != first.links) || !widened.parts.is_empty()
-            {
-                let deferring = (0..sources.len())
-                    .filter(|&position| sources[position].links.iter().any(|link| link.deferred));
-                merge.fixes.extend(deferring.map(|position| {
-                    (position, Fix::Materialize(object, EscapeReason::MergedReal))
-                }));
-                return Record {
-                    links: self.merge_links(
-                        merge,
-                        node,
-                        &sources,
-                        first.form.shapes,
-                        &widened,
-                        true,
-                    ),
-                    ..*first
-                };
-            }
-            return *first;
-        }
+        let (first, any_virtual) = (sources[0], sources.iter().any(|record| record.is_virtual()));
         if !is_merged {
-            fix_all(Status::Private, Fix::Leak(object, EscapeReason::MergedReal));
+            // The analysis counts no allocations, so it would rather make an object than lose it.
+            let is_read = self.settings.goal == Goal::Analyze
+                && sources.iter().any(|record| record.status == Status::Private);
+            if let Some(reason) =
+                eager.or(is_read.then_some(EscapeReason::Read)).filter(|_| any_virtual)
+            {
+                merge.fix_where(&sources, Record::is_virtual, Fix::Materialize(object, reason));
+                return Record::LOST;
+            }
+            let is_like_first = |record: &&Record<'_>| {
+                record.status == Status::Private && record.form.shapes == first.form.shapes
+            };
+            if !widened.leaks && sources.iter().all(is_like_first) {
+                return self.build_private(merge, node, &sources, &widened);
+            }
+            merge.fix_where(
+                &sources,
+                |record| record.status == Status::Private,
+                Fix::Leak(object, EscapeReason::MergedReal),
+            );
         }
 
         let mut forms =
@@ -357,33 +343,62 @@ impl<'a> Sweep<'a, '_> {
             return Record::LOST;
         };
         if !is_merged && !any_virtual {
-            let is_same = same_shape && sources.iter().all(|record| record.links == first.links);
-            return match widened.forgets {
-                true => Record::LOST,
-                false if is_same => {
-                    Record { form: Form { shapes: first.form.shapes, real: form.real }, ..*first }
-                }
-                false => Record::plain(
-                    Status::Leaked,
-                    Form {
-                        shapes: if same_shape { first.form.shapes } else { ShapeSet::default() },
-                        real: form.real,
-                    },
-                ),
-            };
+            return if widened.forgets { Record::LOST } else { build_leaked(&sources, form) };
         }
-        let keeps_form = !is_merged
+        let keeps_join = !is_merged
+            && !merge.is_header
             && sources.iter().all(|record| record.form == form && record.join == first.join);
-        let join = if keeps_form && !merge.is_header {
+        let join = if keeps_join {
             first.join
         } else {
             Some(self.plan.assumed.join_id(merge.block, object))
         };
+        let links = self.merge_links(merge, node, &sources, form.shapes, &widened, false);
+        Record { status: Status::Virtual, form, links, join }
+    }
+
+    /// The status of an object that keeps its name, if that name is taken to be dead.
+    ///
+    /// So is the name of an owner whose links differ and go to objects that have other names. Merging
+    /// its links could put those in conflict, which a dead owner is no reason to do.
+    fn moved(&self, merge: &Merge<'a>, object: Object, widened: &Widened) -> Option<Status> {
+        let records = || merge.edges.iter().filter_map(|edge| self.tables.get(edge.1, object));
+        let first = records().next()?;
+        let is_older = |link: &Link| {
+            merge.edges.iter().all(|edge| self.tables.get(edge.1, link.object).is_some())
+        };
+        let would_take = |(position, record): (usize, &Record<'a>)| {
+            let is_claimed = |link: &Link| merge.claims.contains_key(&(position, link.object));
+            let differs = |link: &&Link| {
+                records().any(|other| other.is_virtual() && other.link(link.part) != Some(link))
+            };
+            record.links.iter().filter(differs).any(|link| is_older(link) || is_claimed(link))
+        };
+        let may_be_dead = !merge.is_header
+            && !self.plan.assumed.is_conflict(merge.block, object)
+            && records().any(|record| record.links != first.links)
+            && records().enumerate().any(would_take);
+        let earlier =
+            records().map(|record| record.status).find(|status| matches!(status, Status::Moved(_)));
+        earlier.or(widened.moved.or(may_be_dead.then_some(merge.block)).map(Status::Moved))
+    }
+
+    fn build_private(
+        &mut self,
+        merge: &mut Merge<'a>,
+        node: usize,
+        sources: &Sources<'a>,
+        widened: &Widened,
+    ) -> Record<'a> {
+        let first = sources[0];
+        if widened.parts.is_empty() && sources.iter().all(|record| record.links == first.links) {
+            return *first;
+        }
+        let flush = Fix::Materialize(merge.nodes[node].object, EscapeReason::MergedReal);
+        merge.fix_where(sources, |record| record.links.iter().any(|link| link.deferred), flush);
         Record {
-            status: Status::Virtual,
-            form,
-            links: self.merge_links(merge, node, &sources, form.shapes, &widened, false),
-            join,
+            links: self.merge_links(merge, node, sources, first.form.shapes, widened, true),
+            ..*first
         }
     }
 
@@ -439,10 +454,19 @@ impl<'a> Sweep<'a, '_> {
             let moves =
                 merge.nodes.iter().map(|node| (node.object, node.record, node.inputs[position]));
             self.transfer(edge, moves, false);
-            for &object in merge
-                .dropped
-                .iter()
-                .filter(|&&object| !merge.claims.contains_key(&(position, object)))
+            // Whatever loses its name without going into a merged object dies here.
+            let renamed =
+                merge.nodes.iter().filter(|node| node.is_merged).flat_map(|node| &node.inputs);
+            let renamed = renamed.filter_map(|input| {
+                if let Input::Object(object) = input { Some(object) } else { None }
+            });
+            let unnamed = merge.dropped.iter().chain(renamed).take(if self.explains {
+                usize::MAX
+            } else {
+                0
+            });
+            for &object in
+                unnamed.filter(|&&object| !merge.claims.contains_key(&(position, object)))
             {
                 self.note_survivor(self.table, object);
             }

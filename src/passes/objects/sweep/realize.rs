@@ -55,7 +55,11 @@ impl<'a> Sweep<'a, '_> {
                     owner.record.form.shapes.iter().any(|id| sweep.plan.shapes.get(id).frozen);
                 let must_store =
                     decl.is_required() || decl.role() == FieldRole::Optional || is_frozen;
-                follows(owner.object, link) || (owner.record.is_virtual() && must_store)
+                match owner.record.is_virtual() {
+                    true => must_store || follows(owner.object, link),
+                    // Only a deferred store leads from a private object to a virtual one.
+                    false => sweep.any_deferred && follows(owner.object, link),
+                }
             });
             // An object that may be real already is not ours alone.
             let conditional = walk.iter().filter(|reached| reached.record.is_conditional());
