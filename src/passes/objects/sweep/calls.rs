@@ -267,8 +267,8 @@ impl<'a> Sweep<'a, '_> {
                         (link.object, Need::inferred(binding.1, need.returns_leak))
                     }));
                 // A declaration need not list what cannot change among its reads.
-                let is_listed = module.may_alias(class, need.reads)
-                    || (need.usage.is_none() && !link.part.decl(module).is_mutable());
+                let is_listed =
+                    module.may_alias(class, need.reads) || !link.part.decl(module).is_mutable();
                 let is_read = need.own.contains(ArgUse::READ) && is_listed;
                 let is_written =
                     need.own.contains(ArgUse::WRITTEN) && module.may_alias(class, need.writes);
