@@ -276,7 +276,7 @@ impl Accesses {
         let (effects, slots) = (editor.effects(inst, module), editor.slot_access(inst, module));
         let (may_write, writes) = (group.of_set(slots.may_write()), group.of_set(slots.writes()));
         let mut operation = Operation {
-            reads: group.of_set(slots.reads()) | may_write & !writes,
+            reads: group.of_set(slots.reads()) | may_write,
             scans: 0,
             recovers: editor.state_of(inst).map_or(0, |state| self.recovered(editor, group, state))
                 & !writes,
