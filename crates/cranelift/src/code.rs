@@ -1,7 +1,6 @@
 //! Machine code, and how to call it.
 
 use std::ffi::c_void;
-use std::sync::Arc;
 
 use cranelift_codegen::ir::types;
 use memmap2::{Mmap, MmapMut};
@@ -9,7 +8,7 @@ use memmap2::{Mmap, MmapMut};
 use unheap::recover::Tables;
 
 use crate::exit::ExitTable;
-use crate::{Error, Exit, Word};
+use crate::{Error, Exit, Routine, Word};
 
 /// The signature of every compiled function: `context`, `frame` and `transfer`, giving a [`Status`].
 ///
@@ -50,8 +49,8 @@ impl From<Status> for Word {
 pub struct Code {
     memory: Mmap,
     exits: ExitTable,
-    /// The code calls it, and may outlive its compiler.
-    _trampoline: Arc<Mmap>,
+    /// The code calls them, and may outlive its compiler.
+    _routines: Vec<Routine>,
 }
 
 pub(crate) fn map_executable(bytes: &[u8]) -> Result<Mmap, Error> {
@@ -64,8 +63,8 @@ pub(crate) fn map_executable(bytes: &[u8]) -> Result<Mmap, Error> {
 }
 
 impl Code {
-    pub(crate) fn new(memory: Mmap, exits: ExitTable, trampoline: Arc<Mmap>) -> Self {
-        Self { memory, exits, _trampoline: trampoline }
+    pub(crate) fn new(memory: Mmap, exits: ExitTable, routines: Vec<Routine>) -> Self {
+        Self { memory, exits, _routines: routines }
     }
 
     /// Where to call it.

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
-use cranelift_codegen::ir::{AbiParam, Endianness, Signature, types};
-use cranelift_codegen::isa::{OwnedTargetIsa, TargetIsa};
+use cranelift_codegen::ir::{self as clif, AbiParam, Endianness, InstBuilder, Signature, types};
+use cranelift_codegen::isa::{CallConv, OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use memmap2::Mmap;
@@ -13,7 +13,7 @@ use unheap::ir::{Function, Module};
 
 use crate::code::map_executable;
 use crate::lower::{Analyses, lower};
-use crate::{Code, Emitter, Error, Host, trampoline};
+use crate::{Code, Emitter, Error, Host, Routine, routine};
 
 /// How much work Cranelift puts into a function.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -64,7 +64,7 @@ pub struct Compiler {
     context: Context,
     builder: FunctionBuilderContext,
     analyses: Analyses,
-    trampoline: Arc<Mmap>,
+    trampoline: Option<Routine>,
 }
 
 impl Compiler {
@@ -88,10 +88,34 @@ impl Compiler {
         if isa.pointer_type() != types::I64 || isa.endianness() != Endianness::Little {
             return Err(Error::new("machine code needs a 64-bit little-endian machine"));
         }
-        let mut context = Context::for_function(trampoline::build(&*isa));
-        let trampoline = Arc::new(generate(&mut context, &*isa)?);
-        let builder = FunctionBuilderContext::new();
-        Ok(Self { isa, context, builder, analyses: Analyses::default(), trampoline })
+        let (context, builder, analyses) =
+            (Context::new(), FunctionBuilderContext::new(), Analyses::default());
+        let mut compiler = Self { isa, context, builder, analyses, trampoline: None };
+        compiler.trampoline = Some(compiler.routine(routine::trampoline)?);
+        Ok(compiler)
+    }
+
+    /// Compiles a routine of up to six `i64` parameters. It has no results, but may store through a
+    /// parameter. Its emitter has an empty function, and no context or frame.
+    pub fn routine<const N: usize>(
+        &mut self,
+        body: impl FnOnce(&mut Emitter<'_>, [clif::Value; N]),
+    ) -> Result<Routine, Error> {
+        const { assert!(N >= 1 && N <= 6, "a routine has one to six parameters") };
+        let (module, function) = (Module::new(), Function::new("routine", &[], &[]));
+        self.context.clear();
+        self.context.func.signature = Signature::new(CallConv::PreserveAll);
+        self.context.func.signature.params = vec![AbiParam::new(types::I64); N];
+        let builder = FunctionBuilder::new(&mut self.context.func, &mut self.builder);
+        let mut emit = Emitter::new(builder, &module, &function, self.isa.default_call_conv());
+        let params = std::array::from_fn(|position| emit.arguments[position]);
+        body(&mut emit, params);
+        emit.ins().return_(&[]);
+        emit.builder.seal_all_blocks();
+        if !emit.finalize(&*self.isa).is_empty() {
+            return Err(Error::new("a routine cannot call another"));
+        }
+        Ok(Routine(Arc::new(generate(&mut self.context, &*self.isa)?)))
     }
 
     /// Compiles a function that [`verify`](unheap::ir::verify) accepts.
@@ -122,11 +146,12 @@ impl Compiler {
         };
         self.analyses.compute(function);
         let builder = FunctionBuilder::new(&mut self.context.func, &mut self.builder);
-        let emit = Emitter::new(builder, module, function, self.trampoline.as_ptr() as u64);
-        let exits = lower(emit, host, &self.analyses, self.isa.frontend_config())?;
-
-        let memory = generate(&mut self.context, &*self.isa)?;
-        Ok(Code::new(memory, exits, Arc::clone(&self.trampoline)))
+        let mut emit = Emitter::new(builder, module, function, self.isa.default_call_conv());
+        (emit.trampoline, emit.frequencies) =
+            (self.trampoline.as_ref(), Some(&self.analyses.frequencies));
+        let (emit, exits) = lower(emit, host, &self.analyses)?;
+        let routines = emit.finalize(&*self.isa);
+        Ok(Code::new(generate(&mut self.context, &*self.isa)?, exits, routines))
     }
 
     /// The latest function, as Cranelift left it.

@@ -6,12 +6,13 @@ use cranelift_codegen::ir::{
     self as clif, AbiParam, InstBuilder, InstructionData, MemFlagsData, Opcode, SigRef, Signature,
     StackSlotData, StackSlotKind, types,
 };
-use cranelift_codegen::isa::CallConv;
+use cranelift_codegen::isa::{CallConv, TargetIsa};
 use cranelift_frontend::{FuncInstBuilder, FunctionBuilder};
-use unheap::ir::{Function, Inst, Module};
+use unheap::analysis::Frequencies;
+use unheap::ir::{Block, Function, Inst, Module};
 
 use crate::held::truncate;
-use crate::{Held, Word, pair, trampoline};
+use crate::{Held, Routine, Word, pair, routine};
 
 /// Appends Cranelift instructions for the IR instruction that is being lowered.
 ///
@@ -25,10 +26,14 @@ pub struct Emitter<'a> {
     pub(crate) payload_type: clif::Type,
     /// The blocks at which the current instruction throws, each with its exception.
     pub(crate) throws: Vec<(clif::Block, Held)>,
-    arguments: [clif::Value; 3],
+    pub(crate) arguments: Vec<clif::Value>,
+    pub(crate) frequencies: Option<&'a Frequencies>,
+    /// That of C.
+    call_conv: CallConv,
+    routines: Vec<Routine>,
     signatures: Vec<SigRef>,
     is_cold: bool,
-    trampoline: u64,
+    pub(crate) trampoline: Option<&'a Routine>,
     /// Where the trampoline finds its target and leaves the result.
     trampoline_word: Option<clif::StackSlot>,
 }
@@ -39,10 +44,11 @@ impl<'a> Emitter<'a> {
         mut builder: FunctionBuilder<'a>,
         module: &'a Module,
         function: &'a Function,
-        trampoline: u64,
+        call_conv: CallConv,
     ) -> Self {
         let entry = builder.create_block();
-        let arguments = [(); 3].map(|()| builder.append_block_param(entry, types::I64));
+        builder.append_block_params_for_function_params(entry);
+        let arguments = builder.block_params(entry).to_vec();
         builder.switch_to_block(entry);
         builder.ensure_inserted_block();
         Self {
@@ -55,9 +61,23 @@ impl<'a> Emitter<'a> {
             arguments,
             signatures: Vec::new(),
             is_cold: false,
-            trampoline,
+            trampoline: None,
+            frequencies: None,
+            call_conv,
+            routines: Vec::new(),
             trampoline_word: None,
         }
+    }
+
+    /// Ends the function, and gives the routines that it calls.
+    pub(crate) fn finalize(self, isa: &dyn TargetIsa) -> Vec<Routine> {
+        self.builder.finalize(isa.frontend_config());
+        self.routines
+    }
+
+    /// How often a block of the function runs, for each run of its entry.
+    pub fn frequency(&self, block: Block) -> f32 {
+        self.frequencies.map_or(1.0, |frequencies| frequencies.block(block))
     }
 
     /// The module of the function.
@@ -212,7 +232,8 @@ impl<'a> Emitter<'a> {
         self.ins().stack_addr(types::I64, slot, 0)
     }
 
-    pub(crate) fn stack_slot(&mut self, words: usize) -> clif::StackSlot {
+    /// This many 64-bit words in the native frame.
+    pub fn stack_slot(&mut self, words: usize) -> clif::StackSlot {
         let data = StackSlotData::new(StackSlotKind::ExplicitSlot, 8 * words as u32, 3);
         self.builder.create_sized_stack_slot(data)
     }
@@ -224,8 +245,7 @@ impl<'a> Emitter<'a> {
         arguments: &[Word],
         results: [clif::Type; N],
     ) -> [clif::Value; N] {
-        let call_conv = self.builder.func.signature.call_conv;
-        let call = self.call_with(call_conv, address, arguments, &results);
+        let call = self.call_with(self.call_conv, address, arguments, &results);
         std::array::from_fn(|position| self.builder.inst_results(call)[position])
     }
 
@@ -236,15 +256,23 @@ impl<'a> Emitter<'a> {
         address: Word,
         arguments: [Word; N],
     ) -> clif::Value {
-        const { assert!(N <= trampoline::ARGUMENTS, "a rare call takes at most five arguments") };
+        const { assert!(N <= routine::TRAMPOLINE_ARGUMENTS, "a rare call takes at most five arguments") };
         let slot = self.trampoline_word.unwrap_or_else(|| self.stack_slot(1));
         self.trampoline_word = Some(slot);
         let word = self.ins().stack_addr(types::I64, slot, 0);
         self.store(address, word, 0);
         let arguments = arguments.map(|argument| self.cast(argument, types::I64));
         let arguments = [&[word.into()], &arguments[..]].concat();
-        self.call_with(CallConv::PreserveAll, Word::wide(self.trampoline), &arguments, &[]);
+        self.call_routine(self.trampoline.expect("a routine makes no rare call"), &arguments);
         self.load(types::I64, word, 0)
+    }
+
+    /// Calls a routine, with one `i64` for each of its parameters.
+    pub fn call_routine(&mut self, routine: &Routine, arguments: &[Word]) {
+        if self.routines.iter().all(|known| known.address() != routine.address()) {
+            self.routines.push(routine.clone());
+        }
+        self.call_with(CallConv::PreserveAll, routine.address(), arguments, &[]);
     }
 
     fn call_with(

@@ -12,8 +12,8 @@ mod host;
 mod lower;
 mod pair;
 pub mod ready;
+mod routine;
 mod storage;
-mod trampoline;
 
 pub use code::{Code, Entry, Status};
 pub use compiler::{Compiler, Effort, Options};
@@ -28,3 +28,8 @@ pub use error::Error;
 pub use exit::{Bits, Cause, Exit};
 pub use held::{Held, Shape, Word, machine_type};
 pub use host::{FieldPlace, Host};
+pub use routine::Routine;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/cranelift.md")]
+struct Manual;

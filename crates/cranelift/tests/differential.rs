@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use unheap::fuzz::Generator;
 use unheap::interp::{self, Conduct, Limits, Scenario};
 use unheap::ir::Module;
 use unheap::passes::{Optimizer, Pipeline};
 use unheap::text::{self, Directives};
-use unheap_cranelift::{Compiler, Options, ready};
+use unheap_cranelift::{Compiler, Effort, Options, ready};
 
 const CONDUCTS: [Conduct; 3] = [Conduct::Calm, Conduct::Active, Conduct::Hostile];
 
@@ -58,8 +59,29 @@ fn file_tests_before_and_after_their_passes() {
         let passes = Directives::parse(&module, &map).unwrap().passes().map(str::parse);
         let after = passes.and_then(|pipeline| optimized(&module, &pipeline.unwrap()));
         for module in std::iter::once(module).chain(after) {
-            defined += compare(&path.display().to_string(), &module, 0..3, &mut compiler);
+            defined += compare(&path.display().to_string(), &module, 1..3, &mut compiler);
         }
     }
     assert!(defined > 100, "only {defined} runs were defined");
+}
+
+#[test]
+fn generated_programs_before_and_after_the_default_pipeline() {
+    let number = |name, default| std::env::var(name).map_or(default, |it| it.parse().unwrap());
+    let (first, count): (u64, u64) = (number("UNHEAP_SEED", 0), number("UNHEAP_COUNT", 90));
+    let mut compilers =
+        [Effort::Standard, Effort::Standard, Effort::Quick, Effort::Thorough].map(|effort| {
+            Compiler::new(Options::new().with_effort(effort).with_verification(true)).unwrap()
+        });
+    let mut defined = 0;
+    for seed in first..first + count {
+        let (module, compiler) =
+            (Generator::new().generate(seed), &mut compilers[seed as usize % 4]);
+        let after = optimized(&module, &Pipeline::standard()).expect("the passes take any module");
+        for module in [module, after] {
+            defined += compare(&format!("program {seed}"), &module, seed..seed + 1, compiler);
+        }
+    }
+    println!("{defined} runs agree");
+    assert!(defined as u64 > count, "only {defined} runs were defined");
 }

@@ -80,10 +80,7 @@ fn programs(options: &Options) -> Vec<Program> {
         }
     }
     if let Some(ray) = &options.ray {
-        let main = ray.join("main.lua");
-        let arguments =
-            words([&main, &"--seed", &"1", &"-w", &"60", &"-s", &"2", &"-o", &"/dev/null"]);
-        add("ray", "ray tracer", &[ray], arguments);
+        add("ray", "ray tracer", &[ray], words([&here.join("run_ray.lua"), &ray.join("main.lua")]));
     }
     for (awfy, (name, inner, outer)) in
         options.awfy.iter().flat_map(|it| ARE_WE_FAST_YET.map(|program| (it, program)))

@@ -53,7 +53,7 @@ impl Compiler {
         };
         let dump = Dump { settings, number: stats.compilations };
         let started = Instant::now();
-        let (mut program, unit) = front::translate(context, function, entry)?;
+        let (mut program, mut unit) = front::translate(context, function, entry)?;
         stats.front_end_time += started.elapsed();
         stats.instructions_before += program.function.inst_count() as u64;
         dump.write(&program, "before.uir", || print(&program));
@@ -62,7 +62,8 @@ impl Compiler {
         let report =
             self.optimizer.run(&settings.passes, &program.module, &mut program.function)?;
         stats.optimizer_time += started.elapsed();
-        stats.instructions_after += program.function.inst_count() as u64;
+        unit.size = program.function.inst_count();
+        stats.instructions_after += unit.size as u64;
         dump.write(&program, "after.uir", || print(&program));
         dump.write(&program, "remarks.txt", || remarks(&report, &program, &unit, functions));
 

@@ -42,6 +42,8 @@ impl Entry {
 #[derive(Clone, Default)]
 pub(crate) struct EntryHistory {
     pub(crate) compilations: u32,
+    /// Whether it has waited the extra arrivals that earlier compilations cost it.
+    pub(crate) has_waited: bool,
     /// The tags that each register has had on arrival.
     pub(crate) tags: Vec<TagSet>,
 }

@@ -96,6 +96,9 @@ impl Jit {
                 Tier::Off => c_int::MAX,
                 _ => policy.arrivals_before_warm(),
             };
+            if settings.tier != Tier::Off {
+                raw::uh_open_pool();
+            }
             raw::uh_full_fuel = settings.tier.fuel();
             raw::uh_fuel = raw::uh_full_fuel;
         }
@@ -137,6 +140,10 @@ impl Jit {
             // The recording ran out before it got here.
             function.keep_recording(self.policy.first_recording());
             return point.countdown.set(self.policy.arrivals_before_compiling(entry, 1));
+        }
+        let extra = self.policy.extra_arrivals(entry, self.stats.instructions_after);
+        if !std::mem::replace(&mut function.history(entry).has_waited, true) && extra > 0 {
+            return point.countdown.set(extra);
         }
         self.free_retired();
         note_entry_types(thread, &function, entry);
@@ -220,8 +227,9 @@ impl Jit {
 
         compiled.failures[index].update(|count| count.saturating_add(1));
         let failures = compiled.failures[index].get();
-        let threshold = self.policy.failures_before_recompiling(compiled.compilations);
-        if failures <= threshold {
+        let threshold =
+            self.policy.failures_before_recompiling(compiled.compilations, compiled.unit.size);
+        if self.policy.profiles_failure(failures, threshold) {
             // What follows the exit, in its caller too, may never have been seen.
             for id in [compiled.home.0, blamed.id()] {
                 let function = self.functions.get(id);

@@ -35,7 +35,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches};
 
 use crate::jit::Jit;
-use crate::options::{Settings, Tier};
+use crate::options::Settings;
 use crate::vm::raw;
 
 /// The exit status when `--verify` finds a fault in the JIT or the library.
@@ -106,7 +106,7 @@ fn prepare_outputs(settings: &Settings) {
 extern "C" fn write_stats() {
     jit::if_idle(|jit| {
         let Some(path) = &jit.settings.stats else { return };
-        let json = jit.stats.to_json(matches!(jit.settings.tier, Tier::Off | Tier::Interp));
+        let json = jit.stats.to_json();
         if let Err(error) = std::fs::write(path, format!("{json:#}\n")) {
             eprintln!("unheap-lua: cannot write {}: {error}", path.display());
         }

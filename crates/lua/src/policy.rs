@@ -55,6 +55,13 @@ impl Policy {
         }
     }
 
+    /// What an entry waits beyond that, once `compiled` instructions have been. A program with a few
+    /// hot spots gets them compiled at once; one that is warm all over must show where it pays.
+    pub(crate) fn extra_arrivals(self, entry: Entry, compiled: u64) -> c_int {
+        let extra = (self.hot / 100).saturating_mul(compiled.min(50_000) as c_int) / 10;
+        if entry == Entry::Call { extra.saturating_mul(2) } else { extra }
+    }
+
     /// What a run of a compiled loop counts toward compiling the code around it.
     pub(crate) fn credit_for_loop(self) -> c_int {
         self.hot / 32
@@ -62,7 +69,7 @@ impl Policy {
 
     /// The instructions profiled in a function that has just become warm.
     pub(crate) fn first_recording(self) -> c_int {
-        self.hot.saturating_mul(8).max(2000)
+        3000
     }
 
     /// The instructions profiled after an exit that the profile did not foresee.
@@ -70,9 +77,17 @@ impl Policy {
         300
     }
 
-    /// The failures after which an exit's unit is discarded.
-    pub(crate) fn failures_before_recompiling(self, compilations: u32) -> u32 {
-        (self.hot as u32 / 64).max(1).saturating_mul(1 << compilations.saturating_sub(1))
+    /// The failures after which an exit's unit is discarded: about as many as cost what compiling
+    /// its `size` instructions again will.
+    pub(crate) fn failures_before_recompiling(self, compilations: u32, size: usize) -> u32 {
+        let first = (self.hot as usize).saturating_mul(size) / 300;
+        u32::try_from(first.max(1) << compilations.saturating_sub(1).min(3)).unwrap_or(u32::MAX)
+    }
+
+    /// Whether to profile what follows this failure of an exit. Profiling is slow, so few are.
+    pub(crate) fn profiles_failure(self, failures: u32, threshold: u32) -> bool {
+        failures <= threshold
+            && (failures <= 8 || failures % (threshold / 16 + 1) == 0 || failures == threshold)
     }
 
     /// The runs of an exit that no profile can remove, after which its entry is interpreted.

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use unheap::interp::Counters;
+use unheap::ir::Op;
 
 use crate::unit::Reason;
 use crate::vm::raw;
@@ -35,6 +36,15 @@ pub(crate) extern "C" fn uh_survive() -> bool {
     EXECUTED.with(|executed| {
         executed.since_failure.update(|count| (count + 1) % executed.failure_period.get());
         executed.since_failure.get() != 0
+    })
+}
+
+/// The count that machine code raises when it executes this operation. It lives as long as the thread.
+pub(crate) fn counter_of(op: Op) -> Option<*mut u64> {
+    EXECUTED.with(|executed| match op {
+        Op::New(_) => Some(executed.allocations.as_ptr()),
+        Op::PutStack(_) => Some(executed.slot_stores.as_ptr()),
+        _ => op.is_guard().then(|| executed.guards.as_ptr()),
     })
 }
 
@@ -70,10 +80,9 @@ pub(crate) struct Stats {
 
 impl Stats {
     /// Only the reference interpreter `counts_instructions`; otherwise those counts are null.
-    pub(crate) fn to_json(&self, counts_instructions: bool) -> Value {
+    pub(crate) fn to_json(&self) -> Value {
         let exits: BTreeMap<_, _> =
             Reason::ALL.iter().map(|&(reason, name)| (name, self.exits[reason as usize])).collect();
-        let counted = |count: &Cell<u64>| counts_instructions.then(|| count.get());
         // SAFETY: there is one thread.
         let (objects, bytes) = unsafe { (raw::uh_allocated_objects, raw::uh_allocated_bytes) };
         let times = [self.front_end_time, self.optimizer_time, self.back_end_time];
@@ -83,10 +92,10 @@ impl Stats {
                 "interpreted_bytecodes": self.interpreted_bytecodes,
                 "allocations": objects,
                 "allocated_bytes": bytes,
-                "compiled_allocations": counted(&executed.allocations),
+                "compiled_allocations": executed.allocations.get(),
                 "rebuilt_objects": self.rebuilt_objects,
-                "slot_stores": counted(&executed.slot_stores),
-                "guards": counted(&executed.guards),
+                "slot_stores": executed.slot_stores.get(),
+                "guards": executed.guards.get(),
                 "exits": exits,
                 "compilations": self.compilations,
                 "recompilations": self.recompilations,

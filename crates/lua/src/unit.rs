@@ -30,6 +30,8 @@ pub(crate) struct Unit {
     pub(crate) extent: usize,
     /// The first slot that is dead on entry.
     pub(crate) live_top: usize,
+    /// Its instructions after the passes, by which the cost of compiling it again is judged.
+    pub(crate) size: usize,
 }
 
 /// Work that compiled code hands to the VM.

@@ -3,7 +3,7 @@
 #define LUA_CORE
 #include "lprefix.h"
 
-#include "jit.h"
+#include "allocate.h"
 #include "lgc.h"
 #include "lmem.h"
 
@@ -28,16 +28,16 @@ static void free_proto(lua_State *L, Proto *p) {
 int uh_is_dead(lua_State *L, Proto *p) { return isdead(G(L), p); }
 
 LClosure *uh_new_closure(lua_State *L, int cells) {
-  LClosure *closure;
-  uh_allocating(L, closure = luaF_newLclosure(L, cells));
+  LClosure *closure = (LClosure *)uh_new_object(L, LUA_VLCL, sizeLclosure(cells));
+  closure->p = NULL;
+  closure->nupvalues = (lu_byte)cells;
+  for (int i = 0; i < cells; i++) closure->upvals[i] = NULL;
   return closure;
 }
 
 /* A closed cell that holds nil. */
 UpVal *uh_new_cell(lua_State *L) {
-  GCObject *object;
-  uh_allocating(L, object = luaC_newobj(L, LUA_VUPVAL, sizeof(UpVal)));
-  UpVal *cell = gco2upv(object);
+  UpVal *cell = (UpVal *)uh_new_object(L, LUA_VUPVAL, sizeof(UpVal));
   cell->v.p = &cell->u.value;
   setnilvalue(cell->v.p);
   return cell;

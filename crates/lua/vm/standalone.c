@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "jit.h"
+#include "allocate.h"
 #include "lauxlib.h"
 #include "lualib.h"
 
@@ -31,19 +31,21 @@ void uh_on_library(const char *name, lua_CFunction function);
 void uh_on_start(lua_State *L);
 int uh_on_loaded(lua_State *L, Proto *p);
 
+void uh_out_of_memory(void) {
+  fputs("unheap-lua: not enough memory\n", stderr);
+  exit(EXIT_FAILURE);
+}
+
 static void *allocate(void *state, void *block, size_t old_size, size_t size) {
   if (size == 0) {
-    free(block);
+    uh_is_pooled(block) ? uh_give_back(block, old_size) : free(block);
     return NULL;
   }
   /* For a new block, `old_size` is the type of the object, or 0 for a part of one. */
   if (!block) uh_allocated_objects += old_size != 0, old_size = 0;
   if (size > old_size) uh_allocated_bytes += size - old_size;
-  block = realloc(block, size);
-  if (!block && ((lua_State *)state)->l_G->gcstopem == UH_NO_COLLECTION) {
-    fputs("unheap-lua: not enough memory\n", stderr);
-    exit(EXIT_FAILURE);
-  }
+  block = block ? uh_resize(block, old_size, size) : uh_take(size);
+  if (!block && ((lua_State *)state)->l_G->gcstopem == UH_NO_COLLECTION) uh_out_of_memory();
   return block;
 }
 

@@ -1,19 +1,24 @@
 /* The stock ltable.c, and raw table access for compiled code. Nothing here collects or throws. */
+#define ltable_c
+#define LUA_CORE
+#include "lprefix.h"
+
+#include "allocate.h"
+
+#define luaM_free_ uh_free_part
 #include "ltable.c"
 
-#include "jit.h"
+void uh_set_hash_part(lua_State *L, Table *table, unsigned size) {
+  if (size == 0) return setnodevector(L, table, 0);
+  table->lsizenode = (lu_byte)luaO_ceillog2(size);
+  table->node = table->lastfree = uh_new_part(L, sizenode(table) * sizeof(Node));
+  for (int left = sizenode(table); left > 0; left--)
+    *table->lastfree++ = (Node){.u = {.tt_ = LUA_VEMPTY, .key_tt = LUA_TNIL}};
+}
 
 Table *uh_new_table(lua_State *L, unsigned array_size, unsigned hash_size) {
-  Table *table;
-  uh_allocating(L, {
-    table = luaH_new(L);
-    if (hash_size > 0) setnodevector(L, table, hash_size);
-    if (array_size > 0) {
-      table->array = luaM_newvector(L, array_size, TValue);
-      table->alimit = array_size;
-      for (unsigned i = 0; i < array_size; i++) setempty(&table->array[i]);
-    }
-  });
+  Table *table = uh_new_bare_table(L, array_size);
+  uh_set_hash_part(L, table, hash_size);
   return table;
 }
 

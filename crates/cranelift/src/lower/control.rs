@@ -7,7 +7,7 @@ use unheap::ir::{Block, Edge, Inst, Op, Type};
 use super::{Lowering, unknown};
 use crate::{Cause, Error, Held, Status, Word};
 
-/// A block that the host says runs less often than this, for each run of the entry, is cold.
+/// A block that runs less often than this, for each run of the entry, is cold.
 const COLD_FREQUENCY: f32 = 0.01;
 
 impl Lowering<'_, '_> {
@@ -111,7 +111,7 @@ impl Lowering<'_, '_> {
         *self.blocks[block.index()].start.get_or_insert_with(|| {
             let last = self.function.last_inst(block).map(|inst| self.function.op(inst));
             let is_cold = matches!(last, Some(Op::Exit | Op::Trap | Op::Unreachable | Op::Throw))
-                || self.function.frequency(block).is_some_and(|runs| runs < COLD_FREQUENCY);
+                || self.emit.frequency(block) < COLD_FREQUENCY;
             if is_cold { self.emit.cold_block() } else { self.emit.builder.create_block() }
         })
     }

@@ -23,7 +23,7 @@ use crate::{Cause, Error, Held, Word};
 /// A value that at most this many exits hold is stored late.
 const FEW_EXITS: u32 = 2;
 /// So is any value of a loop with at most this many instructions, where every store shows.
-const TIGHT_LOOP: usize = 200;
+const TIGHT_LOOP: usize = 400;
 
 struct Site {
     inst: Inst,
@@ -45,6 +45,9 @@ struct Usage {
     home: Option<Loop>,
     /// Whether an exit holds it in a loop that it is computed outside of.
     spans_loop: bool,
+    /// Whether it is a block parameter. One of a loop would be stored anew in each iteration, though
+    /// it seldom changes.
+    is_carried: bool,
     latest_site: u32,
 }
 
@@ -117,6 +120,8 @@ impl Lowering<'_, '_> {
             }
             if usage.exits == 0 {
                 exits.in_cells.push(word);
+                let definition = self.emit.builder.func.dfg.value_def(word);
+                usage.is_carried = definition.inst().is_none() && home.is_some();
                 (usage.cell, usage.home) = (exits.in_cells.len() as u32, home);
             }
             usage.exits += 1;
@@ -136,7 +141,7 @@ impl Lowering<'_, '_> {
         let is_tight = self.tight_loops();
         let is_late = |usage: &Usage| {
             let in_tight_loop = usage.home.is_some_and(|home| is_tight[home.index()]);
-            !usage.spans_loop && (usage.exits <= FEW_EXITS || in_tight_loop)
+            !usage.spans_loop && (usage.exits <= FEW_EXITS || in_tight_loop || usage.is_carried)
         };
         let Exits { sites, usage, .. } = &mut self.exits;
         for site in sites {

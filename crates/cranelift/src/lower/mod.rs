@@ -13,9 +13,7 @@ mod values;
 use std::fmt::Debug;
 
 use cranelift_codegen::ir::{self as clif, InstBuilder, types};
-use cranelift_codegen::isa::TargetFrontendConfig;
-use unheap::analysis::{Cfg, Loops};
-use unheap::dataflow::Order;
+use unheap::analysis::{Cfg, Dominators, Frequencies, Loops};
 use unheap::ir::{Block, Function};
 use unheap::recover::Tables;
 
@@ -28,15 +26,21 @@ use crate::{Emitter, Error, Held, Host, Status};
 #[derive(Default)]
 pub(crate) struct Analyses {
     cfg: Cfg,
-    order: Order<Block>,
+    dominators: Dominators<Block>,
     loops: Loops<Block>,
+    pub(crate) frequencies: Frequencies,
 }
 
 impl Analyses {
     pub(crate) fn compute(&mut self, function: &Function) {
         self.cfg.compute(function);
-        self.order.compute(&self.cfg);
-        self.loops.compute(&self.cfg, &self.order);
+        self.dominators.compute(&self.cfg);
+        self.loops.compute(&self.cfg, self.dominators.order());
+        self.frequencies.compute(function, &self.cfg, &self.dominators, &self.loops);
+    }
+
+    fn reverse_postorder(&self) -> &[Block] {
+        self.dominators.order().reverse_postorder()
     }
 }
 
@@ -66,12 +70,11 @@ struct Lowering<'a, 'b> {
     trapped: Option<clif::Block>,
 }
 
-pub(crate) fn lower(
-    emit: Emitter<'_>,
+pub(crate) fn lower<'a>(
+    emit: Emitter<'a>,
     host: &mut dyn Host,
     analyses: &Analyses,
-    target: TargetFrontendConfig,
-) -> Result<ExitTable, Error> {
+) -> Result<(Emitter<'a>, ExitTable), Error> {
     let (module, function) = (emit.module, emit.function);
     if !(1..=crate::held::MAX_WORDS).contains(&host.any_words()) {
         return Err(Error::new("an `any` must take one to three words"));
@@ -94,7 +97,7 @@ pub(crate) fn lower(
         trapped: None,
     };
     lowering.enter();
-    for &block in analyses.order.reverse_postorder() {
+    for &block in analyses.reverse_postorder() {
         lowering.lower_from(block)?;
     }
     lowering.emit.inst = None;
@@ -103,8 +106,8 @@ pub(crate) fn lower(
         lowering.emit.finish(Status::Trapped);
     }
     let table = lowering.finish_exits()?;
-    lowering.emit.builder.finalize(target);
-    Ok(table.with_recipes(tables))
+    let emit = lowering.emit;
+    Ok((emit, table.with_recipes(tables)))
 }
 
 impl Lowering<'_, '_> {

@@ -17,7 +17,7 @@ impl LiveReferences {
         let mut liveness = Liveness::default();
         liveness.compute(function, &analyses.cfg, is_tracked);
         let mut references = vec![None; function.inst_bound()];
-        for &block in analyses.order.reverse_postorder() {
+        for &block in analyses.reverse_postorder() {
             liveness.for_each_inst(function, block, |inst, across| {
                 if !may_collect(module, function, inst) {
                     return;

@@ -112,7 +112,7 @@ pub(crate) fn translate(
     let function = builder.finish()?;
     steps.iter_mut().for_each(|step| step.raw.extent = extent as i32);
     let (steps, exits) = (steps.into(), exits.into());
-    let unit = Unit { declarations, steps, exits, origins, functions, extent, live_top };
+    let unit = Unit { declarations, steps, exits, origins, functions, extent, live_top, size: 0 };
     Ok((Program { module, function }, unit))
 }
 

@@ -9,20 +9,34 @@ use unheap_cranelift::{Emitter, Error, FieldPlace, Held, Host, Word};
 
 use super::helpers;
 use super::layout::{NODE_SIZE, Place, VALUE_SIZE, address, load_byte, load_pointer, rarely};
+use super::search::{Routines, Searches};
 use super::shapes::{Filling, Shape};
 use super::tables::{Key, Tables, barrier, needs_barrier};
 use crate::declarations::{Declarations, Object, Part, UNBOUNDED};
+use crate::stats;
 use crate::unit::Unit;
 use crate::vm::{Thread, raw, tag};
 
+/// A store into a table that has just been made.
+enum Filled {
+    Nothing,
+    Element(Place),
+    /// The last key comes with the address of the table's shape.
+    Key(Place, Option<Word>),
+}
+
 pub(super) struct LuaHost<'a> {
     thread: Thread,
+    /// Whether the code counts what it executes, for `--stats`.
+    counts: bool,
     pub(super) unit: &'a Unit,
-    pub(super) tables: Tables,
+    pub(super) tables: Tables<'a>,
     #[allow(clippy::vec_box)]
     pub(super) shapes: Vec<Box<Shape>>,
-    /// The stores whose place a `new` has settled; for a key, its type byte is `true` so far.
-    filled: FxHashMap<Inst, Place>,
+    /// The stores whose place a `new` has settled.
+    filled: FxHashMap<Inst, Filled>,
+    /// The shaped tables that are being filled, each with the code of a value that may be nil.
+    doubts: Vec<(Word, Word)>,
     block: Option<Block>,
     /// The address of slot 0, if this block has loaded it since the last step.
     origin: Option<clif::Value>,
@@ -31,9 +45,26 @@ pub(super) struct LuaHost<'a> {
 }
 
 impl<'a> LuaHost<'a> {
-    pub(super) fn new(thread: Thread, unit: &'a Unit) -> Self {
-        let (tables, shapes, filled, young) = Default::default();
-        Self { thread, unit, tables, shapes, filled, block: None, origin: None, young }
+    pub(super) fn new(
+        thread: Thread,
+        unit: &'a Unit,
+        routines: &'a Routines,
+        counts: bool,
+    ) -> Self {
+        let (shapes, filled, doubts, young) = Default::default();
+        let tables = Tables::new(Searches::new(routines));
+        Self {
+            thread,
+            counts,
+            unit,
+            tables,
+            shapes,
+            filled,
+            doubts,
+            block: None,
+            origin: None,
+            young,
+        }
     }
 
     /// At a join, or once the VM has run: the stack and any table may have moved.
@@ -97,17 +128,21 @@ impl<'a> LuaHost<'a> {
         let filling = sizes.zip(emit.inst()).map(|(sizes, inst)| {
             Filling::find(&self.unit.declarations, emit.module(), emit.function(), inst, sizes)
         });
-        let (Filling { keys, elements }, state) =
+        let (Filling { keys, idle, elements }, state) =
             (filling.unwrap_or_default(), emit.context().into());
         let table = match sizes.filter(|_| !keys.is_empty()) {
             Some(sizes) => {
                 let shape = Shape::new(self.thread, sizes, &keys);
-                let arguments = [state, Word::wide(&raw const *shape as u64)];
+                let address = Word::wide(&raw const *shape as u64);
+                let arguments = [state, address];
                 let [table] =
                     emit.call(address!(helpers::uh_new_shaped_table), &arguments, [types::I64]);
                 let base = load_pointer(emit, table, offset_of!(raw::Table, node));
                 let place = |key| Place { base, offset: shape.position(key) * NODE_SIZE };
-                self.filled.extend(keys.iter().map(|&(inst, key)| (inst, place(key))));
+                for (&(inst, key), count) in keys.iter().zip(1..) {
+                    let completed = (count == keys.len()).then_some(address);
+                    self.filled.insert(inst, Filled::Key(place(key), completed));
+                }
                 self.shapes.push(shape);
                 table
             }
@@ -117,12 +152,43 @@ impl<'a> LuaHost<'a> {
                 [types::I64],
             )[0],
         };
+        self.filled.extend(idle.into_iter().map(|inst| (inst, Filled::Nothing)));
         if !elements.is_empty() {
             let base = load_pointer(emit, table, offset_of!(raw::Table, array));
             let place = |offset| Place { base, offset: offset * VALUE_SIZE };
-            self.filled.extend(elements.iter().map(|&(inst, offset)| (inst, place(offset))));
+            self.filled.extend(
+                elements.iter().map(|&(inst, offset)| (inst, Filled::Element(place(offset)))),
+            );
         }
         table
+    }
+
+    fn fill(&mut self, emit: &mut Emitter<'_>, table: Word, filled: Filled, value: Held) {
+        let (place, completed) = match filled {
+            Filled::Nothing => return,
+            Filled::Element(place) => return place.write(emit, value),
+            Filled::Key(place, completed) => (place, completed),
+        };
+        place.write(emit, value);
+        if emit.module().possible_tags(value.ty()).contains(tag::NIL) {
+            self.doubts.push((table, value.word()));
+        }
+        let Some(shape) = completed else { return };
+        // The code of nil is zero.
+        let codes: Vec<_> = self
+            .doubts
+            .extract_if(.., |doubt| doubt.0 == table)
+            .map(|doubt| emit.value(doubt.1))
+            .collect();
+        if let Some(least) = codes.into_iter().reduce(|left, right| emit.ins().umin(left, right)) {
+            let has_nil = emit.compare(clif::condcodes::IntCC::Equal, least.into(), 0);
+            rarely(emit, has_nil, |emit| {
+                emit.call_rarely(
+                    address!(helpers::uh_unshape_table),
+                    [emit.context().into(), table, shape],
+                );
+            });
+        }
     }
 }
 
@@ -171,10 +237,21 @@ impl Host for LuaHost<'_> {
         Ok(self.unit.declarations.outside(outside).1 as u64)
     }
 
+    fn prologue(&mut self, emit: &mut Emitter<'_>) {
+        self.tables.searches.plan(emit, &self.unit.declarations);
+    }
+
     fn instrument(&mut self, emit: &mut Emitter<'_>) {
         let block = emit.inst().and_then(|inst| emit.function().block_of(inst));
         if std::mem::replace(&mut self.block, block) != block {
             self.forget();
+        }
+        let op = emit.inst().filter(|_| self.counts).map(|inst| emit.function().op(inst));
+        if let Some(counter) = op.and_then(stats::counter_of) {
+            let counter = Word::wide(counter as u64);
+            let count = emit.load(types::I64, counter, 0);
+            let next = emit.ins().iadd_imm_u(count, 1);
+            emit.store(next, counter, 0);
         }
     }
 
@@ -222,7 +299,7 @@ impl Host for LuaHost<'_> {
     ) -> Result<(), Error> {
         let (object, part) = (place.object(), self.part(place));
         if let Some(filled) = emit.inst().and_then(|inst| self.filled.remove(&inst)) {
-            filled.write(emit, value);
+            self.fill(emit, object, filled, value);
             return Ok(());
         }
         if let Some(key) = self.key(place) {

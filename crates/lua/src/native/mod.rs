@@ -7,6 +7,7 @@ mod helpers;
 mod host;
 mod layout;
 mod operations;
+mod search;
 mod shapes;
 mod tables;
 
@@ -17,6 +18,7 @@ use unheap::ir::Repr;
 use unheap_cranelift::{Bits, Code, Compiler, Entry, Error, Options};
 
 use self::host::LuaHost;
+use self::search::{Routines, Site};
 use self::shapes::Shape;
 use crate::heap::{datum, nullable};
 use crate::jit::{Compiled, Executable};
@@ -31,14 +33,23 @@ pub(crate) struct Native {
     code: Code,
     /// The code refers to them by address.
     #[allow(clippy::vec_box)]
-    _shapes: Vec<Box<Shape>>,
+    _data: (Vec<Box<Shape>>, Vec<Box<Site>>),
 }
 
-pub(crate) struct BackEnd(Compiler);
+pub(crate) struct BackEnd {
+    compiler: Compiler,
+    routines: Routines,
+    counts: bool,
+}
 
 impl BackEnd {
     pub(crate) fn new(settings: &Settings) -> Result<Self, Error> {
-        Compiler::new(Options::new().with_verification(settings.verify)).map(Self)
+        let mut compiler = Compiler::new(Options::new().with_verification(settings.verify))?;
+        Ok(Self {
+            routines: Routines::new(&mut compiler)?,
+            compiler,
+            counts: settings.stats.is_some(),
+        })
     }
 
     pub(crate) fn compile(
@@ -47,9 +58,9 @@ impl BackEnd {
         program: &Program,
         unit: &Unit,
     ) -> Result<Native, Error> {
-        let mut host = LuaHost::new(thread, unit);
-        let code = self.0.compile(&program.module, &program.function, &mut host)?;
-        Ok(Native { code, _shapes: host.shapes })
+        let mut host = LuaHost::new(thread, unit, &self.routines, self.counts);
+        let code = self.compiler.compile(&program.module, &program.function, &mut host)?;
+        Ok(Native { code, _data: (host.shapes, host.tables.searches.sites) })
     }
 }
 

@@ -2,9 +2,10 @@
 //!
 //! Inserting keys one by one costs a lookup each and a rehash for every doubling. Where the stores
 //! follow a `new` with nothing between that could see the table, the compiler makes such a table
-//! once, and machine code copies its nodes. The result is the same to the last byte.
+//! once, and machine code copies its nodes. Every key ends up where it would have, so `pairs` and `#` cannot
+//! tell. Storing nil inserts no key: if a value turns out to be nil, the hash part is made again.
 
-use unheap::ir::{Function, Inst, Module, Op};
+use unheap::ir::{Function, Inst, Module};
 
 use crate::declarations::{Declarations, Part};
 use crate::vm::{Thread, Value, raw, tag};
@@ -16,6 +17,9 @@ pub(super) struct Shape {
     array_size: u32,
     log_size: u32,
     last_free: u32,
+    hash_size: u32,
+    key_count: u32,
+    /// The value under each key is its place in the order of insertion.
     nodes: Box<[raw::Node]>,
 }
 
@@ -23,6 +27,8 @@ pub(super) struct Shape {
 #[derive(Default)]
 pub(super) struct Filling {
     pub(super) keys: Vec<(Inst, Value)>,
+    /// Those of nil under a key that is absent, which do nothing.
+    pub(super) idle: Vec<Inst>,
     /// Each with its offset in the array part.
     pub(super) elements: Vec<(Inst, usize)>,
 }
@@ -53,12 +59,14 @@ impl Filling {
             let is_stored_to =
                 arguments.first().copied() == table && function.result(inst).is_none();
             let part = op.field().filter(|_| is_stored_to).map(|field| declarations.part(field));
+            let is_nil = || module.possible_tags(function.type_of(arguments[1])) == tag::NIL.into();
             match part {
                 Some(Part::Metatable) => {}
+                Some(Part::Key(key)) if filling.keys.iter().any(|known| known.1 == key) => break,
+                Some(Part::Key(_)) if is_nil() => filling.idle.push(inst),
                 // A rehash would also resize the array part.
                 Some(Part::Key(key))
-                    if is_never_nil(module, function, arguments)
-                        && (array_size == 0 || filling.keys.len() < hash_size as usize) =>
+                    if array_size == 0 || filling.keys.len() < hash_size as usize =>
                 {
                     filling.keys.push((inst, key));
                 }
@@ -71,17 +79,9 @@ impl Filling {
                 }
                 _ => break,
             }
-            debug_assert!(!matches!(op, Op::RemoveField(_)), "the front end removes no field");
         }
         filling
     }
-}
-
-/// Storing nil inserts no key.
-fn is_never_nil(module: &Module, function: &Function, arguments: &[unheap::ir::Value]) -> bool {
-    arguments
-        .get(1)
-        .is_some_and(|&it| !module.possible_tags(function.type_of(it)).contains(tag::NIL))
 }
 
 impl Shape {
@@ -95,14 +95,23 @@ impl Shape {
         // unit's functions keep alive. The table is garbage afterwards.
         unsafe {
             let table = raw::uh_new_table(thread.as_ptr(), 0, hash_size);
-            for &(_, key) in keys {
-                raw::uh_set(thread.as_ptr(), table, key, Value::boolean(true));
+            for (&(_, key), order) in keys.iter().zip(0..) {
+                raw::uh_set(thread.as_ptr(), table, key, Value::integer(order));
             }
             let log_size = u32::from((*table).lsizenode);
             let nodes: Box<[_]> =
                 (0..1 << log_size).map(|at| (*table).node.add(at).read()).collect();
             let last_free = (*table).lastfree.offset_from((*table).node) as u32;
-            Box::new(Self { first_node: nodes.as_ptr(), array_size, log_size, last_free, nodes })
+            let (first_node, key_count) = (nodes.as_ptr(), keys.len() as u32);
+            Box::new(Self {
+                first_node,
+                array_size,
+                log_size,
+                last_free,
+                hash_size,
+                key_count,
+                nodes,
+            })
         }
     }
 

@@ -10,13 +10,10 @@ use unheap_cranelift::{Emitter, Held, Word};
 
 use super::helpers;
 use super::layout::{
-    BLACK, MARKED, NODE_SIZE, Place, TABLE_NILS, address, load_byte, load_pointer, rarely, usually,
-    value_at,
+    BLACK, MARKED, Place, TABLE_NILS, address, load_pointer, rarely, usually, value_at,
 };
+use super::search::{ABSENT, Searches};
 use crate::vm::{raw, tag};
-
-/// What a lookup finds for a key that is absent.
-static ABSENT: raw::TValue = raw::TValue { bits: 0, tt: TABLE_NILS[1] as u8 };
 
 /// What a table is indexed with.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -54,8 +51,8 @@ struct Found {
     is_present: bool,
 }
 
-#[derive(Default)]
-pub(super) struct Tables {
+pub(super) struct Tables<'a> {
+    pub(super) searches: Searches<'a>,
     /// Since the last thing that may have moved an entry, and in this block.
     found: Vec<Found>,
     /// For the code of each loaded value, the type byte in the table, which tells nils apart. A test
@@ -66,17 +63,18 @@ pub(super) struct Tables {
 /// How many lookups are remembered.
 const REMEMBERED: usize = 16;
 
-impl Tables {
+impl<'a> Tables<'a> {
+    pub(super) fn new(searches: Searches<'a>) -> Self {
+        Self { searches, found: Vec::new(), type_bytes: FxHashMap::default() }
+    }
+
     pub(super) fn forget_places(&mut self) {
         self.found.clear();
     }
 
     pub(super) fn get(&mut self, emit: &mut Emitter<'_>, table: Word, key: Key) -> Held {
         let place = Place::at(match key {
-            Key::Name(string, hash) => {
-                let absent = emit.value(address!(static ABSENT));
-                search(emit, table, string, hash, Err(absent))
-            }
+            Key::Name(string, hash) => self.searches.find(emit, table, string, hash),
             Key::Offset(offset) => element(emit, table, offset, |emit, key| {
                 emit.call_rarely(address!(helpers::luaH_getint), [table, key])
             }),
@@ -140,13 +138,16 @@ impl Tables {
                 let arguments = [state, table, string, emit.cast(code, types::I64)];
                 emit.call(address!(helpers::uh_field_place), &arguments, [types::I64])[0]
             }
-            (Key::Name(string, _), Some(found)) => {
-                let has_key =
-                    emit.compare(IntCC::NotEqual, found.type_byte.into(), ABSENT.tt.into());
-                usually(emit, has_key, found.place.base, |emit| insert_name(emit, string))
-            }
-            (Key::Name(string, hash), None) => {
-                search(emit, table, string, hash, Ok(&|emit| insert_name(emit, string)))
+            (Key::Name(string, hash), _) => {
+                let (place, type_byte) = known.map_or_else(
+                    || {
+                        let place = self.searches.find(emit, table, string, hash);
+                        (place, Place::at(place).type_byte(emit))
+                    },
+                    |found| (found.place.base, found.type_byte),
+                );
+                let has_key = emit.compare(IntCC::NotEqual, type_byte.into(), ABSENT.tt.into());
+                usually(emit, has_key, place, |emit| insert_name(emit, string))
             }
         };
         Place::at(place).write(emit, value);
@@ -176,76 +177,6 @@ fn element(
         let key = add(emit, offset, 1);
         elsewhere(emit, key)
     })
-}
-
-type Insertion<'a> = &'a dyn Fn(&mut Emitter<'_>) -> clif::Value;
-
-/// The address of the node whose key is a short string; without one, that of an insertion or else
-/// the given one.
-fn search(
-    emit: &mut Emitter<'_>,
-    table: Word,
-    string: Word,
-    hash: Word,
-    absent: Result<Insertion<'_>, clif::Value>,
-) -> clif::Value {
-    let table = emit.value(table);
-    let log_size = load_byte(emit, table.into(), offset_of!(raw::Table, lsizenode));
-    let (one, hash) = (emit.ins().iconst(types::I32, 1), emit.value(hash));
-    let size = emit.ins().ishl(one, log_size);
-    let mask = emit.ins().isub(size, one);
-    let position = emit.ins().band(hash, mask);
-    let position = emit.ins().uextend(types::I64, position);
-    let nodes = load_pointer(emit, table, offset_of!(raw::Table, node));
-    let first = node_at(emit, nodes, position);
-
-    let [probe, follow, advance, done] = [(); 4].map(|()| emit.block());
-    let [node, result] = [probe, done].map(|it| emit.builder().append_block_param(it, types::I64));
-    emit.ins().jump(probe, &[first.into()]);
-
-    emit.switch_to(probe);
-    let (key, wanted) =
-        (load_pointer(emit, node, offset_of!(raw::Node, key_bits)), emit.value(string));
-    let key_type = emit.ins().uload8(
-        types::I64,
-        MemFlagsData::trusted(),
-        node,
-        offset_of!(raw::Node, key_tt) as i32,
-    );
-    let other_type =
-        emit.ins().bxor_imm_u(key_type, i64::from(tag::TYPE_BYTES[tag::SHORT_STRING.index()]));
-    let other_key = emit.ins().bxor(wanted, key);
-    let differs = emit.ins().bor(other_key, other_type);
-    emit.ins().brif(differs, follow, &[], done, &[node.into()]);
-
-    emit.switch_to(follow);
-    let distance =
-        emit.ins().sload32(MemFlagsData::trusted(), node, offset_of!(raw::Node, next) as i32);
-    match absent {
-        Err(absent) => _ = emit.ins().brif(distance, advance, &[], done, &[absent.into()]),
-        Ok(insert) => {
-            let missing = emit.cold_block();
-            emit.ins().brif(distance, advance, &[], missing, &[]);
-            emit.switch_to(missing);
-            let inserted = insert(emit);
-            emit.ins().jump(done, &[inserted.into()]);
-        }
-    }
-
-    emit.switch_to(advance);
-    let next = node_at(emit, node, distance);
-    emit.ins().jump(probe, &[next.into()]);
-    emit.switch_to(done);
-    result
-}
-
-/// `base` plus `count` nodes, as two address computations.
-fn node_at(emit: &mut Emitter<'_>, base: clif::Value, count: clif::Value) -> clif::Value {
-    const { assert!(NODE_SIZE == 24) };
-    let twice = emit.ins().ishl_imm_u(count, 1);
-    let thrice = emit.ins().iadd(count, twice);
-    let offset = emit.ins().ishl_imm_u(thrice, 3);
-    emit.ins().iadd(base, offset)
 }
 
 /// Nonzero if `owner` is black and `value` may be an object; `None` if it cannot be one.

@@ -247,6 +247,7 @@ unsafe extern "C" {
     pub(crate) fn atexit(callback: extern "C" fn()) -> c_int;
     pub(crate) fn luaG_getfuncline(proto: *const Proto, pc: c_int) -> c_int;
     pub(crate) fn luaH_realasize(table: *const Table) -> u32;
+    pub(crate) fn uh_open_pool();
     pub(crate) fn uh_main(command: *const Command) -> c_int;
     pub(crate) fn uh_permanent_string(state: *mut State, text: *const c_char) -> *mut TString;
     pub(crate) fn uh_is_dead(state: *mut State, proto: *mut Proto) -> c_int;

@@ -1,0 +1,54 @@
+/* The allocator for small blocks while the JIT is on. Once code is compiled, a program that
+ * allocates would otherwise spend a third of its time in malloc and free.
+ *
+ * One reserved range of addresses is cut into pages. A page holds blocks of one size and keeps its
+ * own free list, so objects made together lie together, and an empty page can take another size. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define UH_GRAIN 8
+#define UH_PAGE_BYTES ((size_t)16 << 10)
+#define UH_LARGEST_BLOCK 512
+
+typedef struct uh_Page {
+  void *free;                      /* each free block holds the address of the next */
+  struct uh_Page *next, **pointer; /* among the pages of its size that have room; else null */
+  size_t used;
+} uh_Page;
+
+/* By size in grains: the page that blocks are taken from. */
+extern uh_Page *uh_current_page[UH_LARGEST_BLOCK / UH_GRAIN + 1];
+/* The addresses that have been cut into pages. */
+extern uintptr_t uh_pool_start, uh_pool_bytes;
+
+/* Without this call, or where the addresses cannot be had, every block comes from malloc. */
+void uh_open_pool(void);
+void *uh_take_slowly(size_t size);
+void *uh_resize(void *block, size_t old_size, size_t size);
+/* After a page that was full has got a block back, or any page its last. */
+void uh_refile_page(uh_Page *page, size_t size);
+
+/* A block of a size that is not zero, or null. */
+static inline void *uh_take(size_t size) {
+  if (size > UH_LARGEST_BLOCK) return uh_take_slowly(size);
+  uh_Page *page = uh_current_page[(size + UH_GRAIN - 1) / UH_GRAIN];
+  void **block = page->free;
+  if (__builtin_expect(!block, 0)) return uh_take_slowly(size);
+  page->free = *block;
+  page->used++;
+  return block;
+}
+
+static inline int uh_is_pooled(void *block) {
+  return (uintptr_t)block - uh_pool_start < uh_pool_bytes;
+}
+
+/* `block` is pooled. */
+static inline void uh_give_back(void *block, size_t size) {
+  uh_Page *page = (uh_Page *)((uintptr_t)block & -UH_PAGE_BYTES);
+  void *others = *(void **)block = page->free;
+  page->free = block;
+  if (__builtin_expect(--page->used == 0 || !others, 0)) uh_refile_page(page, size);
+}
