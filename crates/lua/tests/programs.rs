@@ -15,7 +15,7 @@ macro_rules! programs {
     )*};
 }
 
-programs! { numbers tables closures calls collector temporaries
+programs! { numbers tables constructors closures calls collector temporaries
     #[cfg_attr(feature = "stress-vm", ignore = "moving a deep stack at every call is quadratic")]
     recursion
 }

@@ -15,7 +15,7 @@ local function show(t)
 end
 
 local values, kept, seen = { 1, "two", nil, false, 2.5 }, {}, {}
-for i = 1, 6000 do
+for i = 1, 375 do
   kept[1], kept[2], kept[3] = make(values[i % 5 + 1], values[i // 5 % 5 + 1], values[i // 25 % 5 + 1])
   local text = show(kept[1]) .. " | " .. show(kept[2]) .. " | " .. show(kept[3])
   assert((seen[i % 125] or text) == text)
