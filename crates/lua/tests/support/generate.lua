@@ -103,7 +103,7 @@ function expand(template, size, depth)
       names = names + 1
       declared[#declared + 1] = { kind = kind, name = kind .. names }
       return kind .. names .. space
-    elseif sigil == "#" and space == " " then
+    elseif sigil == "#" and kind == "" and space == " " then
       declare()
       return block(depth)
     end
