@@ -42,7 +42,7 @@ struct Options {
     /// Runs of each program on each engine; the fastest counts
     #[arg(long, value_name = "N", default_value_t = 1)]
     runs: u32,
-    /// Only the programs whose group or name contains one of these
+    /// Only the programs of these groups, or whose name starts with one of these
     filters: Vec<String>,
     /// Passed by `cargo bench`, and not by `cargo test`
     #[arg(long, hide = true)]
@@ -102,7 +102,7 @@ fn programs(options: &Options) -> Vec<Program> {
         }
     }
     let is_wanted = |program: &Program| {
-        let names = |filter: &String| program.name.contains(filter) || program.group == filter;
+        let names = |filter: &String| program.name.starts_with(filter) || program.group == filter;
         options.filters.is_empty() || options.filters.iter().any(names)
     };
     programs.retain(is_wanted);

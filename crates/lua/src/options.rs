@@ -11,7 +11,7 @@ use unheap::passes::Pipeline;
 pub(crate) enum Tier {
     /// The stock interpreter alone.
     Off,
-    /// Optimized IR on the library's reference interpreter: slow, and counts what it executes.
+    /// Optimized IR on the library's reference interpreter, which is slow.
     Interp,
     /// Optimized IR as machine code.
     Native,

@@ -8,8 +8,16 @@
 
 #include "lua.h"
 
+#include "lgc.h"
 #include "lobject.h"
 #include "lstate.h"
+
+/* The stock macro would take a step and then collect fully, both from one pointer into a stack that
+ * the step may have moved. Only the debt that compiled code leaves makes it do both. */
+#ifdef HARDMEMTESTS
+#undef luaC_condGC
+#define luaC_condGC(L, pre, pos) condchangemem(L, pre, pos)
+#endif
 
 /* How compiled code, or a step that it asked the VM for, ended. */
 enum {
