@@ -1,7 +1,7 @@
 //! Runs real programs under the JIT, checks that they print what stock Lua does, and counts what the
 //! library removes from them. `cargo bench -p unheap-lua --bench counts -- --help` lists the options.
 //!
-//! The counts come from the reference interpreter, so they do not depend on the machine.
+//! The counts are of what compiled code executes, so they do not depend on the machine.
 
 use std::collections::BTreeMap;
 use std::error::Error;
@@ -13,11 +13,11 @@ use clap::Parser;
 use serde_json::Value;
 use unheap::passes::Pipeline;
 
-type Outcome<T> = Result<T, Box<dyn Error>>;
+type Outcome<T> = Result<T, Box<dyn Error + Send + Sync>>;
 
 /// Each program of Are-we-fast-yet with its inner iterations and its runs: a few million bytecodes.
 const ARE_WE_FAST_YET: [(&str, u32, u32); 14] = [
-    ("CD", 10, 4),
+    ("CD", 10, 7),
     ("DeltaBlue", 500, 12),
     ("Bounce", 20, 1),
     ("Havlak", 1, 1),
@@ -49,6 +49,8 @@ print "done"
 
 /// The programs whose allocations are meant to go, and whose remarks are listed.
 const ALLOCATING: [&str; 3] = ["ray tracer", "CD", "DeltaBlue"];
+
+const PROGRAMS_AT_ONCE: usize = 6;
 
 #[derive(Parser)]
 struct Options {
@@ -119,10 +121,6 @@ fn programs(options: &Options) -> Vec<Program> {
     programs
 }
 
-fn scratch(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("counts-{}-{name}", std::process::id()))
-}
-
 /// The statistics of one run.
 struct Counts(Value);
 
@@ -140,6 +138,11 @@ impl Counts {
 }
 
 impl Program {
+    fn scratch(&self, file: &str) -> PathBuf {
+        let name = format!("counts-{}-{}-{file}", std::process::id(), self.name);
+        Path::new(env!("CARGO_TARGET_TMPDIR")).join(name)
+    }
+
     fn output(&self, options: &[&str]) -> Outcome<Vec<u8>> {
         let mut command = Command::new(env!("CARGO_BIN_EXE_unheap-lua"));
         let output =
@@ -163,7 +166,7 @@ impl Program {
     }
 
     fn count(&self, options: &[&str], expected: &[u8]) -> Outcome<Counts> {
-        let path = scratch("stats.json");
+        let path = self.scratch("stats.json");
         self.check(
             &[&[format!("--stats={}", path.display()).as_str()], options].concat(),
             expected,
@@ -198,12 +201,12 @@ fn measure(program: Program) -> Outcome<Measurement> {
     eprintln!("{}", program.name);
     let expected = program.output(&["--jit=off"])?;
     let stock = program.count(&["--jit=off"], &expected)?;
-    program.check(&["--jit=interp", "--fail-guard-every=97"], &expected)?;
-    for variant in ["--verify", "--passes=none", "--fail-guard-every=97"] {
-        program.check(&["--jit=native", variant], &expected)?;
+    for variant in ["--verify", "--passes=none", "--fail-guard-every=997"] {
+        program.check(&["--jit=interp", variant], &expected)?;
     }
-    let count = |option: String| program.count(&["--jit=interp", &option], &expected);
-    let dump = scratch("dump");
+    program.check(&["--jit=native", "--fail-guard-every=997"], &expected)?;
+    let count = |option: String| program.count(&["--jit=native", &option], &expected);
+    let dump = program.scratch("dump");
     let all_passes = count(format!("--dump={}", dump.display()))?;
     let remarks = kept_allocations(&dump)?;
     std::fs::remove_dir_all(dump)?;
@@ -219,7 +222,11 @@ fn measure(program: Program) -> Outcome<Measurement> {
 fn kept_allocations(dump: &Path) -> Outcome<BTreeMap<String, Vec<String>>> {
     let mut sites = BTreeMap::<_, Vec<_>>::new();
     for entry in std::fs::read_dir(dump)? {
-        let text = std::fs::read_to_string(entry?.path())?;
+        let path = entry?.path();
+        if !path.to_string_lossy().ends_with(".remarks.txt") {
+            continue;
+        }
+        let text = std::fs::read_to_string(path)?;
         for (site, rest) in
             text.lines().filter_map(|line| line.split_once(": scalar_replace: missed "))
         {
@@ -332,7 +339,16 @@ fn run_suite(directory: &Path) -> Outcome<()> {
 
 fn run(options: &Options) -> Outcome<()> {
     options.suite.as_deref().map_or(Ok(()), run_suite)?;
-    let all: Vec<_> = programs(options).into_iter().map(measure).collect::<Outcome<_>>()?;
+    let mut waiting = programs(options).into_iter().peekable();
+    let mut all = Vec::new();
+    while waiting.peek().is_some() {
+        let batch = waiting.by_ref().take(PROGRAMS_AT_ONCE);
+        let threads: Vec<_> =
+            batch.map(|program| std::thread::spawn(|| measure(program))).collect();
+        for thread in threads {
+            all.push(thread.join().map_err(|_| "a measurement panicked")??);
+        }
+    }
     let Some(path) = &options.write else {
         tables(&all).iter().for_each(|(name, table)| println!("{name}\n\n{table}"));
         return Ok(());

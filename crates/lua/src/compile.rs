@@ -8,6 +8,8 @@ use std::time::Instant;
 use unheap::ir::Module;
 use unheap::passes::{Optimizer, Options, Report};
 
+use unheap::repro::reproducer;
+
 use crate::declarations::Declarations;
 use crate::front;
 use crate::function::{Entry, Function, Functions};
@@ -56,7 +58,9 @@ impl Compiler {
         let (mut program, mut unit) = front::translate(context, function, entry)?;
         stats.front_end_time += started.elapsed();
         stats.instructions_before += program.function.inst_count() as u64;
-        dump.write(&program, "before.uir", || print(&program));
+        dump.write(&program, "before.uir", || {
+            reproducer(&settings.passes, &program.module, &program.function)
+        });
 
         let started = Instant::now();
         let report =
