@@ -87,7 +87,9 @@ impl Policy {
     /// Whether to profile what follows this failure of an exit. Profiling is slow, so few are.
     pub(crate) fn profiles_failure(self, failures: u32, threshold: u32) -> bool {
         failures <= threshold
-            && (failures <= 8 || failures % (threshold / 16 + 1) == 0 || failures == threshold)
+            && (failures <= 8
+                || failures.is_multiple_of(threshold / 16 + 1)
+                || failures == threshold)
     }
 
     /// The runs of an exit that no profile can remove, after which its entry is interpreted.

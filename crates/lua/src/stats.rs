@@ -44,7 +44,7 @@ pub(crate) fn counter_of(op: Op) -> Option<*mut u64> {
     EXECUTED.with(|executed| match op {
         Op::New(_) => Some(executed.allocations.as_ptr()),
         Op::PutStack(_) => Some(executed.slot_stores.as_ptr()),
-        _ => op.is_guard().then(|| executed.guards.as_ptr()),
+        _ => op.is_guard().then_some(executed.guards.as_ptr()),
     })
 }
 
