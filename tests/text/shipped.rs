@@ -50,7 +50,7 @@ fn the_examples_are_valid() {
 fn each_uir_block_of_the_docs_is_valid() {
     let readme = Path::new(env!("CARGO_MANIFEST_DIR")).join("README.md");
     let mut blocks = 0;
-    for path in files("docs", "md").into_iter().chain(readme.exists().then_some(readme)) {
+    for path in files("docs", "md").into_iter().chain([readme]) {
         let page = fs::read_to_string(&path).unwrap();
         let mut lines = page.lines().enumerate();
         while let Some((fence, _)) = lines.find(|line| line.1.trim() == "```uir") {
@@ -62,4 +62,14 @@ fn each_uir_block_of_the_docs_is_valid() {
         }
     }
     assert!(blocks > 0);
+}
+
+#[test]
+fn each_page_with_rust_is_a_doctest() {
+    let crate_root = include_str!("../../src/lib.rs");
+    for path in files("docs", "md") {
+        let name = path.strip_prefix(env!("CARGO_MANIFEST_DIR")).unwrap().to_str().unwrap();
+        let has_rust = fs::read_to_string(&path).unwrap().contains("```rust");
+        assert_eq!(crate_root.contains(&format!("\"{name}\"")), has_rust, "{name}");
+    }
 }
