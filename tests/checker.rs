@@ -259,6 +259,20 @@ fn calls_are_transparent() {
 }
 
 #[test]
+fn a_callee_s_slots_are_its_own() {
+    // What an inner call leaves past the end of the callee's frame dies with that frame.
+    const NESTED: &str = "func @h() slots 1 live_out [s0] {\nput_stack s0 5\nreturn\n}\nfunc @g() slots 1 {\ncall @h() base s1\nreturn\n}\n() slots 3";
+    given(NESTED, "call @g() base s0; host frame(); return").accepts("host frame(); return");
+    const GUARDED: &str = "func @g() {\nguard true before 9\nreturn\n}\n() slots 2";
+    given(
+        GUARDED,
+        "put_stack s0 1; put_stack s1 2; call @g() base s1 after 1 live [s0, s1]; return",
+    )
+    .accepts("put_stack s0 1; call @g() base s1 after 1 live [s0, s1]; return")
+    .rejects("put_stack s1 2; call @g() base s1 after 1 live [s0, s1]; return", "s0 = dead");
+}
+
+#[test]
 fn a_collector_finds_its_roots() {
     const STORES: &str = "%c = new Cell; put_stack s0 %c; put_stack s1 1; host gc(); return";
     given("collector references\n() slots 2", STORES)
@@ -321,16 +335,12 @@ type Hook = fn(&Module, &mut HostCall<'_>, &mut dyn Host) -> Result<Completion, 
 
 fn run_hooked(declaration: &str, hook: Hook) -> Result<String, Fault> {
     let head = format!("host op(ref<Cell> {declaration}\n() slots 1");
-    let module = module(&head, "put_stack s0 1; %c = new Cell; %r = host op(%c); return");
+    let module = module(&head, "put_stack s0 1; %c = new Cell; host op(%c); return");
     let (op, declarations) = (module.find_host_op("op").unwrap(), module.clone());
     let scenario = Scenario::new().with_hook(op, move |call, host| {
         let completion = hook(&declarations, call, host)?;
-        call.push_result(if completion == Completion::Suspended {
-            call.args()[0]
-        } else {
-            Datum::NULL
-        });
-        Ok(if completion == Completion::Suspended { Completion::Returned } else { completion })
+        call.push_result(Datum::NULL);
+        Ok(completion)
     });
     run(&module, module.find_func("f").unwrap(), &scenario).map(|run| run.outcome().to_owned())
 }
@@ -351,7 +361,10 @@ fn a_hook_may_do_only_what_its_operation_declares() {
         host.store_global(module.find_global("published").unwrap(), call.args()[0])
             .map(|()| Completion::Returned)
     };
-    let returns_argument: Hook = |_, _, _| Ok(Completion::Suspended);
+    let returns_argument: Hook = |_, call, _| {
+        call.push_result(call.args()[0]);
+        Ok(Completion::Returned)
+    };
     let throws: Hook = |_, _, _| Ok(Completion::Threw(Datum::any(Tag::NULL, 0)));
     let reads_slot: Hook = |_, _, host| host.get_stack(0, Repr::I64).map(|_| Completion::Returned);
     let writes_slot: Hook =
@@ -387,7 +400,12 @@ fn a_hook_may_do_only_what_its_operation_declares() {
             "read written) -> ref only writes [all]",
             "stores an object",
         ),
-        (returns_argument, "returned) -> ref pure", "read) -> ref pure", "returns an object"),
+        (
+            returns_argument,
+            "returned) -> (ref, ref) pure",
+            "read) -> (ref, ref) pure",
+            "returns an object",
+        ),
         (throws, "read) -> ref only throws", "read) -> ref pure", "throws"),
         (reads_slot, "read) -> ref only slots(reads [s0])", "read) -> ref pure", "reads slot 0"),
         (

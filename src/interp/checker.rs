@@ -116,6 +116,7 @@ impl Checker {
             let original = comparable(before.0, after.0, func)
                 .map_err(|message| mismatch(self.scenario.seed, message))?;
             let facts = Arc::new(Facts::of(before.0, original));
+            let partial_before = coverage.partial;
             for seed in (0..self.runs).map(|run| self.scenario.seed.wrapping_add(run)) {
                 let conduct = [
                     Conduct::Active,
@@ -124,7 +125,11 @@ impl Checker {
                     Conduct::Hostile,
                     Conduct::Calm,
                 ][(seed % 5) as usize];
-                let scenario = self.scenario.clone().with_seed(seed).with_conduct(conduct);
+                let mut scenario = self.scenario.clone().with_seed(seed).with_conduct(conduct);
+                // A function that may never end gets the whole limit only until it has once used it up.
+                if coverage.partial > partial_before {
+                    scenario.limits.steps /= 32;
+                }
                 let pair = Pair {
                     before: &before,
                     after: &after,

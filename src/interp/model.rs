@@ -132,6 +132,8 @@ pub struct Model<'m, H> {
     ended_assumptions: Vec<Assumption>,
     /// One more than the highest slot of any frame so far.
     slot_bound: usize,
+    /// For each call in progress, the same of its frame and those of the calls that it has made.
+    frame_ends: Vec<usize>,
 
     /// One for each hook or closure that a host operation is running.
     permits: Vec<access::Permit<'m>>,
@@ -181,6 +183,7 @@ impl<'m, H: Heap> Model<'m, H> {
             initial_names: 0,
             kept: Vec::new(),
             ended_assumptions: Vec::new(),
+            frame_ends: Vec::new(),
             permits: Vec::new(),
             closure_slots: Vec::new(),
             wrapped: Vec::new(),

@@ -118,6 +118,8 @@ impl Writer<'_> {
 
     pub(super) fn fresh(&mut self, ty: Type) -> Value {
         let constant: Const = match ty.repr() {
+            // Only code behind a guard that always fails asks for one.
+            repr if self.module().is_uninhabited(ty) => Const::zero(repr),
             Repr::Bool => return self.condition(),
             Repr::I32 if self.random.one_in(2) => {
                 let wide = self.value(Type::I64);

@@ -170,10 +170,9 @@ impl<H: Heap> Model<'_, H> {
         }
     }
 
-    /// Kills a callee's slots but for those in `spared`. A follower keeps them: inlining may have
-    /// changed where frames end, and it is compared only on what the leader has.
+    /// Kills a callee's slots but for those in `spared`.
     fn kill_frame(&mut self, count: usize, base: usize, spared: [&SlotSet; 2]) {
-        for index in 0..if self.leads { count } else { 0 } {
+        for index in 0..count {
             if !spared.iter().any(|set| set.contains(Slot::from_index(index))) {
                 self.kill_stack(base + index);
             }
@@ -348,7 +347,9 @@ impl<H: Heap> Host for Model<'_, H> {
         let Some(body) = self.module.body(func) else { return Ok(None) };
         let slots = body.slots();
         self.slot_bound = self.slot_bound.max(base + slots.count());
-        self.kill_frame(slots.count(), base, [slots.initialized(), slots.aliased()]);
+        let count = self.script.facts.slot_counts[func.index()];
+        self.frame_ends.push(base + count);
+        self.kill_frame(count, base, [slots.initialized(), slots.aliased()]);
         for slot in slots.initialized().below(if self.leads { slots.count() } else { 0 }) {
             let found = self.peek_slot(base + slot.index(), None);
             let fits = found
@@ -364,8 +365,14 @@ impl<H: Heap> Host for Model<'_, H> {
     }
 
     fn leave(&mut self, func: Func, base: usize) {
-        if let Some(slots) = self.module.body(func).map(|body| body.slots()) {
-            self.kill_frame(slots.count(), base, [slots.live_out(), slots.aliased()]);
+        let end = self.frame_ends.pop().unwrap_or(base);
+        if let Some(callers_end) = self.frame_ends.last_mut() {
+            *callers_end = end.max(*callers_end);
+        }
+        // A follower is compared only on what the leader has, so it need not forget.
+        if let Some(slots) = self.module.body(func).map(|body| body.slots()).filter(|_| self.leads)
+        {
+            self.kill_frame(end - base, base, [slots.live_out(), slots.aliased()]);
         }
     }
 }

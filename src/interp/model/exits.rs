@@ -1,6 +1,7 @@
 //! The state in which a run ends, or would if it left at a guard.
 
 use super::log::EntryKind;
+use super::operations::without;
 use super::script::Observer;
 use super::view::{EVERYTHING, Naming, View};
 use super::{Heap, Model};
@@ -135,6 +136,11 @@ impl<H: Heap> Model<'_, H> {
 
     pub(super) fn recover_all(&mut self, machine: &Machine) -> Result<(), Fault> {
         for call in machine.activations() {
+            // From its base up the slots are the callee's, whatever its callers' frames say.
+            if self.checks {
+                let theirs = SlotSet::range(call.first_slot()..);
+                self.exit.live = without(&self.exit.live, &theirs);
+            }
             if let Some(state) = call.state() {
                 self.recover(call.code().tables(), state, call.first_slot(), call.inputs())?;
             }

@@ -273,7 +273,9 @@ impl<'m, H: Heap> Model<'m, H> {
                 self.permits.push(Permit { decl, born: Default::default(), reach: None });
                 self.closure_slots.push(Slots::default());
                 self.quiet += u32::from(!operation.has_effect);
+                let frame_ends = std::mem::take(&mut self.frame_ends);
                 let (stop, results) = self.drive(callee, &args)?;
+                self.frame_ends = frame_ends;
                 if !matches!(stop, Stop::Returned | Stop::Threw(_)) {
                     require!(
                         self.quiet == 0,

@@ -23,7 +23,7 @@ const MAX_KEPT: usize = 12;
 static UNKNOWN: LazyLock<HostOpDecl> =
     LazyLock::new(|| HostOpDecl::new("a function without a body"));
 
-fn without(slots: &SlotSet, removed: &SlotSet) -> SlotSet {
+pub(super) fn without(slots: &SlotSet, removed: &SlotSet) -> SlotSet {
     let mut rest = SlotSet::new();
     for mut range in slots.ranges() {
         for gap in removed.ranges() {

@@ -47,6 +47,8 @@ pub(in crate::interp) struct Facts {
     pub(super) freezable: Vec<Layout>,
     pub(super) raw_places: Vec<(u64, Storage, HeapClass)>,
     pub(super) keeps_alive: bool,
+    /// How many slots each function has, before inlining adds to them.
+    pub(super) slot_counts: Vec<usize>,
 }
 
 impl Facts {
@@ -56,6 +58,10 @@ impl Facts {
             slots: root.slots().clone(),
             param_guards: vec![None; params.len()],
             slot_types: vec![None; root.slots().count()],
+            slot_counts: module
+                .funcs()
+                .map(|func| module.body(func).map_or(0, |body| body.slots().count()))
+                .collect(),
             ..Self::default()
         };
         for inst in root.all_insts() {
