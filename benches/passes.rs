@@ -61,17 +61,21 @@ fn synthetic(family: Family, sizes: &[usize], passes: &[&str], worst: &mut (f64,
         }
     }
     drop(workloads);
-    let cells: Vec<_> =
-        sizes.iter().map(|&size| peak_bytes_per_inst(family, size).to_string()).collect();
-    println!("| peak bytes, IR and default | {} | |", cells.join(" | "));
+    let bytes: Vec<_> = sizes.iter().map(|&size| bytes_per_inst(family, size)).collect();
+    for (index, label) in ["bytes of IR", "peak bytes, IR and default"].iter().enumerate() {
+        let cells: Vec<_> = bytes.iter().map(|bytes| bytes[index].to_string()).collect();
+        println!("| {label} | {} | |", cells.join(" | "));
+    }
 }
 
-fn peak_bytes_per_inst(family: Family, size: usize) -> usize {
+/// Bytes asked of the allocator, spare capacity included: for the IR, and at the peak.
+fn bytes_per_inst(family: Family, size: usize) -> [usize; 2] {
     let before = LIVE_BYTES.load(Relaxed);
     PEAK_BYTES.store(before, Relaxed);
     let mut workload = family.build(size);
+    let built = LIVE_BYTES.load(Relaxed);
     workload.optimize(&mut Optimizer::default(), &Pipeline::standard());
-    (PEAK_BYTES.load(Relaxed) - before) / workload.insts
+    [built, PEAK_BYTES.load(Relaxed)].map(|bytes| (bytes - before) / workload.insts)
 }
 
 fn real(workloads: &[Workload], passes: &[&str]) {

@@ -6,20 +6,39 @@ use crate::support::minimum;
 use crate::support::workloads::objects::{DEPTH, Step, has_nodes};
 use crate::{Tool, copies};
 
-/// The pass's seconds by Binaryen's own timer, which is a wall clock, and the objects that it leaves.
+/// The CPU seconds that the pass adds to reading the module, and the objects that it leaves.
+/// Binaryen's own timer is a wall clock.
 pub(crate) fn heap2local(wasm_opt: &Tool, steps: &[Step]) -> (f64, usize) {
-    let input = wasm_opt.input("objects.wat", &module(steps));
+    let text = wasm_opt.input("objects.wat", &module(steps));
+    let (before, after) = (text.replace(".wat", ".wasm"), text.replace(".wat", ".after.wasm"));
     let flags = ["--enable-gc", "--enable-reference-types", "--no-validation"];
-    let command = [&flags[..], &["--debug", "--heap2local", "--print", &input]].concat();
-    let mut left = 0;
-    let seconds = minimum(|| {
-        let printed = wasm_opt.run(&command);
-        left = printed.matches("struct.new").count();
-        let figure =
-            printed.split_once("heap2local...").and_then(|line| line.1.split_whitespace().next());
-        figure.and_then(|figure| figure.parse().ok()).expect("`--debug` times each pass")
-    });
+    let run = |arguments: &[&str]| wasm_opt.run(&[&flags, arguments].concat());
+    let time = |arguments: &[&str]| {
+        minimum(|| {
+            let start = children_seconds();
+            run(arguments);
+            children_seconds() - start
+        })
+    };
+    run(&[&text, "-o", &before]);
+    let reading = time(&[&before, "-o", &after]);
+    let seconds = time(&[&before, "--heap2local", "-o", &after]) - reading;
+    let left = run(&[&after, "--print"]).matches("struct.new").count();
     (seconds / copies(steps) as f64, left / copies(steps))
+}
+
+/// The CPU time of the programs that this one has waited for.
+fn children_seconds() -> f64 {
+    // SAFETY: the structure is plain numbers, and the call only fills it.
+    let usage = unsafe {
+        let mut usage = std::mem::zeroed::<libc::rusage>();
+        libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
+        usage
+    };
+    [usage.ru_utime, usage.ru_stime]
+        .iter()
+        .map(|time| time.tv_sec as f64 + time.tv_usec as f64 * 1e-6)
+        .sum()
 }
 
 fn module(steps: &[Step]) -> String {

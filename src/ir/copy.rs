@@ -28,7 +28,27 @@ pub(crate) struct Copier<'a> {
     host_ops: FxHashMap<Op, SlotOverride>,
 }
 
+impl Default for Copier<'_> {
+    fn default() -> Self {
+        Self::within()
+    }
+}
+
 impl<'a> Copier<'a> {
+    /// Starts another copy within the function, and keeps the memory unless clearing it would cost
+    /// a small copy the size of a large one.
+    pub(crate) fn restart(&mut self, frequency_scale: f32) {
+        if self.values.capacity().max(self.states.capacity()) > 1024 {
+            *self = Self::within();
+        }
+        self.frequency_scale = Some(frequency_scale);
+        self.values.clear();
+        self.blocks.clear();
+        self.frames.clear();
+        self.recipes.clear();
+        self.states.clear();
+    }
+
     /// Copies within the edited function. Values and blocks that are not copied stand for themselves.
     pub(crate) fn within() -> Self {
         Self {
@@ -205,8 +225,9 @@ impl Copier<'_> {
         }
         // The caller's entries come first: lists that begin alike share their memory.
         let outer = self.caller.map(|caller| editor.state(caller));
-        let mut pending = outer.map_or(Vec::new(), |outer| outer.pending().to_vec());
-        let mut bindings = outer.map_or(Vec::new(), |outer| outer.bindings().to_vec());
+        let mut pending: SmallVec<[_; 32]> = outer.map_or(&[][..], |outer| outer.pending()).into();
+        let mut bindings: SmallVec<[_; 16]> =
+            outer.map_or(&[][..], |outer| outer.bindings()).into();
         let (outer_pending, outer_bindings) = (pending.len(), bindings.len());
         let data = self.read(editor).state(old);
         pending.extend_from_slice(data.pending());

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::slice::from_ref;
 
 use super::op::Kind;
-use super::{Function, HeapClass, Inst, Module, Op, SlotAccess, SlotSet};
+use super::{Function, HeapClass, HostOp, Inst, Module, Op, SlotAccess, SlotSet};
 
 /// An instruction's effects, each of which forbids some transformation.
 ///
@@ -61,6 +61,7 @@ static HEADER: [HeapClass; 1] = [HeapClass::HEADER];
 /// Effects.
 impl Function {
     /// An instruction's effects. A call within the module has the worst; summaries know better.
+    #[inline]
     pub fn effects<'a>(&'a self, inst: Inst, module: &'a Module) -> Effects<'a> {
         let op = &self.insts[inst.index()].op;
         let kind = op.kind();
@@ -104,20 +105,27 @@ impl Function {
                 (effects.reads, effects.writes) = (&EVERYTHING, &EVERYTHING);
                 (effects.may_throw, effects.may_collect) = (true, true);
             }
-            Op::Host(host_op, _) => {
-                let (decl, slots) = (module.host_op(*host_op), self.slot_access(inst, module));
-                (effects.reads, effects.writes) = (decl.reads(), decl.writes());
-                (effects.may_throw, effects.may_collect) = (decl.may_throw(), decl.may_collect());
-                effects.removable = decl.writes().is_empty()
-                    && !decl.may_throw()
-                    && !decl.may_collect()
-                    && slots.may_write().is_empty()
-                    && slots.writes().is_empty();
-                effects.repeatable = effects.removable && !decl.may_allocate() && slots.is_none();
-            }
+            Op::Host(host_op, _) => return self.host_effects(inst, module, *host_op),
             _ => {}
         }
         effects
+    }
+
+    fn host_effects<'a>(&self, inst: Inst, module: &'a Module, host_op: HostOp) -> Effects<'a> {
+        let (decl, slots) = (module.host_op(host_op), self.slot_access(inst, module));
+        let removable = decl.writes().is_empty()
+            && !decl.may_throw()
+            && !decl.may_collect()
+            && slots.may_write().is_empty()
+            && slots.writes().is_empty();
+        Effects {
+            reads: decl.reads(),
+            writes: decl.writes(),
+            may_throw: decl.may_throw(),
+            may_collect: decl.may_collect(),
+            removable,
+            repeatable: removable && !decl.may_allocate() && slots.is_none(),
+        }
     }
 
     /// The slots that an instruction itself touches, apart from those of its frame state, of a

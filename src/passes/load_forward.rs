@@ -225,7 +225,7 @@ impl Memory<'_> {
                          key: Key,
                          expected: Value| {
             let query = self.versions.query(key, class);
-            let found = self.search(editor, context, numbering).run(query, block);
+            let found = self.search(editor, context, numbering).for_a_store().run(query, block);
             let identity = |value| numbering.facts.identity(editor, value);
             matches!(found, Found::Known(Known::Value(held)) if identity(held) == identity(expected))
         };

@@ -26,7 +26,7 @@ impl Pipeline {
             // After peeling, a loop that carries a new object is also entered with one.
             .then(ScalarReplace::new())
             // The first trip and the fields of removed objects tell the types of parameters.
-            .then(Propagate::new())
+            .then(Propagate::lazy())
             // A conditional object leaves tests of its selector just after the merge that sets it.
             .then_again(ThreadJumps::new(), &["scalar_replace"])
             // The first trip dominates the loop's invariant loads and guards.

@@ -26,13 +26,19 @@ use crate::ir::Editor;
 
 /// The pass `propagate`: conditional propagation of constants and types, followed by `simplify`.
 #[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
-pub struct Propagate;
+pub struct Propagate {
+    /// Leaves out the sweep unless a parameter has changed, since another pass is about to fold.
+    is_lazy: bool,
+}
 
 impl Propagate {
     /// The pass.
     pub fn new() -> Self {
-        Self
+        Self::default()
+    }
+
+    pub(super) fn lazy() -> Self {
+        Self { is_lazy: true }
     }
 }
 
@@ -46,8 +52,9 @@ impl Pass for Propagate {
     }
 
     fn run(&self, editor: &mut Editor<'_>, context: &mut Context) {
-        narrow_params(editor, context);
-        Simplify.run(editor, context);
+        if narrow_params(editor, context) || !self.is_lazy {
+            Simplify.run(editor, context);
+        }
     }
 }
 

@@ -8,6 +8,7 @@ use crate::passes::Context;
 /// Regions do not overlap, and each is entered only at its first block.
 #[derive(Debug, Default)]
 pub(super) struct Regions {
+    copier: Copier<'static>,
     /// By block: the first block of its region.
     head_of: Vec<Option<Block>>,
     /// By value of a region: its place in `originals`.
@@ -44,8 +45,9 @@ impl Regions {
         editor: &mut Editor<'_>,
         blocks: &[Block],
         frequency_scale: f32,
-    ) -> Copier<'static> {
-        let mut copier = Copier::within().with_frequency_scale(Some(frequency_scale));
+    ) -> &Copier<'static> {
+        let copier = &mut self.copier;
+        copier.restart(frequency_scale);
         copier.copy_blocks(editor, blocks);
         for &block in blocks {
             self.head_of[block.index()] = Some(blocks[0]);
@@ -92,12 +94,13 @@ impl Regions {
                 let count =
                     rest.iter().take_while(|found| block_of(editor, found.0) == block).count();
                 let (in_block, later) = rest.split_at(count);
-                let mut copier = Copier::within();
+                let copier = &mut self.copier;
+                copier.restart(1.0);
                 for &(_, value, node) in in_block {
                     copier.map_value(value, ssa.value(editor, &cfg, node));
                 }
                 for of_inst in in_block.chunk_by(|left, right| left.0 == right.0) {
-                    substitute(editor, &mut copier, of_inst[0].0, &self.arg_counts);
+                    substitute(editor, copier, of_inst[0].0, &self.arg_counts);
                 }
                 rest = later;
             }

@@ -32,7 +32,12 @@ impl Module {
     }
 
     /// Whether every value of `narrow` has the type `wide`.
+    #[inline]
     pub fn is_subtype(&self, narrow: Type, wide: Type) -> bool {
+        narrow == wide || wide == Type::of(narrow.repr()) || self.is_narrower(narrow, wide)
+    }
+
+    fn is_narrower(&self, narrow: Type, wide: Type) -> bool {
         narrow.repr() == wide.repr()
             && self.possible_tags(narrow).is_subset(self.possible_tags(wide))
             && wide.layout().is_none_or(|wanted| {

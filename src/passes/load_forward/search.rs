@@ -12,6 +12,8 @@ use crate::passes::gvn::{Key, Known, Numbering};
 
 /// The versions and writes that one search may look at. It also bounds the recursion.
 const STEPS: usize = 48;
+/// Few stores repeat what memory holds, and those that do follow a load closely.
+const STEPS_FOR_A_STORE: usize = 4;
 /// The most writes of a loop that a search checks one by one.
 const LARGEST_LOOP: usize = 256;
 /// The most edges into a block that a search follows.
@@ -42,6 +44,7 @@ pub(super) struct Search<'a, 'f> {
     versions: &'a Versions,
     cfg: &'a Cfg,
     steps: usize,
+    most_steps: usize,
 }
 
 impl<'a, 'f> Search<'a, 'f> {
@@ -52,7 +55,11 @@ impl<'a, 'f> Search<'a, 'f> {
         versions: &'a Versions,
         cfg: &'a Cfg,
     ) -> Self {
-        Self { editor, context, numbering, versions, cfg, steps: 0 }
+        Self { editor, context, numbering, versions, cfg, steps: 0, most_steps: STEPS }
+    }
+
+    pub(super) fn for_a_store(self) -> Self {
+        Self { most_steps: STEPS_FOR_A_STORE, ..self }
     }
 
     /// What a read gives after all that the walk has seen of a block.
@@ -85,7 +92,7 @@ impl<'a, 'f> Search<'a, 'f> {
                 Overlap::Gives(_) | Overlap::Unknown => false,
             };
             match self.versions.cause(version) {
-                _ if self.steps > STEPS => return Found::Nothing,
+                _ if self.steps > self.most_steps => return Found::Nothing,
                 Cause::Unknown => return Found::Nothing,
                 Cause::Merge(merge) => break self.at_merge(query, merge),
                 Cause::Write(write) => match overlap(self.editor, self.numbering, &query, write) {

@@ -119,6 +119,10 @@ impl Plan {
         if !effects.is_repeatable() || !editor.args(inst).iter().all(is_invariant) {
             return 0;
         }
+        // Reads of an object made here are `scalar_replace`'s, which needs no first trip.
+        let object = editor.args(inst).first().and_then(|&arg| editor.defining_inst(arg));
+        let is_of_new = op.field().is_some()
+            && object.is_some_and(|made| matches!(editor.op(made), Op::New(_)));
         // A load of what the loop itself stores is not invariant, but may be carried around it.
         let is_spoiled = |&(class, by_call): &(HeapClass, bool)| {
             (by_call || op.is_call()) && module.may_alias(class, effects.reads())
@@ -131,7 +135,7 @@ impl Plan {
         match op {
             _ if op.is_guard() => GUARD_COST,
             Op::Box(_) | Op::Unbox(_) | Op::Assume(_) => 0,
-            _ => 1,
+            _ => usize::from(!is_of_new),
         }
     }
 }
