@@ -50,7 +50,7 @@ fn module(steps: &[Step]) -> String {
         }
         Step::Node { object, child } => {
             let link =
-                child.map_or("(ref.null none)".into(), |child| format!("(local.get $o{child})"));
+                child.map_or("(ref.null $object)".into(), |child| format!("(local.get $o{child})"));
             format!("(local.set $o{object} (struct.new $object {link} {}))", acc.repeat(3))
         }
         Step::Store { object, field, mask } => {
@@ -68,7 +68,7 @@ fn module(steps: &[Step]) -> String {
         }
         Step::Scale => format!("(local.set $acc (i32.mul {acc} (local.get $x)))"),
         Step::If { limit } => format!("(if (i32.lt_s {acc} (i32.const {limit})) (then"),
-        Step::Else => ") (else".into(),
+        Step::Else => ") (else (nop)".into(),
         Step::EndIf => "))".into(),
         Step::Loop { depth } => format!("(local.set $i{depth} (i32.const 0)) (loop $l{depth}"),
         Step::EndLoop { depth } => {
