@@ -167,7 +167,9 @@ impl<'a> Copier<'a> {
 
     fn define(&mut self, editor: &mut Editor<'_>, old: Value, new: Value) {
         self.values.insert(old, new);
-        if let Some(name) = self.read(editor).value_name(old).map(str::to_owned) {
+        // A name that is only a number, as in a dump, says nothing that is worth a heap allocation.
+        let name = self.read(editor).value_name(old).filter(|name| name.parse::<u32>().is_err());
+        if let Some(name) = name.map(str::to_owned) {
             editor.set_value_name(new, &name);
         }
     }

@@ -40,13 +40,19 @@ const WATCHED_STORES: usize = 16;
 
 /// The pass `load_forward`: `gvn`, with loads forwarded and dead stores dropped, by heap class.
 #[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
-pub struct LoadForward;
+pub struct LoadForward {
+    /// Looks only briefly for the fields of new objects, which `scalar_replace` finds for less.
+    leaves_new_objects: bool,
+}
 
 impl LoadForward {
     /// The pass.
     pub fn new() -> Self {
-        Self
+        Self::default()
+    }
+
+    pub(super) fn before_scalar_replace() -> Self {
+        Self { leaves_new_objects: true }
     }
 }
 
@@ -68,7 +74,13 @@ impl Pass for LoadForward {
             walk(
                 editor,
                 context,
-                &mut Memory { shape, versions, carried, unread: SmallVec::new() },
+                &mut Memory {
+                    leaves_new_objects: self.leaves_new_objects,
+                    shape,
+                    versions,
+                    carried,
+                    unread: SmallVec::new(),
+                },
             );
         });
     }
@@ -89,6 +101,7 @@ struct Carried {
 }
 
 struct Memory<'a> {
+    leaves_new_objects: bool,
     /// Let go of when the walk ends, so that the next analysis can reuse their memory.
     shape: Option<(Arc<Cfg>, Arc<Loops<Block>>)>,
     versions: &'a mut Versions,
@@ -182,7 +195,10 @@ impl Memory<'_> {
         let is_load = editor.results(inst).len() == 1 && !key.op.is_call();
         query.param_type =
             editor.result(inst).filter(|_| is_load).map(|result| editor.type_of(result));
-        match self.search(editor, context, numbering).run(query, block) {
+        let made = key.args[0].and_then(|object| editor.defining_inst(object));
+        let is_brief = self.leaves_new_objects
+            && made.is_some_and(|made| matches!(editor.op(made), Op::New(_)));
+        match self.search(editor, context, numbering).briefly(is_brief).run(query, block) {
             Found::Known(known) => {
                 if numbering.reuse(editor, context, inst, known, "forwarded") {
                     return true;
@@ -225,7 +241,8 @@ impl Memory<'_> {
                          key: Key,
                          expected: Value| {
             let query = self.versions.query(key, class);
-            let found = self.search(editor, context, numbering).for_a_store().run(query, block);
+            // A store that repeats what memory holds follows a load closely.
+            let found = self.search(editor, context, numbering).briefly(true).run(query, block);
             let identity = |value| numbering.facts.identity(editor, value);
             matches!(found, Found::Known(Known::Value(held)) if identity(held) == identity(expected))
         };

@@ -16,7 +16,7 @@ impl Pipeline {
             // A fold on a type pins its guard, so guards relax before anything folds.
             .then(GuardRelax::new())
             // Most of a naive front end's output repeats itself; all that follows sees less.
-            .then(LoadForward::new())
+            .then(LoadForward::before_scalar_replace())
             .then(ThreadJumps::new())
             // Peeling should neither count nor copy dead code.
             .then(Dce::new())

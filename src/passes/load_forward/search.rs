@@ -12,8 +12,8 @@ use crate::passes::gvn::{Key, Known, Numbering};
 
 /// The versions and writes that one search may look at. It also bounds the recursion.
 const STEPS: usize = 48;
-/// Few stores repeat what memory holds, and those that do follow a load closely.
-const STEPS_FOR_A_STORE: usize = 4;
+/// The same, where little is to be gained by looking far.
+const FEW_STEPS: usize = 4;
 /// The most writes of a loop that a search checks one by one.
 const LARGEST_LOOP: usize = 256;
 /// The most edges into a block that a search follows.
@@ -58,8 +58,8 @@ impl<'a, 'f> Search<'a, 'f> {
         Self { editor, context, numbering, versions, cfg, steps: 0, most_steps: STEPS }
     }
 
-    pub(super) fn for_a_store(self) -> Self {
-        Self { most_steps: STEPS_FOR_A_STORE, ..self }
+    pub(super) fn briefly(self, is_brief: bool) -> Self {
+        Self { most_steps: if is_brief { FEW_STEPS } else { STEPS }, ..self }
     }
 
     /// What a read gives after all that the walk has seen of a block.
