@@ -162,7 +162,7 @@ fn a_use_after_duplicated_code_takes_either_copy() {
     ssa.define(variable, left, original);
     ssa.define(variable, right, copy);
     let read = ssa.read(variable, join);
-    ssa.solve(&mut editor, &cfg, &Dominators::new(&cfg));
+    ssa.solve(&editor, &cfg, &Dominators::new(&cfg));
     let merged = ssa.value(&mut editor, &cfg, read);
     editor.set_arg(user, 0, merged);
     editor.finish().unwrap();
