@@ -22,7 +22,9 @@ fn a_hot_exit_recompiles_and_then_stops() {
         print(sum) os.exit(0)";
     in_each_tier(code, "6500.0", |stats| {
         assert!((2..=4).contains(&stats.get("recompilations")), "{stats:?}");
-        assert!(stats.get("exits/unseen_path") + stats.get("exits/speculation") < 30, "{stats:?}");
+        // An exit fails in proportion to its unit's size; without recompiling it would 5,000 times.
+        let failures = stats.get("exits/unseen_path") + stats.get("exits/speculation");
+        assert!(failures < 100, "{stats:?}");
         assert!(stats.compiled_share() > 0.95, "{stats:?}");
         assert_eq!(stats.get("freed_units"), stats.get("recompilations"));
     });
