@@ -66,10 +66,12 @@ fn each_uir_block_of_the_docs_is_valid() {
 
 #[test]
 fn each_page_with_rust_is_a_doctest() {
-    let crate_root = include_str!("../../src/lib.rs");
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let read = |path| fs::read_to_string(root.join(path)).unwrap();
+    let crate_roots = ["src/lib.rs", "crates/cranelift/src/lib.rs"].map(read).concat();
     for path in files("docs", "md") {
-        let name = path.strip_prefix(env!("CARGO_MANIFEST_DIR")).unwrap().to_str().unwrap();
+        let name = path.strip_prefix(root).unwrap().to_str().unwrap();
         let has_rust = fs::read_to_string(&path).unwrap().contains("```rust");
-        assert_eq!(crate_root.contains(&format!("\"{name}\"")), has_rust, "{name}");
+        assert_eq!(crate_roots.contains(&format!("{name}\"")), has_rust, "{name}");
     }
 }
