@@ -66,7 +66,8 @@ fn passes() -> Result<(), Failure> {
     }
     text += "\nPipelines:\n";
     for (name, pipeline) in [("default", Pipeline::standard()), ("quick", Pipeline::quick())] {
-        text += &format!("  {name:<16}{pipeline}\n");
+        let passes: Vec<_> = pipeline.passes().map(|pass| pass.name()).collect();
+        text += &format!("  {name:<16}{}\n", passes.join(","));
     }
     output::print(&(text + "  none\n"))
 }

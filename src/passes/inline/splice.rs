@@ -94,12 +94,18 @@ impl Splicer {
                 catch_in(editor, copy, handler, summaries, &mut throws);
             }
         }
+        let slots = callee.body.slots();
         for (target, edges) in [(handler, throws), (Some(after), returns)] {
-            target.into_iter().for_each(|target| kill_slots(editor, target, callee, base));
+            // The callee's slots die as it leaves, which spares the stores to them.
+            if let Some(first) = target.and_then(|target| editor.first_inst(target)) {
+                kill_slots(editor, Position::Before(first), slots.count(), slots.live_out(), base);
+            }
             if let [only] = edges[..] {
                 self.seams.push(only);
             }
         }
+        // Those that it takes to be dead on entry must not keep the caller's objects from a collector.
+        kill_slots(editor, Position::End(block), slots.count(), slots.initialized(), base);
         self.seams.push(editor.add_jump(block, copier.block(callee.body.entry()), &[]));
     }
 }
@@ -215,11 +221,9 @@ fn adopt_slots(editor: &mut Editor<'_>, callee: &Callee<'_>, base: Slot) {
     editor.set_slots(slots);
 }
 
-/// The callee's slots die as it leaves, which spares the stores to them.
-fn kill_slots(editor: &mut Editor<'_>, block: Block, callee: &Callee<'_>, base: Slot) {
-    let slots = callee.body.slots();
-    let at = Position::Before(editor.first_inst(block).expect("a valid block is not empty"));
-    for slot in SlotSet::all().below(slots.count()).filter(|&it| !slots.live_out().contains(it)) {
+/// Kills the slots of a callee's frame, but for those in `spared`.
+fn kill_slots(editor: &mut Editor<'_>, at: Position, count: usize, spared: &SlotSet, base: Slot) {
+    for slot in SlotSet::all().below(count).filter(|&slot| !spared.contains(slot)) {
         let slot = Slot::from_index(base.index() + slot.index());
         if !editor.slots().aliased().contains(slot) {
             editor.insert(at, NewInst::new(Op::KillStack(slot), &[]));
