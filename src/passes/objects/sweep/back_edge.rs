@@ -251,6 +251,8 @@ impl<'a> Sweep<'a, '_> {
                     && self.is_older(pairing, target) =>
             {
                 self.for_each_outward(block, target, |sweep, join| {
+                    // A header looks only at the objects that it has been widened for.
+                    sweep.plan.assumed.widen(join);
                     sweep.plan.assumed.make_eager(join, EscapeReason::Read)
                 });
             }
