@@ -1,5 +1,7 @@
 //! Runs each `.uir` file under `tests/files` as a test; `docs/text.md` describes the directives.
 //!
+//! Two more are for these tests alone: `unchanged` and `error`.
+//!
 //! `cargo test -p unheap --test files FILTER` runs those whose path contains `FILTER`. With
 //! `UNHEAP_BLESS=1` it rewrites their `;=` lines, which hold the expected output and remarks.
 
@@ -11,8 +13,9 @@ use std::path::{Path, PathBuf};
 use libtest_mimic::{Arguments, Failed, Trial};
 use unheap::interp::{self, Checker, Relaxation, Stop};
 use unheap::ir::{Func, Inst, Module, Place};
-use unheap::passes::{Optimizer, Options, Pass, Pipeline, Report};
-use unheap::text::{self, Directives, SourceMap};
+use unheap::passes::{Optimizer, Options, Pipeline, Report};
+use unheap::repro::{Directives, StatedRun};
+use unheap::text::{self, SourceMap};
 
 const EXPECTATION: &str = ";=";
 
@@ -48,14 +51,17 @@ fn test_file(path: &Path) -> Result<(), Failed> {
     check_fixed_point(&before)?;
 
     let pipeline: Pipeline = directives.passes().unwrap_or("none").parse()?;
-    let (after, reports) = match (optimize(&before, &pipeline, &directives), directives.error()) {
-        (Ok(optimized), None) => optimized,
-        (Err(error), Some(expected)) if error.contains(expected) => return Ok(()),
-        (Err(error), _) => return Err(error.into()),
-        (Ok(_), Some(expected)) => return Err(format!("no pass failed with `{expected}`").into()),
-    };
+    let (after, reports) =
+        match (optimize(&before, &pipeline, &directives), directive(&source, "error").next()) {
+            (Ok(optimized), None) => optimized,
+            (Err(error), Some(expected)) if error.contains(expected) => return Ok(()),
+            (Err(error), _) => return Err(error.into()),
+            (Ok(_), Some(expected)) => {
+                return Err(format!("no pass failed with `{expected}`").into());
+            }
+        };
     check_fixed_point(&after)?;
-    for &func in directives.unchanged() {
+    for func in unchanged(&source, &before)? {
         if let Some(changed) = change(&before, &after, func) {
             return Err(format!("this function must not change, but became\n{changed}").into());
         }
@@ -74,30 +80,46 @@ fn test_file(path: &Path) -> Result<(), Failed> {
     check_behaviour(&before, &after, &standard, &directives)
 }
 
-/// Elsewhere a misspelt directive is a comment. Here it would silently test nothing.
-fn check_keywords(source: &str) -> Result<(), Failed> {
-    for comment in source.lines().filter_map(|line| line.trim_start().strip_prefix(";;")) {
-        let keyword = comment.split(':').next().unwrap_or_default().trim();
-        if !["passes", "only", "unchanged", "error", "run"].contains(&keyword) {
-            return Err(format!("`;;{comment}` is no directive").into());
-        }
-    }
-    Ok(())
+/// The keyword and the rest of each `;;` line.
+fn directive_lines(source: &str) -> impl Iterator<Item = (&str, &str)> {
+    let comments = source.lines().filter_map(|line| line.trim_start().strip_prefix(";;"));
+    let parts = comments.map(|comment| comment.split_once(':').unwrap_or((comment, "")));
+    parts.map(|(keyword, rest)| (keyword.trim(), rest.trim()))
 }
 
-fn relaxation(pipeline: &Pipeline) -> Relaxation {
-    Relaxation::of(pipeline.passes().map(Pass::name))
+fn directive<'a>(source: &'a str, keyword: &str) -> impl Iterator<Item = &'a str> {
+    directive_lines(source).filter(move |line| line.0 == keyword).map(|line| line.1)
+}
+
+/// Elsewhere a misspelt directive is a comment. Here it would silently test nothing.
+fn check_keywords(source: &str) -> Result<(), Failed> {
+    let known = ["passes", "only", "budget", "fuel", "run", "unchanged", "error"];
+    match directive_lines(source).find(|line| !known.contains(&line.0)) {
+        Some((keyword, _)) => Err(format!("`;; {keyword}` is no directive").into()),
+        None => Ok(()),
+    }
+}
+
+/// The functions that the passes must leave alone. A bare `unchanged` names all.
+fn unchanged(source: &str, module: &Module) -> Result<Vec<Func>, String> {
+    if directive(source, "unchanged").any(str::is_empty) {
+        return Ok(module.funcs().collect());
+    }
+    let names = directive(source, "unchanged").flat_map(|list| list.split(',')).map(str::trim);
+    let find = |name: &str| module.find_func(name.strip_prefix('@')?);
+    names.map(|name| find(name).ok_or(format!("there is no function `{name}`"))).collect()
 }
 
 fn check_run(
     before: &Module,
     after: &Module,
     pipeline: &Pipeline,
-    run: &text::Run,
+    run: StatedRun<'_>,
 ) -> Result<(), Box<dyn Error>> {
     let original = interp::run(before, run.func(), &run.scenario())?;
     // A relaxed guard lets through an input on which the original exits.
-    if relaxation(pipeline) == Relaxation::Forbidden || !matches!(original.stop(), Stop::Exited(_))
+    if Relaxation::of(pipeline) == Relaxation::Forbidden
+        || !matches!(original.stop(), Stop::Exited(_))
     {
         run.check_ending(before, &original)
             .map_err(|unmet| format!("before the passes, {unmet}"))?;
@@ -114,7 +136,7 @@ fn check_behaviour(
     pipeline: &Pipeline,
     directives: &Directives,
 ) -> Result<(), Failed> {
-    let checker = Checker::new().with_relaxation(relaxation(pipeline));
+    let checker = Checker::new().with_relaxation(Relaxation::of(pipeline));
     let dump = |module: &Module, func| Some(text::print_function(module, module.body(func)?));
     // Where neither a function nor any that it can reach has changed, there is nothing to compare.
     for func in before.funcs().filter(|&func| dump(before, func) != dump(after, func)) {
@@ -127,7 +149,7 @@ fn check_behaviour(
             })
         };
         let mut coverage = check(&checker)?;
-        for run in directives.runs().iter().filter(|run| run.func() == func) {
+        for run in directives.runs().filter(|run| run.func() == func) {
             coverage += check(&checker.clone().with_scenario(run.scenario()).with_runs(5))?;
         }
         if coverage.complete() + coverage.partial() == 0 && change(before, after, func).is_some() {
@@ -145,7 +167,9 @@ fn optimize(
     directives: &Directives,
 ) -> Result<(Module, Vec<(Func, Report)>), String> {
     let mut module = module.clone();
-    let mut optimizer = Optimizer::new(Options::new().with_verify(true).with_remarks(true));
+    let options = Options::new().with_verify(true).with_remarks(true).with_fuel(directives.fuel());
+    let mut optimizer =
+        Optimizer::new(directives.budget().into_iter().fold(options, Options::with_budget));
     match directives.optimize(&mut optimizer, pipeline, &mut module, |_, _, _| {}) {
         Ok(reports) => Ok((module, reports)),
         Err(error) => {

@@ -179,7 +179,7 @@ fn a_suspended_machine_goes_on_as_it_is_told() {
     let body =
         "%a = host ask(%x) after 1(%x) to fine unwind failed; fine:; return %a; failed:; return -1";
     let module = module("(%x: i64) -> i64", body);
-    let code = Arc::new(Code::new(module.body(module.find_func("f").unwrap()).unwrap(), &module));
+    let code = Arc::new(Code::new(&module, module.body(module.find_func("f").unwrap()).unwrap()));
     let (mut machine, exception) = (Machine::new(), Datum::any(Tag::NULL, 0));
     let cases = [
         (Completion::Returned, Stop::Returned, vec![8i64.into()]),

@@ -83,7 +83,7 @@ impl Exits {
         let module = parse(&source).unwrap_or_else(|error| panic!("{error}"));
         let function = module.body(module.find_func("f").unwrap()).unwrap();
         let states = function.all_insts().filter_map(|inst| function.state_of(inst)).collect();
-        Self { tables: Tables::new(function, &module), module, states, recovery: Recovery::new() }
+        Self { tables: Tables::new(&module, function), module, states, recovery: Recovery::new() }
     }
 
     fn function(&self) -> &Function {
@@ -256,7 +256,7 @@ fn exits_share_frames_recipes_and_lists() {
         (0..exits).for_each(|token| {
             body += &format!("guard true before {token} in ^outer from ^first\n")
         });
-        Exits::new(&format!("{body}return")).tables.size()
+        Exits::new(&format!("{body}return")).tables.size_in_bytes()
     };
     let (one, sixty) = (size(1), size(60));
     assert!(one > 100 * 16, "{one}");

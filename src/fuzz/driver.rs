@@ -6,9 +6,10 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::{Generator, reduce};
-use crate::interp::{Checker, Coverage, Limits, Random, Relaxation, Scenario};
+use crate::interp::{Checker, Coverage, Random, Relaxation};
 use crate::ir::{Editor, Module, verify_module};
 use crate::passes::{Cancellation, Context, Optimizer, Options, Pass, Pipeline, builtin_passes};
+use crate::repro::Header;
 use crate::text;
 
 /// How many seeds a function is run with while searching, and while reducing.
@@ -56,22 +57,13 @@ impl Fuzzer {
     }
 
     /// Makes one trial for each seed, and shows the findings so far to `observe` after each.
-    pub fn run_observed(&self, seeds: Range<u64>, observe: impl FnMut(&Findings)) -> Findings {
-        self.run_on(seeds.map(|seed| (seed, self.generator.generate(seed))), observe)
-    }
-
-    /// Makes one trial of each of these valid modules, with its seed, in place of generated ones.
-    pub fn run_on(
-        &self,
-        modules: impl IntoIterator<Item = (u64, Module)>,
-        mut observe: impl FnMut(&Findings),
-    ) -> Findings {
+    pub fn run_observed(&self, seeds: Range<u64>, mut observe: impl FnMut(&Findings)) -> Findings {
         let singles =
             builtin_passes().passes().filter_map(|pass| pass.name().parse().ok()).collect();
         let mut session =
             Session { singles, optimizer: Optimizer::default(), findings: Findings::default() };
-        for (seed, module) in modules {
-            session.try_module(seed, module, self.pipeline.as_ref());
+        for seed in seeds {
+            session.try_module(seed, self.generator.generate(seed), self.pipeline.as_ref());
             observe(&session.findings);
             if session.findings.failures.len() >= self.max_failures.unwrap_or(1) {
                 break;
@@ -137,6 +129,17 @@ enum Restraint {
     Cancelled,
 }
 
+impl Restraint {
+    fn options(self) -> Options {
+        let options = Options::new().with_verify(true).with_remarks(true);
+        match self {
+            Restraint::None | Restraint::Cancelled => options,
+            Restraint::Fuel(fuel) => options.with_fuel(fuel),
+            Restraint::Budget(budget) => options.with_budget(budget),
+        }
+    }
+}
+
 /// One of a pipeline's passes, which cancels the run first if it is the last.
 struct Cancelling {
     pipeline: Pipeline,
@@ -200,10 +203,10 @@ impl Trial {
             return Ok(());
         }
         findings.changed += 1;
-        let limits = Limits::new().with_steps(20_000).with_call_depth(200);
         let checker = Checker::new()
-            .with_scenario(Scenario::new().with_seed(self.seed).with_limits(limits))
-            .with_relaxation(Relaxation::of(self.pipeline.passes().map(Pass::name)));
+            .with_seed(self.seed)
+            .with_steps(20_000)
+            .with_relaxation(Relaxation::of(&self.pipeline));
         // The first function calls the others, so those get fewer runs of their own.
         for (position, func) in
             before.funcs().filter(|&func| before.body(func).is_some()).enumerate()
@@ -223,27 +226,17 @@ impl Trial {
         before: &Module,
         findings: &mut Findings,
     ) -> Result<(Module, bool), Problem> {
-        let options = Options::new().with_verify(true).with_remarks(true);
-        let mut pipeline = self.pipeline.clone();
-        optimizer.set_options(match self.restraint {
-            Restraint::None => options,
-            Restraint::Fuel(fuel) => options.with_fuel(fuel),
-            Restraint::Budget(budget) => options.with_budget(budget),
-            Restraint::Cancelled => {
-                let cancellation = Cancellation::new();
-                pipeline = (0..self.pipeline.passes().len()).fold(
-                    Pipeline::empty(),
-                    |wrapped, position| {
-                        wrapped.then(Cancelling {
-                            pipeline: self.pipeline.clone(),
-                            position,
-                            cancellation: cancellation.clone(),
-                        })
-                    },
-                );
-                options.with_cancellation(cancellation)
-            }
-        });
+        let (mut options, mut pipeline) = (self.restraint.options(), self.pipeline.clone());
+        if self.restraint == Restraint::Cancelled {
+            let cancellation = Cancellation::new();
+            pipeline =
+                (0..self.pipeline.passes().len()).fold(Pipeline::empty(), |wrapped, position| {
+                    let (pipeline, cancellation) = (self.pipeline.clone(), cancellation.clone());
+                    wrapped.then(Cancelling { pipeline, position, cancellation })
+                });
+            options = options.with_cancellation(cancellation);
+        }
+        optimizer.set_options(options);
         let mut after = before.clone();
         let outcome =
             catch_unwind(AssertUnwindSafe(|| optimizer.run_module(&pipeline, &mut after)));
@@ -315,7 +308,6 @@ impl Trial {
             module = reduce(&module, |module| fails(&self, module).is_some());
             found = fails(&self, &module).unwrap_or(found);
         }
-        let passes: Vec<_> = self.pipeline.passes().map(Pass::name).collect();
         let restraint = match self.restraint {
             Restraint::None => String::new(),
             Restraint::Fuel(fuel) => format!(" with fuel {fuel}"),
@@ -323,7 +315,13 @@ impl Trial {
             Restraint::Cancelled => " with the last pass cancelled".to_owned(),
         };
         let message = format!("{kind}{restraint}: {}", found.detail);
-        Failure { seed: first_seed, passes: passes.join(", "), message, module }
+        Failure {
+            seed: first_seed,
+            pipeline: self.pipeline,
+            options: self.restraint.options(),
+            message,
+            module,
+        }
     }
 
     /// The first pass that fails by itself on what those before it made, and that input.
@@ -351,7 +349,8 @@ impl Trial {
 #[derive(Clone, Debug)]
 pub struct Failure {
     seed: u64,
-    passes: String,
+    pipeline: Pipeline,
+    options: Options,
     message: String,
     module: Module,
 }
@@ -362,9 +361,9 @@ impl Failure {
         self.seed
     }
 
-    /// The names of the passes that it takes, with commas between.
-    pub fn passes(&self) -> &str {
-        &self.passes
+    /// The passes that it takes.
+    pub fn pipeline(&self) -> &Pipeline {
+        &self.pipeline
     }
 
     /// What goes wrong.
@@ -382,7 +381,8 @@ impl fmt::Display for Failure {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(formatter, "; From seed {}.", self.seed)?;
         self.message.lines().try_for_each(|line| writeln!(formatter, "; {line}"))?;
-        write!(formatter, ";; passes: {}\n{}", self.passes, text::print(&self.module))
+        let header = Header { options: &self.options, pipeline: &self.pipeline };
+        write!(formatter, "{header}{}", text::print(&self.module))
     }
 }
 

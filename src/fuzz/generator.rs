@@ -17,7 +17,7 @@ use crate::ir::{Block, Builder, Func, Function, Module, Origin, State, Type, Val
 use declarations::{Plan, Role, World};
 
 /// A part of the IR that a generated program may use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Feature {
     /// Operators on all representations, beyond the few that every program has.
@@ -84,16 +84,18 @@ impl Features {
 }
 
 /// Makes a module from a seed. Its first function is `main`, and any function can be run.
+///
+/// A seed gives the same module on every machine, though not in every release. A later release may
+/// add features, and use them unasked.
 #[derive(Clone, Debug)]
 pub struct Generator {
     size: usize,
-    required: Features,
     excluded: Features,
 }
 
 impl Default for Generator {
     fn default() -> Self {
-        Self { size: 80, required: Features::default(), excluded: Features::default() }
+        Self { size: 80, excluded: Features::default() }
     }
 }
 
@@ -108,22 +110,9 @@ impl Generator {
         Self { size, ..self }
     }
 
-    /// Lets every module use a feature.
-    pub fn with(self, feature: Feature) -> Self {
-        Self {
-            required: self.required.with(feature, true),
-            excluded: self.excluded.with(feature, false),
-            ..self
-        }
-    }
-
-    /// Keeps a feature out of every module.
+    /// Keeps a feature out of every module, as a back end that lacks it needs.
     pub fn without(self, feature: Feature) -> Self {
-        Self {
-            required: self.required.with(feature, false),
-            excluded: self.excluded.with(feature, true),
-            ..self
-        }
+        Self { excluded: self.excluded.with(feature, true), ..self }
     }
 
     /// The module of a seed.
@@ -131,7 +120,7 @@ impl Generator {
         let mut random = Random::new(seed);
         let features =
             Feature::SHARES.iter().fold(Features::default(), |features, &(feature, share)| {
-                let wanted = random.below(8) < share || self.required.has(feature);
+                let wanted = random.below(8) < share;
                 features.with(feature, wanted && !self.excluded.has(feature))
             });
         let (mut module, world) = World::declare(features, &mut random);

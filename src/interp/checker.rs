@@ -5,10 +5,17 @@ use std::sync::Arc;
 
 use super::model::{Codes, Entry, EntryKind, Facts, Role, Script, Trace, body, trace};
 use super::{Conduct, Fault, FaultKind, Limits, Scenario};
-use crate::ir::{Func, Module};
+use crate::ir::{Func, Function, Module};
+use crate::passes::{GuardRelax, Pass, Pipeline};
 
 /// How often the original runs again to settle which slots are dead where.
 const MAX_RERUNS: usize = 6;
+
+const DEFAULT_LIMITS: Limits = Limits::new().with_steps(100_000).with_call_depth(200);
+
+/// The conduct of a run, by the remainder of its seed.
+const CONDUCTS: [Conduct; 5] =
+    [Conduct::Active, Conduct::Hostile, Conduct::Active, Conduct::Hostile, Conduct::Calm];
 
 /// Whether the passes may have let more inputs through type guards.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -26,14 +33,13 @@ pub enum Relaxation {
 }
 
 impl Relaxation {
-    /// What passes with these names, run one after another, may do.
-    pub fn of<'a>(passes: impl IntoIterator<Item = &'a str>) -> Self {
-        let (relaxing, others): (Vec<_>, Vec<_>) =
-            passes.into_iter().partition(|&name| name == "guard_relax");
-        match (relaxing.len(), others.len()) {
-            (0, _) => Self::Forbidden,
-            (1, 0) => Self::Alone,
-            _ => Self::AmongOthers,
+    /// What the passes of a pipeline may do.
+    pub fn of(pipeline: &Pipeline) -> Self {
+        let relaxing = GuardRelax::new().name();
+        match (pipeline.passes().any(|pass| pass.name() == relaxing), pipeline.passes().len()) {
+            (false, _) => Self::Forbidden,
+            (true, 1) => Self::Alone,
+            (true, _) => Self::AmongOthers,
         }
     }
 }
@@ -43,35 +49,40 @@ impl Relaxation {
 #[derive(Clone, Debug)]
 pub struct Checker {
     scenario: Scenario,
+    seed: Option<u64>,
+    steps: Option<u64>,
     runs: u64,
     relaxation: Relaxation,
 }
 
 impl Default for Checker {
     fn default() -> Self {
-        let limits = Limits::new().with_steps(100_000).with_call_depth(200);
-        Self {
-            scenario: Scenario::new().with_limits(limits),
-            runs: 24,
-            relaxation: Relaxation::Forbidden,
-        }
+        let (scenario, relaxation) = Default::default();
+        Self { scenario, seed: None, steps: None, runs: 24, relaxation }
     }
 }
 
 impl Checker {
-    /// A checker that makes 24 runs of at most 100,000 steps, and allows no relaxation.
+    /// A checker that makes 24 runs of at most 100,000 steps and 200 nested calls, and allows no
+    /// relaxation.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Sets the fixed inputs, hooks and limits, and the first seed. The conduct varies by seed.
+    /// Sets the fixed inputs, the hooks, the first seed, and the limits if the scenario has any.
+    /// The conduct varies by seed.
     pub fn with_scenario(self, scenario: Scenario) -> Self {
         Self { scenario, ..self }
     }
 
-    /// Sets the first seed.
+    /// Sets the first seed, whatever the scenario says.
     pub fn with_seed(self, seed: u64) -> Self {
-        Self { scenario: self.scenario.with_seed(seed), ..self }
+        Self { seed: Some(seed), ..self }
+    }
+
+    /// Sets the most steps of one run, whatever the scenario says.
+    pub fn with_steps(self, steps: u64) -> Self {
+        Self { steps: Some(steps), ..self }
     }
 
     /// Sets how many seeds each function is run with.
@@ -106,6 +117,9 @@ impl Checker {
         funcs: impl IntoIterator<Item = Func>,
     ) -> Result<Coverage, Mismatch> {
         let (before, after) = ((before, Codes::new(before)), (after, Codes::new(after)));
+        let first_seed = self.seed.unwrap_or(self.scenario.seed);
+        let limits = self.scenario.limits.unwrap_or(DEFAULT_LIMITS);
+        let steps = self.steps.unwrap_or(limits.steps);
         let mut coverage = Coverage::default();
         for func in funcs {
             let mismatch = |seed, message| Mismatch {
@@ -114,22 +128,15 @@ impl Checker {
                 message,
             };
             let original = comparable(before.0, after.0, func)
-                .map_err(|message| mismatch(self.scenario.seed, message))?;
+                .map_err(|message| mismatch(first_seed, message))?;
             let facts = Arc::new(Facts::of(before.0, original));
             let partial_before = coverage.partial;
-            for seed in (0..self.runs).map(|run| self.scenario.seed.wrapping_add(run)) {
-                let conduct = [
-                    Conduct::Active,
-                    Conduct::Hostile,
-                    Conduct::Active,
-                    Conduct::Hostile,
-                    Conduct::Calm,
-                ][(seed % 5) as usize];
-                let mut scenario = self.scenario.clone().with_seed(seed).with_conduct(conduct);
+            for seed in (0..self.runs).map(|run| first_seed.wrapping_add(run)) {
                 // A function that may never end gets the whole limit only until it has once used it up.
-                if coverage.partial > partial_before {
-                    scenario.limits.steps /= 32;
-                }
+                let steps = if coverage.partial > partial_before { steps / 32 } else { steps };
+                let scenario = (self.scenario.clone().with_seed(seed))
+                    .with_conduct(CONDUCTS[(seed % CONDUCTS.len() as u64) as usize])
+                    .with_limits(limits.with_steps(steps));
                 let pair = Pair {
                     before: &before,
                     after: &after,
@@ -149,11 +156,7 @@ impl Checker {
     }
 }
 
-fn comparable<'a>(
-    before: &'a Module,
-    after: &Module,
-    func: Func,
-) -> Result<&'a crate::ir::Function, String> {
+fn comparable<'a>(before: &'a Module, after: &Module, func: Func) -> Result<&'a Function, String> {
     let counts = |module: &Module| {
         [
             module.tags().len(),
@@ -228,7 +231,7 @@ impl Pair<'_> {
             return Ok(Verdict::Undefined(fault));
         }
         // A pass may add instructions, though never so many. Inlining changes the depth of calls.
-        let limits = self.scenario.limits;
+        let limits = self.scenario.limits();
         let factor = if kind == Some(FaultKind::Limit) { 1 } else { 16 };
         let scenario = self
             .scenario

@@ -60,12 +60,12 @@ pub struct Code {
 
 impl Code {
     /// Code that trusts the function's types.
-    pub fn new(function: &Function, module: &Module) -> Self {
+    pub fn new(module: &Module, function: &Function) -> Self {
         Decoder::decode(function, module, false)
     }
 
     /// Slower code that tests each type that is claimed of a value or relied on by an operation.
-    pub fn checking_types(function: &Function, module: &Module) -> Self {
+    pub fn checking_types(module: &Module, function: &Function) -> Self {
         Decoder::decode(function, module, true)
     }
 
@@ -98,7 +98,7 @@ impl<'a> Decoder<'a> {
             params: params.iter().map(|&param| function.repr(param)).collect(),
             registers: vec![0; function.value_bound()],
             register_count: 0,
-            tables: Tables::new(function, module),
+            tables: Tables::new(module, function),
         };
         let mut decoder = Self { function, module, checks_types, code };
         decoder.assign_registers();

@@ -174,7 +174,7 @@ impl<'a> Activation<'a> {
     }
 
     /// What a value whose definition dominates the instruction now holds.
-    pub fn value(&self, value: Value) -> Datum {
+    pub(super) fn value(&self, value: Value) -> Datum {
         self.registers[self.call.code.registers[value.index()] as usize]
     }
 

@@ -57,7 +57,7 @@ impl Codes {
     }
 
     fn get(&self, module: &Module, func: Func, body: &Function) -> Arc<Code> {
-        self.0[func.index()].get_or_init(|| Arc::new(Code::checking_types(body, module))).clone()
+        self.0[func.index()].get_or_init(|| Arc::new(Code::checking_types(module, body))).clone()
     }
 }
 
@@ -153,11 +153,18 @@ pub struct Model<'m, H> {
     allocations: u64,
     lifetimes: Lifetimes,
     exit: exits::Exit,
-    /// How the run ended, and the length of its outcome's text.
-    ending: Option<(Stop, usize)>,
+    ending: Option<Ending>,
     spare_views: Vec<view::View>,
     work: u64,
     work_limit: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Ending {
+    stop: Stop,
+    exit_token: Option<u64>,
+    /// How much of the last entry's text is the outcome's.
+    outcome_length: usize,
 }
 
 impl<'m, H: Heap> Model<'m, H> {
@@ -199,7 +206,7 @@ impl<'m, H: Heap> Model<'m, H> {
             ending: None,
             spare_views: Vec::new(),
             work: 0,
-            work_limit: scenario.limits.steps.saturating_mul(WORK_PER_STEP).max(1 << 16),
+            work_limit: scenario.limits().steps.saturating_mul(WORK_PER_STEP).max(1 << 16),
         }
     }
 
@@ -224,7 +231,9 @@ impl<'m, H: Heap> Model<'m, H> {
 
     /// Ends the run with this stop, unless it has ended inside an operation.
     pub fn finish(mut self, stop: Stop, results: &[Datum]) -> Result<Run, Fault> {
-        let (stop, outcome_length) = self.end(stop, results)?;
+        let Ending { stop, exit_token, outcome_length } = self.end(stop, results)?;
+        let outsides = self.module.outsides().map(|outside| self.heap.outside(outside));
+        let outsides = outsides.collect::<Result<_, _>>()?;
         let text = self.entries.pop().map(|end| end.text).unwrap_or_default();
         let Self { effects, counters, func, scenario, script, .. } = self;
         Ok(Run {
@@ -233,6 +242,8 @@ impl<'m, H: Heap> Model<'m, H> {
             effects,
             text,
             outcome_length,
+            exit_token,
+            outsides,
             counters,
             func,
             scenario,
@@ -240,19 +251,18 @@ impl<'m, H: Heap> Model<'m, H> {
         })
     }
 
-    fn end(&mut self, stop: Stop, results: &[Datum]) -> Result<(Stop, usize), Fault> {
-        match self.ending {
-            Some(ending) => Ok(ending),
-            None => {
-                let outcome_length = self.log_stop(EntryKind::End, stop, results)?;
-                Ok(*self.ending.insert((stop, outcome_length)))
-            }
+    fn end(&mut self, stop: Stop, results: &[Datum]) -> Result<Ending, Fault> {
+        if let Some(ending) = self.ending {
+            return Ok(ending);
         }
+        let exit_token = self.exit.innermost_token();
+        let outcome_length = self.log_stop(EntryKind::End, stop, results)?;
+        Ok(*self.ending.insert(Ending { stop, exit_token, outcome_length }))
     }
 
     /// Runs a function on a machine of its own. After an exit, its frames have been recovered.
     fn drive(&mut self, func: Func, args: &[Datum]) -> Result<(Stop, Vec<Datum>), Fault> {
-        let limits = self.scenario.limits;
+        let limits = self.scenario.limits();
         let period = if self.checks { 0 } else { self.scenario.failure_period };
         let limits = limits.with_steps(limits.steps.saturating_sub(self.counters.steps()));
         let mut machine = Machine::new().with_limits(limits).with_guard_failure_every(period);
@@ -324,7 +334,7 @@ impl<'m, H: Heap> Model<'m, H> {
                 _ => return Ok(stop),
             }
             let steps = self.counters.steps() + machine.counters().steps();
-            require!(steps <= self.scenario.limits.steps, Limit, "the run takes too many steps");
+            require!(steps <= self.scenario.limits().steps, Limit, "the run takes too many steps");
         }
     }
 

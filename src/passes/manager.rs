@@ -27,6 +27,11 @@ impl Optimizer {
         self.context.options = options;
     }
 
+    /// Its options, with the fuel that is left.
+    pub(crate) fn options(&self) -> &Options {
+        &self.context.options
+    }
+
     /// Optimizes a function whose declarations and callees are in `module`.
     pub fn run(
         &mut self,

@@ -38,10 +38,10 @@ pub struct Options {
     pub(super) verify: bool,
     pub(super) remarks: bool,
     pub(super) timings: bool,
-    pub(super) work_per_inst: u64,
-    pub(super) fuel: Option<u64>,
+    pub(crate) work_per_inst: u64,
+    pub(crate) fuel: Option<u64>,
     pub(super) cancellation: Option<Cancellation>,
-    pub(super) host_fold: Option<Arc<dyn HostFold>>,
+    pub(crate) host_fold: Option<Arc<dyn HostFold>>,
 }
 
 impl Default for Options {

@@ -73,7 +73,7 @@ pub struct Tables {
 
 impl Tables {
     /// The tables of every frame state that an instruction of a valid function holds.
-    pub fn new(function: &Function, module: &Module) -> Self {
+    pub fn new(module: &Module, function: &Function) -> Self {
         let mut states: Vec<State> =
             function.all_insts().filter_map(|inst| function.state_of(inst)).collect();
         states.sort_unstable();
@@ -91,8 +91,8 @@ impl Tables {
         self.exit(state).map_or(&[], |exit| exit.inputs.of(&self.inputs))
     }
 
-    /// The bytes of heap memory that their entries take.
-    pub fn size(&self) -> usize {
+    /// The memory that their entries take.
+    pub fn size_in_bytes(&self) -> usize {
         size_of_val(&*self.exits)
             + size_of_val(&*self.frames)
             + size_of_val(&*self.live_sets)

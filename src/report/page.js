@@ -7,7 +7,7 @@ const CHUNK_ROWS = 100;
 const LIST_STEP = 200;
 const LINE_HEIGHT = 18;
 // A quoted name is taken whole, so that nothing inside it is mistaken for a value.
-const NAME = /([%$^]?"(?:[^"\\]|\\.)*"|[%$^][\p{Alphabetic}\p{N}_]+)/u;
+const NAME = /([%$^]?"(?:[^"\\]|\\.)*"|[%$^]\p{XID_Continue}+)/u;
 
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);

@@ -2,9 +2,111 @@
 
 use std::fmt;
 
-use crate::interp::{self, Datum, Scenario, Stop};
-use crate::ir::Module;
-use crate::text::{Ending, Literal, Run};
+use crate::interp::{Datum, Run, Scenario, Stop};
+use crate::ir::{Const, Func, Module, Outside, Type};
+use crate::text::directives::{self, COUNTS, Ending};
+use crate::text::{self, Location};
+
+/// An input of a run as text gives it: a constant, such as `3` or `&table`, or `box int 3`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Literal(directives::Literal);
+
+impl Literal {
+    /// Reads one, whose names are those of `module`. If its type is given, a number needs no
+    /// suffix, and a payload needs no `box` where only one tag fits.
+    pub fn parse(module: &Module, text: &str, ty: Option<Type>) -> Result<Self, text::Error> {
+        directives::Literal::parse(module, text, ty).map(Self)
+    }
+
+    /// Its value at run time, unless it is an outside object, which only a host knows.
+    pub fn datum(self) -> Option<Datum> {
+        let payload = Datum::constant(self.0.constant)?;
+        Some(self.0.tag.map_or(payload, |tag| payload.boxed(tag)))
+    }
+
+    /// Makes it the argument at a position.
+    pub fn pass_as_arg(self, scenario: Scenario, position: usize) -> Scenario {
+        match self.outside() {
+            Some(outside) => scenario.with_outside_arg(position, outside),
+            None => scenario.with_arg(position, self.datum().expect("it is no outside object")),
+        }
+    }
+
+    fn outside(self) -> Option<Outside> {
+        if let Const::Outside(outside) = self.0.constant { Some(outside) } else { None }
+    }
+
+    fn is_result(self, run: &Run, found: Datum, module: &Module) -> bool {
+        let Some(wanted) = self.datum() else {
+            let object = self.outside().and_then(|outside| run.outside(outside));
+            return object.is_some_and(|it| (it.tag(), it.bits()) == (found.tag(), found.bits()));
+        };
+        // Which NaN arithmetic yields is unspecified.
+        let is_nan = |datum: Datum| {
+            let payload = self.0.tag.and_then(|tag| module.tag(tag).payload());
+            let number = payload.map_or(datum, |payload| datum.unboxed(payload));
+            number.repr().is_float() && number.as_float().is_nan()
+        };
+        wanted == found || (wanted.tag() == found.tag() && is_nan(wanted) && is_nan(found))
+    }
+}
+
+/// A `run` directive: a call of a function, and what must come of it.
+#[derive(Clone, Copy, Debug)]
+pub struct StatedRun<'a>(pub(super) &'a directives::Run);
+
+impl StatedRun<'_> {
+    /// Where it is written.
+    pub fn location(&self) -> Location {
+        self.0.location
+    }
+
+    /// The function to call, which has a body.
+    pub fn func(&self) -> Func {
+        self.0.func
+    }
+
+    /// Its arguments and slots, for [`interp::run`](crate::interp::run) or the checker.
+    pub fn scenario(&self) -> Scenario {
+        let args = self.0.args.iter().enumerate();
+        let scenario = args.fold(Scenario::new(), |scenario, (position, &arg)| {
+            Literal(arg).pass_as_arg(scenario, position)
+        });
+        let slots = self.0.slots.iter();
+        let slots = slots.filter_map(|&(slot, literal)| Some((slot, Literal(literal).datum()?)));
+        slots.fold(scenario, |scenario, (slot, datum)| scenario.with_slot(slot, datum))
+    }
+
+    /// Checks that a run of its [`scenario`](Self::scenario) in this module ended as it states.
+    pub fn check_ending(&self, module: &Module, run: &Run) -> Result<(), Unmet> {
+        let is_met = match (&self.0.ending, run.stop()) {
+            (None, _)
+            | (Some(Ending::Throws), Stop::Threw(_))
+            | (Some(Ending::Traps), Stop::Trapped) => true,
+            (Some(Ending::Exits(token)), Stop::Exited(_)) => run.exit_token() == Some(*token),
+            (Some(Ending::Returns(wanted)), Stop::Returned) => {
+                wanted.iter().zip(run.results()).all(|(wanted, &found)| {
+                    wanted.is_none_or(|wanted| Literal(wanted).is_result(run, found, module))
+                })
+            }
+            _ => false,
+        };
+        let unmet = || Unmet(format!("the run ends otherwise: {}", run.outcome().trim_end()));
+        is_met.then_some(()).ok_or_else(unmet)
+    }
+
+    /// Checks the counts that it states against a run of the optimized module.
+    pub fn check_counts(&self, run: &Run) -> Result<(), Unmet> {
+        let counters = run.counters();
+        let found = [counters.allocations(), counters.slot_stores(), counters.guards()];
+        for ((name, wanted), found) in COUNTS.into_iter().zip(self.0.counts).zip(found) {
+            if let Some(wanted) = wanted.filter(|&wanted| wanted != found) {
+                return Err(Unmet(format!("`{name}` is {found}, not {wanted}")));
+            }
+        }
+        Ok(())
+    }
+}
 
 /// How a run differs from what its directive states.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,91 +119,3 @@ impl fmt::Display for Unmet {
 }
 
 impl std::error::Error for Unmet {}
-
-impl Literal {
-    /// Its value at run time. Only a host knows that of an [`outside`](Self::outside) object.
-    pub fn datum(self) -> Option<Datum> {
-        match self {
-            Literal::Const(constant) => Datum::constant(constant),
-            Literal::Boxed(tag, payload) => Some(Datum::constant(payload)?.boxed(tag)),
-        }
-    }
-
-    /// Makes it the argument at a position.
-    pub fn give(self, scenario: Scenario, position: usize) -> Scenario {
-        match (self.outside(), self.datum()) {
-            (Some(outside), _) => scenario.with_outside_arg(position, outside),
-            (None, datum) => {
-                scenario.with_arg(position, datum.expect("only an outside object has none"))
-            }
-        }
-    }
-}
-
-impl Run {
-    /// Its arguments and slots, for [`interp::run`] or the checker.
-    pub fn scenario(&self) -> Scenario {
-        let args = self.args().iter().enumerate();
-        let scenario =
-            args.fold(Scenario::new(), |scenario, (position, arg)| arg.give(scenario, position));
-        let slots =
-            self.slots().iter().filter_map(|&(slot, literal)| Some((slot, literal.datum()?)));
-        slots.fold(scenario, |scenario, (slot, datum)| scenario.with_slot(slot, datum))
-    }
-
-    /// Checks that a run of its [`scenario`](Self::scenario) ended as it states.
-    pub fn check_ending(&self, module: &Module, run: &interp::Run) -> Result<(), Unmet> {
-        let is_met = match (self.ending(), run.stop()) {
-            (None, _)
-            | (Some(Ending::Throws), Stop::Threw(_))
-            | (Some(Ending::Traps), Stop::Trapped) => true,
-            (Some(Ending::Exits(token)), Stop::Exited(_)) => innermost_token(run) == Some(*token),
-            (Some(Ending::Returns(wanted)), Stop::Returned) => {
-                let mut wanted = wanted.iter().enumerate();
-                wanted.all(|(position, literal)| {
-                    literal.is_none_or(|literal| returned(module, run, position, literal))
-                })
-            }
-            _ => false,
-        };
-        if is_met {
-            Ok(())
-        } else {
-            Err(Unmet(format!("the run ends otherwise: {}", run.outcome().trim_end())))
-        }
-    }
-
-    /// Checks the counts that it states against a run of the optimized module.
-    pub fn check_counts(&self, run: &interp::Run) -> Result<(), Unmet> {
-        let counters = run.counters();
-        for (name, wanted, found) in [
-            ("allocations", self.allocations(), counters.allocations()),
-            ("slot_stores", self.slot_stores(), counters.slot_stores()),
-            ("guards", self.guards(), counters.guards()),
-        ] {
-            if let Some(wanted) = wanted.filter(|&wanted| wanted != found) {
-                return Err(Unmet(format!("`{name}` is {found}, not {wanted}")));
-            }
-        }
-        Ok(())
-    }
-}
-
-/// An outcome lists an exit's frames outermost first, each as `frame before 12 ...`.
-fn innermost_token(run: &interp::Run) -> Option<u64> {
-    let frame = run.outcome().lines().rfind(|line| line.starts_with("frame "))?;
-    frame.split(' ').nth(2)?.parse().ok()
-}
-
-fn returned(module: &Module, run: &interp::Run, position: usize, literal: Literal) -> bool {
-    let Some(outside) = literal.outside() else {
-        return literal.datum().zip(run.results().get(position)).is_some_and(|(wanted, &found)| {
-            // Which NaN arithmetic yields is unspecified.
-            let is_nan = |datum: Datum| datum.repr().is_float() && datum.as_float().is_nan();
-            wanted == found || (is_nan(wanted) && is_nan(found))
-        });
-    };
-    let results = run.outcome().lines().next().and_then(|line| line.strip_prefix("return "));
-    let shown = results.and_then(|results| results.split(", ").nth(position));
-    shown.and_then(|shown| shown.get(1..)) == Some(module.outside(outside).name())
-}

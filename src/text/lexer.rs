@@ -7,6 +7,9 @@ use super::spelling::is_name_char;
 
 pub(super) const BYTE_ORDER_MARK: &str = "\u{feff}";
 
+/// A line ends in either, or in CR and then LF.
+pub(super) const LINE_BREAKS: [char; 2] = ['\n', '\r'];
+
 /// Longer ones first.
 const PUNCTUATION: [&str; 17] =
     ["->", "...", "..=", "..", ",", "=", ":", ".", "(", ")", "[", "]", "{", "}", "<", ">", "|"];
@@ -35,18 +38,10 @@ pub(super) fn tokenize(text: &str, offset: usize) -> Result<Vec<Token>, Fault> {
     let mut tokens: Vec<Token> = Vec::new();
     let mut open = Vec::new();
     let mut rest = text[offset..].trim_start_matches(BYTE_ORDER_MARK);
-    // Were such lines let through, the first comment would swallow them all.
-    let is_alone = |&at: &usize| !matches!(text.as_bytes().get(at + 1), None | Some(b'\n' | b'\r'));
-    if let Some(at) =
-        text[offset..].match_indices('\r').map(|found| offset + found.0).find(is_alone)
-    {
-        let span = Span { start: at as u32, end: at as u32 + 1 };
-        return Err(span.fault("a line must end in LF or CRLF, not in CR alone"));
-    }
     loop {
-        rest = rest.trim_start_matches([' ', '\t', '\r']);
+        rest = rest.trim_start_matches([' ', '\t']);
         if rest.starts_with(';') {
-            rest = &rest[rest.find('\n').unwrap_or(rest.len())..];
+            rest = &rest[rest.find(LINE_BREAKS).unwrap_or(rest.len())..];
         }
         let start = text.len() - rest.len();
         let span = |length: usize| Span { start: start as u32, end: (start + length) as u32 };
@@ -87,7 +82,7 @@ fn scan(rest: &str) -> Result<(Kind, usize), Refusal> {
     let Some(first) = rest.chars().next() else { return Ok((Kind::TextEnd, 0)) };
     let is_negative = || rest[1..].starts_with(|next: char| next.is_ascii_digit() || next == 'i');
     Ok(match first {
-        '\n' => (Kind::LineEnd, 1),
+        '\n' | '\r' => (Kind::LineEnd, 1),
         '"' => (Kind::Quoted, quoted_length(rest)?),
         '%' | '$' | '^' | '@' | '&' | '#' => {
             let length = match rest[1..].starts_with('"') {
@@ -150,7 +145,9 @@ fn quoted_length(rest: &str) -> Result<usize, Refusal> {
                     return Err((length + 1, format!("unknown escape: a name may hold {known}")));
                 }
             },
-            None | Some('\n') => return Err((length, "this quoted name is never closed".into())),
+            None | Some('\n' | '\r') => {
+                return Err((length, "this quoted name is never closed".into()));
+            }
             Some(other) => length += other.len_utf8(),
         }
     }
@@ -166,7 +163,7 @@ fn escape(rest: &str) -> Option<(char, usize)> {
         b't' => '\t',
         _ => {
             let (digits, _) = rest.strip_prefix("\\u{")?.split_once('}')?;
-            let code = u32::from_str_radix(digits, 16).ok()?;
+            let code = u32::from_str_radix(digits, 16).ok().filter(|_| !digits.starts_with('+'))?;
             return Some((char::from_u32(code)?, digits.len() + 4));
         }
     };

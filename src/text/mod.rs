@@ -24,10 +24,11 @@ mod source_map;
 mod spelling;
 
 pub use error::Error;
-pub use parse::{Directives, Ending, Literal, MAX_TEXT_BYTES, Run, parse, parse_with_map};
+pub(crate) use parse::directives;
+pub use parse::{MAX_TEXT_BYTES, parse, parse_with_map};
 pub(crate) use print::{ListedBlock, Spelled, listing, print_type};
 pub use print::{print, print_body, print_function};
 pub use source_map::{Location, SourceMap};
 
 /// The version of the format that [`print()`] writes, and the newest that [`parse()`] reads.
-pub const VERSION: u32 = 1;
+const VERSION: u32 = 1;

@@ -7,7 +7,7 @@
 mod body;
 mod cursor;
 mod declarations;
-mod directives;
+pub(crate) mod directives;
 mod lower;
 mod states;
 mod syntax;
@@ -18,9 +18,9 @@ use super::lexer::tokenize;
 use super::{Error, SourceMap};
 use crate::ir::Module;
 use cursor::Cursor;
-pub use directives::{Directives, Ending, Literal, Run};
 
-/// The size of the longest text that is parsed: 256 MiB, or some five million instructions.
+/// The size of the longest text that is parsed: 256 MiB, or some five million instructions. A later
+/// release may raise it.
 pub const MAX_TEXT_BYTES: usize = 256 << 20;
 
 /// Parses a module, and verifies each of its functions.

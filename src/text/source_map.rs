@@ -5,8 +5,9 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
+use super::Error;
 use super::error::{Fault, Span};
-use super::{Error, lexer::BYTE_ORDER_MARK};
+use super::lexer::{BYTE_ORDER_MARK, LINE_BREAKS};
 use crate::ir::Place;
 
 /// A piece of a text. It displays as `line:column`.
@@ -72,7 +73,8 @@ pub struct SourceMap {
 impl SourceMap {
     pub(super) fn new(text: &str) -> Self {
         let first = if text.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
-        let others = text.match_indices('\n').map(|(offset, _)| offset + 1);
+        let others = text.match_indices(LINE_BREAKS).map(|(offset, _)| offset + 1);
+        let others = others.filter(|&next| !text[next - 1..].starts_with("\r\n"));
         let line_starts = std::iter::once(first).chain(others).map(|start| start as u32).collect();
         Self { text: text.into(), line_starts, functions: FxHashMap::default() }
     }
@@ -90,6 +92,12 @@ impl SourceMap {
     /// Where the definition of the function with this name starts.
     pub fn locate_function(&self, function: &str) -> Option<Location> {
         Some(self.location(self.functions.get(function)?.name))
+    }
+
+    /// The bytes of each line, with its line break.
+    pub(super) fn lines(&self) -> impl Iterator<Item = Range<usize>> {
+        let starts = self.line_starts.iter().map(|&start| start as usize);
+        starts.clone().zip(starts.skip(1).chain([self.text.len()])).map(|(start, end)| start..end)
     }
 
     pub(super) fn error(&self, fault: Fault) -> Error {

@@ -33,8 +33,9 @@ pub(super) fn word_for<T: PartialEq>(table: &[(&'static str, T)], value: T) -> &
     table.iter().find(|entry| entry.1 == value).map_or("", |entry| entry.0)
 }
 
+/// What Unicode lets stand in an identifier, which later versions of it only add to.
 pub(super) fn is_name_char(character: char) -> bool {
-    character == '_' || character.is_alphanumeric()
+    unicode_ident::is_xid_continue(character)
 }
 
 /// The one way that text has of writing the values of this type.

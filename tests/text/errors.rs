@@ -1,6 +1,7 @@
 //! Every refusal of the lexer, the parser, the declarations and the directives.
 
-use unheap::text::{self, Directives};
+use unheap::repro::Directives;
+use unheap::text;
 
 use crate::{DECLARATIONS, refused, refused_body, refused_declaration, refused_with};
 
@@ -20,7 +21,7 @@ fn tokens() {
     for (marked, cause) in [
         ("tag a »?", "unexpected character `?`"),
         ("tag é »\0", "unexpected character `\\0`"),
-        ("; note»\rtag a", "not in CR alone"),
+        ("tag »\"\\u{+41}\"", "unknown escape"),
         ("»// note", "a comment starts with `;`"),
         ("tag »\"a", "this quoted name is never closed"),
         ("tag »\"a\\q\"", "unknown escape"),
@@ -208,7 +209,8 @@ fn directives() {
         (";; run twice, as a note\n;; run: »f(1)", "expected a function"),
         (";; run: @f(1) slots [s0 = »&o]\noutside o: ref", "cannot be given an outside object"),
         (";; passes: dce\n;; »passes: gvn", "one `passes`"),
-        (";; unchanged: »@g", "function `g` is not declared"),
+        (";; only: »@g", "function `g` is not declared"),
+        (";; fuel: »lots", "expected a number of decisions"),
         (";; run: »@callee(1)", "has no body to run"),
         (";; run: »@f()", "the number of arguments of `f` is 1, not 0"),
         (";; run: @f(»1.0)", "this must be i64, not f64"),

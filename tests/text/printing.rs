@@ -159,6 +159,7 @@ fn files_read_alike_however_they_were_saved() {
     let expected = settled(&text::parse(clean).unwrap());
     for saved in [
         clean.replace('\n', "\r\n"),
+        clean.replace('\n', "\r"),
         format!("\u{feff}{clean}"),
         clean.replace("  ", "\t"),
         clean.trim_end().to_owned(),
@@ -166,7 +167,7 @@ fn files_read_alike_however_they_were_saved() {
     ] {
         let (module, map) = text::parse_with_map(&saved).unwrap();
         assert_eq!(text::print(&module), expected);
-        assert_eq!(text::Directives::parse(&module, &map).unwrap().runs().len(), 5);
+        assert_eq!(unheap::repro::Directives::parse(&module, &map).unwrap().runs().len(), 5);
     }
 }
 

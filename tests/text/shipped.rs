@@ -3,7 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use unheap::text::{self, Directives};
+use unheap::repro::Directives;
+use unheap::text;
 
 use crate::settled;
 

@@ -1,7 +1,7 @@
 //! `unheap bisect`: a binary search on the optimizer's fuel.
 
-use unheap::ir::{Func, Module};
-use unheap::passes::{Options, PassReport, Pipeline};
+use unheap::ir::Func;
+use unheap::passes::{PassReport, Pipeline};
 use unheap::text;
 
 use crate::input::{Input, Reports, Source};
@@ -27,7 +27,7 @@ pub(crate) fn main(arguments: &Arguments) -> Result<(), Failure> {
         progress.show(|| format!("bisecting: fuel {}", fuel.unwrap_or_default()));
         fault_with(&input, &pipeline, fuel, arguments)
     };
-    let Some(mut cause) = fault(None)? else {
+    let Some(mut cause) = fault(input.directives.fuel())? else {
         return Err(input.failure_at(None, "there is nothing to find: the result shows no fault"));
     };
     if let Some(cause) = fault(Some(0))? {
@@ -46,9 +46,10 @@ pub(crate) fn main(arguments: &Arguments) -> Result<(), Failure> {
         }
     }
     drop(progress);
-    let decision = describe(&input, &pipeline, good + 1);
-    let compare = format!("compare `unheap opt --fuel {good}` with `--fuel {}`", good + 1);
-    output::print(&format!("{decision}{cause}\n{compare}\n"))
+    let bad = good + 1;
+    let details = describe(&input, &pipeline, bad).unwrap_or_else(|| "\n".to_owned());
+    let compare = format!("compare `unheap opt --fuel {good}` with `--fuel {bad}`");
+    output::print(&format!("the first bad decision is number {bad}{details}{cause}\n{compare}\n"))
 }
 
 /// What is wrong after this many decisions, if anything is.
@@ -58,14 +59,12 @@ fn fault_with(
     fuel: Option<u64>,
     arguments: &Arguments,
 ) -> Result<Option<String>, Failure> {
+    let options = input.options().with_fuel(fuel);
     if !arguments.test.is_given() {
-        return Ok(arguments
-            .effort
-            .check(input, pipeline, fuel)
-            .err()
-            .map(|defect| defect.to_string()));
+        let checked = arguments.effort.check(input, pipeline, options);
+        return Ok(checked.err().map(|defect| defect.to_string()));
     }
-    Ok(match attempt(input, pipeline, Options::new().with_fuel(fuel)) {
+    Ok(match attempt(input, pipeline, options) {
         Ok((module, _)) => arguments
             .test
             .shows_fault(&text::print(&module))?
@@ -74,37 +73,28 @@ fn fault_with(
     })
 }
 
-/// The function and the position in the pipeline at which a decision falls.
-fn find(reports: &Reports, decision: u64) -> Option<(Func, usize)> {
+/// The function and the run of a pass in which a decision falls, and how many runs of passes on
+/// that function came before.
+fn find(reports: &Reports, decision: u64) -> Option<(Func, usize, &PassReport)> {
     let mut made = 0;
     let mut passes = reports.iter().flat_map(|(func, report)| {
-        report.passes().iter().enumerate().map(move |pass| (*func, pass))
+        report.passes().iter().enumerate().map(|(position, pass)| (*func, position, pass))
     });
-    let (func, (position, _)) = passes.find(|(_, (_, pass))| {
+    passes.find(|(_, _, pass)| {
         made += pass.decisions();
         made >= decision
-    })?;
-    Some((func, position))
+    })
 }
 
-/// Names a decision's pass and function, with the remarks that appear once it is made.
-fn describe(input: &Input, pipeline: &Pipeline, decision: u64) -> String {
+/// A decision's pass and function, with the remarks that appear once it is made.
+fn describe(input: &Input, pipeline: &Pipeline, decision: u64) -> Option<String> {
     let with =
-        |fuel| attempt(input, pipeline, Options::new().with_remarks(true).with_fuel(fuel)).ok();
-    let heading = format!("the first bad decision is number {decision}");
-    let runs: Option<((Module, Reports), (Module, Reports))> =
-        with(decision - 1).zip(with(decision));
-    let details = runs.and_then(|((_, without), (module, made))| {
-        let (func, position) = find(&made, decision)?;
-        let pass_in = |reports: &Reports| -> Option<PassReport> {
-            Some(reports.iter().find(|report| report.0 == func)?.1.passes()[position].clone())
-        };
-        let (without, pass) = (pass_in(&without)?, pass_in(&made)?);
-        let mut text = format!(", in `{}` on @{}\n", pass.name(), module.func(func).name());
-        let optimized = Optimized::new(input, &module, made);
-        let new = pass.remarks().iter().filter(|remark| !without.remarks().contains(remark));
-        text.extend(new.map(|remark| optimized.remark(func, &pass, remark)));
-        Some(text)
-    });
-    heading + details.as_deref().unwrap_or("\n")
+        |fuel| attempt(input, pipeline, input.options().with_remarks(true).with_fuel(fuel)).ok();
+    let ((_, without), (module, made)) = with(decision - 1).zip(with(decision))?;
+    let (func, position, pass) = find(&made, decision)?;
+    let earlier = without.iter().find(|report| report.0 == func)?.1.passes().get(position)?;
+    let optimized = Optimized::new(input, &module, made.clone());
+    let new = pass.remarks().iter().filter(|remark| !earlier.remarks().contains(remark));
+    let remarks: String = new.map(|remark| optimized.remark(func, pass, remark)).collect();
+    Some(format!(", in `{}` on @{}\n{remarks}", pass.name(), module.func(func).name()))
 }

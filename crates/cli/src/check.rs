@@ -2,8 +2,7 @@
 
 use unheap::interp;
 use unheap::ir::Module;
-use unheap::passes::Options;
-use unheap::text::Run;
+use unheap::repro::StatedRun;
 
 use crate::input::{Input, Source};
 use crate::judge::Effort;
@@ -20,7 +19,7 @@ pub(crate) struct Arguments {
 
 pub(crate) fn main(arguments: &Arguments) -> Result<(), Failure> {
     let (input, pipeline) = arguments.source.load()?;
-    let optimized = input.optimize(&pipeline, Options::new(), |_, _, _| {});
+    let optimized = input.optimize(&pipeline, input.options(), |_, _, _| {});
     let (after, _) = optimized.map_err(|error| input.pass_failure(&error))?;
     let (mut progress, total, mut compared) = (Progress::new(), input.defined().count(), 0);
     for (done, func) in input.defined().enumerate() {
@@ -35,7 +34,7 @@ pub(crate) fn main(arguments: &Arguments) -> Result<(), Failure> {
     }
     // What a directive states, it states of the file's own passes.
     if !arguments.source.overrides_passes() {
-        input.directives.runs().iter().try_for_each(|run| check_run(&input, &after, run))?;
+        input.directives.runs().try_for_each(|run| check_run(&input, &after, run))?;
     }
     if compared == 0 {
         let cause = "nothing was compared, since no run is defined; give inputs with `;; run:`";
@@ -44,7 +43,7 @@ pub(crate) fn main(arguments: &Arguments) -> Result<(), Failure> {
     Ok(())
 }
 
-fn check_run(input: &Input, after: &Module, run: &Run) -> Result<(), Failure> {
+fn check_run(input: &Input, after: &Module, run: StatedRun<'_>) -> Result<(), Failure> {
     let ran = interp::run(after, run.func(), &run.scenario())
         .map_err(|fault| input.run_failure(&fault))?;
     let checked = run.check_ending(after, &ran).and(run.check_counts(&ran));

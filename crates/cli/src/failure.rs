@@ -20,7 +20,7 @@ impl Failure {
         let range = location.range();
         let before = text[..range.start].chars().rev().take(location.column() - 1);
         let indent: usize = before.map(char::len_utf8).sum();
-        let line = text[range.start - indent..].lines().next().unwrap_or_default();
+        let line = first_line(&text[range.start - indent..]);
         let span = indent.min(line.len())..line.len().min(indent + range.len());
         let snippet = Snippet::source(line).path(path).line_start(location.line());
         let report = Level::ERROR.primary_title(cause);
@@ -29,6 +29,10 @@ impl Failure {
         let renderer = if is_styled { Renderer::styled() } else { Renderer::plain() };
         Self(renderer.render(&[report]) + "\n")
     }
+}
+
+pub(crate) fn first_line(text: &str) -> &str {
+    text.split(['\n', '\r']).next().unwrap_or_default()
 }
 
 impl fmt::Display for Failure {

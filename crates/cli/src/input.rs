@@ -7,9 +7,11 @@ use std::path::{Path, PathBuf};
 use unheap::interp::Fault;
 use unheap::ir::{Func, Function, Module, Place};
 use unheap::passes::{OptimizeError, Optimizer, Options, PassReport, Pipeline, Report};
-use unheap::text::{self, Directives, Location, SourceMap};
+use unheap::repro::Directives;
+use unheap::text::{self, Location, SourceMap};
 
 use crate::Failure;
+use crate::failure::first_line;
 use crate::output::is_standard_stream;
 use crate::progress::Progress;
 
@@ -77,6 +79,17 @@ impl Input {
         self.module.funcs().filter(|&func| self.module.body(func).is_some())
     }
 
+    /// The options that the file asks for.
+    pub(crate) fn options(&self) -> Options {
+        let options = Options::new().with_fuel(self.directives.fuel());
+        self.directives.budget().into_iter().fold(options, Options::with_budget)
+    }
+
+    /// The first line of a piece of the file.
+    pub(crate) fn quote(&self, location: Location) -> &str {
+        first_line(&self.map.text()[location.range()])
+    }
+
     /// A copy of the module after the passes, each of which is verified and shown to `observe`.
     pub(crate) fn optimize(
         &self,
@@ -86,23 +99,14 @@ impl Input {
     ) -> Result<(Module, Reports), OptimizeError> {
         let mut module = self.module.clone();
         let mut optimizer = Optimizer::new(options.with_verify(true));
-        let (mut progress, mut done) = (Progress::new(), 0);
-        let total =
-            self.directives.only().map_or(self.defined().count(), |_| 1) * pipeline.passes().len();
+        let mut progress = Progress::new();
         let reports = self.directives.optimize(
             &mut optimizer,
             pipeline,
             &mut module,
             |module, pass, function| {
                 observe(module, pass, function);
-                done += 1;
-                progress.show(|| {
-                    format!(
-                        "optimizing: {done} of {total}, {} of @{}",
-                        pass.name(),
-                        function.name()
-                    )
-                });
+                progress.show(|| format!("optimizing: {} of @{}", pass.name(), function.name()));
             },
         )?;
         Ok((module, reports))

@@ -7,9 +7,9 @@ use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{Command, Stdio};
 
-use unheap::interp::{Checker, Coverage, Limits, Mismatch, Relaxation, Scenario};
+use unheap::interp::{Checker, Coverage, Mismatch, Relaxation};
 use unheap::ir::{Func, Module};
-use unheap::passes::{OptimizeError, Options, Pass, Pipeline};
+use unheap::passes::{OptimizeError, Options, Pipeline};
 
 use crate::Failure;
 use crate::input::{Input, Reports};
@@ -37,14 +37,13 @@ impl Effort {
         pipeline: &Pipeline,
         func: Func,
     ) -> Result<Coverage, Mismatch> {
-        let relaxation = Relaxation::of(pipeline.passes().map(Pass::name));
-        let checker = Checker::new().with_relaxation(relaxation).with_runs(self.runs);
-        let limits = Limits::new().with_steps(self.steps).with_call_depth(CALL_DEPTH);
-        let stated = input.directives.runs().iter().filter(|run| run.func() == func);
-        let mut coverage = Coverage::default();
-        for scenario in std::iter::once(Scenario::new()).chain(stated.map(|run| run.scenario())) {
-            let checker =
-                checker.clone().with_scenario(scenario.with_seed(self.seed).with_limits(limits));
+        let checker = (Checker::new().with_relaxation(Relaxation::of(pipeline)))
+            .with_seed(self.seed)
+            .with_runs(self.runs)
+            .with_steps(self.steps);
+        let mut coverage = checker.check_function(&input.module, after, func)?;
+        for run in input.directives.runs().filter(|run| run.func() == func) {
+            let checker = checker.clone().with_scenario(run.scenario());
             coverage += checker.check_function(&input.module, after, func)?;
         }
         Ok(coverage)
@@ -55,17 +54,14 @@ impl Effort {
         &self,
         input: &Input,
         pipeline: &Pipeline,
-        fuel: Option<u64>,
+        options: Options,
     ) -> Result<(), Defect> {
-        let (after, _) = attempt(input, pipeline, Options::new().with_fuel(fuel))?;
+        let (after, _) = attempt(input, pipeline, options)?;
         let mut comparisons =
             input.defined().map(|func| self.compare(input, &after, pipeline, func));
         comparisons.try_for_each(|comparison| comparison.map(drop).map_err(Defect::Mismatch))
     }
 }
-
-/// As deep as the checker goes by default.
-const CALL_DEPTH: usize = 200;
 
 /// How the passes went wrong.
 pub(crate) enum Defect {

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use unheap::ir::Module;
-use unheap::passes::Options;
 use unheap::report::{Page, graphviz};
 use unheap::text;
 
@@ -36,7 +35,7 @@ pub(crate) struct Arguments {
     /// Write the remarks and the statistics as JSON
     #[arg(long, value_name = "OUT")]
     json: Option<PathBuf>,
-    /// Let the passes make only this many decisions
+    /// Let the passes make only this many decisions [default: the file's `;; fuel:`, or any number]
     #[arg(long, value_name = "N")]
     fuel: Option<u64>,
 }
@@ -53,8 +52,8 @@ pub(crate) fn main(arguments: &Arguments) -> Result<(), Failure> {
         || arguments.explain
         || arguments.html.is_some()
         || arguments.json.is_some();
-    let options =
-        Options::new().with_remarks(wants_remarks).with_timings(true).with_fuel(arguments.fuel);
+    let options = input.options().with_remarks(wants_remarks).with_timings(true);
+    let options = options.with_fuel(arguments.fuel.or(input.directives.fuel()));
 
     let mut page = arguments.html.as_ref().map(|path| (path, Page::new()));
     if let Some((_, page)) = &mut page {

@@ -27,22 +27,30 @@ pub(crate) struct Arguments {
 pub(crate) fn main(arguments: &Arguments) -> Result<(), Failure> {
     let (input, pipeline) = arguments.source.load()?;
     let (effort, test) = (&arguments.effort, &arguments.test);
-    let defect = if test.is_given() { None } else { effort.check(&input, &pipeline, None).err() };
+    let defect =
+        if test.is_given() { None } else { effort.check(&input, &pipeline, input.options()).err() };
     let shows_fault = |text: &str, pipeline: &Pipeline| match &defect {
         _ if test.is_given() => test.shows_fault(text),
         None => Ok(false),
         Some(defect) => Ok(Input::parse(String::new(), text).is_ok_and(|candidate| {
-            effort.check(&candidate, pipeline, None).is_err_and(|found| found.is_like(defect))
+            effort
+                .check(&candidate, pipeline, candidate.options())
+                .is_err_and(|found| found.is_like(defect))
         })),
     };
-    let runs = input.directives.runs().iter().map(|run| &input.map.text()[run.location().range()]);
+    let runs = input.directives.runs().map(|run| input.quote(run.location()));
     // A reduced module numbers its functions afresh, so this one goes by its name as written.
     let only = input
         .directives
         .only()
         .and_then(|func| input.map.locate_function(input.module.func(func).name()));
-    let only = only.map(|location| &input.map.text()[location.range()]);
-    let mut header = Header { pipeline, only, runs: runs.collect() };
+    let settings = [
+        only.map(|location| format!(";; only: {}\n", input.quote(location))),
+        input.directives.budget().map(|budget| format!(";; budget: {budget}\n")),
+        input.directives.fuel().map(|fuel| format!(";; fuel: {fuel}\n")),
+    ];
+    let settings = settings.into_iter().flatten().collect();
+    let mut header = Header { pipeline, settings, runs: runs.collect() };
     if !shows_fault(&header.file(&input.module), &header.pipeline)? {
         let cause = match test.is_given() {
             true => "the command does not exit with 0 on this file, printed without its comments",
@@ -83,15 +91,15 @@ pub(crate) fn main(arguments: &Arguments) -> Result<(), Failure> {
 #[derive(Clone)]
 struct Header<'a> {
     pipeline: Pipeline,
-    only: Option<&'a str>,
+    /// The lines that stay as they are.
+    settings: String,
     runs: Vec<&'a str>,
 }
 
 impl Header<'_> {
     fn file(&self, module: &Module) -> String {
         let runs: String = self.runs.iter().map(|run| format!(";; run: {run}\n")).collect();
-        let only = self.only.map(|name| format!(";; only: {name}\n")).unwrap_or_default();
-        format!(";; passes: {}\n{only}{runs}{}", self.pipeline, text::print(module))
+        format!(";; passes: {}\n{}{runs}{}", self.pipeline, self.settings, text::print(module))
     }
 
     fn drop_passes(&mut self, mut still_fails: impl FnMut(&Self) -> bool) -> Result<(), Failure> {

@@ -32,8 +32,7 @@ impl<'a> Optimized<'a> {
     /// Where an instruction stands and how it reads there. One that a pass made has only its operation.
     fn source(&self, func: Func, inst: Inst) -> (Option<Location>, &str) {
         let location = self.input.map.locate(self.name(func), Place::Inst(inst));
-        let written =
-            location.and_then(|location| self.input.map.text()[location.range()].lines().next());
+        let written = location.map(|location| self.input.quote(location));
         let made = || self.module.body(func).map_or("", |function| function.op(inst).name());
         (location, written.unwrap_or_else(made))
     }
@@ -95,8 +94,8 @@ impl<'a> Optimized<'a> {
 
     fn runs(&self, func: Func) -> String {
         let mut text = String::new();
-        for run in self.input.directives.runs().iter().filter(|run| run.func() == func) {
-            text += &format!("{}\n", &self.input.map.text()[run.location().range()]);
+        for run in self.input.directives.runs().filter(|run| run.func() == func) {
+            text += &format!("{}\n", self.input.quote(run.location()));
             for (when, module) in [("before", &self.input.module), ("after", self.module)] {
                 let ran = interp::run(module, func, &run.scenario());
                 let told =
@@ -107,20 +106,18 @@ impl<'a> Optimized<'a> {
         text
     }
 
-    /// A row for each place in the pipeline, summed over the functions.
+    /// A row for each pass, summed over the functions. A pass that runs twice on one has two.
     pub(crate) fn statistics(&self) -> String {
         let row = |cells: [&dyn std::fmt::Display; 6]| {
             let [name, before, after, decisions, work, time] = cells;
             format!("{name:<16}{before:>10}{after:>10}{decisions:>11}{work:>12}{time:>11}\n")
         };
         let mut text = row([&"pass", &"before", &"after", &"decisions", &"work", &"µs"]);
-        let first = self.reports.first().map_or(&[][..], |report| report.1.passes());
-        for (position, pass) in first.iter().enumerate() {
-            let sum = |measure: fn(&PassReport) -> u64| -> u64 {
-                self.reports.iter().map(|report| measure(&report.1.passes()[position])).sum()
-            };
+        for runs in self.runs_by_row() {
+            let sum =
+                |measure: fn(&PassReport) -> u64| runs.iter().copied().map(measure).sum::<u64>();
             text += &row([
-                &pass.name(),
+                &runs[0].name(),
                 &sum(|pass| pass.insts_before() as u64),
                 &sum(|pass| pass.insts_after() as u64),
                 &sum(PassReport::decisions),
@@ -129,6 +126,23 @@ impl<'a> Optimized<'a> {
             ]);
         }
         text
+    }
+
+    /// A pipeline may skip other passes for each function, so their reports are merged by name.
+    fn runs_by_row(&self) -> Vec<Vec<&PassReport>> {
+        let mut rows: Vec<Vec<&PassReport>> = Vec::new();
+        for (_, report) in &self.reports {
+            let mut next = 0;
+            for pass in report.passes() {
+                match rows[next..].iter().position(|row| row[0].name() == pass.name()) {
+                    Some(skipped) => next += skipped,
+                    None => rows.insert(next, Vec::new()),
+                }
+                rows[next].push(pass);
+                next += 1;
+            }
+        }
+        rows
     }
 
     pub(crate) fn json(&self) -> Value {

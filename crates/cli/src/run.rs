@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 
 use unheap::interp::{self, Fault, Limits, Run, Scenario};
-use unheap::ir::{Func, Module, Repr, Slot, Type};
-use unheap::passes::Options;
-use unheap::text::Literal;
+use unheap::ir::{Func, Module, Slot, Type};
+use unheap::repro::Literal;
 
 use crate::input::{Input, pipeline};
 use crate::{Failure, output, reports};
@@ -47,7 +46,7 @@ pub(crate) fn main(arguments: &Arguments) -> Result<(), Failure> {
     let input = Input::read(&arguments.file)?;
     let func = entry(&input, arguments.function.as_deref())?;
     let scenario = scenario(&input.module, func, arguments)?;
-    let optimized = input.optimize(&pipeline(&arguments.passes)?, Options::new(), |_, _, _| {});
+    let optimized = input.optimize(&pipeline(&arguments.passes)?, input.options(), |_, _, _| {});
     let (module, _) = optimized.map_err(|error| input.pass_failure(&error))?;
     let run = match arguments.native {
         true => natively(&module, func, &scenario)?,
@@ -109,41 +108,23 @@ fn scenario(module: &Module, func: Func, arguments: &Arguments) -> Result<Scenar
     let mut scenario = Scenario::new().with_seed(arguments.seed.unwrap_or(0)).with_limits(limits);
     for (position, (written, &ty)) in arguments.args.iter().zip(decl.params()).enumerate() {
         let refuse =
-            |cause| Failure::new(format!("argument {}, `{written}`: {cause}", position + 1));
-        scenario = literal(module, written, Some(ty)).map_err(refuse)?.give(scenario, position);
+            |cause: &str| Failure::new(format!("argument {}, `{written}`: {cause}", position + 1));
+        let value = Literal::parse(module, written, Some(ty));
+        scenario = value.map_err(|error| refuse(error.message()))?.pass_as_arg(scenario, position);
     }
     let format = module.body(func).and_then(|function| function.slots().format());
     for written in &arguments.slot {
         let refuse = |cause: &str| Failure::new(format!("--slot `{written}`: {cause}"));
-        let parts = written
-            .split_once('=')
-            .and_then(|(slot, value)| Some((slot.trim().strip_prefix('s')?.parse().ok()?, value)));
+        let parts = written.split_once('=').and_then(|(slot, value)| {
+            Some((slot.trim().strip_prefix('s')?.parse::<u32>().ok()?, value))
+        });
         let (slot, value) =
             parts.ok_or_else(|| refuse("expected a slot and a value, as in s0=3"))?;
-        let value = literal(module, value, format.map(Type::of)).map_err(|cause| refuse(&cause))?;
+        let value = Literal::parse(module, value, format.map(Type::of));
+        let value = value.map_err(|error| refuse(error.message()))?;
         let datum =
             value.datum().ok_or_else(|| refuse("a slot cannot be given an outside object"))?;
-        scenario = scenario.with_slot(Slot::from_index(slot), datum);
+        scenario = scenario.with_slot(Slot::from_index(slot as usize), datum);
     }
     Ok(scenario)
-}
-
-/// Reads a constant as IR text does, except that a known type spares the suffix or the `box`.
-fn literal(module: &Module, written: &str, ty: Option<Type>) -> Result<Literal, String> {
-    let suffixed =
-        ty.and_then(|ty| Literal::parse(module, &format!("{written}{}", ty.repr())).ok());
-    let literal = suffixed.filter(|literal| Some(literal.repr()) == ty.map(Type::repr));
-    let literal = literal.map_or_else(|| Literal::parse(module, written), Ok);
-    let literal = literal.map_err(|error| error.message().to_owned())?;
-    let Some(ty) = ty.filter(|ty| ty.repr() != literal.repr()) else { return Ok(literal) };
-    let refusal = || format!("it must be {}, not {}", ty.repr(), literal.repr());
-    let (Literal::Const(constant), Repr::Any) = (literal, ty.repr()) else { return Err(refusal()) };
-    let own = module.const_type(constant);
-    let mut tags = (module.possible_tags(ty) & own.tags())
-        .iter()
-        .filter(|&tag| module.tag(tag).payload() == Some(own.repr()));
-    match (tags.next(), tags.next()) {
-        (Some(tag), None) => Ok(Literal::Boxed(tag, constant)),
-        _ => Err(format!("{}; write `box TAG {written}` or `#TAG`", refusal())),
-    }
 }

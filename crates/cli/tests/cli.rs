@@ -263,7 +263,7 @@ fn run_reads_arguments_by_their_types() {
         source,
         &["argument 1, `1.5`: it must be i32, not f64"],
     );
-    fails(&["run", "-", "1", "2", "3", "true"], source, &["argument 4", "box TAG true"]);
+    fails(&["run", "-", "1", "2", "3", "true"], source, &["argument 4", "`box TAG`"]);
     fails(&["run", "-", "--seed", "1", "--slot", "one"], source, &["as in s0=3"]);
     fails(&["run", "-", "--seed", "1", "--slot", "s4000000000=1"], source, &["slot"]);
     fails(
@@ -362,7 +362,7 @@ fn a_reproducer_repeats_what_the_host_saw() {
     let mut module = text::parse(&format!("{SMALL}{caller}")).unwrap();
     let mut function = module.take_body(module.find_func("the root").unwrap()).unwrap();
     let pipeline = "scalar_replace".parse().unwrap();
-    let file = unheap::repro::reproducer(&pipeline, &module, &function);
+    let file = unheap::repro::reproducer(&Optimizer::default(), &pipeline, &module, &function);
     Optimizer::default().run(&pipeline, &module, &mut function).unwrap();
     let seen = text::print_function(&module, &function);
     assert_eq!((file.matches("new Box").count(), seen.matches("new Box").count()), (3, 2));

@@ -6,7 +6,8 @@ use unheap::fuzz::Generator;
 use unheap::interp::{self, Conduct, Limits, Scenario};
 use unheap::ir::Module;
 use unheap::passes::{Optimizer, Pipeline};
-use unheap::text::{self, Directives};
+use unheap::repro::Directives;
+use unheap::text;
 use unheap_cranelift::{Compiler, Effort, Options, ready};
 
 const CONDUCTS: [Conduct; 3] = [Conduct::Calm, Conduct::Active, Conduct::Hostile];

@@ -59,7 +59,7 @@ impl Compiler {
         stats.front_end_time += started.elapsed();
         stats.instructions_before += program.function.inst_count() as u64;
         dump.write(&program, "before.uir", || {
-            reproducer(&settings.passes, &program.module, &program.function)
+            reproducer(&self.optimizer, &settings.passes, &program.module, &program.function)
         });
 
         let started = Instant::now();

@@ -29,7 +29,7 @@ pub(crate) struct Interpreted {
 impl Interpreted {
     pub(crate) fn new(Program { module, function }: Program, checks_types: bool) -> Self {
         let decode = if checks_types { Code::checking_types } else { Code::new };
-        Self { code: Arc::new(decode(&function, &module)), module }
+        Self { code: Arc::new(decode(&module, &function)), module }
     }
 }
 

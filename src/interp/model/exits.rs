@@ -30,6 +30,12 @@ pub(super) struct Exit {
     rebuilt: u64,
 }
 
+impl Exit {
+    pub(super) fn innermost_token(&self) -> Option<u64> {
+        self.frames.last().map(|frame| frame.token)
+    }
+}
+
 struct Rebuilder<'a, H> {
     module: &'a Module,
     heap: &'a mut H,
@@ -214,8 +220,7 @@ impl<H: Heap> Model<'_, H> {
         if self.closure_slots.is_empty() {
             exit.live.union_with(facts.slots.aliased());
         }
-        let observer =
-            exit.frames.last().map_or(Observer::Caller, |frame| Observer::Exit(frame.token));
+        let observer = exit.innermost_token().map_or(Observer::Caller, Observer::Exit);
         if observer == Observer::Caller {
             exit.live.union_with(facts.slots.live_out());
         }

@@ -34,7 +34,8 @@ pub(super) enum Given {
 pub struct Scenario {
     pub(in crate::interp) seed: u64,
     pub(in crate::interp) conduct: Conduct,
-    pub(in crate::interp) limits: Limits,
+    /// `None` leaves them to whoever runs it.
+    pub(in crate::interp) limits: Option<Limits>,
     pub(super) failure_period: u64,
     pub(super) args: Vec<(usize, Given)>,
     pub(super) slots: Vec<(Slot, Datum)>,
@@ -57,9 +58,14 @@ impl Scenario {
         Self { conduct, ..self }
     }
 
-    /// Sets the limits.
+    /// Sets the limits. Without any, [`run`](crate::interp::run) has those of [`Limits::new`], and the
+    /// [`Checker`](crate::interp::Checker) its own.
     pub fn with_limits(self, limits: Limits) -> Self {
-        Self { limits, ..self }
+        Self { limits: Some(limits), ..self }
+    }
+
+    pub(in crate::interp) fn limits(&self) -> Limits {
+        self.limits.unwrap_or_default()
     }
 
     /// Makes every so many guards exit, though they would pass. The checker ignores this.
@@ -110,7 +116,8 @@ impl fmt::Debug for Scenario {
 /// A finished run. It displays as its effects, its [`outcome`](Self::outcome) and its
 /// [`world`](Self::world), in a form that does not depend on addresses or on the order of
 /// allocation: an outside object is `@name`, another that existed before the run `&1`, and the
-/// rest `#1`, numbered as they are met.
+/// rest `#1`, numbered as they are met. That text is for reading and for comparing two runs; a later
+/// release may word it otherwise.
 #[derive(Clone, Debug)]
 pub struct Run {
     pub(super) stop: Stop,
@@ -118,6 +125,8 @@ pub struct Run {
     pub(super) effects: Vec<String>,
     pub(super) text: String,
     pub(super) outcome_length: usize,
+    pub(super) exit_token: Option<u64>,
+    pub(super) outsides: Vec<Datum>,
     pub(super) counters: Counters,
     pub(super) func: Func,
     pub(super) scenario: Scenario,
@@ -128,6 +137,16 @@ impl Run {
     /// How it ended.
     pub fn stop(&self) -> Stop {
         self.stop
+    }
+
+    /// The token of the innermost frame, if it ended in an exit.
+    pub(crate) fn exit_token(&self) -> Option<u64> {
+        self.exit_token
+    }
+
+    /// The object that stood for an outside object.
+    pub(crate) fn outside(&self, outside: Outside) -> Option<Datum> {
+        self.outsides.get(outside.index()).copied()
     }
 
     /// What it returned.

@@ -1,195 +1,157 @@
-//! The `;;` comments with which a file says how to optimize it, how to run it and what to expect.
+//! Reads the `;;` comments with which a file says how to optimize it and how to run it.
 
 use super::cursor::{Cursor, Result};
-use crate::ir::{Const, Func, Module, Outside, Repr, Slot, Tag};
-use crate::text::lexer::{BYTE_ORDER_MARK, tokenize};
+use crate::ir::{Const, Func, Module, Repr, Slot, Tag, Type};
+use crate::text::lexer::tokenize;
 use crate::text::{Error, Location, SourceMap};
 
-/// The directives of a file. Each is a line that starts with `;;` and its keyword.
-///
-/// ```text
-/// ;; passes: scalar_replace, dce
-/// ;; unchanged: @escapes
-/// ;; run: @sum(10, box int 3) -> 48 allocations 0
-/// ```
+const KEYWORDS: [&str; 5] = ["passes", "only", "budget", "fuel", "run"];
+
+/// What a `run` may count.
+pub(crate) const COUNTS: [&str; 3] = ["allocations", "slot_stores", "guards"];
+
+/// A file's directives, as they are written.
 #[derive(Clone, Debug, Default)]
-pub struct Directives {
-    passes: Option<String>,
-    only: Option<Func>,
-    unchanged: Vec<Func>,
-    error: Option<String>,
-    runs: Vec<Run>,
+pub(crate) struct Directives {
+    pub(crate) passes: Option<String>,
+    pub(crate) only: Option<Func>,
+    pub(crate) budget: Option<u64>,
+    pub(crate) fuel: Option<u64>,
+    pub(crate) runs: Vec<Run>,
 }
 
-/// An argument or a result.
+/// A constant, such as `3` or `&table`, or one in a box, such as `box int 3`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Literal {
-    /// A constant, such as `3` or `&table`.
-    Const(Const),
-    /// An `any` with this tag and payload, such as `box int 3`.
-    Boxed(Tag, Const),
+pub(crate) struct Literal {
+    pub(crate) tag: Option<Tag>,
+    pub(crate) constant: Const,
 }
 
-/// How a [`Run`] must end.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Ending {
-    /// `-> 1, _`: it returns these. `None` matches anything.
+#[derive(Clone, Debug)]
+pub(crate) enum Ending {
+    /// `None` matches any result.
     Returns(Vec<Option<Literal>>),
-    /// `exits 12`: it exits, with this token in the innermost frame.
+    /// With this token in the innermost frame.
     Exits(u64),
-    /// `throws`.
     Throws,
-    /// `traps`.
     Traps,
 }
 
-/// A call of a function, and what it must do. Its counts are those of the optimized module.
 #[derive(Clone, Debug)]
-pub struct Run {
-    location: Location,
-    func: Func,
-    args: Vec<Literal>,
-    slots: Vec<(Slot, Literal)>,
-    ending: Option<Ending>,
-    /// As `COUNTS` names them.
-    counts: [Option<u64>; 3],
-}
-
-const COUNTS: [&str; 3] = ["allocations", "slot_stores", "guards"];
-
-/// People also start plain comments with `;;`.
-fn is_directive(comment: &str) -> bool {
-    let keyword = comment.split_once(':').map(|(keyword, _)| keyword.trim());
-    matches!(keyword, Some("passes" | "only" | "unchanged" | "error" | "run"))
-        || comment.trim() == "unchanged"
+pub(crate) struct Run {
+    pub(crate) location: Location,
+    pub(crate) func: Func,
+    pub(crate) args: Vec<Literal>,
+    pub(crate) slots: Vec<(Slot, Literal)>,
+    pub(crate) ending: Option<Ending>,
+    /// As [`COUNTS`] names them.
+    pub(crate) counts: [Option<u64>; 3],
 }
 
 impl Directives {
-    /// Reads the directives of a text that has been parsed.
-    pub fn parse(module: &Module, map: &SourceMap) -> std::result::Result<Self, Error> {
-        let mut directives = Self::default();
-        let mut end = 0;
-        for line in map.text().split_inclusive('\n') {
-            end += line.len();
-            let line = line.trim_start_matches(BYTE_ORDER_MARK).trim_start();
-            if let Some(directive) = line.strip_prefix(";;").filter(|rest| is_directive(rest)) {
-                let read = directives.line(module, map, end - directive.len()..end);
+    pub(crate) fn parse(module: &Module, map: &SourceMap) -> std::result::Result<Self, Error> {
+        let (mut directives, mut seen) = (Self::default(), Vec::new());
+        for line in map.lines() {
+            let Some(comment) = map.text()[line.clone()].trim_start().strip_prefix(";;") else {
+                continue;
+            };
+            // People also start plain comments with `;;`.
+            if comment.split_once(':').is_some_and(|(word, _)| KEYWORDS.contains(&word.trim())) {
+                let tokens = tokenize(&map.text()[..line.end], line.end - comment.len());
+                let read = tokens.and_then(|tokens| {
+                    directives.read(Cursor::new(map.text(), &tokens), module, map, &mut seen)
+                });
                 read.map_err(|fault| map.error(fault))?;
             }
         }
         Ok(directives)
     }
 
-    fn line(
+    fn read(
         &mut self,
+        mut cursor: Cursor<'_>,
         module: &Module,
         map: &SourceMap,
-        range: std::ops::Range<usize>,
+        seen: &mut Vec<String>,
     ) -> Result<()> {
-        let written = map.text()[range.clone()].split_once(':');
-        if let Some((_, message)) =
-            written.filter(|written| written.0.trim() == "error" && self.error.is_none())
-        {
-            self.error = Some(message.trim().to_owned());
-            return Ok(());
+        let keyword = cursor.name("a directive")?;
+        if keyword.text != "run" {
+            if seen.iter().any(|earlier| *earlier == keyword.text) {
+                return Err(keyword.span.fault(format!("a file has one `{}`", keyword.text)));
+            }
+            seen.push(keyword.text.to_string());
         }
-        let tokens = tokenize(&map.text()[..range.end], range.start)?;
-        let cursor = &mut Cursor::new(map.text(), &tokens);
-        if self.passes.is_none() && cursor.eat("passes") {
-            cursor.expect(":")?;
-            self.passes = Some(cursor.rest_of_line().to_owned());
-        } else if self.only.is_none() && cursor.eat("only") {
-            cursor.expect(":")?;
-            self.only = Some(cursor.func(module)?);
-        } else if cursor.eat("unchanged") {
-            let mut more = cursor.eat(":");
-            if !more {
-                self.unchanged.extend(module.funcs());
-            }
-            while more {
-                self.unchanged.push(cursor.func(module)?);
-                more = cursor.eat(",");
-            }
-        } else if cursor.eat("run") {
-            cursor.expect(":")?;
-            self.runs.push(Run::read(cursor, module, map)?);
-        } else {
-            return Err(cursor.span().fault("a file has one `passes`, one `only` and one `error`"));
+        cursor.expect(":")?;
+        match &*keyword.text {
+            "passes" => self.passes = Some(cursor.rest_of_line().to_owned()),
+            "only" => self.only = Some(cursor.func(module)?),
+            "budget" => self.budget = Some(cursor.unsigned("a budget")?),
+            "fuel" => self.fuel = Some(cursor.unsigned("a number of decisions")?),
+            _ => self.runs.push(Run::read(&mut cursor, module, map)?),
         }
         cursor.expect_line_end()
-    }
-
-    /// `passes: LIST`, which parses as a [`Pipeline`](crate::passes::Pipeline).
-    pub fn passes(&self) -> Option<&str> {
-        self.passes.as_deref()
-    }
-
-    /// `only: @f`: the one function to optimize. Those that it calls stay as they are.
-    pub fn only(&self) -> Option<Func> {
-        self.only
-    }
-
-    /// `unchanged: @f, @g`: the functions that the passes must leave alone. A bare `unchanged` names all.
-    pub fn unchanged(&self) -> &[Func] {
-        &self.unchanged
-    }
-
-    /// `error: TEXT`: the passes must fail, with a message that contains this.
-    pub fn error(&self) -> Option<&str> {
-        self.error.as_deref()
-    }
-
-    /// Each `run:`.
-    pub fn runs(&self) -> &[Run] {
-        &self.runs
     }
 }
 
 impl Literal {
-    /// Reads one, whose names are those of `module`.
-    pub fn parse(module: &Module, text: &str) -> std::result::Result<Self, Error> {
-        let read = tokenize(text, 0).and_then(|tokens| {
+    /// Reads a whole text. A known type spares a number its suffix, and a payload its `box`.
+    pub(crate) fn parse(
+        module: &Module,
+        text: &str,
+        ty: Option<Type>,
+    ) -> std::result::Result<Self, Error> {
+        let read = |text: &str, ty: Option<Type>| {
+            let tokens = tokenize(text, 0)?;
             let cursor = &mut Cursor::new(text, &tokens);
-            let literal = Self::read(cursor, module, None)?;
-            cursor.expect_line_end().map(|()| literal)
-        });
-        read.map_err(|fault| SourceMap::new(text).error(fault))
+            let (start, literal) = (cursor.span(), Self::read(cursor, module, None)?);
+            let span = cursor.since(start);
+            cursor.expect_line_end()?;
+            ty.map_or(Ok(literal), |ty| literal.fit(module, ty).map_err(|cause| span.fault(cause)))
+        };
+        let number = ty.filter(|ty| ty.repr().is_int() || ty.repr().is_float());
+        let suffixed = number.and_then(|ty| read(&format!("{text}{}", ty.repr()), Some(ty)).ok());
+        suffixed
+            .map_or_else(|| read(text, ty), Ok)
+            .map_err(|fault| SourceMap::new(text).error(fault))
     }
 
-    /// Its representation.
-    pub fn repr(self) -> Repr {
-        match self {
-            Literal::Const(constant) => constant.repr(),
-            Literal::Boxed(..) => Repr::Any,
+    /// Boxes it if the type asks for that, and has only one tag for it.
+    fn fit(self, module: &Module, ty: Type) -> std::result::Result<Self, String> {
+        if self.repr() == ty.repr() {
+            return Ok(self);
+        }
+        let refusal = format!("it must be {}, not {}", ty.repr(), self.repr());
+        if ty.repr() != Repr::Any {
+            return Err(refusal);
+        }
+        let own = module.const_type(self.constant);
+        let tags = (module.possible_tags(ty) & own.tags()).iter();
+        let mut tags = tags.filter(|&tag| module.tag(tag).payload() == Some(own.repr()));
+        match (tags.next(), tags.next()) {
+            (Some(tag), None) => Ok(Self { tag: Some(tag), ..self }),
+            _ => Err(format!("{refusal}; write `box TAG` before it, or `#TAG`")),
         }
     }
 
-    /// The outside object that it is, boxed or not.
-    pub fn outside(self) -> Option<Outside> {
-        match self {
-            Literal::Const(Const::Outside(outside))
-            | Literal::Boxed(_, Const::Outside(outside)) => Some(outside),
-            _ => None,
-        }
+    fn repr(self) -> Repr {
+        self.tag.map_or(self.constant.repr(), |_| Repr::Any)
     }
 
     fn read(cursor: &mut Cursor<'_>, module: &Module, wanted: Option<Repr>) -> Result<Self> {
         let start = cursor.span();
         let tag = cursor.eat("box").then(|| cursor.tag(module)).transpose()?;
-        let constant = cursor.constant(module, "a constant")?;
-        if tag.is_some_and(|tag| module.tag(tag).payload() != Some(constant.repr())) {
-            let cause = format!("this tag's payload is not {}", constant.repr());
-            return Err(cursor.since(start).fault(cause));
-        }
-        let literal = tag.map_or(Literal::Const(constant), |tag| Literal::Boxed(tag, constant));
-        match wanted.filter(|&wanted| wanted != literal.repr()) {
-            Some(wanted) => Err(cursor
-                .since(start)
-                .fault(format!("this must be {wanted}, not {}", literal.repr()))),
-            None => Ok(literal),
-        }
+        let literal = Self { tag, constant: cursor.constant(module, "a constant")? };
+        let payload = literal.constant.repr();
+        let cause = match wanted {
+            _ if tag.is_some_and(|tag| module.tag(tag).payload() != Some(payload)) => {
+                format!("this tag's payload is not {payload}")
+            }
+            Some(wanted) if wanted != literal.repr() => {
+                format!("this must be {wanted}, not {}", literal.repr())
+            }
+            _ => return Ok(literal),
+        };
+        Err(cursor.since(start).fault(cause))
     }
 }
 
@@ -213,27 +175,14 @@ impl Run {
         miscount(cursor, "arguments", decl.params().len(), args.len())?;
         let mut slots = Vec::new();
         if cursor.eat("slots") {
-            slots = cursor.list(["[", "]"], |cursor| {
-                let slot = cursor.slot()?;
-                cursor.expect("=")?;
-                let (start, literal) = (cursor.span(), Literal::read(cursor, module, None)?);
-                if literal.outside().is_some() {
-                    return Err(cursor
-                        .since(start)
-                        .fault("a slot cannot be given an outside object"));
-                }
-                Ok((slot, literal))
-            })?;
+            slots = cursor.list(["[", "]"], |cursor| slot_value(cursor, module))?;
         }
         let ending = if cursor.eat("->") {
             let mut results = Vec::new();
             while results.is_empty() || cursor.eat(",") {
                 let wanted = decl.results().get(results.len()).map(|ty| ty.repr());
-                results.push(
-                    (!cursor.eat("_"))
-                        .then(|| Literal::read(cursor, module, wanted))
-                        .transpose()?,
-                );
+                let result = (!cursor.eat("_")).then(|| Literal::read(cursor, module, wanted));
+                results.push(result.transpose()?);
             }
             miscount(cursor, "results", decl.results().len(), results.len())?;
             Some(Ending::Returns(results))
@@ -252,44 +201,15 @@ impl Run {
         }
         Ok(Self { location: map.location(cursor.since(start)), func, args, slots, ending, counts })
     }
+}
 
-    /// Where it is written.
-    pub fn location(&self) -> Location {
-        self.location
+/// `s0 = 3`.
+fn slot_value(cursor: &mut Cursor<'_>, module: &Module) -> Result<(Slot, Literal)> {
+    let slot = cursor.slot()?;
+    cursor.expect("=")?;
+    let (start, literal) = (cursor.span(), Literal::read(cursor, module, None)?);
+    if matches!(literal.constant, Const::Outside(_)) {
+        return Err(cursor.since(start).fault("a slot cannot be given an outside object"));
     }
-
-    /// The function to call, which has a body.
-    pub fn func(&self) -> Func {
-        self.func
-    }
-
-    /// The arguments, which have the representations of the parameters.
-    pub fn args(&self) -> &[Literal] {
-        &self.args
-    }
-
-    /// `slots [s0 = 1]`: what slots hold on entry.
-    pub fn slots(&self) -> &[(Slot, Literal)] {
-        &self.slots
-    }
-
-    /// How it must end, before and after the passes, if that is stated.
-    pub fn ending(&self) -> Option<&Ending> {
-        self.ending.as_ref()
-    }
-
-    /// `allocations N`: how many it must execute.
-    pub fn allocations(&self) -> Option<u64> {
-        self.counts[0]
-    }
-
-    /// `slot_stores N`: how many it must execute.
-    pub fn slot_stores(&self) -> Option<u64> {
-        self.counts[1]
-    }
-
-    /// `guards N`: how many it must execute.
-    pub fn guards(&self) -> Option<u64> {
-        self.counts[2]
-    }
+    Ok((slot, literal))
 }

@@ -79,7 +79,7 @@ pub(crate) fn lower<'a>(
     if !(1..=crate::held::MAX_WORDS).contains(&host.any_words()) {
         return Err(Error::new("an `any` must take one to three words"));
     }
-    let tables = Tables::new(function, module);
+    let tables = Tables::new(module, function);
     let mut lowering = Lowering {
         references: host
             .wants_live_references()

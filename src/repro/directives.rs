@@ -1,0 +1,67 @@
+//! What a file's `;;` comments ask for.
+
+use super::StatedRun;
+use crate::ir::{Func, Function, Module};
+use crate::passes::{OptimizeError, Optimizer, PassReport, Pipeline, Report};
+use crate::text::{self, SourceMap, directives};
+
+/// The directives of a file. Each is a line that starts with `;;`, its keyword and a colon.
+///
+/// ```text
+/// ;; passes: scalar_replace, dce
+/// ;; run: @sum(10, box int 3) -> 48 allocations 0
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Directives(directives::Directives);
+
+impl Directives {
+    /// Reads the directives of the text that gave this module and this map.
+    pub fn parse(module: &Module, map: &SourceMap) -> Result<Self, text::Error> {
+        directives::Directives::parse(module, map).map(Self)
+    }
+
+    /// `passes: LIST`. A list of built-in passes parses as a [`Pipeline`].
+    pub fn passes(&self) -> Option<&str> {
+        self.0.passes.as_deref()
+    }
+
+    /// `only: @f`: the one function to optimize. Those that it calls stay as they are.
+    pub fn only(&self) -> Option<Func> {
+        self.0.only
+    }
+
+    /// `budget: N`, for [`Options::with_budget`](crate::passes::Options::with_budget).
+    pub fn budget(&self) -> Option<u64> {
+        self.0.budget
+    }
+
+    /// `fuel: N`, for [`Options::with_fuel`](crate::passes::Options::with_fuel).
+    pub fn fuel(&self) -> Option<u64> {
+        self.0.fuel
+    }
+
+    /// Each `run:`.
+    pub fn runs(&self) -> impl ExactSizeIterator<Item = StatedRun<'_>> {
+        self.0.runs.iter().map(StatedRun)
+    }
+
+    /// Optimizes the function that is named by [`only`](Self::only), or else the whole module, as
+    /// [`Optimizer::run_module_observed`] does.
+    pub fn optimize(
+        &self,
+        optimizer: &mut Optimizer,
+        pipeline: &Pipeline,
+        module: &mut Module,
+        mut observe: impl FnMut(&Module, &PassReport, &Function),
+    ) -> Result<Vec<(Func, Report)>, OptimizeError> {
+        let Some(func) = self.only() else {
+            return optimizer.run_module_observed(pipeline, module, observe);
+        };
+        let Some(mut function) = module.body(func).cloned() else { return Ok(Vec::new()) };
+        let outcome = optimizer.run_observed(pipeline, module, &mut function, |pass, function| {
+            observe(module, pass, function)
+        });
+        module.put_body(func, function);
+        Ok(vec![(func, outcome?)])
+    }
+}
