@@ -187,9 +187,9 @@ fn a_region_is_summarized_as_a_function_of_its_inputs() {
         values.iter().map(|&it| main.value_name(it).unwrap()).collect::<Vec<_>>()
     };
     assert_eq!(names(region.inputs()), ["m", "before", "outer"]);
-    assert_eq!(names(region.created()), ["pure", "loaded", "made"]);
-    assert_eq!(names(region.objects()), ["made"]);
-    assert_eq!(names(region.temporal()), ["loaded"]);
+    assert_eq!(names(region.created_values()), ["pure", "loaded", "made"]);
+    assert_eq!(names(region.created_objects()), ["made"]);
+    assert_eq!(names(region.temporal_values()), ["loaded"]);
     assert_eq!(region.summary().param(2).deep(), ArgUse::READ);
     assert!(!region.summary().has_effects());
 }

@@ -60,12 +60,12 @@ fn count(module: &Module, wanted: impl Fn(Op) -> bool) -> usize {
 }
 
 #[test]
-fn only_a_type_that_comes_from_a_guard_might_relax() {
+fn only_a_type_that_comes_from_a_guard_may_relax() {
     let module = text::parse(GUARDS).unwrap();
-    let demands = TypeDemands::new(&module, body(&module), GuardRelax::new());
-    let might_relax = |name| demands.might_relax(value(body(&module), name));
-    assert!(["number", "loaded", "moved", "circle"].into_iter().all(might_relax));
-    assert!(!["v", "given", "retested", "assumed", "id"].into_iter().any(might_relax));
+    let demands = TypeDemands::new(&module, body(&module), &GuardRelax::new());
+    let may_relax = |name| demands.may_relax(value(body(&module), name));
+    assert!(["number", "loaded", "moved", "circle"].into_iter().all(may_relax));
+    assert!(!["v", "given", "retested", "assumed", "id"].into_iter().any(may_relax));
     assert_eq!(
         demands.relaxed_type(value(body(&module), "loaded")),
         tags(&module, &["int", "float"])
@@ -78,7 +78,7 @@ fn a_dry_run_answers_and_records_nothing() {
     let module = text::parse(GUARDS).unwrap();
     let named = |name| value(body(&module), name);
     let (int, number) = (tags(&module, &["int"]), tags(&module, &["int", "float"]));
-    let mut demands = TypeDemands::new(&module, body(&module), GuardRelax::new());
+    let mut demands = TypeDemands::new(&module, body(&module), &GuardRelax::new());
     let fates: Vec<_> = demands.guards().collect();
     for _ in 0..2 {
         assert!(demands.would_constrain(named("loaded"), int));
@@ -87,22 +87,24 @@ fn a_dry_run_answers_and_records_nothing() {
         assert!(!demands.would_constrain(named("assumed"), int));
         assert!(!demands.would_constrain(named("retested"), int));
         assert!(
-            demands.would_constrain_to(named("circle"), module.find_category("exact").unwrap())
+            demands
+                .would_constrain_category(named("circle"), module.find_category("exact").unwrap())
         );
         assert!(
-            !demands.would_constrain_to(named("circle"), module.find_category("number").unwrap())
+            !demands
+                .would_constrain_category(named("circle"), module.find_category("number").unwrap())
         );
     }
     assert_eq!(demands.guards().collect::<Vec<_>>(), fates);
     assert_eq!((fates[0].old_type(), fates[0].new_type()), (int, Some(number)));
-    assert!(matches!(body(&module).op(fates[0].holder().unwrap()), Op::Host(..)));
-    assert_eq!((fates[1].new_type(), fates[1].holder()), (None, None));
+    assert!(matches!(body(&module).op(fates[0].blame().unwrap()), Op::Host(..)));
+    assert_eq!((fates[1].new_type(), fates[1].blame()), (None, None));
 }
 
 #[test]
 fn simple_mode_keeps_the_tags_of_a_guard_that_stays() {
     let module = text::parse(GUARDS).unwrap();
-    let (after, _) = optimize(&module, GuardRelax::new().with_simple(true), Options::new());
+    let (after, _) = optimize(&module, GuardRelax::new().with_exact_tags(true), Options::new());
     let printed = text::print_body(&after, body(&after));
     let guards: Vec<_> =
         printed.lines().filter(|line| line.contains("guard_type")).map(str::trim).collect();

@@ -238,7 +238,7 @@ fn relaxed_guards_let_through_only_what_the_uses_take() {
                 panic!("seed {seed}: {mismatch}\n{}", text::print(&before));
             }
             let (old, new) = (before.body(func).unwrap(), after.body(func).unwrap());
-            for fate in TypeDemands::new(&before, old, GuardRelax::new()).guards() {
+            for fate in TypeDemands::new(&before, old, &GuardRelax::new()).guards() {
                 let tested = new.block_of(fate.guard()).map(|_| match new.op(fate.guard()) {
                     Op::GuardType(ty) | Op::GuardStack(_, ty) => ty,
                     other => panic!("a guard became {other:?}"),

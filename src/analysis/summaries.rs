@@ -17,7 +17,7 @@ pub use summary::Summary;
 pub use usage::Usage;
 
 use super::call_graph::{Component, components, mentioned_funcs};
-use crate::ir::{Block, Func, Function, Module};
+use crate::ir::{Block, Func, Function, Module, State};
 
 /// A recursive component that still changes after this many rounds gets the worst summary.
 const MAX_ROUNDS: usize = 16;
@@ -74,13 +74,13 @@ impl Summaries {
         self.known.get(func.index()).and_then(Option::as_deref).unwrap_or_else(|| Summary::worst())
     }
 
-    /// What one call of a function does.
+    /// What one call of a function does, given the call's frame state.
     ///
     /// An exit from the callee takes along a caller whose call has a frame state. Without one the
     /// caller must go on once the host has finished the callee, along paths that no IR shows.
-    pub fn of_call(&self, callee: Func, has_state: bool) -> &Summary {
+    pub fn of_call(&self, callee: Func, state: Option<State>) -> &Summary {
         let summary = self.of(callee);
-        if has_state { summary } else { summary.without_frame_state() }
+        if state.is_some() { summary } else { summary.without_frame_state() }
     }
 
     /// Summarizes some blocks of a valid function, as if they were a function of the values that

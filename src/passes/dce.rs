@@ -12,13 +12,14 @@
 //! sweeps the rest, so a cycle that only feeds itself goes too. Guards, `rely` and allocations of a
 //! layout that is never virtual have effects. Each instruction, frame and recipe is visited once.
 
+use super::wording::counted;
 use super::{Context, Outcome, Pass, Remark};
 use crate::analysis::Cfg;
 use crate::dataflow::refill;
 use crate::ir::{Editor, Function, Inst, Module, Op, Operand, State, Value, ValueDef};
 
 /// The pass `dce`: removes unused instructions and block parameters.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Dce;
 
@@ -152,8 +153,11 @@ impl Marks {
             editor.remove_params(is_dead);
         }
         context.remark(|| {
-            let message =
-                format!("unused: {} instructions, {params} parameters", self.removable.len());
+            let message = format!(
+                "removed {} and {} that nothing used",
+                counted(self.removable.len(), "instruction"),
+                counted(params, "parameter")
+            );
             Remark::new(Outcome::Done, "unused", None, message)
         });
     }

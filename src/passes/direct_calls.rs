@@ -48,7 +48,10 @@ fn make_direct(editor: &mut Editor<'_>, context: &mut Context, call: Inst, calle
     let args = SmallVec::<[Value; 8]>::from(editor.callee_args(call));
     editor.rewrite(call, Op::Call(callee, base), &args);
     context.remark(|| {
-        let message = format!("it always calls `{}`", editor.module().func(callee).name());
+        let message = format!(
+            "it always calls `{}`, so it is now a direct call",
+            editor.module().func(callee).name()
+        );
         Remark::new(Outcome::Done, "made_direct", call, message)
     });
 }

@@ -28,8 +28,8 @@ pub use query::{GuardFate, TypeDemands};
 
 use super::{Context, Outcome, Pass, Remark};
 use crate::analysis::SsaRepair;
-use crate::ir::{Editor, Inst, Op, Type};
-use crate::text::print_type;
+use crate::ir::{Editor, Inst, Module, Op, Type};
+
 use demands::Demands;
 use graph::{Guard, Source};
 use testable::Types;
@@ -37,9 +37,9 @@ use testable::Types;
 /// The pass `guard_relax`: weakens or removes `guard_type` and `guard_stack`.
 ///
 /// [`TypeDemands`] tells what it would do, without doing it.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct GuardRelax {
-    simple: bool,
+    exact_tags: bool,
 }
 
 impl GuardRelax {
@@ -48,10 +48,10 @@ impl GuardRelax {
         Self::default()
     }
 
-    /// In simple mode a guard goes altogether or keeps its tags, and only its layout may relax. A
-    /// profiling tier wants that: the guards that stay still tell the exact tag.
-    pub fn with_simple(self, simple: bool) -> Self {
-        Self { simple }
+    /// With exact tags, a guard goes altogether or keeps its tags, and only its layout may relax. A
+    /// profiling tier wants that: the guards that stay still tell the tag.
+    pub fn with_exact_tags(self, exact_tags: bool) -> Self {
+        Self { exact_tags }
     }
 }
 
@@ -69,7 +69,7 @@ impl Pass for GuardRelax {
         if !editor.all_insts().any(is_type_guard) || !context.work(editor.inst_count()) {
             return;
         }
-        let types = Types::new(editor.module(), self.simple);
+        let types = Types::new(editor.module(), self.exact_tags);
         context.with_scratch(|demands: &mut Demands, context| {
             let cfg = context.cfg(editor);
             let source = Source { types, function: editor, cfg: &cfg };
@@ -128,16 +128,29 @@ fn rewrite_guard(editor: &mut Editor<'_>, types: Types<'_>, inst: Inst, relaxed:
 
 fn report(editor: &Editor<'_>, types: Types<'_>, guard: &Guard) -> Remark {
     let fate = GuardFate::new(editor, types, guard);
-    let name = |ty| print_type(types.module, ty);
-    let old = name(fate.old_type());
+    let old = accepted(types.module, fate.old_type());
     let (outcome, code, message) = match fate.new_type() {
-        None => (Outcome::Done, "removed", format!("no use needs this test for {old}")),
+        None => (Outcome::Done, "guard_removed", format!("nothing needs this test for {old}")),
         Some(new) if guard.changes() => {
-            (Outcome::Done, "relaxed", format!("{old} relaxed to {}", name(new)))
+            let new = accepted(types.module, new);
+            (Outcome::Done, "guard_relaxed", format!("it now accepts {new}, not just {old}"))
         }
-        Some(_) => {
-            (Outcome::Missed, "held", format!("{old} is the widest test that meets the demand"))
-        }
+        Some(_) => (
+            Outcome::Missed,
+            "guard_held",
+            format!("no test wider than {old} is enough for its uses"),
+        ),
     };
-    Remark::new(outcome, code, guard.inst, message).blaming(fate.holder())
+    Remark::new(outcome, code, guard.inst, message).blaming(fate.blame())
+}
+
+/// The names of the tags and the layout that a guard for this type lets through.
+fn accepted(module: &Module, ty: Type) -> String {
+    let layout = ty.layout().map(|layout| module.layout(layout));
+    let name = |tag| match layout.filter(|layout| layout.tag() == tag) {
+        Some(layout) => layout.name(),
+        None => module.tag(tag).name(),
+    };
+    let names: Vec<_> = module.possible_tags(ty).iter().map(name).collect();
+    if names.is_empty() { "an empty type".to_owned() } else { format!("`{}`", names.join(" | ")) }
 }

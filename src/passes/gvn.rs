@@ -22,7 +22,7 @@ mod table;
 mod walk;
 
 pub(super) use facts::Facts;
-pub(super) use numbering::Numbering;
+pub(super) use numbering::{Numbering, Reuse};
 pub(super) use table::{Key, Known};
 pub(super) use walk::{Heap, walk};
 
@@ -30,7 +30,7 @@ use super::{Context, Pass};
 use crate::ir::Editor;
 
 /// The pass `gvn`: removes repeated computations, and guards and tests that others imply.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Gvn;
 

@@ -57,12 +57,10 @@ pub struct Inline {
 impl Inline {
     /// The pass with the default budgets and policy. That inlines a call if
     /// [an allocation may then go](CallSite::frees_allocation), or if
-    /// [its result can be rebuilt](CallSite::is_rebuildable).
+    /// [the call is pure](CallSite::is_pure).
     pub fn new() -> Self {
         Self {
-            policy: Arc::new(|site: &CallSite<'_>| {
-                site.is_rebuildable() || site.frees_allocation()
-            }),
+            policy: Arc::new(|site: &CallSite<'_>| site.is_pure() || site.frees_allocation()),
             max_callee_size: 200,
             max_growth_percent: 200,
             max_depth: 16,
@@ -116,7 +114,7 @@ impl Pass for Inline {
     }
 
     fn description(&self) -> &'static str {
-        "inlines the calls that hold an allocation, and rebuilds the results of pure ones"
+        "inlines the calls that keep an allocation, and those that are pure"
     }
 
     fn run(&self, editor: &mut Editor<'_>, context: &mut Context) {
@@ -165,7 +163,8 @@ fn replace_scalars(editor: &mut Editor<'_>, context: &mut Context) {
 
 /// Inlines one call, whatever its size: a direct one, or one of a closure that the function makes.
 ///
-/// The function must be valid, and stays so. On an error it is unchanged.
+/// The function must be valid, and stays so. On an error it is unchanged. Each use summarizes the
+/// callee and sweeps the function, so for many calls give [`Inline`] a policy instead.
 pub fn inline_call(editor: &mut Editor<'_>, call: Inst) -> Result<(), InlineError> {
     editor.apply_replacements();
     let is_placed = call.index() < editor.inst_bound() && editor.block_of(call).is_some();
@@ -297,15 +296,15 @@ impl<'m> Run<'_, 'm> {
         let site =
             CallSite { editor, call, callee: &callee, summaries, allocations, frequency, depth };
         if !settings.policy.should_inline(&site) {
-            Err(("not_worthwhile", "the policy sees no gain"))
+            Err(("not_worthwhile", "the policy expects no gain from inlining it"))
         } else if callee.size() > settings.max_callee_size {
             Err(too_large)
         } else if self.recursion(editor, call, func) > settings.max_recursion {
-            Err(("recursive", "its callee has been inlined within itself often enough"))
+            Err(("recursive", "its callee has reached the limit on recursive inlining"))
         } else if self.depth >= settings.max_depth {
-            Err(("too_deep", "it lies too many inlined calls deep"))
+            Err(("too_deep", "inlining has reached the limit on depth"))
         } else if callee.size() > self.room {
-            Err(("no_room", "the caller has grown enough"))
+            Err(("no_room", "the caller has reached the limit on growth"))
         } else {
             callee.check_site(editor, call).map_err(InlineError::describe)?;
             Ok(callee)

@@ -30,7 +30,7 @@ use smallvec::SmallVec;
 
 use self::search::{Found, Query, Search};
 use self::versions::Versions;
-use super::gvn::{Heap, Key, Known, Numbering, walk};
+use super::gvn::{Heap, Key, Known, Numbering, Reuse, walk};
 use super::{Context, Outcome, Pass, Remark};
 use crate::analysis::{Cfg, Loops};
 use crate::ir::{Block, Const, Edge, Editor, HeapClass, Inst, NewInst, Op, Position, Value};
@@ -39,7 +39,7 @@ use crate::ir::{Block, Const, Edge, Editor, HeapClass, Inst, NewInst, Op, Positi
 const WATCHED_STORES: usize = 16;
 
 /// The pass `load_forward`: `gvn`, with loads forwarded and dead stores dropped, by heap class.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct LoadForward {
     /// Looks only briefly for the fields of new objects, which `scalar_replace` finds for less.
     leaves_new_objects: bool,
@@ -162,7 +162,7 @@ impl Heap for Memory<'_> {
             let Carried { load, query, version } = self.carried[position];
             let mut search = self.search(editor, context, numbering);
             if let Some(param) = search.around_loop(query, version, load) {
-                numbering.reuse(editor, context, load, Known::Value(param), "carried");
+                numbering.reuse(editor, context, load, Known::Value(param), Reuse::Carried);
             }
         }
         self.shape = None;
@@ -200,7 +200,7 @@ impl Memory<'_> {
             && made.is_some_and(|made| matches!(editor.op(made), Op::New(_)));
         match self.search(editor, context, numbering).briefly(is_brief).run(query, block) {
             Found::Known(known) => {
-                if numbering.reuse(editor, context, inst, known, "forwarded") {
+                if numbering.reuse(editor, context, inst, known, Reuse::Forwarded) {
                     return true;
                 }
                 // The field's type says more than that of the value stored to it.
@@ -257,7 +257,13 @@ impl Memory<'_> {
             }
         }
         if !adds && holds(editor, context, load, value) && context.decide() {
-            drop_store(editor, context, inst, "store_redundant", "memory already holds the value");
+            drop_store(
+                editor,
+                context,
+                inst,
+                "store_redundant",
+                "memory already holds this value, so the store is gone",
+            );
             return true;
         }
         if let Some(position) = self.unread.iter().position(|store| store.0 == load)
@@ -269,7 +275,7 @@ impl Memory<'_> {
                 context,
                 earlier,
                 "store_dead",
-                "it is overwritten before anything sees it",
+                "the store is overwritten before anything can see it, so it is gone",
             );
         }
         if !adds {

@@ -18,7 +18,7 @@ use crate::analysis::{Cfg, Loop, Loops};
 use crate::ir::{Block, Edge, Editor, Op, Value, ValueDef};
 
 /// The pass `merge_loops`: makes one loop of two where the outer only enters the inner.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct MergeLoops;
 
@@ -56,8 +56,14 @@ impl Pass for MergeLoops {
                 return;
             }
             let jump = editor.last_inst(header);
-            context
-                .remark(|| Remark::new(Outcome::Done, "merged", jump, "the two loops are now one"));
+            context.remark(|| {
+                Remark::new(
+                    Outcome::Done,
+                    "loops_merged",
+                    jump,
+                    "this loop only entered another, so the two are now one",
+                )
+            });
             merge(editor, &cfg, edge, &entries);
             moved[inner.index()] = entries;
         }

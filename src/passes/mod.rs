@@ -31,6 +31,7 @@ mod simplify;
 mod summarize;
 mod thread_jumps;
 mod unbox;
+mod wording;
 
 pub use cache::Cached;
 pub use context::Context;

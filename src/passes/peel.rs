@@ -24,6 +24,7 @@ use smallvec::SmallVec;
 
 use self::plan::Plan;
 use super::regions::Regions;
+use super::wording::counted;
 use super::{Context, Outcome, Pass, Remark};
 use crate::analysis::{Cfg, Dominators, Loop, Loops};
 use crate::dataflow::{Graph, refill};
@@ -35,26 +36,26 @@ const WORTHWHILE: usize = 16;
 const TALLEST_NEST: u32 = 3;
 
 /// The pass `peel`: peels the first trip off loops that repeat guards and loads.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Peel {
-    largest_loop: usize,
+    max_loop_size: usize,
 }
 
 impl Default for Peel {
     fn default() -> Self {
-        Self { largest_loop: 2000 }
+        Self { max_loop_size: 2000 }
     }
 }
 
 impl Peel {
-    /// The pass, for loops of up to 2,000 instructions.
+    /// The pass with the default budgets.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Sets the most instructions that are copied for one loop.
-    pub fn with_largest_loop(self, insts: usize) -> Self {
-        Self { largest_loop: insts }
+    /// Sets the most instructions that are copied for one loop. The default is 2,000.
+    pub fn with_max_loop_size(self, max_loop_size: usize) -> Self {
+        Self { max_loop_size }
     }
 }
 
@@ -105,18 +106,18 @@ impl Peel {
         plan: &Plan,
     ) -> bool {
         let (size, saving) = (plan.size, plan.saving);
-        let (outcome, code, why) = if size > self.largest_loop {
-            (Outcome::Missed, "too_large", "is past the limit")
+        let (outcome, code, what) = if size > self.max_loop_size {
+            (Outcome::Missed, "too_large", "the loop is too large to peel")
         } else if saving == 0 || saving * WORTHWHILE < size {
-            (Outcome::Missed, "little_gain", "is not worth it")
+            (Outcome::Missed, "little_gain", "peeling the loop would gain too little")
         } else if first_trip_share(editor, shape) > 0.5 {
-            (Outcome::Missed, "few_trips", "is not worth it for under two trips")
+            (Outcome::Missed, "few_trips", "the loop makes too few trips to be worth peeling")
         } else {
-            (Outcome::Done, "peeled", "is done")
+            (Outcome::Done, "peeled", "the loop's first trip is peeled off")
         };
         context.remark(|| {
-            let message =
-                format!("copying {size} instructions, to save {saving} on each trip, {why}");
+            let size = counted(size, "instruction");
+            let message = format!("{what} ({size} to copy, about {saving} fewer on each trip)");
             Remark::new(outcome, code, editor.first_inst(shape.header()), message)
         });
         outcome == Outcome::Done

@@ -21,11 +21,12 @@ mod solver;
 pub(super) use estimate::Estimate;
 
 use self::solver::Solver;
+use super::wording::counted;
 use super::{Context, Outcome, Pass, Remark, Simplify};
 use crate::ir::Editor;
 
 /// The pass `propagate`: conditional propagation of constants and types, followed by `simplify`.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Propagate {
     /// Leaves out the sweep unless a parameter has changed, since another pass is about to fold.
     is_lazy: bool,
@@ -85,8 +86,9 @@ pub(super) fn narrow_params(editor: &mut Editor<'_>, context: &mut Context) -> b
         }
         editor.remove_params(|param| matches!(solver.estimate(param), Some(Estimate::Const(_))));
         context.remark(|| {
-            let message = format!("{count} parameters have a constant or a narrower type");
-            Remark::new(Outcome::Done, "narrowed", None, message)
+            let message =
+                format!("found a constant or a narrower type for {}", counted(count, "parameter"));
+            Remark::new(Outcome::Done, "params_narrowed", None, message)
         });
         true
     })

@@ -16,7 +16,7 @@ use crate::analysis::Summaries;
 use crate::ir::{Editor, Inst, Op};
 
 /// The pass `prune_calls`: drops calls that have no effects, and exception edges that none takes.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct PruneCalls;
 
@@ -66,12 +66,17 @@ fn prune(
     is_used: &[bool],
 ) -> bool {
     let Op::Call(callee, _) = editor.op(call) else { return false };
-    let summary = summaries.of_call(callee, editor.state_of(call).is_some());
+    let summary = summaries.of_call(callee, editor.state_of(call));
     let name = editor.module().func(callee).name();
     if editor.handler(call).is_some() && !summary.may_throw() && context.decide() {
         editor.remove_handler(call);
         context.remark(|| {
-            Remark::new(Outcome::Done, "cannot_throw", call, format!("`{name}` cannot throw"))
+            Remark::new(
+                Outcome::Done,
+                "cannot_throw",
+                call,
+                format!("`{name}` cannot throw, so the exception edge is gone"),
+            )
         });
     }
     let is_idle = !summary.has_effects() && !editor.results(call).any(|it| is_used[it.index()]);
@@ -80,7 +85,8 @@ fn prune(
     }
     editor.remove(call);
     context.remark(|| {
-        let message = format!("`{name}` has no effects, and nothing uses its results");
+        let message =
+            format!("`{name}` has no effects and nothing uses its results, so the call is gone");
         Remark::new(Outcome::Done, "no_effects", call, message)
     });
     true

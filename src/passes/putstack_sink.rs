@@ -30,7 +30,7 @@ use crate::analysis::{Cfg, Dominators, Loops, SsaRepair};
 use crate::ir::{Block, Editor};
 
 /// The pass `putstack_sink`: keeps stack slots in values, and stores them only for what reads them.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct PutstackSink;
 

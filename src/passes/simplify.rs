@@ -32,7 +32,7 @@ const MOST_SWEEPS: usize = 4;
 const WIDEST_TARGET: usize = 64;
 
 /// The pass `simplify`: folds constants, identities, boxes and type tests, and tidies blocks.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Simplify;
 

@@ -13,7 +13,7 @@ use crate::analysis::Region;
 use crate::ir::Editor;
 
 /// The pass `summarize`: tells, in remarks, what a call of the function does.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Summarize;
 
@@ -42,9 +42,10 @@ impl Pass for Summarize {
         for line in region.summary().display(editor.module()).to_string().lines() {
             context.remark(|| Remark::new(Outcome::Found, "summary", None, line));
         }
-        for (code, values) in
-            [("created_objects", region.objects()), ("temporal_values", region.temporal())]
-        {
+        for (code, values) in [
+            ("created_objects", region.created_objects()),
+            ("temporal_values", region.temporal_values()),
+        ] {
             let name =
                 |&value| editor.value_name(value).map_or_else(|| value.to_string(), str::to_owned);
             if !values.is_empty() {

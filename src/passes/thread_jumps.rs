@@ -29,7 +29,7 @@ const LOOK_BACK: usize = 4;
 const MOST_ROUNDS: usize = 3;
 
 /// The pass `thread_jumps`: routes edges around branches that they decide.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ThreadJumps;
 
@@ -114,7 +114,7 @@ fn thread(
                 Outcome::Done,
                 "threaded",
                 editor.last_inst(block),
-                "one way in decides this branch",
+                "one way into the block decides this branch, and now bypasses it",
             )
         });
         let share = 1.0 / cfg.incoming(block).len() as f32;

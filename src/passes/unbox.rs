@@ -24,7 +24,7 @@ use crate::analysis::Cfg;
 use crate::ir::{Block, Editor, Inst, NewInst, Op, Position, Repr, Tag, Type, Value};
 
 /// The pass `unbox`: carries raw payloads through merges, and sinks boxes into frame states.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Unbox;
 
@@ -132,7 +132,8 @@ impl Merges {
         self.params.push((block, position, tag));
         self.replaced.push(param);
         context.remark(|| {
-            let message = format!("a parameter carries a raw {}", raw.repr());
+            let message =
+                format!("a block parameter now carries a raw {} instead of a box", raw.repr());
             Remark::new(Outcome::Done, "unboxed", editor.defining_inst(boxed), message)
         });
     }

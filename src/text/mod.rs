@@ -26,7 +26,7 @@ mod spelling;
 pub use error::Error;
 pub(crate) use parse::directives;
 pub use parse::{MAX_TEXT_BYTES, parse, parse_with_map};
-pub(crate) use print::{ListedBlock, Spelled, listing, print_type};
+pub(crate) use print::{ListedBlock, Spelled, listing};
 pub use print::{print, print_body, print_function};
 pub use source_map::{Location, SourceMap};
 

@@ -49,13 +49,6 @@ pub fn print_body(module: &Module, function: &Function) -> String {
     writer.take()
 }
 
-/// A type as the text format spells it, for remarks.
-pub(crate) fn print_type(module: &Module, ty: crate::ir::Type) -> String {
-    let mut writer = Writer::new(module);
-    writer.ty(ty);
-    writer.take()
-}
-
 fn file(mut writer: Writer<'_>, root: Option<&Function>) -> String {
     let module = writer.module;
     let mut items = BTreeMap::new();

@@ -71,7 +71,7 @@ impl<'a> Inference<'a> {
             control: Places::NONE,
             slots_read: SlotSet::new(),
             slots_written: SlotSet::new(),
-            summary: Summary::default(),
+            summary: Summary::nothing(),
             converged: false,
         }
     }
@@ -85,7 +85,7 @@ impl<'a> Inference<'a> {
         }
         let returned = self.heap.reach(self.returned);
         self.heap.note(returned, Uses::RETURNED, &[], &[]);
-        let mut summary = std::mem::take(&mut self.summary);
+        let mut summary = std::mem::replace(&mut self.summary, Summary::nothing());
         summary.params = inputs.into_iter().map(|input| self.heap.usage(input)).collect();
         summary.rest = Usage::captured();
         summary.slots = SlotAccess::none()
@@ -342,8 +342,7 @@ impl Inference<'_> {
     }
 
     fn call_known(&mut self, inst: Inst, callee: Func, args: &[Value]) -> Places {
-        let has_state = self.function.state_of(inst).is_some();
-        self.enter(inst, self.summaries.of_call(callee, has_state), args)
+        self.enter(inst, self.summaries.of_call(callee, self.function.state_of(inst)), args)
     }
 
     fn call_closure(&mut self, inst: Inst, code: Field) -> Places {
@@ -432,7 +431,7 @@ impl Inference<'_> {
             done |= closure;
             match self.heap.callee(closure) {
                 Callee::Known(code) => {
-                    let usage = self.summaries.of_call(code, false).param(0);
+                    let usage = self.summaries.of_call(code, None).param(0);
                     aliases |= self.pass(closure, usage, &mut closures);
                 }
                 Callee::Given => {

@@ -290,7 +290,7 @@ impl Heap {
         match input.kinds().next() {
             Some(Place::Path(path)) => self.path_usage(path),
             Some(_) => Usage::captured(),
-            None => Usage::default(),
+            None => Usage::unused(),
         }
     }
 

@@ -6,7 +6,8 @@ use super::{Summary, Usage};
 use crate::ir::{ArgUse, Field, HeapClass, Module, SlotSet};
 
 impl Summary {
-    /// Its text: a line for each parameter and binding that it uses, then one for its effects.
+    /// Its text: a line for each parameter and binding that it uses, then one for its effects. The
+    /// wording may change.
     ///
     /// ```text
     /// #0: read (Adder.total)
@@ -104,7 +105,7 @@ fn slots(set: &SlotSet) -> String {
     let ranges = set.ranges().map(|range| match range.end {
         usize::MAX => format!("s{}..", range.start),
         end if end == range.start + 1 => format!("s{}", range.start),
-        end => format!("s{}..s{end}", range.start),
+        end => format!("s{}..=s{}", range.start, end - 1),
     });
     ranges.collect::<Vec<_>>().join(" ")
 }

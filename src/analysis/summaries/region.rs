@@ -57,17 +57,17 @@ impl Region {
     }
 
     /// The values that it creates, sorted.
-    pub fn created(&self) -> &[Value] {
+    pub fn created_values(&self) -> &[Value] {
         &self.created
     }
 
-    /// Those of them that are new objects, or a callee's, sorted.
-    pub fn objects(&self) -> &[Value] {
+    /// The created values that are new objects, its own or a callee's, sorted.
+    pub fn created_objects(&self) -> &[Value] {
         &self.objects
     }
 
-    /// Those of them that are temporal, sorted.
-    pub fn temporal(&self) -> &[Value] {
+    /// The created values that are temporal, sorted.
+    pub fn temporal_values(&self) -> &[Value] {
         &self.temporal
     }
 }

@@ -6,7 +6,7 @@ use super::usage::{Classes, Usage};
 use crate::ir::{HeapClass, HostOpDecl, Param, SlotAccess};
 
 /// What a function may do. All that it does to objects of its own making is left out.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Summary {
     pub(super) params: Vec<Usage>,
     /// The usage of any further argument.
@@ -64,7 +64,7 @@ static WORST: LazyLock<Summary> = LazyLock::new(|| Summary {
     slots: SlotAccess::all(),
     may: May::ALL,
     returns_temporal: true,
-    ..Summary::default()
+    ..Summary::nothing()
 });
 
 impl Summary {
@@ -73,8 +73,23 @@ impl Summary {
         &WORST
     }
 
+    pub(super) fn nothing() -> Self {
+        Self {
+            params: Vec::new(),
+            rest: Usage::unused(),
+            reads: Classes::default(),
+            writes: Classes::default(),
+            slots: SlotAccess::none(),
+            may: May::default(),
+            returns_created: false,
+            returns_temporal: false,
+            calls_given_code: false,
+            stateless: None,
+        }
+    }
+
     pub(super) fn of_endless_recursion() -> Self {
-        Self { may: May { diverge: true, ..May::default() }, ..Self::default() }
+        Self { may: May { diverge: true, ..May::default() }, ..Self::nothing() }
     }
 
     pub(super) fn declared(decl: &HostOpDecl) -> Self {
@@ -93,10 +108,8 @@ impl Summary {
                 act,
                 ..May::default()
             },
-            returns_created: false,
             returns_temporal: act || !decl.reads().is_empty() || !decl.slots().is_none(),
-            calls_given_code: false,
-            stateless: None,
+            ..Self::nothing()
         }
     }
 

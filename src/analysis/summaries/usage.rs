@@ -98,7 +98,7 @@ impl BitOrAssign for Uses {
 /// A *binding* is a field that the function loads an object from: for a closure's code, one of the
 /// variables that it captured. Bindings are told apart two fields deep, which reaches through an
 /// environment.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Usage {
     pub(super) own: Uses,
     pub(super) reached: Uses,
@@ -119,6 +119,10 @@ impl Usage {
             writes: when(Uses::WRITTEN, writes),
             bindings: Vec::new(),
         }
+    }
+
+    pub(super) fn unused() -> Self {
+        Self::declared(ArgUse::NONE, &[], &[])
     }
 
     pub(super) fn captured() -> Self {

@@ -144,7 +144,7 @@ pub(crate) fn apply(
             .remark(|| Remark::new(Outcome::Done, code, inst, format!("`{}` {what}", op.name())));
     };
     if op.is_guard() && matches!(fold, Fold::To(_) | Fold::Nothing) {
-        remark("guard_passes", "cannot fail");
+        remark("guard_passes", "cannot fail, so its test is gone");
     }
     match fold {
         Fold::To(term) => {
@@ -158,7 +158,7 @@ pub(crate) fn apply(
             return Fate::EndedBlock;
         }
         Fold::Takes(index) => {
-            remark("branch_known", "always goes one way");
+            remark("branch_known", "always goes the same way");
             let edges = editor.edges(editor.block_of(inst).expect("it is being folded"));
             editor.take_edge(edges[index.min(edges.len() - 1)]);
             return Fate::Kept;
@@ -167,7 +167,7 @@ pub(crate) fn apply(
             let mut args = SmallVec::<[Value; 2]>::from_slice(&[editor.resolve(first)]);
             args.extend(second.map(|term| term.value(editor)));
             if op.is_guard() && simpler.state_rule() == StateRule::Never {
-                remark("guard_passes", "cannot fail");
+                remark("guard_passes", "cannot fail, so its test is gone");
                 editor.remove_handler(inst);
                 editor.set_state(inst, None);
             }

@@ -10,7 +10,7 @@ use crate::ir::{
 };
 use crate::passes::{Context, Outcome, Remark};
 
-/// Folds host operations, for every pass that folds. Give it to
+/// Folds host operations, for every pass that folds. Any `Fn(&mut FoldSite)` is one. Give it to
 /// [`Options::with_host_fold`](crate::passes::Options::with_host_fold).
 ///
 /// ```
@@ -33,6 +33,12 @@ use crate::passes::{Context, Outcome, Remark};
 pub trait HostFold: Send + Sync {
     /// Looks at one use of a host operation, and may [replace](FoldSite::replace_with) it.
     fn fold(&self, site: &mut FoldSite<'_, '_>);
+}
+
+impl<F: Fn(&mut FoldSite<'_, '_>) + Send + Sync> HostFold for F {
+    fn fold(&self, site: &mut FoldSite<'_, '_>) {
+        self(site);
+    }
 }
 
 impl fmt::Debug for dyn HostFold {

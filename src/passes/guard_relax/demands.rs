@@ -163,7 +163,7 @@ impl Demands {
                 types.widest_test(guard.tested, known, new.ty)
             };
             if std::mem::replace(&mut guard.relaxed, relaxed) != relaxed {
-                guard.holder = user;
+                guard.blame = user;
             }
         }
         self.needs_slots |= new.is_held && data.rule == Rule::Unlinked;

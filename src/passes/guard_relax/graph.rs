@@ -64,7 +64,7 @@ pub(super) struct Guard {
     pub(super) tested: Type,
     /// What it must test for the demands so far, and the use that made it so.
     pub(super) relaxed: Option<Type>,
-    pub(super) holder: Option<Inst>,
+    pub(super) blame: Option<Inst>,
 }
 
 impl Guard {
@@ -170,7 +170,7 @@ impl TypeGraph {
         if tested.layout().is_some() {
             self.tested_by_layout = self.tested_by_layout | tested.tags();
         }
-        self.guards.push(Guard { inst, node: ABSENT, tested, relaxed: None, holder: None });
+        self.guards.push(Guard { inst, node: ABSENT, tested, relaxed: None, blame: None });
         Rule::Guard(self.guards.len() as u32 - 1)
     }
 

@@ -22,8 +22,8 @@ pub struct TypeDemands<'a> {
 
 impl<'a> TypeDemands<'a> {
     /// The demands in a valid function, for a pass with these settings.
-    pub fn new(module: &'a Module, function: &'a Function, pass: GuardRelax) -> Self {
-        let (types, cfg) = (Types::new(module, pass.simple), Cfg::new(function));
+    pub fn new(module: &'a Module, function: &'a Function, pass: &GuardRelax) -> Self {
+        let (types, cfg) = (Types::new(module, pass.exact_tags), Cfg::new(function));
         let mut demands = Demands::default();
         demands.solve(
             Source { types, function, cfg: &cfg },
@@ -42,7 +42,7 @@ impl<'a> TypeDemands<'a> {
     }
 
     /// Whether any of the value's type comes from a guard. If not, relying on it costs nothing.
-    pub fn might_relax(&self, value: Value) -> bool {
+    pub fn may_relax(&self, value: Value) -> bool {
         let graph = &self.demands.graph;
         graph
             .find(value)
@@ -64,7 +64,7 @@ impl<'a> TypeDemands<'a> {
     }
 
     /// The same, for a use that relies on the sets of `category` that the value's type falls in.
-    pub fn would_constrain_to(&mut self, value: Value, category: Category) -> bool {
+    pub fn would_constrain_category(&mut self, value: Value, category: Category) -> bool {
         self.would_constrain(
             value,
             self.types.within(category, self.types.normal(self.function.type_of(value))),
@@ -87,7 +87,7 @@ pub struct GuardFate {
     guard: Inst,
     old: Type,
     new: Option<Type>,
-    holder: Option<Inst>,
+    blame: Option<Inst>,
 }
 
 impl GuardFate {
@@ -98,7 +98,7 @@ impl GuardFate {
         let new = guard
             .relaxed
             .map(|new| if guard.changes() { types.in_repr(new, old.repr()) } else { old });
-        Self { guard: guard.inst, old, new, holder: guard.holder }
+        Self { guard: guard.inst, old, new, blame: guard.blame }
     }
 
     /// The guard.
@@ -117,7 +117,7 @@ impl GuardFate {
     }
 
     /// The use that keeps it from being wider still.
-    pub fn holder(&self) -> Option<Inst> {
-        self.holder
+    pub fn blame(&self) -> Option<Inst> {
+        self.blame
     }
 }

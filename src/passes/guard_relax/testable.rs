@@ -12,12 +12,12 @@ pub(super) struct Types<'a> {
     pub(super) module: &'a Module,
     /// Every value: the demand of a use that relies on nothing.
     pub(super) top: Type,
-    simple: bool,
+    exact_tags: bool,
 }
 
 impl<'a> Types<'a> {
-    pub(super) fn new(module: &'a Module, simple: bool) -> Self {
-        Self { module, top: Type::any(module.possible_tags(Type::ANY)), simple }
+    pub(super) fn new(module: &'a Module, exact_tags: bool) -> Self {
+        Self { module, top: Type::any(module.possible_tags(Type::ANY)), exact_tags }
     }
 
     /// A managed type in the form that the pass works on.
@@ -106,7 +106,7 @@ impl<'a> Types<'a> {
             _ => categories
                 .filter_map(|category| {
                     let tags =
-                        if self.simple { tested.tags() } else { category.widen(tested.tags()) };
+                        if self.exact_tags { tested.tags() } else { category.widen(tested.tags()) };
                     in_category(tags, category.has_layouts())
                 })
                 .min_by_key(|test| (Reverse(test.tags().len()), test.layout().is_some())),

@@ -8,6 +8,26 @@ use crate::dataflow::{ABSENT, refill};
 use crate::ir::{Block, Edge, Editor, Function, Inst, Op, Type, Value, ValueDef};
 use crate::passes::{Context, Outcome, Remark};
 
+/// Why an instruction's results are at hand.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::passes) enum Reuse {
+    Repeated,
+    Forwarded,
+    Carried,
+}
+
+impl Reuse {
+    fn remark(self, function: &Function, inst: Inst) -> Remark {
+        let (code, what) = match self {
+            Reuse::Repeated => ("repeated", "repeats an earlier one"),
+            Reuse::Forwarded => ("forwarded", "reads what is already known"),
+            Reuse::Carried => ("carried", "reads what a parameter of the loop now carries"),
+        };
+        let message = format!("`{}` {what}, so it is gone", function.op(inst).name());
+        Remark::new(Outcome::Done, code, inst, message)
+    }
+}
+
 #[derive(Debug, Default)]
 pub(in crate::passes) struct Numbering {
     pub(in crate::passes) table: Table,
@@ -124,7 +144,7 @@ impl Numbering {
         context: &mut Context,
         inst: Inst,
         known: Known,
-        code: &'static str,
+        reuse: Reuse,
     ) -> bool {
         let values: SmallVec<[Value; 2]> = match known {
             Known::Value(value) => SmallVec::from_slice(&[editor.resolve(value)]),
@@ -140,10 +160,7 @@ impl Numbering {
         if !keeps_types || !context.decide() {
             return false;
         }
-        context.remark(|| {
-            let message = format!("`{}` has been done already", editor.op(inst).name());
-            Remark::new(Outcome::Done, code, inst, message)
-        });
+        context.remark(|| reuse.remark(editor, inst));
         editor.fold(inst, &values);
         true
     }

@@ -41,10 +41,10 @@ impl InlineError {
             Self::UnknownCallee => ("unknown_callee", "the code that it calls is not known"),
             Self::NoBody => ("no_body", "its callee has no body"),
             Self::NoFrameState => {
-                ("no_frame_state", "an exit would lose a frame, for want of a frame state")
+                ("no_frame_state", "a call has no frame state, so an exit would lose a frame")
             }
             Self::AliasedSlots => ("aliased_slots", "a store would be pending to an aliased slot"),
-            Self::PastLimit => ("past_limit", "the frames or the slots would pass their limit"),
+            Self::PastLimit => ("past_limit", "there would be too many frames or slots"),
         }
     }
 }
@@ -179,9 +179,10 @@ impl<'m> Callee<'m> {
     pub(super) fn remark(&self, call: Inst) -> Remark {
         let name = self.body.name();
         let (code, message) = match self.slice {
-            Some(_) => {
-                ("rebuilt", format!("`{name}` has no effects, so only its results are rebuilt"))
-            }
+            Some(_) => (
+                "results_inlined",
+                format!("`{name}` has no effects, so only the code for its results is inlined"),
+            ),
             None => ("inlined", format!("`{name}` is inlined")),
         };
         Remark::new(Outcome::Done, code, call, message)

@@ -54,7 +54,7 @@ impl CallSite<'_> {
 
     /// What the call does.
     pub fn summary(&self) -> &Summary {
-        self.summaries.of_call(self.callee(), self.editor.state_of(self.call).is_some())
+        self.summaries.of_call(self.callee(), self.editor.state_of(self.call))
     }
 
     /// About how many instructions would take its place.
@@ -73,7 +73,7 @@ impl CallSite<'_> {
     }
 
     /// Whether the callee has no effects, and its results are pure functions of its arguments.
-    pub fn is_rebuildable(&self) -> bool {
+    pub fn is_pure(&self) -> bool {
         !self.summary().has_effects() && !self.summary().returns_temporal()
     }
 

@@ -41,7 +41,7 @@ impl Splicer {
         }
         let first_copy = editor.inst_bound();
         match &callee.slice {
-            Some(slice) => rebuild(editor, call, callee, slice, &mut copier),
+            Some(slice) => copy_slice(editor, call, callee, slice, &mut copier),
             None => {
                 adopt_slots(editor, callee, base);
                 self.copy_body(editor, call, callee, summaries, &mut copier);
@@ -110,7 +110,7 @@ impl Splicer {
     }
 }
 
-fn rebuild(
+fn copy_slice(
     editor: &mut Editor<'_>,
     call: Inst,
     callee: &Callee<'_>,
@@ -173,9 +173,7 @@ fn catch_in(
 ) {
     let unwinds = |&inst: &Inst| match editor.op(inst) {
         _ if editor.handler(inst).is_some() => false,
-        Op::Call(callee, _) => {
-            summaries.of_call(callee, editor.state_of(inst).is_some()).may_throw()
-        }
+        Op::Call(callee, _) => summaries.of_call(callee, editor.state_of(inst)).may_throw(),
         op => op.is_call() && editor.effects(inst, editor.module()).may_throw(),
     };
     for call in editor.insts_rev(block).filter(unwinds).collect::<SmallVec<[Inst; 4]>>() {

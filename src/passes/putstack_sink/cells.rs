@@ -70,7 +70,7 @@ impl Numbering {
                 context.remark(|| {
                     Remark::new(
                         Outcome::Missed,
-                        "aliased",
+                        "aliased_slots",
                         None,
                         format!("{slot} is aliased, so it stays in memory"),
                     )

@@ -8,6 +8,7 @@ use crate::ir::{
     Edge, Editor, Function, Inst, NewInst, Op, Operand, Position, Recipe, Repr, Slot, StateData,
     Type, Value, Virtual,
 };
+use crate::passes::wording::counted;
 use crate::passes::{Context, Outcome, Remark};
 
 /// How many guards to look through when comparing a value with what memory holds.
@@ -116,9 +117,13 @@ impl Plan {
                 let (puts, loads) = (self.puts.len(), self.forwarded.len());
                 Remark::new(
                     Outcome::Done,
-                    "sunk",
+                    "stores_sunk",
                     None,
-                    format!("stores: {puts} before, {made} after; loads forwarded: {loads}"),
+                    format!(
+                        "{} became {made}, with {} forwarded",
+                        counted(puts, "store"),
+                        counted(loads, "load")
+                    ),
                 )
             });
         }
@@ -194,14 +199,15 @@ impl Store {
             };
             match self.cause {
                 Cause::Reader(reader) => {
-                    missed("read", "for an instruction that reads it").blaming([reader])
+                    missed("store_for_reader", "because an instruction reads it").blaming([reader])
                 }
-                Cause::Join(_) => {
-                    missed("join", "on an edge, since storing after the join could run more often")
-                }
+                Cause::Join(_) => missed(
+                    "store_before_join",
+                    "on an edge, because a store after the join could run more often",
+                ),
                 Cause::Conflict(_) => missed(
-                    "conflict",
-                    "on an edge, since on another it may be dead or have another format",
+                    "store_before_conflict",
+                    "on an edge, because on another edge it may be dead or have a different format",
                 ),
             }
         });

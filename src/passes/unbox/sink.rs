@@ -157,8 +157,8 @@ impl Boxes {
         for candidate in self.candidates.iter_mut().filter(|candidate| !candidate.stays) {
             candidate.stays = !context.decide();
             if !candidate.stays {
-                let message = "only exits and colder code need this box";
-                context.remark(|| Remark::new(Outcome::Done, "sunk", candidate.inst, message));
+                let message = "only exits and colder code need this box, so they make it";
+                context.remark(|| Remark::new(Outcome::Done, "box_sunk", candidate.inst, message));
             }
         }
         self.candidates.iter().any(|candidate| !candidate.stays)

@@ -3,6 +3,7 @@
 use super::{Heap, Walk};
 use crate::ir::{Cond, Const, Inst, NewInst, Op, Position};
 use crate::passes::fold::{Fate, Fold, apply, test_type};
+use crate::passes::gvn::Reuse;
 
 impl<H: Heap> Walk<'_, '_, H> {
     #[inline]
@@ -113,7 +114,7 @@ impl<H: Heap> Walk<'_, '_, H> {
             return false;
         };
         if let Some(known) = numbering.table.get(&key, block) {
-            return numbering.reuse(editor, self.context, inst, known, "repeated");
+            return numbering.reuse(editor, self.context, inst, known, Reuse::Repeated);
         }
         numbering.record(editor, key, inst);
         may_leave && self.heap.visit(editor, self.context, numbering, inst)

@@ -101,7 +101,7 @@ impl<'a> Sweep<'a, '_> {
         });
         let summary = callee
             .zip(summaries.as_deref())
-            .map(|(callee, all)| all.of_call(callee, function.state_of(inst).is_some()));
+            .map(|(callee, all)| all.of_call(callee, function.state_of(inst)));
 
         let mut survey = Survey::default();
         let mut roots = SmallVec::<[Object; 4]>::new();
@@ -247,7 +247,7 @@ impl<'a> Sweep<'a, '_> {
             if need.own.contains(ArgUse::CALLED) {
                 match self.code_of(record).zip(summaries) {
                     Some((code, all)) => pending
-                        .push((object, Need::inferred(all.of_call(code, false).param(0), true))),
+                        .push((object, Need::inferred(all.of_call(code, None).param(0), true))),
                     None => survey.leaks.push((object, EscapeReason::Captured)),
                 }
             }
