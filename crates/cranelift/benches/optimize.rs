@@ -76,7 +76,7 @@ fn main() {
     let mut total = [0.0; 2];
     for workload in &real {
         let mut runtime =
-            Runtime::new(Heap::new(&workload.module).unwrap(), &mut compiler).unwrap();
+            Runtime::new(Heap::new(workload.module.clone()).unwrap(), &mut compiler).unwrap();
         let (func, body) =
             (workload.module.funcs().next().unwrap(), workload.bodies().next().unwrap());
         runtime.define(func, body.clone(), &mut compiler).unwrap();

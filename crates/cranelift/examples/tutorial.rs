@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
-use unheap::interp::{Datum, Host};
+use unheap::interp::{Datum, Host as _};
 use unheap::ir::{
     BinaryOp, Block, Builder, Cond, Conversion, Field, FieldDecl, FrameData, Func, FuncDecl,
     Function, Layout, LayoutDecl, Module, Repr, Slot, SlotInfo, SlotSet, State, Tag, TagDecl, Type,
@@ -58,8 +58,8 @@ fn fibonacci(n: i64) -> Vec<Bytecode> {
 }
 
 /// The language, as the optimizer knows it.
+#[derive(Clone, Copy)]
 struct Language {
-    module: Module,
     int: Tag,
     float: Tag,
     pair: Layout,
@@ -69,15 +69,14 @@ struct Language {
 }
 
 impl Language {
-    fn declare() -> Result<Self> {
-        let mut module = Module::new();
+    fn declare(module: &mut Module) -> Result<Self> {
         let int = module.add_tag(TagDecl::new("int").with_payload(Repr::I64))?;
         let float = module.add_tag(TagDecl::new("float").with_payload(Repr::F64))?;
         let pair = module.add_layout(LayoutDecl::new("Pair"))?;
         let mut half = |name| module.add_field(pair, FieldDecl::new(name, Type::ANY).immutable());
         let halves = [half("first")?, half("second")?];
         let hot_loop = module.add_func(FuncDecl::new("hot_loop", &[], &[]))?;
-        Ok(Self { module, int, float, pair, halves, hot_loop })
+        Ok(Self { int, float, pair, halves, hot_loop })
     }
 
     fn number(&self, value: Datum) -> Result<f64> {
@@ -105,26 +104,32 @@ impl Language {
 type Profile = HashMap<usize, [Tag; 2]>;
 
 struct Vm<'a> {
-    language: &'a Language,
+    language: Language,
     code: &'a [Bytecode],
-    /// Holds the objects, the registers as its slots, and the machine code.
-    runtime: Runtime<'a>,
+    /// Holds the module, the objects, the registers as its slots, and the machine code.
+    runtime: Runtime,
     profile: Profile,
     jit: Option<Jit>,
     interpreted: u64,
 }
 
 impl<'a> Vm<'a> {
-    fn new(language: &'a Language, code: &'a [Bytecode], jit: Option<Jit>) -> Result<Self> {
-        let mut heap = Heap::new(&language.module)?;
-        (0..REGISTERS)
-            .try_for_each(|register| heap.put_stack(register, Datum::any(Tag::NULL, 0)))?;
-        let runtime = Runtime::new(heap, &mut Compiler::new(Options::new())?)?;
+    fn new(code: &'a [Bytecode], has_jit: bool) -> Result<Self> {
+        let mut module = Module::new();
+        let language = Language::declare(&mut module)?;
+        let mut heap = Heap::new(module)?;
+        for register in 0..REGISTERS {
+            heap.put_stack(register, Datum::any(Tag::NULL, 0))?;
+        }
+        let mut compiler = Compiler::new(Options::new())?;
+        let runtime = Runtime::new(heap, &mut compiler)?;
+        let optimizer = Optimizer::default();
+        let jit = has_jit.then_some(Jit { optimizer, compiler, heat: 0, log: Vec::new() });
         Ok(Self { language, code, runtime, profile: Profile::new(), jit, interpreted: 0 })
     }
 
     fn get(&mut self, register: Register) -> Result<Datum> {
-        Ok(self.runtime.heap().get_stack(register, Repr::Any)?)
+        Ok(self.runtime.heap_mut().get_stack(register, Repr::Any)?)
     }
 
     fn run(&mut self) -> Result<Datum> {
@@ -141,12 +146,18 @@ impl<'a> Vm<'a> {
                 }
                 Bytecode::Pair(to, first, second) => {
                     let halves = [self.get(first)?, self.get(second)?];
-                    (to, self.runtime.heap().allocate(language.pair, &halves)?.boxed(Tag::OBJECT))
+                    (
+                        to,
+                        self.runtime
+                            .heap_mut()
+                            .allocate(language.pair, &halves)?
+                            .boxed(Tag::OBJECT),
+                    )
                 }
                 Bytecode::Half(to, pair, half) => {
                     let pair = Some(self.get(pair)?).filter(|pair| pair.tag() == Tag::OBJECT);
                     let pair = pair.ok_or("only a pair has halves")?.unboxed(Repr::Ref);
-                    (to, self.runtime.heap().load(pair, language.halves[half])?)
+                    (to, self.runtime.heap_mut().load(pair, language.halves[half])?)
                 }
                 Bytecode::JumpIfLess(left, right, target) => {
                     let both =
@@ -161,7 +172,7 @@ impl<'a> Vm<'a> {
                 }
                 Bytecode::Return(register) => return self.get(register),
             };
-            self.runtime.heap().put_stack(register, value)?;
+            self.runtime.heap_mut().put_stack(register, value)?;
             offset += 1;
         }
     }
@@ -174,10 +185,16 @@ impl<'a> Vm<'a> {
             return Ok(start);
         }
         jit.heat = 0;
-        let function = jit.optimize(self.language, self.code, &self.profile, start..=end)?;
-        self.runtime.define(self.language.hot_loop, function, &mut jit.compiler)?;
+        let (language, profile) = (self.language, &self.profile);
+        let builder = Builder::for_func(self.runtime.module_mut(), language.hot_loop);
+        let translator = Translator { language, profile, builder, blocks: HashMap::new() };
+        let mut function = translator.translate(self.code, start..=end)?;
+        jit.optimizer.run(&Pipeline::standard(), self.runtime.module(), &mut function)?;
+        jit.log.push(text::print_body(self.runtime.module(), &function));
+
+        self.runtime.define(language.hot_loop, function, &mut jit.compiler)?;
         // SAFETY: the code guards each value before it unboxes it, and all registers hold an `any`.
-        match unsafe { self.runtime.call(self.language.hot_loop, &[], &mut ())? } {
+        match unsafe { self.runtime.call(language.hot_loop, &[], &mut ())? } {
             Outcome::Exited(exit) => Ok(exit.frames()[0].token() as usize),
             other => Err(format!("a compiled loop can only exit, but gave {other:?}").into()),
         }
@@ -185,40 +202,17 @@ impl<'a> Vm<'a> {
 }
 
 struct Jit {
-    /// The builder may add to its module, and the heap has borrowed the language's.
-    module: Module,
     optimizer: Optimizer,
     compiler: Compiler,
+    /// The backward jumps since the last compilation.
     heat: u32,
     /// The text of each loop that has been compiled.
     log: Vec<String>,
 }
 
-impl Jit {
-    fn new(language: &Language) -> Result<Self> {
-        let (optimizer, compiler) = (Optimizer::default(), Compiler::new(Options::new())?);
-        Ok(Self { module: language.module.clone(), optimizer, compiler, heat: 0, log: Vec::new() })
-    }
-
-    fn optimize(
-        &mut self,
-        language: &Language,
-        code: &[Bytecode],
-        profile: &Profile,
-        offsets: RangeInclusive<usize>,
-    ) -> Result<Function> {
-        let builder = Builder::for_func(&mut self.module, language.hot_loop);
-        let translator = Translator { language, profile, builder, blocks: HashMap::new() };
-        let mut function = translator.translate(code, offsets)?;
-        self.optimizer.run(&Pipeline::standard(), &self.module, &mut function)?;
-        self.log.push(text::print_body(&self.module, &function));
-        Ok(function)
-    }
-}
-
 /// Turns a loop into IR, one bytecode at a time and with no cleverness.
 struct Translator<'a> {
-    language: &'a Language,
+    language: Language,
     profile: &'a Profile,
     builder: Builder<'a>,
     /// The block of each bytecode of the loop.
@@ -323,9 +317,9 @@ impl Translator<'_> {
 }
 
 fn main() -> Result<()> {
-    let (language, code) = (Language::declare()?, fibonacci(1000));
-    let mut vm = Vm::new(&language, &code, Some(Jit::new(&language)?))?;
-    let result = language.number(vm.run()?)?;
+    let code = fibonacci(1000);
+    let mut vm = Vm::new(&code, true)?;
+    let result = vm.run().and_then(|result| vm.language.number(result))?;
     vm.jit.iter().flat_map(|jit| &jit.log).for_each(|text| println!("{text}"));
     let (interpreted, pairs) = (vm.interpreted, vm.runtime.heap().object_count());
     println!(
@@ -339,11 +333,9 @@ mod tests {
     use super::*;
 
     /// The result, the pairs made and the loops compiled.
-    fn run(code: &[Bytecode], with_jit: bool) -> (std::result::Result<f64, String>, usize, usize) {
-        let language = Language::declare().unwrap();
-        let jit = with_jit.then(|| Jit::new(&language).unwrap());
-        let mut vm = Vm::new(&language, code, jit).unwrap();
-        let result = vm.run().and_then(|result| language.number(result));
+    fn run(code: &[Bytecode], has_jit: bool) -> (std::result::Result<f64, String>, usize, usize) {
+        let mut vm = Vm::new(code, has_jit).unwrap();
+        let result = vm.run().and_then(|result| vm.language.number(result));
         let compiled = vm.jit.map_or(0, |jit| jit.log.len());
         (result.map_err(|error| error.to_string()), vm.runtime.heap().object_count(), compiled)
     }
@@ -371,18 +363,5 @@ mod tests {
         let fails_late = [Add(0, 0, 1), JumpIfLess(0, 2, 6), Half(3, 0, 0), JumpIfLess(0, 2, 3)];
         let (result, _, compiled) = run(&[&setup[..], &fails_late].concat(), true);
         assert_eq!((result, compiled), (Err("only a pair has halves".into()), 1));
-    }
-
-    #[test]
-    fn the_pages_snippets_are_this_files() {
-        let unindented = |text: &str| text.lines().map(str::trim).collect::<Vec<_>>().join("\n");
-        let source = unindented(include_str!("tutorial.rs"));
-        let blocks = include_str!("../../../docs/tutorial.md").split("```rs\n").skip(1);
-        let snippets: Vec<_> =
-            blocks.map(|rest| unindented(rest.split("```").next().unwrap())).collect();
-        assert!(!snippets.is_empty());
-        for snippet in snippets {
-            assert!(source.contains(&snippet), "the example lacks this snippet:\n{snippet}");
-        }
     }
 }

@@ -17,6 +17,8 @@ use crate::{Error, Exit, Routine, Word};
 pub type Entry = unsafe extern "C" fn(*mut c_void, *mut c_void, *mut u64) -> u32;
 
 /// How a compiled function ended.
+///
+/// The codes from 64 up are free for the host. A caller that gets one returns it at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[repr(u32)]
@@ -67,7 +69,7 @@ impl Code {
         Self { memory, exits, _routines: routines }
     }
 
-    /// Where to call it.
+    /// Where to call it. The address is good for as long as this lives.
     pub fn entry(&self) -> Entry {
         // SAFETY: the mapping is executable, and starts with a function of this signature.
         unsafe { std::mem::transmute::<*const u8, Entry>(self.memory.as_ptr()) }
@@ -83,7 +85,7 @@ impl Code {
         &self.exits.recipes
     }
 
-    /// One more than the highest id of an exit.
+    /// How many exits it has. Their ids count from zero, so a host can keep a counter for each.
     pub fn exit_count(&self) -> usize {
         self.exits.len()
     }

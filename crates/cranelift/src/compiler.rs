@@ -1,5 +1,6 @@
 //! Cranelift's settings, and the way from a function to its code.
 
+use std::fmt;
 use std::sync::Arc;
 
 use cranelift_codegen::Context;
@@ -9,7 +10,7 @@ use cranelift_codegen::isa::{CallConv, OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use memmap2::Mmap;
-use unheap::ir::{Function, Module};
+use unheap::ir::{Function, Module, verify};
 
 use crate::code::map_executable;
 use crate::lower::{Analyses, lower};
@@ -29,7 +30,7 @@ pub enum Effort {
 }
 
 /// The settings of a [`Compiler`].
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Options {
     effort: Effort,
     verify: bool,
@@ -46,8 +47,9 @@ impl Options {
         Self { effort, ..self }
     }
 
-    /// Sets whether Cranelift verifies what was emitted, which finds a host's mistakes.
-    pub fn with_verification(self, verify: bool) -> Self {
+    /// Sets whether each function is verified, and then what was emitted for it. That turns a
+    /// host's mistakes into errors.
+    pub fn with_verify(self, verify: bool) -> Self {
         Self { verify, ..self }
     }
 }
@@ -63,8 +65,15 @@ pub struct Compiler {
     isa: OwnedTargetIsa,
     context: Context,
     builder: FunctionBuilderContext,
+    is_building: bool,
     analyses: Analyses,
     trampoline: Option<Routine>,
+}
+
+impl fmt::Debug for Compiler {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Compiler").field("target", &self.isa.name()).finish_non_exhaustive()
+    }
 }
 
 impl Compiler {
@@ -90,32 +99,34 @@ impl Compiler {
         }
         let (context, builder, analyses) =
             (Context::new(), FunctionBuilderContext::new(), Analyses::default());
-        let mut compiler = Self { isa, context, builder, analyses, trampoline: None };
+        let mut compiler =
+            Self { isa, context, builder, is_building: false, analyses, trampoline: None };
         compiler.trampoline = Some(compiler.routine(routine::trampoline)?);
         Ok(compiler)
     }
 
-    /// Compiles a routine of up to six `i64` parameters. It has no results, but may store through a
-    /// parameter. Its emitter has an empty function, and no context or frame.
+    /// Compiles a routine of one to six `i64` parameters. It has no results, but may store through a
+    /// parameter. Its emitter has an empty function, and no context, frame or transfer words. It may
+    /// [call](Emitter::call) C, but no routine.
     pub fn routine<const N: usize>(
         &mut self,
         body: impl FnOnce(&mut Emitter<'_>, [clif::Value; N]),
     ) -> Result<Routine, Error> {
         const { assert!(N >= 1 && N <= 6, "a routine has one to six parameters") };
         let (module, function) = (Module::new(), Function::new("routine", &[], &[]));
-        self.context.clear();
+        self.start();
         self.context.func.signature = Signature::new(CallConv::PreserveAll);
         self.context.func.signature.params = vec![AbiParam::new(types::I64); N];
         let builder = FunctionBuilder::new(&mut self.context.func, &mut self.builder);
         let mut emit = Emitter::new(builder, &module, &function, self.isa.default_call_conv());
         let params = std::array::from_fn(|position| emit.arguments[position]);
         body(&mut emit, params);
+        emit.check()?;
         emit.ins().return_(&[]);
         emit.builder.seal_all_blocks();
-        if !emit.finalize(&*self.isa).is_empty() {
-            return Err(Error::new("a routine cannot call another"));
-        }
-        Ok(Routine(Arc::new(generate(&mut self.context, &*self.isa)?)))
+        emit.finalize(&*self.isa);
+        self.is_building = false;
+        Ok(Routine { memory: Arc::new(generate(&mut self.context, &*self.isa)?), param_count: N })
     }
 
     /// Compiles a function that [`verify`](unheap::ir::verify) accepts.
@@ -125,11 +136,18 @@ impl Compiler {
         function: &Function,
         host: &mut dyn Host,
     ) -> Result<Code, Error> {
-        self.try_compile(module, function, host).map_err(|error| {
-            // A builder that was abandoned has left its state behind.
+        if self.isa.flags().enable_verifier() {
+            verify(module, function).map_err(Error::new)?;
+        }
+        self.try_compile(module, function, host).map_err(|error| error.within(function))
+    }
+
+    fn start(&mut self) {
+        self.context.clear();
+        // A builder that an error or a panic abandoned has left its state behind.
+        if std::mem::replace(&mut self.is_building, true) {
             self.builder = FunctionBuilderContext::new();
-            error.within(function)
-        })
+        }
     }
 
     fn try_compile(
@@ -138,7 +156,7 @@ impl Compiler {
         function: &Function,
         host: &mut dyn Host,
     ) -> Result<Code, Error> {
-        self.context.clear();
+        self.start();
         self.context.func.signature = Signature {
             params: vec![AbiParam::new(types::I64); 3],
             returns: vec![AbiParam::new(types::I32)],
@@ -151,17 +169,13 @@ impl Compiler {
             (self.trampoline.as_ref(), Some(&self.analyses.frequencies));
         let (emit, exits) = lower(emit, host, &self.analyses)?;
         let routines = emit.finalize(&*self.isa);
+        self.is_building = false;
         Ok(Code::new(generate(&mut self.context, &*self.isa)?, exits, routines))
     }
 
-    /// The latest function, as Cranelift left it.
+    /// The latest function as Cranelift left it, to display or to measure.
     pub fn latest_function(&self) -> &crate::clif::Function {
         &self.context.func
-    }
-
-    /// Cranelift's text for the latest function.
-    pub fn latest_text(&self) -> String {
-        self.context.func.display().to_string()
     }
 }
 

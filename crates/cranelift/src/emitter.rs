@@ -1,5 +1,7 @@
 //! What a host writes its machine code with.
 
+use std::sync::OnceLock;
+
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
 use cranelift_codegen::ir::{
@@ -12,12 +14,12 @@ use unheap::analysis::Frequencies;
 use unheap::ir::{Block, Function, Inst, Module};
 
 use crate::held::truncate;
-use crate::{Held, Routine, Word, pair, routine};
+use crate::{Error, Held, Routine, Word, pair, routine};
 
 /// Appends Cranelift instructions for the IR instruction that is being lowered.
 ///
 /// A host may add blocks of its own, as long as it ends in one that is still open. It need not seal
-/// them.
+/// them. A misuse of these methods becomes the error of the compilation.
 pub struct Emitter<'a> {
     pub(crate) builder: FunctionBuilder<'a>,
     pub(crate) module: &'a Module,
@@ -36,6 +38,8 @@ pub struct Emitter<'a> {
     pub(crate) trampoline: Option<&'a Routine>,
     /// Where the trampoline finds its target and leaves the result.
     trampoline_word: Option<clif::StackSlot>,
+    /// The first thing that the host did wrong.
+    misuse: OnceLock<&'static str>,
 }
 
 impl<'a> Emitter<'a> {
@@ -66,7 +70,33 @@ impl<'a> Emitter<'a> {
             call_conv,
             routines: Vec::new(),
             trampoline_word: None,
+            misuse: OnceLock::new(),
         }
+    }
+
+    /// Notes a misuse unless `holds`.
+    pub(crate) fn expect(&self, holds: bool, misuse: &'static str) {
+        if !holds {
+            self.misuse.get_or_init(|| misuse);
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        self.misuse.get().map_or(Ok(()), |misuse| Err(Error::new(misuse)))
+    }
+
+    fn is_routine(&self) -> bool {
+        self.trampoline.is_none()
+    }
+
+    fn argument(&self, position: usize) -> clif::Value {
+        self.expect(!self.is_routine(), "a routine has no context, frame or transfer words");
+        self.arguments[if self.is_routine() { 0 } else { position }]
+    }
+
+    fn offset(&self, offset: usize) -> i32 {
+        self.expect(i32::try_from(offset).is_ok(), "an offset must be less than 2 GiB");
+        offset as i32
     }
 
     /// Ends the function, and gives the routines that it calls.
@@ -97,17 +127,17 @@ impl<'a> Emitter<'a> {
 
     /// The first argument of the [`Entry`](crate::Entry), whose meaning is the host's.
     pub fn context(&self) -> clif::Value {
-        self.arguments[0]
+        self.argument(0)
     }
 
     /// The second argument of the [`Entry`](crate::Entry), by which the host finds the slots.
     pub fn frame(&self) -> clif::Value {
-        self.arguments[1]
+        self.argument(1)
     }
 
     /// The third argument of the [`Entry`](crate::Entry): the words of arguments and results.
     pub fn transfer(&self) -> clif::Value {
-        self.arguments[2]
+        self.argument(2)
     }
 
     /// The machine type in which to load the payload of this instruction's `any` result: that of a
@@ -187,14 +217,14 @@ impl<'a> Emitter<'a> {
     }
 
     /// Compares an integer with a constant, which is truncated to its width.
-    pub fn compare(&mut self, cond: IntCC, word: Word, constant: u64) -> clif::Value {
+    pub fn compare_with(&mut self, cond: IntCC, word: Word, constant: u64) -> clif::Value {
         let ty = self.type_of(word);
         let (left, right) = (self.value(word), self.value_as(Word::wide(constant), ty));
         self.ins().icmp(cond, left, right)
     }
 
-    /// The cheapest test of an `i32` that holds for the codes `inside` and for none `outside`. It is
-    /// one or the other.
+    /// Whether an `i32` is among the codes `inside`, given that it is otherwise among those
+    /// `outside`. It emits the cheapest test that tells the two apart.
     pub fn is_among(&mut self, code: Word, inside: &[u32], outside: &[u32]) -> Word {
         match code.known() {
             Some(known) => Word::truth(inside.contains(&(known as u32))),
@@ -205,8 +235,8 @@ impl<'a> Emitter<'a> {
 
     /// Loads from an aligned address that cannot fault.
     pub fn load(&mut self, ty: clif::Type, address: impl Into<Word>, offset: usize) -> clif::Value {
-        let address = self.value(address.into());
-        self.ins().load(ty, MemFlagsData::trusted(), address, offset as i32)
+        let (address, offset) = (self.value(address.into()), self.offset(offset));
+        self.ins().load(ty, MemFlagsData::trusted(), address, offset)
     }
 
     /// Stores a word, in the width of its own machine type, to such an address.
@@ -216,11 +246,12 @@ impl<'a> Emitter<'a> {
             Word::Computed(value) => self.before_bitcast(value).into(),
         };
         let (value, address) = (self.value(word), self.value(address.into()));
-        self.ins().store(MemFlagsData::trusted(), value, address, offset as i32);
+        let offset = self.offset(offset);
+        self.ins().store(MemFlagsData::trusted(), value, address, offset);
     }
 
     /// Stores a word zero-extended to 64 bits.
-    pub fn store_wide(&mut self, word: Word, address: impl Into<Word>, offset: usize) {
+    pub(crate) fn store_wide(&mut self, word: Word, address: impl Into<Word>, offset: usize) {
         let is_wide = self.type_of(word).bits() == 64;
         let word = if is_wide { word } else { self.cast(word, types::I64) };
         self.store(word, address, offset);
@@ -263,12 +294,23 @@ impl<'a> Emitter<'a> {
         self.store(address, word, 0);
         let arguments = arguments.map(|argument| self.cast(argument, types::I64));
         let arguments = [&[word.into()], &arguments[..]].concat();
-        self.call_routine(self.trampoline.expect("a routine makes no rare call"), &arguments);
+        self.expect(!self.is_routine(), "a routine cannot make a rare call");
+        if let Some(trampoline) = self.trampoline {
+            self.enter_routine(trampoline, &arguments);
+        }
         self.load(types::I64, word, 0)
     }
 
     /// Calls a routine, with one `i64` for each of its parameters.
     pub fn call_routine(&mut self, routine: &Routine, arguments: &[Word]) {
+        self.expect(!self.is_routine(), "a routine cannot call another");
+        let fits = arguments.len() == routine.param_count
+            && arguments.iter().all(|&word| self.type_of(word) == types::I64);
+        self.expect(fits, "a routine takes one `i64` for each of its parameters");
+        self.enter_routine(routine, arguments);
+    }
+
+    fn enter_routine(&mut self, routine: &Routine, arguments: &[Word]) {
         if self.routines.iter().all(|known| known.address() != routine.address()) {
             self.routines.push(routine.clone());
         }
@@ -329,17 +371,17 @@ impl<'a> Emitter<'a> {
         self.builder.switch_to_block(block);
     }
 
-    /// Leaves for `target` if the integer is not zero, and otherwise goes on in a new block.
-    pub fn leave_if(&mut self, condition: impl Into<Word>, target: clif::Block) {
-        self.leave_when(condition.into(), true, target);
+    /// Goes to `target` if the integer is not zero, and otherwise goes on in a new block.
+    pub fn branch_if(&mut self, condition: impl Into<Word>, target: clif::Block) {
+        self.branch_when(condition.into(), true, target);
     }
 
-    /// Leaves for `target` if the integer is zero, and otherwise goes on in a new block.
-    pub fn leave_unless(&mut self, condition: impl Into<Word>, target: clif::Block) {
-        self.leave_when(condition.into(), false, target);
+    /// Goes to `target` if the integer is zero, and otherwise goes on in a new block.
+    pub fn branch_unless(&mut self, condition: impl Into<Word>, target: clif::Block) {
+        self.branch_when(condition.into(), false, target);
     }
 
-    pub(crate) fn leave_when(&mut self, condition: Word, truth: bool, target: clif::Block) {
+    pub(crate) fn branch_when(&mut self, condition: Word, truth: bool, target: clif::Block) {
         if condition.known().is_some_and(|bits| (bits != 0) != truth) {
             return;
         }
@@ -349,16 +391,18 @@ impl<'a> Emitter<'a> {
         self.switch_to(next);
     }
 
-    /// Ends the block by throwing an `any` from the current host operation: to its exception edge,
+    /// Ends the block by throwing an `any` from the current declared operation: to its exception edge,
     /// or out of the function.
     pub fn throw(&mut self, exception: Held) {
+        let is_call = self.inst.is_some_and(|inst| self.function.op(inst).is_call());
+        self.expect(is_call, "only a call or a declared operation can throw");
         let block = self.cold_block();
         self.ins().jump(block, &[]);
         self.throws.push((block, exception));
     }
 
     /// Ends the block by returning from the machine function with this status.
-    pub fn finish(&mut self, status: impl Into<Word>) {
+    pub fn return_status(&mut self, status: impl Into<Word>) {
         let status = self.value_as(status.into(), types::I32);
         self.ins().return_(&[status]);
     }

@@ -8,7 +8,7 @@ use crate::held::MAX_WORDS;
 /// Why machine code leaves through an instruction's frame state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Cause {
+pub enum ExitCause {
     /// A guard or a check failed, or the instruction is `exit`.
     Guard,
     /// The callee has exited. These frames are the parents of the ones that it left.
@@ -28,14 +28,16 @@ pub(crate) enum Place {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Location {
     ty: Type,
+    count: u8,
     places: [Place; MAX_WORDS],
 }
 
 impl Location {
-    pub(crate) fn new(ty: Type, words: impl Iterator<Item = Place>) -> Self {
+    pub(crate) fn new(ty: Type, words: impl ExactSizeIterator<Item = Place>) -> Self {
+        let count = words.len() as u8;
         let mut places = [Place::Known(0); MAX_WORDS];
         places.iter_mut().zip(words).for_each(|(place, word)| *place = word);
-        Self { ty, places }
+        Self { ty, count, places }
     }
 }
 
@@ -43,7 +45,7 @@ impl Location {
 struct Site {
     inst: Inst,
     state: State,
-    cause: Cause,
+    cause: ExitCause,
     passed: Box<[Location]>,
 }
 
@@ -74,7 +76,7 @@ impl ExitTable {
         &mut self,
         inst: Inst,
         state: State,
-        cause: Cause,
+        cause: ExitCause,
         passed: Box<[Location]>,
     ) {
         self.sites.push(Site { inst, state, cause, passed });
@@ -92,22 +94,23 @@ impl ExitTable {
     }
 }
 
-/// The bits of a value at an exit.
+/// The bits that a value has at an exit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Bits {
+pub struct ExitValue {
     ty: Type,
+    count: u8,
     words: [u64; MAX_WORDS],
 }
 
-impl Bits {
+impl ExitValue {
     /// Its type in the IR.
     pub fn ty(&self) -> Type {
         self.ty
     }
 
-    /// One of its words, zero-extended. Only an `any` has more than the first.
-    pub fn word(&self, position: usize) -> u64 {
-        self.words[position]
+    /// Its words, each zero-extended. Only an `any` has more than one.
+    pub fn words(&self) -> &[u64] {
+        &self.words[..self.count.into()]
     }
 }
 
@@ -127,7 +130,7 @@ impl<'a> Exit<'a> {
     }
 
     /// Why it is taken.
-    pub fn cause(&self) -> Cause {
+    pub fn cause(&self) -> ExitCause {
         self.site.cause
     }
 
@@ -136,7 +139,7 @@ impl<'a> Exit<'a> {
     pub fn recover<'r, R: Rebuild>(
         &self,
         recovery: &'r mut Recovery<R::Value>,
-        mut decode: impl FnMut(Bits) -> R::Value,
+        mut decode: impl FnMut(ExitValue) -> R::Value,
         host: &mut R,
     ) -> Result<Recovered<'r, R::Value>, ir::Error>
     where
@@ -153,7 +156,10 @@ impl<'a> Exit<'a> {
     }
 
     /// The value at a position of that state's [inputs](Tables::inputs).
-    pub fn input(&self, position: usize) -> Bits {
+    ///
+    /// # Panics
+    /// If the state has no such input.
+    pub fn input(&self, position: usize) -> ExitValue {
         let value = self.inputs[position];
         let location = &self.table.locations[self.table.positions[value.index()] as usize];
         // SAFETY: by the time an exit is taken, all inputs of its state are in their cells.
@@ -161,19 +167,19 @@ impl<'a> Exit<'a> {
     }
 
     /// All the inputs, for a host that recovers later.
-    pub fn inputs(&self) -> impl Iterator<Item = Bits> + '_ {
+    pub fn inputs(&self) -> impl ExactSizeIterator<Item = ExitValue> + '_ {
         (0..self.inputs.len()).map(|position| self.input(position))
     }
 
     /// The results or the exception of the call that invalidated the code.
-    pub fn passed(&self) -> impl Iterator<Item = Bits> + '_ {
+    pub fn passed(&self) -> impl ExactSizeIterator<Item = ExitValue> + '_ {
         // SAFETY: the site stored what it passes.
         self.site.passed.iter().map(|location| unsafe { self.read(location) })
     }
 
     /// # Safety
     /// This exit has written the location's cells.
-    unsafe fn read(&self, location: &Location) -> Bits {
+    unsafe fn read(&self, location: &Location) -> ExitValue {
         let words = location.places.map(|place| match place {
             Place::Known(bits) => bits,
             // SAFETY: the cell is in the frame, and was written in this width.
@@ -187,6 +193,6 @@ impl<'a> Exit<'a> {
                 }
             },
         });
-        Bits { ty: location.ty, words }
+        ExitValue { ty: location.ty, count: location.count, words }
     }
 }

@@ -8,6 +8,7 @@ pub(crate) const MAX_WORDS: usize = 3;
 
 /// A machine value. One that is known costs no register, and an exit never stores it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Word {
     /// These bits, zero-extended.
     Known(clif::Type, u64),
@@ -43,7 +44,8 @@ impl From<clif::Value> for Word {
 
 /// What is known of a word from the type of the value that it is part of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Shape {
+#[non_exhaustive]
+pub enum WordShape {
     /// It always has these bits.
     Fixed(clif::Type, u64),
     /// It travels in this machine type.

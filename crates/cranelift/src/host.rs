@@ -6,13 +6,14 @@ use unheap::ir::{
     Tag, TagSet, Type,
 };
 
-use crate::{Emitter, Error, Held, Shape, Word, pair, storage};
+use crate::{Emitter, Error, Held, Word, WordShape, pair, storage};
 
 /// Lowers what only the host knows.
 ///
-/// Every method has a default. Those for `any` hold it as two words, the [code](Self::tag_code) of
-/// its tag and its payload; replace them together for another representation. Most others refuse,
-/// so a host writes only what its functions use. A `ref` is one 64-bit word, and null is zero.
+/// Every method has a default, and so will any that is added. Those for `any` hold it as two words,
+/// the [code](Self::tag_code) of its tag and its payload; replace them together for another
+/// representation. Most others refuse, so a host writes only what its functions use. A `ref` is one
+/// 64-bit word, and null is zero.
 #[allow(unused_variables)]
 pub trait Host {
     /// The code of a tag in the default representation.
@@ -26,7 +27,7 @@ pub trait Host {
     }
 
     /// What the type of an `any` says of one of its words. A fixed word is never passed or stored.
-    fn any_shape(&self, module: &Module, ty: Type, word: usize) -> Shape {
+    fn any_shape(&self, module: &Module, ty: Type, word: usize) -> WordShape {
         pair::shape(self, module, ty, word)
     }
 
@@ -47,7 +48,7 @@ pub trait Host {
 
     /// `unbox`. The payload may have any machine type that keeps its bits.
     fn unbox_value(&mut self, emit: &mut Emitter<'_>, tag: Tag, value: Held) -> Word {
-        value.words()[1]
+        pair::payload(emit, value)
     }
 
     /// Whether an `any` has one of these tags.
@@ -187,12 +188,12 @@ pub trait Host {
     }
 
     /// `get_stack`: the value in a slot, which has type `ty`.
-    fn get_slot(&mut self, emit: &mut Emitter<'_>, slot: Slot, ty: Type) -> Result<Held, Error> {
+    fn get_stack(&mut self, emit: &mut Emitter<'_>, slot: Slot, ty: Type) -> Result<Held, Error> {
         Err(Error::unsupported("slots"))
     }
 
     /// `put_stack`.
-    fn put_slot(&mut self, emit: &mut Emitter<'_>, slot: Slot, value: Held) -> Result<(), Error> {
+    fn put_stack(&mut self, emit: &mut Emitter<'_>, slot: Slot, value: Held) -> Result<(), Error> {
         Err(Error::unsupported("slots"))
     }
 

@@ -1,6 +1,15 @@
 //! Lowers the IR of `unheap` to machine code, with exits that `unheap::recover` can rebuild.
 //!
-//! A host implements [`Host`] and hands functions to a [`Compiler`].
+//! A host implements [`Host`] and hands functions to a [`Compiler`]. One that has no runtime yet
+//! takes the [`ready`] one.
+//!
+//! # Cranelift's types
+//!
+//! A [`Host`] writes Cranelift's instructions, so it uses Cranelift's types. Name them through
+//! [`clif`] and [`frontend`], and do not depend on Cranelift yourself. Each series of compatible
+//! versions of this crate keeps one version of Cranelift, so `cargo update` never changes them. A
+//! newer Cranelift starts a new series, in which this crate's own items keep their names and
+//! meanings: only code that calls into Cranelift may have to follow it.
 
 mod code;
 mod compiler;
@@ -17,19 +26,19 @@ mod storage;
 
 pub use code::{Code, Entry, Status};
 pub use compiler::{Compiler, Effort, Options};
-/// The version of Cranelift's IR that a [`Host`] emits.
+/// Cranelift's IR, which a [`Host`] emits.
 #[doc(no_inline)]
 pub use cranelift_codegen::ir as clif;
-/// The version of Cranelift's builder that [`Emitter::builder`] gives.
+/// Cranelift's builder, which [`Emitter::builder`] gives.
 #[doc(no_inline)]
 pub use cranelift_frontend as frontend;
 pub use emitter::Emitter;
 pub use error::Error;
-pub use exit::{Bits, Cause, Exit};
-pub use held::{Held, Shape, Word, machine_type};
+pub use exit::{Exit, ExitCause, ExitValue};
+pub use held::{Held, Word, WordShape, machine_type};
 pub use host::{FieldPlace, Host};
 pub use routine::Routine;
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/cranelift.md")]
+#[doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
 struct Manual;

@@ -13,11 +13,14 @@ use crate::{Emitter, Word};
 /// Machine code that compiled functions [call](Emitter::call_routine) without losing a register, in
 /// place of a sequence that would be slow to compile at every use. It lives as long as they do.
 #[derive(Clone, Debug)]
-pub struct Routine(pub(crate) Arc<Mmap>);
+pub struct Routine {
+    pub(crate) memory: Arc<Mmap>,
+    pub(crate) param_count: usize,
+}
 
 impl Routine {
     pub(crate) fn address(&self) -> Word {
-        Word::wide(self.0.as_ptr() as u64)
+        Word::wide(self.memory.as_ptr() as u64)
     }
 }
 

@@ -70,10 +70,8 @@ fn file_tests_before_and_after_their_passes() {
 fn generated_programs_before_and_after_the_default_pipeline() {
     let number = |name, default| std::env::var(name).map_or(default, |it| it.parse().unwrap());
     let (first, count): (u64, u64) = (number("UNHEAP_SEED", 0), number("UNHEAP_COUNT", 60));
-    let mut compilers =
-        [Effort::Standard, Effort::Standard, Effort::Quick, Effort::Thorough].map(|effort| {
-            Compiler::new(Options::new().with_effort(effort).with_verification(true)).unwrap()
-        });
+    let mut compilers = [Effort::Standard, Effort::Standard, Effort::Quick, Effort::Thorough]
+        .map(|effort| Compiler::new(Options::new().with_effort(effort).with_verify(true)).unwrap());
     let mut defined = 0;
     for seed in first..first + count {
         let (module, compiler) =

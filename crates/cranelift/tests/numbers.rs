@@ -49,7 +49,7 @@ fn check(compiler: &mut Compiler, instruction: &str, from: &str, to: &str) {
     );
     let module = text::parse(&source).unwrap_or_else(|error| panic!("{source}\n{error}"));
     let func = module.find_func("f").unwrap();
-    let mut runtime = Runtime::new(Heap::new(&module).unwrap(), compiler).unwrap();
+    let mut runtime = Runtime::new(Heap::new(module.clone()).unwrap(), compiler).unwrap();
     let seconds =
         if instruction.contains("%y") { samples(from) } else { samples(from)[..1].into() };
     let mut defined = 0;

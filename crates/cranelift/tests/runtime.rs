@@ -1,7 +1,7 @@
 //! The ready runtime as a host uses it: operations, exits, collection and limits.
 
 use unheap::interp::{Completion, Datum, Fault, FaultKind, Host};
-use unheap::ir::{Assumption, Module, Repr};
+use unheap::ir::{Assumption, Func, GlobalDecl, LayoutDecl, Module, Repr, Type};
 use unheap::text;
 use unheap_cranelift::ready::{Heap, Operations, Outcome, Request, Runtime};
 use unheap_cranelift::{Compiler, Effort, Options};
@@ -10,19 +10,15 @@ fn parse(source: &str) -> Module {
     text::parse(&format!("unheap 1\n{source}")).unwrap_or_else(|error| panic!("{error}"))
 }
 
-fn runtime(module: &Module, effort: Effort) -> Runtime<'_> {
+fn runtime(module: &Module, effort: Effort) -> Runtime {
     let mut compiler = Compiler::new(Options::new().with_effort(effort)).unwrap();
-    Runtime::new(Heap::new(module).unwrap(), &mut compiler).unwrap()
+    Runtime::new(Heap::new(module.clone()).unwrap(), &mut compiler).unwrap()
 }
 
-fn call(
-    module: &Module,
-    runtime: &mut Runtime<'_>,
-    n: i64,
-    host: &mut dyn Operations,
-) -> Result<Outcome, Fault> {
+fn call(runtime: &mut Runtime, n: i64, host: &mut dyn Operations) -> Result<Outcome, Fault> {
+    let func = runtime.module().find_func("f").unwrap();
     // SAFETY: every function of these tests is defined on the numbers that it is given.
-    unsafe { runtime.call(module.find_func("f").unwrap(), &[n.into()], host) }
+    unsafe { runtime.call(func, &[n.into()], host) }
 }
 
 #[test]
@@ -45,7 +41,7 @@ fn the_collector_frees_garbage_and_keeps_what_only_machine_code_holds() {
         }",
     );
     let mut runtime = runtime(&module, Effort::Standard);
-    let outcome = call(&module, &mut runtime, 50_000, &mut ());
+    let outcome = call(&mut runtime, 50_000, &mut ());
     assert_eq!(outcome, Ok(Outcome::Returned(vec![42_i64.into()])));
     assert!(runtime.heap().object_count() < 20_000);
 }
@@ -70,15 +66,15 @@ fn an_exit_in_a_callee_rebuilds_the_frames_and_objects_of_every_call() {
     );
     for effort in [Effort::Quick, Effort::Standard, Effort::Thorough] {
         let mut runtime = runtime(&module, effort);
-        let Ok(Outcome::Exited(exit)) = call(&module, &mut runtime, 10, &mut ()) else { panic!() };
+        let Ok(Outcome::Exited(exit)) = call(&mut runtime, 10, &mut ()) else { panic!() };
         let frames: Vec<_> =
             exit.frames().iter().map(|it| (it.token(), it.base(), it.values())).collect();
         let [ten, nine, thirty] = [10_i64, 9, 30].map(Datum::from);
         assert_eq!(frames, [(5, 0, &[ten][..]), (7, 2, &[nine, thirty])]);
 
-        let object = runtime.heap().get_stack(2, Repr::Ref).unwrap();
+        let object = runtime.heap_mut().get_stack(2, Repr::Ref).unwrap();
         let value = module.find_field(module.find_layout("Box").unwrap(), "value").unwrap();
-        assert_eq!(runtime.heap().load(object, value), Ok(ten));
+        assert_eq!(runtime.heap_mut().load(object, value), Ok(ten));
     }
 }
 
@@ -91,11 +87,11 @@ struct Doubler {
 impl Operations for Doubler {
     fn perform(
         &mut self,
-        _: &mut Heap<'_>,
+        _: &mut Heap,
         request: &Request<'_>,
         results: &mut Vec<Datum>,
     ) -> Result<Completion, Fault> {
-        let argument = request.arguments()[0].as_int();
+        let argument = request.args()[0].as_int();
         results.push((2 * argument).into());
         self.has_ended_assumption = argument == 3;
         Ok(match argument {
@@ -125,7 +121,7 @@ fn an_operation_may_throw_or_invalidate() {
         }",
     );
     let mut runtime = runtime(&module, Effort::Standard);
-    let mut run = |n| match call(&module, &mut runtime, n, &mut Doubler::default()).unwrap() {
+    let mut run = |n| match call(&mut runtime, n, &mut Doubler::default()).unwrap() {
         Outcome::Returned(results) => (None, results[0].as_int()),
         Outcome::Exited(exit) => {
             let frame = &exit.frames()[0];
@@ -140,7 +136,7 @@ fn an_operation_may_throw_or_invalidate() {
 fn endless_recursion_is_a_fault() {
     let module = parse("func @f(%n: i64) -> i64 {\n%r = call @f(%n)\nreturn %r\n}");
     let mut runtime = runtime(&module, Effort::Standard).with_stack_bytes(64 << 10);
-    assert_eq!(call(&module, &mut runtime, 0, &mut ()).unwrap_err().kind(), FaultKind::Limit);
+    assert_eq!(call(&mut runtime, 0, &mut ()).unwrap_err().kind(), FaultKind::Limit);
 }
 
 #[test]
@@ -153,5 +149,57 @@ fn a_function_may_get_new_code_of_the_same_signature() {
     };
     assert!(define("func @f() -> i64 {\nreturn 3\n}").unwrap_err().message().contains("signature"));
     define("func @f(%n: i64) -> i64 {\nreturn 2\n}").unwrap();
-    assert_eq!(call(&module, &mut runtime, 0, &mut ()), Ok(Outcome::Returned(vec![2_i64.into()])));
+    assert_eq!(call(&mut runtime, 0, &mut ()), Ok(Outcome::Returned(vec![2_i64.into()])));
+}
+
+#[test]
+fn declarations_may_be_added_after_code_has_run() {
+    const SHAPES: &str = "layout Shape\nlayout Other\nglobal kept: ref\n";
+    let module = parse(&format!(
+        "{SHAPES}func @f(%n: i64) -> (bool, bool) {{
+          %kept = load_global kept
+          %is_shape = has_layout Shape %kept
+          %is_other = has_layout Other %kept
+          return %is_shape, %is_other
+        }}"
+    ));
+    let mut runtime = runtime(&module, Effort::Standard);
+    let (mut layout, kept) =
+        (module.find_layout("Shape").unwrap(), module.find_global("kept").unwrap());
+    for depth in 0..3 {
+        let object = runtime.heap_mut().allocate(layout, &[]).unwrap();
+        runtime.heap_mut().store_global(kept, object).unwrap();
+        let expected = Outcome::Returned(vec![true.into(), false.into()]);
+        assert_eq!(call(&mut runtime, 0, &mut ()), Ok(expected));
+
+        let (module, name) = (runtime.module_mut(), format!("new{depth}"));
+        layout = module.add_layout(LayoutDecl::new(&name).with_parent(layout)).unwrap();
+        let global = module.add_global(GlobalDecl::new(name, Type::I64)).unwrap();
+        assert_eq!(runtime.heap_mut().load_global(global), Ok(0_i64.into()));
+    }
+}
+
+#[test]
+fn a_function_of_another_module_is_refused() {
+    let mut runtime = runtime(&parse(""), Effort::Standard);
+    // SAFETY: nothing runs.
+    let fault = unsafe { runtime.call(Func::from_index(3), &[], &mut ()) }.unwrap_err();
+    assert!(fault.to_string().contains("no such function"), "{fault}");
+}
+
+#[test]
+fn a_tag_that_is_known_under_a_wider_type_is_still_compared() {
+    let module = parse(
+        "tag int: i64
+        tag float: f64
+        func @f(%n: i64) -> bool {
+          %number = box int %n
+          jump compare(%number, #null)
+        compare(%left: any<null|int>, %right: any<null|float>):
+          %same = eq %left, %right
+          return %same
+        }",
+    );
+    let outcome = call(&mut runtime(&module, Effort::Standard), 1, &mut ());
+    assert_eq!(outcome, Ok(Outcome::Returned(vec![false.into()])));
 }

@@ -35,15 +35,18 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches};
 
 use crate::jit::Jit;
-use crate::options::Settings;
+use crate::options::{Settings, Tier};
 use crate::vm::raw;
 
 /// The exit status when `--verify` finds a fault in the JIT or the library.
 const INTERNAL_ERROR: i32 = 70;
 
 fn main() -> ExitCode {
-    let matches = Settings::command().get_matches();
-    let settings = Settings::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let matches = Settings::command().try_get_matches().unwrap_or_else(|error| refuse(&error));
+    let settings = Settings::from_arg_matches(&matches).unwrap_or_else(|error| refuse(&error));
+    if settings.compile_only && settings.tier == Tier::Off {
+        fail(format_args!("`--compile-only` needs a JIT, and `--jit=off` has none"));
+    }
     if settings.script.is_empty()
         && settings.reads_standard_input()
         && std::io::stdin().is_terminal()
@@ -85,6 +88,12 @@ fn main() -> ExitCode {
         raw::uh_main(&command)
     };
     ExitCode::from(status as u8)
+}
+
+/// As in `lua`, a bad command line ends with status 1. Help is no failure.
+fn refuse(error: &clap::Error) -> ! {
+    _ = error.print();
+    std::process::exit(error.use_stderr().into())
 }
 
 fn c_string(word: OsString) -> CString {

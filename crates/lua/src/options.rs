@@ -29,7 +29,7 @@ impl Tier {
 
 /// Runs a Lua 5.4 script as `lua` does, and compiles its hot code with unheap.
 #[derive(Parser)]
-#[command(name = "unheap-lua", version)]
+#[command(name = "unheap-lua", version, args_override_self = true)]
 pub(crate) struct Settings {
     /// What runs hot code
     #[arg(long = "jit", value_name = "TIER", default_value = "native")]
@@ -37,10 +37,10 @@ pub(crate) struct Settings {
     /// Compile a loop after about N iterations, and a function after twice as many calls
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(c_int).range(1..))]
     pub(crate) hot: c_int,
-    /// The passes to run, between commas, or `none`
-    #[arg(long, value_name = "LIST", default_value_t = Pipeline::standard())]
+    /// The passes to run, between commas, or `none`; by default the library's default pipeline
+    #[arg(long, value_name = "LIST", default_value_t = Pipeline::standard(), hide_default_value = true)]
     pub(crate) passes: Pipeline,
-    /// Leave compiled code at every Nth instruction, as if its guard had failed
+    /// Leave compiled code before every Nth bytecode, as if a guard had failed there
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     pub(crate) fail_guard_every: Option<u64>,
     /// Write each unit's IR, before and after the passes, and their remarks to DIR

@@ -79,7 +79,7 @@ pub(crate) struct Stats {
 }
 
 impl Stats {
-    /// Only the reference interpreter `counts_instructions`; otherwise those counts are null.
+    /// Keys may be added, but none may go or change its meaning.
     pub(crate) fn to_json(&self) -> Value {
         let exits: BTreeMap<_, _> =
             Reason::ALL.iter().map(|&(reason, name)| (name, self.exits[reason as usize])).collect();

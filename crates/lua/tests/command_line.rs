@@ -2,6 +2,7 @@
 
 mod support;
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::process::Stdio;
 
@@ -79,12 +80,28 @@ fn bad_options_are_named() {
         ("--hot=0", "--hot"),
         ("--fail-guard-every=0", "--fail-guard-every"),
         ("--jit=fast", "fast"),
+        ("-i", "-i"),
         (&format!("--stats={blocked}"), "cannot write"),
         (&format!("--dump={blocked}"), "cannot write"),
     ] {
         let (status, message) = failure(&[option, "-e", "print(1)"]);
-        assert!(matches!(status, Some(1 | 2)) && message.contains(cause), "{option}: {message}");
+        assert!(status == Some(1) && message.contains(cause), "{option}: {message}");
     }
+}
+
+#[test]
+fn a_repeated_option_takes_its_last_value() {
+    let (printed, stats) = output_and_stats(&["-E", "-E", "--jit=native", "--jit=off", "-e", LOOP]);
+    assert_eq!((printed.as_str(), stats.get("compilations")), ("12502500\n", 0));
+}
+
+#[test]
+fn the_statistics_have_every_documented_key() {
+    let page = include_str!("../../../docs/lua.md");
+    let table = page.split("| Count | Meaning |").nth(1).unwrap().split("\n\n").next().unwrap();
+    let documented = table.split('`').skip(1).step_by(2);
+    let (_, stats) = output_and_stats(&["-e", ""]);
+    assert_eq!(documented.collect::<BTreeSet<_>>(), stats.keys().collect());
 }
 
 #[test]

@@ -68,13 +68,13 @@ pub(super) fn checked(
     failed: clif::Block,
 ) -> Result<Word, Error> {
     if matches!(op, BinaryOp::Div | BinaryOp::Rem) {
-        emit.leave_unless(right, failed);
+        emit.branch_unless(right, failed);
         if op == BinaryOp::Div {
             let least = 1 << (emit.type_of(left).bits() - 1);
-            let is_least = emit.compare(IntCC::Equal, left, least);
-            let negates = emit.compare(IntCC::Equal, right, u64::MAX);
+            let is_least = emit.compare_with(IntCC::Equal, left, least);
+            let negates = emit.compare_with(IntCC::Equal, right, u64::MAX);
             let overflows = emit.ins().band(is_least, negates);
-            emit.leave_if(overflows, failed);
+            emit.branch_if(overflows, failed);
         }
         return binary(emit, op, left, right);
     }
@@ -85,7 +85,7 @@ pub(super) fn checked(
         BinaryOp::Mul => emit.ins().smul_overflow(left, right),
         _ => return Err(unknown(op)),
     };
-    emit.leave_if(overflows, failed);
+    emit.branch_if(overflows, failed);
     Ok(result.into())
 }
 

@@ -8,7 +8,7 @@ use cranelift_codegen::ir::{self as clif, InstBuilder, types};
 use unheap::ir::{Const, Inst, Op, Repr, Slot, Type};
 
 use super::{Lowering, unknown};
-use crate::{Cause, Error, Held, Status, Word};
+use crate::{Error, ExitCause, Held, Status, Word};
 
 impl Lowering<'_, '_> {
     pub(super) fn lower_call(&mut self, inst: Inst) -> Result<(), Error> {
@@ -41,7 +41,7 @@ impl Lowering<'_, '_> {
             self.define(result, *held);
             *held = self.held(result)?;
         }
-        self.exit_if_invalidated(inst, Cause::Returned, &results)?;
+        self.exit_if_invalidated(inst, ExitCause::Returned, &results)?;
         self.deliver_exceptions(inst)
     }
 
@@ -77,15 +77,15 @@ impl Lowering<'_, '_> {
     /// Ends the block for a callee that did not return.
     fn pass_on(&mut self, inst: Inst, status: clif::Value) -> Result<(), Error> {
         if self.function.state_of(inst).is_some() {
-            let exit = self.exit(inst, Cause::Callee, &[])?;
-            let exited = self.emit.compare(IntCC::Equal, status.into(), Status::Exited as u64);
-            self.emit.leave_if(exited, exit);
+            let exit = self.exit(inst, ExitCause::Callee, &[])?;
+            let exited = self.emit.compare_with(IntCC::Equal, status.into(), Status::Exited as u64);
+            self.emit.branch_if(exited, exit);
         }
-        let threw = self.emit.compare(IntCC::Equal, status.into(), Status::Threw as u64);
+        let threw = self.emit.compare_with(IntCC::Equal, status.into(), Status::Threw as u64);
         let (thrown, other) = (self.emit.cold_block(), self.emit.cold_block());
         self.emit.ins().brif(threw, thrown, &[], other, &[]);
         self.emit.switch_to(other);
-        self.emit.finish(status);
+        self.emit.return_status(status);
 
         self.emit.switch_to(thrown);
         let transfer = self.transfer_words(0);
@@ -105,7 +105,7 @@ impl Lowering<'_, '_> {
     fn exit_if_invalidated(
         &mut self,
         inst: Inst,
-        cause: Cause,
+        cause: ExitCause,
         with: &[Held],
     ) -> Result<(), Error> {
         if self.function.state_of(inst).is_none() {
@@ -114,7 +114,7 @@ impl Lowering<'_, '_> {
         let is_invalidated = self.host.is_invalidated(&mut self.emit);
         if is_invalidated.known() != Some(0) {
             let exit = self.exit(inst, cause, with)?;
-            self.emit.leave_if(is_invalidated, exit);
+            self.emit.branch_if(is_invalidated, exit);
         }
         Ok(())
     }
@@ -129,7 +129,7 @@ impl Lowering<'_, '_> {
         for (block, exception) in std::mem::take(&mut self.emit.throws) {
             self.emit.switch_to(block);
             let exception = self.retyped(exception, Type::ANY);
-            self.exit_if_invalidated(inst, Cause::Threw, &[exception])?;
+            self.exit_if_invalidated(inst, ExitCause::Threw, &[exception])?;
             self.raise(inst, exception);
         }
         self.emit.switch_to(next);

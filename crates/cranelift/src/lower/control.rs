@@ -5,7 +5,7 @@ use cranelift_codegen::ir::{self as clif, BlockArg, InstBuilder, JumpTableData, 
 use unheap::ir::{Block, Edge, Inst, Op, Type};
 
 use super::{Lowering, unknown};
-use crate::{Cause, Error, Held, Status, Word};
+use crate::{Error, ExitCause, Held, Status, Word};
 
 /// A block that runs less often than this, for each run of the entry, is cold.
 const COLD_FREQUENCY: f32 = 0.01;
@@ -40,10 +40,10 @@ impl Lowering<'_, '_> {
             }
             Op::Throw => self.leave(&[self.argument(inst, 0)?], Status::Threw),
             Op::Exit => {
-                let exit = self.exit(inst, Cause::Guard, &[])?;
+                let exit = self.exit(inst, ExitCause::Guard, &[])?;
                 self.jump(exit);
             }
-            Op::Trap => self.emit.finish(Status::Trapped),
+            Op::Trap => self.emit.return_status(Status::Trapped),
             Op::Unreachable => {
                 self.emit.ins().trap(TrapCode::unwrap_user(1));
             }
@@ -54,7 +54,7 @@ impl Lowering<'_, '_> {
 
     fn leave(&mut self, values: &[Held], status: Status) {
         self.write_words(self.emit.transfer(), values);
-        self.emit.finish(status);
+        self.emit.return_status(status);
     }
 
     fn switch(&mut self, index: Word, edges: &[Edge]) -> Result<(), Error> {
@@ -67,7 +67,7 @@ impl Lowering<'_, '_> {
         let table = self.emit.builder.create_jump_table(JumpTableData::new(*default, cases));
         let mut narrow = self.emit.value_as(index, types::I32);
         if self.emit.type_of(index) == types::I64 {
-            let fits = self.emit.compare(IntCC::UnsignedLessThan, index, u32::MAX.into());
+            let fits = self.emit.compare_with(IntCC::UnsignedLessThan, index, u32::MAX.into());
             let none = self.emit.value(Word::Known(types::I32, u32::MAX.into()));
             narrow = self.emit.ins().select(fits, narrow, none);
         }

@@ -18,7 +18,7 @@ use unheap::ir::{Inst, State, Value};
 
 use super::Lowering;
 use crate::exit::{ExitTable, Location, Place};
-use crate::{Cause, Error, Held, Word};
+use crate::{Error, ExitCause, Held, Word};
 
 /// A value that at most this many exits hold is stored late.
 const FEW_EXITS: u32 = 2;
@@ -28,7 +28,7 @@ const TIGHT_LOOP: usize = 400;
 struct Site {
     inst: Inst,
     state: State,
-    cause: Cause,
+    cause: ExitCause,
     block: clif::Block,
     /// The results or the exception of a call.
     passed: Vec<Held>,
@@ -77,7 +77,7 @@ impl Lowering<'_, '_> {
     pub(super) fn exit(
         &mut self,
         inst: Inst,
-        cause: Cause,
+        cause: ExitCause,
         passed: &[Held],
     ) -> Result<clif::Block, Error> {
         let state =
@@ -154,7 +154,7 @@ impl Lowering<'_, '_> {
         let address = self.emit.ins().stack_addr(types::I64, cells, 0);
         let id = self.emit.load(types::I32, address, 0);
         let status = self.host.exit(&mut self.emit, id, address)?;
-        self.emit.finish(status);
+        self.emit.return_status(status);
         // Sealing may turn the values of a host's variables into aliases.
         self.emit.builder.seal_all_blocks();
 

@@ -5,13 +5,13 @@ use cranelift_codegen::ir::{self as clif, InstBuilder, types};
 use unheap::ir::{Cond, Inst, Layout, Op, Repr, Tag, TagSet, Type};
 
 use super::{Lowering, arithmetic, unknown};
-use crate::{Cause, Error, Held, Word, pair};
+use crate::{Error, ExitCause, Held, Word, pair};
 
 impl Lowering<'_, '_> {
     pub(super) fn lower_guard(&mut self, inst: Inst) -> Result<(), Error> {
         let has_handler = self.function.handler(inst).is_some();
         let failed = match self.function.state_of(inst) {
-            Some(_) => self.exit(inst, Cause::Guard, &[])?,
+            Some(_) => self.exit(inst, ExitCause::Guard, &[])?,
             None if has_handler => self.emit.cold_block(),
             None => self.trapped(),
         };
@@ -20,7 +20,8 @@ impl Lowering<'_, '_> {
             self.define(result, refined);
         }
         if has_handler && self.function.state_of(inst).is_none() {
-            self.emit.throws.push((failed, self.host.bare_tag(Tag::NULL)));
+            let exception = self.bare_tag(Tag::NULL)?;
+            self.emit.throws.push((failed, exception));
             self.deliver_exceptions(inst)?;
         }
         Ok(())
@@ -30,7 +31,7 @@ impl Lowering<'_, '_> {
     fn test(&mut self, inst: Inst, failed: clif::Block) -> Result<Option<Held>, Error> {
         let (passes, result) = match self.function.op(inst) {
             Op::Guard(truth) => {
-                self.emit.leave_when(self.word(inst, 0)?, !truth, failed);
+                self.emit.branch_when(self.word(inst, 0)?, !truth, failed);
                 return Ok(None);
             }
             Op::GuardType(ty) => {
@@ -39,7 +40,7 @@ impl Lowering<'_, '_> {
                 return Ok(Some(value));
             }
             Op::GuardStack(slot, ty) => {
-                let value = self.host.get_slot(&mut self.emit, slot, ty.repr().into())?;
+                let value = self.host.get_stack(&mut self.emit, slot, ty.repr().into())?;
                 self.require_type(value, ty, failed)?;
                 return Ok(None);
             }
@@ -62,7 +63,7 @@ impl Lowering<'_, '_> {
             }
             op => return Err(unknown(op)),
         };
-        self.emit.leave_unless(passes, failed);
+        self.emit.branch_unless(passes, failed);
         Ok(result)
     }
 
@@ -119,8 +120,8 @@ impl Lowering<'_, '_> {
         let has_objects = !((possible & tags) - Tag::NULL).is_empty();
         match (has_objects, tags.contains(Tag::NULL) || !possible.contains(Tag::NULL)) {
             (true, true) => Word::truth(true),
-            (true, false) => self.emit.compare(NotEqual, value.word(), 0).into(),
-            (false, _) => self.emit.compare(Equal, value.word(), 0).into(),
+            (true, false) => self.emit.compare_with(NotEqual, value.word(), 0).into(),
+            (false, _) => self.emit.compare_with(Equal, value.word(), 0).into(),
         }
     }
 
@@ -129,7 +130,7 @@ impl Lowering<'_, '_> {
         let possible = module.possible_tags(value.ty());
         let tags = module.possible_tags(ty) & possible;
         let has_tag = self.has_tag_unread(value, tags);
-        self.emit.leave_unless(has_tag, failed);
+        self.emit.branch_unless(has_tag, failed);
 
         let layout = self.layout_to_test(value, ty);
         let reads_tag = value.ty().repr() == Repr::Ref && self.splits_objects(value, tags);
@@ -140,7 +141,7 @@ impl Lowering<'_, '_> {
         let passed = (objects != tags).then(|| self.emit.block());
         if let Some(passed) = passed {
             let is_object = self.has_tag_unread(value, objects);
-            self.emit.leave_unless(is_object, passed);
+            self.emit.branch_unless(is_object, passed);
         }
         let fits = match layout {
             // A layout has one tag, so this tests that too.
@@ -161,7 +162,7 @@ impl Lowering<'_, '_> {
                 pair::is_among(self.host, &mut self.emit, code, objects, possible - Tag::NULL)
             }
         };
-        self.emit.leave_unless(fits, failed);
+        self.emit.branch_unless(fits, failed);
         if let Some(passed) = passed {
             self.jump(passed);
             self.emit.switch_to(passed);

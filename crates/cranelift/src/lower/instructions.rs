@@ -90,7 +90,7 @@ impl Lowering<'_, '_> {
             Op::IsFrozen => self.host.is_frozen(emit, first.word())?,
             Op::LoadGlobal(global) => return self.host.load_global(emit, global),
             Op::LoadRaw(storage, class) => self.host.load_raw(emit, first.word(), storage, class),
-            Op::GetStack(slot, _) => return self.host.get_slot(emit, slot, ty),
+            Op::GetStack(slot, _) => return self.host.get_stack(emit, slot, ty),
             Op::Catch => {
                 let misplaced = || Error::new("`catch` stands outside a handler");
                 return self.blocks[block.index()].exception.ok_or_else(misplaced);
@@ -133,7 +133,7 @@ impl Lowering<'_, '_> {
             Op::SetLayout(layout) => self.host.set_layout(&mut self.emit, first, layout),
             Op::Freeze => self.host.freeze(&mut self.emit, first),
             Op::StoreGlobal(global) => self.host.store_global(&mut self.emit, global, last),
-            Op::PutStack(slot) => self.host.put_slot(&mut self.emit, slot, last),
+            Op::PutStack(slot) => self.host.put_stack(&mut self.emit, slot, last),
             Op::StoreRaw(storage, class) => {
                 self.host.store_raw(&mut self.emit, first, storage, class, last.word());
                 Ok(())

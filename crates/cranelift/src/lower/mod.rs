@@ -20,7 +20,7 @@ use unheap::recover::Tables;
 use self::exits::Exits;
 use self::references::LiveReferences;
 use crate::exit::ExitTable;
-use crate::{Emitter, Error, Held, Host, Status};
+use crate::{Emitter, Error, Held, Host, Status, Word};
 
 /// The analyses of one function, kept so that their memory is reused.
 #[derive(Default)]
@@ -97,16 +97,18 @@ pub(crate) fn lower<'a>(
         trapped: None,
     };
     lowering.enter();
+    lowering.emit.check()?;
     for &block in analyses.reverse_postorder() {
         lowering.lower_from(block)?;
     }
     lowering.emit.inst = None;
     if let Some(trapped) = lowering.trapped {
         lowering.emit.switch_to(trapped);
-        lowering.emit.finish(Status::Trapped);
+        lowering.emit.return_status(Status::Trapped);
     }
     let table = lowering.finish_exits()?;
     let emit = lowering.emit;
+    emit.check()?;
     Ok((emit, table.with_recipes(tables)))
 }
 
@@ -134,7 +136,8 @@ impl Lowering<'_, '_> {
             self.blocks[block.index()].is_lowered = true;
             for inst in self.function.insts(block) {
                 self.emit.inst = Some(inst);
-                next = self.lower_inst(block, inst).map_err(|error| error.at(inst))?;
+                let lowered = self.lower_inst(block, inst);
+                next = self.emit.check().and(lowered).map_err(|error| error.at(inst))?;
             }
         }
         Ok(())
@@ -148,9 +151,9 @@ impl Lowering<'_, '_> {
         self.emit.ins().jump(target, &[]);
     }
 
-    fn negate(&mut self, truth: crate::Word) -> crate::Word {
+    fn negate(&mut self, truth: Word) -> Word {
         match truth.known() {
-            Some(known) => crate::Word::truth(known == 0),
+            Some(known) => Word::truth(known == 0),
             None => {
                 let truth = self.emit.value_as(truth, types::I8);
                 self.emit.ins().bxor_imm_u(truth, 1).into()

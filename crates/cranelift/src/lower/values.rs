@@ -1,11 +1,14 @@
 //! The words of each value, and their passage through block parameters and memory.
 
 use cranelift_codegen::ir::{self as clif, BlockArg, types};
-use unheap::ir::{Const, Function, Module, Op, Repr, Type, Value};
+use unheap::ir::{Const, Function, Module, Op, Repr, Tag, Type, Value};
 
 use super::{Lowering, unknown};
 use crate::held::{MAX_WORDS, truncate};
-use crate::{Error, Held, Shape, Word, machine_type};
+use crate::{Error, Held, Word, WordShape, machine_type};
+
+const WRONG_WORD_COUNT: &str =
+    "the host gave an `any` with another number of words than `any_words`";
 
 /// For each `any`, the machine type in which its payload will be wanted.
 pub(super) fn payload_types(module: &Module, function: &Function) -> Vec<clif::Type> {
@@ -37,7 +40,7 @@ impl Lowering<'_, '_> {
 
     pub(super) fn constant(&self, constant: Const) -> Result<Held, Error> {
         let bits = match constant {
-            Const::Tag(tag) => return Ok(self.host.bare_tag(tag)),
+            Const::Tag(tag) => return self.bare_tag(tag),
             Const::Bool(truth) => truth.into(),
             Const::I32(number) => number as u64,
             Const::I64(number) => number as u64,
@@ -50,6 +53,16 @@ impl Lowering<'_, '_> {
         };
         let ty = machine_type(constant.repr());
         Ok(Held::single(self.emit.module.const_type(constant), Word::Known(ty, truncate(bits, ty))))
+    }
+
+    pub(super) fn bare_tag(&self, tag: Tag) -> Result<Held, Error> {
+        let held = self.host.bare_tag(tag);
+        let is_known = held.words().iter().all(|word| word.known().is_some());
+        match (held.words().len() == self.host.any_words(), is_known) {
+            (true, true) => Ok(held),
+            (true, false) => Err(Error::new("the words of a bare tag must be known")),
+            (false, _) => Err(Error::new(WRONG_WORD_COUNT)),
+        }
     }
 
     pub(super) fn all_held(&self, values: &[Value]) -> Result<Vec<Held>, Error> {
@@ -65,9 +78,11 @@ impl Lowering<'_, '_> {
         if ty.repr() != Repr::Any {
             return Held::single(ty, self.emit.cast(held.word(), machine_type(ty.repr())));
         }
+        let fits = held.words().len() == self.host.any_words();
+        self.emit.expect(fits, WRONG_WORD_COUNT);
         let words = self.shapes(ty).zip(held.words()).map(|(shape, &word)| match shape {
-            Shape::Fixed(ty, bits) => Word::Known(ty, bits),
-            Shape::Varying(_) => word,
+            WordShape::Fixed(ty, bits) => Word::Known(ty, bits),
+            WordShape::Varying(_) => word,
         });
         Held::collect(ty, words)
     }
@@ -76,8 +91,8 @@ impl Lowering<'_, '_> {
         if repr == Repr::Any { self.host.any_words() } else { 1 }
     }
 
-    pub(super) fn shapes(&self, ty: Type) -> impl Iterator<Item = Shape> + use<> {
-        let mut shapes = [Shape::Varying(machine_type(ty.repr())); MAX_WORDS];
+    pub(super) fn shapes(&self, ty: Type) -> impl Iterator<Item = WordShape> + use<> {
+        let mut shapes = [WordShape::Varying(machine_type(ty.repr())); MAX_WORDS];
         let count = self.word_count(ty.repr());
         if ty.repr() == Repr::Any {
             for (word, shape) in shapes[..count].iter_mut().enumerate() {
@@ -94,8 +109,8 @@ impl Lowering<'_, '_> {
         mut make: impl FnMut(&mut Self, usize, clif::Type) -> clif::Value,
     ) -> Held {
         let words = self.shapes(ty).enumerate().map(|(word, shape)| match shape {
-            Shape::Fixed(ty, bits) => Word::Known(ty, bits),
-            Shape::Varying(ty) => make(self, word, ty).into(),
+            WordShape::Fixed(ty, bits) => Word::Known(ty, bits),
+            WordShape::Varying(ty) => make(self, word, ty).into(),
         });
         Held::collect(ty, words)
     }
@@ -107,7 +122,7 @@ impl Lowering<'_, '_> {
     /// Appends what an edge passes to a parameter of type `ty`.
     pub(super) fn pass(&mut self, held: Held, ty: Type, arguments: &mut Vec<BlockArg>) {
         for (shape, &word) in self.shapes(ty).zip(held.words()) {
-            if let Shape::Varying(ty) = shape {
+            if let WordShape::Varying(ty) = shape {
                 arguments.push(self.emit.value_as(word, ty).into());
             }
         }

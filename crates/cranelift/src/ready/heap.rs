@@ -2,15 +2,15 @@
 
 mod access;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use unheap::interp::{Datum, Fault, FaultKind};
-use unheap::ir::{Const, Field, Layout, Module, Repr, Tag};
+use unheap::ir::{Const, Field, Global, Layout, Module, Repr, Tag};
 
 use super::object::{
-    Cells, FIRST_PLAIN_KIND, Object, PLAIN_REPRS, Ranks, Stored, code_of, kind_of,
+    Cells, FIRST_PLAIN_KIND, Lineage, Object, PLAIN_REPRS, Stored, code_of, kind_of, lineage_of,
 };
 
 /// The slots that all calls in progress share.
@@ -18,19 +18,23 @@ const SLOT_COUNT: usize = 1 << 16;
 /// The longest array.
 const MAX_LENGTH: u64 = 1 << 24;
 
-/// Objects, globals, slots and raw memory for any module.
+/// A module, with objects, globals, slots and raw memory for it.
 ///
-/// Rust reads and writes it through [`interp::Host`](unheap::interp::Host) and [`interp::Heap`](unheap::interp::Heap), which check every access; so the interpreter
-/// can run on it too. Globals start as zero or null, each outside object as a new one of its type,
-/// and slots dead. Raw memory is a space of its own, all zeros at first.
+/// Rust reads and writes it through [`interp::Host`](unheap::interp::Host) and
+/// [`interp::Heap`](unheap::interp::Heap), which check every access; so the interpreter can run on
+/// it too. Globals start as zero or null, each outside object as a new one of its type, and slots
+/// dead. Raw memory is a space of its own, all zeros at first.
 #[derive(Debug)]
-pub struct Heap<'m> {
-    pub(super) module: &'m Module,
-    pub(super) ranks: Ranks,
+pub struct Heap {
+    pub(super) module: Module,
+    /// Of the layouts that an object has had.
+    lineages: RefCell<HashMap<Layout, Lineage>>,
     /// By address, which is the handle in a [`Datum`].
     objects: HashMap<u64, Rc<Object>>,
     pub(super) outsides: Vec<Datum>,
-    pub(super) globals: Cells,
+    /// Machine code holds their addresses.
+    #[allow(clippy::vec_box)]
+    pub(super) globals: Vec<Box<Cell<Stored>>>,
     pub(super) slots: Cells,
     /// One more than the highest slot that may have been written.
     pub(super) slots_used: usize,
@@ -43,33 +47,47 @@ pub(super) fn undefined(message: &str) -> Fault {
     Fault::new(FaultKind::Undefined, message)
 }
 
-impl<'m> Heap<'m> {
+impl Heap {
     /// A heap for the declarations of `module`.
-    pub fn new(module: &'m Module) -> Result<Self, Fault> {
-        let zero = |global| Datum::constant(Const::zero(module.global(global).ty().repr()));
+    pub fn new(module: Module) -> Result<Self, Fault> {
         let mut heap = Self {
             module,
-            ranks: Ranks::new(module),
+            lineages: RefCell::default(),
             objects: HashMap::new(),
             outsides: Vec::new(),
-            globals: module.globals().filter_map(zero).map(store).map(Cell::new).collect(),
+            globals: Vec::new(),
             slots: vec![Cell::default(); SLOT_COUNT].into(),
             slots_used: 0,
             is_pinning: false,
             raw: BTreeMap::new(),
         };
-        // All exist before any has fields, since a default may name one.
-        let types = || module.outsides().map(|outside| module.outside(outside).ty());
-        for ty in types() {
-            let object = heap.new_bare(ty.tags().iter().next().unwrap_or(Tag::OBJECT));
-            heap.outsides.push(object);
+        heap.catch_up().map(|()| heap)
+    }
+
+    /// Makes the globals and outside objects that have been declared since the last time.
+    pub(super) fn catch_up(&mut self) -> Result<(), Fault> {
+        for global in self.module.globals().skip(self.globals.len()) {
+            let zero = self.constant(Const::zero(self.module.global(global).ty().repr()));
+            self.globals.push(Box::new(Cell::new(store(zero))));
         }
-        for (ty, object) in types().zip(heap.outsides.clone()) {
-            if let Some(layout) = ty.layout() {
-                heap.reshape(object, layout, &[])?;
+        // All exist before any has fields, since a default may name one.
+        let first = self.outsides.len();
+        for outside in self.module.outsides().skip(first) {
+            let tag = self.module.outside(outside).ty().tags().iter().next();
+            let object = self.new_bare(tag.unwrap_or(Tag::OBJECT));
+            self.outsides.push(object);
+        }
+        for outside in self.module.outsides().skip(first) {
+            if let Some(layout) = self.module.outside(outside).ty().layout() {
+                self.reshape(self.outsides[outside.index()], layout, &[])?;
             }
         }
-        Ok(heap)
+        Ok(())
+    }
+
+    /// Its module.
+    pub fn module(&self) -> &Module {
+        &self.module
     }
 
     /// How many objects it holds, garbage included.
@@ -88,7 +106,7 @@ impl<'m> Heap<'m> {
         work.extend(
             self.objects.iter().filter(|entry| entry.1.is_pinned.get()).map(|entry| entry.0),
         );
-        let cells = self.globals.iter().chain(&self.slots[..self.slots_used]);
+        let cells = self.globals.iter().map(Box::as_ref).chain(&self.slots[..self.slots_used]);
         work.extend(cells.map(|cell| cell.get().bits));
         while let Some(address) = work.pop() {
             let unmarked = self.objects.get(&address).filter(|it| !it.is_marked.replace(true));
@@ -148,19 +166,22 @@ impl<'m> Heap<'m> {
 
     /// Gives an object a layout, keeping the fields that it shares with the one that it had.
     fn reshape(&self, object: Datum, layout: Layout, required: &[Datum]) -> Result<(), Fault> {
-        let (module, object) = (self.module, self.object(object)?);
+        let (module, object) = (&self.module, self.object(object)?);
         let old = object.layout.replace(Some(layout));
         let is_shared = |field| {
             let owner = module.field(field).layout();
             [old, Some(layout)].iter().all(|it| it.is_some_and(|it| module.is_sublayout(it, owner)))
         };
-        object.rank.set(self.ranks.family(layout).0);
+        let mut lineages = self.lineages.borrow_mut();
+        object.set_lineage(
+            lineages.entry(layout).or_insert_with(|| lineage_of(module, layout)).clone(),
+        );
         object.optional.borrow_mut().retain(|entry| is_shared(entry.0));
 
         let (kept, mut required) = (object.fields.take(), required.iter());
         object.set_fields(module.fixed_fields(layout).iter().zip(0..).map(|(&field, position)| {
-            if is_shared(field) {
-                return kept[position].get();
+            if let Some(kept) = kept.get(position).filter(|_| is_shared(field)) {
+                return kept.get();
             }
             let given = module.field(field).is_required().then(|| required.next()).flatten();
             given.map_or_else(|| self.default_of(field), |&given| store(given))
@@ -208,7 +229,12 @@ impl<'m> Heap<'m> {
     ) -> Result<T, Fault> {
         self.check_field(object, field)?;
         let position = self.module.field(field).position();
-        Ok(access(&object.fields.borrow()[position.ok_or_else(|| undefined("no single field"))?]))
+        let (position, fields) =
+            (position.ok_or_else(|| undefined("no single field"))?, object.fields.borrow());
+        fields
+            .get(position)
+            .map(access)
+            .ok_or_else(|| undefined("the object is older than the field"))
     }
 
     fn with_element<T>(
@@ -230,6 +256,11 @@ impl<'m> Heap<'m> {
         let object = self.object(object)?;
         self.check_field(object, field)?;
         Ok(object.optional.borrow().iter().find(|entry| entry.0 == field).map(|entry| entry.1))
+    }
+
+    fn global_cell(&mut self, global: Global) -> Result<&Cell<Stored>, Fault> {
+        self.catch_up()?;
+        self.globals.get(global.index()).map(Box::as_ref).ok_or_else(|| undefined("no such global"))
     }
 
     fn slot_cell(&self, slot: usize) -> Result<&Cell<Stored>, Fault> {

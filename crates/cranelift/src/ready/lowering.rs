@@ -1,6 +1,7 @@
 //! The [`Host`] of the ready heap. Fields, elements, globals, slots and tests are inline; the rest
 //! is one call, to [`run::perform`].
 
+use std::cell::Cell;
 use std::mem::offset_of;
 
 use cranelift_codegen::ir::condcodes::IntCC;
@@ -12,14 +13,14 @@ use unheap::ir::{
 };
 
 use super::Heap;
-use super::object::{Object, Stored, code_of, kind_of};
+use super::object::{Object, Stored, code_of, kind_of, lineage_of};
 use super::run::{self, Context};
 use crate::{Emitter, Error, FieldPlace, Held, Host, Status, Word, machine_type, storage};
 
 const STORED: usize = size_of::<Stored>();
 
-pub(super) struct Lowering<'a, 'm> {
-    heap: &'a Heap<'m>,
+pub(super) struct Lowering<'a> {
+    heap: &'a Heap,
     func: Func,
     /// Where this call writes its live references.
     roots: Option<clif::Value>,
@@ -69,8 +70,8 @@ fn context_field(emit: &mut Emitter<'_>, offset: usize) -> clif::Value {
     emit.load(types::I64, emit.context(), offset)
 }
 
-impl<'a, 'm> Lowering<'a, 'm> {
-    pub(super) fn new(heap: &'a Heap<'m>, func: Func) -> Self {
+impl<'a> Lowering<'a> {
+    pub(super) fn new(heap: &'a Heap, func: Func) -> Self {
         Self { heap, func, roots: None }
     }
 
@@ -92,14 +93,14 @@ impl<'a, 'm> Lowering<'a, 'm> {
         emit.switch_to(abrupt);
         if function.op(inst).is_call() {
             let (threw, faulted) = (emit.cold_block(), emit.cold_block());
-            let has_thrown = emit.compare(IntCC::Equal, status.into(), Status::Threw as u64);
+            let has_thrown = emit.compare_with(IntCC::Equal, status.into(), Status::Threw as u64);
             emit.ins().brif(has_thrown, threw, &[], faulted, &[]);
             emit.switch_to(threw);
             let exception = read(emit, values, 0, Type::ANY);
             emit.throw(exception);
             emit.switch_to(faulted);
         }
-        emit.finish(status);
+        emit.return_status(status);
         emit.switch_to(done);
         values
     }
@@ -115,11 +116,11 @@ impl<'a, 'm> Lowering<'a, 'm> {
     }
 
     fn global(&self, global: Global) -> Word {
-        Word::wide(self.heap.globals[global.index()].as_ptr() as u64)
+        Word::wide(Cell::as_ptr(&self.heap.globals[global.index()]) as u64)
     }
 }
 
-impl Host for Lowering<'_, '_> {
+impl Host for Lowering<'_> {
     fn tag_code(&self, tag: Tag) -> u32 {
         code_of(tag)
     }
@@ -186,10 +187,16 @@ impl Host for Lowering<'_, '_> {
         object: Held,
         layout: Layout,
     ) -> Result<Word, Error> {
-        let (first, count) = self.heap.ranks.family(layout);
-        let rank = emit.load(types::I32, object.word(), offset_of!(Object, rank));
-        let distance = emit.ins().iadd_imm_s(rank, -i64::from(first));
-        Ok(emit.compare(IntCC::UnsignedLessThan, distance.into(), count.into()).into())
+        let wanted = emit.value(Word::wide(lineage_of(emit.module(), layout).len() as u64 - 1));
+        let depth = emit.load(types::I32, object.word(), offset_of!(Object, depth));
+        let depth = emit.value_as(depth.into(), types::I64);
+        // A shallower object shows its own layout, which is not the wanted one.
+        let position = emit.ins().umin(depth, wanted);
+        let offset = emit.ins().ishl_imm_u(position, 2);
+        let lineage = emit.load(types::I64, object.word(), offset_of!(Object, lineage_address));
+        let address = emit.ins().iadd(lineage, offset);
+        let found = emit.load(types::I32, address, 0);
+        Ok(emit.compare_with(IntCC::Equal, found.into(), layout.index() as u64).into())
     }
 
     fn set_layout(&mut self, emit: &mut Emitter<'_>, object: Word, _: Layout) -> Result<(), Error> {
@@ -241,11 +248,11 @@ impl Host for Lowering<'_, '_> {
         self.perform(emit, &[Held::single(Type::PTR, address), Held::single(Type::I64, value)]);
     }
 
-    fn get_slot(&mut self, emit: &mut Emitter<'_>, slot: Slot, ty: Type) -> Result<Held, Error> {
+    fn get_stack(&mut self, emit: &mut Emitter<'_>, slot: Slot, ty: Type) -> Result<Held, Error> {
         Ok(read(emit, emit.frame().into(), STORED * slot.index(), ty))
     }
 
-    fn put_slot(&mut self, emit: &mut Emitter<'_>, slot: Slot, value: Held) -> Result<(), Error> {
+    fn put_stack(&mut self, emit: &mut Emitter<'_>, slot: Slot, value: Held) -> Result<(), Error> {
         write(emit, emit.frame().into(), STORED * slot.index(), value);
         Ok(())
     }
@@ -331,11 +338,11 @@ impl Host for Lowering<'_, '_> {
         ] {
             let limit = context_field(emit, limit);
             let is_past = emit.ins().icmp(cond, reached, limit);
-            emit.leave_if(is_past, overflow);
+            emit.branch_if(is_past, overflow);
         }
         emit.ins().jump(fits, &[]);
         emit.switch_to(overflow);
-        emit.finish(Word::Known(types::I32, run::FAULTED.into()));
+        emit.return_status(Word::Known(types::I32, run::FAULTED.into()));
         emit.switch_to(fits);
         let highest = context_field(emit, offset_of!(Context, slots_top));
         let highest = emit.ins().umax(highest, slots);

@@ -16,6 +16,7 @@ use unheap::interp::{Completion, Datum, Fault, FaultKind, Model, Run, Scenario};
 use unheap::ir::{Assumption, Func, Function, HostOp, Module, Op, SlotAccess, verify};
 
 pub use self::heap::Heap;
+use self::heap::undefined;
 use self::lowering::Lowering;
 pub use self::outcome::{Frame, Outcome, Resumption};
 use crate::{Code, Compiler, Entry, Error};
@@ -34,7 +35,7 @@ pub enum Callee {
 #[derive(Clone, Copy, Debug)]
 pub struct Request<'a> {
     callee: Callee,
-    arguments: &'a [Datum],
+    args: &'a [Datum],
     first_slot: usize,
     slots: &'a SlotAccess,
 }
@@ -46,8 +47,8 @@ impl<'a> Request<'a> {
     }
 
     /// Its arguments.
-    pub fn arguments(&self) -> &'a [Datum] {
-        self.arguments
+    pub fn args(&self) -> &'a [Datum] {
+        self.args
     }
 
     /// The slot of the heap from which [`slots`](Self::slots) are counted.
@@ -63,10 +64,10 @@ impl<'a> Request<'a> {
 
 /// What the declared operations do. `()` has none.
 pub trait Operations {
-    /// Runs one, and pushes its results. It must not [collect](Heap::collect), nor panic.
+    /// Runs one, and pushes its results. A panic in it ends the process.
     fn perform(
         &mut self,
-        heap: &mut Heap<'_>,
+        heap: &mut Heap,
         request: &Request<'_>,
         results: &mut Vec<Datum>,
     ) -> Result<Completion, Fault>;
@@ -81,7 +82,7 @@ pub trait Operations {
 impl Operations for () {
     fn perform(
         &mut self,
-        _: &mut Heap<'_>,
+        _: &mut Heap,
         _: &Request<'_>,
         _: &mut Vec<Datum>,
     ) -> Result<Completion, Fault> {
@@ -103,30 +104,37 @@ struct Program {
 }
 
 impl Program {
-    fn new(heap: &Heap<'_>, funcs: &[Func], compiler: &mut Compiler) -> Result<Self, Error> {
-        let module = heap.module;
+    fn new(heap: &Heap, funcs: &[Func], compiler: &mut Compiler) -> Result<Self, Error> {
+        let module = &heap.module;
         let mut program = Self {
-            functions: module.funcs().map(|_| None).collect(),
-            entries: vec![run::call_undefined; module.funcs().len()],
+            functions: Vec::new(),
+            entries: Vec::new(),
             roots: Vec::new(),
             stack_bytes: 1 << 20,
             collects_always: false,
         };
+        program.catch_up(module);
         for (func, body) in funcs.iter().filter_map(|&func| Some((func, module.body(func)?))) {
             program.define(heap, func, body.clone(), compiler)?;
         }
         Ok(program)
     }
 
+    /// Makes room for the functions that have been declared since the last time.
+    fn catch_up(&mut self, module: &Module) {
+        self.functions.resize_with(module.funcs().len(), || None);
+        self.entries.resize(module.funcs().len(), run::call_undefined);
+    }
+
     fn define(
         &mut self,
-        heap: &Heap<'_>,
+        heap: &Heap,
         func: Func,
         body: Function,
         compiler: &mut Compiler,
     ) -> Result<(), Error> {
-        verify(heap.module, &body).map_err(Error::new)?;
-        let code = compiler.compile(heap.module, &body, &mut Lowering::new(heap, func))?;
+        verify(&heap.module, &body).map_err(Error::new)?;
+        let code = compiler.compile(&heap.module, &body, &mut Lowering::new(heap, func))?;
         self.roots.resize(self.roots.len().max(ROOT_COUNT + body.value_bound()), Cell::new(0));
         self.entries[func.index()] = code.entry();
         self.functions[func.index()] = Some((body, code));
@@ -177,7 +185,7 @@ pub fn run(
     compiler: &mut Compiler,
 ) -> Result<Run, Fault> {
     let run = &unheap::interp::run(module, func, &scenario.clone().with_guard_failure_every(0))?;
-    let mut heap = Heap::new(module)?;
+    let mut heap = Heap::new(module.clone())?;
     heap.is_pinning = true;
     let mut model = Model::following(module, run, heap)?;
     model.heap_mut().is_pinning = false;
@@ -199,14 +207,14 @@ pub fn run(
 
 /// A heap, and the machine code of every function of its module.
 #[derive(Debug)]
-pub struct Runtime<'m> {
-    heap: Heap<'m>,
+pub struct Runtime {
+    heap: Heap,
     program: Program,
 }
 
-impl<'m> Runtime<'m> {
+impl Runtime {
     /// Verifies and compiles the heap's module. The code holds the outside objects as they are now.
-    pub fn new(heap: Heap<'m>, compiler: &mut Compiler) -> Result<Self, Error> {
+    pub fn new(heap: Heap, compiler: &mut Compiler) -> Result<Self, Error> {
         let funcs: Vec<_> = heap.module.funcs().collect();
         Ok(Self { program: Program::new(&heap, &funcs, compiler)?, heap })
     }
@@ -224,6 +232,7 @@ impl<'m> Runtime<'m> {
         body: Function,
         compiler: &mut Compiler,
     ) -> Result<(), Error> {
+        self.catch_up(func).map_err(Error::new)?;
         let (decl, params) = (self.heap.module.func(func), body.params(body.entry()));
         let params = params.iter().map(|&param| body.type_of(param));
         if !params.eq(decl.params().iter().copied()) || body.result_types() != decl.results() {
@@ -235,8 +244,32 @@ impl<'m> Runtime<'m> {
         self.program.define(&self.heap, func, body, compiler)
     }
 
+    /// Takes in what has been declared since the last time, which must include `func`.
+    fn catch_up(&mut self, func: Func) -> Result<(), Fault> {
+        self.program.catch_up(&self.heap.module);
+        self.heap.catch_up()?;
+        let is_declared = func.index() < self.heap.module.funcs().len();
+        is_declared.then_some(()).ok_or_else(|| undefined("the module has no such function"))
+    }
+
+    /// Its module.
+    pub fn module(&self) -> &Module {
+        &self.heap.module
+    }
+
+    /// Its module, to build functions in and to add declarations to. A body that is put there has
+    /// no code until it is given to [`define`](Self::define).
+    pub fn module_mut(&mut self) -> &mut Module {
+        &mut self.heap.module
+    }
+
     /// Its heap.
-    pub fn heap(&mut self) -> &mut Heap<'m> {
+    pub fn heap(&self) -> &Heap {
+        &self.heap
+    }
+
+    /// Its heap, to read and write.
+    pub fn heap_mut(&mut self) -> &mut Heap {
         &mut self.heap
     }
 
@@ -246,24 +279,27 @@ impl<'m> Runtime<'m> {
     /// # Safety
     /// Machine code checks no more than the IR does. So the run must be defined: no null or
     /// out-of-range access, division by zero or false claim of a type, and no object that this heap
-    /// does not hold. The interpreter tells whether it is. The heap, and its outside objects, must be
-    /// those with which this was made.
+    /// does not hold. The interpreter tells whether it is.
+    ///
+    /// The heap, the module and the outside objects must be those for which the code was compiled,
+    /// but for declarations added as [`Module`] allows. `operations` must not
+    /// [collect](Heap::collect).
     pub unsafe fn call(
         &mut self,
         func: Func,
-        arguments: &[Datum],
+        args: &[Datum],
         operations: &mut dyn Operations,
     ) -> Result<Outcome, Fault> {
+        self.catch_up(func)?;
         let decl = self.heap.module.func(func);
-        let fits =
-            arguments.iter().map(|it| it.repr()).eq(decl.params().iter().map(|ty| ty.repr()));
+        let fits = args.iter().map(|it| it.repr()).eq(decl.params().iter().map(|ty| ty.repr()));
         if !fits || self.program.functions[func.index()].is_none() {
             let message = format!("`{}` has no body that takes such arguments", decl.name());
-            return Err(Fault::new(FaultKind::Undefined, message));
+            return Err(undefined(&message));
         }
         let mut world = (&mut self.heap, operations);
         // SAFETY: the caller's promise, and the check above.
-        let ending = unsafe { run::run(&self.program, &mut world, func, arguments) }?;
+        let ending = unsafe { run::run(&self.program, &mut world, func, args) }?;
         Outcome::new(ending, &self.program, &mut self.heap)
     }
 }

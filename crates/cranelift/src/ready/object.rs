@@ -28,6 +28,19 @@ pub(super) fn kind_of(repr: Repr) -> u32 {
 
 pub(super) type Cells = Box<[Cell<Stored>]>;
 
+/// The indexes of a layout's ancestors from the root down, and its own. An object has a layout if
+/// that stands at the layout's depth here, which stays true when more layouts are declared.
+pub(super) type Lineage = Rc<[u32]>;
+
+static NO_LAYOUT: u32 = u32::MAX;
+
+pub(super) fn lineage_of(module: &Module, layout: Layout) -> Lineage {
+    let upward = std::iter::successors(Some(layout), |&layout| module.layout(layout).parent());
+    let mut indexes: Vec<_> = upward.map(|layout| layout.index() as u32).collect();
+    indexes.reverse();
+    indexes.into()
+}
+
 #[derive(Debug)]
 #[repr(C)]
 pub(super) struct Object {
@@ -35,13 +48,15 @@ pub(super) struct Object {
     pub(super) fields_address: Cell<*const Cell<Stored>>,
     pub(super) elements_address: Cell<*const Cell<Stored>>,
     pub(super) tag_code: u32,
-    /// Its layout's place in [`Ranks`].
-    pub(super) rank: Cell<u32>,
+    /// The start of `lineage`, and its last position.
+    pub(super) lineage_address: Cell<*const u32>,
+    pub(super) depth: Cell<u32>,
     pub(super) is_frozen: Cell<bool>,
     pub(super) is_marked: Cell<bool>,
     pub(super) is_pinned: Cell<bool>,
     pub(super) tag: Tag,
     pub(super) layout: Cell<Option<Layout>>,
+    lineage: RefCell<Lineage>,
     /// By [`FieldDecl::position`](unheap::ir::FieldDecl::position).
     pub(super) fields: RefCell<Cells>,
     pub(super) elements: RefCell<Cells>,
@@ -56,7 +71,9 @@ impl Object {
             fields_address: Cell::new(std::ptr::null()),
             elements_address: Cell::new(std::ptr::null()),
             tag_code: code_of(tag),
-            rank: Cell::new(u32::MAX),
+            lineage_address: Cell::new(&NO_LAYOUT),
+            depth: Cell::new(0),
+            lineage: RefCell::default(),
             is_frozen: Cell::new(false),
             is_marked: Cell::new(false),
             is_pinned: Cell::new(false),
@@ -66,6 +83,12 @@ impl Object {
             elements: RefCell::default(),
             optional: RefCell::default(),
         })
+    }
+
+    pub(super) fn set_lineage(&self, lineage: Lineage) {
+        self.lineage_address.set(lineage.as_ptr());
+        self.depth.set(lineage.len() as u32 - 1);
+        self.lineage.replace(lineage);
     }
 
     pub(super) fn set_fields(&self, fields: impl Iterator<Item = Stored>) {
@@ -83,39 +106,5 @@ impl Object {
         let (fields, elements) = (self.fields.borrow(), self.elements.borrow());
         fields.iter().chain(elements.iter()).for_each(|cell| visit(cell.get().bits));
         self.optional.borrow().iter().for_each(|entry| visit(entry.1.bits));
-    }
-}
-
-/// Numbers the layouts so that each is followed by its sublayouts, and a test is one comparison.
-#[derive(Debug)]
-pub(super) struct Ranks {
-    first: Vec<u32>,
-    family_size: Vec<u32>,
-}
-
-impl Ranks {
-    pub(super) fn new(module: &Module) -> Self {
-        let parent = |layout| module.layout(layout).parent().map(Layout::index);
-        let mut family_size = vec![1; module.layouts().len()];
-        // A sublayout is declared after its parent.
-        for layout in module.layouts().rev() {
-            if let Some(parent) = parent(layout) {
-                family_size[parent] += family_size[layout.index()];
-            }
-        }
-        let (mut first, mut next_child, mut next_root) = (Vec::new(), Vec::new(), 0);
-        for layout in module.layouts() {
-            let next = parent(layout).map_or(&mut next_root, |parent| &mut next_child[parent]);
-            let rank = *next;
-            *next += family_size[layout.index()];
-            first.push(rank);
-            next_child.push(rank + 1);
-        }
-        Self { first, family_size }
-    }
-
-    /// The rank of a layout, and how many from there on are it or its sublayouts.
-    pub(super) fn family(&self, layout: Layout) -> (u32, u32) {
-        (self.first[layout.index()], self.family_size[layout.index()])
     }
 }

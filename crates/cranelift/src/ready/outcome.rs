@@ -23,7 +23,7 @@ pub enum Outcome {
 }
 
 /// Where the host's interpreter takes over.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Resumption {
     frames: Vec<Frame>,
     results: Vec<Datum>,
@@ -85,11 +85,7 @@ impl Frame {
 }
 
 impl Outcome {
-    pub(super) fn new(
-        ending: Ending,
-        program: &Program,
-        heap: &mut Heap<'_>,
-    ) -> Result<Self, Fault> {
+    pub(super) fn new(ending: Ending, program: &Program, heap: &mut Heap) -> Result<Self, Fault> {
         let Ending { stop, results, departures } = ending;
         Ok(match stop {
             Stop::Returned => Outcome::Returned(results),
@@ -111,7 +107,7 @@ impl Resumption {
         &mut self,
         departure: &Departure,
         program: &Program,
-        heap: &mut Heap<'_>,
+        heap: &mut Heap,
     ) -> Result<(), Fault> {
         let &Departure { func, state, first_slot, ref inputs } = departure;
         let (mut recovery, mut rebuilder) = (Recovery::new(), Rebuilder { heap, fault: None });
@@ -140,23 +136,23 @@ impl Resumption {
     }
 }
 
-struct Rebuilder<'a, 'm> {
-    heap: &'a mut Heap<'m>,
+struct Rebuilder<'a> {
+    heap: &'a mut Heap,
     fault: Option<Fault>,
 }
 
-impl<'m> Rebuilder<'_, 'm> {
-    fn attempt<T>(&mut self, change: impl FnOnce(&mut Heap<'m>) -> Result<T, Fault>) -> Option<T> {
+impl Rebuilder<'_> {
+    fn attempt<T>(&mut self, change: impl FnOnce(&mut Heap) -> Result<T, Fault>) -> Option<T> {
         change(self.heap).map_err(|fault| self.fault.get_or_insert(fault)).ok()
     }
 }
 
 /// What a field holds after this value is stored in it.
-fn narrowed(heap: &Heap<'_>, field: Field, value: Datum) -> Datum {
+fn narrowed(heap: &Heap, field: Field, value: Datum) -> Datum {
     value.stored(heap.module.field(field).storage())
 }
 
-impl Rebuild for Rebuilder<'_, '_> {
+impl Rebuild for Rebuilder<'_> {
     type Value = Datum;
 
     fn constant(&mut self, constant: Const) -> Datum {

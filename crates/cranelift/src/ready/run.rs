@@ -10,7 +10,7 @@ use super::heap::{store, undefined};
 use super::object::Stored;
 use super::world::{Call, World};
 use super::{Heap, Program};
-use crate::{Cause, Entry, Status};
+use crate::{Entry, ExitCause, ExitValue, Status};
 
 /// The status of a run that cannot go on. Without a fault recorded, it ran out of stack.
 pub(super) const FAULTED: u32 = 100;
@@ -55,10 +55,10 @@ pub(super) struct Ending {
 }
 
 #[repr(C)]
-struct Run<'a, 'm> {
+struct Run<'a> {
     context: Context,
     program: &'a Program,
-    world: &'a mut dyn World<'m>,
+    world: &'a mut dyn World,
     next_collection: usize,
     ending: Ending,
     fault: Option<Fault>,
@@ -69,12 +69,12 @@ struct Run<'a, 'm> {
 /// and the arguments have the function's representations.
 pub(super) unsafe fn run(
     program: &Program,
-    world: &mut dyn World<'_>,
+    world: &mut dyn World,
     func: Func,
     arguments: &[Datum],
 ) -> Result<Ending, Fault> {
     let heap = world.heap();
-    let (results, slots) = (heap.module.func(func).results(), heap.slots.as_ptr_range());
+    let (results, slots) = (heap.module.func(func).results().to_vec(), heap.slots.as_ptr_range());
     let mut transfer = vec![0; 2 * arguments.len().max(results.len()).max(1)];
     encode(arguments, &mut transfer);
     let context = Context {
@@ -124,7 +124,7 @@ fn encode(values: &[Datum], transfer: &mut [u64]) {
 }
 
 fn decode(
-    heap: &Heap<'_>,
+    heap: &Heap,
     reprs: impl IntoIterator<Item = Repr>,
     transfer: &[u64],
 ) -> Result<Vec<Datum>, Fault> {
@@ -136,7 +136,7 @@ fn word_count(reprs: impl Iterator<Item = Repr>) -> usize {
     reprs.map(|repr| 1 + usize::from(repr == Repr::Any)).sum()
 }
 
-impl<'m> Run<'_, 'm> {
+impl Run<'_> {
     /// # Safety
     /// `context` is the one that [`run`] passed, and that call is in progress.
     unsafe fn of<'r>(context: *mut c_void) -> &'r mut Self {
@@ -276,10 +276,11 @@ pub(super) unsafe extern "C" fn call_undefined(
     let Context { caller, caller_frame, call, callee, .. } = run.context;
     let (caller, inst) = (Func::from_index(caller), Inst::from_index(call));
     let (callee, first_slot) = (Func::from_index(callee as usize), run.slot_at(caller_frame));
-    let params = run.world.heap().module.func(callee).params().iter().map(|ty| ty.repr());
+    let heap = run.world.heap();
+    let params = heap.module.func(callee).params().iter().map(|ty| ty.repr());
     // SAFETY: the caller has written the words of the arguments.
     let words = unsafe { std::slice::from_raw_parts(transfer, word_count(params.clone())) };
-    let status = decode(run.world.heap(), params, words).and_then(|arguments| {
+    let status = decode(heap, params, words).and_then(|arguments| {
         let (function, callee, arguments) =
             (run.program.body(caller), Some(callee), &arguments[..]);
         let (status, results) =
@@ -307,16 +308,15 @@ pub(super) unsafe extern "C" fn exit(
     // SAFETY: the shared exit code of this function passes its own id and cells.
     let exit = unsafe { run.program.code(func).exit(id, cells) };
     let (heap, ending) = (run.world.heap(), &mut run.ending);
-    let read = |bits: crate::Bits| {
-        decode(heap, [bits.ty().repr()], &[bits.word(0), bits.word(1)]).map(|it| it[0])
-    };
+    let read =
+        |value: ExitValue| heap.read_words(value.ty().repr(), &mut value.words().iter().copied());
     let saved = exit.inputs().map(read).collect::<Result<_, _>>().and_then(|inputs| {
         ending.departures.push(Departure { func, state: exit.state(), first_slot, inputs });
         let passed: Vec<_> = exit.passed().map(read).collect::<Result<_, _>>()?;
         match exit.cause() {
-            Cause::Returned => ending.results = passed,
-            Cause::Threw => ending.stop = Stop::Exited(passed.first().copied()),
-            Cause::Guard | Cause::Callee => {}
+            ExitCause::Returned => ending.results = passed,
+            ExitCause::Threw => ending.stop = Stop::Exited(passed.first().copied()),
+            ExitCause::Guard | ExitCause::Callee => {}
         }
         Ok(Status::Exited as u32)
     });

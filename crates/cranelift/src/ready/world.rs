@@ -18,15 +18,15 @@ pub(super) struct Call<'a> {
     pub(super) arguments: &'a [Datum],
 }
 
-pub(super) trait World<'m> {
-    fn heap(&mut self) -> &mut Heap<'m>;
+pub(super) trait World {
+    fn heap(&mut self) -> &mut Heap;
     fn raw_memory(&mut self) -> &mut dyn Host;
     fn holds(&mut self, assumption: Assumption) -> bool;
     fn perform(&mut self, call: Call<'_>, results: &mut Vec<Datum>) -> Result<Completion, Fault>;
 }
 
-impl<'m> World<'m> for (&mut Heap<'m>, &mut dyn Operations) {
-    fn heap(&mut self) -> &mut Heap<'m> {
+impl World for (&mut Heap, &mut dyn Operations) {
+    fn heap(&mut self) -> &mut Heap {
         self.0
     }
 
@@ -45,9 +45,8 @@ impl<'m> World<'m> for (&mut Heap<'m>, &mut dyn Operations) {
             (Op::Host(op, _), None) => Callee::Op(op),
             _ => return Err(undefined("the instruction is no call")),
         };
-        let slots = &function.slot_access(call.inst, self.0.module);
-        let request =
-            Request { callee, arguments: call.arguments, first_slot: call.first_slot, slots };
+        let slots = &function.slot_access(call.inst, &self.0.module);
+        let request = Request { callee, args: call.arguments, first_slot: call.first_slot, slots };
         match self.1.perform(self.0, &request, results)? {
             Completion::Suspended => Err(undefined("machine code cannot be suspended")),
             completion => Ok(completion),
@@ -55,8 +54,8 @@ impl<'m> World<'m> for (&mut Heap<'m>, &mut dyn Operations) {
     }
 }
 
-impl<'m> World<'m> for Model<'m, Heap<'m>> {
-    fn heap(&mut self) -> &mut Heap<'m> {
+impl World for Model<'_, Heap> {
+    fn heap(&mut self) -> &mut Heap {
         self.heap_mut()
     }
 

@@ -181,7 +181,7 @@ impl<'a> LuaHost<'a> {
             .map(|doubt| emit.value(doubt.1))
             .collect();
         if let Some(least) = codes.into_iter().reduce(|left, right| emit.ins().umin(left, right)) {
-            let has_nil = emit.compare(clif::condcodes::IntCC::Equal, least.into(), 0);
+            let has_nil = emit.compare_with(clif::condcodes::IntCC::Equal, least.into(), 0);
             rarely(emit, has_nil, |emit| {
                 emit.call_rarely(
                     address!(helpers::uh_unshape_table),
@@ -230,7 +230,7 @@ impl Host for LuaHost<'_> {
             return Ok(Word::truth(only == tag));
         }
         let code = self.object_tag(emit, object.word())?;
-        Ok(emit.compare(clif::condcodes::IntCC::Equal, code, self.tag_code(tag).into()).into())
+        Ok(emit.compare_with(clif::condcodes::IntCC::Equal, code, self.tag_code(tag).into()).into())
     }
 
     fn outside(&self, outside: Outside) -> Result<u64, Error> {
@@ -338,11 +338,11 @@ impl Host for LuaHost<'_> {
         self.store(emit, place, value)
     }
 
-    fn get_slot(&mut self, emit: &mut Emitter<'_>, slot: Slot, ty: Type) -> Result<Held, Error> {
+    fn get_stack(&mut self, emit: &mut Emitter<'_>, slot: Slot, ty: Type) -> Result<Held, Error> {
         Ok(self.slot(emit, slot).read(emit, ty))
     }
 
-    fn put_slot(&mut self, emit: &mut Emitter<'_>, slot: Slot, value: Held) -> Result<(), Error> {
+    fn put_stack(&mut self, emit: &mut Emitter<'_>, slot: Slot, value: Held) -> Result<(), Error> {
         self.slot(emit, slot).write(emit, value);
         Ok(())
     }
@@ -358,7 +358,7 @@ impl Host for LuaHost<'_> {
     }
 
     fn return_values(&mut self, emit: &mut Emitter<'_>, results: &[Held]) -> bool {
-        emit.finish(results[0].word());
+        emit.return_status(results[0].word());
         true
     }
 

@@ -15,7 +15,7 @@ use std::ffi::c_int;
 
 use unheap::interp::Datum;
 use unheap::ir::Repr;
-use unheap_cranelift::{Bits, Code, Compiler, Entry, Error, Options};
+use unheap_cranelift::{Code, Compiler, Entry, Error, ExitValue, Options};
 
 use self::host::LuaHost;
 use self::search::{Routines, Site};
@@ -44,7 +44,7 @@ pub(crate) struct BackEnd {
 
 impl BackEnd {
     pub(crate) fn new(settings: &Settings) -> Result<Self, Error> {
-        let mut compiler = Compiler::new(Options::new().with_verification(settings.verify))?;
+        let mut compiler = Compiler::new(Options::new().with_verify(settings.verify))?;
         Ok(Self {
             routines: Routines::new(&mut compiler)?,
             compiler,
@@ -94,11 +94,12 @@ unsafe extern "C" fn leave(
     crate::exit::leave(thread, compiled, code.tables(), exit.state(), input)
 }
 
-fn decode(bits: Bits) -> Datum {
-    let (ty, first) = (bits.ty(), bits.word(0));
+fn decode(value: ExitValue) -> Datum {
+    let (ty, words) = (value.ty(), value.words());
+    let first = words[0];
     match ty.repr() {
         Repr::Any => {
-            let value = raw::TValue { bits: bits.word(1), tt: first as u8 };
+            let value = raw::TValue { bits: words[1], tt: first as u8 };
             // SAFETY: these are the two words of a value that the code held.
             datum(unsafe { Value::read(&value) })
         }

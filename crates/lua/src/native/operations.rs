@@ -45,12 +45,12 @@ fn has_fuel(emit: &mut Emitter<'_>, burns: bool) -> clif::Value {
     if burns {
         let global = global_state(emit);
         let stopped = load_byte(emit, global.into(), offset_of!(raw::Global, gcstp));
-        let is_collecting = emit.compare(IntCC::Equal, stopped.into(), 0);
+        let is_collecting = emit.compare_with(IntCC::Equal, stopped.into(), 0);
         let burnt = emit.ins().uextend(types::I32, is_collecting);
         fuel = emit.ins().isub(fuel, burnt);
         emit.store(fuel, place, 0);
     }
-    emit.compare(IntCC::SignedGreaterThan, fuel.into(), 0)
+    emit.compare_with(IntCC::SignedGreaterThan, fuel.into(), 0)
 }
 
 fn string_length(emit: &mut Emitter<'_>, string: Held) -> clif::Value {
@@ -62,7 +62,7 @@ fn string_length(emit: &mut Emitter<'_>, string: Held) -> clif::Value {
         return short;
     }
     let long = load_pointer(emit, address, offset_of!(raw::TString, lnglen));
-    let is_long = emit.compare(IntCC::Equal, short.into(), 0xFF);
+    let is_long = emit.compare_with(IntCC::Equal, short.into(), 0xFF);
     emit.ins().select(is_long, long, short)
 }
 
@@ -78,7 +78,7 @@ fn inline_key(emit: &mut Emitter<'_>, key: Held) -> Option<Key> {
 
 fn is_true(emit: &mut Emitter<'_>, function: Word, arguments: &[Word]) -> clif::Value {
     let [result] = emit.call(function, arguments, [types::I32]);
-    emit.compare(IntCC::NotEqual, result.into(), 0)
+    emit.compare_with(IntCC::NotEqual, result.into(), 0)
 }
 
 impl LuaHost<'_> {

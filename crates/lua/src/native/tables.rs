@@ -36,10 +36,11 @@ impl Key {
 }
 
 fn add(emit: &mut Emitter<'_>, word: Word, addend: i64) -> Word {
-    match word {
-        Word::Known(_, bits) => Word::wide(bits.wrapping_add_signed(addend)),
-        Word::Computed(value) => emit.ins().iadd_imm_s(value, addend).into(),
+    if let Some(bits) = word.known() {
+        return Word::wide(bits.wrapping_add_signed(addend));
     }
+    let value = emit.value(word);
+    emit.ins().iadd_imm_s(value, addend).into()
 }
 
 /// An entry that the code has looked up. A store usually follows a load of the same one.
@@ -94,7 +95,7 @@ impl<'a> Tables<'a> {
     pub(super) fn has_tag(&mut self, emit: &mut Emitter<'_>, value: Held, tags: TagSet) -> Word {
         let type_byte = match value.word() {
             Word::Computed(code) => self.type_bytes.get(&code).copied(),
-            Word::Known(..) => None,
+            _ => None,
         };
         let is_guard =
             emit.inst().is_some_and(|it| matches!(emit.function().op(it), Op::GuardType(_)));
@@ -146,7 +147,8 @@ impl<'a> Tables<'a> {
                     },
                     |found| (found.place.base, found.type_byte),
                 );
-                let has_key = emit.compare(IntCC::NotEqual, type_byte.into(), ABSENT.tt.into());
+                let has_key =
+                    emit.compare_with(IntCC::NotEqual, type_byte.into(), ABSENT.tt.into());
                 usually(emit, has_key, place, |emit| insert_name(emit, string))
             }
         };

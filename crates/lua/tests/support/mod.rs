@@ -63,6 +63,12 @@ impl Stats {
         count.unwrap_or_else(|| panic!("no count `{path}` in {}", self.0))
     }
 
+    /// With those of the exits.
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &str> {
+        let objects = [&self.0, &self.0["exits"]].into_iter().filter_map(Value::as_object);
+        objects.flat_map(|object| object.keys().map(String::as_str))
+    }
+
     pub(crate) fn compiled_share(&self) -> f64 {
         let compiled = self.get("compiled_bytecodes");
         compiled as f64 / (compiled + self.get("interpreted_bytecodes")) as f64

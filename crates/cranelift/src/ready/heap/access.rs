@@ -2,15 +2,19 @@
 
 use std::cell::Cell;
 
-use unheap::interp::{self, Datum, Fault};
+use unheap::interp::{self, Datum, Fault, Host as _};
 use unheap::ir::{Field, FieldRole, Global, HeapClass, Layout, Outside, Repr, Storage, Tag};
 
 use super::{Heap, checked_length, store, undefined};
 use crate::storage::in_memory;
 
-impl interp::Host for Heap<'_> {
+impl interp::Host for Heap {
     fn outside(&mut self, outside: Outside) -> Result<Datum, Fault> {
-        Ok(self.outsides[outside.index()])
+        self.catch_up()?;
+        self.outsides
+            .get(outside.index())
+            .copied()
+            .ok_or_else(|| undefined("no such outside object"))
     }
 
     fn has_layout(&mut self, object: Datum, layout: Layout) -> Result<bool, Fault> {
@@ -18,11 +22,13 @@ impl interp::Host for Heap<'_> {
     }
 
     fn allocate(&mut self, layout: Layout, required: &[Datum]) -> Result<Datum, Fault> {
+        self.catch_up()?;
         let object = self.new_bare(self.module.layout(layout).tag());
         self.reshape(object, layout, required).map(|()| object)
     }
 
     fn load(&mut self, object: Datum, field: Field) -> Result<Datum, Fault> {
+        self.catch_up()?;
         self.datum(match self.module.field(field).role() {
             FieldRole::Optional => self.optional(object, field)?.unwrap_or(self.default_of(field)),
             _ => self.with_field(self.object(object)?, field, Cell::get)?,
@@ -75,6 +81,7 @@ impl interp::Host for Heap<'_> {
     }
 
     fn set_layout(&mut self, object: Datum, layout: Layout) -> Result<(), Fault> {
+        self.catch_up()?;
         self.writable(object)?;
         self.reshape(object, layout, &[])
     }
@@ -88,11 +95,12 @@ impl interp::Host for Heap<'_> {
     }
 
     fn load_global(&mut self, global: Global) -> Result<Datum, Fault> {
-        self.datum(self.globals[global.index()].get())
+        let stored = self.global_cell(global)?.get();
+        self.datum(stored)
     }
 
     fn store_global(&mut self, global: Global, value: Datum) -> Result<(), Fault> {
-        self.globals[global.index()].set(store(value));
+        self.global_cell(global)?.set(store(value));
         Ok(())
     }
 
@@ -130,7 +138,7 @@ impl interp::Host for Heap<'_> {
     }
 }
 
-impl interp::Heap for Heap<'_> {
+impl interp::Heap for Heap {
     fn allocate_opaque(&mut self, tag: Tag) -> Result<Datum, Fault> {
         Ok(self.new_bare(tag))
     }
@@ -160,6 +168,8 @@ impl interp::Heap for Heap<'_> {
     }
 
     fn bind_outside(&mut self, outside: Outside, object: Datum) {
-        self.outsides[outside.index()] = object;
+        if self.outside(outside).is_ok() {
+            self.outsides[outside.index()] = object;
+        }
     }
 }
