@@ -122,7 +122,7 @@ fn a_misuse_is_an_error_that_names_it() {
     let mut compiler = Compiler::new(Options::new()).unwrap();
     for (source, misuse) in [
         (
-            "func @f() -> any slots 1 initialized [s0] {\n%v = get_stack any s0\nreturn %v\n}",
+            "func @f() -> any slots 1 initialized [s0] {\n%v = get_stack s0 any\nreturn %v\n}",
             "number of words",
         ),
         ("func @f(%p: ref<Box>) {\nfreeze %p\nreturn\n}", "can throw"),

@@ -2,7 +2,10 @@
 
 mod support;
 
-use support::{assert_same_as_stock, is_installed, output, text};
+use std::collections::BTreeMap;
+use std::process::Command;
+
+use support::{Stats, assert_same_as_stock, is_installed, output, output_and_stats, scratch, text};
 
 macro_rules! programs {
     ($($(#[$attribute:meta])* $name:ident)*) => {$(
@@ -20,19 +23,67 @@ programs! { numbers tables constructors closures calls collector temporaries
     recursion
 }
 
-/// `UNHEAP_LUA_PROGRAMS` sets how many.
+/// One program in this many runs in every tier and variant, and is counted. The rest run as a
+/// user's would: in machine code, with all passes.
+const THOROUGH: u64 = 20;
+
+/// A file with the program of this seed. It is left behind if its test fails.
+fn generate(seed: u64) -> String {
+    let path = scratch(&format!("generated-{seed}.lua"));
+    let program = output(&["--jit=off", "generator/generate.lua", &seed.to_string()]);
+    std::fs::write(&path, program).unwrap();
+    path.display().to_string()
+}
+
+/// What shows that a program has put the JIT to work, from its counts with all passes and with none.
+fn signs_of_work(all: &Stats, none: &Stats) -> [(&'static str, bool); 6] {
+    let failed_bets = ["entry_type", "speculation", "unseen_path"];
+    [
+        ("ran compiled", all.get("compiled_bytecodes") > 0),
+        ("lost a bet", failed_bets.iter().any(|reason| all.get(&format!("exits/{reason}")) > 0)),
+        ("were recompiled", all.get("recompilations") > 0),
+        ("had slot stores removed", all.get("slot_stores") < none.get("slot_stores")),
+        ("had objects removed", all.get("allocations") < none.get("allocations")),
+        ("had objects rebuilt at an exit", all.get("rebuilt_objects") > 0),
+    ]
+}
+
+/// `UNHEAP_LUA_SEED` sets the first, and `UNHEAP_LUA_PROGRAMS` how many.
 #[test]
 fn generated_programs() {
-    let count = std::env::var("UNHEAP_LUA_PROGRAMS").unwrap_or("6".into());
-    assert_same_as_stock(&["--hot=8"], &["support/generate.lua", "1", &count], 0.3);
+    let number = |name, default| std::env::var(name).map_or(default, |it| it.parse().unwrap());
+    let (first, count) = (number("UNHEAP_LUA_SEED", 0), number("UNHEAP_LUA_PROGRAMS", 8));
+    let mut signs = BTreeMap::<_, u64>::new();
+    for seed in first..first + count {
+        let (path, hot) = (generate(seed), ["--hot=8", "--hot=4", "--hot=16"][seed as usize % 3]);
+        let expected = output(&["--jit=off", &path]);
+        assert_eq!(output(&[hot, &path]), expected, "{hot} {path}");
+        if (seed - first) % THOROUGH == 0 {
+            let none = assert_same_as_stock(&[hot, "--verify"], &[&path], 0.0);
+            let (printed, all) = output_and_stats(&[hot, "--verify", &path]);
+            assert_eq!(printed, expected, "{hot} --stats {path}");
+            for (sign, is_shown) in signs_of_work(&all, &none) {
+                *signs.entry(sign).or_default() += u64::from(is_shown);
+            }
+        }
+        std::fs::remove_file(path).unwrap();
+    }
+    let counted = count.div_ceil(THOROUGH);
+    println!("{count} programs agree. Of the {counted} that were counted:");
+    signs.iter().for_each(|(sign, programs)| println!("{programs:>8} {sign}"));
+    assert!(2 * signs["ran compiled"] > counted, "most programs must leave the interpreter");
 }
 
 /// `--jit=off` is the oracle of the other tests, so it is checked against a VM that has no hooks.
 #[test]
 fn the_hooked_vm_agrees_with_debians() {
     if is_installed("lua5.4", "/usr/bin/lua5.4") {
-        let args = [concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/generate.lua"), "1", "30"];
-        let debian = std::process::Command::new("/usr/bin/lua5.4").args(args).output().unwrap();
-        assert_eq!(output(&[&["--jit=off"], &args[..]].concat()), text(&debian.stdout));
+        for path in (0..30).map(generate) {
+            let args = [path.as_str(), "portable"];
+            let debian = Command::new("/usr/bin/lua5.4").args(args).output().unwrap();
+            let hooked = output(&[&["--jit=off"], &args[..]].concat());
+            assert_eq!(hooked, text(&debian.stdout), "{path}");
+            std::fs::remove_file(path).unwrap();
+        }
     }
 }

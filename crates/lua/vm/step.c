@@ -11,6 +11,7 @@
 #include "jit.h"
 #include "ldebug.h"
 #include "ldo.h"
+#include "lfunc.h"
 #include "lgc.h"
 #include "lopcodes.h"
 #include "ltable.h"
@@ -112,6 +113,7 @@ int uh_step_return(lua_State *L, const uh_Step *step) {
   CallInfo *ci = L->ci;
   StkId first = ci->func.p + step->func;
   if (step->top >= 0) L->top.p = ci->func.p + step->top;
+  lua_assert(!L->openupval || uplevel(L->openupval) < ci->func.p);
   ci->func.p -= vararg_shift(ci, step);
   luaD_poscall(L, ci, (int)(L->top.p - first));
   return UH_RETURNED;

@@ -45,7 +45,7 @@ impl World for (&mut Heap, &mut dyn Operations) {
             (Op::Host(op, _), None) => Callee::Op(op),
             _ => return Err(undefined("the instruction is no call")),
         };
-        let slots = &function.slot_access(call.inst, &self.0.module);
+        let slots = &function.slot_access(call.inst, &self.0.module).into_owned();
         let request = Request { callee, args: call.arguments, first_slot: call.first_slot, slots };
         match self.1.perform(self.0, &request, results)? {
             Completion::Suspended => Err(undefined("machine code cannot be suspended")),

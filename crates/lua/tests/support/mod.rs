@@ -9,9 +9,6 @@ use serde_json::Value;
 
 pub(crate) const TIERS: [&str; 2] = ["--jit=interp", "--jit=native"];
 
-/// With all passes, with none, and with guards forced to fail.
-pub(crate) const VARIANTS: [&[&str]; 3] = [&[], &["--passes=none"], &["--fail-guard-every=23"]];
-
 /// `UNHEAP_LUA_WRAPPER` may give a command to run it under, such as valgrind.
 pub(crate) fn command(args: &[&str]) -> Command {
     let wrapper = std::env::var("UNHEAP_LUA_WRAPPER").unwrap_or_default();
@@ -75,26 +72,27 @@ impl Stats {
     }
 }
 
-/// Checks that a script prints what it does without the JIT, in every tier and variant, and that
-/// compiled code runs at least this share of it.
-pub(crate) fn assert_same_as_stock(options: &[&str], script: &[&str], least_share: f64) {
+/// Checks that a script prints what it does without the JIT, in both tiers: with all passes, with
+/// guards forced to fail, and with no passes. Compiled code must run at least this share of it.
+/// Gives the counts of machine code without passes.
+pub(crate) fn assert_same_as_stock(options: &[&str], script: &[&str], least_share: f64) -> Stats {
     let stock = || output(&[&["--jit=off"], script].concat());
     let expected = stock();
     assert!(!expected.is_empty());
-    assert_eq!(stock(), expected, "two runs without the JIT differ");
-    for tier in TIERS {
-        for variant in VARIANTS {
-            let args = [&[tier], variant, options, script].concat();
-            if variant == ["--passes=none"] {
-                let (printed, stats) = output_and_stats(&args);
-                assert_eq!(printed, expected, "{args:?}");
-                assert_eq!(stats.get("failed_compilations"), 0);
-                assert!(stats.compiled_share() >= least_share, "{args:?}: {stats:?}");
-            } else {
-                assert_eq!(output(&args), expected, "{args:?}");
-            }
+    assert_eq!(stock(), expected, "two runs of {script:?} without the JIT differ");
+    let [_, native] = TIERS.map(|tier| {
+        let args = |variant: &[&'static str]| [&[tier], variant, options, script].concat();
+        for args in [args(&[]), args(&["--fail-guard-every=23"])] {
+            assert_eq!(output(&args), expected, "{args:?}");
         }
-    }
+        let args = args(&["--passes=none"]);
+        let (printed, stats) = output_and_stats(&args);
+        assert_eq!(printed, expected, "{args:?}");
+        assert_eq!(stats.get("failed_compilations"), 0);
+        assert!(stats.compiled_share() >= least_share, "{args:?}: {stats:?}");
+        stats
+    });
+    native
 }
 
 /// Whether a Debian package's file is there. With `UNHEAP_REQUIRE_TOOLS` set, it must be.
