@@ -263,13 +263,22 @@ fn a_callee_s_slots_are_its_own() {
     // What an inner call leaves past the end of the callee's frame dies with that frame.
     const NESTED: &str = "func @h() slots 1 live_out [s0] {\nput_stack s0 5\nreturn\n}\nfunc @g() slots 1 {\ncall @h() base s1\nreturn\n}\n() slots 3";
     given(NESTED, "call @g() base s0; host frame(); return").accepts("host frame(); return");
-    const GUARDED: &str = "func @g() {\nguard true before 9\nreturn\n}\n() slots 2";
-    given(
-        GUARDED,
-        "put_stack s0 1; put_stack s1 2; call @g() base s1 after 1 live [s0, s1]; return",
-    )
-    .accepts("put_stack s0 1; call @g() base s1 after 1 live [s0, s1]; return")
-    .rejects("put_stack s1 2; call @g() base s1 after 1 live [s0, s1]; return", "s0 = dead");
+    // A caller's frame cannot make the callee's slots live, but it can those on either side.
+    const GUARDED: &str =
+        "func @g() slots 1 initialized [s0] {\nguard true before 9\nreturn\n}\n() slots 3";
+    given(GUARDED, "put_stack s0 1; put_stack s1 2; put_stack s2 3; call @g() base s1 after 1 live [s0..=s2]; return")
+        .accepts("put_stack s0 1; put_stack s2 3; call @g() base s1 after 1 live [s0..=s2]; return")
+        .rejects("put_stack s1 2; put_stack s2 3; call @g() base s1 after 1 live [s0..=s2]; return", "s0 = dead")
+        .rejects("put_stack s0 1; put_stack s1 2; call @g() base s1 after 1 live [s0..=s2]; return", "s2 = dead");
+}
+
+#[test]
+fn an_inlined_callee_s_slots_are_its_own_too() {
+    // Both calls reach one guard. s1 is the first one's own, and lies below the second's base.
+    const CALLEE: &str =
+        "func @g() slots 1 initialized [s0] {\nguard true before 9\nreturn\n}\n() slots 3";
+    given(CALLEE, "put_stack s1 1; call @g() base s1 after 1 live [s1]; put_stack s1 2; put_stack s2 3; call @g() base s2 after 2 live [s1]; return")
+        .accepts("put_stack s1 1; guard true before 9 base s1 in after 1 live [s1]; put_stack s1 2; guard true before 9 base s2 in after 2 live [s1]; return");
 }
 
 #[test]

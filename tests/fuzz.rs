@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use unheap::fuzz::{Feature, Fuzzer, Generator, reduce};
 use unheap::ir::{Editor, Module, Op, verify_module};
-use unheap::passes::{Context, Pass, Pipeline};
+use unheap::passes::{Context, Optimizer, Options, Outcome, Pass, Pipeline, builtin_passes};
 use unheap::text::{parse, print};
 
 fn setting<T: std::str::FromStr>(name: &str) -> Option<T> {
@@ -24,11 +24,31 @@ fn passes_keep_the_behaviour_of_generated_programs() {
     if let Some(failure) = findings.failures().first() {
         panic!("\n{failure}");
     }
-    let coverage = findings.coverage();
-    assert!(
-        coverage.undefined() * 20 <= coverage.complete(),
-        "too few runs are defined: {coverage}"
-    );
+    assert_eq!(findings.coverage().undefined(), 0, "{findings}");
+}
+
+#[test]
+fn the_summary_lists_every_transformation_even_if_it_never_fires() {
+    let idle = Fuzzer::new().run(0..0);
+    assert!(idle.to_string().contains("         0  merge_loops: merged\n"), "{idle}");
+    let listed: BTreeSet<_> = idle.remarks().map(|(pass, code, _)| (pass, code)).collect();
+    let mut optimizer = Optimizer::new(Options::new().with_remarks(true));
+    let mut fired = BTreeSet::new();
+    let modules: Vec<_> = (0..60).map(|seed| Generator::new().generate(seed)).collect();
+    for name in builtin_passes().passes().map(Pass::name) {
+        for module in &modules {
+            let reports =
+                optimizer.run_module(&name.parse().unwrap(), &mut module.clone()).unwrap();
+            let remarks = reports.iter().flat_map(|report| report.1.remarks());
+            fired.extend(
+                remarks
+                    .filter(|remark| remark.outcome() == Outcome::Done)
+                    .map(|remark| (name, remark.code())),
+            );
+        }
+    }
+    assert!(fired.is_subset(&listed), "not listed: {:?}", &fired - &listed);
+    assert!(fired.len() * 4 >= listed.len() * 3, "never fired: {:?}", &listed - &fired);
 }
 
 fn operations(module: &Module) -> impl Iterator<Item = Op> {
@@ -38,13 +58,13 @@ fn operations(module: &Module) -> impl Iterator<Item = Op> {
 
 #[test]
 fn generated_programs_are_valid_and_use_every_operation() {
-    // All but `assert_virtual`, which would make a pass fail.
     let all = "neg not abs sqrt floor ceil trunc add sub mul div rem udiv urem and or xor shl shr ushr \
         eq ne lt le gt ge ult ule ugt uge convert uconvert bitcast select box unbox is_type new load store \
         load_element store_element has_layout set_layout freeze is_frozen keep_alive has_field add_field \
         remove_field load_global store_global load_raw store_raw put_stack get_stack kill_stack guard \
         guard_not guard_type guard_value guard_stack assume invalidation_point check_bounds checked call \
-        call_closure call_indirect host catch jump branch switch return throw exit trap unreachable rely";
+        call_closure call_indirect host catch jump branch switch return throw exit trap unreachable rely \
+        assert_virtual";
     let mut unseen: BTreeSet<&str> = all.split_whitespace().collect();
     for seed in 0..600 {
         let module = Generator::new().generate(seed);

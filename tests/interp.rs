@@ -201,3 +201,44 @@ fn a_suspended_machine_goes_on_as_it_is_told() {
     );
     assert!(machine.run(&module, &mut Suspending).is_err(), "it has stopped");
 }
+
+#[test]
+fn an_object_without_identity_changes_only_until_it_is_shared() {
+    let source = |body: &str| {
+        let module = parse(&format!(
+            "unheap 1
+            layout Number no_identity {{ n: i64 }}
+            layout Holder {{ held: ref }}
+            global published: ref
+            host capture(ref) only writes [io]
+            host look(ref read) only reads [all] writes [io]
+            func @f(%given: ref<Number>, %outside: ref<Holder>) {{
+              %n = new Number
+              %h = new Holder
+              {}
+              return
+            }}",
+            body.replace("; ", "\n")
+        ));
+        let module = module.unwrap();
+        run(&module, module.find_func("f").unwrap(), &Scenario::new())
+    };
+    for fine in [
+        "store Number.n %n, 1; store_global published %n",
+        "store Holder.held %h, %n; store Number.n %n, 1; store_global published %h",
+        "host look(%n); store Number.n %n, 1",
+        "freeze %n; host capture(%n); freeze %n",
+    ] {
+        assert_eq!(source(fine).unwrap().stop(), Stop::Returned, "{fine}");
+    }
+    for undefined in [
+        "store Number.n %given, 1",
+        "store_global published %n; store Number.n %n, 1",
+        "store Holder.held %outside, %n; store Number.n %n, 1",
+        "store Holder.held %h, %n; host capture(%h); store Number.n %n, 1",
+        "host capture(%n); freeze %n",
+    ] {
+        let fault = source(undefined).expect_err(undefined);
+        assert_eq!(fault.message(), "a shared object without identity is changed");
+    }
+}

@@ -13,7 +13,7 @@ mod slots;
 mod values;
 
 use crate::interp::Random;
-use crate::ir::{Block, Builder, Func, Function, Module, Origin, State, Type, Value, Variable};
+use crate::ir::{Block, Builder, Function, Module, Origin, State, Type, Value, Variable};
 use declarations::{Plan, Role, World};
 
 /// A part of the IR that a generated program may use.
@@ -231,10 +231,6 @@ impl<'a> Writer<'a> {
         self.code.module()
     }
 
-    fn func(&self) -> Func {
-        self.plan.func
-    }
-
     fn statement(&mut self) {
         self.statements_left = self.statements_left.saturating_sub(1);
         if self.random.one_in(8) {
@@ -244,7 +240,7 @@ impl<'a> Writer<'a> {
         let objects = usize::from(!self.world.layouts.is_empty());
         let (nests, writes) = (usize::from(self.nesting < 4), usize::from(!self.plan.only_reads));
         let loops = nests * usize::from(self.loop_nesting < 3);
-        let mut choices: [(usize, Statement<'a>); 22] = [
+        let mut choices: [(usize, Statement<'a>); 24] = [
             (2 + 8 * has(Feature::Arithmetic), Self::arithmetic),
             (6, Self::assign),
             (2, Self::rotate),
@@ -267,6 +263,8 @@ impl<'a> Writer<'a> {
             (3 * nests, Self::jump_away),
             (5 * has(Feature::Loops) * loops, Self::counted_loop),
             (3 * has(Feature::IrreducibleLoops) * loops, Self::irreducible_loop),
+            (has(Feature::Loops) * loops, Self::unusual_loop),
+            (has(Feature::Objects) * nests, Self::assert_virtual),
         ];
         for (position, choice) in choices.iter_mut().enumerate() {
             choice.0 *= if self.world.favourites >> position & 1 == 1 { 4 } else { 1 };

@@ -4,9 +4,12 @@
 //! own with it.
 
 mod driver;
+mod findings;
 mod generator;
 mod reduce;
+mod trial;
 
-pub use driver::{Failure, Findings, Fuzzer};
+pub use driver::Fuzzer;
+pub use findings::{Failure, Findings};
 pub use generator::{Feature, Generator};
 pub use reduce::reduce;

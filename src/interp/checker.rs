@@ -97,7 +97,8 @@ impl Checker {
 
     /// Checks every function that has a body. Both modules must be valid, with the same declarations.
     pub fn check(&self, before: &Module, after: &Module) -> Result<Coverage, Mismatch> {
-        self.check_all(before, after, before.funcs().filter(|&func| before.body(func).is_some()))
+        let defined = before.funcs().filter(|&func| before.body(func).is_some());
+        self.check_all(before, after, defined.map(|func| (func, self.runs)))
     }
 
     /// Checks one function, with those that it calls.
@@ -107,21 +108,22 @@ impl Checker {
         after: &Module,
         func: Func,
     ) -> Result<Coverage, Mismatch> {
-        self.check_all(before, after, [func])
+        self.check_all(before, after, [(func, self.runs)])
     }
 
-    fn check_all(
+    /// Checks each function with so many seeds.
+    pub(crate) fn check_all(
         &self,
         before: &Module,
         after: &Module,
-        funcs: impl IntoIterator<Item = Func>,
+        funcs: impl IntoIterator<Item = (Func, u64)>,
     ) -> Result<Coverage, Mismatch> {
         let (before, after) = ((before, Codes::new(before)), (after, Codes::new(after)));
         let first_seed = self.seed.unwrap_or(self.scenario.seed);
         let limits = self.scenario.limits.unwrap_or(DEFAULT_LIMITS);
         let steps = self.steps.unwrap_or(limits.steps);
         let mut coverage = Coverage::default();
-        for func in funcs {
+        for (func, runs) in funcs {
             let mismatch = |seed, message| Mismatch {
                 function: before.0.body(func).map_or("", |it| it.name()).to_owned(),
                 seed,
@@ -131,7 +133,7 @@ impl Checker {
                 .map_err(|message| mismatch(first_seed, message))?;
             let facts = Arc::new(Facts::of(before.0, original));
             let partial_before = coverage.partial;
-            for seed in (0..self.runs).map(|run| first_seed.wrapping_add(run)) {
+            for seed in (0..runs).map(|run| first_seed.wrapping_add(run)) {
                 // A function that may never end gets the whole limit only until it has once used it up.
                 let steps = if coverage.partial > partial_before { steps / 32 } else { steps };
                 let scenario = (self.scenario.clone().with_seed(seed))

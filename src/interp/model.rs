@@ -14,7 +14,7 @@ mod view;
 
 use std::sync::{Arc, OnceLock};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use heap::CheckedHeap;
 pub use heap::Heap;
@@ -129,6 +129,8 @@ pub struct Model<'m, H> {
     initial_names: u32,
     /// What operations have captured, each with the classes that its captor writes.
     kept: Vec<(Datum, &'m [HeapClass])>,
+    /// The objects without identity that have been neither stored nor captured since their `new`.
+    unshared: FxHashSet<u64>,
     ended_assumptions: Vec<Assumption>,
     /// One more than the highest slot of any frame so far.
     slot_bound: usize,
@@ -189,6 +191,7 @@ impl<'m, H: Heap> Model<'m, H> {
             names: FxHashMap::default(),
             initial_names: 0,
             kept: Vec::new(),
+            unshared: FxHashSet::default(),
             ended_assumptions: Vec::new(),
             frame_ends: Vec::new(),
             permits: Vec::new(),

@@ -2,7 +2,7 @@
 
 use super::declarations::{Plan, Role, host_op, layout, some_access};
 use super::{Feature, Writer};
-use crate::ir::{BinaryOp, Cond, Func, NewInst, Op, Slot, SlotAccess, Type, Value};
+use crate::ir::{BinaryOp, Cond, Func, Layout, NewInst, Op, Slot, SlotAccess, Type, Value};
 
 impl Writer<'_> {
     pub(super) fn host_op(&mut self) {
@@ -39,7 +39,7 @@ impl Writer<'_> {
         else {
             return;
         };
-        self.within_depth(callee.func > self.func(), |this, depth| {
+        self.within_depth(callee.func > self.plan.func, |this, depth| {
             let decl = this.module().func(callee.func).clone();
             let mut args = [vec![depth], this.values(&decl.params()[1..])].concat();
             let base = this.open_frame(Some(callee));
@@ -91,6 +91,10 @@ impl Writer<'_> {
             |this, closure, _| {
                 this.within_depth(this.plan.role == Role::Main, |this, depth| {
                     let field = this.module().code_field(kind).expect("it is a closure");
+                    if this.features.has(Feature::Guards) && this.random.one_in(3) {
+                        let code = this.code.load(closure, field);
+                        this.guard_code(code, kind);
+                    }
                     let args = [closure, depth, this.value(Type::ANY)];
                     let base = this.open_frame(None);
                     if this.random.one_in(5) {
@@ -109,6 +113,15 @@ impl Writer<'_> {
                 });
             },
         );
+    }
+
+    /// Speculates on which function a closure of this layout runs, rightly or not.
+    fn guard_code(&mut self, code: Value, closure: Layout) {
+        let plans = self.world.plans.iter().filter(|plan| plan.role == Role::Code(closure));
+        if let Some(plan) = self.random.pick(plans) {
+            let (expected, state) = (self.code.constant(plan.func), self.state_before());
+            self.code.guard_value(code, expected, state);
+        }
     }
 
     /// Runs `call` with the callee's depth. A call that may be part of a cycle uses some up.

@@ -101,7 +101,8 @@ impl Writer<'_> {
     }
 
     pub(super) fn switch(&mut self) {
-        let (selector, arms) = (self.value(Type::I64), [self.block(), self.block(), self.block()]);
+        let ty = self.random.of(&[Type::I64, Type::I64, Type::I32]);
+        let (selector, arms) = (self.value(ty), [self.block(), self.block(), self.block()]);
         let mut edges = arms.map(|arm| (arm, &[][..])).to_vec();
         edges.insert(self.random.below(4), (self.random.of(&arms), &[]));
         self.code.terminate(Op::Switch, &[selector], &edges);
@@ -263,6 +264,61 @@ impl Writer<'_> {
         self.loop_body(counter, [&test, &done], 6);
         self.go_to(&test);
         self.arrive(&test);
+        let goes_on = self.count_down(counter);
+        self.go_to_either(goes_on, &body, &done);
+        self.arrive(&done);
+    }
+
+    pub(super) fn unusual_loop(&mut self) {
+        if self.random.one_in(2) { self.filtering_loop() } else { self.conveyor() }
+    }
+
+    /// An outer loop that only enters an inner one, as inlining a filter leaves.
+    fn filtering_loop(&mut self) {
+        let (counter, outer) = (self.counter(), self.label());
+        let inner = Label { block: self.block(), ..outer.clone() };
+        let (body, take, done) = (self.label(), self.label(), self.label());
+        self.go_to(&outer);
+        self.arrive(&outer);
+        self.go_to(&inner);
+        self.arrive(&inner);
+        let goes_on = self.count_down(counter);
+        self.go_to_either(goes_on, &body, &done);
+        self.arrive(&body);
+        self.loop_body(counter, [&inner, &done], 2);
+        let skips = self.condition();
+        self.go_to_either(skips, &inner, &take);
+        self.arrive(&take);
+        self.loop_body(counter, [&outer, &done], 2);
+        self.go_to(&outer);
+        self.arrive(&done);
+    }
+
+    /// Values move along a row of variables, and only the first is used. So what that use does to
+    /// one value takes an analysis as many rounds to learn of the last.
+    fn conveyor(&mut self) {
+        let (ty, length) =
+            (self.world.some_type(self.code.module(), self.random), 2 + self.random.below(12));
+        let row: Vec<Variable> = (0..length).map(|_| self.code.variable(ty)).collect();
+        for &variable in &row {
+            let value = self.fresh(ty);
+            self.code.set(variable, value);
+        }
+        let (counter, trips) = (self.code.variable(Type::I64), self.int(length as i64));
+        self.code.set(counter, trips);
+        let (body, done) = (self.label(), self.label());
+        self.go_to(&body);
+        self.arrive(&body);
+        let mut values: Vec<Value> = row.iter().map(|&variable| self.code.get(variable)).collect();
+        self.scoped(|this| {
+            this.declare(values[0]);
+            this.read_field();
+            if this.features.has(Feature::Globals) {
+                this.publish(values[0]);
+            }
+            values.push(this.fresh(ty));
+        });
+        row.iter().zip(&values[1..]).for_each(|(&variable, &next)| self.code.set(variable, next));
         let goes_on = self.count_down(counter);
         self.go_to_either(goes_on, &body, &done);
         self.arrive(&done);

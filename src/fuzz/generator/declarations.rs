@@ -110,6 +110,7 @@ impl World {
                 Type::BOOL,
                 Type::I32,
                 Type::any(TagSet::of(tag("int")) | tag("float")),
+                Type::any(TagSet::of(tag("int")) | tag("letter") | tag("yes")),
             ]),
             (0..=1 | 8..=9, _) => Type::I64,
             _ => Type::ANY,

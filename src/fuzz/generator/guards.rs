@@ -1,6 +1,6 @@
 //! Frame states, guards, checks and tests of types. Guards mostly pass, so that runs get far.
 
-use super::declarations::host_op;
+use super::declarations::{host_op, tag};
 use super::{Feature, Writer};
 use crate::ir::{
     Cond, FrameData, NewInst, Op, Operand, Repr, Resume, Slot, State, Tag, TagSet, Type, Value,
@@ -101,20 +101,30 @@ impl Writer<'_> {
     }
 
     fn guard_value(&mut self) {
-        // Objects without identity cannot be compared, and a NaN's bits are unspecified.
+        // Objects without identity cannot be compared.
         let comparable = self.find_local(|this, local| match local.ty.layout() {
             Some(layout) => {
                 local.ty.repr() == Repr::Ref && this.module().layout(layout).has_identity()
             }
-            None => local.ty.repr().is_int() || local.ty == Type::BOOL,
+            None => {
+                local.ty.repr() != Repr::Ref
+                    && !this.module().may_be_object(local.ty)
+                    && !this.may_box_nan(local.ty)
+            }
         });
         let Some(local) = comparable else { return };
         let value = self.read(local);
+        let value = self.with_definite_bits(value);
         let expected =
             if self.random.one_in(2) { value } else { self.value(self.locals[local].ty) };
         let state = self.state_before();
         let refined = self.code.guard_value(value, expected, state);
         self.keep(refined);
+    }
+
+    /// A NaN's bits are unspecified, and boxes compare by theirs.
+    fn may_box_nan(&self, ty: Type) -> bool {
+        ty.repr() == Repr::Any && self.module().possible_tags(ty).contains(tag("float"))
     }
 
     /// A type to test a value for that is `likely` of this one.

@@ -3,7 +3,8 @@
 use super::declarations::{Role, class, layout};
 use super::{Feature, Local, Writer};
 use crate::ir::{
-    BinaryOp, Cond, Const, Field, FieldDecl, FieldRole, Layout, Op, Repr, Storage, Tag, Type, Value,
+    BinaryOp, Cond, Const, Conversion, Field, FieldDecl, FieldRole, Layout, Op, Repr, Storage, Tag,
+    Type, Value,
 };
 
 impl Writer<'_> {
@@ -279,6 +280,34 @@ impl Writer<'_> {
         self.code.store_global(global, value);
     }
 
+    /// Stores a value in a global that can hold it, if there is one.
+    pub(super) fn publish(&mut self, mut value: Value) {
+        let ty = self.type_of(value);
+        if let Some(tag) =
+            ty.tags().single().filter(|_| ty.layout().is_some() && ty.repr() == Repr::Ref)
+        {
+            value = self.code.boxed(tag, value);
+        }
+        let (module, ty) = (self.code.module(), self.type_of(value));
+        let fitting = module.globals().filter(|&it| module.is_subtype(ty, module.global(it).ty()));
+        if let Some(global) = self.random.pick(fitting) {
+            self.code.store_global(global, value);
+        }
+    }
+
+    /// An object that nothing else sees, so that scalar replacement must remove it.
+    pub(super) fn assert_virtual(&mut self) {
+        let (cell, condition) = (self.code.new_object(layout("Cell"), &[]), self.condition());
+        let field = self.module().fixed_fields(layout("Cell"))[0];
+        self.when(condition, |this| {
+            let number = this.value(Type::I64);
+            this.code.store(cell, field, number);
+        });
+        self.emit(Op::AssertVirtual, &[cell]);
+        let number = self.code.load(cell, field);
+        self.keep(number);
+    }
+
     pub(super) fn use_raw_memory(&mut self) {
         let (name, start) =
             self.random.of(&[("bytes", 0x1000), ("bytes", 0x1000), ("words", 0x2000)]);
@@ -288,6 +317,14 @@ impl Writer<'_> {
             let number = self.value(Type::I64);
             let offset = self.masked(number, 7);
             address = self.code.binary(BinaryOp::Add, address, offset);
+        }
+        if self.random.one_in(8) {
+            let bits = self.code.convert(Conversion::Bits, address, Repr::I64);
+            let again = self.code.convert(Conversion::Bits, bits, Repr::Ptr);
+            let cond = self.random.of(&[Cond::Eq, Cond::ULt, Cond::UGe]);
+            let bound = self.code.constant(Const::Ptr(start + 2));
+            let answer = self.code.compare(cond, again, bound);
+            self.keep(answer);
         }
         let full =
             Storage::Full(self.random.of(&[Repr::I32, Repr::I64, Repr::I64, Repr::F64, Repr::F32]));

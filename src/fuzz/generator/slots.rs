@@ -1,12 +1,11 @@
 //! Statements on slots. The writer tracks what each slot surely holds, and reads only those.
 
-use super::{SlotTypes, Writer};
+use super::{Feature, SlotTypes, Writer};
 use crate::ir::{Repr, Slot, SlotAccess, SlotSet, Type, Value};
 
 impl Writer<'_> {
     pub(super) fn take_slots(&mut self) {
         let plan = self.plan;
-
         for slot in plan.slots.initialized().below(plan.formats.len()) {
             let format = plan.formats[slot.index()];
             self.slots[slot.index()] = Some(format.into());
@@ -42,10 +41,7 @@ impl Writer<'_> {
     }
 
     fn read_slot(&mut self, slot: Slot, mut ty: Type) {
-        if ty.repr() == Repr::Any
-            && self.features.has(super::Feature::Guards)
-            && self.random.one_in(3)
-        {
+        if ty.repr() == Repr::Any && self.features.has(Feature::Guards) && self.random.one_in(3) {
             let tested = self.some_test(ty);
             let state = self.state_before();
             self.code.guard_stack(slot, tested, state);

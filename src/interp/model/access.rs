@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
-use super::view::covers;
+use super::view::{EVERYTHING, Naming, covers};
 use super::{Heap, Model};
 use crate::interp::fault::require;
 use crate::interp::{Code, Datum, Fault, Host};
@@ -128,9 +128,32 @@ impl<H: Heap> Model<'_, H> {
     fn write_field(&mut self, object: Datum, field: Field, value: Datum) -> Result<(), Fault> {
         let decl = self.module.field(field);
         self.permit_write(Some(object), decl.class(), value, decl.name())?;
+        self.permit_change(object)?;
+        self.note_shared(value);
         if self.hook().is_some_and(|permit| permit.born.contains(&object.bits())) {
             self.wrap(value);
         }
+        Ok(())
+    }
+
+    /// Notes that something other than the running code may now hold a value.
+    pub(super) fn note_shared(&mut self, value: Datum) {
+        if let Some(object) = self.object_in(value) {
+            self.unshared.remove(&object.bits());
+        }
+    }
+
+    /// An object without identity stays as it is once outside code can reach it. Until then it may
+    /// be filled, even inside another object, as a materialization does.
+    fn permit_change(&mut self, object: Datum) -> Result<(), Fault> {
+        if self.has_identity(object) || self.unshared.contains(&object.bits()) {
+            return Ok(());
+        }
+        let mut world = self.open_view(Naming::Initial, false);
+        self.show_world(&mut world, EVERYTHING, true)?;
+        let is_shared = world.objects.contains(&object);
+        self.close_view(world);
+        require!(!is_shared, Undefined, "a shared object without identity is changed");
         Ok(())
     }
 
@@ -196,6 +219,10 @@ impl<H: Heap> Host for Model<'_, H> {
         let object = self.heap.allocate(layout, required)?;
         self.permits.iter_mut().for_each(|permit| _ = permit.born.insert(object.bits()));
         let decl = self.module.layout(layout);
+        required.iter().for_each(|&value| self.note_shared(value));
+        if !decl.has_identity() {
+            self.unshared.insert(object.bits());
+        }
         if self.hook().is_some() {
             required.iter().for_each(|&value| self.wrap(value));
             return Ok(object);
@@ -256,6 +283,7 @@ impl<H: Heap> Host for Model<'_, H> {
 
     fn set_layout(&mut self, object: Datum, layout: Layout) -> Result<(), Fault> {
         self.permit_write(Some(object), HeapClass::HEADER, Datum::NULL, "header")?;
+        self.permit_change(object)?;
         let module = self.module;
         for changed in self.heap.layout_of(object).into_iter().chain([layout]) {
             let owners =
@@ -269,6 +297,9 @@ impl<H: Heap> Host for Model<'_, H> {
 
     fn freeze(&mut self, object: Datum) -> Result<(), Fault> {
         self.permit_write(Some(object), HeapClass::HEADER, Datum::NULL, "header")?;
+        if !self.heap.is_frozen(object)? {
+            self.permit_change(object)?;
+        }
         self.heap.freeze(object)
     }
 
@@ -296,6 +327,7 @@ impl<H: Heap> Host for Model<'_, H> {
     fn store_global(&mut self, global: Global, value: Datum) -> Result<(), Fault> {
         let decl = self.module.global(global);
         self.permit_write(None, decl.class(), value, decl.name())?;
+        self.note_shared(value);
         self.heap.store_global(global, value)
     }
 

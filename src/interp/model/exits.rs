@@ -25,7 +25,8 @@ pub(super) struct Exit {
     frames: Vec<ExitFrame>,
     values: Vec<Datum>,
     live: SlotSet,
-    pending: Vec<(usize, Datum)>,
+    /// What slots hold once the exit is made, where that is not what they hold now.
+    pending: Vec<(usize, Option<Datum>)>,
     /// How many objects with identity were rebuilt.
     rebuilt: u64,
 }
@@ -135,22 +136,34 @@ impl<H: Heap> Model<'_, H> {
             }
         }
         pending.extend(
-            recovered.pending().iter().map(|&(slot, value)| (first_slot + slot.index(), value)),
+            recovered
+                .pending()
+                .iter()
+                .map(|&(slot, value)| (first_slot + slot.index(), Some(value))),
         );
         rebuilder.fault.map_or(Ok(()), Err)
     }
 
     pub(super) fn recover_all(&mut self, machine: &Machine) -> Result<(), Fault> {
-        for call in machine.activations() {
-            // From its base up the slots are the callee's, whatever its callers' frames say.
-            if self.checks {
-                let theirs = SlotSet::range(call.first_slot()..);
-                self.exit.live = without(&self.exit.live, &theirs);
+        let depth = machine.activations().count();
+        let mut listed = SlotSet::new();
+        for (position, call) in machine.activations().enumerate() {
+            // A callee's passes know nothing of its callers' frames, so only its own make its
+            // slots live. The outermost call may have no entry among the ends.
+            let end = self.frame_ends.iter().nth_back(depth - 1 - position);
+            if let Some(&end) = end.filter(|_| self.checks && self.leads) {
+                listed.union_with(&self.exit.live);
+                self.exit.live = without(&self.exit.live, &SlotSet::range(call.first_slot()..end));
             }
             if let Some(state) = call.state() {
                 self.recover(call.code().tables(), state, call.first_slot(), call.inputs())?;
             }
         }
+        // They count as dead, not as unlisted, since an inlined copy of the callee does list them.
+        let disowned =
+            without(&without(&listed, &self.exit.live), self.script.facts.slots.aliased());
+        self.exit.pending.extend(disowned.below(self.slot_bound).map(|slot| (slot.index(), None)));
+        self.exit.live.union_with(&disowned);
         Ok(())
     }
 

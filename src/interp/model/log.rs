@@ -87,7 +87,7 @@ impl<H: Heap> Model<'_, H> {
         &mut self,
         observer: Observer,
         slots: &SlotSet,
-        pending: &[(usize, Datum)],
+        pending: &[(usize, Option<Datum>)],
     ) -> SlotValues {
         let mut values = SlotValues::new();
         if slots.is_empty() {
@@ -105,7 +105,7 @@ impl<H: Heap> Model<'_, H> {
                 _ => continue,
             };
             let stored = pending.iter().rfind(|store| store.0 == slot).map(|store| store.1);
-            let value = stored.or_else(|| self.peek_slot(slot, format));
+            let value = stored.unwrap_or_else(|| self.peek_slot(slot, format));
             if self.leads {
                 self.script.stale |= value.is_none() && format.is_some();
                 seen[slot] = value.map_or(Seen::Dead, |value| Seen::Holding(value.repr()));

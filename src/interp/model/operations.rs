@@ -292,6 +292,7 @@ impl<'m, H: Heap> Model<'m, H> {
 
     fn keep(&mut self, value: Datum, written: &'m [HeapClass]) {
         let Some(object) = self.object_in(value) else { return };
+        self.note_shared(object);
         if !self.has_identity(object) || !self.kept.contains(&(object, written)) {
             if self.kept.len() == MAX_KEPT && self.scenario.hooks.is_empty() {
                 self.kept.remove(0);

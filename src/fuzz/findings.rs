@@ -1,0 +1,151 @@
+//! What a fuzzer reports.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use crate::interp::Coverage;
+use crate::ir::Module;
+use crate::passes::{Options, PassReport, Pipeline};
+use crate::repro::Header;
+use crate::text;
+
+/// The remark codes with which each built-in pass tells of a change. A test holds it to the passes.
+const TRANSFORMATIONS: [(&str, &[&str]); 15] = [
+    ("dce", &["unused"]),
+    ("guard_relax", &["guard_relaxed", "guard_removed"]),
+    ("gvn", &["branch_known", "guard_fails", "guard_passes", "repeated"]),
+    ("inline", &["inlined", "made_direct", "removed", "results_inlined", "sunk"]),
+    (
+        "load_forward",
+        &[
+            "branch_known",
+            "carried",
+            "forwarded",
+            "guard_fails",
+            "guard_passes",
+            "repeated",
+            "store_dead",
+            "store_redundant",
+        ],
+    ),
+    ("materialize", &["private", "removed", "sunk"]),
+    ("merge_loops", &["loops_merged"]),
+    ("peel", &["peeled"]),
+    ("propagate", &["branch_known", "guard_fails", "guard_passes", "params_narrowed"]),
+    ("prune_calls", &["cannot_throw", "made_direct", "no_effects"]),
+    ("putstack_sink", &["stores_sunk"]),
+    ("scalar_replace", &["removed", "sunk"]),
+    ("simplify", &["branch_known", "guard_fails", "guard_passes"]),
+    ("thread_jumps", &["branch_known", "guard_fails", "guard_passes", "threaded"]),
+    (
+        "unbox",
+        &["box_sunk", "branch_known", "guard_fails", "guard_passes", "params_narrowed", "unboxed"],
+    ),
+];
+
+/// A failed trial, reduced. It displays as a file of IR, with the cause in comments.
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub(super) seed: u64,
+    pub(super) pipeline: Pipeline,
+    pub(super) options: Options,
+    pub(super) message: String,
+    pub(super) module: Module,
+}
+
+impl Failure {
+    /// The seed that repeats it.
+    pub fn seed(&self) -> u64 {
+        self.seed
+    }
+
+    /// The passes that it takes.
+    pub fn pipeline(&self) -> &Pipeline {
+        &self.pipeline
+    }
+
+    /// What goes wrong.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// The input to those passes.
+    pub fn module(&self) -> &Module {
+        &self.module
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(formatter, "; From seed {}.", self.seed)?;
+        self.message.lines().try_for_each(|line| writeln!(formatter, "; {line}"))?;
+        let header = Header { options: &self.options, pipeline: &self.pipeline };
+        write!(formatter, "{header}{}", text::print(&self.module))
+    }
+}
+
+/// What a fuzzer has done and found. It displays as a summary, without the failures' text.
+#[derive(Clone, Debug, Default)]
+pub struct Findings {
+    pub(super) programs: u64,
+    pub(super) changed: u64,
+    pub(super) coverage: Coverage,
+    /// The seed of the first program with an undefined run.
+    pub(super) first_undefined: Option<u64>,
+    remarks: BTreeMap<(&'static str, &'static str), u64>,
+    pub(super) failures: Vec<Failure>,
+}
+
+impl Findings {
+    /// Nothing yet, with a count of zero for each transformation of these passes.
+    pub(super) fn expecting(pipeline: &Pipeline) -> Self {
+        let is_run = |name| pipeline.passes().any(|pass| pass.name() == name);
+        let listed = TRANSFORMATIONS.into_iter().filter(|&(pass, _)| is_run(pass));
+        let codes = listed.flat_map(|(pass, codes)| codes.iter().map(move |&code| (pass, code)));
+        Self { remarks: codes.map(|code| (code, 0)).collect(), ..Self::default() }
+    }
+
+    pub(super) fn count_remarks(&mut self, pass: &PassReport) {
+        for remark in pass.remarks() {
+            *self.remarks.entry((pass.name(), remark.code())).or_default() += 1;
+        }
+    }
+
+    /// How many programs were tried.
+    pub fn programs(&self) -> u64 {
+        self.programs
+    }
+
+    /// How many of them the passes changed. Only those are run.
+    pub fn changed(&self) -> u64 {
+        self.changed
+    }
+
+    /// The checker's runs.
+    pub fn coverage(&self) -> &Coverage {
+        &self.coverage
+    }
+
+    /// Each pass and remark code, and how often it fired. A transformation of a built-in pass is
+    /// listed even if it never did.
+    pub fn remarks(&self) -> impl Iterator<Item = (&'static str, &'static str, u64)> + '_ {
+        self.remarks.iter().map(|(&(pass, code), &count)| (pass, code, count))
+    }
+
+    /// The trials that failed.
+    pub fn failures(&self) -> &[Failure] {
+        &self.failures
+    }
+}
+
+impl fmt::Display for Findings {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.remarks().try_for_each(|(pass, code, count)| {
+            writeln!(formatter, "{count:>10}  {pass}: {code}")
+        })?;
+        let Self { programs, changed, coverage, failures, .. } = self;
+        let seed = self.first_undefined.map(|seed| format!(", first with seed {seed}"));
+        writeln!(formatter, "{coverage}{}", seed.unwrap_or_default())?;
+        write!(formatter, "{programs} programs, {changed} changed, {} failed", failures.len())
+    }
+}
