@@ -5,7 +5,7 @@ use unheap::passes::{PassReport, Pipeline};
 use unheap::text;
 
 use crate::input::{Input, Reports, Source};
-use crate::judge::{Effort, Test, attempt};
+use crate::judge::{Judge, attempt};
 use crate::progress::Progress;
 use crate::reports::Optimized;
 use crate::{Failure, output};
@@ -15,17 +15,20 @@ pub(crate) struct Arguments {
     #[command(flatten)]
     source: Source,
     #[command(flatten)]
-    effort: Effort,
-    #[command(flatten)]
-    test: Test,
+    judge: Judge,
 }
 
 pub(crate) fn main(arguments: &Arguments) -> Result<(), Failure> {
     let (input, pipeline) = arguments.source.load()?;
+    output::print(&bisect(&input, &pipeline, &arguments.judge)?)
+}
+
+/// Tells which decision first brings the fault about.
+pub(crate) fn bisect(input: &Input, pipeline: &Pipeline, judge: &Judge) -> Result<String, Failure> {
     let mut progress = Progress::new();
     let mut fault = |fuel: Option<u64>| {
         progress.show(|| format!("bisecting: fuel {}", fuel.unwrap_or_default()));
-        fault_with(&input, &pipeline, fuel, arguments)
+        fault_with(input, pipeline, fuel, judge)
     };
     let Some(mut cause) = fault(input.directives.fuel())? else {
         return Err(input.failure_at(None, "there is nothing to find: the result shows no fault"));
@@ -47,9 +50,9 @@ pub(crate) fn main(arguments: &Arguments) -> Result<(), Failure> {
     }
     drop(progress);
     let bad = good + 1;
-    let details = describe(&input, &pipeline, bad).unwrap_or_else(|| "\n".to_owned());
+    let details = describe(input, pipeline, bad).unwrap_or_else(|| "\n".to_owned());
     let compare = format!("compare `unheap opt --fuel {good}` with `--fuel {bad}`");
-    output::print(&format!("the first bad decision is number {bad}{details}{cause}\n{compare}\n"))
+    Ok(format!("the first bad decision is number {bad}{details}{cause}\n{compare}\n"))
 }
 
 /// What is wrong after this many decisions, if anything is.
@@ -57,17 +60,16 @@ fn fault_with(
     input: &Input,
     pipeline: &Pipeline,
     fuel: Option<u64>,
-    arguments: &Arguments,
+    judge: &Judge,
 ) -> Result<Option<String>, Failure> {
     let options = input.options().with_fuel(fuel);
-    if !arguments.test.is_given() {
-        let checked = arguments.effort.check(input, pipeline, options);
+    if !judge.has_command() {
+        let checked = judge.effort.check(input, pipeline, options);
         return Ok(checked.err().map(|defect| defect.to_string()));
     }
     Ok(match attempt(input, pipeline, options) {
-        Ok((module, _)) => arguments
-            .test
-            .shows_fault(&text::print(&module))?
+        Ok((module, _)) => judge
+            .command_shows_fault(&text::print(&module))?
             .then(|| "the command exits with 0".to_owned()),
         Err(defect) => Some(defect.to_string()),
     })

@@ -116,20 +116,22 @@ pub(crate) fn attempt(
     outcome?.map_err(Defect::Error)
 }
 
-/// A test of the user's.
+/// What decides whether a file shows the fault that is being searched for.
 #[derive(clap::Args)]
-pub(crate) struct Test {
+pub(crate) struct Judge {
+    #[command(flatten)]
+    pub(crate) effort: Effort,
     /// In place of the checker: a command that gets a file's path last, and exits with 0 if the file shows the fault
     #[arg(last = true)]
     command: Vec<OsString>,
 }
 
-impl Test {
-    pub(crate) fn is_given(&self) -> bool {
+impl Judge {
+    pub(crate) fn has_command(&self) -> bool {
         !self.command.is_empty()
     }
 
-    pub(crate) fn shows_fault(&self, text: &str) -> Result<bool, Failure> {
+    pub(crate) fn command_shows_fault(&self, text: &str) -> Result<bool, Failure> {
         let file = tempfile::Builder::new().suffix(".uir").tempfile();
         let file = file
             .and_then(|mut file| file.write_all(text.as_bytes()).map(|()| file.into_temp_path()));

@@ -12,6 +12,8 @@ mod progress;
 mod reduce;
 mod reports;
 mod run;
+#[cfg(test)]
+mod tests;
 
 use std::process::ExitCode;
 

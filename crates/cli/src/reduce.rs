@@ -6,8 +6,8 @@ use unheap::ir::Module;
 use unheap::passes::Pipeline;
 use unheap::{fuzz, text};
 
-use crate::input::{self, Input, Source};
-use crate::judge::{Effort, Test};
+use crate::input::{Input, Source};
+use crate::judge::{Defect, Judge};
 use crate::progress::Progress;
 use crate::{Failure, output};
 
@@ -19,72 +19,86 @@ pub(crate) struct Arguments {
     #[arg(short, long, value_name = "OUT", default_value = "-", hide_default_value = true)]
     output: PathBuf,
     #[command(flatten)]
-    effort: Effort,
-    #[command(flatten)]
-    test: Test,
+    judge: Judge,
 }
 
 pub(crate) fn main(arguments: &Arguments) -> Result<(), Failure> {
     let (input, pipeline) = arguments.source.load()?;
-    let (effort, test) = (&arguments.effort, &arguments.test);
-    let defect =
-        if test.is_given() { None } else { effort.check(&input, &pipeline, input.options()).err() };
-    let shows_fault = |text: &str, pipeline: &Pipeline| match &defect {
-        _ if test.is_given() => test.shows_fault(text),
-        None => Ok(false),
-        Some(defect) => Ok(Input::parse(String::new(), text).is_ok_and(|candidate| {
-            effort
-                .check(&candidate, pipeline, candidate.options())
-                .is_err_and(|found| found.is_like(defect))
-        })),
-    };
-    let runs = input.directives.runs().map(|run| input.quote(run.location()));
-    // A reduced module numbers its functions afresh, so this one goes by its name as written.
-    let only = input
-        .directives
-        .only()
-        .and_then(|func| input.map.locate_function(input.module.func(func).name()));
-    let settings = [
-        only.map(|location| format!(";; only: {}\n", input.quote(location))),
-        input.directives.budget().map(|budget| format!(";; budget: {budget}\n")),
-        input.directives.fuel().map(|fuel| format!(";; fuel: {fuel}\n")),
-    ];
-    let settings = settings.into_iter().flatten().collect();
-    let mut header = Header { pipeline, settings, runs: runs.collect() };
-    if !shows_fault(&header.file(&input.module), &header.pipeline)? {
-        let cause = match test.is_given() {
-            true => "the command does not exit with 0 on this file, printed without its comments",
-            false => "this file passes the check",
-        };
-        return Err(input.failure_at(None, &format!("there is nothing to reduce: {cause}")));
-    }
+    output::write(&arguments.output, &reduce(&input, pipeline, &arguments.judge)?)
+}
 
-    let (mut progress, mut failure) = (Progress::new(), None);
-    let (first, mut tries) = (input.map.text().lines().count(), 0);
-    let mut lines = first;
-    let mut still_fails = |header: &Header<'_>, module: &Module| {
-        let text = header.file(module);
-        let verdict = failure.is_none().then(|| shows_fault(&text, &header.pipeline));
-        let fails = verdict
-            .is_some_and(|verdict| verdict.map_err(|error| failure = Some(error)) == Ok(true));
-        tries += 1;
-        lines = if fails { text.lines().count() } else { lines };
-        progress.show(|| format!("reducing: {first} lines to {lines}, in {tries} tries"));
-        fails
-    };
-    // A command chooses its own passes.
-    if !test.is_given() {
-        header.drop_passes(|header| still_fails(header, &input.module))?;
+/// The text of a smaller file that shows the same fault.
+pub(crate) fn reduce(input: &Input, pipeline: Pipeline, judge: &Judge) -> Result<String, Failure> {
+    let nothing = |cause| input.failure_at(None, &format!("there is nothing to reduce: {cause}"));
+    let mut defect = None;
+    if !judge.has_command() {
+        let found = judge.effort.check(input, &pipeline, input.options()).err();
+        defect = Some(found.ok_or_else(|| nothing("this file passes the check"))?);
     }
-    header.drop_runs(|header| still_fails(header, &input.module));
-    let reduced = header.file(&fuzz::reduce(&input.module, |module| still_fails(&header, module)));
-    drop(progress);
-    failure.map_or(Ok(()), Err)?;
+    let mut header = Header::of(input, pipeline);
+    let mut search =
+        Search { judge, defect, progress: Progress::new(), tries: 0, lines: 0, failure: None };
+    if !search.still_fails(&header, &input.module) {
+        return Err(search.failure.unwrap_or_else(|| {
+            nothing(match judge.has_command() {
+                true => {
+                    "the command does not exit with 0 on this file, printed without its comments"
+                }
+                false => "this file passes the check once it is printed afresh",
+            })
+        }));
+    }
+    let first = search.lines;
+    // A command chooses its own passes.
+    if !judge.has_command() {
+        header.drop_passes(|header| search.still_fails(header, &input.module));
+    }
+    header.drop_runs(|header| search.still_fails(header, &input.module));
+    let module = fuzz::reduce(&input.module, |module| search.still_fails(&header, module));
+    search.progress.clear();
+    search.failure.map_or(Ok(()), Err)?;
     output::note(&format!(
-        "reduced {first} lines to {}, in {tries} tries\n",
-        reduced.lines().count()
+        "reduced {first} lines to {}, in {} tries\n",
+        search.lines, search.tries
     ));
-    output::write(&arguments.output, &reduced)
+    Ok(header.file(&module))
+}
+
+struct Search<'a> {
+    judge: &'a Judge,
+    /// What the checker finds in the input, unless a command judges.
+    defect: Option<Defect>,
+    progress: Progress,
+    tries: u64,
+    /// Of the last file that showed the fault.
+    lines: usize,
+    /// Why the command could not be run. No candidate is tried after that.
+    failure: Option<Failure>,
+}
+
+impl Search<'_> {
+    fn still_fails(&mut self, header: &Header<'_>, module: &Module) -> bool {
+        let text = header.file(module);
+        let fails = match &self.defect {
+            _ if self.failure.is_some() => false,
+            Some(defect) => Input::parse(String::new(), &text).is_ok_and(|candidate| {
+                let checked =
+                    self.judge.effort.check(&candidate, &header.pipeline, candidate.options());
+                checked.is_err_and(|found| found.is_like(defect))
+            }),
+            None => self.judge.command_shows_fault(&text).unwrap_or_else(|failure| {
+                self.failure = Some(failure);
+                false
+            }),
+        };
+        self.tries += 1;
+        if fails {
+            self.lines = text.lines().count();
+        }
+        self.progress
+            .show(|| format!("reducing: {} lines, after {} tries", self.lines, self.tries));
+        fails
+    }
 }
 
 /// The directives that a reduced file keeps.
@@ -96,23 +110,37 @@ struct Header<'a> {
     runs: Vec<&'a str>,
 }
 
-impl Header<'_> {
+impl<'a> Header<'a> {
+    fn of(input: &'a Input, pipeline: Pipeline) -> Self {
+        let directives = &input.directives;
+        // A reduced module numbers its functions afresh, so this one goes by its name as written.
+        let only = directives.only().map(|func| input.module.func(func).name());
+        let only = only.and_then(|name| input.map.locate_function(name));
+        let settings = [
+            only.map(|location| format!(";; only: {}\n", input.quote(location))),
+            directives.budget().map(|budget| format!(";; budget: {budget}\n")),
+            directives.fuel().map(|fuel| format!(";; fuel: {fuel}\n")),
+        ];
+        let runs = directives.runs().map(|run| input.quote(run.location())).collect();
+        Self { pipeline, settings: settings.into_iter().flatten().collect(), runs }
+    }
+
     fn file(&self, module: &Module) -> String {
         let runs: String = self.runs.iter().map(|run| format!(";; run: {run}\n")).collect();
         format!(";; passes: {}\n{}{runs}{}", self.pipeline, self.settings, text::print(module))
     }
 
-    fn drop_passes(&mut self, mut still_fails: impl FnMut(&Self) -> bool) -> Result<(), Failure> {
+    fn drop_passes(&mut self, mut still_fails: impl FnMut(&Self) -> bool) {
         let count = self.pipeline.passes().len();
         for position in (0..count).rev() {
             let mut names: Vec<_> = self.pipeline.passes().map(|pass| pass.name()).collect();
             names.remove(position);
-            let shorter = Self { pipeline: input::pipeline(&names.join(","))?, ..self.clone() };
+            let Ok(pipeline) = names.join(",").parse() else { continue };
+            let shorter = Self { pipeline, ..self.clone() };
             if still_fails(&shorter) {
                 *self = shorter;
             }
         }
-        Ok(())
     }
 
     fn drop_runs(&mut self, mut still_fails: impl FnMut(&Self) -> bool) {

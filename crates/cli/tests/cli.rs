@@ -5,7 +5,8 @@ use std::io::Write;
 use std::process::{Command, Stdio};
 
 use serde_json::Value;
-use unheap::passes::Optimizer;
+use unheap::ir::Editor;
+use unheap::passes::{Context, Optimizer, Options, Pass, Pipeline};
 use unheap::text;
 
 const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/particles.uir");
@@ -368,4 +369,41 @@ fn a_reproducer_repeats_what_the_host_saw() {
     assert_eq!((file.matches("new Box").count(), seen.matches("new Box").count()), (3, 2));
     assert_eq!(succeeds(&["opt", "-"], &file).stdout, seen);
     assert!(!file.contains("Unused"));
+}
+
+#[test]
+fn a_reproducer_carries_budget_and_fuel_and_names_what_it_leaves_out() {
+    struct Own;
+    impl Pass for Own {
+        fn name(&self) -> &'static str {
+            "own"
+        }
+        fn run(&self, _: &mut Editor<'_>, _: &mut Context) {}
+    }
+    let source = "unheap 1\nlayout Box\nfunc @f() {\nnew Box\nnew Box\nnew Box\nreturn\n}";
+    let mut module = text::parse(source).unwrap();
+    let mut function = module.take_body(module.find_func("f").unwrap()).unwrap();
+    let pipeline = "scalar_replace".parse::<Pipeline>().unwrap().then(Own);
+    let mut optimizer = Optimizer::new(Options::new().with_budget(500).with_fuel(2));
+    let file = unheap::repro::reproducer(&optimizer, &pipeline, &module, &function);
+    has(&file, &["; Left out: the host's pass own.", ";; budget: 500", ";; fuel: 2"]);
+    optimizer.run(&pipeline, &module, &mut function).unwrap();
+    assert_eq!(function.inst_count(), 2);
+    assert_eq!(succeeds(&["opt", "-"], &file).stdout, text::print_function(&module, &function));
+    assert!(!succeeds(&["opt", "-", "--fuel", "9"], &file).stdout.contains("new Box"));
+}
+
+#[test]
+fn statistics_add_up_functions_that_skip_different_passes() {
+    let source = format!("{SMALL}func @idle() {{\nreturn\n}}");
+    let told = succeeds(&["opt", "-", "--stats"], source).stderr;
+    let sizes = |pass: &str| -> Vec<Vec<&str>> {
+        let rows = told.lines().filter(|row| row.starts_with(pass));
+        rows.map(|row| row.split_whitespace().skip(1).take(2).collect()).collect()
+    };
+    assert_eq!(
+        (&sizes("inline")[0], &sizes("unbox")[0]),
+        (&vec!["7", "7"], &vec!["4", "4"]),
+        "{told}"
+    );
 }
