@@ -1,5 +1,4 @@
-//! What the fuzz targets share. Most changes to bytes only break the syntax, so [`mutate`] changes
-//! lines and words.
+//! Most changes to bytes only break the syntax, so [`mutate`] changes lines and words.
 
 use std::ops::Range;
 
@@ -17,12 +16,6 @@ const KINDS: [&[&str]; 9] = [
     &["guard_type", "assume", "is_type", "rely", "new", "has_layout", "set_layout"],
     &["open", "changing", "no_identity", "never_virtual", "immutable", "optional", "resizable"],
 ];
-
-/// Panics unless this printed text parses, and prints the same again.
-pub fn assert_fixed_point(printed: &str) {
-    let module = text::parse(printed).unwrap_or_else(|error| panic!("{error}, in\n{printed}"));
-    assert_eq!(text::print(&module), printed);
-}
 
 /// Changes the first `size` bytes as libFuzzer asks, trying so many times for a text that is valid.
 pub fn mutate(data: &mut [u8], size: usize, max_size: usize, seed: u32, tries: usize) -> usize {
