@@ -6,17 +6,23 @@
 
 mod compiler;
 mod reader;
-
-use std::error::Error;
+mod types;
 
 use unheap::interp::{self, Run, Scenario};
 use unheap::ir::Module;
 use unheap::passes::{Optimizer, Options, Pipeline};
 use unheap::text;
 
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+macro_rules! fail {
+    ($($message:tt)*) => { return Err(format!($($message)*).into()) };
+}
+use fail;
+
 const ITERATORS: &str = include_str!("iterators.lisp");
 
-fn main() -> Result<(), Box<dyn Error>> {
+fn main() -> Result<()> {
     let source = std::env::args().nth(1).map_or(Ok(ITERATORS.into()), std::fs::read_to_string)?;
     let naive = compiler::compile(&source)?;
     let optimized = optimize(&naive)?;
@@ -33,7 +39,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-fn optimize(module: &Module) -> Result<Module, Box<dyn Error>> {
+fn optimize(module: &Module) -> Result<Module> {
     let mut module = module.clone();
     Optimizer::new(Options::new().with_verify(true))
         .run_module(&Pipeline::standard(), &mut module)?;
@@ -41,7 +47,7 @@ fn optimize(module: &Module) -> Result<Module, Box<dyn Error>> {
 }
 
 /// A real compiler would hand the module to its back end, or to `unheap-cranelift`.
-fn run_main(module: &Module) -> Result<Run, Box<dyn Error>> {
+fn run_main(module: &Module) -> Result<Run> {
     let main = module.find_func("main").ok_or("there is no `main`")?;
     Ok(interp::run(module, main, &Scenario::new())?)
 }
@@ -104,10 +110,14 @@ mod tests {
         for (source, message) in [
             ("(fn main () int (+ 1 true))", "`true` is bool, not int"),
             ("(fn main () int (f 1))", "`f` is not defined"),
-            ("(fn f ((x int)) int (f))", "`(f)` needs 1 arguments"),
+            ("(fn f ((x int)) int (f))", "`(f)` has 0 arguments, not 1"),
             (
                 "(fn f ((x int)) (fn int) (lambda () int (set x 1)))",
                 "`x` is captured, so it cannot be set",
+            ),
+            (
+                "(fn f () (fn int) (lambda () bool true))",
+                "the result of `f` is (fn bool), not (fn int)",
             ),
             ("(fn main () int 1", "a `(` is not closed"),
         ] {

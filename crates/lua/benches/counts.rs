@@ -3,6 +3,8 @@
 //!
 //! The counts are of what compiled code executes, so they do not depend on the machine.
 
+mod support;
+
 use std::collections::BTreeMap;
 use std::error::Error;
 use std::fmt::Write;
@@ -11,29 +13,12 @@ use std::process::{Command, ExitCode};
 
 use clap::Parser;
 use serde_json::Value;
+use support::{ARE_WE_FAST_YET, Common, geometric_mean, is_installed};
 use unheap::passes::Pipeline;
 
 type Outcome<T> = Result<T, Box<dyn Error + Send + Sync>>;
 
-/// Each program of Are-we-fast-yet with its inner iterations and its runs: a few million bytecodes.
-const ARE_WE_FAST_YET: [(&str, u32, u32); 14] = [
-    ("CD", 10, 7),
-    ("DeltaBlue", 500, 12),
-    ("Bounce", 20, 1),
-    ("Havlak", 1, 1),
-    ("Json", 4, 1),
-    ("List", 30, 1),
-    ("Mandelbrot", 100, 1),
-    ("NBody", 3000, 1),
-    ("Permute", 15, 1),
-    ("Queens", 20, 1),
-    ("Richards", 1, 1),
-    ("Sieve", 30, 1),
-    ("Storage", 15, 1),
-    ("Towers", 10, 1),
-];
-
-/// Drives one of them without its harness, which prints times and knows results for a few sizes only.
+/// Drives a program of Are-we-fast-yet without its harness, which prints times and knows results for a few sizes only.
 /// Havlak's size is in its source, and is cut down.
 const DRIVER: &str = r#"
 local file = assert(io.open(package.searchpath(name:lower(), package.path)))
@@ -54,12 +39,8 @@ const PROGRAMS_AT_ONCE: usize = 6;
 
 #[derive(Parser)]
 struct Options {
-    /// The `benchmarks/Lua` directory of github.com/smarr/are-we-fast-yet
-    #[arg(long, value_name = "DIR")]
-    awfy: Option<PathBuf>,
-    /// A checkout of github.com/mosmeh/lua-raytracer
-    #[arg(long, value_name = "DIR")]
-    ray: Option<PathBuf>,
+    #[command(flatten)]
+    common: Common,
     /// The `testes` directory of github.com/lua/lua, branch v5.4, to run at `--hot 1`
     #[arg(long, value_name = "DIR")]
     suite: Option<PathBuf>,
@@ -68,9 +49,6 @@ struct Options {
     write: Option<PathBuf>,
     /// Only the programs with these names
     names: Vec<String>,
-    /// Passed by `cargo bench`, and not by `cargo test`
-    #[arg(long, hide = true)]
-    bench: bool,
 }
 
 struct Program {
@@ -87,7 +65,7 @@ fn programs(options: &Options) -> Vec<Program> {
         let arguments = arguments.iter().map(|&argument| argument.to_owned()).collect();
         programs.push(Program { name, directory: directory.to_owned(), arguments, is_benchmark });
     };
-    if let Some(ray) = &options.ray {
+    if let Some(ray) = &options.common.ray {
         add(
             "ray tracer",
             ray,
@@ -95,9 +73,9 @@ fn programs(options: &Options) -> Vec<Program> {
             true,
         );
     }
-    for (name, size, runs) in ARE_WE_FAST_YET {
+    for (name, (size, runs), _) in ARE_WE_FAST_YET {
         let code = format!("local name, size, runs = '{name}', {size}, {runs} {DRIVER}");
-        options.awfy.iter().for_each(|awfy| add(name, awfy, &["-e", &code], true));
+        options.common.awfy.iter().for_each(|awfy| add(name, awfy, &["-e", &code], true));
     }
     let tests = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests");
     for (name, file, arguments) in [
@@ -109,9 +87,8 @@ fn programs(options: &Options) -> Vec<Program> {
         ("dkjson", "5.4/dkjson.lua", &["packages/json.lua", "30"]),
         ("Penlight", "5.4/pl", &["packages/penlight.lua", "40"]),
     ] {
-        match Path::new("/usr/share/lua").join(file).exists() {
-            true => add(name, &tests, arguments, false),
-            false => eprintln!("skipping {name}: Debian's package is not installed"),
+        if is_installed(name, file) {
+            add(name, &tests, arguments, false);
         }
     }
     add("changing types", &tests, &["programs/changing_types.lua"], false);
@@ -126,7 +103,7 @@ struct Counts(Value);
 
 impl Counts {
     fn get(&self, name: &str) -> f64 {
-        self.0[name].as_f64().unwrap_or(0.0)
+        self.0[name].as_f64().expect("the statistics have this count")
     }
 
     fn failed_guards(&self) -> f64 {
@@ -171,7 +148,9 @@ impl Program {
             &[&[format!("--stats={}", path.display()).as_str()], options].concat(),
             expected,
         )?;
-        Ok(Counts(serde_json::from_slice(&std::fs::read(path)?)?))
+        let json = std::fs::read(&path)?;
+        std::fs::remove_file(path)?;
+        Ok(Counts(serde_json::from_slice(&json)?))
     }
 }
 
@@ -182,7 +161,7 @@ struct Measurement {
     all_passes: Counts,
     /// With each pass left out.
     without: Vec<Counts>,
-    /// How many allocation sites stay for each reason.
+    /// The allocation sites that stay, by reason.
     remarks: BTreeMap<String, Vec<String>>,
 }
 
@@ -267,10 +246,8 @@ fn table(all: &[Measurement], columns: &[&str], row: impl Fn(&Measurement) -> Ve
     let (benchmarks, others): (Vec<_>, Vec<_>) = all.iter().partition(|it| it.program.is_benchmark);
     benchmarks.iter().for_each(|it| line(it.program.name, row(it)));
     if !benchmarks.is_empty() {
-        let logarithms =
-            |column: usize| benchmarks.iter().map(|it| row(it)[column].ln()).sum::<f64>();
-        let means =
-            (0..columns.len()).map(|column| (logarithms(column) / benchmarks.len() as f64).exp());
+        let column = |at: usize| Vec::from_iter(benchmarks.iter().map(|it| row(it)[at]));
+        let means = (0..columns.len()).map(|at| geometric_mean(&column(at)));
         line("**geometric mean**", means.collect());
     }
     others.iter().for_each(|it| line(it.program.name, row(it)));
@@ -366,7 +343,7 @@ fn run(options: &Options) -> Outcome<()> {
 
 fn main() -> ExitCode {
     let options = Options::parse();
-    match if options.bench { run(&options) } else { Ok(()) } {
+    match if options.common.bench { run(&options) } else { Ok(()) } {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error}");

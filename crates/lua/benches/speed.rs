@@ -3,29 +3,14 @@
 //! `cargo bench -p unheap-lua --bench speed -- --help` lists the options. Every figure is the CPU
 //! time of a whole process, so it includes start-up and compilation.
 
+mod support;
+
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
 use clap::Parser;
-
-/// Each program of Are-we-fast-yet, with its inner iterations and the runs of the harness.
-const ARE_WE_FAST_YET: [(&str, u32, u32); 14] = [
-    ("CD", 100, 2),
-    ("DeltaBlue", 3000, 20),
-    ("Bounce", 1500, 1),
-    ("Havlak", 15, 1),
-    ("Json", 100, 1),
-    ("List", 1500, 1),
-    ("Mandelbrot", 500, 2),
-    ("NBody", 250_000, 1),
-    ("Permute", 1000, 1),
-    ("Queens", 1000, 1),
-    ("Richards", 30, 1),
-    ("Sieve", 3000, 1),
-    ("Storage", 300, 1),
-    ("Towers", 600, 1),
-];
+use support::{ARE_WE_FAST_YET, Common, geometric_mean, is_installed};
 
 /// The kernels time themselves until 0.2 s have passed. This clock makes that 25 batches, which with
 /// the warm-up is 5.4 million iterations on every engine.
@@ -33,20 +18,13 @@ const FIXED_CLOCK: &str = "local n = 0; os.clock = function() n = n + 1; return 
 
 #[derive(Parser)]
 struct Options {
-    /// The `benchmarks/Lua` directory of github.com/smarr/are-we-fast-yet
-    #[arg(long, value_name = "DIR")]
-    awfy: Option<PathBuf>,
-    /// A checkout of github.com/mosmeh/lua-raytracer
-    #[arg(long, value_name = "DIR")]
-    ray: Option<PathBuf>,
+    #[command(flatten)]
+    common: Common,
     /// Runs of each program on each engine; the fastest counts
     #[arg(long, value_name = "N", default_value_t = 1)]
     runs: u32,
     /// Only the programs of these groups, or whose name starts with one of these
     filters: Vec<String>,
-    /// Passed by `cargo bench`, and not by `cargo test`
-    #[arg(long, hide = true)]
-    bench: bool,
 }
 
 struct Program {
@@ -79,11 +57,11 @@ fn programs(options: &Options) -> Vec<Program> {
             add("kernels", name, &[], words([&"-e", &FIXED_CLOCK, &kernels, &name, &"time"]));
         }
     }
-    if let Some(ray) = &options.ray {
+    if let Some(ray) = &options.common.ray {
         add("ray", "ray tracer", &[ray], words([&here.join("run_ray.lua"), &ray.join("main.lua")]));
     }
-    for (awfy, (name, inner, outer)) in
-        options.awfy.iter().flat_map(|it| ARE_WE_FAST_YET.map(|program| (it, program)))
+    for (awfy, (name, _, (inner, outer))) in
+        options.common.awfy.iter().flat_map(|it| ARE_WE_FAST_YET.map(|program| (it, program)))
     {
         let arguments =
             words([&awfy.join("harness.lua"), &name, &outer.to_string(), &inner.to_string()]);
@@ -91,14 +69,8 @@ fn programs(options: &Options) -> Vec<Program> {
     }
     let debian = Path::new("/usr/share/lua/5.1");
     for (name, needed) in [("luacheck", "luacheck/init.lua"), ("dkjson", "dkjson.lua")] {
-        match debian.join(needed).exists() {
-            true => add(
-                "debian",
-                name,
-                &[debian],
-                words([&here.join(format!("run_{name}.lua")), &debian]),
-            ),
-            false => eprintln!("skipping {name}: Debian's package is not installed"),
+        if is_installed(name, &format!("5.1/{needed}")) {
+            add("debian", name, &[debian], words([&here.join(format!("run_{name}.lua")), &debian]));
         }
     }
     let is_wanted = |program: &Program| {
@@ -145,7 +117,7 @@ fn speedups(ratios: [Option<f64>; 3]) -> String {
 
 fn main() -> ExitCode {
     let options = Options::parse();
-    if !options.bench {
+    if !options.common.bench {
         return ExitCode::SUCCESS;
     }
     let ours = env!("CARGO_BIN_EXE_unheap-lua");
@@ -155,7 +127,7 @@ fn main() -> ExitCode {
 
     println!("| Program | stock, s | unheap | passes off | LuaJIT |\n|---|--:|--:|--:|--:|");
     for group in programs(&options).chunk_by(|left, right| left.group == right.group) {
-        let mut products = [Some(1.0); 3];
+        let mut rows = Vec::new();
         for program in group {
             let [stock, others @ ..] = engines.map(|engine| {
                 let times: Result<Vec<_>, _> =
@@ -169,7 +141,7 @@ fn main() -> ExitCode {
                 times.ok()?.into_iter().reduce(f64::min)
             });
             let ratios = others.map(|other| Some(stock? / other?));
-            products = std::array::from_fn(|at| Some(products[at]? * ratios[at]?));
+            rows.push(ratios);
             println!(
                 "| {} | {:.2} | {} |",
                 program.name,
@@ -178,7 +150,8 @@ fn main() -> ExitCode {
             );
         }
         if group.len() > 2 {
-            let means = products.map(|product| Some(product?.powf(1.0 / group.len() as f64)));
+            let column = |at: usize| rows.iter().map(|row| row[at]).collect::<Option<Vec<_>>>();
+            let means = std::array::from_fn(|at| column(at).map(|ratios| geometric_mean(&ratios)));
             println!("| **{}, geometric mean** | | {} |", group[0].group, speedups(means));
         }
     }

@@ -7,7 +7,6 @@ use std::time::Instant;
 
 use unheap::ir::Module;
 use unheap::passes::{Optimizer, Options, Report};
-
 use unheap::repro::reproducer;
 
 use crate::declarations::Declarations;

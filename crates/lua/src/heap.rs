@@ -1,7 +1,7 @@
 //! The IR's object operations on the VM's real heap, for exits and for the reference interpreter.
 
 use unheap::interp::Datum;
-use unheap::ir::{Const, Field, Layout, Tag};
+use unheap::ir::{Const, Field, Layout, Repr, Tag};
 use unheap::recover::Rebuild;
 
 use crate::declarations::{Declarations, Object, Part, UNBOUNDED};
@@ -53,10 +53,9 @@ impl Heap<'_> {
                     nullable(tag::TABLE, (*pointer::<raw::Table>(object)).metatable as usize)
                 }
                 Part::ArraySize => UNBOUNDED.into(),
-                Part::Proto => Datum::from_bits(
-                    unheap::ir::Repr::Ptr,
-                    (*pointer::<raw::LClosure>(object)).p as u64,
-                ),
+                Part::Proto => {
+                    Datum::from_bits(Repr::Ptr, (*pointer::<raw::LClosure>(object)).p as u64)
+                }
                 Part::Cell(index) => nullable(tag::CELL, *cell_of(object, index) as usize),
                 Part::CellValue => datum(Value::read((*pointer::<raw::UpVal>(object)).v)),
                 part => unreachable!("nothing loads {part:?}"),

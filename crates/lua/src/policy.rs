@@ -1,4 +1,4 @@
-//! When to profile, compile, inline and give up. Every threshold follows from `--hot`.
+//! When to profile, compile, inline and give up. The waits follow from `--hot`.
 
 use std::ffi::c_int;
 

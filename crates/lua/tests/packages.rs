@@ -2,6 +2,8 @@
 
 mod support;
 
+use std::path::{Path, PathBuf};
+
 use support::{assert_same_as_stock, is_installed, output_and_stats};
 
 #[test]
@@ -25,22 +27,27 @@ fn luacheck() {
     }
 }
 
-/// `UNHEAP_LUA_SCRIPTS` sets how many of its files.
+fn lua_files_under(directory: &Path) -> Vec<PathBuf> {
+    let paths = std::fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
+    let files =
+        paths.flat_map(|path| if path.is_dir() { lua_files_under(&path) } else { vec![path] });
+    files.filter(|path| path.extension().is_some_and(|it| it == "nse" || it == "lua")).collect()
+}
+
+/// Its scripts, and then their libraries. `UNHEAP_LUA_SCRIPTS` sets how many files.
 #[test]
-fn nmaps_scripts_compile_and_verify() {
-    const SCRIPTS: &str = "/usr/share/nmap/scripts";
-    if is_installed("nmap-common", SCRIPTS) {
-        let entries = std::fs::read_dir(SCRIPTS).unwrap();
-        let mut paths: Vec<_> =
-            entries.map(|entry| entry.unwrap().path().display().to_string()).collect();
-        paths.retain(|path| path.ends_with(".nse"));
-        paths.sort();
+fn nmaps_lua_compiles_and_verifies() {
+    const NMAP: &str = "/usr/share/nmap";
+    if is_installed("nmap-common", NMAP) {
+        let mut paths = lua_files_under(Path::new(NMAP));
+        paths.sort_by_key(|path| (path.extension() != Some("nse".as_ref()), path.clone()));
         paths.truncate(
             std::env::var("UNHEAP_LUA_SCRIPTS").map_or(5, |count| count.parse().unwrap()),
         );
-        let args =
-            ["--compile-only", "--verify"].into_iter().chain(paths.iter().map(String::as_str));
-        let (_, stats) = output_and_stats(&args.collect::<Vec<_>>());
-        assert!(stats.get("compilations") > paths.len() as u64);
+        let paths: Vec<_> = paths.iter().map(|path| path.to_str().unwrap()).collect();
+        let (_, stats) = output_and_stats(&[&["--compile-only", "--verify"], &paths[..]].concat());
+        let (files, functions) = (paths.len() as u64, stats.get("compilations"));
+        println!("{functions} functions of {files} files compile and verify");
+        assert!(functions > files);
     }
 }

@@ -40,6 +40,12 @@ pub(crate) enum Operator {
     Complement,
 }
 
+impl Operator {
+    pub(crate) fn is_bitwise(self) -> bool {
+        matches!(self, Self::And | Self::Or | Self::Xor | Self::Shl | Self::Shr | Self::Complement)
+    }
+}
+
 /// An operator with its operands. A unary one has its operand twice, as its metamethod gets it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Expression {

@@ -43,7 +43,7 @@ impl Translator<'_> {
         if let Some(is_last) = cases.take(Cases::FLOATS) {
             let rest = self.numbers_case(left, right, is_last);
             let may_be_integers = is_always_float || site.cases.has(Cases::INTEGERS);
-            let result = match self.is_bitwise(operator) {
+            let result = match operator.is_bitwise() {
                 true => {
                     let [left, right] = [left, right].map(|value| self.exact_integer(value));
                     let result = self.on_integers(operator, left, right, divisor);
@@ -63,11 +63,6 @@ impl Translator<'_> {
             let finish = |this: &mut Self, result| this.finish_with(target, result);
             self.handler_cases(cases, written.operator.into(), operands, finish);
         }
-    }
-
-    fn is_bitwise(&self, operator: Operator) -> bool {
-        use Operator::{And, Complement, Or, Shl, Shr, Xor};
-        matches!(operator, And | Or | Xor | Shl | Shr | Complement)
     }
 
     /// What an operator has seen, if all of it has a fast path.
@@ -290,6 +285,7 @@ impl Translator<'_> {
             Operator::Negate => self.builder.unary(UnaryOp::Neg, left),
             Operator::Mod => self.host_value(Operation::FloatModulo, &[left, right]),
             Operator::Pow => {
+                // As `luai_numpow` does.
                 let is_square = self.compare_with(Cond::Eq, right, Const::from(2.0));
                 self.either(
                     is_square,

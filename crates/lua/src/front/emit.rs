@@ -1,7 +1,8 @@
 //! Small pieces of IR that every kind of instruction uses.
 
 use unheap::ir::{
-    BinaryOp, Block, Cond, Const, Conversion, Field, Op, Repr, Results, Tag, TagSet, Type, Value,
+    BinaryOp, Block, Cond, Const, Conversion, Field, NewInst, Op, Repr, Results, Tag, TagSet, Type,
+    Value,
 };
 
 use super::Translator;
@@ -116,7 +117,7 @@ impl Translator<'_> {
         let (any, state) = (Type::of(ty.repr()), self.state());
         let refined = self.builder.guard_type(value, any.with_tags(seen), state);
         // Even if nothing uses the result, another tag would have meant an error or a metamethod.
-        self.builder.emit(unheap::ir::NewInst::new(Op::Rely(any.with_tags(needed)), &[refined]));
+        self.builder.emit(NewInst::new(Op::Rely(any.with_tags(needed)), &[refined]));
         refined
     }
 

@@ -12,7 +12,7 @@ use super::activation::{Callers, Top};
 use crate::bytecode::{Count, Register};
 use crate::declarations::Operation;
 use crate::profile::Site;
-use crate::unit::Step;
+use crate::unit::{Reason, Step};
 use crate::vm::{raw, tag};
 
 /// More values than this stay "up to the top", however steady their number.
@@ -181,8 +181,7 @@ impl Translator<'_> {
         let site = self.site();
         if !site.result.is_empty() && !site.is_generic {
             let top = std::mem::replace(&mut self.frame.top, Top::Unused);
-            let reason = crate::unit::Reason::Speculation;
-            let state = self.exit_state(reason, self.frame.next(), self.frame.pc);
+            let state = self.exit_state(Reason::Speculation, self.frame.next(), self.frame.pc);
             self.builder.guard_stack(self.frame.slot(register), Type::any(site.result), state);
             self.frame.top = top;
         }

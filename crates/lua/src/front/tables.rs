@@ -14,6 +14,7 @@ use crate::bytecode::{Count, Instruction, Op, Operand, Register};
 use crate::declarations::{Object, Operation, UNBOUNDED};
 use crate::library::Name;
 use crate::profile::{Cases, SMALL_KEY_LIMIT, Site};
+use crate::unit::Reason;
 use crate::vm::{self, tag};
 
 /// A key, in the form that gives the library the most to work with.
@@ -282,7 +283,7 @@ impl Translator<'_> {
             }
             holder = self.require(handler, tag::TABLE);
         }
-        self.exit(crate::unit::Reason::Speculation);
+        self.exit(Reason::Speculation);
         None
     }
 

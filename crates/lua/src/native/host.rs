@@ -4,6 +4,7 @@ use std::mem::offset_of;
 
 use rustc_hash::FxHashMap;
 use unheap::ir::{Block, HostOp, Inst, Layout, Outside, Slot, Tag, TagSet, Type};
+use unheap_cranelift::clif::condcodes::IntCC;
 use unheap_cranelift::clif::{self, InstBuilder, types};
 use unheap_cranelift::{Emitter, Error, FieldPlace, Held, Host, Word};
 
@@ -11,7 +12,7 @@ use super::helpers;
 use super::layout::{NODE_SIZE, Place, VALUE_SIZE, address, load_byte, load_pointer, rarely};
 use super::search::{Routines, Searches};
 use super::shapes::{Filling, Shape};
-use super::tables::{Key, Tables, barrier, needs_barrier};
+use super::tables::{Key, Tables, barrier, forget_absent_handlers, needs_barrier};
 use crate::declarations::{Declarations, Object, Part, UNBOUNDED};
 use crate::stats;
 use crate::unit::Unit;
@@ -181,7 +182,7 @@ impl<'a> LuaHost<'a> {
             .map(|doubt| emit.value(doubt.1))
             .collect();
         if let Some(least) = codes.into_iter().reduce(|left, right| emit.ins().umin(left, right)) {
-            let has_nil = emit.compare_with(clif::condcodes::IntCC::Equal, least.into(), 0);
+            let has_nil = emit.compare_with(IntCC::Equal, least.into(), 0);
             rarely(emit, has_nil, |emit| {
                 emit.call_rarely(
                     address!(helpers::uh_unshape_table),
@@ -230,7 +231,7 @@ impl Host for LuaHost<'_> {
             return Ok(Word::truth(only == tag));
         }
         let code = self.object_tag(emit, object.word())?;
-        Ok(emit.compare_with(clif::condcodes::IntCC::Equal, code, self.tag_code(tag).into()).into())
+        Ok(emit.compare_with(IntCC::Equal, code, self.tag_code(tag).into()).into())
     }
 
     fn outside(&self, outside: Outside) -> Result<u64, Error> {
@@ -306,7 +307,7 @@ impl Host for LuaHost<'_> {
             self.set_entry(emit, object, key, value);
             if matches!(part, Part::Key(name) if name.as_bytes().is_some_and(|it| it.starts_with(b"__")))
             {
-                super::tables::forget_absent_handlers(emit, object);
+                forget_absent_handlers(emit, object);
             }
             return Ok(());
         }

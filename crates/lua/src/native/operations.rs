@@ -11,7 +11,7 @@ use super::host::LuaHost;
 use super::layout::{
     Place, VALUE_SIZE, address, as_arguments, call_for_value, load_byte, load_pointer, value_at,
 };
-use super::tables::Key;
+use super::tables::{Key, forget_absent_handlers};
 use crate::declarations::Operation;
 use crate::library::FLOAT_FUNCTIONS;
 use crate::stats;
@@ -186,11 +186,6 @@ impl LuaHost<'_> {
             Operation::FloatModulo => {
                 float(emit, address!(raw::uh_float_modulo), &[word(0), word(1)])
             }
-            // As `luai_numpow` does.
-            Operation::Power if word(1).known() == Some(2_f64.to_bits()) => {
-                let base = emit.value(word(0));
-                emit.ins().fmul(base, base)
-            }
             Operation::Power => float(emit, address!(raw::uh_power), &[word(0), word(1)]),
             Operation::FloatFunction => {
                 let function = FLOAT_FUNCTIONS[constant(arguments[0])?].1;
@@ -221,7 +216,7 @@ impl LuaHost<'_> {
         if let Some(key) = inline_key(emit, key) {
             self.set_entry(emit, table, key, value);
             if matches!(key, Key::Name(..)) {
-                super::tables::forget_absent_handlers(emit, table);
+                forget_absent_handlers(emit, table);
             }
             return;
         }

@@ -2,8 +2,8 @@
 //!
 //! Inserting keys one by one costs a lookup each and a rehash for every doubling. Where the stores
 //! follow a `new` with nothing between that could see the table, the compiler makes such a table
-//! once, and machine code copies its nodes. Every key ends up where it would have, so `pairs` and `#` cannot
-//! tell. Storing nil inserts no key: if a value turns out to be nil, the hash part is made again.
+//! once, and machine code copies its nodes. Every key ends up where it would have, so `pairs` and `#`
+//! cannot tell. Storing nil inserts no key: if a value turns out to be nil, the hash part is made again.
 
 use unheap::ir::{Function, Inst, Module};
 
