@@ -74,7 +74,7 @@ fn bytes_per_inst(family: Family, size: usize) -> [usize; 2] {
     PEAK_BYTES.store(before, Relaxed);
     let mut workload = family.build(size);
     let built = LIVE_BYTES.load(Relaxed);
-    workload.optimize(&mut Optimizer::default(), &Pipeline::standard());
+    workload.optimize(&mut Optimizer::default(), &Pipeline::default());
     [built, PEAK_BYTES.load(Relaxed)].map(|bytes| (bytes - before) / workload.insts)
 }
 

@@ -27,6 +27,7 @@ pub mod passes;
 pub mod recover;
 pub mod report;
 pub mod repro;
+mod tables;
 pub mod text;
 
 /// Runs the Rust snippets of the manual. A test fails if a page that has one is missing here.

@@ -3,7 +3,8 @@
 use unheap::interp::{Datum, Scenario, run};
 use unheap::ir::{
     BinaryOp, Block, Builder, Cond, Editor, FieldDecl, FrameData, Function, Inst, LayoutDecl,
-    Module, NewInst, Op, Position, Repr, Resume, Slot, SlotSet, Tag, TagDecl, Type, Value, verify,
+    Module, NewInst, Op, Position, Repr, Resume, Slot, SlotSet, State, Tag, TagDecl, Type, Value,
+    Variable, verify,
 };
 
 /// The error of a function `(i64) -> i64` that `build` makes.
@@ -63,6 +64,37 @@ fn misuse_of_the_builder_is_named() {
 }
 
 #[test]
+fn a_handle_of_another_function_is_named_though_its_index_is_in_use() {
+    fn start(builder: &mut Builder<'_>) -> (Value, Block, State, Variable) {
+        let state = builder.state(FrameData::new(0));
+        (builder.params()[0], builder.block(), state, builder.variable(Type::I64))
+    }
+    let (value, block, state, variable) =
+        start(&mut Builder::new(&mut Module::new(), "f", &[Type::I64], &[Type::I64]));
+    let error_of = |misapply: &dyn Fn(&mut Builder<'_>)| {
+        misuse(|builder, _| {
+            assert_eq!(start(builder), (value, block, state, variable));
+            misapply(builder);
+        })
+    };
+    let errors = [
+        error_of(&|builder| _ = builder.ret(&[value])),
+        error_of(&|builder| _ = builder.jump(block, &[])),
+        error_of(&|builder| builder.switch_to(block)),
+        error_of(&|builder| _ = builder.exit(state)),
+        error_of(&|builder| _ = builder.get(variable)),
+    ];
+    let expected = [
+        "in `f`: inst0: v0 is not a value of this function",
+        "in `f`: b1 is not a block of this function",
+        "in `f`: b1 is not a block of this function",
+        "in `f`: inst0: state0 is not a state of this function",
+        "in `f`: variable0 is not a variable of this function",
+    ];
+    assert_eq!(errors, expected);
+}
+
+#[test]
 fn misuse_of_the_editor_is_named() {
     let module = Module::new();
     let edit = |edit: &dyn Fn(&mut Editor<'_>, Inst, Value)| {
@@ -75,7 +107,7 @@ fn misuse_of_the_editor_is_named() {
     };
     assert_eq!(
         edit(&|editor, ret, _| (0..2).for_each(|_| editor.remove(ret))),
-        "inst0 is not an instruction of this function"
+        "inst0 has been removed"
     );
     assert_eq!(edit(&|editor, ret, x| editor.set_arg(ret, 1, x)), "there is no argument 2");
     assert_eq!(edit(&|editor, ret, x| editor.fold(ret, &[x])), "inst0 has 0 results, not 1");
@@ -132,7 +164,7 @@ fn variables_become_parameters_only_where_they_differ() {
 fn states_chain_onto_pushed_frames() {
     let mut module = Module::new();
     let mut builder = Builder::new(&mut module, "f", &[], &[]);
-    let after = Resume::After { results: None, handler: None };
+    let after = Resume::after(None, None);
     builder.push_frame(FrameData::new(1).with_resume(after));
     builder.push_frame(FrameData::new(2).with_resume(after));
     let inner = builder.state(FrameData::new(3));

@@ -321,7 +321,7 @@ fn inlining_many_calls_in_one_block_takes_linear_work() {
 #[test]
 fn a_chain_of_iterators_becomes_one_loop_with_no_allocation_and_no_call() {
     let mut module = text::parse(include_str!("files/inline/iterators.uir")).unwrap();
-    Optimizer::default().run_module(&Pipeline::standard(), &mut module).unwrap();
+    Optimizer::default().run_module(&Pipeline::default(), &mut module).unwrap();
     let main = module.body(func(&module, "main")).unwrap();
     let cfg = Cfg::new(main);
     assert_eq!(Loops::new(&cfg, &Order::new(&cfg)).len(), 1);
@@ -361,7 +361,7 @@ fn inlining_every_call_keeps_the_behaviour_of_generated_programs() {
     let inline = Pipeline::empty().then(always());
     let after_passes =
         "putstack_sink,scalar_replace".parse::<Pipeline>().unwrap().then_all(&inline);
-    for pipeline in [inline.clone(), after_passes, inline.then_all(&Pipeline::standard())] {
+    for pipeline in [inline.clone(), after_passes, inline.then_all(&Pipeline::default())] {
         let findings = Fuzzer::new().with_pipeline(pipeline).run(0..count);
         if let Some(failure) = findings.failures().first() {
             panic!("\n{failure}");

@@ -459,7 +459,7 @@ fn a_summary_that_claims_too_little_fails() {
         );
         let mut after = module(&claimed, CALLER);
         let mut before = after.clone();
-        Optimizer::default().run_module(&Pipeline::standard(), &mut after).unwrap();
+        Optimizer::default().run_module(&Pipeline::default(), &mut after).unwrap();
         let real = module(
             &format!(
                 "func @g(%c: ref<Cell>) -> ref<Cell> {{\n{}\n}}\n()",

@@ -21,7 +21,7 @@ fn run_main(module: &Module) -> Run {
     run(module, module.find_func("main").unwrap(), &Scenario::new().with_arg(0, 1i64)).unwrap()
 }
 
-/// Runs `body` as it is, after each pass alone and after the standard pipeline. Gives the last run.
+/// Runs `body` as it is, after each pass alone and after the default pipeline. Gives the last run.
 fn survives(body: String) -> Run {
     let work = move || {
         let module =
@@ -42,8 +42,7 @@ fn survives(body: String) -> Run {
                 );
             }
         }
-        let optimized =
-            run_main(&parse(&print(&optimize(&Pipeline::standard()).unwrap())).unwrap());
+        let optimized = run_main(&parse(&print(&optimize(&Pipeline::default()).unwrap())).unwrap());
         assert!(optimized.outcome() == original.outcome(), "the pipeline changes the outcome");
         optimized
     };

@@ -73,11 +73,11 @@ fn test_file(path: &Path) -> Result<(), Failed> {
     }
     check_expectation(path, &source, &output(&before, &after, &reports, &map))?;
 
-    let standard = Pipeline::standard();
-    let (after, _) = optimize(&before, &standard, &directives)
-        .map_err(|error| format!("with {standard}: {error}"))?;
+    let pipeline = Pipeline::default();
+    let (after, _) = optimize(&before, &pipeline, &directives)
+        .map_err(|error| format!("with {pipeline}: {error}"))?;
     check_fixed_point(&after)?;
-    check_behaviour(&before, &after, &standard, &directives)
+    check_behaviour(&before, &after, &pipeline, &directives)
 }
 
 /// The keyword and the rest of each `;;` line.

@@ -45,7 +45,7 @@ fn work_per_instruction_does_not_grow_with_size() {
 
 #[test]
 fn the_default_pipeline_keeps_behaviour_and_removes_every_object() {
-    let pipeline = Pipeline::standard();
+    let pipeline = Pipeline::default();
     let relaxation = Relaxation::of(&pipeline);
     for family in FAMILIES {
         let before = family.build(300);

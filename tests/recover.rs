@@ -167,7 +167,7 @@ fn frames_come_outermost_first_with_all_that_the_host_wrote() {
             )
         })
         .collect();
-    let after = Resume::After { results: Some(Slot::from_index(1)), handler: Some(7) };
+    let after = Resume::after(Some(Slot::from_index(1)), Some(7));
     assert_eq!(frames, [(after, 0, vec![0]), (Resume::Before, 2, vec![2, 3])]);
 }
 

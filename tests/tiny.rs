@@ -260,7 +260,7 @@ fn check_all(length: usize, shapes: &[Shape], pipeline: &Pipeline) -> usize {
 }
 
 fn pipelines() -> [Pipeline; 3] {
-    ["scalar_replace".parse().unwrap(), "materialize".parse().unwrap(), Pipeline::standard()]
+    ["scalar_replace".parse().unwrap(), "materialize".parse().unwrap(), Pipeline::default()]
 }
 
 #[test]

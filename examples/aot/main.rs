@@ -42,7 +42,7 @@ fn main() -> Result<()> {
 fn optimize(module: &Module) -> Result<Module> {
     let mut module = module.clone();
     Optimizer::new(Options::new().with_verify(true))
-        .run_module(&Pipeline::standard(), &mut module)?;
+        .run_module(&Pipeline::default(), &mut module)?;
     Ok(module)
 }
 

@@ -29,7 +29,7 @@ fuzz_target!(|data: &[u8]| {
     }
     // Nearly every mutation changes the length, and so the choice.
     optimize(&module, &PASSES[data.len() % PASSES.len()]);
-    let optimized = optimize(&module, &Pipeline::standard());
+    let optimized = optimize(&module, &Pipeline::default());
     assert_fixed_point(&text::print(&optimized));
     let checker = Checker::new().with_relaxation(Relaxation::AmongOthers).with_steps(500);
     if let Err(mismatch) =

@@ -2,6 +2,7 @@
 
 use crate::dataflow::{Graph, Node, Order};
 use crate::ir::{Block, Edge, Editor, Function};
+use crate::tables::{Frugal, refill};
 
 impl Node for Block {
     #[inline]
@@ -40,8 +41,9 @@ impl Cfg {
         let blocks = || (0..function.block_bound()).map(Block::from_index);
         self.successor_starts.clear();
         self.successors.clear();
-        self.incoming_starts.clear();
-        self.incoming_starts.resize(function.block_bound() + 1, 0);
+        self.successor_starts.make_room(function.block_bound() + 1);
+        self.successors.make_room(function.edge_bound());
+        refill(&mut self.incoming_starts, function.block_bound() + 1, 0);
         for block in blocks() {
             self.successor_starts.push(self.successors.len() as u32);
             for &edge in function.edges(block) {
@@ -58,8 +60,8 @@ impl Cfg {
             total += *count;
             *count = total;
         }
-        self.incoming.resize(total as usize, Edge::from_index(0));
-        self.predecessors.resize(total as usize, function.entry());
+        refill(&mut self.incoming, total as usize, Edge::from_index(0));
+        refill(&mut self.predecessors, total as usize, function.entry());
         for block in blocks().rev() {
             for &edge in function.edges(block).iter().rev() {
                 let start = &mut self.incoming_starts[function.target(edge).index()];

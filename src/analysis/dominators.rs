@@ -70,6 +70,11 @@ impl<N: Node> Dominators<N> {
         self.lay_out_tree(graph.node_count());
     }
 
+    /// Frees the memory that only computing needs.
+    pub(crate) fn shed_scratch(&mut self) {
+        (self.vertices, self.path) = Default::default();
+    }
+
     fn find_semidominators(&mut self, graph: &impl Graph<Node = N>) {
         let tree = self.order.search_tree();
         self.vertices.clear();

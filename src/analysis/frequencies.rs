@@ -2,6 +2,7 @@
 
 use super::{Cfg, Dominators, Loops};
 use crate::ir::{Block, Edge, Function, Op};
+use crate::tables::refill;
 
 /// The trips assumed of a loop.
 const TRIPS: f32 = 8.0;
@@ -27,10 +28,8 @@ impl Frequencies {
         dominators: &Dominators<Block>,
         loops: &Loops<Block>,
     ) {
-        self.of_block.clear();
-        self.of_block.resize(function.block_bound(), 0.0);
-        self.of_edge.clear();
-        self.of_edge.resize(function.edge_bound(), 0.0);
+        refill(&mut self.of_block, function.block_bound(), 0.0);
+        refill(&mut self.of_edge, function.edge_bound(), 0.0);
         let scale = |block| TRIPS.powi(loops.depth(block).min(DEEPEST) as i32);
         for &block in dominators.order().reverse_postorder() {
             let frequency = function.frequency(block).unwrap_or_else(|| {

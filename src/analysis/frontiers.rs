@@ -6,7 +6,8 @@
 //! time proportional to their number.
 
 use super::Dominators;
-use crate::dataflow::{ABSENT, DenseSet, Graph, Node, refill};
+use crate::dataflow::{DenseSet, Graph, Node};
+use crate::tables::{ABSENT, Frugal, refill};
 
 /// Answers which nodes are in a dominance frontier, or in an iterated one.
 ///
@@ -79,7 +80,7 @@ impl<N: Node> Frontiers<N> {
         self.tree.clear();
         refill(&mut self.last_source, graph.node_count(), ABSENT);
         for (place, &source) in dominators.preorder().iter().enumerate() {
-            self.first_edge.push(self.targets.len() as u32);
+            self.first_edge.add(self.targets.len() as u32);
             let depth = dominators.depth(source);
             self.ancestors.truncate(depth);
             self.ancestors.push(place as u32);
@@ -93,14 +94,15 @@ impl<N: Node> Frontiers<N> {
                         ABSENT => 0,
                         earlier => self.ancestors.partition_point(|&ancestor| ancestor <= earlier),
                     };
-                self.targets.push(target);
-                self.tree.push(Depths {
+                self.targets.add(target);
+                self.tree.add(Depths {
                     shallowest: shared.max(target_depth) as u32,
                     target: target_depth as u32,
                 });
             }
         }
-        self.first_edge.push(self.targets.len() as u32);
+        self.first_edge.add(self.targets.len() as u32);
+        self.tree.make_room(self.targets.len());
         self.tree.extend_from_within(..);
         for segment in (1..self.targets.len()).rev() {
             self.tree[segment] = self.tree[2 * segment].best(self.tree[2 * segment + 1]);

@@ -100,6 +100,11 @@ impl<N: Node> Loops<N> {
         self.build_forest(graph.node_count(), order);
     }
 
+    /// Frees the memory that only computing needs.
+    pub(crate) fn shed_scratch(&mut self) {
+        (self.vertices, self.links, self.stack) = Default::default();
+    }
+
     /// Files each edge off the search tree under a vertex, and says whether any retreats.
     fn classify_edges(&mut self, graph: &impl Graph<Node = N>, order: &Order<N>) -> bool {
         let tree = order.search_tree();

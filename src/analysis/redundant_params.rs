@@ -3,11 +3,14 @@
 use super::Cfg;
 use super::value_flow::ValueFlow;
 use crate::ir::{Block, Editor, Value};
+use crate::tables::Frugal;
 
 /// The memory of [`remove`](Self::remove), kept for reuse.
 #[derive(Debug, Default)]
 pub(crate) struct RedundantParams {
     flow: ValueFlow,
+    /// The parameters that may be redundant, by block and position.
+    open: Vec<(Block, u32)>,
 }
 
 impl RedundantParams {
@@ -15,17 +18,20 @@ impl RedundantParams {
     /// current but for edges split by [`Editor::position_on`], and all its blocks reachable.
     pub(crate) fn remove(&mut self, editor: &mut Editor<'_>, cfg: &Cfg) -> usize {
         let params = editor.blocks().skip(1).flat_map(|block| editor.params(block));
-        if !self.flow.reset(editor.value_bound(), params.map(|param| param.index())) {
-            return 0;
-        }
+        self.flow.reset(editor.value_bound(), params.map(|param| param.index()));
         for block in (1..editor.block_bound()).map(Block::from_index) {
             let count = if editor.has_block(block) { editor.params(block).len() } else { 0 };
             for position in 0..count {
-                for &edge in cfg.incoming(block) {
-                    let arg = editor.resolve(editor.edge_args(edge)[position]);
-                    self.flow.feed(arg.index(), editor.params(block)[position].index());
+                let param = editor.params(block)[position];
+                if !self.flow.settle(param.index(), inputs(editor, cfg, block, position)) {
+                    self.open.add((block, position as u32));
                 }
             }
+        }
+        for (block, position) in self.open.drain(..) {
+            let param = editor.params(block)[position as usize];
+            inputs(editor, cfg, block, position as usize)
+                .for_each(|input| self.flow.feed(input, param.index()));
         }
         let mut removed = 0;
         for (param, source) in self.flow.redundant() {
@@ -37,4 +43,16 @@ impl RedundantParams {
         }
         removed
     }
+}
+
+/// The indexes of what the edges pass to one parameter.
+fn inputs(
+    editor: &mut Editor<'_>,
+    cfg: &Cfg,
+    block: Block,
+    position: usize,
+) -> impl Iterator<Item = usize> {
+    cfg.incoming(block)
+        .iter()
+        .map(move |&edge| editor.resolve(editor.edge_args(edge)[position]).index())
 }

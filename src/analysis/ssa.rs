@@ -2,23 +2,24 @@
 //!
 //! 1. Each variable gets *merges* in the iterated frontier of its definitions, but only those that
 //!    a read reaches (`placement`).
-//! 2. A merge that only ever passes on one value, or that always equals a block parameter or
-//!    another merge, is dropped (`redundancy`).
+//! 2. A merge that only ever passes on one value is dropped (`redundancy`), and so is one that
+//!    always equals a block parameter or another merge (`twins`).
 //! 3. A merge becomes a block parameter when somebody asks for its value.
 
 mod placement;
 mod redundancy;
 #[cfg(test)]
 mod tests;
+mod twins;
 
 use std::ops::Range;
 
 use super::{Cfg, Dominators};
-use crate::dataflow::ABSENT;
 use crate::ir::{Block, Const, Edge, Editor, Function, Module, Repr, Type, Value};
+use crate::tables::{ABSENT, Frugal, lengthen};
 
 /// Something that is assigned in several places.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Variable(u32);
 
 /// A value that is known once the repair is solved.
@@ -43,14 +44,21 @@ enum Node {
     Open,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug)]
 struct Merge {
     block: Block,
     node: Reaching,
     /// A range of `inputs`, in the order of the block's incoming edges.
-    inputs: Range<usize>,
+    inputs: (u32, u32),
     ty: Type,
     param: Option<Value>,
+}
+
+impl Merge {
+    #[inline]
+    fn inputs(&self) -> Range<usize> {
+        self.inputs.0 as usize..self.inputs.1 as usize
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -92,8 +100,11 @@ pub(crate) struct SsaRepair {
     inputs: Vec<Reaching>,
     /// Merges that have a parameter, and whose edges have no argument for it yet.
     unfinished: Vec<u32>,
+    /// The merges in reverse postorder: their block's place in it, and their index.
+    ordered: Vec<(u32, u32)>,
     placement: placement::Scratch,
     redundancy: redundancy::Scratch,
+    twins: twins::Scratch,
 }
 
 impl SsaRepair {
@@ -108,8 +119,8 @@ impl SsaRepair {
     }
 
     pub(crate) fn add_variable(&mut self, repr: Repr) -> Variable {
-        self.variables.push(VariableData { repr, writes: ABSENT, reads: ABSENT, current: None });
-        Variable(self.variables.len() as u32 - 1)
+        let data = VariableData { repr, writes: ABSENT, reads: ABSENT, current: None };
+        Variable(self.variables.add(data) as u32)
     }
 
     /// Assigns `value` to the variable, at this point of `block`.
@@ -130,7 +141,8 @@ impl SsaRepair {
         }
     }
 
-    /// Assigns to the variable only when `edge`, which enters `target`, is taken.
+    /// Assigns to the variable only when `edge`, which enters `target`, is taken. The last
+    /// assignment on an edge counts.
     pub(crate) fn define_on_edge(
         &mut self,
         variable: Variable,
@@ -157,15 +169,7 @@ impl SsaRepair {
 
     /// What the variable holds at the start of `block`. It may be asked at any time before solving.
     pub(crate) fn read_at_start(&mut self, variable: Variable, block: Block) -> Reaching {
-        let node = self.add_node(Node::Open);
-        push_event(
-            &mut self.events,
-            &mut self.variables[variable.0 as usize].reads,
-            block,
-            None,
-            node,
-        );
-        node
+        self.add_read(variable, block, None)
     }
 
     /// What the variable holds on taking `edge` out of `source`, before any assignment on the edge.
@@ -176,14 +180,13 @@ impl SsaRepair {
         edge: Edge,
         source: Block,
     ) -> Reaching {
+        self.add_read(variable, source, Some(edge))
+    }
+
+    fn add_read(&mut self, variable: Variable, block: Block, edge: Option<Edge>) -> Reaching {
         let node = self.add_node(Node::Open);
-        push_event(
-            &mut self.events,
-            &mut self.variables[variable.0 as usize].reads,
-            source,
-            Some(edge),
-            node,
-        );
+        let data = &mut self.variables[variable.0 as usize];
+        push_event(&mut self.events, &mut data.reads, block, edge, node);
         node
     }
 
@@ -223,8 +226,19 @@ impl SsaRepair {
     ) {
         self.place_merges(function, cfg, dominators);
         if !self.merges.is_empty() {
-            self.drop_redundant_merges(module, function, cfg, dominators);
+            self.order_merges(dominators);
+            self.drop_redundant_merges(module, function);
+            self.unite_twins(function, cfg, dominators.order());
         }
+    }
+
+    fn order_merges(&mut self, dominators: &Dominators<Block>) {
+        let place =
+            |merge: &Merge| dominators.order().position(merge.block).expect("a site is reachable");
+        self.ordered.clear();
+        self.ordered.extend(self.merges.iter().map(|merge| place(merge) as u32).zip(0..));
+        self.ordered
+            .sort_unstable_by_key(|&(place, index)| u64::from(place) << 32 | u64::from(index));
     }
 
     /// Something unlike any value, for an analysis to give its own meaning.
@@ -238,7 +252,7 @@ impl SsaRepair {
             .merges
             .iter()
             .filter(|merge| matches!(self.nodes[merge.node.index()], Node::Merge(_)));
-        kept.map(|merge| (merge.node, &self.inputs[merge.inputs.clone()]))
+        kept.map(|merge| (merge.node, &self.inputs[merge.inputs()]))
     }
 
     /// The value of a solved read. This adds the block parameters that it needs.
@@ -294,8 +308,8 @@ impl SsaRepair {
     fn pass_arguments(&mut self, editor: &mut Editor<'_>, cfg: &Cfg) {
         let mut next = 0;
         while let Some(&index) = self.unfinished.get(next) {
-            let merge = self.merges[index as usize].clone();
-            for (input, &edge) in merge.inputs.zip(cfg.incoming(merge.block)) {
+            let merge = self.merges[index as usize];
+            for (input, &edge) in merge.inputs().zip(cfg.incoming(merge.block)) {
                 let value = self.value_or_param(editor, self.inputs[input]);
                 editor.push_edge_arg(edge, value);
             }
@@ -307,15 +321,14 @@ impl SsaRepair {
     #[inline]
     fn entry_for(&mut self, value: Value) -> &mut Option<Reaching> {
         if self.node_of.len() <= value.index() {
-            self.node_of.resize(2 * value.index() + 64, None);
+            lengthen(&mut self.node_of, value.index() + 256, None);
         }
         &mut self.node_of[value.index()]
     }
 
     #[inline]
     fn add_node(&mut self, node: Node) -> Reaching {
-        self.nodes.push(node);
-        Reaching(self.nodes.len() as u32 - 1)
+        Reaching(self.nodes.add(node) as u32)
     }
 }
 
@@ -328,5 +341,5 @@ fn push_event(
     node: Reaching,
 ) {
     let next = std::mem::replace(head, events.len() as u32);
-    events.push(Event { block, edge, node, next });
+    events.add(Event { block, edge, node, next });
 }

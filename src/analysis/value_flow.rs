@@ -4,11 +4,17 @@
 //! merge itself. A merge is redundant exactly when something other than the root dominates it there,
 //! since all that flows into it has come through that. This also finds whole cycles of merges, as
 //! nested and irreducible loops make, in one near-linear step.
+//!
+//! Most merges need none of that. Two different *origins*, inputs that are no merges, prove one
+//! needed, and it is then an origin to those after it.
 
 use super::Dominators;
-use crate::dataflow::{ABSENT, Graph, refill};
+use crate::dataflow::Graph;
+use crate::tables::{ABSENT, Frugal, refill};
 
 const ROOT: u32 = 0;
+/// A merge that has no vertex yet. Such an origin is `ABSENT`.
+const UNFED: u32 = ABSENT - 1;
 
 /// The flow of values into merges. The caller names both by a dense index of its own, the *key*.
 #[derive(Debug, Default)]
@@ -42,26 +48,52 @@ struct Link {
 }
 
 impl ValueFlow {
-    /// Starts over with these merges, and keys below `key_bound`. Says whether there are any.
-    pub(super) fn reset(&mut self, key_bound: usize, merges: impl Iterator<Item = usize>) -> bool {
+    /// Starts over with these merges, and keys below `key_bound`.
+    pub(super) fn reset(&mut self, key_bound: usize, merges: impl Iterator<Item = usize>) {
         refill(&mut self.vertex_of, key_bound, ABSENT);
         self.graph.links.clear();
         self.graph.vertices.clear();
         self.graph.add_vertex(ABSENT);
-        merges.for_each(|key| self.vertex_of[key] = self.graph.add_vertex(key as u32));
-        self.graph.vertices.len() > 1
+        merges.for_each(|key| self.vertex_of[key] = UNFED);
+    }
+
+    /// It may be asked only until the first [`feed`](Self::feed).
+    #[inline]
+    pub(super) fn is_origin(&self, key: usize) -> bool {
+        self.vertex_of[key] == ABSENT
+    }
+
+    /// Makes a merge an origin if its inputs prove it needed, and says whether. Any other merge
+    /// must be fed, once all have had their turn here.
+    #[inline]
+    pub(super) fn settle(&mut self, merge: usize, inputs: impl Iterator<Item = usize>) -> bool {
+        let mut origins = inputs.filter(|&input| self.is_origin(input));
+        let is_needed = origins.next().is_some_and(|first| origins.any(|other| other != first));
+        if is_needed {
+            self.vertex_of[merge] = ABSENT;
+        }
+        is_needed
     }
 
     #[inline]
     pub(super) fn feed(&mut self, input: usize, merge: usize) {
-        if self.vertex_of[input] == ABSENT {
-            self.vertex_of[input] = self.graph.add_vertex(input as u32);
-            self.graph.link(ROOT, self.vertex_of[input]);
-        }
-        self.graph.link(self.vertex_of[input], self.vertex_of[merge]);
+        let (input, merge) = (self.vertex(input), self.vertex(merge));
+        self.graph.link(input, merge);
     }
 
-    /// The inputs that are not merges.
+    #[inline]
+    fn vertex(&mut self, key: usize) -> u32 {
+        let old = self.vertex_of[key];
+        if old >= UNFED {
+            self.vertex_of[key] = self.graph.add_vertex(key as u32);
+        }
+        if old == ABSENT {
+            self.graph.link(ROOT, self.vertex_of[key]);
+        }
+        self.vertex_of[key]
+    }
+
+    /// The origins that feed a merge.
     pub(super) fn origins(&self) -> impl Iterator<Item = usize> {
         self.graph.successors(ROOT).map(|vertex| self.graph.key(vertex))
     }
@@ -94,8 +126,7 @@ impl FlowGraph {
 
     #[inline]
     fn add_vertex(&mut self, key: u32) -> u32 {
-        self.vertices.push(Vertex { key, leaving: ABSENT, entering: ABSENT });
-        self.vertices.len() as u32 - 1
+        self.vertices.add(Vertex { key, leaving: ABSENT, entering: ABSENT }) as u32
     }
 
     #[inline]
@@ -103,7 +134,7 @@ impl FlowGraph {
         let link = self.links.len() as u32;
         let next_leaving = std::mem::replace(&mut self.vertices[source as usize].leaving, link);
         let next_entering = std::mem::replace(&mut self.vertices[target as usize].entering, link);
-        self.links.push(Link { source, target, next_leaving, next_entering });
+        self.links.add(Link { source, target, next_leaving, next_entering });
     }
 }
 

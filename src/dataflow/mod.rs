@@ -21,4 +21,4 @@ pub use liveness::Liveness;
 pub use order::Order;
 pub use solver::{Analysis, Direction, Solution};
 
-pub(crate) use order::{ABSENT, refill};
+pub(crate) use crate::tables::{ABSENT, refill};

@@ -1,15 +1,7 @@
 //! Depth-first numbering of a graph.
 
 use super::{Graph, Node};
-
-/// Stands for "no number" in tables of `u32`.
-pub(crate) const ABSENT: u32 = u32::MAX;
-
-/// Makes `table` hold `len` copies of `value`, keeping its memory.
-pub(crate) fn refill<T: Clone>(table: &mut Vec<T>, len: usize, value: T) {
-    table.clear();
-    table.resize(len, value);
-}
+use crate::tables::{ABSENT, refill};
 
 /// The reachable nodes of a graph in reverse postorder.
 ///

@@ -10,7 +10,7 @@ use crate::passes::{Optimizer, Pipeline, builtin_passes};
 
 /// Checks passes on one generated program for each seed.
 ///
-/// The seed also picks what runs: one pass, the standard pipeline or a random one; on the program
+/// The seed also picks what runs: one pass, the default pipeline or a random one; on the program
 /// as generated or as other passes have left it; and now and then with little fuel, a tiny budget or
 /// a cancellation. All runs share one [`Optimizer`]. A trial fails if a pass panics or makes invalid
 /// IR, or the [`Checker`](crate::interp::Checker) finds a mismatch; some also compare with a fresh optimizer, and print and
@@ -77,7 +77,7 @@ impl Session {
         let mut random = Random::new(!seed);
         let pipeline = fixed.cloned().unwrap_or_else(|| match random.below(8) {
             0..=3 => self.random_pipeline(1, &mut random),
-            4..=5 => Pipeline::standard(),
+            4..=5 => Pipeline::default(),
             _ => self.random_pipeline(6, &mut random),
         });
         let trial = Trial::new(seed, pipeline, &mut random);

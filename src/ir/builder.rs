@@ -3,8 +3,6 @@
 mod shorthand;
 mod variables;
 
-pub use variables::Variable;
-
 use super::{
     Block, Const, Editor, Error, Frame, FrameData, Func, Function, Inst, Module, NewInst, Op,
     Origin, Place, Position, Resume, SlotInfo, State, StateData, Type, Value,

@@ -4,8 +4,8 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{
-    Block, Editor, Field, Frame, FrameData, Function, Inst, NewInst, Op, Operand, Position, Recipe,
-    RecipeData, Resume, Slot, SlotAccess, SlotOverride, State, StateData, Type, Value, Virtual,
+    Block, Editor, Frame, FrameData, Function, Inst, NewInst, Op, Operand, Position, Recipe,
+    Resume, Slot, SlotAccess, SlotOverride, State, StateData, Type, Value, Virtual,
 };
 
 /// Makes one copy of some blocks, and remembers what stands for what.
@@ -296,20 +296,10 @@ impl Copier<'_> {
             self.read(editor).recipe(old).operands().collect();
         operands.iter_mut().for_each(|operand| *operand = self.operand(editor, *operand));
         let data = self.read(editor).recipe(old);
-        let new = match data {
-            _ if self.source.is_none() && data.operands().eq(operands.iter().copied()) => old,
-            RecipeData::Object { layout, fields, frozen, .. } => {
-                let (contents, elements) = operands.split_at(fields.len());
-                let fields = fields.iter().map(|field| field.0).zip(contents.iter().copied());
-                let fields: SmallVec<[(Field, Operand); 8]> = fields.collect();
-                editor.add_recipe(RecipeData::Object { layout, fields: &fields, elements, frozen })
-            }
-            RecipeData::Box(tag, _) => editor.add_recipe(RecipeData::Box(tag, operands[0])),
-            RecipeData::Same(_) => editor.add_recipe(RecipeData::Same(operands[0])),
-            RecipeData::Choice(selector, _) => {
-                let selector = self.value(editor, selector);
-                editor.add_recipe(RecipeData::Choice(selector, &operands[1..]))
-            }
+        let is_same = self.source.is_none() && data.operands().eq(operands.iter().copied());
+        let new = match is_same {
+            true => old,
+            false => editor.add_recipe(data.with_operands(&operands, &mut SmallVec::new())),
         };
         self.recipes.insert(old, new);
         new

@@ -9,8 +9,9 @@ use std::ops::Deref;
 
 pub use insts::{NewInst, Position};
 
+use super::entities::{Issued, MAX_HANDLES};
 use super::error::ensure;
-use super::{Block, Edge, Error, Function, Inst, Module, SlotInfo, Value};
+use super::{Block, Edge, Error, Function, Inst, Module, SlotInfo};
 
 /// The most slots of a function, those of inlined frames included.
 pub(crate) const MAX_SLOTS: usize = 1 << 20;
@@ -86,32 +87,41 @@ impl<'a> Editor<'a> {
         check.map_err(|error| self.fail(error)).is_ok()
     }
 
+    /// The handle of an entry that has been added to a table.
+    #[inline]
+    fn issue<H: Issued>(&mut self, index: usize) -> H {
+        self.allows(check_room::<H>(index));
+        self.brand.issue(index)
+    }
+
     #[inline]
     fn check_block(&self, block: Block) -> Result<(), Error> {
-        ensure!(self.has_block(block), "{block} is not a block of this function");
+        self.check_handle(block, self.block_bound())?;
+        ensure!(self.has_block(block), "{block} has been removed");
         Ok(())
     }
 
     /// The block of an instruction that is this function's and has not been removed.
     #[inline]
     fn check_inst(&self, inst: Inst) -> Result<Block, Error> {
-        let block = self.function.insts.get(inst.index()).and_then(|data| data.block);
-        block.ok_or_else(|| Error::new(format!("{inst} is not an instruction of this function")))
+        self.check_handle(inst, self.inst_bound())?;
+        self.block_of(inst).ok_or_else(|| Error::new(format!("{inst} has been removed")))
     }
 
     #[inline]
     fn check_edge(&self, edge: Edge) -> Result<(), Error> {
-        ensure!(edge.index() < self.edge_bound(), "{edge} is not an edge of this function");
-        Ok(())
+        self.check_handle(edge, self.edge_bound())
     }
+}
 
-    #[inline]
-    fn check_values(&self, values: &[Value]) -> Result<(), Error> {
-        for value in values {
-            ensure!(value.index() < self.value_bound(), "{value} is not a value of this function");
-        }
-        Ok(())
-    }
+#[inline]
+fn check_room<H: Issued>(index: usize) -> Result<(), Error> {
+    ensure!(
+        index < MAX_HANDLES,
+        "adding {} is past the limit of {MAX_HANDLES} in a function",
+        H::KIND
+    );
+    Ok(())
 }
 
 impl Deref for Editor<'_> {

@@ -1,19 +1,64 @@
 //! Handles. Each is a dense index, so side tables are plain vectors.
 
+use std::cell::Cell;
+use std::cmp::Ordering;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::num::NonZeroU32;
 
+/// The bits of a function's handle that hold the index. The rest hold the function's [`Brand`].
+const INDEX_BITS: u32 = 26;
+const INDEX_MASK: u32 = (1 << INDEX_BITS) - 1;
+/// The most handles of one kind that a function issues.
+pub(super) const MAX_HANDLES: usize = INDEX_MASK as usize - 1;
+
+/// Tells a function's handles from those of the 62 functions made before and after it on its
+/// thread. Only the check for misuse looks at it: handles compare, hash and print by index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Brand(u32);
+
+impl Brand {
+    /// That of a handle made from an index, which every function accepts.
+    const NONE: Brand = Brand(0);
+
+    pub(super) fn next() -> Self {
+        thread_local!(static LAST: Cell<u32> = const { Cell::new(0) });
+        LAST.set(LAST.get() % (u32::MAX >> INDEX_BITS) + 1);
+        Self(LAST.get() << INDEX_BITS)
+    }
+
+    /// The handle with this index, of the function with this brand.
+    #[inline]
+    pub(super) fn issue<H: Issued>(self, index: usize) -> H {
+        H::with_brand(index, self)
+    }
+
+    /// Whether the handle is one of the first `bound` of the function with this brand.
+    #[inline]
+    pub(super) fn has_issued(self, handle: impl Issued, bound: usize) -> bool {
+        let (index, brand) = handle.parts();
+        index < bound && (brand == self || brand == Self::NONE)
+    }
+}
+
+/// A handle of a function.
+pub(super) trait Issued: Copy + fmt::Display {
+    /// Its kind, with the article.
+    const KIND: &'static str;
+    fn with_brand(index: usize, brand: Brand) -> Self;
+    fn parts(self) -> (usize, Brand);
+}
+
 macro_rules! handles {
-    ($($(#[$doc:meta])* $name:ident $prefix:literal;)*) => {$(
+    ($mask:expr; $($(#[$doc:meta])* $name:ident $prefix:literal;)*) => {$(
         $(#[$doc])*
-        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub struct $name(NonZeroU32);
 
         impl $name {
-            /// The handle with this index. Indexes saturate at `u32::MAX - 1`.
+            /// The handle with this index. An index past every table's limit saturates.
             #[inline]
             pub const fn from_index(index: usize) -> Self {
-                let index = if index > u32::MAX as usize { u32::MAX } else { index as u32 };
+                let index = if index < $mask as usize { index as u32 } else { $mask - 1 };
                 // Stored plus one, so that an `Option` of a handle takes no more room.
                 Self(NonZeroU32::MIN.saturating_add(index))
             }
@@ -21,7 +66,7 @@ macro_rules! handles {
             /// The dense index, from zero.
             #[inline]
             pub const fn index(self) -> usize {
-                (self.0.get() - 1) as usize
+                (self.0.get() & $mask) as usize - 1
             }
         }
 
@@ -39,27 +84,90 @@ macro_rules! handles {
     )*};
 }
 
-handles! {
+macro_rules! plain_handles {
+    ($($(#[$doc:meta])* $name:ident $prefix:literal;)*) => {
+        handles! { u32::MAX; $(
+            $(#[$doc])*
+            #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+            $name $prefix;
+        )* }
+    };
+}
+
+macro_rules! function_handles {
+    ($($(#[$doc:meta])* $name:ident $prefix:literal $kind:literal;)*) => {$(
+        handles! { INDEX_MASK; $(#[$doc])* #[derive(Clone, Copy, Eq)] $name $prefix; }
+
+        impl Issued for $name {
+            const KIND: &'static str = $kind;
+
+            #[inline]
+            fn with_brand(index: usize, brand: Brand) -> Self {
+                Self(Self::from_index(index).0 | brand.0)
+            }
+
+            #[inline]
+            fn parts(self) -> (usize, Brand) {
+                (self.index(), Brand(self.0.get() & !INDEX_MASK))
+            }
+        }
+
+        impl PartialEq for $name {
+            #[inline]
+            fn eq(&self, other: &Self) -> bool {
+                (self.0.get() ^ other.0.get()) & INDEX_MASK == 0
+            }
+        }
+
+        impl Ord for $name {
+            #[inline]
+            fn cmp(&self, other: &Self) -> Ordering {
+                (self.0.get() & INDEX_MASK).cmp(&(other.0.get() & INDEX_MASK))
+            }
+        }
+
+        impl PartialOrd for $name {
+            #[inline]
+            fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+                Some(self.cmp(other))
+            }
+        }
+
+        impl Hash for $name {
+            #[inline]
+            fn hash<H: Hasher>(&self, hasher: &mut H) {
+                hasher.write_u32(self.0.get() & INDEX_MASK);
+            }
+        }
+    )*};
+}
+
+function_handles! {
     /// An instruction's result, a block's parameter or a constant.
-    Value "v";
+    Value "v" "a value";
     /// An instruction.
-    Inst "inst";
+    Inst "inst" "an instruction";
     /// A basic block.
-    Block "b";
+    Block "b" "a block";
     /// A control-flow edge with its arguments. Two edges may join the same pair of blocks.
-    Edge "edge";
+    Edge "edge" "an edge";
     /// One interpreter frame of a frame state; see [`FrameData`](super::FrameData).
-    Frame "frame";
+    Frame "frame" "a frame";
     /// A frame state: all that an exit rebuilds; see [`StateData`](super::StateData).
-    State "state";
+    State "state" "a state";
     /// How to rebuild one virtual value; see [`RecipeData`](super::RecipeData).
-    Recipe "recipe";
+    Recipe "recipe" "a recipe";
     /// The name of a value that exists only as a recipe. Each state binds the names that it uses.
-    Virtual "virtual";
+    Virtual "virtual" "a name";
+    /// The slots that one instruction touches, in place of those that its operation declares.
+    SlotOverride "access" "a slot override";
+    /// A mutable local of the function that a [`Builder`](super::Builder) is making.
+    Variable "variable" "a variable";
+}
+
+plain_handles! {
     /// A slot of the VM's stack, counted from the start of the function's frame.
     Slot "s";
-    /// The slots that one instruction touches, in place of those that its operation declares.
-    SlotOverride "access";
     /// The host's label on an instruction, such as a bytecode offset. Passes keep it.
     Origin "origin";
     /// A kind of tagged value.

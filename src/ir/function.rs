@@ -1,19 +1,25 @@
 //! A function's tables, and every way to read them. Only the editor writes them.
 
+use std::ops::Range;
+
 use rustc_hash::FxHashMap;
 
+use super::entities::{Brand, Issued};
+use super::error::ensure;
 use super::list::{List, Span};
 use super::state::StateTables;
 use super::{
-    Block, Const, Edge, Inst, Op, Origin, Repr, SlotAccess, SlotInfo, SlotOverride, State, Type,
-    Value,
+    Block, Const, Edge, Error, Inst, Op, Origin, Repr, SlotAccess, SlotInfo, SlotOverride, State,
+    Topic, Type, Value,
 };
+use crate::tables::Frugal;
 
 #[derive(Clone, Debug)]
 pub(super) struct InstData {
     pub(super) op: Op,
     pub(super) args: Span,
-    pub(super) results: Results,
+    /// The indexes of its results.
+    pub(super) results: Range<u32>,
     pub(super) state: Option<State>,
     pub(super) origin: Option<Origin>,
     /// `None` once removed.
@@ -65,8 +71,8 @@ pub enum ValueDef {
 }
 
 /// The results of an instruction. It borrows nothing, so the function may be edited meanwhile.
-#[derive(Clone, Debug, Default)]
-pub struct Results(pub(super) std::ops::Range<u32>);
+#[derive(Clone, Debug)]
+pub struct Results(Range<u32>, Brand);
 
 impl Iterator for Results {
     type Item = Value;
@@ -78,7 +84,7 @@ impl Iterator for Results {
 
     #[inline]
     fn nth(&mut self, skip: usize) -> Option<Value> {
-        self.0.nth(skip).map(|index| Value::from_index(index as usize))
+        self.0.nth(skip).map(|index| self.1.issue(index as usize))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
@@ -95,6 +101,7 @@ impl ExactSizeIterator for Results {}
 #[derive(Clone, Debug)]
 pub struct Function {
     pub(super) name: String,
+    pub(super) brand: Brand,
     pub(super) result_types: Vec<Type>,
     pub(super) slots: SlotInfo,
     pub(super) insts: Vec<InstData>,
@@ -112,9 +119,11 @@ pub struct Function {
     pub(super) value_names: FxHashMap<Value, Box<str>>,
     pub(super) block_names: FxHashMap<Block, Box<str>>,
     /// An editor's replacements that are not yet applied, by the index of the old value. It lives
-    /// here only so that its memory is reused.
+    /// here so that an editor is cheap to make.
     pub(super) replacements: Vec<Option<Value>>,
     pub(super) inst_count: usize,
+    /// The [topics](Op::topics) of every operation that it has ever had.
+    pub(super) topics: u16,
     pub(super) version: u64,
     pub(super) cfg_version: u64,
 }
@@ -124,6 +133,7 @@ impl Function {
     pub fn new(name: impl Into<String>, params: &[Type], results: &[Type]) -> Self {
         let mut function = Self {
             name: name.into(),
+            brand: Brand::next(),
             result_types: results.to_vec(),
             slots: SlotInfo::default(),
             insts: Vec::new(),
@@ -141,6 +151,7 @@ impl Function {
             block_names: FxHashMap::default(),
             replacements: Vec::new(),
             inst_count: 0,
+            topics: 0,
             version: 0,
             cfg_version: 0,
         };
@@ -152,8 +163,29 @@ impl Function {
 
     #[inline]
     pub(super) fn push_value(&mut self, ty: Type, def: StoredDef) -> Value {
-        self.values.push(ValueData { ty, def });
-        Value::from_index(self.values.len() - 1)
+        self.brand.issue(self.values.add(ValueData { ty, def }))
+    }
+
+    /// Fails unless the handle is one of the first `bound` that this function has issued.
+    #[inline]
+    pub(super) fn check_handle<H: Issued>(&self, handle: H, bound: usize) -> Result<(), Error> {
+        ensure!(
+            self.brand.has_issued(handle, bound),
+            "{handle} is not {} of this function",
+            H::KIND
+        );
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn check_values(&self, values: &[Value]) -> Result<(), Error> {
+        values.iter().try_for_each(|&value| self.check_handle(value, self.value_bound()))
+    }
+
+    /// Exchanges the memory in which an editor notes replacements, so that one table serves many
+    /// functions.
+    pub(crate) fn swap_replacements(&mut self, empty: &mut Vec<Option<Value>>) {
+        std::mem::swap(&mut self.replacements, empty);
     }
 
     pub(super) fn push_param(&mut self, block: Block, ty: Type) -> Value {
@@ -198,18 +230,19 @@ impl Function {
 impl Function {
     /// The block at which it starts.
     pub fn entry(&self) -> Block {
-        Block::from_index(0)
+        self.brand.issue(0)
     }
 
     /// Its blocks, reachable or not, in the order of their creation.
     pub fn blocks(&self) -> impl DoubleEndedIterator<Item = Block> + '_ {
-        (0..self.blocks.len()).map(Block::from_index).filter(|&block| self.has_block(block))
+        let present = self.blocks.iter().enumerate().filter(|(_, data)| !data.removed);
+        present.map(|(index, _)| self.brand.issue(index))
     }
 
     /// Whether the block is this function's, and not removed.
     #[inline]
     pub fn has_block(&self, block: Block) -> bool {
-        self.blocks.get(block.index()).is_some_and(|data| !data.removed)
+        self.brand.has_issued(block, self.blocks.len()) && !self.blocks[block.index()].removed
     }
 
     /// One more than the highest index of a [`Block`].
@@ -292,7 +325,23 @@ impl Function {
     /// Every instruction that is in a block, in the order of creation: the fastest way to scan.
     pub fn all_insts(&self) -> impl Iterator<Item = Inst> + '_ {
         let placed = self.insts.iter().enumerate().filter(|(_, data)| data.block.is_some());
-        placed.map(|(index, _)| Inst::from_index(index))
+        placed.map(|(index, _)| self.brand.issue(index))
+    }
+
+    /// Those of [`all_insts`](Self::all_insts) that concern a topic. If the function has never had
+    /// one, that costs nothing.
+    #[inline]
+    pub(crate) fn insts_about(&self, topic: Topic) -> impl Iterator<Item = Inst> + '_ {
+        let candidates = if self.topics & topic as u16 == 0 { &[] } else { &self.insts[..] };
+        let concerns =
+            move |data: &InstData| data.op.topics() & topic as u16 != 0 && data.block.is_some();
+        let found = candidates.iter().enumerate().filter(move |(_, data)| concerns(data));
+        found.map(|(index, _)| self.brand.issue(index))
+    }
+
+    /// Whether any instruction concerns a topic.
+    pub(crate) fn has_any(&self, topic: Topic) -> bool {
+        self.insts_about(topic).next().is_some()
     }
 
     /// A block's first instruction.
@@ -350,7 +399,7 @@ impl Function {
     /// An instruction's results.
     #[inline]
     pub fn results(&self, inst: Inst) -> Results {
-        self.insts[inst.index()].results.clone()
+        Results(self.insts[inst.index()].results.clone(), self.brand)
     }
 
     /// An instruction's first result.
@@ -414,7 +463,7 @@ impl Function {
     pub fn def(&self, value: Value) -> ValueDef {
         match self.values[value.index()].def {
             StoredDef::Result(inst) => {
-                let first = self.insts[inst.index()].results.0.start as usize;
+                let first = self.insts[inst.index()].results.start as usize;
                 ValueDef::Result(inst, value.index() - first)
             }
             StoredDef::Param(block, position) => ValueDef::Param(block, position as usize),

@@ -1,5 +1,7 @@
 //! Lists that live in a shared vector, so that a function makes few heap allocations.
 
+use crate::tables::{Frugal, lengthen};
+
 /// A run of a pool that may grow. Space that it outgrows is abandoned.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct List {
@@ -26,11 +28,15 @@ impl List {
 
     pub(super) fn push<T: Copy>(&mut self, pool: &mut Vec<T>, item: T) {
         if self.len == self.capacity {
-            let start = pool.len();
-            self.capacity = (self.len * 2).max(2);
-            pool.extend_from_within(self.start as usize..(self.start + self.len) as usize);
-            pool.resize(start + self.capacity as usize, item);
-            self.start = start as u32;
+            let old = self.start as usize..(self.start + self.len) as usize;
+            if old.is_empty() || old.end == pool.len() {
+                // A run at the end of the pool grows in place.
+                (self.start, self.capacity) = (pool.add(item) as u32 - self.len, self.len + 1);
+            } else {
+                (self.start, self.capacity) = (pool.len() as u32, self.len * 2);
+                lengthen(pool, (self.start + self.capacity) as usize, item);
+                pool.copy_within(old, self.start as usize);
+            }
         }
         pool[(self.start + self.len) as usize] = item;
         self.len += 1;
@@ -69,6 +75,7 @@ impl Span {
     #[inline]
     pub(crate) fn new<T: Copy>(pool: &mut Vec<T>, items: &[T]) -> Self {
         let start = pool.len() as u32;
+        pool.make_room(items.len());
         pool.extend_from_slice(items);
         Self { start, len: items.len() as u32 }
     }
@@ -83,7 +90,7 @@ impl Span {
             return Self { start: recent.start, len: items.len() as u32 };
         }
         if let Some(more) = items.strip_prefix(recent.of(pool)) {
-            pool.extend_from_slice(more);
+            Self::new(pool, more);
             recent.len = items.len() as u32;
         } else {
             *recent = Self::new(pool, items);

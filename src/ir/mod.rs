@@ -6,7 +6,8 @@
 //!
 //! A bare noun ([`Value`], [`Block`], [`Layout`]) is a 32-bit handle into the tables of the function
 //! or module that issued it. Reading through a handle from elsewhere panics or reads the wrong
-//! entry, as indexing a slice would; the builder and the editor report it as an [`Error`].
+//! entry, as indexing a slice would. The builder and the editor report as an [`Error`] a handle of
+//! another function, and one that the module has not issued.
 //!
 //! Three rules differ from most IRs:
 //!
@@ -35,7 +36,7 @@ mod state;
 mod types;
 mod verify;
 
-pub use builder::{Builder, Variable};
+pub use builder::Builder;
 pub use constant::Const;
 pub(crate) use copy::Copier;
 pub(crate) use editor::MAX_SLOTS;
@@ -43,7 +44,7 @@ pub use editor::{Editor, NewInst, Position};
 pub use effects::Effects;
 pub use entities::{
     Assumption, Block, Category, Edge, Field, Frame, Func, Global, HeapClass, HostOp, Inst, Layout,
-    Origin, Outside, Recipe, Slot, SlotOverride, State, Tag, Value, Virtual,
+    Origin, Outside, Recipe, Slot, SlotOverride, State, Tag, Value, Variable, Virtual,
 };
 pub use error::{Error, Place};
 pub use function::{Function, Results, ValueDef};
@@ -52,8 +53,8 @@ pub use module::{
     ArgUse, ArrayPart, CategoryDecl, CollectorSlots, Demand, FieldDecl, FieldRole, FuncDecl,
     GlobalDecl, HostOpDecl, LayoutDecl, Module, OutsideDecl, Param, ResultType, TagDecl,
 };
-pub(crate) use op::StateRule;
 pub use op::{BinaryOp, Cond, Conversion, Op, UnaryOp};
+pub(crate) use op::{StateRule, Topic};
 pub(crate) use signature::{ResultTypes, check_signature};
 pub use slots::{SlotAccess, SlotInfo, SlotSet};
 pub use state::{FrameData, Operand, RecipeData, Resume, StateData};

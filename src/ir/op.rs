@@ -278,7 +278,31 @@ pub(super) enum Kind {
     Ends,
 }
 
+/// A group of operations without which some pass has nothing to do. Each is one bit.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Topic {
+    New = 1,
+    Select = 1 << 1,
+    Assertion = 1 << 2,
+    Invalidation = 1 << 3,
+    /// `guard` and `check_bounds`, which pass or fail by plain values.
+    PlainGuard = 1 << 4,
+}
+
 impl Op {
+    /// The bits of the topics that it belongs to.
+    #[inline]
+    pub(super) const fn topics(self) -> u16 {
+        match self {
+            Op::New(_) => Topic::New as u16,
+            Op::Select => Topic::Select as u16,
+            Op::AssertVirtual => Topic::Assertion as u16,
+            Op::InvalidationPoint(_) => Topic::Invalidation as u16,
+            Op::Guard(_) | Op::CheckBounds => Topic::PlainGuard as u16,
+            _ => 0,
+        }
+    }
+
     #[inline]
     const fn row(self) -> (&'static str, Kind) {
         match self {

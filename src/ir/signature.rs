@@ -20,9 +20,7 @@ pub(crate) fn check_signature(
     args: &[Value],
     results: &mut ResultTypes,
 ) -> Result<(), Error> {
-    for &arg in args {
-        ensure!(arg.index() < function.value_bound(), "{arg} is not a value of this function");
-    }
+    function.check_values(args)?;
     let signature = Signature { module, function, op, args };
     match op {
         Op::Call(callee, _) => {
@@ -32,8 +30,8 @@ pub(crate) fn check_signature(
             results.extend_from_slice(decl.results());
         }
         Op::Host(host_op, access) => {
-            let known = access.is_none_or(|access| access.index() < function.slot_overrides.len());
-            ensure!(known, "the slot override is not one of this function");
+            let bound = function.slot_overrides.len();
+            access.map_or(Ok(()), |access| function.check_handle(access, bound))?;
             signature.host(host_op, results)?;
         }
         _ => {

@@ -9,8 +9,11 @@
 
 use std::sync::LazyLock;
 
+use smallvec::SmallVec;
+
 use super::list::Span;
 use super::{Field, Frame, Function, Layout, Recipe, Slot, SlotSet, State, Tag, Value, Virtual};
+use crate::tables::Frugal;
 
 /// A value as a frame state holds it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -59,12 +62,20 @@ pub enum Resume {
     /// The interpreter executes the token's instruction. Guards, checks and exits resume so.
     Before,
     /// The token's instruction is a call in progress. Calls and all parent frames resume so.
+    #[non_exhaustive]
     After {
         /// The first of the slots that take the results. Without one they follow the frame's values.
         results: Option<Slot>,
         /// The token at which an exception resumes. Without one it unwinds the frame.
         handler: Option<u64>,
     },
+}
+
+impl Resume {
+    /// [`Resume::After`], with these fields.
+    pub const fn after(results: Option<Slot>, handler: Option<u64>) -> Self {
+        Self::After { results, handler }
+    }
 }
 
 /// The contents of a [`Frame`].
@@ -188,6 +199,7 @@ impl<'a> StateData<'a> {
 #[non_exhaustive]
 pub enum RecipeData<'a> {
     /// A new object, as a `ref`.
+    #[non_exhaustive]
     Object {
         /// Its layout.
         layout: Layout,
@@ -209,6 +221,33 @@ pub enum RecipeData<'a> {
 }
 
 impl<'a> RecipeData<'a> {
+    /// [`RecipeData::Object`], with these fields.
+    pub const fn object(
+        layout: Layout,
+        fields: &'a [(Field, Operand)],
+        elements: &'a [Operand],
+        frozen: bool,
+    ) -> Self {
+        Self::Object { layout, fields, elements, frozen }
+    }
+
+    /// The same recipe made from others in place of its [`operands`](Self::operands).
+    pub(crate) fn with_operands<'b>(
+        self,
+        operands: &'b [Operand],
+        fields: &'b mut SmallVec<[(Field, Operand); 8]>,
+    ) -> RecipeData<'b> {
+        match self {
+            Self::Object { layout, fields: old, frozen, .. } => {
+                fields.extend(old.iter().map(|field| field.0).zip(operands.iter().copied()));
+                RecipeData::object(layout, fields, &operands[old.len()..], frozen)
+            }
+            Self::Box(tag, _) => RecipeData::Box(tag, operands[0]),
+            Self::Same(_) => RecipeData::Same(operands[0]),
+            Self::Choice(..) => choice(operands),
+        }
+    }
+
     /// Everything that it is made from, a choice's selector included.
     pub fn operands(self) -> impl Iterator<Item = Operand> + 'a {
         let (first, fields, rest): (_, &[(Field, Operand)], &[Operand]) = match self {
@@ -218,6 +257,11 @@ impl<'a> RecipeData<'a> {
         };
         first.into_iter().chain(fields.iter().map(|field| field.1)).chain(rest.iter().copied())
     }
+}
+
+/// The choice whose selector and options these are.
+fn choice(operands: &[Operand]) -> RecipeData<'_> {
+    RecipeData::Choice(operands[0].value().expect("a selector is a value"), &operands[1..])
 }
 
 #[derive(Clone, Debug)]
@@ -269,20 +313,20 @@ pub(super) struct StateTables {
     pub(super) virtual_count: usize,
 }
 
+/// Each addition returns the index of the new entry.
 impl StateTables {
-    pub(super) fn add_frame(&mut self, data: FrameData<'_>) -> Frame {
+    pub(super) fn add_frame(&mut self, data: FrameData<'_>) -> usize {
         if self.live_sets.last() != Some(data.live) {
-            self.live_sets.push(data.live.clone());
+            self.live_sets.add(data.live.clone());
         }
-        self.frames.push(StoredFrame {
+        self.frames.add(StoredFrame {
             token: data.token,
             resume: data.resume,
             parent: data.parent,
             base: data.base,
             values: Span::new(&mut self.operands, data.values),
             live: self.live_sets.len() as u32 - 1,
-        });
-        Frame::from_index(self.frames.len() - 1)
+        })
     }
 
     pub(super) fn vary_frame(
@@ -290,22 +334,20 @@ impl StateTables {
         frame: Frame,
         parent: Option<Frame>,
         values: &[Operand],
-    ) -> Frame {
+    ) -> usize {
         let values = Span::new(&mut self.operands, values);
-        self.frames.push(StoredFrame { parent, values, ..self.frames[frame.index()] });
-        Frame::from_index(self.frames.len() - 1)
+        self.frames.add(StoredFrame { parent, values, ..self.frames[frame.index()] })
     }
 
-    pub(super) fn add_state(&mut self, data: StateData<'_>) -> State {
-        self.states.push(StoredState {
+    pub(super) fn add_state(&mut self, data: StateData<'_>) -> usize {
+        self.states.add(StoredState {
             frame: data.frame,
             pending: Span::sharing(&mut self.pending, &mut self.recent_pending, data.pending),
             bindings: Span::sharing(&mut self.bindings, &mut self.recent_bindings, data.bindings),
-        });
-        State::from_index(self.states.len() - 1)
+        })
     }
 
-    pub(super) fn add_recipe(&mut self, data: RecipeData<'_>) -> Recipe {
+    pub(super) fn add_recipe(&mut self, data: RecipeData<'_>) -> usize {
         let (kind, fields, operands): (_, &[(Field, Operand)], &[Operand]) = match &data {
             &RecipeData::Object { layout, fields, elements, frozen } => {
                 (RecipeKind::Object { layout, frozen }, fields, elements)
@@ -313,7 +355,7 @@ impl StateTables {
             RecipeData::Box(tag, payload) => (RecipeKind::Box(*tag), &[], &[*payload]),
             RecipeData::Same(operand) => (RecipeKind::Same, &[], &[*operand]),
             RecipeData::Choice(..) => {
-                let operands: smallvec::SmallVec<[Operand; 4]> = data.operands().collect();
+                let operands: SmallVec<[Operand; 4]> = data.operands().collect();
                 return self.store_recipe(RecipeKind::Choice, &[], &operands);
             }
         };
@@ -325,11 +367,10 @@ impl StateTables {
         kind: RecipeKind,
         fields: &[(Field, Operand)],
         operands: &[Operand],
-    ) -> Recipe {
+    ) -> usize {
         let fields = Span::new(&mut self.fields, fields);
         let operands = Span::new(&mut self.operands, operands);
-        self.recipes.push(StoredRecipe { kind, fields, operands });
-        Recipe::from_index(self.recipes.len() - 1)
+        self.recipes.add(StoredRecipe { kind, fields, operands })
     }
 
     /// Applies `change` to every operand that any frame, state or recipe holds.
@@ -385,10 +426,7 @@ impl Function {
             }
             RecipeKind::Box(tag) => RecipeData::Box(tag, operands[0]),
             RecipeKind::Same => RecipeData::Same(operands[0]),
-            RecipeKind::Choice => {
-                let selector = operands[0].value().expect("a selector is stored as a value");
-                RecipeData::Choice(selector, &operands[1..])
-            }
+            RecipeKind::Choice => choice(operands),
         }
     }
 

@@ -4,9 +4,10 @@ use std::any::Any;
 use std::sync::Arc;
 
 use super::Context;
+use super::context::is_large;
 use crate::analysis::{Cfg, Dominators, Frequencies, Loops, Summaries, mentioned_funcs};
 use crate::dataflow::Order;
-use crate::ir::{Block, Editor};
+use crate::ir::{Block, Editor, Function};
 
 /// An analysis of one function that a [`Context`] caches. A host may write its own.
 pub trait Cached: Any + Default + Send + Sync {
@@ -22,6 +23,11 @@ struct Entry {
     result: Arc<dyn Any + Send + Sync>,
     /// The function's version when it was computed.
     version: Option<u64>,
+    only_control_flow: bool,
+}
+
+fn version_of(function: &Function, only_control_flow: bool) -> Option<u64> {
+    Some(if only_control_flow { function.cfg_version() } else { function.version() })
 }
 
 #[derive(Default)]
@@ -32,14 +38,17 @@ impl Cache {
     pub(super) fn invalidate(&mut self) {
         self.0.iter_mut().for_each(|entry| entry.version = None);
     }
+
+    pub(super) fn drop_stale(&mut self, function: &Function) {
+        self.0.retain(|entry| entry.version == version_of(function, entry.only_control_flow));
+    }
 }
 
 /// Analyses. Each is a snapshot, which stays readable while the pass edits on.
 impl Context {
     /// An analysis of the function as it is now.
     pub fn analysis<T: Cached>(&mut self, editor: &Editor<'_>) -> Arc<T> {
-        let version =
-            Some(if T::ONLY_CONTROL_FLOW { editor.cfg_version() } else { editor.version() });
+        let version = version_of(editor, T::ONLY_CONTROL_FLOW);
         let entries = &mut self.cache.0;
         let position = entries.iter().position(|entry| entry.result.is::<T>());
         let typed =
@@ -56,7 +65,11 @@ impl Context {
             result = Arc::default();
         }
         Arc::get_mut(&mut result).expect("it is not shared").refresh(editor, self);
-        self.cache.0.push(Entry { result: result.clone(), version });
+        self.cache.0.push(Entry {
+            result: result.clone(),
+            version,
+            only_control_flow: T::ONLY_CONTROL_FLOW,
+        });
         result
     }
 
@@ -96,12 +109,15 @@ impl Context {
 }
 
 macro_rules! control_flow_analyses {
-    ($($analysis:ty: |$editor:ident, $context:pat_param| ($($input:expr),*);)*) => {$(
+    ($($analysis:ty: |$editor:ident, $context:pat_param| ($($input:expr),*) $(, $shed:ident)?;)*) => {$(
         impl Cached for $analysis {
             const ONLY_CONTROL_FLOW: bool = true;
 
             fn refresh(&mut self, $editor: &Editor<'_>, $context: &mut Context) {
                 self.compute($($input),*);
+                $(if is_large($editor) {
+                    self.$shed();
+                })?
             }
         }
     )*};
@@ -110,7 +126,7 @@ macro_rules! control_flow_analyses {
 control_flow_analyses! {
     Cfg: |editor, _| (editor);
     Order<Block>: |editor, context| (&*context.cfg(editor));
-    Dominators<Block>: |editor, context| (&*context.cfg(editor));
-    Loops<Block>: |editor, context| (&*context.cfg(editor), &context.order(editor));
+    Dominators<Block>: |editor, context| (&*context.cfg(editor)), shed_scratch;
+    Loops<Block>: |editor, context| (&*context.cfg(editor), &context.order(editor)), shed_scratch;
     Frequencies: |editor, context| (editor, &context.cfg(editor), &context.dominators(editor), &context.loops(editor));
 }

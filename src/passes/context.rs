@@ -9,10 +9,15 @@ use bumpalo::Bump;
 use super::cache::Cache;
 use super::{Options, Remark};
 use crate::analysis::Summaries;
-use crate::ir::{Assumption, Error, Function, Inst, Place};
+use crate::ir::{Assumption, Error, Function, Inst, Place, Value};
 
 /// A function smaller than this gets the budget of one this size.
 const SMALLEST_BUDGETED: usize = 100;
+
+/// Whether a function is so large that memory counts for more than the time to get it again.
+pub(super) fn is_large(function: &Function) -> bool {
+    function.inst_bound() > 1 << 17
+}
 
 /// The services of the [`Optimizer`](super::Optimizer) to the pass that it runs.
 #[derive(Default)]
@@ -23,6 +28,7 @@ pub struct Context {
     scratch: Vec<Box<dyn Any + Send + Sync>>,
     /// The lock is never taken; it only makes the arena `Sync`.
     arena: Mutex<Bump>,
+    pub(super) replacements: Vec<Option<Value>>,
     pub(super) assumptions: Vec<Assumption>,
     // The rest is of the running pass.
     pub(super) budget: u64,
@@ -38,6 +44,16 @@ impl Context {
         let insts = function.inst_count().max(SMALLEST_BUDGETED) as u64;
         (self.budget, self.work, self.decisions) =
             (self.options.work_per_inst.saturating_mul(insts), 0, 0);
+    }
+
+    /// Frees what is kept only for reuse, if the function is large. The peak of memory is then that
+    /// of one pass, and not the sum of all.
+    pub(super) fn shed_memory(&mut self, function: &Function) {
+        if is_large(function) {
+            self.scratch.clear();
+            self.cache.drop_stale(function);
+            self.arena = Mutex::default();
+        }
     }
 
     /// Counts steps of work, each about a visit to one instruction, and says whether the pass may go
@@ -92,7 +108,7 @@ impl Context {
     }
 
     /// Lends a value that is kept between runs, so that its memory is reused. It holds whatever the
-    /// last user left.
+    /// last user left, or is a default.
     pub fn with_scratch<T: Any + Default + Send + Sync, R>(
         &mut self,
         work: impl FnOnce(&mut T, &mut Self) -> R,

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::{Cached, Context, Options, Outcome, Pass, PassReport, Pipeline, Remark, Report};
 use crate::analysis::{Summaries, components, remove_unreachable_blocks};
-use crate::ir::{Editor, Error, Func, Function, Module, Op, verify};
+use crate::ir::{Editor, Error, Func, Function, Module, Op, Topic, verify};
 
 /// Runs pipelines on functions. Keep one for many: it reuses its memory.
 #[derive(Debug, Default)]
@@ -69,13 +69,13 @@ impl Optimizer {
         outcome
     }
 
-    /// Computes an analysis of a valid function, such as [`Escapes`](super::Escapes). The function
-    /// is borrowed as for a pass, and is not changed.
-    pub fn analyze<T: Cached>(&mut self, module: &Module, function: &mut Function) -> Arc<T> {
+    /// Computes an analysis of a valid function, such as [`Escapes`](super::Escapes).
+    pub fn analyze<T: Cached>(&mut self, module: &Module, function: &Function) -> Arc<T> {
         Arc::make_mut(&mut self.context.summaries).clear();
         self.context.cache.invalidate();
         self.context.start(function);
-        self.context.analysis(&Editor::new(function, module))
+        // An analysis reads through an editor, which needs a function of its own.
+        self.context.analysis(&Editor::new(&mut function.clone(), module))
     }
 
     fn run_passes(
@@ -100,6 +100,9 @@ impl Optimizer {
             if !step.is_due(&report.passes) {
                 continue;
             }
+            if !report.passes.is_empty() {
+                self.context.shed_memory(function);
+            }
             let pass = &*step.pass;
             let outcome = self.run_pass(pass, module, function, &mut pruned_at);
             let pass_report =
@@ -109,13 +112,10 @@ impl Optimizer {
         }
         report.cancelled = self.context.options.is_cancelled();
         report.assumptions.append(&mut self.context.assumptions);
-        if module.assumptions().len() > 0 {
-            report.assumptions.extend(function.all_insts().filter_map(
-                |inst| match function.op(inst) {
-                    Op::InvalidationPoint(assumption) => Some(assumption),
-                    _ => None,
-                },
-            ));
+        for inst in function.insts_about(Topic::Invalidation) {
+            if let Op::InvalidationPoint(assumption) = function.op(inst) {
+                report.assumptions.push(assumption);
+            }
         }
         report.assumptions.sort_unstable();
         report.assumptions.dedup();
@@ -173,11 +173,13 @@ impl Optimizer {
         let (insts_before, version) = (function.inst_count(), function.version());
         context.start(function);
 
+        function.swap_replacements(&mut context.replacements);
         let mut editor = Editor::new(function, module);
         prune(&mut editor, context, pruned_at);
         pass.run(&mut editor, context);
         prune(&mut editor, context, pruned_at);
         let edited = editor.finish();
+        function.swap_replacements(&mut context.replacements);
         if context.work > context.budget {
             context.remark(|| {
                 Remark::new(

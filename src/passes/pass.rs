@@ -26,7 +26,7 @@ pub trait Pass: Send + Sync {
 }
 
 /// Passes in the order that they run. It parses from a list such as `"putstack_sink,dce"`.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Pipeline {
     pub(super) steps: Vec<Step>,
 }
@@ -49,7 +49,7 @@ impl Step {
 impl Pipeline {
     /// A pipeline with no passes.
     pub fn empty() -> Self {
-        Self::default()
+        Self { steps: Vec::new() }
     }
 
     /// Appends a pass.
@@ -89,14 +89,14 @@ impl FromStr for Pipeline {
     type Err = UnknownPass;
 
     /// Names of [built-in passes](builtin_passes) between commas. `default` and `quick` stand for
-    /// [those](Self::standard) [pipelines](Self::quick), and `none` for no pass.
+    /// [those](Self::default) [pipelines](Self::quick), and `none` for no pass.
     fn from_str(list: &str) -> Result<Self, UnknownPass> {
         let builtin = builtin_passes();
         let mut pipeline = Self::empty();
         for name in list.split(',').map(str::trim).filter(|name| !matches!(*name, "" | "none")) {
             match (name, builtin.steps.iter().find(|step| step.pass.name() == name)) {
                 (_, Some(step)) => pipeline.steps.push(step.clone()),
-                ("default" | "standard", _) => pipeline = pipeline.then_all(&Self::standard()),
+                ("default", _) => pipeline = pipeline.then_all(&Self::default()),
                 ("quick", _) => pipeline = pipeline.then_all(&Self::quick()),
                 _ => return Err(UnknownPass(name.to_owned())),
             }
@@ -109,7 +109,7 @@ impl fmt::Display for Pipeline {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         // Its list of names would not say which of its passes it may skip.
         let outline = |step: &Step| (step.pass.name(), step.only_after);
-        if self.steps.iter().map(outline).eq(Self::standard().steps.iter().map(outline)) {
+        if self.steps.iter().map(outline).eq(Self::default().steps.iter().map(outline)) {
             return formatter.write_str("default");
         }
         let names: Vec<_> = self.passes().map(Pass::name).collect();

@@ -5,9 +5,9 @@ use super::{
     PutstackSink, ScalarReplace, ThreadJumps, Unbox,
 };
 
-impl Pipeline {
+impl Default for Pipeline {
     /// The default pipeline, for hot code. `docs/pipelines.md` gives the reasons for its order.
-    pub fn standard() -> Self {
+    fn default() -> Self {
         Self::empty()
             // Calls hide what happens to objects.
             .then(Inline::new())
@@ -41,7 +41,9 @@ impl Pipeline {
             .then(Unbox::new())
             .then_again(Dce::new(), &["unbox"])
     }
+}
 
+impl Pipeline {
     /// A pipeline for a lower tier. It copies no code, and sweeps the function only a few times.
     pub fn quick() -> Self {
         Self::empty().then(PutstackSink::new()).then(LoadForward::new()).then(Dce::new())

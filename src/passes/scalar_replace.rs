@@ -18,7 +18,7 @@
 
 use super::objects::{self, DEFAULT_MAX_ARRAY_LENGTH, Goal, Settings};
 use super::{Context, Pass};
-use crate::ir::{Editor, Op};
+use crate::ir::{Editor, Topic};
 
 /// The pass `scalar_replace`: removes allocations, or sinks them to the paths that need them.
 #[derive(Clone, Debug)]
@@ -77,8 +77,7 @@ impl Pass for ScalarReplace {
         let is_complete = objects::transform(editor, context, self.settings);
         if is_complete
             && self.checks_assertions
-            && let Some(assertion) =
-                editor.all_insts().find(|&inst| editor.op(inst) == Op::AssertVirtual)
+            && let Some(assertion) = editor.insts_about(Topic::Assertion).next()
         {
             context.fail(assertion, "`assert_virtual` does not hold: the object exists here");
         }

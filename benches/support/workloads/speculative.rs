@@ -139,7 +139,7 @@ pub(super) fn deep_states(size: usize) -> Module {
                 program.point().into(),
                 program.builder.boxed(program.names.int, program.acc).into(),
             ];
-            let resume = Resume::After { results: None, handler: None };
+            let resume = Resume::after(None, None);
             program
                 .builder
                 .push_frame(FrameData::new(depth).with_resume(resume).with_values(&held));

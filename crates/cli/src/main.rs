@@ -67,7 +67,7 @@ fn passes() -> Result<(), Failure> {
         text += &format!("  {:<16}{}\n", pass.name(), pass.description());
     }
     text += "\nPipelines:\n";
-    for (name, pipeline) in [("default", Pipeline::standard()), ("quick", Pipeline::quick())] {
+    for (name, pipeline) in [("default", Pipeline::default()), ("quick", Pipeline::quick())] {
         let passes: Vec<_> = pipeline.passes().map(|pass| pass.name()).collect();
         text += &format!("  {name:<16}{}\n", passes.join(","));
     }

@@ -125,7 +125,7 @@ impl Contestants<'_> {
             self.context.func = theirs.clone();
             cpu_seconds(|| self.context.optimize(self.isa, &mut Default::default()).unwrap())
         });
-        [time_pipeline(&mut self.optimizer, &Pipeline::standard(), ours), their_time]
+        [time_pipeline(&mut self.optimizer, &Pipeline::default(), ours), their_time]
     }
 
     /// The program with its objects in stack slots, or with a variable for each field.

@@ -189,7 +189,7 @@ impl<'a> Vm<'a> {
         let builder = Builder::for_func(self.runtime.module_mut(), language.hot_loop);
         let translator = Translator { language, profile, builder, blocks: HashMap::new() };
         let mut function = translator.translate(self.code, start..=end)?;
-        jit.optimizer.run(&Pipeline::standard(), self.runtime.module(), &mut function)?;
+        jit.optimizer.run(&Pipeline::default(), self.runtime.module(), &mut function)?;
         jit.log.push(text::print_body(self.runtime.module(), &function));
 
         self.runtime.define(language.hot_loop, function, &mut jit.compiler)?;

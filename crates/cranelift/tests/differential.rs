@@ -76,7 +76,7 @@ fn generated_programs_before_and_after_the_default_pipeline() {
     for seed in first..first + count {
         let (module, compiler) =
             (Generator::new().generate(seed), &mut compilers[seed as usize % 4]);
-        let after = optimized(&module, &Pipeline::standard()).expect("the passes take any module");
+        let after = optimized(&module, &Pipeline::default()).expect("the passes take any module");
         for module in [module, after] {
             defined += compare(&format!("program {seed}"), &module, seed..seed + 1, compiler);
         }

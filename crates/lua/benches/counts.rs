@@ -168,7 +168,7 @@ struct Measurement {
 /// The passes of the default pipeline, each once. A Lua unit calls no IR function, which two need.
 fn passes() -> Vec<&'static str> {
     let mut names = Vec::new();
-    for name in Pipeline::standard().passes().map(|pass| pass.name()) {
+    for name in Pipeline::default().passes().map(|pass| pass.name()) {
         if !names.contains(&name) && !["inline", "prune_calls"].contains(&name) {
             names.push(name);
         }
@@ -192,7 +192,7 @@ fn measure(program: Program) -> Outcome<Measurement> {
     let no_passes = count("--passes=none".into())?;
     let without = passes()
         .into_iter()
-        .map(|pass| count(format!("--passes={}", Pipeline::standard().without(pass))));
+        .map(|pass| count(format!("--passes={}", Pipeline::default().without(pass))));
     let without = without.collect::<Outcome<_>>()?;
     Ok(Measurement { program, stock, no_passes, all_passes, without, remarks })
 }

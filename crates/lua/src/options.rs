@@ -38,7 +38,7 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(c_int).range(1..))]
     pub(crate) hot: c_int,
     /// The passes to run, between commas, or `none`; by default the library's default pipeline
-    #[arg(long, value_name = "LIST", default_value_t = Pipeline::standard(), hide_default_value = true)]
+    #[arg(long, value_name = "LIST", default_value_t = Pipeline::default(), hide_default_value = true)]
     pub(crate) passes: Pipeline,
     /// Leave compiled code before every Nth bytecode, as if a guard had failed there
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]

@@ -62,8 +62,8 @@ fn relaxed_guards_let_changing_types_through() {
             stats.get("recompilations"),
         )
     };
-    assert_eq!(run(Pipeline::standard()), (0, 0));
-    let (exits, recompilations) = run(Pipeline::standard().without("guard_relax"));
+    assert_eq!(run(Pipeline::default()), (0, 0));
+    let (exits, recompilations) = run(Pipeline::default().without("guard_relax"));
     assert!(exits > 100 && recompilations > 4, "{exits} exits, {recompilations} recompilations");
 }
 

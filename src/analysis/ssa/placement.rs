@@ -6,8 +6,9 @@
 
 use super::{Event, Merge, Node, Reaching, SsaRepair, VariableData};
 use crate::analysis::{Cfg, Dominators, Frontiers};
-use crate::dataflow::{ABSENT, Graph};
+use crate::dataflow::Graph;
 use crate::ir::{Block, Function, Repr};
+use crate::tables::{ABSENT, Frugal, lengthen};
 
 /// How far up to look for a block that dominates all of a variable's definitions.
 const MAX_CLIMB: usize = 64;
@@ -49,7 +50,7 @@ impl SsaRepair {
         cfg: &Cfg,
         dominators: &Dominators<Block>,
     ) {
-        self.placement.on_edge.resize(function.edge_bound(), None);
+        lengthen(&mut self.placement.on_edge, function.edge_bound(), None);
         let mut has_frontiers = false;
         for index in 0..self.variables.len() {
             let variable = self.variables[index];
@@ -175,9 +176,9 @@ impl Lookup<'_> {
                     Some(node) => node,
                     None => self.at_end(source),
                 };
-                self.repair.inputs.push(input);
+                self.repair.inputs.add(input);
             }
-            self.repair.merges[next_merge].inputs = first..self.repair.inputs.len();
+            self.repair.merges[next_merge].inputs = (first as u32, self.repair.inputs.len() as u32);
             next_merge += 1;
         }
     }
@@ -213,10 +214,10 @@ impl Lookup<'_> {
         let Site { block, merge, .. } = repair.placement.sites[site];
         merge.unwrap_or_else(|| {
             let node = repair.add_node(Node::Merge(repair.merges.len() as u32));
-            repair.merges.push(Merge {
+            repair.merges.add(Merge {
                 block,
                 node,
-                inputs: 0..0,
+                inputs: (0, 0),
                 ty: self.repr.into(),
                 param: None,
             });

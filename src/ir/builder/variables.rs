@@ -3,11 +3,8 @@
 
 use super::Builder;
 use crate::analysis::{Cfg, Dominators, SsaRepair, remove_unreachable_blocks};
-use crate::ir::{Block, Const, Editor, Error, Place, Type, Value};
-
-/// A mutable local of the function being built.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Variable(u32);
+use crate::ir::{Block, Const, Editor, Error, Place, Type, Value, Variable};
+use crate::tables::Frugal;
 
 #[derive(Debug)]
 struct Declared {
@@ -38,16 +35,15 @@ impl Builder<'_> {
             self.fail(error);
             ty = ty.repr().into();
         }
-        self.variables.declared.push(Declared { ty, current: None });
-        Variable(self.variables.declared.len() as u32 - 1)
+        self.function.brand.issue(self.variables.declared.add(Declared { ty, current: None }))
     }
 
     /// Assigns a variable. It must come before the block's terminator.
     #[inline]
     pub fn set(&mut self, variable: Variable, value: Value) {
         let Some(ty) = self.variable_type(variable) else { return };
-        let problem = if value.index() >= self.function.value_bound() {
-            format!("{value} is not a value of this function")
+        let problem = if let Err(error) = self.function.check_values(&[value]) {
+            error.message().to_owned()
         } else if self.function.repr(value) != ty.repr() {
             format!("a variable of {} cannot be set to {}", ty.repr(), self.function.repr(value))
         } else if self.is_terminated() {
@@ -63,7 +59,7 @@ impl Builder<'_> {
     #[inline]
     pub fn get(&mut self, variable: Variable) -> Value {
         let Some(ty) = self.variable_type(variable) else { return self.constant(false) };
-        match self.variables.declared[variable.0 as usize].current {
+        match self.variables.declared[variable.index()].current {
             Some((block, value)) if block == self.block => value,
             _ => {
                 let placeholder = self.edit(|editor| editor.placeholder(ty));
@@ -75,17 +71,15 @@ impl Builder<'_> {
 
     #[inline]
     fn variable_type(&mut self, variable: Variable) -> Option<Type> {
-        let ty = self.variables.declared.get(variable.0 as usize).map(|declared| declared.ty);
-        if ty.is_none() {
-            self.fail(Error::new(format!("variable {} is not one of this function", variable.0)));
-        }
-        ty
+        let checked = self.function.check_handle(variable, self.variables.declared.len());
+        checked.map_err(|error| self.fail(error)).ok()?;
+        Some(self.variables.declared[variable.index()].ty)
     }
 
     #[inline]
     fn mention(&mut self, variable: Variable, value: Value, is_read: bool) {
-        self.variables.declared[variable.0 as usize].current = Some((self.block, value));
-        self.variables.mentions.push(Mention { block: self.block, variable, value, is_read });
+        self.variables.declared[variable.index()].current = Some((self.block, value));
+        self.variables.mentions.add(Mention { block: self.block, variable, value, is_read });
     }
 }
 
@@ -121,7 +115,7 @@ impl Variables {
         }
         let mut reads = Vec::new();
         for &Mention { block, variable, value, is_read } in &self.mentions {
-            let variable = variables[variable.0 as usize];
+            let variable = variables[variable.index()];
             if is_read {
                 let reaching = repair.read(variable, block);
                 repair.will_replace(value, reaching);

@@ -2,19 +2,20 @@
 
 use smallvec::SmallVec;
 
-use super::{Editor, NewInst, Position};
+use super::{Editor, NewInst, Position, check_room};
 use crate::ir::error::ensure;
 use crate::ir::function::{BlockData, EdgeData, StoredDef};
 use crate::ir::list::List;
 use crate::ir::{Block, Edge, Error, Inst, Op, Place, Type, Value};
+use crate::tables::Frugal;
 
 /// Blocks and edges.
 impl Editor<'_> {
     /// Adds an empty block.
     pub fn add_block(&mut self) -> Block {
-        self.function.blocks.push(BlockData::default());
+        let index = self.function.blocks.add(BlockData::default());
         self.function.cfg_version += 1;
-        Block::from_index(self.block_bound() - 1)
+        self.issue(index)
     }
 
     /// Removes a block with its instructions and edges. No edge that stays may enter it.
@@ -63,6 +64,7 @@ impl Editor<'_> {
         if !self.allows(self.check_inner_block(block).and(self.module.check_type(ty))) {
             return self.constant(false);
         }
+        self.allows(check_room::<Value>(self.value_bound()));
         self.function.version += 1;
         self.function.push_param(block, ty)
     }
@@ -86,7 +88,7 @@ impl Editor<'_> {
             if kept.len() < count {
                 for (position, param) in kept.iter().enumerate() {
                     function.values[param.index()].def =
-                        StoredDef::Param(Block::from_index(index), position as u32);
+                        StoredDef::Param(function.brand.issue(index), position as u32);
                 }
                 function.version += 1;
             }
@@ -95,13 +97,13 @@ impl Editor<'_> {
 
     /// Appends an edge to those that leave `source`.
     pub fn add_edge(&mut self, source: Block, target: Block, args: &[Value]) -> Edge {
-        let edge = Edge::from_index(self.edge_bound());
+        let edge = self.issue(self.edge_bound());
         let valid = self.allows(self.check_block(source).and(self.check_jump(target, args)));
         let entry = self.entry();
         let (source, target, args) =
             if valid { (source, target, args) } else { (entry, entry, &[][..]) };
         let function = &mut *self.function;
-        function.edges.push(EdgeData {
+        function.edges.add(EdgeData {
             source,
             target,
             args: List::new(&mut function.use_pool, args),
@@ -228,9 +230,9 @@ impl Editor<'_> {
         let middle = self.add_block();
         let frequency = self.frequency(source).zip(self.frequency(target));
         self.set_frequency(middle, frequency.map(|(source, target)| source.min(target)));
-        let first_half = Edge::from_index(self.edge_bound());
+        let first_half = self.issue(self.edge_bound());
         let function = &mut *self.function;
-        function.edges.push(EdgeData { source, target: middle, args: List::default() });
+        function.edges.add(EdgeData { source, target: middle, args: List::default() });
         let siblings = function.blocks[source.index()].edges.of_mut(&mut function.edge_pool);
         if let Some(sibling) = siblings.iter_mut().find(|sibling| **sibling == edge) {
             *sibling = first_half;
@@ -255,7 +257,7 @@ impl Editor<'_> {
     }
 
     /// Merges the target of a jump, which no other edge may enter, into the block that jumps.
-    pub fn merge_along(&mut self, edge: Edge) {
+    pub(crate) fn merge_along(&mut self, edge: Edge) {
         if !self.allows(self.check_edge(edge)) {
             return;
         }

@@ -1,13 +1,14 @@
 //! Inserting, moving, changing and removing instructions.
 
-use super::Editor;
+use super::{Editor, check_room};
 use crate::ir::error::ensure;
 use crate::ir::function::{InstData, StoredDef};
 use crate::ir::list::Span;
 use crate::ir::{
-    Block, Error, Inst, Op, Origin, Place, ResultTypes, Results, SlotAccess, SlotOverride, State,
-    Type, Value, check_signature,
+    Block, Error, Inst, Op, Origin, Place, ResultTypes, SlotAccess, SlotOverride, State, Type,
+    Value, check_signature,
 };
+use crate::tables::Frugal;
 
 /// A place for an instruction. Several inserted `Before` one, or at the `End`, keep their order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,7 +65,10 @@ impl<'a> NewInst<'a> {
 impl Editor<'_> {
     /// Inserts an instruction. One that ends a block gets its edges from [`add_edge`](Self::add_edge).
     pub fn insert(&mut self, position: Position, new: NewInst<'_>) -> Inst {
-        let inst = Inst::from_index(self.inst_bound());
+        if !self.allows(check_room::<Inst>(self.inst_bound())) {
+            return Inst::from_index(0);
+        }
+        let inst = self.brand.issue(self.inst_bound());
         let mut types = ResultTypes::new();
         let new = match self.check_new(new, &mut types) {
             Ok(()) => new,
@@ -78,17 +82,17 @@ impl Editor<'_> {
         for &ty in &types {
             self.function.push_value(ty, StoredDef::Result(inst));
         }
-        self.function.insts.push(InstData {
+        self.function.insts.add(InstData {
             op: new.op,
             args: Span::new(&mut self.function.use_pool, new.args),
-            results: Results(first..first + types.len() as u32),
+            results: first..first + types.len() as u32,
             state: new.state,
             origin: new.origin,
             block: None,
             prev: None,
             next: None,
         });
-        self.cover_op(new.op);
+        self.note_op(new.op);
         self.link(inst, position);
         inst
     }
@@ -114,11 +118,13 @@ impl Editor<'_> {
             check_results(new.op, types, stated.iter().copied())?;
             *types = stated.into();
         }
-        Ok(())
+        check_room::<Value>(self.value_bound() + types.len())
     }
 
+    /// Keeps what the function knows of its operations true of one more.
     #[inline]
-    fn cover_op(&mut self, op: Op) {
+    fn note_op(&mut self, op: Op) {
+        self.function.topics |= op.topics();
         let count = match op {
             Op::Host(host_op, None) => self.module.host_op(host_op).slots().extent(),
             _ => op
@@ -237,7 +243,7 @@ impl Editor<'_> {
             _ => data.args = Span::new(&mut function.use_pool, args),
         }
         function.version += 1;
-        self.cover_op(op);
+        self.note_op(op);
     }
 
     /// Changes one argument to another value of the same representation.
@@ -278,8 +284,8 @@ impl Editor<'_> {
     /// Stores the slots that an [`Op::Host`] touches in place of those that it declares.
     pub fn add_slot_override(&mut self, access: SlotAccess) -> SlotOverride {
         self.cover_slots(access.extent());
-        self.function.slot_overrides.push(access);
-        SlotOverride::from_index(self.function.slot_overrides.len() - 1)
+        let index = self.function.slot_overrides.add(access);
+        self.issue(index)
     }
 }
 

@@ -1,7 +1,6 @@
 //! Making frames, recipes and states.
 
 use super::Editor;
-use crate::ir::error::ensure;
 use crate::ir::{
     Error, Frame, FrameData, Operand, Recipe, RecipeData, State, StateData, Value, Virtual,
 };
@@ -12,13 +11,20 @@ impl Editor<'_> {
     pub fn add_frame(&mut self, data: FrameData<'_>) -> Frame {
         let valid = self.allows(self.check_frame(data.parent(), data.values()));
         self.cover_slots(data.live().extent());
-        self.function.states.add_frame(if valid { data } else { FrameData::new(0) })
+        let index = self.function.states.add_frame(if valid { data } else { FrameData::new(0) });
+        self.issue(index)
     }
 
     /// Stores a copy of a frame with another parent and other values.
-    pub fn vary_frame(&mut self, frame: Frame, parent: Option<Frame>, values: &[Operand]) -> Frame {
+    pub(crate) fn vary_frame(
+        &mut self,
+        frame: Frame,
+        parent: Option<Frame>,
+        values: &[Operand],
+    ) -> Frame {
         if self.allows(self.check_frame(Some(frame), &[]).and(self.check_frame(parent, values))) {
-            self.function.states.vary_frame(frame, parent, values)
+            let index = self.function.states.vary_frame(frame, parent, values);
+            self.issue(index)
         } else {
             self.add_frame(FrameData::new(0))
         }
@@ -31,7 +37,8 @@ impl Editor<'_> {
             false => StateData::new(self.add_frame(FrameData::new(0))),
         };
         self.cover_slots(data.pending().iter().map(|store| store.0.index() + 1).max().unwrap_or(0));
-        self.function.states.add_state(data)
+        let index = self.function.states.add_state(data);
+        self.issue(index)
     }
 
     /// Stores a recipe.
@@ -40,13 +47,14 @@ impl Editor<'_> {
             true => data,
             false => RecipeData::Same(self.constant(false).into()),
         };
-        self.function.states.add_recipe(data)
+        let index = self.function.states.add_recipe(data);
+        self.issue(index)
     }
 
     /// A name for a virtual value that no state uses yet.
     pub fn add_virtual(&mut self) -> Virtual {
         self.function.states.virtual_count += 1;
-        Virtual::from_index(self.function.states.virtual_count - 1)
+        self.issue(self.virtual_bound() - 1)
     }
 
     /// Makes every frame, state and recipe hold a name in place of each value that has one. The
@@ -59,16 +67,11 @@ impl Editor<'_> {
 
     #[inline]
     pub(super) fn check_state(&self, state: Option<State>) -> Result<(), Error> {
-        if let Some(state) = state {
-            ensure!(state.index() < self.state_bound(), "{state} is not a state of this function");
-        }
-        Ok(())
+        state.map_or(Ok(()), |state| self.check_handle(state, self.state_bound()))
     }
 
     fn check_frame(&self, frame: Option<Frame>, values: &[Operand]) -> Result<(), Error> {
-        if let Some(frame) = frame {
-            ensure!(frame.index() < self.frame_bound(), "{frame} is not a frame of this function");
-        }
+        frame.map_or(Ok(()), |frame| self.check_handle(frame, self.frame_bound()))?;
         values.iter().try_for_each(|&operand| self.check_operand(operand))
     }
 
@@ -77,10 +80,7 @@ impl Editor<'_> {
         data.pending().iter().try_for_each(|store| self.check_operand(store.1))?;
         for &(name, recipe) in data.bindings() {
             self.check_operand(Operand::Virtual(name))?;
-            ensure!(
-                recipe.index() < self.recipe_bound(),
-                "{recipe} is not a recipe of this function"
-            );
+            self.check_handle(recipe, self.recipe_bound())?;
         }
         Ok(())
     }
@@ -101,13 +101,25 @@ impl Editor<'_> {
     fn check_operand(&self, operand: Operand) -> Result<(), Error> {
         match operand {
             Operand::Value(value) | Operand::Pinned(value) => self.check_values(&[value]),
-            Operand::Virtual(name) => {
-                ensure!(
-                    name.index() < self.virtual_bound(),
-                    "{name} is not a name of this function"
-                );
-                Ok(())
-            }
+            Operand::Virtual(name) => self.check_handle(name, self.virtual_bound()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::ir::entities::MAX_HANDLES;
+    use crate::ir::{Editor, Function, Module};
+
+    #[test]
+    fn a_handle_past_the_limit_is_refused() {
+        let (module, mut function) = (Module::new(), Function::new("f", &[], &[]));
+        function.states.virtual_count = MAX_HANDLES - 1;
+        let mut editor = Editor::new(&mut function, &module);
+        assert_eq!(editor.add_virtual().index(), MAX_HANDLES - 1);
+        assert_eq!(editor.take_error(), Ok(()));
+        editor.add_virtual();
+        let error = editor.finish().unwrap_err();
+        assert_eq!(error.message(), "adding a name is past the limit of 67108862 in a function");
     }
 }

@@ -1,9 +1,10 @@
 //! Constants, types, names and replacement.
 
-use super::Editor;
+use super::{Editor, check_room};
 use crate::ir::error::ensure;
 use crate::ir::function::StoredDef;
-use crate::ir::{Const, Error, Inst, ResultTypes, Type, Value, check_signature};
+use crate::ir::{Const, Error, Inst, Type, Value};
+use crate::tables::{Frugal, lengthen};
 
 /// Follows replacements to their end, shortening the path on the way.
 #[inline]
@@ -28,9 +29,9 @@ impl Editor<'_> {
         if !self.allows(self.module.check_const(constant)) {
             constant = Const::zero(constant.repr());
         }
-        let def = StoredDef::Const(self.function.constants.len() as u32);
+        self.allows(check_room::<Value>(self.value_bound()));
+        let def = StoredDef::Const(self.function.constants.add(constant) as u32);
         let value = self.function.push_value(self.module.const_type(constant), def);
-        self.function.constants.push(constant);
         self.function.constant_values.insert(constant, value);
         value
     }
@@ -50,9 +51,7 @@ impl Editor<'_> {
         }
         let new = self.resolve(new);
         if old != new {
-            if self.function.replacements.len() <= old.index() {
-                self.function.replacements.resize(self.value_bound(), None);
-            }
+            lengthen(&mut self.function.replacements, self.function.values.len(), None);
             self.function.replacements[old.index()] = Some(new);
             self.function.version += 1;
         }
@@ -80,7 +79,7 @@ impl Editor<'_> {
     /// Applies the replacements so far to one instruction's arguments, as a sweep does on reaching
     /// it. Edges and frame states still need [`resolve`](Self::resolve).
     #[inline]
-    pub fn resolve_args(&mut self, inst: Inst) {
+    pub(crate) fn resolve_args(&mut self, inst: Inst) {
         let function = &mut *self.function;
         if let Some(data) = function.insts.get(inst.index()) {
             for arg in data.args.of_mut(&mut function.use_pool) {
@@ -123,20 +122,6 @@ impl Editor<'_> {
             ty.repr()
         );
         Ok(())
-    }
-
-    /// Gives an instruction's results the types that follow from its operation and its arguments,
-    /// wider or narrower. Says whether any changed.
-    pub fn retype(&mut self, inst: Inst) -> bool {
-        let mut types = ResultTypes::new();
-        let checked = self.check_inst(inst).and_then(|_| {
-            check_signature(self.module, self, self.op(inst), self.args(inst), &mut types)
-        });
-        let before = self.function.version;
-        if self.allows(checked) {
-            self.results(inst).zip(types).for_each(|(result, ty)| self.set_type(result, ty));
-        }
-        self.function.version != before
     }
 
     /// Names a value for readers of the text. Names need not be unique.

@@ -5,14 +5,13 @@
 //! found while the headers were still too narrow may be false, so only a sweep that widened nothing
 //! restricts; the widenings are then forgotten, since they may no longer be needed.
 
-use bumpalo::Bump;
-use bumpalo::collections::Vec;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::EscapeReason;
 use super::form::{Form, Object, Part};
 use crate::ir::{Block, Inst, Module};
+use crate::tables::{Frugal, wipe};
 
 /// A sweep finds only an object's first conflict, so after this many the rest are taken for granted.
 const MANY_CONFLICTS: u32 = 3;
@@ -109,10 +108,11 @@ pub(super) struct JoinTally {
     pub(super) branches: f32,
 }
 
-pub(super) struct Assumptions<'a> {
-    pub(super) objects: Vec<'a, ObjectData>,
-    pub(super) joins: std::vec::Vec<Join>,
-    merged: FxHashMap<(Block, Place), Object>,
+#[derive(Default)]
+pub(super) struct Assumptions {
+    pub(super) objects: Vec<ObjectData>,
+    pub(super) joins: Vec<Join>,
+    merged: FxHashMap<(Block, Place), JoinId>,
     join_ids: FxHashMap<(Block, Object), JoinId>,
     /// The joins of each header that have been widened.
     listed: FxHashMap<Block, SmallVec<[JoinId; 4]>>,
@@ -121,37 +121,34 @@ pub(super) struct Assumptions<'a> {
     /// No edge may be taken for dead, as one was the only forward way into an irreducible loop.
     pub(super) keeps_edges: bool,
     // The rest is of the running sweep.
-    pub(super) suspected: std::vec::Vec<(Block, Object)>,
+    pub(super) suspected: Vec<(Block, Object)>,
     /// The form at the first join reaches the second unchanged.
-    pub(super) flows: std::vec::Vec<(JoinId, JoinId)>,
+    pub(super) flows: Vec<(JoinId, JoinId)>,
     /// The conditional object of the first join enters the second, this often.
-    pub(super) feeds: std::vec::Vec<(JoinId, JoinId, f32)>,
+    pub(super) feeds: Vec<(JoinId, JoinId, f32)>,
     pub(super) widened: bool,
-    unsettled: std::vec::Vec<Object>,
+    unsettled: Vec<Object>,
+    /// The worklist of a walk over joins, and the form that has come to each.
+    pub(super) queue: Vec<JoinId>,
+    arrived: Vec<Form>,
 }
 
-impl<'a> Assumptions<'a> {
-    pub(super) fn new(arena: &'a Bump) -> Self {
-        Self {
-            objects: Vec::new_in(arena),
-            joins: Default::default(),
-            merged: Default::default(),
-            join_ids: Default::default(),
-            listed: Default::default(),
-            conflicts: Default::default(),
-            keeps_edges: false,
-            suspected: Default::default(),
-            flows: Default::default(),
-            feeds: Default::default(),
-            widened: false,
-            unsettled: Default::default(),
-        }
+impl Assumptions {
+    /// Forgets everything, and keeps the memory.
+    pub(super) fn clear(&mut self) {
+        self.objects.clear();
+        self.joins.clear();
+        wipe(&mut self.merged);
+        wipe(&mut self.join_ids);
+        wipe(&mut self.listed);
+        self.conflicts.clear();
+        self.keeps_edges = false;
     }
 
     pub(super) fn add_object(&mut self, origin: Origin, pinned: Option<EscapeReason>) -> Object {
         let site = if let Origin::Site(site) = origin { Some(site) } else { None };
         let (object, tally) = (Object(self.objects.len() as u32), ObjectTally::default());
-        self.objects.push(ObjectData {
+        self.objects.add(ObjectData {
             origin,
             site,
             pinned,
@@ -212,21 +209,22 @@ impl<'a> Assumptions<'a> {
 
     /// The join of the merged object of a place, which has the same name in every sweep.
     pub(super) fn merged(&mut self, block: Block, place: Place) -> JoinId {
-        let object = match self.merged.get(&(block, place)) {
-            Some(&object) => object,
-            None => self.add_object(Origin::Merged(block, place), None),
-        };
-        self.merged.insert((block, place), object);
-        self.join_id(block, object)
+        if let Some(&id) = self.merged.get(&(block, place)) {
+            return id;
+        }
+        let object = self.add_object(Origin::Merged(block, place), None);
+        let id = self.join_id(block, object);
+        self.merged.insert((block, place), id);
+        id
     }
 
     pub(super) fn find_merged(&self, block: Block, place: Place) -> Option<&Join> {
-        self.find_join(block, *self.merged.get(&(block, place))?)
+        self.merged.get(&(block, place)).map(|id| &self.joins[id.0 as usize])
     }
 
     pub(super) fn join_id(&mut self, block: Block, object: Object) -> JoinId {
         *self.join_ids.entry((block, object)).or_insert_with(|| {
-            self.joins.push(Join {
+            self.joins.add(Join {
                 block,
                 object,
                 eager: None,
@@ -296,29 +294,26 @@ impl<'a> Assumptions<'a> {
         module: &Module,
         is_header: impl Fn(Block) -> bool,
     ) -> usize {
-        let mut flows = std::mem::take(&mut self.flows);
-        flows.sort_unstable_by_key(|flow| flow.0.0);
-        let mut queue: std::vec::Vec<_> = (0..self.joins.len() as u32).map(JoinId).collect();
-        let mut steps = flows.len();
-        let mut arrived: std::vec::Vec<_> =
-            self.joins.iter().map(|join| join.widened.form).collect();
-        while let Some(source) = queue.pop() {
-            let first = flows.partition_point(|flow| flow.0.0 < source.0);
-            for &(_, target) in flows[first..].iter().take_while(|flow| flow.0 == source) {
-                steps += 1;
-                let old = arrived[target.0 as usize];
-                if let Some(new) =
-                    old.join(module, arrived[source.0 as usize]).filter(|&new| new != old)
-                {
-                    arrived[target.0 as usize] = new;
-                    queue.push(target);
+        self.flows.sort_unstable();
+        self.queue.extend((0..self.joins.len() as u32).map(JoinId));
+        self.arrived.clear();
+        self.arrived.extend(self.joins.iter().map(|join| join.widened.form));
+        let mut steps = self.flows.len() + self.joins.len();
+        while let Some(source) = self.queue.pop() {
+            let mut next = self.flows.partition_point(|flow| flow.0 < source);
+            while let Some(&(_, target)) = self.flows.get(next).filter(|flow| flow.0 == source) {
+                (next, steps) = (next + 1, steps + 1);
+                let [old, brought] = [target, source].map(|id| self.arrived[id.0 as usize]);
+                if let Some(new) = old.join(module, brought).filter(|&new| new != old) {
+                    self.arrived[target.0 as usize] = new;
+                    self.queue.push(target);
                     if is_header(self.join(target).block) {
                         self.carry(module, target, new);
                     }
                 }
             }
         }
-        steps + arrived.len()
+        steps
     }
 
     /// Believes the conflicts that the sweep suspected. Says whether any is new.

@@ -9,6 +9,8 @@ use crate::ir::{Block, Field, FieldDecl, FieldRole, Func, Inst, Layout, Module, 
 
 /// The most shapes that one object may choose among at run time.
 const MAX_SHAPES: usize = 4;
+/// This many shapes are found by comparison, and only the rest by hashing.
+const FEW_SHAPES: usize = 8;
 /// The most optional fields of a shape, since each addition copies the list.
 pub(super) const MAX_PRESENT: usize = 128;
 
@@ -121,10 +123,22 @@ impl<'a> Shapes<'a> {
         self.list[id.0 as usize - 1]
     }
 
-    pub(super) fn intern(&mut self, shape: Shape<'a>) -> ShapeId {
-        *self.ids.entry(shape).or_insert_with(|| {
+    fn find(&self, shape: &Shape<'_>) -> Option<ShapeId> {
+        let position = self.list.iter().take(FEW_SHAPES).position(|other| other == shape);
+        position
+            .map(|position| ShapeId(position as u32 + 1))
+            .or_else(|| self.ids.get(shape).copied())
+    }
+
+    pub(super) fn intern(&mut self, shape: Shape<'_>) -> ShapeId {
+        self.find(&shape).unwrap_or_else(|| {
+            let shape = Shape { present: self.arena.alloc_slice_copy(shape.present), ..shape };
             self.list.push(shape);
-            ShapeId(self.list.len() as u32)
+            let id = ShapeId(self.list.len() as u32);
+            if self.list.len() > FEW_SHAPES {
+                self.ids.insert(shape, id);
+            }
+            id
         })
     }
 
@@ -144,10 +158,7 @@ impl<'a> Shapes<'a> {
             }
             _ => return id,
         }
-        match self.ids.get(&Shape { present: &present, ..shape }) {
-            Some(&id) => id,
-            None => self.intern(Shape { present: self.arena.alloc_slice_copy(&present), ..shape }),
-        }
+        self.intern(Shape { present: &present, ..shape })
     }
 
     #[inline]

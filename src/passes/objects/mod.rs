@@ -24,8 +24,9 @@ pub use fates::EscapeReason;
 pub(super) use plan::Goal;
 
 use super::{Context, Outcome, Remark};
-use crate::ir::{Editor, Inst, Op};
+use crate::ir::{Editor, Topic};
 use fates::{Fate, fates};
+use plan::with_plan;
 
 /// The longest array that is taken apart unless a host says otherwise.
 pub(super) const DEFAULT_MAX_ARRAY_LENGTH: usize = 64;
@@ -39,18 +40,14 @@ pub(super) struct Settings {
     pub(super) conditional: bool,
 }
 
-fn sites(editor: &Editor<'_>) -> impl Iterator<Item = Inst> {
-    editor.all_insts().filter(|&inst| matches!(editor.op(inst), Op::New(_)))
-}
-
 /// The fate of each allocation, with nothing changed; none past the budget.
 pub(super) fn analyze(editor: &Editor<'_>, context: &mut Context, settings: Settings) -> Vec<Fate> {
-    if sites(editor).next().is_none() {
+    if !editor.has_any(Topic::New) {
         return Vec::new();
     }
-    context.with_arena(|arena, context| {
-        sweep::plan(editor, context, arena, settings)
-            .map_or_else(Vec::new, |plan| fates(editor, &plan))
+    with_plan(context, |plan, context| match sweep::fill(plan, editor, context, settings) {
+        true => fates(editor, plan),
+        false => Vec::new(),
     })
 }
 
@@ -61,14 +58,14 @@ pub(super) fn transform(
     context: &mut Context,
     settings: Settings,
 ) -> bool {
-    if sites(editor).next().is_none() {
+    if !editor.has_any(Topic::New) {
         return true;
     }
     if settings.goal == Goal::Replace {
         selects::branch_on_objects(editor, context);
     }
-    context.with_arena(|arena, context| {
-        let Some(mut plan) = sweep::plan(editor, context, arena, settings) else {
+    with_plan(context, |plan, context| {
+        if !sweep::fill(plan, editor, context, settings) {
             context.remark(|| {
                 Remark::new(
                     Outcome::Missed,
@@ -78,13 +75,14 @@ pub(super) fn transform(
                 )
             });
             return false;
-        };
+        }
         if context.wants_remarks() {
-            fates(editor, &plan)
+            fates(editor, plan)
                 .into_iter()
                 .for_each(|fate| context.remark(|| fate.remark(settings.goal)));
         }
-        rewrite::carry_out(editor, context, &mut plan);
+        context.shed_memory(editor);
+        rewrite::carry_out(editor, context, plan);
         !plan.assumed.ran_out_of_fuel()
     })
 }

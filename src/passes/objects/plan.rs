@@ -1,11 +1,13 @@
 //! What the sweep hands to the rewrite.
 
-use bumpalo::collections::Vec;
+use bumpalo::Bump;
 
 use super::assumptions::Assumptions;
 use super::fates::Event;
 use super::form::{Object, Part, Record, ShapeId, Shapes};
 use crate::ir::{Block, Const, Edge, Func, Inst, Repr, Value};
+use crate::passes::Context;
+use crate::tables::recycle;
 
 /// What the sweep is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,7 +22,7 @@ pub(in crate::passes) enum Goal {
 
 /// What the sweep knows of a value.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) enum Symbol<'a> {
+pub(super) enum Symbol {
     /// Nothing; it is no object that the sweep follows, nor does it reach a private one.
     #[default]
     Plain,
@@ -28,8 +30,8 @@ pub(super) enum Symbol<'a> {
     Object(Object),
     /// It is the result of a test that the sweep has decided.
     Known(bool),
-    /// A call returned it, and it may be or reach any of these real objects.
-    Alias(&'a [Object]),
+    /// A call returned it, and it may be or reach any of some real objects: a list of the sweep's.
+    Alias(u32),
 }
 
 /// Where a step happens.
@@ -51,6 +53,12 @@ pub(super) enum Input {
     Default(Const),
     /// Nothing that can be read, as the owner is real or of another layout on this edge.
     Missing,
+}
+
+impl Input {
+    pub(super) fn object(self) -> Option<Object> {
+        if let Input::Object(object) = self { Some(object) } else { None }
+    }
 }
 
 /// The variables of an object after a join, from those before it.
@@ -127,14 +135,52 @@ pub(super) enum Cut {
 }
 
 pub(super) struct Plan<'a> {
-    pub(super) steps: Vec<'a, (Point, Step<'a>)>,
-    pub(super) cuts: Vec<'a, Cut>,
+    pub(super) arena: &'a Bump,
+    pub(super) steps: Vec<(Point, Step<'a>)>,
+    pub(super) cuts: &'a mut Vec<Cut>,
     /// By value.
-    pub(super) symbols: &'a mut [Symbol<'a>],
+    pub(super) symbols: &'a mut Vec<Symbol>,
     pub(super) shapes: Shapes<'a>,
-    pub(super) assumed: Assumptions<'a>,
+    pub(super) assumed: &'a mut Assumptions,
     /// Whether any object is held as an `any`.
     pub(super) boxes: bool,
     /// Only for remarks and the analysis.
-    pub(super) events: Vec<'a, Event>,
+    pub(super) events: &'a mut Vec<Event>,
+}
+
+/// The tables of a plan, between runs. In the arena, each would double its size and leave its old
+/// self behind as it grew.
+#[derive(Default)]
+struct Memory {
+    steps: Vec<(Point, Step<'static>)>,
+    cuts: Vec<Cut>,
+    symbols: Vec<Symbol>,
+    assumed: Assumptions,
+    events: Vec<Event>,
+}
+
+/// Lends a plan for a sweep to fill.
+pub(super) fn with_plan<R>(
+    context: &mut Context,
+    work: impl FnOnce(&mut Plan<'_>, &mut Context) -> R,
+) -> R {
+    context.with_scratch(|Memory { steps, cuts, symbols, assumed, events }, context| {
+        context.with_arena(|arena, context| {
+            assumed.clear();
+            let shapes = Shapes::new(arena);
+            let mut plan = Plan {
+                arena,
+                steps: recycle(steps),
+                cuts,
+                symbols,
+                shapes,
+                assumed,
+                boxes: false,
+                events,
+            };
+            let result = work(&mut plan, context);
+            *steps = recycle(&mut plan.steps);
+            result
+        })
+    })
 }

@@ -7,7 +7,9 @@
 
 mod access;
 mod build;
-mod recipes;
+mod drafts;
+mod leftovers;
+mod states;
 mod variables;
 
 use smallvec::SmallVec;
@@ -15,12 +17,22 @@ use smallvec::SmallVec;
 use super::form::Object;
 use super::plan::{Cut, Plan, Point, Step, Symbol};
 use crate::analysis::{RedundantParams, remove_unreachable_blocks};
-use crate::ir::{
-    Block, Const, Editor, Inst, Module, NewInst, Op, Origin, Position, Repr, Type, Value,
-};
+use crate::ir::{Block, Const, Editor, Inst, Module, NewInst, Op, Origin, Position, Repr, Value};
 use crate::passes::Context;
-use crate::passes::fold::{Fold, fold};
+use crate::passes::context::is_large;
+use crate::tables::Frugal;
+use drafts::Drafts;
+use leftovers::{Diamond, Leftovers};
 use variables::{Cell, Variables};
+
+/// The tables that a rewrite keeps for the next.
+#[derive(Default)]
+struct Memory {
+    variables: Variables,
+    drafts: Drafts,
+    written: states::Written,
+    leftovers: Leftovers,
+}
 
 pub(super) fn carry_out(editor: &mut Editor<'_>, context: &mut Context, plan: &mut Plan<'_>) {
     if plan.steps.is_empty() {
@@ -31,45 +43,46 @@ pub(super) fn carry_out(editor: &mut Editor<'_>, context: &mut Context, plan: &m
     let had_params = editor.blocks().skip(1).any(|block| !editor.params(block).is_empty());
     let exits = cut_dead_code(editor, context, plan);
     let (cfg, dominators) = (context.cfg(editor), context.dominators(editor));
-    context.with_scratch(|variables: &mut Variables, _| {
+    context.with_scratch(|Memory { variables, drafts, written, leftovers }, _| {
         let (module, entry) = (editor.module(), editor.entry());
         let first_new = editor.inst_bound();
-        variables.clear();
+        variables.clear(plan.assumed.objects.len());
+        drafts.clear();
         let mut rewriter = Rewriter {
             editor,
             module,
             plan,
             variables,
-            states: recipes::Drafts::default(),
+            drafts,
+            leftovers,
             point: Point::Before(Inst::from_index(0)),
             block: entry,
             arm: None,
             origin: None,
-            diamonds: Vec::new(),
-            fills: Vec::new(),
-            speculative: Vec::new(),
         };
         for position in 0..rewriter.plan.steps.len() {
             let (point, step) = rewriter.plan.steps[position];
             rewriter.go_to(point);
             rewriter.step(step);
         }
+        if is_large(editor) {
+            plan.steps = Vec::new();
+        }
         // Before the repair, which would reuse one that only real objects reach.
         if had_params {
-            let symbols = &*rewriter.plan.symbols;
-            rewriter
-                .editor
-                .remove_params(|param| matches!(symbols[param.index()], Symbol::Object(_)));
+            editor.remove_params(|param| matches!(plan.symbols[param.index()], Symbol::Object(_)));
         }
-        rewriter.variables.solve(rewriter.editor, &cfg, &dominators);
-        rewriter.write_states(&cfg);
-        rewriter.split_diamonds();
+        variables.solve(editor, &cfg, &dominators);
+        states::write(editor, plan, drafts, &mut variables.repair, &cfg, written);
+        leftovers.split_diamonds(editor);
         for (guard, exit) in exits {
-            rewriter.editor.set_state(exit, rewriter.editor.state_of(guard));
-            rewriter.editor.remove(guard);
+            editor.set_state(exit, editor.state_of(guard));
+            editor.remove(guard);
         }
-        rewriter.tidy(first_new);
+        leftovers.tidy(editor, first_new);
     });
+    drop((cfg, dominators));
+    context.shed_memory(editor);
     if had_params {
         let cfg = context.cfg(editor);
         context.with_scratch(|redundant: &mut RedundantParams, _| redundant.remove(editor, &cfg));
@@ -82,9 +95,9 @@ fn cut_dead_code(
     editor: &mut Editor<'_>,
     context: &mut Context,
     plan: &Plan<'_>,
-) -> Vec<(Inst, Inst)> {
-    let mut exits = Vec::new();
-    for &cut in &plan.cuts {
+) -> SmallVec<[(Inst, Inst); 4]> {
+    let mut exits = SmallVec::new();
+    for &cut in plan.cuts.iter() {
         let (inst, ending) = match cut {
             Cut::Take(edge) => {
                 editor.take_edge(edge);
@@ -110,31 +123,19 @@ fn cut_dead_code(
     exits
 }
 
-/// `if condition { arm }`, whose branch stands in the middle of a block until that is split.
-struct Diamond {
-    branch: Inst,
-    arm: Block,
-    /// For each result: its placeholder, its value after the arm, and its value otherwise.
-    results: SmallVec<[[Value; 3]; 2]>,
-}
-
 struct Rewriter<'r, 'e, 'a> {
     editor: &'r mut Editor<'e>,
     module: &'e Module,
     plan: &'r mut Plan<'a>,
     variables: &'r mut Variables,
-    states: recipes::Drafts,
+    drafts: &'r mut Drafts,
+    leftovers: &'r mut Leftovers,
     point: Point,
     /// The block of the point, as the repair knows it.
     block: Block,
     /// The arm of the diamond that is being filled.
     arm: Option<Block>,
     origin: Option<Origin>,
-    diamonds: Vec<Diamond>,
-    /// The stores of materializations, each with the default that would make it needless.
-    fills: Vec<(Inst, Const)>,
-    /// Instructions that were made in case something needs them.
-    speculative: Vec<Inst>,
 }
 
 impl<'a> Rewriter<'_, '_, 'a> {
@@ -142,10 +143,11 @@ impl<'a> Rewriter<'_, '_, 'a> {
     fn go_to(&mut self, point: Point) {
         self.point = point;
         (self.block, self.origin) = match point {
-            Point::Before(inst) => (
-                self.editor.block_of(inst).expect("a removal is an instruction's last step"),
-                self.editor.origin(inst),
-            ),
+            Point::Before(inst) => {
+                self.variables.leave_edges();
+                let block = self.editor.block_of(inst);
+                (block.expect("a removal is an instruction's last step"), self.editor.origin(inst))
+            }
             Point::On(_, source) => (source, None),
         };
     }
@@ -245,58 +247,8 @@ impl<'a> Rewriter<'_, '_, 'a> {
         });
         let results: SmallVec<[_; 2]> = results.collect();
         let placeholders = results.iter().map(|result| result[0]).collect();
-        self.diamonds.push(Diamond { branch, arm, results });
+        self.leftovers.diamonds.add(Diamond { branch, arm, results });
         placeholders
-    }
-
-    /// Last first, so that each instruction moves to a new block once.
-    fn split_diamonds(&mut self) {
-        let editor = &mut *self.editor;
-        for Diamond { branch, arm, results } in self.diamonds.drain(..).rev() {
-            let head = editor.block_of(branch).expect("the branch was inserted");
-            let tail = editor
-                .split_block(editor.next_inst(branch).expect("it was inserted before another"));
-            let column = |column: usize| {
-                results.iter().map(|result| result[column]).collect::<SmallVec<[_; 2]>>()
-            };
-            for result in &results {
-                let param = editor.add_param(tail, editor.type_of(result[0]));
-                editor.replace(result[0], param);
-            }
-            editor.add_edge(head, arm, &[]);
-            editor.add_edge(head, tail, &column(2));
-            editor.add_jump(arm, tail, &column(1));
-        }
-    }
-
-    /// Removes what the plan has made needless.
-    fn tidy(&mut self, first_new: usize) {
-        let editor = &mut *self.editor;
-        for &(store, default) in &self.fills {
-            let stored = editor.resolve(*editor.args(store).last().expect("a store has a value"));
-            if editor.as_const(stored) == Some(default) {
-                editor.remove(store);
-            }
-        }
-        for inst in (0..editor.inst_bound()).map(Inst::from_index) {
-            if editor.block_of(inst).is_some()
-                && matches!(editor.op(inst), Op::CheckBounds | Op::Guard(_))
-            {
-                drop_if_passing(editor, inst, inst.index() >= first_new);
-            }
-        }
-        if !self.speculative.is_empty() {
-            editor.apply_replacements();
-            let mut is_used = vec![false; editor.value_bound()];
-            editor
-                .all_insts()
-                .for_each(|inst| editor.for_each_use(inst, |value| is_used[value.index()] = true));
-            for &inst in &self.speculative {
-                if editor.results(inst).all(|result| !is_used[result.index()]) {
-                    editor.remove(inst);
-                }
-            }
-        }
     }
 
     fn zero(&mut self, repr: Repr) -> Value {
@@ -306,23 +258,5 @@ impl<'a> Rewriter<'_, '_, 'a> {
     /// The representations in which real objects are kept at hand.
     fn views(&self) -> &'static [Repr] {
         if self.plan.boxes { &[Repr::Ref, Repr::Any] } else { &[Repr::Ref] }
-    }
-
-    fn top(&mut self, repr: Repr) -> Value {
-        self.editor.placeholder(Type::of(repr))
-    }
-}
-
-/// Drops a bounds check or a guard that passes now that a field's value is known.
-fn drop_if_passing(editor: &mut Editor<'_>, inst: Inst, is_new: bool) {
-    let old = SmallVec::<[Value; 2]>::from_slice(editor.args(inst));
-    editor.resolve_args(inst);
-    let has_changed = is_new || editor.args(inst) != &old[..];
-    let passes = || {
-        fold(editor, editor.module(), editor.op(inst), editor.args(inst))
-            .is_some_and(|folded| folded.fold == Fold::Nothing)
-    };
-    if has_changed && editor.handler(inst).is_none() && passes() {
-        editor.remove(inst);
     }
 }

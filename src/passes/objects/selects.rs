@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use crate::analysis::Cfg;
-use crate::ir::{Editor, Function, Inst, NewInst, Op, Position, Value, ValueDef};
+use crate::ir::{Editor, Function, Inst, NewInst, Op, Position, Topic, Value, ValueDef};
 use crate::passes::Context;
 
 /// How many values are looked at in search of a `new`.
@@ -16,7 +16,7 @@ pub(super) fn branch_on_objects(editor: &mut Editor<'_>, context: &mut Context) 
             .filter(|&result| function.op(inst) == Op::Select && function.repr(result).is_managed())
     };
     let mut selects: Vec<Inst> =
-        editor.all_insts().filter(|&inst| chosen(editor, inst).is_some()).collect();
+        editor.insts_about(Topic::Select).filter(|&inst| chosen(editor, inst).is_some()).collect();
     if selects.is_empty() {
         return;
     }

@@ -13,17 +13,19 @@ mod realize;
 use std::sync::Arc;
 
 use bumpalo::Bump;
-use bumpalo::collections::Vec;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
-use super::assumptions::{Assumptions, Origin};
+use super::assumptions::Origin;
 use super::fates::Event;
-use super::form::{Link, Object, Part, Record, Shapes, Status};
-use super::plan::{Cut, Goal, Plan, Point, Step, Symbol};
+use super::form::{Link, Object, Part, Record, Status};
+use super::plan::{Cut, Goal, Input, Plan, Point, Step, Symbol};
 use super::table::{Table, Tables};
-use super::{EscapeReason, Settings, sites};
+use super::{EscapeReason, Settings};
 use crate::analysis::{Cfg, Dominators, Frequencies, Loops, Summaries};
-use crate::ir::{Block, Editor, Function, Inst, Module, Op, Value};
+use crate::ir::{Block, Editor, Function, Inst, Module, Op, Topic, Value};
 use crate::passes::Context;
+use crate::tables::{ABSENT, Frugal, recycle, refill};
 
 /// After this many sweeps in a row that widen, what still widens is materialized instead.
 const PATIENCE: usize = 10;
@@ -32,36 +34,37 @@ const FALLBACK: usize = 32;
 /// After this many, the whole function does.
 const MAX_SWEEPS: usize = 64;
 
-/// `None` if the budget ran out.
-pub(super) fn plan<'a>(
+/// Fills a plan. Says whether that was done, as it is not if the budget runs out.
+pub(super) fn fill(
+    plan: &mut Plan<'_>,
     editor: &Editor<'_>,
     context: &mut Context,
-    arena: &'a Bump,
     settings: Settings,
-) -> Option<Plan<'a>> {
-    let mut sweep = Sweep::new(editor, context, arena, settings);
-    let mut widening = 0;
-    for count in 1..=MAX_SWEEPS {
-        sweep.impatient = widening >= PATIENCE;
-        sweep.walk()?;
-        if sweep.plan.assumed.widened {
-            let steps = sweep
-                .plan
-                .assumed
-                .propagate(sweep.module, |block| sweep.headers[block.index()].is_some());
-            sweep.steps += steps;
-            widening += 1;
-        } else if sweep.restrict() {
-            sweep.plan.assumed.forget_widenings();
-            widening = 0;
-        } else {
-            return sweep.is_sound.then_some(sweep.plan);
-        }
-        if count >= FALLBACK {
-            sweep.plan.assumed.pin_unsettled();
-        }
-    }
-    None
+) -> bool {
+    context.with_scratch(|memory: &mut Memory, context| {
+        let mut sweep = Sweep::new(plan, editor, context, memory, settings);
+        let is_done = sweep.settle().is_some();
+        (sweep.memory.tables, sweep.memory.headers) =
+            (sweep.tables.recycle(), recycle(&mut sweep.headers));
+        is_done
+    })
+}
+
+/// The tables that a sweep keeps for the next.
+#[derive(Default)]
+struct Memory {
+    /// By instruction: the index of the object of a `new`, or of a load that makes one.
+    objects: Vec<u32>,
+    /// By edge, for those found live.
+    leaving: Vec<Option<Table>>,
+    /// By frame: whether it and its parents are known to hold no object.
+    plain_frames: Vec<bool>,
+    // These are lent out while they are in use.
+    tables: Tables<'static>,
+    headers: Vec<Option<&'static Header<'static>>>,
+    claims: FxHashMap<(usize, Object), usize>,
+    paired: FxHashMap<Object, Input>,
+    claimed: FxHashMap<Object, Object>,
 }
 
 /// What a loop header was taken to be, for its back edges to fit.
@@ -89,23 +92,22 @@ struct Sweep<'a, 's> {
     frequencies: Option<Arc<Frequencies>>,
     loops: Option<Arc<Loops<Block>>>,
     summaries: Option<Arc<Summaries>>,
-    /// By instruction, for each `new` and for the loads that make an object.
-    objects: &'a mut [Option<Object>],
-    plan: Plan<'a>,
+    memory: &'s mut Memory,
+    plan: &'s mut Plan<'a>,
     impatient: bool,
     /// Work that the context has not been told of.
     steps: usize,
 
     // The rest is of one walk.
     tables: Tables<'a>,
-    /// By edge, for those found live.
-    leaving: &'a mut [Option<Table>],
     /// By block.
-    headers: &'a mut [Option<Header<'a>>],
-    /// By block: the parts to read again on entering it, after a call with an exception edge.
-    reloads: &'a mut [&'a [(Object, Part)]],
-    /// By frame: whether it and its parents are known to hold no object.
-    plain_frames: &'a mut [bool],
+    headers: Vec<Option<&'a Header<'a>>>,
+    /// The parts to read again on entering a block, after a call with an exception edge.
+    reloads: FxHashMap<Block, &'a [(Object, Part)]>,
+    /// What each [`Symbol::Alias`] may be or reach.
+    aliases: bumpalo::collections::Vec<'a, &'a [Object]>,
+    /// The record of the last new object, which the next may share.
+    last_created: &'a Record<'a>,
     table: Table,
     /// The objects at the last return or throw.
     last_end: Table,
@@ -119,33 +121,26 @@ struct Sweep<'a, 's> {
 
 impl<'a, 's> Sweep<'a, 's> {
     fn new(
+        plan: &'s mut Plan<'a>,
         editor: &'s Editor<'s>,
         context: &'s mut Context,
-        arena: &'a Bump,
+        memory: &'s mut Memory,
         settings: Settings,
     ) -> Self {
-        let module = editor.module();
-        let mut assumed = Assumptions::new(arena);
-        let objects = arena.alloc_slice_fill_default(editor.inst_bound());
-        for site in sites(editor) {
-            let pinned = if matches!(editor.op(site), Op::New(layout) if module.layout(layout).is_never_virtual())
-            {
-                Some(EscapeReason::NeverVirtual)
-            } else {
-                (settings.goal != Goal::Analyze && !context.decide())
-                    .then_some(EscapeReason::OutOfFuel)
+        let (module, arena) = (editor.module(), plan.arena);
+        refill(&mut memory.objects, editor.inst_bound(), ABSENT);
+        for site in editor.insts_about(Topic::New) {
+            let pinned = match editor.op(site) {
+                Op::New(layout) if module.layout(layout).is_never_virtual() => {
+                    Some(EscapeReason::NeverVirtual)
+                }
+                _ if settings.goal != Goal::Analyze && !context.decide() => {
+                    Some(EscapeReason::OutOfFuel)
+                }
+                _ => None,
             };
-            objects[site.index()] = Some(assumed.add_object(Origin::Site(site), pinned));
+            memory.objects[site.index()] = plan.assumed.add_object(Origin::Site(site), pinned).0;
         }
-        let plan = Plan {
-            steps: Vec::with_capacity_in(editor.inst_count(), arena),
-            cuts: Vec::new_in(arena),
-            symbols: arena.alloc_slice_fill_default(editor.value_bound()),
-            shapes: Shapes::new(arena),
-            assumed,
-            boxes: false,
-            events: Vec::new_in(arena),
-        };
         Self {
             editor,
             function: editor,
@@ -159,15 +154,15 @@ impl<'a, 's> Sweep<'a, 's> {
             frequencies: None,
             loops: None,
             summaries: None,
-            objects,
             plan,
             impatient: false,
             steps: 0,
-            tables: Tables::new(arena),
-            leaving: arena.alloc_slice_fill_default(editor.edge_bound()),
-            headers: arena.alloc_slice_fill_default(editor.block_bound()),
-            reloads: arena.alloc_slice_fill_default(editor.block_bound()),
-            plain_frames: arena.alloc_slice_fill_default(editor.frame_bound()),
+            tables: memory.tables.recycle(),
+            headers: recycle(&mut memory.headers),
+            memory,
+            reloads: FxHashMap::default(),
+            aliases: bumpalo::collections::Vec::new_in(arena),
+            last_created: &Record::LOST,
             table: Table::default(),
             last_end: Table::default(),
             block: editor.entry(),
@@ -178,18 +173,43 @@ impl<'a, 's> Sweep<'a, 's> {
         }
     }
 
+    /// Walks until the assumptions hold.
+    fn settle(&mut self) -> Option<()> {
+        let mut widening = 0;
+        for count in 1..=MAX_SWEEPS {
+            self.impatient = widening >= PATIENCE;
+            self.walk()?;
+            if self.plan.assumed.widened {
+                let is_header = |block: Block| self.headers[block.index()].is_some();
+                self.steps += self.plan.assumed.propagate(self.module, is_header);
+                widening += 1;
+            } else if self.restrict() {
+                self.plan.assumed.forget_widenings();
+                widening = 0;
+            } else {
+                return self.is_sound.then_some(());
+            }
+            if count >= FALLBACK {
+                self.plan.assumed.pin_unsettled();
+            }
+        }
+        None
+    }
+
     fn start_walk(&mut self) {
+        let function = self.function;
         self.plan.assumed.start_sweep();
         self.plan.steps.clear();
         self.plan.cuts.clear();
         self.plan.events.clear();
-        self.plan.symbols.fill(Symbol::Plain);
+        refill(self.plan.symbols, function.value_bound(), Symbol::Plain);
         self.plan.boxes = false;
         self.tables.clear();
-        self.leaving.fill(None);
-        self.headers.fill(None);
-        self.reloads.fill(&[]);
-        self.plain_frames.fill(false);
+        refill(&mut self.memory.leaving, function.edge_bound(), None);
+        refill(&mut self.memory.plain_frames, function.frame_bound(), false);
+        refill(&mut self.headers, function.block_bound(), None);
+        self.reloads.clear();
+        self.aliases.clear();
         (self.table, self.last_end) = Default::default();
         (self.visit, self.any_deferred, self.is_sound) = (0, false, true);
     }
@@ -204,7 +224,7 @@ impl<'a, 's> Sweep<'a, 's> {
             }
             let first = function.first_inst(block).expect("a block has a terminator");
             self.point = Point::Before(first);
-            for &(object, part) in self.reloads[block.index()] {
+            for &(object, part) in self.reloads.get(&block).copied().unwrap_or_default() {
                 self.log(Step::Reload(object, part));
             }
             let mut goes_on = true;
@@ -251,7 +271,7 @@ impl<'a, 's> Sweep<'a, 's> {
                 (self.table, self.point) = (table, Point::On(edge, block));
                 self.close(edge);
             } else {
-                self.leaving[edge.index()] = Some(table);
+                self.memory.leaving[edge.index()] = Some(table);
             }
         }
         self.tables.share();
@@ -260,7 +280,7 @@ impl<'a, 's> Sweep<'a, 's> {
     /// Notes the objects that have not leaked, of those that differ from another table.
     fn note_survivors(&mut self, other: Table) {
         if self.explains {
-            let mut objects = std::vec::Vec::new();
+            let mut objects = SmallVec::<[Object; 8]>::new();
             self.tables.differences(other, self.table, &mut objects);
             objects.into_iter().for_each(|object| self.note_survivor(self.table, object));
         }
@@ -277,11 +297,11 @@ impl<'a, 's> Sweep<'a, 's> {
 
     #[inline]
     fn log(&mut self, step: Step<'a>) {
-        self.plan.steps.push((self.point, step));
+        self.plan.steps.add((self.point, step));
     }
 
     #[inline]
-    fn symbol(&self, value: Value) -> Symbol<'a> {
+    fn symbol(&self, value: Value) -> Symbol {
         self.plan.symbols[value.index()]
     }
 

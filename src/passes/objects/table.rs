@@ -1,56 +1,68 @@
 //! Persistent maps from objects to records. A snapshot is free, and two maps are compared in time
 //! proportional to what differs, so a join never visits the objects that its arms left alone.
 
-use bumpalo::Bump;
-use bumpalo::collections::Vec;
-
 use super::form::{Object, Record};
+use crate::tables::{Frugal, recycle};
 
 const BITS: u32 = 3;
 const FANOUT: usize = 1 << BITS;
 /// The node with no entries, and the entry for no record.
 const EMPTY: u32 = 0;
 
-/// One map: a radix tree in [`Tables`].
+/// One map: a radix tree in [`Tables`]. The leaf that changed last is held beside the tree, so
+/// that work on neighbouring objects neither walks nor copies a path.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Table {
+    tree: Tree,
+    /// The number of the leaf that `leaf` overrides.
+    focus: u32,
+    leaf: u32,
+}
+
+/// The leaves, by their numbers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Tree {
     root: u32,
     /// The levels above the leaves.
     height: u32,
 }
 
-impl Table {
+impl Tree {
     #[inline]
-    fn covers(self, object: Object) -> bool {
-        u64::from(object.0) >> (BITS * (self.height + 1)) == 0
+    fn covers(self, number: u32) -> bool {
+        u64::from(number) >> (BITS * self.height) == 0
     }
 }
 
 #[inline]
-fn digit(object: Object, level: u32) -> usize {
-    (object.0 >> (BITS * level)) as usize % FANOUT
+fn digit(number: u32, level: u32) -> usize {
+    (number >> (BITS * level)) as usize % FANOUT
 }
 
+#[derive(Default)]
 pub(super) struct Tables<'a> {
-    nodes: Vec<'a, [u32; FANOUT]>,
-    records: Vec<'a, &'a Record<'a>>,
+    nodes: Vec<[u32; FANOUT]>,
+    records: Vec<&'a Record<'a>>,
     /// Nodes from here up belong to one table alone, and are changed in place.
     unshared: usize,
 }
 
 impl<'a> Tables<'a> {
-    pub(super) fn new(arena: &'a Bump) -> Self {
-        let mut tables =
-            Self { nodes: Vec::new_in(arena), records: Vec::new_in(arena), unshared: 0 };
-        tables.clear();
-        tables
+    /// Takes the memory, for records of another arena.
+    pub(super) fn recycle<'b>(&mut self) -> Tables<'b> {
+        Tables {
+            nodes: std::mem::take(&mut self.nodes),
+            records: recycle(&mut self.records),
+            unshared: 0,
+        }
     }
 
+    /// Must be called before the first use.
     pub(super) fn clear(&mut self) {
         self.nodes.clear();
-        self.nodes.push([EMPTY; FANOUT]);
+        self.nodes.add([EMPTY; FANOUT]);
         self.records.clear();
-        self.records.push(&Record::LOST);
+        self.records.add(&Record::LOST);
         self.share();
     }
 
@@ -62,12 +74,9 @@ impl<'a> Tables<'a> {
 
     #[inline]
     pub(super) fn get(&self, table: Table, object: Object) -> Option<&'a Record<'a>> {
-        if !table.covers(object) {
-            return None;
-        }
-        let levels = (0..=table.height).rev();
-        let entry =
-            levels.fold(table.root, |node, level| self.nodes[node as usize][digit(object, level)]);
+        let number = object.0 >> BITS;
+        let leaf = if number == table.focus { table.leaf } else { self.leaf(table.tree, number) };
+        let entry = self.nodes[leaf as usize][digit(object.0, 0)];
         (entry != EMPTY).then(|| self.records[entry as usize])
     }
 
@@ -77,27 +86,47 @@ impl<'a> Tables<'a> {
         object: Object,
         record: Option<&'a Record<'a>>,
     ) {
-        while !table.covers(object) {
-            *table = self.lift(*table);
+        let focus = object.0 >> BITS;
+        if focus != table.focus {
+            let tree = self.whole(*table);
+            *table = Table { tree, focus, leaf: self.leaf(tree, focus) };
         }
-        table.root = self.own(table.root);
-        let mut node = table.root as usize;
-        for level in (1..=table.height).rev() {
-            let child = self.own(self.nodes[node][digit(object, level)]);
-            self.nodes[node][digit(object, level)] = child;
-            node = child as usize;
-        }
-        self.nodes[node][digit(object, 0)] = record.map_or(EMPTY, |record| {
-            self.records.push(record);
-            self.records.len() as u32 - 1
-        });
+        table.leaf = self.own(table.leaf);
+        self.nodes[table.leaf as usize][digit(object.0, 0)] =
+            record.map_or(EMPTY, |record| self.records.add(record) as u32);
     }
 
-    fn lift(&mut self, table: Table) -> Table {
+    #[inline]
+    fn leaf(&self, tree: Tree, number: u32) -> u32 {
+        let root = if tree.covers(number) { tree.root } else { EMPTY };
+        (0..tree.height)
+            .rev()
+            .fold(root, |node, level| self.nodes[node as usize][digit(number, level)])
+    }
+
+    /// The table's tree with its focus put in.
+    fn whole(&mut self, Table { mut tree, focus, leaf }: Table) -> Tree {
+        if self.leaf(tree, focus) == leaf {
+            return tree;
+        }
+        while tree.height == 0 || !tree.covers(focus) {
+            tree = self.lift(tree);
+        }
+        tree.root = self.own(tree.root);
+        let mut node = tree.root as usize;
+        for level in (1..tree.height).rev() {
+            let child = self.own(self.nodes[node][digit(focus, level)]);
+            self.nodes[node][digit(focus, level)] = child;
+            node = child as usize;
+        }
+        self.nodes[node][digit(focus, 0)] = leaf;
+        tree
+    }
+
+    fn lift(&mut self, tree: Tree) -> Tree {
         let mut node = [EMPTY; FANOUT];
-        node[0] = table.root;
-        self.nodes.push(node);
-        Table { root: self.nodes.len() as u32 - 1, height: table.height + 1 }
+        node[0] = tree.root;
+        Tree { root: self.nodes.add(node) as u32, height: tree.height + 1 }
     }
 
     #[inline]
@@ -105,17 +134,20 @@ impl<'a> Tables<'a> {
         if node as usize >= self.unshared {
             return node;
         }
-        self.nodes.push(self.nodes[node as usize]);
-        self.nodes.len() as u32 - 1
+        self.nodes.add(self.nodes[node as usize]) as u32
     }
 
     /// Appends, in order, the objects whose entries may differ.
     pub(super) fn differences(
         &mut self,
-        mut left: Table,
-        mut right: Table,
+        left: Table,
+        right: Table,
         found: &mut impl Extend<Object>,
     ) {
+        if (left.tree, left.focus) == (right.tree, right.focus) {
+            return self.compare(left.leaf, right.leaf, 0, left.focus, found);
+        }
+        let (mut left, mut right) = (self.whole(left), self.whole(right));
         while left.height < right.height {
             left = self.lift(left);
         }

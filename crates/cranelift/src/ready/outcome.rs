@@ -123,8 +123,8 @@ impl Resumption {
         self.frames.extend(recovered.frames().map(|frame| Frame {
             token: frame.token(),
             resume: match frame.resume() {
-                Resume::After { results, handler } => {
-                    Resume::After { results: results.map(shifted), handler }
+                Resume::After { results, handler, .. } => {
+                    Resume::after(results.map(shifted), handler)
                 }
                 before => before,
             },

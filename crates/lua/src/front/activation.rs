@@ -248,7 +248,7 @@ impl Translator<'_> {
         registers
             .remove(callee - self.frame.index(0)..self.frame.function.proto().register_count());
         let mut live = self.frame.slots_of(registers);
-        let resume = Resume::After { results: Some(Slot::from_index(callee)), handler: None };
+        let resume = Resume::after(Some(Slot::from_index(callee)), None);
         let state = Some(self.add_frame(pc, resume, &live));
         live.union_with(&outer.live);
 

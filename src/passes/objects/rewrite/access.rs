@@ -94,7 +94,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
         let new =
             NewInst::new(op, args).with_state(self.editor.state_of(old)).with_origin(self.origin);
         let new = self.editor.insert(position, new);
-        self.states.hand_over(old, new);
+        self.drafts.hand_over(old, new);
         new
     }
 
@@ -357,7 +357,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
                 self.with_const(Op::LoadElement(field), real, Const::I64(index.into()))
             }
         };
-        self.speculative.extend(self.editor.defining_inst(value));
+        self.leftovers.speculative.extend(self.editor.defining_inst(value));
         self.set(object, Cell::Part(part), value);
     }
 }

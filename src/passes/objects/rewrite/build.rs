@@ -78,7 +78,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
             }
             if views.contains(&Repr::Any) {
                 reals.push(rewriter.emit_value(Op::Box(module.layout(layout).tag()), &reals[..1]));
-                rewriter.speculative.extend(rewriter.editor.defining_inst(reals[1]));
+                rewriter.leftovers.speculative.extend(rewriter.editor.defining_inst(reals[1]));
             }
             reals
         });
@@ -120,7 +120,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
                 self.emit(Op::StoreElement(field), &[real, index, value])
             }
         };
-        self.fills.push((store, decl.default()));
+        self.leftovers.fills.push((store, decl.default()));
     }
 }
 

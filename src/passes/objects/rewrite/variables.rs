@@ -8,6 +8,11 @@ use crate::analysis::{Cfg, Dominators, Reaching, SsaRepair, Variable};
 use crate::ir::{Block, Const, Edge, Editor, Repr, Value};
 use crate::passes::objects::form::{Object, Part, Status};
 use crate::passes::objects::plan::{Input, Move, Point};
+use crate::tables::{ABSENT, Frugal, refill, wipe};
+
+/// This many cells of an object are kept in a list, which lies close together in memory. The rest
+/// are hashed.
+const FEW_CELLS: usize = 8;
 
 /// One variable of an object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,21 +28,30 @@ pub(super) enum Cell {
 #[derive(Default)]
 pub(super) struct Variables {
     pub(super) repair: SsaRepair,
-    of_cell: FxHashMap<(Object, Cell), Variable>,
-    /// What has been assigned on edges so far. The repair takes only the last assignment.
-    on_edges: Vec<(Edge, Variable, Reaching)>,
-    on_edge: FxHashMap<(Edge, Object, Cell), usize>,
+    /// By object: the head of its list of `cells`.
+    first_cell: Vec<u32>,
+    cells: Vec<(Cell, Variable, u32)>,
+    other_cells: FxHashMap<(Object, Cell), Variable>,
+    /// What has been assigned on the edges of the current join.
+    on_edge: FxHashMap<(Edge, Variable), Reaching>,
     /// Values to replace once the repair is solved.
     placeholders: Vec<(Value, Reaching)>,
 }
 
 impl Variables {
-    pub(super) fn clear(&mut self) {
+    pub(super) fn clear(&mut self, object_count: usize) {
         self.repair.clear();
-        self.of_cell.clear();
-        self.on_edges.clear();
-        self.on_edge.clear();
+        refill(&mut self.first_cell, object_count, ABSENT);
+        self.cells.clear();
+        wipe(&mut self.other_cells);
         self.placeholders.clear();
+        self.leave_edges();
+    }
+
+    /// All the steps of one edge come before the next that is about an instruction.
+    #[inline]
+    pub(super) fn leave_edges(&mut self) {
+        wipe(&mut self.on_edge);
     }
 
     pub(super) fn solve(
@@ -46,9 +60,6 @@ impl Variables {
         cfg: &Cfg,
         dominators: &Dominators<Block>,
     ) {
-        for &(edge, variable, value) in &self.on_edges {
-            self.repair.define_on_edge(variable, edge, editor.target(edge), value);
-        }
         self.repair.solve(editor, cfg, dominators);
         for &(placeholder, read) in &self.placeholders {
             let value = self.repair.value(editor, cfg, read);
@@ -69,20 +80,32 @@ impl<'a> Rewriter<'_, '_, 'a> {
 
     #[inline]
     fn variable(&mut self, object: Object, cell: Cell) -> Variable {
+        let (mut next, mut listed) = (self.variables.first_cell[object.index()], 0);
+        while let Some(&(other, variable, after)) = self.variables.cells.get(next as usize) {
+            if other == cell {
+                return variable;
+            }
+            (next, listed) = (after, listed + 1);
+        }
         let repr = self.repr_of(cell);
-        let Variables { repair, of_cell, .. } = &mut *self.variables;
-        *of_cell.entry((object, cell)).or_insert_with(|| repair.add_variable(repr))
+        let Variables { repair, first_cell, cells, other_cells, .. } = &mut *self.variables;
+        if listed == FEW_CELLS {
+            return *other_cells.entry((object, cell)).or_insert_with(|| repair.add_variable(repr));
+        }
+        let (variable, first) = (repair.add_variable(repr), &mut first_cell[object.index()]);
+        *first = cells.add((cell, variable, *first)) as u32;
+        variable
     }
 
     #[inline]
     pub(super) fn read(&mut self, object: Object, cell: Cell) -> Reaching {
         let variable = self.variable(object, cell);
-        let variables = &mut *self.variables;
+        let Variables { repair, on_edge, .. } = &mut *self.variables;
         match self.point {
-            Point::Before(_) => variables.repair.read(variable, self.block),
-            Point::On(edge, source) => match variables.on_edge.get(&(edge, object, cell)) {
-                Some(&position) => variables.on_edges[position].2,
-                None => variables.repair.read_on_edge(variable, edge, source),
+            Point::Before(_) => repair.read(variable, self.block),
+            Point::On(edge, source) => match on_edge.get(&(edge, variable)) {
+                Some(&value) => value,
+                None => repair.read_on_edge(variable, edge, source),
             },
         }
     }
@@ -90,18 +113,12 @@ impl<'a> Rewriter<'_, '_, 'a> {
     #[inline]
     pub(super) fn assign(&mut self, object: Object, cell: Cell, value: Reaching) {
         let variable = self.variable(object, cell);
-        let variables = &mut *self.variables;
+        let Variables { repair, on_edge, .. } = &mut *self.variables;
         match self.point {
-            Point::Before(_) => variables.repair.define_as(variable, self.block, value),
+            Point::Before(_) => repair.define_as(variable, self.block, value),
             Point::On(edge, _) => {
-                let position = *variables
-                    .on_edge
-                    .entry((edge, object, cell))
-                    .or_insert(variables.on_edges.len());
-                match variables.on_edges.get_mut(position) {
-                    Some(earlier) => earlier.2 = value,
-                    None => variables.on_edges.push((edge, variable, value)),
-                }
+                on_edge.insert((edge, variable), value);
+                repair.define_on_edge(variable, edge, self.editor.target(edge), value);
             }
         }
     }
@@ -126,7 +143,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
     pub(super) fn get(&mut self, object: Object, cell: Cell) -> Value {
         let read = self.read(object, cell);
         self.variables.repair.existing_value(read).unwrap_or_else(|| {
-            let placeholder = self.top(self.repr_of(cell));
+            let placeholder = self.editor.placeholder(self.repr_of(cell).into());
             self.replace_with_read(placeholder, read);
             placeholder
         })
@@ -138,7 +155,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
             Some(known) => self.editor.replace(value, known),
             None => {
                 self.variables.repair.will_replace(value, read);
-                self.variables.placeholders.push((value, read));
+                self.variables.placeholders.add((value, read));
             }
         }
     }

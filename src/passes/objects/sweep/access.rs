@@ -10,6 +10,7 @@ use crate::passes::objects::form::{
     Form, Link, MAX_PRESENT, Object, Part, Real, Record, Shape, Status,
 };
 use crate::passes::objects::plan::{Cut, Input, Move, Step, Symbol};
+use crate::tables::ABSENT;
 
 impl<'a> Sweep<'a, '_> {
     /// Says whether execution can go on past it.
@@ -119,9 +120,11 @@ impl<'a> Sweep<'a, '_> {
         {
             return false;
         }
-        let assumed = &mut self.plan.assumed;
-        let target = *self.objects[inst.index()]
-            .get_or_insert_with(|| assumed.add_object(Origin::Loaded(inst), None));
+        let target = &mut self.memory.objects[inst.index()];
+        if *target == ABSENT {
+            *target = self.plan.assumed.add_object(Origin::Loaded(inst), None).0;
+        }
+        let target = Object(*target);
         let form = Form { real: Some(Real::UNKNOWN), ..source.form };
         let loaded = self.set(target, Record { form, join: record.join, ..*source });
         self.set(child, Record::plain(Status::Moved(self.block), Form::default()));

@@ -12,6 +12,7 @@ use crate::passes::objects::EscapeReason;
 use crate::passes::objects::assumptions::{Carried, JoinId, Place, Widened};
 use crate::passes::objects::form::{Form, Object, Part, Record, Status};
 use crate::passes::objects::plan::{Goal, Input};
+use crate::tables::wipe;
 
 /// The longest chain of objects that a loop may newly carry.
 const MAX_CARRIED_DEPTH: usize = 32;
@@ -19,12 +20,12 @@ const MAX_CARRIED_DEPTH: usize = 32;
 /// One attempt at fitting an edge to its header.
 struct Pairing<'a> {
     block: Block,
-    header: Header<'a>,
+    header: &'a Header<'a>,
     /// Each object of the header with what the edge brings to it.
-    pairs: Vec<(Object, Input)>,
+    pairs: SmallVec<[(Object, Input); 8]>,
     paired: FxHashMap<Object, Input>,
-    /// The virtual objects of the edge that go to a merged object.
-    claimed: FxHashSet<Object>,
+    /// The virtual objects of the edge that go to a merged object, with that.
+    claimed: FxHashMap<Object, Object>,
     fixes: SmallVec<[Fix; 2]>,
 }
 
@@ -42,15 +43,18 @@ impl<'a> Sweep<'a, '_> {
         {
             return;
         }
-        let pairing = loop {
-            let mut pairing = Pairing {
-                block,
-                header,
-                pairs: Vec::new(),
-                paired: FxHashMap::default(),
-                claimed: FxHashSet::default(),
-                fixes: SmallVec::new(),
-            };
+        let mut pairing = Pairing {
+            block,
+            header,
+            pairs: SmallVec::new(),
+            paired: std::mem::take(&mut self.memory.paired),
+            claimed: std::mem::take(&mut self.memory.claimed),
+            fixes: SmallVec::new(),
+        };
+        loop {
+            pairing.pairs.clear();
+            wipe(&mut pairing.paired);
+            wipe(&mut pairing.claimed);
             for index in self.managed_params(block) {
                 let (param, arg) = (function.params(block)[index], function.edge_args(edge)[index]);
                 // A guard on a leaked object yields a plain value, which is still that object.
@@ -60,10 +64,10 @@ impl<'a> Sweep<'a, '_> {
             }
             self.pair_all(&mut pairing);
             if pairing.fixes.is_empty() {
-                break pairing;
+                break;
             }
-            pairing.fixes.into_iter().for_each(|fix| self.apply(fix));
-        };
+            pairing.fixes.drain(..).for_each(|fix| self.apply(fix));
+        }
         for index in self.managed_params(block) {
             if self.object_of(function.params(block)[index]).is_none() {
                 self.pass_real(edge, index);
@@ -75,6 +79,7 @@ impl<'a> Sweep<'a, '_> {
             .map(|&(target, input)| (target, self.expected(&pairing, target), input));
         let targets: SmallVec<[_; 4]> = targets.collect();
         self.transfer(edge, targets.into_iter(), true);
+        (self.memory.paired, self.memory.claimed) = (pairing.paired, pairing.claimed);
     }
 
     fn expected(&self, pairing: &Pairing<'a>, object: Object) -> &'a Record<'a> {
@@ -112,7 +117,7 @@ impl<'a> Sweep<'a, '_> {
                 Status::Moved(block) => self.widen_outward(pairing.block, object, |widened| {
                     widened.moved.replace(block).is_none()
                 }),
-                _ if pairing.claimed.contains(&object) => {}
+                _ if pairing.claimed.contains_key(&object) => {}
                 _ => self.pair(pairing, object, Input::Object(object)),
             }
             self.check_pairs(pairing, &mut checked);
@@ -127,7 +132,7 @@ impl<'a> Sweep<'a, '_> {
             }
             if pairing.fixes.is_empty()
                 && !self.is_older(pairing, object)
-                && !pairing.claimed.contains(&object)
+                && !pairing.claimed.contains_key(&object)
             {
                 self.note_survivor(self.table, object);
             }
@@ -199,7 +204,9 @@ impl<'a> Sweep<'a, '_> {
         if !self.is_merged(pairing, target) || !record.is_virtual() || self.may_be_copied(record) {
             return;
         }
-        if !pairing.claimed.insert(source) || self.plan.assumed.is_conflict(block, source) {
+        if pairing.claimed.insert(source, target).is_some()
+            || self.plan.assumed.is_conflict(block, source)
+        {
             pairing.fixes.push(Fix::Leak(source, EscapeReason::Conflict));
         } else if self.is_older(pairing, source) {
             self.widen_outward(block, source, |widened| widened.moved.replace(block).is_none());
@@ -242,7 +249,7 @@ impl<'a> Sweep<'a, '_> {
         found: &Record<'a>,
     ) -> bool {
         let (module, block) = (self.module, pairing.block);
-        let source = if let Input::Object(source) = input { source } else { target };
+        let source = input.object().unwrap_or(target);
         let covers = |form| expected.form.join(module, form) == Some(expected.form);
         match (expected.status, found.status) {
             (Status::Virtual, Status::Private)
@@ -337,10 +344,10 @@ impl<'a> Sweep<'a, '_> {
         let block = pairing.block;
         self.plan.assumed.widened = true;
         let mut seen = FxHashSet::default();
-        let mut pending = vec![(place, input, had_link)];
+        let mut pending = SmallVec::<[_; 8]>::from_elem((place, input, had_link), 1);
         while let Some((place, input, had_link)) = pending.pop() {
             self.steps += 1;
-            let object = if let Input::Object(object) = input { Some(object) } else { None };
+            let object = input.object();
             let same = object.filter(|&object| !had_link && self.is_older(pairing, object));
             if let Place::Part(owner, part) = place
                 && self.note_carried(block, owner, part, same) != Carried::Varies
@@ -358,7 +365,7 @@ impl<'a> Sweep<'a, '_> {
             let record = self.record_of(input);
             let form = self.form_of(input, record);
             self.plan.assumed.carry(self.module, join, form);
-            if record.is_virtual() && seen.insert(object) {
+            if record.is_virtual() && !record.links.is_empty() && seen.insert(object) {
                 pending.extend(record.links.iter().map(|link| {
                     (Place::Part(target, link.part), Input::Object(link.object), false)
                 }));

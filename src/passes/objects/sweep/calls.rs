@@ -79,8 +79,8 @@ impl<'u> Need<'u> {
 struct Survey {
     leaks: SmallVec<[(Object, EscapeReason); 4]>,
     followed: FxHashSet<(Object, Part)>,
-    written: Vec<(Object, Part)>,
-    returned: Vec<Object>,
+    written: SmallVec<[(Object, Part); 8]>,
+    returned: SmallVec<[Object; 4]>,
 }
 
 impl<'a> Sweep<'a, '_> {
@@ -195,18 +195,7 @@ impl<'a> Sweep<'a, '_> {
                 let callee = self
                     .code_of(record)
                     .filter(|_| layouts.all(|layout| module.code_field(layout) == Some(field)))?;
-                let decl = module.func(callee);
-                let takes = decl
-                    .params()
-                    .iter()
-                    .map(|ty| ty.repr())
-                    .eq(args.iter().map(|&arg| function.repr(arg)));
-                let yields = decl
-                    .results()
-                    .iter()
-                    .map(|ty| ty.repr())
-                    .eq(function.results(inst).map(|result| function.repr(result)));
-                (takes && yields).then_some(callee)
+                function.fits(inst, callee, module).then_some(callee)
             }
             _ => None,
         }
@@ -240,7 +229,8 @@ impl<'a> Sweep<'a, '_> {
                 survey.leaks.push((object, EscapeReason::Read));
                 continue;
             }
-            if !seen.insert((object, need.key())) {
+            let leads_on = !record.links.is_empty() || need.own.contains(ArgUse::CALLED);
+            if leads_on && !seen.insert((object, need.key())) {
                 continue;
             }
             self.steps += 1 + record.links.len();
@@ -316,22 +306,24 @@ impl<'a> Sweep<'a, '_> {
 
     fn after_call(&mut self, inst: Inst, mut survey: Survey) {
         let function = self.function;
-        survey.returned.retain(|&object| self.record(object).status == Status::Private);
+        survey.returned.retain(|&mut object| self.record(object).status == Status::Private);
         if !survey.returned.is_empty() {
-            let objects = &*self.arena.alloc_slice_copy(&survey.returned);
+            let alias = Symbol::Alias(self.aliases.len() as u32);
+            self.aliases.push(self.arena.alloc_slice_copy(&survey.returned));
             for result in
                 function.results(inst).filter(|&result| function.repr(result).is_managed())
             {
-                self.plan.symbols[result.index()] = Symbol::Alias(objects);
+                self.plan.symbols[result.index()] = alias;
             }
         }
         survey.written.sort_unstable();
         survey.written.dedup();
-        survey.written.retain(|&(object, _)| self.record(object).status == Status::Private);
+        survey.written.retain(|&mut (object, _)| self.record(object).status == Status::Private);
         match (function.handler(inst), function.next_inst(inst)) {
+            _ if survey.written.is_empty() => {}
             (Some((normal, exceptional)), _) => {
                 let parts = &*self.arena.alloc_slice_copy(&survey.written);
-                (self.reloads[normal.index()], self.reloads[exceptional.index()]) = (parts, parts);
+                self.reloads.extend([(normal, parts), (exceptional, parts)]);
             }
             (None, next) => {
                 self.point =

@@ -109,12 +109,11 @@ impl<'a> Sweep<'a, '_> {
     }
 
     fn drop_costly_joins(&mut self) -> bool {
-        let assumed = &mut self.plan.assumed;
-        let mut feeds = std::mem::take(&mut assumed.feeds);
-        feeds.sort_by_key(|feed| feed.1);
-        let mut queue: Vec<_> = (0..assumed.joins.len() as u32).map(JoinId).collect();
+        let assumed = &mut *self.plan.assumed;
+        assumed.feeds.sort_by_key(|feed| feed.1);
+        assumed.queue.extend((0..assumed.joins.len() as u32).map(JoinId));
         let mut changed = false;
-        while let Some(join) = queue.pop() {
+        while let Some(join) = assumed.queue.pop() {
             let tally = assumed.join(join).tally;
             let is_fine = !tally.form.is_conditional()
                 || tally.branches == 0.0
@@ -124,13 +123,13 @@ impl<'a> Sweep<'a, '_> {
             }
             changed = true;
             // Its edges will now materialize. Charging that at once saves a sweep for each join.
-            let first = feeds.partition_point(|feed| feed.1 < join);
-            for &(earlier, _, frequency) in feeds[first..].iter().take_while(|feed| feed.1 == join)
-            {
-                let tally = &mut assumed.join(earlier).tally;
+            let first = assumed.feeds.partition_point(|feed| feed.1 < join);
+            let feeding = assumed.feeds[first..].iter().take_while(|feed| feed.1 == join);
+            for &(earlier, _, frequency) in feeding {
+                let tally = &mut assumed.joins[earlier.0 as usize].tally;
                 tally.branches += frequency.max(f32::MIN_POSITIVE);
                 tally.materializations += frequency;
-                queue.push(earlier);
+                assumed.queue.push(earlier);
             }
         }
         changed
@@ -138,7 +137,7 @@ impl<'a> Sweep<'a, '_> {
 
     /// Over the budget, an object that is materialized in several places gets one place instead.
     fn limit_growth(&mut self) -> bool {
-        let assumed = &mut self.plan.assumed;
+        let assumed = &mut *self.plan.assumed;
         let extra = |tally: &ObjectTally| (tally.size - tally.size / tally.copies.max(1)) as usize;
         let mut growth: usize = assumed.objects.iter().map(|data| extra(&data.tally)).sum();
         let allowed = GROWTH_PER_INST * self.function.inst_count() + GROWTH_FLOOR;

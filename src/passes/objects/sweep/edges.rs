@@ -9,6 +9,7 @@ use crate::passes::objects::assumptions::JoinId;
 use crate::passes::objects::fates::Event;
 use crate::passes::objects::form::{Form, Object, Part, Real, Record, Shape, Status};
 use crate::passes::objects::plan::{Input, Move, Step, Symbol};
+use crate::tables::Frugal;
 
 /// What must happen on an edge before it fits.
 #[derive(Clone, Copy, Debug)]
@@ -34,7 +35,8 @@ impl<'a, 's> Sweep<'a, 's> {
     pub(super) fn input(&mut self, arg: Value, mut fix: impl FnMut(Fix)) -> Input {
         match self.symbol(arg) {
             Symbol::Object(object) => return Input::Object(object),
-            Symbol::Alias(objects) => {
+            Symbol::Alias(list) => {
+                let objects = self.aliases[list as usize];
                 let private =
                     objects.iter().filter(|&&object| self.record(object).status != Status::Leaked);
                 private.for_each(|&object| fix(Fix::Leak(object, EscapeReason::Aliased)));
@@ -179,13 +181,13 @@ impl<'a, 's> Sweep<'a, 's> {
         if let Some(earlier) = source.join.filter(|&earlier| {
             source.is_virtual() && self.plan.assumed.join(earlier).tally.form == source.form
         }) {
-            self.plan.assumed.flows.push((earlier, join));
+            self.plan.assumed.flows.add((earlier, join));
         }
         let frequency = counted
             .filter(|_| record.is_conditional())
             .map_or(0.0, |edge| self.edge_frequency(edge));
         if let (Some(earlier), true) = (source.join, source.is_conditional() && counted.is_some()) {
-            self.plan.assumed.feeds.push((earlier, join, frequency));
+            self.plan.assumed.feeds.add((earlier, join, frequency));
         }
         let tally = &mut self.plan.assumed.join(join).tally;
         tally.form = record.form;

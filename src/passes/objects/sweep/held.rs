@@ -8,7 +8,8 @@ use crate::passes::objects::EscapeReason;
 use crate::passes::objects::form::{Object, Status};
 use crate::passes::objects::plan::{Goal, Held, Step, Symbol};
 
-type Roots = SmallVec<[(Object, Repr); 8]>;
+type Roots = SmallVec<[(Object, Repr); 32]>;
+type Holding<'a> = SmallVec<[Held<'a>; 32]>;
 
 impl<'a> Sweep<'a, '_> {
     /// Plans the frame state of an instruction that stays.
@@ -40,7 +41,7 @@ impl<'a> Sweep<'a, '_> {
         // The frames from here out have held no object so far.
         let mut plain_from = None;
         for frame in function.frames(state) {
-            if self.plain_frames[frame.index()] {
+            if self.memory.plain_frames[frame.index()] {
                 break;
             }
             let values = function.frame(frame).values();
@@ -51,12 +52,12 @@ impl<'a> Sweep<'a, '_> {
         }
         if let Some(frame) = plain_from {
             // Marking the parent too serves the other states of an inlined call.
-            self.plain_frames[frame.index()] = true;
+            self.memory.plain_frames[frame.index()] = true;
             function
                 .frame(frame)
                 .parent()
                 .iter()
-                .for_each(|parent| self.plain_frames[parent.index()] = true);
+                .for_each(|parent| self.memory.plain_frames[parent.index()] = true);
         }
         let data = function.state(state);
         let recipes =
@@ -100,20 +101,18 @@ impl<'a> Sweep<'a, '_> {
     }
 
     fn reach_through_virtual(&mut self, roots: &[(Object, Repr)]) -> &'a [Held<'a>] {
-        let mut held = bumpalo::collections::Vec::<Held<'a>>::new_in(self.arena);
+        let mut held = Holding::new();
         // Three visits stand for: seen as a `ref`, as an `any`, and as both.
         let base = self.visit;
         self.visit += 3;
-        let add =
-            |sweep: &mut Self, held: &mut bumpalo::collections::Vec<'a, Held<'a>>, object, repr| {
-                let visit = &mut sweep.plan.assumed.object(object).tally.visit;
-                let (seen, bit) =
-                    (visit.saturating_sub(base), if repr == Repr::Ref { 1 } else { 2 });
-                if seen & bit == 0 {
-                    *visit = base + (seen | bit);
-                    held.push(Held { object, repr, record: sweep.record(object) });
-                }
-            };
+        let add = |sweep: &mut Self, held: &mut Holding<'a>, object, repr| {
+            let visit = &mut sweep.plan.assumed.object(object).tally.visit;
+            let (seen, bit) = (visit.saturating_sub(base), if repr == Repr::Ref { 1 } else { 2 });
+            if seen & bit == 0 {
+                *visit = base + (seen | bit);
+                held.push(Held { object, repr, record: sweep.record(object) });
+            }
+        };
         roots.iter().for_each(|&(object, repr)| add(self, &mut held, object, repr));
         let mut next = 0;
         while let Some(&Held { record, .. }) = held.get(next) {
@@ -123,6 +122,6 @@ impl<'a> Sweep<'a, '_> {
             self.steps += 1 + record.links.len();
             next += 1;
         }
-        held.into_bump_slice()
+        self.arena.alloc_slice_copy(&held)
     }
 }

@@ -31,7 +31,7 @@ impl<'a> Sweep<'a, '_> {
             (Op::Compare(_) | Op::GuardValue, _) => return self.compare(inst),
             (Op::Select, _) => self.select(inst),
             (_, Symbol::Object(object)) => return self.on_object(inst, object),
-            (_, Symbol::Alias(objects)) => self.on_alias(inst, objects),
+            (_, alias @ Symbol::Alias(_)) => self.on_alias(inst, alias),
             _ => self.escape_args(inst),
         }
         true
@@ -97,7 +97,7 @@ impl<'a> Sweep<'a, '_> {
 
     fn create(&mut self, inst: Inst, layout: Layout) {
         let (function, module) = (self.function, self.module);
-        let object = self.objects[inst.index()].expect("each `new` has an object");
+        let object = Object(self.memory.objects[inst.index()]);
         if self.plan.assumed.object(object).pinned.is_some() {
             return self.escape_args(inst);
         }
@@ -123,7 +123,14 @@ impl<'a> Sweep<'a, '_> {
         links.sort_unstable_by_key(|link| link.part);
         let shape = self.plan.shapes.intern(shape);
         let form = Form { shapes: ShapeSet::of(shape), real: None };
-        self.relink(object, Record::plain(Status::Virtual, form), &links);
+        let record = Record::plain(Status::Virtual, form);
+        if !links.is_empty() {
+            self.relink(object, record, &links);
+        } else if *self.last_created == record {
+            self.tables.set(&mut self.table, object, Some(self.last_created));
+        } else {
+            self.last_created = self.set(object, record);
+        }
         links.iter().for_each(|link| self.plan.assumed.connect(object, link.object));
         self.plan.assumed.object(object).tally.useful |= !links.is_empty();
         self.define(inst, Symbol::Object(object));
@@ -146,7 +153,7 @@ impl<'a> Sweep<'a, '_> {
     }
 
     #[inline]
-    pub(super) fn define(&mut self, inst: Inst, symbol: Symbol<'a>) {
+    pub(super) fn define(&mut self, inst: Inst, symbol: Symbol) {
         let result = self.function.result(inst).expect("it has a result");
         self.plan.boxes |= self.function.repr(result) == Repr::Any;
         self.plan.symbols[result.index()] = symbol;
@@ -372,14 +379,14 @@ impl<'a> Sweep<'a, '_> {
     }
 
     /// A value that may be a private object can be looked at, but not written, kept or looked through.
-    fn on_alias(&mut self, inst: Inst, objects: &'a [Object]) {
+    fn on_alias(&mut self, inst: Inst, alias: Symbol) {
         let yields_managed = self
             .function
             .result(inst)
             .is_some_and(|result| self.function.repr(result).is_managed());
         match self.function.op(inst) {
             Op::Box(_) | Op::Unbox(_) | Op::Assume(_) | Op::GuardType(_) if yields_managed => {
-                self.define(inst, Symbol::Alias(objects))
+                self.define(inst, alias)
             }
             Op::Load(_) | Op::LoadElement(_) | Op::Unbox(_) if !yields_managed => {}
             Op::IsType(_)

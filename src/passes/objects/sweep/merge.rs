@@ -17,6 +17,7 @@ use crate::passes::objects::assumptions::{Carried, Place, Widened};
 use crate::passes::objects::form::{Form, Link, Object, Part, Record, ShapeSet, Status};
 use crate::passes::objects::plan::{Goal, Input, Point, Symbol};
 use crate::passes::objects::table::Table;
+use crate::tables::wipe;
 
 /// One for each edge.
 type Inputs = SmallVec<[Input; 2]>;
@@ -35,7 +36,7 @@ struct Merge<'a> {
     block: Block,
     is_header: bool,
     edges: SmallVec<[(Edge, Table); 2]>,
-    nodes: Vec<Node<'a>>,
+    nodes: SmallVec<[Node<'a>; 4]>,
     /// The node that has taken a virtual object on an edge.
     claims: FxHashMap<(usize, Object), usize>,
     params: SmallVec<[(usize, Option<Object>); 4]>,
@@ -69,8 +70,10 @@ impl<'a> Sweep<'a, '_> {
     pub(super) fn enter(&mut self, block: Block) -> bool {
         let (function, order) = (self.function, self.dominators.order());
         let incoming = self.cfg.incoming(block);
-        let edges: SmallVec<[_; 2]> =
-            incoming.iter().filter_map(|&edge| Some((edge, self.leaving[edge.index()]?))).collect();
+        let edges: SmallVec<[_; 2]> = incoming
+            .iter()
+            .filter_map(|&edge| Some((edge, self.memory.leaving[edge.index()]?)))
+            .collect();
         let Some(&(_, first)) = edges.first() else { return false };
         let is_header = edges.len() < incoming.len()
             && incoming.iter().any(|&edge| order.is_retreating(function.source(edge), block));
@@ -85,16 +88,16 @@ impl<'a> Sweep<'a, '_> {
         if edges.iter().all(is_plain)
             && !(is_header && self.plan.assumed.listed(block).next().is_some())
         {
-            self.headers[block.index()] =
-                is_header.then_some(Header { table: first, objects: &[], entering: &[] });
+            self.headers[block.index()] = is_header
+                .then(|| &*self.arena.alloc(Header { table: first, objects: &[], entering: &[] }));
             return true;
         }
         let mut merge = Merge {
             block,
             is_header,
             edges,
-            nodes: Vec::new(),
-            claims: FxHashMap::default(),
+            nodes: SmallVec::new(),
+            claims: std::mem::take(&mut self.memory.claims),
             params: SmallVec::new(),
             dropped: SmallVec::new(),
             fixes: SmallVec::new(),
@@ -112,6 +115,7 @@ impl<'a> Sweep<'a, '_> {
             }
         }
         self.commit(&merge);
+        self.memory.claims = merge.claims;
         true
     }
 
@@ -129,7 +133,7 @@ impl<'a> Sweep<'a, '_> {
     fn attempt(&mut self, merge: &mut Merge<'a>) {
         let (function, block) = (self.function, merge.block);
         merge.nodes.clear();
-        merge.claims.clear();
+        wipe(&mut merge.claims);
         merge.params.clear();
         merge.dropped.clear();
         merge.is_stale = false;
@@ -441,6 +445,17 @@ impl<'a> Sweep<'a, '_> {
         self.arena.alloc_slice_copy(&links)
     }
 
+    /// Whatever loses its name on an edge without going into a merged object dies there.
+    fn note_unnamed(&mut self, merge: &Merge<'a>, position: usize) {
+        let inputs = merge.nodes.iter().filter(|node| node.is_merged).flat_map(|node| &node.inputs);
+        for object in merge.dropped.iter().copied().chain(inputs.filter_map(|input| input.object()))
+        {
+            if !merge.claims.contains_key(&(position, object)) {
+                self.note_survivor(self.table, object);
+            }
+        }
+    }
+
     fn commit(&mut self, merge: &Merge<'a>) {
         let (function, block) = (self.function, merge.block);
         for position in 0..merge.edges.len() {
@@ -454,21 +469,8 @@ impl<'a> Sweep<'a, '_> {
             let moves =
                 merge.nodes.iter().map(|node| (node.object, node.record, node.inputs[position]));
             self.transfer(edge, moves, false);
-            // Whatever loses its name without going into a merged object dies here.
-            let renamed =
-                merge.nodes.iter().filter(|node| node.is_merged).flat_map(|node| &node.inputs);
-            let renamed = renamed.filter_map(|input| {
-                if let Input::Object(object) = input { Some(object) } else { None }
-            });
-            let unnamed = merge.dropped.iter().chain(renamed).take(if self.explains {
-                usize::MAX
-            } else {
-                0
-            });
-            for &object in
-                unnamed.filter(|&&object| !merge.claims.contains_key(&(position, object)))
-            {
-                self.note_survivor(self.table, object);
+            if self.explains {
+                self.note_unnamed(merge, position);
             }
         }
 
@@ -503,11 +505,9 @@ impl<'a> Sweep<'a, '_> {
             self.tables.share();
             let objects =
                 self.arena.alloc_slice_fill_iter(merge.nodes.iter().map(|node| node.object));
-            self.headers[block.index()] = Some(Header {
-                table: self.table,
-                objects,
-                entering: self.arena.alloc_slice_copy(&entering),
-            });
+            let entering = self.arena.alloc_slice_copy(&entering);
+            self.headers[block.index()] =
+                Some(self.arena.alloc(Header { table: self.table, objects, entering }));
         }
     }
 }

@@ -24,7 +24,9 @@ impl<'a> Sweep<'a, '_> {
     pub(super) fn leak_value(&mut self, value: Value, reason: EscapeReason) {
         match self.symbol(value) {
             Symbol::Object(object) => self.leak(object, reason),
-            Symbol::Alias(objects) => self.leak_all(objects, EscapeReason::Aliased),
+            Symbol::Alias(list) => {
+                self.leak_all(self.aliases[list as usize], EscapeReason::Aliased)
+            }
             Symbol::Plain | Symbol::Known(_) => {}
         }
     }

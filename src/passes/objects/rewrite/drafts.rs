@@ -1,0 +1,177 @@
+//! The recipes of frame states, as the steps draft them before the variables are solved. Only what
+//! differs from the state before takes memory.
+
+use rustc_hash::FxHashMap;
+
+use super::Rewriter;
+use super::variables::Cell;
+use crate::analysis::Reaching;
+use crate::ir::{Inst, Layout, Repr, Tag, Value, Virtual};
+use crate::passes::objects::form::{Object, Part, ShapeId};
+use crate::passes::objects::plan::Held;
+use crate::tables::{ABSENT, Frugal, lengthen, wipe};
+
+/// What a name stands for.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Role {
+    /// The object in this shape. Zero is the one shape of an object that has no choice.
+    Built(ShapeId),
+    /// The choice between this shape and the alternatives before it.
+    Choice(ShapeId),
+}
+
+/// Where an operand comes from.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Source {
+    Name(Virtual),
+    Read(Reaching),
+    /// An object of the same state, by its [`view`].
+    Held(u32),
+}
+
+/// A dense index of an object in one representation.
+pub(super) fn view(object: Object, repr: Repr) -> u32 {
+    2 * object.0 + u32::from(repr == Repr::Any)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    Object {
+        layout: Layout,
+        frozen: bool,
+        /// A range of `parts`.
+        parts: (u32, u32),
+    },
+    Box(Tag, Virtual),
+    /// The second if the value is true.
+    Choice(Value, [Source; 2]),
+}
+
+/// A state: its instruction, and where its shares of `held` and of `bindings` end.
+pub(super) struct Draft {
+    pub(super) inst: Inst,
+    pub(super) held_end: u32,
+    pub(super) bindings_end: u32,
+}
+
+#[derive(Default)]
+pub(super) struct Drafts {
+    pub(super) states: Vec<Draft>,
+    /// Each view whose source differs from the one that it had last.
+    pub(super) held: Vec<(u32, Source)>,
+    /// Indexes of `recipes`.
+    pub(super) bindings: Vec<u32>,
+    pub(super) recipes: Vec<(Virtual, Kind)>,
+    parts: Vec<(Part, Source)>,
+    names: FxHashMap<(Object, Role, Repr), Virtual>,
+    /// By view.
+    last_source: Vec<Option<Source>>,
+    /// By name: the last state that bound it, and to which recipe.
+    last_bound: Vec<(u32, u32)>,
+}
+
+impl Drafts {
+    pub(super) fn clear(&mut self) {
+        self.states.clear();
+        self.held.clear();
+        self.bindings.clear();
+        self.recipes.clear();
+        self.parts.clear();
+        wipe(&mut self.names);
+        self.last_source.clear();
+        self.last_bound.clear();
+    }
+
+    /// Moves the draft of an instruction, if it has one, to its stand-in.
+    pub(super) fn hand_over(&mut self, old: Inst, new: Inst) {
+        if let Some(last) = self.states.last_mut().filter(|last| last.inst == old) {
+            last.inst = new;
+        }
+    }
+
+    pub(super) fn parts(&self, (start, end): (u32, u32)) -> &[(Part, Source)] {
+        &self.parts[start as usize..end as usize]
+    }
+
+    fn hold(&mut self, view: u32, source: Source) {
+        lengthen(&mut self.last_source, view as usize + 1, None);
+        if self.last_source[view as usize].replace(source) != Some(source) {
+            self.held.add((view, source));
+        }
+    }
+
+    fn is_bound(&self, name: Virtual) -> bool {
+        self.last_bound.get(name.index()).is_some_and(|last| last.0 == self.states.len() as u32)
+    }
+
+    /// Binds a name in the state being drafted. An object's parts are the last ones.
+    fn bind(&mut self, name: Virtual, mut kind: Kind) -> Source {
+        lengthen(&mut self.last_bound, name.index() + 1, (ABSENT, ABSENT));
+        let mut recipe = self.last_bound[name.index()].1;
+        let last = self.recipes.get(recipe as usize).map(|recipe| recipe.1);
+        if let (Kind::Object { parts, .. }, Some(Kind::Object { parts: old, .. })) =
+            (&mut kind, last)
+            && self.parts(*parts) == self.parts(old)
+        {
+            self.parts.truncate(parts.0 as usize);
+            *parts = old;
+        }
+        if last != Some(kind) {
+            recipe = self.recipes.add((name, kind)) as u32;
+        }
+        self.last_bound[name.index()] = (self.states.len() as u32, recipe);
+        self.bindings.add(recipe);
+        Source::Name(name)
+    }
+}
+
+impl<'a> Rewriter<'_, '_, 'a> {
+    pub(super) fn describe(&mut self, held: &[Held<'a>]) {
+        for &Held { object, repr, record } in held {
+            let mut source =
+                record.form.real.map(|_| Source::Read(self.read(object, Cell::Real(repr))));
+            for shape in record.alternatives().shapes.iter() {
+                let built = self.draft_object(Held { object, repr, record }, shape);
+                source = Some(source.map_or(built, |other| {
+                    let name = self.name(object, Role::Choice(shape), repr);
+                    let selector = self.is_selected(object, Some(shape));
+                    self.drafts.bind(name, Kind::Choice(selector, [other, built]))
+                }));
+            }
+            self.drafts.hold(view(object, repr), source.expect("an object is virtual or real"));
+        }
+        let (held_end, bindings_end) =
+            (self.drafts.held.len() as u32, self.drafts.bindings.len() as u32);
+        let inst = self.inst();
+        self.drafts.states.add(Draft { inst, held_end, bindings_end });
+    }
+
+    fn name(&mut self, object: Object, role: Role, repr: Repr) -> Virtual {
+        *self.drafts.names.entry((object, role, repr)).or_insert_with(|| self.editor.add_virtual())
+    }
+
+    fn draft_object(&mut self, Held { object, repr, record }: Held<'a>, id: ShapeId) -> Source {
+        let (module, shape) = (self.module, self.plan.shapes.get(id));
+        // A name that outlasts changes of shape lets frames and the recipes of owners be shared.
+        let role = Role::Built(if record.is_conditional() { id } else { ShapeId(0) });
+        let name = self.name(object, role, Repr::Ref);
+        if !self.drafts.is_bound(name) {
+            let first = self.drafts.parts.len() as u32;
+            for part in shape.parts(module) {
+                let source = match record.link(part) {
+                    Some(link) => Source::Held(view(link.object, part.decl(module).ty().repr())),
+                    None => Source::Read(self.read(object, Cell::Part(part))),
+                };
+                self.drafts.parts.add((part, source));
+            }
+            let parts = (first, self.drafts.parts.len() as u32);
+            self.drafts
+                .bind(name, Kind::Object { layout: shape.layout, frozen: shape.frozen, parts });
+        }
+        if repr == Repr::Ref {
+            return Source::Name(name);
+        }
+        let boxed = self.name(object, role, Repr::Any);
+        self.drafts.bind(boxed, Kind::Box(module.layout(shape.layout).tag(), name))
+    }
+}

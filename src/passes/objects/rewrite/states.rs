@@ -1,0 +1,193 @@
+//! Writes the drafted frame states, once the variables are solved, so that defaults can be left out
+//! and an unchanged frame or recipe shared with the exit before.
+
+use smallvec::SmallVec;
+
+use super::drafts::{Draft, Drafts, Kind, Source, view};
+use crate::analysis::{Cfg, SsaRepair};
+use crate::ir::{
+    Editor, FieldRole, Frame, Layout, Operand, Recipe, RecipeData, Slot, State, StateData, Virtual,
+};
+use crate::passes::objects::form::Part;
+use crate::passes::objects::plan::{Plan, Symbol};
+use crate::tables::refill;
+
+/// What the states written so far offer for sharing.
+#[derive(Default)]
+pub(super) struct Written {
+    /// By view: what stands for it in the current state.
+    operands: Vec<Option<Operand>>,
+    /// By name.
+    recipes: Vec<Option<Recipe>>,
+    /// By the original frame.
+    frames: Vec<Option<Frame>>,
+    state: Option<State>,
+    // The lists of the current state.
+    pending: Vec<(Slot, Operand)>,
+    bindings: Vec<(Virtual, Recipe)>,
+}
+
+pub(super) fn write(
+    editor: &mut Editor<'_>,
+    plan: &Plan<'_>,
+    drafts: &Drafts,
+    repair: &mut SsaRepair,
+    cfg: &Cfg,
+    written: &mut Written,
+) {
+    if drafts.states.is_empty() {
+        return;
+    }
+    refill(&mut written.operands, 2 * plan.assumed.objects.len(), None);
+    refill(&mut written.recipes, editor.virtual_bound(), None);
+    refill(&mut written.frames, editor.frame_bound(), None);
+    written.state = None;
+    let mut writer = Writer { editor, symbols: plan.symbols, drafts, repair, cfg, written };
+    let (mut held_start, mut bindings_start) = (0, 0);
+    for &Draft { inst, held_end, bindings_end } in &drafts.states {
+        for &(view, source) in &drafts.held[held_start..held_end as usize] {
+            writer.written.operands[view as usize] = Some(writer.operand(source));
+        }
+        let old = writer.editor.state_of(inst).expect("only a state is described");
+        let new = writer.state(old, &drafts.bindings[bindings_start..bindings_end as usize]);
+        writer.editor.set_state(inst, new);
+        (held_start, bindings_start) = (held_end as usize, bindings_end as usize);
+    }
+}
+
+struct Writer<'w, 'e> {
+    editor: &'w mut Editor<'e>,
+    symbols: &'w [Symbol],
+    drafts: &'w Drafts,
+    repair: &'w mut SsaRepair,
+    cfg: &'w Cfg,
+    written: &'w mut Written,
+}
+
+impl Writer<'_, '_> {
+    /// The state with its objects named, and the `drafted` recipes bound too.
+    fn state(&mut self, old: State, drafted: &[u32]) -> State {
+        let frame = self.frames(old);
+        self.written.pending.clear();
+        for &(slot, operand) in self.editor.state(old).pending() {
+            self.written.pending.push((slot, self.translate(operand)));
+        }
+        self.written.bindings.clear();
+        for position in 0..self.editor.state(old).bindings().len() {
+            let (name, recipe) = self.editor.state(old).bindings()[position];
+            let recipe = self.old_recipe(name, recipe);
+            self.written.bindings.push((name, recipe));
+        }
+        for &draft in drafted {
+            let (name, kind) = self.drafts.recipes[draft as usize];
+            let recipe = self.new_recipe(name, kind);
+            self.written.bindings.push((name, recipe));
+        }
+        let Written { pending, bindings, state: last, .. } = &mut *self.written;
+        let data = StateData::new(frame).with_pending(pending).with_bindings(bindings);
+        let same = last.filter(|&last| self.editor.state(last) == data);
+        *last.insert(same.unwrap_or_else(|| self.editor.add_state(data)))
+    }
+
+    fn operand(&mut self, source: Source) -> Operand {
+        match source {
+            Source::Name(name) => Operand::Virtual(name),
+            Source::Read(read) => {
+                let value = self.repair.value(self.editor, self.cfg, read);
+                self.editor.resolve(value).into()
+            }
+            Source::Held(view) => self.held(view),
+        }
+    }
+
+    fn held(&self, view: u32) -> Operand {
+        self.written.operands[view as usize].expect("the sweep lists all that is held")
+    }
+
+    /// What stands for an operand of the original state.
+    fn translate(&self, operand: Operand) -> Operand {
+        let Some(value) = operand.value() else { return operand };
+        let Some(&Symbol::Object(object)) = self.symbols.get(value.index()) else { return operand };
+        match self.held(view(object, self.editor.repr(value))) {
+            Operand::Value(real) => operand.map(|_| real),
+            name => name,
+        }
+    }
+
+    /// Returns the innermost.
+    fn frames(&mut self, state: State) -> Frame {
+        let frames: SmallVec<[Frame; 32]> = self.editor.frames(state).collect();
+        let innermost = frames.iter().rfold(None, |parent, &frame| Some(self.frame(frame, parent)));
+        innermost.expect("a state has a frame")
+    }
+
+    fn frame(&mut self, old: Frame, parent: Option<Frame>) -> Frame {
+        let values = self.editor.frame(old).values().iter();
+        let values: SmallVec<[Operand; 16]> =
+            values.map(|&operand| self.translate(operand)).collect();
+        let last = &mut self.written.frames[old.index()];
+        let same = [Some(old), *last].into_iter().flatten().find(|&frame| {
+            let data = self.editor.frame(frame);
+            data.parent() == parent && data.values() == &values[..]
+        });
+        *last.insert(same.unwrap_or_else(|| self.editor.vary_frame(old, parent, &values)))
+    }
+
+    /// A recipe from an earlier pass may hold an object that has now become virtual too.
+    fn old_recipe(&mut self, name: Virtual, recipe: Recipe) -> Recipe {
+        let old = self.editor.recipe(recipe);
+        let operands: SmallVec<[Operand; 8]> =
+            old.operands().map(|operand| self.translate(operand)).collect();
+        match old.operands().eq(operands.iter().copied()) {
+            true => recipe,
+            false => self.share(name, old.with_operands(&operands, &mut SmallVec::new())),
+        }
+    }
+
+    fn new_recipe(&mut self, name: Virtual, kind: Kind) -> Recipe {
+        match kind {
+            Kind::Object { layout, frozen, parts } => {
+                self.object(name, layout, frozen, self.drafts.parts(parts))
+            }
+            Kind::Box(tag, object) => {
+                self.share(name, RecipeData::Box(tag, Operand::Virtual(object)))
+            }
+            Kind::Choice(selector, options) => {
+                let options = options.map(|source| self.operand(source));
+                self.share(name, RecipeData::Choice(selector, &options))
+            }
+        }
+    }
+
+    fn object(
+        &mut self,
+        name: Virtual,
+        layout: Layout,
+        frozen: bool,
+        parts: &[(Part, Source)],
+    ) -> Recipe {
+        let (mut fields, mut elements) = (SmallVec::<[_; 8]>::new(), SmallVec::<[_; 8]>::new());
+        let mut needed_elements = 0;
+        for &(part, source) in parts {
+            let (decl, operand) = (part.decl(self.editor.module()), self.operand(source));
+            let constant = operand.value().and_then(|value| self.editor.as_const(value));
+            let is_needed = constant != Some(decl.default())
+                || decl.is_required()
+                || decl.role() == FieldRole::Optional;
+            match part {
+                Part::Field(field) => fields.extend(is_needed.then_some((field, operand))),
+                Part::Element(..) => {
+                    elements.push(operand);
+                    needed_elements = if is_needed { elements.len() } else { needed_elements };
+                }
+            }
+        }
+        self.share(name, RecipeData::object(layout, &fields, &elements[..needed_elements], frozen))
+    }
+
+    fn share(&mut self, name: Virtual, data: RecipeData<'_>) -> Recipe {
+        let last = &mut self.written.recipes[name.index()];
+        let same = last.filter(|&last| self.editor.recipe(last) == data);
+        *last.insert(same.unwrap_or_else(|| self.editor.add_recipe(data)))
+    }
+}
