@@ -61,7 +61,8 @@ static HEADER: [HeapClass; 1] = [HeapClass::HEADER];
 /// Effects.
 impl Function {
     /// An instruction's effects. A call within the module has the worst; summaries know better.
-    #[inline]
+    // Most callers ask one question, and inlining drops the work for the others.
+    #[inline(always)]
     pub fn effects<'a>(&'a self, inst: Inst, module: &'a Module) -> Effects<'a> {
         let op = &self.insts[inst.index()].op;
         let kind = op.kind();

@@ -42,6 +42,8 @@ pub(super) struct BlockData {
 pub(super) struct EdgeData {
     pub(super) source: Block,
     pub(super) target: Block,
+    /// Its place among the edges of its source.
+    pub(super) position: u32,
     pub(super) args: List,
 }
 

@@ -26,20 +26,25 @@ impl List {
         &mut pool[self.start as usize..(self.start + self.len) as usize]
     }
 
+    #[inline]
     pub(super) fn push<T: Copy>(&mut self, pool: &mut Vec<T>, item: T) {
         if self.len == self.capacity {
-            let old = self.start as usize..(self.start + self.len) as usize;
-            if old.is_empty() || old.end == pool.len() {
-                // A run at the end of the pool grows in place.
-                (self.start, self.capacity) = (pool.add(item) as u32 - self.len, self.len + 1);
-            } else {
-                (self.start, self.capacity) = (pool.len() as u32, self.len * 2);
-                lengthen(pool, (self.start + self.capacity) as usize, item);
-                pool.copy_within(old, self.start as usize);
-            }
+            self.grow(pool, item);
         }
         pool[(self.start + self.len) as usize] = item;
         self.len += 1;
+    }
+
+    fn grow<T: Copy>(&mut self, pool: &mut Vec<T>, filler: T) {
+        let old = self.start as usize..(self.start + self.len) as usize;
+        if old.is_empty() || old.end == pool.len() {
+            // A run at the end of the pool grows in place.
+            (self.start, self.capacity) = (pool.add(filler) as u32 - self.len, self.len + 1);
+        } else {
+            (self.start, self.capacity) = (pool.len() as u32, 2 * self.len + 3);
+            lengthen(pool, (self.start + self.capacity) as usize, filler);
+            pool.copy_within(old, self.start as usize);
+        }
     }
 
     /// Keeps the items for whose position and value `keep` holds.

@@ -123,8 +123,8 @@ impl FromIterator<Slot> for SlotSet {
     }
 }
 
-/// The slots that an instruction touches. A slot that it may write also counts as read, because
-/// its old contents may survive.
+/// The slots that an instruction touches. A slot that it may write, and does not surely write,
+/// also counts as read, because its old contents may survive.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct SlotAccess {
     reads: SlotSet,

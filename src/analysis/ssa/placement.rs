@@ -17,6 +17,10 @@ const MAX_CLIMB: usize = 64;
 pub(super) struct Scratch {
     frontiers: Frontiers<Block>,
     sites: Vec<Site>,
+    /// The blocks whose frontier was found last, and that frontier. An object's fields tend to
+    /// share them.
+    definitions: Vec<Block>,
+    frontier: Vec<Site>,
     /// Where each segment starts in the preorder, and the site that governs it.
     segments: Vec<(u32, u32)>,
     open_sites: Vec<u32>,
@@ -51,7 +55,7 @@ impl SsaRepair {
         dominators: &Dominators<Block>,
     ) {
         lengthen(&mut self.placement.on_edge, function.edge_bound(), None);
-        let mut has_frontiers = false;
+        self.placement.definitions.clear();
         for index in 0..self.variables.len() {
             let variable = self.variables[index];
             if variable.reads == ABSENT {
@@ -59,7 +63,7 @@ impl SsaRepair {
             }
             self.collect_definitions(variable, dominators);
             if self.placement.sites.len() > 1 {
-                if !std::mem::replace(&mut has_frontiers, true) {
+                if self.placement.definitions.is_empty() {
                     self.placement.frontiers.compute(cfg, dominators);
                 }
                 self.placement.add_frontier(dominators);
@@ -107,18 +111,29 @@ impl Site {
 }
 
 impl Scratch {
-    /// Adds the iterated frontier of the sites. At or above a block that dominates them all the
-    /// variable is not yet defined, so that a local of an inner loop costs nothing per outer loop.
+    /// Adds the iterated frontier of the sites.
     fn add_frontier(&mut self, dominators: &Dominators<Block>) {
+        if !self.sites.iter().map(|site| &site.block).eq(&self.definitions) {
+            self.find_frontier(dominators);
+        }
+        self.sites.extend_from_slice(&self.frontier);
+    }
+
+    /// At or above a block that dominates all the sites the variable is not yet defined, so that a
+    /// local of an inner loop costs nothing per outer loop.
+    fn find_frontier(&mut self, dominators: &Dominators<Block>) {
         let first = self.sites.iter().min_by_key(|site| site.start).map(|site| site.block);
         let last_start = self.sites.iter().map(|site| site.start as usize).max().unwrap_or(0);
         let depth = std::iter::successors(first, |&block| dominators.immediate_dominator(block))
             .take(MAX_CLIMB)
             .find(|&block| dominators.span(block).contains(&last_start))
             .map_or(0, |root| dominators.depth(root) + 1);
-        let blocks = self.sites.iter().map(|site| site.block);
-        let frontier = self.frontiers.iterated_from_depth(dominators, blocks, depth);
-        self.sites.extend(frontier.iter().map(|&block| Site::new(dominators, block, None)));
+        self.definitions.clear();
+        self.definitions.extend(self.sites.iter().map(|site| site.block));
+        let frontier =
+            self.frontiers.iterated_from_depth(dominators, self.definitions.iter().copied(), depth);
+        self.frontier.clear();
+        self.frontier.extend(frontier.iter().map(|&block| Site::new(dominators, block, None)));
     }
 
     fn cut_segments(&mut self) {

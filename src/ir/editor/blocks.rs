@@ -1,7 +1,5 @@
 //! Blocks, their parameters and their edges.
 
-use smallvec::SmallVec;
-
 use super::{Editor, NewInst, Position, check_room};
 use crate::ir::error::ensure;
 use crate::ir::function::{BlockData, EdgeData, StoredDef};
@@ -103,11 +101,9 @@ impl Editor<'_> {
         let (source, target, args) =
             if valid { (source, target, args) } else { (entry, entry, &[][..]) };
         let function = &mut *self.function;
-        function.edges.add(EdgeData {
-            source,
-            target,
-            args: List::new(&mut function.use_pool, args),
-        });
+        let (position, args) =
+            (function.edges(source).len() as u32, List::new(&mut function.use_pool, args));
+        function.edges.add(EdgeData { source, target, position, args });
         if valid {
             function.blocks[source.index()].edges.push(&mut function.edge_pool, edge);
             function.cfg_version += 1;
@@ -180,7 +176,11 @@ impl Editor<'_> {
         self.set_arg(branch, 0, opposite);
         let function = &mut *self.function;
         if let Some(block) = function.block_of(branch) {
-            function.blocks[block.index()].edges.of_mut(&mut function.edge_pool).reverse();
+            let edges = function.blocks[block.index()].edges.of_mut(&mut function.edge_pool);
+            edges.reverse();
+            (0..)
+                .zip(edges)
+                .for_each(|(position, edge)| function.edges[edge.index()].position = position);
             function.cfg_version += 1;
         }
     }
@@ -189,6 +189,7 @@ impl Editor<'_> {
         self.function.blocks[block.index()]
             .edges
             .retain(&mut self.function.edge_pool, |_, other| other == edge);
+        self.function.edges[edge.index()].position = 0;
         self.function.cfg_version += 1;
     }
 
@@ -232,12 +233,17 @@ impl Editor<'_> {
         self.set_frequency(middle, frequency.map(|(source, target)| source.min(target)));
         let first_half = self.issue(self.edge_bound());
         let function = &mut *self.function;
-        function.edges.add(EdgeData { source, target: middle, args: List::default() });
+        let data = &mut function.edges[edge.index()];
+        let position = std::mem::take(&mut data.position);
+        data.source = middle;
+        function.edges.add(EdgeData { source, target: middle, position, args: List::default() });
         let siblings = function.blocks[source.index()].edges.of_mut(&mut function.edge_pool);
-        if let Some(sibling) = siblings.iter_mut().find(|sibling| **sibling == edge) {
+        // An edge that has been dropped is not among them.
+        if let Some(sibling) =
+            siblings.get_mut(position as usize).filter(|sibling| **sibling == edge)
+        {
             *sibling = first_half;
         }
-        function.edges[edge.index()].source = middle;
         function.blocks[middle.index()].edges.push(&mut function.edge_pool, edge);
         self.insert(Position::End(middle), NewInst::new(Op::Jump, &[]))
     }
@@ -270,9 +276,8 @@ impl Editor<'_> {
                     .at(Place::Edge(edge)),
             );
         };
-        let pairs = self.params(target).iter().copied().zip(self.edge_args(edge).iter().copied());
-        for (param, arg) in pairs.collect::<SmallVec<[_; 8]>>() {
-            self.replace(param, arg);
+        for position in 0..self.params(target).len().min(self.edge_args(edge).len()) {
+            self.replace(self.params(target)[position], self.edge_args(edge)[position]);
         }
         self.remove(jump);
         self.move_tail(target, first, source);

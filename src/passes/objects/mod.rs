@@ -23,6 +23,7 @@ pub(super) use fates::Cause;
 pub use fates::EscapeReason;
 pub(super) use plan::Goal;
 
+use super::context::is_large;
 use super::{Context, Outcome, Remark};
 use crate::ir::{Editor, Topic};
 use fates::{Fate, fates};
@@ -81,7 +82,10 @@ pub(super) fn transform(
                 .into_iter()
                 .for_each(|fate| context.remark(|| fate.remark(settings.goal)));
         }
-        context.shed_memory(editor);
+        if is_large(editor) {
+            plan.assumed.shed_joins();
+            context.shed_memory(editor);
+        }
         rewrite::carry_out(editor, context, plan);
         !plan.assumed.ran_out_of_fuel()
     })

@@ -120,7 +120,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
                 self.emit(Op::StoreElement(field), &[real, index, value])
             }
         };
-        self.leftovers.fills.push((store, decl.default()));
+        self.leftovers.fills.push(store);
     }
 }
 

@@ -3,7 +3,7 @@
 
 use smallvec::SmallVec;
 
-use crate::ir::{Block, Const, Editor, Inst, Topic, Value};
+use crate::ir::{Block, Editor, Inst, Topic, Value};
 use crate::passes::fold::{Fold, fold};
 use crate::tables::refill;
 
@@ -18,8 +18,8 @@ pub(super) struct Diamond {
 #[derive(Default)]
 pub(super) struct Leftovers {
     pub(super) diamonds: Vec<Diamond>,
-    /// The stores of materializations, each with the default that would make it needless.
-    pub(super) fills: Vec<(Inst, Const)>,
+    /// The stores of materializations, which are needless if they store the default.
+    pub(super) fills: Vec<Inst>,
     /// Instructions that were made in case something needs them.
     pub(super) speculative: Vec<Inst>,
     guards: Vec<Inst>,
@@ -49,9 +49,10 @@ impl Leftovers {
 
     /// Removes what the plan has made needless. Instructions from `first_new` on are the rewrite's.
     pub(super) fn tidy(&mut self, editor: &mut Editor<'_>, first_new: usize) {
-        for (store, default) in self.fills.drain(..) {
+        for store in self.fills.drain(..) {
+            let field = editor.op(store).field().expect("a store has a field");
             let stored = editor.resolve(*editor.args(store).last().expect("a store has a value"));
-            if editor.as_const(stored) == Some(default) {
+            if editor.as_const(stored) == Some(editor.module().field(field).default()) {
                 editor.remove(store);
             }
         }

@@ -3,15 +3,17 @@
 //! After `--bench passes --` come the families and passes to measure, if not all; `lua` is the family
 //! of real functions, which `--dumps DIR` replaces. `--million` adds a million instructions.
 
+mod counting;
+#[path = "../support/mod.rs"]
 mod support;
 
-use std::alloc::{GlobalAlloc, Layout, System};
 use std::path::Path;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use counting::{ALLOCATIONS, LIVE_BYTES, PEAK_BYTES};
 use support::workloads::{FAMILIES, Family, Workload, dumps};
-use support::{Arguments, short, table_head, time_pipeline};
+use support::{Arguments, cpu_seconds, minimum, short, table_head, time_pipeline};
+use unheap::ir::Function;
 use unheap::passes::{Optimizer, Pipeline, builtin_passes};
 
 fn main() {
@@ -21,50 +23,100 @@ fn main() {
     let passes = arguments.select(&passes, |pass| pass);
     let sizes = &[1_000, 10_000, 100_000, 1_000_000][..3 + usize::from(arguments.has("--million"))];
     let families: Vec<_> = FAMILIES.into_iter().map(Some).chain([None]).collect();
-    let mut worst = (0.0, String::new());
+    let mut summaries = Vec::new();
     println!(
         "CPU nanoseconds per instruction. Growth is the most time taken by ten times the size, from 10k up."
     );
     for family in arguments.select(&families, |family| family.as_ref().map_or("lua", Family::name))
     {
         match family {
-            Some(family) => synthetic(family, sizes, &passes, &mut worst),
+            Some(family) => summaries.push(synthetic(family, sizes, &passes)),
             None => {
                 let committed = Path::new(env!("CARGO_MANIFEST_DIR")).join("benches/lua");
                 real(&dumps(arguments.dumps.as_ref().unwrap_or(&committed)), &passes);
             }
         }
     }
-    if worst.0 > 0.0 {
-        println!("\nworst growth: {:.1} ({})", worst.0, worst.1);
+    if !summaries.is_empty() {
+        summarize(&summaries, sizes[sizes.len() - 1]);
     }
 }
 
-fn synthetic(family: Family, sizes: &[usize], passes: &[&str], worst: &mut (f64, String)) {
+/// One family's results.
+struct Summary<'a> {
+    family: &'static str,
+    growths: Vec<(&'a str, f64)>,
+    walk_growth: f64,
+    /// At the largest size.
+    bytes: [usize; 2],
+}
+
+fn synthetic<'a>(family: Family, sizes: &[usize], passes: &[&'a str]) -> Summary<'a> {
     let columns = sizes.iter().map(|&size| short(size));
     println!(
         "\n{}",
         table_head([family.name().into()].into_iter().chain(columns).chain(["growth".into()]))
     );
     let workloads: Vec<_> = sizes.iter().map(|&size| family.build(size)).collect();
-    for pass in passes {
+    let of_pass = |&pass: &&'a str| {
         let (pipeline, mut optimizer) = (pass.parse().unwrap(), Optimizer::default());
-        let time = |workload: &Workload| {
-            time_pipeline(&mut optimizer, &pipeline, workload) * 1e9 / workload.insts as f64
-        };
-        let times: Vec<_> = workloads.iter().map(time).collect();
-        let growth = times[1..].windows(2).map(|pair| 10.0 * pair[1] / pair[0]).fold(0.0, f64::max);
-        let cells: Vec<_> = times.iter().map(|time| format!("{time:.0}")).collect();
-        println!("| {pass} | {} | {growth:.1} |", cells.join(" | "));
-        if growth > worst.0 {
-            *worst = (growth, format!("{pass} on {}", family.name()));
-        }
-    }
+        (pass, row(pass, &workloads, |workload| time_pipeline(&mut optimizer, &pipeline, workload)))
+    };
+    let growths = passes.iter().map(of_pass).collect();
+    let walk_growth = row("a plain walk", &workloads, time_walk);
     drop(workloads);
     let bytes: Vec<_> = sizes.iter().map(|&size| bytes_per_inst(family, size)).collect();
     for (index, label) in ["bytes of IR", "peak bytes, IR and default"].iter().enumerate() {
         let cells: Vec<_> = bytes.iter().map(|bytes| bytes[index].to_string()).collect();
         println!("| {label} | {} | |", cells.join(" | "));
+    }
+    Summary { family: family.name(), growths, walk_growth, bytes: bytes[bytes.len() - 1] }
+}
+
+/// Prints the time at each size, and returns the growth.
+fn row(label: &str, workloads: &[Workload], mut seconds: impl FnMut(&Workload) -> f64) -> f64 {
+    let times: Vec<_> =
+        workloads.iter().map(|workload| seconds(workload) * 1e9 / workload.insts as f64).collect();
+    let growth = times[1..].windows(2).map(|pair| 10.0 * pair[1] / pair[0]).fold(0.0, f64::max);
+    let cells: Vec<_> = times.iter().map(|time| format!("{time:.0}")).collect();
+    println!("| {label} | {} | {growth:.1} |", cells.join(" | "));
+    growth
+}
+
+/// Reads every operand's type once. That is exactly linear work, so any growth past ten is the
+/// machine's.
+fn time_walk(workload: &Workload) -> f64 {
+    let walk = |body: &Function| {
+        let insts = body.blocks().flat_map(|block| body.insts(block));
+        insts.flat_map(|inst| body.args(inst)).filter(|&&arg| body.repr(arg).is_managed()).count()
+    };
+    minimum(|| {
+        let copy = workload.clone();
+        cpu_seconds(|| copy.bodies().map(walk).sum::<usize>())
+    })
+}
+
+fn summarize(summaries: &[Summary<'_>], size: usize) {
+    let bytes = format!("bytes of IR at {}", short(size));
+    let columns = [
+        "Family",
+        "median growth",
+        "worst growth",
+        "passes over 15",
+        "a plain walk's",
+        &bytes,
+        "peak bytes",
+    ];
+    println!("\n{}", table_head(columns));
+    for Summary { family, growths, walk_growth, bytes: [ir, peak] } in summaries {
+        let mut growths = growths.clone();
+        growths.sort_by(|left, right| left.1.total_cmp(&right.1));
+        let (median, (pass, worst)) = (growths[growths.len() / 2].1, growths[growths.len() - 1]);
+        let over = growths.iter().filter(|growth| growth.1 > 15.0).count();
+        println!(
+            "| {family} | {median:.1} | {worst:.1} ({pass}) | {over} of {} | {walk_growth:.1} | {ir} | {peak} |",
+            growths.len()
+        );
     }
 }
 
@@ -102,43 +154,5 @@ fn real(workloads: &[Workload], passes: &[&str]) {
             ALLOCATIONS.load(Relaxed) - before
         });
         println!("| {pass} | {all:.0} | {one:.0} | {} |", busy - idle);
-    }
-}
-
-static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
-static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
-static PEAK_BYTES: AtomicUsize = AtomicUsize::new(0);
-
-struct Counting;
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-/// There is one thread, so plain loads and stores do, and cost the passes next to nothing.
-fn count(freed: usize, taken: usize) {
-    let live = LIVE_BYTES.load(Relaxed) + taken - freed;
-    LIVE_BYTES.store(live, Relaxed);
-    PEAK_BYTES.store(PEAK_BYTES.load(Relaxed).max(live), Relaxed);
-    ALLOCATIONS.store(ALLOCATIONS.load(Relaxed) + usize::from(taken > 0), Relaxed);
-}
-
-// SAFETY: every request goes to the system's allocator unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        count(0, layout.size());
-        // SAFETY: the caller's promises are the ones that it needs.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, address: *mut u8, layout: Layout) {
-        count(layout.size(), 0);
-        // SAFETY: as above.
-        unsafe { System.dealloc(address, layout) }
-    }
-
-    unsafe fn realloc(&self, address: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        count(layout.size(), size);
-        // SAFETY: as above.
-        unsafe { System.realloc(address, layout, size) }
     }
 }
