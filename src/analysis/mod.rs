@@ -6,6 +6,7 @@
 mod call_graph;
 mod cfg;
 mod dominators;
+mod first_uses;
 mod frequencies;
 mod frontiers;
 mod loops;
@@ -18,6 +19,7 @@ pub(crate) use call_graph::{components, mentioned_funcs};
 pub use cfg::Cfg;
 pub(crate) use cfg::remove_unreachable_blocks;
 pub use dominators::Dominators;
+pub(crate) use first_uses::FirstUses;
 pub use frequencies::Frequencies;
 pub use frontiers::Frontiers;
 pub use loops::{Loop, Loops};

@@ -45,9 +45,22 @@ impl Summaries {
 
     /// Summarizes these functions and all that they mention, where that has not been done.
     pub fn compute(&mut self, module: &Module, funcs: impl IntoIterator<Item = Func>) {
+        self.compute_until(module, funcs, || false);
+    }
+
+    /// The same, but once `is_cancelled` holds it leaves the rest without a summary.
+    pub(crate) fn compute_until(
+        &mut self,
+        module: &Module,
+        funcs: impl IntoIterator<Item = Func>,
+        is_cancelled: impl Fn() -> bool,
+    ) {
         self.known.resize(self.known.len().max(module.funcs().len()), None);
         let is_missing = |func: Func| self.known.get(func.index()).is_some_and(Option::is_none);
         for component in components(module, funcs, is_missing) {
+            if is_cancelled() {
+                return;
+            }
             self.solve(module, &component);
         }
     }

@@ -1,5 +1,7 @@
 //! Copying blocks with all that they hold, within a function or from another.
 
+use std::mem::take;
+
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -8,10 +10,61 @@ use super::{
     Resume, Slot, SlotAccess, SlotOverride, State, StateData, Type, Value, Virtual,
 };
 
+/// What stands for each original, by its index. Clearing costs only the entries, so that a copy costs
+/// its own size however large the function is.
+#[derive(Debug)]
+struct Copies<T> {
+    by_index: Vec<Option<T>>,
+    filled: Vec<u32>,
+}
+
+impl<T> Default for Copies<T> {
+    fn default() -> Self {
+        Self { by_index: Vec::new(), filled: Vec::new() }
+    }
+}
+
+impl<T: Copy> Copies<T> {
+    #[inline]
+    fn get(&self, index: usize) -> Option<T> {
+        self.by_index.get(index).copied().flatten()
+    }
+
+    #[inline]
+    fn set(&mut self, index: usize, copy: T) -> T {
+        if self.by_index.len() <= index {
+            self.by_index.resize(index + 1, None);
+        }
+        self.by_index[index] = Some(copy);
+        self.filled.push(index as u32);
+        copy
+    }
+
+    fn clear(&mut self) {
+        self.filled.drain(..).for_each(|index| self.by_index[index as usize] = None);
+    }
+}
+
+/// The memory of a [`Copier`], kept for the next.
+#[derive(Debug, Default)]
+pub(crate) struct CopyTables {
+    values: Copies<Value>,
+    blocks: Copies<Block>,
+    frames: Copies<Frame>,
+    recipes: Copies<Recipe>,
+    states: Copies<State>,
+    names: Copies<Virtual>,
+    host_ops: FxHashMap<Op, SlotOverride>,
+    // The lists of the instruction, state or frame that is being copied.
+    args: Vec<Value>,
+    pending: Vec<(Slot, Operand)>,
+    bindings: Vec<(Virtual, Recipe)>,
+    operands: Vec<Operand>,
+}
+
 /// Makes one copy of some blocks, and remembers what stands for what.
 ///
-/// Each frame, recipe and state is copied once, so the copy shares what the original shared. The
-/// tables are hashed because a copy must cost its own size, however large the function is.
+/// Each frame, recipe and state is copied once, so the copy shares what the original shared.
 #[derive(Debug)]
 pub(crate) struct Copier<'a> {
     /// `None` for a copy within the edited function.
@@ -19,57 +72,38 @@ pub(crate) struct Copier<'a> {
     base: Slot,
     caller: Option<State>,
     frequency_scale: Option<f32>,
-    values: FxHashMap<Value, Value>,
-    blocks: FxHashMap<Block, Block>,
-    frames: FxHashMap<Frame, Frame>,
-    recipes: FxHashMap<Recipe, Recipe>,
-    states: FxHashMap<State, State>,
-    names: FxHashMap<Virtual, Virtual>,
-    host_ops: FxHashMap<Op, SlotOverride>,
+    tables: &'a mut CopyTables,
 }
 
-impl Default for Copier<'_> {
-    fn default() -> Self {
-        Self::within()
-    }
+/// A name that is worth keeping for a copy. The printer's own, as in a dump, say nothing.
+pub(crate) fn chosen_name(name: Option<&str>) -> Option<String> {
+    let is_numbered = |name: &str| name.strip_prefix('b').unwrap_or(name).parse::<u32>().is_ok();
+    name.filter(|name| !is_numbered(name)).map(str::to_owned)
 }
 
 impl<'a> Copier<'a> {
-    /// Starts another copy within the function, and keeps the memory unless clearing it would cost
-    /// a small copy the size of a large one.
-    pub(crate) fn restart(&mut self, frequency_scale: f32) {
-        if self.values.capacity().max(self.states.capacity()) > 1024 {
-            *self = Self::within();
-        }
-        self.frequency_scale = Some(frequency_scale);
-        self.values.clear();
-        self.blocks.clear();
-        self.frames.clear();
-        self.recipes.clear();
-        self.states.clear();
-    }
-
     /// Copies within the edited function. Values and blocks that are not copied stand for themselves.
-    pub(crate) fn within() -> Self {
-        Self {
-            source: None,
-            base: Slot::from_index(0),
-            caller: None,
-            frequency_scale: Some(1.0),
-            values: FxHashMap::default(),
-            blocks: FxHashMap::default(),
-            frames: FxHashMap::default(),
-            recipes: FxHashMap::default(),
-            states: FxHashMap::default(),
-            names: FxHashMap::default(),
-            host_ops: FxHashMap::default(),
-        }
+    pub(crate) fn within(tables: &'a mut CopyTables) -> Self {
+        tables.values.clear();
+        tables.blocks.clear();
+        tables.frames.clear();
+        tables.recipes.clear();
+        tables.states.clear();
+        tables.names.clear();
+        tables.host_ops.clear();
+        let base = Slot::from_index(0);
+        Self { source: None, base, caller: None, frequency_scale: Some(1.0), tables }
     }
 
     /// Copies from a function that is called with its slot 0 at `base`. Its frames are chained onto
     /// the `caller`'s, and its states put off what that one does as well.
-    pub(crate) fn of_callee(source: &'a Function, base: Slot, caller: Option<State>) -> Self {
-        Self { source: Some(source), base, caller, ..Self::within() }
+    pub(crate) fn of_callee(
+        tables: &'a mut CopyTables,
+        source: &'a Function,
+        base: Slot,
+        caller: Option<State>,
+    ) -> Self {
+        Self { source: Some(source), base, caller, ..Self::within(tables) }
     }
 
     /// Multiplies the frequencies of the copies, or with `None` leaves them unstated.
@@ -79,18 +113,18 @@ impl<'a> Copier<'a> {
 
     /// Lets `new` stand for `old`. The parameters of a callee's entry must be given so.
     pub(crate) fn map_value(&mut self, old: Value, new: Value) {
-        self.values.insert(old, new);
+        self.tables.values.set(old.index(), new);
     }
 
     /// The copy of a block, or the block itself if there is none.
     pub(crate) fn block(&self, old: Block) -> Block {
-        self.blocks.get(&old).copied().unwrap_or(old)
+        self.tables.blocks.get(old.index()).unwrap_or(old)
     }
 
     /// What stands for a value in the copy.
     pub(crate) fn value(&self, editor: &mut Editor<'_>, old: Value) -> Value {
         let old = if self.source.is_none() { editor.resolve(old) } else { old };
-        if let Some(&new) = self.values.get(&old) {
+        if let Some(new) = self.tables.values.get(old.index()) {
             return new;
         }
         let constant = self.source.and_then(|source| source.as_const(old));
@@ -115,11 +149,10 @@ impl<'a> Copier<'a> {
                 next = self.read(editor).next_inst(inst);
             }
             for position in 0..self.read(editor).edges(old).len() {
-                let source = self.read(editor);
-                let edge = source.edges(old)[position];
-                let (target, args) = (source.target(edge), source.edge_args(edge).into());
-                let args = self.values(editor, args);
-                editor.add_edge(new, self.block(target), &args);
+                let edge = self.read(editor).edges(old)[position];
+                let target = self.block(self.read(editor).target(edge));
+                self.copy_args(editor, |source| source.edge_args(edge));
+                editor.add_edge(new, target, &self.tables.args);
             }
         }
     }
@@ -128,11 +161,12 @@ impl<'a> Copier<'a> {
     pub(crate) fn copy_inst(&mut self, editor: &mut Editor<'_>, old: Inst, at: Position) -> Inst {
         let source = self.read(editor);
         let (op, state, origin) = (source.op(old), source.state_of(old), source.origin(old));
-        let (args, results) = (source.args(old).into(), source.results(old));
-        let types: SmallVec<[Type; 2]> = results.clone().map(|old| source.type_of(old)).collect();
-        let (op, args) = (self.op(editor, op), self.values(editor, args));
+        let (results, mut types) = (source.results(old), SmallVec::<[Type; 4]>::new());
+        results.clone().for_each(|old| types.push(source.type_of(old)));
+        let op = self.op(editor, op);
         let state = state.map(|state| self.state(editor, state));
-        let copy = NewInst::new(op, &args).with_results(&types).with_state(state);
+        self.copy_args(editor, |source| source.args(old));
+        let copy = NewInst::new(op, &self.tables.args).with_results(&types).with_state(state);
         let new = editor.insert(at, copy.with_origin(origin));
         for (old, new) in results.zip(editor.results(new)) {
             self.define(editor, old, new);
@@ -149,11 +183,11 @@ impl<'a> Copier<'a> {
 
     fn copy_header(&mut self, editor: &mut Editor<'_>, old: Block) {
         let new = editor.add_block();
-        self.blocks.insert(old, new);
+        self.tables.blocks.set(old.index(), new);
         let source = self.read(editor);
         let is_entry = old == source.entry();
         let frequency = source.frequency(old).zip(self.frequency_scale);
-        if let Some(name) = source.block_name(old).filter(|_| !is_entry).map(str::to_owned) {
+        if let Some(name) = chosen_name(source.block_name(old).filter(|_| !is_entry)) {
             editor.set_block_name(new, &name);
         }
         editor.set_frequency(new, frequency.map(|(own, scale)| (own * scale).min(f32::MAX)));
@@ -166,21 +200,18 @@ impl<'a> Copier<'a> {
     }
 
     fn define(&mut self, editor: &mut Editor<'_>, old: Value, new: Value) {
-        self.values.insert(old, new);
-        // A name that is only a number, as in a dump, says nothing that is worth a heap allocation.
-        let name = self.read(editor).value_name(old).filter(|name| name.parse::<u32>().is_err());
-        if let Some(name) = name.map(str::to_owned) {
+        self.tables.values.set(old.index(), new);
+        if let Some(name) = chosen_name(self.read(editor).value_name(old)) {
             editor.set_value_name(new, &name);
         }
     }
 
-    fn values(
-        &self,
-        editor: &mut Editor<'_>,
-        mut values: SmallVec<[Value; 8]>,
-    ) -> SmallVec<[Value; 8]> {
-        values.iter_mut().for_each(|value| *value = self.value(editor, *value));
-        values
+    /// Leaves in `tables.args` what stands for some values of the source.
+    fn copy_args(&mut self, editor: &mut Editor<'_>, of: impl FnOnce(&Function) -> &[Value]) {
+        let mut args = take(&mut self.tables.args);
+        of(self.read(editor)).clone_into(&mut args);
+        args.iter_mut().for_each(|arg| *arg = self.value(editor, *arg));
+        self.tables.args = args;
     }
 
     fn slot(&self, slot: Slot) -> Slot {
@@ -203,7 +234,7 @@ impl<'a> Copier<'a> {
                     return op;
                 }
                 let access = access.map_or(declared, |access| source.slot_override(access));
-                let shifted = self.host_ops.entry(op).or_insert_with(|| {
+                let shifted = self.tables.host_ops.entry(op).or_insert_with(|| {
                     editor.add_slot_override(
                         SlotAccess::none()
                             .with_reads(access.reads().shifted(self.base))
@@ -222,14 +253,15 @@ impl<'a> Copier<'a> {
 impl Copier<'_> {
     /// What stands for a state in the copy.
     pub(crate) fn state(&mut self, editor: &mut Editor<'_>, old: State) -> State {
-        if let Some(&new) = self.states.get(&old) {
+        if let Some(new) = self.tables.states.get(old.index()) {
             return new;
         }
         // The caller's entries come first: lists that begin alike share their memory.
         let outer = self.caller.map(|caller| editor.state(caller));
-        let mut pending: SmallVec<[_; 32]> = outer.map_or(&[][..], |outer| outer.pending()).into();
-        let mut bindings: SmallVec<[_; 16]> =
-            outer.map_or(&[][..], |outer| outer.bindings()).into();
+        let (mut pending, mut bindings) =
+            (take(&mut self.tables.pending), take(&mut self.tables.bindings));
+        outer.map_or(&[][..], |outer| outer.pending()).clone_into(&mut pending);
+        outer.map_or(&[][..], |outer| outer.bindings()).clone_into(&mut bindings);
         let (outer_pending, outer_bindings) = (pending.len(), bindings.len());
         let data = self.read(editor).state(old);
         pending.extend_from_slice(data.pending());
@@ -244,32 +276,41 @@ impl Copier<'_> {
         let data = StateData::new(frame).with_pending(&pending).with_bindings(&bindings);
         let is_same = self.source.is_none() && editor.state(old) == data;
         let new = if is_same { old } else { editor.add_state(data) };
-        self.states.insert(old, new);
-        new
+        (self.tables.pending, self.tables.bindings) = (pending, bindings);
+        self.tables.states.set(old.index(), new)
     }
 
     /// Copies the frames of a state that are not yet copied, outermost first. Returns the innermost.
     fn frames_of(&mut self, editor: &mut Editor<'_>, state: State) -> Frame {
         let source = self.read(editor);
         let innermost = source.state(state).frame();
-        let missing = source.frames(state).take_while(|frame| !self.frames.contains_key(frame));
-        for old in missing.collect::<SmallVec<[Frame; 4]>>().into_iter().rev() {
+        let missing = source
+            .frames(state)
+            .take_while(|frame| self.tables.frames.get(frame.index()).is_none());
+        for old in missing.collect::<SmallVec<[Frame; 32]>>().into_iter().rev() {
             let new = self.frame(editor, old);
-            self.frames.insert(old, new);
+            self.tables.frames.set(old.index(), new);
         }
-        self.frames[&innermost]
+        self.copied(innermost)
+    }
+
+    fn copied(&self, frame: Frame) -> Frame {
+        self.tables.frames.get(frame.index()).expect("a frame is copied before those within it")
     }
 
     fn frame(&mut self, editor: &mut Editor<'_>, old: Frame) -> Frame {
         let data = self.read(editor).frame(old);
         let outermost = self.caller.map(|caller| editor.state(caller).frame());
-        let parent = data.parent().map(|parent| self.frames[&parent]).or(outermost);
-        let mut values: SmallVec<[Operand; 8]> = data.values().into();
+        let parent = data.parent().map(|parent| self.copied(parent)).or(outermost);
+        let mut values = take(&mut self.tables.operands);
+        self.read(editor).frame(old).values().clone_into(&mut values);
         values.iter_mut().for_each(|operand| *operand = self.operand(editor, *operand));
+        self.tables.operands = values;
+        let values = &self.tables.operands[..];
         let Some(source) = self.source else {
             let data = editor.frame(old);
-            let is_same = data.parent() == parent && data.values() == &values[..];
-            return if is_same { old } else { editor.vary_frame(old, parent, &values) };
+            let is_same = data.parent() == parent && data.values() == values;
+            return if is_same { old } else { editor.vary_frame(old, parent, values) };
         };
         let data = source.frame(old);
         let resume = match data.resume() {
@@ -283,16 +324,16 @@ impl Copier<'_> {
                 .with_resume(resume)
                 .with_parent(parent)
                 .with_base(self.slot(data.base()))
-                .with_values(&values)
+                .with_values(values)
                 .with_live(&data.live().shifted(self.base)),
         )
     }
 
     fn recipe(&mut self, editor: &mut Editor<'_>, old: Recipe) -> Recipe {
-        if let Some(&new) = self.recipes.get(&old) {
+        if let Some(new) = self.tables.recipes.get(old.index()) {
             return new;
         }
-        let mut operands: SmallVec<[Operand; 8]> =
+        let mut operands: SmallVec<[Operand; 32]> =
             self.read(editor).recipe(old).operands().collect();
         operands.iter_mut().for_each(|operand| *operand = self.operand(editor, *operand));
         let data = self.read(editor).recipe(old);
@@ -301,8 +342,7 @@ impl Copier<'_> {
             true => old,
             false => editor.add_recipe(data.with_operands(&operands, &mut SmallVec::new())),
         };
-        self.recipes.insert(old, new);
-        new
+        self.tables.recipes.set(old.index(), new)
     }
 
     fn operand(&mut self, editor: &mut Editor<'_>, operand: Operand) -> Operand {
@@ -315,7 +355,12 @@ impl Copier<'_> {
     /// A name means something only within a state, so a copy in the same function may keep it.
     fn name(&mut self, editor: &mut Editor<'_>, old: Virtual) -> Virtual {
         match self.source {
-            Some(_) => *self.names.entry(old).or_insert_with(|| editor.add_virtual()),
+            Some(_) => {
+                let names = &mut self.tables.names;
+                names
+                    .get(old.index())
+                    .unwrap_or_else(|| names.set(old.index(), editor.add_virtual()))
+            }
             None => old,
         }
     }

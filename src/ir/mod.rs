@@ -38,7 +38,7 @@ mod verify;
 
 pub use builder::Builder;
 pub use constant::Const;
-pub(crate) use copy::Copier;
+pub(crate) use copy::{Copier, CopyTables, chosen_name};
 pub(crate) use editor::MAX_SLOTS;
 pub use editor::{Editor, NewInst, Position};
 pub use effects::Effects;

@@ -97,7 +97,11 @@ impl Context {
     /// function, so ask once.
     pub fn summaries(&mut self, editor: &Editor<'_>) -> Arc<Summaries> {
         if !self.summaries.covers_callees(editor) {
-            Arc::make_mut(&mut self.summaries).compute(editor.module(), mentioned_funcs(editor));
+            Arc::make_mut(&mut self.summaries).compute_until(
+                editor.module(),
+                mentioned_funcs(editor),
+                || self.options.is_cancelled(),
+            );
         }
         self.summaries.clone()
     }

@@ -14,9 +14,9 @@
 
 use super::wording::counted;
 use super::{Context, Outcome, Pass, Remark};
-use crate::analysis::Cfg;
+use crate::analysis::{Cfg, FirstUses};
 use crate::dataflow::refill;
-use crate::ir::{Editor, Function, Inst, Module, Op, Operand, State, Value, ValueDef};
+use crate::ir::{Editor, Function, Inst, Module, Op, Value, ValueDef};
 
 /// The pass `dce`: removes unused instructions and block parameters.
 #[derive(Clone, Debug, Default)]
@@ -54,9 +54,7 @@ impl Pass for Dce {
 #[derive(Default)]
 struct Marks {
     values: Vec<bool>,
-    frames: Vec<bool>,
-    states: Vec<bool>,
-    recipes: Vec<bool>,
+    first_uses: FirstUses,
     /// Marked values whose definitions have not been looked at.
     pending: Vec<Value>,
     /// The instructions that stay only if a result is used.
@@ -73,9 +71,7 @@ fn is_removable(function: &Function, module: &Module, inst: Inst) -> bool {
 impl Marks {
     fn mark(&mut self, function: &Function, module: &Module, cfg: &Cfg) {
         refill(&mut self.values, function.value_bound(), false);
-        refill(&mut self.frames, function.frame_bound(), false);
-        refill(&mut self.states, function.state_bound(), false);
-        refill(&mut self.recipes, function.recipe_bound(), false);
+        self.first_uses.clear(function);
         self.removable.clear();
         for inst in function.blocks().flat_map(|block| function.insts(block)) {
             if is_removable(function, module, inst) {
@@ -91,7 +87,9 @@ impl Marks {
                 ValueDef::Result(inst, _) => self.mark_uses(function, inst),
                 ValueDef::Param(block, position) => {
                     let incoming = cfg.incoming(block).iter();
-                    incoming.for_each(|&edge| self.mark_value(function.edge_args(edge)[position]));
+                    for arg in incoming.map(|&edge| function.edge_args(edge)[position]) {
+                        mark_value(&mut self.values, &mut self.pending, arg);
+                    }
                 }
                 ValueDef::Const(_) => {}
             }
@@ -99,41 +97,9 @@ impl Marks {
     }
 
     #[inline]
-    fn mark_value(&mut self, value: Value) {
-        if is_first(&mut self.values[value.index()]) {
-            self.pending.push(value);
-        }
-    }
-
-    #[inline]
-    fn mark_operand(&mut self, operand: Operand) {
-        operand.value().into_iter().for_each(|value| self.mark_value(value));
-    }
-
-    #[inline]
     fn mark_uses(&mut self, function: &Function, inst: Inst) {
-        function.args(inst).iter().for_each(|&arg| self.mark_value(arg));
-        if let Some(state) = function.state_of(inst)
-            && is_first(&mut self.states[state.index()])
-        {
-            self.mark_state(function, state);
-        }
-    }
-
-    fn mark_state(&mut self, function: &Function, state: State) {
-        for frame in function.frames(state) {
-            if !is_first(&mut self.frames[frame.index()]) {
-                break;
-            }
-            function.frame(frame).values().iter().for_each(|&operand| self.mark_operand(operand));
-        }
-        let data = function.state(state);
-        data.pending().iter().for_each(|store| self.mark_operand(store.1));
-        for &(_, recipe) in data.bindings() {
-            if is_first(&mut self.recipes[recipe.index()]) {
-                function.recipe(recipe).operands().for_each(|operand| self.mark_operand(operand));
-            }
-        }
+        let Self { values, pending, first_uses, .. } = self;
+        first_uses.for_each_input(function, inst, |value| mark_value(values, pending, value));
     }
 
     /// What is dead may use what else is, so it all goes in one decision.
@@ -164,6 +130,8 @@ impl Marks {
 }
 
 #[inline]
-fn is_first(seen: &mut bool) -> bool {
-    !std::mem::replace(seen, true)
+fn mark_value(is_marked: &mut [bool], pending: &mut Vec<Value>, value: Value) {
+    if !std::mem::replace(&mut is_marked[value.index()], true) {
+        pending.push(value);
+    }
 }

@@ -11,17 +11,30 @@ pub(super) fn is_module_call(op: Op) -> bool {
     op.callee_base().is_some()
 }
 
+fn is_indirect(op: Op) -> bool {
+    matches!(op, Op::CallClosure(..) | Op::CallIndirect(_))
+}
+
 /// The code is known if the function makes the closure, or a guard before the call has checked it.
 pub(super) fn make_calls_direct(editor: &mut Editor<'_>, context: &mut Context) {
-    let is_indirect = |op| matches!(op, Op::CallClosure(..) | Op::CallIndirect(_));
     if !editor.all_insts().any(|inst| is_indirect(editor.op(inst))) {
         return;
     }
+    context.with_scratch(|guarded: &mut Guarded, context| sweep(editor, context, guarded));
+}
+
+/// For a closure and its field of code: the latest guard's block, and the code that it checked for.
+type Guarded = FxHashMap<(Value, Field), (Block, Func)>;
+
+fn sweep(editor: &mut Editor<'_>, context: &mut Context, guarded: &mut Guarded) {
     let dominators = context.dominators(editor);
-    let mut guarded = FxHashMap::<(Value, Field), (Block, Func)>::default();
+    guarded.clear();
     for &block in dominators.order().reverse_postorder() {
         let mut next = editor.first_inst(block);
         while let Some(inst) = next {
+            if !context.work(1) {
+                return;
+            }
             next = editor.next_inst(inst);
             if let Some((code, func)) = guarded_code(editor, inst) {
                 guarded.insert(code, (block, func));

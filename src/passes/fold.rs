@@ -11,7 +11,7 @@ mod tagged;
 pub(crate) use apply::{Fate, Folder, apply};
 pub(crate) use constants::evaluate;
 pub use host::{FoldSite, HostFold};
-pub(crate) use tagged::{guard_may_be_behind, other_tags, result_type, test_type};
+pub(crate) use tagged::{deciding_type, guard_may_be_behind, other_tags, result_type, test_type};
 
 use crate::ir::{Const, Function, Module, Op, Type, UnaryOp, Value};
 

@@ -73,11 +73,14 @@ impl Pass for GuardRelax {
         context.with_scratch(|demands: &mut Demands, context| {
             let cfg = context.cfg(editor);
             let source = Source { types, function: editor, cfg: &cfg };
-            if !demands.solve(source, None) {
+            if !demands.solve_without_slots(source) {
                 let dominators = context.dominators(editor);
-                context.with_scratch(|ssa: &mut SsaRepair, _| {
-                    demands.solve(source, Some((&dominators, ssa)))
+                let is_solved = context.with_scratch(|ssa: &mut SsaRepair, context| {
+                    demands.solve_with_slots(source, &dominators, ssa, |steps| context.work(steps))
                 });
+                if !is_solved {
+                    return;
+                }
             }
             if !context.work(demands.take_work()) {
                 return;

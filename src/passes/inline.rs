@@ -20,6 +20,7 @@
 mod allocations;
 mod callee;
 mod policy;
+mod slice;
 mod splice;
 
 use std::fmt;
@@ -29,8 +30,8 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use allocations::Allocations;
-use callee::Callee;
 pub use callee::InlineError;
+use callee::{Callee, Examiner};
 pub use policy::{CallSite, InlinePolicy};
 use splice::Splicer;
 
@@ -121,13 +122,20 @@ impl Pass for Inline {
         if !editor.all_insts().any(|inst| is_module_call(editor.op(inst))) {
             return;
         }
+        context.with_scratch(|scratch, context| self.run_rounds(editor, context, scratch));
+    }
+}
+
+impl Inline {
+    fn run_rounds(&self, editor: &mut Editor<'_>, context: &mut Context, scratch: &mut Scratch) {
         let size = editor.inst_count().max(SMALLEST_BUDGETED);
+        scratch.lineage.clear();
+        scratch.kept.clear();
         let mut run = Run {
             settings: self,
             room: size.saturating_mul(self.max_growth_percent) / 100,
             callees: FxHashMap::default(),
-            lineage: FxHashMap::default(),
-            kept: Vec::new(),
+            scratch,
             depth: 0,
         };
         let mut was_replaced = false;
@@ -145,7 +153,7 @@ impl Pass for Inline {
             let order = context.order(editor);
             remove_unreachable_blocks(editor, &order);
         }
-        for (call, code, why) in run.kept {
+        for (call, code, why) in run.scratch.kept.drain(..) {
             context.remark(|| {
                 Remark::new(Outcome::Missed, code, call, format!("the call stays: {why}"))
             });
@@ -174,7 +182,7 @@ pub fn inline_call(editor: &mut Editor<'_>, call: Inst) -> Result<(), InlineErro
     let func = editor.known_callee(call, editor.module()).ok_or(InlineError::UnknownCallee)?;
     let mut summaries = Summaries::new();
     summaries.compute(editor.module(), [func]);
-    let callee = Callee::new(editor.module(), func, &summaries)?;
+    let callee = Examiner::default().examine(editor.module(), func, &summaries, usize::MAX)?;
     callee.check_site(editor, call)?;
     let mut splicer = Splicer::default();
     splicer.splice(
@@ -205,81 +213,122 @@ struct Lineage {
     depth: usize,
 }
 
+/// A call, with its place in reverse postorder.
+#[derive(Clone, Copy)]
+struct Site {
+    position: usize,
+    call: Inst,
+    frequency: f32,
+}
+
+#[derive(Default)]
+struct Scratch {
+    sites: Vec<Site>,
+    allocations: Allocations,
+    examiner: Examiner,
+    splicer: Splicer,
+    lineage: FxHashMap<Inst, Lineage>,
+    /// The calls that the last round left, each with a remark's code and reason.
+    kept: Vec<(Inst, &'static str, &'static str)>,
+}
+
 struct Run<'a, 'm> {
     settings: &'a Inline,
     /// The instructions that may still be added.
     room: usize,
     callees: FxHashMap<Func, Result<Rc<Callee<'m>>, InlineError>>,
-    lineage: FxHashMap<Inst, Lineage>,
-    /// The calls that the last round left, each with a remark's code and reason.
-    kept: Vec<(Inst, &'static str, &'static str)>,
+    scratch: &'a mut Scratch,
     /// The rounds that have inlined.
     depth: usize,
 }
 
 impl<'m> Run<'_, 'm> {
     fn round(&mut self, editor: &mut Editor<'m>, context: &mut Context) -> Progress {
-        let order = context.order(editor);
-        let insts = order.reverse_postorder().iter().flat_map(|&block| editor.insts(block));
-        let calls: Vec<_> = insts.filter(|&inst| is_module_call(editor.op(inst))).collect();
-        self.kept.clear();
-        if calls.is_empty() {
+        self.scratch.kept.clear();
+        if !editor.all_insts().any(|inst| is_module_call(editor.op(inst))) {
             return Progress::Finished;
         }
-        let (summaries, frequencies) = (context.summaries(editor), context.frequencies(editor));
-        let allocations = Allocations::find(editor, &order, &frequencies, &summaries);
-        let frequency = |call| editor.block_of(call).map_or(0.0, |block| frequencies.block(block));
-        let mut sites: Vec<_> =
-            calls.iter().map(|&call| (call, frequency(call))).enumerate().collect();
-        sites.sort_by(|(_, left), (_, right)| right.1.total_cmp(&left.1));
-
+        let summaries = context.summaries(editor);
+        self.survey(editor, context, &summaries);
         let mut chosen = Vec::new();
-        for (position, (call, frequency)) in sites {
-            match self.choose(editor, call, frequency, &summaries, &allocations) {
+        for index in 0..self.scratch.sites.len() {
+            let site = self.scratch.sites[index];
+            if !context.work(1) {
+                break;
+            }
+            match self.choose(editor, site, &summaries) {
                 Ok(callee) if context.work(callee.work(editor)) && context.decide() => {
                     self.room -= callee.size();
-                    chosen.push((position, call, frequency, callee));
+                    chosen.push((site, callee));
                 }
                 Ok(_) => {}
-                Err((code, why)) => self.kept.push((call, code, why)),
+                Err((code, why)) => self.scratch.kept.push((site.call, code, why)),
             }
         }
         if chosen.is_empty() {
-            let is_made_here = |&call: &Inst| allocations.may_know_code(editor, call);
-            let may_go_on = self.depth < self.settings.max_depth && calls.iter().any(is_made_here);
+            let Scratch { sites, allocations, .. } = &*self.scratch;
+            let is_made_here = |site: &Site| allocations.may_know_code(editor, site.call);
+            let may_go_on = self.depth < self.settings.max_depth && sites.iter().any(is_made_here);
             return if may_go_on { Progress::NeedsFields } else { Progress::Finished };
         }
-
         // Last first, so that splitting a block at each of its calls moves an instruction only once.
-        chosen.sort_unstable_by_key(|choice| std::cmp::Reverse(choice.0));
-        let mut splicer = Splicer::default();
-        for (_, call, frequency, callee) in chosen {
+        chosen.sort_unstable_by_key(|choice| std::cmp::Reverse(choice.0.position));
+        for (site, callee) in chosen {
             // A callee spliced in this round may have brought pending stores or aliased slots.
-            if callee.check_site(editor, call).is_err() {
-                continue;
-            }
-            context.remark(|| callee.remark(call));
-            let depth = self.depth_of(call) + 1;
-            for copy in splicer.splice(editor, call, &callee, &summaries, Some(frequency)) {
-                let was_direct = matches!(editor.op(copy), Op::Call(..));
-                self.lineage
-                    .insert(copy, Lineage { parent: (call, callee.func), was_direct, depth });
+            if callee.check_site(editor, site.call).is_ok() {
+                context.remark(|| callee.remark(site.call));
+                self.splice(editor, site, &callee, &summaries);
             }
         }
-        splicer.finish(editor);
-        self.kept.clear();
+        self.scratch.splicer.finish(editor);
+        self.scratch.kept.clear();
         self.depth += 1;
         Progress::Inlined
+    }
+
+    /// Lists the calls, hottest first, and finds the allocations that they may keep.
+    fn survey(&mut self, editor: &Editor<'_>, context: &mut Context, summaries: &Summaries) {
+        let (order, frequencies) = (context.order(editor), context.frequencies(editor));
+        let Scratch { sites, allocations, .. } = self.scratch;
+        allocations.find(editor, &order, &frequencies, summaries);
+        sites.clear();
+        for &block in order.reverse_postorder() {
+            for call in editor.insts(block).filter(|&inst| is_module_call(editor.op(inst))) {
+                sites.push(Site {
+                    position: sites.len(),
+                    call,
+                    frequency: frequencies.block(block),
+                });
+            }
+        }
+        sites.sort_unstable_by(|left, right| {
+            right.frequency.total_cmp(&left.frequency).then(left.position.cmp(&right.position))
+        });
+    }
+
+    fn splice(
+        &mut self,
+        editor: &mut Editor<'_>,
+        site: Site,
+        callee: &Callee<'_>,
+        summaries: &Summaries,
+    ) {
+        let (first_copy, depth) = (editor.inst_bound(), self.depth_of(site.call) + 1);
+        self.scratch.splicer.splice(editor, site.call, callee, summaries, Some(site.frequency));
+        let copies = (first_copy..editor.inst_bound()).map(Inst::from_index);
+        for copy in copies.filter(|&inst| is_module_call(editor.op(inst))) {
+            let (parent, was_direct) =
+                ((site.call, callee.func), matches!(editor.op(copy), Op::Call(..)));
+            self.scratch.lineage.insert(copy, Lineage { parent, was_direct, depth });
+        }
     }
 
     /// The callee to inline, or the code and the reason of a remark.
     fn choose(
         &mut self,
         editor: &Editor<'m>,
-        call: Inst,
-        frequency: f32,
+        Site { call, frequency, .. }: Site,
         summaries: &Summaries,
-        allocations: &Allocations,
     ) -> Result<Rc<Callee<'m>>, (&'static str, &'static str)> {
         let Op::Call(func, _) = editor.op(call) else {
             return Err(InlineError::UnknownCallee.describe());
@@ -289,10 +338,12 @@ impl<'m> Run<'_, 'm> {
         if editor.module().body(func).is_some_and(|body| body.inst_count() > examinable) {
             return Err(too_large);
         }
-        let examine = || Callee::new(editor.module(), func, summaries).map(Rc::new);
+        let (examiner, largest) = (&mut self.scratch.examiner, self.settings.max_callee_size);
+        let examine = || examiner.examine(editor.module(), func, summaries, largest).map(Rc::new);
         let callee = self.callees.entry(func).or_insert_with(examine).clone();
         let callee = callee.map_err(InlineError::describe)?;
         let (settings, depth) = (self.settings, self.depth_of(call));
+        let allocations = &self.scratch.allocations;
         let site =
             CallSite { editor, call, callee: &callee, summaries, allocations, frequency, depth };
         if !settings.policy.should_inline(&site) {
@@ -312,13 +363,13 @@ impl<'m> Run<'_, 'm> {
     }
 
     fn depth_of(&self, call: Inst) -> usize {
-        self.lineage.get(&call).map_or(0, |lineage| lineage.depth)
+        self.scratch.lineage.get(&call).map_or(0, |lineage| lineage.depth)
     }
 
     /// How many of the functions that lead to a call by direct calls are its callee.
     fn recursion(&self, editor: &Editor<'_>, mut call: Inst, callee: Func) -> usize {
         let mut count = 0;
-        while let Some(lineage) = self.lineage.get(&call) {
+        while let Some(lineage) = self.scratch.lineage.get(&call) {
             if !lineage.was_direct {
                 return count;
             }

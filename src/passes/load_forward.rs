@@ -159,6 +159,9 @@ impl Heap for Memory<'_> {
         numbering: &mut Numbering,
     ) {
         for position in 0..self.carried.len() {
+            if !context.work(1) {
+                break;
+            }
             let Carried { load, query, version } = self.carried[position];
             let mut search = self.search(editor, context, numbering);
             if let Some(param) = search.around_loop(query, version, load) {
@@ -188,10 +191,12 @@ impl Memory<'_> {
         inst: Inst,
         class: HeapClass,
     ) -> bool {
-        let (Some(key), Some(block)) = (numbering.key(editor, inst), editor.block_of(inst)) else {
+        let query = numbering.key(editor, inst).and_then(|key| self.versions.query(key, class));
+        let (Some(mut query), Some(block)) = (query, editor.block_of(inst)) else {
+            self.observe(editor, class);
             return false;
         };
-        let mut query = self.versions.query(key, class);
+        let key = query.key;
         let is_load = editor.results(inst).len() == 1 && !key.op.is_call();
         query.param_type =
             editor.result(inst).filter(|_| is_load).map(|result| editor.type_of(result));
@@ -219,8 +224,13 @@ impl Memory<'_> {
             Found::Loop(_) | Found::Nothing => {}
         }
         numbering.record(editor, query.key, inst);
-        self.unread.retain(|store| !editor.module().may_alias(store.1, &[class]));
+        self.observe(editor, class);
         false
+    }
+
+    /// A read that stays may see the stores to this class.
+    fn observe(&mut self, editor: &Editor<'_>, class: HeapClass) {
+        self.unread.retain(|store| !editor.module().may_alias(store.1, &[class]));
     }
 
     /// Drops the store that this one overwrites, or this one if it changes nothing.
@@ -240,7 +250,7 @@ impl Memory<'_> {
                          context: &mut Context,
                          key: Key,
                          expected: Value| {
-            let query = self.versions.query(key, class);
+            let Some(query) = self.versions.query(key, class) else { return false };
             // A store that repeats what memory holds follows a load closely.
             let found = self.search(editor, context, numbering).briefly(true).run(query, block);
             let identity = |value| numbering.facts.identity(editor, value);

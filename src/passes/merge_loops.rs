@@ -11,6 +11,7 @@
 //! before. An inner loop that starts a variable afresh is a real nest, with invariants of its own to
 //! hoist, and stays. The cost is that of finding the loops.
 
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{Context, Outcome, Pass, Remark};
@@ -44,11 +45,11 @@ impl Pass for MergeLoops {
         }
         let (cfg, loops) = (context.cfg(editor), context.loops(editor));
         // The edges that a merge has moved to each header, which the graph does not know of.
-        let mut moved = vec![Vec::new(); loops.len()];
+        let mut moved = FxHashMap::<usize, Vec<Edge>>::default();
         for outer in loops.iter() {
             let header = loops.header(outer);
             let Some((edge, inner)) = only_enters(editor, &cfg, &loops, outer) else { continue };
-            let mut entries = std::mem::take(&mut moved[outer.index()]);
+            let mut entries = moved.remove(&outer.index()).unwrap_or_default();
             entries.extend_from_slice(cfg.incoming(header));
             entries.retain(|&entry| editor.has_block(editor.source(entry)));
             let edge_count = entries.len() + cfg.incoming(loops.header(inner)).len();
@@ -65,7 +66,7 @@ impl Pass for MergeLoops {
                 )
             });
             merge(editor, &cfg, edge, &entries);
-            moved[inner.index()] = entries;
+            moved.insert(inner.index(), entries);
         }
     }
 }

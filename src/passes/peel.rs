@@ -14,7 +14,8 @@
 //!
 //! Of a loop that holds others only the start is copied, up to the first of them, and the rest of
 //! the first trip runs in the loop itself. No block is copied twice, and none unless enough of the
-//! work is the same on every trip, so a function at most doubles. The time is linear in that.
+//! work is the same on every trip, so a function at most doubles; a large one has a budget. The
+//! time is linear.
 
 mod plan;
 
@@ -39,11 +40,12 @@ const TALLEST_NEST: u32 = 3;
 #[derive(Clone, Debug)]
 pub struct Peel {
     max_loop_size: usize,
+    max_growth: usize,
 }
 
 impl Default for Peel {
     fn default() -> Self {
-        Self { max_loop_size: 2000 }
+        Self { max_loop_size: 2000, max_growth: 20_000 }
     }
 }
 
@@ -55,7 +57,13 @@ impl Peel {
 
     /// Sets the most instructions that are copied for one loop. The default is 2,000.
     pub fn with_max_loop_size(self, max_loop_size: usize) -> Self {
-        Self { max_loop_size }
+        Self { max_loop_size, ..self }
+    }
+
+    /// Sets the most instructions that are copied for one function. The default is 20,000. They go
+    /// to the loops that gain most for their size.
+    pub fn with_max_growth(self, max_growth: usize) -> Self {
+        Self { max_growth, ..self }
     }
 }
 
@@ -75,18 +83,34 @@ impl Pass for Peel {
         context.with_scratch(|Scratch { regions, heights, candidates, plan }, context| {
             let (cfg, dominators, loops) =
                 (context.cfg(editor), context.dominators(editor), context.loops(editor));
-            list_candidates(&dominators, &loops, heights, candidates);
+            let shape_of = |own| Shape { cfg: &cfg, dominators: &dominators, loops: &loops, own };
+            list_candidates(&loops, heights, candidates);
             plan.clear(editor);
+            if editor.inst_count() > self.max_growth {
+                self.share_growth(editor, context, shape_of, candidates, plan);
+                plan.clear(editor);
+            }
+            // Last first: an edge that is copied then already enters the next loop by its first trip.
+            candidates.sort_unstable_by_key(|candidate| {
+                Reverse(dominators.order().position(loops.header(candidate.own)))
+            });
             regions.clear(editor);
             let before = editor.version();
-            for &own in candidates.iter() {
-                let shape = Shape { cfg: &cfg, dominators: &dominators, loops: &loops, own };
-                let steps = plan.make(editor, shape);
-                if !context.work(steps) {
+            for &Candidate { own, has_room, .. } in candidates.iter() {
+                let shape = shape_of(own);
+                if !has_room && !context.wants_remarks() {
+                    continue;
+                }
+                if !context.work(plan.make(editor, shape)) {
                     break;
                 }
-                if self.is_worthwhile(editor, context, shape, plan) && context.decide() {
-                    peel(editor, regions, shape, plan);
+                let verdict =
+                    self.objection(editor, shape, plan).or((!has_room).then_some(NO_ROOM));
+                if verdict.is_some() || context.decide() {
+                    context.remark(|| remark(editor, shape, plan, verdict));
+                    if verdict.is_none() {
+                        peel(editor, regions, shape, plan);
+                    }
                 }
             }
             drop((cfg, dominators, loops));
@@ -97,48 +121,96 @@ impl Pass for Peel {
     }
 }
 
+/// Why a loop is not peeled: the code and the words of a remark.
+type Objection = (&'static str, &'static str);
+
+const NO_ROOM: Objection = ("no_room", "the function has reached the limit on growth by peeling");
+
 impl Peel {
-    fn is_worthwhile(
+    /// Leaves room only to the loops that save most for each instruction copied.
+    fn share_growth<'a>(
         &self,
         editor: &Editor<'_>,
         context: &mut Context,
-        shape: Shape<'_>,
-        plan: &Plan,
-    ) -> bool {
-        let (size, saving) = (plan.size, plan.saving);
-        let (outcome, code, what) = if size > self.max_loop_size {
-            (Outcome::Missed, "too_large", "the loop is too large to peel")
-        } else if saving == 0 || saving * WORTHWHILE < size {
-            (Outcome::Missed, "little_gain", "peeling the loop would gain too little")
-        } else if first_trip_share(editor, shape) > 0.5 {
-            (Outcome::Missed, "few_trips", "the loop makes too few trips to be worth peeling")
-        } else {
-            (Outcome::Done, "peeled", "the loop's first trip is peeled off")
-        };
-        context.remark(|| {
-            let size = counted(size, "instruction");
-            let message = format!("{what} ({size} to copy, about {saving} fewer on each trip)");
-            Remark::new(outcome, code, editor.first_inst(shape.header()), message)
+        shape_of: impl Fn(Loop) -> Shape<'a>,
+        candidates: &mut [Candidate],
+        plan: &mut Plan,
+    ) {
+        let mut wanted = 0;
+
+        for candidate in candidates.iter_mut() {
+            let shape = shape_of(candidate.own);
+            candidate.has_room = context.work(plan.make(editor, shape))
+                && self.objection(editor, shape, plan).is_none();
+            if candidate.has_room {
+                (candidate.size, candidate.gain) =
+                    (plan.size, plan.saving as f32 / plan.size as f32);
+                wanted += plan.size;
+            }
+        }
+        if wanted <= self.max_growth {
+            return;
+        }
+        let frequencies = context.frequencies(editor);
+        for candidate in candidates.iter_mut() {
+            candidate.gain *= frequencies.block(shape_of(candidate.own).header());
+        }
+        candidates.sort_unstable_by(|left, right| {
+            right.gain.total_cmp(&left.gain).then(left.own.index().cmp(&right.own.index()))
         });
-        outcome == Outcome::Done
+        let mut room = self.max_growth;
+        for candidate in candidates {
+            candidate.has_room &= candidate.size <= room;
+            room -= if candidate.has_room { candidate.size } else { 0 };
+        }
     }
+
+    fn objection(&self, editor: &Editor<'_>, shape: Shape<'_>, plan: &Plan) -> Option<Objection> {
+        if plan.size > self.max_loop_size {
+            Some(("too_large", "the loop is too large to peel"))
+        } else if plan.saving == 0 || plan.saving * WORTHWHILE < plan.size {
+            Some(("little_gain", "peeling the loop would gain too little"))
+        } else if first_trip_share(editor, shape) > 0.5 {
+            Some(("few_trips", "the loop makes too few trips to be worth peeling"))
+        } else {
+            None
+        }
+    }
+}
+
+fn remark(
+    editor: &Editor<'_>,
+    shape: Shape<'_>,
+    plan: &Plan,
+    verdict: Option<Objection>,
+) -> Remark {
+    let (outcome, (code, what)) = match verdict {
+        Some(objection) => (Outcome::Missed, objection),
+        None => (Outcome::Done, ("peeled", "the loop's first trip is peeled off")),
+    };
+    let size = counted(plan.size, "instruction");
+    let message = format!("{what} ({size} to copy, about {} fewer on each trip)", plan.saving);
+    Remark::new(outcome, code, editor.first_inst(shape.header()), message)
 }
 
 #[derive(Default)]
 struct Scratch {
     regions: Regions,
     heights: Vec<u32>,
-    candidates: Vec<Loop>,
+    candidates: Vec<Candidate>,
     plan: Plan,
 }
 
-/// Last first: an edge that is copied then already enters the next loop by its first trip.
-fn list_candidates(
-    dominators: &Dominators<Block>,
-    loops: &Loops<Block>,
-    heights: &mut Vec<u32>,
-    candidates: &mut Vec<Loop>,
-) {
+struct Candidate {
+    own: Loop,
+    has_room: bool,
+    // These are worked out only where the budget may not be enough for all.
+    size: usize,
+    gain: f32,
+}
+
+/// Each loop comes before those that hold it.
+fn list_candidates(loops: &Loops<Block>, heights: &mut Vec<u32>, candidates: &mut Vec<Candidate>) {
     refill(heights, loops.len(), 0);
     candidates.clear();
     for own in loops.iter().rev() {
@@ -147,10 +219,9 @@ fn list_candidates(
             heights[outer.index()] = heights[outer.index()].max(height + 1);
         }
         if height <= TALLEST_NEST && !loops.is_irreducible(own) {
-            candidates.push(own);
+            candidates.push(Candidate { own, has_room: true, size: 0, gain: 0.0 });
         }
     }
-    candidates.sort_unstable_by_key(|&own| Reverse(dominators.order().position(loops.header(own))));
 }
 
 /// One loop, in the control flow as it was before any was peeled.
@@ -200,7 +271,7 @@ fn peel(editor: &mut Editor<'_>, regions: &mut Regions, shape: Shape<'_>, plan: 
     let copier = regions.copy(editor, &plan.blocks, first_trip_share(editor, shape));
     let first_trip = copier.block(header);
     let leaving = plan.blocks.iter().flat_map(|&block| editor.edges(copier.block(block)));
-    let second_trips: SmallVec<[Edge; 4]> =
+    let second_trips: SmallVec<[Edge; 16]> =
         leaving.copied().filter(|&edge| editor.target(edge) == first_trip).collect();
     // One way into the loop lets what every latch knows reach it.
     let onward = if second_trips.len() <= 1 { header } else { add_preheader(editor, header) };
@@ -210,7 +281,7 @@ fn peel(editor: &mut Editor<'_>, regions: &mut Regions, shape: Shape<'_>, plan: 
 
 fn add_preheader(editor: &mut Editor<'_>, header: Block) -> Block {
     let preheader = editor.add_block();
-    let params: SmallVec<[Value; 8]> = (0..editor.params(header).len())
+    let params: SmallVec<[Value; 32]> = (0..editor.params(header).len())
         .map(|position| {
             editor.add_param(preheader, editor.type_of(editor.params(header)[position]))
         })

@@ -21,6 +21,7 @@ mod solver;
 pub(super) use estimate::Estimate;
 
 use self::solver::Solver;
+use super::fold::Folder;
 use super::wording::counted;
 use super::{Context, Outcome, Pass, Remark, Simplify};
 use crate::ir::Editor;
@@ -84,6 +85,15 @@ pub(super) fn narrow_params(editor: &mut Editor<'_>, context: &mut Context) -> b
             }
             count += 1;
         }
+        // The findings may rest on type tests, and the sweep that folds those may be cut short.
+        context.with_scratch(|folder: &mut Folder, _| {
+            folder.clear(editor);
+            for &test in solver.tests() {
+                if let Some((operand, needed)) = solver.relied_on(editor, test) {
+                    folder.rely(editor, operand, needed);
+                }
+            }
+        });
         editor.remove_params(|param| matches!(solver.estimate(param), Some(Estimate::Const(_))));
         context.remark(|| {
             let message =

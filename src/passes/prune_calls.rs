@@ -12,8 +12,9 @@
 
 use super::direct_calls::{is_module_call, make_calls_direct};
 use super::{Context, Outcome, Pass, Remark};
-use crate::analysis::Summaries;
+use crate::analysis::{FirstUses, Summaries};
 use crate::ir::{Editor, Inst, Op};
+use crate::tables::refill;
 
 /// The pass `prune_calls`: drops calls that have no effects, and exception edges that none takes.
 #[derive(Clone, Debug, Default)]
@@ -43,18 +44,33 @@ impl Pass for PruneCalls {
         }
         make_calls_direct(editor, context);
         let (summaries, order) = (context.summaries(editor), context.order(editor));
-        // Backward, every use of a result is seen before its call.
-        let mut is_used = vec![false; editor.value_bound()];
-        for &block in order.reverse_postorder().iter().rev() {
-            let mut previous = editor.last_inst(block);
-            while let Some(inst) = previous {
-                previous = editor.prev_inst(inst);
-                if !prune(editor, context, &summaries, inst, &is_used) {
-                    editor.for_each_use(inst, |value| is_used[value.index()] = true);
+        context.with_scratch(|Scratch { is_used, first_uses }, context| {
+            refill(is_used, editor.value_bound(), false);
+            first_uses.clear(editor);
+            // Backward, every use of a result is seen before its call.
+            for &block in order.reverse_postorder().iter().rev() {
+                let passed = editor.edges(block).iter().flat_map(|&edge| editor.edge_args(edge));
+                passed.for_each(|arg| is_used[arg.index()] = true);
+                let mut previous = editor.last_inst(block);
+                while let Some(inst) = previous {
+                    if !context.work(1) {
+                        return;
+                    }
+                    previous = editor.prev_inst(inst);
+                    if !prune(editor, context, &summaries, inst, is_used) {
+                        first_uses
+                            .for_each_input(editor, inst, |value| is_used[value.index()] = true);
+                    }
                 }
             }
-        }
+        });
     }
+}
+
+#[derive(Default)]
+struct Scratch {
+    is_used: Vec<bool>,
+    first_uses: FirstUses,
 }
 
 /// Says whether it removed the instruction.

@@ -2,13 +2,13 @@
 
 use crate::analysis::{Reaching, SsaRepair, Variable};
 use crate::dataflow::{ABSENT, refill};
-use crate::ir::{Block, Copier, Editor, Inst, Value};
+use crate::ir::{Block, Copier, CopyTables, Editor, Frame, Inst, Operand, Value};
 use crate::passes::Context;
 
 /// Regions do not overlap, and each is entered only at its first block.
 #[derive(Debug, Default)]
 pub(super) struct Regions {
-    copier: Copier<'static>,
+    tables: CopyTables,
     /// By block: the first block of its region.
     head_of: Vec<Option<Block>>,
     /// By value of a region: its place in `originals`.
@@ -19,6 +19,8 @@ pub(super) struct Regions {
     uses: Vec<(Inst, Value, Reaching)>,
     /// By block: its parameters before the repair, whose own arguments need no mending.
     arg_counts: Vec<u32>,
+    /// By frame: whether it, or one that it is inlined into, holds a value of a region.
+    holds_original: Vec<bool>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -45,9 +47,9 @@ impl Regions {
         editor: &mut Editor<'_>,
         blocks: &[Block],
         frequency_scale: f32,
-    ) -> &Copier<'static> {
-        let copier = &mut self.copier;
-        copier.restart(frequency_scale);
+    ) -> Copier<'_> {
+        let mut copier =
+            Copier::within(&mut self.tables).with_frequency_scale(Some(frequency_scale));
         copier.copy_blocks(editor, blocks);
         for &block in blocks {
             self.head_of[block.index()] = Some(blocks[0]);
@@ -81,6 +83,7 @@ impl Regions {
         context.with_scratch(|ssa: &mut SsaRepair, context| {
             ssa.clear();
             self.find_uses(editor, ssa);
+            _ = context.work(self.uses.len());
             if self.uses.is_empty() {
                 return;
             }
@@ -94,8 +97,7 @@ impl Regions {
                 let count =
                     rest.iter().take_while(|found| block_of(editor, found.0) == block).count();
                 let (in_block, later) = rest.split_at(count);
-                let copier = &mut self.copier;
-                copier.restart(1.0);
+                let copier = &mut Copier::within(&mut self.tables);
                 for &(_, value, node) in in_block {
                     copier.map_value(value, ssa.value(editor, &cfg, node));
                 }
@@ -107,15 +109,30 @@ impl Regions {
         });
     }
 
+    /// A frame is newer than its parent, so one sweep will do.
+    fn find_frames(&mut self, editor: &Editor<'_>) {
+        let is_original = |value: Value| {
+            self.original_of.get(value.index()).is_some_and(|&place| place != ABSENT)
+        };
+        self.holds_original.clear();
+        for frame in (0..editor.frame_bound()).map(Frame::from_index) {
+            let data = editor.frame(frame);
+            let holds = data.parent().is_some_and(|parent| self.holds_original[parent.index()])
+                || data.values().iter().filter_map(|operand| operand.value()).any(is_original);
+            self.holds_original.push(holds);
+        }
+    }
+
     fn find_uses(&mut self, editor: &Editor<'_>, ssa: &mut SsaRepair) {
         self.uses.clear();
         self.arg_counts.clear();
         let count_of = |block| editor.params(block).len() as u32;
         self.arg_counts.extend((0..editor.block_bound()).map(Block::from_index).map(count_of));
+        self.find_frames(editor);
         for block in editor.blocks() {
             let head = self.head_of.get(block.index()).copied().flatten();
             for inst in editor.insts(block) {
-                editor.for_each_use(inst, |value| {
+                for_each_use(editor, inst, &self.holds_original, |value| {
                     let place = self.original_of.get(value.index()).copied().unwrap_or(ABSENT);
                     let original = self.originals.get_mut(place as usize);
                     let Some(original) = original.filter(|original| Some(original.head) != head)
@@ -136,6 +153,27 @@ impl Regions {
             }
         }
     }
+}
+
+/// Visits what an instruction uses, but for the frames that hold nothing of interest, which many
+/// instructions may share.
+#[inline]
+fn for_each_use(editor: &Editor<'_>, inst: Inst, is_wanted: &[bool], mut visit: impl FnMut(Value)) {
+    editor.args(inst).iter().copied().for_each(&mut visit);
+    if let (None, Some(block)) = (editor.next_inst(inst), editor.block_of(inst)) {
+        let passed = editor.edges(block).iter().flat_map(|&edge| editor.edge_args(edge));
+        passed.copied().for_each(&mut visit);
+    }
+    let Some(state) = editor.state_of(inst) else { return };
+    let mut visit = |operand: Operand| operand.value().into_iter().for_each(&mut visit);
+    for frame in editor.frames(state).take_while(|frame| is_wanted[frame.index()]) {
+        editor.frame(frame).values().iter().copied().for_each(&mut visit);
+    }
+    let data = editor.state(state);
+    data.pending().iter().for_each(|store| visit(store.1));
+    data.bindings()
+        .iter()
+        .for_each(|binding| editor.recipe(binding.1).operands().for_each(&mut visit));
 }
 
 /// A variable that a value and each of its copies assign.

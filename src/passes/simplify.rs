@@ -9,8 +9,8 @@
 //! ```
 //!
 //! Each fold yields what the instruction would on every defined input. One that a type decides
-//! leaves a `rely`. Afterwards parameters that hold only one value or repeat another go, a block with one way in
-//! joins the block that jumps to it, and edges bypass blocks that only jump on.
+//! leaves a `rely`. Afterwards parameters that hold only one value or repeat another go, a block
+//! with one way in joins the block that jumps to it, and edges bypass blocks that only jump on.
 //!
 //! It costs one sweep, and another, up to a few, whenever tidying has replaced a parameter.
 
@@ -21,7 +21,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use self::twins::Twins;
-use super::fold::{Fate, Folder};
+use super::fold::Folder;
 use super::{Context, Pass};
 use crate::analysis::{Cfg, RedundantParams, remove_unreachable_blocks};
 use crate::dataflow::{Graph, Order};
@@ -65,17 +65,15 @@ impl Pass for Simplify {
 fn fold_all(editor: &mut Editor<'_>, context: &mut Context) -> bool {
     let order = context.order(editor);
     context.with_scratch(|folder: &mut Folder, context| {
-        folder.clear();
+        folder.clear(editor);
         for &block in order.reverse_postorder() {
-            let (mut next, mut visited) = (editor.first_inst(block), 0);
+            let mut next = editor.first_inst(block);
             while let Some(inst) = next {
-                visited += 1;
+                if !context.work(1) {
+                    return false;
+                }
                 editor.resolve_args(inst);
-                let fate = folder.fold(editor, context, inst);
-                next = editor.next_inst(inst).filter(|_| fate != Fate::EndedBlock);
-            }
-            if !context.work(visited) {
-                return false;
+                next = folder.fold(editor, context, inst).next(editor, inst);
             }
         }
         true
@@ -162,7 +160,7 @@ fn bypass(editor: &mut Editor<'_>, cfg: &Cfg, order: &Order<Block>, block: Block
             || (matches!(leaves_by, Some(Op::Branch | Op::Switch))
                 && editor.frequency(block).is_none());
         if is_movable {
-            let mut args: SmallVec<[Value; 8]> = editor.edge_args(onward).into();
+            let mut args: SmallVec<[Value; 32]> = editor.edge_args(onward).into();
             for arg in &mut args {
                 *arg = editor.resolve(*arg);
                 if let ValueDef::Param(owner, position) = editor.def(*arg)

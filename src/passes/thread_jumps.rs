@@ -109,6 +109,10 @@ fn thread(
     regions.clear(editor);
     for &Decided { edge, earlier, is_last } in decided.iter() {
         let block = editor.target(edge);
+        let passed = editor.edges(block).iter().map(|&onward| editor.edge_args(onward).len());
+        if !context.work(LARGEST_BLOCK + passed.sum::<usize>()) {
+            break;
+        }
         context.remark(|| {
             Remark::new(
                 Outcome::Done,

@@ -21,7 +21,7 @@ use super::propagate::narrow_params;
 use super::simplify::prune;
 use super::{Context, Outcome, Pass, Remark, Simplify};
 use crate::analysis::Cfg;
-use crate::ir::{Block, Editor, Inst, NewInst, Op, Position, Repr, Tag, Type, Value};
+use crate::ir::{Block, Editor, Inst, NewInst, Op, Position, Repr, Tag, Type, Value, chosen_name};
 
 /// The pass `unbox`: carries raw payloads through merges, and sinks boxes into frame states.
 #[derive(Clone, Debug, Default)]
@@ -72,10 +72,13 @@ impl Merges {
     /// Says whether anything changed.
     fn unbox(&mut self, editor: &mut Editor<'_>, context: &mut Context) -> bool {
         let (cfg, order, before) = (context.cfg(editor), context.order(editor), editor.version());
-        self.folder.clear();
+        self.folder.clear(editor);
         self.params.clear();
         self.replaced.clear();
         for &block in &order.reverse_postorder()[1..] {
+            if !context.work(editor.params(block).len()) {
+                break;
+            }
             for position in 0..editor.params(block).len() {
                 self.add_twin(editor, context, &cfg, block, position);
             }
@@ -125,7 +128,7 @@ impl Merges {
         let twin = editor.add_param(block, raw);
         let boxed =
             editor.insert_value(Position::Start(block), NewInst::new(Op::Box(tag), &[twin]));
-        if let Some(name) = editor.value_name(param).map(str::to_owned) {
+        if let Some(name) = chosen_name(editor.value_name(param)) {
             editor.set_value_name(twin, &name);
         }
         editor.replace(param, boxed);

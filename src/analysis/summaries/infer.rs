@@ -8,9 +8,10 @@ use super::Summaries;
 use super::places::{Callee, Heap, Places};
 use super::summary::{May, Summary};
 use super::usage::{Usage, Uses};
+use crate::analysis::FirstUses;
 use crate::ir::{
-    Block, Const, Field, FieldRole, Func, Function, HeapClass, HostOp, Inst, Module, Op, Operand,
-    Slot, SlotAccess, SlotSet, State, Value,
+    Block, Const, Field, FieldRole, Frame, Func, Function, HeapClass, HostOp, Inst, Module, Op,
+    Operand, Slot, SlotAccess, SlotSet, State, Value,
 };
 
 /// Code whose values still change after this many sweeps gets the worst summary.
@@ -48,6 +49,10 @@ pub(super) struct Inference<'a> {
     slots_written: SlotSet,
     summary: Summary,
     converged: bool,
+    /// Of this sweep.
+    first_uses: FirstUses,
+    /// Whether any frame pins a value.
+    may_pin: bool,
 }
 
 impl<'a> Inference<'a> {
@@ -73,6 +78,11 @@ impl<'a> Inference<'a> {
             slots_written: SlotSet::new(),
             summary: Summary::nothing(),
             converged: false,
+            first_uses: FirstUses::default(),
+            may_pin: (0..function.frame_bound()).any(|index| {
+                let values = function.frame(Frame::from_index(index)).values();
+                values.iter().any(|operand| matches!(operand, Operand::Pinned(_)))
+            }),
         }
     }
 
@@ -125,6 +135,7 @@ impl<'a> Inference<'a> {
         let (function, scope) = (self.function, self.scope);
         let control = self.control;
         self.heap.changed = false;
+        self.first_uses.clear(function);
         for &block in &scope.blocks {
             function.insts(block).for_each(|inst| self.inst(inst));
             for &edge in function.edges(block) {
@@ -174,7 +185,9 @@ impl<'a> Inference<'a> {
         if op.is_call() {
             result |= self.call(inst);
         } else {
-            self.touch_slots(&function.slot_access(inst, module), Slot::from_index(0));
+            if op.slot().is_some() {
+                self.touch_slots(&function.slot_access(inst, module), Slot::from_index(0));
+            }
             result |= self.operation(inst, all_args);
             if let Some(state) = function.state_of(inst) {
                 self.exit(state);
@@ -286,17 +299,19 @@ impl<'a> Inference<'a> {
 
     fn exit(&mut self, state: State) {
         let function = self.function;
+        let mut first_uses = std::mem::take(&mut self.first_uses);
+        for frame in first_uses.new_frames(function, state) {
+            self.slots_read.union_with(function.frame(frame).live());
+        }
         let (mut held, mut pinned) = (Places::NONE, Places::NONE);
-        function.for_each_operand(state, |operand| match operand {
+        first_uses.for_each_operand(function, state, |operand| match operand {
             Operand::Value(value) => held |= self.of(value),
             Operand::Pinned(value) => pinned |= self.of(value),
             Operand::Virtual(_) => {}
         });
+        self.first_uses = first_uses;
         self.heap.capture(pinned);
         self.heap.note(self.heap.reach(held), Uses::HELD, EVERYTHING, &[]);
-        function
-            .frames(state)
-            .for_each(|frame| self.slots_read.union_with(function.frame(frame).live()));
         self.summary.reads.extend(EVERYTHING);
         self.summary.may.exit = true;
     }
@@ -376,7 +391,7 @@ impl Inference<'_> {
         }
         if let Some(state) = function.state_of(inst) {
             // The host may look at a pinned value without an exit.
-            if callee.may.exit || callee.may.act || function.has_pinned(state) {
+            if callee.may.exit || callee.may.act || (self.may_pin && function.has_pinned(state)) {
                 self.exit(state);
             }
         }

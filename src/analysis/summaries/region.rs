@@ -2,7 +2,7 @@
 
 use super::infer::{Inference, Scope};
 use super::{Summaries, Summary};
-use crate::analysis::Cfg;
+use crate::analysis::{Cfg, FirstUses};
 use crate::dataflow::Order;
 use crate::ir::{Block, Function, Module, Op, Value};
 
@@ -84,18 +84,24 @@ pub(super) fn summarize_function(
 
 /// The reachable ones of these blocks, as yet without inputs and outputs.
 fn scope_of(function: &Function, blocks: impl IntoIterator<Item = Block>) -> Scope {
-    let order = Order::new(&Cfg::new(function));
+    let entry = function.entry();
+    // A function of one block needs no graph.
+    let order = (!function.edges(entry).is_empty()).then(|| Order::new(&Cfg::new(function)));
+    let is_reachable = |block| order.as_ref().map_or(block == entry, |it| it.is_reachable(block));
     let mut is_inside = vec![false; function.block_bound()];
     for block in blocks {
-        if function.has_block(block) && order.is_reachable(block) {
+        if function.has_block(block) && is_reachable(block) {
             is_inside[block.index()] = true;
         }
     }
-    let mut blocks = order.reverse_postorder().to_vec();
+    let mut blocks =
+        order.as_ref().map_or_else(|| vec![entry], |it| it.reverse_postorder().to_vec());
     blocks.retain(|block| is_inside[block.index()]);
-    let has_cycle = blocks.iter().any(|&block| {
-        let mut targets = function.edges(block).iter().map(|&edge| function.target(edge));
-        targets.any(|target| is_inside[target.index()] && order.is_retreating(block, target))
+    let has_cycle = order.is_some_and(|order| {
+        blocks.iter().any(|&block| {
+            let mut targets = function.edges(block).iter().map(|&edge| function.target(edge));
+            targets.any(|target| is_inside[target.index()] && order.is_retreating(block, target))
+        })
     });
     Scope { blocks, is_inside, inputs: Vec::new(), outputs: Vec::new(), has_cycle }
 }
@@ -117,17 +123,19 @@ fn find_boundary(function: &Function, scope: &mut Scope) -> Vec<Value> {
     }
     let mut is_known = vec![false; function.value_bound()];
     inputs.iter().chain(&created).for_each(|value| is_known[value.index()] = true);
-    for inst in others().flat_map(|block| function.insts(block)) {
-        function
-            .for_each_use(inst, |value| outputs.extend(is_known[value.index()].then_some(value)));
+    let mut first_uses = FirstUses::default();
+    first_uses.clear(function);
+    for block in others() {
+        for_each_use(function, block, &mut first_uses, |value| {
+            outputs.extend(is_known[value.index()].then_some(value));
+        });
     }
+    first_uses.clear(function);
     for &block in &*blocks {
-        for inst in function.insts(block) {
-            function.for_each_use(inst, |value| {
-                let is_new = !std::mem::replace(&mut is_known[value.index()], true);
-                inputs.extend((is_new && function.as_const(value).is_none()).then_some(value));
-            });
-        }
+        for_each_use(function, block, &mut first_uses, |value| {
+            let is_new = !std::mem::replace(&mut is_known[value.index()], true);
+            inputs.extend((is_new && function.as_const(value).is_none()).then_some(value));
+        });
         for &edge in function.edges(block) {
             if !is_inside[function.target(edge).index()] {
                 outputs.extend_from_slice(function.edge_args(edge));
@@ -136,4 +144,19 @@ fn find_boundary(function: &Function, scope: &mut Scope) -> Vec<Value> {
     }
     created.sort_unstable();
     created
+}
+
+fn for_each_use(
+    function: &Function,
+    block: Block,
+    first_uses: &mut FirstUses,
+    mut visit: impl FnMut(Value),
+) {
+    function.insts(block).for_each(|inst| first_uses.for_each_input(function, inst, &mut visit));
+    function
+        .edges(block)
+        .iter()
+        .flat_map(|&edge| function.edge_args(edge))
+        .copied()
+        .for_each(visit);
 }

@@ -15,6 +15,20 @@ pub(crate) enum Fate {
     Removed,
     /// It never lets control pass, so the rest of its block is gone too.
     EndedBlock,
+    /// The host has put other instructions in its place, of which this is the first.
+    Expanded(Inst),
+}
+
+impl Fate {
+    /// Where a sweep goes on after the instruction that met this fate.
+    #[inline]
+    pub(crate) fn next(self, editor: &Editor<'_>, inst: Inst) -> Option<Inst> {
+        match self {
+            Fate::Kept | Fate::Removed => editor.next_inst(inst),
+            Fate::EndedBlock => None,
+            Fate::Expanded(first) => Some(first),
+        }
+    }
 }
 
 /// Folds the instructions of one sweep, which must meet definitions before their uses.
@@ -22,6 +36,8 @@ pub(crate) enum Fate {
 pub(crate) struct Folder {
     /// Each stands in the block that defines its value, so it outlives the code that needed it.
     relies: FxHashMap<Value, Inst>,
+    /// The host operations from this index up come from the hook, which might expand them for ever.
+    first_new: usize,
 }
 
 impl Term {
@@ -34,8 +50,9 @@ impl Term {
 }
 
 impl Folder {
-    pub(crate) fn clear(&mut self) {
+    pub(crate) fn clear(&mut self, editor: &Editor<'_>) {
         self.relies.clear();
+        self.first_new = editor.inst_bound();
     }
 
     /// Folds an instruction, whose arguments are resolved, as far as it goes.
@@ -63,7 +80,9 @@ impl Folder {
         }
         match editor.op(inst) {
             Op::Rely(needed) => return self.gather_rely(editor, context, inst, needed),
-            Op::Host(..) if host::offer(editor, context, self, inst) => return Fate::Removed,
+            Op::Host(..) if inst.index() < self.first_new => {
+                return host::offer(editor, context, self, inst);
+            }
             Op::Branch | Op::Switch => simplify_branch(editor, context, inst),
             Op::Box(_) | Op::Unbox(_) | Op::Select => narrow_result(editor, context, inst),
             Op::GuardType(_) | Op::GuardValue | Op::Assume(_) => {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use smallvec::SmallVec;
 
-use super::Folder;
+use super::{Fate, Folder};
 use crate::ir::{
     Const, Editor, Error, Function, HostOp, Inst, Module, NewInst, Op, Position, Type, Value,
 };
@@ -53,7 +53,7 @@ pub struct FoldSite<'a, 'f> {
     editor: &'a mut Editor<'f>,
     inst: Inst,
     op: HostOp,
-    emitted: SmallVec<[Inst; 4]>,
+    emitted: SmallVec<[Inst; 8]>,
     relied_on: SmallVec<[(Value, Type); 2]>,
     replacement: Option<SmallVec<[Value; 2]>>,
 }
@@ -102,15 +102,16 @@ impl FoldSite<'_, '_> {
     /// Anything else makes the run end with an error.
     pub fn emit(&mut self, op: Op, args: &[Value]) -> Value {
         let new = NewInst::new(op, args).with_origin(self.editor.origin(self.inst));
-        let value = self.editor.insert_value(Position::Before(self.inst), new);
-        if let Some(inst) = self.editor.defining_inst(value) {
+        let inst = self.editor.insert(Position::Before(self.inst), new);
+        let has_effect = !self.editor.effects(inst, self.editor.module()).is_removable();
+        if let (Some(value), false) = (self.editor.result(inst), has_effect) {
             self.emitted.push(inst);
-            if !self.editor.effects(inst, self.editor.module()).is_removable() {
-                let message = format!("a fold cannot emit `{}`, which has an effect", op.name());
-                self.editor.fail(Error::new(message));
-            }
+            return value;
         }
-        value
+        let fault = if has_effect { "has an effect" } else { "has no result" };
+        self.editor.fail(Error::new(format!("a fold cannot emit `{}`, which {fault}", op.name())));
+        self.editor.remove(inst);
+        self.editor.constant(false)
     }
 
     /// Removes the operation with all its effects, and gives its results these values.
@@ -119,15 +120,15 @@ impl FoldSite<'_, '_> {
     }
 }
 
-/// Shows a host operation to the hook, and says whether that replaced it.
+/// Shows a host operation to the hook.
 pub(super) fn offer(
     editor: &mut Editor<'_>,
     context: &mut Context,
     folder: &mut Folder,
     inst: Inst,
-) -> bool {
+) -> Fate {
     let (Some(hook), Op::Host(op, _)) = (&context.options.host_fold, editor.op(inst)) else {
-        return false;
+        return Fate::Kept;
     };
     let (emitted, relied_on) = Default::default();
     let mut site = FoldSite { editor, inst, op, emitted, relied_on, replacement: None };
@@ -137,13 +138,18 @@ pub(super) fn offer(
     let writes_slots = || !editor.slot_access(inst, editor.module()).writes().is_empty();
     let Some(results) = replacement.filter(|_| !writes_slots() && context.decide()) else {
         emitted.into_iter().for_each(|inst| editor.remove(inst));
-        return false;
+        return Fate::Kept;
     };
     relied_on.into_iter().for_each(|(arg, ty)| folder.rely(editor, arg, ty));
     editor.fold(inst, &results);
+    if editor.block_of(inst).is_some() {
+        // The editor has refused the results, and the run will end with its error.
+        return Fate::Kept;
+    }
     let name = editor.module().host_op(op).name();
     context.remark(|| {
         Remark::new(Outcome::Done, "host_folded", inst, format!("the host folded `{name}`"))
     });
-    true
+    // What was emitted may read memory or allocate, so the sweep must see it.
+    emitted.first().map_or(Fate::Removed, |&first| Fate::Expanded(first))
 }

@@ -15,6 +15,12 @@ pub(crate) fn test_type(module: &Module, known: Type, tested: Type) -> Option<bo
     module.is_uninhabited(module.meet(known, tested)).then_some(false)
 }
 
+/// A wide supertype of `known` on which a test for `tested` comes out the same, as `has`.
+pub(crate) fn deciding_type(module: &Module, known: Type, tested: Type, has: bool) -> Type {
+    let widest = if has { tested } else { other_tags(module, tested) };
+    if module.is_subtype(known, widest) { widest } else { known }
+}
+
 /// The values whose tag no value of `ty` has.
 pub(crate) fn other_tags(module: &Module, ty: Type) -> Type {
     let whole = Type::of(ty.repr());
@@ -87,7 +93,11 @@ impl Site<'_> {
             // What relied on the refined value now relies on the operand, so no `rely` is needed.
             Op::GuardType(tested) => match test_type(self.module, known, tested)? {
                 true => to(operand).map(Folded::from),
-                false => Some(self.relying(Fold::Fails, operand, self.outside(known, tested))),
+                false => Some(self.relying(
+                    Fold::Fails,
+                    operand,
+                    deciding_type(self.module, known, tested, false),
+                )),
             },
             Op::Assume(claimed) if self.module.is_subtype(known, claimed) => {
                 to(operand).map(Folded::from)
@@ -106,16 +116,10 @@ impl Site<'_> {
         Folded { fold, relies: is_needed.then_some((value, needed)) }
     }
 
-    /// A wide supertype of `known` that, like it, shares no value with `tested`.
-    fn outside(self, known: Type, tested: Type) -> Type {
-        let widest = other_tags(self.module, tested);
-        if self.module.is_subtype(known, widest) { widest } else { known }
-    }
-
     fn is_type(self, operand: Value, tested: Type) -> Option<Folded> {
         let known = self.function.type_of(operand);
         if let Some(has) = test_type(self.module, known, tested) {
-            let needed = if has { tested } else { self.outside(known, tested) };
+            let needed = deciding_type(self.module, known, tested, has);
             return Some(self.relying(truth(has)?, operand, needed));
         }
         let (Op::Select, &[condition, if_true, if_false]) = self.made_by(operand)? else {

@@ -43,22 +43,34 @@ pub(super) struct Demands {
 }
 
 impl Demands {
-    /// Finds every guard's widest type. Most functions have no demand that reaches a slot, so the
-    /// means to follow slots are optional; this says whether it could do without.
-    pub(super) fn solve(
+    /// Finds every guard's widest type, unless a demand reaches a slot, and says whether it did.
+    pub(super) fn solve_without_slots(&mut self, source: Source<'_>) -> bool {
+        self.graph.build(source);
+        self.work = 0;
+        !self.graph.has_typed_slots && self.solve(source)
+    }
+
+    /// Goes on where that has failed, and says whether `may_work` let it finish.
+    pub(super) fn solve_with_slots(
         &mut self,
         source: Source<'_>,
-        for_slots: Option<(&Dominators<Block>, &mut SsaRepair)>,
+        dominators: &Dominators<Block>,
+        ssa: &mut SsaRepair,
+        may_work: impl FnMut(usize) -> bool,
     ) -> bool {
-        let types = source.types;
-        self.graph.build(source);
-        match for_slots {
-            Some((dominators, ssa)) => {
-                self.work += self.slots.add_to(&mut self.graph, source, dominators, ssa)
-            }
-            None if self.graph.has_typed_slots => return false,
-            None => {}
+        for guard in &mut self.graph.guards {
+            (guard.relaxed, guard.blame) = (None, None);
         }
+        let is_linked = self.slots.add_to(&mut self.graph, source, dominators, ssa, may_work);
+        if is_linked {
+            self.solve(source);
+        }
+        is_linked
+    }
+
+    /// Says whether every demand could be followed.
+    fn solve(&mut self, source: Source<'_>) -> bool {
+        let types = source.types;
         self.needs_slots = false;
         refill(&mut self.bounds, self.graph.nodes.len(), Bound { ty: types.top, is_held: false });
         let mut seen_recipes = std::mem::take(&mut self.seen_recipes);

@@ -25,10 +25,11 @@ impl<'a> TypeDemands<'a> {
     pub fn new(module: &'a Module, function: &'a Function, pass: &GuardRelax) -> Self {
         let (types, cfg) = (Types::new(module, pass.exact_tags), Cfg::new(function));
         let mut demands = Demands::default();
-        demands.solve(
-            Source { types, function, cfg: &cfg },
-            Some((&Dominators::new(&cfg), &mut SsaRepair::default())),
-        );
+        let source = Source { types, function, cfg: &cfg };
+        // A later question may reach a slot though no demand does yet.
+        demands.graph.build(source);
+        demands
+            .solve_with_slots(source, &Dominators::new(&cfg), &mut SsaRepair::default(), |_| true);
         demands.reflow(types);
 
         let graph = &demands.graph;

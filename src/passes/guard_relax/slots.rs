@@ -8,6 +8,9 @@ use crate::analysis::{Dominators, Reaching, SsaRepair, Variable};
 use crate::dataflow::{ABSENT, DenseSet};
 use crate::ir::{Block, Op, Repr, Slot, TagSet, Type};
 
+/// What a call counts for each slot that it may write: every such version takes memory too.
+const OVERWRITE_STEPS: usize = 16;
+
 #[derive(Debug, Default)]
 pub(super) struct SlotLinks {
     /// The slots that are loaded or guarded as `ref` or `any`, ascending.
@@ -22,23 +25,24 @@ pub(super) struct SlotLinks {
 }
 
 impl SlotLinks {
-    /// Returns the steps of work that it took.
+    /// Says whether `may_work` let it finish.
     pub(super) fn add_to(
         &mut self,
         graph: &mut TypeGraph,
         source: Source<'_>,
         dominators: &Dominators<Block>,
         ssa: &mut SsaRepair,
-    ) -> usize {
+        mut may_work: impl FnMut(usize) -> bool,
+    ) -> bool {
         ssa.clear();
         self.reads.clear();
         self.nodes.clear();
         self.choose_slots(source, ssa);
-        let work = dominators
-            .preorder()
-            .iter()
-            .map(|&block| self.scan(graph, source, ssa, block))
-            .sum::<usize>();
+        for &block in dominators.preorder() {
+            if !self.scan(graph, source, ssa, block, &mut may_work) {
+                return false;
+            }
+        }
         ssa.solve_in(source.types.module, source.function, source.cfg, dominators);
 
         for (merge, inputs) in ssa.merges() {
@@ -55,7 +59,7 @@ impl SlotLinks {
             graph.link(self.nodes[version.index()], reader);
         }
         self.type_versions(graph, source);
-        work + self.reads.len()
+        may_work(self.reads.len())
     }
 
     fn choose_slots(&mut self, source: Source<'_>, ssa: &mut SsaRepair) {
@@ -98,9 +102,10 @@ impl SlotLinks {
         source: Source<'_>,
         ssa: &mut SsaRepair,
         block: Block,
-    ) -> usize {
+        mut may_work: impl FnMut(usize) -> bool,
+    ) -> bool {
         let Source { types, function, .. } = source;
-        let mut work = 0;
+
         if block == function.entry() {
             self.slots.iter().for_each(|entry| overwrite(ssa, entry.1, block));
         }
@@ -144,14 +149,16 @@ impl SlotLinks {
                             self.slots.partition_point(|entry| entry.0.index() < index)
                         };
                         let written = &self.slots[place(range.start)..place(range.end)];
+                        if !may_work(OVERWRITE_STEPS * written.len()) {
+                            return false;
+                        }
                         written.iter().for_each(|entry| overwrite(ssa, entry.1, block));
-                        work += written.len();
                     }
                 }
                 _ => {}
             }
         }
-        work
+        true
     }
 
     /// Versions claim no type, so theirs is the least that their inputs allow.

@@ -37,7 +37,7 @@ pub(in crate::passes) struct Numbering {
     /// The arguments of edges, each as the best that was known of it at the edge.
     pub(super) best_args: Vec<Value>,
     /// By instruction and by block: when the walk came to it, or [`ABSENT`]. Time starts at one.
-    pub(super) inst_times: Vec<u32>,
+    inst_times: Vec<u32>,
     pub(super) block_times: Vec<u32>,
     time: u32,
 }
@@ -71,8 +71,17 @@ impl Numbering {
         self.time
     }
 
+    /// The walk has come to an instruction, which may be one that a fold has made.
+    #[inline]
+    pub(super) fn reach(&mut self, inst: Inst) {
+        if self.inst_times.len() <= inst.index() {
+            self.inst_times.resize(inst.index() + 1, ABSENT);
+        }
+        self.inst_times[inst.index()] = self.tick();
+    }
+
     pub(super) fn clear(&mut self, function: &Function) {
-        self.table.clear(function.block_bound(), function.inst_count());
+        self.table.clear(function);
         self.facts.clear(function.value_bound());
         refill(&mut self.edge_starts, function.edge_bound(), ABSENT);
         self.best_args.clear();

@@ -1,18 +1,26 @@
 //! The computations met so far, and the tree of scopes that says where each is available.
+//!
+//! A computation is filed under its newest argument. Most values have few uses, soon after their
+//! definition, so a lookup stays in the cache however large the function is. Only the computations
+//! past the first few of a value are hashed.
 
-use rustc_hash::FxHashMap;
+use std::hash::BuildHasher;
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::dataflow::{ABSENT, refill};
-use crate::ir::{Block, Inst, Op, Value};
+use crate::ir::{Block, Function, Inst, Op, Value};
 
-/// How many occurrences of one computation a lookup tries, latest first.
+/// How many computations are filed under one value.
+const MOST_FILED: u8 = 4;
+/// How many hashed occurrences of one computation a lookup tries, latest first.
 const LONGEST_SEARCH: usize = 8;
 
 /// A computation. Equal keys give equal results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(in crate::passes) struct Key {
-    pub(in crate::passes) op: Op,
     pub(in crate::passes) args: [Option<Value>; 4],
+    pub(in crate::passes) op: Op,
     /// The state of the memory that it reads; zero if it reads none.
     pub(in crate::passes) version: u32,
 }
@@ -27,6 +35,15 @@ impl Key {
         }
         Some(key)
     }
+
+    #[inline]
+    fn newest_arg(&self) -> Option<usize> {
+        self.args.into_iter().max().flatten().map(Value::index)
+    }
+
+    fn digest(&self) -> u32 {
+        FxBuildHasher.hash_one(self) as u32
+    }
 }
 
 /// Where a computation's results are.
@@ -39,6 +56,7 @@ pub(in crate::passes) enum Known {
 
 #[derive(Debug)]
 struct Entry {
+    key: Key,
     known: Known,
     block: Block,
     older: u32,
@@ -47,7 +65,10 @@ struct Entry {
 /// The tree of scopes is the dominator tree of the edges that the walk has not folded away.
 #[derive(Debug, Default)]
 pub(in crate::passes) struct Table {
-    latest: FxHashMap<Key, u32>,
+    /// By value: the latest entry filed under it, and how many are.
+    filed: Vec<(u32, u8)>,
+    /// By digest: the latest of the other entries.
+    hashed: FxHashMap<u32, u32>,
     entries: Vec<Entry>,
     /// By block: when its scope opened and when it closed, each [`ABSENT`] until then.
     scopes: Vec<[u32; 2]>,
@@ -55,14 +76,15 @@ pub(in crate::passes) struct Table {
 }
 
 impl Table {
-    pub(super) fn clear(&mut self, blocks: usize, insts: usize) {
+    pub(super) fn clear(&mut self, function: &Function) {
         // Clearing costs the capacity, which a small function should not pay for a large one.
-        if self.latest.capacity() > 64 * insts.max(256) {
-            self.latest = FxHashMap::default();
+        if self.hashed.capacity() > 64 * function.inst_count().max(256) {
+            self.hashed = FxHashMap::default();
         }
-        self.latest.clear();
+        self.hashed.clear();
+        refill(&mut self.filed, function.value_bound(), (ABSENT, 0));
         self.entries.clear();
-        refill(&mut self.scopes, blocks, [ABSENT; 2]);
+        refill(&mut self.scopes, function.block_bound(), [ABSENT; 2]);
         self.clock = 0;
     }
 
@@ -95,15 +117,36 @@ impl Table {
     /// The results of a computation that dominates what the walk has seen of `block`.
     #[inline]
     pub(in crate::passes) fn get(&self, key: &Key, block: Block) -> Option<Known> {
-        let latest = self.entries.get(*self.latest.get(key)? as usize);
-        let chain = std::iter::successors(latest, |entry| self.entries.get(entry.older as usize));
-        let mut recent = chain.take(LONGEST_SEARCH);
-        recent.find(|entry| self.dominates(entry.block, block)).map(|entry| entry.known)
+        let search = |latest: u32| {
+            let older = |entry: &&Entry| self.entries.get(entry.older as usize);
+            let chain = std::iter::successors(self.entries.get(latest as usize), older);
+            let is_match = |entry: &&Entry| entry.key == *key && self.dominates(entry.block, block);
+            chain.take(LONGEST_SEARCH).find(is_match).map(|entry| entry.known)
+        };
+        let filed = key.newest_arg().and_then(|value| self.filed.get(value));
+        match filed {
+            Some(&(latest, count)) if count < MOST_FILED => search(latest),
+            _ => {
+                let hashed = self.hashed.get(&key.digest()).and_then(|&latest| search(latest));
+                hashed.or_else(|| search(filed?.0))
+            }
+        }
     }
 
     #[inline]
     pub(in crate::passes) fn insert(&mut self, key: Key, block: Block, known: Known) {
-        let older = self.latest.insert(key, self.entries.len() as u32).unwrap_or(ABSENT);
-        self.entries.push(Entry { known, block, older });
+        let latest = match key.newest_arg().and_then(|value| self.filed.get_mut(value)) {
+            Some((latest, count)) if *count < MOST_FILED => {
+                *count += 1;
+                latest
+            }
+            _ => self.hashed.entry(key.digest()).or_insert(ABSENT),
+        };
+        let older = std::mem::replace(latest, self.entries.len() as u32);
+        if self.entries.len() == self.entries.capacity() {
+            // This is most of the pass's memory, of which doubling would waste too much.
+            self.entries.reserve_exact(64 + self.entries.len() / 4);
+        }
+        self.entries.push(Entry { key, known, block, older });
     }
 }

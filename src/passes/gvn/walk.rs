@@ -6,7 +6,7 @@ use super::Numbering;
 use super::facts::Mark;
 use crate::analysis::{Cfg, Dominators};
 use crate::ir::{BinaryOp, Block, Cond, Const, Edge, Editor, Inst, Op, Value};
-use crate::passes::fold::{Fate, Folder};
+use crate::passes::fold::Folder;
 use crate::passes::{Context, simplify};
 
 /// A model of memory that follows the walk. Without one, reads of mutable memory all stay.
@@ -62,7 +62,7 @@ pub(in crate::passes) fn walk(
     let has_spare_params = context.with_scratch(|scratch: &mut Scratch, context| {
         let Scratch { numbering, folder, open, ways_in, replaced_params } = scratch;
         numbering.clear(editor);
-        folder.clear();
+        folder.clear(editor);
         open.clear();
         replaced_params.clear();
         let (cfg, dominators) = (&*cfg, &*dominators);
@@ -118,21 +118,19 @@ impl<H: Heap> Walk<'_, '_, H> {
         }
         self.numbering.block_times[block.index()] = self.numbering.tick();
         self.heap.enter(self.editor, block, ways_in);
-        let (mut next, mut visited) = (self.editor.first_inst(block), 0);
+        let mut next = self.editor.first_inst(block);
         while let Some(inst) = next {
-            visited += 1;
-            let time = self.numbering.tick();
-            if let Some(slot) = self.numbering.inst_times.get_mut(inst.index()) {
-                *slot = time;
+            if !self.context.work(1) {
+                return false;
             }
-            let fate = self.inst(inst);
-            next = self.editor.next_inst(inst).filter(|_| fate != Fate::EndedBlock);
+            self.numbering.reach(inst);
+            next = self.inst(inst).next(self.editor, inst);
         }
         for position in 0..self.editor.edges(block).len() {
             self.pass_edge(block, self.editor.edges(block)[position]);
         }
         self.heap.leave(block);
-        self.context.work(visited)
+        true
     }
 
     /// Opens a block's scope inside the deepest one that holds every way in, if there is a way in.

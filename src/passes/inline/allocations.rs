@@ -6,7 +6,9 @@ use rustc_hash::FxHashSet;
 use crate::analysis::{Frequencies, Summaries};
 use crate::dataflow::Order;
 use crate::ir::{ArgUse, Block, Editor, Field, Inst, Op, Value};
+use crate::tables::refill;
 
+#[derive(Default)]
 pub(super) struct Allocations {
     /// For each value that may be an allocation, the first value that stood for it.
     roots: Vec<Option<Value>>,
@@ -18,33 +20,31 @@ pub(super) struct Allocations {
 
 impl Allocations {
     pub(super) fn find(
+        &mut self,
         editor: &Editor<'_>,
         order: &Order<Block>,
         frequencies: &Frequencies,
         summaries: &Summaries,
-    ) -> Self {
-        let mut found = Self {
-            roots: vec![None; editor.value_bound()],
-            leaks: vec![f32::NEG_INFINITY; editor.value_bound()],
-            fields: FxHashSet::default(),
-        };
+    ) {
+        refill(&mut self.roots, editor.value_bound(), None);
+        refill(&mut self.leaks, editor.value_bound(), f32::NEG_INFINITY);
+        self.fields.clear();
         // The second sweep sees what comes round a loop.
         for &block in [order.reverse_postorder(); 2].into_iter().flatten() {
             for inst in editor.insts(block) {
-                found.follow(editor, inst, summaries);
-                found.note_leaks(editor, inst, frequencies.block(block), summaries);
+                self.follow(editor, inst, summaries);
+                self.note_leaks(editor, inst, frequencies.block(block), summaries);
             }
             for &edge in editor.edges(block) {
                 for (&param, &arg) in
                     editor.params(editor.target(edge)).iter().zip(editor.edge_args(edge))
                 {
-                    if found.is_allocation(arg) {
-                        found.roots[param.index()] = Some(param);
+                    if self.is_allocation(arg) {
+                        self.roots[param.index()] = Some(param);
                     }
                 }
             }
         }
-        found
     }
 
     /// Whether a value may be an allocation that leaks less often than this.

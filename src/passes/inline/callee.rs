@@ -3,10 +3,12 @@
 use std::cell::OnceCell;
 use std::fmt;
 
+use smallvec::SmallVec;
+
+use super::slice::{Slice, Slicer};
 use crate::analysis::{Cfg, Dominators, Frequencies, Loops, Region, Summaries, Summary};
 use crate::ir::{
-    Block, Editor, Func, Function, Inst, MAX_FRAME_DEPTH, MAX_SLOTS, Module, Op, Slot, Value,
-    ValueDef,
+    Block, Editor, Func, Function, Inst, MAX_FRAME_DEPTH, MAX_SLOTS, Module, Op, Slot,
 };
 use crate::passes::direct_calls::is_module_call;
 use crate::passes::{Outcome, Remark};
@@ -57,18 +59,12 @@ impl fmt::Display for InlineError {
 
 impl std::error::Error for InlineError {}
 
-/// The straight code that yields the results of a callee without effects.
-pub(super) struct Slice {
-    pub(super) insts: Vec<Inst>,
-    pub(super) ret: Inst,
-}
-
 pub(super) struct Callee<'m> {
     module: &'m Module,
     pub(super) func: Func,
     pub(super) body: &'m Function,
-    cfg: Cfg,
-    dominators: Dominators<Block>,
+    /// Its reachable blocks, in reverse postorder.
+    pub(super) blocks: SmallVec<[Block; 8]>,
     pub(super) slice: Option<Slice>,
     /// The most frames of any of its states.
     frame_depth: usize,
@@ -79,39 +75,63 @@ pub(super) struct Callee<'m> {
     usual: OnceCell<Region>,
 }
 
-impl<'m> Callee<'m> {
-    pub(super) fn new(
+/// The memory for examining callees.
+#[derive(Default)]
+pub(super) struct Examiner {
+    cfg: Cfg,
+    dominators: Dominators<Block>,
+    slicer: Slicer,
+}
+
+impl Examiner {
+    /// A slice of more than `largest_slice` instructions is of no use, and is not looked for.
+    pub(super) fn examine<'m>(
+        &mut self,
         module: &'m Module,
         func: Func,
         summaries: &Summaries,
-    ) -> Result<Self, InlineError> {
+        largest_slice: usize,
+    ) -> Result<Callee<'m>, InlineError> {
         let body = module.body(func).ok_or(InlineError::NoBody)?;
-        let cfg = Cfg::new(body);
-        let dominators = Dominators::new(&cfg);
-        let slice = (!summaries.of(func).has_effects()).then(|| slice(body, &dominators)).flatten();
-        let states = body.all_insts().filter_map(|inst| body.state_of(inst));
-        let stateless =
-            || body.all_insts().filter(|&it| body.state_of(it).is_none()).map(|it| body.op(it));
-        Ok(Self {
+        self.cfg.compute(body);
+        self.dominators.compute(&self.cfg);
+        let has_effects = summaries.of(func).has_effects();
+        let mut callee = Callee {
             module,
             func,
             body,
-            cfg,
-            dominators,
-            slice,
-            frame_depth: states.map(|state| body.frames(state).count()).max().unwrap_or(0),
-            has_stateless_call: stateless().any(Op::is_call),
-            has_stateless_exit: stateless().any(|op| match op {
-                Op::Call(inner, _) => summaries.of(inner).may_exit(),
-                _ => is_module_call(op),
-            }),
+            blocks: self.dominators.order().reverse_postorder().into(),
+            slice: (!has_effects)
+                .then(|| self.slicer.slice(body, &self.dominators, largest_slice))
+                .flatten(),
+            frame_depth: 0,
+            has_stateless_call: false,
+            has_stateless_exit: false,
             usual: OnceCell::new(),
-        })
+        };
+        if callee.slice.is_none() {
+            body.all_insts().for_each(|inst| callee.note_frames(inst, summaries));
+        }
+        Ok(callee)
     }
+}
 
-    /// Its reachable blocks, in reverse postorder.
-    pub(super) fn blocks(&self) -> &[Block] {
-        self.dominators.order().reverse_postorder()
+impl Callee<'_> {
+    #[inline]
+    fn note_frames(&mut self, inst: Inst, summaries: &Summaries) {
+        match (self.body.state_of(inst), self.body.op(inst)) {
+            (Some(state), _) => {
+                self.frame_depth = self.frame_depth.max(self.body.frames(state).count());
+            }
+            (None, op) if op.is_call() => {
+                self.has_stateless_call = true;
+                self.has_stateless_exit |= match op {
+                    Op::Call(inner, _) => summaries.of(inner).may_exit(),
+                    _ => is_module_call(op),
+                };
+            }
+            (None, _) => {}
+        }
     }
 
     pub(super) fn size(&self) -> usize {
@@ -130,9 +150,11 @@ impl<'m> Callee<'m> {
     /// The summary of its blocks that are not rare.
     pub(super) fn usual_summary(&self, summaries: &Summaries) -> &Summary {
         let summarize = || {
-            let loops = Loops::new(&self.cfg, self.dominators.order());
+            let cfg = Cfg::new(self.body);
+            let dominators = Dominators::new(&cfg);
+            let loops = Loops::new(&cfg, dominators.order());
             let mut frequencies = Frequencies::default();
-            frequencies.compute(self.body, &self.cfg, &self.dominators, &loops);
+            frequencies.compute(self.body, &cfg, &dominators, &loops);
             let is_usual = |&block: &Block| {
                 block == self.body.entry() || frequencies.block(block) >= USUAL_FREQUENCY
             };
@@ -192,46 +214,4 @@ impl<'m> Callee<'m> {
 fn pending_slots(function: &Function) -> impl Iterator<Item = Slot> + '_ {
     let states = function.all_insts().filter_map(|inst| function.state_of(inst));
     states.flat_map(|state| function.state(state).pending()).map(|store| store.0)
-}
-
-/// The instructions that the results need, if they are the same on every path.
-///
-/// Without effects the function always reaches its one `return`, and writes only to objects that it
-/// has created. What dominates the `return` therefore runs exactly once.
-fn slice(body: &Function, dominators: &Dominators<Block>) -> Option<Slice> {
-    let insts =
-        || dominators.order().reverse_postorder().iter().flat_map(|&block| body.insts(block));
-    let mut returns = insts().filter(|&inst| body.op(inst) == Op::Return);
-    let (ret, None) = (returns.next()?, returns.next()) else { return None };
-
-    // Each write, with the `new` of the object that it goes to.
-    let mut writes = Vec::new();
-    for inst in insts().filter(|&inst| body.op(inst).writes_object()) {
-        let object = body.defining_inst(body.args(inst)[0]);
-        writes.push((object.filter(|&new| matches!(body.op(new), Op::New(_)))?, inst));
-    }
-    writes.sort_unstable();
-
-    let mut is_needed = vec![false; body.inst_bound()];
-    let mut worklist = vec![ret];
-    while let Some(inst) = worklist.pop() {
-        if std::mem::replace(&mut is_needed[inst.index()], true) {
-            continue;
-        }
-        let is_plain = body.state_of(inst).is_none() && body.handler(inst).is_none();
-        if !is_plain || !dominators.dominates(body.block_of(inst)?, body.block_of(ret)?) {
-            return None;
-        }
-        let is_merge = |&arg: &Value| matches!(body.def(arg), ValueDef::Param(block, _) if block != body.entry());
-        if body.args(inst).iter().any(is_merge) {
-            return None;
-        }
-        worklist.extend(body.args(inst).iter().filter_map(|&arg| body.defining_inst(arg)));
-        let later = &writes[writes.partition_point(|write| write.0 < inst)..];
-        worklist.extend(later.iter().take_while(|write| write.0 == inst).map(|write| write.1));
-    }
-    Some(Slice {
-        insts: insts().filter(|&inst| inst != ret && is_needed[inst.index()]).collect(),
-        ret,
-    })
 }

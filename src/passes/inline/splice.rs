@@ -2,23 +2,28 @@
 
 use smallvec::SmallVec;
 
-use super::callee::{Callee, Slice};
+use super::callee::Callee;
+use super::slice::Slice;
 use crate::analysis::Summaries;
 use crate::ir::{
-    Block, Copier, Edge, Editor, Inst, NewInst, Op, Position, Slot, SlotSet, Type, Value,
+    Block, Copier, CopyTables, Edge, Editor, Inst, NewInst, Op, Position, Slot, SlotSet, Type,
+    Value,
 };
-use crate::passes::direct_calls::is_module_call;
+
 use crate::passes::fold::guard_may_be_behind;
+
+type Edges = SmallVec<[Edge; 8]>;
 
 /// Inlines calls one by one, and then joins the blocks that this has cut apart.
 #[derive(Default)]
 pub(super) struct Splicer {
     /// The jumps that are the only way into their targets, in the reverse of the order to merge in.
     seams: Vec<Edge>,
+    tables: CopyTables,
 }
 
 impl Splicer {
-    /// Inlines a call that the callee [fits](Callee::check_site), and returns the copies of its calls.
+    /// Inlines a call that the callee [fits](Callee::check_site).
     pub(super) fn splice(
         &mut self,
         editor: &mut Editor<'_>,
@@ -26,11 +31,11 @@ impl Splicer {
         callee: &Callee<'_>,
         summaries: &Summaries,
         frequency: Option<f32>,
-    ) -> Vec<Inst> {
+    ) {
         let body = callee.body;
         let base = editor.op(call).callee_base().expect("it is a call");
-        let mut copier =
-            Copier::of_callee(body, base, editor.state_of(call)).with_frequency_scale(frequency);
+        let mut copier = Copier::of_callee(&mut self.tables, body, base, editor.state_of(call))
+            .with_frequency_scale(frequency);
         let params = body.params(body.entry());
         for (position, &param) in params.iter().enumerate() {
             let arg = editor.callee_args(call)[position];
@@ -39,75 +44,68 @@ impl Splicer {
                 claim(editor, call, Position::Before(call), arg, body.type_of(param)),
             );
         }
-        let first_copy = editor.inst_bound();
+
         match &callee.slice {
             Some(slice) => copy_slice(editor, call, callee, slice, &mut copier),
             None => {
                 adopt_slots(editor, callee, base);
-                self.copy_body(editor, call, callee, summaries, &mut copier);
+                copy_body(editor, call, callee, summaries, &mut copier, &mut self.seams);
             }
         }
-        let copies = (first_copy..editor.inst_bound()).map(Inst::from_index);
-        copies.filter(|&inst| is_module_call(editor.op(inst))).collect()
     }
 
-    pub(super) fn finish(self, editor: &mut Editor<'_>) {
-        self.seams.into_iter().rev().for_each(|seam| editor.merge_along(seam));
+    pub(super) fn finish(&mut self, editor: &mut Editor<'_>) {
+        self.seams.drain(..).rev().for_each(|seam| editor.merge_along(seam));
     }
+}
 
-    fn copy_body(
-        &mut self,
-        editor: &mut Editor<'_>,
-        call: Inst,
-        callee: &Callee<'_>,
-        summaries: &Summaries,
-        copier: &mut Copier<'_>,
-    ) {
-        let block = editor.block_of(call).expect("the call is placed");
-        let base = editor.op(call).callee_base().expect("it is a call");
-        let (after, handler) = cut_out(editor, call);
-        copier.copy_blocks(editor, callee.blocks());
+fn copy_body(
+    editor: &mut Editor<'_>,
+    call: Inst,
+    callee: &Callee<'_>,
+    summaries: &Summaries,
+    copier: &mut Copier<'_>,
+    seams: &mut Vec<Edge>,
+) {
+    let block = editor.block_of(call).expect("the call is placed");
+    let base = editor.op(call).callee_base().expect("it is a call");
+    let (after, handler) = cut_out(editor, call);
+    copier.copy_blocks(editor, &callee.blocks);
 
-        let (mut returns, mut throws) = (Vec::new(), Vec::new());
-        for &original in callee.blocks() {
-            let copy = copier.block(original);
-            let last = callee.body.last_inst(original).expect("a valid block is not empty");
-            match (callee.body.op(last), handler) {
-                (Op::Return, _) => {
-                    let results = results_of(
-                        editor,
-                        call,
-                        callee.body.args(last),
-                        copier,
-                        Position::End(copy),
-                    );
-                    returns.push(editor.add_jump(copy, after, &results));
-                }
-                (Op::Throw, Some(handler)) => {
-                    let exception = copier.value(editor, callee.body.args(last)[0]);
-                    editor.remove(editor.last_inst(copy).expect("it was copied"));
-                    throws.push(editor.add_jump(copy, handler, &[exception]));
-                }
-                _ => {}
+    let (mut returns, mut throws) = (Edges::new(), Edges::new());
+    for &original in &callee.blocks {
+        let copy = copier.block(original);
+        let last = callee.body.last_inst(original).expect("a valid block is not empty");
+        match (callee.body.op(last), handler) {
+            (Op::Return, _) => {
+                let results =
+                    results_of(editor, call, callee.body.args(last), copier, Position::End(copy));
+                returns.push(editor.add_jump(copy, after, &results));
             }
-            if let Some(handler) = handler {
-                catch_in(editor, copy, handler, summaries, &mut throws);
+            (Op::Throw, Some(handler)) => {
+                let exception = copier.value(editor, callee.body.args(last)[0]);
+                editor.remove(editor.last_inst(copy).expect("it was copied"));
+                throws.push(editor.add_jump(copy, handler, &[exception]));
             }
+            _ => {}
         }
-        let slots = callee.body.slots();
-        for (target, edges) in [(handler, throws), (Some(after), returns)] {
-            // The callee's slots die as it leaves, which spares the stores to them.
-            if let Some(first) = target.and_then(|target| editor.first_inst(target)) {
-                kill_slots(editor, Position::Before(first), slots.count(), slots.live_out(), base);
-            }
-            if let [only] = edges[..] {
-                self.seams.push(only);
-            }
+        if let Some(handler) = handler {
+            catch_in(editor, copy, handler, summaries, &mut throws);
         }
-        // Those that it takes to be dead on entry must not keep the caller's objects from a collector.
-        kill_slots(editor, Position::End(block), slots.count(), slots.initialized(), base);
-        self.seams.push(editor.add_jump(block, copier.block(callee.body.entry()), &[]));
     }
+    let slots = callee.body.slots();
+    for (target, edges) in [(handler, throws), (Some(after), returns)] {
+        // The callee's slots die as it leaves, which spares the stores to them.
+        if let Some(first) = target.and_then(|target| editor.first_inst(target)) {
+            kill_slots(editor, Position::Before(first), slots.count(), slots.live_out(), base);
+        }
+        if let [only] = edges[..] {
+            seams.push(only);
+        }
+    }
+    // Those that it takes to be dead on entry must not keep the caller's objects from a collector.
+    kill_slots(editor, Position::End(block), slots.count(), slots.initialized(), base);
+    seams.push(editor.add_jump(block, copier.block(callee.body.entry()), &[]));
 }
 
 fn copy_slice(
@@ -169,7 +167,7 @@ fn catch_in(
     block: Block,
     handler: Block,
     summaries: &Summaries,
-    throws: &mut Vec<Edge>,
+    throws: &mut Edges,
 ) {
     let unwinds = |&inst: &Inst| match editor.op(inst) {
         _ if editor.handler(inst).is_some() => false,

@@ -107,7 +107,7 @@ impl<'a, 'f> Search<'a, 'f> {
                 },
                 Cause::Loop(header, run) => {
                     let may_pass = run.len() <= LARGEST_LOOP && self.is_invariant(&query, header);
-                    let mut writes = self.versions.writes[run]
+                    let mut writes = self.versions.writes[run.start as usize..run.end as usize]
                         .iter()
                         .filter(|write| write.1 >> query.lane & 1 == 1);
                     let is_untouched = may_pass

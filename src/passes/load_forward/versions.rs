@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
-
 use super::lanes::{Lanes, class_read};
 use super::search::Query;
 use crate::analysis::Loops;
@@ -19,7 +17,7 @@ pub(super) enum Cause {
     Write(Inst),
     Merge(Block),
     /// A header, and the loop's run of [`Versions::writes`].
-    Loop(Block, Range<usize>),
+    Loop(Block, Range<u32>),
 }
 
 #[derive(Debug)]
@@ -49,8 +47,8 @@ pub(super) struct Versions {
     runs: Vec<[u32; 2]>,
     /// By loop.
     written: Vec<u64>,
-    /// The latest version when each object was allocated.
-    births: FxHashMap<Value, u32>,
+    /// By value: the number of versions when that object was allocated, or zero.
+    births: Vec<u32>,
 }
 
 impl Versions {
@@ -139,7 +137,7 @@ impl Versions {
             Some(own) if loops.is_irreducible(own) => self.begin(Cause::Unknown, u64::MAX),
             Some(own) => {
                 let last = loops.nodes(own).last().unwrap_or(&block);
-                let run = self.runs[block.index()][0] as usize..self.runs[last.index()][1] as usize;
+                let run = self.runs[block.index()][0]..self.runs[last.index()][1];
                 self.begin(Cause::Unknown, differing);
                 self.begin(Cause::Loop(block, run), self.written[own.index()]);
             }
@@ -165,18 +163,23 @@ impl Versions {
     }
 
     pub(super) fn allocate(&mut self, object: Value) {
-        self.births.insert(object, self.versions.len() as u32 - 1);
+        if self.births.len() <= object.index() {
+            self.births.resize(object.index() + 1, 0);
+        }
+        self.births[object.index()] = self.versions.len() as u32;
     }
 
     /// Whether an object was allocated during this version, or after it.
     pub(super) fn is_older_than(&self, version: u32, object: Value) -> bool {
-        self.births.get(&object).is_some_and(|&birth| version <= birth)
+        self.births.get(object.index()).is_some_and(|&birth| version < birth)
     }
 
-    /// A read of a class at the point that the walk has come to.
-    pub(super) fn query(&self, key: Key, class: HeapClass) -> Query {
+    /// A read of a class at the point that the walk has come to. `None` if the function did not
+    /// touch the class until the host's hook made it do so.
+    pub(super) fn query(&self, key: Key, class: HeapClass) -> Option<Query> {
         let lane = self.lanes.lane(class);
-        Query { key: Key { version: self.current[lane], ..key }, class, lane, param_type: None }
+        let version = *self.current.get(lane)?;
+        Some(Query { key: Key { version, ..key }, class, lane, param_type: None })
     }
 
     pub(super) fn cause(&self, version: u32) -> Cause {

@@ -2,8 +2,9 @@
 
 use super::Estimate;
 use crate::dataflow::{ABSENT, refill};
-use crate::ir::{Block, Edge, Editor, Inst, Op, Value};
+use crate::ir::{Block, Edge, Editor, Inst, Op, Type, Value};
 use crate::passes::Context;
+use crate::passes::fold::{deciding_type, test_type};
 
 #[derive(Clone, Copy, Debug)]
 enum User {
@@ -22,6 +23,7 @@ pub(super) struct Solver {
     is_taken: Vec<bool>,
     is_reached: Vec<bool>,
     params: Vec<Value>,
+    tests: Vec<Inst>,
     new_blocks: Vec<Block>,
     widened: Vec<u32>,
 }
@@ -35,6 +37,7 @@ impl Solver {
         self.cells.clear();
         self.users.clear();
         self.params.clear();
+        self.tests.clear();
         self.widened.clear();
         refill(&mut self.new_blocks, 1, editor.entry());
         loop {
@@ -54,6 +57,22 @@ impl Solver {
     /// The parameters of the blocks that can be reached.
     pub(super) fn params(&self) -> &[Value] {
         &self.params
+    }
+
+    /// The type tests in the blocks that can be reached.
+    pub(super) fn tests(&self) -> &[Inst] {
+        &self.tests
+    }
+
+    /// If the estimates decide a type test: its operand, and a type of it that is enough for that.
+    pub(super) fn relied_on(&self, editor: &Editor<'_>, test: Inst) -> Option<(Value, Type)> {
+        let module = editor.module();
+        let (Op::IsType(tested), &[operand]) = (editor.op(test), editor.args(test)) else {
+            return None;
+        };
+        let known = self.get(editor, operand).ty(module);
+        let has = test_type(module, known, tested)?;
+        Some((operand, deciding_type(module, known, tested, has)))
     }
 
     #[inline]
@@ -96,6 +115,9 @@ impl Solver {
         if Estimate::follows(op) {
             if is_first {
                 editor.args(inst).iter().for_each(|&arg| self.watch(arg, User::Inst(inst)));
+                if let Op::IsType(_) = op {
+                    self.tests.push(inst);
+                }
             }
             if let Some(result) = editor.result(inst) {
                 let found = Estimate::of_result(editor, inst, |arg| self.get(editor, arg));

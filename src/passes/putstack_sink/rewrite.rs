@@ -38,6 +38,7 @@ type Exit = (Inst, Range<u32>);
 
 #[derive(Default)]
 pub(super) struct Plan {
+    pub(super) group_count: usize,
     forwarded: Vec<(Inst, Value, Reaching)>,
     stores: Vec<Store>,
     exits: Vec<Exit>,
@@ -51,6 +52,7 @@ pub(super) struct Plan {
 
 impl Plan {
     pub(super) fn clear(&mut self) {
+        self.group_count = 0;
         self.forwarded.clear();
         self.stores.clear();
         self.exits.clear();
@@ -130,7 +132,9 @@ impl Plan {
     }
 
     fn extend_states(&mut self, editor: &mut Editor<'_>, ssa: &mut SsaRepair, cfg: &Cfg) {
-        self.exits.sort_unstable_by_key(|exit| (exit.0, exit.1.start));
+        if self.group_count > 1 {
+            self.exits.sort_unstable_by_key(|exit| (exit.0, exit.1.start));
+        }
         // Guards of one bytecode share a state, and should still do so.
         let mut last: Option<(_, &[Exit], _)> = None;
         for parts in self.exits.chunk_by(|left, right| left.0 == right.0) {

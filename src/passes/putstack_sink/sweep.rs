@@ -100,6 +100,7 @@ impl Scratch {
         plan: &mut Plan,
         facts: Facts<'_>,
     ) {
+        plan.group_count += 1;
         self.variables.clear();
         self.variables.extend(
             facts

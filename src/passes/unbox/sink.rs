@@ -3,6 +3,7 @@
 
 use smallvec::SmallVec;
 
+use crate::analysis::FirstUses;
 use crate::dataflow::{ABSENT, refill};
 use crate::ir::{
     Block, Edge, Editor, Inst, NewInst, Op, Operand, Position, Recipe, RecipeData, Slot, State,
@@ -12,8 +13,8 @@ use crate::passes::{Context, Outcome, Remark};
 
 #[derive(Clone, Copy, Debug)]
 enum Use {
-    Arg(Inst, usize),
-    Edge(Edge, usize),
+    Arg(Inst, u32),
+    Edge(Edge, u32),
 }
 
 #[derive(Debug)]
@@ -37,7 +38,7 @@ pub(super) struct Boxes {
     /// The uses outside a box's own block, block by block and in order.
     uses: Vec<(u32, Block, Use)>,
     holders: Vec<(Inst, State)>,
-    is_frame_seen: Vec<bool>,
+    first_uses: FirstUses,
     rebound: Vec<Option<State>>,
     bindings: Vec<(Virtual, Recipe)>,
     pending: Vec<(Slot, Operand)>,
@@ -57,11 +58,6 @@ impl Boxes {
         for candidate in self.candidates.iter().filter(|candidate| !candidate.stays) {
             editor.remove(candidate.inst);
         }
-    }
-
-    #[inline]
-    fn candidate(&mut self, value: Value) -> Option<&mut Candidate> {
-        self.candidates.get_mut(*self.candidate_of.get(value.index())? as usize)
     }
 
     fn find_boxes(&mut self, editor: &Editor<'_>) -> bool {
@@ -90,11 +86,11 @@ impl Boxes {
     fn find_uses(&mut self, editor: &Editor<'_>) {
         self.uses.clear();
         self.holders.clear();
-        refill(&mut self.is_frame_seen, editor.frame_bound(), false);
+        self.first_uses.clear(editor);
         for block in editor.blocks() {
             for inst in editor.insts(block) {
                 for (position, &arg) in editor.args(inst).iter().enumerate() {
-                    self.note_use(editor, arg, block, Use::Arg(inst, position));
+                    self.note_use(editor, arg, block, Use::Arg(inst, position as u32));
                 }
                 if let Some(state) = editor.state_of(inst) {
                     self.holders.push((inst, state));
@@ -103,7 +99,7 @@ impl Boxes {
             }
             for &edge in editor.edges(block) {
                 for (position, &arg) in editor.edge_args(edge).iter().enumerate() {
-                    self.note_use(editor, arg, block, Use::Edge(edge, position));
+                    self.note_use(editor, arg, block, Use::Edge(edge, position as u32));
                 }
             }
         }
@@ -122,18 +118,14 @@ impl Boxes {
     }
 
     fn keep_pinned(&mut self, editor: &Editor<'_>, state: State) {
-        for frame in editor.frames(state) {
-            if std::mem::replace(&mut self.is_frame_seen[frame.index()], true) {
-                break;
+        let Self { candidate_of, candidates, first_uses, .. } = self;
+        first_uses.for_each_frame_operand(editor, state, |operand| {
+            if let Operand::Pinned(value) = operand
+                && let Some(candidate) = candidates.get_mut(candidate_of[value.index()] as usize)
+            {
+                candidate.stays = true;
             }
-            for operand in editor.frame(frame).values() {
-                if let Operand::Pinned(value) = *operand
-                    && let Some(candidate) = self.candidate(value)
-                {
-                    candidate.stays = true;
-                }
-            }
-        }
+        });
     }
 
     /// Keeps the boxes whose copies would run as often as they do. Says whether any other is left.
@@ -183,14 +175,14 @@ impl Boxes {
                     let value =
                         *copy.get_or_insert_with(|| copy_at(editor, Position::Before(inst)));
                     candidate.last = Some((block, copy));
-                    editor.set_arg(inst, position, value);
+                    editor.set_arg(inst, position as usize, value);
                 }
                 Use::Edge(edge, position) => {
                     let value = copy.unwrap_or_else(|| {
                         let position = editor.position_on(edge);
                         copy_at(editor, position)
                     });
-                    editor.set_edge_arg(edge, position, value);
+                    editor.set_edge_arg(edge, position as usize, value);
                 }
             }
         }

@@ -113,10 +113,13 @@ impl<H: Heap> Walk<'_, '_, H> {
         let (Some(key), Some(block)) = (numbering.key(editor, inst), editor.block_of(inst)) else {
             return false;
         };
-        if let Some(known) = numbering.table.get(&key, block) {
-            return numbering.reuse(editor, self.context, inst, known, Reuse::Repeated);
+        match numbering.table.get(&key, block) {
+            Some(known) if numbering.reuse(editor, self.context, inst, known, Reuse::Repeated) => {
+                return true;
+            }
+            Some(_) => {}
+            None => numbering.record(editor, key, inst),
         }
-        numbering.record(editor, key, inst);
         may_leave && self.heap.visit(editor, self.context, numbering, inst)
     }
 
@@ -141,7 +144,7 @@ impl<H: Heap> Walk<'_, '_, H> {
                 facts.learn_same(editor, value, expected);
                 // Frame states then hold the constant, and keep no register for it.
                 let best = facts.best(editor, refined);
-                if editor.as_const(best).is_some() {
+                if editor.as_const(best).is_some() && self.context.decide() {
                     editor.replace(refined, best);
                 }
             }
