@@ -142,6 +142,24 @@ fn the_page_shows_changes_fates_exits_and_the_graph() {
     probe("fates", &page(FATES, "putstack_sink,scalar_replace"), script);
 }
 
+#[test]
+fn the_page_opens_on_the_input_and_the_result_with_the_file_s_numbers() {
+    let source =
+        include_str!("../examples/particles.uir").replace("%dx", "%40").replace("body", "b7");
+    let script = r##"
+        const isSeen = (section) => {
+          const { left, right, top } = section.getBoundingClientRect();
+          return [left + 9, right - 9].every((x) => section.contains(document.elementFromPoint(x, top + 9)));
+        };
+        const columns = all("main section");
+        same([columns.length > 4, isSeen(columns[0]), isSeen(columns.at(-1))], [true, true, true]);
+        for (const row of ["b7:", "%40 = unbox float %number"]) same(texts("main section:first-child .row").includes(row), true);
+        click("nav button", "putstack_sink");
+        same(isSeen(columns[1]), true);
+    "##;
+    probe("opening", &page(&source, "default"), script);
+}
+
 fn hostile_source() -> String {
     let source = "unheap 1\nlayout N\nhost N(ref)\nfunc @N() {\n%N = new N\nhost N(%N)\njump N\nN:\nreturn\n}";
     source.replace('N', &format!("{HOSTILE:?}"))

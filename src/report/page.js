@@ -63,7 +63,8 @@ function drawRow(row) {
   const marks = ["row", row.isHead && "head", row.mark, row.removedBy && "doomed"];
   const node = withNames(element("div", marks.filter(Boolean).join(" ")), row.text);
   node.dataset.row = row.key;
-  if (row.removedBy) node.title = `removed by ${row.removedBy}`;
+  // A column is too narrow for most frame states.
+  node.title = row.text.trim() + (row.removedBy ? `\n(removed by ${row.removedBy})` : "");
   return node;
 }
 
@@ -124,8 +125,10 @@ function pickName(target) {
   }
 }
 
-function link(row, className = "") {
-  const button = element("button", className, element("code", "", row.text.split("\n").pop().trim()));
+const lastLine = (row) => row.text.split("\n").pop().trim();
+
+function link(row, className = "", text = lastLine(row)) {
+  const button = element("button", className, element("code", "", text));
   button.addEventListener("click", () => pickRow(row.key));
   return button;
 }
@@ -140,7 +143,9 @@ function rowBefore(column, id) {
 
 function explain(remark, column) {
   const verdict = element("span", remark.outcome, `${column.name}/${remark.code}`);
-  return [element("div", "", verdict, `: ${remark.message}`), ...remark.path.map((id) => link(rowBefore(column, id), "step"))];
+  const words = remark.message.split("`").map((piece, index) => (index % 2 ? element("code", "", piece) : piece));
+  const steps = remark.path.map((id) => link(rowBefore(column, id), "step"));
+  return [element("div", "", verdict, ": ", ...words), ...steps];
 }
 
 // Fills a panel, a step at a time.
@@ -174,7 +179,7 @@ function listAllocations() {
   const blames = (site) => site.reasons.some(([remark]) => remark.path.length > 0);
   all.sort((left, right) => blames(right) - blames(left));
   list("allocations", "Allocations", `${before} before, ${after} after`, all, (site) => {
-    const made = site.column === columns[0] ? "" : `placed here by ${site.column.name}, `;
+    const made = site.column === columns[0] ? "" : `added by ${site.column.name}, `;
     // A pass that blames a use has moved the allocation there, not done away with it.
     const isMoved = site.reasons.some(([remark, column]) => remark.path.length > 0 && column.name === site.removedBy);
     const fate = site.removedBy ? `${isMoved ? "moved" : "removed"} by ${site.removedBy}` : "kept";
@@ -194,6 +199,7 @@ function select(column) {
     other.button.classList.toggle("selected", other === column);
     other.section?.classList.toggle("selected", other === shown);
   }
+  shown.section.scrollIntoView({ inline: "nearest", block: "nearest" });
   const when = column === columns[0] ? "at the start" : `after ${column.name}`;
   const [heading, body] = byId("graph").children;
   heading.replaceChildren("Graph", element("small", "", when));
@@ -201,7 +207,8 @@ function select(column) {
   body.scrollLeft = (body.scrollWidth - body.clientWidth) / 2;
   const exits = [...shown.rows.values()].filter((row) => row.rebuilt !== undefined);
   list("exits", "Exits", `what each rebuilds ${when}`, exits, (row) => [
-    link(row),
+    // What it puts off is listed below.
+    link(row, "", lastLine(row).split(/ (?:pending|where) \[/)[0]),
     row.rebuilt ? withNames(element("code"), row.rebuilt) : element("div", "empty", "Only its frames."),
   ]);
   list("remarks", "Remarks", column === columns[0] ? "" : `of ${column.name}`, column.remarks, (remark) => [
@@ -218,10 +225,7 @@ function show(recorded) {
   byId("passes").replaceChildren(...columns.map((column) => {
     column.button = element("button", column.rows ? "" : "idle", column.name);
     if (!column.rows) column.button.title = "changed nothing";
-    column.button.addEventListener("click", () => {
-      select(column);
-      column.shown.section.scrollIntoView({ inline: "nearest", block: "nearest" });
-    });
+    column.button.addEventListener("click", () => select(column));
     return column.button;
   }));
   const last = columns.at(-1).shown;

@@ -13,7 +13,7 @@ mod states;
 mod syntax;
 mod terms;
 
-use super::error::Fault;
+use super::error::{Fault, Span};
 use super::lexer::tokenize;
 use super::{Error, SourceMap};
 use crate::ir::Module;
@@ -22,6 +22,9 @@ use cursor::Cursor;
 /// The size of the longest text that is parsed: 256 MiB, or some five million instructions. A later
 /// release may raise it.
 pub const MAX_TEXT_BYTES: usize = 256 << 20;
+
+/// The most lines of a text, and so the most instructions. Short ones take far more memory than text.
+pub(super) const MAX_LINES: usize = 1 << 23;
 
 /// Parses a module, and verifies each of its functions.
 pub fn parse(text: &str) -> Result<Module, Error> {
@@ -35,6 +38,12 @@ pub fn parse_with_map(text: &str) -> Result<(Module, SourceMap), Error> {
         return Err(SourceMap::new("").error(Fault { span: Default::default(), message }));
     }
     let mut map = SourceMap::new(text);
+    if let Some(line) = map.lines().nth(MAX_LINES).filter(|line| !line.is_empty()) {
+        let span = Span { start: line.start as u32, end: line.start as u32 };
+        return Err(
+            map.error(span.fault(format!("the text is past the limit of {MAX_LINES} lines")))
+        );
+    }
     let module = tokenize(text, 0)
         .and_then(|tokens| declarations::module(Cursor::new(text, &tokens), &mut map))
         .map_err(|fault| map.error(fault))?;

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use super::Error;
 use super::error::{Fault, Span};
 use super::lexer::{BYTE_ORDER_MARK, LINE_BREAKS};
+use super::parse::MAX_LINES;
 use crate::ir::Place;
 
 /// A piece of a text. It displays as `line:column`.
@@ -75,7 +76,9 @@ impl SourceMap {
         let first = if text.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
         let others = text.match_indices(LINE_BREAKS).map(|(offset, _)| offset + 1);
         let others = others.filter(|&next| !text[next - 1..].starts_with("\r\n"));
-        let line_starts = std::iter::once(first).chain(others).map(|start| start as u32).collect();
+        // Those past the limit are never parsed.
+        let starts = std::iter::once(first).chain(others).take(MAX_LINES + 1);
+        let line_starts = starts.map(|start| start as u32).collect();
         Self { text: text.into(), line_starts, functions: FxHashMap::default() }
     }
 

@@ -238,6 +238,8 @@ fn limits() {
 
     let error = text::parse(&" ".repeat(text::MAX_TEXT_BYTES + 1)).unwrap_err();
     assert_eq!(error.to_string(), "1:1: the text is past the limit of 256 MiB");
+    let error = text::parse(&("\n".repeat(1 << 23) + "unheap 1")).unwrap_err();
+    assert_eq!(error.to_string(), "8388609:1: the text is past the limit of 8388608 lines");
 }
 
 #[test]

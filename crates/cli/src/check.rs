@@ -19,6 +19,9 @@ pub(crate) struct Arguments {
 
 pub(crate) fn main(arguments: &Arguments) -> Result<(), Failure> {
     let (input, pipeline) = arguments.source.load()?;
+    if input.defined().next().is_none() {
+        return Err(input.failure_at(None, "there is no function to check"));
+    }
     let optimized = input.optimize(&pipeline, input.options(), |_, _, _| {});
     let (after, _) = optimized.map_err(|error| input.pass_failure(&error))?;
     let (mut progress, total, mut compared) = (Progress::new(), input.defined().count(), 0);

@@ -17,12 +17,12 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "S", default_value_t = 0)]
     seed: u64,
     /// How many programs to try
-    #[arg(long, value_name = "N", default_value_t = 1000)]
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u64).range(1..))]
     count: u64,
     /// Check only these passes [default: each alone, the default pipeline, and random ones]
     #[arg(long, value_name = "LIST")]
     passes: Option<String>,
-    /// The most statements of a main function, each some five instructions
+    /// The most statements of a main function, each some five instructions [default: 80]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_SIZE))]
     size: Option<u32>,
     /// Go on until this many programs have failed
@@ -55,14 +55,13 @@ pub(crate) fn main(arguments: &Arguments) -> Result<(), Failure> {
         std::fs::create_dir_all(directory).map_err(refuse)?;
     }
 
-    let (mut progress, mut told, mut written) = (Progress::new(), 0, Ok(()));
+    let (mut progress, mut told, mut unwritten) = (Progress::new(), 0, None);
     let findings = without_panic_messages(|| {
         fuzzer.run_observed(seed..end, |findings| {
             // Each failure is told at once, so that a run may be interrupted.
             for failure in &findings.failures()[told..] {
                 progress.clear();
-                written = std::mem::replace(&mut written, Ok(()))
-                    .and(tell(failure, arguments.save.as_deref()));
+                unwritten = tell(failure, arguments.save.as_deref()).err().or(unwritten.take());
             }
             told = findings.failures().len();
             progress.show(|| {
@@ -71,7 +70,7 @@ pub(crate) fn main(arguments: &Arguments) -> Result<(), Failure> {
         })
     });
     drop(progress);
-    written?;
+    unwritten.map_or(Ok(()), Err)?;
     let summary = format!("{findings}\n");
     if findings.failures().is_empty() {
         return output::print(&summary);

@@ -1,5 +1,6 @@
 //! Reads a file, optimizes it, and places errors in it.
 
+use std::fmt::Display;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -8,7 +9,7 @@ use unheap::interp::Fault;
 use unheap::ir::{Func, Function, Module, Place};
 use unheap::passes::{OptimizeError, Optimizer, Options, PassReport, Pipeline, Report};
 use unheap::repro::Directives;
-use unheap::text::{self, Location, SourceMap};
+use unheap::text::{self, Location, MAX_TEXT_BYTES, SourceMap};
 
 use crate::Failure;
 use crate::failure::first_line;
@@ -59,10 +60,15 @@ impl Input {
             true => ("<stdin>".to_owned(), Ok(Box::new(std::io::stdin()))),
             false => (path.display().to_string(), File::open(path).map(|file| Box::new(file) as _)),
         };
-        // One byte past the limit is enough for the parser to refuse.
-        let limited = reader.map(|reader| reader.take(text::MAX_TEXT_BYTES as u64 + 1));
-        let text = limited.and_then(std::io::read_to_string);
-        let text = text.map_err(|error| Failure::new(format!("cannot read {name}: {error}")))?;
+        let refuse = |cause: &dyn Display| Failure::new(format!("cannot read {name}: {cause}"));
+        let limited = reader.map(|reader| reader.take(MAX_TEXT_BYTES as u64 + 1));
+        let text = limited.and_then(std::io::read_to_string).map_err(|error| refuse(&error))?;
+        if text.len() > MAX_TEXT_BYTES {
+            return Err(refuse(&format_args!(
+                "it is past the limit of {} MiB",
+                MAX_TEXT_BYTES >> 20
+            )));
+        }
         Self::parse(name, &text)
     }
 

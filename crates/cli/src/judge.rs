@@ -24,7 +24,7 @@ pub(crate) struct Effort {
     #[arg(long, value_name = "N", default_value_t = 24, value_parser = clap::value_parser!(u64).range(1..))]
     runs: u64,
     /// How many instructions one run may take
-    #[arg(long, value_name = "N", default_value_t = 100_000)]
+    #[arg(long, value_name = "N", default_value_t = 100_000, value_parser = clap::value_parser!(u64).range(1..))]
     steps: u64,
 }
 

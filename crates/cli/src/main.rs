@@ -69,7 +69,7 @@ fn passes() -> Result<(), Failure> {
     text += "\nPipelines:\n";
     for (name, pipeline) in [("default", Pipeline::default()), ("quick", Pipeline::quick())] {
         let passes: Vec<_> = pipeline.passes().map(|pass| pass.name()).collect();
-        text += &format!("  {name:<16}{}\n", passes.join(","));
+        text += &format!("  {name:<16}{}\n", passes.join(", "));
     }
-    output::print(&(text + "  none\n"))
+    output::print(&format!("{text}  {:<16}no pass\n", "none"))
 }

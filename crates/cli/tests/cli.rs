@@ -215,6 +215,14 @@ fn files_read_alike_however_they_were_saved() {
         SMALL.replace("  ", "\t").replace('\n', "\r\n").trim_end()
     );
     assert_eq!(succeeds(&["opt", "-"], saved).stdout, expected);
+    assert_eq!(
+        succeeds(&["opt", "-"], format!("; a note\r{}", SMALL.replace('\n', "\r"))).stdout,
+        expected
+    );
+    fails(&["opt", "-"], "unheap 1\rtag a\rtag a\rtag b", &["<stdin>:3:5", "3 | tag a\n"]);
+    // Names with combining marks, as some systems save every accent.
+    let marked = SMALL.replace("%x", "%cafe\u{301}").replace("Box", "डिब्बा");
+    has(&succeeds(&["opt", "-"], marked).stdout, &["new डिब्बा", "return %cafe\u{301}"]);
     let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
     for other in [
         utf16(SMALL),
@@ -304,6 +312,7 @@ fn check_compares_and_holds_a_file_to_its_runs() {
         &["`allocations` is 1, not 0"],
     );
     fails(&["check", "-"], "unheap 1\nfunc @f() {\nunreachable\n}", &["nothing was compared"]);
+    fails(&["check", "-"], "unheap 1", &["no function to check"]);
 }
 
 #[test]
@@ -406,4 +415,11 @@ fn statistics_add_up_functions_that_skip_different_passes() {
         (&vec!["7", "7"], &vec!["4", "4"]),
         "{told}"
     );
+}
+
+#[test]
+fn a_file_past_the_limit_is_refused() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    file.as_file().set_len(text::MAX_TEXT_BYTES as u64 + 1).unwrap();
+    fails(&["opt", file.path().to_str().unwrap()], "", &["past the limit of 256 MiB"]);
 }

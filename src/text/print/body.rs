@@ -1,6 +1,6 @@
 //! Writes a function's head, blocks and instructions.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::states::SharedNames;
 use super::terms::{Item, Spelled, Writer, put};
@@ -15,7 +15,8 @@ use crate::text::spelling::canonical;
 pub(super) enum Names {
     /// As they appear, so that equal functions print alike.
     InOrder,
-    /// In the order of their handles, so that each keeps its name from pass to pass.
+    /// In the order of their handles, so that each keeps its name from pass to pass. One that was
+    /// parsed keeps the number that it has in its file.
     ByHandle,
 }
 
@@ -31,19 +32,40 @@ enum Label {
 struct Labeller {
     /// What stands before the number of a label that is only a number.
     prefix: &'static str,
+    /// The number of the next one that needs one.
     count: usize,
+    /// The numbers that are kept for those who have them for a name.
+    reserved: FxHashSet<usize>,
     /// Each name in use, with the last suffix tried on it.
     taken: FxHashMap<Box<str>, usize>,
 }
 
 impl Labeller {
+    fn new<'a>(prefix: &'static str, names: Names, all: impl Iterator<Item = &'a str>) -> Self {
+        let mut labeller = Self { prefix, ..Self::default() };
+        if names == Names::ByHandle {
+            let numbers = all.filter_map(|name| labeller.digits(name)?.parse::<u32>().ok());
+            labeller.reserved = numbers.map(|number| number as usize).collect();
+            labeller.count = labeller.reserved.iter().max().map_or(0, |last| last + 1);
+        }
+        labeller
+    }
+
+    /// The digits of a name that is only a number.
+    fn digits<'a>(&self, name: &'a str) -> Option<&'a str> {
+        let digits = name.strip_prefix(self.prefix).filter(|digits| !digits.is_empty());
+        digits.filter(|digits| digits.bytes().all(|digit| digit.is_ascii_digit()))
+    }
+
     fn label(&mut self, name: Option<&str>) -> Label {
-        let is_number =
-            |digits: &str| !digits.is_empty() && digits.bytes().all(|digit| digit.is_ascii_digit());
-        let Some(name) = name.filter(|name| !name.strip_prefix(self.prefix).is_some_and(is_number))
-        else {
-            self.count += 1;
-            return Label::Numbered(self.count - 1);
+        let Some(name) = name.filter(|name| self.digits(name).is_none()) else {
+            let own = name.and_then(|name| self.digits(name)?.parse().ok());
+            return Label::Numbered(own.filter(|own| self.reserved.remove(own)).unwrap_or_else(
+                || {
+                    self.count += 1;
+                    self.count - 1
+                },
+            ));
         };
         let mut unique: Box<str> = name.into();
         while self.taken.contains_key(&unique) {
@@ -123,11 +145,13 @@ impl<'a> BodyPrinter<'a> {
             values = (0..function.value_bound()).map(Value::from_index).collect();
             values.retain(|&value| function.as_const(value).is_none());
         }
-        let mut labeller = Labeller { prefix: "b", ..Labeller::default() };
+        let names = blocks.iter().filter_map(|&block| function.block_name(block));
+        let mut labeller = Labeller::new("b", self.names, names);
         for block in blocks {
             self.blocks[block.index()] = Some(labeller.label(function.block_name(block)));
         }
-        let mut labeller = Labeller::default();
+        let names = values.iter().filter_map(|&value| function.value_name(value));
+        let mut labeller = Labeller::new("", self.names, names);
         for value in values {
             self.values[value.index()] = Some(labeller.label(function.value_name(value)));
         }
