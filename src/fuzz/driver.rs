@@ -19,7 +19,7 @@ use crate::passes::{Optimizer, Pipeline, builtin_passes};
 pub struct Fuzzer {
     generator: Generator,
     pipeline: Option<Pipeline>,
-    max_failures: Option<usize>,
+    max_failures: usize,
 }
 
 impl Fuzzer {
@@ -40,7 +40,7 @@ impl Fuzzer {
 
     /// Goes on until so many trials have failed.
     pub fn with_max_failures(self, max_failures: usize) -> Self {
-        Self { max_failures: Some(max_failures), ..self }
+        Self { max_failures, ..self }
     }
 
     /// Makes one trial for each seed.
@@ -57,7 +57,7 @@ impl Fuzzer {
         for seed in seeds {
             session.try_module(seed, self.generator.generate(seed), self.pipeline.as_ref());
             observe(&session.findings);
-            if session.findings.failures.len() >= self.max_failures.unwrap_or(1) {
+            if session.findings.failures.len() >= self.max_failures.max(1) {
                 break;
             }
         }

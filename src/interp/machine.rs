@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::code::Step;
 use super::fault::require;
-use super::{Code, Completion, Datum, Fault, Host};
+use super::{Code, Completion, Datum, Fault, FaultKind, Host};
 use crate::ir::{Func, Inst, Module, Repr, State, Value};
 
 /// Why [`Machine::run`] returned.
@@ -319,7 +319,9 @@ impl Machine {
             let next = std::mem::take(&mut self.next);
             require!(!self.calls.is_empty(), Undefined, "the machine has not been started");
             match next {
-                Next::Nothing => require!(false, Undefined, "the machine has stopped"),
+                Next::Nothing => {
+                    return Err(Fault::new(FaultKind::Undefined, "the machine has stopped"));
+                }
                 Next::Execute | Next::PassGuard | Next::Complete(_) => {
                     self.next = self.execute(next, module, host)?
                 }

@@ -12,7 +12,7 @@ use crate::text::{self, Spelled};
 /// It carries the built-in passes by name, and the optimizer's budget and remaining fuel. A file
 /// cannot hold a host's own passes or its [`HostFold`](crate::passes::HostFold), and a comment says
 /// so where there are any. Nor does it hold summaries that the host keeps, or the settings of
-/// single passes: those run with their defaults, but for those of the standard pipeline.
+/// single passes: those run with their defaults, but for those of the default pipeline.
 pub fn reproducer(
     optimizer: &Optimizer,
     pipeline: &Pipeline,

@@ -69,7 +69,9 @@ fn each_uir_block_of_the_docs_is_valid() {
 fn each_page_with_rust_is_a_doctest() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let read = |path| fs::read_to_string(root.join(path)).unwrap();
-    let crate_roots = ["src/lib.rs", "crates/cranelift/src/lib.rs"].map(read).concat();
+    let crate_roots = ["src/lib.rs", "crates/cranelift/src/lib.rs", "crates/cranelift/Cargo.toml"]
+        .map(read)
+        .concat();
     for path in files("docs", "md") {
         let name = path.strip_prefix(root).unwrap().to_str().unwrap();
         let has_rust = fs::read_to_string(&path).unwrap().contains("```rust");

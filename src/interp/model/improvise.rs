@@ -248,13 +248,8 @@ impl<'m, H: Heap> Model<'m, H> {
             let times = match operation.usage(position).contains(ArgUse::CAPTURED) {
                 _ if self.closure_slots.len() >= MAX_NESTING => 0,
                 true => usize::from(is_free && !is_calm && supply.random.one_in(2)),
-                false => {
-                    if is_calm {
-                        1
-                    } else {
-                        supply.random.below(3)
-                    }
-                }
+                false if is_calm => 1,
+                false => supply.random.below(3),
             };
             let Some(closure) = self.object_in(arg) else { continue };
             let Some(field) = self.heap.layout_of(closure).and_then(|it| module.code_field(it))

@@ -1,6 +1,6 @@
 //! Writes a function's head, blocks and instructions.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::states::SharedNames;
 use super::terms::{Item, Spelled, Writer, put};
@@ -34,8 +34,8 @@ struct Labeller {
     prefix: &'static str,
     /// The number of the next one that needs one.
     count: usize,
-    /// The numbers that are kept for those who have them for a name.
-    reserved: FxHashSet<usize>,
+    /// The numbers that are kept for whatever has them as its name, and whether each is still free.
+    reserved: FxHashMap<usize, bool>,
     /// Each name in use, with the last suffix tried on it.
     taken: FxHashMap<Box<str>, usize>,
 }
@@ -44,9 +44,8 @@ impl Labeller {
     fn new<'a>(prefix: &'static str, names: Names, all: impl Iterator<Item = &'a str>) -> Self {
         let mut labeller = Self { prefix, ..Self::default() };
         if names == Names::ByHandle {
-            let numbers = all.filter_map(|name| labeller.digits(name)?.parse::<u32>().ok());
-            labeller.reserved = numbers.map(|number| number as usize).collect();
-            labeller.count = labeller.reserved.iter().max().map_or(0, |last| last + 1);
+            let numbers = all.filter_map(|name| labeller.digits(name)?.parse().ok());
+            labeller.reserved = numbers.map(|number| (number, true)).collect();
         }
         labeller
     }
@@ -57,15 +56,19 @@ impl Labeller {
         digits.filter(|digits| digits.bytes().all(|digit| digit.is_ascii_digit()))
     }
 
+    fn next_number(&mut self) -> usize {
+        while self.reserved.contains_key(&self.count) {
+            self.count += 1;
+        }
+        self.count += 1;
+        self.count - 1
+    }
+
     fn label(&mut self, name: Option<&str>) -> Label {
         let Some(name) = name.filter(|name| self.digits(name).is_none()) else {
             let own = name.and_then(|name| self.digits(name)?.parse().ok());
-            return Label::Numbered(own.filter(|own| self.reserved.remove(own)).unwrap_or_else(
-                || {
-                    self.count += 1;
-                    self.count - 1
-                },
-            ));
+            let own = own.filter(|own| self.reserved.get_mut(own).is_some_and(std::mem::take));
+            return Label::Numbered(own.unwrap_or_else(|| self.next_number()));
         };
         let mut unique: Box<str> = name.into();
         while self.taken.contains_key(&unique) {
