@@ -47,6 +47,11 @@ extern "C" fn uh_on_free(proto: *mut raw::Proto) {
     jit::with(|jit| jit.note_freed(unsafe { Proto::new(proto) }));
 }
 
+#[unsafe(no_mangle)]
+extern "C" fn uh_on_table_free(table: *mut raw::Table) {
+    jit::with(|jit| jit.note_table_freed(table as usize));
+}
+
 /// `--compile-only`: compiles a chunk and every function in it, as if all had run on any values.
 #[unsafe(no_mangle)]
 extern "C" fn uh_on_loaded(state: *mut raw::State, chunk: *mut raw::Proto) -> c_int {

@@ -232,10 +232,13 @@ impl Declarations {
         OPERATIONS[host_op.index()].0
     }
 
-    /// The tag and address of an outside object. A table may have been freed: it is only used after
-    /// a guard has found a live table at its address.
+    /// The tag and address of an outside object.
     pub(crate) fn outside(&self, outside: Outside) -> (Tag, usize) {
         self.outsides[outside.index()]
+    }
+
+    pub(crate) fn has_table(&self, address: usize) -> bool {
+        self.objects.contains_key(&(tag::TABLE, address))
     }
 
     /// The field for a short string.

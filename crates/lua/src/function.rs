@@ -10,7 +10,7 @@ use unheap::ir::TagSet;
 use crate::bytecode::{self, Flow, Instruction, Op, Pc};
 use crate::policy::Policy;
 use crate::profile::Record;
-use crate::vm::{Proto, raw};
+use crate::vm::{Proto, Table, raw};
 
 /// Never used twice, unlike an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -136,11 +136,13 @@ pub(crate) struct Functions {
     policy: Policy,
     by_id: FxHashMap<FunctionId, Rc<Function>>,
     last_id: u64,
+    /// By the address of a metatable, the sites that have named it.
+    watchers: FxHashMap<usize, Vec<(FunctionId, Pc)>>,
 }
 
 impl Functions {
     pub(crate) fn new(policy: Policy) -> Self {
-        Self { policy, by_id: FxHashMap::default(), last_id: 0 }
+        Self { policy, by_id: FxHashMap::default(), last_id: 0, watchers: FxHashMap::default() }
     }
 
     pub(crate) fn get(&self, id: FunctionId) -> Option<&Rc<Function>> {
@@ -185,6 +187,17 @@ impl Functions {
         hook.function.set(self.last_id);
         function.keep_recording(self.policy.first_recording());
         self.by_id.insert(function.id, Rc::new(function));
+    }
+
+    /// Notes that a site's profile has come to name a metatable.
+    pub(crate) fn watch(&mut self, metatable: Table, site: (FunctionId, Pc)) {
+        metatable.watch();
+        self.watchers.entry(metatable.address()).or_default().push(site);
+    }
+
+    /// The sites that have named a table that the VM is freeing.
+    pub(crate) fn take_watchers(&mut self, address: usize) -> Vec<(FunctionId, Pc)> {
+        self.watchers.remove(&address).unwrap_or_default()
     }
 
     /// Forgets a function that the VM is freeing.

@@ -5,6 +5,7 @@ use std::ffi::c_int;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
+use unheap::dataflow::Flat;
 use unheap::ir::TagSet;
 
 use crate::bytecode::{Op, Pc};
@@ -15,7 +16,7 @@ use crate::library::Library;
 use crate::native::Native;
 use crate::options::{Settings, Tier};
 use crate::policy::{COMPILATION_LIMIT, Policy};
-use crate::profile::Recorder;
+use crate::profile::{Cases, Recorder};
 use crate::stats::{self, Stats};
 use crate::unit::{Reason, Unit};
 use crate::vm::{Proto, Thread, raw};
@@ -283,14 +284,29 @@ impl Jit {
     /// The VM is freeing a function. Another may get its address, which compiled code compares with.
     pub(crate) fn note_freed(&mut self, proto: Proto) {
         let Some(function) = self.functions.remove(proto) else { return };
-        for home in function.dependents.take() {
+        self.invalidate(&function, |unit| unit.functions.contains(&function.id()));
+    }
+
+    /// The VM is freeing a metatable that profiles have named. Compiled code may make a table at its
+    /// address, while the library takes a new object to differ from every constant.
+    pub(crate) fn note_table_freed(&mut self, address: usize) {
+        for (id, pc) in self.functions.take_watchers(address) {
+            let Some(function) = self.functions.get(id).cloned() else { continue };
+            let record = &mut function.profile_mut()[pc];
+            (record.site.metatable, record.widened_at) = (Flat::TOP, self.clock);
+            if record.site.cases.has(Cases::SHARED_METATABLE) {
+                self.invalidate(&function, |unit| unit.declarations.has_table(address));
+            }
+        }
+    }
+
+    /// Discards the code that has `function` in it and `is_stale`. Any code that is running stops
+    /// after its step, because some that was discarded earlier may be stale too.
+    fn invalidate(&mut self, function: &Function, is_stale: impl Fn(&Unit) -> bool) {
+        for &home in function.dependents.borrow().iter() {
             // SAFETY: there is one thread.
             unsafe { raw::uh_epoch = raw::uh_epoch.wrapping_add(1) };
-            if self
-                .installed
-                .get(&home)
-                .is_some_and(|code| code.unit.functions.contains(&function.id()))
-            {
+            if self.installed.get(&home).is_some_and(|code| is_stale(&code.unit)) {
                 self.discard(home, true);
             }
         }

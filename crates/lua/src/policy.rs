@@ -51,7 +51,7 @@ impl Policy {
         match (compilations, entry) {
             (0, Entry::Loop(_)) => self.hot,
             (0, Entry::Call) => self.hot.saturating_mul(2),
-            _ => (self.hot / 16).saturating_mul(1 << compilations).max(1),
+            _ => (self.hot / 16).saturating_mul(1 << compilations.min(20)).max(1),
         }
     }
 

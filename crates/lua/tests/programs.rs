@@ -18,7 +18,7 @@ macro_rules! programs {
     )*};
 }
 
-programs! { numbers tables constructors closures calls collector temporaries
+programs! { numbers tables constructors closures calls collector temporaries addresses
     #[cfg_attr(feature = "stress-vm", ignore = "moving a deep stack at every call is quadratic")]
     recursion
 }

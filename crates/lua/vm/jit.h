@@ -94,6 +94,7 @@ void uh_on_warm(Proto *p);
 void uh_on_hot(lua_State *L, int point);
 void uh_on_instruction(lua_State *L, const Instruction *pc);
 void uh_on_free(Proto *p);
+void uh_on_table_free(Table *table);
 
 /* Compiled code holds references where the collector cannot see them, so its allocations must not
  * start an emergency collection. The allocator ends the process rather than fail one of them. */

@@ -6,7 +6,21 @@
 #include "allocate.h"
 
 #define luaM_free_ uh_free_part
+#define luaH_free free_table
 #include "ltable.c"
+#undef luaH_free
+
+/* Lua leaves this bit of a table's flags alone. */
+#define WATCHED (1 << 6)
+_Static_assert(!(WATCHED & (maskflags | BITRAS)), "the bit is taken");
+
+/* Has the JIT told of the table's end. */
+void uh_watch_table(Table *table) { table->flags |= WATCHED; }
+
+void luaH_free(lua_State *L, Table *table) {
+  if (l_unlikely(table->flags & WATCHED)) uh_on_table_free(table);
+  free_table(L, table);
+}
 
 void uh_set_hash_part(lua_State *L, Table *table, unsigned size) {
   if (size == 0) return setnodevector(L, table, 0);

@@ -9,7 +9,7 @@ use unheap::ir::TagSet;
 use crate::bytecode::Op;
 use crate::function::{Function, FunctionId};
 use crate::library::Builtin;
-use crate::vm::tag;
+use crate::vm::{Table, tag};
 
 /// The longest chain of `__index` tables that is followed in line.
 pub(crate) const CHAIN_LIMIT: usize = 5;
@@ -125,9 +125,8 @@ pub(crate) struct Site {
     /// What a lookup found at each table along the `__index` chain. Other instructions note here
     /// whether the tables that they work on had metatables.
     pub(crate) chain: [Cases; CHAIN_LIMIT],
-    /// The address of the metatable that a lookup or an operator used, or that a call set. It is
-    /// only ever compared, so the table may be gone.
-    pub(crate) metatable: Flat<usize>,
+    /// The metatable that a lookup or an operator used, or that a call set, while it lives.
+    pub(crate) metatable: Flat<Table>,
     pub(crate) callees: Callees,
     /// The greatest key of a store, while all have been small positive integers; else `u8::MAX`.
     pub(crate) greatest_key: u8,
@@ -154,9 +153,12 @@ impl Site {
         self.open_count.join(&Flat::exactly(count));
     }
 
-    /// The metatable that is worth a test of identity.
+    /// The address of the metatable that is worth a test of identity.
     pub(crate) fn stable_metatable(&self) -> Option<usize> {
-        self.metatable.value().copied().filter(|_| self.cases.has(Cases::SHARED_METATABLE))
+        self.metatable
+            .value()
+            .map(|table| table.address())
+            .filter(|_| self.cases.has(Cases::SHARED_METATABLE))
     }
 }
 

@@ -48,6 +48,10 @@ impl Recorder<'_> {
         if was_unseen || record.site != before {
             record.widened_at = self.clock;
         }
+        if let (None, Some(&metatable)) = (before.metatable.value(), record.site.metatable.value())
+        {
+            self.functions.watch(metatable, (function.id(), pc));
+        }
     }
 
     fn observe(&mut self, op: Op, record: &mut Record) {
@@ -290,7 +294,7 @@ fn note_index(table: Table, key: Value, record: &mut Record) {
 }
 
 fn note_metatable(object: Value, metatable: Option<Table>, record: &mut Record) {
-    let seen = metatable.map_or(Flat::TOP, |metatable| Flat::exactly(metatable.address()));
+    let seen = metatable.map_or(Flat::TOP, Flat::exactly);
     record.site.metatable.join(&seen);
     let previous = std::mem::replace(&mut record.last_object, object.bits() as usize);
     if previous != 0 && previous != record.last_object {

@@ -1,8 +1,8 @@
 //! Safe views of the Lua VM.
 //!
 //! A view is a bare pointer. It stays valid because the collector never runs while a Rust frame is
-//! active, and because whatever outlives a callback is either compared only, or belongs to a
-//! `Proto` whose end the JIT is told of.
+//! active, and because the JIT is told of the end of whatever outlives a callback: a `Proto` with
+//! its constants, or a metatable that a profile names.
 
 mod proto;
 pub(crate) mod raw;

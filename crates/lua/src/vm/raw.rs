@@ -276,6 +276,7 @@ unsafe extern "C" {
     pub(crate) fn uh_set(state: *mut State, table: *mut Table, key: Value, value: Value);
     pub(crate) fn uh_set_metatable(state: *mut State, table: *mut Table, metatable: *mut Table);
     pub(crate) fn uh_inherit(state: *mut State, metatable: *mut Table, key: *mut TString) -> Value;
+    pub(crate) fn uh_watch_table(table: *mut Table);
     pub(crate) fn uh_border(table: *mut Table) -> i64;
     pub(crate) fn uh_next(table: *mut Table, key: Value, pair: *mut [Value; 2]) -> c_int;
     pub(crate) fn uh_raw_equal(left: Value, right: Value) -> c_int;

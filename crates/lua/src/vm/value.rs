@@ -187,6 +187,12 @@ impl Table {
         self.0 as usize
     }
 
+    /// Has the JIT told when the collector frees it.
+    pub(crate) fn watch(self) {
+        // SAFETY: the table is live.
+        unsafe { raw::uh_watch_table(self.0) }
+    }
+
     pub(crate) fn get(self, key: Value) -> Value {
         // SAFETY: both are live, and a raw lookup cannot throw.
         unsafe { raw::uh_get(self.0, key) }

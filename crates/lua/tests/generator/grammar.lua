@@ -70,6 +70,8 @@ local simple = {
   "do local filled = {}; for at = 1, 2 + $int % 3 do filled[at] = $num end; @num = filled[$int % 5] or #filled end",
   "do local grown = {}; for _ = 0, $int % 9 do grown[#grown + 1] = $num end; @list = grown end",
   "do local record = { a = $num, [2] = 1 }; record.b = i; record[$key] = 0; record.c = 1; if $late then note(order(record)) end end",
+  "do local class = { __index = $vec }; local two = { setmetatable({}, class), setmetatable({}, class) }; rawlen(two);\z
+    @num = x_of(two[1]) + x_of(two[2]); class.__index = $vec; total = (total + x_of(two[1])) % 1e6 end collectgarbage('step')",
   "for key in pairs(@map) do check = check + #type(key) end",
   "do local map = @map; for key in next, map do if key ~= 'b' then map[key] = nil end end end",
   "for at = $edge % 1 == 0 and math.maxinteger - 2 or 0, math.huge do check = check + at; if at == 2 then break end end",

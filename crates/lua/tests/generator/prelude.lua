@@ -87,6 +87,7 @@ local function proxy(target) return setmetatable({ target = target }, Proxy) end
 local lazy = setmetatable({ 5 }, { __index = function(_, key) return key * 2 end })
 
 local function identity(a) return a end
+local function x_of(v) return v.x end
 local function pair(a, b) return b, a end
 local function maybe(wanted, x) if wanted then return V(x, 0) end end
 local function adder(n) return function(a) n = (n + 1) % 9; return a + n end end
