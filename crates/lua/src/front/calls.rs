@@ -71,7 +71,7 @@ impl Translator<'_> {
         let replacing = TagSet::of(tag::LUA_FUNCTION) | tag::TABLE | tag::USERDATA;
         if !(seen & replacing).is_empty() {
             let (_, rest) = self.case_of(callee, replacing, (seen & c_functions).is_empty());
-            self.replace_frame(call);
+            self.replace_frame(call, callee);
             if self.next_case(rest).is_none() {
                 return;
             }
@@ -84,14 +84,27 @@ impl Translator<'_> {
         self.fall_through_with(wanted.map_or(Top::Dynamic, |count| Top::Known(call.first + count)));
     }
 
-    fn replace_frame(&mut self, call: Span) {
+    fn replace_frame(&mut self, call: Span, callee: Value) {
         if self.frame.is_outermost() {
             return self.step_out(raw::uh_step_tail_call, call);
         }
+        self.require_lua_code(callee);
         let Linkage { callers, origin, wanted, .. } = self.frame.linkage.clone();
         let call = self.move_down(call, origin);
         let top = self.step_call(raw::uh_step_replacing_call, &callers, call, wanted);
         self.frame.returns.push((self.builder.current_block(), top));
+    }
+
+    /// Guards that a value is a Lua function, or has one as its `__call`. Anything else needs the
+    /// frame that calls it, which an error or a C function would look at.
+    fn require_lua_code(&mut self, callee: Value) {
+        let code = if self.site().operands[0].contains(tag::TABLE) {
+            let is_table = self.is(callee, tag::TABLE);
+            self.either(is_table, |this| this.callable_case(callee, true).0, |_| callee)
+        } else {
+            callee
+        };
+        self.require(code, tag::LUA_FUNCTION);
     }
 
     fn move_down(&mut self, span: Span, first: usize) -> Span {

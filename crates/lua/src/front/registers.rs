@@ -126,6 +126,7 @@ impl Translator<'_> {
     pub(super) fn new_cell(&mut self, register: Register, has_value: bool) -> Value {
         let fields = self.declarations.fields;
         let cell = self.builder.new_object(Object::Cell.layout(), &[]);
+        self.allocations += 1;
         if has_value {
             let value = self.get(register);
             self.builder.store(cell, fields.cell_value, value);

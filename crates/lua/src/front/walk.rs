@@ -65,14 +65,15 @@ impl Translator<'_> {
         let calls = self.lua_calls;
         self.instrument(op);
         self.instruction(op);
+        self.frame.counted = self.frame.counted.saturating_sub(1);
+        // This too may allocate: the cells that a join expects.
+        self.connect(work.is_copy);
         if self.allocations > allocations {
             self.frame.allocating.push(pc);
         }
         if self.lua_calls > calls {
             self.frame.calling.push(pc);
         }
-        self.frame.counted = self.frame.counted.saturating_sub(1);
-        self.connect(work.is_copy);
     }
 
     fn instrument(&mut self, op: Op) {

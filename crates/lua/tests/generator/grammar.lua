@@ -48,7 +48,7 @@ local expressions = {
     "($map).a" },
   -- Each of these may raise an error.
   risky = { "$edge // $edge", "$edge % $edge", "$edge | $edge", "$edge >> $edge", "~$edge", "$any + $num", "$any < $num",
-    "($any).x", "#$any", "($fn)($any)", "require_that($bool, $any)", "select($int % 5 - 2, 1, 2)",
+    "($any).x", "#$any", "($fn)($any)", "1 + forward($bool and $any or Make, 1, 2).x", "require_that($bool, $any)", "select($int % 5 - 2, 1, 2)",
     "('abc'):sub($edge, $edge)", "({ [$edge] = 1 })", "setmetatable({}, $bool and Vec or nil)" },
 }
 

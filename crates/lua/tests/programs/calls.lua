@@ -72,3 +72,21 @@ for i = 1, 60 do
   sum = sum + 1
 end
 print(table.concat(lines, " "))
+
+-- A tail call of what is no Lua function is blamed on the frame that makes it, inlined or not.
+do
+  local function never_inlined(n) local _ <close> = nil; return n end
+  local function pass_on(list, at) return list[at](at) end
+  local function call_all(list)
+    local sum = 0
+    for at = 1, #list do sum = sum + pass_on(list, at) end
+    return sum
+  end
+  local callable = setmetatable({}, { __call = function(_, n) return n end })
+  for _, last in ipairs { {}, callable, io.stdout, setmetatable({}, { __call = math.floor }), {} } do
+    local list = {}
+    for at = 1, 40 do list[at] = last ~= callable and never_inlined or at % 2 == 0 and callable or never_inlined end
+    list[41] = last
+    print(pcall(call_all, list))
+  end
+end

@@ -60,3 +60,16 @@ for round = 1, 12 do
   for _ = 1, 30 do sum = sum + callee() end
 end
 print(sum)
+
+-- A local that only an unseen path captures has a cell too, and those must not pile up.
+do
+  local first, second, kept = "a", "b"
+  collectgarbage()
+  local before = collectgarbage("count")
+  for i = 1, 30000 do
+    local captured = i
+    if i < 0 then kept = function() return captured end end
+    if second < first then break end
+  end
+  print(collectgarbage("count") - before < 700, kept)
+end
