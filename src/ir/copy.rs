@@ -9,6 +9,7 @@ use super::{
     Block, Editor, Frame, FrameData, Function, Inst, NewInst, Op, Operand, Position, Recipe,
     Resume, Slot, SlotAccess, SlotOverride, State, StateData, Type, Value, Virtual,
 };
+use crate::tables::{lengthen, wipe};
 
 /// What stands for each original, by its index. Clearing costs only the entries, so that a copy costs
 /// its own size however large the function is.
@@ -32,9 +33,7 @@ impl<T: Copy> Copies<T> {
 
     #[inline]
     fn set(&mut self, index: usize, copy: T) -> T {
-        if self.by_index.len() <= index {
-            self.by_index.resize(index + 1, None);
-        }
+        lengthen(&mut self.by_index, index + 1, None);
         self.by_index[index] = Some(copy);
         self.filled.push(index as u32);
         copy
@@ -90,7 +89,7 @@ impl<'a> Copier<'a> {
         tables.recipes.clear();
         tables.states.clear();
         tables.names.clear();
-        tables.host_ops.clear();
+        wipe(&mut tables.host_ops);
         let base = Slot::from_index(0);
         Self { source: None, base, caller: None, frequency_scale: Some(1.0), tables }
     }

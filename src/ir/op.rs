@@ -287,6 +287,16 @@ pub(crate) enum Topic {
     Invalidation = 1 << 3,
     /// `guard` and `check_bounds`, which pass or fail by plain values.
     PlainGuard = 1 << 4,
+    Box = 1 << 5,
+    /// `guard_type` and `guard_stack`.
+    TypeGuard = 1 << 6,
+    SlotGuard = 1 << 7,
+    /// `put_stack` and `get_stack`.
+    SlotValue = 1 << 8,
+    /// Any call but a host operation.
+    ModuleCall = 1 << 9,
+    /// `call_closure` and `call_indirect`.
+    IndirectCall = 1 << 10,
 }
 
 impl Op {
@@ -296,6 +306,14 @@ impl Op {
         match self {
             Op::New(_) => Topic::New as u16,
             Op::Select => Topic::Select as u16,
+            Op::Box(_) => Topic::Box as u16,
+            Op::GuardType(_) => Topic::TypeGuard as u16,
+            Op::GuardStack(..) => Topic::TypeGuard as u16 | Topic::SlotGuard as u16,
+            Op::PutStack(_) | Op::GetStack(..) => Topic::SlotValue as u16,
+            Op::Call(..) => Topic::ModuleCall as u16,
+            Op::CallClosure(..) | Op::CallIndirect(_) => {
+                Topic::ModuleCall as u16 | Topic::IndirectCall as u16
+            }
             Op::AssertVirtual => Topic::Assertion as u16,
             Op::InvalidationPoint(_) => Topic::Invalidation as u16,
             Op::Guard(_) | Op::CheckBounds => Topic::PlainGuard as u16,

@@ -15,8 +15,8 @@
 use super::wording::counted;
 use super::{Context, Outcome, Pass, Remark};
 use crate::analysis::{Cfg, FirstUses};
-use crate::dataflow::refill;
 use crate::ir::{Editor, Function, Inst, Module, Op, Value, ValueDef};
+use crate::tables::{Frugal, refill};
 
 /// The pass `dce`: removes unused instructions and block parameters.
 #[derive(Clone, Debug, Default)]
@@ -75,7 +75,7 @@ impl Marks {
         self.removable.clear();
         for inst in function.blocks().flat_map(|block| function.insts(block)) {
             if is_removable(function, module, inst) {
-                self.removable.push(inst);
+                self.removable.add(inst);
             } else {
                 // Its results count as marked, so that no use of one comes back to it.
                 function.results(inst).for_each(|result| self.values[result.index()] = true);

@@ -4,7 +4,8 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{Context, Outcome, Remark};
-use crate::ir::{Block, Cond, Const, Editor, Field, Func, Inst, Op, Value};
+use crate::ir::{Block, Cond, Const, Editor, Field, Func, Inst, Op, Topic, Value};
+use crate::tables::wipe;
 
 /// Whether it calls a function, as against a host operation.
 pub(super) fn is_module_call(op: Op) -> bool {
@@ -17,7 +18,7 @@ fn is_indirect(op: Op) -> bool {
 
 /// The code is known if the function makes the closure, or a guard before the call has checked it.
 pub(super) fn make_calls_direct(editor: &mut Editor<'_>, context: &mut Context) {
-    if !editor.all_insts().any(|inst| is_indirect(editor.op(inst))) {
+    if !editor.has_any(Topic::IndirectCall) {
         return;
     }
     context.with_scratch(|guarded: &mut Guarded, context| sweep(editor, context, guarded));
@@ -28,7 +29,7 @@ type Guarded = FxHashMap<(Value, Field), (Block, Func)>;
 
 fn sweep(editor: &mut Editor<'_>, context: &mut Context, guarded: &mut Guarded) {
     let dominators = context.dominators(editor);
-    guarded.clear();
+    wipe(guarded);
     for &block in dominators.order().reverse_postorder() {
         let mut next = editor.first_inst(block);
         while let Some(inst) = next {

@@ -15,7 +15,7 @@
 //! value outside what it relies on.
 //!
 //! A demand or a type changes at most once per tag and per level of layouts, so the pass is linear.
-//! A function with no `guard_type` or `guard_stack` costs one scan.
+//! A function with no `guard_type` or `guard_stack` costs nothing.
 
 mod demands;
 mod graph;
@@ -28,7 +28,7 @@ pub use query::{GuardFate, TypeDemands};
 
 use super::{Context, Outcome, Pass, Remark};
 use crate::analysis::SsaRepair;
-use crate::ir::{Editor, Inst, Module, Op, Type};
+use crate::ir::{Editor, Inst, Module, Op, Topic, Type};
 
 use demands::Demands;
 use graph::{Guard, Source};
@@ -65,8 +65,7 @@ impl Pass for GuardRelax {
     }
 
     fn run(&self, editor: &mut Editor<'_>, context: &mut Context) {
-        let is_type_guard = |inst| matches!(editor.op(inst), Op::GuardType(_) | Op::GuardStack(..));
-        if !editor.all_insts().any(is_type_guard) || !context.work(editor.inst_count()) {
+        if !editor.has_any(Topic::TypeGuard) || !context.work(editor.inst_count()) {
             return;
         }
         let types = Types::new(editor.module(), self.exact_tags);

@@ -26,6 +26,7 @@ pub(super) use numbering::{Numbering, Reuse};
 pub(super) use table::{Key, Known};
 pub(super) use walk::{Heap, walk};
 
+use super::simplify::tidy;
 use super::{Context, Pass};
 use crate::ir::Editor;
 
@@ -51,6 +52,8 @@ impl Pass for Gvn {
     }
 
     fn run(&self, editor: &mut Editor<'_>, context: &mut Context) {
-        walk(editor, context, &mut ());
+        if walk(editor, context, &mut ()) {
+            tidy(editor, context);
+        }
     }
 }

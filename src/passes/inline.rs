@@ -15,7 +15,7 @@
 //! every direct call, hottest first, and splices in those that the budgets allow. When only closures
 //! made here are left unknown, it runs scalar replacement, which may tell their code. A round is
 //! linear in the function and its growth, and there are at most two for each level of depth. A
-//! function with no calls costs one scan.
+//! function with no calls costs nothing.
 
 mod allocations;
 mod callee;
@@ -38,7 +38,8 @@ use splice::Splicer;
 use super::direct_calls::{is_module_call, make_calls_direct};
 use super::{Context, Outcome, Pass, Remark, ScalarReplace};
 use crate::analysis::{Summaries, remove_unreachable_blocks};
-use crate::ir::{Editor, Func, Inst, Op};
+use crate::ir::{Editor, Func, Inst, Op, Topic};
+use crate::tables::wipe;
 
 /// A function smaller than this may grow as much as one this size.
 const SMALLEST_BUDGETED: usize = 500;
@@ -119,7 +120,7 @@ impl Pass for Inline {
     }
 
     fn run(&self, editor: &mut Editor<'_>, context: &mut Context) {
-        if !editor.all_insts().any(|inst| is_module_call(editor.op(inst))) {
+        if !editor.has_any(Topic::ModuleCall) {
             return;
         }
         context.with_scratch(|scratch, context| self.run_rounds(editor, context, scratch));
@@ -129,7 +130,7 @@ impl Pass for Inline {
 impl Inline {
     fn run_rounds(&self, editor: &mut Editor<'_>, context: &mut Context, scratch: &mut Scratch) {
         let size = editor.inst_count().max(SMALLEST_BUDGETED);
-        scratch.lineage.clear();
+        wipe(&mut scratch.lineage);
         scratch.kept.clear();
         let mut run = Run {
             settings: self,
@@ -245,7 +246,7 @@ struct Run<'a, 'm> {
 impl<'m> Run<'_, 'm> {
     fn round(&mut self, editor: &mut Editor<'m>, context: &mut Context) -> Progress {
         self.scratch.kept.clear();
-        if !editor.all_insts().any(|inst| is_module_call(editor.op(inst))) {
+        if !editor.has_any(Topic::ModuleCall) {
             return Progress::Finished;
         }
         let summaries = context.summaries(editor);

@@ -24,16 +24,16 @@ mod overlap;
 mod search;
 mod versions;
 
-use std::sync::Arc;
-
 use smallvec::SmallVec;
 
 use self::search::{Found, Query, Search};
 use self::versions::Versions;
 use super::gvn::{Heap, Key, Known, Numbering, Reuse, walk};
+use super::simplify::tidy;
 use super::{Context, Outcome, Pass, Remark};
 use crate::analysis::{Cfg, Loops};
 use crate::ir::{Block, Const, Edge, Editor, HeapClass, Inst, NewInst, Op, Position, Value};
+use crate::tables::Frugal;
 
 /// How many of a block's stores are watched for being overwritten.
 const WATCHED_STORES: usize = 16;
@@ -66,23 +66,20 @@ impl Pass for LoadForward {
     }
 
     fn run(&self, editor: &mut Editor<'_>, context: &mut Context) {
-        context.with_scratch(|Scratch { versions, carried }, context| {
-            let (cfg, loops) = (context.cfg(editor), context.loops(editor));
-            versions.prepare(editor, &loops);
+        let is_untidy = context.with_scratch(|Scratch { versions, carried }, context| {
+            let (cfg, loops) = (&*context.cfg(editor), &*context.loops(editor));
+            versions.prepare(editor, loops);
             carried.clear();
-            let shape = Some((cfg, loops));
+            let (leaves_new_objects, unread) = (self.leaves_new_objects, SmallVec::new());
             walk(
                 editor,
                 context,
-                &mut Memory {
-                    leaves_new_objects: self.leaves_new_objects,
-                    shape,
-                    versions,
-                    carried,
-                    unread: SmallVec::new(),
-                },
-            );
+                &mut Memory { leaves_new_objects, cfg, loops, versions, carried, unread },
+            )
         });
+        if is_untidy {
+            tidy(editor, context);
+        }
     }
 }
 
@@ -102,8 +99,8 @@ struct Carried {
 
 struct Memory<'a> {
     leaves_new_objects: bool,
-    /// Let go of when the walk ends, so that the next analysis can reuse their memory.
-    shape: Option<(Arc<Cfg>, Arc<Loops<Block>>)>,
+    cfg: &'a Cfg,
+    loops: &'a Loops<Block>,
     versions: &'a mut Versions,
     carried: &'a mut Vec<Carried>,
     /// Stores of this block that nothing has observed, each with the load that would.
@@ -115,9 +112,7 @@ impl Heap for Memory<'_> {
 
     fn enter(&mut self, editor: &Editor<'_>, block: Block, ways_in: &[Edge]) {
         self.unread.clear();
-        if let Some((_, loops)) = &self.shape {
-            self.versions.enter(editor, loops, block, ways_in);
-        }
+        self.versions.enter(editor, self.loops, block, ways_in);
     }
 
     #[inline]
@@ -168,7 +163,6 @@ impl Heap for Memory<'_> {
                 numbering.reuse(editor, context, load, Known::Value(param), Reuse::Carried);
             }
         }
-        self.shape = None;
     }
 }
 
@@ -179,8 +173,7 @@ impl Memory<'_> {
         context: &'s mut Context,
         numbering: &'s mut Numbering,
     ) -> Search<'s, 'f> {
-        let (cfg, _) = self.shape.as_ref().expect("the walk has not ended");
-        Search::new(editor, context, numbering, self.versions, cfg)
+        Search::new(editor, context, numbering, self.versions, self.cfg)
     }
 
     fn read(
@@ -219,7 +212,7 @@ impl Memory<'_> {
                 }
             }
             Found::Loop(version) if is_load => {
-                self.carried.push(Carried { load: inst, query, version })
+                self.carried.add(Carried { load: inst, query, version });
             }
             Found::Loop(_) | Found::Nothing => {}
         }

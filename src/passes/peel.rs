@@ -28,8 +28,9 @@ use super::regions::Regions;
 use super::wording::counted;
 use super::{Context, Outcome, Pass, Remark};
 use crate::analysis::{Cfg, Dominators, Loop, Loops};
-use crate::dataflow::{Graph, refill};
+use crate::dataflow::Graph;
 use crate::ir::{Block, Edge, Editor, Value};
+use crate::tables::refill;
 
 /// A loop is peeled if each trip saves one part in this many of what is copied.
 const WORTHWHILE: usize = 16;

@@ -10,10 +10,10 @@
 //! one, since the callee may then never return. An edge goes if the callee cannot throw. Calls whose
 //! code is known are first made direct. The cost is two sweeps, and the callees' summaries.
 
-use super::direct_calls::{is_module_call, make_calls_direct};
+use super::direct_calls::make_calls_direct;
 use super::{Context, Outcome, Pass, Remark};
 use crate::analysis::{FirstUses, Summaries};
-use crate::ir::{Editor, Inst, Op};
+use crate::ir::{Editor, Inst, Op, Topic};
 use crate::tables::refill;
 
 /// The pass `prune_calls`: drops calls that have no effects, and exception edges that none takes.
@@ -38,8 +38,7 @@ impl Pass for PruneCalls {
     }
 
     fn run(&self, editor: &mut Editor<'_>, context: &mut Context) {
-        let has_calls = editor.all_insts().any(|inst| is_module_call(editor.op(inst)));
-        if !has_calls || !context.work(editor.inst_count()) {
+        if !editor.has_any(Topic::ModuleCall) || !context.work(editor.inst_count()) {
             return;
         }
         make_calls_direct(editor, context);

@@ -16,7 +16,7 @@
 //! slot on leaving a loop.
 //!
 //! Slots are planned 128 at a time, each group in time linear in the function. A function that has
-//! no `put_stack` or `get_stack` costs one scan.
+//! no `put_stack` or `get_stack` costs nothing.
 
 mod accesses;
 mod cells;
@@ -27,7 +27,7 @@ mod sweep;
 
 use super::{Context, Pass};
 use crate::analysis::{Cfg, Dominators, Loops, SsaRepair};
-use crate::ir::{Block, Editor};
+use crate::ir::{Block, Editor, Topic};
 
 /// The pass `putstack_sink`: keeps stack slots in values, and stores them only for what reads them.
 #[derive(Clone, Debug, Default)]
@@ -74,7 +74,7 @@ impl Pass for PutstackSink {
     }
 
     fn run(&self, editor: &mut Editor<'_>, context: &mut Context) {
-        if editor.slots().count() == 0 {
+        if !editor.has_any(Topic::SlotValue) {
             return;
         }
         context.with_scratch(|Scratch { numbering, accesses, flow, sweep, plan }, context| {

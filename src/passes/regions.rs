@@ -1,9 +1,9 @@
 //! Copies regions of blocks within a function, and then mends the uses that lie outside them.
 
 use crate::analysis::{Reaching, SsaRepair, Variable};
-use crate::dataflow::{ABSENT, refill};
 use crate::ir::{Block, Copier, CopyTables, Editor, Frame, Inst, Operand, Value};
 use crate::passes::Context;
+use crate::tables::{ABSENT, Frugal, refill};
 
 /// Regions do not overlap, and each is entered only at its first block.
 #[derive(Debug, Default)]
@@ -21,6 +21,8 @@ pub(super) struct Regions {
     arg_counts: Vec<u32>,
     /// By frame: whether it, or one that it is inlined into, holds a value of a region.
     holds_original: Vec<bool>,
+    /// The values of regions that one instruction uses.
+    found: Vec<Value>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -62,7 +64,7 @@ impl Regions {
                 let place = &mut self.original_of[value.index()];
                 if *place == ABSENT {
                     *place = self.originals.len() as u32;
-                    self.originals.push(Original {
+                    self.originals.add(Original {
                         head: blocks[0],
                         first_copy: ABSENT,
                         variable: None,
@@ -70,7 +72,7 @@ impl Regions {
                     });
                 }
                 let first = &mut self.originals[*place as usize].first_copy;
-                self.copies.push((copy, std::mem::replace(first, self.copies.len() as u32)));
+                self.copies.add((copy, std::mem::replace(first, self.copies.len() as u32)));
             }
         }
         copier
@@ -80,6 +82,7 @@ impl Regions {
     /// block must be reachable.
     pub(super) fn mend_uses(&mut self, editor: &mut Editor<'_>, context: &mut Context) {
         _ = context.work(editor.inst_count());
+        context.shed_memory(editor);
         context.with_scratch(|ssa: &mut SsaRepair, context| {
             ssa.clear();
             self.find_uses(editor, ssa);
@@ -132,24 +135,28 @@ impl Regions {
         for block in editor.blocks() {
             let head = self.head_of.get(block.index()).copied().flatten();
             for inst in editor.insts(block) {
+                self.found.clear();
                 for_each_use(editor, inst, &self.holds_original, |value| {
-                    let place = self.original_of.get(value.index()).copied().unwrap_or(ABSENT);
-                    let original = self.originals.get_mut(place as usize);
-                    let Some(original) = original.filter(|original| Some(original.head) != head)
-                    else {
-                        return;
-                    };
+                    if self.original_of.get(value.index()).is_some_and(|&place| place != ABSENT) {
+                        self.found.push(value);
+                    }
+                });
+                for &value in &self.found {
+                    let original = &mut self.originals[self.original_of[value.index()] as usize];
+                    if Some(original.head) == head {
+                        continue;
+                    }
                     let variable = *original.variable.get_or_insert_with(|| {
                         declare(editor, ssa, value, &self.copies, original.first_copy)
                     });
                     let node = match original.last_use {
-                        Some((_, last, _)) if last == inst => return,
+                        Some((_, last, _)) if last == inst => continue,
                         Some((last, _, node)) if last == block => node,
                         _ => ssa.read_at_start(variable, block),
                     };
                     original.last_use = Some((block, inst, node));
-                    self.uses.push((inst, value, node));
-                });
+                    self.uses.add((inst, value, node));
+                }
             }
         }
     }

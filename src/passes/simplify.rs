@@ -53,6 +53,7 @@ impl Pass for Simplify {
     }
 
     fn run(&self, editor: &mut Editor<'_>, context: &mut Context) {
+        context.shed_memory(editor);
         for _ in 0..MOST_SWEEPS {
             if !fold_all(editor, context) || !tidy(editor, context) {
                 break;
@@ -85,6 +86,7 @@ pub(super) fn tidy(editor: &mut Editor<'_>, context: &mut Context) -> bool {
     if editor.block_bound() == 1 {
         return false;
     }
+    context.shed_memory(editor);
     let order = prune(editor, context);
     if !context.work(order.reverse_postorder().len()) || !context.has_fuel() {
         return false;

@@ -17,7 +17,7 @@ use smallvec::SmallVec;
 
 use super::propagate::Estimate;
 use super::regions::Regions;
-use super::simplify::{is_header, prune};
+use super::simplify::{is_header, prune, tidy};
 use super::{Context, Outcome, Pass, Remark, Simplify};
 use crate::analysis::Cfg;
 use crate::ir::{Block, Edge, Editor, Op, Value, ValueDef};
@@ -56,6 +56,8 @@ impl Pass for ThreadJumps {
             {
                 break;
             }
+            // A copy has one way in, and folds only once its parameters have become the arguments.
+            tidy(editor, context);
             Simplify.run(editor, context);
             prune(editor, context);
             editor.apply_replacements();

@@ -21,7 +21,9 @@ use super::propagate::narrow_params;
 use super::simplify::prune;
 use super::{Context, Outcome, Pass, Remark, Simplify};
 use crate::analysis::Cfg;
-use crate::ir::{Block, Editor, Inst, NewInst, Op, Position, Repr, Tag, Type, Value, chosen_name};
+use crate::ir::{
+    Block, Editor, Inst, NewInst, Op, Position, Repr, Tag, Topic, Type, Value, chosen_name,
+};
 
 /// The pass `unbox`: carries raw payloads through merges, and sinks boxes into frame states.
 #[derive(Clone, Debug, Default)]
@@ -47,14 +49,19 @@ impl Pass for Unbox {
     fn run(&self, editor: &mut Editor<'_>, context: &mut Context) {
         let carries_boxes =
             |block| editor.params(block).iter().any(|&param| editor.repr(param) == Repr::Any);
-        let is_narrowed =
-            editor.blocks().skip(1).any(carries_boxes) && narrow_params(editor, context);
+        let has_boxed_params = editor.blocks().skip(1).any(carries_boxes);
+        if !has_boxed_params && !editor.has_any(Topic::Box) {
+            return;
+        }
+        let is_narrowed = has_boxed_params && narrow_params(editor, context);
+        context.shed_memory(editor);
         let is_unboxed =
             context.with_scratch(|merges: &mut Merges, context| merges.unbox(editor, context));
         if is_narrowed || is_unboxed {
             Simplify.run(editor, context);
             prune(editor, context);
             editor.apply_replacements();
+            context.shed_memory(editor);
         }
         context.with_scratch(|boxes: &mut sink::Boxes, context| boxes.sink(editor, context));
     }
@@ -99,7 +106,8 @@ impl Merges {
             self.replaced.sort_unstable();
             editor.remove_params(|param| self.replaced.binary_search(&param).is_ok());
         }
-        for inst in (0..editor.inst_bound()).map(Inst::from_index) {
+        let scanned = if editor.has_any(Topic::Select) { editor.inst_bound() } else { 0 };
+        for inst in (0..scanned).map(Inst::from_index) {
             if editor.op(inst) == Op::Select && editor.block_of(inst).is_some() {
                 self.unbox_select(editor, context, inst);
             }

@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 use super::{Fold, Folded, Term, fold, guard_may_be_behind, host, result_type};
 use crate::ir::{Editor, Inst, NewInst, Op, Position, StateRule, Type, UnaryOp, Value, ValueDef};
 use crate::passes::{Context, Outcome, Remark};
+use crate::tables::wipe;
 
 /// What became of an instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,7 +52,7 @@ impl Term {
 
 impl Folder {
     pub(crate) fn clear(&mut self, editor: &Editor<'_>) {
-        self.relies.clear();
+        wipe(&mut self.relies);
         self.first_new = editor.inst_bound();
     }
 

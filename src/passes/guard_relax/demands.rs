@@ -9,8 +9,9 @@ use super::slots::SlotLinks;
 use super::testable::Types;
 use super::uses::for_each_demand;
 use crate::analysis::{Dominators, SsaRepair};
-use crate::dataflow::{DenseSet, refill};
+use crate::dataflow::DenseSet;
 use crate::ir::{Block, Inst, Type, Value, ValueDef};
+use crate::tables::refill;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Bound {

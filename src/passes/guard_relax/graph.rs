@@ -2,8 +2,8 @@
 
 use super::testable::Types;
 use crate::analysis::Cfg;
-use crate::dataflow::{ABSENT, refill};
 use crate::ir::{Function, Inst, Op, ResultType, TagSet, Type, Value};
+use crate::tables::{ABSENT, Frugal, refill};
 
 /// What the graph is built from.
 #[derive(Clone, Copy)]
@@ -170,7 +170,7 @@ impl TypeGraph {
         if tested.layout().is_some() {
             self.tested_by_layout = self.tested_by_layout | tested.tags();
         }
-        self.guards.push(Guard { inst, node: ABSENT, tested, relaxed: None, blame: None });
+        self.guards.add(Guard { inst, node: ABSENT, tested, relaxed: None, blame: None });
         Rule::Guard(self.guards.len() as u32 - 1)
     }
 
@@ -190,7 +190,7 @@ impl TypeGraph {
     }
 
     pub(super) fn add_node(&mut self, value: Option<Value>, ty: Type) -> NodeId {
-        self.nodes.push(Node { rule: Rule::Fixed, value, ty, inputs: ABSENT, outputs: ABSENT });
+        self.nodes.add(Node { rule: Rule::Fixed, value, ty, inputs: ABSENT, outputs: ABSENT });
         self.nodes.len() as u32 - 1
     }
 
@@ -198,7 +198,7 @@ impl TypeGraph {
         let link = self.links.len() as u32;
         let next_input = std::mem::replace(&mut self.nodes[output as usize].inputs, link);
         let next_output = std::mem::replace(&mut self.nodes[input as usize].outputs, link);
-        self.links.push(Link { input, output, next_input, next_output });
+        self.links.add(Link { input, output, next_input, next_output });
     }
 
     pub(super) fn inputs(&self, node: NodeId) -> impl Iterator<Item = NodeId> {

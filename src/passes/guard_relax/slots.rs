@@ -5,8 +5,9 @@
 
 use super::graph::{NodeId, Rule, Source, TypeGraph};
 use crate::analysis::{Dominators, Reaching, SsaRepair, Variable};
-use crate::dataflow::{ABSENT, DenseSet};
+use crate::dataflow::DenseSet;
 use crate::ir::{Block, Op, Repr, Slot, TagSet, Type};
+use crate::tables::{ABSENT, Frugal, lengthen};
 
 /// What a call counts for each slot that it may write: every such version takes memory too.
 const OVERWRITE_STEPS: usize = 16;
@@ -89,9 +90,7 @@ impl SlotLinks {
 
     /// Says that a version of a slot is this node.
     fn name(&mut self, version: Reaching, node: NodeId) -> Reaching {
-        if self.nodes.len() <= version.index() {
-            self.nodes.resize(version.index() + 1, ABSENT);
-        }
+        lengthen(&mut self.nodes, version.index() + 1, ABSENT);
         self.nodes[version.index()] = node;
         version
     }
@@ -138,7 +137,7 @@ impl SlotLinks {
                     let node = graph.add_node(None, Type::any(TagSet::EMPTY));
                     let rule = graph.add_guard(inst, types.normal(ty));
                     graph.set_rule(node, rule);
-                    self.reads.push((node, ssa.read(variable, block)));
+                    self.reads.add((node, ssa.read(variable, block)));
                     let version = self.name(ssa.opaque(), node);
                     ssa.define_as(variable, block, version);
                 }

@@ -1,17 +1,17 @@
 //! What is known of values at the point that the walk has come to.
 
-use rustc_hash::FxHashMap;
-
 use super::ranges::{Orders, Range};
-use crate::dataflow::{ABSENT, refill};
 use crate::ir::{
     BinaryOp, Cond, Const, Conversion, Editor, FieldRole, Function, Inst, Op, Repr, Storage, Type,
     UnaryOp, Value,
 };
 use crate::passes::fold::other_tags;
+use crate::tables::{ABSENT, Frugal, lengthen, refill};
 
 /// How deep a condition is taken apart.
 const DEEPEST_CONDITION: u32 = 4;
+/// How many of a value's comparisons are looked at, latest first.
+const LONGEST_SEARCH: usize = 8;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Fact {
@@ -26,25 +26,33 @@ pub(super) struct Fact {
 struct Slot {
     /// The value of which this one is a refinement.
     root: Option<Value>,
-    /// For a root, its latest fact.
+    /// For a root, its latest fact and its latest relation.
     fact: u32,
+    relation: u32,
+}
+
+/// How one root may compare with another. Each of the two has one of these.
+#[derive(Clone, Copy, Debug)]
+struct Relation {
+    pair: [Value; 2],
+    orders: Orders,
+    /// The previous relation of the pair's first value.
+    older: u32,
 }
 
 /// How much had been learned at some point.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Mark(usize, usize);
+pub(super) struct Mark(u32, u32);
 
 #[derive(Debug, Default)]
 pub(in crate::passes) struct Facts {
     slots: Vec<Slot>,
     /// Each fact with its root, and the fact that it hides.
     facts: Vec<(Fact, Value, u32)>,
-    /// By pair of roots, the lesser handle first.
-    orders: FxHashMap<[Value; 2], Orders>,
-    earlier_orders: Vec<([Value; 2], Orders)>,
+    relations: Vec<Relation>,
 }
 
-const UNKNOWN: Slot = Slot { root: None, fact: ABSENT };
+const UNKNOWN: Slot = Slot { root: None, fact: ABSENT, relation: ABSENT };
 
 impl Facts {
     pub(super) fn clear(&mut self, values: usize) {
@@ -58,19 +66,16 @@ impl Facts {
     }
 
     pub(super) fn mark(&self) -> Mark {
-        Mark(self.facts.len(), self.earlier_orders.len())
+        Mark(self.facts.len() as u32, self.relations.len() as u32)
     }
 
     #[inline]
     pub(super) fn forget_since(&mut self, mark: Mark) {
-        for (_, root, hidden) in self.facts.drain(mark.0..).rev() {
+        for (_, root, hidden) in self.facts.drain(mark.0 as usize..).rev() {
             self.slots[root.index()].fact = hidden;
         }
-        for (pair, earlier) in self.earlier_orders.drain(mark.1..).rev() {
-            match earlier {
-                Orders::ANY => self.orders.remove(&pair),
-                _ => self.orders.insert(pair, earlier),
-            };
+        for relation in self.relations.drain(mark.1 as usize..).rev() {
+            self.slots[relation.pair[0].index()].relation = relation.older;
         }
     }
 
@@ -116,16 +121,14 @@ impl Facts {
     }
 
     fn slot(&mut self, value: Value) -> &mut Slot {
-        if self.slots.len() <= value.index() {
-            self.slots.resize(value.index() + 1, UNKNOWN);
-        }
+        lengthen(&mut self.slots, value.index() + 1, UNKNOWN);
         &mut self.slots[value.index()]
     }
 
     fn set(&mut self, value: Value, fact: Fact) {
         let (root, position) = (self.root(value), self.facts.len() as u32);
         let hidden = std::mem::replace(&mut self.slot(root).fact, position);
-        self.facts.push((fact, root, hidden));
+        self.facts.add((fact, root, hidden));
     }
 
     /// `refined`, which is being defined, is `value` under another type.
@@ -220,18 +223,26 @@ impl Facts {
         if orders == Orders::EQUAL && !repr.is_float() {
             self.learn_same(function, left, right);
         }
-        let (key, orders) = self.oriented(pair, orders);
-        self.earlier_orders.push((key, self.orders.insert(key, orders).unwrap_or(Orders::ANY)));
+        let [left, right] = pair.map(|value| self.root(value));
+        for (pair, orders) in [([left, right], orders), ([right, left], orders.swapped())] {
+            let position = self.relations.len() as u32;
+            let older = std::mem::replace(&mut self.slot(pair[0]).relation, position);
+            self.relations.add(Relation { pair, orders, older });
+        }
     }
 
-    fn oriented(&self, pair: [Value; 2], orders: Orders) -> ([Value; 2], Orders) {
-        let [left, right] = pair.map(|value| self.root(value));
-        if left <= right { ([left, right], orders) } else { ([right, left], orders.swapped()) }
+    /// What the latest relations of one root say of another.
+    fn related(&self, root: Value, other: Value) -> Option<Orders> {
+        let latest = self.relations.get(self.slots.get(root.index())?.relation as usize);
+        let chain = std::iter::successors(latest, |it| self.relations.get(it.older as usize));
+        chain.take(LONGEST_SEARCH).find(|it| it.pair[1] == other).map(|it| it.orders)
     }
 
     fn orders(&self, function: &Function, pair: [Value; 2]) -> Orders {
-        let stored = self.orders.get(&self.oriented(pair, Orders::ANY).0);
-        let learned = stored.map_or(Orders::ANY, |&stored| self.oriented(pair, stored).1);
+        let [left, right] = pair.map(|value| self.root(value));
+        let learned = (self.related(left, right))
+            .or_else(|| self.related(right, left).map(Orders::swapped))
+            .unwrap_or(Orders::ANY);
         if !function.repr(pair[0]).is_int() {
             return learned;
         }

@@ -4,9 +4,9 @@ use smallvec::SmallVec;
 
 use super::table::Table;
 use super::{Facts, Key, Known};
-use crate::dataflow::{ABSENT, refill};
 use crate::ir::{Block, Edge, Editor, Function, Inst, Op, Type, Value, ValueDef};
 use crate::passes::{Context, Outcome, Remark};
+use crate::tables::{ABSENT, lengthen, refill};
 
 /// Why an instruction's results are at hand.
 #[derive(Clone, Copy, Debug)]
@@ -74,9 +74,7 @@ impl Numbering {
     /// The walk has come to an instruction, which may be one that a fold has made.
     #[inline]
     pub(super) fn reach(&mut self, inst: Inst) {
-        if self.inst_times.len() <= inst.index() {
-            self.inst_times.resize(inst.index() + 1, ABSENT);
-        }
+        lengthen(&mut self.inst_times, inst.index() + 1, ABSENT);
         self.inst_times[inst.index()] = self.tick();
     }
 

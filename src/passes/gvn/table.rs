@@ -8,8 +8,8 @@ use std::hash::BuildHasher;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::dataflow::{ABSENT, refill};
 use crate::ir::{Block, Function, Inst, Op, Value};
+use crate::tables::{ABSENT, Frugal, refill, wipe};
 
 /// How many computations are filed under one value.
 const MOST_FILED: u8 = 4;
@@ -77,11 +77,7 @@ pub(in crate::passes) struct Table {
 
 impl Table {
     pub(super) fn clear(&mut self, function: &Function) {
-        // Clearing costs the capacity, which a small function should not pay for a large one.
-        if self.hashed.capacity() > 64 * function.inst_count().max(256) {
-            self.hashed = FxHashMap::default();
-        }
-        self.hashed.clear();
+        wipe(&mut self.hashed);
         refill(&mut self.filed, function.value_bound(), (ABSENT, 0));
         self.entries.clear();
         refill(&mut self.scopes, function.block_bound(), [ABSENT; 2]);
@@ -143,10 +139,7 @@ impl Table {
             _ => self.hashed.entry(key.digest()).or_insert(ABSENT),
         };
         let older = std::mem::replace(latest, self.entries.len() as u32);
-        if self.entries.len() == self.entries.capacity() {
-            // This is most of the pass's memory, of which doubling would waste too much.
-            self.entries.reserve_exact(64 + self.entries.len() / 4);
-        }
-        self.entries.push(Entry { key, known, block, older });
+
+        self.entries.add(Entry { key, known, block, older });
     }
 }

@@ -6,8 +6,9 @@ use super::Numbering;
 use super::facts::Mark;
 use crate::analysis::{Cfg, Dominators};
 use crate::ir::{BinaryOp, Block, Cond, Const, Edge, Editor, Inst, Op, Value};
+use crate::passes::Context;
 use crate::passes::fold::Folder;
-use crate::passes::{Context, simplify};
+use crate::tables::Frugal;
 
 /// A model of memory that follows the walk. Without one, reads of mutable memory all stay.
 #[allow(unused_variables)]
@@ -52,11 +53,12 @@ struct Scratch {
     replaced_params: Vec<Value>,
 }
 
+/// Says whether the control flow wants tidying afterwards.
 pub(in crate::passes) fn walk(
     editor: &mut Editor<'_>,
     context: &mut Context,
     heap: &mut impl Heap,
-) {
+) -> bool {
     let (cfg, dominators) = (context.cfg(editor), context.dominators(editor));
     let shape_before = editor.cfg_version();
     let has_spare_params = context.with_scratch(|scratch: &mut Scratch, context| {
@@ -89,10 +91,7 @@ pub(in crate::passes) fn walk(
         }
         has_spare_params
     });
-    drop((cfg, dominators));
-    if has_spare_params || editor.cfg_version() != shape_before {
-        simplify::tidy(editor, context);
-    }
+    has_spare_params || editor.cfg_version() != shape_before
 }
 
 struct Walk<'a, 'f, H> {
@@ -162,7 +161,7 @@ impl<H: Heap> Walk<'_, '_, H> {
             facts.forget_since(mark);
         }
         table.open(block);
-        self.open.push((block, facts.mark()));
+        self.open.add((block, facts.mark()));
         if has_side_entry || ways_in.is_empty() {
             return true;
         }
@@ -289,7 +288,7 @@ impl<H: Heap> Walk<'_, '_, H> {
             if arg != written {
                 self.editor.set_edge_arg(edge, position, arg);
             }
-            self.numbering.best_args.push(best);
+            self.numbering.best_args.add(best);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::analysis::Dominators;
 use crate::ir::{Block, Function, Inst, Op, Value, ValueDef};
-use crate::tables::refill;
+use crate::tables::{Frugal, refill};
 
 /// The straight code that yields the results.
 pub(super) struct Slice {
@@ -74,7 +74,7 @@ impl Slicer {
             let op = body.op(inst);
             if op.writes_object() {
                 let object = body.defining_inst(body.args(inst)[0]);
-                self.writes.push((object.filter(|&new| matches!(body.op(new), Op::New(_)))?, inst));
+                self.writes.add((object.filter(|&new| matches!(body.op(new), Op::New(_)))?, inst));
             } else if op == Op::Return && ret.replace(inst).is_some() {
                 return None;
             }

@@ -4,6 +4,7 @@
 //! checks each write that it meets.
 
 use crate::ir::{Effects, HeapClass, Module};
+use crate::tables::lengthen;
 
 pub(super) const LANES: usize = u64::BITS as usize;
 
@@ -56,9 +57,7 @@ impl Lanes {
         if self.get(class).own != 0 {
             return;
         }
-        if self.of_class.len() <= class.index() {
-            self.of_class.resize(class.index() + 1, ClassLanes::default());
-        }
+        lengthen(&mut self.of_class, class.index() + 1, ClassLanes::default());
         let bit = 1 << (self.assigned % LANES);
         self.assigned += 1;
         self.of_class[class.index()].own = bit;

@@ -5,9 +5,9 @@ use std::ops::Range;
 use super::lanes::{Lanes, class_read};
 use super::search::Query;
 use crate::analysis::Loops;
-use crate::dataflow::refill;
 use crate::ir::{Block, Edge, Editor, HeapClass, Inst, Value};
 use crate::passes::gvn::Key;
+use crate::tables::{Frugal, lengthen, refill};
 
 /// What began a version.
 #[derive(Clone, Debug)]
@@ -66,7 +66,7 @@ impl Versions {
                     self.lanes.assign(module, class);
                 }
                 if is_in_loop && !effects.writes().is_empty() {
-                    self.writes.push((inst, 0));
+                    self.writes.add((inst, 0));
                 }
             }
             self.runs[block.index()] = [start, self.writes.len() as u32];
@@ -84,7 +84,7 @@ impl Versions {
             }
         }
         self.versions.clear();
-        self.versions.push(Version { cause: Cause::Unknown, lanes: 0, earlier: 0 });
+        self.versions.add(Version { cause: Cause::Unknown, lanes: 0, earlier: 0 });
         self.earlier.clear();
         refill(&mut self.current, self.lanes.count(), 0);
         self.current_at = None;
@@ -99,12 +99,12 @@ impl Versions {
         }
         let (number, is_followed) =
             (self.versions.len() as u32, matches!(cause, Cause::Write(_) | Cause::Loop(..)));
-        self.versions.push(Version { cause, lanes, earlier: self.earlier.len() as u32 });
+        self.versions.add(Version { cause, lanes, earlier: self.earlier.len() as u32 });
         self.current_at = None;
         let mut left = lanes;
         while let Some(current) = self.current.get_mut(left.trailing_zeros() as usize) {
             if is_followed {
-                self.earlier.push(*current);
+                self.earlier.add(*current);
             }
             *current = number;
             left &= left - 1;
@@ -146,6 +146,7 @@ impl Versions {
 
     pub(super) fn leave(&mut self, block: Block) {
         let start = *self.current_at.get_or_insert_with(|| {
+            self.saved.make_room(self.current.len());
             self.saved.extend_from_slice(&self.current);
             self.saved.len() - self.current.len()
         });
@@ -163,9 +164,7 @@ impl Versions {
     }
 
     pub(super) fn allocate(&mut self, object: Value) {
-        if self.births.len() <= object.index() {
-            self.births.resize(object.index() + 1, 0);
-        }
+        lengthen(&mut self.births, object.index() + 1, 0);
         self.births[object.index()] = self.versions.len() as u32;
     }
 

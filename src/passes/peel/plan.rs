@@ -1,8 +1,9 @@
 //! What peeling one loop would copy, and what that would save.
 
 use super::Shape;
-use crate::dataflow::{Graph, refill};
+use crate::dataflow::Graph;
 use crate::ir::{Block, Editor, HeapClass, Inst, Op, Value};
+use crate::tables::refill;
 
 /// What a guard and an allocation count for, where other instructions count for one.
 const GUARD_COST: usize = 3;

@@ -1,10 +1,10 @@
 //! Finds the least estimates that hold on every edge that can be taken.
 
 use super::Estimate;
-use crate::dataflow::{ABSENT, refill};
 use crate::ir::{Block, Edge, Editor, Inst, Op, Type, Value};
 use crate::passes::Context;
 use crate::passes::fold::{deciding_type, test_type};
+use crate::tables::{ABSENT, Frugal, refill};
 
 #[derive(Clone, Copy, Debug)]
 enum User {
@@ -105,7 +105,7 @@ impl Solver {
     #[inline]
     fn watch(&mut self, value: Value, user: User) {
         if let Some(cell) = self.cells.get_mut(self.cell_of[value.index()] as usize) {
-            self.users.push((user, std::mem::replace(&mut cell.1, self.users.len() as u32)));
+            self.users.add((user, std::mem::replace(&mut cell.1, self.users.len() as u32)));
         }
     }
 
@@ -182,7 +182,7 @@ impl Solver {
             }
         } else if is_first && says_more(editor, value, estimate) {
             self.cell_of[value.index()] = self.cells.len() as u32;
-            self.cells.push((within_type(estimate), ABSENT));
+            self.cells.add((within_type(estimate), ABSENT));
         }
     }
 }

@@ -3,12 +3,13 @@
 use super::Shape;
 use super::cells::{Cells, GROUP_SIZE, Group, Numbering, members};
 use super::summaries::{BlockSummary, LoopSummary, Touched};
-use crate::dataflow::{Graph, refill};
+use crate::dataflow::Graph;
 use crate::ir::{
     CollectorSlots, Editor, Frame, Function, Inst, Module, NewInst, Op, Position, Repr, Slot,
     State, TagSet, Type, Value,
 };
 use crate::passes::{Context, Outcome, Remark};
+use crate::tables::{Frugal, refill};
 
 /// How many pending stores the frame states may hold: so many, and so many more per instruction.
 /// They are lists, so a thousand slots at each of a million exits would not fit in memory.
@@ -131,9 +132,11 @@ impl Accesses {
                     op if op.is_call() => Some(Point::Operation),
                     _ => editor.state_of(inst).map(Point::Exit),
                 };
-                self.points.extend(point.map(|point| (inst, point)));
+                if let Some(point) = point {
+                    self.points.add((inst, point));
+                }
             }
-            self.point_ends.push(self.points.len());
+            self.point_ends.add(self.points.len());
         }
     }
 
@@ -145,7 +148,7 @@ impl Accesses {
         let guard = NewInst::new(Op::GuardType(ty), &loaded).with_state(state).with_origin(origin);
         let guard = editor.insert(Position::Before(old), guard);
         editor.remove(old);
-        self.points.push((load, Point::Get(cell, loaded[0])));
+        self.points.add((load, Point::Get(cell, loaded[0])));
         self.points.extend(state.map(|state| (guard, Point::Exit(state))));
         self.points
             .extend(editor.result(guard).map(|refined| (guard, Point::Refine(cell, refined))));
@@ -249,7 +252,9 @@ impl Accesses {
                             .then(|| self.add_operation(operation))
                     }
                 };
-                self.list.extend(access.map(|access| (inst, access)));
+                if let Some(access) = access {
+                    self.list.add((inst, access));
+                }
             }
             self.blocks[block.index()].accesses = first..self.list.len();
             start = self.point_ends[place];
@@ -257,7 +262,7 @@ impl Accesses {
     }
 
     fn add_operation(&mut self, operation: Operation) -> Access {
-        self.operations.push(operation);
+        self.operations.add(operation);
         Access::Operation(self.operations.len() as u32 - 1)
     }
 

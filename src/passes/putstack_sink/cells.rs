@@ -5,9 +5,9 @@
 
 use std::ops::Range;
 
-use crate::dataflow::refill;
-use crate::ir::{Function, Op, Repr, Slot, SlotSet};
+use crate::ir::{Function, Op, Repr, Slot, SlotSet, Topic};
 use crate::passes::{Context, Outcome, Remark};
+use crate::tables::refill;
 
 /// A set of the cells of one group, a bit each.
 pub(super) type Cells = u128;
@@ -97,18 +97,17 @@ impl Numbering {
 
     fn find_formats(&mut self, function: &Function) {
         refill(&mut self.formats, function.slots().count(), 0);
-        let mut has_guards = false;
         for inst in function.all_insts() {
             match function.op(inst) {
                 Op::PutStack(slot) => {
                     self.formats[slot.index()] |= format_bit(function.repr(function.args(inst)[0]))
                 }
                 Op::GetStack(slot, ty) => self.formats[slot.index()] |= format_bit(ty.repr()),
-                Op::GuardStack(..) => has_guards = true,
+
                 _ => {}
             }
         }
-        for inst in function.all_insts().take_while(|_| has_guards) {
+        for inst in function.insts_about(Topic::SlotGuard) {
             if let Op::GuardStack(slot, ty) = function.op(inst)
                 && self.is_tracked(slot)
             {

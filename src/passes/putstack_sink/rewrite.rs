@@ -10,6 +10,7 @@ use crate::ir::{
 };
 use crate::passes::wording::counted;
 use crate::passes::{Context, Outcome, Remark};
+use crate::tables::Frugal;
 
 /// How many guards to look through when comparing a value with what memory holds.
 const MAX_REFINEMENTS: usize = 8;
@@ -62,26 +63,28 @@ impl Plan {
     }
 
     pub(super) fn forward(&mut self, load: Inst, result: Value, value: Reaching) {
-        self.forwarded.push((load, result, value));
+        self.forwarded.add((load, result, value));
     }
 
     pub(super) fn store(&mut self, store: Store) {
-        self.stores.push(store);
+        self.stores.add(store);
     }
 
     pub(super) fn put_off(&mut self, exit: Inst, stores: impl Iterator<Item = (Slot, Reaching)>) {
         let start = self.put_off.len() as u32;
-        self.put_off.extend(stores);
-        self.exits.push((exit, start..self.put_off.len() as u32));
+        stores.for_each(|store| _ = self.put_off.add(store));
+        self.exits.add((exit, start..self.put_off.len() as u32));
     }
 
     /// Gives `exit` the pending stores of the one before.
     pub(super) fn put_off_as_before(&mut self, exit: Inst) {
-        self.exits.extend(self.exits.last().map(|last| (exit, last.1.clone())));
+        if let Some(last) = self.exits.last() {
+            self.exits.add((exit, last.1.clone()));
+        }
     }
 
     pub(super) fn retire_put(&mut self, put: Inst, relied_on: Option<Value>) {
-        self.puts.push((put, relied_on));
+        self.puts.add((put, relied_on));
     }
 
     pub(super) fn drop_inst(&mut self, inst: Inst) {

@@ -5,8 +5,9 @@ use std::ops::Range;
 use super::Shape;
 use super::accesses::{Access, Accesses, Operation};
 use super::cells::{Cells, Group};
-use crate::dataflow::{Graph, refill};
+use crate::dataflow::Graph;
 use crate::ir::Block;
+use crate::tables::refill;
 
 /// A transfer function: forget some cells, then add some.
 #[derive(Clone, Copy, Default)]

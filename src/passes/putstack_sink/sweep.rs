@@ -9,8 +9,9 @@ use super::cells::{Cells, Group, members};
 use super::flow::Flow;
 use super::rewrite::{Cause, Plan, Store};
 use crate::analysis::{Reaching, SsaRepair, Variable};
-use crate::dataflow::{Graph, refill};
+use crate::dataflow::Graph;
 use crate::ir::{Block, Editor, Inst, NewInst, Op};
+use crate::tables::{Frugal, refill};
 
 /// What is known of a group before the sweep.
 #[derive(Clone, Copy)]
@@ -129,7 +130,7 @@ impl Scratch {
                     .unwrap_or_default(),
                 _ => {
                     let start = facts.start_of_join(block, &self.ends);
-                    self.joins.push((block, start));
+                    self.joins.add((block, start));
                     start.state
                 }
             };

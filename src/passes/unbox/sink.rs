@@ -1,15 +1,13 @@
 //! Removes each box that its own block does not need: frame states get a recipe, and colder blocks
 //! a box of their own.
 
-use smallvec::SmallVec;
-
 use crate::analysis::FirstUses;
-use crate::dataflow::{ABSENT, refill};
 use crate::ir::{
     Block, Edge, Editor, Inst, NewInst, Op, Operand, Position, Recipe, RecipeData, Slot, State,
-    StateData, Value, Virtual,
+    StateData, Topic, Value, Virtual,
 };
 use crate::passes::{Context, Outcome, Remark};
+use crate::tables::{ABSENT, Frugal, refill};
 
 #[derive(Clone, Copy, Debug)]
 enum Use {
@@ -40,13 +38,15 @@ pub(super) struct Boxes {
     holders: Vec<(Inst, State)>,
     first_uses: FirstUses,
     rebound: Vec<Option<State>>,
+    /// The candidates that one state holds.
+    held: Vec<u32>,
     bindings: Vec<(Virtual, Recipe)>,
     pending: Vec<(Slot, Operand)>,
 }
 
 impl Boxes {
     pub(super) fn sink(&mut self, editor: &mut Editor<'_>, context: &mut Context) {
-        if !context.work(editor.inst_count()) || !self.find_boxes(editor) {
+        if !self.find_boxes(editor) || !context.work(editor.inst_count()) {
             return;
         }
         self.find_uses(editor);
@@ -62,15 +62,16 @@ impl Boxes {
 
     fn find_boxes(&mut self, editor: &Editor<'_>) -> bool {
         self.candidates.clear();
-        let boxes = editor.all_insts().filter(|&inst| matches!(editor.op(inst), Op::Box(_)));
-        self.candidates.extend(boxes.map(|inst| Candidate {
-            inst,
-            stays: false,
-            cost: 0.0,
-            last: None,
-            binding: None,
-            held_by: None,
-        }));
+        for inst in editor.insts_about(Topic::Box) {
+            self.candidates.add(Candidate {
+                inst,
+                stays: false,
+                cost: 0.0,
+                last: None,
+                binding: None,
+                held_by: None,
+            });
+        }
         if self.candidates.is_empty() {
             return false;
         }
@@ -93,7 +94,7 @@ impl Boxes {
                     self.note_use(editor, arg, block, Use::Arg(inst, position as u32));
                 }
                 if let Some(state) = editor.state_of(inst) {
-                    self.holders.push((inst, state));
+                    self.holders.add((inst, state));
                     self.keep_pinned(editor, state);
                 }
             }
@@ -113,7 +114,7 @@ impl Boxes {
         if editor.block_of(candidate.inst) == Some(block) && !is_conditional {
             candidate.stays = true;
         } else {
-            self.uses.push((place, block, found));
+            self.uses.add((place, block, found));
         }
     }
 
@@ -165,7 +166,7 @@ impl Boxes {
             let original = candidate.inst;
             let mut copy = candidate.last.filter(|last| last.0 == block).and_then(|last| last.1);
             let copy_at = |editor: &mut Editor<'_>, position| {
-                let args: SmallVec<[Value; 1]> = editor.args(original).into();
+                let args = [editor.args(original)[0]];
                 let new =
                     NewInst::new(editor.op(original), &args).with_origin(editor.origin(original));
                 editor.insert_value(position, new)
@@ -207,7 +208,8 @@ impl Boxes {
 
     /// The same state, with a recipe for each box in it that goes.
     fn rebind(&mut self, editor: &mut Editor<'_>, context: &mut Context, state: State) -> State {
-        let (mut held, mut operands) = (SmallVec::<[u32; 32]>::new(), 0);
+        let mut operands = 0;
+        self.held.clear();
         editor.for_each_operand(state, |operand| {
             operands += 1;
             let place = operand.value().and_then(|value| self.candidate_of.get(value.index()));
@@ -216,18 +218,18 @@ impl Boxes {
                 && !candidate.stays
                 && candidate.held_by.replace(state) != Some(state)
             {
-                held.push(place);
+                self.held.push(place);
             }
         });
         _ = context.work(operands / 8);
-        if held.is_empty() {
+        if self.held.is_empty() {
             return state;
         }
         let data = editor.state(state);
         let frame = data.frame();
         data.pending().clone_into(&mut self.pending);
         data.bindings().clone_into(&mut self.bindings);
-        for place in held {
+        for &place in &self.held {
             let candidate = &mut self.candidates[place as usize];
             let Op::Box(tag) = editor.op(candidate.inst) else { continue };
             let recipe = RecipeData::Box(tag, editor.args(candidate.inst)[0].into());
