@@ -30,7 +30,7 @@ fn passes_keep_the_behaviour_of_generated_programs() {
 #[test]
 fn the_summary_lists_every_transformation_even_if_it_never_fires() {
     let idle = Fuzzer::new().run(0..0);
-    assert!(idle.to_string().contains("         0  merge_loops: merged\n"), "{idle}");
+    assert!(idle.to_string().contains("         0  merge_loops: loops_merged\n"), "{idle}");
     let listed: BTreeSet<_> = idle.remarks().map(|(pass, code, _)| (pass, code)).collect();
     let mut optimizer = Optimizer::new(Options::new().with_remarks(true));
     let mut fired = BTreeSet::new();

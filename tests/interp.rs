@@ -242,3 +242,11 @@ fn an_object_without_identity_changes_only_until_it_is_shared() {
         assert_eq!(fault.message(), "a shared object without identity is changed");
     }
 }
+
+#[test]
+fn an_initialized_slot_gets_the_format_in_which_its_first_value_is_read() {
+    let body = "branch %c, stores, reads; stores:; put_stack s0 1; %i = get_stack s0 i64; return; \
+        reads:; %f = get_stack s0 f64; return";
+    let run = run_with("(%c: bool) initialized [s0]", body, Scenario::new().with_arg(0, false));
+    assert_eq!(run.unwrap().stop(), Stop::Returned);
+}

@@ -4,10 +4,12 @@
 //! them. Each module uses only a few features and layouts, so that its objects and slots meet each
 //! other often and the passes find something to do.
 
+mod arithmetic;
 mod calls;
 mod control;
 mod declarations;
 mod guards;
+mod loops;
 mod objects;
 mod slots;
 mod values;

@@ -103,6 +103,11 @@ impl<P: FnMut(&Module) -> bool> Reducer<P> {
                     Some(())
                 });
             }
+            for position in 0..2 {
+                self.attempt(func, |editor| {
+                    last(editor).and_then(|last| skip_successor(editor, block, last, position))
+                });
+            }
             while self.attempt(func, |editor| {
                 last(editor).and_then(|last| absorb_successor(editor, block, last))
             }) {}
@@ -225,6 +230,23 @@ fn unproven_claims(module: &Module, function: &Function) -> usize {
         .chain(stored)
         .filter(|&(value, claim)| !module.is_subtype(function.type_of(value), claim))
         .count()
+}
+
+/// Jumps to where the target of a jump goes next, which can open a loop. Only a later block will
+/// do, so that this comes to an end.
+fn skip_successor(
+    editor: &mut Editor<'_>,
+    block: Block,
+    last: Inst,
+    position: usize,
+) -> Option<()> {
+    let target =
+        editor.target(*editor.edges(block).first().filter(|_| editor.op(last) == Op::Jump)?);
+    let next = editor.target(*editor.edges(target).get(position)?);
+    (next > target && editor.params(next).is_empty()).then(|| {
+        editor.remove(last);
+        editor.add_jump(block, next, &[]);
+    })
 }
 
 /// Merges the target of a jump into the block, if no other edge enters it.

@@ -120,7 +120,12 @@ impl Writer<'_> {
         let plans = self.world.plans.iter().filter(|plan| plan.role == Role::Code(closure));
         if let Some(plan) = self.random.pick(plans) {
             let (expected, state) = (self.code.constant(plan.func), self.state_before());
-            self.code.guard_value(code, expected, state);
+            if self.random.one_in(2) {
+                self.code.guard_value(code, expected, state);
+            } else {
+                let is_expected = self.code.compare(Cond::Eq, code, expected);
+                self.code.guard(is_expected, state);
+            }
         }
     }
 

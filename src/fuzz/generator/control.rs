@@ -1,12 +1,12 @@
-//! Branches, loops and ways out of the function. Every loop counts down, so every run ends.
+//! Branches, labels and ways out of the function.
 
 use super::declarations::{Role, layout, tag};
 use super::{Feature, Label, Writer};
-use crate::ir::{BinaryOp, Block, Cond, Const, Op, Slot, Type, Value, Variable};
+use crate::ir::{Block, Cond, Const, Op, Slot, Type, Value};
 
 impl Writer<'_> {
     /// A block, now and then with a frequency that need not be true.
-    fn block(&mut self) -> Block {
+    pub(super) fn block(&mut self) -> Block {
         let block = self.code.block();
         if self.random.one_in(3) {
             self.code.set_frequency(block, self.random.of(&[0.0, 0.001, 0.01, 0.5, 1.0, 10.0]));
@@ -197,146 +197,24 @@ impl Writer<'_> {
         self.code.ret(&results);
     }
 
-    fn label(&mut self) -> Label {
+    pub(super) fn label(&mut self) -> Label {
         Label { block: self.block(), slots: self.loosened_slots() }
     }
 
-    fn go_to(&mut self, label: &Label) {
+    pub(super) fn go_to(&mut self, label: &Label) {
         self.conform_slots(&label.slots);
         self.code.jump(label.block, &[]);
     }
 
-    fn go_to_either(&mut self, condition: Value, if_true: &Label, if_false: &Label) {
+    pub(super) fn go_to_either(&mut self, condition: Value, if_true: &Label, if_false: &Label) {
         // Labels of one loop agree on the format of each slot that both expect.
         self.conform_slots(&if_true.slots);
         self.conform_slots(&if_false.slots);
         self.code.branch(condition, if_true.block, if_false.block);
     }
 
-    fn arrive(&mut self, label: &Label) {
+    pub(super) fn arrive(&mut self, label: &Label) {
         self.code.switch_to(label.block);
         self.slots.clone_from(&label.slots);
-    }
-
-    fn counter(&mut self) -> Variable {
-        let (counter, constant) =
-            (self.code.variable(Type::I64), 2 + self.random.below(4 - self.loop_nesting));
-        let number = self.value(Type::I64);
-        let trips =
-            if self.random.one_in(3) { self.masked(number, 3) } else { self.int(constant as i64) };
-        self.code.set(counter, trips);
-        counter
-    }
-
-    /// Counts one trip, and says whether there was one left.
-    fn count_down(&mut self, counter: Variable) -> Value {
-        let (left, zero, one) = (self.code.get(counter), self.int(0), self.int(1));
-        let fewer = self.code.binary(BinaryOp::Sub, left, one);
-        self.code.set(counter, fewer);
-        self.code.compare(Cond::Gt, left, zero)
-    }
-
-    /// Statements that may jump to these labels.
-    fn loop_body(&mut self, counter: Variable, labels: [&Label; 2], most: usize) {
-        self.labels.extend(labels.map(Label::clone));
-        self.loop_nesting += 1;
-        self.scoped(|this| {
-            let left = this.code.get(counter);
-            this.declare(left);
-            this.statements(most);
-            match this.random.below(4) {
-                0 => this.rotate(),
-                1 => this.assign(),
-                _ => {}
-            }
-        });
-        self.loop_nesting -= 1;
-        self.labels.truncate(self.labels.len() - 2);
-    }
-
-    pub(super) fn counted_loop(&mut self) {
-        let (counter, test, body, done) =
-            (self.counter(), self.label(), self.label(), self.label());
-        // The test is the header, or else stands at the bottom.
-        let first = if self.random.one_in(3) { &body } else { &test };
-        self.go_to(first);
-        self.arrive(&body);
-        self.loop_body(counter, [&test, &done], 6);
-        self.go_to(&test);
-        self.arrive(&test);
-        let goes_on = self.count_down(counter);
-        self.go_to_either(goes_on, &body, &done);
-        self.arrive(&done);
-    }
-
-    pub(super) fn unusual_loop(&mut self) {
-        if self.random.one_in(2) { self.filtering_loop() } else { self.conveyor() }
-    }
-
-    /// An outer loop that only enters an inner one, as inlining a filter leaves.
-    fn filtering_loop(&mut self) {
-        let (counter, outer) = (self.counter(), self.label());
-        let inner = Label { block: self.block(), ..outer.clone() };
-        let (body, take, done) = (self.label(), self.label(), self.label());
-        self.go_to(&outer);
-        self.arrive(&outer);
-        self.go_to(&inner);
-        self.arrive(&inner);
-        let goes_on = self.count_down(counter);
-        self.go_to_either(goes_on, &body, &done);
-        self.arrive(&body);
-        self.loop_body(counter, [&inner, &done], 2);
-        let skips = self.condition();
-        self.go_to_either(skips, &inner, &take);
-        self.arrive(&take);
-        self.loop_body(counter, [&outer, &done], 2);
-        self.go_to(&outer);
-        self.arrive(&done);
-    }
-
-    /// Values move along a row of variables, and only the first is used. So what that use does to
-    /// one value takes an analysis as many rounds to learn of the last.
-    fn conveyor(&mut self) {
-        let (ty, length) =
-            (self.world.some_type(self.code.module(), self.random), 2 + self.random.below(12));
-        let row: Vec<Variable> = (0..length).map(|_| self.code.variable(ty)).collect();
-        for &variable in &row {
-            let value = self.fresh(ty);
-            self.code.set(variable, value);
-        }
-        let (counter, trips) = (self.code.variable(Type::I64), self.int(length as i64));
-        self.code.set(counter, trips);
-        let (body, done) = (self.label(), self.label());
-        self.go_to(&body);
-        self.arrive(&body);
-        let mut values: Vec<Value> = row.iter().map(|&variable| self.code.get(variable)).collect();
-        self.scoped(|this| {
-            this.declare(values[0]);
-            this.read_field();
-            if this.features.has(Feature::Globals) {
-                this.publish(values[0]);
-            }
-            values.push(this.fresh(ty));
-        });
-        row.iter().zip(&values[1..]).for_each(|(&variable, &next)| self.code.set(variable, next));
-        let goes_on = self.count_down(counter);
-        self.go_to_either(goes_on, &body, &done);
-        self.arrive(&done);
-    }
-
-    pub(super) fn irreducible_loop(&mut self) {
-        let (counter, entries, done) = (self.counter(), [self.label(), self.label()], self.label());
-        let bodies = [self.label(), self.label()];
-        let condition = self.condition();
-        self.go_to_either(condition, &entries[0], &entries[1]);
-        for half in 0..2 {
-            self.arrive(&entries[half]);
-            let goes_on = self.count_down(counter);
-            self.go_to_either(goes_on, &bodies[half], &done);
-            self.arrive(&bodies[half]);
-            self.loop_body(counter, [&entries[half], &done], 3);
-            self.go_to(&entries[1 - half]);
-        }
-        self.arrive(&done);
     }
 }

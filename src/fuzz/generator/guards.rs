@@ -1,6 +1,6 @@
 //! Frame states, guards, checks and tests of types. Guards mostly pass, so that runs get far.
 
-use super::declarations::{host_op, tag};
+use super::declarations::{self, host_op};
 use super::{Feature, Writer};
 use crate::ir::{
     Cond, FrameData, NewInst, Op, Operand, Repr, Resume, Slot, State, Tag, TagSet, Type, Value,
@@ -124,7 +124,8 @@ impl Writer<'_> {
 
     /// A NaN's bits are unspecified, and boxes compare by theirs.
     fn may_box_nan(&self, ty: Type) -> bool {
-        ty.repr() == Repr::Any && self.module().possible_tags(ty).contains(tag("float"))
+        ty.repr() == Repr::Any
+            && self.module().possible_tags(ty).contains(declarations::tag("float"))
     }
 
     /// A type to test a value for that is `likely` of this one.
@@ -177,6 +178,11 @@ impl Writer<'_> {
                     if is_number && self.random.one_in(4) { original } else { refined },
                 );
                 self.keep(payload);
+                if self.type_of(payload) == Type::I64 && self.random.one_in(3) {
+                    let again = declarations::tag(self.random.of(&["int", "symbol"]));
+                    let boxed = self.code.boxed(again, payload);
+                    self.keep(boxed);
+                }
             }
             (2..=8, _) if ty.repr() == Repr::Any && self.features.has(Feature::HostOps) => {
                 // Mostly by way of a variable or a slot, through which the demand must find its way.

@@ -185,7 +185,8 @@ impl Writer<'_> {
                     return;
                 };
                 if !this.is_freezable(local) {
-                    return this.store(object, local, field);
+                    this.store(object, local, field);
+                    return this.look_back(local, field);
                 }
                 if this.random.one_in(3) {
                     this.emit(Op::Freeze, &[object]);
@@ -193,6 +194,21 @@ impl Writer<'_> {
                 }
                 let is_frozen = this.emit(Op::IsFrozen, &[object]).expect("it has a result");
                 this.either(is_frozen, |_| {}, |this| this.store(object, local, field));
+            },
+        );
+    }
+
+    /// Now and then asks an object of the same layout about an optional field that has just changed.
+    fn look_back(&mut self, changed: Local, field: Field) {
+        if self.module().field(field).role() != FieldRole::Optional || self.random.one_in(2) {
+            return;
+        }
+        self.with_object(
+            |_, layout| Some(layout) == changed.ty.layout(),
+            |this, object, _| {
+                let op = this.random.of(&[Op::HasField(field), Op::Load(field)]);
+                let answer = this.emit(op, &[object]).expect("it has a result");
+                this.keep(answer);
             },
         );
     }
@@ -337,12 +353,15 @@ impl Writer<'_> {
             full,
             full,
         ]);
-        if self.random.one_in(2) {
+        let stores = self.random.one_in(2);
+        if stores {
             let value = self.value(storage.repr().into());
             let value = self.with_definite_bits(value);
             self.emit(Op::StoreRaw(storage, class(name)), &[address, value]);
-        } else if let Some(value) = self.emit(Op::LoadRaw(storage, class(name)), &[address]) {
-            self.keep(value);
+        }
+        if !stores || self.random.one_in(3) {
+            let value = self.emit(Op::LoadRaw(storage, class(name)), &[address]);
+            self.keep(value.expect("it has a result"));
         }
     }
 }

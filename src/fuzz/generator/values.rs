@@ -192,6 +192,18 @@ impl Writer<'_> {
 
     /// A `bool` that goes either way.
     pub(super) fn condition(&mut self) -> Value {
+        let first = self.comparison();
+        match self.random.below(16) {
+            0 => self.code.unary(UnaryOp::Not, first),
+            1 | 2 => {
+                let second = self.comparison();
+                self.code.binary(self.random.of(&[BinaryOp::And, BinaryOp::Or]), first, second)
+            }
+            _ => first,
+        }
+    }
+
+    fn comparison(&mut self) -> Value {
         if let Some(local) =
             self.find_local(|_, local| local.ty == Type::BOOL).filter(|_| self.random.one_in(3))
         {
@@ -263,89 +275,5 @@ impl Writer<'_> {
             self.code.param(join, ty)
         };
         self.keep(chosen);
-    }
-
-    pub(super) fn arithmetic(&mut self) {
-        use BinaryOp::*;
-        let reprs = [Repr::I64, Repr::I64, Repr::I32, Repr::F64, Repr::F32, Repr::Bool];
-        let repr =
-            if self.features.has(Feature::Arithmetic) { self.random.of(&reprs) } else { Repr::I64 };
-        let (left, right) = (self.value(repr.into()), self.value(repr.into()));
-        let (unary, binary, conds): (&[_], &[_], &[_]) = match repr {
-            Repr::Bool => (&[UnaryOp::Not], &[And, Or, Xor], &Cond::ALL[..2]),
-            Repr::F32 | Repr::F64 => {
-                use UnaryOp::{Abs, Ceil, Floor, Neg, Sqrt, Trunc};
-                (&[Neg, Abs, Sqrt, Floor, Ceil, Trunc], &[Add, Sub, Mul, Div], &Cond::ALL[..6])
-            }
-            _ => (&[UnaryOp::Neg, UnaryOp::Not], BinaryOp::ALL, Cond::ALL),
-        };
-        let result = match self.random.below(8) {
-            0 => self.code.unary(self.random.of(unary), left),
-            1 => self.code.compare(self.random.of(conds), left, right),
-            2 if repr != Repr::Bool => self.conversion(left),
-            3 if repr.is_int() && !self.plan.only_reads => {
-                let operator = self.random.of(&[Add, Sub, Mul, Div, Rem]);
-                let right = if matches!(operator, Div | Rem) && !self.random.one_in(4) {
-                    self.divisor(right)
-                } else {
-                    right
-                };
-                return self.check(Op::Checked(operator), &[left, right]);
-            }
-            _ => {
-                let operator = self.random.of(binary);
-                let divides = repr.is_int() && matches!(operator, Div | Rem | UDiv | URem);
-                let right = if divides { self.divisor(right) } else { right };
-                self.code.binary(operator, left, right)
-            }
-        };
-        self.keep(result);
-    }
-
-    fn divisor(&mut self, from: Value) -> Value {
-        let is_narrow = self.type_of(from) == Type::I32;
-        let mut constant = |value: i32| {
-            self.code.constant(if is_narrow { Const::I32(value) } else { Const::I64(value.into()) })
-        };
-        let (one, seven, eight) = (constant(1), constant(7), constant(8));
-        if self.random.one_in(2) {
-            return self.random.of(&[one, seven, eight]);
-        }
-        let small = self.code.binary(BinaryOp::And, from, seven);
-        self.code.binary(BinaryOp::Or, small, one)
-    }
-
-    fn conversion(&mut self, number: Value) -> Value {
-        let from = self.type_of(number).repr();
-        if self.random.one_in(4) {
-            let twins = [
-                (Repr::I32, Repr::F32),
-                (Repr::F32, Repr::I32),
-                (Repr::I64, Repr::F64),
-                (Repr::F64, Repr::I64),
-            ];
-            let to = twins.iter().find(|twin| twin.0 == from).map_or(from, |twin| twin.1);
-            let number = self.with_definite_bits(number);
-            return self.code.convert(Conversion::Bits, number, to);
-        }
-        let to = self.random.pick(
-            [Repr::I32, Repr::I64, Repr::F32, Repr::F64].into_iter().filter(|&to| to != from),
-        );
-        self.code.convert(
-            self.random.of(&[Conversion::Signed, Conversion::Unsigned]),
-            number,
-            to.unwrap_or(from),
-        )
-    }
-
-    /// The number, or zero for a NaN, whose bits are unspecified.
-    pub(super) fn with_definite_bits(&mut self, number: Value) -> Value {
-        let repr = self.type_of(number).repr();
-        if !repr.is_float() {
-            return number;
-        }
-        let (is_number, zero) =
-            (self.code.compare(Cond::Eq, number, number), self.code.constant(Const::zero(repr)));
-        self.code.select(is_number, number, zero)
     }
 }

@@ -9,8 +9,8 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::ir::{
-    Const, Func, Function, HeapClass, HostOp, Layout, Module, Op, Repr, Slot, SlotInfo, Storage,
-    Type,
+    Const, Func, Function, HeapClass, HostOp, Layout, Module, Op, Repr, Slot, SlotInfo, SlotSet,
+    Storage, Type,
 };
 
 /// Something that looks at slots.
@@ -64,6 +64,7 @@ impl Facts {
                 .collect(),
             ..Self::default()
         };
+        let mut mixed = SlotSet::new();
         for inst in root.all_insts() {
             match root.op(inst) {
                 Op::GuardType(ty) => {
@@ -72,9 +73,16 @@ impl Facts {
                     }
                 }
                 Op::GetStack(slot, ty) | Op::GuardStack(slot, ty) => {
-                    facts.slot_types[slot.index()].get_or_insert(ty);
+                    if facts.slot_types[slot.index()].get_or_insert(ty).repr() != ty.repr() {
+                        mixed.insert(slot);
+                    }
                 }
                 _ => {}
+            }
+        }
+        for slot in mixed.below(root.slots().count()) {
+            if root.slots().format().is_none() && root.slots().initialized().contains(slot) {
+                facts.slot_types[slot.index()] = type_read_on_entry(root, slot);
             }
         }
         module.funcs().filter_map(|func| module.body(func)).for_each(|body| facts.scan(body));
@@ -97,6 +105,24 @@ impl Facts {
             }
         }
     }
+}
+
+/// The type of a read that no store to the slot comes before, on some path from the entry.
+fn type_read_on_entry(function: &Function, slot: Slot) -> Option<Type> {
+    let mut seen = vec![false; function.block_bound()];
+    let mut work = vec![function.entry()];
+    while let Some(block) = work.pop() {
+        match function.insts(block).map(|inst| function.op(inst)).find(|op| op.slot() == Some(slot))
+        {
+            Some(Op::GetStack(_, ty) | Op::GuardStack(_, ty)) => return Some(ty),
+            Some(_) => {}
+            None => {
+                let targets = function.edges(block).iter().map(|&edge| function.target(edge));
+                work.extend(targets.filter(|it| !std::mem::replace(&mut seen[it.index()], true)));
+            }
+        }
+    }
+    None
 }
 
 /// The format in which a function first reads a slot.
