@@ -39,13 +39,16 @@ fn peeling_spends_its_budget_on_the_hottest_loop() {
     let mut source =
         "unheap 1\ntag int: i64\nfunc @f(%v: any, %c: bool) {\njump loop0\n".to_owned();
     for (index, frequency) in [10, 1000, 100].into_iter().enumerate() {
-        let (token, next) = (index + 1, index + 1);
+        let next = index + 1;
         writeln!(source, "loop{index} freq {frequency}.0:").unwrap();
-        writeln!(source, "%int{index} = guard_type any<int> %v before {token}").unwrap();
+        writeln!(source, "%int{index} = guard_type any<int> %v before {next}").unwrap();
         writeln!(source, "branch %c, loop{index}, between{index}").unwrap();
         writeln!(source, "between{index} freq 1.0:\njump loop{next}").unwrap();
     }
     source.push_str("loop3:\nreturn\n}");
+    let small = Pipeline::empty().then(Peel::new().with_max_loop_size(1));
+    let report = optimize(&mut text::parse(&source).unwrap(), &small, Options::new());
+    assert_eq!(codes(&report), ["too_large"; 3]);
     // Remarks come last loop first.
     for (growth, expected) in [
         (1, ["no_room", "no_room", "no_room"]),
@@ -53,7 +56,8 @@ fn peeling_spends_its_budget_on_the_hottest_loop() {
         (5, ["peeled", "peeled", "no_room"]),
         (6, ["peeled", "peeled", "peeled"]),
     ] {
-        let pipeline = Pipeline::empty().then(Peel::new().with_max_growth(growth));
+        let pipeline =
+            Pipeline::empty().then(Peel::new().with_max_loop_size(2).with_max_growth(growth));
         let report = optimize(&mut text::parse(&source).unwrap(), &pipeline, Options::new());
         assert_eq!(codes(&report), expected, "{growth}");
     }

@@ -48,7 +48,7 @@ impl Pass for MergeLoops {
         let mut moved = FxHashMap::<usize, Vec<Edge>>::default();
         for outer in loops.iter() {
             let header = loops.header(outer);
-            let Some((edge, inner)) = only_enters(editor, &cfg, &loops, outer) else { continue };
+            let Some((edge, inner)) = only_enters(editor, &loops, outer) else { continue };
             let mut entries = moved.remove(&outer.index()).unwrap_or_default();
             entries.extend_from_slice(cfg.incoming(header));
             entries.retain(|&entry| editor.has_block(editor.source(entry)));
@@ -89,20 +89,12 @@ fn position_in(editor: &Editor<'_>, block: Block, value: Value) -> Option<usize>
     }
 }
 
-/// The loop that a header goes straight on to, and that is entered in no other way.
-fn only_enters(
-    editor: &Editor<'_>,
-    cfg: &Cfg,
-    loops: &Loops<Block>,
-    outer: Loop,
-) -> Option<(Edge, Loop)> {
+/// The loop that a header goes straight on to, which has no other way in if both are reducible.
+fn only_enters(editor: &Editor<'_>, loops: &Loops<Block>, outer: Loop) -> Option<(Edge, Loop)> {
     let edge = forwarding_edge(editor, loops.header(outer))?;
     let inner =
         loops.headed_by(editor.target(edge)).filter(|&it| loops.parent(it) == Some(outer))?;
-    let mut others = cfg.incoming(loops.header(inner)).iter().filter(|&&other| other != edge);
-    let is_private = others.all(|&other| loops.contains(inner, editor.source(other)));
-    (is_private && !loops.is_irreducible(outer) && !loops.is_irreducible(inner))
-        .then_some((edge, inner))
+    (!loops.is_irreducible(outer) && !loops.is_irreducible(inner)).then_some((edge, inner))
 }
 
 /// Moves the outer header's parameters and its incoming edges to the inner header.

@@ -95,13 +95,14 @@ impl Examiner {
         let body = module.body(func).ok_or(InlineError::NoBody)?;
         self.cfg.compute(body);
         self.dominators.compute(&self.cfg);
-        let has_effects = summaries.of(func).has_effects();
+        // Only a whole copy tells the caller which slots are aliased.
+        let may_slice = !summaries.of(func).has_effects() && body.slots().aliased().is_empty();
         let mut callee = Callee {
             module,
             func,
             body,
             blocks: self.dominators.order().reverse_postorder().into(),
-            slice: (!has_effects)
+            slice: may_slice
                 .then(|| self.slicer.slice(body, &self.dominators, largest_slice))
                 .flatten(),
             frame_depth: 0,
@@ -165,6 +166,10 @@ impl Callee<'_> {
 
     /// Checks that it can take the place of this call.
     pub(super) fn check_site(&self, caller: &Editor<'_>, call: Inst) -> Result<(), InlineError> {
+        let base = caller.op(call).callee_base().ok_or(InlineError::NotACall)?;
+        if base.index() + self.body.slots().count() > MAX_SLOTS {
+            return Err(InlineError::PastLimit);
+        }
         if self.slice.is_some() {
             return Ok(());
         }
@@ -175,13 +180,10 @@ impl Callee<'_> {
             }
             None => self.frame_depth > 0,
         };
-        let base = caller.op(call).callee_base().ok_or(InlineError::NotACall)?;
         let frame_depth = state.map_or(0, |state| caller.frames(state).count()) + self.frame_depth;
         if loses_frame {
             Err(InlineError::NoFrameState)
-        } else if frame_depth > MAX_FRAME_DEPTH
-            || base.index() + self.body.slots().count() > MAX_SLOTS
-        {
+        } else if frame_depth > MAX_FRAME_DEPTH {
             Err(InlineError::PastLimit)
         } else if self.disagrees_on_aliasing(caller, base) {
             Err(InlineError::AliasedSlots)
