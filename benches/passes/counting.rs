@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub(crate) static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
+pub(crate) static FREES: AtomicUsize = AtomicUsize::new(0);
 pub(crate) static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
 pub(crate) static PEAK_BYTES: AtomicUsize = AtomicUsize::new(0);
 
@@ -19,6 +20,7 @@ fn count(freed: usize, taken: usize) {
     LIVE_BYTES.store(live, Relaxed);
     PEAK_BYTES.store(PEAK_BYTES.load(Relaxed).max(live), Relaxed);
     ALLOCATIONS.store(ALLOCATIONS.load(Relaxed) + usize::from(taken > 0), Relaxed);
+    FREES.store(FREES.load(Relaxed) + usize::from(taken == 0), Relaxed);
 }
 
 // SAFETY: every request goes to the system's allocator unchanged.

@@ -10,7 +10,7 @@ mod support;
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 
-use counting::{ALLOCATIONS, LIVE_BYTES, PEAK_BYTES};
+use counting::{ALLOCATIONS, FREES, LIVE_BYTES, PEAK_BYTES};
 use support::workloads::{FAMILIES, Family, Workload, dumps};
 use support::{Arguments, cpu_seconds, minimum, short, table_head, time_pipeline};
 use unheap::ir::Function;
@@ -140,7 +140,10 @@ fn real(workloads: &[Workload], passes: &[&str]) {
         by_size.len(),
         median.insts
     );
-    println!("{}", table_head(["lua", "all", "median one", "its heap allocations, warm"]));
+    println!(
+        "{}",
+        table_head(["lua", "all", "median one", "its heap allocations, warm", "temporary ones"])
+    );
     for pass in passes {
         let (pipeline, mut optimizer) = (pass.parse().unwrap(), Optimizer::default());
         let mut time = |workload| time_pipeline(&mut optimizer, &pipeline, workload) * 1e9;
@@ -149,10 +152,16 @@ fn real(workloads: &[Workload], passes: &[&str]) {
         // Taking the body out and putting it back is not the pass's doing.
         let [idle, busy] = [&Pipeline::empty(), &pipeline].map(|pipeline| {
             let mut copy = median.clone();
-            let before = ALLOCATIONS.load(Relaxed);
+            let counts = || [&ALLOCATIONS, &FREES].map(|count| count.load(Relaxed));
+            let before = counts();
             copy.optimize(&mut optimizer, pipeline);
-            ALLOCATIONS.load(Relaxed) - before
+            let after = counts();
+            [after[0] - before[0], after[1] - before[1]]
         });
-        println!("| {pass} | {all:.0} | {one:.0} | {} |", busy - idle);
+        println!(
+            "| {pass} | {all:.0} | {one:.0} | {} | {} |",
+            busy[0] - idle[0],
+            busy[1] - idle[1]
+        );
     }
 }

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use crate::dataflow::{ABSENT, Graph, Node, Order, refill};
+use crate::dataflow::{Graph, Node, Order};
+use crate::tables::{ABSENT, refill};
 
 /// The dominator tree of a graph, with constant-time queries.
 ///

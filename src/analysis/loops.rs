@@ -5,7 +5,8 @@
 //! first and collapsed with a union-find. An edge only takes part once the search has come up to the
 //! common ancestor of its ends (Ramalingam's repair), so that no edge is looked at twice.
 
-use crate::dataflow::{ABSENT, Graph, Node, Order, refill};
+use crate::dataflow::{Graph, Node, Order};
+use crate::tables::{ABSENT, refill};
 
 /// A loop of a [`Loops`] forest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

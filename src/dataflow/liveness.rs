@@ -3,8 +3,9 @@
 //! A value is live from each use back to its definition, so we walk those paths, one value at a
 //! time. That costs the size of the answer, where a set per block would cost blocks times values.
 
-use super::{ABSENT, Graph, refill};
+use super::Graph;
 use crate::ir::{Block, Function, Inst, Value, ValueDef};
+use crate::tables::{ABSENT, refill};
 
 /// The live values of a function. A use in a frame state counts; constants are never live.
 ///

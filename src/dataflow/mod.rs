@@ -20,5 +20,3 @@ pub use lattice::{Flat, Intersection, Lattice};
 pub use liveness::Liveness;
 pub use order::Order;
 pub use solver::{Analysis, Direction, Solution};
-
-pub(crate) use crate::tables::{ABSENT, refill};

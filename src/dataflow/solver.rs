@@ -2,7 +2,8 @@
 
 use std::fmt::Debug;
 
-use super::{ABSENT, Cursor, DenseSet, Edge, Graph, Lattice, Node, Order, refill};
+use super::{Cursor, DenseSet, Edge, Graph, Lattice, Node, Order};
+use crate::tables::{ABSENT, refill};
 
 /// Which way facts travel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -334,11 +334,13 @@ impl Function {
     /// one, that costs nothing.
     #[inline]
     pub(crate) fn insts_about(&self, topic: Topic) -> impl Iterator<Item = Inst> + '_ {
-        let candidates = if self.topics & topic as u16 == 0 { &[] } else { &self.insts[..] };
-        let concerns =
-            move |data: &InstData| data.op.topics() & topic as u16 != 0 && data.block.is_some();
-        let found = candidates.iter().enumerate().filter(move |(_, data)| concerns(data));
-        found.map(|(index, _)| self.brand.issue(index))
+        let mut next = if self.topics & topic as u16 == 0 { self.insts.len() } else { 0 };
+        std::iter::from_fn(move || {
+            let concerns =
+                |data: &InstData| data.op.topics() & topic as u16 != 0 && data.block.is_some();
+            next += self.insts[next..].iter().position(concerns)? + 1;
+            Some(self.brand.issue(next - 1))
+        })
     }
 
     /// Whether any instruction concerns a topic.

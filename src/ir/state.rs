@@ -313,6 +313,13 @@ pub(super) struct StateTables {
     pub(super) virtual_count: usize,
 }
 
+/// Sizes a table when it is first needed. A pass that puts something off at one exit tends to at all.
+fn start_ample<T>(table: &mut Vec<T>, needed: usize, state_count: usize) {
+    if table.capacity() == 0 && needed > 0 {
+        table.reserve_exact(4 * state_count.min(256));
+    }
+}
+
 /// Each addition returns the index of the new entry.
 impl StateTables {
     pub(super) fn add_frame(&mut self, data: FrameData<'_>) -> usize {
@@ -340,6 +347,8 @@ impl StateTables {
     }
 
     pub(super) fn add_state(&mut self, data: StateData<'_>) -> usize {
+        start_ample(&mut self.pending, data.pending.len(), self.states.len());
+        start_ample(&mut self.bindings, data.bindings.len(), self.states.len());
         self.states.add(StoredState {
             frame: data.frame,
             pending: Span::sharing(&mut self.pending, &mut self.recent_pending, data.pending),
@@ -368,6 +377,9 @@ impl StateTables {
         fields: &[(Field, Operand)],
         operands: &[Operand],
     ) -> usize {
+        start_ample(&mut self.recipes, 1, self.states.len());
+        start_ample(&mut self.fields, fields.len(), self.states.len());
+        start_ample(&mut self.operands, operands.len(), self.states.len());
         let fields = Span::new(&mut self.fields, fields);
         let operands = Span::new(&mut self.operands, operands);
         self.recipes.add(StoredRecipe { kind, fields, operands })

@@ -20,8 +20,8 @@ use crate::passes::objects::table::Table;
 use crate::tables::wipe;
 
 /// One for each edge.
-type Inputs = SmallVec<[Input; 2]>;
-type Sources<'a> = SmallVec<[&'a Record<'a>; 2]>;
+type Inputs = SmallVec<[Input; 4]>;
+type Sources<'a> = SmallVec<[&'a Record<'a>; 4]>;
 
 /// An object after the join.
 struct Node<'a> {
@@ -35,7 +35,7 @@ struct Node<'a> {
 struct Merge<'a> {
     block: Block,
     is_header: bool,
-    edges: SmallVec<[(Edge, Table); 2]>,
+    edges: SmallVec<[(Edge, Table); 8]>,
     nodes: SmallVec<[Node<'a>; 4]>,
     /// The node that has taken a virtual object on an edge.
     claims: FxHashMap<(usize, Object), usize>,
@@ -70,7 +70,7 @@ impl<'a> Sweep<'a, '_> {
     pub(super) fn enter(&mut self, block: Block) -> bool {
         let (function, order) = (self.function, self.dominators.order());
         let incoming = self.cfg.incoming(block);
-        let edges: SmallVec<[_; 2]> = incoming
+        let edges: SmallVec<[_; 8]> = incoming
             .iter()
             .filter_map(|&edge| Some((edge, self.memory.leaving[edge.index()]?)))
             .collect();
