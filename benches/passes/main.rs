@@ -75,8 +75,10 @@ fn synthetic<'a>(family: Family, sizes: &[usize], passes: &[&'a str]) -> Summary
 
 /// Prints the time at each size, and returns the growth.
 fn row(label: &str, workloads: &[Workload], mut seconds: impl FnMut(&Workload) -> f64) -> f64 {
-    let times: Vec<_> =
-        workloads.iter().map(|workload| seconds(workload) * 1e9 / workload.insts as f64).collect();
+    let times: Vec<_> = workloads
+        .iter()
+        .map(|workload| minimum(|| seconds(workload)) * 1e9 / workload.insts as f64)
+        .collect();
     let growth = times[1..].windows(2).map(|pair| 10.0 * pair[1] / pair[0]).fold(0.0, f64::max);
     let cells: Vec<_> = times.iter().map(|time| format!("{time:.0}")).collect();
     println!("| {label} | {} | {growth:.1} |", cells.join(" | "));
@@ -90,10 +92,8 @@ fn time_walk(workload: &Workload) -> f64 {
         let insts = body.blocks().flat_map(|block| body.insts(block));
         insts.flat_map(|inst| body.args(inst)).filter(|&&arg| body.repr(arg).is_managed()).count()
     };
-    minimum(|| {
-        let copy = workload.clone();
-        cpu_seconds(|| copy.bodies().map(walk).sum::<usize>())
-    })
+    let copy = workload.clone();
+    cpu_seconds(|| copy.bodies().map(walk).sum::<usize>())
 }
 
 fn summarize(summaries: &[Summary<'_>], size: usize) {
@@ -146,7 +146,8 @@ fn real(workloads: &[Workload], passes: &[&str]) {
     );
     for pass in passes {
         let (pipeline, mut optimizer) = (pass.parse().unwrap(), Optimizer::default());
-        let mut time = |workload| time_pipeline(&mut optimizer, &pipeline, workload) * 1e9;
+        let mut time =
+            |workload| minimum(|| time_pipeline(&mut optimizer, &pipeline, workload)) * 1e9;
         let all = workloads.iter().map(&mut time).sum::<f64>() / insts as f64;
         let one = time(median) / median.insts as f64;
         // Taking the body out and putting it back is not the pass's doing.

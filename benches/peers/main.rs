@@ -17,7 +17,7 @@ use std::process::{Command, Stdio};
 
 use support::workloads::objects::{Step, count};
 use support::workloads::{FAMILIES, Family};
-use support::{Arguments, short, table_head, time_pipeline};
+use support::{Arguments, minimum, short, table_head, time_pipeline};
 use unheap::passes::{Optimizer, Pipeline, ScalarReplace};
 
 /// Nanoseconds per instruction: ours, SROA's and Binaryen's.
@@ -91,7 +91,7 @@ fn ours(family: Family, size: usize) -> f64 {
     let (pipeline, mut optimizer) =
         (Pipeline::empty().then(ScalarReplace::new()), Optimizer::default());
     let mut workload = family.build(size);
-    let seconds = time_pipeline(&mut optimizer, &pipeline, &workload);
+    let seconds = minimum(|| time_pipeline(&mut optimizer, &pipeline, &workload));
     workload.optimize(&mut optimizer, &pipeline);
     assert_eq!(workload.allocations(), 0, "scalar_replace left objects in {}", family.name());
     seconds

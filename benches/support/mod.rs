@@ -52,24 +52,30 @@ pub(crate) fn cpu_seconds<T>(work: impl FnOnce() -> T) -> f64 {
 
 /// The least of up to 30 samples. Slow ones get fewer.
 pub(crate) fn minimum(mut sample: impl FnMut() -> f64) -> f64 {
-    let (mut least, mut total, mut runs) = (f64::MAX, 0.0, 0);
-    while runs < 30 && (total < 0.1 || (runs < 3 && total < 3.0)) {
-        let seconds = sample();
-        (least, total, runs) = (least.min(seconds), total + seconds, runs + 1);
+    minima(|| [sample()])[0]
+}
+
+/// The same for contestants that take turns, so that a busy moment falls on all of them.
+pub(crate) fn minima<const N: usize>(mut round: impl FnMut() -> [f64; N]) -> [f64; N] {
+    let (mut least, mut total, mut runs) = ([f64::MAX; N], 0.0, 0);
+    while runs < 30 && (total < 0.1 * N as f64 || (runs < 3 && total < 3.0)) {
+        for (least, seconds) in least.iter_mut().zip(round()) {
+            (*least, total) = (least.min(seconds), total + seconds);
+        }
+        runs += 1;
     }
     least
 }
 
-/// A pipeline's time with every analysis that it needs, on an optimizer that is reused as a JIT's is.
+/// One sample of a pipeline's time with every analysis that it needs, on an optimizer that is reused
+/// as a JIT's is.
 pub(crate) fn time_pipeline(
     optimizer: &mut Optimizer,
     pipeline: &Pipeline,
     workload: &Workload,
 ) -> f64 {
-    minimum(|| {
-        let mut copy = workload.clone();
-        cpu_seconds(|| copy.optimize(optimizer, pipeline))
-    })
+    let mut copy = workload.clone();
+    cpu_seconds(|| copy.optimize(optimizer, pipeline))
 }
 
 /// `1k`, `100k`, `1M`.

@@ -16,6 +16,7 @@ macro_rules! operators {
         impl $name {
             pub(crate) const ALL: &[$name] = &[$($name::$variant,)*];
 
+            #[inline]
             pub(crate) const fn name(self) -> &'static str {
                 match self { $($name::$variant => $text,)* }
             }
@@ -321,7 +322,8 @@ impl Op {
         }
     }
 
-    #[inline]
+    // Inlined, it shrinks to the one column that its caller wants.
+    #[inline(always)]
     const fn row(self) -> (&'static str, Kind) {
         match self {
             Op::Unary(operator) => (operator.name(), Kind::Pure),

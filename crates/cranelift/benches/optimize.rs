@@ -17,7 +17,7 @@ use cranelift_codegen::settings::{self, Configurable};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext, Variable};
 use support::workloads::objects::{self, DEPTH, FIELDS, Step};
 use support::workloads::{FAMILIES, Family, Workload, dumps};
-use support::{Arguments, cpu_seconds, minimum, short, table_head, time_pipeline};
+use support::{Arguments, cpu_seconds, minima, short, table_head, time_pipeline};
 use unheap::passes::{Optimizer, Pipeline};
 use unheap_cranelift::ready::{Heap, Runtime};
 use unheap_cranelift::{Compiler, Options};
@@ -57,11 +57,13 @@ fn main() {
             let optimizing = cells(contestants.optimize(&workload, &theirs), workload.insts);
             // Without an escape analysis by hand, nodes cannot be variables.
             let building = (!objects::has_nodes(&steps)).then(|| {
-                let ours = minimum(|| cpu_seconds(|| objects::build_from_variables(&steps)));
-                cells(
-                    [ours, minimum(|| cpu_seconds(|| contestants.build(&steps, true)))],
-                    workload.insts,
-                )
+                let round = || {
+                    [
+                        cpu_seconds(|| objects::build_from_variables(&steps)),
+                        cpu_seconds(|| contestants.build(&steps, true)),
+                    ]
+                };
+                cells(minima(round), workload.insts)
             });
             println!(
                 "| {name} {} | {optimizing} | {} |",
@@ -120,12 +122,16 @@ impl Object {
 
 impl Contestants<'_> {
     fn optimize(&mut self, ours: &Workload, theirs: &Function) -> [f64; 2] {
-        let their_time = minimum(|| {
+        let pipeline = Pipeline::default();
+        minima(|| {
+            let our_time = time_pipeline(&mut self.optimizer, &pipeline, ours);
             self.context.clear();
             self.context.func = theirs.clone();
-            cpu_seconds(|| self.context.optimize(self.isa, &mut Default::default()).unwrap())
-        });
-        [time_pipeline(&mut self.optimizer, &Pipeline::default(), ours), their_time]
+            [
+                our_time,
+                cpu_seconds(|| self.context.optimize(self.isa, &mut Default::default()).unwrap()),
+            ]
+        })
     }
 
     /// The program with its objects in stack slots, or with a variable for each field.

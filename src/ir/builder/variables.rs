@@ -3,7 +3,7 @@
 
 use super::Builder;
 use crate::analysis::{Cfg, Dominators, SsaRepair, remove_unreachable_blocks};
-use crate::ir::{Block, Const, Editor, Error, Place, Type, Value, Variable};
+use crate::ir::{Block, Const, Editor, Error, Place, Repr, Type, Value, Variable};
 use crate::tables::Frugal;
 
 #[derive(Debug)]
@@ -104,14 +104,14 @@ impl Variables {
         self.mentions.sort_by_key(|mention| mention.block);
 
         let mut repair = SsaRepair::default();
-        let variables: Vec<_> =
-            self.declared.iter().map(|declared| repair.add_variable(declared.ty.repr())).collect();
-        for (&variable, declared) in variables.iter().zip(&self.declared) {
-            repair.define(
-                variable,
-                editor.entry(),
-                editor.constant(Const::zero(declared.ty.repr())),
-            );
+        let (mut variables, mut zeros) =
+            (Vec::with_capacity(self.declared.len()), [None; Repr::ALL.len()]);
+        for repr in self.declared.iter().map(|declared| declared.ty.repr()) {
+            let variable = repair.add_variable(repr);
+            let zero = zeros[repr as usize]
+                .get_or_insert_with(|| repair.known(editor.constant(Const::zero(repr))));
+            repair.define_as(variable, editor.entry(), *zero);
+            variables.push(variable);
         }
         let mut reads = Vec::new();
         for &Mention { block, variable, value, is_read } in &self.mentions {

@@ -22,17 +22,20 @@ fn resolve(replacements: &mut [Option<Value>], mut value: Value) -> Value {
 impl Editor<'_> {
     /// The value of a constant.
     pub fn constant(&mut self, constant: impl Into<Const>) -> Value {
-        let mut constant = constant.into();
-        if let Some(&value) = self.function.constant_values.get(&constant) {
-            return value;
-        }
+        self.intern(constant.into())
+    }
+
+    fn intern(&mut self, constant: Const) -> Value {
         if !self.allows(self.module.check_const(constant)) {
-            constant = Const::zero(constant.repr());
+            return self.intern(Const::zero(constant.repr()));
         }
-        self.allows(check_room::<Value>(self.value_bound()));
-        let def = StoredDef::Const(self.function.constants.add(constant) as u32);
-        let value = self.function.push_value(self.module.const_type(constant), def);
-        self.function.constant_values.insert(constant, value);
+        let next = self.brand.issue(self.value_bound());
+        let value = *self.function.constant_values.entry(constant).or_insert(next);
+        if value == next {
+            self.allows(check_room::<Value>(self.value_bound()));
+            let def = StoredDef::Const(self.function.constants.add(constant) as u32);
+            self.function.push_value(self.module.const_type(constant), def);
+        }
         value
     }
 

@@ -105,6 +105,7 @@ impl Module {
         Ok(())
     }
 
+    #[inline]
     pub(crate) fn check_const(&self, constant: Const) -> Result<(), Error> {
         match constant {
             Const::Func(func) => self.check(func),
