@@ -123,11 +123,14 @@ fn undefined_behaviour_is_a_fault_that_names_its_cause() {
 
 #[test]
 fn each_limit_stops_a_run() {
+    let wide = format!("call @f(); {}return", "add 0, 0; ".repeat(2000));
     let cases = [
         (Limits::new().with_steps(1000), "jump l; l:; jump l", "steps"),
         (Limits::new().with_steps(1000), "jump l; l:; host print(); jump l", "steps"),
         (Limits::new().with_allocations(10), "jump l; l:; %c = new Cell; jump l", "allocates"),
         (Limits::new(), "call @f(); return", "10000 nested calls"),
+        (Limits::new(), &wide, "hold more than 16777216 values"),
+        (Limits::new(), "call @f() base s1000000; return", "more than 4194304 slots"),
         (Limits::new(), "%a = new Ints 9223372036854775807; return", "the heap holds more"),
     ];
     for (limits, body, cause) in cases {

@@ -248,11 +248,13 @@ impl Pair<'_> {
     fn compare_logs(&self, original: &Trace, optimized: &Trace) -> Result<Verdict, String> {
         // The original's entries from the last effect, or from the last guard that was matched.
         let mut rest = &original.entries[..];
+        let leading_guards = |entries: &[Entry]| {
+            let is_guard =
+                |it: &&Entry| matches!(it.kind, EntryKind::Guard | EntryKind::PassedGuard);
+            entries.iter().take_while(is_guard).count()
+        };
+        let mut guards = leading_guards(rest);
         for entry in &optimized.entries {
-            let guards = rest
-                .iter()
-                .take_while(|it| matches!(it.kind, EntryKind::Guard | EntryKind::PassedGuard))
-                .count();
             let candidates = &rest[..rest.len().min(guards + 1)];
             let is_same = |candidate: &Entry| {
                 candidate.hash == entry.hash
@@ -278,8 +280,13 @@ impl Pair<'_> {
             if entry.kind == EntryKind::End {
                 return compare_ends((original, &rest[position]), (optimized, entry));
             }
-            // An exit may be copied, so a guard's entry may be matched again.
-            rest = &rest[position + usize::from(entry.kind == EntryKind::Effect)..];
+            if entry.kind == EntryKind::Effect {
+                rest = &rest[position + 1..];
+                guards = leading_guards(rest);
+            } else {
+                // An exit may be copied, so a guard's entry may be matched again.
+                (rest, guards) = (&rest[position..], guards - position);
+            }
         }
         let has_effects_left = rest.iter().any(|entry| entry.kind == EntryKind::Effect);
         match (&original.fault, &optimized.fault) {

@@ -34,17 +34,24 @@ pub struct Limits {
     pub(super) steps: u64,
     pub(super) allocations: u64,
     pub(super) call_depth: usize,
+    /// The most values of all the calls in progress.
+    registers: usize,
 }
 
 impl Limits {
-    /// 100 million steps, 4 million allocations and 10,000 nested calls.
+    /// 100 million steps, 4 million allocations and 10,000 nested calls that hold 2²⁴ values in all.
     pub const fn new() -> Self {
-        Self { steps: 100_000_000, allocations: 4_000_000, call_depth: 10_000 }
+        Self { steps: 100_000_000, allocations: 4_000_000, call_depth: 10_000, registers: 1 << 24 }
     }
 
     /// No limit on anything.
     pub const fn none() -> Self {
-        Self { steps: u64::MAX, allocations: u64::MAX, call_depth: usize::MAX }
+        Self {
+            steps: u64::MAX,
+            allocations: u64::MAX,
+            call_depth: usize::MAX,
+            registers: usize::MAX,
+        }
     }
 
     /// Sets the most instructions, and tests of types, that a run executes.
@@ -361,8 +368,10 @@ impl Machine {
         require!(fits, Undefined, "`{}` is called with arguments of other kinds", code.name);
         let caller = self.calls.last();
         let first_register = caller.map_or(0, |it| it.first_register + it.code.register_count);
-        if self.registers.len() < first_register + code.register_count {
-            self.registers.resize(first_register + code.register_count, Datum::NULL);
+        let (end, limit) = (first_register + code.register_count, self.limits.registers);
+        require!(end <= limit, Limit, "the calls in progress hold more than {limit} values");
+        if self.registers.len() < end {
+            self.registers.resize(end, Datum::NULL);
         }
         let registers = &mut self.registers[first_register..];
         let (constants, rest) = registers.split_at_mut(code.constants.len());

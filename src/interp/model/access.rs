@@ -14,6 +14,9 @@ use crate::ir::{
     Storage,
 };
 
+/// The most slots of all the calls in progress.
+const MAX_STACK: usize = 1 << 22;
+
 /// What a hook, or a closure that a host operation calls, may do.
 #[derive(Debug)]
 pub(super) struct Permit<'m> {
@@ -378,7 +381,9 @@ impl<H: Heap> Host for Model<'_, H> {
     fn enter(&mut self, func: Func, base: usize) -> Result<Option<Arc<Code>>, Fault> {
         let Some(body) = self.module.body(func) else { return Ok(None) };
         let slots = body.slots();
-        self.slot_bound = self.slot_bound.max(base + slots.count());
+        let end = base + slots.count();
+        require!(end <= MAX_STACK, Limit, "the calls in progress have more than {MAX_STACK} slots");
+        self.slot_bound = self.slot_bound.max(end);
         let count = self.script.facts.slot_counts[func.index()];
         self.frame_ends.push(base + count);
         self.kill_frame(count, base, [slots.initialized(), slots.aliased()]);

@@ -73,7 +73,8 @@ impl Facts {
                     }
                 }
                 Op::GetStack(slot, ty) | Op::GuardStack(slot, ty) => {
-                    if facts.slot_types[slot.index()].get_or_insert(ty).repr() != ty.repr() {
+                    let first = facts.slot_types[slot.index()].get_or_insert(ty);
+                    if first.repr() != ty.repr() {
                         mixed.insert(slot);
                     }
                 }
