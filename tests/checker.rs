@@ -263,13 +263,25 @@ fn a_callee_s_slots_are_its_own() {
     // What an inner call leaves past the end of the callee's frame dies with that frame.
     const NESTED: &str = "func @h() slots 1 live_out [s0] {\nput_stack s0 5\nreturn\n}\nfunc @g() slots 1 {\ncall @h() base s1\nreturn\n}\n() slots 3";
     given(NESTED, "call @g() base s0; host frame(); return").accepts("host frame(); return");
-    // A caller's frame cannot make the callee's slots live, but it can those on either side.
+    // A caller's frame can make live only the slots below the base.
     const GUARDED: &str =
         "func @g() slots 1 initialized [s0] {\nguard true before 9\nreturn\n}\n() slots 3";
     given(GUARDED, "put_stack s0 1; put_stack s1 2; put_stack s2 3; call @g() base s1 after 1 live [s0..=s2]; return")
-        .accepts("put_stack s0 1; put_stack s2 3; call @g() base s1 after 1 live [s0..=s2]; return")
-        .rejects("put_stack s1 2; put_stack s2 3; call @g() base s1 after 1 live [s0..=s2]; return", "s0 = dead")
-        .rejects("put_stack s0 1; put_stack s1 2; call @g() base s1 after 1 live [s0..=s2]; return", "s2 = dead");
+        .accepts("put_stack s0 1; call @g() base s1 after 1 live [s0..=s2]; return")
+        .rejects("put_stack s1 2; put_stack s2 3; call @g() base s1 after 1 live [s0..=s2]; return", "s0 = dead");
+    // The size of the callee's frame does not matter, since inlining changes it.
+    const SMALL: &str = "func @g() slots 1 {\nreturn\n}\n() slots 3 live_out [s0, s2]";
+    given(SMALL, "put_stack s0 1; put_stack s2 3; call @g() base s1; return")
+        .accepts("put_stack s0 1; return")
+        .rejects("put_stack s2 3; return", "s0 = dead");
+}
+
+#[test]
+fn an_effect_sees_a_slot_that_a_droppable_twin_found_dead() {
+    const TOUCH: &str = "host touch() only slots(reads [s0] may_write [s1])\n() slots 2";
+    given(TOUCH, "host touch() slots(reads [s0]); put_stack s0 1; host touch(); return")
+        .accepts("put_stack s0 1; host touch(); return")
+        .rejects("put_stack s0 2; host touch(); return", "s0 = 2");
 }
 
 #[test]

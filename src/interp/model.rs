@@ -134,7 +134,7 @@ pub struct Model<'m, H> {
     ended_assumptions: Vec<Assumption>,
     /// One more than the highest slot of any frame so far.
     slot_bound: usize,
-    /// For each call in progress, the same of its frame and those of the calls that it has made.
+    /// For the running function and each call in progress: where the slots end that may hold a value.
     frame_ends: Vec<usize>,
 
     /// One for each hook or closure that a host operation is running.
@@ -179,6 +179,7 @@ impl<'m, H: Heap> Model<'m, H> {
             raw: Default::default(),
             codes: Codes::new(module),
             slot_bound: script.facts.slots.count(),
+            frame_ends: vec![script.facts.slots.count()],
             script,
             args: Vec::new(),
             counters: Counters::default(),
@@ -193,7 +194,6 @@ impl<'m, H: Heap> Model<'m, H> {
             kept: Vec::new(),
             unshared: FxHashSet::default(),
             ended_assumptions: Vec::new(),
-            frame_ends: Vec::new(),
             permits: Vec::new(),
             closure_slots: Vec::new(),
             wrapped: Vec::new(),

@@ -214,7 +214,8 @@ pub enum Op {
     Checked(BinaryOp),
 
     /// `arguments -> results`. The callee's slot 0 is the given slot of the caller, so it may read
-    /// and write every slot from there up, and no other.
+    /// and write every slot from there up, and no other. Those die when it returns, unless it declares
+    /// them [live on return](super::SlotInfo::with_live_out).
     Call(Func, Slot),
     /// `closure, arguments -> results`. Calls the function in the closure's field, with all the
     /// arguments, the closure first.

@@ -53,6 +53,8 @@ pub(super) struct Inference<'a> {
     first_uses: FirstUses,
     /// Whether any frame pins a value.
     may_pin: bool,
+    /// Whether the call being followed may exit through its frame state.
+    call_may_exit: bool,
 }
 
 impl<'a> Inference<'a> {
@@ -79,6 +81,7 @@ impl<'a> Inference<'a> {
             summary: Summary::nothing(),
             converged: false,
             first_uses: FirstUses::default(),
+            call_may_exit: false,
             may_pin: (0..function.frame_bound()).any(|index| {
                 let values = function.frame(Frame::from_index(index)).values();
                 values.iter().any(|operand| matches!(operand, Operand::Pinned(_)))
@@ -311,9 +314,14 @@ impl<'a> Inference<'a> {
         });
         self.first_uses = first_uses;
         self.heap.capture(pinned);
-        self.heap.note(self.heap.reach(held), Uses::HELD, EVERYTHING, &[]);
+        self.hold(held);
         self.summary.reads.extend(EVERYTHING);
         self.summary.may.exit = true;
+    }
+
+    /// An exit hands these to the host's interpreter.
+    fn hold(&mut self, held: Places) {
+        self.heap.note(self.heap.reach(held), Uses::HELD, EVERYTHING, &[]);
     }
 }
 
@@ -353,6 +361,10 @@ impl Inference<'_> {
         let site = self.sites.get(&inst).copied().unwrap_or_default();
         let results = site | aliases | Places::OUTSIDE;
         self.heap.store(site, None, results);
+        // The call's exit takes its results along, whether or not the code here uses them.
+        if std::mem::take(&mut self.call_may_exit) {
+            self.hold(results);
+        }
         results
     }
 
@@ -393,6 +405,7 @@ impl Inference<'_> {
             // The host may look at a pinned value without an exit.
             if callee.may.exit || callee.may.act || (self.may_pin && function.has_pinned(state)) {
                 self.exit(state);
+                self.call_may_exit = true;
             }
         }
         if callee.returns_created {

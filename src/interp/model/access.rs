@@ -384,9 +384,9 @@ impl<H: Heap> Host for Model<'_, H> {
         let end = base + slots.count();
         require!(end <= MAX_STACK, Limit, "the calls in progress have more than {MAX_STACK} slots");
         self.slot_bound = self.slot_bound.max(end);
-        let count = self.script.facts.slot_counts[func.index()];
-        self.frame_ends.push(base + count);
-        self.kill_frame(count, base, [slots.initialized(), slots.aliased()]);
+        let end = end.max(self.frame_ends.last().copied().unwrap_or(0));
+        self.frame_ends.push(end);
+        self.kill_frame(end - base, base, [slots.initialized(), slots.aliased()]);
         for slot in slots.initialized().below(if self.leads { slots.count() } else { 0 }) {
             let found = self.peek_slot(base + slot.index(), None);
             let fits = found
@@ -403,13 +403,15 @@ impl<H: Heap> Host for Model<'_, H> {
 
     fn leave(&mut self, func: Func, base: usize) {
         let end = self.frame_ends.pop().unwrap_or(base);
+        let Some(slots) = self.module.body(func).map(|body| body.slots()) else { return };
+        let spared = [slots.live_out(), slots.aliased()];
+        let spared_end = spared.iter().flat_map(|set| set.ranges()).map(|range| range.end).max();
         if let Some(callers_end) = self.frame_ends.last_mut() {
-            *callers_end = end.max(*callers_end);
+            *callers_end = (base + spared_end.unwrap_or(0).min(end - base)).max(*callers_end);
         }
         // A follower is compared only on what the leader has, so it need not forget.
-        if let Some(slots) = self.module.body(func).map(|body| body.slots()).filter(|_| self.leads)
-        {
-            self.kill_frame(end - base, base, [slots.live_out(), slots.aliased()]);
+        if self.leads {
+            self.kill_frame(end - base, base, spared);
         }
     }
 }

@@ -145,15 +145,13 @@ impl<H: Heap> Model<'_, H> {
     }
 
     pub(super) fn recover_all(&mut self, machine: &Machine) -> Result<(), Fault> {
-        let depth = machine.activations().count();
         let mut listed = SlotSet::new();
-        for (position, call) in machine.activations().enumerate() {
+        for call in machine.activations() {
             // A callee's passes know nothing of its callers' frames, so only its own make its
-            // slots live. The outermost call may have no entry among the ends.
-            let end = self.frame_ends.iter().nth_back(depth - 1 - position);
-            if let Some(&end) = end.filter(|_| self.checks && self.leads) {
+            // slots live.
+            if self.checks && self.leads {
                 listed.union_with(&self.exit.live);
-                self.exit.live = without(&self.exit.live, &SlotSet::range(call.first_slot()..end));
+                self.exit.live = without(&self.exit.live, &SlotSet::range(call.first_slot()..));
             }
             if let Some(state) = call.state() {
                 self.recover(call.code().tables(), state, call.first_slot(), call.inputs())?;

@@ -236,7 +236,8 @@ impl<'m, H: Heap> Model<'m, H> {
             self.show_list(&mut view, pinned, |_| true);
             view.say(format_args!("\n"));
         }
-        let slots = self.observe_slots(operation.observer, &operation.slots_read, &[]);
+        let observer = if operation.has_effect { Observer::Effect } else { operation.observer };
+        let slots = self.observe_slots(observer, &operation.slots_read, &[]);
         self.show_slots(&mut view, &slots, true);
         self.show_world(&mut view, reads, has_effect)?;
         let mut outside = view.objects.clone();

@@ -19,6 +19,8 @@ pub(super) enum Observer {
     Operation(HostOp),
     /// A function without a body.
     Unknown(Func),
+    /// The effect that ends the epoch, which must not inherit what a droppable operation found dead.
+    Effect,
     /// The choice of formats for the slots that an operation writes.
     Writes,
     Collector,
@@ -47,8 +49,6 @@ pub(in crate::interp) struct Facts {
     pub(super) freezable: Vec<Layout>,
     pub(super) raw_places: Vec<(u64, Storage, HeapClass)>,
     pub(super) keeps_alive: bool,
-    /// How many slots each function has, before inlining adds to them.
-    pub(super) slot_counts: Vec<usize>,
 }
 
 impl Facts {
@@ -58,10 +58,7 @@ impl Facts {
             slots: root.slots().clone(),
             param_guards: vec![None; params.len()],
             slot_types: vec![None; root.slots().count()],
-            slot_counts: module
-                .funcs()
-                .map(|func| module.body(func).map_or(0, |body| body.slots().count()))
-                .collect(),
+
             ..Self::default()
         };
         let mut mixed = SlotSet::new();
