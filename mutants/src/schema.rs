@@ -77,6 +77,14 @@ impl Schema {
     pub fn origin(&self, offset: usize) -> Option<&Origin> {
         self.origins.iter().find(|(range, _)| range.contains(&offset)).map(|(_, origin)| origin)
     }
+
+    /// The mutant that ends a few lines before `offset`, if any does.
+    pub fn mutant_before(&self, offset: usize) -> Option<usize> {
+        self.origins.iter().rev().find_map(|(range, origin)| match origin {
+            Origin::Mutant(id) if (range.end..range.end + 400).contains(&offset) => Some(*id),
+            _ => None,
+        })
+    }
 }
 
 /// The site as the mutant has it, unless that is not Rust.

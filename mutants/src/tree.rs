@@ -74,7 +74,11 @@ fn withdraw(errors: &[Diagnostic], schemas: &Schemas, mutants: &mut [Mutant]) ->
         match origin {
             Some(Origin::Mutant(id)) => unviable.push(*id),
             Some(Origin::Switch(ids)) => unswitchable.extend(ids),
-            None => {}
+            // A mutant can change a lifetime that fails further on. That is a guess, so the mutant
+            // is left to cargo-mutants.
+            None => unswitchable.extend(error.spans.iter().find_map(|span| {
+                schemas.get(&span.file_name)?.mutant_before(span.byte_start as usize)
+            })),
         }
     }
     let (blamed, verdict) = if unviable.is_empty() {
