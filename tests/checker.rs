@@ -277,6 +277,16 @@ fn a_callee_s_slots_are_its_own() {
 }
 
 #[test]
+fn a_write_changes_what_a_pass_left_in_a_dead_slot_and_does_not_kill_it() {
+    const WRITER: &str =
+        "host maybe_write() only slots(may_write [s0])\n() -> i64 slots 1 format i64";
+    given(WRITER, "put_stack s0 7; kill_stack s0; host maybe_write(); return 7")
+        .accepts("put_stack s0 7; host maybe_write(); %early = get_stack s0 i64; return 7")
+        .rejects("put_stack s0 7; host maybe_write(); %x = get_stack s0 i64; return %x", "return 0")
+        .rejects("host maybe_write(); %early = get_stack s0 i64; return 7", "slot 0 is dead");
+}
+
+#[test]
 fn an_effect_sees_a_slot_that_a_droppable_twin_found_dead() {
     const TOUCH: &str = "host touch() only slots(reads [s0] may_write [s1])\n() slots 2";
     given(TOUCH, "host touch() slots(reads [s0]); put_stack s0 1; host touch(); return")

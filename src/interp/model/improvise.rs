@@ -13,7 +13,7 @@ use super::{Conduct, Heap, Model};
 use crate::interp::fault::require;
 use crate::interp::random::Random;
 use crate::interp::{Completion, Datum, Fault, Host, Stop};
-use crate::ir::{ArgUse, Field, FieldRole, HeapClass, Layout, Repr, ResultType, Slot, Type};
+use crate::ir::{ArgUse, Const, Field, FieldRole, HeapClass, Layout, Repr, ResultType, Slot, Type};
 
 /// How deep host operations and the closures that they call may nest. The machine for each level
 /// is on the native stack.
@@ -118,8 +118,15 @@ impl<'m, H: Heap> Model<'m, H> {
                     let value = self.make(format.into(), supply)?;
                     self.put_stack(slot, value)?;
                 }
-                // Whatever a pass has left in a dead slot does not survive.
-                Seen::Dead => self.kill_stack(slot),
+                // Whatever a pass has left in a dead slot does not survive, though no write kills it.
+                Seen::Dead => {
+                    let left = self.peek_slot(slot, None);
+                    if let Some(zero) =
+                        left.and_then(|left| Datum::constant(Const::zero(left.repr())))
+                    {
+                        self.put_stack(slot, zero)?;
+                    }
+                }
                 _ => {}
             }
         }
