@@ -4,13 +4,15 @@ use std::path::{Path, PathBuf};
 
 use unheap::fuzz::Generator;
 use unheap::interp::{self, Conduct, Limits, Scenario};
-use unheap::ir::Module;
+use unheap::ir::{Function, Module};
 use unheap::passes::{Optimizer, Pipeline};
 use unheap::repro::Directives;
 use unheap::text;
 use unheap_cranelift::{Compiler, Effort, Options, ready};
 
 const CONDUCTS: [Conduct; 3] = [Conduct::Calm, Conduct::Active, Conduct::Hostile];
+/// The ready heap has this many slots, and refuses to enter a larger frame.
+const READY_SLOTS: usize = 1 << 16;
 
 /// Compares every function under each seed, and gives how many of those runs were defined.
 fn compare(
@@ -20,7 +22,8 @@ fn compare(
     compiler: &mut Compiler,
 ) -> usize {
     let mut defined = 0;
-    for func in module.funcs().filter(|&func| module.body(func).is_some()) {
+    let fits = |body: &Function| body.slots().count() <= READY_SLOTS;
+    for func in module.funcs().filter(|&func| module.body(func).is_some_and(fits)) {
         for seed in seeds.clone() {
             let scenario = Scenario::new()
                 .with_seed(seed)
