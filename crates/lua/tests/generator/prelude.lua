@@ -12,7 +12,14 @@ end
 -- Another VM seeds its hashes differently, and its version may blame other lines.
 local is_portable = arg[1] == "portable"
 
+-- A finalizer that runs on a full stack fails and changes the error, and Lua may run one at any time.
+local has_overflowed = false
+
 local function plain(value)
+  if type(value) == "string" and (value:find("stack overflow") or value:find("error in error handling")) then
+    has_overflowed = true
+    return "overflow"
+  end
   if is_portable and type(value) == "string" then return (value:gsub(":%d+:", ":")) end
   return value ~= value and "nan" or math.type(value) == "float" and ("%a"):format(value) or tostring(value)
 end
@@ -131,7 +138,9 @@ local function main(run)
   end
   note(is_fine and "finished" or debug.traceback(program, tostring(type(result) == "string" and result)))
   note(heap, trace, count, global)
-  program, result = nil
+  -- An observer may still hold the coroutine, and an error leaves dead temporaries on its stack.
+  coroutine.close(program)
+  result = nil
   collectgarbage(); collectgarbage()
-  note(finalized, weak)
+  note(has_overflowed or finalized, weak)
 end
