@@ -232,3 +232,23 @@ fn graphviz_draws_each_block_and_edge() {
     );
     assert!(svg.contains(r"&amp;amp; \&quot; \\N %v"), "{svg}");
 }
+
+#[test]
+fn graphviz_accepts_any_label() {
+    let Some(tool) = find_tool(&["dot"]) else { return };
+    let (long, tall) = ("x".repeat(20_000), "keep_alive null\n".repeat(33_000));
+    for (name, body) in [(&*long, ""), ("a\0b\u{1}", ""), ("tall", &*tall)] {
+        let source = format!(
+            "unheap 1\nfunc @{name:?}(%{name:?}: bool) {{\n{body}branch %{name:?}, {name:?}, other
+            {name:?}:\nreturn\nother:\nreturn\n}}"
+        );
+        let module = text::parse(&source.replace("\\0", "\\u{0}")).unwrap();
+        let file = scratch("labels").join("graph.dot");
+        fs::write(&file, report::graphviz(&module, last_function(&module))).unwrap();
+        let output = Command::new(&tool).arg("-Tsvg").arg(file).output().unwrap();
+        assert_eq!(String::from_utf8_lossy(&output.stderr), "");
+        let svg = String::from_utf8(output.stdout).unwrap();
+        assert_eq!(svg.matches(r#"class="node""#).count(), 3);
+        assert!(!svg.contains(['\0', '\u{1}']));
+    }
+}

@@ -27,7 +27,34 @@ impl<S: Lattice> Solution<S> {
     }
 }
 
-/// Keeps `text` text inside a quoted label, with its lines flush left.
+/// Graphviz reads no run of more than 16 KB without an escape, and lays out no very wide node.
+const MAX_COLUMNS: usize = 160;
+/// Graphviz crashes on a label of more than 32,767 lines.
+const MAX_LINES: usize = 20_000;
+
+/// `text` as the inside of a quoted label that Graphviz accepts, with its lines flush left.
+///
+/// Long lines are wrapped, and the middle of a label with too many lines is left out.
 pub(crate) fn escape(text: &str) -> String {
-    text.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;").replace('\n', "\\l")
+    let (mut lines, mut line, mut columns) = (Vec::new(), String::new(), 0);
+    for character in text.chars() {
+        if character == '\n' || columns == MAX_COLUMNS {
+            lines.push(std::mem::take(&mut line));
+            columns = 0;
+        }
+        match character {
+            '\n' => continue,
+            '\\' | '"' => line.extend(['\\', character]),
+            '&' => line += "&amp;",
+            _ if character.is_control() => line += &format!("\\{}", character.escape_default()),
+            _ => line.push(character),
+        }
+        columns += 1;
+    }
+    if lines.len() > MAX_LINES {
+        let middle = MAX_LINES / 2..lines.len() - MAX_LINES / 2;
+        lines.splice(middle.clone(), [format!("... {} lines are left out ...", middle.len())]);
+    }
+    lines.push(line);
+    lines.join("\\l")
 }
