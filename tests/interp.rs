@@ -93,6 +93,24 @@ fn operators_have_their_documented_edge_cases() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
+fn a_nan_has_the_bits_that_the_processor_gives_it() {
+    for (instruction, to, bits) in [
+        ("div 0.0, 0.0", "i64", 0xfff8_0000_0000_0000_u64),
+        ("sqrt -1.0f32", "i32", 0xffff_ffff_ffc0_0000),
+        ("floor f64(0x7ff0000000000001)", "i64", 0x7ff8_0000_0000_0001),
+        ("add f64(0x7ff8000000000002), f64(0xfff0000000000001)", "i64", 0x7ff8_0000_0000_0002),
+        ("sub 1.0, f64(0xfff0000000000001)", "i64", 0xfff8_0000_0000_0001),
+        ("neg f64(0x7ff0000000000001)", "i64", 0xfff0_0000_0000_0001),
+        ("convert f64 f32(0x7f800001)", "i64", 0x7ff8_0000_2000_0000),
+        ("convert f32 f64(0x7ff4000000000001)", "i32", 0x7fe0_0000),
+    ] {
+        let found = evaluate(&format!("%nan = {instruction}; %r = bitcast {to} %nan"));
+        assert_eq!(found.unwrap(), (bits as i64).to_string(), "{instruction}");
+    }
+}
+
+#[test]
 fn undefined_behaviour_is_a_fault_that_names_its_cause() {
     let cases = [
         ("%r = div 1, 0", "division by zero"),

@@ -1,12 +1,17 @@
 //! The operators on numbers. Constant folding has its own, so that each checks the other.
 
-use super::Datum;
+use super::{Datum, nan};
 use crate::ir::{BinaryOp, Cond, Conversion, Repr, UnaryOp};
 
-fn float_like(model: Datum, value: f64) -> Datum {
+/// The result, in `repr`, of a float operation that computed `value` from `operands`.
+#[inline(always)]
+fn float(repr: Repr, value: f64, operands: &[Datum]) -> Datum {
+    if value.is_nan() {
+        return nan::result(repr, operands);
+    }
     // A double holds the exact result of each of these operators on singles closely enough that
     // rounding twice equals rounding once.
-    if model.repr() == Repr::F32 { (value as f32).into() } else { value.into() }
+    if repr == Repr::F32 { (value as f32).into() } else { value.into() }
 }
 
 fn width(repr: Repr) -> u32 {
@@ -22,10 +27,10 @@ pub(super) fn unary(operator: UnaryOp, operand: Datum) -> Datum {
         UnaryOp::Neg => Datum::from_bits(repr, bits ^ sign),
         UnaryOp::Not => Datum::from_bits(repr, !bits),
         UnaryOp::Abs => Datum::from_bits(repr, bits & !sign),
-        UnaryOp::Sqrt => float_like(operand, operand.as_float().sqrt()),
-        UnaryOp::Floor => float_like(operand, operand.as_float().floor()),
-        UnaryOp::Ceil => float_like(operand, operand.as_float().ceil()),
-        UnaryOp::Trunc => float_like(operand, operand.as_float().trunc()),
+        UnaryOp::Sqrt => float(repr, operand.as_float().sqrt(), &[operand]),
+        UnaryOp::Floor => float(repr, operand.as_float().floor(), &[operand]),
+        UnaryOp::Ceil => float(repr, operand.as_float().ceil(), &[operand]),
+        UnaryOp::Trunc => float(repr, operand.as_float().trunc(), &[operand]),
     }
 }
 
@@ -41,7 +46,7 @@ pub(super) fn binary(operator: BinaryOp, left: Datum, right: Datum) -> Option<Da
             BinaryOp::Mul => first * second,
             _ => first / second,
         };
-        return Some(float_like(left, result));
+        return Some(float(repr, result, &[left, right]));
     }
     let (first, second) = (left.bits(), right.bits());
     let count = || second as u32 % width(repr);
@@ -112,8 +117,7 @@ pub(super) fn convert(conversion: Conversion, operand: Datum, to: Repr) -> Datum
     } else if operand.repr().is_float() {
         let value = operand.as_float();
         match to {
-            Repr::F32 => (value as f32).into(),
-            Repr::F64 => value.into(),
+            Repr::F32 | Repr::F64 => float(to, value, &[operand]),
             Repr::I32 if signed => (value as i32).into(),
             Repr::I32 => (value as u32 as i32).into(),
             _ if signed => (value as i64).into(),

@@ -14,6 +14,7 @@ mod fault;
 mod host;
 mod machine;
 mod model;
+mod nan;
 mod random;
 
 pub use checker::{Checker, Coverage, Mismatch, Relaxation};

@@ -1,5 +1,7 @@
 //! Seeded pseudo-random numbers that are the same on every machine.
 
+use crate::ir::Repr;
+
 /// Scrambles `value` into `state`, with the finalizer of SplitMix64.
 #[inline]
 pub(super) fn mix(state: u64, value: u64) -> u64 {
@@ -50,10 +52,27 @@ impl Random {
         }
     }
 
-    pub(crate) fn float(&mut self) -> f64 {
-        match self.below(8) {
+    /// The bits of an `f32` or `f64`: mostly a small multiple of a half, and now and then an edge case.
+    pub(crate) fn float(&mut self, repr: Repr) -> u64 {
+        let value = match self.below(8) {
             0 => self.of(&[-0.0, f64::NAN, f64::INFINITY, 1e30, -1e10]),
             _ => (self.below(16) as f64 - 4.0) / 2.0,
+        };
+        match repr {
+            _ if value.is_nan() => self.nan(repr),
+            Repr::F32 => (value as f32).to_bits().into(),
+            _ => value.to_bits(),
         }
+    }
+
+    /// The bits of a NaN of either sign, quiet or signalling, with a payload.
+    pub(crate) fn nan(&mut self, repr: Repr) -> u64 {
+        let (infinity, sign): (u64, u64) = match repr {
+            Repr::F32 => (f32::INFINITY.to_bits().into(), 1 << 31),
+            _ => (f64::INFINITY.to_bits(), 1 << 63),
+        };
+        let quiet = 1 << (infinity.trailing_zeros() - 1);
+        let fraction = self.of(&[quiet, quiet | 1, quiet | quiet >> 2, 2, quiet >> 1]);
+        self.of(&[0, sign]) | infinity | fraction
     }
 }

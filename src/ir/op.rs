@@ -46,7 +46,8 @@ operators! {
 
 operators! {
     /// An operator on two numbers of one representation. Integers wrap, and integer division by
-    /// zero is undefined. Which NaN a float operator yields is unspecified.
+    /// zero is undefined. A float operator yields the NaN that the processor's own instruction does
+    /// for the operands in this order.
     BinaryOp {
         /// Also adds an `i64` to a `ptr`.
         Add "add",

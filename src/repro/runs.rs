@@ -41,7 +41,7 @@ impl Literal {
             let object = self.outside().and_then(|outside| run.outside(outside));
             return object.is_some_and(|it| (it.tag(), it.bits()) == (found.tag(), found.bits()));
         };
-        // Which NaN arithmetic yields is unspecified.
+        // Any NaN meets a stated one, so that a file holds on every processor.
         let is_nan = |datum: Datum| {
             let payload = self.0.tag.and_then(|tag| module.tag(tag).payload());
             let number = payload.map_or(datum, |payload| datum.unboxed(payload));

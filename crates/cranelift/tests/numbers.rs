@@ -4,7 +4,7 @@ use unheap::interp::{self, Datum, Scenario};
 use unheap::ir::Repr;
 use unheap::text;
 use unheap_cranelift::ready::{Heap, Outcome, Runtime};
-use unheap_cranelift::{Compiler, Options};
+use unheap_cranelift::{Compiler, Effort, Options};
 
 const INTEGERS: [i64; 16] = [
     0,
@@ -24,28 +24,40 @@ const INTEGERS: [i64; 16] = [
     i64::MAX,
     i64::MIN,
 ];
-const FLOATS: [f64; 11] =
-    [0.0, -0.0, 1.5, -2.5, 3e9, -3e9, 1e19, 1e300, f64::INFINITY, f64::NEG_INFINITY, f64::NAN];
+const FLOATS: [f64; 10] =
+    [0.0, -0.0, 1.5, -2.5, 3e9, -3e9, 1e19, 1e300, f64::INFINITY, f64::NEG_INFINITY];
+/// Quiet and signalling, of both signs, with payloads at both ends of the fraction.
+const NANS_64: [u64; 5] =
+    [0x7ff8 << 48, 0xfffa << 48 | 2, 0x7ff0 << 48 | 1, 0xfff4 << 48, 0x7ff1 << 48 | 1 << 29];
+const NANS_32: [u64; 4] = [0x7fc0_0000, 0xffd0_0002, 0x7f80_0001, 0xffa0_0000];
+
+fn nans(repr: &str) -> Vec<Datum> {
+    match repr {
+        "f32" => NANS_32.map(|bits| Datum::from_bits(Repr::F32, bits)).into(),
+        _ => NANS_64.map(|bits| Datum::from_bits(Repr::F64, bits)).into(),
+    }
+}
 
 fn samples(repr: &str) -> Vec<Datum> {
     match repr {
         "bool" => vec![false.into(), true.into()],
         "i32" => INTEGERS.map(|it| Datum::from(it as i32)).into(),
         "i64" => INTEGERS.map(Datum::from).into(),
-        "f32" => FLOATS.map(|it| Datum::from(it as f32)).into(),
-        _ => FLOATS.map(Datum::from).into(),
+        "f32" => [FLOATS.map(|it| Datum::from(it as f32)).into(), nans(repr)].concat(),
+        _ => [FLOATS.map(Datum::from).into(), nans(repr)].concat(),
     }
-}
-
-/// Which NaN an operation gives is not specified.
-fn canonical(value: &Datum) -> Option<Datum> {
-    (!value.repr().is_float() || !value.as_float().is_nan()).then_some(*value)
 }
 
 /// Compares `%r = instruction` on every pair `%x`, `%y` for which it is defined.
 fn check(compiler: &mut Compiler, instruction: &str, from: &str, to: &str) {
+    check_code(compiler, &format!("%r = {instruction}"), from, to);
+}
+
+/// The same for several lines, which may use the global `kept`.
+fn check_code(compiler: &mut Compiler, instruction: &str, from: &str, to: &str) {
     let source = format!(
-        "unheap 1\nfunc @f(%x: {from}, %y: {from}) -> {to} {{\n%r = {instruction}\nreturn %r\n}}"
+        "unheap 1\nglobal kept: {from}
+        func @f(%x: {from}, %y: {from}) -> {to} {{\n{instruction}\nreturn %r\n}}"
     );
     let module = text::parse(&source).unwrap_or_else(|error| panic!("{source}\n{error}"));
     let func = module.find_func("f").unwrap();
@@ -62,9 +74,7 @@ fn check(compiler: &mut Compiler, instruction: &str, from: &str, to: &str) {
             Outcome::Trapped => Vec::new(),
             other => panic!("{other:?}"),
         };
-        let [found, expected] =
-            [&found[..], expected.results()].map(|it| it.first().map(canonical));
-        assert_eq!(found, expected, "{instruction} on {x:?} and {y:?}");
+        assert_eq!(found, expected.results(), "{instruction} on {x:?} and {y:?}");
         defined += 1;
     }
     assert!(defined > 0, "{instruction} is never defined");
@@ -133,5 +143,27 @@ fn conversions() {
         ("bitcast", "f64", "i64"),
     ] {
         check(&mut compiler, &format!("{op} {to} %x"), from, to);
+    }
+}
+
+#[test]
+fn cranelift_changes_no_nan_when_it_combines_instructions() {
+    for effort in [Effort::Standard, Effort::Thorough] {
+        let mut compiler = Compiler::new(Options::new().with_effort(effort)).unwrap();
+        for (repr, op) in [("f32", "add"), ("f32", "mul"), ("f64", "add"), ("f64", "mul")] {
+            let [quiet, signalling] =
+                [1, 2].map(|at| format!("{repr}({:#x})", nans(repr)[at].bits()));
+            for code in [
+                format!("store_global kept %x\n%l = load_global kept\n%r = {op} %l, %y"),
+                format!("store_global kept %x\n%l = load_global kept\n%r = {op} %l, {quiet}"),
+                format!("%a = neg %x\n%b = neg %y\n%r = {op} %a, %b"),
+                format!("%r = {op} {quiet}, %x"),
+                format!("%r = {op} {quiet}, {signalling}"),
+                format!("%a = floor {signalling}\n%r = {op} %a, 1{repr}"),
+                format!("%a = div 0{repr}, 0{repr}\n%r = {op} %x, %a"),
+            ] {
+                check_code(&mut compiler, &code, repr, repr);
+            }
+        }
     }
 }

@@ -21,7 +21,7 @@ impl Writer<'_> {
         let reprs = [Repr::I64, Repr::I64, Repr::I32, Repr::F64, Repr::F32, Repr::Bool];
         let repr =
             if self.features.has(Feature::Arithmetic) { self.random.of(&reprs) } else { Repr::I64 };
-        let (left, right) = (self.value(repr.into()), self.value(repr.into()));
+        let (left, right) = (self.number(repr), self.number(repr));
         let (unary, binary, conds) = operators(repr);
         let is_pair = self.random.one_in(3);
         let result = match self.random.below(8) {
@@ -113,7 +113,6 @@ impl Writer<'_> {
                 (Repr::F64, Repr::I64),
             ];
             let to = twins.iter().find(|twin| twin.0 == from).map_or(from, |twin| twin.1);
-            let number = self.with_definite_bits(number);
             return self.code.convert(Conversion::Bits, number, to);
         }
         let to = self.random.pick(
@@ -126,14 +125,19 @@ impl Writer<'_> {
         )
     }
 
-    /// The number, or zero for a NaN, whose bits are unspecified.
-    pub(super) fn with_definite_bits(&mut self, number: Value) -> Value {
-        let repr = self.type_of(number).repr();
-        if !repr.is_float() {
-            return number;
+    /// An operand. A float is often a NaN, constant or not, because it takes two different NaNs in
+    /// one operation to show that its operands were swapped.
+    fn number(&mut self, repr: Repr) -> Value {
+        if !repr.is_float() || !self.random.one_in(3) {
+            return self.value(repr.into());
         }
-        let (is_number, zero) =
-            (self.code.compare(Cond::Eq, number, number), self.code.constant(Const::zero(repr)));
-        self.code.select(is_number, number, zero)
+        let bits = self.random.nan(repr);
+        let nan = if repr == Repr::F32 { Const::F32(bits as u32) } else { Const::F64(bits) };
+        let nan = self.code.constant(nan);
+        if self.random.one_in(2) {
+            return nan;
+        }
+        let (condition, other) = (self.value(Type::BOOL), self.value(repr.into()));
+        self.code.select(condition, nan, other)
     }
 }

@@ -106,26 +106,15 @@ impl Writer<'_> {
             Some(layout) => {
                 local.ty.repr() == Repr::Ref && this.module().layout(layout).has_identity()
             }
-            None => {
-                local.ty.repr() != Repr::Ref
-                    && !this.module().may_be_object(local.ty)
-                    && !this.may_box_nan(local.ty)
-            }
+            None => local.ty.repr() != Repr::Ref && !this.module().may_be_object(local.ty),
         });
         let Some(local) = comparable else { return };
         let value = self.read(local);
-        let value = self.with_definite_bits(value);
         let expected =
             if self.random.one_in(2) { value } else { self.value(self.locals[local].ty) };
         let state = self.state_before();
         let refined = self.code.guard_value(value, expected, state);
         self.keep(refined);
-    }
-
-    /// A NaN's bits are unspecified, and boxes compare by theirs.
-    fn may_box_nan(&self, ty: Type) -> bool {
-        ty.repr() == Repr::Any
-            && self.module().possible_tags(ty).contains(declarations::tag("float"))
     }
 
     /// A type to test a value for that is `likely` of this one.

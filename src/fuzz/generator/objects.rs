@@ -356,7 +356,6 @@ impl Writer<'_> {
         let stores = self.random.one_in(2);
         if stores {
             let value = self.value(storage.repr().into());
-            let value = self.with_definite_bits(value);
             self.emit(Op::StoreRaw(storage, class(name)), &[address, value]);
         }
         if !stores || self.random.one_in(3) {

@@ -127,8 +127,8 @@ impl Writer<'_> {
             }
             Repr::I32 => (self.random.integer() as i32).into(),
             Repr::I64 => self.random.integer().into(),
-            Repr::F32 => (self.random.float() as f32).into(),
-            Repr::F64 => self.random.float().into(),
+            Repr::F32 => Const::F32(self.random.float(Repr::F32) as u32),
+            Repr::F64 => Const::F64(self.random.float(Repr::F64)),
             Repr::Ref => return self.fresh_ref(ty),
             Repr::Any => return self.fresh_any(ty),
             _ => Const::Ptr(0x1000),

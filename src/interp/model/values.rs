@@ -278,8 +278,7 @@ pub(super) fn held_as(object: Datum, repr: Repr) -> Datum {
 
 pub(super) fn number(repr: Repr, random: &mut Random) -> Datum {
     match repr {
-        Repr::F32 => (random.float() as f32).into(),
-        Repr::F64 => random.float().into(),
+        Repr::F32 | Repr::F64 => Datum::from_bits(repr, random.float(repr)),
         Repr::Bool => random.one_in(2).into(),
         // Far enough apart that what is at one does not overlap what is at another.
         Repr::Ptr => Datum::from_bits(repr, (1 + random.below(1 << 16) as u64) << 20),

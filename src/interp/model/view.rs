@@ -62,15 +62,13 @@ impl View {
     }
 }
 
-/// Which NaN arithmetic yields is unspecified, so all count as one.
-fn canonical_bits(number: Datum) -> u64 {
-    if number.repr().is_float() && number.as_float().is_nan() { u64::MAX } else { number.bits() }
-}
-
 fn number_text(module: &Module, number: Datum) -> String {
     match (number.repr(), number.as_func().filter(|func| func.index() < module.funcs().len())) {
         (_, Some(func)) => format!("func({})", module.func(func).name()),
         (Repr::Bool, _) => (number.bits() != 0).to_string(),
+        (repr, _) if repr.is_float() && number.as_float().is_nan() => {
+            format!("NaN({:#x})", number.bits())
+        }
         (Repr::F32, _) => format!("{:?}", number.as_float() as f32),
         (Repr::F64, _) => format!("{:?}", number.as_float()),
         (Repr::Ptr, _) => format!("{:#x}", number.bits()),
@@ -123,7 +121,7 @@ impl<H: Heap> Model<'_, H> {
             (Repr::Any, Some(payload)) => value.unboxed(payload),
             _ => value,
         };
-        view.hash = mix(view.hash, canonical_bits(number));
+        view.hash = mix(view.hash, number.bits());
         match (view.text.is_some(), value.repr()) {
             (false, _) => {}
             (_, Repr::Any) => {

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use crate::ir::{BinaryOp, Cond, Const, Conversion, Op, Repr, UnaryOp};
 
 /// The result of arithmetic, a comparison or a conversion. `None` for any other operation, where
-/// the result is undefined or a check fails, and for a NaN, whose bits are the machine's to choose.
+/// the result is undefined or a check fails, and for a NaN, whose bits depend on the processor.
 pub(crate) fn evaluate(op: Op, args: &[Const]) -> Option<Const> {
     match (op, args) {
         (Op::Unary(operator), &[operand]) => unary(operator, operand),

@@ -8,9 +8,11 @@ use super::{Fold, Site, Term, same_or_not, to, truth};
 use crate::ir::{BinaryOp, Cond, Const, Conversion, Op, Repr, UnaryOp, Value};
 
 impl BinaryOp {
-    pub(crate) fn commutes(self) -> bool {
+    /// Whether any two operands of this representation may be swapped. Floats may not, because
+    /// their order decides which of two NaNs comes out.
+    pub(crate) fn commutes(self, repr: Repr) -> bool {
         use BinaryOp::{Add, And, Mul, Or, Xor};
-        matches!(self, Add | Mul | And | Or | Xor)
+        matches!(self, Add | Mul | And | Or | Xor) && (repr.is_int() || repr == Repr::Bool)
     }
 }
 
@@ -43,7 +45,12 @@ impl Site<'_> {
         let (op, repr) = (Op::Binary(operator), self.function.repr(left));
         match (self.function.as_const(left), self.function.as_const(right)) {
             (Some(left), Some(right)) => to(evaluate(op, &[left, right])?),
-            (Some(_), None) if operator.commutes() && repr != Repr::Ptr => becomes(op, right, left),
+            (Some(_), None) if operator.commutes(repr) => becomes(op, right, left),
+            // Beside a number, a NaN comes out the same on either side.
+            (Some(constant), None) if as_float(constant).is_some_and(|it| !it.is_nan()) => {
+                matches!(operator, BinaryOp::Add | BinaryOp::Mul).then_some(())?;
+                becomes(op, right, left)
+            }
             (None, Some(right)) if repr.is_float() => {
                 // Only a power of two has an exact reciprocal.
                 let is_power_of_two = |value: f64| value.to_bits() << 12 == 0;
@@ -76,7 +83,7 @@ impl Site<'_> {
             (URem, _) if as_unsigned(right)?.is_power_of_two() => {
                 becomes(Op::Binary(And), left, int(repr, value.wrapping_sub(1)))
             }
-            _ if operator.commutes() => match self.made_by(left)? {
+            _ if operator.commutes(repr) => match self.made_by(left)? {
                 (op, &[inner, first]) if op == Op::Binary(operator) => {
                     becomes(op, inner, evaluate(op, &[self.function.as_const(first)?, right])?)
                 }
@@ -91,7 +98,9 @@ impl Site<'_> {
         let op = Op::Checked(operator);
         match (self.function.as_const(left), self.function.as_const(right)) {
             (Some(left), Some(right)) => evaluate(op, &[left, right]).map_or(Some(Fold::Fails), to),
-            (Some(_), None) if operator.commutes() => becomes(op, right, left),
+            (Some(constant), None) if operator.commutes(constant.repr()) => {
+                becomes(op, right, left)
+            }
             (None, Some(constant)) => match (operator, constant.as_int()?) {
                 (Add | Sub, 0) | (Mul | Div, 1) => to(left),
                 (Mul, 0) => to(right),

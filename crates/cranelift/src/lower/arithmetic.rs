@@ -1,7 +1,7 @@
 //! Operations on numbers.
 
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
-use cranelift_codegen::ir::{self as clif, InstBuilder, types};
+use cranelift_codegen::ir::{self as clif, InstBuilder, MemFlagsData, types};
 use unheap::ir::{BinaryOp, Cond, Conversion, Repr, UnaryOp};
 
 use super::{division, unknown};
@@ -31,7 +31,10 @@ pub(super) fn binary(
     right: Word,
 ) -> Result<Word, Error> {
     let is_float = emit.type_of(left).is_float();
-    let left = emit.value(left);
+    let mut left = emit.value(left);
+    if is_float && matches!(op, BinaryOp::Add | BinaryOp::Mul) && may_be_nan(right) {
+        left = opaque(emit, left);
+    }
     if let Some(result) = division::by_constant(emit, op, left, right) {
         return Ok(result.into());
     }
@@ -58,6 +61,21 @@ pub(super) fn binary(
         _ => return Err(unknown(op)),
     };
     Ok(result.into())
+}
+
+fn may_be_nan(float: Word) -> bool {
+    match float {
+        Word::Known(types::F32, bits) => f32::from_bits(bits as u32).is_nan(),
+        Word::Known(_, bits) => f64::from_bits(bits).is_nan(),
+        Word::Computed(_) => true,
+    }
+}
+
+/// Hides a left operand's origin behind a cast that emits no code. Cranelift would otherwise swap
+/// the operands to fuse a load, or cancel two negations, and either changes which NaN comes out.
+fn opaque(emit: &mut Emitter<'_>, float: clif::Value) -> clif::Value {
+    let ty = emit.type_of(float.into());
+    emit.ins().bitcast(ty, MemFlagsData::new(), float)
 }
 
 /// Signed arithmetic that leaves for `failed` on overflow or a zero divisor.
