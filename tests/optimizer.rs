@@ -3,7 +3,11 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
-use unheap::ir::{Assumption, Editor, Function, Module, Op};
+use unheap::fuzz::Generator;
+use unheap::ir::{
+    Assumption, Cond, Editor, EntitySet, FrameData, Function, Inst, Module, NewInst, Op, Position,
+    StateData, Value,
+};
 use unheap::passes::{
     CallSite, Cancellation, Context, Dce, EscapeReason, Escapes, Escaping, FoldSite, Inline,
     InlineError, OptimizeError, Optimizer, Options, Pass, Pipeline, Report, ScalarReplace,
@@ -68,7 +72,16 @@ fn every_built_in_pass_describes_itself_in_a_line_of_its_own() {
 
 #[test]
 fn a_pipeline_prints_as_it_parses() {
-    for list in ["none", "default", "dce", "gvn,dce,gvn"] {
+    for list in [
+        "none",
+        "default",
+        "dce",
+        "gvn,dce,gvn",
+        "peel:max_growth=5,dce",
+        "scalar_replace:max_array_length=2:conditional_objects=false",
+        "guard_relax:exact_tags=true",
+        "inline:max_depth=1",
+    ] {
         let pipeline: Pipeline = list.parse().unwrap();
         assert_eq!(pipeline.to_string(), list);
         assert_eq!(format!("{pipeline:?}"), format!("Pipeline({list})"));
@@ -78,6 +91,90 @@ fn a_pipeline_prints_as_it_parses() {
     assert_eq!(quick.without("load_forward").to_string(), "putstack_sink,dce,peel");
     let unknown = "dce,gnv".parse::<Pipeline>().unwrap_err().to_string();
     assert!(unknown.contains("`gnv`") && unknown.contains(", gvn, "), "{unknown}");
+}
+
+#[test]
+fn a_wrong_setting_is_named() {
+    for (list, expected) in [
+        (
+            "peel:growth=5",
+            "`peel` has no setting `growth`; its settings are max_loop_size, max_growth",
+        ),
+        ("peel:max_growth", "`max_growth` of `peel` must be a count, not ``"),
+        (
+            "guard_relax:exact_tags=1",
+            "`exact_tags` of `guard_relax` must be true or false, not `1`",
+        ),
+        ("dce:fast=true", "`dce` has no settings"),
+    ] {
+        assert_eq!(list.parse::<Pipeline>().unwrap_err().to_string(), expected);
+    }
+}
+
+#[test]
+fn a_name_that_no_pass_has_fails_the_run() {
+    let misspelt = [
+        Pipeline::default().without("pele"),
+        Pipeline::default().replacing("pele", Dce::new()),
+        dce().then_all(&Pipeline::quick().without("pele")),
+    ];
+    for pipeline in misspelt {
+        let error = optimize(SOURCE, &pipeline, Options::new()).unwrap_err();
+        assert_eq!(error.to_string(), "the pipeline has no pass named `pele`");
+    }
+    for harmless in [dce().without("peel"), own(|_, _| {}).without("own")] {
+        optimize(SOURCE, &harmless, Options::new()).unwrap();
+    }
+}
+
+#[test]
+fn one_pass_of_the_default_pipeline_can_be_configured() {
+    let short = ScalarReplace::new().with_max_array_length(1);
+    let configured = Pipeline::default().replacing("scalar_replace", short);
+    let source = "unheap 1
+        layout Array { items: [i64] }
+        func @f(%i: i64) -> i64 {
+          %array = new Array 2
+          store_element Array.items %array, 1, 5
+          %item = load_element Array.items %array, %i
+          return %item
+        }";
+    let removes = |pipeline: &Pipeline| {
+        let report = optimize(source, pipeline, Options::new().with_remarks(true)).unwrap();
+        report.remarks().all(|remark| remark.code() != "array_length")
+    };
+    assert!(removes(&Pipeline::default()) && !removes(&configured));
+    assert!(!removes(&configured.to_string().parse().unwrap()));
+}
+
+#[test]
+fn the_names_of_the_default_pipeline_behave_as_it_does() {
+    let names: Vec<_> = Pipeline::default().passes().map(Pass::name).collect();
+    let listed: Pipeline = names.join(",").parse().unwrap();
+    let mut skipped = 0;
+    for seed in 0..40 {
+        let [default, listed] = [&Pipeline::default(), &listed].map(|pipeline| {
+            let mut module = Generator::new().generate(seed);
+            let reports = Optimizer::default().run_module(pipeline, &mut module).ok()?;
+            let passes = reports.iter().flat_map(|report| report.1.passes());
+            let work: Vec<_> = passes.map(|pass| (pass.name(), pass.work())).collect();
+            skipped += reports.len() * names.len() - work.len();
+            Some((work, text::print(&module)))
+        });
+        assert_eq!(default, listed, "seed {seed}");
+    }
+    assert!(skipped > 0);
+}
+
+#[test]
+fn a_cleanup_runs_again_only_if_it_may_find_more() {
+    let ran = |list: &str| {
+        let report = optimize(SOURCE, &list.parse().unwrap(), Options::new()).unwrap();
+        report.passes().iter().map(|pass| pass.name()).collect::<Vec<_>>().join(",")
+    };
+    assert_eq!(ran("dce,peel,dce"), "dce,peel");
+    assert_eq!(ran("dce,scalar_replace,dce"), "dce,scalar_replace,dce");
+    assert_eq!(ran("dce,dce,dce"), "dce,dce");
 }
 
 #[test]
@@ -133,7 +230,10 @@ fn verifying_names_the_pass_that_broke_the_function() {
 
     let module = text::parse(SOURCE).unwrap();
     let mut broken = function(&module, "f").clone();
-    Optimizer::default().run(&breaks, &module, &mut broken).expect("nothing verifies it");
+    let by_default = Optimizer::default().run(&breaks, &module, &mut broken.clone());
+    assert_eq!(by_default.is_err(), cfg!(debug_assertions));
+    let mut trusting = Optimizer::new(Options::new().with_verify(false));
+    trusting.run(&breaks, &module, &mut broken).expect("nothing verifies it");
     let mut verifying = Optimizer::new(Options::new().with_verify(true));
     assert_eq!(verifying.run(&dce(), &module, &mut broken).unwrap_err().pass(), None);
 }
@@ -145,6 +245,126 @@ fn an_analysis_is_kept_until_the_function_changes() {
         assert!(Arc::ptr_eq(&first, &context.analysis::<Escapes>(editor)));
     });
     optimize(SOURCE, &asks_twice, Options::new()).unwrap();
+}
+
+#[test]
+fn an_analysis_follows_a_fold() {
+    let source = "unheap 1
+        layout Cell { v: i64 }
+        global last: ref
+        func @f(%given: ref<Cell>) {
+          %cell = new Cell
+          %chosen = select true, %given, %given
+          store_global last %chosen
+          return
+        }";
+    let redirects = own(|editor, context| {
+        let insts: Vec<_> = editor.all_insts().collect();
+        let mut verdict =
+            |editor: &Editor<'_>| context.analysis::<Escapes>(editor).allocations()[0].escaping();
+        assert_eq!(verdict(editor), Escaping::Never);
+        let cell = editor.result(insts[0]).unwrap();
+        editor.fold(insts[1], &[cell]);
+        assert_eq!(editor.args(insts[2]), [cell]);
+        assert_eq!(verdict(editor), Escaping::Always);
+    });
+    optimize(source, &redirects, Options::new()).unwrap();
+}
+
+#[test]
+fn frequencies_follow_a_new_terminator() {
+    let source = "unheap 1
+        func @f(%c: bool) {
+          branch %c, left, right
+        left:
+          return
+        right:
+          return
+        }";
+    type Edit = fn(&mut Editor<'_>, Inst);
+    let rewrite: Edit = |editor, last| editor.rewrite(last, Op::Trap, &[]);
+    let reinsert: Edit = |editor, last| {
+        let block = editor.block_of(last).unwrap();
+        editor.remove(last);
+        editor.insert(Position::End(block), NewInst::new(Op::Trap, &[]));
+    };
+    for edit in [rewrite, reinsert] {
+        let traps = own(move |editor, context| {
+            let right = editor.blocks().last().unwrap();
+            assert_eq!(context.frequencies(editor).block(right), 0.5);
+            edit(editor, editor.last_inst(right).unwrap());
+            assert!(context.frequencies(editor).block(right) < 0.01);
+        });
+        optimize(source, &traps, Options::new()).unwrap();
+    }
+}
+
+#[test]
+fn a_clone_does_not_get_the_analyses_of_its_original() {
+    let edits_both = own(|editor, context| {
+        let mut clone = Function::clone(editor);
+        let mut other = Editor::new(&mut clone, editor.module());
+        let entry = editor.entry();
+        editor.set_frequency(entry, Some(2.0));
+        other.set_frequency(entry, Some(3.0));
+        assert_eq!(context.frequencies(editor).block(entry), 2.0);
+        assert_eq!(context.frequencies(&other).block(entry), 3.0);
+    });
+    optimize(SOURCE, &edits_both, Options::new()).unwrap();
+}
+
+#[test]
+fn no_use_of_a_replaced_value_is_ever_seen() {
+    for seed in 0..30 {
+        let module = Generator::new().generate(seed);
+        for mut function in module.funcs().filter_map(|func| module.body(func).cloned()) {
+            let mut editor = Editor::new(&mut function, &module);
+            let insts: Vec<_> = editor.all_insts().collect();
+            let edges: Vec<_> =
+                editor.blocks().flat_map(|block| editor.edges(block).to_vec()).collect();
+            let values: Vec<_> = insts.iter().flat_map(|&inst| editor.results(inst)).collect();
+            let mut replaced = EntitySet::new();
+            for (step, &old) in values.iter().enumerate().take(40) {
+                let same_repr = |&&other: &&Value| editor.repr(other) == editor.repr(old);
+                let Some(&new) = values[step + 1..].iter().find(same_repr) else { continue };
+                editor.replace(old, new);
+                replaced.insert(old);
+                // Each way of storing a use, given the value that is gone. The next steps replace `new`.
+                let inst = insts[step * 7 % insts.len()];
+                let fits = |editor: &Editor<'_>, args: &[Value]| {
+                    args.iter().position(|&arg| editor.repr(arg) == editor.repr(old))
+                };
+                let edge = edges.get(step % edges.len().max(1)).copied();
+                match (step % 7, edge) {
+                    (0, _) => fits(&editor, editor.args(inst))
+                        .into_iter()
+                        .for_each(|at| editor.set_arg(inst, at, old)),
+                    (1, _) => editor.rewrite(insts[insts.len() - 1], Op::Return, &[old]),
+                    (2, _) => {
+                        let frame = editor.add_frame(FrameData::new(0).with_values(&[old.into()]));
+                        let state = editor.add_state(StateData::new(frame));
+                        editor.set_state(inst, state);
+                    }
+                    (3, Some(edge)) => editor.push_edge_arg(edge, old),
+                    (4, Some(edge)) => fits(&editor, editor.edge_args(edge))
+                        .into_iter()
+                        .for_each(|at| editor.set_edge_arg(edge, at, old)),
+                    (5, _) => editor.remove_params(|param| param.index() % 2 == 0),
+                    _ => {
+                        _ = editor.insert(
+                            Position::Before(inst),
+                            NewInst::new(Op::Compare(Cond::Eq), &[old, old]),
+                        )
+                    }
+                }
+                for inst in editor.all_insts() {
+                    editor.for_each_use(inst, |used| {
+                        assert!(!replaced.contains(used), "seed {seed}")
+                    });
+                }
+            }
+        }
+    }
 }
 
 #[test]

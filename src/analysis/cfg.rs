@@ -1,20 +1,8 @@
 //! A function's control-flow graph, as a [`Graph`].
 
-use crate::dataflow::{Graph, Node, Order};
+use crate::dataflow::{Graph, Order};
 use crate::ir::{Block, Edge, Editor, Function};
 use crate::tables::{Frugal, refill};
-
-impl Node for Block {
-    #[inline]
-    fn index(self) -> usize {
-        Block::index(self)
-    }
-
-    #[inline]
-    fn from_index(index: usize) -> Self {
-        Block::from_index(index)
-    }
-}
 
 /// A snapshot of a function's edges, in both directions. Successors are in the order of
 /// [`Function::edges`].

@@ -113,7 +113,7 @@ impl<N: Node> Frontiers<N> {
     /// predecessors. Each comes once, in no particular order.
     pub fn frontier(&mut self, dominators: &Dominators<N>, node: N) -> &[N] {
         self.found.clear();
-        self.cross_edges(dominators, node, 0);
+        self.cross_edges(dominators, node, 0, usize::MAX);
         self.finish()
     }
 
@@ -123,31 +123,40 @@ impl<N: Node> Frontiers<N> {
         dominators: &Dominators<N>,
         nodes: impl IntoIterator<Item = N>,
     ) -> &[N] {
-        self.iterated_from_depth(dominators, nodes, 0)
+        self.iterated_within(dominators, nodes, 0, usize::MAX).expect("there is no limit")
     }
 
     /// The iterated frontier without the nodes shallower than `depth` in the dominator tree, which
     /// cost nothing. A frontier is never deeper than its node, so the others are all found.
-    pub(crate) fn iterated_from_depth(
+    /// `None` if the query would cross more than `limit` edges.
+    pub(crate) fn iterated_within(
         &mut self,
         dominators: &Dominators<N>,
         nodes: impl IntoIterator<Item = N>,
         depth: usize,
-    ) -> &[N] {
+        limit: usize,
+    ) -> Option<&[N]> {
         self.found.clear();
         for node in nodes {
-            self.cross_edges(dominators, node, depth as u32);
+            self.cross_edges(dominators, node, depth as u32, limit);
         }
         let mut next = 0;
         while let Some(&node) = self.found.get(next) {
-            self.cross_edges(dominators, node, depth as u32);
+            self.cross_edges(dominators, node, depth as u32, limit);
             next += 1;
         }
-        self.finish()
+        let is_complete = self.crossed.len() <= limit;
+        Some(self.finish()).filter(|_| is_complete)
     }
 
     /// Adds the frontier of `node` to `found`, and hides the edges to it until the query ends.
-    fn cross_edges(&mut self, dominators: &Dominators<N>, node: N, least_target_depth: u32) {
+    fn cross_edges(
+        &mut self,
+        dominators: &Dominators<N>,
+        node: N,
+        least_target_depth: u32,
+        limit: usize,
+    ) {
         let span = dominators.span(node);
         if span.is_empty() {
             return;
@@ -167,7 +176,10 @@ impl<N: Node> Frontiers<N> {
         let depth = dominators.depth(node) as u32;
         while let Some(segment) = self.stack.pop() {
             let depths = self.tree[segment];
-            if depths.shallowest > depth || depths.target < least_target_depth {
+            if depths.shallowest > depth
+                || depths.target < least_target_depth
+                || self.crossed.len() > limit
+            {
                 continue;
             }
             if segment < edges {

@@ -116,6 +116,8 @@ impl SsaRepair {
         self.node_of.clear();
         self.merges.clear();
         self.inputs.clear();
+        self.unfinished.clear();
+        self.placement.clear();
     }
 
     pub(crate) fn add_variable(&mut self, repr: Repr) -> Variable {
@@ -224,12 +226,27 @@ impl SsaRepair {
         cfg: &Cfg,
         dominators: &Dominators<Block>,
     ) {
-        self.place_merges(function, cfg, dominators);
+        self.solve_while(module, function, cfg, dominators, || Some(()));
+    }
+
+    /// The same, but it stops as soon as `may_go_on` gives `None`, and is then of no use until cleared.
+    pub(crate) fn solve_while(
+        &mut self,
+        module: &Module,
+        function: &Function,
+        cfg: &Cfg,
+        dominators: &Dominators<Block>,
+        may_go_on: impl Fn() -> Option<()>,
+    ) -> Option<()> {
+        self.place_merges(function, cfg, dominators, &may_go_on)?;
         if !self.merges.is_empty() {
             self.order_merges(dominators);
+            may_go_on()?;
             self.drop_redundant_merges(module, function);
+            may_go_on()?;
             self.unite_twins(function, cfg, dominators.order());
         }
+        Some(())
     }
 
     fn order_merges(&mut self, dominators: &Dominators<Block>) {

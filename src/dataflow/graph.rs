@@ -1,39 +1,6 @@
 //! The view of a control-flow graph that orders, dominators, loops and the solver need.
 
-use std::fmt::Debug;
-
-/// A handle to a node of a [`Graph`], convertible to and from a dense index.
-pub trait Node: Copy + Eq + Debug {
-    /// The node's index, below [`Graph::node_count`].
-    fn index(self) -> usize;
-
-    /// The node with this index.
-    fn from_index(index: usize) -> Self;
-}
-
-impl Node for usize {
-    #[inline]
-    fn index(self) -> usize {
-        self
-    }
-
-    #[inline]
-    fn from_index(index: usize) -> Self {
-        index
-    }
-}
-
-impl Node for u32 {
-    #[inline]
-    fn index(self) -> usize {
-        self as usize
-    }
-
-    #[inline]
-    fn from_index(index: usize) -> Self {
-        index as u32
-    }
-}
+pub use crate::ir::Entity as Node;
 
 /// A directed graph with one entry and fewer than 2³¹ nodes.
 ///

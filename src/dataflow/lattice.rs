@@ -1,6 +1,6 @@
 //! The trait of dataflow states, and the stock lattices.
 
-use super::DenseSet;
+use crate::ir::{Entity, EntitySet};
 
 /// A join semilattice with no infinite ascending chain.
 ///
@@ -11,6 +11,16 @@ pub trait Lattice: Clone {
 }
 
 /// "On some path": `false` is below `true`.
+impl<K: Entity> Lattice for EntitySet<K> {
+    #[inline]
+    fn join(&mut self, other: &Self) -> bool {
+        self.union_with(other)
+    }
+}
+
+/// A set of small numbers.
+pub type DenseSet = EntitySet<usize>;
+
 impl Lattice for bool {
     fn join(&mut self, other: &Self) -> bool {
         let changed = *other && !*self;

@@ -5,7 +5,6 @@
 //! works over the [`Graph`] trait, so a host can run it on its own IR.
 
 mod cursor;
-mod dense_set;
 mod graph;
 pub(crate) mod graphviz;
 mod lattice;
@@ -14,9 +13,8 @@ mod order;
 mod solver;
 
 pub use cursor::Cursor;
-pub use dense_set::DenseSet;
 pub use graph::{Edge, Graph, Node};
-pub use lattice::{Flat, Intersection, Lattice};
+pub use lattice::{DenseSet, Flat, Intersection, Lattice};
 pub use liveness::Liveness;
 pub use order::Order;
 pub use solver::{Analysis, Direction, Solution};

@@ -51,7 +51,7 @@ impl<P: FnMut(&Module) -> bool> Reducer<P> {
     /// Keeps an edit if it applies and leaves the module valid and interesting.
     fn attempt(&mut self, func: Func, edit: impl FnOnce(&mut Editor<'_>) -> Option<()>) -> bool {
         let Some(mut edited) = self.module.body(func).cloned() else { return false };
-        let mut editor = Editor::new(&mut edited, &self.module);
+        let mut editor = Editor::batching(&mut edited, &self.module);
         if edit(&mut editor).is_none() {
             return false;
         }

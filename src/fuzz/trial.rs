@@ -51,6 +51,10 @@ impl Pass for Cancelling {
         self.pass().name()
     }
 
+    fn role(&self) -> crate::passes::Role {
+        self.pass().role()
+    }
+
     fn run(&self, editor: &mut Editor<'_>, context: &mut Context) {
         if self.position + 1 == self.pipeline.passes().len() {
             self.cancellation.cancel();

@@ -85,7 +85,7 @@ impl<'a> Builder<'a> {
         if let Some(error) = self.error {
             return Err(error);
         }
-        let mut editor = Editor::new(&mut self.function, self.module);
+        let mut editor = Editor::batching(&mut self.function, self.module);
         self.variables.resolve(&mut editor);
         editor.finish().map(|()| self.function)
     }

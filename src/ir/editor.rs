@@ -3,11 +3,13 @@
 mod blocks;
 mod insts;
 mod states;
+mod uses;
 mod values;
 
-use std::ops::Deref;
+use std::ops::{Deref, DerefMut};
 
 pub use insts::{NewInst, Position};
+use uses::UseIndex;
 
 use super::entities::{Issued, MAX_HANDLES};
 use super::error::ensure;
@@ -22,20 +24,24 @@ pub(crate) const MAX_SLOTS: usize = 1 << 20;
 /// skips the edit or makes a placeholder, and [`finish`](Self::finish) returns the first error; the
 /// function is then of no further use. Rules that span instructions are the verifier's to check.
 ///
-/// A function has no use lists. [`replace`](Self::replace) only takes a note, and all uses change in
-/// one sweep when the editor ends, so nobody else ever sees a replaced value.
+/// A function has no use lists. The first [`replace`](Self::replace) indexes the uses, in time linear
+/// in the function, and each later one costs only the uses that it changes.
 #[derive(Debug)]
 pub struct Editor<'a> {
     function: &'a mut Function,
     module: &'a Module,
     error: Option<Error>,
+    /// Whether replacements wait for one sweep; see [`Editor::batch`].
+    is_batching: bool,
+    /// Present from the first replacement outside a batch.
+    uses: Option<Box<UseIndex>>,
 }
 
 impl<'a> Editor<'a> {
     /// An editor for a function whose declarations are in `module`.
     #[inline]
     pub fn new(function: &'a mut Function, module: &'a Module) -> Self {
-        Self { function, module, error: None }
+        Self { function, module, error: None, is_batching: false, uses: None }
     }
 
     /// The function's declarations.
@@ -44,7 +50,29 @@ impl<'a> Editor<'a> {
         self.module
     }
 
-    /// Applies the replacements, and returns the first misuse.
+    /// Lends the editor in the mode that the built-in passes use, which needs no index of uses.
+    ///
+    /// A replacement is only noted, and all uses change in one sweep when the batch ends or on
+    /// [`apply_replacements`](Self::apply_replacements). Until then, arguments must be read through
+    /// [`resolve`](Self::resolve).
+    pub(crate) fn batch(&mut self) -> Batch<'_, 'a> {
+        self.apply_replacements();
+        Batch { was_batching: std::mem::replace(&mut self.is_batching, true), editor: self }
+    }
+
+    /// An editor whose whole life is one [batch](Self::batch).
+    pub(crate) fn batching(function: &'a mut Function, module: &'a Module) -> Self {
+        Self { function, module, error: None, is_batching: true, uses: None }
+    }
+
+    /// Goes back to a clone that was taken earlier in this batch.
+    pub(crate) fn restore(&mut self, earlier: Function) {
+        let versions = (self.function.version + 1, self.function.cfg_version + 1);
+        *self.function = earlier;
+        (self.function.version, self.function.cfg_version) = versions;
+    }
+
+    /// Returns the first misuse.
     #[inline]
     pub fn finish(mut self) -> Result<(), Error> {
         self.error.take().map_or(Ok(()), |error| Err(error.in_function(self.name())))
@@ -73,6 +101,7 @@ impl<'a> Editor<'a> {
             )));
         } else if count > self.function.slots.count {
             self.function.slots.count = count;
+            self.function.version += 1;
         }
     }
 
@@ -137,5 +166,32 @@ impl Drop for Editor<'_> {
     #[inline]
     fn drop(&mut self) {
         self.apply_replacements();
+    }
+}
+
+/// An editor during a [batch](Editor::batch).
+pub(crate) struct Batch<'e, 'a> {
+    editor: &'e mut Editor<'a>,
+    was_batching: bool,
+}
+
+impl<'a> Deref for Batch<'_, 'a> {
+    type Target = Editor<'a>;
+
+    fn deref(&self) -> &Editor<'a> {
+        self.editor
+    }
+}
+
+impl<'a> DerefMut for Batch<'_, 'a> {
+    fn deref_mut(&mut self) -> &mut Editor<'a> {
+        self.editor
+    }
+}
+
+impl Drop for Batch<'_, '_> {
+    fn drop(&mut self) {
+        self.editor.apply_replacements();
+        self.editor.is_batching = self.was_batching;
     }
 }

@@ -1,10 +1,12 @@
-//! Handles. Each is a dense index, so side tables are plain vectors.
+//! Handles. Each is a dense index, so a [`SideTable`](super::SideTable) is a vector.
 
 use std::cell::Cell;
 use std::cmp::Ordering;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::num::NonZeroU32;
+
+use super::side_table::Entity;
 
 /// The bits of a function's handle that hold the index. The rest hold the function's [`Brand`].
 const INDEX_BITS: u32 = 26;
@@ -67,6 +69,18 @@ macro_rules! handles {
             #[inline]
             pub const fn index(self) -> usize {
                 (self.0.get() & $mask) as usize - 1
+            }
+        }
+
+        impl Entity for $name {
+            #[inline]
+            fn index(self) -> usize {
+                $name::index(self)
+            }
+
+            #[inline]
+            fn from_index(index: usize) -> Self {
+                $name::from_index(index)
             }
         }
 

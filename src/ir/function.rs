@@ -1,6 +1,7 @@
 //! A function's tables, and every way to read them. Only the editor writes them.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
@@ -13,6 +14,9 @@ use super::{
     Topic, Type, Value,
 };
 use crate::tables::Frugal;
+
+/// How many refinements of one value are looked through.
+pub(crate) const MAX_REFINEMENTS: usize = 8;
 
 #[derive(Clone, Debug)]
 pub(super) struct InstData {
@@ -96,6 +100,29 @@ impl Iterator for Results {
 
 impl ExactSizeIterator for Results {}
 
+/// Tells one function from every other, its clones included: a clone gets a new identity.
+#[derive(Debug, Default)]
+pub(crate) struct Identity(Arc<()>);
+
+impl Identity {
+    /// The same identity. While it is held, no other function can get it.
+    pub(crate) fn share(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl Clone for Identity {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}
+
+impl PartialEq for Identity {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
 /// A function in SSA form. Its parameters are those of its entry block, which no edge may target.
 ///
 /// Handles stay valid for the function's life, and are never reused. The `*_bound` methods give
@@ -104,6 +131,7 @@ impl ExactSizeIterator for Results {}
 pub struct Function {
     pub(super) name: String,
     pub(super) brand: Brand,
+    identity: Identity,
     pub(super) result_types: Vec<Type>,
     pub(super) slots: SlotInfo,
     pub(super) insts: Vec<InstData>,
@@ -120,8 +148,8 @@ pub struct Function {
     pub(super) states: StateTables,
     pub(super) value_names: FxHashMap<Value, Box<str>>,
     pub(super) block_names: FxHashMap<Block, Box<str>>,
-    /// An editor's replacements that are not yet applied, by the index of the old value. It lives
-    /// here so that an editor is cheap to make.
+    /// What an editor has replaced each value with, by the index of the old value. It lives here so
+    /// that an editor is cheap to make.
     pub(super) replacements: Vec<Option<Value>>,
     pub(super) inst_count: usize,
     /// The [topics](Op::topics) of every operation that it has ever had.
@@ -136,6 +164,7 @@ impl Function {
         let mut function = Self {
             name: name.into(),
             brand: Brand::next(),
+            identity: Identity::default(),
             result_types: results.to_vec(),
             slots: SlotInfo::default(),
             insts: Vec::new(),
@@ -217,12 +246,16 @@ impl Function {
         &self.slot_overrides[access.index()]
     }
 
+    pub(crate) fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
     /// A number that every edit increases.
     pub(crate) fn version(&self) -> u64 {
         self.version + self.cfg_version
     }
 
-    /// A number that every edit of the blocks, edges or frequencies increases.
+    /// A number that every edit of the blocks, terminators, edges or frequencies increases.
     pub(crate) fn cfg_version(&self) -> u64 {
         self.cfg_version
     }
@@ -498,6 +531,23 @@ impl Function {
             }
             StoredDef::Const(_) => Some(self.entry()),
         }
+    }
+
+    /// The value of which this one is only a narrower claim: the argument of the `guard_type`,
+    /// `guard_value` or `assume` that yields it.
+    #[inline]
+    pub(crate) fn refined_from(&self, value: Value) -> Option<Value> {
+        let inst = self.defining_inst(value)?;
+        matches!(self.op(inst), Op::GuardType(_) | Op::GuardValue | Op::Assume(_))
+            .then(|| self.args(inst)[0])
+    }
+
+    /// The value behind a chain of [refinements](Self::refined_from). Only a few are followed, so
+    /// that each query takes constant time.
+    #[inline]
+    pub(crate) fn unrefined(&self, value: Value) -> Value {
+        let chain = std::iter::successors(Some(value), |&value| self.refined_from(value));
+        chain.take(MAX_REFINEMENTS + 1).last().unwrap_or(value)
     }
 
     /// The constant that a value is.

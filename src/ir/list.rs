@@ -1,5 +1,7 @@
 //! Lists that live in a shared vector, so that a function makes few heap allocations.
 
+use std::ops::Range;
+
 use crate::tables::{Frugal, lengthen};
 
 /// A run of a pool that may grow. Space that it outgrows is abandoned.
@@ -64,6 +66,12 @@ impl List {
         self.len = kept as u32;
     }
 
+    /// The position of an item in the pool.
+    #[inline]
+    pub(super) fn place_of(self, position: usize) -> Range<usize> {
+        self.start as usize + position..self.start as usize + position + 1
+    }
+
     pub(super) fn clear(&mut self) {
         self.len = 0;
     }
@@ -103,13 +111,19 @@ impl Span {
         *recent
     }
 
+    /// Its positions in the pool.
+    #[inline]
+    pub(super) fn range(self) -> Range<usize> {
+        self.start as usize..(self.start + self.len) as usize
+    }
+
     #[inline]
     pub(crate) fn of<T>(self, pool: &[T]) -> &[T] {
-        &pool[self.start as usize..(self.start + self.len) as usize]
+        &pool[self.range()]
     }
 
     #[inline]
     pub(super) fn of_mut<T>(self, pool: &mut [T]) -> &mut [T] {
-        &mut pool[self.start as usize..(self.start + self.len) as usize]
+        &mut pool[self.range()]
     }
 }

@@ -25,11 +25,13 @@ mod copy;
 mod editor;
 mod effects;
 mod entities;
+mod entity_set;
 mod error;
 mod function;
 mod list;
 mod module;
 mod op;
+mod side_table;
 mod signature;
 mod slots;
 mod state;
@@ -46,8 +48,10 @@ pub use entities::{
     Assumption, Block, Category, Edge, Field, Frame, Func, Global, HeapClass, HostOp, Inst, Layout,
     Origin, Outside, Recipe, Slot, SlotOverride, State, Tag, Value, Variable, Virtual,
 };
+pub use entity_set::EntitySet;
 pub use error::{Error, Place};
 pub use function::{Function, Results, ValueDef};
+pub(crate) use function::{Identity, MAX_REFINEMENTS};
 pub(crate) use list::Span;
 pub use module::{
     ArgUse, ArrayPart, CategoryDecl, CollectorSlots, Demand, FieldDecl, FieldRole, FuncDecl,
@@ -55,6 +59,8 @@ pub use module::{
 };
 pub use op::{BinaryOp, Cond, Conversion, Op, UnaryOp};
 pub(crate) use op::{StateRule, Topic};
+pub use side_table::{Entity, SideTable};
+pub(crate) use side_table::{Store, entity};
 pub(crate) use signature::{ResultTypes, check_signature};
 pub use slots::{SlotAccess, SlotInfo, SlotSet};
 pub use state::{FrameData, Operand, RecipeData, Resume, StateData};

@@ -313,6 +313,18 @@ pub(super) struct StateTables {
     pub(super) virtual_count: usize,
 }
 
+/// The vectors of [`StateTables`] that hold operands.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum OperandPool {
+    Plain,
+    Fields,
+    Pending,
+}
+
+impl OperandPool {
+    pub(super) const ALL: [Self; 3] = [Self::Plain, Self::Fields, Self::Pending];
+}
+
 /// Sizes a table when it is first needed. A pass that puts something off at one exit tends to at all.
 fn start_ample<T>(table: &mut Vec<T>, needed: usize, state_count: usize) {
     if table.capacity() == 0 && needed > 0 {
@@ -383,6 +395,22 @@ impl StateTables {
         let fields = Span::new(&mut self.fields, fields);
         let operands = Span::new(&mut self.operands, operands);
         self.recipes.add(StoredRecipe { kind, fields, operands })
+    }
+
+    pub(super) fn pool_len(&self, pool: OperandPool) -> usize {
+        match pool {
+            OperandPool::Plain => self.operands.len(),
+            OperandPool::Fields => self.fields.len(),
+            OperandPool::Pending => self.pending.len(),
+        }
+    }
+
+    pub(super) fn operand_mut(&mut self, pool: OperandPool, position: usize) -> &mut Operand {
+        match pool {
+            OperandPool::Plain => &mut self.operands[position],
+            OperandPool::Fields => &mut self.fields[position].1,
+            OperandPool::Pending => &mut self.pending[position].1,
+        }
     }
 
     /// Applies `change` to every operand that any frame, state or recipe holds.

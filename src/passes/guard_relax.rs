@@ -29,6 +29,7 @@ pub use query::{GuardFate, TypeDemands};
 use super::{Context, Outcome, Pass, Remark};
 use crate::analysis::SsaRepair;
 use crate::ir::{Editor, Inst, Module, Op, Topic, Type};
+use crate::passes::manager::{Configurable, Setting};
 
 use demands::Demands;
 use graph::{Guard, Source};
@@ -55,6 +56,12 @@ impl GuardRelax {
     }
 }
 
+impl Configurable for GuardRelax {
+    fn settings_mut(&mut self) -> Vec<(&'static str, Setting<'_>)> {
+        vec![("exact_tags", Setting::Flag(&mut self.exact_tags))]
+    }
+}
+
 impl Pass for GuardRelax {
     fn name(&self) -> &'static str {
         "guard_relax"
@@ -64,7 +71,12 @@ impl Pass for GuardRelax {
         "weakens type guards to what their uses rely on"
     }
 
+    fn settings(&self) -> String {
+        self.changed_settings()
+    }
+
     fn run(&self, editor: &mut Editor<'_>, context: &mut Context) {
+        let editor = &mut *editor.batch();
         if !editor.has_any(Topic::TypeGuard) || !context.work(editor.inst_count()) {
             return;
         }

@@ -41,6 +41,7 @@ impl Pass for Materialize {
     }
 
     fn run(&self, editor: &mut Editor<'_>, context: &mut Context) {
+        let editor = &mut *editor.batch();
         let settings = Settings {
             goal: Goal::Sink,
             max_array_length: DEFAULT_MAX_ARRAY_LENGTH,

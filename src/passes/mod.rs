@@ -2,81 +2,41 @@
 //!
 //! An [`Optimizer`] runs a [`Pipeline`] of [`Pass`]es on a function and returns a [`Report`]. Every
 //! pass stands alone: any subset, in any order, keeps the behaviour of any valid function.
+//!
+//! Each folder imports only from those above it in this table. No pass runs another.
+//!
+//! | Where | What |
+//! |---|---|
+//! | `manager` | the `Pass` trait, pipelines, budgets, remarks, cached analyses |
+//! | `values` | folding, numbering, propagation, forwarding, threading, unboxing, dead code |
+//! | `loops` | peeling and merging |
+//! | `objects` | the engine behind `escape`, `scalar_replace` and `materialize` |
+//! | `calls` | inlining, pruning, summaries |
+//! | the files here | the five main passes, and `pipelines`, which puts all passes in order |
 
-mod cache;
-mod context;
-mod dce;
-mod direct_calls;
+mod calls;
 mod escape;
-mod fold;
 mod guard_relax;
-mod gvn;
-mod inline;
-mod load_forward;
+mod loops;
 mod manager;
 mod materialize;
-mod merge_loops;
 mod objects;
-mod options;
-mod pass;
-mod peel;
 mod pipelines;
-mod propagate;
-mod prune_calls;
 mod putstack_sink;
-mod regions;
-mod report;
 mod scalar_replace;
-mod simplify;
-mod summarize;
-mod thread_jumps;
-mod unbox;
-mod wording;
+mod values;
 
-pub use cache::Cached;
-pub use context::Context;
-pub use dce::Dce;
+pub use calls::{CallSite, Inline, InlineError, InlinePolicy, PruneCalls, Summarize, inline_call};
 pub use escape::{Allocation, Escape, EscapePath, Escapes, Escaping};
-pub use fold::{FoldSite, HostFold};
 pub use guard_relax::{GuardFate, GuardRelax, TypeDemands};
-pub use gvn::Gvn;
-pub use inline::{CallSite, Inline, InlineError, InlinePolicy, inline_call};
-pub use load_forward::LoadForward;
-pub use manager::{OptimizeError, Optimizer};
+pub use loops::{MergeLoops, Peel};
+pub use manager::{
+    Cached, Cancellation, Chores, Context, FoldSite, HostFold, OptimizeError, Optimizer, Options,
+    Outcome, Pass, PassReport, Pipeline, Remark, Report, Role,
+};
 pub use materialize::Materialize;
-pub use merge_loops::MergeLoops;
 pub use objects::EscapeReason;
-pub use options::{Cancellation, Options};
-pub use pass::{Pass, Pipeline, UnknownPass};
-pub use peel::Peel;
-pub use propagate::Propagate;
-pub use prune_calls::PruneCalls;
+pub use pipelines::{UnknownPass, builtin_passes};
 pub use putstack_sink::PutstackSink;
-pub use report::{Outcome, PassReport, Remark, Report};
 pub use scalar_replace::ScalarReplace;
-pub use simplify::Simplify;
-pub use summarize::Summarize;
-pub use thread_jumps::ThreadJumps;
-pub use unbox::Unbox;
-
-/// Every built-in pass, once, with its default settings.
-pub fn builtin_passes() -> Pipeline {
-    Pipeline::empty()
-        .then(Escape::new())
-        .then(ScalarReplace::new())
-        .then(Materialize::new())
-        .then(Summarize::new())
-        .then(Inline::new())
-        .then(PruneCalls::new())
-        .then(MergeLoops::new())
-        .then(PutstackSink::new())
-        .then(GuardRelax::new())
-        .then(Simplify::new())
-        .then(Dce::new())
-        .then(Propagate::new())
-        .then(Gvn::new())
-        .then(LoadForward::new())
-        .then(ThreadJumps::new())
-        .then(Peel::new())
-        .then(Unbox::new())
-}
+pub use values::{Dce, Gvn, LoadForward, Propagate, Simplify, ThreadJumps, Unbox};

@@ -74,6 +74,7 @@ impl Pass for PutstackSink {
     }
 
     fn run(&self, editor: &mut Editor<'_>, context: &mut Context) {
+        let editor = &mut *editor.batch();
         if !editor.has_any(Topic::SlotValue) {
             return;
         }

@@ -17,8 +17,9 @@
 //! near-linear. The machinery is in `objects`.
 
 use super::objects::{self, DEFAULT_MAX_ARRAY_LENGTH, Goal, Settings};
-use super::{Context, Pass};
+use super::{Chores, Context, Pass, Role};
 use crate::ir::{Editor, Topic};
+use crate::passes::manager::{Configurable, Setting};
 
 /// The pass `scalar_replace`: removes allocations, or sinks them to the paths that need them.
 #[derive(Clone, Debug)]
@@ -64,6 +65,16 @@ impl ScalarReplace {
     }
 }
 
+impl Configurable for ScalarReplace {
+    fn settings_mut(&mut self) -> Vec<(&'static str, Setting<'_>)> {
+        vec![
+            ("max_array_length", Setting::Count(&mut self.settings.max_array_length)),
+            ("conditional_objects", Setting::Flag(&mut self.settings.conditional)),
+            ("assertions", Setting::Flag(&mut self.checks_assertions)),
+        ]
+    }
+}
+
 impl Pass for ScalarReplace {
     fn name(&self) -> &'static str {
         "scalar_replace"
@@ -73,7 +84,16 @@ impl Pass for ScalarReplace {
         "removes allocations, or sinks them to the paths that need them"
     }
 
+    fn role(&self) -> Role {
+        Role::new().handling(Chores::OBJECTS)
+    }
+
+    fn settings(&self) -> String {
+        self.changed_settings()
+    }
+
     fn run(&self, editor: &mut Editor<'_>, context: &mut Context) {
+        let editor = &mut *editor.batch();
         let is_complete = objects::transform(editor, context, self.settings);
         if is_complete
             && self.checks_assertions

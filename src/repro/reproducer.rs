@@ -3,16 +3,16 @@
 use std::fmt;
 
 use crate::ir::{Function, Module};
-use crate::passes::{Optimizer, Options, Pass, Pipeline, builtin_passes};
+use crate::passes::{Optimizer, Options, Pipeline, builtin_passes};
 use crate::text::{self, Spelled};
 
 /// A file that stands alone and repeats a run of these passes on this function: `unheap opt`,
 /// `check`, `reduce` and `bisect` take it as it is. Call it just before the passes run.
 ///
-/// It carries the built-in passes by name, and the optimizer's budget and remaining fuel. A file
-/// cannot hold a host's own passes or its [`HostFold`](crate::passes::HostFold), and a comment says
-/// so where there are any. Nor does it hold summaries that the host keeps, or the settings of
-/// single passes: those run with their defaults, but for those of the default pipeline.
+/// It carries the built-in passes with their settings, and the optimizer's budget and remaining fuel.
+/// A file cannot hold a host's own passes, its policy of inlining or its
+/// [`HostFold`](crate::passes::HostFold), and a comment says so where there are any. Nor does it hold
+/// summaries that the host keeps.
 pub fn reproducer(
     optimizer: &Optimizer,
     pipeline: &Pipeline,
@@ -32,12 +32,18 @@ pub(crate) struct Header<'a> {
 
 impl fmt::Display for Header<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (options, builtin) = (self.options, builtin_passes());
-        let mut pipeline = self.pipeline.clone();
-        for name in self.pipeline.passes().map(Pass::name) {
-            if builtin.passes().all(|pass| pass.name() != name) {
-                writeln!(formatter, "; Left out: the host's pass {}.", Spelled("", name))?;
-                pipeline = pipeline.without(name);
+        let options = self.options;
+        let mut pipeline = Pipeline::empty();
+        for pass in self.pipeline.passes() {
+            let name = Spelled("", pass.name());
+            let is_builtin = builtin_passes().passes().any(|builtin| builtin.name() == pass.name());
+            match (pass.to_string().parse(), pass.name().parse()) {
+                (Ok(exact), _) if is_builtin => pipeline = pipeline.then_all(&exact),
+                (_, Ok(plain)) if is_builtin => {
+                    writeln!(formatter, "; Left out: the host's settings of {name}.")?;
+                    pipeline = pipeline.then_all(&plain);
+                }
+                _ => writeln!(formatter, "; Left out: the host's pass {name}.")?,
             }
         }
         if options.host_fold.is_some() {

@@ -133,9 +133,7 @@ impl<'a> Header<'a> {
     fn drop_passes(&mut self, mut still_fails: impl FnMut(&Self) -> bool) {
         let count = self.pipeline.passes().len();
         for position in (0..count).rev() {
-            let mut names: Vec<_> = self.pipeline.passes().map(|pass| pass.name()).collect();
-            names.remove(position);
-            let Ok(pipeline) = names.join(",").parse() else { continue };
+            let pipeline = self.pipeline.clone().retaining(|other, _| other != position);
             let shorter = Self { pipeline, ..self.clone() };
             if still_fails(&shorter) {
                 *self = shorter;

@@ -4,7 +4,7 @@
 //! dominator tree, less those of the sites below it. That cuts the tree's preorder into segments, and
 //! a lookup is a binary search among them: no walk visits a block that the variable does not concern.
 
-use super::{Event, Merge, Node, Reaching, SsaRepair, VariableData};
+use super::{Event, Merge, Node, Reaching, SsaRepair, Variable, VariableData};
 use crate::analysis::{Cfg, Dominators, Frontiers};
 use crate::dataflow::Graph;
 use crate::ir::{Block, Function, Repr};
@@ -16,6 +16,7 @@ const MAX_CLIMB: usize = 64;
 #[derive(Debug, Default)]
 pub(super) struct Scratch {
     frontiers: Frontiers<Block>,
+    has_frontiers: bool,
     sites: Vec<Site>,
     /// The blocks whose frontier was found last, and that frontier. An object's fields tend to
     /// share them.
@@ -48,34 +49,69 @@ struct Lookup<'a> {
 }
 
 impl SsaRepair {
+    /// `None` if `may_go_on` has said no.
     pub(super) fn place_merges(
         &mut self,
         function: &Function,
         cfg: &Cfg,
         dominators: &Dominators<Block>,
-    ) {
-        lengthen(&mut self.placement.on_edge, function.edge_bound(), None);
-        self.placement.definitions.clear();
+        may_go_on: impl Fn() -> Option<()>,
+    ) -> Option<()> {
         for index in 0..self.variables.len() {
-            let variable = self.variables[index];
-            if variable.reads == ABSENT {
-                continue;
-            }
-            self.collect_definitions(variable, dominators);
-            if self.placement.sites.len() > 1 {
-                if self.placement.definitions.is_empty() {
-                    self.placement.frontiers.compute(cfg, dominators);
-                }
-                self.placement.add_frontier(dominators);
-            }
+            may_go_on()?;
+            self.place_variable(self.variables[index], function, cfg, dominators, usize::MAX);
+        }
+        Some(())
+    }
+
+    /// What solving one variable would cost: the blocks that may merge it, and the arguments that its
+    /// parameters may need. It is `None`, and has taken about `limit` steps, if that is over `limit`.
+    ///
+    /// Ask once all the variable's mentions are described, and before solving. Nothing changes.
+    pub(crate) fn price(
+        &mut self,
+        variable: Variable,
+        function: &Function,
+        cfg: &Cfg,
+        dominators: &Dominators<Block>,
+        limit: usize,
+    ) -> Option<usize> {
+        let (nodes, merges, inputs) = (self.nodes.len(), self.merges.len(), self.inputs.len());
+        let data = self.variables[variable.0 as usize];
+        let price = self.place_variable(data, function, cfg, dominators, limit);
+        self.nodes.truncate(nodes);
+        self.merges.truncate(merges);
+        self.inputs.truncate(inputs);
+        list(&self.events, data.reads)
+            .for_each(|(_, read)| self.nodes[read.node.index()] = Node::Open);
+        price
+    }
+
+    /// Resolves the reads of one variable, and returns its [price](Self::price).
+    fn place_variable(
+        &mut self,
+        variable: VariableData,
+        function: &Function,
+        cfg: &Cfg,
+        dominators: &Dominators<Block>,
+        limit: usize,
+    ) -> Option<usize> {
+        if variable.reads == ABSENT {
+            return Some(0);
+        }
+        lengthen(&mut self.placement.on_edge, function.edge_bound(), None);
+        self.collect_definitions(variable, dominators);
+        let price = self.placement.add_frontier(cfg, dominators, limit).and_then(|sites| {
             self.placement.cut_segments();
-            Lookup { repair: self, dominators, repr: variable.repr }.resolve(variable.reads, cfg);
-            for (_, event) in list(&self.events, variable.writes) {
-                if let Some(edge) = event.edge {
-                    self.placement.on_edge[edge.index()] = None;
-                }
+            let mut lookup = Lookup { repair: self, dominators, repr: variable.repr };
+            Some(sites + lookup.resolve(variable.reads, cfg, limit.checked_sub(sites)?)?)
+        });
+        for (_, event) in list(&self.events, variable.writes) {
+            if let Some(edge) = event.edge {
+                self.placement.on_edge[edge.index()] = None;
             }
         }
+        price
     }
 
     fn collect_definitions(&mut self, variable: VariableData, dominators: &Dominators<Block>) {
@@ -111,29 +147,50 @@ impl Site {
 }
 
 impl Scratch {
-    /// Adds the iterated frontier of the sites.
-    fn add_frontier(&mut self, dominators: &Dominators<Block>) {
-        if !self.sites.iter().map(|site| &site.block).eq(&self.definitions) {
-            self.find_frontier(dominators);
+    /// Forgets the graph.
+    pub(super) fn clear(&mut self) {
+        self.has_frontiers = false;
+        self.definitions.clear();
+    }
+
+    /// Adds the iterated frontier of the sites, and returns its size, unless that is over `limit`.
+    fn add_frontier(
+        &mut self,
+        cfg: &Cfg,
+        dominators: &Dominators<Block>,
+        limit: usize,
+    ) -> Option<usize> {
+        if self.sites.len() <= 1 {
+            return Some(0);
         }
-        self.sites.extend_from_slice(&self.frontier);
+        if !std::mem::replace(&mut self.has_frontiers, true) {
+            self.frontiers.compute(cfg, dominators);
+        }
+        if !self.sites.iter().map(|site| &site.block).eq(&self.definitions) {
+            self.find_frontier(dominators, limit)?;
+        }
+        (self.frontier.len() <= limit).then(|| {
+            self.sites.extend_from_slice(&self.frontier);
+            self.frontier.len()
+        })
     }
 
     /// At or above a block that dominates all the sites the variable is not yet defined, so that a
     /// local of an inner loop costs nothing per outer loop.
-    fn find_frontier(&mut self, dominators: &Dominators<Block>) {
+    fn find_frontier(&mut self, dominators: &Dominators<Block>, limit: usize) -> Option<()> {
         let first = self.sites.iter().min_by_key(|site| site.start).map(|site| site.block);
         let last_start = self.sites.iter().map(|site| site.start as usize).max().unwrap_or(0);
         let depth = std::iter::successors(first, |&block| dominators.immediate_dominator(block))
             .take(MAX_CLIMB)
             .find(|&block| dominators.span(block).contains(&last_start))
             .map_or(0, |root| dominators.depth(root) + 1);
-        self.definitions.clear();
-        self.definitions.extend(self.sites.iter().map(|site| site.block));
-        let frontier =
-            self.frontiers.iterated_from_depth(dominators, self.definitions.iter().copied(), depth);
+        let blocks = self.sites.iter().map(|site| site.block);
+        let frontier = self.frontiers.iterated_within(dominators, blocks.clone(), depth, limit)?;
         self.frontier.clear();
         self.frontier.extend(frontier.iter().map(|&block| Site::new(dominators, block, None)));
+        self.definitions.clear();
+        self.definitions.extend(blocks);
+        Some(())
     }
 
     fn cut_segments(&mut self) {
@@ -173,8 +230,9 @@ impl Scratch {
 }
 
 impl Lookup<'_> {
-    fn resolve(&mut self, mut reads: u32, cfg: &Cfg) {
-        let mut next_merge = self.repair.merges.len();
+    /// Returns the number of inputs of the merges that it makes, unless that is over `limit`.
+    fn resolve(&mut self, mut reads: u32, cfg: &Cfg, limit: usize) -> Option<usize> {
+        let (mut next_merge, mut inputs) = (self.repair.merges.len(), 0);
         while let Some(&read) = self.repair.events.get(reads as usize) {
             let node = if read.edge.is_some() {
                 self.at_end(read.block)
@@ -185,6 +243,10 @@ impl Lookup<'_> {
             reads = read.next;
         }
         while let Some(&Merge { block, .. }) = self.repair.merges.get(next_merge) {
+            inputs += cfg.incoming(block).len();
+            if inputs > limit {
+                return None;
+            }
             let first = self.repair.inputs.len();
             for (source, edge) in cfg.predecessors(block).zip(cfg.incoming(block)) {
                 let input = match self.repair.placement.on_edge[edge.index()] {
@@ -196,6 +258,7 @@ impl Lookup<'_> {
             self.repair.merges[next_merge].inputs = (first as u32, self.repair.inputs.len() as u32);
             next_merge += 1;
         }
+        Some(inputs)
     }
 
     fn at_start(&mut self, block: Block) -> Reaching {

@@ -112,7 +112,7 @@ fn reads_get_what_was_last_assigned_through_no_redundant_parameter() {
     let (mut placed, mut placed_again) = (0, 0);
     for _ in 0..1500 {
         let mut function = Function::new("random", &[], &[]);
-        let mut editor = Editor::new(&mut function, &module);
+        let mut editor = Editor::batching(&mut function, &module);
         let program = random_program(&mut editor, &mut random);
         let param_count = |function: &Function| {
             function.blocks().map(|block| function.params(block).len()).sum::<usize>()
@@ -144,7 +144,7 @@ fn reads_get_what_was_last_assigned_through_no_redundant_parameter() {
 fn a_use_after_duplicated_code_takes_either_copy() {
     let module = Module::new();
     let mut function = Function::new("copies", &[Type::BOOL, Type::I64], &[Type::I64]);
-    let mut editor = Editor::new(&mut function, &module);
+    let mut editor = Editor::batching(&mut function, &module);
     let (entry, inputs) = (editor.entry(), editor.params(editor.entry()).to_vec());
     let [left, right, join] = [(); 3].map(|()| editor.add_block());
     editor.insert(Position::End(entry), NewInst::new(Op::Branch, &inputs[..1]));

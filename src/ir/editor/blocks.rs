@@ -1,5 +1,6 @@
 //! Blocks, their parameters and their edges.
 
+use super::uses::UseIndex;
 use super::{Editor, NewInst, Position, check_room};
 use crate::ir::error::ensure;
 use crate::ir::function::{BlockData, EdgeData, StoredDef};
@@ -91,6 +92,11 @@ impl Editor<'_> {
                 function.version += 1;
             }
         }
+        // The arguments that stay have moved.
+        if let Some(uses) = &mut self.uses {
+            **uses = UseIndex::default();
+            uses.update(function, 0..0);
+        }
     }
 
     /// Appends an edge to those that leave `source`.
@@ -108,6 +114,7 @@ impl Editor<'_> {
             function.blocks[source.index()].edges.push(&mut function.edge_pool, edge);
             function.cfg_version += 1;
         }
+        self.note_uses(0..0);
         edge
     }
 
@@ -126,6 +133,7 @@ impl Editor<'_> {
         if self.allows(self.check_edge(edge).and(self.check_jump(target, args))) {
             let data = &mut self.function.edges[edge.index()];
             (data.target, data.args) = (target, List::new(&mut self.function.use_pool, args));
+            self.note_uses(0..0);
             self.function.cfg_version += 1;
         }
     }
@@ -142,7 +150,11 @@ impl Editor<'_> {
     #[inline]
     pub fn push_edge_arg(&mut self, edge: Edge, value: Value) {
         if self.allows(self.check_edge(edge).and(self.check_values(&[value]))) {
-            self.function.edges[edge.index()].args.push(&mut self.function.use_pool, value);
+            let (position, args) =
+                (self.edge_args(edge).len(), &mut self.function.edges[edge.index()].args);
+            args.push(&mut self.function.use_pool, value);
+            let place = args.place_of(position);
+            self.note_uses(place);
             self.function.version += 1;
         }
     }
@@ -155,6 +167,7 @@ impl Editor<'_> {
         if self.allows(checked.map_err(|error| error.at(Place::Edge(edge)))) {
             self.function.edges[edge.index()].args.of_mut(&mut self.function.use_pool)[position] =
                 value;
+            self.note_uses(self.function.edges[edge.index()].args.place_of(position));
             self.function.version += 1;
         }
     }

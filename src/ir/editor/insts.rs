@@ -92,6 +92,7 @@ impl Editor<'_> {
             prev: None,
             next: None,
         });
+        self.note_uses(0..0);
         self.note_op(new.op);
         self.link(inst, position);
         inst
@@ -162,6 +163,7 @@ impl Editor<'_> {
         self.connect(block, Some(inst), next);
         self.function.inst_count += 1;
         self.function.version += 1;
+        self.function.cfg_version += u64::from(next.is_none());
     }
 
     /// Makes two instructions of a block neighbours; `None` is the block's start or end.
@@ -186,7 +188,7 @@ impl Editor<'_> {
             Err(error) => return self.fail(error),
         };
         let (prev, next) = (self.prev_inst(inst), self.next_inst(inst));
-        if next.is_none() && !self.edges(block).is_empty() {
+        if next.is_none() {
             self.function.blocks[block.index()].edges.clear();
             self.function.cfg_version += 1;
         }
@@ -237,12 +239,16 @@ impl Editor<'_> {
         }
         let function = &mut *self.function;
         let data = &mut function.insts[inst.index()];
+        function.cfg_version +=
+            u64::from(op != data.op && (op.is_terminator() || data.op.is_terminator()));
         data.op = op;
         match data.args.of_mut(&mut function.use_pool) {
             old if old.len() == args.len() => old.copy_from_slice(args),
             _ => data.args = Span::new(&mut function.use_pool, args),
         }
         function.version += 1;
+        let written = data.args.range();
+        self.note_uses(written);
         self.note_op(op);
     }
 
@@ -252,8 +258,9 @@ impl Editor<'_> {
         let checked =
             self.check_inst(inst).and_then(|_| self.check_swap(self.args(inst), position, value));
         if self.allows(checked.map_err(|error| error.at(Place::Inst(inst)))) {
-            self.function.insts[inst.index()].args.of_mut(&mut self.function.use_pool)[position] =
-                value;
+            let place = self.function.insts[inst.index()].args.range().start + position;
+            self.function.use_pool[place] = value;
+            self.note_uses(place..place + 1);
             self.function.version += 1;
         }
     }

@@ -12,6 +12,7 @@ impl Editor<'_> {
         let valid = self.allows(self.check_frame(data.parent(), data.values()));
         self.cover_slots(data.live().extent());
         let index = self.function.states.add_frame(if valid { data } else { FrameData::new(0) });
+        self.note_uses(0..0);
         self.issue(index)
     }
 
@@ -24,6 +25,7 @@ impl Editor<'_> {
     ) -> Frame {
         if self.allows(self.check_frame(Some(frame), &[]).and(self.check_frame(parent, values))) {
             let index = self.function.states.vary_frame(frame, parent, values);
+            self.note_uses(0..0);
             self.issue(index)
         } else {
             self.add_frame(FrameData::new(0))
@@ -38,6 +40,7 @@ impl Editor<'_> {
         };
         self.cover_slots(data.pending().iter().map(|store| store.0.index() + 1).max().unwrap_or(0));
         let index = self.function.states.add_state(data);
+        self.note_uses(0..0);
         self.issue(index)
     }
 
@@ -48,6 +51,7 @@ impl Editor<'_> {
             false => RecipeData::Same(self.constant(false).into()),
         };
         let index = self.function.states.add_recipe(data);
+        self.note_uses(0..0);
         self.issue(index)
     }
 

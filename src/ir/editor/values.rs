@@ -1,22 +1,13 @@
 //! Constants, types, names and replacement.
 
+use std::ops::Range;
+
+use super::uses::resolve;
 use super::{Editor, check_room};
 use crate::ir::error::ensure;
 use crate::ir::function::StoredDef;
 use crate::ir::{Const, Error, Inst, Type, Value};
 use crate::tables::{Frugal, lengthen};
-
-/// Follows replacements to their end, shortening the path on the way.
-#[inline]
-fn resolve(replacements: &mut [Option<Value>], mut value: Value) -> Value {
-    while let Some(&Some(next)) = replacements.get(value.index()) {
-        if let Some(&Some(further)) = replacements.get(next.index()) {
-            replacements[value.index()] = Some(further);
-        }
-        value = next;
-    }
-    value
-}
 
 /// Values.
 impl Editor<'_> {
@@ -45,8 +36,8 @@ impl Editor<'_> {
         self.function.push_value(ty, StoredDef::Param(self.entry(), u32::MAX))
     }
 
-    /// Makes every use of `old`, present or future, a use of `new` once the replacements are
-    /// applied. Until then read arguments through [`resolve`](Self::resolve).
+    /// Makes every use of `old`, present or future, a use of `new`: in arguments, on edges and in
+    /// frame states.
     #[inline]
     pub fn replace(&mut self, old: Value, new: Value) {
         if !self.allows(self.check_replacement(old, new)) {
@@ -57,7 +48,30 @@ impl Editor<'_> {
             lengthen(&mut self.function.replacements, self.function.values.len(), None);
             self.function.replacements[old.index()] = Some(new);
             self.function.version += 1;
+            if !self.is_batching {
+                self.redirect_uses(old);
+            }
         }
+    }
+
+    fn redirect_uses(&mut self, old: Value) {
+        let uses = self.uses.get_or_insert_default();
+        uses.update(self.function, 0..0);
+        uses.redirect(self.function, old);
+    }
+
+    /// Must follow every edit that stores a use, with the positions in the pool of arguments that it
+    /// has overwritten. It does nothing until a replacement is made outside a batch.
+    #[inline]
+    pub(super) fn note_uses(&mut self, overwritten: Range<usize>) {
+        if let Some(uses) = &mut self.uses {
+            uses.update(self.function, overwritten);
+        }
+    }
+
+    /// Whether a batch has noted replacements that it has not yet applied.
+    pub(crate) fn has_stale_uses(&self) -> bool {
+        self.is_batching && !self.function.replacements.is_empty()
     }
 
     #[inline]
@@ -73,7 +87,7 @@ impl Editor<'_> {
         Ok(())
     }
 
-    /// What has replaced a value, or the value itself.
+    /// What has replaced a value that was read earlier, or the value itself.
     #[inline]
     pub fn resolve(&mut self, value: Value) -> Value {
         resolve(&mut self.function.replacements, value)
@@ -91,7 +105,8 @@ impl Editor<'_> {
         }
     }
 
-    /// Applies the replacements so far everywhere, in time linear in the function.
+    /// Applies the replacements so far everywhere, in time linear in the function, and forgets them:
+    /// a later use of a replaced value is no longer changed. A host need not call it.
     #[inline]
     pub fn apply_replacements(&mut self) {
         let function = &mut *self.function;
@@ -104,6 +119,7 @@ impl Editor<'_> {
         let replacements = &mut function.replacements;
         function.states.substitute(|operand| operand.map(|value| resolve(replacements, value)));
         function.replacements.clear();
+        self.uses = None;
     }
 
     /// Changes what is claimed of a result or a parameter. Its representation stays.

@@ -145,11 +145,6 @@ impl Assumptions {
         self.keeps_edges = false;
     }
 
-    /// Frees all but the objects, which are what a finished plan needs.
-    pub(super) fn shed_joins(&mut self) {
-        *self = Self { objects: std::mem::take(&mut self.objects), ..Self::default() };
-    }
-
     pub(super) fn add_object(&mut self, origin: Origin, pinned: Option<EscapeReason>) -> Object {
         let site = if let Origin::Site(site) = origin { Some(site) } else { None };
         let (object, tally) = (Object(self.objects.len() as u32), ObjectTally::default());

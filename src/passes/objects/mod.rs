@@ -23,7 +23,6 @@ pub(super) use fates::Cause;
 pub use fates::EscapeReason;
 pub(super) use plan::Goal;
 
-use super::context::is_large;
 use super::{Context, Outcome, Remark};
 use crate::ir::{Editor, Topic};
 use fates::{Fate, fates};
@@ -39,6 +38,12 @@ pub(super) struct Settings {
     pub(super) max_array_length: usize,
     /// Whether an object may be virtual on only some of the paths to a point.
     pub(super) conditional: bool,
+}
+
+impl Settings {
+    pub(super) fn new(goal: Goal) -> Self {
+        Self { goal, max_array_length: DEFAULT_MAX_ARRAY_LENGTH, conditional: goal != Goal::Sink }
+    }
 }
 
 /// The fate of each allocation, with nothing changed; none past the budget.
@@ -82,10 +87,7 @@ pub(super) fn transform(
                 .into_iter()
                 .for_each(|fate| context.remark(|| fate.remark(settings.goal)));
         }
-        if is_large(editor) {
-            plan.assumed.shed_joins();
-            context.shed_memory(editor);
-        }
+        context.end_phase(editor);
         rewrite::carry_out(editor, context, plan);
         !plan.assumed.ran_out_of_fuel()
     })

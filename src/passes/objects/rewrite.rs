@@ -19,7 +19,6 @@ use super::plan::{Cut, Plan, Point, Step, Symbol};
 use crate::analysis::{RedundantParams, remove_unreachable_blocks};
 use crate::ir::{Block, Const, Editor, Inst, Module, NewInst, Op, Origin, Position, Repr, Value};
 use crate::passes::Context;
-use crate::passes::context::is_large;
 use crate::tables::Frugal;
 use drafts::Drafts;
 use leftovers::{Diamond, Leftovers};
@@ -65,9 +64,6 @@ pub(super) fn carry_out(editor: &mut Editor<'_>, context: &mut Context, plan: &m
             rewriter.go_to(point);
             rewriter.step(step);
         }
-        if is_large(editor) {
-            plan.steps = Vec::new();
-        }
         // Before the repair, which would reuse one that only real objects reach.
         if had_params {
             editor.remove_params(|param| matches!(plan.symbols[param.index()], Symbol::Object(_)));
@@ -82,7 +78,7 @@ pub(super) fn carry_out(editor: &mut Editor<'_>, context: &mut Context, plan: &m
         leftovers.tidy(editor, first_new);
     });
     drop((cfg, dominators));
-    context.shed_memory(editor);
+    context.end_phase(editor);
     if had_params {
         let cfg = context.cfg(editor);
         context.with_scratch(|redundant: &mut RedundantParams, _| redundant.remove(editor, &cfg));

@@ -8,12 +8,11 @@ use crate::ir::{
     Edge, Editor, Function, Inst, NewInst, Op, Operand, Position, Recipe, Repr, Slot, StateData,
     Type, Value, Virtual,
 };
-use crate::passes::wording::counted;
+use crate::passes::manager::counted;
 use crate::passes::{Context, Outcome, Remark};
 use crate::tables::Frugal;
 
-/// How many guards to look through when comparing a value with what memory holds.
-const MAX_REFINEMENTS: usize = 8;
+use crate::ir::MAX_REFINEMENTS;
 
 /// Why and where a store is made.
 #[derive(Clone, Copy)]
@@ -225,13 +224,11 @@ impl Store {
 fn unrefined(function: &Function, ssa: &mut SsaRepair, node: Reaching) -> Reaching {
     let mut node = ssa.find(node);
     for _ in 0..MAX_REFINEMENTS {
-        let definition = ssa.existing_value(node).and_then(|value| function.defining_inst(value));
-        let Some(inst) = definition.filter(|&inst| {
-            matches!(function.op(inst), Op::GuardType(_) | Op::Assume(_) | Op::GuardValue)
-        }) else {
+        let Some(refined) = ssa.existing_value(node).and_then(|value| function.refined_from(value))
+        else {
             break;
         };
-        let refined = ssa.known(function.args(inst)[0]);
+        let refined = ssa.known(refined);
         node = ssa.find(refined);
     }
     node

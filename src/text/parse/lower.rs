@@ -27,7 +27,7 @@ pub(super) fn function(body: Body<'_>, module: &Module) -> Result<(Function, Fun
     let params: Vec<Type> = body.blocks[0].params.iter().map(|param| param.1).collect();
     let mut function = Function::new(&*body.name, &params, &body.results);
     let mut lowering = Lowering {
-        editor: Editor::new(&mut function, module),
+        editor: Editor::batching(&mut function, module),
         body: &body,
         spans: FunctionSpans { name: body.span, ..FunctionSpans::default() },
         values: vec![None; body.values.entries.len()],

@@ -4,7 +4,7 @@
 use smallvec::SmallVec;
 
 use crate::ir::{Block, Editor, Inst, Topic, Value};
-use crate::passes::fold::{Fold, fold};
+use crate::passes::values::fold::{Fold, fold};
 use crate::tables::refill;
 
 /// `if condition { arm }`, whose branch stands in the middle of a block until that is split.

@@ -58,7 +58,7 @@ impl<'a> Sweep<'a, '_> {
             for index in self.managed_params(block) {
                 let (param, arg) = (function.params(block)[index], function.edge_args(edge)[index]);
                 // A guard on a leaked object yields a plain value, which is still that object.
-                let arg = if self.unrefined(arg) == param { param } else { arg };
+                let arg = if self.function.unrefined(arg) == param { param } else { arg };
                 let input = self.input(arg, |fix| pairing.fixes.push(fix));
                 self.fit(&mut pairing, Place::Param(index), self.object_of(param), input, false);
             }
@@ -173,7 +173,8 @@ impl<'a> Sweep<'a, '_> {
             }
             (None, Input::Value(value)) => {
                 // Should that parameter come to hold an object, this one will.
-                if let ValueDef::Param(block, index) = self.function.def(self.unrefined(value))
+                if let ValueDef::Param(block, index) =
+                    self.function.def(self.function.unrefined(value))
                     && self.headers[block.index()].is_some()
                 {
                     let flow = (

@@ -105,17 +105,6 @@ impl<'a, 's> Sweep<'a, 's> {
             && record.form.shapes.iter().all(|id| is_value(self.plan.shapes.get(id)))
     }
 
-    /// The value behind a few guards and assumptions.
-    pub(super) fn unrefined(&self, value: Value) -> Value {
-        let function = self.function;
-        let refined = |&value: &Value| {
-            let inst = function.defining_inst(value)?;
-            matches!(function.op(inst), Op::GuardType(_) | Op::Assume(_))
-                .then(|| function.args(inst)[0])
-        };
-        std::iter::successors(Some(value), refined).take(8).last().unwrap_or(value)
-    }
-
     /// Gives a parameter that stays the real object, where an edge passes one.
     pub(super) fn pass_real(&mut self, edge: Edge, position: usize) {
         if let Some(object) = self.object_of(self.function.edge_args(edge)[position]) {

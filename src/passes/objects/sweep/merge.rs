@@ -194,7 +194,7 @@ impl<'a> Sweep<'a, '_> {
             self.cfg.incoming(block).iter().filter(|&&edge| {
                 self.dominators.order().is_retreating(function.source(edge), block)
             });
-        back.map(|&edge| self.unrefined(function.edge_args(edge)[index]))
+        back.map(|&edge| self.function.unrefined(function.edge_args(edge)[index]))
             .all(|arg| arg == function.params(block)[index])
     }
 

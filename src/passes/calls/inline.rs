@@ -1,0 +1,394 @@
+//! Replaces calls with their callees' code, where that lets an allocation go or the call was pure.
+//!
+//! ```text
+//! p = new Point                   p = new Point
+//! store p.x, a                    store p.x, a
+//! r = call @twice_x(p)      =>    x = load p.x
+//! return r                        r = add x, x
+//!                                 return r
+//! ```
+//!
+//! Calls within a module are transparent, so the copy behaves as the call did once its slots are
+//! renumbered, its frames are chained onto the call's, and its exceptions go to the call's handler.
+//!
+//! The pass works in rounds. Each makes direct the calls whose code is known, asks the policy about
+//! every direct call, hottest first, and splices in those that the budgets allow. When only closures
+//! made here are left unknown, it asks the object engine for their code. A round is linear in the
+//! function and its growth, and there are at most two for each level of depth. A function with no
+//! calls costs nothing.
+
+mod allocations;
+mod callee;
+mod policy;
+mod slice;
+mod splice;
+
+use std::fmt;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use allocations::Allocations;
+pub use callee::InlineError;
+use callee::{Callee, Examiner};
+pub use policy::{CallSite, InlinePolicy};
+use splice::Splicer;
+
+use super::direct_calls::{is_module_call, make_calls_direct, make_calls_direct_through_fields};
+use crate::analysis::{Summaries, remove_unreachable_blocks};
+use crate::ir::{Editor, Func, Inst, Op, Topic};
+use crate::passes::manager::{Configurable, Setting};
+use crate::passes::{Context, Outcome, Pass, Remark};
+use crate::tables::wipe;
+
+/// A function smaller than this may grow as much as one this size.
+const SMALLEST_BUDGETED: usize = 500;
+/// A callee up to this many times the size limit is examined, as its results may need little of it.
+const EXAMINED_FACTOR: usize = 8;
+
+/// The pass `inline`: replaces calls with their callees' code.
+#[derive(Clone)]
+pub struct Inline {
+    /// The host's policy, if it has given one.
+    policy: Option<Arc<dyn InlinePolicy>>,
+    max_callee_size: usize,
+    max_growth_percent: usize,
+    max_depth: usize,
+    max_recursion: usize,
+}
+
+impl Inline {
+    /// The pass with the default budgets and policy. That inlines a call if
+    /// [an allocation may then go](CallSite::frees_allocation), or if
+    /// [the call is pure](CallSite::is_pure).
+    pub fn new() -> Self {
+        Self {
+            policy: None,
+            max_callee_size: 200,
+            max_growth_percent: 200,
+            max_depth: 16,
+            max_recursion: 1,
+        }
+    }
+
+    /// Replaces the policy. The budgets still apply.
+    pub fn with_policy(self, policy: impl InlinePolicy + 'static) -> Self {
+        Self { policy: Some(Arc::new(policy)), ..self }
+    }
+
+    /// Sets the most instructions that one call may become. The default is 200.
+    pub fn with_max_callee_size(self, max_callee_size: usize) -> Self {
+        Self { max_callee_size, ..self }
+    }
+
+    /// Sets how many instructions may be added for each 100 of the caller, which counts as at least
+    /// 500. The default is 200.
+    pub fn with_max_growth_percent(self, max_growth_percent: usize) -> Self {
+        Self { max_growth_percent, ..self }
+    }
+
+    /// Sets how many times the calls that inlining has exposed are looked at. The default is 16.
+    pub fn with_max_depth(self, max_depth: usize) -> Self {
+        Self { max_depth, ..self }
+    }
+
+    /// Sets how many times a function may be inlined within itself through direct calls. The
+    /// default is 1. Recursion through closures is bounded by the depth alone.
+    pub fn with_max_recursion(self, max_recursion: usize) -> Self {
+        Self { max_recursion, ..self }
+    }
+}
+
+impl Default for Inline {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Inline {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Inline").finish_non_exhaustive()
+    }
+}
+
+impl Configurable for Inline {
+    fn settings_mut(&mut self) -> Vec<(&'static str, Setting<'_>)> {
+        vec![
+            ("max_callee_size", Setting::Count(&mut self.max_callee_size)),
+            ("max_growth_percent", Setting::Count(&mut self.max_growth_percent)),
+            ("max_depth", Setting::Count(&mut self.max_depth)),
+            ("max_recursion", Setting::Count(&mut self.max_recursion)),
+        ]
+    }
+}
+
+impl Pass for Inline {
+    fn name(&self) -> &'static str {
+        "inline"
+    }
+
+    fn description(&self) -> &'static str {
+        "inlines the calls that keep an allocation, and those that are pure"
+    }
+
+    fn settings(&self) -> String {
+        self.changed_settings() + if self.policy.is_some() { ":policy=own" } else { "" }
+    }
+
+    fn run(&self, editor: &mut Editor<'_>, context: &mut Context) {
+        let editor = &mut *editor.batch();
+        if !editor.has_any(Topic::ModuleCall) {
+            return;
+        }
+        context.with_scratch(|scratch, context| self.run_rounds(editor, context, scratch));
+    }
+}
+
+impl Inline {
+    fn run_rounds(&self, editor: &mut Editor<'_>, context: &mut Context, scratch: &mut Scratch) {
+        let size = editor.inst_count().max(SMALLEST_BUDGETED);
+        wipe(&mut scratch.lineage);
+        scratch.kept.clear();
+        let mut run = Run {
+            settings: self,
+            room: size.saturating_mul(self.max_growth_percent) / 100,
+            callees: FxHashMap::default(),
+            scratch,
+            depth: 0,
+        };
+        while context.work(editor.inst_count()) {
+            make_calls_direct(editor, context);
+            match run.round(editor, context) {
+                Progress::Inlined => {}
+                Progress::NeedsFields if make_calls_direct_through_fields(editor, context) => {
+                    continue;
+                }
+                Progress::NeedsFields | Progress::Finished => break,
+            }
+            editor.apply_replacements();
+            let order = context.order(editor);
+            remove_unreachable_blocks(editor, &order);
+        }
+        for (call, code, why) in run.scratch.kept.drain(..) {
+            context.remark(|| {
+                Remark::new(Outcome::Missed, code, call, format!("the call stays: {why}"))
+            });
+        }
+    }
+}
+
+/// Inlines one call, whatever its size: a direct one, or one of a closure that the function makes.
+///
+/// The function must be valid, and stays so. On an error it is unchanged. Each use summarizes the
+/// callee and sweeps the function, so for many calls give [`Inline`] a policy instead.
+pub fn inline_call(editor: &mut Editor<'_>, call: Inst) -> Result<(), InlineError> {
+    let editor = &mut *editor.batch();
+    let is_placed = call.index() < editor.inst_bound() && editor.block_of(call).is_some();
+    if !is_placed || !is_module_call(editor.op(call)) {
+        return Err(InlineError::NotACall);
+    }
+    let func = editor.known_callee(call, editor.module()).ok_or(InlineError::UnknownCallee)?;
+    let mut summaries = Summaries::new();
+    summaries.compute(editor.module(), [func]);
+    let callee = Examiner::default().examine(editor.module(), func, &summaries, usize::MAX)?;
+    callee.check_site(editor, call)?;
+    let mut splicer = Splicer::default();
+    splicer.splice(
+        editor,
+        call,
+        &callee,
+        &summaries,
+        editor.block_of(call).and_then(|block| editor.frequency(block)),
+    );
+    splicer.finish(editor);
+    Ok(())
+}
+
+enum Progress {
+    Inlined,
+    /// Nothing was inlined, but a closure that is made here is called through a field or a merge.
+    NeedsFields,
+    Finished,
+}
+
+/// Where a call that inlining has copied came from.
+#[derive(Clone, Copy)]
+struct Lineage {
+    /// The call that was inlined, and its callee.
+    parent: (Inst, Func),
+    /// Whether this call was direct in that callee already.
+    was_direct: bool,
+    depth: usize,
+}
+
+/// A call, with its place in reverse postorder.
+#[derive(Clone, Copy)]
+struct Site {
+    position: usize,
+    call: Inst,
+    frequency: f32,
+}
+
+#[derive(Default)]
+struct Scratch {
+    sites: Vec<Site>,
+    allocations: Allocations,
+    examiner: Examiner,
+    splicer: Splicer,
+    lineage: FxHashMap<Inst, Lineage>,
+    /// The calls that the last round left, each with a remark's code and reason.
+    kept: Vec<(Inst, &'static str, &'static str)>,
+}
+
+struct Run<'a, 'm> {
+    settings: &'a Inline,
+    /// The instructions that may still be added.
+    room: usize,
+    callees: FxHashMap<Func, Result<Rc<Callee<'m>>, InlineError>>,
+    scratch: &'a mut Scratch,
+    /// The rounds that have inlined.
+    depth: usize,
+}
+
+impl<'m> Run<'_, 'm> {
+    fn round(&mut self, editor: &mut Editor<'m>, context: &mut Context) -> Progress {
+        self.scratch.kept.clear();
+        if !editor.has_any(Topic::ModuleCall) {
+            return Progress::Finished;
+        }
+        let summaries = context.summaries(editor);
+        self.survey(editor, context, &summaries);
+        let mut chosen = Vec::new();
+        for index in 0..self.scratch.sites.len() {
+            let site = self.scratch.sites[index];
+            if !context.work(1) {
+                break;
+            }
+            match self.choose(editor, site, &summaries) {
+                Ok(callee) if context.work(callee.work(editor)) && context.decide() => {
+                    self.room -= callee.size();
+                    chosen.push((site, callee));
+                }
+                Ok(_) => {}
+                Err((code, why)) => self.scratch.kept.push((site.call, code, why)),
+            }
+        }
+        if chosen.is_empty() {
+            let Scratch { sites, allocations, .. } = &*self.scratch;
+            let is_made_here = |site: &Site| allocations.may_know_code(editor, site.call);
+            let may_go_on = self.depth < self.settings.max_depth && sites.iter().any(is_made_here);
+            return if may_go_on { Progress::NeedsFields } else { Progress::Finished };
+        }
+        // Last first, so that splitting a block at each of its calls moves an instruction only once.
+        chosen.sort_unstable_by_key(|choice| std::cmp::Reverse(choice.0.position));
+        for (site, callee) in chosen {
+            // A callee spliced in this round may have brought pending stores or aliased slots.
+            if callee.check_site(editor, site.call).is_ok() {
+                context.remark(|| callee.remark(site.call));
+                self.splice(editor, site, &callee, &summaries);
+            }
+        }
+        self.scratch.splicer.finish(editor);
+        self.scratch.kept.clear();
+        self.depth += 1;
+        Progress::Inlined
+    }
+
+    /// Lists the calls, hottest first, and finds the allocations that they may keep.
+    fn survey(&mut self, editor: &Editor<'_>, context: &mut Context, summaries: &Summaries) {
+        let (order, frequencies) = (context.order(editor), context.frequencies(editor));
+        let Scratch { sites, allocations, .. } = self.scratch;
+        allocations.find(editor, &order, &frequencies, summaries);
+        sites.clear();
+        for &block in order.reverse_postorder() {
+            for call in editor.insts(block).filter(|&inst| is_module_call(editor.op(inst))) {
+                sites.push(Site {
+                    position: sites.len(),
+                    call,
+                    frequency: frequencies.block(block),
+                });
+            }
+        }
+        sites.sort_unstable_by(|left, right| {
+            right.frequency.total_cmp(&left.frequency).then(left.position.cmp(&right.position))
+        });
+    }
+
+    fn splice(
+        &mut self,
+        editor: &mut Editor<'_>,
+        site: Site,
+        callee: &Callee<'_>,
+        summaries: &Summaries,
+    ) {
+        let (first_copy, depth) = (editor.inst_bound(), self.depth_of(site.call) + 1);
+        self.scratch.splicer.splice(editor, site.call, callee, summaries, Some(site.frequency));
+        let copies = (first_copy..editor.inst_bound()).map(Inst::from_index);
+        for copy in copies.filter(|&inst| is_module_call(editor.op(inst))) {
+            let (parent, was_direct) =
+                ((site.call, callee.func), matches!(editor.op(copy), Op::Call(..)));
+            self.scratch.lineage.insert(copy, Lineage { parent, was_direct, depth });
+        }
+    }
+
+    /// The callee to inline, or the code and the reason of a remark.
+    fn choose(
+        &mut self,
+        editor: &Editor<'m>,
+        Site { call, frequency, .. }: Site,
+        summaries: &Summaries,
+    ) -> Result<Rc<Callee<'m>>, (&'static str, &'static str)> {
+        let Op::Call(func, _) = editor.op(call) else {
+            return Err(InlineError::UnknownCallee.describe());
+        };
+        let too_large = ("too_large", "its callee is too large");
+        let examinable = self.settings.max_callee_size.saturating_mul(EXAMINED_FACTOR);
+        if editor.module().body(func).is_some_and(|body| body.inst_count() > examinable) {
+            return Err(too_large);
+        }
+        let (examiner, largest) = (&mut self.scratch.examiner, self.settings.max_callee_size);
+        let examine = || examiner.examine(editor.module(), func, summaries, largest).map(Rc::new);
+        let callee = self.callees.entry(func).or_insert_with(examine).clone();
+        let callee = callee.map_err(InlineError::describe)?;
+        let (settings, depth) = (self.settings, self.depth_of(call));
+        let allocations = &self.scratch.allocations;
+        let site =
+            CallSite { editor, call, callee: &callee, summaries, allocations, frequency, depth };
+        let is_wanted = match &settings.policy {
+            Some(policy) => policy.should_inline(&site),
+            None => site.is_pure() || site.frees_allocation(),
+        };
+        if !is_wanted {
+            Err(("not_worthwhile", "the policy expects no gain from inlining it"))
+        } else if callee.size() > settings.max_callee_size {
+            Err(too_large)
+        } else if self.recursion(editor, call, func) > settings.max_recursion {
+            Err(("recursive", "its callee has reached the limit on recursive inlining"))
+        } else if self.depth >= settings.max_depth {
+            Err(("too_deep", "inlining has reached the limit on depth"))
+        } else if callee.size() > self.room {
+            Err(("no_room", "the caller has reached the limit on growth"))
+        } else {
+            callee.check_site(editor, call).map_err(InlineError::describe)?;
+            Ok(callee)
+        }
+    }
+
+    fn depth_of(&self, call: Inst) -> usize {
+        self.scratch.lineage.get(&call).map_or(0, |lineage| lineage.depth)
+    }
+
+    /// How many of the functions that lead to a call by direct calls are its callee.
+    fn recursion(&self, editor: &Editor<'_>, mut call: Inst, callee: Func) -> usize {
+        let mut count = 0;
+        while let Some(lineage) = self.scratch.lineage.get(&call) {
+            if !lineage.was_direct {
+                return count;
+            }
+            count += usize::from(lineage.parent.1 == callee);
+            call = lineage.parent.0;
+        }
+        count + usize::from(editor.module().func(callee).name() == editor.name())
+    }
+}

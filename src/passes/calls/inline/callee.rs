@@ -1,0 +1,219 @@
+//! What inlining needs to know of a callee, worked out once for all its calls.
+
+use std::cell::OnceCell;
+use std::fmt;
+
+use smallvec::SmallVec;
+
+use super::slice::{Slice, Slicer};
+use crate::analysis::{Cfg, Dominators, Frequencies, Loops, Region, Summaries, Summary};
+use crate::ir::{
+    Block, Editor, Func, Function, Inst, MAX_FRAME_DEPTH, MAX_SLOTS, Module, Op, Slot,
+};
+use crate::passes::calls::direct_calls::is_module_call;
+use crate::passes::{Outcome, Remark};
+
+/// A block that runs less often than this, for each run of the entry, is off the usual paths.
+const USUAL_FREQUENCY: f32 = 0.1;
+
+/// Why a call cannot be inlined.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum InlineError {
+    /// The instruction is not a call of a function.
+    NotACall,
+    /// The code that it calls is not known.
+    UnknownCallee,
+    /// The callee has no body.
+    NoBody,
+    /// An exit would lose a frame: the callee has frame states and the call has none, or the call
+    /// has one that a call in the callee could not be chained onto.
+    NoFrameState,
+    /// A store is pending to a slot that the other function declares aliased.
+    AliasedSlots,
+    /// The frames or the slots would pass their limit.
+    PastLimit,
+}
+
+impl InlineError {
+    /// The code and the reason of its remark.
+    pub(super) fn describe(self) -> (&'static str, &'static str) {
+        match self {
+            Self::NotACall => ("not_a_call", "it is not a call of a function"),
+            Self::UnknownCallee => ("unknown_callee", "the code that it calls is not known"),
+            Self::NoBody => ("no_body", "its callee has no body"),
+            Self::NoFrameState => {
+                ("no_frame_state", "a call has no frame state, so an exit would lose a frame")
+            }
+            Self::AliasedSlots => ("aliased_slots", "a store would be pending to an aliased slot"),
+            Self::PastLimit => ("past_limit", "there would be too many frames or slots"),
+        }
+    }
+}
+
+impl fmt::Display for InlineError {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "cannot inline: {}", self.describe().1)
+    }
+}
+
+impl std::error::Error for InlineError {}
+
+pub(super) struct Callee<'m> {
+    module: &'m Module,
+    pub(super) func: Func,
+    pub(super) body: &'m Function,
+    /// Its reachable blocks, in reverse postorder.
+    pub(super) blocks: SmallVec<[Block; 8]>,
+    pub(super) slice: Option<Slice>,
+    /// The most frames of any of its states.
+    frame_depth: usize,
+    /// Whether it has a call or a host operation without a frame state.
+    has_stateless_call: bool,
+    /// Whether an exit may pass through such a call.
+    has_stateless_exit: bool,
+    usual: OnceCell<Region>,
+}
+
+/// The memory for examining callees.
+#[derive(Default)]
+pub(super) struct Examiner {
+    cfg: Cfg,
+    dominators: Dominators<Block>,
+    slicer: Slicer,
+}
+
+impl Examiner {
+    /// A slice of more than `largest_slice` instructions is of no use, and is not looked for.
+    pub(super) fn examine<'m>(
+        &mut self,
+        module: &'m Module,
+        func: Func,
+        summaries: &Summaries,
+        largest_slice: usize,
+    ) -> Result<Callee<'m>, InlineError> {
+        let body = module.body(func).ok_or(InlineError::NoBody)?;
+        self.cfg.compute(body);
+        self.dominators.compute(&self.cfg);
+        // Only a whole copy tells the caller which slots are aliased.
+        let may_slice = !summaries.of(func).has_effects() && body.slots().aliased().is_empty();
+        let mut callee = Callee {
+            module,
+            func,
+            body,
+            blocks: self.dominators.order().reverse_postorder().into(),
+            slice: may_slice
+                .then(|| self.slicer.slice(body, &self.dominators, largest_slice))
+                .flatten(),
+            frame_depth: 0,
+            has_stateless_call: false,
+            has_stateless_exit: false,
+            usual: OnceCell::new(),
+        };
+        if callee.slice.is_none() {
+            body.all_insts().for_each(|inst| callee.note_frames(inst, summaries));
+        }
+        Ok(callee)
+    }
+}
+
+impl Callee<'_> {
+    #[inline]
+    fn note_frames(&mut self, inst: Inst, summaries: &Summaries) {
+        match (self.body.state_of(inst), self.body.op(inst)) {
+            (Some(state), _) => {
+                self.frame_depth = self.frame_depth.max(self.body.frames(state).count());
+            }
+            (None, op) if op.is_call() => {
+                self.has_stateless_call = true;
+                self.has_stateless_exit |= match op {
+                    Op::Call(inner, _) => summaries.of(inner).may_exit(),
+                    _ => is_module_call(op),
+                };
+            }
+            (None, _) => {}
+        }
+    }
+
+    pub(super) fn size(&self) -> usize {
+        match &self.slice {
+            Some(slice) => slice.insts.len(),
+            None => self.body.inst_count() + self.body.slots().count(),
+        }
+    }
+
+    /// The steps that it takes to check a site and to splice it in.
+    pub(super) fn work(&self, caller: &Function) -> usize {
+        let scans_caller = !self.body.slots().aliased().is_empty();
+        self.size() + if scans_caller { caller.inst_count() } else { 0 }
+    }
+
+    /// The summary of its blocks that are not rare.
+    pub(super) fn usual_summary(&self, summaries: &Summaries) -> &Summary {
+        let summarize = || {
+            let cfg = Cfg::new(self.body);
+            let dominators = Dominators::new(&cfg);
+            let loops = Loops::new(&cfg, dominators.order());
+            let mut frequencies = Frequencies::default();
+            frequencies.compute(self.body, &cfg, &dominators, &loops);
+            let is_usual = |&block: &Block| {
+                block == self.body.entry() || frequencies.block(block) >= USUAL_FREQUENCY
+            };
+            Region::new(summaries, self.module, self.body, self.body.blocks().filter(is_usual))
+        };
+        self.usual.get_or_init(summarize).summary()
+    }
+
+    /// Checks that it can take the place of this call.
+    pub(super) fn check_site(&self, caller: &Editor<'_>, call: Inst) -> Result<(), InlineError> {
+        let base = caller.op(call).callee_base().ok_or(InlineError::NotACall)?;
+        if base.index() + self.body.slots().count() > MAX_SLOTS {
+            return Err(InlineError::PastLimit);
+        }
+        if self.slice.is_some() {
+            return Ok(());
+        }
+        let state = caller.state_of(call);
+        let loses_frame = match state {
+            Some(state) => {
+                self.has_stateless_exit || (self.has_stateless_call && caller.has_pinned(state))
+            }
+            None => self.frame_depth > 0,
+        };
+        let frame_depth = state.map_or(0, |state| caller.frames(state).count()) + self.frame_depth;
+        if loses_frame {
+            Err(InlineError::NoFrameState)
+        } else if frame_depth > MAX_FRAME_DEPTH {
+            Err(InlineError::PastLimit)
+        } else if self.disagrees_on_aliasing(caller, base) {
+            Err(InlineError::AliasedSlots)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn disagrees_on_aliasing(&self, caller: &Function, base: Slot) -> bool {
+        let (own, callers) = (self.body.slots().aliased().shifted(base), caller.slots().aliased());
+        let shift = |slot: Slot| Slot::from_index(slot.index() + base.index());
+        (!own.is_empty() && pending_slots(caller).any(|slot| own.contains(slot)))
+            || (!callers.is_empty()
+                && pending_slots(self.body).any(|slot| callers.contains(shift(slot))))
+    }
+
+    pub(super) fn remark(&self, call: Inst) -> Remark {
+        let name = self.body.name();
+        let (code, message) = match self.slice {
+            Some(_) => (
+                "results_inlined",
+                format!("`{name}` has no effects, so only the code for its results is inlined"),
+            ),
+            None => ("inlined", format!("`{name}` is inlined")),
+        };
+        Remark::new(Outcome::Done, code, call, message)
+    }
+}
+
+fn pending_slots(function: &Function) -> impl Iterator<Item = Slot> + '_ {
+    let states = function.all_insts().filter_map(|inst| function.state_of(inst));
+    states.flat_map(|state| function.state(state).pending()).map(|store| store.0)
+}

@@ -1,0 +1,228 @@
+//! Puts a callee's code in the place of a call.
+
+use smallvec::SmallVec;
+
+use super::callee::Callee;
+use super::slice::Slice;
+use crate::analysis::Summaries;
+use crate::ir::{
+    Block, Copier, CopyTables, Edge, Editor, Inst, NewInst, Op, Position, Slot, SlotSet, Type,
+    Value,
+};
+
+use crate::passes::values::fold::guard_may_be_behind;
+
+type Edges = SmallVec<[Edge; 8]>;
+
+/// Inlines calls one by one, and then joins the blocks that this has cut apart.
+#[derive(Default)]
+pub(super) struct Splicer {
+    /// The jumps that are the only way into their targets, in the reverse of the order to merge in.
+    seams: Vec<Edge>,
+    tables: CopyTables,
+}
+
+impl Splicer {
+    /// Inlines a call that the callee [fits](Callee::check_site).
+    pub(super) fn splice(
+        &mut self,
+        editor: &mut Editor<'_>,
+        call: Inst,
+        callee: &Callee<'_>,
+        summaries: &Summaries,
+        frequency: Option<f32>,
+    ) {
+        let body = callee.body;
+        let base = editor.op(call).callee_base().expect("it is a call");
+        let mut copier = Copier::of_callee(&mut self.tables, body, base, editor.state_of(call))
+            .with_frequency_scale(frequency);
+        let params = body.params(body.entry());
+        for (position, &param) in params.iter().enumerate() {
+            let arg = editor.callee_args(call)[position];
+            copier.map_value(
+                param,
+                claim(editor, call, Position::Before(call), arg, body.type_of(param)),
+            );
+        }
+
+        match &callee.slice {
+            Some(slice) => copy_slice(editor, call, callee, slice, &mut copier),
+            None => {
+                adopt_slots(editor, callee, base);
+                copy_body(editor, call, callee, summaries, &mut copier, &mut self.seams);
+            }
+        }
+    }
+
+    pub(super) fn finish(&mut self, editor: &mut Editor<'_>) {
+        self.seams.drain(..).rev().for_each(|seam| editor.merge_along(seam));
+    }
+}
+
+fn copy_body(
+    editor: &mut Editor<'_>,
+    call: Inst,
+    callee: &Callee<'_>,
+    summaries: &Summaries,
+    copier: &mut Copier<'_>,
+    seams: &mut Vec<Edge>,
+) {
+    let block = editor.block_of(call).expect("the call is placed");
+    let base = editor.op(call).callee_base().expect("it is a call");
+    let (after, handler) = cut_out(editor, call);
+    copier.copy_blocks(editor, &callee.blocks);
+
+    let (mut returns, mut throws) = (Edges::new(), Edges::new());
+    for &original in &callee.blocks {
+        let copy = copier.block(original);
+        let last = callee.body.last_inst(original).expect("a valid block is not empty");
+        match (callee.body.op(last), handler) {
+            (Op::Return, _) => {
+                let results =
+                    results_of(editor, call, callee.body.args(last), copier, Position::End(copy));
+                returns.push(editor.add_jump(copy, after, &results));
+            }
+            (Op::Throw, Some(handler)) => {
+                let exception = copier.value(editor, callee.body.args(last)[0]);
+                editor.remove(editor.last_inst(copy).expect("it was copied"));
+                throws.push(editor.add_jump(copy, handler, &[exception]));
+            }
+            _ => {}
+        }
+        if let Some(handler) = handler {
+            catch_in(editor, copy, handler, summaries, &mut throws);
+        }
+    }
+    let slots = callee.body.slots();
+    for (target, edges) in [(handler, throws), (Some(after), returns)] {
+        // The callee's slots die as it leaves, which spares the stores to them.
+        if let Some(first) = target.and_then(|target| editor.first_inst(target)) {
+            kill_slots(editor, Position::Before(first), slots.count(), slots.live_out(), base);
+        }
+        if let [only] = edges[..] {
+            seams.push(only);
+        }
+    }
+    // Those that it takes to be dead on entry must not keep the caller's objects from a collector.
+    kill_slots(editor, Position::End(block), slots.count(), slots.initialized(), base);
+    seams.push(editor.add_jump(block, copier.block(callee.body.entry()), &[]));
+}
+
+fn copy_slice(
+    editor: &mut Editor<'_>,
+    call: Inst,
+    callee: &Callee<'_>,
+    slice: &Slice,
+    copier: &mut Copier<'_>,
+) {
+    for &inst in &slice.insts {
+        copier.copy_inst(editor, inst, Position::Before(call));
+    }
+    let results =
+        results_of(editor, call, callee.body.args(slice.ret), copier, Position::Before(call));
+    editor.fold(call, &results);
+}
+
+/// What stands for a call's results, where its callee returns these values.
+fn results_of(
+    editor: &mut Editor<'_>,
+    call: Inst,
+    returned: &[Value],
+    copier: &Copier<'_>,
+    at: Position,
+) -> SmallVec<[Value; 2]> {
+    let pairs = editor.results(call).zip(returned);
+    let results = pairs.map(|(result, &returned)| {
+        let value = copier.value(editor, returned);
+        claim(editor, call, at, value, editor.type_of(result))
+    });
+    results.collect()
+}
+
+/// Removes a call, and leaves its block unfinished. Returns the block that takes the results as
+/// parameters and goes on, and any handler, which takes the exception so.
+fn cut_out(editor: &mut Editor<'_>, call: Inst) -> (Block, Option<Block>) {
+    let (after, handler) = match (editor.handler(call), editor.next_inst(call)) {
+        (Some((normal, handler)), _) => (normal, Some(handler)),
+        (None, next) => (editor.split_block(next.expect("a terminator follows")), None),
+    };
+    for result in editor.results(call) {
+        let param = editor.add_param(after, editor.type_of(result));
+        editor.replace(result, param);
+    }
+    if let Some(handler) = handler {
+        let exception = editor.add_param(handler, Type::ANY);
+        let catches = editor.insts(handler).filter(|&inst| editor.op(inst) == Op::Catch);
+        for catch in catches.collect::<SmallVec<[Inst; 1]>>() {
+            editor.fold(catch, &[exception]);
+        }
+    }
+    editor.remove(call);
+    (after, handler)
+}
+
+/// Gives an exception edge to each call of a block that would have unwound out of the callee.
+fn catch_in(
+    editor: &mut Editor<'_>,
+    block: Block,
+    handler: Block,
+    summaries: &Summaries,
+    throws: &mut Edges,
+) {
+    let unwinds = |&inst: &Inst| match editor.op(inst) {
+        _ if editor.handler(inst).is_some() => false,
+        Op::Call(callee, _) => summaries.of_call(callee, editor.state_of(inst)).may_throw(),
+        op => op.is_call() && editor.effects(inst, editor.module()).may_throw(),
+    };
+    for call in editor.insts_rev(block).filter(unwinds).collect::<SmallVec<[Inst; 4]>>() {
+        let normal = editor.split_block(editor.next_inst(call).expect("a terminator follows"));
+        let landing = editor.add_block();
+        editor.add_edge(block, normal, &[]);
+        editor.add_edge(block, landing, &[]);
+        let catch = NewInst::new(Op::Catch, &[]).with_origin(editor.origin(call));
+        let exception = editor.insert_value(Position::End(landing), catch);
+        throws.push(editor.add_jump(landing, handler, &[exception]));
+    }
+}
+
+/// Keeps the type that a call's boundary gave a value, since code on the far side counts on it.
+fn claim(editor: &mut Editor<'_>, call: Inst, at: Position, value: Value, ty: Type) -> Value {
+    let (module, value) = (editor.module(), editor.resolve(value));
+    if module.is_subtype(ty.repr().into(), ty) {
+        return value;
+    }
+    let origin = editor.origin(call);
+    let is_known = module.is_subtype(editor.type_of(value), ty);
+    if !is_known || guard_may_be_behind(editor, module, value, ty) {
+        editor.insert(at, NewInst::new(Op::Rely(ty), &[value]).with_origin(origin));
+    }
+    if is_known {
+        return value;
+    }
+    editor.insert_value(at, NewInst::new(Op::Assume(ty), &[value]).with_origin(origin))
+}
+
+/// Makes the caller's slots cover the callee's.
+fn adopt_slots(editor: &mut Editor<'_>, callee: &Callee<'_>, base: Slot) {
+    let (body, own) = (callee.body, editor.slots());
+    let mut aliased = own.aliased().clone();
+    aliased.union_with(&body.slots().aliased().shifted(base));
+    let writes_slots = |inst| {
+        let access = body.slot_access(inst, editor.module());
+        matches!(body.op(inst), Op::Host(..))
+            && !(access.writes().is_empty() && access.may_write().is_empty())
+    };
+    let agrees = body.slots().format() == own.format() || !body.all_insts().any(writes_slots);
+    let slots = own.clone().with_aliased(aliased).with_format(own.format().filter(|_| agrees));
+    editor.set_slots(slots);
+}
+
+/// Kills the slots of a callee's frame, but for those in `spared`.
+fn kill_slots(editor: &mut Editor<'_>, at: Position, count: usize, spared: &SlotSet, base: Slot) {
+    for slot in SlotSet::all().below(count).filter(|&slot| !spared.contains(slot)) {
+        let slot = Slot::from_index(base.index() + slot.index());
+        if !editor.slots().aliased().contains(slot) {
+            editor.insert(at, NewInst::new(Op::KillStack(slot), &[]));
+        }
+    }
+}

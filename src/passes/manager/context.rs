@@ -1,0 +1,210 @@
+//! What a pass is given besides the function: analyses, scratch memory, its budget and a place for
+//! remarks.
+
+use std::any::Any;
+use std::sync::{Arc, Mutex};
+
+use bumpalo::Bump;
+
+use super::cache::Cache;
+use super::host_fold::HostFold;
+use super::options::{Cancellation, Options};
+use super::remark::Remark;
+use super::role::Chores;
+use crate::analysis::Summaries;
+use crate::ir::{Assumption, Editor, Error, Function, Inst, Place, Value};
+
+/// A function smaller than this gets the budget of one this size.
+const SMALLEST_BUDGETED: usize = 100;
+
+/// On a function of fewer instructions, any phase ends soon enough without being interrupted.
+const SMALLEST_INTERRUPTED: usize = 4096;
+
+/// Whether a function is so large that memory counts for more than the time to get it again.
+pub(super) fn is_large(function: &Function) -> bool {
+    function.inst_bound() > 1 << 17
+}
+
+/// The services of the [`Optimizer`](super::Optimizer) to the pass that it runs.
+#[derive(Default)]
+pub struct Context {
+    pub(super) options: Options,
+    pub(super) cache: Cache,
+    pub(super) summaries: Arc<Summaries>,
+    scratch: Vec<Box<dyn Any + Send + Sync>>,
+    /// The lock is never taken; it only makes the arena `Sync`.
+    arena: Mutex<Bump>,
+    pub(super) replacements: Vec<Option<Value>>,
+    pub(super) assumptions: Vec<Assumption>,
+    // The rest is of the running pass.
+    pub(super) handled_later: Chores,
+    pub(super) budget: u64,
+    pub(super) work: u64,
+    pub(super) decisions: u64,
+    pub(super) remarks: Vec<Remark>,
+    pub(super) failure: Option<Error>,
+}
+
+impl Context {
+    /// Gives the next pass its budget.
+    pub(super) fn start(&mut self, function: &Function) {
+        let insts = function.inst_count().max(SMALLEST_BUDGETED) as u64;
+        (self.budget, self.work, self.decisions) =
+            (self.options.work_per_inst.saturating_mul(insts), 0, 0);
+    }
+
+    /// Marks a point at which the scratch memory used so far is idle. On a large function it is
+    /// freed, so that the peak is that of one phase and not the sum of all.
+    pub(in crate::passes) fn end_phase(&mut self, function: &Function) {
+        if is_large(function) {
+            self.scratch.clear();
+            self.cache.drop_stale(function);
+            self.arena = Mutex::default();
+        }
+    }
+
+    /// Counts steps of work, each about a visit to one instruction, and says whether the pass may go
+    /// on. Once it says no, past the budget or on cancellation, the pass should wind up.
+    #[inline]
+    #[must_use]
+    pub fn work(&mut self, steps: usize) -> bool {
+        self.work += steps as u64;
+        self.work <= self.budget && !self.options.is_cancelled()
+    }
+
+    /// The steps that the pass may still take, for comparing with an estimate before work starts.
+    pub fn work_left(&self) -> usize {
+        usize::try_from(self.budget.saturating_sub(self.work)).unwrap_or(usize::MAX)
+    }
+
+    /// Whether a later pass of the pipeline does any of these chores.
+    pub fn is_handled_later(&self, chores: Chores) -> bool {
+        self.handled_later.overlaps(chores)
+    }
+
+    pub(in crate::passes) fn host_fold(&self) -> Option<&(dyn HostFold + 'static)> {
+        self.options.host_fold.as_deref()
+    }
+
+    /// Runs a phase during which the function is not valid, so that it cannot simply stop.
+    ///
+    /// If the run can be cancelled and the function is large, a copy is kept. The phase may then
+    /// return `None` once its [`Interrupt`] is due, and the function goes back to the copy.
+    pub(in crate::passes) fn revocably<R>(
+        &mut self,
+        editor: &mut Editor<'_>,
+        phase: impl FnOnce(&mut Editor<'_>, &mut Self, &Interrupt) -> Option<R>,
+    ) -> Option<R> {
+        let is_long = editor.inst_count() >= SMALLEST_INTERRUPTED;
+        let interrupt = Interrupt(self.options.cancellation.clone().filter(|_| is_long));
+        let checkpoint =
+            interrupt.0.is_some().then(|| (Function::clone(editor), self.remarks.len()));
+        let result = phase(editor, self, &interrupt);
+        if result.is_none() {
+            let (function, remarks) =
+                checkpoint.expect("a phase stops only when it is interrupted");
+            editor.restore(function);
+            self.remarks.truncate(remarks);
+        }
+        result
+    }
+
+    /// Tries a transformation on a copy of the function, to learn from the result. Handles mean the
+    /// same in both. The work counts against the budget, but burns no fuel and leaves no remark.
+    pub(in crate::passes) fn on_copy<R>(
+        &mut self,
+        editor: &Editor<'_>,
+        trial: impl FnOnce(&mut Editor<'_>, &mut Self) -> R,
+    ) -> R {
+        let quiet = self.options.clone().with_remarks(false).with_fuel(None);
+        let (options, decisions) = (std::mem::replace(&mut self.options, quiet), self.decisions);
+        let mut copy = Function::clone(editor);
+        let result = trial(&mut Editor::new(&mut copy, editor.module()).batch(), self);
+        (self.options, self.decisions) = (options, decisions);
+        result
+    }
+
+    /// Asks for fuel before one optional change, and says whether to make it.
+    #[inline]
+    #[must_use]
+    pub fn decide(&mut self) -> bool {
+        match &mut self.options.fuel {
+            Some(0) => return false,
+            Some(fuel) => *fuel -= 1,
+            None => {}
+        }
+        self.decisions += 1;
+        true
+    }
+
+    /// Whether [`decide`](Self::decide) would say yes.
+    pub(in crate::passes) fn has_fuel(&self) -> bool {
+        self.options.fuel != Some(0)
+    }
+
+    /// Whether anybody reads remarks.
+    #[inline]
+    pub fn wants_remarks(&self) -> bool {
+        self.options.remarks
+    }
+
+    /// Makes a remark, if anybody reads them.
+    #[inline]
+    pub fn remark(&mut self, make: impl FnOnce() -> Remark) {
+        if self.options.remarks {
+            self.remarks.push(make());
+        }
+    }
+
+    /// Records that the result depends on an assumption that no invalidation point in it names.
+    pub fn depend_on(&mut self, assumption: Assumption) {
+        self.assumptions.push(assumption);
+    }
+
+    /// Makes the run end with an error after this pass, which must still leave a valid function.
+    pub fn fail(&mut self, inst: Inst, message: impl Into<String>) {
+        self.failure.get_or_insert_with(|| Error::new(message).at(Place::Inst(inst)));
+    }
+
+    /// Lends a value that is kept between runs, so that its memory is reused. It holds whatever the
+    /// last user left, or is a default.
+    pub fn with_scratch<T: Any + Default + Send + Sync, R>(
+        &mut self,
+        work: impl FnOnce(&mut T, &mut Self) -> R,
+    ) -> R {
+        let position = self.scratch.iter().position(|kept| kept.is::<T>());
+        let mut kept = position.map_or_else(
+            || Box::new(T::default()) as _,
+            |position| self.scratch.swap_remove(position),
+        );
+        let result = work(kept.downcast_mut().expect("found by its type"), self);
+        self.scratch.push(kept);
+        result
+    }
+
+    /// Lends an empty arena whose memory is kept between runs.
+    pub(crate) fn with_arena<R>(&mut self, work: impl FnOnce(&Bump, &mut Self) -> R) -> R {
+        let mut arena = std::mem::take(&mut self.arena).into_inner().expect("it is never locked");
+        let result = work(&arena, self);
+        arena.reset();
+        self.arena = Mutex::new(arena);
+        result
+    }
+}
+
+/// Tells a [revocable](Context::revocably) phase when to give up.
+pub(in crate::passes) struct Interrupt(Option<Cancellation>);
+
+impl Interrupt {
+    /// `None` if the phase should stop, for use with `?`.
+    #[inline]
+    pub(in crate::passes) fn check(&self) -> Option<()> {
+        (!self.0.as_ref().is_some_and(Cancellation::is_cancelled)).then_some(())
+    }
+}
+
+impl std::fmt::Debug for Context {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("Context").field("options", &self.options).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,266 @@
+//! Runs pipelines.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::role::{Backlog, Chores};
+use super::{Cached, Context, Options, Outcome, Pass, PassReport, Pipeline, Remark, Report};
+use crate::analysis::{Summaries, components, remove_unreachable_blocks};
+use crate::ir::{Editor, Error, Func, Function, Module, Op, Topic, verify};
+
+/// Runs pipelines on functions. Keep one for many: it reuses its memory.
+#[derive(Debug, Default)]
+pub struct Optimizer {
+    context: Context,
+}
+
+impl Optimizer {
+    /// An optimizer with these options.
+    pub fn new(options: Options) -> Self {
+        let mut optimizer = Self::default();
+        optimizer.set_options(options);
+        optimizer
+    }
+
+    /// Changes the options, fuel included, and keeps the memory.
+    pub fn set_options(&mut self, options: Options) {
+        self.context.options = options;
+    }
+
+    /// Its options, with the fuel that is left.
+    pub(crate) fn options(&self) -> &Options {
+        &self.context.options
+    }
+
+    /// Optimizes a function whose declarations and callees are in `module`.
+    pub fn run(
+        &mut self,
+        pipeline: &Pipeline,
+        module: &Module,
+        function: &mut Function,
+    ) -> Result<Report, OptimizeError> {
+        self.run_observed(pipeline, module, function, |_, _| {})
+    }
+
+    /// Optimizes a function, and shows it to `observe` after each pass.
+    pub fn run_observed(
+        &mut self,
+        pipeline: &Pipeline,
+        module: &Module,
+        function: &mut Function,
+        observe: impl FnMut(&PassReport, &Function),
+    ) -> Result<Report, OptimizeError> {
+        Arc::make_mut(&mut self.context.summaries).clear();
+        self.run_passes(pipeline, module, function, observe)
+    }
+
+    /// Optimizes a function with summaries that the host keeps, and adds those that are missing.
+    /// [`run`](Self::run) summarizes the callees anew, since it may get another module each time.
+    pub fn run_with_summaries(
+        &mut self,
+        pipeline: &Pipeline,
+        module: &Module,
+        function: &mut Function,
+        summaries: &mut Summaries,
+    ) -> Result<Report, OptimizeError> {
+        std::mem::swap(Arc::make_mut(&mut self.context.summaries), summaries);
+        let outcome = self.run_passes(pipeline, module, function, |_, _| {});
+        std::mem::swap(Arc::make_mut(&mut self.context.summaries), summaries);
+        outcome
+    }
+
+    /// Computes an analysis of a valid function, such as [`Escapes`](crate::passes::Escapes).
+    pub fn analyze<T: Cached>(&mut self, module: &Module, function: &Function) -> Arc<T> {
+        Arc::make_mut(&mut self.context.summaries).clear();
+        self.context.cache.invalidate();
+        self.context.start(function);
+        self.context.handled_later = Chores::NONE;
+        // An analysis reads through an editor, which needs a function of its own.
+        self.context.analysis(&Editor::new(&mut function.clone(), module))
+    }
+
+    fn run_passes(
+        &mut self,
+        pipeline: &Pipeline,
+        module: &Module,
+        function: &mut Function,
+        mut observe: impl FnMut(&PassReport, &Function),
+    ) -> Result<Report, OptimizeError> {
+        if let Some(misuse) = &pipeline.misuse {
+            return Err(OptimizeError { culprit: Culprit::Pipeline, cause: Error::new(misuse) });
+        }
+        if self.context.options.verify {
+            verify(module, function)
+                .map_err(|cause| OptimizeError { culprit: Culprit::Input, cause })?;
+        }
+        self.context.cache.invalidate();
+        self.context.assumptions.clear();
+        let mut report =
+            Report { passes: Vec::with_capacity(pipeline.passes().len()), ..Report::default() };
+        let mut pruned_at = None;
+        let mut backlog = Backlog::new();
+        for (position, pass) in pipeline.passes().enumerate() {
+            if self.context.options.is_cancelled() {
+                break;
+            }
+            if !backlog.needs(pass.role()) {
+                continue;
+            }
+            if !report.passes.is_empty() {
+                self.context.end_phase(function);
+            }
+            self.context.handled_later = pipeline.handled_after(position);
+            let outcome = self.run_pass(pass, module, function, &mut pruned_at);
+            let pass_report = outcome
+                .map_err(|cause| OptimizeError { culprit: Culprit::Pass(pass.name()), cause })?;
+            backlog.record(pass.role(), pass_report.changed);
+            observe(&pass_report, function);
+            report.passes.push(pass_report);
+        }
+        report.cancelled = self.context.options.is_cancelled();
+        report.assumptions.append(&mut self.context.assumptions);
+        for inst in function.insts_about(Topic::Invalidation) {
+            if let Op::InvalidationPoint(assumption) = function.op(inst) {
+                report.assumptions.push(assumption);
+            }
+        }
+        report.assumptions.sort_unstable();
+        report.assumptions.dedup();
+        Ok(report)
+    }
+
+    /// Optimizes every function that a module defines, callees first, and reports in that order.
+    pub fn run_module(
+        &mut self,
+        pipeline: &Pipeline,
+        module: &mut Module,
+    ) -> Result<Vec<(Func, Report)>, OptimizeError> {
+        self.run_module_observed(pipeline, module, |_, _, _| {})
+    }
+
+    /// Optimizes every function that a module defines, and shows each to `observe` after each pass.
+    pub fn run_module_observed(
+        &mut self,
+        pipeline: &Pipeline,
+        module: &mut Module,
+        mut observe: impl FnMut(&Module, &PassReport, &Function),
+    ) -> Result<Vec<(Func, Report)>, OptimizeError> {
+        Arc::make_mut(&mut self.context.summaries).clear();
+        let mut reports = Vec::new();
+        for component in components(module, module.funcs(), |func| module.body(func).is_some()) {
+            for &func in &component.funcs {
+                // A function that may call itself stays in the module, to be summarized or inlined.
+                let body = match component.is_recursive {
+                    true => module.body(func).cloned(),
+                    false => module.take_body(func),
+                };
+                let Some(mut function) = body else { continue };
+                let outcome = self.run_passes(pipeline, module, &mut function, |pass, function| {
+                    observe(module, pass, function);
+                });
+                module.put_body(func, function);
+                reports.push((func, outcome?));
+            }
+            // The optimized bodies may have better summaries.
+            let summaries = Arc::make_mut(&mut self.context.summaries);
+            component.funcs.iter().for_each(|&func| summaries.forget(func));
+        }
+        Ok(reports)
+    }
+
+    fn run_pass(
+        &mut self,
+        pass: &dyn Pass,
+        module: &Module,
+        function: &mut Function,
+        pruned_at: &mut Option<u64>,
+    ) -> Result<PassReport, Error> {
+        let context = &mut self.context;
+        let start = context.options.timings.then(Instant::now);
+        let (insts_before, version) = (function.inst_count(), function.version());
+        context.start(function);
+
+        function.swap_replacements(&mut context.replacements);
+        let mut editor = Editor::new(function, module);
+        prune(&mut editor, context, pruned_at);
+        pass.run(&mut editor, context);
+        prune(&mut editor, context, pruned_at);
+        let edited = editor.finish();
+        function.swap_replacements(&mut context.replacements);
+        if context.work > context.budget {
+            context.remark(|| {
+                Remark::new(
+                    Outcome::Missed,
+                    "over_budget",
+                    None,
+                    "out of budget: the rest is left as it was",
+                )
+            });
+        }
+
+        let report = PassReport {
+            name: pass.name(),
+            changed: function.version() != version,
+            insts_before,
+            insts_after: function.inst_count(),
+            decisions: context.decisions,
+            work: context.work,
+            time: start.map(|start| start.elapsed()),
+            remarks: std::mem::take(&mut context.remarks),
+        };
+        let failure = context.failure.take();
+        edited?;
+        if context.options.verify && report.changed {
+            verify(module, function)?;
+        }
+        failure.map_or(Ok(report), |failure| Err(failure.in_function(function.name())))
+    }
+}
+
+/// Removes unreachable blocks, unless the graph is as it was when that was last done.
+fn prune(editor: &mut Editor<'_>, context: &mut Context, pruned_at: &mut Option<u64>) {
+    if editor.block_bound() > 1 && *pruned_at != Some(editor.cfg_version()) {
+        let order = context.order(editor);
+        remove_unreachable_blocks(editor, &order);
+        *pruned_at = Some(editor.cfg_version());
+    }
+}
+
+/// The input or the pipeline was invalid, a pass made invalid IR, or a pass failed, as on an `assert_virtual`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OptimizeError {
+    culprit: Culprit,
+    cause: Error,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Culprit {
+    Pipeline,
+    Input,
+    Pass(&'static str),
+}
+
+impl OptimizeError {
+    /// The pass at fault; `None` if the input or the pipeline was invalid.
+    pub fn pass(&self) -> Option<&'static str> {
+        if let Culprit::Pass(name) = self.culprit { Some(name) } else { None }
+    }
+
+    /// What is wrong, and where.
+    pub fn cause(&self) -> &Error {
+        &self.cause
+    }
+}
+
+impl fmt::Display for OptimizeError {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.culprit {
+            Culprit::Pipeline => formatter.write_str(self.cause.message()),
+            Culprit::Pass(pass) => write!(formatter, "pass `{pass}` failed {}", self.cause),
+            Culprit::Input => write!(formatter, "invalid IR {}", self.cause),
+        }
+    }
+}
+
+impl std::error::Error for OptimizeError {}

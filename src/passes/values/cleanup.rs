@@ -1,0 +1,146 @@
+//! Cleans up after a transformation: folds instructions, and removes needless blocks and parameters.
+
+mod twins;
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use self::twins::Twins;
+use super::fold::Folder;
+use crate::analysis::{Cfg, RedundantParams, remove_unreachable_blocks};
+use crate::dataflow::{Graph, Order};
+use crate::ir::{Block, Edge, Editor, Op, Value, ValueDef};
+use crate::passes::Context;
+
+const MOST_SWEEPS: usize = 4;
+/// Each way in to a block asks whether that heads a loop, which would be quadratic past some width.
+const WIDEST_TARGET: usize = 64;
+
+/// Folds every instruction and tidies the blocks, again whenever tidying has replaced a parameter.
+pub(super) fn fold_and_tidy(editor: &mut Editor<'_>, context: &mut Context) {
+    context.end_phase(editor);
+    for _ in 0..MOST_SWEEPS {
+        if !fold_all(editor, context) || !tidy(editor, context) {
+            break;
+        }
+    }
+}
+
+/// Folds every instruction once, and says whether the budget lasted.
+fn fold_all(editor: &mut Editor<'_>, context: &mut Context) -> bool {
+    let order = context.order(editor);
+    context.with_scratch(|folder: &mut Folder, context| {
+        folder.clear(editor);
+        for &block in order.reverse_postorder() {
+            let mut next = editor.first_inst(block);
+            while let Some(inst) = next {
+                if !context.work(1) {
+                    return false;
+                }
+                editor.resolve_args(inst);
+                next = folder.fold(editor, context, inst).next(editor, inst);
+            }
+        }
+        true
+    })
+}
+
+/// Removes needless blocks and parameters, and says whether a parameter was among them.
+pub(super) fn tidy(editor: &mut Editor<'_>, context: &mut Context) -> bool {
+    if editor.block_bound() == 1 {
+        return false;
+    }
+    context.end_phase(editor);
+    let order = prune(editor, context);
+    if !context.work(order.reverse_postorder().len()) || !context.has_fuel() {
+        return false;
+    }
+    let (cfg, before) = (context.cfg(editor), editor.version());
+    let has_params = editor.blocks().skip(1).any(|block| !editor.params(block).is_empty());
+    let replaced = has_params
+        && context.with_scratch(|params: &mut RedundantParams, _| params.remove(editor, &cfg)) > 0;
+    let replaced = replaced
+        | (has_params
+            && context.with_scratch(|twins: &mut Twins, _| twins.merge(editor, &cfg, &order)));
+    for &block in order.reverse_postorder() {
+        while let Some(edge) =
+            jump_of(editor, block).filter(|&edge| is_only_way_in(editor, &cfg, edge))
+        {
+            editor.merge_along(edge);
+        }
+    }
+    // Last first, so that an edge moves once, to its final target.
+    for &block in order.reverse_postorder().iter().rev() {
+        bypass(editor, &cfg, &order, block);
+    }
+    if editor.version() != before {
+        // Tidying counts as one decision, for which there was fuel.
+        _ = context.decide();
+    }
+    replaced
+}
+
+/// Removes unreachable blocks, and returns the order of the rest.
+pub(super) fn prune(editor: &mut Editor<'_>, context: &mut Context) -> Arc<Order<Block>> {
+    let order = context.order(editor);
+    remove_unreachable_blocks(editor, &order);
+    order
+}
+
+fn jump_of(editor: &Editor<'_>, block: Block) -> Option<Edge> {
+    let last = editor.last_inst(block)?;
+    (editor.op(last) == Op::Jump).then(|| editor.edges(block)[0])
+}
+
+fn is_only_way_in(editor: &Editor<'_>, cfg: &Cfg, edge: Edge) -> bool {
+    cfg.incoming(editor.target(edge)).len() == 1
+}
+
+/// Whether a retreating edge enters a block.
+pub(super) fn is_header(cfg: &Cfg, order: &Order<Block>, block: Block) -> bool {
+    cfg.predecessors(block).any(|source| order.is_retreating(source, block))
+}
+
+/// Sends the edges that enter a block that only jumps straight to its target.
+///
+/// The target has other ways in, none of them retreating, so the block dominates no other and its
+/// parameters have no use but the jump. A block before a loop stays: stores are placed there.
+fn bypass(editor: &mut Editor<'_>, cfg: &Cfg, order: &Order<Block>, block: Block) {
+    let is_empty = editor.first_inst(block) == editor.last_inst(block);
+    let Some(onward) = jump_of(editor, block).filter(|_| is_empty && block != editor.entry())
+    else {
+        return;
+    };
+    let target = editor.target(onward);
+    if cfg.incoming(target).len() > WIDEST_TARGET
+        || is_header(cfg, order, target)
+        || is_header(cfg, order, block)
+    {
+        return;
+    }
+    let mut bypassed = 0;
+    for &edge in cfg.incoming(block) {
+        let leaves_by = editor.last_inst(editor.source(edge)).map(|last| editor.op(last));
+        // A stated frequency is all that says how often a branch goes this way.
+        let is_movable = leaves_by == Some(Op::Jump)
+            || (matches!(leaves_by, Some(Op::Branch | Op::Switch))
+                && editor.frequency(block).is_none());
+        if is_movable {
+            let mut args: SmallVec<[Value; 32]> = editor.edge_args(onward).into();
+            for arg in &mut args {
+                *arg = editor.resolve(*arg);
+                if let ValueDef::Param(owner, position) = editor.def(*arg)
+                    && owner == block
+                {
+                    *arg = editor.edge_args(edge)[position];
+                }
+            }
+            editor.retarget(edge, target, &args);
+            bypassed += 1;
+        }
+    }
+    if bypassed == cfg.incoming(block).len() {
+        editor.remove_block(block);
+    }
+}

@@ -1,0 +1,142 @@
+//! Removes the instructions and block parameters that nothing needs.
+//!
+//! ```text
+//! loop(i, sum):                      loop(i):
+//!   next = add sum, i                  j = add i, 1
+//!   j = add i, 1                 =>    more = lt j, n
+//!   more = lt j, n                     branch more, loop(j), done
+//!   branch more, loop(j, next), done
+//! ```
+//!
+//! It marks what the instructions with an effect use, through parameters and frame states, and
+//! sweeps the rest, so a cycle that only feeds itself goes too. Guards, `rely` and allocations of a
+//! layout that is never virtual have effects. Each instruction, frame and recipe is visited once.
+
+use crate::analysis::{Cfg, FirstUses};
+use crate::ir::{Editor, Function, Inst, Module, Op, Value, ValueDef};
+use crate::passes::manager::counted;
+use crate::passes::{Chores, Context, Outcome, Pass, Remark, Role};
+use crate::tables::{Frugal, refill};
+
+/// The pass `dce`: removes unused instructions and block parameters.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Dce;
+
+impl Dce {
+    /// The pass.
+    pub fn new() -> Self {
+        Self
+    }
+}
+
+impl Pass for Dce {
+    fn name(&self) -> &'static str {
+        "dce"
+    }
+
+    fn description(&self) -> &'static str {
+        "removes unused instructions and block parameters"
+    }
+
+    fn role(&self) -> Role {
+        Role::cleanup(Chores::DEAD_CODE).creating(Chores::NONE)
+    }
+
+    fn run(&self, editor: &mut Editor<'_>, context: &mut Context) {
+        let editor = &mut *editor.batch();
+        if !context.work(editor.inst_count()) {
+            return;
+        }
+        let cfg = context.cfg(editor);
+        context.with_scratch(|marks: &mut Marks, context| {
+            marks.mark(editor, editor.module(), &cfg);
+            marks.sweep(editor, context);
+        });
+    }
+}
+
+#[derive(Default)]
+struct Marks {
+    values: Vec<bool>,
+    first_uses: FirstUses,
+    /// Marked values whose definitions have not been looked at.
+    pending: Vec<Value>,
+    /// The instructions that stay only if a result is used.
+    removable: Vec<Inst>,
+}
+
+fn is_removable(function: &Function, module: &Module, inst: Inst) -> bool {
+    match function.op(inst) {
+        Op::New(layout) => !module.layout(layout).is_never_virtual(),
+        _ => function.effects(inst, module).is_removable(),
+    }
+}
+
+impl Marks {
+    fn mark(&mut self, function: &Function, module: &Module, cfg: &Cfg) {
+        refill(&mut self.values, function.value_bound(), false);
+        self.first_uses.clear(function);
+        self.removable.clear();
+        for inst in function.blocks().flat_map(|block| function.insts(block)) {
+            if is_removable(function, module, inst) {
+                self.removable.add(inst);
+            } else {
+                // Its results count as marked, so that no use of one comes back to it.
+                function.results(inst).for_each(|result| self.values[result.index()] = true);
+                self.mark_uses(function, inst);
+            }
+        }
+        while let Some(value) = self.pending.pop() {
+            match function.def(value) {
+                ValueDef::Result(inst, _) => self.mark_uses(function, inst),
+                ValueDef::Param(block, position) => {
+                    let incoming = cfg.incoming(block).iter();
+                    for arg in incoming.map(|&edge| function.edge_args(edge)[position]) {
+                        mark_value(&mut self.values, &mut self.pending, arg);
+                    }
+                }
+                ValueDef::Const(_) => {}
+            }
+        }
+    }
+
+    #[inline]
+    fn mark_uses(&mut self, function: &Function, inst: Inst) {
+        let Self { values, pending, first_uses, .. } = self;
+        first_uses.for_each_input(function, inst, |value| mark_value(values, pending, value));
+    }
+
+    /// What is dead may use what else is, so it all goes in one decision.
+    fn sweep(&mut self, editor: &mut Editor<'_>, context: &mut Context) {
+        let is_dead = |value: Value| !self.values[value.index()];
+        self.removable.retain(|&inst| editor.results(inst).all(is_dead));
+        let params = editor.blocks().skip(1).flat_map(|block| editor.params(block));
+        let params = params.filter(|&&param| is_dead(param)).count();
+        if self.removable.len() + params == 0 || !context.decide() {
+            return;
+        }
+        for &inst in &self.removable {
+            editor.remove_handler(inst);
+            editor.remove(inst);
+        }
+        if params > 0 {
+            editor.remove_params(is_dead);
+        }
+        context.remark(|| {
+            let message = format!(
+                "removed {} and {} that nothing used",
+                counted(self.removable.len(), "instruction"),
+                counted(params, "parameter")
+            );
+            Remark::new(Outcome::Done, "unused", None, message)
+        });
+    }
+}
+
+#[inline]
+fn mark_value(is_marked: &mut [bool], pending: &mut Vec<Value>, value: Value) {
+    if !std::mem::replace(&mut is_marked[value.index()], true) {
+        pending.push(value);
+    }
+}

@@ -1,0 +1,304 @@
+//! Replaces a load with the value that memory is known to hold, and drops stores that nothing sees.
+//!
+//! ```text
+//! store p.x, a                       store q.y, b
+//! store q.y, b                       store p.x, c
+//! store p.x, c                 =>    loop:
+//! loop:                                store q.y, c
+//!   store q.y, (load p.x)
+//! ```
+//!
+//! Every write starts a new *version* of its heap classes. A read looks back from its own version,
+//! past the writes that cannot touch it and the loops that hold only such writes, for a store, an
+//! allocation or the same read. Where each way into a block has the value, a block parameter
+//! carries it, around a loop too. No read is ever added or moved, so none runs where it did not.
+//!
+//! A store goes if memory already holds its value, or if its block overwrites it before anything
+//! can read it, exit, throw or collect.
+//!
+//! It does all that `gvn` does in the same walk, since an address is often a load that was checked
+//! and unboxed. Each search is bounded, so the time is linear.
+
+mod lanes;
+mod overlap;
+mod search;
+mod versions;
+
+use smallvec::SmallVec;
+
+use self::search::{Found, Query, Search};
+use self::versions::Versions;
+use super::cleanup::tidy;
+use super::gvn::{Heap, Key, Known, Numbering, Reuse, walk};
+use crate::analysis::{Cfg, Loops};
+use crate::ir::{Block, Const, Edge, Editor, HeapClass, Inst, NewInst, Op, Position, Value};
+use crate::passes::{Chores, Context, Outcome, Pass, Remark, Role};
+use crate::tables::Frugal;
+
+/// How many of a block's stores are watched for being overwritten.
+const WATCHED_STORES: usize = 16;
+
+/// The pass `load_forward`: `gvn`, with loads forwarded and dead stores dropped, by heap class.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct LoadForward;
+
+impl LoadForward {
+    /// The pass.
+    pub fn new() -> Self {
+        Self
+    }
+}
+
+impl Pass for LoadForward {
+    fn name(&self) -> &'static str {
+        "load_forward"
+    }
+
+    fn description(&self) -> &'static str {
+        "does what `gvn` does, forwards loads across merges and loops, and drops dead stores"
+    }
+
+    fn role(&self) -> Role {
+        Role::cleanup(Chores::FOLDING).creating(Chores::DEAD_CODE | Chores::DECIDED_BRANCHES)
+    }
+
+    fn run(&self, editor: &mut Editor<'_>, context: &mut Context) {
+        let editor = &mut *editor.batch();
+        let is_untidy = context.with_scratch(|Scratch { versions, carried }, context| {
+            let (cfg, loops) = (&*context.cfg(editor), &*context.loops(editor));
+            versions.prepare(editor, loops);
+            carried.clear();
+            let leaves_new_objects = context.is_handled_later(Chores::OBJECTS);
+            let unread = SmallVec::new();
+            walk(
+                editor,
+                context,
+                &mut Memory { leaves_new_objects, cfg, loops, versions, carried, unread },
+            )
+        });
+        if is_untidy {
+            tidy(editor, context);
+        }
+    }
+}
+
+#[derive(Default)]
+struct Scratch {
+    versions: Versions,
+    carried: Vec<Carried>,
+}
+
+/// A load that nothing touches between the header of a loop and itself. Whether the back edges
+/// have its value is known only once the walk has seen them.
+struct Carried {
+    load: Inst,
+    query: Query,
+    version: u32,
+}
+
+struct Memory<'a> {
+    /// Looks only briefly for the fields of new objects, which a later pass finds for less.
+    leaves_new_objects: bool,
+    cfg: &'a Cfg,
+    loops: &'a Loops<Block>,
+    versions: &'a mut Versions,
+    carried: &'a mut Vec<Carried>,
+    /// Stores of this block that nothing has observed, each with the load that would.
+    unread: SmallVec<[(Key, HeapClass, Inst); WATCHED_STORES]>,
+}
+
+impl Heap for Memory<'_> {
+    const ADDS_PARAMS: bool = true;
+
+    fn enter(&mut self, editor: &Editor<'_>, block: Block, ways_in: &[Edge]) {
+        self.unread.clear();
+        self.versions.enter(editor, self.loops, block, ways_in);
+    }
+
+    #[inline]
+    fn visit(
+        &mut self,
+        editor: &mut Editor<'_>,
+        context: &mut Context,
+        numbering: &mut Numbering,
+        inst: Inst,
+    ) -> bool {
+        let (op, effects) = (editor.op(inst), editor.effects(inst, editor.module()));
+        let writes = !effects.writes().is_empty();
+        let is_removed = match lanes::class_read(editor.module(), &effects) {
+            Some(class) => self.read(editor, context, numbering, inst, class),
+            None => writes && !op.is_call() && self.store(editor, context, numbering, inst),
+        };
+        if is_removed {
+            return true;
+        }
+        if op.is_guard() || op.is_call() {
+            self.unread.clear();
+        }
+        if writes {
+            self.versions.write(editor, inst);
+        } else if let (Op::New(_), Some(object)) = (op, editor.result(inst)) {
+            self.versions.allocate(object);
+        }
+        false
+    }
+
+    fn leave(&mut self, block: Block) {
+        self.versions.leave(block);
+    }
+
+    fn finish(
+        &mut self,
+        editor: &mut Editor<'_>,
+        context: &mut Context,
+        numbering: &mut Numbering,
+    ) {
+        for position in 0..self.carried.len() {
+            if !context.work(1) {
+                break;
+            }
+            let Carried { load, query, version } = self.carried[position];
+            let mut search = self.search(editor, context, numbering);
+            if let Some(param) = search.around_loop(query, version, load) {
+                numbering.reuse(editor, context, load, Known::Value(param), Reuse::Carried);
+            }
+        }
+    }
+}
+
+impl Memory<'_> {
+    fn search<'s, 'f>(
+        &'s self,
+        editor: &'s mut Editor<'f>,
+        context: &'s mut Context,
+        numbering: &'s mut Numbering,
+    ) -> Search<'s, 'f> {
+        Search::new(editor, context, numbering, self.versions, self.cfg)
+    }
+
+    fn read(
+        &mut self,
+        editor: &mut Editor<'_>,
+        context: &mut Context,
+        numbering: &mut Numbering,
+        inst: Inst,
+        class: HeapClass,
+    ) -> bool {
+        let query = numbering.key(editor, inst).and_then(|key| self.versions.query(key, class));
+        let (Some(mut query), Some(block)) = (query, editor.block_of(inst)) else {
+            self.observe(editor, class);
+            return false;
+        };
+        let key = query.key;
+        let is_load = editor.results(inst).len() == 1 && !key.op.is_call();
+        query.param_type =
+            editor.result(inst).filter(|_| is_load).map(|result| editor.type_of(result));
+        let made = key.args[0].and_then(|object| editor.defining_inst(object));
+        let is_brief = self.leaves_new_objects
+            && made.is_some_and(|made| matches!(editor.op(made), Op::New(_)));
+        match self.search(editor, context, numbering).briefly(is_brief).run(query, block) {
+            Found::Known(known) => {
+                if numbering.reuse(editor, context, inst, known, Reuse::Forwarded) {
+                    return true;
+                }
+                // The field's type says more than that of the value stored to it.
+                if let (Known::Value(value), Some(ty)) = (known, query.param_type)
+                    && ty.repr().is_managed()
+                    && context.decide()
+                {
+                    editor.insert(Position::Before(inst), NewInst::new(Op::Rely(ty), &[value]));
+                    editor.rewrite(inst, Op::Assume(ty), &[value]);
+                    return false;
+                }
+            }
+            Found::Loop(version) if is_load => {
+                self.carried.add(Carried { load: inst, query, version });
+            }
+            Found::Loop(_) | Found::Nothing => {}
+        }
+        numbering.record(editor, query.key, inst);
+        self.observe(editor, class);
+        false
+    }
+
+    /// A read that stays may see the stores to this class.
+    fn observe(&mut self, editor: &Editor<'_>, class: HeapClass) {
+        self.unread.retain(|store| !editor.module().may_alias(store.1, &[class]));
+    }
+
+    /// Drops the store that this one overwrites, or this one if it changes nothing.
+    fn store(
+        &mut self,
+        editor: &mut Editor<'_>,
+        context: &mut Context,
+        numbering: &mut Numbering,
+        inst: Inst,
+    ) -> bool {
+        let Some((load, value)) = overlap::load_of_store(editor, &numbering.facts, inst) else {
+            return false;
+        };
+        let class = editor.effects(inst, editor.module()).writes()[0];
+        let block = editor.block_of(inst).expect("it is being visited");
+        let mut holds = |editor: &mut Editor<'_>,
+                         context: &mut Context,
+                         key: Key,
+                         expected: Value| {
+            let Some(query) = self.versions.query(key, class) else { return false };
+            // A store that repeats what memory holds follows a load closely.
+            let found = self.search(editor, context, numbering).briefly(true).run(query, block);
+            let identity = |value| numbering.facts.identity(editor, value);
+            matches!(found, Found::Known(Known::Value(held)) if identity(held) == identity(expected))
+        };
+        let mut adds = false;
+        if let Op::AddField(field) = editor.op(inst) {
+            let present = editor.constant(Const::Bool(true));
+            adds = !(holds(editor, context, Key { op: Op::HasField(field), ..load }, present)
+                && context.decide());
+            if !adds {
+                let object = editor.args(inst)[0];
+                editor.rewrite(inst, Op::Store(field), &[object, value]);
+            }
+        }
+        if !adds && holds(editor, context, load, value) && context.decide() {
+            drop_store(
+                editor,
+                context,
+                inst,
+                "store_redundant",
+                "memory already holds this value, so the store is gone",
+            );
+            return true;
+        }
+        if let Some(position) = self.unread.iter().position(|store| store.0 == load)
+            && context.decide()
+        {
+            let earlier = self.unread.remove(position).2;
+            drop_store(
+                editor,
+                context,
+                earlier,
+                "store_dead",
+                "the store is overwritten before anything can see it, so it is gone",
+            );
+        }
+        if !adds {
+            if self.unread.len() == WATCHED_STORES {
+                self.unread.remove(0);
+            }
+            self.unread.push((load, class, inst));
+        }
+        false
+    }
+}
+
+fn drop_store(
+    editor: &mut Editor<'_>,
+    context: &mut Context,
+    store: Inst,
+    code: &'static str,
+    why: &str,
+) {
+    context.remark(|| Remark::new(Outcome::Done, code, store, why));
+    editor.remove(store);
+}

@@ -1,0 +1,201 @@
+//! Lets block parameters carry raw payloads, and boxes them only where something needs the box.
+//!
+//! ```text
+//! loop(v: any):                           loop(n: i64):
+//!   n = unbox int, (guard_type v)           m = add n, 1
+//!   b = box int, (add n, 1)         =>      guard c, state(box int m)
+//!   guard c, state(b)                       jump loop(m)
+//!   jump loop(b)
+//! ```
+//!
+//! A parameter or a `select` that only ever has one tag becomes a `box` of a raw one, which folds
+//! with the guards and unboxings that follow. A box has no identity of its own, so one that only
+//! frame states hold becomes a recipe in them, and one that only colder code needs moves there.
+//!
+//! It costs a propagation of types, a sweep, and a visit to each frame state.
+
+mod sink;
+
+use super::cleanup::{fold_and_tidy, prune};
+use super::fold::Folder;
+use super::propagate::narrow_params;
+use crate::analysis::Cfg;
+use crate::ir::{
+    Block, Editor, Inst, NewInst, Op, Position, Repr, Tag, Topic, Type, Value, chosen_name,
+};
+use crate::passes::{Context, Outcome, Pass, Remark};
+
+/// The pass `unbox`: carries raw payloads through merges, and sinks boxes into frame states.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Unbox;
+
+impl Unbox {
+    /// The pass.
+    pub fn new() -> Self {
+        Self
+    }
+}
+
+impl Pass for Unbox {
+    fn name(&self) -> &'static str {
+        "unbox"
+    }
+
+    fn description(&self) -> &'static str {
+        "carries raw payloads through block parameters, and sinks boxing into recipes and cold code"
+    }
+
+    fn run(&self, editor: &mut Editor<'_>, context: &mut Context) {
+        let editor = &mut *editor.batch();
+        let carries_boxes =
+            |block| editor.params(block).iter().any(|&param| editor.repr(param) == Repr::Any);
+        let has_boxed_params = editor.blocks().skip(1).any(carries_boxes);
+        if !has_boxed_params && !editor.has_any(Topic::Box) {
+            return;
+        }
+        let is_narrowed = has_boxed_params && narrow_params(editor, context);
+        context.end_phase(editor);
+        let is_unboxed =
+            context.with_scratch(|merges: &mut Merges, context| merges.unbox(editor, context));
+        if is_narrowed || is_unboxed {
+            fold_and_tidy(editor, context);
+            prune(editor, context);
+            editor.apply_replacements();
+            context.end_phase(editor);
+        }
+        context.with_scratch(|boxes: &mut sink::Boxes, context| boxes.sink(editor, context));
+    }
+}
+
+#[derive(Default)]
+struct Merges {
+    folder: Folder,
+    /// The parameters that get a raw twin, by block and position, in the order of the twins.
+    params: Vec<(Block, usize, Tag)>,
+    replaced: Vec<Value>,
+}
+
+impl Merges {
+    /// Says whether anything changed.
+    fn unbox(&mut self, editor: &mut Editor<'_>, context: &mut Context) -> bool {
+        let (cfg, order, before) = (context.cfg(editor), context.order(editor), editor.version());
+        self.folder.clear(editor);
+        self.params.clear();
+        self.replaced.clear();
+        for &block in &order.reverse_postorder()[1..] {
+            if !context.work(editor.params(block).len()) {
+                break;
+            }
+            for position in 0..editor.params(block).len() {
+                self.add_twin(editor, context, &cfg, block, position);
+            }
+        }
+        // Only now does every argument that is a parameter have its twin.
+        for index in 0..self.params.len() {
+            let (block, position, tag) = self.params[index];
+            for &edge in cfg.incoming(block) {
+                let arg = editor.resolve(editor.edge_args(edge)[position]);
+                let payload = self.payload(editor, arg, tag, |editor, is_sure| {
+                    let last = editor.last_inst(editor.source(edge)).filter(|_| is_sure);
+                    last.map_or_else(|| editor.position_on(edge), Position::Before)
+                });
+                editor.push_edge_arg(edge, payload);
+            }
+        }
+        if !self.replaced.is_empty() {
+            self.replaced.sort_unstable();
+            editor.remove_params(|param| self.replaced.binary_search(&param).is_ok());
+        }
+        let scanned = if editor.has_any(Topic::Select) { editor.inst_bound() } else { 0 };
+        for inst in (0..scanned).map(Inst::from_index) {
+            if editor.op(inst) == Op::Select && editor.block_of(inst).is_some() {
+                self.unbox_select(editor, context, inst);
+            }
+        }
+        editor.version() != before
+    }
+
+    fn add_twin(
+        &mut self,
+        editor: &mut Editor<'_>,
+        context: &mut Context,
+        cfg: &Cfg,
+        block: Block,
+        position: usize,
+    ) {
+        let param = editor.params(block)[position];
+        let Some((tag, raw)) = only_tag(editor, param) else { return };
+        // A box that allocates is worth making anew only if that saves making another.
+        let saves_a_box = cfg.incoming(block).iter().any(|&edge| {
+            let arg = editor.resolve(editor.edge_args(edge)[position]);
+            boxed_payload(editor, arg, tag).is_some()
+        });
+        if (editor.module().tag(tag).is_allocated() && !saves_a_box) || !context.decide() {
+            return;
+        }
+        let twin = editor.add_param(block, raw);
+        let boxed =
+            editor.insert_value(Position::Start(block), NewInst::new(Op::Box(tag), &[twin]));
+        if let Some(name) = chosen_name(editor.value_name(param)) {
+            editor.set_value_name(twin, &name);
+        }
+        editor.replace(param, boxed);
+        self.params.push((block, position, tag));
+        self.replaced.push(param);
+        context.remark(|| {
+            let message =
+                format!("a block parameter now carries a raw {} instead of a box", raw.repr());
+            Remark::new(Outcome::Done, "unboxed", editor.defining_inst(boxed), message)
+        });
+    }
+
+    fn unbox_select(&mut self, editor: &mut Editor<'_>, context: &mut Context, select: Inst) {
+        editor.resolve_args(select);
+        let &[condition, if_true, if_false] = editor.args(select) else { return };
+        let Some((tag, _)) = only_tag(editor, if_true) else { return };
+        let options = [if_true, if_false].map(|option| boxed_payload(editor, option, tag));
+        if let [Some(if_true), Some(if_false)] = options
+            && context.decide()
+        {
+            let args = [condition, if_true, if_false];
+            let raw = NewInst::new(Op::Select, &args).with_origin(editor.origin(select));
+            let raw = editor.insert_value(Position::Before(select), raw);
+            editor.rewrite(select, Op::Box(tag), &[raw]);
+        }
+    }
+
+    /// The payload of a value. `place` is told whether the value's own type has the tag; if not, it
+    /// has it only on the edge.
+    fn payload(
+        &mut self,
+        editor: &mut Editor<'_>,
+        value: Value,
+        tag: Tag,
+        place: impl FnOnce(&mut Editor<'_>, bool) -> Position,
+    ) -> Value {
+        boxed_payload(editor, value, tag).unwrap_or_else(|| {
+            let is_sure = editor.module().is_subtype(editor.type_of(value), Type::any(tag));
+            let position = place(editor, is_sure);
+            // The new box will settle tests and guards, even if nothing uses its payload.
+            if is_sure {
+                self.folder.rely(editor, value, Type::any(tag));
+            } else {
+                editor.insert(position, NewInst::new(Op::Rely(Type::any(tag)), &[value]));
+            }
+            editor.insert_value(position, NewInst::new(Op::Unbox(tag), &[value]))
+        })
+    }
+}
+
+/// The one tag that an `any` can have, and the type of its payload.
+fn only_tag(editor: &Editor<'_>, value: Value) -> Option<(Tag, Type)> {
+    let (module, ty) = (editor.module(), editor.type_of(value));
+    let tag = module.possible_tags(ty).single().filter(|_| ty.repr() == Repr::Any)?;
+    Some((tag, Type::of(module.tag(tag).payload()?).with_tags(tag).with_layout(ty.layout())))
+}
+
+fn boxed_payload(editor: &Editor<'_>, value: Value, tag: Tag) -> Option<Value> {
+    let inst = editor.defining_inst(value).filter(|&inst| editor.op(inst) == Op::Box(tag))?;
+    Some(editor.args(inst)[0])
+}
