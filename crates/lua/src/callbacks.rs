@@ -1,10 +1,14 @@
-//! What the VM calls; `vm/jit.h` and `vm/standalone.c` declare these.
+//! What the VM and compiled code call; `vm/jit.h` and `vm/standalone.c` declare these.
 
 use std::ffi::{CStr, c_char, c_int};
 use std::rc::Rc;
 
-use crate::function::Entry;
-use crate::jit;
+use crate::compile::Executable;
+use crate::entry::Entry;
+use crate::exit::TakenExit;
+use crate::interp::{self, Pause};
+use crate::jit::{self, Compiled};
+use crate::unit::Reason;
 use crate::vm::{Proto, Thread, raw};
 
 #[unsafe(no_mangle)]
@@ -62,9 +66,60 @@ extern "C" fn uh_on_loaded(state: *mut raw::State, chunk: *mut raw::Proto) -> c_
         while let Some(proto) = waiting.pop() {
             waiting.extend(proto.children());
             let function = Rc::clone(jit.functions.of(proto));
-            crate::profile::guess(&function);
+            crate::recorder::guess(&function);
             all_compiled &= jit.compile(thread, &function, Entry::Call).is_some();
         }
         all_compiled.into()
     })
+}
+
+/// Every exit of machine code calls this, and returns the status that it gives.
+#[unsafe(no_mangle)]
+extern "C" fn uh_on_exit(
+    state: *mut raw::State,
+    compiled: &Compiled,
+    cells: *const u64,
+    id: u32,
+) -> c_int {
+    let Executable::Native(native) = &compiled.executable else {
+        unreachable!("only machine code calls this");
+    };
+    // SAFETY: the caller is the code of `compiled`, running on `state`.
+    let (thread, taken) = unsafe {
+        let thread = Thread::new(state);
+        (thread, native.leave(thread, &compiled.unit, id, cells))
+    };
+    finish_exit(thread, compiled, taken)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn uh_machine_start(stack: usize) -> usize {
+    interp::start_run(stack)
+}
+
+/// Goes on with the `status` of the last step. Returns the next step, or null and the final status.
+#[unsafe(no_mangle)]
+extern "C" fn uh_machine_resume(
+    run: usize,
+    state: *mut raw::State,
+    compiled: &Compiled,
+    status: &mut c_int,
+) -> *const raw::Step {
+    let Executable::Interpreted(interpreted) = &compiled.executable else {
+        unreachable!("only interpreted code has this driver");
+    };
+    // SAFETY: the VM passes its running thread.
+    let thread = unsafe { Thread::new(state) };
+    *status = match interpreted.resume(thread, &compiled.unit, run, *status) {
+        Pause::Step(step) => return step,
+        Pause::Returned(status) => status,
+        Pause::Exited(taken) => finish_exit(thread, compiled, taken),
+    };
+    std::ptr::null()
+}
+
+fn finish_exit(thread: Thread, compiled: &Compiled, taken: TakenExit) -> c_int {
+    let reason = compiled.unit.exits[taken.index].reason;
+    jit::with(|jit| jit.note_exit(thread, compiled, taken));
+    if reason == Reason::Collector { raw::status::COLLECT } else { raw::status::RESUME }
 }

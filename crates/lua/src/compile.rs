@@ -10,16 +10,31 @@ use unheap::passes::{Optimizer, Options, Report};
 use unheap::repro::reproducer;
 
 use crate::declarations::Declarations;
+use crate::entry::Entry;
 use crate::front;
-use crate::function::{Entry, Function, Functions};
+use crate::function::{Function, Functions};
 use crate::interp::Interpreted;
-use crate::jit::Executable;
 use crate::library::Library;
-use crate::native::BackEnd;
+use crate::native::{BackEnd, Native};
 use crate::options::{Settings, Tier};
 use crate::stats::Stats;
 use crate::unit::{Program, Unit};
-use crate::vm::Thread;
+use crate::vm::{Thread, raw};
+
+/// A unit's code, in the form that its tier runs.
+pub(crate) enum Executable {
+    Interpreted(Interpreted),
+    Native(Native),
+}
+
+impl Executable {
+    pub(crate) fn entry_point(&self) -> raw::Run {
+        match self {
+            Executable::Interpreted(_) => raw::uh_run_machine,
+            Executable::Native(native) => native.entry_point(),
+        }
+    }
+}
 
 pub(crate) struct Compiler {
     common: (Module, Declarations),
@@ -104,7 +119,7 @@ fn print(program: &Program) -> String {
     unheap::text::print_function(&program.module, &program.function)
 }
 
-/// Each remark after the line of Lua that it is about, and with the line that it blames.
+/// One line for each remark: the Lua line that it is about, its text, and the Lua line that it blames.
 fn remarks(report: &Report, program: &Program, unit: &Unit, functions: &Functions) -> String {
     let place = |inst| {
         let (id, pc) = unit.origins[program.function.origin(inst?)?.index()];

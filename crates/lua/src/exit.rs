@@ -7,28 +7,35 @@ use unheap::ir::{Repr, State};
 use unheap::recover::{Recovery, Tables};
 
 use crate::heap::{self, Heap};
-use crate::jit::{self, Compiled};
-use crate::unit::Reason;
+use crate::unit::Unit;
 use crate::vm::{Thread, raw};
 
 thread_local! {
     static SCRATCH: RefCell<(Recovery<Datum>, Vec<raw::Frame>)> = RefCell::default();
 }
 
-/// Takes the exit with this frame state, and returns the status for the compiled code to return.
+/// An exit after which the VM's frames are complete again.
+pub(crate) struct TakenExit {
+    /// Its position among the unit's exits.
+    pub(crate) index: usize,
+    /// How many objects it had to make.
+    pub(crate) rebuilt: usize,
+}
+
+/// Takes the exit with this frame state.
 /// `input` gives the value at a position of [`Tables::inputs`].
 pub(crate) fn leave(
     thread: Thread,
-    compiled: &Compiled,
+    unit: &Unit,
     tables: &Tables,
     state: State,
     input: impl FnMut(usize, Repr) -> Datum,
-) -> i32 {
+) -> TakenExit {
     SCRATCH.with_borrow_mut(|(recovery, frames)| {
-        let mut heap = Heap { thread, declarations: &compiled.unit.declarations };
+        let mut heap = Heap { thread, declarations: &unit.declarations };
         let recovered = recovery.recover(tables, state, input, &mut heap).expect("the IR is valid");
         let index = recovered.frames().last().expect("a state has a frame").token() as usize;
-        let exit = &compiled.unit.exits[index];
+        let exit = &unit.exits[index];
         frames.clear();
         frames.extend(exit.callers.iter().chain([&exit.frame]));
         let top = exit.top.map_or(-1, |top| top as i32);
@@ -39,7 +46,6 @@ pub(crate) fn leave(
             }
             raw::uh_write_frames(thread.as_ptr(), frames.as_ptr(), frames.len() as i32, top);
         }
-        jit::with(|jit| jit.note_exit(thread, compiled, index, recovered.object_count()));
-        if exit.reason == Reason::Collector { raw::status::COLLECT } else { raw::status::RESUME }
+        TakenExit { index, rebuilt: recovered.object_count() }
     })
 }

@@ -8,41 +8,16 @@ use rustc_hash::FxHashMap;
 use unheap::ir::TagSet;
 
 use crate::bytecode::{self, Flow, Instruction, Op, Pc};
+use crate::entry::{Entry, FunctionId};
 use crate::policy::Policy;
 use crate::profile::Record;
 use crate::vm::{Proto, Table, raw};
-
-/// Never used twice, unlike an address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct FunctionId(u64);
-
-/// A place where compiled code starts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Entry {
-    Call,
-    /// The head of a loop. Its code ends where the loop does.
-    Loop(Pc),
-}
-
-impl Entry {
-    /// From its index among the function's points in `vm/jit.h`.
-    pub(crate) fn from_point(index: usize) -> Self {
-        index.checked_sub(1).map_or(Entry::Call, Entry::Loop)
-    }
-
-    pub(crate) fn pc(self, proto: Proto) -> Pc {
-        match self {
-            Entry::Call => proto.is_vararg().into(),
-            Entry::Loop(head) => head,
-        }
-    }
-}
 
 /// What has happened at an [`Entry`].
 #[derive(Clone, Default)]
 pub(crate) struct EntryHistory {
     pub(crate) compilations: u32,
-    /// Whether it has waited the extra arrivals that earlier compilations cost it.
+    /// Whether the entry has already served the delay of `Policy::extra_arrivals`.
     pub(crate) has_waited: bool,
     /// The tags that each register has had on arrival.
     pub(crate) tags: Vec<TagSet>,
@@ -93,7 +68,7 @@ impl Function {
         self.profile.borrow()[pc - usize::from(is_folded)].count
     }
 
-    /// How many instructions have been seen to run, which is what compiling it costs.
+    /// How many of its instructions the profile has seen run. Only those are compiled.
     pub(crate) fn seen_size(&self) -> usize {
         self.profile.borrow().iter().filter(|record| record.count > 0).count()
     }
@@ -109,7 +84,7 @@ impl Function {
         RefMut::map(self.entries.borrow_mut(), |entries| entries.entry(entry).or_default())
     }
 
-    /// The entry whose code would take in the loop at `head`.
+    /// The entry of the innermost loop, or else the function, that contains the loop at `head`.
     pub(crate) fn entry_around(&self, head: Pc) -> Entry {
         let inner = self.flow().loop_at(&self.code, head);
         let mut later = self.code.iter().enumerate().skip(inner.end() + 1);

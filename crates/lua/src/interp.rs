@@ -11,12 +11,12 @@ use unheap::ir::{Const, Field, Layout, Module, Outside, Repr};
 use unheap::recover::Rebuild;
 
 use crate::declarations::{Declarations, Object, Operation};
+use crate::exit::{self, TakenExit};
 use crate::heap::{Heap, datum, nullable, pointer, value};
-use crate::jit::{Compiled, Executable};
 use crate::library::FLOAT_FUNCTIONS;
-use crate::unit::Program;
+use crate::stats;
+use crate::unit::{Program, Unit};
 use crate::vm::{Thread, Value, raw, tag};
-use crate::{exit, stats};
 
 /// The iterations after which a loop with no end in sight lets the collector run.
 pub(crate) const FUEL: c_int = 4096;
@@ -35,7 +35,6 @@ impl Interpreted {
 
 /// A run of compiled code, in progress or ended by a longjmp.
 struct Run {
-    compiled: *const Compiled,
     /// The C stack address of its driver.
     stack: usize,
     machine: Option<Machine>,
@@ -57,61 +56,71 @@ thread_local! {
     static RUNS: RefCell<Runs> = RefCell::default();
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn uh_machine_start(code: *const raw::Code, stack: usize) -> usize {
+/// Registers a run whose driver is at this C stack address, and returns the run's index.
+pub(crate) fn start_run(stack: usize) -> usize {
     RUNS.with_borrow_mut(|runs| {
         // The stack grows down, so a run whose driver was not above this one is over.
         runs.truncate(runs.active.partition_point(|run| run.stack > stack));
-        runs.active.push(Run { compiled: code.cast(), stack, machine: None });
+        runs.active.push(Run { stack, machine: None });
         runs.active.len() - 1
     })
 }
 
-/// Goes on with the `status` of the last step. Returns the next step, or null and the final status.
-#[unsafe(no_mangle)]
-extern "C" fn uh_machine_resume(
-    index: usize,
-    state: *mut raw::State,
-    status: &mut c_int,
-) -> *const raw::Step {
-    RUNS.with_borrow_mut(|runs| {
-        runs.truncate(index + 1);
-        let run = &mut runs.active[index];
-        // SAFETY: the VM is calling, and code is not freed while a driver is running it.
-        let (thread, compiled) = unsafe { (Thread::new(state), &*run.compiled) };
-        let Executable::Interpreted(Interpreted { module, code }) = &compiled.executable else {
-            unreachable!("only interpreted code has this driver");
-        };
-        let mut host = LuaHost(Heap { thread, declarations: &compiled.unit.declarations });
-        let is_new = run.machine.is_none();
-        let machine = run.machine.get_or_insert_with(|| {
-            runs.spare.pop().unwrap_or_else(|| Machine::new().with_limits(Limits::none()))
-        });
+/// Why a run has come back to its driver.
+pub(crate) enum Pause<'a> {
+    Step(&'a raw::Step),
+    Returned(c_int),
+    Exited(TakenExit),
+}
 
-        let before = machine.counters();
-        let started = if is_new {
-            machine.start(code, &[], &mut host)
-        } else {
-            machine.complete(Completion::Returned, &[(*status).into()]);
-            Ok(())
-        };
-        let stop = started.and_then(|()| machine.run(module, &mut host));
-        stats::add_executed(before, machine.counters());
-        *status = match stop {
-            Ok(Stop::Suspended) => {
-                return &raw const compiled.unit.steps[machine.args()[0].bits() as usize].raw;
+impl Interpreted {
+    /// Continues the run with this index. `status` is the result of its last step, if it had one.
+    pub(crate) fn resume<'a>(
+        &self,
+        thread: Thread,
+        unit: &'a Unit,
+        index: usize,
+        status: c_int,
+    ) -> Pause<'a> {
+        RUNS.with_borrow_mut(|runs| {
+            runs.truncate(index + 1);
+            let run = &mut runs.active[index];
+            let mut host = LuaHost(Heap { thread, declarations: &unit.declarations });
+            let is_new = run.machine.is_none();
+            let machine = run.machine.get_or_insert_with(|| {
+                runs.spare.pop().unwrap_or_else(|| Machine::new().with_limits(Limits::none()))
+            });
+
+            let before = machine.counters();
+            let started = if is_new {
+                machine.start(&self.code, &[], &mut host)
+            } else {
+                machine.complete(Completion::Returned, &[status.into()]);
+                Ok(())
+            };
+            let stop = started.and_then(|()| machine.run(&self.module, &mut host));
+            stats::add_executed(before, machine.counters());
+            match stop {
+                Ok(Stop::Suspended) => {
+                    Pause::Step(&unit.steps[machine.args()[0].bits() as usize].raw)
+                }
+                Ok(Stop::Returned) => Pause::Returned(machine.results()[0].as_int() as c_int),
+                Ok(Stop::Exited(_)) => {
+                    let stopped = machine.activations().next().expect("one function is running");
+                    let state = stopped.state().expect("an exit has a state");
+                    Pause::Exited(exit::leave(
+                        thread,
+                        unit,
+                        self.code.tables(),
+                        state,
+                        stopped.inputs(),
+                    ))
+                }
+                Ok(stop) => panic!("compiled code stopped with {stop:?}"),
+                Err(fault) => panic!("compiled code is wrong: {fault}"),
             }
-            Ok(Stop::Returned) => machine.results()[0].as_int() as c_int,
-            Ok(Stop::Exited(_)) => {
-                let stopped = machine.activations().next().expect("one function is running");
-                let state = stopped.state().expect("an exit has a state");
-                exit::leave(thread, compiled, code.tables(), state, stopped.inputs())
-            }
-            Ok(stop) => panic!("compiled code stopped with {stop:?}"),
-            Err(fault) => panic!("compiled code is wrong: {fault}"),
-        };
-        std::ptr::null()
-    })
+        })
+    }
 }
 
 struct LuaHost<'a>(Heap<'a>);

@@ -9,46 +9,34 @@ use unheap::dataflow::Flat;
 use unheap::ir::TagSet;
 
 use crate::bytecode::{Op, Pc};
-use crate::compile::Compiler;
-use crate::function::{Entry, Function, FunctionId, Functions};
-use crate::interp::Interpreted;
+use crate::compile::{Compiler, Executable};
+use crate::entry::{Entry, FunctionId};
+use crate::exit::TakenExit;
+use crate::function::{Function, Functions};
 use crate::library::Library;
-use crate::native::Native;
 use crate::options::{Settings, Tier};
 use crate::policy::{COMPILATION_LIMIT, Policy};
-use crate::profile::{Cases, Recorder};
+use crate::profile::Cases;
+use crate::recorder::Recorder;
 use crate::stats::{self, Stats};
 use crate::unit::{Reason, Unit};
 use crate::vm::{Proto, Thread, raw};
 
-pub(crate) enum Executable {
-    Interpreted(Interpreted),
-    Native(Native),
-}
-
-impl Executable {
-    fn entry_point(&self) -> raw::Run {
-        match self {
-            Executable::Interpreted(_) => raw::uh_run_machine,
-            Executable::Native(native) => native.entry_point(),
-        }
-    }
-}
-
 /// A unit that can run.
 #[repr(C)]
 pub(crate) struct Compiled {
-    /// First, so that the `uh_Code` that C hands to a tier is the whole.
+    /// The first field, so that a pointer to the `uh_Code` is also a pointer to this struct.
     raw: raw::Code,
     pub(crate) unit: Unit,
     pub(crate) executable: Executable,
     home: (FunctionId, Entry),
-    /// The entry that gains when this loop ends.
+    /// The entry of the enclosing loop or function, which gets hotter each time that this loop ends.
     around: Entry,
     /// The JIT's clock when the profile was read.
     profiled_at: u64,
-    /// Of its entry, this one included.
+    /// How often its entry has been compiled, this time included.
     compilations: u32,
+    /// How often each exit has been taken.
     failures: Box<[Cell<u32>]>,
     is_discarded: Cell<bool>,
 }
@@ -206,8 +194,7 @@ impl Jit {
         &mut self,
         thread: Thread,
         compiled: &Compiled,
-        index: usize,
-        rebuilt: usize,
+        TakenExit { index, rebuilt }: TakenExit,
     ) {
         let exit = &compiled.unit.exits[index];
         self.stats.exits[exit.reason as usize] += 1;

@@ -3,7 +3,7 @@
 //! | Part | Job |
 //! |---|---|
 //! | `vm/` (C), [`vm`], [`callbacks`] | hooks in the VM, views of it, and all that can longjmp |
-//! | [`bytecode`], [`profile`], [`function`] | what is known of a Lua function |
+//! | [`bytecode`], [`entry`], [`profile`], [`function`], [`recorder`] | what is known of a Lua function |
 //! | [`declarations`], [`front`], [`mod@unit`] | from that to IR |
 //! | [`compile`], [`jit`], [`policy`] | when code is made, discarded and freed |
 //! | [`native`], [`interp`], [`exit`], [`heap`] | running it, and leaving it |
@@ -12,6 +12,7 @@ mod bytecode;
 mod callbacks;
 mod compile;
 mod declarations;
+mod entry;
 mod exit;
 mod front;
 mod function;
@@ -23,6 +24,7 @@ mod native;
 mod options;
 mod policy;
 mod profile;
+mod recorder;
 mod stats;
 mod unit;
 mod vm;

@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use crate::function::Entry;
+use crate::entry::Entry;
 
 /// After this many compilations an entry keeps the code that it has.
 pub(crate) const COMPILATION_LIMIT: u32 = 12;

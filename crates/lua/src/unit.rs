@@ -6,7 +6,7 @@ use unheap::ir::{self, Module};
 
 use crate::bytecode::Pc;
 use crate::declarations::Declarations;
-use crate::function::FunctionId;
+use crate::entry::FunctionId;
 use crate::vm::raw;
 
 /// The IR, which a tier consumes. It takes no argument and returns a [`raw::status`].

@@ -122,13 +122,13 @@ void uh_run_callee(lua_State *L, CallInfo *callee) {
 }
 
 /* The reference interpreter is Rust, so it returns here for every step that may longjmp. */
-size_t uh_machine_start(uh_Code *code, uintptr_t stack);
-const uh_Step *uh_machine_resume(size_t machine, lua_State *L, int *status);
+size_t uh_machine_start(uintptr_t stack);
+const uh_Step *uh_machine_resume(size_t machine, lua_State *L, uh_Code *code, int *status);
 
 int uh_run_machine(lua_State *L, CallInfo *ci, uh_Code *code) {
-  size_t machine = uh_machine_start(code, stack_address());
+  size_t machine = uh_machine_start(stack_address());
   int status = UH_FALSE;
-  for (const uh_Step *step; (step = uh_machine_resume(machine, L, &status));)
+  for (const uh_Step *step; (step = uh_machine_resume(machine, L, code, &status));)
     status = step->perform(L, step);
   return status;
 }

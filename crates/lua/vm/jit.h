@@ -1,4 +1,4 @@
-/* What the C side of the JIT shares with itself and with src/vm/raw.rs, which mirrors these types.
+/* What the C side of the JIT shares with itself and with src/vm/, which mirrors these types.
  *
  * Lua raises errors and yields by longjmp, which must not cross a Rust frame. So everything that
  * can do either is C, and is called from C or from machine code only. */

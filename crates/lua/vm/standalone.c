@@ -198,7 +198,7 @@ int uh_main(const uh_Command *command) {
   return status == LUA_OK ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-/* What src/vm/raw.rs checks its mirrors against. */
+/* What src/vm/mirrors.rs checks its mirrors against. */
 const size_t uh_offsets[] = {
     sizeof(StackValue),           offsetof(TValue, tt_),           offsetof(TString, hash),
     offsetof(TString, contents),  sizeof(Node),                    offsetof(Node, u.key_val),

@@ -9,10 +9,10 @@ use std::rc::Rc;
 use unheap::ir::{self, Block, FrameData, Operand, Resume, Slot, SlotSet, State, StateData, Value};
 
 use super::hints::Hint;
-use super::walk::{BackEdge, Work};
 use super::{End, Translator};
 use crate::bytecode::{Count, Pc, Register, Registers};
-use crate::function::{Entry, Function};
+use crate::entry::Entry;
+use crate::function::Function;
 use crate::unit::{Exit, Reason};
 use crate::vm::raw;
 
@@ -49,6 +49,22 @@ pub(super) struct Linkage {
     pub(super) wanted: Count,
     /// The `CallInfo`'s status.
     pub(super) status: u16,
+}
+
+/// An instruction that waits to be translated into a block.
+pub(super) struct Work {
+    pub(super) top: Top,
+    pub(super) cells: Vec<(Register, Value)>,
+    /// The instruction is translated for other paths too, which must all meet after it.
+    pub(super) is_copy: bool,
+    pub(super) counted: usize,
+}
+
+/// A jump back to a loop's head. It is emitted last, once it is known whether the loop allocates.
+pub(super) struct BackEdge {
+    pub(super) from: Pc,
+    pub(super) end: End,
+    pub(super) cells: Vec<(Register, Value)>,
 }
 
 pub(super) struct Activation {

@@ -29,7 +29,8 @@ use unheap::ir::{Block, Builder, Error, Module, Repr, SlotInfo, State, Type};
 
 use crate::bytecode::{Op, Pc};
 use crate::declarations::Declarations;
-use crate::function::{Entry, Function, FunctionId, Functions};
+use crate::entry::{Entry, FunctionId};
+use crate::function::{Function, Functions};
 use crate::library::Library;
 use crate::profile::Site;
 use crate::unit::{Exit, Program, Reason, Step, Unit};

@@ -5,29 +5,13 @@ use std::rc::Rc;
 
 use unheap::ir::{Block, Origin, Value};
 
-use super::activation::Top;
+use super::activation::{BackEdge, Top, Work};
 use super::{End, Translator};
-use crate::bytecode::{Instruction, Op, Pc, Register};
+use crate::bytecode::{Instruction, Op, Pc};
 use crate::declarations::{Operation, reference};
 use crate::profile::Cases;
 use crate::unit::Reason;
 use crate::vm::tag;
-
-/// An instruction that waits to be translated into a block.
-pub(super) struct Work {
-    top: Top,
-    cells: Vec<(Register, Value)>,
-    /// The instruction is translated for other paths too, which must all meet after it.
-    is_copy: bool,
-    counted: usize,
-}
-
-/// Left open until it is known whether its loop allocates.
-pub(super) struct BackEdge {
-    from: Pc,
-    end: End,
-    cells: Vec<(Register, Value)>,
-}
 
 impl Translator<'_> {
     /// Translates the frame from `start`, beginning in the current block.

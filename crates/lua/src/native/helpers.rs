@@ -1,4 +1,5 @@
-//! The C functions that only machine code calls: those of `vm/native.c`, and two of Lua's own.
+//! The functions that only machine code calls: those of `vm/native.c`, two of Lua's own, and the
+//! callback for exits.
 //!
 //! Rust needs only their addresses, so their signatures are left out.
 
@@ -8,6 +9,7 @@ unsafe extern "C" {
     pub(super) fn uh_new_shaped_table();
     pub(super) fn uh_unshape_table();
     pub(super) fn uh_mark_referent();
+    pub(super) fn uh_on_exit();
     pub(super) fn luaH_getint();
     pub(super) fn luaC_barrierback_();
 }

@@ -370,6 +370,6 @@ impl Host for LuaHost<'_> {
         cells: clif::Value,
     ) -> Result<Word, Error> {
         let arguments = [emit.context(), emit.transfer(), cells, id].map(Word::from);
-        Ok(emit.call(address!(super::leave), &arguments, [types::I32])[0].into())
+        Ok(emit.call(address!(helpers::uh_on_exit), &arguments, [types::I32])[0].into())
     }
 }

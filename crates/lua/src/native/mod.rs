@@ -20,8 +20,8 @@ use unheap_cranelift::{Code, Compiler, Entry, Error, ExitValue, Options};
 use self::host::LuaHost;
 use self::search::{Routines, Site};
 use self::shapes::Shape;
+use crate::exit::{self, TakenExit};
 use crate::heap::{datum, nullable};
-use crate::jit::{Compiled, Executable};
 use crate::options::Settings;
 use crate::unit::{Program, Unit};
 use crate::vm::{Thread, Value, raw};
@@ -73,25 +73,23 @@ impl Native {
     pub(crate) fn bytes(&self) -> &[u8] {
         self.code.bytes()
     }
-}
 
-/// What every exit calls.
-///
-/// # Safety
-/// The caller is the code of `compiled`, running on `state`.
-unsafe extern "C" fn leave(
-    state: *mut raw::State,
-    compiled: &Compiled,
-    cells: *const u64,
-    id: u32,
-) -> c_int {
-    let Executable::Native(Native { code, .. }) = &compiled.executable else {
-        unreachable!("only machine code calls this");
-    };
-    // SAFETY: the caller's promise.
-    let (thread, exit) = unsafe { (Thread::new(state), code.exit(id, cells)) };
-    let input = |position, _| decode(exit.input(position));
-    crate::exit::leave(thread, compiled, code.tables(), exit.state(), input)
+    /// Takes an exit.
+    ///
+    /// # Safety
+    /// This code is running on `thread`, and has passed `id` and `cells` to `uh_on_exit`.
+    pub(crate) unsafe fn leave(
+        &self,
+        thread: Thread,
+        unit: &Unit,
+        id: u32,
+        cells: *const u64,
+    ) -> TakenExit {
+        // SAFETY: the caller's promise.
+        let taken = unsafe { self.code.exit(id, cells) };
+        let input = |position, _| decode(taken.input(position));
+        exit::leave(thread, unit, self.code.tables(), taken.state(), input)
+    }
 }
 
 fn decode(value: ExitValue) -> Datum {

@@ -4,11 +4,14 @@
 //! active, and because the JIT is told of the end of whatever outlives a callback: a `Proto` with
 //! its constants, or a metatable that a profile names.
 
+mod mirrors;
 mod proto;
 pub(crate) mod raw;
+mod table;
 mod thread;
 mod value;
 
 pub(crate) use proto::{Capture, Proto};
+pub(crate) use table::Table;
 pub(crate) use thread::{Frame, Thread};
-pub(crate) use value::{Table, Value, tag};
+pub(crate) use value::{Value, tag};

@@ -108,3 +108,12 @@ impl Proto {
         format!("{}:{line}", String::from_utf8_lossy(name.unwrap_or(b"string")))
     }
 }
+
+impl Value {
+    /// A Lua function's code.
+    pub(crate) fn as_proto(self) -> Option<Proto> {
+        // SAFETY: the tag says that this is a Lua closure, which keeps its code alive.
+        (self.tag() == tag::LUA_FUNCTION)
+            .then(|| unsafe { Proto::new((*(self.bits() as *const raw::LClosure)).p) })
+    }
+}

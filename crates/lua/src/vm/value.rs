@@ -2,7 +2,7 @@
 
 use unheap::ir::Tag;
 
-use super::{Proto, raw};
+use super::mirrors;
 
 /// The IR's tags, in the order in which they are declared, and some sets of them.
 pub(crate) mod tag {
@@ -108,7 +108,7 @@ impl Value {
 
     /// # Safety
     /// `place` holds a value.
-    pub(crate) unsafe fn read(place: *const raw::TValue) -> Self {
+    pub(crate) unsafe fn read(place: *const mirrors::TValue) -> Self {
         // SAFETY: the caller's promise.
         let (bits, byte) = unsafe { ((*place).bits, (*place).tt) };
         Self { bits, type_byte: if byte & 0xF == 0 { 0 } else { byte.into() } }
@@ -116,7 +116,7 @@ impl Value {
 
     /// # Safety
     /// `place` is a stack slot, which needs no barrier.
-    pub(crate) unsafe fn write(self, place: *mut raw::TValue) {
+    pub(crate) unsafe fn write(self, place: *mut mirrors::TValue) {
         // SAFETY: the caller's promise.
         unsafe { ((*place).bits, (*place).tt) = (self.bits, self.type_byte as u8) };
     }
@@ -138,13 +138,9 @@ impl Value {
         (self.tag() == tag::INTEGER).then_some(self.bits as i64)
     }
 
-    pub(crate) fn as_table(self) -> Option<Table> {
-        (self.tag() == tag::TABLE).then_some(Table(self.bits as *mut raw::Table))
-    }
-
     /// A string's contents.
     pub(crate) fn as_bytes(&self) -> Option<&[u8]> {
-        let string = self.bits as *const raw::TString;
+        let string = self.bits as *const mirrors::TString;
         // SAFETY: the tag says that this is a string, whose bytes follow its header.
         unsafe {
             let length = match self.tag() {
@@ -156,62 +152,13 @@ impl Value {
         }
     }
 
-    /// A Lua function's code.
-    pub(crate) fn as_proto(self) -> Option<Proto> {
-        // SAFETY: the tag says that this is a Lua closure, which keeps its code alive.
-        (self.tag() == tag::LUA_FUNCTION)
-            .then(|| unsafe { Proto::new((*(self.bits as *const raw::LClosure)).p) })
-    }
-
     /// The address of a C function's code.
     pub(crate) fn as_c_function(self) -> Option<usize> {
         match self.tag() {
             tag::C_FUNCTION => Some(self.bits as usize),
             // SAFETY: the tag says that this is a C closure.
-            tag::C_CLOSURE => Some(unsafe { (*(self.bits as *const raw::CClosure)).f }),
+            tag::C_CLOSURE => Some(unsafe { (*(self.bits as *const mirrors::CClosure)).f }),
             _ => None,
         }
-    }
-}
-
-/// A table. Every access is raw.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Table(pub(super) *mut raw::Table);
-
-impl Table {
-    pub(super) fn from_nullable(table: *mut raw::Table) -> Option<Self> {
-        (!table.is_null()).then_some(Self(table))
-    }
-
-    pub(crate) fn address(self) -> usize {
-        self.0 as usize
-    }
-
-    /// Has the JIT told when the collector frees it.
-    pub(crate) fn watch(self) {
-        // SAFETY: the table is live.
-        unsafe { raw::uh_watch_table(self.0) }
-    }
-
-    pub(crate) fn get(self, key: Value) -> Value {
-        // SAFETY: both are live, and a raw lookup cannot throw.
-        unsafe { raw::uh_get(self.0, key) }
-    }
-
-    pub(crate) fn metatable(self) -> Option<Table> {
-        // SAFETY: the table is live.
-        Self::from_nullable(unsafe { (*self.0).metatable })
-    }
-
-    /// Whether the array part ends in an element, and none follows.
-    pub(crate) fn is_full(self) -> bool {
-        let has = |key| !self.get(Value::integer(key)).is_nil();
-        has(self.array_size().into()) && !has(i64::from(self.array_size()) + 1)
-    }
-
-    /// The capacity of the array part.
-    pub(crate) fn array_size(self) -> u32 {
-        // SAFETY: the table is live.
-        unsafe { raw::luaH_realasize(self.0) }
     }
 }

@@ -1,15 +1,11 @@
 //! What the interpreter has seen at each instruction. A profile only ever widens.
 
-mod record;
-
-pub(crate) use record::Recorder;
 use unheap::dataflow::{Flat, Lattice};
 use unheap::ir::TagSet;
 
-use crate::bytecode::Op;
-use crate::function::{Function, FunctionId};
+use crate::entry::FunctionId;
 use crate::library::Builtin;
-use crate::vm::{Table, tag};
+use crate::vm::Table;
 
 /// The longest chain of `__index` tables that is followed in line.
 pub(crate) const CHAIN_LIMIT: usize = 5;
@@ -60,7 +56,7 @@ impl Cases {
         self.0 == 0
     }
 
-    /// Crosses `case` off. If it was there, says whether it was the last.
+    /// Removes `case`. Returns `None` if the set lacked it, and otherwise whether the set is now empty.
     pub(crate) fn take(&mut self, case: Cases) -> Option<bool> {
         let had = self.has(case);
         self.0 &= !case.0;
@@ -101,7 +97,7 @@ pub(crate) struct Callees {
 }
 
 impl Callees {
-    fn add(&mut self, callee: Option<Callee>) {
+    pub(crate) fn add(&mut self, callee: Option<Callee>) {
         let place = self.known.iter_mut().find(|known| known.is_none() || **known == callee);
         match place {
             Some(place) if callee.is_some() => *place = callee,
@@ -149,11 +145,11 @@ impl Site {
         is_generic: false,
     };
 
-    fn note_count(&mut self, count: usize) {
+    pub(crate) fn note_count(&mut self, count: usize) {
         self.open_count.join(&Flat::exactly(count));
     }
 
-    /// The address of the metatable that is worth a test of identity.
+    /// The address of the one metatable that this site has seen, if several objects share it.
     pub(crate) fn stable_metatable(&self) -> Option<usize> {
         self.metatable
             .value()
@@ -170,29 +166,10 @@ pub(crate) struct Record {
     /// How many compilations had started when the site last widened.
     pub(crate) widened_at: u64,
     /// The address of the last object whose metatable was noted.
-    last_object: usize,
+    pub(crate) last_object: usize,
 }
 
 impl Record {
     pub(crate) const BLANK: Record =
         Record { site: Site::BLANK, count: 0, widened_at: 0, last_object: 0 };
-}
-
-/// Makes up a profile for a function that has not run: everything is reached, on tables and numbers.
-pub(crate) fn guess(function: &Function) {
-    for (record, instruction) in function.profile_mut().iter_mut().zip(function.code()) {
-        let site = &mut record.site;
-        record.count = 1;
-        match instruction.op {
-            Op::Get { .. } | Op::GetMethod { .. } | Op::Set { .. } | Op::Length { .. } => {
-                site.operands[..2].copy_from_slice(&[tag::TABLE.into(), tag::strings()]);
-                site.cases = Cases::ABSENT;
-                site.chain[0] = Cases::PRESENT | Cases::NO_METATABLE;
-            }
-            Op::TailCall { .. } => site.operands[0] = tag::functions(),
-            _ => {
-                (site.operands, site.cases) = ([tag::numbers(); 4], Cases::INTEGERS | Cases::FLOATS)
-            }
-        }
-    }
 }

@@ -4,10 +4,10 @@ use std::rc::Rc;
 
 use unheap::dataflow::{Flat, Lattice};
 
-use super::{CHAIN_LIMIT, Callee, Cases, Record, SMALL_KEY_LIMIT};
 use crate::bytecode::{Count, Op, Operand, Pc, Register, Relation};
 use crate::function::{Function, Functions};
 use crate::library::{Builtin, Library, Name};
+use crate::profile::{CHAIN_LIMIT, Callee, Cases, Record, SMALL_KEY_LIMIT};
 use crate::vm::{Frame, Table, Thread, Value, raw, tag};
 
 pub(crate) struct Recorder<'a> {
@@ -256,7 +256,7 @@ impl Recorder<'_> {
     }
 }
 
-/// The register into which an instruction brings a value whose type nothing else tells.
+/// The target register of a load or a call, whose result type only the profile can tell.
 fn loaded(op: Op) -> Option<Register> {
     match op {
         Op::Move { target, source: Operand::Upvalue(_) } => Some(target),
@@ -278,7 +278,7 @@ fn operands<const N: usize>(frame: Frame, record: &mut Record, all: [Operand; N]
     values
 }
 
-/// How a table comes to have no metamethod, given that it has none.
+/// For a table without some metamethod: whether it lacks a metatable, or only the handler.
 fn plain_case(value: Value) -> Cases {
     match value.as_table().map(Table::metatable) {
         Some(Some(_)) => Cases::NO_HANDLER,
@@ -299,5 +299,24 @@ fn note_metatable(object: Value, metatable: Option<Table>, record: &mut Record) 
     let previous = std::mem::replace(&mut record.last_object, object.bits() as usize);
     if previous != 0 && previous != record.last_object {
         record.site.cases |= Cases::SHARED_METATABLE;
+    }
+}
+
+/// Makes up a profile for a function that has not run: everything is reached, on tables and numbers.
+pub(crate) fn guess(function: &Function) {
+    for (record, instruction) in function.profile_mut().iter_mut().zip(function.code()) {
+        let site = &mut record.site;
+        record.count = 1;
+        match instruction.op {
+            Op::Get { .. } | Op::GetMethod { .. } | Op::Set { .. } | Op::Length { .. } => {
+                site.operands[..2].copy_from_slice(&[tag::TABLE.into(), tag::strings()]);
+                site.cases = Cases::ABSENT;
+                site.chain[0] = Cases::PRESENT | Cases::NO_METATABLE;
+            }
+            Op::TailCall { .. } => site.operands[0] = tag::functions(),
+            _ => {
+                (site.operands, site.cases) = ([tag::numbers(); 4], Cases::INTEGERS | Cases::FLOATS)
+            }
+        }
     }
 }
