@@ -1,0 +1,44 @@
+//! How much optimizing may cost.
+
+/// One measure of one input.
+#[derive(Clone, Copy)]
+pub(crate) struct Cost {
+    /// For reading, optimizing and printing.
+    pub(crate) optimized: u64,
+    /// For only reading and printing.
+    pub(crate) plain: u64,
+}
+
+pub(crate) struct Limit {
+    measure: &'static str,
+    /// The most that `optimized` may be, as a multiple of `plain`.
+    ratio: f64,
+    /// The most that this multiple may rise when the input is four times as large. A linear cost
+    /// gives 1 and a quadratic one 4. Tables that double make bytes less smooth than instructions.
+    growth: f64,
+}
+
+pub(crate) const ALLOCATED: Limit = Limit { measure: "bytes allocated", ratio: 20.0, growth: 1.8 };
+pub(crate) const PEAK: Limit = Limit { measure: "peak bytes", ratio: 10.0, growth: 1.8 };
+pub(crate) const OUTPUT: Limit = Limit { measure: "bytes printed", ratio: 30.0, growth: 1.8 };
+pub(crate) const INSTRUCTIONS: Limit = Limit { measure: "instructions", ratio: 20.0, growth: 1.3 };
+
+impl Limit {
+    /// Judges the costs of one input, or of a smaller and a larger one of the same shape.
+    pub(crate) fn judge(&self, costs: &[Cost]) -> Result<(), String> {
+        let ratios: Vec<f64> =
+            costs.iter().map(|cost| cost.optimized as f64 / cost.plain as f64).collect();
+        let (measure, small, large) = (self.measure, ratios[0], ratios[ratios.len() - 1]);
+        if std::env::args().any(|argument| argument == "--nocapture") {
+            println!("{measure}: {ratios:.2?} times those of reading and printing");
+        }
+        if small.max(large) > self.ratio {
+            return Err(format!("{measure}: {ratios:.1?} times those of reading and printing"));
+        }
+        // An output that is smaller than its input may be any fraction of it.
+        if large > self.growth * small.max(1.0) {
+            return Err(format!("{measure} grow faster than the input: {ratios:.2?} times"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,158 @@
+//! No input makes the optimizer blow up.
+//!
+//! Each shape is IR whose text is linear in a size. The default pipeline's cost on it is counted from
+//! outside, in bytes and in machine instructions, and never taken from what the passes report. It is
+//! held against the cost of reading and printing the same text, and against its own at a quarter of
+//! the size.
+//!
+//! `UNHEAP_GROWTH_SCALE=20 cargo test --release --test growth` tries larger inputs, and
+//! `-- --nocapture` prints the figures.
+
+mod instructions;
+mod limits;
+mod memory;
+mod quadratic;
+mod shapes;
+#[allow(dead_code)]
+#[path = "../../benches/support/workloads/mod.rs"]
+mod workloads;
+
+use std::process::ExitCode;
+
+use libtest_mimic::{Arguments, Failed, Trial};
+use unheap::fuzz::Generator;
+use unheap::interp::{Checker, Relaxation};
+use unheap::ir::Module;
+use unheap::passes::{Optimizer, Options, Pipeline};
+use unheap::text;
+
+use limits::Cost;
+use workloads::{FAMILIES, Family};
+
+/// The bytes of text in the larger input of each kind of test. Valgrind is slow, but exact.
+const MEMORY_INPUT: usize = 100_000;
+const INSTRUCTIONS_INPUT: usize = 40_000;
+
+fn main() -> ExitCode {
+    if instructions::is_counting_process() {
+        instructions::serve();
+        return ExitCode::SUCCESS;
+    }
+    let mut trials = Vec::new();
+    for (name, shape) in shapes::all() {
+        let write = move |size| shapes::text_of(shape, size);
+        trials.extend(growth_trials(name, write));
+        trials.push(Trial::test(format!("behaviour::{name}"), move || {
+            keeps_behaviour(&text::parse(&write(12))?).map(drop)
+        }));
+    }
+    for family in FAMILIES {
+        let name = format!("family_{}", family.name());
+        trials.extend(growth_trials(&name, move |size| text::print(&family.build(size).module)));
+        trials.push(Trial::test(format!("behaviour::{name}"), move || family_behaves(family)));
+    }
+    trials.extend(generated_trials());
+    trials.extend(quadratic::trials());
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+}
+
+fn growth_trials(
+    name: &str,
+    write: impl Fn(usize) -> String + Copy + Send + 'static,
+) -> [Trial; 2] {
+    [
+        Trial::test(format!("memory::{name}"), move || {
+            check_memory(&inputs(write, MEMORY_INPUT), &Pipeline::default())
+        }),
+        Trial::test(format!("instructions::{name}"), move || {
+            check_instructions(&inputs(write, INSTRUCTIONS_INPUT), "default")
+        })
+        .with_ignored_flag(!instructions::can_count()),
+    ]
+}
+
+/// Large random programs. No two are alike, so they are not judged by growth.
+fn generated_trials() -> [Trial; 2] {
+    fn programs(bytes: usize) -> impl Iterator<Item = String> {
+        let bytes = bytes * scale();
+        let generator = Generator::new().with_size(bytes / 100);
+        let programs = (0..).map(move |seed| text::print(&generator.generate(seed)));
+        programs.filter(move |program| program.len() >= bytes / 2).take(4)
+    }
+    [
+        Trial::test("memory::generated", || {
+            programs(MEMORY_INPUT).try_for_each(|text| check_memory(&[text], &Pipeline::default()))
+        }),
+        Trial::test("instructions::generated", || {
+            programs(INSTRUCTIONS_INPUT).try_for_each(|text| check_instructions(&[text], "default"))
+        })
+        .with_ignored_flag(!instructions::can_count()),
+    ]
+}
+
+fn scale() -> usize {
+    std::env::var("UNHEAP_GROWTH_SCALE").map_or(1, |scale| scale.parse().expect("a whole number"))
+}
+
+/// A shape at a quarter of about `bytes` of text, and at all of it.
+fn inputs(write: impl Fn(usize) -> String, bytes: usize) -> [String; 2] {
+    let size = bytes * scale() * 500 / write(500).len();
+    [size / 4, size].map(write)
+}
+
+fn optimize(module: &mut Module, pipeline: &Pipeline, remarks: bool) {
+    let options = Options::new().with_verify(false).with_remarks(remarks);
+    Optimizer::new(options).run_module(pipeline, module).expect("the passes succeed");
+}
+
+fn check_memory(inputs: &[String], pipeline: &Pipeline) -> Result<(), Failed> {
+    let compile = |input: &str, pipeline: &Pipeline, remarks| {
+        memory::measure(|| {
+            let mut module = text::parse(input).unwrap_or_else(|error| panic!("{error}"));
+            optimize(&mut module, pipeline, remarks);
+            text::print(&module).len() as u64
+        })
+    };
+    let plain: Vec<_> =
+        inputs.iter().map(|input| compile(input, &Pipeline::empty(), false)).collect();
+    for remarks in [false, true] {
+        let (mut allocated, mut peak, mut output) = (Vec::new(), Vec::new(), Vec::new());
+        for (input, (_, plain)) in inputs.iter().zip(&plain) {
+            let (printed, used) = compile(input, pipeline, remarks);
+            allocated.push(Cost { optimized: used.allocated, plain: plain.allocated });
+            peak.push(Cost { optimized: used.peak, plain: plain.peak });
+            output.push(Cost { optimized: printed, plain: input.len() as u64 });
+        }
+        let judged = (limits::ALLOCATED.judge(&allocated))
+            .and(limits::PEAK.judge(&peak))
+            .and(limits::OUTPUT.judge(&output));
+        judged.map_err(|fault| if remarks { format!("with remarks, {fault}") } else { fault })?;
+    }
+    Ok(())
+}
+
+fn check_instructions(inputs: &[String], pipeline: &str) -> Result<(), Failed> {
+    let costs: Vec<_> = inputs.iter().map(|input| instructions::count(input, pipeline)).collect();
+    Ok(limits::INSTRUCTIONS.judge(&costs)?)
+}
+
+/// Optimizes a copy of the module, and compares runs of the two.
+fn keeps_behaviour(before: &Module) -> Result<Module, Failed> {
+    let (pipeline, mut after) = (Pipeline::default(), before.clone());
+    Optimizer::new(Options::new().with_verify(true)).run_module(&pipeline, &mut after)?;
+    let checker = Checker::new().with_runs(3).with_relaxation(Relaxation::of(&pipeline));
+    let coverage = checker.check(before, &after)?;
+    assert!(coverage.complete() + coverage.partial() > 0, "{coverage}");
+    Ok(after)
+}
+
+/// The families that the peers can express too lose every allocation.
+fn family_behaves(family: Family) -> Result<(), Failed> {
+    let mut workload = family.build(300);
+    let allocations = workload.allocations();
+    workload.module = keeps_behaviour(&workload.module)?;
+    if let Family::Objects(..) = family {
+        assert!(allocations > 0 && workload.allocations() == 0);
+    }
+    Ok(())
+}
