@@ -1,6 +1,7 @@
 //! The states inside a node, replayed from the one that flows into it.
 
-use super::{Analysis, Direction, Solution};
+use super::lattice::Lattice;
+use super::solver::{Analysis, Direction, Solution};
 
 /// Gives the state at any point of a solved [`Analysis`].
 ///
@@ -16,10 +17,17 @@ pub struct Cursor<'a, A: Analysis> {
     state: A::State,
 }
 
+impl<S: Lattice> Solution<S> {
+    /// A cursor over the states inside the nodes. `analysis` is the one that was solved.
+    pub fn cursor<'a, A: Analysis<State = S>>(&'a self, analysis: &'a A) -> Cursor<'a, A> {
+        Cursor::new(self, analysis)
+    }
+}
+
 impl<'a, A: Analysis> Cursor<'a, A> {
     const FORWARD: bool = matches!(A::DIRECTION, Direction::Forward);
 
-    pub(super) fn new(solution: &'a Solution<A::State>, analysis: &'a A) -> Self {
+    fn new(solution: &'a Solution<A::State>, analysis: &'a A) -> Self {
         Self {
             solution,
             analysis,

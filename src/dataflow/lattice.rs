@@ -7,10 +7,12 @@ use crate::ir::{Entity, EntitySet};
 /// The solver copies states with [`Clone::clone_from`]: implement it to keep memory.
 pub trait Lattice: Clone {
     /// Raises `self` to the least upper bound of both, and says whether that changed it.
+    ///
+    /// It must be commutative, associative and idempotent.
     fn join(&mut self, other: &Self) -> bool;
 }
 
-/// "On some path": `false` is below `true`.
+/// "On some path": sets join by union.
 impl<K: Entity> Lattice for EntitySet<K> {
     #[inline]
     fn join(&mut self, other: &Self) -> bool {
@@ -21,6 +23,7 @@ impl<K: Entity> Lattice for EntitySet<K> {
 /// A set of small numbers.
 pub type DenseSet = EntitySet<usize>;
 
+/// "On some path": `false` is below `true`.
 impl Lattice for bool {
     fn join(&mut self, other: &Self) -> bool {
         let changed = *other && !*self;
@@ -142,5 +145,57 @@ impl Clone for Intersection {
 impl Lattice for Intersection {
     fn join(&mut self, other: &Self) -> bool {
         self.0.intersect_with(&other.0)
+    }
+}
+
+/// Holds `join` to the laws of a lattice, on every pair and triple of `states` and `bottom`.
+#[cfg(test)]
+pub(crate) fn assert_laws<S: Clone + PartialEq + std::fmt::Debug>(
+    bottom: S,
+    states: impl IntoIterator<Item = S>,
+    join: impl Fn(&mut S, &S) -> bool,
+) {
+    let states: Vec<S> = states.into_iter().chain([bottom.clone()]).collect();
+    assert!(states.len() > 1, "there is nothing to test");
+    let joined = |left: &S, right: &S| {
+        let mut state = left.clone();
+        let has_risen = join(&mut state, right);
+        assert_eq!(has_risen, state != *left, "the report of {left:?} with {right:?}");
+        state
+    };
+    for a in &states {
+        assert_eq!(joined(&bottom, a), *a, "bottom is the identity");
+        assert_eq!(joined(a, a), *a, "idempotent");
+        for b in &states {
+            let both = joined(a, b);
+            assert_eq!(both, joined(b, a), "commutative on {a:?}, {b:?}");
+            for c in &states {
+                let other_way = joined(a, &joined(b, c));
+                assert_eq!(joined(&both, c), other_way, "associative on {a:?}, {b:?}, {c:?}");
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stock_lattices_obey_the_laws() {
+        assert_laws(false, [true], bool::join);
+        assert_laws(None, [Some(false), Some(true)], Option::join);
+        let flats = [Flat::BOTTOM, Flat::exactly(1), Flat::exactly(2), Flat::TOP];
+        assert_laws(Flat::BOTTOM, flats, Flat::join);
+        let pairs = flats.into_iter().flat_map(|flat| [(flat, false), (flat, true)]);
+        assert_laws((Flat::BOTTOM, false), pairs, Lattice::join);
+        let vectors = flats.into_iter().flat_map(|flat| [vec![flat], vec![flats[1], flat]]);
+        assert_laws(Vec::new(), vectors, Lattice::join);
+        let subset = |bits: usize| -> DenseSet {
+            let members = [0, 63, 64, 199].into_iter().enumerate();
+            members.filter(|member| bits >> member.0 & 1 != 0).map(|member| member.1).collect()
+        };
+        assert_laws(DenseSet::new(), (0..16).map(subset), Lattice::join);
+        assert_laws(Intersection::full(200), (0..16).map(subset).map(Intersection), Lattice::join);
     }
 }

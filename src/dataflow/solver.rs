@@ -1,9 +1,12 @@
-//! The fixpoint solver.
+//! The dense solver: one state for each node of a control-flow graph.
 
 use std::fmt::Debug;
 
-use super::{Cursor, DenseSet, Edge, Graph, Lattice, Node, Order};
-use crate::tables::{ABSENT, refill};
+use super::graph::{Edge, Graph, Node};
+use super::lattice::Lattice;
+use super::lists::Lists;
+use super::order::Order;
+use super::worklist::Worklist;
 
 /// Which way facts travel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -59,14 +62,13 @@ pub trait Analysis {
 /// The least fixpoint of an [`Analysis`], as one state per node.
 #[derive(Clone, Debug)]
 pub struct Solution<S> {
-    /// By node. Those past the graph's nodes are scratch.
+    /// By the index of a node, whose type varies with the graph. Two scratch states follow.
     states: Vec<S>,
     /// Nodes to visit, by their place in the order of the visits.
-    queue: DenseSet,
-    /// For a backward problem, each edge as its source, its position there, and the next edge with
-    /// the same target. Searching the source for the position would be quadratic in a switch.
-    entering: Vec<(u32, u32, u32)>,
-    first_entering: Vec<u32>,
+    queue: Worklist,
+    /// For a backward problem, the edges into each node, as their source and their position there.
+    /// Searching the source for the position would be quadratic in a switch.
+    entering: Lists<usize, (u32, u32)>,
     visits: usize,
 }
 
@@ -74,9 +76,8 @@ impl<S> Default for Solution<S> {
     fn default() -> Self {
         Self {
             states: Vec::new(),
-            queue: DenseSet::new(),
-            entering: Vec::new(),
-            first_entering: Vec::new(),
+            queue: Worklist::default(),
+            entering: Lists::default(),
             visits: 0,
         }
     }
@@ -97,6 +98,19 @@ impl<S: Lattice> Solution<S> {
         order: &Order<A::Node>,
         analysis: &A,
     ) {
+        let _ = self.compute_while(graph, order, analysis, |_| true);
+    }
+
+    /// The same within a budget. `may_work` is told of the nodes and edges that the solver crosses.
+    /// Once it says no, this returns false and the states prove nothing.
+    #[must_use]
+    pub fn compute_while<A: Analysis<State = S>>(
+        &mut self,
+        graph: &impl Graph<Node = A::Node>,
+        order: &Order<A::Node>,
+        analysis: &A,
+        mut may_work: impl FnMut(usize) -> bool,
+    ) -> bool {
         let forward = A::DIRECTION == Direction::Forward;
         if !forward {
             self.index_entering_edges(graph, order);
@@ -117,20 +131,21 @@ impl<S: Lattice> Solution<S> {
             if if forward { position == 0 } else { graph.successors(node).next().is_none() } {
                 analysis.boundary(node, &mut states[node.index()]);
             }
-            self.queue.insert(position);
         }
+        self.queue.fill(nodes.len());
 
         // Whole sweeps, since going back to a loop header at once repeats an inner loop for each outer one.
         self.visits = 0;
         let mut next = 0;
-        while let Some(current) = self.queue.first_from(next).or_else(|| self.queue.first_from(0)) {
-            self.queue.remove(current);
+        while let Some(current) = self.queue.pop_from(next) {
             self.visits += 1;
             next = current + 1;
             let node = nodes[place(current)];
             outflow.clone_from(&states[node.index()]);
             analysis.transfer_node(node, outflow);
+            let mut steps = 1;
             let mut cross = |edge, receiver: A::Node| {
+                steps += 1;
                 let Some(position) = order.position(receiver) else { return };
                 on_edge.clone_from(outflow);
                 analysis.transfer_edge(edge, on_edge);
@@ -143,24 +158,23 @@ impl<S: Lattice> Solution<S> {
                     cross(Edge::new(node, target, position), target);
                 }
             } else {
-                let mut link = self.first_entering[node.index()];
-                while let Some(&(source, position, next)) = self.entering.get(link as usize) {
+                for (source, position) in self.entering.get(node.index()) {
                     let source = A::Node::from_index(source as usize);
                     cross(Edge::new(source, node, position as usize), source);
-                    link = next;
                 }
             }
+            if !may_work(steps) {
+                return false;
+            }
         }
+        true
     }
 
     fn index_entering_edges<N: Node>(&mut self, graph: &impl Graph<Node = N>, order: &Order<N>) {
         self.entering.clear();
-        refill(&mut self.first_entering, graph.node_count(), ABSENT);
         for &source in order.reverse_postorder() {
             for (position, target) in graph.successors(source).enumerate() {
-                let first = &mut self.first_entering[target.index()];
-                let next = std::mem::replace(first, self.entering.len() as u32);
-                self.entering.push((source.index() as u32, position as u32, next));
+                self.entering.push(target.index(), (source.index() as u32, position as u32));
             }
         }
     }
@@ -175,10 +189,5 @@ impl<S: Lattice> Solution<S> {
     /// How many times the solver carried a state across a node.
     pub fn visits(&self) -> usize {
         self.visits
-    }
-
-    /// A cursor over the states inside the nodes. `analysis` is the one that was solved.
-    pub fn cursor<'a, A: Analysis<State = S>>(&'a self, analysis: &'a A) -> Cursor<'a, A> {
-        Cursor::new(self, analysis)
     }
 }

@@ -2,9 +2,11 @@
 
 mod cleanup;
 mod dce;
+mod estimate;
 pub(super) mod fold;
 mod gvn;
 mod load_forward;
+mod narrow;
 mod propagate;
 pub(super) mod regions;
 mod simplify;

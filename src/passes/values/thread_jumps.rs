@@ -16,7 +16,7 @@
 use smallvec::SmallVec;
 
 use super::cleanup::{fold_and_tidy, is_header, prune, tidy};
-use super::propagate::Estimate;
+use super::estimate::Estimate;
 use super::regions::Regions;
 use crate::analysis::Cfg;
 use crate::ir::{Block, Edge, Editor, Op, Value, ValueDef};

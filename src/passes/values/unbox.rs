@@ -18,7 +18,7 @@ mod sink;
 
 use super::cleanup::{fold_and_tidy, prune};
 use super::fold::Folder;
-use super::propagate::narrow_params;
+use super::narrow::narrow_params;
 use crate::analysis::Cfg;
 use crate::ir::{
     Block, Editor, Inst, NewInst, Op, Position, Repr, Tag, Topic, Type, Value, chosen_name,
