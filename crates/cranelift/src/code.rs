@@ -3,18 +3,18 @@
 use std::ffi::c_void;
 
 use cranelift_codegen::ir::types;
-use memmap2::{Mmap, MmapMut};
-
 use unheap::recover::Tables;
 
 use crate::exit::ExitTable;
-use crate::{Error, Exit, Routine, Word};
+use crate::memory::Executable;
+use crate::{Exit, Routine, Word};
 
 /// The signature of every compiled function: `context`, `frame` and `transfer`, giving a [`Status`].
 ///
 /// The first two mean what the host likes. `transfer` holds the words of the arguments, each
-/// zero-extended to 64 bits, and then takes those of the results or of the exception.
-pub type Entry = unsafe extern "C" fn(*mut c_void, *mut c_void, *mut u64) -> u32;
+/// zero-extended to 64 bits, and then takes those of the results or of the exception. A panic in a
+/// [helper](crate::Emitter::call_rust) unwinds out of the call.
+pub type Entry = unsafe extern "C-unwind" fn(*mut c_void, *mut c_void, *mut u64) -> u32;
 
 /// How a compiled function ended.
 ///
@@ -46,41 +46,30 @@ impl From<Status> for Word {
     }
 }
 
-/// The machine code of one function. Dropping it unmaps the code, so no call may still be in it.
+/// The machine code of one function. Dropping it frees the code, so no call may still be in it.
 #[derive(Debug)]
 pub struct Code {
-    memory: Mmap,
-    exits: ExitTable,
-    /// The code calls them, and may outlive its compiler.
-    _routines: Vec<Routine>,
-}
-
-pub(crate) fn map_executable(bytes: &[u8]) -> Result<Mmap, Error> {
-    let map = || {
-        let mut memory = MmapMut::map_anon(bytes.len())?;
-        memory.copy_from_slice(bytes);
-        memory.make_exec()
-    };
-    map().map_err(|cause| Error::new(format!("cannot map the code: {cause}")))
+    pub(crate) executable: Executable,
+    /// The size of its native frame.
+    pub(crate) frame_bytes: usize,
+    pub(crate) exits: ExitTable,
+    /// The routines that it calls, which must live as long as it does.
+    pub(crate) _routines: Vec<Routine>,
 }
 
 impl Code {
-    pub(crate) fn new(memory: Mmap, exits: ExitTable, routines: Vec<Routine>) -> Self {
-        Self { memory, exits, _routines: routines }
-    }
-
     /// Where to call it. The address is good for as long as this lives.
     pub fn entry(&self) -> Entry {
-        // SAFETY: the mapping is executable, and starts with a function of this signature.
-        unsafe { std::mem::transmute::<*const u8, Entry>(self.memory.as_ptr()) }
+        // SAFETY: the bytes are executable, and are a function of this signature.
+        unsafe { std::mem::transmute::<*const u8, Entry>(self.bytes().as_ptr()) }
     }
 
     /// The machine code, for a profiler or a disassembler.
     pub fn bytes(&self) -> &[u8] {
-        &self.memory
+        self.executable.bytes()
     }
 
-    /// What its exits rebuild.
+    /// The frame states and recipes of its exits.
     pub fn tables(&self) -> &Tables {
         &self.exits.recipes
     }

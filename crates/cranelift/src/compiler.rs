@@ -6,15 +6,17 @@ use std::sync::Arc;
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::{self as clif, AbiParam, Endianness, InstBuilder, Signature, types};
-use cranelift_codegen::isa::{CallConv, OwnedTargetIsa, TargetIsa};
+use cranelift_codegen::isa::{CallConv, OwnedTargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
-use memmap2::Mmap;
 use unheap::ir::{Function, Module, verify};
 
-use crate::code::map_executable;
 use crate::lower::{Analyses, lower};
-use crate::{Code, Emitter, Error, Host, Routine, routine};
+use crate::memory::{Executable, FrameShape, Pool};
+use crate::{Code, Emitter, Error, Host, Routine, Word, emitter, spill};
+
+/// A frame smaller than a page needs no probes of the stack.
+const UNPROBED_FRAME_BYTES: usize = 4096;
 
 /// How much work Cranelift puts into a function.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -67,6 +69,7 @@ pub struct Compiler {
     builder: FunctionBuilderContext,
     is_building: bool,
     analyses: Analyses,
+    memory: Pool,
     trampoline: Option<Routine>,
 }
 
@@ -85,7 +88,7 @@ impl Compiler {
             ("opt_level", if options.effort == Effort::Thorough { "speed" } else { "none" }),
             ("regalloc_algorithm", if is_quick { "single_pass" } else { "backtracking" }),
             ("enable_verifier", if options.verify { "true" } else { "false" }),
-            ("unwind_info", "false"),
+            ("unwind_info", "true"),
             // A frame larger than the guard page must not step over it.
             ("enable_probestack", "true"),
             ("probestack_strategy", "inline"),
@@ -97,22 +100,45 @@ impl Compiler {
         if isa.pointer_type() != types::I64 || isa.endianness() != Endianness::Little {
             return Err(Error::new("machine code needs a 64-bit little-endian machine"));
         }
-        let (context, builder, analyses) =
-            (Context::new(), FunctionBuilderContext::new(), Analyses::default());
-        let mut compiler =
-            Self { isa, context, builder, is_building: false, analyses, trampoline: None };
-        compiler.trampoline = Some(compiler.routine(routine::trampoline)?);
+        let mut compiler = Self {
+            isa,
+            context: Context::new(),
+            builder: FunctionBuilderContext::new(),
+            is_building: false,
+            analyses: Analyses::default(),
+            memory: Pool::default(),
+            trampoline: None,
+        };
+        compiler.trampoline = Some(compiler.routine(emitter::trampoline)?);
         Ok(compiler)
     }
 
     /// Compiles a routine of one to six `i64` parameters. It has no results, but may store through a
     /// parameter. Its emitter has an empty function, and no context, frame or transfer words. It may
-    /// [call](Emitter::call) C, but no routine.
+    /// call [Rust](Emitter::call_rust) or [C](Emitter::call), but no routine.
     pub fn routine<const N: usize>(
         &mut self,
         body: impl FnOnce(&mut Emitter<'_>, [clif::Value; N]),
     ) -> Result<Routine, Error> {
         const { assert!(N >= 1 && N <= 6, "a routine has one to six parameters") };
+        let (code, frame_bytes) = self.routine_code(body)?;
+        let plain = Routine { code, _body: None, param_count: N };
+        if frame_bytes < UNPROBED_FRAME_BYTES {
+            return Ok(plain);
+        }
+        // Cranelift's loop that probes a large frame overwrites a scratch register, r11 on x86-64,
+        // before the prologue saves it. So a second routine saves those registers around this one.
+        let (code, _) = self.routine_code(|emit, params: [_; N]| {
+            emit.enter_routine(&plain, CallConv::SystemV, &params.map(Word::from));
+        })?;
+        Ok(Routine { code, _body: Some(plain.code), param_count: N })
+    }
+
+    /// Gives the code, and the size of its frame.
+    fn routine_code<const N: usize>(
+        &mut self,
+        body: impl FnOnce(&mut Emitter<'_>, [clif::Value; N]),
+    ) -> Result<(Arc<Executable>, usize), Error> {
         let (module, function) = (Module::new(), Function::new("routine", &[], &[]));
         self.start();
         self.context.func.signature = Signature::new(CallConv::PreserveAll);
@@ -126,7 +152,7 @@ impl Compiler {
         emit.builder.seal_all_blocks();
         emit.finalize(&*self.isa);
         self.is_building = false;
-        Ok(Routine { memory: Arc::new(generate(&mut self.context, &*self.isa)?), param_count: N })
+        self.generate().map(|(code, frame_bytes)| (Arc::new(code), frame_bytes))
     }
 
     /// Compiles a function that [`verify`](unheap::ir::verify) accepts.
@@ -136,10 +162,23 @@ impl Compiler {
         function: &Function,
         host: &mut dyn Host,
     ) -> Result<Code, Error> {
+        self.compile_with(module, function, host, None)
+    }
+
+    /// With an `undefined_status`, code that divides wrongly or reaches `unreachable` returns that
+    /// status, where it would otherwise raise a signal.
+    pub(crate) fn compile_with(
+        &mut self,
+        module: &Module,
+        function: &Function,
+        host: &mut dyn Host,
+        undefined_status: Option<u32>,
+    ) -> Result<Code, Error> {
         if self.isa.flags().enable_verifier() {
             verify(module, function).map_err(Error::new)?;
         }
-        self.try_compile(module, function, host).map_err(|error| error.within(function))
+        self.try_compile(module, function, host, undefined_status)
+            .map_err(|error| error.within(function))
     }
 
     fn start(&mut self) {
@@ -155,6 +194,7 @@ impl Compiler {
         module: &Module,
         function: &Function,
         host: &mut dyn Host,
+        undefined_status: Option<u32>,
     ) -> Result<Code, Error> {
         self.start();
         self.context.func.signature = Signature {
@@ -167,24 +207,33 @@ impl Compiler {
         let mut emit = Emitter::new(builder, module, function, self.isa.default_call_conv());
         (emit.trampoline, emit.frequencies) =
             (self.trampoline.as_ref(), Some(&self.analyses.frequencies));
-        let (emit, exits) = lower(emit, host, &self.analyses)?;
+        let (emit, exits) = lower(emit, host, &self.analyses, undefined_status)?;
         let routines = emit.finalize(&*self.isa);
         self.is_building = false;
-        Ok(Code::new(generate(&mut self.context, &*self.isa)?, exits, routines))
+        spill::spill_long_lived(&mut self.context.func);
+        let (executable, frame_bytes) = self.generate()?;
+        Ok(Code { executable, frame_bytes, exits, _routines: routines })
+    }
+
+    /// Runs Cranelift on the function that was built. Gives the code, and the size of its frame.
+    fn generate(&mut self) -> Result<(Executable, usize), Error> {
+        let compiled = self.context.compile(&*self.isa, &mut ControlPlane::default());
+        compiled.map_err(|error| Error::new(format!("{:?}", error.inner)))?;
+        let mut compiled = self.context.take_compiled_code().expect("it has just been compiled");
+        if let Some(relocation) = compiled.buffer.relocs().first() {
+            let target = relocation.target.display(None);
+            return Err(Error::new(format!("this processor needs the library routine {target}")));
+        }
+        let shape = FrameShape::of(&mut compiled, &*self.isa)?;
+        let executable = self.memory.place(compiled.code_buffer(), &shape);
+        let executable =
+            executable.map_err(|it| Error::new(format!("cannot map the code: {it}")))?;
+        let frame_bytes = compiled.buffer.frame_layout().map_or(0, |it| it.frame_to_fp_offset);
+        Ok((executable, frame_bytes as usize))
     }
 
     /// The latest function as Cranelift left it, to display or to measure.
     pub fn latest_function(&self) -> &crate::clif::Function {
         &self.context.func
     }
-}
-
-fn generate(context: &mut Context, isa: &dyn TargetIsa) -> Result<Mmap, Error> {
-    let compiled = context.compile(isa, &mut ControlPlane::default());
-    let compiled = compiled.map_err(|error| Error::new(format!("{:?}", error.inner)))?;
-    if let Some(relocation) = compiled.buffer.relocs().first() {
-        let target = relocation.target.display(None);
-        return Err(Error::new(format!("this processor needs the library routine {target}")));
-    }
-    map_executable(compiled.code_buffer())
 }

@@ -1,20 +1,24 @@
 //! What a host writes its machine code with.
 
+mod calls;
+mod codes;
+
 use std::sync::OnceLock;
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
 use cranelift_codegen::ir::{
-    self as clif, AbiParam, InstBuilder, InstructionData, MemFlagsData, Opcode, SigRef, Signature,
-    StackSlotData, StackSlotKind, types,
+    self as clif, InstBuilder, InstructionData, MemFlagsData, Opcode, SigRef, StackSlotData,
+    StackSlotKind, types,
 };
 use cranelift_codegen::isa::{CallConv, TargetIsa};
 use cranelift_frontend::{FuncInstBuilder, FunctionBuilder};
 use unheap::analysis::Frequencies;
 use unheap::ir::{Block, Function, Inst, Module};
 
+pub(crate) use self::calls::trampoline;
 use crate::held::truncate;
-use crate::{Error, Held, Routine, Word, pair, routine};
+use crate::{Error, Held, Routine, Word};
 
 /// Appends Cranelift instructions for the IR instruction that is being lowered.
 ///
@@ -30,7 +34,7 @@ pub struct Emitter<'a> {
     pub(crate) throws: Vec<(clif::Block, Held)>,
     pub(crate) arguments: Vec<clif::Value>,
     pub(crate) frequencies: Option<&'a Frequencies>,
-    /// That of C.
+    /// The calling convention of C on this system.
     call_conv: CallConv,
     routines: Vec<Routine>,
     signatures: Vec<SigRef>,
@@ -95,7 +99,7 @@ impl<'a> Emitter<'a> {
     }
 
     fn offset(&self, offset: usize) -> i32 {
-        self.expect(i32::try_from(offset).is_ok(), "an offset must be less than 2 GiB");
+        self.expect(i32::try_from(offset).is_ok(), "an offset or a size must be less than 2 GiB");
         offset as i32
     }
 
@@ -201,6 +205,7 @@ impl<'a> Emitter<'a> {
         self.value(word)
     }
 
+    /// The operand of the bitcast that made `value`, or else `value` itself.
     fn before_bitcast(&self, value: clif::Value) -> clif::Value {
         let dfg = &self.builder.func.dfg;
         match dfg.value_def(value).inst().map(|inst| dfg.insts[inst]) {
@@ -229,7 +234,7 @@ impl<'a> Emitter<'a> {
         match code.known() {
             Some(known) => Word::truth(inside.contains(&(known as u32))),
             None if inside.is_empty() || outside.is_empty() => Word::truth(outside.is_empty()),
-            None => pair::separate(self, code, inside, outside),
+            None => codes::separate(self, code, inside, outside),
         }
     }
 
@@ -239,7 +244,7 @@ impl<'a> Emitter<'a> {
         self.ins().load(ty, MemFlagsData::trusted(), address, offset)
     }
 
-    /// Stores a word, in the width of its own machine type, to such an address.
+    /// Stores a word, in the width of its own machine type, to an aligned address that cannot fault.
     pub fn store(&mut self, word: impl Into<Word>, address: impl Into<Word>, offset: usize) {
         let word = match word.into() {
             Word::Known(ty, bits) => Word::Known(ty.as_int(), bits),
@@ -265,92 +270,9 @@ impl<'a> Emitter<'a> {
 
     /// This many 64-bit words in the native frame.
     pub fn stack_slot(&mut self, words: usize) -> clif::StackSlot {
-        let data = StackSlotData::new(StackSlotKind::ExplicitSlot, 8 * words as u32, 3);
+        let bytes = self.offset(words.saturating_mul(8)) as u32;
+        let data = StackSlotData::new(StackSlotKind::ExplicitSlot, bytes, 3);
         self.builder.create_sized_stack_slot(data)
-    }
-
-    /// Calls a C function whose parameters have the machine types of `arguments`.
-    pub fn call<const N: usize>(
-        &mut self,
-        address: Word,
-        arguments: &[Word],
-        results: [clif::Type; N],
-    ) -> [clif::Value; N] {
-        let call = self.call_with(self.call_conv, address, arguments, &results);
-        std::array::from_fn(|position| self.builder.inst_results(call)[position])
-    }
-
-    /// Calls a C function of at most five integers, and gives its integer result if it has one. The
-    /// call is slower than a plain one, but keeps every register, so the code around it is faster.
-    pub fn call_rarely<const N: usize>(
-        &mut self,
-        address: Word,
-        arguments: [Word; N],
-    ) -> clif::Value {
-        const { assert!(N <= routine::TRAMPOLINE_ARGUMENTS, "a rare call takes at most five arguments") };
-        let slot = self.trampoline_word.unwrap_or_else(|| self.stack_slot(1));
-        self.trampoline_word = Some(slot);
-        let word = self.ins().stack_addr(types::I64, slot, 0);
-        self.store(address, word, 0);
-        let arguments = arguments.map(|argument| self.cast(argument, types::I64));
-        let arguments = [&[word.into()], &arguments[..]].concat();
-        self.expect(!self.is_routine(), "a routine cannot make a rare call");
-        if let Some(trampoline) = self.trampoline {
-            self.enter_routine(trampoline, &arguments);
-        }
-        self.load(types::I64, word, 0)
-    }
-
-    /// Calls a routine, with one `i64` for each of its parameters.
-    pub fn call_routine(&mut self, routine: &Routine, arguments: &[Word]) {
-        self.expect(!self.is_routine(), "a routine cannot call another");
-        let fits = arguments.len() == routine.param_count
-            && arguments.iter().all(|&word| self.type_of(word) == types::I64);
-        self.expect(fits, "a routine takes one `i64` for each of its parameters");
-        self.enter_routine(routine, arguments);
-    }
-
-    fn enter_routine(&mut self, routine: &Routine, arguments: &[Word]) {
-        if self.routines.iter().all(|known| known.address() != routine.address()) {
-            self.routines.push(routine.clone());
-        }
-        self.call_with(CallConv::PreserveAll, routine.address(), arguments, &[]);
-    }
-
-    fn call_with(
-        &mut self,
-        call_conv: CallConv,
-        address: Word,
-        arguments: &[Word],
-        results: &[clif::Type],
-    ) -> clif::Inst {
-        let values: Vec<_> = arguments.iter().map(|&word| self.value(word)).collect();
-        let (signature, address) =
-            (self.signature(call_conv, arguments, results), self.value(address));
-        self.ins().call_indirect(signature, address, &values)
-    }
-
-    fn signature(
-        &mut self,
-        call_conv: CallConv,
-        arguments: &[Word],
-        results: &[clif::Type],
-    ) -> SigRef {
-        let params = || arguments.iter().map(|&word| AbiParam::new(self.type_of(word)));
-        let returns = || results.iter().map(|&ty| AbiParam::new(ty));
-        let known = self.signatures.iter().find(|&&known| {
-            let known = &self.builder.func.dfg.signatures[known];
-            known.call_conv == call_conv
-                && known.params.iter().copied().eq(params())
-                && known.returns.iter().copied().eq(returns())
-        });
-        if let Some(&known) = known {
-            return known;
-        }
-        let new = Signature { params: params().collect(), returns: returns().collect(), call_conv };
-        let new = self.builder.import_signature(new);
-        self.signatures.push(new);
-        new
     }
 
     /// A new block, as cold as the current one.

@@ -49,13 +49,14 @@ struct Site {
     passed: Box<[Location]>,
 }
 
-/// A value has one location for all exits, so the table grows with their sum and not their product.
+/// Where the exits of one function leave their values. A value has one location for all exits, so the
+/// table grows with the number of values plus that of exits, and not with their product.
 #[derive(Debug, Default)]
 pub(crate) struct ExitTable {
     pub(crate) recipes: Tables,
     sites: Vec<Site>,
     locations: Vec<Location>,
-    /// By the index of a value, its position among the locations.
+    /// By the index of a value: the index of its location.
     positions: Vec<u32>,
 }
 

@@ -1,12 +1,14 @@
 //! The one trait through which a host says how its values, objects and slots look.
 
+pub(crate) mod pair;
+
 use cranelift_codegen::ir as clif;
 use unheap::ir::{
     Assumption, Field, Func, Global, HeapClass, HostOp, Layout, Module, Outside, Slot, Storage,
     Tag, TagSet, Type,
 };
 
-use crate::{Emitter, Error, Held, Word, WordShape, pair, storage};
+use crate::{Emitter, Error, Held, Word, WordShape, storage};
 
 /// Lowers what only the host knows.
 ///
@@ -244,6 +246,18 @@ pub trait Host {
     /// an object and that the instruction, a later one or a frame state uses. A collector must keep
     /// those objects, and must not move them.
     fn live_references(&mut self, emit: &mut Emitter<'_>, live: &[Held]) {}
+
+    /// Follows the prologue of a function in which so many references are live for so long that
+    /// listing them at every instruction would take quadratic time. A host that gives `true` has
+    /// made room for `count` references, which last until the function ends. Each is then passed
+    /// once to [`keep_reference`](Self::keep_reference), and left out of the lists.
+    fn reserve_references(&mut self, emit: &mut Emitter<'_>, count: usize) -> bool {
+        false
+    }
+
+    /// Follows the definition of a [reserved](Self::reserve_references) reference. The collector
+    /// must keep its object until another is given for the same position.
+    fn keep_reference(&mut self, emit: &mut Emitter<'_>, position: usize, value: Held) {}
 
     /// The start of the function, before its parameters are read.
     fn prologue(&mut self, emit: &mut Emitter<'_>) {}

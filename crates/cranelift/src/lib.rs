@@ -17,11 +17,14 @@ mod emitter;
 mod error;
 mod exit;
 mod held;
+mod helper;
 mod host;
+mod lifetimes;
 mod lower;
-mod pair;
+mod memory;
 pub mod ready;
 mod routine;
+mod spill;
 mod storage;
 
 pub use code::{Code, Entry, Status};
@@ -36,6 +39,7 @@ pub use emitter::Emitter;
 pub use error::Error;
 pub use exit::{Exit, ExitCause, ExitValue};
 pub use held::{Held, Word, WordShape, machine_type};
+pub use helper::Helper;
 pub use host::{FieldPlace, Host};
 pub use routine::Routine;
 

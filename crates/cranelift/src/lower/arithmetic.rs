@@ -78,6 +78,41 @@ fn opaque(emit: &mut Emitter<'_>, float: clif::Value) -> clif::Value {
     emit.ins().bitcast(ty, MemFlagsData::new(), float)
 }
 
+/// Leaves for `failed` if an integer division has a zero divisor, or overflows.
+fn check_division(
+    emit: &mut Emitter<'_>,
+    op: BinaryOp,
+    [left, right]: [Word; 2],
+    failed: clif::Block,
+) {
+    emit.branch_unless(right, failed);
+    if op == BinaryOp::Div {
+        let least = 1 << (emit.type_of(left).bits() - 1);
+        let is_least = emit.compare_with(IntCC::Equal, left, least);
+        let negates = emit.compare_with(IntCC::Equal, right, u64::MAX);
+        let overflows = emit.ins().band(is_least, negates);
+        emit.branch_if(overflows, failed);
+    }
+}
+
+/// Returns `status` from the function if the operation is undefined on these operands.
+pub(super) fn return_if_undefined(
+    emit: &mut Emitter<'_>,
+    op: BinaryOp,
+    operands: [Word; 2],
+    status: u32,
+) {
+    use BinaryOp::{Div, Rem, UDiv, URem};
+    if matches!(op, Div | Rem | UDiv | URem) && emit.type_of(operands[0]).is_int() {
+        let (undefined, defined) = (emit.cold_block(), emit.block());
+        check_division(emit, op, operands, undefined);
+        emit.ins().jump(defined, &[]);
+        emit.switch_to(undefined);
+        emit.return_status(Word::Known(types::I32, status.into()));
+        emit.switch_to(defined);
+    }
+}
+
 /// Signed arithmetic that leaves for `failed` on overflow or a zero divisor.
 pub(super) fn checked(
     emit: &mut Emitter<'_>,
@@ -86,14 +121,7 @@ pub(super) fn checked(
     failed: clif::Block,
 ) -> Result<Word, Error> {
     if matches!(op, BinaryOp::Div | BinaryOp::Rem) {
-        emit.branch_unless(right, failed);
-        if op == BinaryOp::Div {
-            let least = 1 << (emit.type_of(left).bits() - 1);
-            let is_least = emit.compare_with(IntCC::Equal, left, least);
-            let negates = emit.compare_with(IntCC::Equal, right, u64::MAX);
-            let overflows = emit.ins().band(is_least, negates);
-            emit.branch_if(overflows, failed);
-        }
+        check_division(emit, op, [left, right], failed);
         return binary(emit, op, left, right);
     }
     let (left, right) = (emit.value(left), emit.value(right));

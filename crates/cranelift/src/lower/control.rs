@@ -44,9 +44,10 @@ impl Lowering<'_, '_> {
                 self.jump(exit);
             }
             Op::Trap => self.emit.return_status(Status::Trapped),
-            Op::Unreachable => {
-                self.emit.ins().trap(TrapCode::unwrap_user(1));
-            }
+            Op::Unreachable => match self.undefined_status {
+                Some(status) => self.emit.return_status(Word::Known(types::I32, status.into())),
+                None => _ = self.emit.ins().trap(TrapCode::unwrap_user(1)),
+            },
             op => return Err(unknown(op)),
         }
         Ok(None)
@@ -79,7 +80,8 @@ impl Lowering<'_, '_> {
         self.analyses.cfg.incoming(self.function.target(edge)).len() == 1
     }
 
-    /// With one entrance a parameter is its argument, and keeps what is known of its words.
+    /// For a block with one incoming edge: makes each parameter an alias of its argument, so that
+    /// constant words stay constant.
     fn bind_params(&mut self, edge: Edge) -> Result<(), Error> {
         let params = self.function.params(self.function.target(edge));
         for (&param, &argument) in params.iter().zip(self.function.edge_args(edge)) {

@@ -10,21 +10,22 @@
 //!
 //! All end in one block, which hands the exit's id and the cells to the host.
 
-use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{self as clif, InstBuilder, ValueDef, types};
+use cranelift_codegen::ir::{self as clif, InstBuilder, types};
 use unheap::analysis::Loop;
 use unheap::ir::{Inst, State, Value};
 
 use super::Lowering;
 use crate::exit::{ExitTable, Location, Place};
-use crate::{Error, ExitCause, Held, Word};
+use crate::{Error, ExitCause, Held, Word, spill};
 
 /// A value that at most this many exits hold is stored late.
 const FEW_EXITS: u32 = 2;
-/// So is any value of a loop with at most this many instructions, where every store shows.
+/// A value of an innermost loop with at most this many instructions is stored late, because one more
+/// store in each iteration would slow such a loop.
 const TIGHT_LOOP: usize = 400;
 
+/// One exit.
 struct Site {
     inst: Inst,
     state: State,
@@ -36,18 +37,21 @@ struct Site {
     words: Vec<clif::Value>,
 }
 
+/// How the exits use one machine value.
 #[derive(Clone, Default)]
 struct Usage {
-    /// From one; cell zero holds the id.
+    /// The index of its cell. These count from one, since cell zero holds the id of the exit.
     cell: u32,
+    /// How many exits hold it.
     exits: u32,
     /// The innermost loop in which it is computed.
     home: Option<Loop>,
-    /// Whether an exit holds it in a loop that it is computed outside of.
+    /// Whether it is computed before a loop, and held by an exit inside that loop.
     spans_loop: bool,
-    /// Whether it is a block parameter. One of a loop would be stored anew in each iteration, though
-    /// it seldom changes.
+    /// Whether it is a block parameter in a loop. Stored early, it would be stored in every
+    /// iteration, though it seldom changes.
     is_carried: bool,
+    /// One more than the index of the last site that holds it, so that no site lists it twice.
     latest_site: u32,
 }
 
@@ -159,7 +163,8 @@ impl Lowering<'_, '_> {
         self.emit.builder.seal_all_blocks();
 
         for &word in self.exits.in_cells.iter().filter(|&&word| !is_late(&self.exits.usage[word])) {
-            store_early(self.emit.builder.func, word, cells, self.exits.usage[word].cell);
+            let offset = 8 * self.exits.usage[word].cell as i32;
+            spill::store_at_definition(self.emit.builder.func, word, cells, offset);
         }
         self.table()
     }
@@ -224,7 +229,8 @@ impl Lowering<'_, '_> {
     }
 }
 
-/// The tree of the sites' lists of words, with a root that stores nothing, and each site's node.
+/// Builds the prefix tree of the sites' lists of words, whose root stores nothing. Gives the tree, and
+/// for each site the node at which its code starts.
 fn share_tails(sites: &[Site]) -> (Vec<Tail>, Vec<usize>) {
     // Only the latest few children are searched: neighbouring exits are the ones that share.
     const SEARCHED: usize = 4;
@@ -254,15 +260,4 @@ fn share_tails(sites: &[Site]) -> (Vec<Tail>, Vec<usize>) {
     });
     let leaves = leaves.collect();
     (tails, leaves)
-}
-
-fn store_early(func: &mut clif::Function, word: clif::Value, cells: clif::StackSlot, cell: u32) {
-    let definition = func.dfg.value_def(func.dfg.resolve_aliases(word));
-    let mut cursor = FuncCursor::new(func);
-    match definition {
-        ValueDef::Result(inst, _) => cursor.goto_after_inst(inst),
-        ValueDef::Param(block, _) => cursor.goto_first_insertion_point(block),
-        ValueDef::Union(..) => unreachable!("only Cranelift's optimizer makes unions"),
-    }
-    cursor.ins().stack_store(types::I64, word, cells, 8 * cell as i32);
 }

@@ -5,7 +5,8 @@ use cranelift_codegen::ir::{self as clif, InstBuilder, types};
 use unheap::ir::{Cond, Inst, Layout, Op, Repr, Tag, TagSet, Type};
 
 use super::{Lowering, arithmetic, unknown};
-use crate::{Error, ExitCause, Held, Word, pair};
+use crate::host::pair;
+use crate::{Error, ExitCause, Held, Word};
 
 impl Lowering<'_, '_> {
     pub(super) fn lower_guard(&mut self, inst: Inst) -> Result<(), Error> {

@@ -1,4 +1,4 @@
-//! One instruction at a time: which part lowers it, and those that only pass it to the host.
+//! Dispatches on an instruction's operation, and lowers those that map to one method of the host.
 
 use cranelift_codegen::ir::InstBuilder;
 use unheap::ir::{Block, Cond, Field, Inst, Op, Repr, Storage, Type};
@@ -7,7 +7,7 @@ use super::{Lowering, arithmetic, unknown};
 use crate::{Error, FieldPlace, Held, Word, storage};
 
 impl Lowering<'_, '_> {
-    /// Gives the block that goes on in the same machine block, if there is one.
+    /// Lowers one instruction. If it ends its block and falls through to another, gives that block.
     pub(super) fn lower_inst(&mut self, block: Block, inst: Inst) -> Result<Option<Block>, Error> {
         let (op, result) = (self.function.op(inst), self.function.result(inst));
         if let Some(result) = result {
@@ -29,7 +29,7 @@ impl Lowering<'_, '_> {
             self.perform(inst)?;
         }
         Ok(self.function.handler(inst).map(|(normal, exceptional)| {
-            // Even a handler that nothing reaches is lowered, and needs a place.
+            // The handler is lowered even if this host never throws here, so it needs a block.
             self.handler_start(exceptional);
             normal
         }))
@@ -56,6 +56,9 @@ impl Lowering<'_, '_> {
             *place = self.held(argument)?;
         }
         let ([first, second, third], emit) = (held, &mut self.emit);
+        if let (Some(status), Op::Binary(op)) = (self.undefined_status, self.function.op(inst)) {
+            arithmetic::return_if_undefined(emit, op, [first.word(), second.word()], status);
+        }
         let word = match self.function.op(inst) {
             Op::Unary(op) => arithmetic::unary(emit, op, first.word())?,
             Op::Binary(op) => arithmetic::binary(emit, op, first.word(), second.word())?,

@@ -47,7 +47,8 @@ impl Analyses {
 /// What the walk knows of a block of the IR.
 #[derive(Clone, Default)]
 struct BlockState {
-    /// None until an edge needs one; a block that only continues its predecessor never does.
+    /// Its Cranelift block, made when the first edge needs it. A block whose only predecessor jumps
+    /// to it has none, and is lowered into that predecessor's.
     start: Option<clif::Block>,
     /// What `catch` yields in it.
     exception: Option<Held>,
@@ -63,17 +64,21 @@ struct Lowering<'a, 'b> {
     blocks: Vec<BlockState>,
     values: Vec<Option<Held>>,
     payload_types: Vec<clif::Type>,
-    references: Option<LiveReferences>,
+    references: LiveReferences,
     exits: Exits,
-    /// Where the arguments and results of calls travel.
+    /// The stack slot through which all calls pass their arguments and results.
     transfer: Option<clif::StackSlot>,
+    /// The block that returns [`Status::Trapped`].
     trapped: Option<clif::Block>,
+    /// What to return from an undefined division or `unreachable`, if they are not to raise a signal.
+    undefined_status: Option<u32>,
 }
 
 pub(crate) fn lower<'a>(
     emit: Emitter<'a>,
     host: &mut dyn Host,
     analyses: &Analyses,
+    undefined_status: Option<u32>,
 ) -> Result<(Emitter<'a>, ExitTable), Error> {
     let (module, function) = (emit.module, emit.function);
     if !(1..=crate::held::MAX_WORDS).contains(&host.any_words()) {
@@ -81,9 +86,7 @@ pub(crate) fn lower<'a>(
     }
     let tables = Tables::new(module, function);
     let mut lowering = Lowering {
-        references: host
-            .wants_live_references()
-            .then(|| LiveReferences::new(module, function, analyses)),
+        references: LiveReferences::default(),
         emit,
         host,
         function,
@@ -95,6 +98,7 @@ pub(crate) fn lower<'a>(
         exits: Exits::default(),
         transfer: None,
         trapped: None,
+        undefined_status,
     };
     lowering.enter();
     lowering.emit.check()?;
@@ -115,6 +119,9 @@ pub(crate) fn lower<'a>(
 impl Lowering<'_, '_> {
     fn enter(&mut self) {
         self.host.prologue(&mut self.emit);
+        if self.host.wants_live_references() {
+            self.find_references();
+        }
         let (transfer, mut position) = (self.emit.transfer(), 0);
         for &param in self.function.params(self.function.entry()) {
             let held = self.read_words(transfer, &mut position, self.function.type_of(param));
@@ -122,7 +129,7 @@ impl Lowering<'_, '_> {
         }
     }
 
-    /// Lowers a block, and those that only continue it.
+    /// Lowers a block, and the chain of blocks that can be entered only by falling through from it.
     fn lower_from(&mut self, first: Block) -> Result<(), Error> {
         let state = &self.blocks[first.index()];
         if state.is_lowered {
@@ -134,9 +141,13 @@ impl Lowering<'_, '_> {
         let mut next = Some(first);
         while let Some(block) = next.take() {
             self.blocks[block.index()].is_lowered = true;
+            self.keep_references(self.function.params(block).iter().copied())?;
             for inst in self.function.insts(block) {
                 self.emit.inst = Some(inst);
                 let lowered = self.lower_inst(block, inst);
+                let lowered = lowered.and_then(|next| {
+                    self.keep_references(self.function.results(inst)).map(|()| next)
+                });
                 next = self.emit.check().and(lowered).map_err(|error| error.at(inst))?;
             }
         }

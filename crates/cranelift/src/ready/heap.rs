@@ -27,12 +27,12 @@ const MAX_LENGTH: u64 = 1 << 24;
 #[derive(Debug)]
 pub struct Heap {
     pub(super) module: Module,
-    /// Of the layouts that an object has had.
+    /// The lineage of each layout that some object has had.
     lineages: RefCell<HashMap<Layout, Lineage>>,
     /// By address, which is the handle in a [`Datum`].
     objects: HashMap<u64, Rc<Object>>,
     pub(super) outsides: Vec<Datum>,
-    /// Machine code holds their addresses.
+    /// Boxed, because machine code holds their addresses.
     #[allow(clippy::vec_box)]
     pub(super) globals: Vec<Box<Cell<Stored>>>,
     pub(super) slots: Cells,
@@ -70,7 +70,7 @@ impl Heap {
             let zero = self.constant(Const::zero(self.module.global(global).ty().repr()));
             self.globals.push(Box::new(Cell::new(store(zero))));
         }
-        // All exist before any has fields, since a default may name one.
+        // All are made before any gets its fields, since a field's default may be an outside object.
         let first = self.outsides.len();
         for outside in self.module.outsides().skip(first) {
             let tag = self.module.outside(outside).ty().tags().iter().next();
@@ -100,7 +100,7 @@ impl Heap {
         self.collect_from(roots.iter().map(|root| root.bits()).collect());
     }
 
-    /// Any word that is the address of an object keeps it.
+    /// Collects conservatively: any word that equals an object's address keeps that object.
     pub(super) fn collect_from(&mut self, mut work: Vec<u64>) {
         work.extend(self.outsides.iter().map(|outside| outside.bits()));
         work.extend(
@@ -118,15 +118,23 @@ impl Heap {
     }
 
     fn object(&self, object: Datum) -> Result<&Object, Fault> {
-        let found = self.objects.get(&object.bits()).map(|object| &**object);
+        self.object_at(object.bits())
+    }
+
+    pub(super) fn object_at(&self, address: u64) -> Result<&Object, Fault> {
+        let found = self.objects.get(&address).map(|object| &**object);
         found.ok_or_else(|| undefined("this is null, or no object of this heap"))
     }
 
     pub(super) fn datum(&self, stored: Stored) -> Result<Datum, Fault> {
         self.pin(stored.bits);
-        match stored.kind.checked_sub(FIRST_PLAIN_KIND) {
-            Some(plain) => self.plain(PLAIN_REPRS[plain as usize], stored.bits),
+        let plain = stored.kind.checked_sub(FIRST_PLAIN_KIND);
+        match plain.and_then(|plain| PLAIN_REPRS.get(plain as usize)) {
+            Some(&repr) => self.plain(repr, stored.bits),
             None if stored.kind == 0 => Err(undefined("the slot is dead")),
+            None if stored.kind as usize > self.module.tags().len() => {
+                Err(undefined("a value has a tag that is not declared"))
+            }
             None => {
                 let tag = Tag::from_index(stored.kind as usize - 1);
                 Ok(Datum::any(tag, self.module.tag(tag).payload().map_or(0, |_| stored.bits)))

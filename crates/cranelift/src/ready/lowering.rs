@@ -1,5 +1,8 @@
 //! The [`Host`] of the ready heap. Fields, elements, globals, slots and tests are inline; the rest
 //! is one call, to [`run::perform`].
+//!
+//! *Checked* code trusts nothing that it computes. It has Rust [check](checks) each object, index and
+//! callee before the inline code uses it, and counts the blocks that it runs.
 
 use std::cell::Cell;
 use std::mem::offset_of;
@@ -14,16 +17,20 @@ use unheap::ir::{
 
 use super::Heap;
 use super::object::{Object, Stored, code_of, kind_of, lineage_of};
-use super::run::{self, Context};
-use crate::{Emitter, Error, FieldPlace, Held, Host, Status, Word, machine_type, storage};
+use super::run::{self, Context, Run, checks};
+use crate::{Emitter, Error, FieldPlace, Held, Helper, Host, Status, Word, machine_type, storage};
 
 const STORED: usize = size_of::<Stored>();
 
 pub(super) struct Lowering<'a> {
     heap: &'a Heap,
     func: Func,
-    /// Where this call writes its live references.
+    is_checked: bool,
+    /// Where this call writes its references: first those that it keeps, then the live ones.
     roots: Option<clif::Value>,
+    kept_count: usize,
+    /// The stack slot in which [`perform`](Self::perform) passes values.
+    values: Option<clif::StackSlot>,
 }
 
 fn read(emit: &mut Emitter<'_>, address: Word, offset: usize, ty: Type) -> Held {
@@ -51,19 +58,29 @@ fn is_optional(emit: &Emitter<'_>, field: Field) -> bool {
     emit.module().field(field).role() == FieldRole::Optional
 }
 
-/// The address of a field that is not optional, or of an element.
-fn locate(emit: &mut Emitter<'_>, place: FieldPlace) -> (Word, usize) {
-    let Some(index) = place.index() else {
-        let fields = emit.load(types::I64, place.object(), offset_of!(Object, fields_address));
-        return (
-            fields.into(),
-            STORED * emit.module().field(place.field()).position().unwrap_or(0),
-        );
-    };
-    let elements = emit.load(types::I64, place.object(), offset_of!(Object, elements_address));
-    let index = emit.value(index);
-    let offset = emit.ins().ishl_imm_u(index, i64::from(STORED.ilog2()));
-    (emit.ins().iadd(elements, offset).into(), 0)
+/// Returns `status` from the function if `condition` is not zero.
+fn return_if(emit: &mut Emitter<'_>, condition: impl Into<Word>, status: Word) {
+    let (condition, stop, next) = (emit.value(condition.into()), emit.cold_block(), emit.block());
+    emit.ins().brif(condition, stop, &[], next, &[]);
+    emit.switch_to(stop);
+    emit.return_status(status);
+    emit.switch_to(next);
+}
+
+fn status(code: u32) -> Word {
+    Word::Known(types::I32, code.into())
+}
+
+/// The word of a value that may be the address of an object.
+fn payload(value: Held) -> Word {
+    value.words()[value.words().len() - 1]
+}
+
+/// The offset of a slot from the `frame`. The prologue checks that the function's own slots exist.
+fn slot_offset(emit: &Emitter<'_>, slot: Slot) -> Result<usize, Error> {
+    let is_own = slot.index() < emit.function().slots().count();
+    let foreign = || Error::new(format_args!("the function has no slot {slot}"));
+    is_own.then_some(STORED * slot.index()).ok_or_else(foreign)
 }
 
 fn context_field(emit: &mut Emitter<'_>, offset: usize) -> clif::Value {
@@ -71,22 +88,63 @@ fn context_field(emit: &mut Emitter<'_>, offset: usize) -> clif::Value {
 }
 
 impl<'a> Lowering<'a> {
-    pub(super) fn new(heap: &'a Heap, func: Func) -> Self {
-        Self { heap, func, roots: None }
+    pub(super) fn new(heap: &'a Heap, func: Func, is_checked: bool) -> Self {
+        Self { heap, func, is_checked, roots: None, kept_count: 0, values: None }
+    }
+
+    /// In checked code, calls one of [`checks`] and returns if it fails.
+    fn check<Params, const N: usize>(
+        &self,
+        emit: &mut Emitter<'_>,
+        check: impl Helper<Params, N>,
+        arguments: [Word; N],
+    ) {
+        if self.is_checked {
+            let status = emit.call_rust_rarely(check, arguments);
+            return_if(emit, status, status);
+        }
+    }
+
+    fn check_object(&self, emit: &mut Emitter<'_>, object: Word, field_count: usize) {
+        let arguments = [emit.context().into(), object, Word::wide(field_count as u64)];
+        self.check(emit, checks::object, arguments);
+    }
+
+    /// The address and offset of a field that is not optional, or of an element.
+    fn locate(&self, emit: &mut Emitter<'_>, place: FieldPlace) -> (Word, usize) {
+        let object = place.object();
+        let Some(index) = place.index() else {
+            let position = emit.module().field(place.field()).position().unwrap_or(0);
+            self.check_object(emit, object, position + 1);
+            let fields = emit.load(types::I64, object, offset_of!(Object, fields_address));
+            return (fields.into(), STORED * position);
+        };
+        self.check(emit, checks::element, [emit.context().into(), object, index]);
+        let elements = emit.load(types::I64, object, offset_of!(Object, elements_address));
+        let index = emit.value(index);
+        let offset = emit.ins().ishl_imm_u(index, i64::from(STORED.ilog2()));
+        (emit.ins().iadd(elements, offset).into(), 0)
     }
 
     /// Has Rust perform the current instruction, and gives the address of its results.
-    fn perform(&self, emit: &mut Emitter<'_>, arguments: &[Held]) -> Word {
+    fn perform(&mut self, emit: &mut Emitter<'_>, arguments: &[Held]) -> Word {
         let (function, inst) = (emit.function(), emit.inst().expect("only instructions call this"));
         let count = arguments.len().max(function.results(inst).len()).max(1);
-        let values = emit.scratch(count * STORED / 8).into();
+        let slot = *self.values.get_or_insert_with(|| emit.stack_slot(0));
+        let size = &mut emit.builder().func.sized_stack_slots[slot].size;
+        *size = (*size).max((count * STORED) as u32);
+        let values = emit.ins().stack_addr(types::I64, slot, 0).into();
         for (position, &argument) in arguments.iter().enumerate() {
             write(emit, values, position * STORED, argument);
         }
         let [func, inst_index] = [self.func.index(), inst.index()].map(|it| Word::wide(it as u64));
         let arguments = [emit.context().into(), emit.frame().into(), values, func, inst_index];
-        let [status] =
-            emit.call(Word::wide(run::perform as *const () as u64), &arguments, [types::I32]);
+        let perform = |run: &mut Run<'_>, frame, values, func, inst| {
+            // SAFETY: the code above has made room for the values, and written the arguments.
+            unsafe { run::perform(run, frame, values, func, inst) }
+        };
+        let status = emit.call_rust(perform, arguments);
+        let status = emit.value(status);
 
         let (abrupt, done) = (emit.cold_block(), emit.block());
         emit.ins().brif(status, abrupt, &[], done, &[]);
@@ -105,12 +163,12 @@ impl<'a> Lowering<'a> {
         values
     }
 
-    fn ask(&self, emit: &mut Emitter<'_>, arguments: &[Held], ty: Type) -> Held {
+    fn ask(&mut self, emit: &mut Emitter<'_>, arguments: &[Held], ty: Type) -> Held {
         let results = self.perform(emit, arguments);
         read(emit, results, 0, ty)
     }
 
-    fn tell(&self, emit: &mut Emitter<'_>, arguments: &[Held]) -> Result<(), Error> {
+    fn tell(&mut self, emit: &mut Emitter<'_>, arguments: &[Held]) -> Result<(), Error> {
         self.perform(emit, arguments);
         Ok(())
     }
@@ -126,6 +184,7 @@ impl Host for Lowering<'_> {
     }
 
     fn object_tag(&mut self, emit: &mut Emitter<'_>, object: Word) -> Result<Word, Error> {
+        self.check_object(emit, object, 0);
         Ok(emit.load(types::I32, object, offset_of!(Object, tag_code)).into())
     }
 
@@ -146,7 +205,7 @@ impl Host for Lowering<'_> {
         if is_optional(emit, place.field()) {
             return Ok(self.ask(emit, &[reference(place.object())], ty));
         }
-        let (address, offset) = locate(emit, place);
+        let (address, offset) = self.locate(emit, place);
         Ok(read(emit, address, offset, ty))
     }
 
@@ -159,7 +218,7 @@ impl Host for Lowering<'_> {
         if is_optional(emit, place.field()) {
             return self.add_field(emit, place, value);
         }
-        let (address, offset) = locate(emit, place);
+        let (address, offset) = self.locate(emit, place);
         write(emit, address, offset, value);
         Ok(())
     }
@@ -187,10 +246,11 @@ impl Host for Lowering<'_> {
         object: Held,
         layout: Layout,
     ) -> Result<Word, Error> {
+        self.check_object(emit, object.word(), 0);
         let wanted = emit.value(Word::wide(lineage_of(emit.module(), layout).len() as u64 - 1));
         let depth = emit.load(types::I32, object.word(), offset_of!(Object, depth));
         let depth = emit.value_as(depth.into(), types::I64);
-        // A shallower object shows its own layout, which is not the wanted one.
+        // For an object with fewer ancestors this reads its own layout, which is not the wanted one.
         let position = emit.ins().umin(depth, wanted);
         let offset = emit.ins().ishl_imm_u(position, 2);
         let lineage = emit.load(types::I64, object.word(), offset_of!(Object, lineage_address));
@@ -204,11 +264,13 @@ impl Host for Lowering<'_> {
     }
 
     fn freeze(&mut self, emit: &mut Emitter<'_>, object: Word) -> Result<(), Error> {
+        self.check_object(emit, object, 0);
         emit.store(Word::truth(true), object, offset_of!(Object, is_frozen));
         Ok(())
     }
 
     fn is_frozen(&mut self, emit: &mut Emitter<'_>, object: Word) -> Result<Word, Error> {
+        self.check_object(emit, object, 0);
         Ok(emit.load(types::I8, object, offset_of!(Object, is_frozen)).into())
     }
 
@@ -249,11 +311,11 @@ impl Host for Lowering<'_> {
     }
 
     fn get_stack(&mut self, emit: &mut Emitter<'_>, slot: Slot, ty: Type) -> Result<Held, Error> {
-        Ok(read(emit, emit.frame().into(), STORED * slot.index(), ty))
+        Ok(read(emit, emit.frame().into(), slot_offset(emit, slot)?, ty))
     }
 
     fn put_stack(&mut self, emit: &mut Emitter<'_>, slot: Slot, value: Held) -> Result<(), Error> {
-        write(emit, emit.frame().into(), STORED * slot.index(), value);
+        write(emit, emit.frame().into(), slot_offset(emit, slot)?, value);
         Ok(())
     }
 
@@ -293,6 +355,7 @@ impl Host for Lowering<'_> {
         ] {
             emit.store(word, emit.context(), offset);
         }
+        self.check(emit, checks::callee, [emit.context().into(), identity]);
         let index = emit.value_as(index, types::I64);
         let entries = context_field(emit, offset_of!(Context, entries));
         let offset = emit.ins().ishl_imm_u(index, 3);
@@ -316,11 +379,33 @@ impl Host for Lowering<'_> {
 
     fn live_references(&mut self, emit: &mut Emitter<'_>, live: &[Held]) {
         let roots = self.roots.expect("the prologue comes first");
-        for (position, held) in live.iter().enumerate() {
-            emit.store_wide(held.words()[held.words().len() - 1], roots, 8 * position);
+        for (position, &held) in (self.kept_count..).zip(live) {
+            emit.store_wide(payload(held), roots, 8 * position);
         }
-        let top = emit.ins().iadd_imm_u(roots, 8 * live.len() as i64);
+        let top = emit.ins().iadd_imm_u(roots, 8 * (self.kept_count + live.len()) as i64);
         emit.store(top, emit.context(), offset_of!(Context, roots_top));
+    }
+
+    /// The collector is conservative, so the positions need not be cleared.
+    fn reserve_references(&mut self, emit: &mut Emitter<'_>, count: usize) -> bool {
+        self.kept_count = count;
+        self.live_references(emit, &[]);
+        true
+    }
+
+    fn keep_reference(&mut self, emit: &mut Emitter<'_>, position: usize, value: Held) {
+        let roots = self.roots.expect("the prologue comes first");
+        emit.store_wide(payload(value), roots, 8 * position);
+    }
+
+    fn instrument(&mut self, emit: &mut Emitter<'_>) {
+        if self.is_checked && emit.inst().is_some_and(|it| emit.function().op(it).is_terminator()) {
+            let left = context_field(emit, offset_of!(Context, blocks_left));
+            let is_spent = emit.compare_with(IntCC::Equal, left.into(), 0);
+            return_if(emit, is_spent, status(run::TOO_LONG));
+            let left = emit.ins().iadd_imm_u(left, -1);
+            emit.store(left, emit.context(), offset_of!(Context, blocks_left));
+        }
     }
 
     /// Refuses to start without room for the frame, the slots and the live references.
@@ -330,7 +415,6 @@ impl Host for Lowering<'_> {
         let stack = emit.ins().get_stack_pointer(types::I64);
         let slots = emit.ins().iadd_imm_u(frame, (STORED * function.slots().count()) as i64);
         let roots = emit.ins().iadd_imm_u(roots, 8 * function.value_bound() as i64);
-        let (overflow, fits) = (emit.cold_block(), emit.block());
         for (reached, limit, cond) in [
             (stack, offset_of!(Context, stack_limit), IntCC::UnsignedLessThan),
             (slots, offset_of!(Context, slots_end), IntCC::UnsignedGreaterThan),
@@ -338,12 +422,8 @@ impl Host for Lowering<'_> {
         ] {
             let limit = context_field(emit, limit);
             let is_past = emit.ins().icmp(cond, reached, limit);
-            emit.branch_if(is_past, overflow);
+            return_if(emit, is_past, status(run::TOO_DEEP));
         }
-        emit.ins().jump(fits, &[]);
-        emit.switch_to(overflow);
-        emit.return_status(Word::Known(types::I32, run::FAULTED.into()));
-        emit.switch_to(fits);
         let highest = context_field(emit, offset_of!(Context, slots_top));
         let highest = emit.ins().umax(highest, slots);
         emit.store(highest, emit.context(), offset_of!(Context, slots_top));
@@ -357,8 +437,10 @@ impl Host for Lowering<'_> {
     ) -> Result<Word, Error> {
         let func = Word::wide(self.func.index() as u64);
         let arguments = [emit.context().into(), emit.frame().into(), cells.into(), func, id.into()];
-        let [status] =
-            emit.call(Word::wide(run::exit as *const () as u64), &arguments, [types::I32]);
-        Ok(status.into())
+        let exit = |run: &mut Run<'_>, frame, cells, func, id| {
+            // SAFETY: this is the shared exit code of `func`, which passes its own id and cells.
+            unsafe { run::exit(run, frame, cells, func, id) }
+        };
+        Ok(emit.call_rust(exit, arguments))
     }
 }

@@ -13,7 +13,9 @@ mod world;
 use std::cell::Cell;
 
 use unheap::interp::{Completion, Datum, Fault, FaultKind, Model, Run, Scenario};
-use unheap::ir::{Assumption, Func, Function, HostOp, Module, Op, SlotAccess, verify};
+use unheap::ir::{
+    Assumption, Func, Function, HostOp, Module, Op, SlotAccess, verify, verify_module,
+};
 
 pub use self::heap::Heap;
 use self::heap::undefined;
@@ -64,7 +66,7 @@ impl<'a> Request<'a> {
 
 /// What the declared operations do. `()` has none.
 pub trait Operations {
-    /// Runs one, and pushes its results. A panic in it ends the process.
+    /// Runs one, and pushes its results. A panic in it unwinds out of [`Runtime::call`].
     fn perform(
         &mut self,
         heap: &mut Heap,
@@ -90,8 +92,12 @@ impl Operations for () {
     }
 }
 
-/// Live references that the calls in progress may hold, beyond those of the largest function.
+/// Room for the references of the calls in progress, beyond what the largest function needs.
 const ROOT_COUNT: usize = 1 << 16;
+/// The stack of the thread on which [`run()`] works, and how much of it machine code may use. The rest
+/// is for the model host and its hooks.
+const THREAD_STACK_BYTES: usize = 64 << 20;
+const CHECKED_STACK_BYTES: usize = 56 << 20;
 
 /// The machine code of every function of a module, for one heap.
 #[derive(Debug)]
@@ -101,10 +107,17 @@ struct Program {
     roots: Vec<Cell<u64>>,
     stack_bytes: usize,
     collects_always: bool,
+    /// If there is one, the code is [checked](lowering), and may run only this many blocks.
+    block_limit: Option<u64>,
 }
 
 impl Program {
-    fn new(heap: &Heap, funcs: &[Func], compiler: &mut Compiler) -> Result<Self, Error> {
+    fn new(
+        heap: &Heap,
+        funcs: &[Func],
+        block_limit: Option<u64>,
+        compiler: &mut Compiler,
+    ) -> Result<Self, Error> {
         let module = &heap.module;
         let mut program = Self {
             functions: Vec::new(),
@@ -112,6 +125,7 @@ impl Program {
             roots: Vec::new(),
             stack_bytes: 1 << 20,
             collects_always: false,
+            block_limit,
         };
         program.catch_up(module);
         for (func, body) in funcs.iter().filter_map(|&func| Some((func, module.body(func)?))) {
@@ -133,8 +147,18 @@ impl Program {
         body: Function,
         compiler: &mut Compiler,
     ) -> Result<(), Error> {
+        let (decl, params) = (heap.module.func(func), body.params(body.entry()));
+        let params = params.iter().map(|&param| body.type_of(param));
+        if !params.eq(decl.params().iter().copied()) || body.result_types() != decl.results() {
+            return Err(Error::new(format!(
+                "`{}` is declared with another signature",
+                decl.name()
+            )));
+        }
         verify(&heap.module, &body).map_err(Error::new)?;
-        let code = compiler.compile(&heap.module, &body, &mut Lowering::new(heap, func))?;
+        let host = &mut Lowering::new(heap, func, self.block_limit.is_some());
+        let undefined_status = self.block_limit.map(|_| run::UNDEFINED);
+        let code = compiler.compile_with(&heap.module, &body, host, undefined_status)?;
         self.roots.resize(self.roots.len().max(ROOT_COUNT + body.value_bound()), Cell::new(0));
         self.entries[func.index()] = code.entry();
         self.functions[func.index()] = Some((body, code));
@@ -176,33 +200,61 @@ fn callable_from(module: &Module, root: Func) -> Vec<Func> {
 /// Does what [`interp::run`](unheap::interp::run) does, in machine code and on the ready heap. The
 /// two display the same, but this one counts nothing and forces no guard to fail.
 ///
-/// Machine code checks no more than the IR does, so the interpreter goes first, to show that the run
-/// is defined and ends.
+/// It is safe for any module and any hooks. The module is verified, and the interpreter goes first,
+/// to fault on undefined behaviour as only it can. Should the machine code take another path, as with
+/// a hook that does not repeat itself, its own checks end the run with a fault before it touches
+/// memory that is not its own, or runs longer than the interpreter did. All this happens on a thread
+/// with a stack of known size.
 pub fn run(
     module: &Module,
     func: Func,
     scenario: &Scenario,
     compiler: &mut Compiler,
 ) -> Result<Run, Fault> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(THREAD_STACK_BYTES);
+        let thread = thread.spawn_scoped(scope, || run_checked(module, func, scenario, compiler));
+        let refused =
+            |cause| Fault::new(FaultKind::Limit, format!("cannot start a thread: {cause}"));
+        thread.map_err(refused)?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+fn run_checked(
+    module: &Module,
+    func: Func,
+    scenario: &Scenario,
+    compiler: &mut Compiler,
+) -> Result<Run, Fault> {
+    verify_module(module).map_err(unsupported)?;
     let run = &unheap::interp::run(module, func, &scenario.clone().with_guard_failure_every(0))?;
     let mut heap = Heap::new(module.clone())?;
     heap.is_pinning = true;
     let mut model = Model::following(module, run, heap)?;
     model.heap_mut().is_pinning = false;
-    let program = Program::new(model.heap_mut(), &callable_from(module, func), compiler);
+    let (funcs, block_limit) = (callable_from(module, func), Some(run.counters().steps()));
     let mut program =
-        program.map_err(|error| Fault::new(FaultKind::Unsupported, error.to_string()))?;
+        Program::new(model.heap_mut(), &funcs, block_limit, compiler).map_err(unsupported)?;
+    // A function tests the stack limit only once it has its frame, so one more frame must fit.
+    let frames = program.functions.iter().flatten().map(|(_, code)| code.frame_bytes);
+    program.stack_bytes = CHECKED_STACK_BYTES
+        .checked_sub(frames.max().unwrap_or(0))
+        .ok_or_else(|| Fault::new(FaultKind::Limit, "a function's frame is too large"))?;
     // Collecting at every allocation shows a lost reference at once, but is quadratic.
     program.collects_always = run.counters().allocations() < 1000;
 
     let arguments = model.args().to_vec();
-    // SAFETY: the interpreter has made this run, from the same inputs, without a fault.
+    // SAFETY: the program is checked, and was compiled for this heap.
     let ending = unsafe { run::run(&program, &mut model, func, &arguments) }?;
     for departure in ending.departures.iter().rev() {
         let (tables, inputs) = (program.code(departure.func).tables(), &departure.inputs);
         model.recover(tables, departure.state, departure.first_slot, |at, _| inputs[at])?;
     }
     model.finish(ending.stop, &ending.results)
+}
+
+fn unsupported(cause: impl ToString) -> Fault {
+    Fault::new(FaultKind::Unsupported, cause.to_string())
 }
 
 /// A heap, and the machine code of every function of its module.
@@ -216,10 +268,11 @@ impl Runtime {
     /// Verifies and compiles the heap's module. The code holds the outside objects as they are now.
     pub fn new(heap: Heap, compiler: &mut Compiler) -> Result<Self, Error> {
         let funcs: Vec<_> = heap.module.funcs().collect();
-        Ok(Self { program: Program::new(&heap, &funcs, compiler)?, heap })
+        Ok(Self { program: Program::new(&heap, &funcs, None, compiler)?, heap })
     }
 
-    /// Sets how much of the thread's stack a run may use before it is stopped: 1 MiB by default.
+    /// Sets how much of the thread's stack a run may use before it is stopped: 1 MiB by default. The
+    /// thread needs room beyond that for one more native frame, and for the declared operations.
     pub fn with_stack_bytes(mut self, stack_bytes: usize) -> Self {
         self.program.stack_bytes = stack_bytes;
         self
@@ -233,18 +286,10 @@ impl Runtime {
         compiler: &mut Compiler,
     ) -> Result<(), Error> {
         self.catch_up(func).map_err(Error::new)?;
-        let (decl, params) = (self.heap.module.func(func), body.params(body.entry()));
-        let params = params.iter().map(|&param| body.type_of(param));
-        if !params.eq(decl.params().iter().copied()) || body.result_types() != decl.results() {
-            return Err(Error::new(format!(
-                "`{}` is declared with another signature",
-                decl.name()
-            )));
-        }
         self.program.define(&self.heap, func, body, compiler)
     }
 
-    /// Takes in what has been declared since the last time, which must include `func`.
+    /// Makes room for the declarations that were added since the last call. `func` must be declared.
     fn catch_up(&mut self, func: Func) -> Result<(), Fault> {
         self.program.catch_up(&self.heap.module);
         self.heap.catch_up()?;
@@ -282,8 +327,8 @@ impl Runtime {
     /// does not hold. The interpreter tells whether it is.
     ///
     /// The heap, the module and the outside objects must be those for which the code was compiled,
-    /// but for declarations added as [`Module`] allows. `operations` must not
-    /// [collect](Heap::collect).
+    /// but for declarations added as [`Module`] allows. `operations` must neither
+    /// [collect](Heap::collect) nor replace the heap, and must give only values of the declared types.
     pub unsafe fn call(
         &mut self,
         func: Func,
@@ -291,14 +336,8 @@ impl Runtime {
         operations: &mut dyn Operations,
     ) -> Result<Outcome, Fault> {
         self.catch_up(func)?;
-        let decl = self.heap.module.func(func);
-        let fits = args.iter().map(|it| it.repr()).eq(decl.params().iter().map(|ty| ty.repr()));
-        if !fits || self.program.functions[func.index()].is_none() {
-            let message = format!("`{}` has no body that takes such arguments", decl.name());
-            return Err(undefined(&message));
-        }
         let mut world = (&mut self.heap, operations);
-        // SAFETY: the caller's promise, and the check above.
+        // SAFETY: the caller's promise.
         let ending = unsafe { run::run(&self.program, &mut world, func, args) }?;
         Outcome::new(ending, &self.program, &mut self.heap)
     }

@@ -5,12 +5,13 @@ use std::rc::Rc;
 
 use unheap::ir::{Field, Layout, Module, Repr, Tag};
 
-/// A value in a field, an element, a global or a slot. It says what it is, so that Rust can read it.
+/// A value in a field, an element, a global or a slot, with its kind, so that Rust can decode it.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub(super) struct Stored {
     pub(super) bits: u64,
-    /// One more than the index of the tag of an `any`, the [`kind_of`] anything else, or zero.
+    /// For an `any` the [`code_of`] its tag, for another value the [`kind_of`] its representation,
+    /// and zero in a slot that was never written.
     pub(super) kind: u32,
 }
 

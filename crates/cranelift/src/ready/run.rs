@@ -1,7 +1,10 @@
 //! One run of machine code, and the Rust functions that it calls.
 
+pub(super) mod checks;
+
 use std::cell::Cell;
 use std::ffi::c_void;
+use std::mem::take;
 
 use unheap::interp::{Completion, Datum, Fault, FaultKind, Host, Stop};
 use unheap::ir::{Func, Inst, Op, Repr, State};
@@ -10,12 +13,19 @@ use super::heap::{store, undefined};
 use super::object::Stored;
 use super::world::{Call, World};
 use super::{Heap, Program};
+use crate::helper::called_by_machine_code;
 use crate::{Entry, ExitCause, ExitValue, Status};
 
-/// The status of a run that cannot go on. Without a fault recorded, it ran out of stack.
-pub(super) const FAULTED: u32 = 100;
-/// The status of a run that the world has ended inside an operation.
+/// The status of a run that has recorded a fault.
+const FAULTED: u32 = 100;
+/// The status of a run that ended inside a closure which the model host called.
 const ENDED: u32 = 101;
+/// The status of a call that has no room for its frame, its slots or its references.
+pub(super) const TOO_DEEP: u32 = 102;
+/// The status of checked code that divides wrongly or reaches `unreachable`.
+pub(super) const UNDEFINED: u32 = 103;
+/// The status of checked code that has used up [`Context::blocks_left`].
+pub(super) const TOO_LONG: u32 = 104;
 /// Objects that may be made before the first collection.
 const FIRST_COLLECTION: usize = 1 << 14;
 
@@ -24,17 +34,20 @@ const FIRST_COLLECTION: usize = 1 << 14;
 pub(super) struct Context {
     pub(super) entries: *const Entry,
     pub(super) stack_limit: usize,
+    /// How many more blocks checked code may run.
+    pub(super) blocks_left: u64,
     /// The end of the highest frame so far.
     pub(super) slots_top: *const c_void,
     pub(super) slots_end: *const Cell<Stored>,
     pub(super) roots_top: *const Cell<u64>,
     pub(super) roots_end: *const Cell<u64>,
-    // The latest call: the indexes of its function, instruction and callee.
+    // The latest call, for a callee without a body: the indexes of the calling function, of the
+    // instruction and of the callee, and the caller's `frame`.
     pub(super) caller: usize,
     pub(super) caller_frame: *const c_void,
     pub(super) call: usize,
     pub(super) callee: u32,
-    /// Set only for a call that will exit because of it.
+    /// Whether the latest call has invalidated its caller, and has a frame state to exit through.
     pub(super) is_invalidated: bool,
 }
 
@@ -54,19 +67,30 @@ pub(super) struct Ending {
     pub(super) departures: Vec<Departure>,
 }
 
+/// A run in progress. Machine code has its address, as that of the first field.
 #[repr(C)]
-struct Run<'a> {
+pub(super) struct Run<'a> {
     context: Context,
     program: &'a Program,
     world: &'a mut dyn World,
     next_collection: usize,
-    ending: Ending,
+    stop: Stop,
+    /// What the call that invalidated the code returned.
+    results: Vec<Datum>,
+    departures: Vec<Departure>,
     fault: Option<Fault>,
 }
 
+/// Whether the run returns or a panic unwinds it, the collector must learn which slots it wrote.
+impl Drop for Run<'_> {
+    fn drop(&mut self) {
+        self.note_slots_used();
+    }
+}
+
 /// # Safety
-/// As for [`Runtime::call`](super::Runtime::call). The program was compiled for the world's heap,
-/// and the arguments have the function's representations.
+/// The program was compiled for the world's heap. Unless it is checked, the run is defined, as for
+/// [`Runtime::call`](super::Runtime::call).
 pub(super) unsafe fn run(
     program: &Program,
     world: &mut dyn World,
@@ -74,12 +98,18 @@ pub(super) unsafe fn run(
     arguments: &[Datum],
 ) -> Result<Ending, Fault> {
     let heap = world.heap();
-    let (results, slots) = (heap.module.func(func).results().to_vec(), heap.slots.as_ptr_range());
+    let decl = heap.module.func(func);
+    let fits = arguments.iter().map(|it| it.repr()).eq(decl.params().iter().map(|ty| ty.repr()));
+    if !fits || program.functions[func.index()].is_none() {
+        return Err(undefined(&format!("`{}` has no body that takes such arguments", decl.name())));
+    }
+    let (results, slots) = (decl.results().to_vec(), heap.slots.as_ptr_range());
     let mut transfer = vec![0; 2 * arguments.len().max(results.len()).max(1)];
     encode(arguments, &mut transfer);
     let context = Context {
         entries: program.entries.as_ptr(),
         stack_limit: (&raw const transfer).addr().saturating_sub(program.stack_bytes),
+        blocks_left: program.block_limit.unwrap_or(0),
         slots_top: slots.start.cast(),
         slots_end: slots.end,
         roots_top: program.roots.as_ptr(),
@@ -91,28 +121,44 @@ pub(super) unsafe fn run(
         is_invalidated: false,
     };
     let next_collection = FIRST_COLLECTION + 2 * heap.object_count();
-    let ending = Ending { stop: Stop::Exited(None), results: Vec::new(), departures: Vec::new() };
-    let mut run = Run { context, program, world, next_collection, ending, fault: None };
+    let mut run = Run {
+        context,
+        program,
+        world,
+        next_collection,
+        stop: Stop::Exited(None),
+        results: Vec::new(),
+        departures: Vec::new(),
+        fault: None,
+    };
     let (entry, frame) = (program.entries[func.index()], slots.start.cast_mut().cast());
     // SAFETY: the code was made for this context and these slots, and the caller vouches for the rest.
     let status = unsafe { entry((&raw mut run).cast(), frame, transfer.as_mut_ptr()) };
-    run.note_slots_used();
 
-    let (heap, mut ending) = (run.world.heap(), run.ending);
-    ending.stop = match Status::from_code(status) {
+    let heap = run.world.heap();
+    let stop = match Status::from_code(status) {
         Some(Status::Returned) => {
-            ending.results = decode(heap, results.iter().map(|ty| ty.repr()), &transfer)?;
+            run.results = decode(heap, results.iter().map(|ty| ty.repr()), &transfer)?;
             Stop::Returned
         }
         Some(Status::Threw) => Stop::Threw(decode(heap, [Repr::Any], &transfer)?[0]),
-        Some(Status::Exited) => ending.stop,
+        Some(Status::Exited) => run.stop,
         Some(Status::Trapped) => Stop::Trapped,
         None if status == ENDED => Stop::Suspended,
-        None => {
-            return Err(run.fault.unwrap_or(Fault::new(FaultKind::Limit, "calls nest too deeply")));
-        }
+        None => return Err(run.fault.take().unwrap_or_else(|| fault_of(status))),
     };
-    Ok(ending)
+    Ok(Ending { stop, results: take(&mut run.results), departures: take(&mut run.departures) })
+}
+
+/// The fault for a status that machine code returns without calling Rust.
+fn fault_of(status: u32) -> Fault {
+    match status {
+        TOO_DEEP => Fault::new(FaultKind::Limit, "calls nest too deeply"),
+        TOO_LONG => {
+            Fault::new(FaultKind::Limit, "machine code runs longer than the interpreter did")
+        }
+        _ => undefined("a division by zero or with overflow, or `unreachable` is reached"),
+    }
 }
 
 fn encode(values: &[Datum], transfer: &mut [u64]) {
@@ -137,13 +183,6 @@ fn word_count(reprs: impl Iterator<Item = Repr>) -> usize {
 }
 
 impl Run<'_> {
-    /// # Safety
-    /// `context` is the one that [`run`] passed, and that call is in progress.
-    unsafe fn of<'r>(context: *mut c_void) -> &'r mut Self {
-        // SAFETY: the context is the first field, and machine code holds no Rust reference.
-        unsafe { &mut *context.cast() }
-    }
-
     fn slot_at(&mut self, frame: *const c_void) -> usize {
         (frame.addr() - self.world.heap().slots.as_ptr().addr()) / size_of::<Stored>()
     }
@@ -172,7 +211,7 @@ impl Run<'_> {
         }
     }
 
-    /// Gives a status, with the results or the exception.
+    /// Has the world perform a call. Gives its status, with its results or its exception.
     fn call(&mut self, call: Call<'_>) -> Result<(u32, Vec<Datum>), Fault> {
         let (function, mut results) = (call.function, Vec::new());
         let completion = self.world.perform(call, &mut results)?;
@@ -194,7 +233,7 @@ impl Run<'_> {
         }
     }
 
-    /// An instruction that is neither inline nor a call.
+    /// Performs an instruction that has no inline code and is no call.
     fn perform(&mut self, op: Op, arguments: &[Datum]) -> Result<Option<Datum>, Fault> {
         if matches!(op, Op::New(_)) {
             self.collect_if_due();
@@ -228,15 +267,16 @@ impl Run<'_> {
 }
 
 /// Performs an instruction on the arguments at `values`, and writes its results there.
-pub(super) unsafe extern "C" fn perform(
-    context: *mut c_void,
+///
+/// # Safety
+/// `values` holds the instruction's arguments, and has room for its results and at least one value.
+pub(super) unsafe fn perform(
+    run: &mut Run<'_>,
     frame: *mut c_void,
     values: *mut Stored,
     func: usize,
     inst: usize,
 ) -> u32 {
-    // SAFETY: machine code passes on its context.
-    let run = unsafe { Run::of(context) };
     let (caller, inst, first_slot) =
         (Func::from_index(func), Inst::from_index(inst), run.slot_at(frame));
     let heap = run.world.heap();
@@ -266,13 +306,13 @@ pub(super) unsafe extern "C" fn perform(
 }
 
 /// The entry of every function that has no body.
-pub(super) unsafe extern "C" fn call_undefined(
+pub(super) unsafe extern "C-unwind" fn call_undefined(
     context: *mut c_void,
     _: *mut c_void,
     transfer: *mut u64,
 ) -> u32 {
-    // SAFETY: machine code passes on its context.
-    let run = unsafe { Run::of(context) };
+    // SAFETY: the context is the first field of the run, and machine code holds no Rust reference.
+    let run = unsafe { &mut *context.cast::<Run<'_>>() };
     let Context { caller, caller_frame, call, callee, .. } = run.context;
     let (caller, inst) = (Func::from_index(caller), Inst::from_index(call));
     let (callee, first_slot) = (Func::from_index(callee as usize), run.slot_at(caller_frame));
@@ -283,8 +323,9 @@ pub(super) unsafe extern "C" fn call_undefined(
     let status = decode(heap, params, words).and_then(|arguments| {
         let (function, callee, arguments) =
             (run.program.body(caller), Some(callee), &arguments[..]);
-        let (status, results) =
-            run.call(Call { caller, function, inst, first_slot, callee, arguments })?;
+        let (status, results) = called_by_machine_code(|| {
+            run.call(Call { caller, function, inst, first_slot, callee, arguments })
+        })?;
         let mut words = vec![0; word_count(results.iter().map(|result| result.repr()))];
         encode(&results, &mut words);
         // SAFETY: the caller has made room for its results, or an exception.
@@ -294,28 +335,30 @@ pub(super) unsafe extern "C" fn call_undefined(
     run.status(status)
 }
 
-/// Saves what one call leaves, to be recovered once all have returned.
-pub(super) unsafe extern "C" fn exit(
-    context: *mut c_void,
+/// Saves the inputs of the frame state that one call exits through. They are recovered once every call
+/// has returned.
+///
+/// # Safety
+/// As for [`Code::exit`](crate::Code::exit), with the code of `func`.
+pub(super) unsafe fn exit(
+    run: &mut Run<'_>,
     frame: *mut c_void,
     cells: *const u64,
     func: usize,
     id: u32,
 ) -> u32 {
-    // SAFETY: machine code passes on its context.
-    let run = unsafe { Run::of(context) };
     let (func, first_slot) = (Func::from_index(func), run.slot_at(frame));
     // SAFETY: the shared exit code of this function passes its own id and cells.
     let exit = unsafe { run.program.code(func).exit(id, cells) };
-    let (heap, ending) = (run.world.heap(), &mut run.ending);
+    let heap = run.world.heap();
     let read =
         |value: ExitValue| heap.read_words(value.ty().repr(), &mut value.words().iter().copied());
     let saved = exit.inputs().map(read).collect::<Result<_, _>>().and_then(|inputs| {
-        ending.departures.push(Departure { func, state: exit.state(), first_slot, inputs });
+        run.departures.push(Departure { func, state: exit.state(), first_slot, inputs });
         let passed: Vec<_> = exit.passed().map(read).collect::<Result<_, _>>()?;
         match exit.cause() {
-            ExitCause::Returned => ending.results = passed,
-            ExitCause::Threw => ending.stop = Stop::Exited(passed.first().copied()),
+            ExitCause::Returned => run.results = passed,
+            ExitCause::Threw => run.stop = Stop::Exited(passed.first().copied()),
             ExitCause::Guard | ExitCause::Callee => {}
         }
         Ok(Status::Exited as u32)

@@ -67,7 +67,7 @@ impl World for Model<'_, Heap> {
         Host::holds(self, assumption)
     }
 
-    /// The model remembers objects, so whatever it meets is never collected.
+    /// The model remembers objects by address, so each one that it sees is pinned against collection.
     fn perform(&mut self, call: Call<'_>, results: &mut Vec<Datum>) -> Result<Completion, Fault> {
         let Call { caller, inst, first_slot, callee, arguments, .. } = call;
         self.heap_mut().is_pinning = true;

@@ -1,5 +1,9 @@
 //! A host of one's own: another representation of `any`, and what it leaves out.
 
+mod calls;
+#[cfg(target_os = "linux")]
+mod memory;
+
 use unheap::ir::{Const, Field, Layout, Module, Slot, Tag, TagSet, Type};
 use unheap::recover::{Rebuild, Recovery};
 use unheap::text;
@@ -79,6 +83,7 @@ const INCREMENT: &str = "
       return %result, %same
     }";
 
+#[inline(never)]
 fn run(code: &Code, argument: u64) -> [u64; 2] {
     let (mut words, null) = ([argument, 0], std::ptr::null_mut());
     // SAFETY: the function uses neither context nor frame, and two words hold its results.
@@ -172,7 +177,7 @@ impl Rebuild for Numbers {
     fn freeze(&mut self, _: u64) {}
 }
 
-extern "C" fn leave(left: &mut Left<'_>, id: u32, cells: *const u64) -> u32 {
+fn leave(left: &mut Left<'_>, id: u32, cells: *const u64) -> u32 {
     // SAFETY: the code passes its own id and cells.
     let (exit, mut recovery) = (unsafe { left.code.exit(id, cells) }, Recovery::new());
     let recovered = exit.recover(&mut recovery, |value| value.words()[0], &mut Numbers).unwrap();
@@ -184,7 +189,7 @@ extern "C" fn leave(left: &mut Left<'_>, id: u32, cells: *const u64) -> u32 {
 impl Host for Leaving {
     fn exit(&mut self, emit: &mut Emitter<'_>, id: Value, cells: Value) -> Result<Word, Error> {
         let arguments = [emit.context(), id, cells].map(Word::from);
-        Ok(emit.call(Word::wide(leave as *const () as u64), &arguments, [types::I32])[0].into())
+        Ok(emit.call_rust(leave, arguments))
     }
 }
 

@@ -1,5 +1,10 @@
 //! The ready runtime as a host uses it: operations, exits, collection and limits.
 
+mod ladder;
+mod safety;
+
+use std::panic::{AssertUnwindSafe, catch_unwind, panic_any};
+
 use unheap::interp::{Completion, Datum, Fault, FaultKind, Host};
 use unheap::ir::{Assumption, Func, GlobalDecl, LayoutDecl, Module, Repr, Type};
 use unheap::text;
@@ -130,6 +135,43 @@ fn an_operation_may_throw_or_invalidate() {
         other => panic!("{other:?}"),
     };
     assert_eq!([1, 2, 3, 4].map(&mut run), [(None, -1), (Some(1), 4), (Some(2), 6), (None, 8)]);
+}
+
+struct Panicking;
+
+impl Operations for Panicking {
+    fn perform(
+        &mut self,
+        _: &mut Heap,
+        _: &Request<'_>,
+        _: &mut Vec<Datum>,
+    ) -> Result<Completion, Fault> {
+        panic_any("refused")
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_panic_in_an_operation_reaches_the_caller_and_leaves_the_runtime_whole() {
+    for operation in ["host op()", "call @bodiless()"] {
+        let module = parse(&format!(
+            "layout Box
+            host op()
+            func @bodiless()
+            func @inner() {{\n{operation}\nreturn\n}}
+            func @f(%n: i64) slots 1 {{
+              %object = new Box
+              put_stack s0 %object
+              call @inner() base s1
+              return
+            }}"
+        ));
+        let mut runtime = runtime(&module, Effort::Standard);
+        let panic = catch_unwind(AssertUnwindSafe(|| call(&mut runtime, 0, &mut Panicking)));
+        assert_eq!(panic.unwrap_err().downcast_ref(), Some(&"refused"));
+        runtime.heap_mut().collect(&[]);
+        assert_eq!(runtime.heap().object_count(), 1);
+    }
 }
 
 #[test]

@@ -4,19 +4,20 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{InstBuilder, types};
 use unheap::ir::{Module, Tag, TagSet, Type};
 
-use crate::{Emitter, Held, Host, Word, WordShape, machine_type};
+use super::Host;
+use crate::{Emitter, Held, Word, WordShape, machine_type};
 
-pub(crate) fn code_word(host: &(impl Host + ?Sized), tag: Tag) -> Word {
+pub(super) fn code_word(host: &(impl Host + ?Sized), tag: Tag) -> Word {
     Word::Known(types::I32, host.tag_code(tag).into())
 }
 
-pub(crate) fn payload(emit: &Emitter<'_>, value: Held) -> Word {
+pub(super) fn payload(emit: &Emitter<'_>, value: Held) -> Word {
     let words = value.words();
     emit.expect(words.len() == 2, "an `any` that is not two words needs the host's own methods");
     words[words.len() - 1]
 }
 
-pub(crate) fn shape(
+pub(super) fn shape(
     host: &(impl Host + ?Sized),
     module: &Module,
     ty: Type,
@@ -35,7 +36,7 @@ pub(crate) fn shape(
     }
 }
 
-/// Whether `code`, which is that of a `possible` tag, is that of a `wanted` one.
+/// Whether `code` belongs to one of the `wanted` tags, given that it belongs to a `possible` one.
 pub(crate) fn is_among(
     host: &(impl Host + ?Sized),
     emit: &mut Emitter<'_>,
@@ -47,45 +48,8 @@ pub(crate) fn is_among(
     emit.is_among(code, &codes(wanted & possible), &codes(possible - wanted))
 }
 
-/// The cheapest test that holds for the codes `inside` and for none `outside`.
-pub(crate) fn separate(
-    emit: &mut Emitter<'_>,
-    code: Word,
-    inside: &[u32],
-    outside: &[u32],
-) -> Word {
-    let sides = [(inside, outside, true), (outside, inside, false)];
-    let equal = |holds| if holds { IntCC::Equal } else { IntCC::NotEqual };
-    if let Some((one, _, holds)) = sides.into_iter().find(|side| side.0.len() == 1) {
-        return emit.compare_with(equal(holds), code, one[0].into()).into();
-    }
-    let value = emit.value(code);
-    for (these, others, holds) in sides {
-        let highest = these.iter().fold(0, |highest, &code| code.max(highest));
-        if others.iter().all(|&other| other > highest) {
-            let cond =
-                if holds { IntCC::UnsignedLessThanOrEqual } else { IntCC::UnsignedGreaterThan };
-            return emit.compare_with(cond, code, highest.into()).into();
-        }
-        let agreed = !these.iter().fold(0, |differing, code| differing | code ^ these[0]);
-        if others.iter().all(|other| (other ^ these[0]) & agreed != 0) {
-            let masked = emit.ins().band_imm_u(value, i64::from(agreed));
-            return emit
-                .compare_with(equal(holds), masked.into(), (these[0] & agreed).into())
-                .into();
-        }
-    }
-    let (fewer, _, holds) = sides[usize::from(outside.len() < inside.len())];
-    let mut result = emit.compare_with(equal(holds), code, fewer[0].into());
-    for &other in &fewer[1..] {
-        let next = emit.compare_with(equal(holds), code, other.into());
-        result = if holds { emit.ins().bor(result, next) } else { emit.ins().band(result, next) };
-    }
-    result.into()
-}
-
 /// The payload of a tag that has none may hold anything, so it is not compared.
-pub(crate) fn equal(
+pub(super) fn equal(
     host: &mut (impl Host + ?Sized),
     emit: &mut Emitter<'_>,
     left: Held,
