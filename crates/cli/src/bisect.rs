@@ -75,8 +75,7 @@ fn fault_with(
     })
 }
 
-/// The function and the run of a pass in which a decision falls, and how many runs of passes on
-/// that function came before.
+/// Where a decision was made: the function, the position among its passes, and that pass's report.
 fn find(reports: &Reports, decision: u64) -> Option<(Func, usize, &PassReport)> {
     let mut made = 0;
     let mut passes = reports.iter().flat_map(|(func, report)| {

@@ -35,7 +35,7 @@ pub(crate) fn main(arguments: &Arguments) -> Result<(), Failure> {
         progress.clear();
         output::print(&format!("@{name}: {coverage}\n"))?;
     }
-    // What a directive states, it states of the file's own passes.
+    // The counts in a `run` directive hold only for the file's own passes.
     if !arguments.source.overrides_passes() {
         input.directives.runs().try_for_each(|run| check_run(&input, &after, run))?;
     }

@@ -1,4 +1,4 @@
-//! Reads a file, optimizes it, and places errors in it.
+//! Reads a file, optimizes it, and finds the line that an error belongs to.
 
 use std::fmt::Display;
 use std::fs::File;
@@ -27,6 +27,10 @@ pub(crate) struct Source {
 }
 
 impl Source {
+    pub(crate) fn path(&self) -> &Path {
+        &self.file
+    }
+
     pub(crate) fn overrides_passes(&self) -> bool {
         self.passes.is_some()
     }
@@ -125,7 +129,7 @@ impl Input {
         }
     }
 
-    /// What a pass has added stands nowhere in the file, so its function takes the blame.
+    /// Where a place is in the file. For an instruction that a pass added, where its function is.
     fn locate(&self, function: &str, place: Option<Place>) -> Option<Location> {
         place
             .and_then(|place| self.map.locate(function, place))

@@ -90,7 +90,8 @@ impl fmt::Display for Defect {
     }
 }
 
-/// A search repeats a pass's panic many times, and reports it once.
+/// Silences panic messages during `work`: a search repeats a pass's panic many times, and reports it
+/// once itself.
 pub(crate) fn without_panic_messages<T>(work: impl FnOnce() -> T) -> T {
     let hook = std::panic::take_hook();
     std::panic::set_hook(Box::new(|_| {}));

@@ -1,6 +1,6 @@
 //! `unheap opt`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use unheap::ir::Module;
 use unheap::report::{Page, graphviz};
@@ -40,14 +40,36 @@ pub(crate) struct Arguments {
     fuel: Option<u64>,
 }
 
+impl Arguments {
+    /// The outputs other than the result, each with its flag.
+    fn reports(&self) -> impl Iterator<Item = (&'static str, &Path)> {
+        let flags = [("--html", &self.html), ("--dot", &self.dot), ("--json", &self.json)];
+        flags.into_iter().filter_map(|(flag, path)| Some((flag, path.as_deref()?)))
+    }
+
+    /// A report on standard output takes the place of the result there.
+    fn writes_result(&self) -> bool {
+        !output::is_stdout(&self.output) || !self.reports().any(|(_, path)| output::is_stdout(path))
+    }
+
+    fn refuse_clashes(&self) -> Result<(), Failure> {
+        let flag = match (self.explain, output::is_stdout(&self.output)) {
+            (true, _) => "--explain",
+            (false, true) => "standard output",
+            (false, false) => "-o",
+        };
+        let result = self.writes_result().then_some((flag, self.output.as_path()));
+        let outputs: Vec<_> = result.into_iter().chain(self.reports()).collect();
+        output::refuse_clashes(None, &outputs)?;
+        // Only IR may replace the input.
+        let others = &outputs[usize::from(result.is_some() && !self.explain)..];
+        output::refuse_clashes(Some(self.source.path()), others)
+    }
+}
+
 pub(crate) fn main(arguments: &Arguments) -> Result<(), Failure> {
     let (input, pipeline) = arguments.source.load()?;
-    let extras = [&arguments.html, &arguments.dot, &arguments.json];
-    let to_stdout =
-        extras.into_iter().flatten().filter(|path| output::is_standard_stream(path)).count();
-    if to_stdout > 1 {
-        return Err(Failure::new("only one of --html, --dot and --json can go to standard output"));
-    }
+    arguments.refuse_clashes()?;
     let wants_remarks = arguments.remarks
         || arguments.explain
         || arguments.html.is_some()
@@ -85,7 +107,7 @@ pub(crate) fn main(arguments: &Arguments) -> Result<(), Failure> {
     if let Some(path) = &arguments.json {
         output::write(path, &format!("{:#}\n", optimized.json()))?;
     }
-    if to_stdout == 0 || !output::is_standard_stream(&arguments.output) {
+    if arguments.writes_result() {
         let result = if arguments.explain { optimized.explanation() } else { text::print(&module) };
         output::write(&arguments.output, &result)?;
     }

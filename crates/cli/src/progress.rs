@@ -8,7 +8,7 @@ use crate::output::note;
 /// A run that is over sooner shows nothing.
 const FIRST_DELAY: Duration = Duration::from_millis(500);
 const INTERVAL: Duration = Duration::from_millis(100);
-/// A line that wrapped could not be drawn over.
+/// The line is cut to this width, because one that wrapped could not be erased.
 const WIDTH: usize = 78;
 const CLEAR_LINE: &str = "\r\x1b[K";
 

@@ -49,7 +49,7 @@ pub(crate) fn reduce(input: &Input, pipeline: Pipeline, judge: &Judge) -> Result
         }));
     }
     let first = search.lines;
-    // A command chooses its own passes.
+    // A user's command may run any passes, so the list is shortened only for the checker.
     if !judge.has_command() {
         header.drop_passes(|header| search.still_fails(header, &input.module));
     }
@@ -70,7 +70,7 @@ struct Search<'a> {
     defect: Option<Defect>,
     progress: Progress,
     tries: u64,
-    /// Of the last file that showed the fault.
+    /// The number of lines of the last candidate that showed the fault.
     lines: usize,
     /// Why the command could not be run. No candidate is tried after that.
     failure: Option<Failure>,
@@ -105,7 +105,7 @@ impl Search<'_> {
 #[derive(Clone)]
 struct Header<'a> {
     pipeline: Pipeline,
-    /// The lines that stay as they are.
+    /// The `only`, `budget` and `fuel` lines, which reduction never changes.
     settings: String,
     runs: Vec<&'a str>,
 }
@@ -113,7 +113,7 @@ struct Header<'a> {
 impl<'a> Header<'a> {
     fn of(input: &'a Input, pipeline: Pipeline) -> Self {
         let directives = &input.directives;
-        // A reduced module numbers its functions afresh, so this one goes by its name as written.
+        // A reduced module renumbers its functions, so `only` is kept as the name written in the file.
         let only = directives.only().map(|func| input.module.func(func).name());
         let only = only.and_then(|name| input.map.locate_function(name));
         let settings = [

@@ -8,7 +8,7 @@ use unheap::text::{self, Location};
 
 use crate::input::{Input, Reports};
 
-/// It changes only if a member goes, or changes its meaning.
+/// Raised only when a member of the JSON is removed or changes its meaning.
 const JSON_VERSION: u32 = 1;
 
 /// A file, and what the passes made of it.
@@ -44,7 +44,7 @@ impl<'a> Optimized<'a> {
         }
     }
 
-    /// A line in the form that editors follow, and one for each instruction that it names.
+    /// A remark as a `file:line:column` line, and one more for each instruction that it names.
     pub(crate) fn remark(&self, func: Func, pass: &PassReport, remark: &Remark) -> String {
         let location = remark.subject().and_then(|subject| self.source(func, subject).0);
         let location = location.or_else(|| self.input.map.locate_function(self.name(func)));

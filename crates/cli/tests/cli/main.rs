@@ -1,5 +1,8 @@
 //! The `unheap` command, as a user runs it.
 
+#[cfg(unix)]
+mod files;
+
 use std::fs;
 use std::io::Write;
 use std::process::{Command, Stdio};
@@ -178,7 +181,11 @@ fn reports_go_to_files_or_to_standard_output() {
     assert_eq!((&missed["subject"]["line"], &missed["subject"]["origin"]), (&7.into(), &5.into()));
     assert_eq!(missed["path"].as_array().unwrap().last().unwrap()["text"], "host keep(%kept)");
 
-    fails(&["opt", "-", "--json", "-", "--dot", "-"], SMALL, &["only one of"]);
+    fails(
+        &["opt", "-", "--json", "-", "--dot", "-"],
+        SMALL,
+        &["--dot and --json", "standard output"],
+    );
     fails(&["opt", "-", "-o", &format!("{result}/below")], SMALL, &["cannot write"]);
 }
 
