@@ -263,12 +263,6 @@ fn a_callee_s_slots_are_its_own() {
     // What an inner call leaves past the end of the callee's frame dies with that frame.
     const NESTED: &str = "func @h() slots 1 live_out [s0] {\nput_stack s0 5\nreturn\n}\nfunc @g() slots 1 {\ncall @h() base s1\nreturn\n}\n() slots 3";
     given(NESTED, "call @g() base s0; host frame(); return").accepts("host frame(); return");
-    // A caller's frame can make live only the slots below the base.
-    const GUARDED: &str =
-        "func @g() slots 1 initialized [s0] {\nguard true before 9\nreturn\n}\n() slots 3";
-    given(GUARDED, "put_stack s0 1; put_stack s1 2; put_stack s2 3; call @g() base s1 after 1 live [s0..=s2]; return")
-        .accepts("put_stack s0 1; call @g() base s1 after 1 live [s0..=s2]; return")
-        .rejects("put_stack s1 2; put_stack s2 3; call @g() base s1 after 1 live [s0..=s2]; return", "s0 = dead");
     // The size of the callee's frame does not matter, since inlining changes it.
     const SMALL: &str = "func @g() slots 1 {\nreturn\n}\n() slots 3 live_out [s0, s2]";
     given(SMALL, "put_stack s0 1; put_stack s2 3; call @g() base s1; return")
@@ -277,12 +271,91 @@ fn a_callee_s_slots_are_its_own() {
 }
 
 #[test]
+fn the_optimized_code_loses_a_callee_s_slots_too() {
+    const CALLEE: &str = "func @g() {\nreturn\n}\n() -> i64 slots 2";
+    given(
+        CALLEE,
+        "put_stack s1 4; call @g() base s1; put_stack s1 4; %x = get_stack s1 i64; return %x",
+    )
+    .accepts("call @g() base s1; return 4")
+    .rejects(
+        "put_stack s1 4; call @g() base s1; %x = get_stack s1 i64; return %x",
+        "slot 1 is dead",
+    );
+    const EXPECTING: &str =
+        "func @g() slots 1 initialized [s0] format i64 {\nreturn\n}\n() slots 2";
+    given(EXPECTING, "put_stack s1 4; call @g() base s1; return")
+        .accepts("return")
+        .rejects("call @g() base s1; return", "without its s0 initialized")
+        .rejects("put_stack s1 4.0; call @g() base s1; return", "without its s0 initialized");
+}
+
+#[test]
+fn a_caller_s_frame_finds_what_it_left_among_a_callee_s_slots() {
+    // `h` names s0 without touching it, and `g` passes the caller's slots on without listing them.
+    const CALLEES: &str = "func @h() slots 1 {\nguard true before 9\nreturn\n}\n\
+        func @g() {\ncall @h() base s0 after 5\nreturn\n}\n() slots 4";
+    given(CALLEES, "put_stack s2 12; put_stack s3 13; call @g() base s2 after 1 live [s2, s3]; return")
+        .accepts("guard true before 9 base s2 in after 5 base s2 in after 1 live [s2, s3] pending [s2 = 12, s3 = 13]; return")
+        .rejects("put_stack s2 12; call @g() base s2 after 1 live [s2, s3]; return", "s3 = 13")
+        .rejects("put_stack s2 0; put_stack s3 13; call @g() base s2 after 1 live [s2, s3]; return", "s2 = 12")
+        .rejects(
+            "put_stack s2 12; put_stack s3 13; kill_stack s2; guard true before 9 base s2 in after 5 base s2 in after 1 live [s2, s3]; return",
+            "s2 = dead",
+        );
+}
+
+#[test]
+fn a_slot_that_a_callee_stores_to_is_kept_only_for_the_callee_s_frames() {
+    let check = |before: &str, after: &str| {
+        let [before, after] = [before, after].map(|callee| {
+            let head =
+                format!("func @g() slots 1 {{\n{}\nreturn\n}}\n()", callee.replace("; ", "\n"));
+            module(&head, "put_stack s1 1; call @g() base s1 after 1 live [s1]; return")
+        });
+        Checker::new().check_function(&before, &after, before.find_func("f").unwrap())
+    };
+    check("put_stack s0 2; guard true before 9", "guard true before 9").unwrap();
+    // The caller's listing must not cover up that the callee's frame has lost the slot.
+    let listing = "put_stack s0 2; guard true before 9 live [s0]";
+    check(listing, "guard true before 9 live [s0] pending [s0 = 2]").unwrap();
+    assert!(check(listing, "put_stack s0 2; guard true before 9").is_err());
+    assert!(check("guard true before 9", "put_stack s0 2; guard true before 9").is_err());
+}
+
+#[test]
+fn an_operation_that_may_write_a_slot_writes_no_fixed_value() {
+    given(
+        "() -> i64 slots 1 format i64",
+        "put_stack s0 0; kill_stack s0; host scribble(); return 0",
+    )
+    .accepts("put_stack s0 0; host scribble(); return 0")
+    .rejects("put_stack s0 0; host scribble(); %x = get_stack s0 i64; return %x", END);
+    given("() -> any slots 1", "put_stack s0 #null; kill_stack s0; host scribble(); return #null")
+        .rejects("put_stack s0 #null; host scribble(); %x = get_stack s0 any; return %x", END);
+}
+
+#[test]
+fn an_object_without_identity_is_filled_only_until_it_is_published() {
+    const HEAD: &str =
+        "layout Num no_identity { n: i64 }\nlayout Wrap { num: ref }\nglobal root: ref\n()";
+    let run = |rest: &str| {
+        let module = module(HEAD, &format!("%n = new Num; %w = new Wrap; {rest}; return"));
+        run(&module, module.find_func("f").unwrap(), &Scenario::new()).map_err(|it| it.kind()).err()
+    };
+    assert_eq!(run("store Wrap.num %w, %n; store Num.n %n, 1; store_global root %w"), None);
+    let undefined = Some(FaultKind::Undefined);
+    assert_eq!(run("store Wrap.num %w, %n; store_global root %w; store Num.n %n, 1"), undefined);
+    assert_eq!(run("store_global root %w; store Wrap.num %w, %n; store Num.n %n, 1"), undefined);
+}
+
+#[test]
 fn a_write_changes_what_a_pass_left_in_a_dead_slot_and_does_not_kill_it() {
     const WRITER: &str =
         "host maybe_write() only slots(may_write [s0])\n() -> i64 slots 1 format i64";
     given(WRITER, "put_stack s0 7; kill_stack s0; host maybe_write(); return 7")
         .accepts("put_stack s0 7; host maybe_write(); %early = get_stack s0 i64; return 7")
-        .rejects("put_stack s0 7; host maybe_write(); %x = get_stack s0 i64; return %x", "return 0")
+        .rejects("put_stack s0 7; host maybe_write(); %x = get_stack s0 i64; return %x", END)
         .rejects("host maybe_write(); %early = get_stack s0 i64; return 7", "slot 0 is dead");
 }
 

@@ -67,6 +67,7 @@ fn test_file(path: &Path) -> Result<(), Failed> {
         }
     }
     check_behaviour(&before, &after, &pipeline, &directives)?;
+    Checker::new().with_scenario(directives.scenario()).check_escapes(&after, &reports)?;
     for run in directives.runs() {
         let checked = check_run(&before, &after, &pipeline, run);
         checked.map_err(|error| format!("{}:{}: {error}", path.display(), run.location()))?;
@@ -93,7 +94,7 @@ fn directive<'a>(source: &'a str, keyword: &str) -> impl Iterator<Item = &'a str
 
 /// Elsewhere a misspelt directive is a comment. Here it would silently test nothing.
 fn check_keywords(source: &str) -> Result<(), Failed> {
-    let known = ["passes", "only", "budget", "fuel", "run", "unchanged", "error"];
+    let known = ["passes", "only", "budget", "fuel", "intrinsics", "run", "unchanged", "error"];
     match directive_lines(source).find(|line| !known.contains(&line.0)) {
         Some((keyword, _)) => Err(format!("`;; {keyword}` is no directive").into()),
         None => Ok(()),
@@ -136,7 +137,9 @@ fn check_behaviour(
     pipeline: &Pipeline,
     directives: &Directives,
 ) -> Result<(), Failed> {
-    let checker = Checker::new().with_relaxation(Relaxation::of(pipeline));
+    let checker = Checker::new()
+        .with_scenario(directives.scenario())
+        .with_relaxation(Relaxation::of(pipeline));
     let dump = |module: &Module, func| Some(text::print_function(module, module.body(func)?));
     // Where neither a function nor any that it can reach has changed, there is nothing to compare.
     for func in before.funcs().filter(|&func| dump(before, func) != dump(after, func)) {

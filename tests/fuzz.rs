@@ -6,9 +6,13 @@
 use std::collections::BTreeSet;
 
 use unheap::fuzz::{Feature, Fuzzer, Generator, reduce};
-use unheap::ir::{Editor, Module, Op, verify_module};
-use unheap::passes::{Context, Optimizer, Options, Outcome, Pass, Pipeline, builtin_passes};
-use unheap::text::{parse, print};
+use unheap::interp::Checker;
+use unheap::ir::{Editor, Inst, Module, Op, verify_module};
+use unheap::passes::{
+    Context, Optimizer, Options, Outcome, Pass, Pipeline, Remark, builtin_passes,
+};
+use unheap::repro::Directives;
+use unheap::text::{parse, parse_with_map, print};
 
 fn setting<T: std::str::FromStr>(name: &str) -> Option<T> {
     let text = std::env::var(name).ok()?;
@@ -118,6 +122,105 @@ fn a_wrong_pass_is_found_and_its_input_reduced() {
         let reduced = parse(&failure.to_string()).unwrap();
         assert!(operations(&reduced).count() <= 8, "{failure}");
     }
+}
+
+/// A pass that does this to each function.
+struct Wrong(fn(&mut Editor<'_>, &mut Context));
+
+impl Pass for Wrong {
+    fn name(&self) -> &'static str {
+        "wrong"
+    }
+
+    fn run(&self, editor: &mut Editor<'_>, context: &mut Context) {
+        self.0(editor, context);
+    }
+}
+
+fn insts_where(editor: &Editor<'_>, wanted: fn(Op) -> bool) -> Vec<Inst> {
+    editor.all_insts().filter(|&inst| wanted(editor.op(inst))).collect()
+}
+
+/// Runs a wrong pass on a module, and returns what the checker says.
+fn mismatch_of(pass: Wrong, source: &str) -> String {
+    let before = parse(source).unwrap();
+    let mut after = before.clone();
+    Optimizer::default().run_module(&Pipeline::empty().then(pass), &mut after).unwrap();
+    Checker::new().check(&before, &after).expect_err("the checker let it through").to_string()
+}
+
+#[test]
+fn a_pass_that_takes_a_slot_to_outlast_what_may_write_it_is_caught() {
+    // It takes a second store of the same value to be redundant, whatever has happened in between.
+    let drop_repeated_store = || {
+        Wrong(|editor, _| {
+            let stores = insts_where(editor, |op| matches!(op, Op::PutStack(_)));
+            let kills = insts_where(editor, |op| matches!(op, Op::KillStack(_)));
+            stores.into_iter().skip(1).chain(kills).for_each(|inst| editor.remove(inst));
+        })
+    };
+    let program = |between: &str| {
+        format!(
+            "unheap 1\nhost scribble() only slots(may_write [s0])\nfunc @g() {{\nreturn\n}}
+             func @f() -> i64 format i64 {{
+               put_stack s0 0\n{between}\nput_stack s0 0\n%x = get_stack s0 i64\nreturn %x
+             }}"
+        )
+    };
+    let written = mismatch_of(drop_repeated_store(), &program("kill_stack s0\nhost scribble()"));
+    assert!(written.contains("the runs end differently"), "{written}");
+    let called = mismatch_of(drop_repeated_store(), &program("call @g() base s0"));
+    assert!(called.contains("slot 0 is dead"), "{called}");
+}
+
+#[test]
+fn a_wrong_escape_verdict_is_caught() {
+    let right = Fuzzer::new().with_pipeline("escape".parse().unwrap()).run(0..100);
+    assert!(right.failures().is_empty() && right.escape_coverage().complete() > 100, "{right}");
+    // It overlooks every way to escape but for one kind of direct use.
+    let wrong = Wrong(|editor, context| {
+        let stores = insts_where(editor, |op| matches!(op, Op::StoreGlobal(_) | Op::Return));
+        for site in insts_where(editor, |op| matches!(op, Op::New(_))) {
+            let object = editor.result(site).unwrap();
+            if !stores.iter().any(|&store| editor.args(store).contains(&object)) {
+                context.remark(|| Remark::new(Outcome::Found, "never_escapes", site, "it stays"));
+            }
+        }
+    });
+    let fuzzer = Fuzzer::new().with_generator(Generator::new().with_size(12));
+    let findings = fuzzer.with_pipeline(Pipeline::empty().then(wrong)).run(0..100);
+    let failure = findings.failures().first().expect("the fuzzer found nothing");
+    assert!(failure.message().starts_with("wrong escape verdict"), "{failure}");
+}
+
+#[test]
+fn host_operations_are_folded_and_a_failure_says_so() {
+    let right = Fuzzer::new().with_pipeline("simplify".parse().unwrap()).run(0..100);
+    assert!(right.failures().is_empty(), "{right}");
+    assert!(right.remarks().any(|(_, code, count)| code == "host_folded" && count > 20), "{right}");
+
+    // It spoils the quotient and remainder that the fold of `divide` emits side by side.
+    let wrong = || {
+        Wrong(|editor, _| {
+            for inst in insts_where(editor, |op| op.name() == "udiv") {
+                let next = editor.next_inst(inst).unwrap();
+                if editor.op(next).name() == "urem" && editor.args(next) == editor.args(inst) {
+                    let dividend = editor.args(inst)[0];
+                    editor.fold(inst, &[dividend]);
+                }
+            }
+        })
+    };
+    let pipeline = || "simplify".parse::<Pipeline>().unwrap().then(wrong());
+    let generator = Generator::new().with_size(12).without(Feature::Arithmetic);
+    let findings = Fuzzer::new().with_generator(generator).with_pipeline(pipeline()).run(0..500);
+    let file = findings.failures().first().expect("the fuzzer found nothing").to_string();
+    let (before, map) = parse_with_map(&file).unwrap();
+    let (directives, mut after) = (Directives::parse(&before, &map).unwrap(), before.clone());
+    assert!(directives.intrinsics(), "{file}");
+    directives.optimize(&mut Optimizer::default(), &pipeline(), &mut after, |_, _, _| {}).unwrap();
+    let checker = Checker::new().with_scenario(directives.scenario());
+    assert!(checker.check(&before, &after).is_err(), "{file}");
 }
 
 #[test]

@@ -271,3 +271,21 @@ fn an_initialized_slot_gets_the_format_in_which_its_first_value_is_read() {
     let run = run_with("(%c: bool) initialized [s0]", body, Scenario::new().with_arg(0, false));
     assert_eq!(run.unwrap().stop(), Stop::Returned);
 }
+
+#[test]
+fn an_exit_shows_a_caller_s_slots_above_the_base_whether_or_not_the_call_is_inlined() {
+    let before = parse(include_str!("files/inline/live_above_base.uir")).unwrap();
+    let mut after = before.clone();
+    let inline = "inline".parse().unwrap();
+    unheap::passes::Optimizer::default().run_module(&inline, &mut after).unwrap();
+    for (name, slots) in
+        [("past_the_frame", "s0 = 10\ns3 = 13\n"), ("in_the_frame", "s2 = 12\ns3 = 13\n")]
+    {
+        let func = before.find_func(name).unwrap();
+        let [called, inlined] =
+            [&before, &after].map(|it| run(it, func, &Scenario::new()).unwrap());
+        assert_eq!((called.counters().calls(), inlined.counters().calls()), (1, 0));
+        assert!(called.outcome().contains(slots), "{called}");
+        assert_eq!(called.outcome(), inlined.outcome());
+    }
+}

@@ -2,19 +2,20 @@
 
 use std::ops::Range;
 
+use super::findings::Findings;
+use super::generator::Generator;
 use super::trial::Trial;
-use super::{Findings, Generator};
 use crate::interp::Random;
 use crate::ir::{Module, verify_module};
-use crate::passes::{Optimizer, Pipeline, builtin_passes};
+use crate::passes::{Escape, Optimizer, Pipeline, builtin_passes};
 
 /// Checks passes on one generated program for each seed.
 ///
 /// The seed also picks what runs: one pass, the default pipeline or a random one; on the program
 /// as generated or as other passes have left it; and now and then with little fuel, a tiny budget or
 /// a cancellation. All runs share one [`Optimizer`]. A trial fails if a pass panics or makes invalid
-/// IR, or the [`Checker`](crate::interp::Checker) finds a mismatch; some also compare with a fresh optimizer, and print and
-/// parse the result.
+/// IR, or the [`Checker`](crate::interp::Checker) finds a mismatch or a wrong verdict of the escape
+/// analysis; some also compare with a fresh optimizer, and print and parse the result.
 #[derive(Clone, Debug, Default)]
 pub struct Fuzzer {
     generator: Generator,
@@ -75,10 +76,14 @@ struct Session {
 impl Session {
     fn try_module(&mut self, seed: u64, mut module: Module, fixed: Option<&Pipeline>) {
         let mut random = Random::new(!seed);
-        let pipeline = fixed.cloned().unwrap_or_else(|| match random.below(8) {
-            0..=3 => self.random_pipeline(1, &mut random),
-            4..=5 => Pipeline::default(),
-            _ => self.random_pipeline(6, &mut random),
+        let pipeline = fixed.cloned().unwrap_or_else(|| {
+            let pipeline = match random.below(8) {
+                0..=3 => self.random_pipeline(1, &mut random),
+                4..=5 => Pipeline::default(),
+                _ => self.random_pipeline(6, &mut random),
+            };
+            // It changes nothing, and its verdicts on what the others leave are checked.
+            if random.one_in(4) { pipeline.then(Escape::new()) } else { pipeline }
         });
         let trial = Trial::new(seed, pipeline, &mut random);
         if random.one_in(3) && verify_module(&module).is_ok() {

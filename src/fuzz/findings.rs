@@ -6,7 +6,7 @@ use std::fmt;
 use crate::interp::Coverage;
 use crate::ir::Module;
 use crate::passes::{Options, PassReport, Pipeline};
-use crate::repro::Header;
+use crate::repro::{Header, Intrinsics};
 use crate::text;
 
 /// The remark codes with which each built-in pass tells of a change. A test holds it to the passes.
@@ -80,7 +80,9 @@ impl fmt::Display for Failure {
         writeln!(formatter, "; From seed {}.", self.seed)?;
         self.message.lines().try_for_each(|line| writeln!(formatter, "; {line}"))?;
         let header = Header { options: &self.options, pipeline: &self.pipeline };
-        write!(formatter, "{header}{}", text::print(&self.module))
+        let intrinsics =
+            if Intrinsics::of(&self.module).is_empty() { "" } else { ";; intrinsics: on\n" };
+        write!(formatter, "{header}{intrinsics}{}", text::print(&self.module))
     }
 }
 
@@ -90,6 +92,7 @@ pub struct Findings {
     pub(super) programs: u64,
     pub(super) changed: u64,
     pub(super) coverage: Coverage,
+    pub(super) escape_coverage: Coverage,
     /// The seed of the first program with an undefined run.
     pub(super) first_undefined: Option<u64>,
     remarks: BTreeMap<(&'static str, &'static str), u64>,
@@ -116,12 +119,17 @@ impl Findings {
         self.programs
     }
 
-    /// How many of them the passes changed. Only those are run.
+    /// How many of them the passes changed. Only those are compared.
     pub fn changed(&self) -> u64 {
         self.changed
     }
 
-    /// The checker's runs.
+    /// The runs that tested verdicts of the escape analysis.
+    pub fn escape_coverage(&self) -> &Coverage {
+        &self.escape_coverage
+    }
+
+    /// The runs that compared a program with what the passes made of it.
     pub fn coverage(&self) -> &Coverage {
         &self.coverage
     }
@@ -145,6 +153,8 @@ impl fmt::Display for Findings {
         })?;
         let Self { programs, changed, coverage, failures, .. } = self;
         let seed = self.first_undefined.map(|seed| format!(", first with seed {seed}"));
+        let escapes = &self.escape_coverage;
+        writeln!(formatter, "{} runs bear out `escape`", escapes.complete() + escapes.partial())?;
         writeln!(formatter, "{coverage}{}", seed.unwrap_or_default())?;
         write!(formatter, "{programs} programs, {changed} changed, {} failed", failures.len())
     }

@@ -50,11 +50,14 @@ pub enum Feature {
     Loops,
     /// Loops with several entries.
     IrreducibleLoops,
+    /// Host operations that the [`Fuzzer`](super::Fuzzer) gives a meaning, and folds with a
+    /// [`HostFold`](crate::passes::HostFold).
+    Intrinsics,
 }
 
 impl Feature {
     /// Each feature, with how many modules in eight use it.
-    const SHARES: [(Feature, usize); 14] = [
+    const SHARES: [(Feature, usize); 15] = [
         (Feature::Arithmetic, 3),
         (Feature::Objects, 7),
         (Feature::Arrays, 2),
@@ -69,6 +72,7 @@ impl Feature {
         (Feature::Exceptions, 4),
         (Feature::Loops, 6),
         (Feature::IrreducibleLoops, 2),
+        (Feature::Intrinsics, 2),
     ];
 }
 
@@ -125,6 +129,8 @@ impl Generator {
                 let wanted = random.below(8) < share;
                 features.with(feature, wanted && !self.excluded.has(feature))
             });
+        let uses_intrinsics = features.has(Feature::Intrinsics) && features.has(Feature::HostOps);
+        let features = features.with(Feature::Intrinsics, uses_intrinsics);
         let (mut module, world) = World::declare(features, &mut random);
         for plan in &world.plans {
             let most = if plan.role == Role::Main { self.size } else { self.size / 3 };
@@ -242,7 +248,7 @@ impl<'a> Writer<'a> {
         let objects = usize::from(!self.world.layouts.is_empty());
         let (nests, writes) = (usize::from(self.nesting < 4), usize::from(!self.plan.only_reads));
         let loops = nests * usize::from(self.loop_nesting < 3);
-        let mut choices: [(usize, Statement<'a>); 24] = [
+        let mut choices: [(usize, Statement<'a>); 25] = [
             (2 + 8 * has(Feature::Arithmetic), Self::arithmetic),
             (6, Self::assign),
             (2, Self::rotate),
@@ -267,6 +273,7 @@ impl<'a> Writer<'a> {
             (3 * has(Feature::IrreducibleLoops) * loops, Self::irreducible_loop),
             (has(Feature::Loops) * loops, Self::unusual_loop),
             (has(Feature::Objects) * nests, Self::assert_virtual),
+            (8 * has(Feature::Intrinsics), Self::intrinsic),
         ];
         for (position, choice) in choices.iter_mut().enumerate() {
             choice.0 *= if self.world.favourites >> position & 1 == 1 { 4 } else { 1 };

@@ -3,10 +3,14 @@
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use super::{Failure, Findings, reduce};
-use crate::interp::{Checker, Random, Relaxation};
-use crate::ir::{Editor, Module, Op, Place, verify_module};
-use crate::passes::{Cancellation, Context, OptimizeError, Optimizer, Options, Pass, Pipeline};
+use super::findings::{Failure, Findings};
+use super::reduce::reduce;
+use crate::interp::{Checker, Coverage, Mismatch, ModulePair, Random, Relaxation};
+use crate::ir::{Editor, Func, Module, Op, Place, verify_module};
+use crate::passes::{
+    Cancellation, Context, OptimizeError, Optimizer, Options, Pass, Pipeline, Report, Role,
+};
+use crate::repro::Intrinsics;
 use crate::text;
 
 /// How many seeds a function is run with while searching, and while reducing.
@@ -33,7 +37,7 @@ impl Restraint {
     }
 }
 
-/// One of a pipeline's passes, which cancels the run first if it is the last.
+/// Wraps one pass of a pipeline. The wrapper of the last one cancels the run just before it starts.
 struct Cancelling {
     pipeline: Pipeline,
     position: usize,
@@ -51,7 +55,7 @@ impl Pass for Cancelling {
         self.pass().name()
     }
 
-    fn role(&self) -> crate::passes::Role {
+    fn role(&self) -> Role {
         self.pass().role()
     }
 
@@ -73,6 +77,17 @@ pub(super) struct Problem {
 
 fn problem(kind: &'static str, detail: impl fmt::Display) -> Problem {
     Problem { kind, detail: detail.to_string(), seed: None }
+}
+
+fn mismatch(kind: &'static str, mismatch: Mismatch) -> Problem {
+    Problem { seed: Some(mismatch.seed()), ..problem(kind, mismatch) }
+}
+
+/// What the passes made of a module.
+struct Optimized {
+    module: Module,
+    changed: bool,
+    reports: Vec<(Func, Report)>,
 }
 
 /// Whether a pass has failed at an `assert_virtual`.
@@ -111,7 +126,7 @@ impl Trial {
         module: &Module,
     ) -> Option<Module> {
         let preparation = Trial { pipeline, restraint: Restraint::None, ..self.clone() };
-        Some(preparation.optimize(optimizer, module, &mut Findings::default()).ok()?.0)
+        Some(preparation.optimize(optimizer, module, &mut Findings::default()).ok()?.module)
     }
 
     pub(super) fn make(
@@ -120,25 +135,30 @@ impl Trial {
         before: &Module,
         findings: &mut Findings,
     ) -> Result<(), Problem> {
-        let (after, changed) = self.optimize(optimizer, before, findings)?;
+        let Optimized { module: after, changed, reports } =
+            self.optimize(optimizer, before, findings)?;
         if self.is_thorough {
             self.check_text(before, &after)?;
         }
+        let checker = Checker::new()
+            .with_scenario(Intrinsics::of(before).scenario())
+            .with_seed(self.seed)
+            .with_steps(20_000)
+            .with_runs(self.runs)
+            .with_relaxation(Relaxation::of(&self.pipeline));
+        let verdicts = checker.check_escapes(&after, &reports);
+        findings.escape_coverage += verdicts.map_err(|it| mismatch("wrong escape verdict", it))?;
         if !changed {
             return Ok(());
         }
         findings.changed += 1;
-        let checker = Checker::new()
-            .with_seed(self.seed)
-            .with_steps(20_000)
-            .with_relaxation(Relaxation::of(&self.pipeline));
-        // The first function calls the others, so a search gives those fewer runs of their own.
-        let defined = before.funcs().filter(|&func| before.body(func).is_some()).enumerate();
-        let runs = |position| if position > 0 && self.runs == RUNS { 1 } else { self.runs };
-        let coverage =
-            checker.check_all(before, &after, defined.map(|(at, func)| (func, runs(at))));
-        let coverage = coverage
-            .map_err(|it| Problem { seed: Some(it.seed()), ..problem("miscompile", it) })?;
+        let (modules, mut coverage) = (ModulePair::new(before, &after), Coverage::default());
+        for (position, func) in before.funcs().filter(|&it| before.body(it).is_some()).enumerate() {
+            // The first function calls the others, so a search gives those fewer runs of their own.
+            let runs = if position > 0 && self.runs == RUNS { 1 } else { self.runs };
+            let compared = checker.clone().with_runs(runs).compare(&modules, func);
+            coverage += compared.map_err(|it| mismatch("miscompile", it))?;
+        }
         if coverage.undefined() > 0 {
             findings.first_undefined.get_or_insert(self.seed);
         }
@@ -146,13 +166,12 @@ impl Trial {
         Ok(())
     }
 
-    /// The optimized module, and whether it differs.
     fn optimize(
         &self,
         optimizer: &mut Optimizer,
         before: &Module,
         findings: &mut Findings,
-    ) -> Result<(Module, bool), Problem> {
+    ) -> Result<Optimized, Problem> {
         let (mut options, mut pipeline) = (self.restraint.options(), self.pipeline.clone());
         if self.restraint == Restraint::Cancelled {
             let cancellation = Cancellation::new();
@@ -163,7 +182,7 @@ impl Trial {
                 });
             options = options.with_cancellation(cancellation);
         }
-        optimizer.set_options(options);
+        optimizer.set_options(options.with_host_fold(Intrinsics::of(before)));
         let mut after = before.clone();
         let outcome =
             catch_unwind(AssertUnwindSafe(|| optimizer.run_module(&pipeline, &mut after)));
@@ -184,19 +203,19 @@ impl Trial {
                 return Err(problem("failed assertion", error));
             }
             // A restrained pass may leave an object real. What it has done must still be right.
-            Err(_) => return Ok((after, true)),
+            Err(_) => return Ok(Optimized { module: after, changed: true, reports: Vec::new() }),
         };
         let mut changed = false;
         for pass in reports.iter().flat_map(|report| report.1.passes()) {
             changed |= pass.changed();
             findings.count_remarks(pass);
         }
-        Ok((after, changed))
+        Ok(Optimized { module: after, changed, reports })
     }
 
     fn check_text(&self, before: &Module, after: &Module) -> Result<(), Problem> {
-        let (again, _) =
-            self.optimize(&mut Optimizer::default(), before, &mut Findings::default())?;
+        let again =
+            self.optimize(&mut Optimizer::default(), before, &mut Findings::default())?.module;
         let printed = text::print(after);
         if text::print(&again) != printed {
             return Err(problem(

@@ -1,12 +1,17 @@
 //! Checks that an optimized module keeps the behaviour of the original, by running both.
 
+use std::cell::OnceCell;
 use std::fmt;
 use std::sync::Arc;
 
-use super::model::{Codes, Entry, EntryKind, Facts, Role, Script, Trace, body, trace};
+use rustc_hash::FxHashSet;
+
+use super::model::{
+    Codes, Entry, EntryKind, Facts, ModuleFacts, Role, Script, Trace, body, find_escape, trace,
+};
 use super::{Conduct, Fault, FaultKind, Limits, Scenario};
-use crate::ir::{Func, Function, Module};
-use crate::passes::{GuardRelax, Pass, Pipeline};
+use crate::ir::{Func, Function, Inst, Module};
+use crate::passes::{Escape, GuardRelax, Pass, Pipeline, Report};
 
 /// How often the original runs again to settle which slots are dead where.
 const MAX_RERUNS: usize = 6;
@@ -36,7 +41,9 @@ impl Relaxation {
     /// What the passes of a pipeline may do.
     pub fn of(pipeline: &Pipeline) -> Self {
         let relaxing = GuardRelax::new().name();
-        match (pipeline.passes().any(|pass| pass.name() == relaxing), pipeline.passes().len()) {
+        // The escape analysis changes nothing.
+        let changing = pipeline.passes().filter(|pass| pass.name() != Escape::new().name());
+        match (pipeline.passes().any(|pass| pass.name() == relaxing), changing.count()) {
             (false, _) => Self::Forbidden,
             (true, 1) => Self::Alone,
             (true, _) => Self::AmongOthers,
@@ -97,8 +104,11 @@ impl Checker {
 
     /// Checks every function that has a body. Both modules must be valid, with the same declarations.
     pub fn check(&self, before: &Module, after: &Module) -> Result<Coverage, Mismatch> {
-        let defined = before.funcs().filter(|&func| before.body(func).is_some());
-        self.check_all(before, after, defined.map(|func| (func, self.runs)))
+        let (pair, mut coverage) = (ModulePair::new(before, after), Coverage::default());
+        for func in before.funcs().filter(|&func| before.body(func).is_some()) {
+            coverage += self.compare(&pair, func)?;
+        }
+        Ok(coverage)
     }
 
     /// Checks one function, with those that it calls.
@@ -108,53 +118,108 @@ impl Checker {
         after: &Module,
         func: Func,
     ) -> Result<Coverage, Mismatch> {
-        self.check_all(before, after, [(func, self.runs)])
+        self.compare(&ModulePair::new(before, after), func)
     }
 
-    /// Checks each function with so many seeds.
-    pub(crate) fn check_all(
+    /// As [`check_function`](Self::check_function), for a caller that checks many of one module.
+    pub fn compare(&self, modules: &ModulePair<'_>, func: Func) -> Result<Coverage, Mismatch> {
+        self.for_each_seed(modules, func, |facts, scenario| {
+            let (before, after) = (&modules.before, &modules.after);
+            let runs = Runs { before, after, func, facts, scenario, relaxation: self.relaxation };
+            // Text is slow to make, so only a run that has failed is repeated with it.
+            runs.compare(false).or_else(|_| runs.compare(true))
+        })
+    }
+
+    /// Checks the `never_escapes` remarks of an optimizer's reports against runs of the module that it
+    /// left: no such object is returned, thrown, or reachable by outside code. A remark says nothing of
+    /// a function that a later pass has changed.
+    pub fn check_escapes(
         &self,
-        before: &Module,
-        after: &Module,
-        funcs: impl IntoIterator<Item = (Func, u64)>,
+        module: &Module,
+        reports: &[(Func, Report)],
     ) -> Result<Coverage, Mismatch> {
-        let (before, after) = ((before, Codes::new(before)), (after, Codes::new(after)));
-        let first_seed = self.seed.unwrap_or(self.scenario.seed);
-        let limits = self.scenario.limits.unwrap_or(DEFAULT_LIMITS);
-        let steps = self.steps.unwrap_or(limits.steps);
-        let mut coverage = Coverage::default();
-        for (func, runs) in funcs {
-            let mismatch = |seed, message| Mismatch {
-                function: before.0.body(func).map_or("", |it| it.name()).to_owned(),
-                seed,
-                message,
-            };
-            let original = comparable(before.0, after.0, func)
-                .map_err(|message| mismatch(first_seed, message))?;
-            let facts = Arc::new(Facts::of(before.0, original));
-            let partial_before = coverage.partial;
-            for seed in (0..runs).map(|run| first_seed.wrapping_add(run)) {
-                // A function that may never end gets the whole limit only until it has once used it up.
-                let steps = if coverage.partial > partial_before { steps / 32 } else { steps };
-                let scenario = (self.scenario.clone().with_seed(seed))
-                    .with_conduct(CONDUCTS[(seed % CONDUCTS.len() as u64) as usize])
-                    .with_limits(limits.with_steps(steps));
-                let pair = Pair {
-                    before: &before,
-                    after: &after,
-                    func,
-                    facts: &facts,
-                    scenario,
-                    relaxation: self.relaxation,
-                };
-                // Text is slow to make, so only a run that has failed is repeated with it.
-                match pair.compare(false).or_else(|_| pair.compare(true)) {
-                    Ok(verdict) => coverage.add(verdict),
-                    Err(message) => return Err(mismatch(seed, message)),
-                }
+        let (modules, mut coverage) = (OnceCell::new(), Coverage::default());
+        for (func, report) in reports {
+            let last_change = report.passes().iter().rposition(|pass| pass.changed());
+            let current = &report.passes()[last_change.unwrap_or(0)..];
+            let remarks = current.iter().flat_map(|pass| pass.remarks());
+            let verdicts = remarks.filter(|remark| remark.code() == "never_escapes");
+            let confined: Vec<Inst> = verdicts.filter_map(|remark| remark.subject()).collect();
+            if !confined.is_empty() {
+                let modules = modules.get_or_init(|| ModulePair::new(module, module));
+                coverage += self.check_confined(modules, *func, &confined)?;
             }
         }
         Ok(coverage)
+    }
+
+    fn check_confined(
+        &self,
+        modules: &ModulePair<'_>,
+        func: Func,
+        confined: &[Inst],
+    ) -> Result<Coverage, Mismatch> {
+        let (module, codes) = &modules.before;
+        self.for_each_seed(modules, func, |facts, scenario| {
+            let script = Script::new(facts.clone());
+            match find_escape(module, codes, func, &scenario, script, confined) {
+                (_, Some(fault)) if fault.kind() != FaultKind::Limit => {
+                    Ok(Verdict::Undefined(fault))
+                }
+                (Some(site), _) => Err(format!(
+                    "the object of {site} is said never to escape, but outside code can reach it"
+                )),
+                (None, Some(_)) => Ok(Verdict::SameSoFar),
+                (None, None) => Ok(Verdict::Same),
+            }
+        })
+    }
+
+    fn for_each_seed(
+        &self,
+        modules: &ModulePair<'_>,
+        func: Func,
+        mut judge: impl FnMut(&Arc<Facts>, Scenario) -> Result<Verdict, String>,
+    ) -> Result<Coverage, Mismatch> {
+        let (before, after) = (modules.before.0, modules.after.0);
+        let first_seed = self.seed.unwrap_or(self.scenario.seed);
+        let limits = self.scenario.limits.unwrap_or(DEFAULT_LIMITS);
+        let steps = self.steps.unwrap_or(limits.steps);
+        let mismatch = |seed, message| Mismatch {
+            function: before.body(func).map_or("", |it| it.name()).to_owned(),
+            seed,
+            message,
+        };
+        let original =
+            comparable(before, after, func).map_err(|message| mismatch(first_seed, message))?;
+        let facts = Arc::new(Facts::of(modules.facts.clone(), original));
+        let mut coverage = Coverage::default();
+        for seed in (0..self.runs).map(|run| first_seed.wrapping_add(run)) {
+            // A function that may never end gets the whole limit only until it has once used it up.
+            let steps = if coverage.partial > 0 { steps / 32 } else { steps };
+            let scenario = (self.scenario.clone().with_seed(seed))
+                .with_conduct(CONDUCTS[(seed % CONDUCTS.len() as u64) as usize])
+                .with_limits(limits.with_steps(steps));
+            coverage.add(judge(&facts, scenario).map_err(|message| mismatch(seed, message))?);
+        }
+        Ok(coverage)
+    }
+}
+
+/// A module before and after optimization, with the work that the checks of its functions share.
+#[derive(Debug)]
+pub struct ModulePair<'m> {
+    before: (&'m Module, Codes),
+    after: (&'m Module, Codes),
+    facts: Arc<ModuleFacts>,
+}
+
+impl<'m> ModulePair<'m> {
+    /// Both modules must be valid, with the same declarations.
+    pub fn new(before: &'m Module, after: &'m Module) -> Self {
+        let facts = Arc::new(ModuleFacts::of(before));
+        Self { before: (before, Codes::default()), after: (after, Codes::default()), facts }
     }
 }
 
@@ -184,7 +249,7 @@ enum Verdict {
 }
 
 /// The two runs of one seed.
-struct Pair<'a> {
+struct Runs<'a> {
     before: &'a (&'a Module, Codes),
     after: &'a (&'a Module, Codes),
     func: Func,
@@ -193,9 +258,9 @@ struct Pair<'a> {
     relaxation: Relaxation,
 }
 
-impl Pair<'_> {
+impl Runs<'_> {
     fn compare(&self, as_text: bool) -> Result<Verdict, String> {
-        let role = Role { leads: true, as_text, passes_type_guards: false };
+        let role = Role { as_text, ..Role::ORIGINAL };
         let original = self.lead(role);
         let failed_type_guard = original.failed_type_guard;
         let strict = self.compare_with(original, role);
@@ -333,8 +398,9 @@ impl Pair<'_> {
                 .place
                 .map(|(func, inst)| format!(", at {inst} of `{}`", module.func(func).name()));
             let mut text = format!("\n{who}{}:", place.unwrap_or_default());
+            let others: FxHashSet<&str> = other.lines().collect();
             for (position, line) in entry.text.lines().enumerate() {
-                let differs = !other.lines().any(|other| other == line);
+                let differs = !others.contains(line);
                 if differs || position < 4 {
                     text += &format!("\n  {} {line}", if differs { '>' } else { ' ' });
                 }

@@ -92,6 +92,9 @@ pub trait Host {
         unsupported("new")
     }
 
+    /// Told which instruction of the running function made the object that was just allocated.
+    fn note_allocation(&mut self, object: Datum, site: Inst) {}
+
     /// `load`.
     fn load(&mut self, object: Datum, field: Field) -> Result<Datum, Fault> {
         unsupported("load")

@@ -17,7 +17,7 @@ mod model;
 mod nan;
 mod random;
 
-pub use checker::{Checker, Coverage, Mismatch, Relaxation};
+pub use checker::{Checker, Coverage, Mismatch, ModulePair, Relaxation};
 pub use code::Code;
 pub use datum::Datum;
 pub use fault::{Fault, FaultKind};

@@ -2,6 +2,7 @@
 
 mod access;
 mod exits;
+mod facts;
 mod heap;
 mod improvise;
 mod log;
@@ -9,24 +10,29 @@ mod operations;
 mod raw;
 mod scenario;
 mod script;
+mod sharing;
+mod stack;
 mod values;
 mod view;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+pub(super) use facts::{Facts, ModuleFacts};
 use heap::CheckedHeap;
 pub use heap::Heap;
 pub(super) use log::{Entry, EntryKind, Lifetimes};
 pub use scenario::{Conduct, Run, Scenario};
-pub(super) use script::{Facts, Script};
+pub(super) use script::Script;
 
 use super::fault::require;
 use super::{Code, Completion, Counters, Datum, Fault, FaultKind, Host, Machine, Stop};
-use crate::ir::{ArgUse, Assumption, Func, Function, HeapClass, Inst, Module, Op, Operand};
+use crate::ir::{
+    ArgUse, Assumption, Func, Function, HeapClass, Inst, Module, Op, Operand, Slot, Type,
+};
 
-/// How many objects and fields the observers of a run may look at, for each step that it may take.
+/// How many objects, fields and slots the observers of a run may look at, for each step that it may take.
 const WORK_PER_STEP: u64 = 16;
 
 /// Runs a function of a valid module on the model host.
@@ -34,7 +40,8 @@ const WORK_PER_STEP: u64 = 16;
 /// The model makes the outside objects, globals, initialized slots and arguments from the
 /// scenario's seed. It faults on undefined behaviour and on a false type claim.
 pub fn run(module: &Module, func: Func, scenario: &Scenario) -> Result<Run, Fault> {
-    let script = Script::new(Arc::new(Facts::of(module, body(module, func)?)));
+    let facts = Facts::of(Arc::new(ModuleFacts::of(module)), body(module, func)?);
+    let script = Script::new(Arc::new(facts));
     let mut model = Model::new(module, func, scenario, script, CheckedHeap::new(module));
     model.set_up()?;
     let (stop, results) = model.drive(func, &model.args.clone())?;
@@ -48,26 +55,34 @@ pub(super) fn body(module: &Module, func: Func) -> Result<&Function, Fault> {
 }
 
 /// The code of a module's functions, each made when it is first called.
-#[derive(Clone, Debug)]
-pub(super) struct Codes(Arc<[OnceLock<Arc<Code>>]>);
+#[derive(Clone, Debug, Default)]
+pub(super) struct Codes(Arc<Mutex<FxHashMap<Func, Arc<Code>>>>);
 
 impl Codes {
-    pub(super) fn new(module: &Module) -> Self {
-        Self(module.funcs().map(|_| OnceLock::new()).collect())
-    }
-
     fn get(&self, module: &Module, func: Func, body: &Function) -> Arc<Code> {
-        self.0[func.index()].get_or_init(|| Arc::new(Code::checking_types(module, body))).clone()
+        let mut codes = self.0.lock().expect("making the code of a valid function does not panic");
+        codes.entry(func).or_insert_with(|| Arc::new(Code::checking_types(module, body))).clone()
     }
 }
 
-/// How the checker wants a run made.
-#[derive(Clone, Copy, Debug, Default)]
+/// What a run is for.
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Role {
+    /// It logs all that the checker compares, and stops at every guard to do so.
+    pub(super) checks: bool,
+    /// It writes the [`Script`]. Otherwise it follows one.
     pub(super) leads: bool,
+    /// What is logged has text, and not only a hash.
     pub(super) as_text: bool,
     /// A failing `guard_type` or `guard_stack` lets the run go on.
     pub(super) passes_type_guards: bool,
+}
+
+impl Role {
+    const PLAIN: Self =
+        Self { checks: false, leads: true, as_text: true, passes_type_guards: false };
+    /// The run of the original in a comparison.
+    pub(super) const ORIGINAL: Self = Self { checks: true, as_text: false, ..Self::PLAIN };
 }
 
 /// A run as the checker sees it.
@@ -90,12 +105,28 @@ pub(super) fn trace(
     role: Role,
 ) -> Trace {
     let mut model = Model::new(module, func, scenario, script, CheckedHeap::new(module));
-    (model.checks, model.leads, model.as_text) = (true, role.leads, role.as_text);
-    (model.codes, model.passes_type_guards) = (codes.clone(), role.passes_type_guards);
+    (model.codes, model.role) = (codes.clone(), role);
     let outcome = model.set_up().and_then(|()| model.drive(func, &model.args.clone()));
     let fault = outcome.and_then(|(stop, results)| model.end(stop, &results)).err();
     let Model { entries, lifetimes, script, failed_type_guard, .. } = model;
     Trace { entries, fault, lifetimes, script, failed_type_guard }
+}
+
+/// Runs a function, and returns the first of these `new`s of which outside code can reach an object.
+pub(super) fn find_escape(
+    module: &Module,
+    codes: &Codes,
+    func: Func,
+    scenario: &Scenario,
+    script: Script,
+    confined: &[Inst],
+) -> (Option<Inst>, Option<Fault>) {
+    let mut model = Model::new(module, func, scenario, script, CheckedHeap::new(module));
+    (model.codes, model.role) = (codes.clone(), Role::ORIGINAL);
+    model.sharing.confined_sites.extend(confined);
+    let outcome = model.set_up().and_then(|()| model.drive(func, &model.args.clone()));
+    let fault = outcome.and_then(|(stop, results)| model.publish_outcome(stop, &results)).err();
+    (model.sharing.escaped, fault)
 }
 
 /// The model host in the middle of a run. [`run`] is all that most callers need.
@@ -115,11 +146,7 @@ pub struct Model<'m, H> {
     args: Vec<Datum>,
     counters: Counters,
 
-    leads: bool,
-    /// Whether it runs for the checker.
-    checks: bool,
-    as_text: bool,
-    passes_type_guards: bool,
+    role: Role,
     failed_type_guard: bool,
 
     /// The objects that existed before the run.
@@ -129,21 +156,21 @@ pub struct Model<'m, H> {
     initial_names: u32,
     /// What operations have captured, each with the classes that its captor writes.
     kept: Vec<(Datum, &'m [HeapClass])>,
-    /// The objects without identity that have been neither stored nor captured since their `new`.
-    unshared: FxHashSet<u64>,
-    ended_assumptions: Vec<Assumption>,
+    sharing: sharing::Sharing,
+    ended_assumptions: FxHashSet<Assumption>,
     /// One more than the highest slot of any frame so far.
     slot_bound: usize,
-    /// For the running function and each call in progress: where the slots end that may hold a value.
-    frame_ends: Vec<usize>,
+    stack: stack::Stack,
+    /// For the functions in which an operation has written a slot of no declared format.
+    first_reads: FxHashMap<Func, FxHashMap<Slot, Type>>,
 
     /// One for each hook or closure that a host operation is running.
     permits: Vec<access::Permit<'m>>,
     /// A closure that a host operation calls has a stack of its own.
-    closure_slots: Vec<heap::Slots>,
+    closure_stacks: Vec<stack::Stack>,
     /// What the running hook has put in objects of its own making.
     wrapped: Vec<Datum>,
-    /// How many operations in progress a pass may drop, with all that their closures do.
+    /// How many of the operations in progress a pass may drop. Nothing is logged inside one.
     quiet: u32,
     pinned: Vec<Datum>,
 
@@ -177,25 +204,23 @@ impl<'m, H: Heap> Model<'m, H> {
             scenario: scenario.clone(),
             heap,
             raw: Default::default(),
-            codes: Codes::new(module),
+            codes: Codes::default(),
             slot_bound: script.facts.slots.count(),
-            frame_ends: vec![script.facts.slots.count()],
+            stack: Default::default(),
+            first_reads: FxHashMap::default(),
             script,
             args: Vec::new(),
             counters: Counters::default(),
-            leads: true,
-            checks: false,
-            as_text: true,
-            passes_type_guards: false,
+            role: Role::PLAIN,
             failed_type_guard: false,
             initial: Vec::new(),
             names: FxHashMap::default(),
             initial_names: 0,
             kept: Vec::new(),
-            unshared: FxHashSet::default(),
-            ended_assumptions: Vec::new(),
+            sharing: Default::default(),
+            ended_assumptions: FxHashSet::default(),
             permits: Vec::new(),
-            closure_slots: Vec::new(),
+            closure_stacks: Vec::new(),
             wrapped: Vec::new(),
             quiet: 0,
             pinned: Vec::new(),
@@ -218,7 +243,7 @@ impl<'m, H: Heap> Model<'m, H> {
     pub fn following(module: &'m Module, run: &Run, heap: H) -> Result<Self, Fault> {
         body(module, run.func)?;
         let mut model = Self::new(module, run.func, &run.scenario, run.script.clone(), heap);
-        model.leads = false;
+        model.role.leads = false;
         model.set_up().map(|()| model)
     }
 
@@ -263,15 +288,22 @@ impl<'m, H: Heap> Model<'m, H> {
         Ok(*self.ending.insert(Ending { stop, exit_token, outcome_length }))
     }
 
+    /// Counts the work of observers, which no step of the machine pays for.
+    fn charge(&mut self, work: usize) -> Result<(), Fault> {
+        self.work += work as u64;
+        require!(self.work < self.work_limit, Limit, "there is too much memory to look through");
+        Ok(())
+    }
+
     /// Runs a function on a machine of its own. After an exit, its frames have been recovered.
     fn drive(&mut self, func: Func, args: &[Datum]) -> Result<(Stop, Vec<Datum>), Fault> {
         let limits = self.scenario.limits();
-        let period = if self.checks { 0 } else { self.scenario.failure_period };
+        let period = if self.role.checks { 0 } else { self.scenario.failure_period };
         let limits = limits.with_steps(limits.steps.saturating_sub(self.counters.steps()));
         let mut machine = Machine::new().with_limits(limits).with_guard_failure_every(period);
         (machine.stops_at_guards, machine.ignores_claims) =
-            (self.is_logging(), self.passes_type_guards);
-        let code = match self.closure_slots.is_empty() {
+            (self.is_logging(), self.role.passes_type_guards);
+        let code = match self.closure_stacks.is_empty() {
             true => Some(self.codes.get(self.module, func, body(self.module, func)?)),
             false => self.enter(func, 0)?,
         };
@@ -321,7 +353,7 @@ impl<'m, H: Heap> Model<'m, H> {
                     let tests_type =
                         matches!(function.op(inst), Op::GuardType(_) | Op::GuardStack(..));
                     if machine.guard_failed
-                        && !(tests_type && self.passes_type_guards && self.is_logging())
+                        && !(tests_type && self.role.passes_type_guards && self.is_logging())
                     {
                         self.failed_type_guard = tests_type;
                         return Ok(stop);
@@ -370,7 +402,7 @@ impl<'m, H: Heap> Model<'m, H> {
 
     /// The values that the host may look at in the frames of the active calls.
     fn gather_pinned(&mut self, machine: &Machine, root: Func) -> Result<(), Fault> {
-        for call in machine.activations().rev().filter(|_| self.checks) {
+        for call in machine.activations().rev().filter(|_| self.role.checks) {
             let function = body(self.module, call.func().unwrap_or(root))?;
             let frames = call.state().into_iter().flat_map(|state| function.frames(state));
             for operand in frames.flat_map(|frame| function.frame(frame).values()) {

@@ -38,6 +38,11 @@ impl Random {
         items[self.below(items.len())]
     }
 
+    /// One of the items, if there are any.
+    pub(crate) fn one_of<T: Copy>(&mut self, items: &[T]) -> Option<T> {
+        (!items.is_empty()).then(|| self.of(items))
+    }
+
     pub(crate) fn pick<T>(&mut self, items: impl IntoIterator<Item = T>) -> Option<T> {
         let mut items: smallvec::SmallVec<[T; 16]> = items.into_iter().collect();
         (!items.is_empty()).then(|| items.swap_remove(self.below(items.len())))

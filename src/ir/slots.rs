@@ -67,7 +67,28 @@ impl SlotSet {
 
     /// Adds every slot of `other`.
     pub fn union_with(&mut self, other: &SlotSet) {
-        other.ranges().for_each(|range| self.insert_range(range));
+        if other.ranges.len() <= 2 {
+            return other.ranges().for_each(|range| self.insert_range(range));
+        }
+        // Taken in order, each range goes in at the end and moves no other.
+        let mut ranges: SmallVec<[_; 16]> = self.ranges().chain(other.ranges()).collect();
+        ranges.sort_by_key(|range| range.start);
+        self.ranges.clear();
+        ranges.into_iter().for_each(|range| self.insert_range(range));
+    }
+
+    /// Its slots that `other` does not have.
+    pub fn without(&self, other: &SlotSet) -> SlotSet {
+        let mut rest = SlotSet::new();
+        for &(mut start, end) in &self.ranges {
+            let first = other.ranges.partition_point(|gap| gap.1 <= start);
+            for gap in other.ranges[first..].iter().take_while(|gap| gap.0 < end) {
+                rest.ranges.extend((start < gap.0).then_some((start, gap.0)));
+                start = gap.1;
+            }
+            rest.ranges.extend((start < end).then_some((start, end)));
+        }
+        rest
     }
 
     /// Whether it has no slot.

@@ -1,6 +1,8 @@
 //! What a file's `;;` comments ask for.
 
-use super::StatedRun;
+use super::intrinsics::Intrinsics;
+use super::runs::StatedRun;
+use crate::interp::Scenario;
 use crate::ir::{Func, Function, Module};
 use crate::passes::{OptimizeError, Optimizer, PassReport, Pipeline, Report};
 use crate::text::{self, SourceMap, directives};
@@ -12,41 +14,58 @@ use crate::text::{self, SourceMap, directives};
 /// ;; run: @sum(10, box int 3) -> 48 allocations 0
 /// ```
 #[derive(Clone, Debug, Default)]
-pub struct Directives(directives::Directives);
+pub struct Directives {
+    written: directives::Directives,
+    /// Empty unless the file asks for them.
+    intrinsics: Intrinsics,
+}
 
 impl Directives {
     /// Reads the directives of the text that gave this module and this map.
     pub fn parse(module: &Module, map: &SourceMap) -> Result<Self, text::Error> {
-        directives::Directives::parse(module, map).map(Self)
+        let written = directives::Directives::parse(module, map)?;
+        let intrinsics =
+            if written.intrinsics { Intrinsics::of(module) } else { Default::default() };
+        Ok(Self { written, intrinsics })
     }
 
     /// `passes: LIST`. A list of built-in passes parses as a [`Pipeline`].
     pub fn passes(&self) -> Option<&str> {
-        self.0.passes.as_deref()
+        self.written.passes.as_deref()
     }
 
     /// `only: @f`: the one function to optimize. Those that it calls stay as they are.
     pub fn only(&self) -> Option<Func> {
-        self.0.only
+        self.written.only
     }
 
     /// `budget: N`, for [`Options::with_budget`](crate::passes::Options::with_budget).
     pub fn budget(&self) -> Option<u64> {
-        self.0.budget
+        self.written.budget
     }
 
     /// `fuel: N`, for [`Options::with_fuel`](crate::passes::Options::with_fuel).
     pub fn fuel(&self) -> Option<u64> {
-        self.0.fuel
+        self.written.fuel
+    }
+
+    /// `intrinsics: on`: the operations that `docs/text.md` lists have a fixed meaning, and are folded.
+    pub fn intrinsics(&self) -> bool {
+        self.written.intrinsics
+    }
+
+    /// The scenario in which to run the file's functions: it gives any intrinsics their meaning.
+    pub fn scenario(&self) -> Scenario {
+        self.intrinsics.scenario()
     }
 
     /// Each `run:`.
     pub fn runs(&self) -> impl ExactSizeIterator<Item = StatedRun<'_>> {
-        self.0.runs.iter().map(StatedRun)
+        self.written.runs.iter().map(|run| StatedRun(run, &self.intrinsics))
     }
 
     /// Optimizes the function that is named by [`only`](Self::only), or else the whole module, as
-    /// [`Optimizer::run_module_observed`] does.
+    /// [`Optimizer::run_module_observed`] does. Any intrinsics become the optimizer's `HostFold`.
     pub fn optimize(
         &self,
         optimizer: &mut Optimizer,
@@ -54,6 +73,10 @@ impl Directives {
         module: &mut Module,
         mut observe: impl FnMut(&Module, &PassReport, &Function),
     ) -> Result<Vec<(Func, Report)>, OptimizeError> {
+        if !self.intrinsics.is_empty() {
+            optimizer
+                .set_options(optimizer.options().clone().with_host_fold(self.intrinsics.clone()));
+        }
         let Some(func) = self.only() else {
             return optimizer.run_module_observed(pipeline, module, observe);
         };

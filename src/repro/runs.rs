@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::intrinsics::Intrinsics;
 use crate::interp::{Datum, Run, Scenario, Stop};
 use crate::ir::{Const, Func, Module, Outside, Type};
 use crate::text::directives::{self, COUNTS, Ending};
@@ -53,7 +54,7 @@ impl Literal {
 
 /// A `run` directive: a call of a function, and what must come of it.
 #[derive(Clone, Copy, Debug)]
-pub struct StatedRun<'a>(pub(super) &'a directives::Run);
+pub struct StatedRun<'a>(pub(super) &'a directives::Run, pub(super) &'a Intrinsics);
 
 impl StatedRun<'_> {
     /// Where it is written.
@@ -69,7 +70,7 @@ impl StatedRun<'_> {
     /// Its arguments and slots, for [`interp::run`](crate::interp::run) or the checker.
     pub fn scenario(&self) -> Scenario {
         let args = self.0.args.iter().enumerate();
-        let scenario = args.fold(Scenario::new(), |scenario, (position, &arg)| {
+        let scenario = args.fold(self.1.scenario(), |scenario, (position, &arg)| {
             Literal(arg).pass_as_arg(scenario, position)
         });
         let slots = self.0.slots.iter();

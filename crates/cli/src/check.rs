@@ -1,6 +1,6 @@
 //! `unheap check`.
 
-use unheap::interp;
+use unheap::interp::{self, ModulePair};
 use unheap::ir::Module;
 use unheap::repro::StatedRun;
 
@@ -22,13 +22,16 @@ pub(crate) fn main(arguments: &Arguments) -> Result<(), Failure> {
     if input.defined().next().is_none() {
         return Err(input.failure_at(None, "there is no function to check"));
     }
-    let optimized = input.optimize(&pipeline, input.options(), |_, _, _| {});
-    let (after, _) = optimized.map_err(|error| input.pass_failure(&error))?;
+    let optimized = input.optimize(&pipeline, input.options().with_remarks(true), |_, _, _| {});
+    let (after, reports) = optimized.map_err(|error| input.pass_failure(&error))?;
+    let verdicts = arguments.effort.checker(&input, &pipeline).check_escapes(&after, &reports);
+    verdicts.map_err(|mismatch| input.failure_at(None, &mismatch.to_string()))?;
+    let modules = ModulePair::new(&input.module, &after);
     let (mut progress, total, mut compared) = (Progress::new(), input.defined().count(), 0);
     for (done, func) in input.defined().enumerate() {
         let name = input.module.func(func).name();
         progress.show(|| format!("checking: {done} of {total}, @{name}"));
-        let coverage = arguments.effort.compare(&input, &after, &pipeline, func);
+        let coverage = arguments.effort.compare(&input, &modules, &pipeline, func);
         let coverage =
             coverage.map_err(|mismatch| input.failure_at(None, &mismatch.to_string()))?;
         compared += coverage.complete() + coverage.partial();

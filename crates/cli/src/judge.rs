@@ -7,7 +7,7 @@ use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{Command, Stdio};
 
-use unheap::interp::{Checker, Coverage, Mismatch, Relaxation};
+use unheap::interp::{Checker, Coverage, Mismatch, ModulePair, Relaxation};
 use unheap::ir::{Func, Module};
 use unheap::passes::{OptimizeError, Options, Pipeline};
 
@@ -29,22 +29,27 @@ pub(crate) struct Effort {
 }
 
 impl Effort {
+    pub(crate) fn checker(&self, input: &Input, pipeline: &Pipeline) -> Checker {
+        (Checker::new().with_relaxation(Relaxation::of(pipeline)))
+            .with_scenario(input.directives.scenario())
+            .with_seed(self.seed)
+            .with_runs(self.runs)
+            .with_steps(self.steps)
+    }
+
     /// Compares one function on inputs that are made up, and on those of its `run` directives.
     pub(crate) fn compare(
         &self,
         input: &Input,
-        after: &Module,
+        modules: &ModulePair<'_>,
         pipeline: &Pipeline,
         func: Func,
     ) -> Result<Coverage, Mismatch> {
-        let checker = (Checker::new().with_relaxation(Relaxation::of(pipeline)))
-            .with_seed(self.seed)
-            .with_runs(self.runs)
-            .with_steps(self.steps);
-        let mut coverage = checker.check_function(&input.module, after, func)?;
+        let checker = self.checker(input, pipeline);
+        let mut coverage = checker.compare(modules, func)?;
         for run in input.directives.runs().filter(|run| run.func() == func) {
             let checker = checker.clone().with_scenario(run.scenario());
-            coverage += checker.check_function(&input.module, after, func)?;
+            coverage += checker.compare(modules, func)?;
         }
         Ok(coverage)
     }
@@ -56,9 +61,11 @@ impl Effort {
         pipeline: &Pipeline,
         options: Options,
     ) -> Result<(), Defect> {
-        let (after, _) = attempt(input, pipeline, options)?;
+        let (after, reports) = attempt(input, pipeline, options.with_remarks(true))?;
+        self.checker(input, pipeline).check_escapes(&after, &reports).map_err(Defect::Mismatch)?;
+        let modules = ModulePair::new(&input.module, &after);
         let mut comparisons =
-            input.defined().map(|func| self.compare(input, &after, pipeline, func));
+            input.defined().map(|func| self.compare(input, &modules, pipeline, func));
         comparisons.try_for_each(|comparison| comparison.map(drop).map_err(Defect::Mismatch))
     }
 }

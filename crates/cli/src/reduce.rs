@@ -120,6 +120,7 @@ impl<'a> Header<'a> {
             only.map(|location| format!(";; only: {}\n", input.quote(location))),
             directives.budget().map(|budget| format!(";; budget: {budget}\n")),
             directives.fuel().map(|fuel| format!(";; fuel: {fuel}\n")),
+            directives.intrinsics().then(|| ";; intrinsics: on\n".to_owned()),
         ];
         let runs = directives.runs().map(|run| input.quote(run.location())).collect();
         Self { pipeline, settings: settings.into_iter().flatten().collect(), runs }

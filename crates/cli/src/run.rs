@@ -45,7 +45,7 @@ pub(crate) struct Arguments {
 pub(crate) fn main(arguments: &Arguments) -> Result<(), Failure> {
     let input = Input::read(&arguments.file)?;
     let func = entry(&input, arguments.function.as_deref())?;
-    let scenario = scenario(&input.module, func, arguments)?;
+    let scenario = scenario(&input, func, arguments)?;
     let optimized = input.optimize(&pipeline(&arguments.passes)?, input.options(), |_, _, _| {});
     let (module, _) = optimized.map_err(|error| input.pass_failure(&error))?;
     let run = match arguments.native {
@@ -93,8 +93,8 @@ fn entry(input: &Input, name: Option<&str>) -> Result<Func, Failure> {
     })
 }
 
-fn scenario(module: &Module, func: Func, arguments: &Arguments) -> Result<Scenario, Failure> {
-    let decl = module.func(func);
+fn scenario(input: &Input, func: Func, arguments: &Arguments) -> Result<Scenario, Failure> {
+    let (module, decl) = (&input.module, input.module.func(func));
     let (wanted, given) = (decl.params().len(), arguments.args.len());
     if given > wanted || (given < wanted && arguments.seed.is_none()) {
         let reprs: Vec<_> = decl.params().iter().map(|ty| ty.repr().to_string()).collect();
@@ -105,7 +105,8 @@ fn scenario(module: &Module, func: Func, arguments: &Arguments) -> Result<Scenar
         )));
     }
     let limits = Limits::new().with_steps(arguments.steps);
-    let mut scenario = Scenario::new().with_seed(arguments.seed.unwrap_or(0)).with_limits(limits);
+    let mut scenario =
+        input.directives.scenario().with_seed(arguments.seed.unwrap_or(0)).with_limits(limits);
     for (position, (written, &ty)) in arguments.args.iter().zip(decl.params()).enumerate() {
         let refuse =
             |cause: &str| Failure::new(format!("argument {}, `{written}`: {cause}", position + 1));

@@ -22,6 +22,23 @@ impl Writer<'_> {
         self.emit_call(NewInst::new(Op::Host(op, special), &args), may_throw);
     }
 
+    pub(super) fn intrinsic(&mut self) {
+        // The operations on objects come last, and only in a program that has objects.
+        let names = ["twice", "divide", "int_or_zero", "same", "cell_value", "pair_of"];
+        let count = if self.features.has(Feature::Objects) { names.len() } else { 3 };
+        let op = host_op(self.random.of(&names[..count]));
+        let decl = self.module().host_op(op);
+        let types: Vec<Type> = decl.params().iter().map(|param| param.ty()).collect();
+        let may_throw = decl.may_throw();
+        let mut args = self.values(&types);
+        // Unless a divisor is a constant other than zero, the division may throw.
+        if may_throw && !(self.features.has(Feature::Exceptions) && self.random.one_in(2)) {
+            let divisor = self.random.of(&[1, 2, 7]);
+            args[1] = self.int(divisor);
+        }
+        self.emit_call(NewInst::new(Op::Host(op, None), &args), may_throw);
+    }
+
     fn values(&mut self, types: &[Type]) -> Vec<Value> {
         types.iter().map(|&ty| self.value(ty)).collect()
     }

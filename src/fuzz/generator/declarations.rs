@@ -13,6 +13,11 @@ static PRELUDE: LazyLock<Module> = LazyLock::new(|| {
     crate::text::parse(include_str!("prelude.uir")).expect("the prelude is valid")
 });
 
+static PRELUDE_WITH_INTRINSICS: LazyLock<Module> = LazyLock::new(|| {
+    let text = concat!(include_str!("prelude.uir"), include_str!("intrinsics.uir"));
+    crate::text::parse(text).expect("the intrinsics are valid")
+});
+
 pub(super) fn layout(name: &str) -> Layout {
     PRELUDE.find_layout(name).expect("the prelude declares it")
 }
@@ -22,7 +27,7 @@ pub(super) fn tag(name: &str) -> Tag {
 }
 
 pub(super) fn host_op(name: &str) -> HostOp {
-    PRELUDE.find_host_op(name).expect("the prelude declares it")
+    PRELUDE_WITH_INTRINSICS.find_host_op(name).expect("the prelude declares it")
 }
 
 pub(super) fn class(name: &str) -> HeapClass {
@@ -63,7 +68,10 @@ pub(super) struct World {
 
 impl World {
     pub(super) fn declare(features: Features, random: &mut Random) -> (Module, Self) {
-        let mut module = PRELUDE.clone();
+        let mut module = match features.has(Feature::Intrinsics) {
+            true => PRELUDE_WITH_INTRINSICS.clone(),
+            false => PRELUDE.clone(),
+        };
         module.set_collector_slots(random.of(&[
             CollectorSlots::None,
             CollectorSlots::References,

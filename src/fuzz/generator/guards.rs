@@ -176,7 +176,9 @@ impl Writer<'_> {
             (2..=8, _) if ty.repr() == Repr::Any && self.features.has(Feature::HostOps) => {
                 // Mostly by way of a variable or a slot, through which the demand must find its way.
                 let value = self.detour(refined);
-                let op = host_op(self.random.of(&["hash", "count", "inspect"]));
+                let names = ["hash", "count", "inspect", "int_or_zero", "int_or_zero"];
+                let count = if self.features.has(Feature::Intrinsics) { names.len() } else { 3 };
+                let op = host_op(self.random.of(&names[..count]));
                 self.code.host(op, &[value], None).for_each(|result| self.keep(result));
             }
             (2..=9, _) => self.read_field(),

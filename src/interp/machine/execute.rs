@@ -135,7 +135,9 @@ impl<H: Host> Executor<'_, H> {
                 for (arg, &field) in self.args.iter_mut().zip(self.module.required_fields(layout)) {
                     *arg = arg.stored(self.module.field(field).storage());
                 }
-                self.host.allocate(layout, self.args)?
+                let object = self.host.allocate(layout, self.args)?;
+                self.host.note_allocation(object, step.inst);
+                object
             }
             Op::Load(field) => self.host.load(object(first)?, field)?,
             Op::LoadElement(field) => {

@@ -5,25 +5,22 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
-use super::view::{EVERYTHING, Naming, covers};
+use super::view::covers;
 use super::{Heap, Model};
 use crate::interp::fault::require;
 use crate::interp::{Code, Datum, Fault, Host};
 use crate::ir::{
-    Assumption, Field, Func, Global, HeapClass, HostOpDecl, Layout, Outside, Repr, Slot, SlotSet,
-    Storage,
+    Assumption, Field, Func, Global, HeapClass, HostOpDecl, Inst, Layout, Outside, Repr, Slot,
+    SlotSet, Storage,
 };
-
-/// The most slots of all the calls in progress.
-const MAX_STACK: usize = 1 << 22;
 
 /// What a hook, or a closure that a host operation calls, may do.
 #[derive(Debug)]
 pub(super) struct Permit<'m> {
     pub(super) decl: &'m HostOpDecl,
-    /// The objects made meanwhile, which are its own.
+    /// The objects that it has made, with which it may do anything.
     pub(super) born: FxHashSet<u64>,
-    /// A closure has none, since its effects add to those on the operation's arguments.
+    /// `None` for a closure, which may touch whatever its own code reaches.
     pub(super) reach: Option<Reach>,
 }
 
@@ -132,31 +129,10 @@ impl<H: Heap> Model<'_, H> {
         let decl = self.module.field(field);
         self.permit_write(Some(object), decl.class(), value, decl.name())?;
         self.permit_change(object)?;
-        self.note_shared(value);
+        self.note_store(object, value)?;
         if self.hook().is_some_and(|permit| permit.born.contains(&object.bits())) {
             self.wrap(value);
         }
-        Ok(())
-    }
-
-    /// Notes that something other than the running code may now hold a value.
-    pub(super) fn note_shared(&mut self, value: Datum) {
-        if let Some(object) = self.object_in(value) {
-            self.unshared.remove(&object.bits());
-        }
-    }
-
-    /// An object without identity stays as it is once outside code can reach it. Until then it may
-    /// be filled, even inside another object, as a materialization does.
-    fn permit_change(&mut self, object: Datum) -> Result<(), Fault> {
-        if self.has_identity(object) || self.unshared.contains(&object.bits()) {
-            return Ok(());
-        }
-        let mut world = self.open_view(Naming::Initial, false);
-        self.show_world(&mut world, EVERYTHING, true)?;
-        let is_shared = world.objects.contains(&object);
-        self.close_view(world);
-        require!(!is_shared, Undefined, "a shared object without identity is changed");
         Ok(())
     }
 
@@ -187,23 +163,6 @@ impl<H: Heap> Model<'_, H> {
         );
         value.map_or(Ok(()), |value| self.permit_keeping(permit, value, &reach.outside, "stores"))
     }
-
-    /// The format of a slot's last store, with its value.
-    pub(super) fn peek_slot(&mut self, slot: usize, format: Option<Repr>) -> Option<Datum> {
-        match self.closure_slots.last() {
-            Some(slots) => slots.peek(slot),
-            None => self.heap.peek_slot(slot, format),
-        }
-    }
-
-    /// Kills a callee's slots but for those in `spared`.
-    fn kill_frame(&mut self, count: usize, base: usize, spared: [&SlotSet; 2]) {
-        for index in 0..count {
-            if !spared.iter().any(|set| set.contains(Slot::from_index(index))) {
-                self.kill_stack(base + index);
-            }
-        }
-    }
 }
 
 impl<H: Heap> Host for Model<'_, H> {
@@ -222,10 +181,6 @@ impl<H: Heap> Host for Model<'_, H> {
         let object = self.heap.allocate(layout, required)?;
         self.permits.iter_mut().for_each(|permit| _ = permit.born.insert(object.bits()));
         let decl = self.module.layout(layout);
-        required.iter().for_each(|&value| self.note_shared(value));
-        if !decl.has_identity() {
-            self.unshared.insert(object.bits());
-        }
         if self.hook().is_some() {
             required.iter().for_each(|&value| self.wrap(value));
             return Ok(object);
@@ -235,6 +190,10 @@ impl<H: Heap> Host for Model<'_, H> {
             self.log_fixed("new, never virtual,", layout.index(), object);
         }
         Ok(object)
+    }
+
+    fn note_allocation(&mut self, object: Datum, site: Inst) {
+        self.watch_if_confined(object, self.stack().callee().unwrap_or(self.func), site);
     }
 
     fn load(&mut self, object: Datum, field: Field) -> Result<Datum, Fault> {
@@ -330,7 +289,7 @@ impl<H: Heap> Host for Model<'_, H> {
     fn store_global(&mut self, global: Global, value: Datum) -> Result<(), Fault> {
         let decl = self.module.global(global);
         self.permit_write(None, decl.class(), value, decl.name())?;
-        self.note_shared(value);
+        self.publish(value)?;
         self.heap.store_global(global, value)
     }
 
@@ -352,26 +311,16 @@ impl<H: Heap> Host for Model<'_, H> {
 
     fn get_stack(&mut self, slot: usize, format: Repr) -> Result<Datum, Fault> {
         self.permit_slot(slot, None)?;
-        match self.closure_slots.last() {
-            Some(slots) => slots.get(slot, format),
-            None => self.heap.get_stack(slot, format),
-        }
+        self.load_slot(slot, format)
     }
 
     fn put_stack(&mut self, slot: usize, value: Datum) -> Result<(), Fault> {
         self.permit_slot(slot, Some(value))?;
-        match self.closure_slots.last_mut() {
-            Some(slots) => slots.set(slot, Some(value)),
-            None => self.heap.put_stack(slot, value)?,
-        }
-        Ok(())
+        self.store_slot(slot, value)
     }
 
     fn kill_stack(&mut self, slot: usize) {
-        match self.closure_slots.last_mut() {
-            Some(slots) => slots.set(slot, None),
-            None => self.heap.kill_stack(slot),
-        }
+        self.kill_slot(slot);
     }
 
     fn holds(&mut self, assumption: Assumption) -> bool {
@@ -379,39 +328,10 @@ impl<H: Heap> Host for Model<'_, H> {
     }
 
     fn enter(&mut self, func: Func, base: usize) -> Result<Option<Arc<Code>>, Fault> {
-        let Some(body) = self.module.body(func) else { return Ok(None) };
-        let slots = body.slots();
-        let end = base + slots.count();
-        require!(end <= MAX_STACK, Limit, "the calls in progress have more than {MAX_STACK} slots");
-        self.slot_bound = self.slot_bound.max(end);
-        let end = end.max(self.frame_ends.last().copied().unwrap_or(0));
-        self.frame_ends.push(end);
-        self.kill_frame(end - base, base, [slots.initialized(), slots.aliased()]);
-        for slot in slots.initialized().below(if self.leads { slots.count() } else { 0 }) {
-            let found = self.peek_slot(base + slot.index(), None);
-            let fits = found
-                .is_some_and(|found| slots.format().is_none_or(|format| format == found.repr()));
-            require!(
-                fits,
-                Undefined,
-                "`{}` is called without its {slot} initialized as it declares",
-                body.name()
-            );
-        }
-        Ok(Some(self.codes.get(self.module, func, body)))
+        self.enter_call(func, base)
     }
 
     fn leave(&mut self, func: Func, base: usize) {
-        let end = self.frame_ends.pop().unwrap_or(base);
-        let Some(slots) = self.module.body(func).map(|body| body.slots()) else { return };
-        let spared = [slots.live_out(), slots.aliased()];
-        let spared_end = spared.iter().flat_map(|set| set.ranges()).map(|range| range.end).max();
-        if let Some(callers_end) = self.frame_ends.last_mut() {
-            *callers_end = (base + spared_end.unwrap_or(0).min(end - base)).max(*callers_end);
-        }
-        // A follower is compared only on what the leader has, so it need not forget.
-        if self.leads {
-            self.kill_frame(end - base, base, spared);
-        }
+        self.leave_call(func, base);
     }
 }

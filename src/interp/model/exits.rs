@@ -1,12 +1,13 @@
 //! The state in which a run ends, or would if it left at a guard.
 
+use std::collections::BTreeMap;
+
 use super::log::EntryKind;
-use super::operations::without;
 use super::script::Observer;
 use super::view::{EVERYTHING, Naming, View};
 use super::{Heap, Model};
 use crate::interp::{Datum, Fault, FaultKind, Machine, Stop};
-use crate::ir::{Const, Field, Layout, Module, Repr, Resume, SlotSet, State, Tag};
+use crate::ir::{Const, Field, Layout, Module, Repr, Resume, Slot, SlotSet, State, Tag};
 use crate::recover::{Rebuild, Recovery, Tables};
 
 #[derive(Debug)]
@@ -24,9 +25,10 @@ pub(super) struct Exit {
     recovery: Recovery<Datum>,
     frames: Vec<ExitFrame>,
     values: Vec<Datum>,
-    live: SlotSet,
+    /// For each call that has a state: the slots that its frames list.
+    live: Vec<SlotSet>,
     /// What slots hold once the exit is made, where that is not what they hold now.
-    pending: Vec<(usize, Option<Datum>)>,
+    pending: BTreeMap<usize, Option<Datum>>,
     /// How many objects with identity were rebuilt.
     rebuilt: u64,
 }
@@ -126,15 +128,15 @@ impl<H: Heap> Model<'_, H> {
         let recovered = recovery.recover(tables, state, input, &mut rebuilder);
         let recovered =
             recovered.map_err(|error| Fault::new(FaultKind::Undefined, error.message()))?;
+        let mut listed = SlotSet::new();
         for frame in recovered.frames() {
             let start = values.len();
             values.extend_from_slice(frame.values());
             let (token, resume, base) = (frame.token(), frame.resume(), frame.base().index());
             frames.push(ExitFrame { token, resume, base, first_slot, values: start..values.len() });
-            for range in frame.live().ranges() {
-                live.insert_range(range.start + first_slot..range.end.saturating_add(first_slot));
-            }
+            listed.union_with(frame.live());
         }
+        live.push(listed.shifted(Slot::from_index(first_slot)));
         pending.extend(
             recovered
                 .pending()
@@ -144,25 +146,52 @@ impl<H: Heap> Model<'_, H> {
         rebuilder.fault.map_or(Ok(()), Err)
     }
 
+    /// Recovers the frames of every active call.
     pub(super) fn recover_all(&mut self, machine: &Machine) -> Result<(), Fault> {
-        let mut listed = SlotSet::new();
         for call in machine.activations() {
-            // A callee's passes know nothing of its callers' frames, so only its own make its
-            // slots live.
-            if self.checks && self.leads {
-                listed.union_with(&self.exit.live);
-                self.exit.live = without(&self.exit.live, &SlotSet::range(call.first_slot()..));
-            }
             if let Some(state) = call.state() {
                 self.recover(call.code().tables(), state, call.first_slot(), call.inputs())?;
             }
         }
-        // They count as dead, not as unlisted, since an inlined copy of the callee does list them.
-        let disowned =
-            without(&without(&listed, &self.exit.live), self.script.facts.slots.aliased());
-        self.exit.pending.extend(disowned.below(self.slot_bound).map(|slot| (slot.index(), None)));
-        self.exit.live.union_with(&disowned);
+        // From the innermost call outward: the slots that the frames so far list, and the callee.
+        let (mut claimed, mut callee) = (SlotSet::new(), None);
+        let live = std::mem::take(&mut self.exit.live);
+        let mut lists = live.iter().rev();
+        for (depth, call) in machine.activations().rev().enumerate() {
+            if let Some(listed) = call.state().and_then(|_| lists.next()) {
+                if let Some((depth, base)) = callee {
+                    self.settle_lent_slots(
+                        &listed.without(&SlotSet::range(..base)),
+                        depth,
+                        &claimed,
+                    );
+                }
+                claimed.union_with(listed);
+            }
+            callee = Some((depth, call.first_slot()));
+        }
+        self.exit.live = live;
         Ok(())
+    }
+
+    /// Works out what an exit finds in the slots that a caller's frames list, though they lie in the
+    /// part of the stack that it has lent to its callee. That call has `depth` others inside it, and
+    /// their frames list the slots in `claimed`.
+    fn settle_lent_slots(&mut self, lent: &SlotSet, depth: usize, claimed: &SlotSet) {
+        let mut pending = std::mem::take(&mut self.exit.pending);
+        // A callee's passes keep its stores only for its own frames, so the checker takes a slot that
+        // it has stored to and does not list as dead.
+        let unclaimed = lent.without(claimed).without(self.script.facts.slots.aliased());
+        let mut overwritten = Vec::new();
+        for range in unclaimed.ranges().filter(|_| self.role.checks) {
+            overwritten.extend(self.stack().stored_in_call(depth, range.clone()));
+            overwritten.extend(pending.range(range).map(|(&slot, _)| slot));
+        }
+        pending.extend(overwritten.into_iter().map(|slot| (slot, None)));
+        for (slot, left) in lent.ranges().flat_map(|it| self.stack().hidden_by_call(depth, it)) {
+            pending.entry(slot).or_insert(Some(left));
+        }
+        self.exit.pending = pending;
     }
 
     /// Logs all that could be observed if the run stopped so. Returns how much of the text is about
@@ -173,8 +202,8 @@ impl<H: Heap> Model<'_, H> {
         stop: Stop,
         results: &[Datum],
     ) -> Result<usize, Fault> {
-        let naming = if self.checks { Naming::Known } else { Naming::Initial };
-        let mut view = self.open_view(naming, self.as_text);
+        let naming = if self.role.checks { Naming::Known } else { Naming::Initial };
+        let mut view = self.open_view(naming, self.role.as_text);
         let (word, shown) = match &stop {
             Stop::Returned => ("return", results),
             Stop::Threw(exception) => ("throw", std::slice::from_ref(exception)),
@@ -192,7 +221,7 @@ impl<H: Heap> Model<'_, H> {
         // An exit from a closure goes on inside the host operation that called it.
         let reads = self.permits.last().map_or(EVERYTHING, |permit| permit.decl.reads());
         if is_observed {
-            self.show_frames(&mut view, &mut exit);
+            self.show_frames(&mut view, &exit)?;
             self.expand(&mut view, reads)?;
         }
         let outcome_length = view.text.as_ref().map_or(0, String::len);
@@ -203,11 +232,12 @@ impl<H: Heap> Model<'_, H> {
         exit.frames.clear();
         exit.values.clear();
         exit.pending.clear();
-        self.exit = Exit { live: SlotSet::new(), ..exit };
+        exit.live.clear();
+        self.exit = exit;
         Ok(outcome_length)
     }
 
-    fn show_frames(&mut self, view: &mut View, exit: &mut Exit) {
+    fn show_frames(&mut self, view: &mut View, exit: &Exit) -> Result<(), Fault> {
         for frame in &exit.frames {
             let token = frame.token;
             match frame.resume {
@@ -227,15 +257,17 @@ impl<H: Heap> Model<'_, H> {
             self.show_list(view, &exit.values[frame.values.clone()], |_| true);
             view.say(format_args!(")\n"));
         }
-        let facts = &self.script.facts;
-        if self.closure_slots.is_empty() {
-            exit.live.union_with(facts.slots.aliased());
+        let (facts, mut live) = (&self.script.facts, SlotSet::new());
+        exit.live.iter().for_each(|listed| live.union_with(listed));
+        if self.closure_stacks.is_empty() {
+            live.union_with(facts.slots.aliased());
         }
         let observer = exit.innermost_token().map_or(Observer::Caller, Observer::Exit);
         if observer == Observer::Caller {
-            exit.live.union_with(facts.slots.live_out());
+            live.union_with(facts.slots.live_out());
         }
-        let slots = self.observe_slots(observer, &exit.live, &exit.pending);
+        let slots = self.observe_slots(observer, &live, &exit.pending)?;
         self.show_slots(view, &slots, true);
+        Ok(())
     }
 }

@@ -51,32 +51,17 @@ pub(super) struct CheckedHeap<'m> {
     other_cells: usize,
     globals: Vec<Datum>,
     outsides: Vec<Datum>,
-    slots: Slots,
+    /// `None` for a dead one.
+    slots: Vec<Option<Datum>>,
 }
 
-/// A stack in which a slot remembers its format, or that it is dead.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Slots(Vec<Option<Datum>>);
-
-impl Slots {
-    pub(super) fn peek(&self, slot: usize) -> Option<Datum> {
-        self.0.get(slot).copied().flatten()
-    }
-
-    pub(super) fn get(&self, slot: usize, format: Repr) -> Result<Datum, Fault> {
-        let dead = || Fault::new(FaultKind::Undefined, format!("slot {slot} is dead"));
-        let value = self.peek(slot).ok_or_else(dead)?;
-        let found = value.repr();
-        require!(found == format, Undefined, "slot {slot} holds {found}, not {format}");
-        Ok(value)
-    }
-
-    pub(super) fn set(&mut self, slot: usize, value: Option<Datum>) {
-        if self.0.len() <= slot {
-            self.0.resize(slot + 1, None);
-        }
-        self.0[slot] = value;
-    }
+/// What `get_stack` makes of a slot with these contents.
+pub(super) fn read_slot(slot: usize, held: Option<Datum>, format: Repr) -> Result<Datum, Fault> {
+    let dead = || Fault::new(FaultKind::Undefined, format!("slot {slot} is dead"));
+    let value = held.ok_or_else(dead)?;
+    let found = value.repr();
+    require!(found == format, Undefined, "slot {slot} holds {found}, not {format}");
+    Ok(value)
 }
 
 impl<'m> CheckedHeap<'m> {
@@ -88,7 +73,7 @@ impl<'m> CheckedHeap<'m> {
             other_cells: 0,
             globals: vec![Datum::NULL; module.globals().len()],
             outsides: vec![Datum::NULL; module.outsides().len()],
-            slots: Slots::default(),
+            slots: Vec::new(),
         }
     }
 
@@ -235,7 +220,8 @@ impl Host for CheckedHeap<'_> {
         let (module, name) = (self.module, self.module.layout(layout).name());
         let &Object { layout: old, frozen, fields, .. } = self.object(object)?;
         require!(!frozen, Undefined, "a frozen object is changed");
-        let related = old.is_some_and(|old| may_change(module, old, layout));
+        let family = old.and_then(|old| change_family(module, old));
+        let related = family.is_some() && family == change_family(module, layout);
         require!(related, WrongType, "the object's layout cannot change to `{name}`");
         let kept =
             |field| old.is_some_and(|old| module.is_sublayout(old, module.field(field).layout()));
@@ -275,26 +261,28 @@ impl Host for CheckedHeap<'_> {
     }
 
     fn get_stack(&mut self, slot: usize, format: Repr) -> Result<Datum, Fault> {
-        self.slots.get(slot, format)
+        read_slot(slot, self.peek_slot(slot, None), format)
     }
 
     fn put_stack(&mut self, slot: usize, value: Datum) -> Result<(), Fault> {
-        self.slots.set(slot, Some(value));
+        if self.slots.len() <= slot {
+            self.slots.resize(slot + 1, None);
+        }
+        self.slots[slot] = Some(value);
         Ok(())
     }
 
     fn kill_stack(&mut self, slot: usize) {
-        self.slots.set(slot, None);
+        if let Some(held) = self.slots.get_mut(slot) {
+            *held = None;
+        }
     }
 }
 
-/// Whether `set_layout` may turn an object of one layout into the other.
-pub(super) fn may_change(module: &Module, old: Layout, new: Layout) -> bool {
-    let (from, to) = (module.layout(old), module.layout(new));
-    from.is_changing()
-        && to.is_changing()
-        && from.tag() == to.tag()
-        && module.stable_layout(old) == module.stable_layout(new)
+/// What the layouts have in common between which `set_layout` may change an object.
+pub(super) fn change_family(module: &Module, layout: Layout) -> Option<(Tag, Option<Layout>)> {
+    let decl = module.layout(layout);
+    decl.is_changing().then(|| (decl.tag(), module.stable_layout(layout)))
 }
 
 impl Heap for CheckedHeap<'_> {
@@ -321,7 +309,7 @@ impl Heap for CheckedHeap<'_> {
     }
 
     fn peek_slot(&mut self, slot: usize, _: Option<Repr>) -> Option<Datum> {
-        self.slots.peek(slot)
+        self.slots.get(slot).copied().flatten()
     }
 
     fn bind_outside(&mut self, outside: Outside, object: Datum) {

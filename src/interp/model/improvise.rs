@@ -1,19 +1,22 @@
 //! What a host operation without a hook does: pseudo-random things that its declaration allows.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
 use super::access::{Permit, Reach};
-use super::heap::{Slots, may_change};
+use super::facts::first_reads;
 use super::log::SlotValues;
 use super::operations::Operation;
-use super::script::{Observer, Seen, format_read};
+use super::script::{Observer, Seen, Sightings};
+use super::stack::Stack;
 use super::values::{Supply, held_as, number};
 use super::view::covers;
 use super::{Conduct, Heap, Model};
 use crate::interp::fault::require;
-use crate::interp::random::Random;
+use crate::interp::random::{Random, mix};
 use crate::interp::{Completion, Datum, Fault, Host, Stop};
-use crate::ir::{ArgUse, Const, Field, FieldRole, HeapClass, Layout, Repr, ResultType, Slot, Type};
+use crate::ir::{ArgUse, Field, FieldRole, HeapClass, Layout, Repr, ResultType, Slot, Type};
 
 /// How deep host operations and the closures that they call may nest. The machine for each level
 /// is on the native stack.
@@ -104,31 +107,76 @@ impl<'m, H: Heap> Model<'m, H> {
         if operation.slots_written.is_empty() && operation.slots_maybe_written.is_empty() {
             return Ok(());
         }
-        let key = (self.epoch, Observer::Writes);
-        if self.leads {
-            let formats = (0..self.slot_bound).map(|slot| format_written(operation, slot, read));
-            self.script.slots.insert(key, formats.collect());
+        let cue = (self.epoch, Observer::Writes);
+        let mut formats = self.script.take(cue);
+        if self.role.leads {
+            formats = self.formats_written(operation, read);
         }
-        let formats = self.script.slots.get(&key).cloned().unwrap_or_default();
         let is_calm = self.scenario.conduct == Conduct::Calm;
-        for (slot, format) in formats.into_iter().enumerate() {
-            let is_sure = operation.slots_written.contains(Slot::from_index(slot));
-            match format {
-                Seen::Holding(format) if is_sure || !is_calm && supply.random.one_in(3) => {
-                    let value = self.make(format.into(), supply)?;
-                    self.put_stack(slot, value)?;
-                }
-                // Whatever a pass has left in a dead slot does not survive, though no write kills it.
-                Seen::Dead => {
-                    let left = self.peek_slot(slot, None);
-                    if let Some(zero) =
-                        left.and_then(|left| Datum::constant(Const::zero(left.repr())))
-                    {
-                        self.put_stack(slot, zero)?;
+        for (slots, seen) in formats.runs(0..usize::MAX) {
+            match seen {
+                Seen::Holding(format) => {
+                    self.charge(slots.len())?;
+                    for slot in slots {
+                        let is_sure = operation.slots_written.contains(Slot::from_index(slot));
+                        if is_sure || !is_calm && supply.random.one_in(3) {
+                            let value = self.make(format.into(), supply)?;
+                            self.put_stack(slot, value)?;
+                        }
                     }
                 }
-                _ => {}
+                Seen::Dead if self.role.checks => self.disturb_dead_slots(operation, slots)?,
+                Seen::Dead | Seen::Not => {}
             }
+        }
+        self.script.put(cue, formats)
+    }
+
+    /// The format in which an operation writes each slot that it may write. One that is dead and not
+    /// surely written stays dead.
+    fn formats_written(&mut self, operation: &Operation<'_, '_>, read: &SlotValues) -> Sightings {
+        let (function, mut formats) = (operation.function, Sightings::default());
+        let declared = |slot| function.slots().format().filter(|_| slot >= operation.first_slot);
+        operation.slots_maybe_written.ranges().for_each(|slots| formats.set(slots, Seen::Dead));
+        for &(slot, held) in read {
+            if let Some(held) = held.filter(|_| formats.get(slot) == Seen::Dead) {
+                formats.set(slot..slot + 1, Seen::Holding(declared(slot).unwrap_or(held.repr())));
+            }
+        }
+        for slot in operation.slots_written.below(self.slot_bound).map(Slot::index) {
+            let as_read = || {
+                let reads = self.first_reads.entry(operation.func);
+                let reads = reads.or_insert_with(|| first_reads(function));
+                reads.get(&Slot::from_index(slot - operation.first_slot)).map(|ty| ty.repr())
+            };
+            let format = declared(slot).or_else(as_read).unwrap_or(Repr::Any);
+            formats.set(slot..slot + 1, Seen::Holding(format));
+        }
+        formats
+    }
+
+    /// Overwrites, half the time, what optimized code has left in slots that are dead in the original.
+    /// Such code may load one early, but can count neither on its old value nor on any new one.
+    fn disturb_dead_slots(
+        &mut self,
+        operation: &Operation<'_, '_>,
+        slots: Range<usize>,
+    ) -> Result<(), Fault> {
+        self.stack_mut().forget_hidden(slots.clone());
+        let filled: SmallVec<[usize; 8]> = self.stack().filled(slots).collect();
+        self.charge(filled.len())?;
+        for slot in filled {
+            // The original's run draws nothing here, so this must not use the operation's numbers.
+            let mut random = Random::new(mix(mix(self.scenario.seed, self.epoch), slot as u64));
+            let Some(left) = self.peek_slot(slot, None).filter(|_| random.one_in(2)) else {
+                continue;
+            };
+            let declared = operation.function.slots().format();
+            let format = declared.filter(|_| slot >= operation.first_slot).unwrap_or(left.repr());
+            let objects = random.one_of(&self.initial).into_iter().collect();
+            let value =
+                self.make(format.into(), &mut Supply { random, objects, may_allocate: false })?;
+            self.put_stack(slot, value)?;
         }
         Ok(())
     }
@@ -155,11 +203,12 @@ impl<'m, H: Heap> Model<'m, H> {
         for global in module.globals() {
             if covers(module, classes, module.global(global).class()) && supply.random.one_in(3) {
                 let value = self.make(module.global(global).ty(), supply)?;
+                self.publish(value)?;
                 self.heap.store_global(global, value)?;
             }
         }
         if let Some((address, storage, class)) =
-            supply.random.pick(self.script.facts.raw_places.iter().copied())
+            supply.random.one_of(&self.script.facts.module.raw_places)
             && covers(module, classes, class)
         {
             self.raw.store(
@@ -188,13 +237,13 @@ impl<'m, H: Heap> Model<'m, H> {
             }
         }
         if classes.contains(&HeapClass::ALL) && supply.random.one_in(4) {
-            let related = module.layouts().filter(|&other| may_change(module, layout, other));
-            if let Some(other) = supply.random.pick(related) {
+            let related = self.script.facts.module.changes_of(module, layout);
+            if let Some(other) = supply.random.one_of(related) {
                 self.heap.set_layout(object, other)?;
             }
         }
-        let is_freezable =
-            self.script.facts.freezable.iter().any(|&it| module.is_sublayout(layout, it));
+        let freezable = &self.script.facts.module.freezable;
+        let is_freezable = module.ancestors(layout).any(|outer| freezable.contains(&outer));
         if is_freezable && covers(module, classes, HeapClass::HEADER) && supply.random.one_in(8) {
             self.heap.freeze(object)?;
         }
@@ -211,6 +260,7 @@ impl<'m, H: Heap> Model<'m, H> {
     ) -> Result<(), Fault> {
         let (module, decl) = (self.module, self.module.field(field));
         let value = self.make(decl.ty(), supply)?.stored(decl.storage());
+        self.note_store(object, value)?;
         match (decl.role(), module.array(layout)) {
             (FieldRole::Optional, _) if supply.random.one_in(4) => {
                 self.heap.remove_field(object, field)
@@ -238,7 +288,7 @@ impl<'m, H: Heap> Model<'m, H> {
         }
     }
 
-    /// Says whether the run goes on.
+    /// Calls the closures among the arguments. Returns false if the whole run has ended inside one.
     fn call_closures(
         &mut self,
         operation: &Operation<'m, '_>,
@@ -253,7 +303,7 @@ impl<'m, H: Heap> Model<'m, H> {
             && decl.may_collect();
         for (position, arg) in operation.args_used(ArgUse::CALLED) {
             let times = match operation.usage(position).contains(ArgUse::CAPTURED) {
-                _ if self.closure_slots.len() >= MAX_NESTING => 0,
+                _ if self.closure_stacks.len() >= MAX_NESTING => 0,
                 true => usize::from(is_free && !is_calm && supply.random.one_in(2)),
                 false if is_calm => 1,
                 false => supply.random.below(3),
@@ -273,11 +323,9 @@ impl<'m, H: Heap> Model<'m, H> {
                     args.push(self.make(ty, supply)?);
                 }
                 self.permits.push(Permit { decl, born: Default::default(), reach: None });
-                self.closure_slots.push(Slots::default());
+                self.closure_stacks.push(Stack::default());
                 self.quiet += u32::from(!operation.has_effect);
-                let frame_ends = std::mem::take(&mut self.frame_ends);
                 let (stop, results) = self.drive(callee, &args)?;
-                self.frame_ends = frame_ends;
                 if !matches!(stop, Stop::Returned | Stop::Threw(_)) {
                     require!(
                         self.quiet == 0,
@@ -289,7 +337,7 @@ impl<'m, H: Heap> Model<'m, H> {
                     return Ok(false);
                 }
                 self.quiet -= u32::from(!operation.has_effect);
-                self.closure_slots.pop();
+                self.closure_stacks.pop();
                 self.permits.pop();
                 if decl.may_allocate() {
                     returnable
@@ -298,21 +346,5 @@ impl<'m, H: Heap> Model<'m, H> {
             }
         }
         Ok(true)
-    }
-}
-
-/// The format in which an operation writes a slot, if it may.
-fn format_written(operation: &Operation<'_, '_>, slot: usize, read: &SlotValues) -> Seen {
-    let (function, absolute) = (operation.function, Slot::from_index(slot));
-    let present =
-        read.iter().find(|entry| entry.0 == slot).and_then(|entry| entry.1).map(Datum::repr);
-    let declared = function.slots().format().filter(|_| slot >= operation.first_slot);
-    if operation.slots_written.contains(absolute) {
-        let own = Slot::from_index(slot - operation.first_slot);
-        Seen::Holding(declared.or_else(|| format_read(function, own)).unwrap_or(Repr::Any))
-    } else if operation.slots_maybe_written.contains(absolute) {
-        present.map_or(Seen::Dead, |present| Seen::Holding(declared.unwrap_or(present)))
-    } else {
-        Seen::Not
     }
 }

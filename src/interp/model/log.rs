@@ -1,8 +1,11 @@
 //! What the checker compares: effects, the state at each guard, the end, and how long objects live.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
-use super::script::{Observer, Seen};
+use super::script::{Observer, Seen, Sightings};
 use super::view::{EVERYTHING, Naming, View};
 use super::{Heap, Model};
 use crate::interp::{Datum, Fault};
@@ -50,15 +53,19 @@ impl Lifetimes {
     }
 }
 
+/// Slots in rising order, with their contents. `None` stands for a dead one.
 pub(super) type SlotValues = SmallVec<[(usize, Option<Datum>); 8]>;
+
+/// Contents that take the place of what the slots hold.
+type Overrides = BTreeMap<usize, Option<Datum>>;
 
 impl<H: Heap> Model<'_, H> {
     pub(super) fn is_logging(&self) -> bool {
-        self.checks && self.quiet == 0
+        self.role.checks && self.quiet == 0
     }
 
     pub(super) fn is_named(&self, object: Datum) -> bool {
-        self.checks && self.has_identity(object) && self.names.contains_key(&object.bits())
+        self.role.checks && self.has_identity(object) && self.names.contains_key(&object.bits())
     }
 
     pub(super) fn log(&mut self, kind: EntryKind, view: View, rebuilt: u64) {
@@ -73,7 +80,7 @@ impl<H: Heap> Model<'_, H> {
     /// Logs a core operation that no pass may drop or move past an effect.
     pub(super) fn log_fixed(&mut self, what: &str, key: usize, object: Datum) {
         if self.is_logging() {
-            let mut view = self.open_view(Naming::All, self.as_text);
+            let mut view = self.open_view(Naming::All, self.role.as_text);
             view.put((key << 8 | what.len()) as u64, format_args!("{what} "));
             self.show(&mut view, object, false);
             self.place = None;
@@ -87,37 +94,61 @@ impl<H: Heap> Model<'_, H> {
         &mut self,
         observer: Observer,
         slots: &SlotSet,
-        pending: &[(usize, Option<Datum>)],
-    ) -> SlotValues {
+        pending: &Overrides,
+    ) -> Result<SlotValues, Fault> {
         let mut values = SlotValues::new();
         if slots.is_empty() {
-            return values;
+            return Ok(values);
         }
-        let key = (self.epoch, observer);
-        let mut seen = match self.script.slots.get(&key) {
-            Some(seen) => seen.clone(),
-            None => SmallVec::from_elem(Seen::Not, if self.leads { self.slot_bound } else { 0 }),
-        };
-        for slot in slots.below(seen.len()).map(|slot| slot.index()) {
-            let format = match seen[slot] {
-                Seen::Holding(format) => Some(format),
-                Seen::Not if self.leads => None,
-                _ => continue,
-            };
-            let stored = pending.iter().rfind(|store| store.0 == slot).map(|store| store.1);
-            let value = stored.unwrap_or_else(|| self.peek_slot(slot, format));
-            if self.leads {
-                self.script.stale |= value.is_none() && format.is_some();
-                seen[slot] = value.map_or(Seen::Dead, |value| Seen::Holding(value.repr()));
+        let cue = (self.epoch, observer);
+        let mut sightings = self.script.take(cue);
+        for range in slots.ranges() {
+            if self.role.leads {
+                self.record_sightings(&mut sightings, range.clone(), pending);
             }
-            if value.is_some() || !self.leads {
-                values.push((slot, value));
+            for (run, seen) in sightings.runs(range) {
+                let Seen::Holding(format) = seen else { continue };
+                values.extend(run.map(|slot| (slot, self.slot_after(pending, slot, Some(format)))));
             }
         }
-        if self.leads && !seen.is_empty() {
-            self.script.slots.insert(key, seen);
+        self.script.put(cue, sightings)?;
+        self.charge(values.len())?;
+        Ok(values)
+    }
+
+    fn slot_after(
+        &mut self,
+        pending: &Overrides,
+        slot: usize,
+        format: Option<Repr>,
+    ) -> Option<Datum> {
+        pending.get(&slot).copied().unwrap_or_else(|| self.peek_slot(slot, format))
+    }
+
+    /// Notes which of these slots are dead, and the formats of the others.
+    fn record_sightings(&mut self, seen: &mut Sightings, slots: Range<usize>, pending: &Overrides) {
+        let mut filled: SmallVec<[usize; 16]> = self.stack().filled(slots.clone()).collect();
+        filled.extend(pending.range(slots.clone()).map(|(&slot, _)| slot));
+        filled.sort_unstable();
+        filled.dedup();
+        let mut first_dead = slots.start;
+        for slot in filled {
+            let Some(value) = self.slot_after(pending, slot, None) else { continue };
+            if seen.get(slot) != Seen::Dead {
+                self.record_dead(seen, first_dead..slot);
+                seen.set(slot..slot + 1, Seen::Holding(value.repr()));
+                first_dead = slot + 1;
+            }
         }
-        values
+        self.record_dead(seen, first_dead..slots.end);
+    }
+
+    fn record_dead(&mut self, seen: &mut Sightings, slots: Range<usize>) {
+        if !slots.is_empty() {
+            self.script.stale |=
+                seen.runs(slots.clone()).any(|it| matches!(it.1, Seen::Holding(_)));
+            seen.set(slots, Seen::Dead);
+        }
     }
 
     pub(super) fn show_slots(&mut self, view: &mut View, slots: &SlotValues, deep: bool) {
@@ -134,9 +165,10 @@ impl<H: Heap> Model<'_, H> {
     /// Logs the slots that a collector reads, and notes what survives it.
     pub(super) fn collect(&mut self) -> Result<(), Fault> {
         let policy = self.module.collector_slots();
-        let mut slots = self.observe_slots(Observer::Collector, &SlotSet::all(), &[]);
+        let mut slots =
+            self.observe_slots(Observer::Collector, &SlotSet::all(), &Overrides::new())?;
         self.lifetimes.collections += 1;
-        if self.script.facts.keeps_alive {
+        if self.script.facts.module.keeps_alive {
             let mut roots = self.open_view(Naming::Known, false);
             slots.iter().filter_map(|slot| slot.1).for_each(|value| self.reach(&mut roots, value));
             self.show_world(&mut roots, EVERYTHING, true)?;
@@ -149,7 +181,7 @@ impl<H: Heap> Model<'_, H> {
             }
             (CollectorSlots::All, _) => true,
         });
-        let mut view = self.open_view(Naming::All, self.as_text);
+        let mut view = self.open_view(Naming::All, self.role.as_text);
         view.put(0, format_args!("a collection\n"));
         self.show_slots(&mut view, &slots, false);
         self.log(EntryKind::Effect, view, 0);

@@ -23,29 +23,18 @@ const MAX_KEPT: usize = 12;
 static UNKNOWN: LazyLock<HostOpDecl> =
     LazyLock::new(|| HostOpDecl::new("a function without a body"));
 
-pub(super) fn without(slots: &SlotSet, removed: &SlotSet) -> SlotSet {
-    let mut rest = SlotSet::new();
-    for mut range in slots.ranges() {
-        for gap in removed.ranges() {
-            rest.insert_range(range.start..gap.start.min(range.end));
-            range.start = range.start.max(gap.end);
-        }
-        rest.insert_range(range);
-    }
-    rest
-}
-
 /// One execution of an operation.
 pub(super) struct Operation<'m, 'a> {
     pub(super) decl: &'m HostOpDecl,
     pub(super) observer: Observer,
+    pub(super) func: Func,
     pub(super) function: &'m Function,
     pub(super) inst: Inst,
     pub(super) first_slot: usize,
     pub(super) args: &'a [Datum],
     /// Whether no pass may drop it.
     pub(super) has_effect: bool,
-    /// These three are absolute.
+    // These three count from the outermost function's slot 0.
     pub(super) slots_read: SlotSet,
     pub(super) slots_maybe_written: SlotSet,
     pub(super) slots_written: SlotSet,
@@ -92,11 +81,11 @@ impl<'m, H: Heap> Model<'m, H> {
         if !operation.decl.writes().is_empty() {
             let captured = operation.args_used(ArgUse::CAPTURED).map(|arg| arg.1);
             for value in captured.chain(pinned).chain(slots.iter().filter_map(|slot| slot.1)) {
-                self.keep(value, operation.decl.writes());
+                self.keep(value, operation.decl.writes())?;
             }
         }
         match operation.observer {
-            Observer::Operation(op) if self.scenario.hooks.iter().any(|hook| hook.0 == op) => {
+            Observer::Operation(op) if self.scenario.hooks.contains_key(&op) => {
                 self.run_hook(op, &operation, reach, results)
             }
             _ => self.improvise(&operation, reach, &slots, random, results),
@@ -132,20 +121,25 @@ impl<'m, H: Heap> Model<'m, H> {
         let (mut slots_read, mut slots_maybe_written) =
             (absolute(access.reads()), absolute(access.may_write()));
         let slots_written = absolute(access.writes());
+        // What a hook throws is its real meaning and shows in the rest of the run. So a host may fold
+        // away a use that does not throw.
+        let is_hooked =
+            matches!(observer, Observer::Operation(op) if self.scenario.hooks.contains_key(&op));
         let has_effect = !decl.writes().is_empty()
-            || decl.may_throw()
+            || decl.may_throw() && !is_hooked
             || decl.may_collect()
             || !slots_maybe_written.is_empty()
             || !slots_written.is_empty();
         // The old contents of a slot that may be written count as read, unless it is surely written.
-        slots_read.union_with(&without(&slots_maybe_written, &slots_written));
-        if has_effect && self.closure_slots.is_empty() {
+        slots_read.union_with(&slots_maybe_written.without(&slots_written));
+        if has_effect && self.closure_stacks.is_empty() {
             slots_maybe_written.union_with(self.script.facts.slots.aliased());
             slots_read.union_with(self.script.facts.slots.aliased());
         }
         Ok(Operation {
             decl,
             observer,
+            func,
             function,
             inst,
             first_slot,
@@ -178,7 +172,8 @@ impl<'m, H: Heap> Model<'m, H> {
         Ok(())
     }
 
-    /// It does nothing, as it may be dropped. But it must stay for an object that is surely real.
+    /// Runs an operation that is ignored for a virtual object. It does nothing, since a pass may drop
+    /// it, but it is logged for an object that an effect has seen, which cannot be virtual.
     fn barrier(&mut self, operation: &Operation<'_, '_>) -> Result<(), Fault> {
         let name = operation.decl.name();
         require!(
@@ -190,7 +185,7 @@ impl<'m, H: Heap> Model<'m, H> {
         if operation.has_effect
             && subjects.all(|(_, arg)| self.object_in(arg).is_some_and(|it| self.is_named(it)))
         {
-            let mut view = self.open_view(Naming::Known, self.as_text);
+            let mut view = self.open_view(Naming::Known, self.role.as_text);
             self.show_call(&mut view, operation, |_| false);
             self.log(EntryKind::Effect, view, 0);
         }
@@ -223,11 +218,11 @@ impl<'m, H: Heap> Model<'m, H> {
         pinned: &[Datum],
     ) -> Result<(Reach, SlotValues, Random), Fault> {
         let (reads, has_effect) = (operation.decl.reads(), operation.has_effect);
-        if has_effect && !self.checks {
+        if has_effect && !self.role.checks {
             self.print_effect(operation)?;
         }
-        let naming = if has_effect && self.checks { Naming::All } else { Naming::Initial };
-        let mut view = self.open_view(naming, self.as_text && self.checks);
+        let naming = if has_effect && self.role.checks { Naming::All } else { Naming::Initial };
+        let mut view = self.open_view(naming, self.role.as_text && self.role.checks);
         self.show_call(&mut view, operation, |position| {
             operation.usage(position).contains(ArgUse::CAPTURED)
         });
@@ -237,7 +232,7 @@ impl<'m, H: Heap> Model<'m, H> {
             view.say(format_args!("\n"));
         }
         let observer = if operation.has_effect { Observer::Effect } else { operation.observer };
-        let slots = self.observe_slots(observer, &operation.slots_read, &[]);
+        let slots = self.observe_slots(observer, &operation.slots_read, &Default::default())?;
         self.show_slots(&mut view, &slots, true);
         self.show_world(&mut view, reads, has_effect)?;
         let mut outside = view.objects.clone();
@@ -291,15 +286,15 @@ impl<'m, H: Heap> Model<'m, H> {
         Ok(())
     }
 
-    fn keep(&mut self, value: Datum, written: &'m [HeapClass]) {
-        let Some(object) = self.object_in(value) else { return };
-        self.note_shared(object);
+    fn keep(&mut self, value: Datum, written: &'m [HeapClass]) -> Result<(), Fault> {
+        let Some(object) = self.object_in(value) else { return Ok(()) };
         if !self.has_identity(object) || !self.kept.contains(&(object, written)) {
             if self.kept.len() == MAX_KEPT && self.scenario.hooks.is_empty() {
                 self.kept.remove(0);
             }
             self.kept.push((object, written));
         }
+        self.publish(object)
     }
 
     fn run_hook(
@@ -309,14 +304,12 @@ impl<'m, H: Heap> Model<'m, H> {
         mut reach: Reach,
         results: &mut Vec<Datum>,
     ) -> Result<Completion, Fault> {
-        let Some((_, hook)) = self.scenario.hooks.iter().rfind(|hook| hook.0 == op).cloned() else {
-            return Ok(Completion::Returned);
-        };
+        let hook = self.scenario.hooks[&op].clone();
         let &Operation { decl, inst, first_slot, args, .. } = operation;
         reach.slots_read = operation.slots_read.clone();
         reach.slots_written = operation.slots_maybe_written.clone();
         reach.slots_written.union_with(&operation.slots_written);
-        // What it must write is dead until it does.
+        // Killing the slots that it surely writes shows whether the hook does write them.
         let must_write: Vec<_> = operation
             .slots_written
             .below(self.slot_bound)

@@ -67,6 +67,10 @@ impl RawMemory {
         Ok(())
     }
 
+    pub(super) fn stored_bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
     /// The bytes within these classes that are not as they started.
     pub(super) fn changed<'a>(
         &'a self,

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
 use super::script::Script;
 use crate::interp::{Completion, Counters, Datum, Fault, Host, HostCall, Limits, Stop};
 use crate::ir::{Func, HostOp, Outside, Slot};
@@ -39,7 +41,7 @@ pub struct Scenario {
     pub(super) failure_period: u64,
     pub(super) args: Vec<(usize, Given)>,
     pub(super) slots: Vec<(Slot, Datum)>,
-    pub(super) hooks: Vec<(HostOp, Arc<Hook>)>,
+    pub(super) hooks: FxHashMap<HostOp, Arc<Hook>>,
 }
 
 impl Scenario {
@@ -101,7 +103,7 @@ impl Scenario {
         + Sync
         + 'static,
     ) -> Self {
-        self.hooks.push((op, Arc::new(hook)));
+        self.hooks.insert(op, Arc::new(hook));
         self
     }
 }

@@ -1,17 +1,21 @@
-//! What two runs that are compared must agree on, and that an optimized function no longer shows.
+//! Which slots each observer of a run may look at.
 //!
-//! A pass may leave anything in a dead slot, so no observer may look at one. Which slots are dead
-//! is known only to the run of the original, which *leads* and writes it down. The other *follows*.
+//! A pass may leave anything in a dead slot, so no observer may look at one. Only the run of the
+//! original knows which slots are dead. That run *leads* and writes the script; the other *follows* it.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 
-use crate::ir::{
-    Const, Func, Function, HeapClass, HostOp, Layout, Module, Op, Repr, Slot, SlotInfo, SlotSet,
-    Storage, Type,
-};
+use super::facts::Facts;
+use crate::interp::Fault;
+use crate::interp::fault::require;
+use crate::ir::{Func, HostOp, Repr};
+
+/// The most runs of slots in a script, some 400 MB.
+const MAX_RUNS: usize = 1 << 24;
 
 /// Something that looks at slots.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -19,7 +23,8 @@ pub(super) enum Observer {
     Operation(HostOp),
     /// A function without a body.
     Unknown(Func),
-    /// The effect that ends the epoch, which must not inherit what a droppable operation found dead.
+    /// The effect that ends the epoch. It is kept apart from [`Operation`](Self::Operation), since a
+    /// droppable use of the same operation may have found a slot dead that is filled by now.
     Effect,
     /// The choice of formats for the slots that an operation writes.
     Writes,
@@ -29,113 +34,59 @@ pub(super) enum Observer {
     Caller,
 }
 
+/// What an observer found in a slot in the leading run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Seen {
+    /// It did not look.
     Not,
     /// Dead on at least one visit.
     Dead,
     Holding(Repr),
 }
 
-/// What the original's code says of the inputs and the host that would exercise it.
-#[derive(Debug, Default)]
-pub(in crate::interp) struct Facts {
-    pub(super) slots: SlotInfo,
-    /// The type that a parameter is first guarded to have.
-    pub(super) param_guards: Vec<Option<Type>>,
-    /// The type that a slot is first read or guarded as.
-    pub(super) slot_types: Vec<Option<Type>>,
-    /// The layouts of what it asks `is_frozen`. Freezing others would only make its stores undefined.
-    pub(super) freezable: Vec<Layout>,
-    pub(super) raw_places: Vec<(u64, Storage, HeapClass)>,
-    pub(super) keeps_alive: bool,
+/// What one observer found in each slot, as runs of slots that were alike.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Sightings {
+    /// Each run by its first slot. It lasts until the next.
+    runs: BTreeMap<usize, Seen>,
 }
 
-impl Facts {
-    pub(in crate::interp) fn of(module: &Module, root: &Function) -> Self {
-        let params = root.params(root.entry());
-        let mut facts = Self {
-            slots: root.slots().clone(),
-            param_guards: vec![None; params.len()],
-            slot_types: vec![None; root.slots().count()],
-
-            ..Self::default()
-        };
-        let mut mixed = SlotSet::new();
-        for inst in root.all_insts() {
-            match root.op(inst) {
-                Op::GuardType(ty) => {
-                    if let Some(at) = params.iter().position(|&it| it == root.args(inst)[0]) {
-                        facts.param_guards[at].get_or_insert(ty);
-                    }
-                }
-                Op::GetStack(slot, ty) | Op::GuardStack(slot, ty) => {
-                    let first = facts.slot_types[slot.index()].get_or_insert(ty);
-                    if first.repr() != ty.repr() {
-                        mixed.insert(slot);
-                    }
-                }
-                _ => {}
-            }
-        }
-        for slot in mixed.below(root.slots().count()) {
-            if root.slots().format().is_none() && root.slots().initialized().contains(slot) {
-                facts.slot_types[slot.index()] = type_read_on_entry(root, slot);
-            }
-        }
-        module.funcs().filter_map(|func| module.body(func)).for_each(|body| facts.scan(body));
-        facts
+impl Sightings {
+    pub(super) fn get(&self, slot: usize) -> Seen {
+        self.runs.range(..=slot).next_back().map_or(Seen::Not, |(_, &seen)| seen)
     }
 
-    fn scan(&mut self, function: &Function) {
-        for inst in function.all_insts() {
-            match function.op(inst) {
-                Op::IsFrozen => {
-                    self.freezable.extend(function.type_of(function.args(inst)[0]).layout())
-                }
-                Op::KeepAlive => self.keeps_alive = true,
-                Op::LoadRaw(storage, class) | Op::StoreRaw(storage, class) => {
-                    if let Some(Const::Ptr(address)) = function.as_const(function.args(inst)[0]) {
-                        self.raw_places.push((address, storage, class));
-                    }
-                }
-                _ => {}
-            }
+    pub(super) fn set(&mut self, slots: Range<usize>, seen: Seen) {
+        if slots.is_empty() {
+            return;
         }
+        let before = slots.start.checked_sub(1).map_or(Seen::Not, |slot| self.get(slot));
+        let after = self.get(slots.end);
+        self.runs.extract_if(slots.start..=slots.end, |_, _| true).for_each(drop);
+        self.runs.extend((before != seen).then_some((slots.start, seen)));
+        self.runs.extend((after != seen).then_some((slots.end, after)));
+    }
+
+    /// The runs, cut to these slots, in order.
+    pub(super) fn runs(&self, slots: Range<usize>) -> impl Iterator<Item = (Range<usize>, Seen)> {
+        let mut current = (slots.start, self.get(slots.start));
+        let starts = self.runs.range(slots.clone()).map(|(&start, &seen)| (start, seen));
+        let runs = starts.chain([(slots.end, Seen::Not)]).map(move |next| {
+            let (start, seen) = std::mem::replace(&mut current, next);
+            (start..next.0, seen)
+        });
+        runs.filter(|run| !run.0.is_empty())
     }
 }
 
-/// The type of a read that no store to the slot comes before, on some path from the entry.
-fn type_read_on_entry(function: &Function, slot: Slot) -> Option<Type> {
-    let mut seen = vec![false; function.block_bound()];
-    let mut work = vec![function.entry()];
-    while let Some(block) = work.pop() {
-        match function.insts(block).map(|inst| function.op(inst)).find(|op| op.slot() == Some(slot))
-        {
-            Some(Op::GetStack(_, ty) | Op::GuardStack(_, ty)) => return Some(ty),
-            Some(_) => {}
-            None => {
-                let targets = function.edges(block).iter().map(|&edge| function.target(edge));
-                work.extend(targets.filter(|it| !std::mem::replace(&mut seen[it.index()], true)));
-            }
-        }
-    }
-    None
-}
-
-/// The format in which a function first reads a slot.
-pub(super) fn format_read(function: &Function, slot: Slot) -> Option<Repr> {
-    function.all_insts().find_map(|inst| match function.op(inst) {
-        Op::GetStack(read, ty) | Op::GuardStack(read, ty) if read == slot => Some(ty.repr()),
-        _ => None,
-    })
-}
+/// An observer, and how many effects came before it.
+pub(super) type Cue = (u64, Observer);
 
 #[derive(Clone, Debug, Default)]
 pub(in crate::interp) struct Script {
     pub(super) facts: Arc<Facts>,
-    /// By the number of effects so far, and the observer.
-    pub(super) slots: FxHashMap<(u64, Observer), SmallVec<[Seen; 16]>>,
+    sightings: FxHashMap<Cue, Sightings>,
+    run_count: usize,
     /// An observer found a slot dead that it had looked at before, so the leader must run again.
     pub(in crate::interp) stale: bool,
 }
@@ -143,5 +94,43 @@ pub(in crate::interp) struct Script {
 impl Script {
     pub(in crate::interp) fn new(facts: Arc<Facts>) -> Self {
         Self { facts, ..Self::default() }
+    }
+
+    /// Takes out what an observer has found so far, to be [put back](Self::put).
+    pub(super) fn take(&mut self, cue: Cue) -> Sightings {
+        let sightings = self.sightings.remove(&cue).unwrap_or_default();
+        self.run_count -= sightings.runs.len();
+        sightings
+    }
+
+    pub(super) fn put(&mut self, cue: Cue, sightings: Sightings) -> Result<(), Fault> {
+        self.run_count += sightings.runs.len();
+        self.sightings.insert(cue, sightings);
+        require!(self.run_count <= MAX_RUNS, Limit, "there are too many slots to keep track of");
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Seen, Sightings};
+    use crate::interp::Random;
+    use crate::ir::Repr;
+
+    #[test]
+    fn sightings_agree_with_a_plain_table_and_keep_no_needless_run() {
+        let kinds = [Seen::Not, Seen::Dead, Seen::Holding(Repr::I64), Seen::Holding(Repr::Any)];
+        let mut random = Random::new(1);
+        let (mut sightings, mut table) = (Sightings::default(), [Seen::Not; 24]);
+        for _ in 0..2000 {
+            let (start, seen) = (random.below(20), random.of(&kinds));
+            let slots = start..start + random.below(4);
+            table[slots.clone()].fill(seen);
+            sightings.set(slots, seen);
+            let runs: Vec<_> = sightings.runs(start..24).collect();
+            let listed = runs.iter().flat_map(|(slots, seen)| slots.clone().map(|_| *seen));
+            assert!(listed.eq(table[start..].iter().copied()));
+            assert!(runs.windows(2).all(|pair| pair[0].1 != pair[1].1));
+        }
     }
 }

@@ -7,12 +7,15 @@ use super::{Heap, Model};
 use crate::interp::fault::require;
 use crate::interp::random::Random;
 use crate::interp::{Datum, Fault, FaultKind};
-use crate::ir::{FieldRole, Layout, MAX_SLOTS, Repr, ResultType, Tag, TagSet, Type};
+use crate::ir::{FieldRole, MAX_SLOTS, Repr, Tag, TagSet, Type};
 
 /// How deep a new object's fields hold further new objects, where they have a choice.
 const USUAL_DEPTH: usize = 1;
 /// How deep they go when required fields leave none.
 const MAX_DEPTH: usize = 32;
+
+/// How many of the oldest objects at hand, and how many of the newest, a made-up value chooses from.
+const CHOICES: usize = 32;
 
 /// Where the objects in a made-up value come from.
 #[derive(Debug)]
@@ -47,16 +50,12 @@ impl<H: Heap> Model<'_, H> {
         self.make_slots(&mut supply)?;
         self.make_args(&mut supply)?;
         // An operation that may not allocate needs something to return.
-        for result in module.host_ops().flat_map(|op| module.host_op(op).results()) {
-            if let &ResultType::Fixed(ty) = result
-                && ty.repr().is_managed()
-                && !module.is_uninhabited(ty)
-                && module.possible_tags(ty).is_subset(module.object_tags())
-                && !supply.objects.iter().any(|&object| self.fits(object, ty))
-            {
+        for &ty in &self.script.facts.module.clone().object_results {
+            if !supply.objects.iter().any(|&object| self.fits(object, ty)) {
                 self.make(ty, &mut supply)?;
             }
         }
+        supply.objects.iter().try_for_each(|&object| self.publish(object))?;
         for object in &supply.objects {
             let next = self.names.len() as u32;
             self.names.entry(object.bits()).or_insert(next);
@@ -84,10 +83,10 @@ impl<H: Heap> Model<'_, H> {
     fn make_slots(&mut self, supply: &mut Supply) -> Result<(), Fault> {
         let facts = self.script.facts.clone();
         for slot in facts.slots.initialized().below(facts.slots.count()) {
-            let read_as = facts.slot_types[slot.index()];
+            let read_as = facts.slot_types.get(&slot).copied();
             let format = facts.slots.format().or(read_as.map(Type::repr)).unwrap_or(Repr::Any);
             let value = self.make_hopeful(format.into(), read_as, supply)?;
-            self.heap.put_stack(slot.index(), value)?;
+            self.store_slot(slot.index(), value)?;
         }
         for (slot, value) in self.scenario.slots.clone() {
             require!(
@@ -96,7 +95,7 @@ impl<H: Heap> Model<'_, H> {
                 "slot {slot} is past the limit of {MAX_SLOTS}"
             );
             self.check_given(value)?;
-            self.heap.put_stack(slot.index(), value)?;
+            self.store_slot(slot.index(), value)?;
         }
         Ok(())
     }
@@ -150,8 +149,8 @@ impl<H: Heap> Model<'_, H> {
 
     /// The tags of a type, less `object` if no layout has it and another tag will do.
     fn likely_tags(&self, ty: Type) -> TagSet {
-        let (module, tags) = (self.module, self.module.possible_tags(ty));
-        let is_used = module.layouts().any(|layout| module.layout(layout).tag() == Tag::OBJECT);
+        let tags = self.module.possible_tags(ty);
+        let is_used = !self.script.facts.module.layouts(Tag::OBJECT, None).is_empty();
         if is_used || (tags - Tag::OBJECT - Tag::NULL).is_empty() {
             tags
         } else {
@@ -176,8 +175,7 @@ impl<H: Heap> Model<'_, H> {
         if let Some(object_tag) = tag.filter(|&tag| module.object_tags().contains(tag)) {
             let is_shallow = depth <= USUAL_DEPTH && supply.may_allocate;
             let wants_new = is_shallow && supply.random.one_in(2);
-            let at_hand = supply.objects.iter().copied().filter(|&object| self.fits(object, ty));
-            if let Some(object) = supply.random.pick(at_hand).filter(|_| !wants_new) {
+            if let Some(object) = self.object_at_hand(ty, supply).filter(|_| !wants_new) {
                 return Ok(held_as(object, ty.repr()));
             }
             tag = supply.random.pick((tags - module.object_tags()).iter());
@@ -198,6 +196,16 @@ impl<H: Heap> Model<'_, H> {
         })
     }
 
+    fn object_at_hand(&self, ty: Type, supply: &mut Supply) -> Option<Datum> {
+        let (oldest, rest) = supply.objects.split_at(supply.objects.len().min(CHOICES));
+        let (middle, newest) = rest.split_at(rest.len().saturating_sub(CHOICES));
+        let fits = |object: &Datum| self.fits(*object, ty);
+        let chosen = supply.random.pick(oldest.iter().chain(newest).copied().filter(fits));
+        // Searching them all would make a large world quadratic, so it is the last resort.
+        let last_resort = if supply.may_allocate { &[] } else { middle };
+        chosen.or_else(|| last_resort.iter().copied().find(fits))
+    }
+
     /// A new object with only its required fields.
     fn bare_object(
         &mut self,
@@ -206,12 +214,8 @@ impl<H: Heap> Model<'_, H> {
         supply: &mut Supply,
         depth: usize,
     ) -> Result<Datum, Fault> {
-        let module = self.module;
-        let fitting = module.layouts().filter(|&layout| {
-            module.layout(layout).tag() == tag
-                && ty.layout().is_none_or(|wanted| module.is_sublayout(layout, wanted))
-        });
-        let object = match supply.random.pick(fitting) {
+        let (module, facts) = (self.module, self.script.facts.module.clone());
+        let object = match supply.random.one_of(facts.layouts(tag, ty.layout())) {
             None => self.heap.allocate_opaque(tag)?,
             Some(layout) => {
                 let mut required = SmallVec::<[Datum; 4]>::new();
@@ -219,7 +223,10 @@ impl<H: Heap> Model<'_, H> {
                 {
                     required.push(match decl.role() {
                         FieldRole::Length => (supply.random.below(5) as i64).into(),
-                        FieldRole::Code => self.code_for(layout, &mut supply.random),
+                        FieldRole::Code => {
+                            let code = supply.random.one_of(facts.codes_of(module, layout));
+                            code.map_or(Datum::from_bits(Repr::Ptr, 0), Datum::from)
+                        }
                         _ => self.make_at(decl.ty(), supply, depth + 1)?.stored(decl.storage()),
                     });
                 }
@@ -228,21 +235,6 @@ impl<H: Heap> Model<'_, H> {
         };
         supply.objects.push(object);
         Ok(object)
-    }
-
-    /// A function that takes closures of this layout, or else one that takes any `ref` first.
-    fn code_for(&self, layout: Layout, random: &mut Random) -> Datum {
-        let module = self.module;
-        let taking = |names_layout: bool| {
-            module.funcs().filter(|&func| module.body(func).is_some()).filter(move |&func| {
-                module.func(func).params().first().is_some_and(|&first| {
-                    first.layout().is_some() == names_layout
-                        && module.is_subtype(module.layout_type(layout), first)
-                })
-            })
-        };
-        let func = random.pick(taking(true)).or_else(|| random.pick(taking(false)));
-        func.map_or(Datum::from_bits(Repr::Ptr, 0), Datum::from)
     }
 
     fn fill(&mut self, object: Datum, supply: &mut Supply, depth: usize) -> Result<(), Fault> {

@@ -5,7 +5,6 @@ use std::fmt::Write;
 use rustc_hash::FxHashMap;
 
 use super::{Heap, Model};
-use crate::interp::fault::require;
 use crate::interp::random::mix;
 use crate::interp::{Datum, Fault};
 use crate::ir::{Field, HeapClass, Layout, Module, Outside, Repr};
@@ -211,8 +210,7 @@ impl<H: Heap> Model<'_, H> {
                 Some(layout) => self.show_contents(view, object, layout, reads)?,
                 None => view.say(format_args!(" = {}\n", self.module.tag(object.tag()).name())),
             }
-            self.work += 1;
-            require!(self.work < self.work_limit, Limit, "there is too much heap to look through");
+            self.charge(1)?;
         }
         Ok(())
     }
@@ -294,6 +292,7 @@ impl<H: Heap> Model<'_, H> {
             self.show(view, value, true);
             view.say(format_args!("\n"));
         }
+        self.charge(module.globals().len() + self.raw.stored_bytes())?;
         for (address, byte) in self.raw.changed(module, reads) {
             view.put(mix(address, byte.into()), format_args!("byte {address:#x} = {byte}\n"));
         }

@@ -5,7 +5,7 @@ use crate::ir::{Const, Func, Module, Repr, Slot, Tag, Type};
 use crate::text::lexer::tokenize;
 use crate::text::{Error, Location, SourceMap};
 
-const KEYWORDS: [&str; 5] = ["passes", "only", "budget", "fuel", "run"];
+const KEYWORDS: [&str; 6] = ["passes", "only", "budget", "fuel", "intrinsics", "run"];
 
 /// What a `run` may count.
 pub(crate) const COUNTS: [&str; 3] = ["allocations", "slot_stores", "guards"];
@@ -17,6 +17,7 @@ pub(crate) struct Directives {
     pub(crate) only: Option<Func>,
     pub(crate) budget: Option<u64>,
     pub(crate) fuel: Option<u64>,
+    pub(crate) intrinsics: bool,
     pub(crate) runs: Vec<Run>,
 }
 
@@ -87,6 +88,7 @@ impl Directives {
             "only" => self.only = Some(cursor.func(module)?),
             "budget" => self.budget = Some(cursor.unsigned("a budget")?),
             "fuel" => self.fuel = Some(cursor.unsigned("a number of decisions")?),
+            "intrinsics" => self.intrinsics = cursor.expect("on").map(|()| true)?,
             _ => self.runs.push(Run::read(&mut cursor, module, map)?),
         }
         cursor.expect_line_end()

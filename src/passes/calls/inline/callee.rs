@@ -8,7 +8,8 @@ use smallvec::SmallVec;
 use super::slice::{Slice, Slicer};
 use crate::analysis::{Cfg, Dominators, Frequencies, Loops, Region, Summaries, Summary};
 use crate::ir::{
-    Block, Editor, Func, Function, Inst, MAX_FRAME_DEPTH, MAX_SLOTS, Module, Op, Slot,
+    Block, CollectorSlots, Editor, Func, Function, Inst, MAX_FRAME_DEPTH, MAX_SLOTS, Module, Op,
+    Slot, SlotSet,
 };
 use crate::passes::calls::direct_calls::is_module_call;
 use crate::passes::{Outcome, Remark};
@@ -31,6 +32,8 @@ pub enum InlineError {
     NoFrameState,
     /// A store is pending to a slot that the other function declares aliased.
     AliasedSlots,
+    /// The caller's frame lists a slot that is dead in the callee, and a collector could tell.
+    LiveSlots,
     /// The frames or the slots would pass their limit.
     PastLimit,
 }
@@ -46,6 +49,7 @@ impl InlineError {
                 ("no_frame_state", "a call has no frame state, so an exit would lose a frame")
             }
             Self::AliasedSlots => ("aliased_slots", "a store would be pending to an aliased slot"),
+            Self::LiveSlots => ("live_slots", "the caller's frame lists a slot of the callee's"),
             Self::PastLimit => ("past_limit", "there would be too many frames or slots"),
         }
     }
@@ -72,6 +76,8 @@ pub(super) struct Callee<'m> {
     has_stateless_call: bool,
     /// Whether an exit may pass through such a call.
     has_stateless_exit: bool,
+    /// The slots that are dead on entry, or that it kills.
+    dead_slots: SlotSet,
     usual: OnceCell<Region>,
 }
 
@@ -108,6 +114,7 @@ impl Examiner {
             frame_depth: 0,
             has_stateless_call: false,
             has_stateless_exit: false,
+            dead_slots: SlotSet::range(..body.slots().count()).without(body.slots().initialized()),
             usual: OnceCell::new(),
         };
         if callee.slice.is_none() {
@@ -131,6 +138,7 @@ impl Callee<'_> {
                     _ => is_module_call(op),
                 };
             }
+            (None, Op::KillStack(slot)) => self.dead_slots.insert(slot),
             (None, _) => {}
         }
     }
@@ -187,9 +195,26 @@ impl Callee<'_> {
             Err(InlineError::PastLimit)
         } else if self.disagrees_on_aliasing(caller, base) {
             Err(InlineError::AliasedSlots)
+        } else if self.module.collector_slots() == CollectorSlots::References
+            && !self.slots_to_preserve(caller, call, base).is_empty()
+        {
+            // The callee's passes took those slots to hold no reference, so they may have dropped the
+            // store of a number that would have hidden the caller's reference from a collector.
+            Err(InlineError::LiveSlots)
         } else {
             Ok(())
         }
+    }
+
+    /// The slots that the copy must not kill: they are dead in the callee, but an exit from there gives
+    /// the caller's frames what the caller left in them.
+    pub(super) fn slots_to_preserve(&self, caller: &Function, call: Inst, base: Slot) -> SlotSet {
+        let state = caller.state_of(call).filter(|_| self.frame_depth > 0);
+        let (dead, mut listed) = (self.dead_slots.shifted(base), SlotSet::new());
+        for frame in state.into_iter().flat_map(|state| caller.frames(state)) {
+            listed.union_with(caller.frame(frame).live());
+        }
+        dead.without(&dead.without(&listed))
     }
 
     fn disagrees_on_aliasing(&self, caller: &Function, base: Slot) -> bool {

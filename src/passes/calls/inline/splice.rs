@@ -69,12 +69,18 @@ fn copy_body(
 ) {
     let block = editor.block_of(call).expect("the call is placed");
     let base = editor.op(call).callee_base().expect("it is a call");
+    let preserved = callee.slots_to_preserve(editor, call, base);
     let (after, handler) = cut_out(editor, call);
     copier.copy_blocks(editor, &callee.blocks);
 
     let (mut returns, mut throws) = (Edges::new(), Edges::new());
     for &original in &callee.blocks {
         let copy = copier.block(original);
+        if !preserved.is_empty() {
+            let kills = |&inst: &Inst| matches!(editor.op(inst), Op::KillStack(slot) if preserved.contains(slot));
+            let kills: SmallVec<[Inst; 4]> = editor.insts(copy).filter(kills).collect();
+            kills.into_iter().for_each(|kill| editor.remove(kill));
+        }
         let last = callee.body.last_inst(original).expect("a valid block is not empty");
         match (callee.body.op(last), handler) {
             (Op::Return, _) => {
@@ -97,14 +103,22 @@ fn copy_body(
     for (target, edges) in [(handler, throws), (Some(after), returns)] {
         // The callee's slots die as it leaves, which spares the stores to them.
         if let Some(first) = target.and_then(|target| editor.first_inst(target)) {
-            kill_slots(editor, Position::Before(first), slots.count(), slots.live_out(), base);
+            kill_slots(
+                editor,
+                Position::Before(first),
+                slots.count(),
+                &slots.live_out().shifted(base),
+                base,
+            );
         }
         if let [only] = edges[..] {
             seams.push(only);
         }
     }
     // Those that it takes to be dead on entry must not keep the caller's objects from a collector.
-    kill_slots(editor, Position::End(block), slots.count(), slots.initialized(), base);
+    let mut spared = slots.initialized().shifted(base);
+    spared.union_with(&preserved);
+    kill_slots(editor, Position::End(block), slots.count(), &spared, base);
     seams.push(editor.add_jump(block, copier.block(callee.body.entry()), &[]));
 }
 
@@ -217,12 +231,10 @@ fn adopt_slots(editor: &mut Editor<'_>, callee: &Callee<'_>, base: Slot) {
     editor.set_slots(slots);
 }
 
-/// Kills the slots of a callee's frame, but for those in `spared`.
+/// Kills the slots of a callee's frame, but for those in `spared`, which has the caller's numbers.
 fn kill_slots(editor: &mut Editor<'_>, at: Position, count: usize, spared: &SlotSet, base: Slot) {
-    for slot in SlotSet::all().below(count).filter(|&slot| !spared.contains(slot)) {
-        let slot = Slot::from_index(base.index() + slot.index());
-        if !editor.slots().aliased().contains(slot) {
-            editor.insert(at, NewInst::new(Op::KillStack(slot), &[]));
-        }
+    let frame = SlotSet::range(base.index()..).without(spared).without(editor.slots().aliased());
+    for slot in frame.below(base.index() + count) {
+        editor.insert(at, NewInst::new(Op::KillStack(slot), &[]));
     }
 }
