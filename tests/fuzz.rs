@@ -212,8 +212,8 @@ fn host_operations_are_folded_and_a_failure_says_so() {
         })
     };
     let pipeline = || "simplify".parse::<Pipeline>().unwrap().then(wrong());
-    let generator = Generator::new().with_size(12).without(Feature::Arithmetic);
-    let findings = Fuzzer::new().with_generator(generator).with_pipeline(pipeline()).run(0..500);
+    let generator = Generator::new().with_size(40).without(Feature::Guards);
+    let findings = Fuzzer::new().with_generator(generator).with_pipeline(pipeline()).run(0..2000);
     let file = findings.failures().first().expect("the fuzzer found nothing").to_string();
     let (before, map) = parse_with_map(&file).unwrap();
     let (directives, mut after) = (Directives::parse(&before, &map).unwrap(), before.clone());
