@@ -14,18 +14,27 @@
 //! | see what happened | [`passes::Report`], [`report`] |
 //! | run IR, and find a fault | [`interp`], [`fuzz`], [`repro`] |
 //!
+//! The tools are behind cargo features, all on by default: `interp`, `check` (the model host and the
+//! checker, in [`interp`]), `fuzz`, `repro` and `report`.
+//!
 //! The README has a first example, and `docs/` is the manual.
 
 #![forbid(unsafe_code)]
+// The core has helpers that only a tool uses. The build with every tool finds what is really unused.
+#![cfg_attr(not(all(feature = "fuzz", feature = "report")), allow(dead_code, unused_imports))]
 
 pub mod analysis;
 pub mod dataflow;
+#[cfg(feature = "fuzz")]
 pub mod fuzz;
+#[cfg(feature = "interp")]
 pub mod interp;
 pub mod ir;
 pub mod passes;
 pub mod recover;
+#[cfg(feature = "report")]
 pub mod report;
+#[cfg(feature = "repro")]
 pub mod repro;
 mod tables;
 pub mod text;

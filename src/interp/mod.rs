@@ -4,24 +4,31 @@
 //! the declared operations. It shares no logic with the passes.
 //!
 //! [`run`] needs no host: it runs any module on a model that is made from the declarations. The
-//! [`Checker`] runs a function on that model before and after optimization, and compares.
+//! [`Checker`] runs a function on that model before and after optimization, and compares. Both need
+//! the feature `check`.
 
 mod arithmetic;
+#[cfg(feature = "check")]
 mod checker;
 mod code;
 mod datum;
 mod fault;
 mod host;
 mod machine;
+#[cfg(feature = "check")]
 mod model;
 mod nan;
+#[cfg(feature = "check")]
 mod random;
 
+#[cfg(feature = "check")]
 pub use checker::{Checker, Coverage, Mismatch, ModulePair, Relaxation};
 pub use code::Code;
 pub use datum::Datum;
 pub use fault::{Fault, FaultKind};
 pub use host::{Completion, Host, HostCall};
 pub use machine::{Activation, Counters, Limits, Machine, Stop};
+#[cfg(feature = "check")]
 pub use model::{Conduct, Heap, Model, Run, Scenario, run};
+#[cfg(feature = "check")]
 pub(crate) use random::Random;

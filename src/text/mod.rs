@@ -24,6 +24,7 @@ mod source_map;
 mod spelling;
 
 pub use error::Error;
+#[cfg(all(feature = "repro", feature = "check"))]
 pub(crate) use parse::directives;
 pub use parse::{MAX_TEXT_BYTES, parse, parse_with_map};
 pub(crate) use print::{ListedBlock, Spelled, listing};

@@ -7,6 +7,7 @@
 mod body;
 mod cursor;
 mod declarations;
+#[cfg(all(feature = "repro", feature = "check"))]
 pub(crate) mod directives;
 mod lower;
 mod states;

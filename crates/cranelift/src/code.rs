@@ -51,6 +51,7 @@ impl From<Status> for Word {
 pub struct Code {
     pub(crate) executable: Executable,
     /// The size of its native frame.
+    #[cfg_attr(not(feature = "ready"), expect(dead_code))]
     pub(crate) frame_bytes: usize,
     pub(crate) exits: ExitTable,
     /// The routines that it calls, which must live as long as it does.

@@ -22,6 +22,7 @@ mod host;
 mod lifetimes;
 mod lower;
 mod memory;
+#[cfg(feature = "ready")]
 pub mod ready;
 mod routine;
 mod spill;
