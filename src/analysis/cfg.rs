@@ -1,19 +1,27 @@
 //! A function's control-flow graph, as a [`Graph`].
 
+use std::ops::Range;
+
 use crate::dataflow::{Graph, Order};
-use crate::ir::{Block, Edge, Editor, Function};
+use crate::ir::{Block, Edge, Editor, Function, SideTable};
 use crate::tables::{Frugal, refill};
 
 /// A snapshot of a function's edges, in both directions. Successors are in the order of
 /// [`Function::edges`].
 #[derive(Clone, Debug, Default)]
 pub struct Cfg {
-    /// Where each block's successors start, and one more entry for the end.
-    successor_starts: Vec<u32>,
+    runs: SideTable<Block, Runs>,
+    block_bound: usize,
     successors: Vec<Block>,
-    incoming_starts: Vec<u32>,
     incoming: Vec<Edge>,
     predecessors: Vec<Block>,
+}
+
+/// A block's range of `successors`, and its range of `incoming` and `predecessors`.
+#[derive(Clone, Debug, Default)]
+struct Runs {
+    leaving: Range<u32>,
+    entering: Range<u32>,
 }
 
 impl Cfg {
@@ -26,36 +34,33 @@ impl Cfg {
 
     /// Replaces this with the graph of `function`, reusing its memory.
     pub fn compute(&mut self, function: &Function) {
-        let blocks = || (0..function.block_bound()).map(Block::from_index);
-        self.successor_starts.clear();
+        self.block_bound = function.block_bound();
+        self.runs.reset(self.block_bound);
         self.successors.clear();
-        self.successor_starts.make_room(function.block_bound() + 1);
         self.successors.make_room(function.edge_bound());
-        refill(&mut self.incoming_starts, function.block_bound() + 1, 0);
-        for block in blocks() {
-            self.successor_starts.push(self.successors.len() as u32);
+        for block in function.blocks() {
+            let start = self.successors.len() as u32;
             for &edge in function.edges(block) {
                 let target = function.target(edge);
                 self.successors.push(target);
-                self.incoming_starts[target.index()] += 1;
+                self.runs[target].entering.end += 1;
             }
+            self.runs[block].leaving = start..self.successors.len() as u32;
         }
-        self.successor_starts.push(self.successors.len() as u32);
 
-        // A counting sort: each entry becomes the end of its run, and filling moves it to the start.
+        // A counting sort: each count becomes an empty range at the start of the block's run.
         let mut total = 0;
-        for count in &mut self.incoming_starts {
-            total += *count;
-            *count = total;
+        for runs in self.runs.values_mut() {
+            total += std::mem::replace(&mut runs.entering, total..total).end;
         }
         refill(&mut self.incoming, total as usize, Edge::from_index(0));
         refill(&mut self.predecessors, total as usize, function.entry());
-        for block in blocks().rev() {
-            for &edge in function.edges(block).iter().rev() {
-                let start = &mut self.incoming_starts[function.target(edge).index()];
-                *start -= 1;
-                self.incoming[*start as usize] = edge;
-                self.predecessors[*start as usize] = block;
+        for block in function.blocks() {
+            for &edge in function.edges(block) {
+                let end = &mut self.runs[function.target(edge)].entering.end;
+                self.incoming[*end as usize] = edge;
+                self.predecessors[*end as usize] = block;
+                *end += 1;
             }
         }
     }
@@ -63,13 +68,13 @@ impl Cfg {
     /// The edges that enter a block, in the order of its predecessors.
     #[inline]
     pub fn incoming(&self, block: Block) -> &[Edge] {
-        run(&self.incoming, &self.incoming_starts, block)
+        run(&self.incoming, &self.runs[block].entering)
     }
 }
 
 #[inline]
-fn run<'a, T>(items: &'a [T], starts: &[u32], block: Block) -> &'a [T] {
-    &items[starts[block.index()] as usize..starts[block.index() + 1] as usize]
+fn run<'a, T>(items: &'a [T], range: &Range<u32>) -> &'a [T] {
+    &items[range.start as usize..range.end as usize]
 }
 
 impl Graph for Cfg {
@@ -77,7 +82,7 @@ impl Graph for Cfg {
 
     #[inline]
     fn node_count(&self) -> usize {
-        self.successor_starts.len().saturating_sub(1)
+        self.block_bound
     }
 
     fn entry(&self) -> Block {
@@ -86,12 +91,12 @@ impl Graph for Cfg {
 
     #[inline]
     fn successors(&self, block: Block) -> impl Iterator<Item = Block> {
-        run(&self.successors, &self.successor_starts, block).iter().copied()
+        run(&self.successors, &self.runs[block].leaving).iter().copied()
     }
 
     #[inline]
     fn predecessors(&self, block: Block) -> impl Iterator<Item = Block> {
-        run(&self.predecessors, &self.incoming_starts, block).iter().copied()
+        run(&self.predecessors, &self.runs[block].entering).iter().copied()
     }
 }
 

@@ -1,55 +1,65 @@
 //! The dominator tree, by the Semi-NCA algorithm.
+//!
+//! Each node also has a *jump* to a higher ancestor, spaced as in a skew-binary list, so that a search
+//! up the tree takes logarithmic time. Without them Semi-NCA is quadratic on some graphs, such as
+//! two switches with the same targets at the ends of a long chain.
 
 use std::ops::Range;
 
+use super::search_tree::{Number, SearchTree};
 use crate::dataflow::{Graph, Node, Order};
-use crate::tables::{ABSENT, refill};
+use crate::ir::{SideTable, Store};
 
 /// The dominator tree of a graph, with constant-time queries.
 ///
 /// An unreachable node is not in the tree: it dominates nothing, and nothing dominates it.
 #[derive(Clone, Debug)]
-pub struct Dominators<N> {
+pub struct Dominators<N: Node> {
     order: Order<N>,
-    /// By node.
-    places: Vec<Place>,
+    places: SideTable<N, Place<N>>,
     preorder: Vec<N>,
-    /// By number in the depth-first search.
-    vertices: Vec<Vertex>,
-    path: Vec<u32>,
+    vertices: Store<Number, Vertex>,
+    path: Vec<Number>,
 }
 
 /// Where a node sits in the tree. Its subtree is `preorder[start..start + size]`.
 #[derive(Clone, Copy, Debug)]
-struct Place {
-    parent: u32,
+struct Place<N> {
+    parent: Option<N>,
+    jump: Option<N>,
     start: u32,
     size: u32,
     depth: u32,
 }
 
-const UNREACHABLE: Place = Place { parent: ABSENT, start: ABSENT, size: 0, depth: 0 };
+impl<N> Default for Place<N> {
+    /// The place of an unreachable node: an empty subtree past the end of the preorder.
+    fn default() -> Self {
+        Self { parent: None, jump: None, start: u32::MAX, size: 0, depth: 0 }
+    }
+}
 
-/// What Semi-NCA keeps per node, all as search numbers.
+/// What Semi-NCA keeps for each node.
 #[derive(Clone, Copy, Debug)]
 struct Vertex {
-    /// An ancestor in the search tree, moved up by path compression.
-    ancestor: u32,
+    /// An ancestor in the search tree, moved up by path compression. Later, the jump.
+    ancestor: Number,
     /// The least semidominator from here up to, but without, `ancestor`.
-    least: u32,
+    least: Number,
     /// The semidominator, and later the immediate dominator.
-    dominator: u32,
+    dominator: Number,
+    depth: u32,
     /// The size of the subtree, and later the start of the next child.
     extent: u32,
 }
 
-impl<N> Default for Dominators<N> {
+impl<N: Node> Default for Dominators<N> {
     fn default() -> Self {
         Self {
             order: Order::default(),
-            places: Vec::new(),
+            places: SideTable::new(),
             preorder: Vec::new(),
-            vertices: Vec::new(),
+            vertices: Store::default(),
             path: Vec::new(),
         }
     }
@@ -77,74 +87,76 @@ impl<N: Node> Dominators<N> {
     }
 
     fn find_semidominators(&mut self, graph: &impl Graph<Node = N>) {
-        let tree = self.order.search_tree();
-        self.vertices.clear();
-        self.vertices.extend(tree.iter().map(|&(_, parent)| Vertex {
-            ancestor: parent,
-            least: parent,
-            dominator: parent,
-            extent: 1,
-        }));
-        for (number, &(node, parent)) in tree.iter().enumerate().skip(1).rev() {
-            let mut semi = parent;
-            for predecessor in graph.predecessors(node) {
-                let source = self.order.number(predecessor);
-                if source <= number as u32 {
-                    semi = semi.min(source);
-                } else if source != ABSENT {
-                    semi = semi.min(least_above(
-                        &mut self.vertices,
-                        &mut self.path,
-                        source,
-                        number as u32,
-                    ));
+        let (tree, vertices) = (SearchTree(&self.order), &mut self.vertices);
+        vertices.clear();
+        for parent in tree.numbers().map(|number| tree.parent(number)) {
+            vertices.add(Vertex {
+                ancestor: parent,
+                least: parent,
+                dominator: parent,
+                depth: 0,
+                extent: 1,
+            });
+        }
+        for number in tree.numbers().skip(1).rev() {
+            let mut semi = vertices[number].dominator;
+            for predecessor in graph.predecessors(tree.node(number)) {
+                if self.order.is_reachable(predecessor) {
+                    semi = semi.min(match tree.number(predecessor) {
+                        source if source <= number => source,
+                        source => least_above(vertices, &mut self.path, source, number),
+                    });
                 }
             }
-            self.vertices[number].least = semi;
-            self.vertices[number].dominator = semi;
+            vertices[number].least = semi;
+            vertices[number].dominator = semi;
         }
     }
 
     /// The immediate dominator is the nearest common ancestor of the parent and the semidominator.
     fn find_immediate_dominators(&mut self) {
-        for (number, &(_, parent)) in self.order.search_tree().iter().enumerate().skip(1) {
-            let semi = self.vertices[number].dominator;
-            let mut candidate = parent;
-            while candidate > semi {
-                candidate = self.vertices[candidate as usize].dominator;
+        let (tree, vertices) = (SearchTree(&self.order), &mut self.vertices);
+        for number in tree.numbers().skip(1) {
+            let (semi, mut dominator) = (vertices[number].dominator, tree.parent(number));
+            while dominator > semi {
+                let Vertex { ancestor: jump, dominator: above, .. } = vertices[dominator];
+                dominator = if jump > semi { jump } else { above };
             }
-            self.vertices[number].dominator = candidate;
+            // Two jumps of equal length combine into one.
+            let above = vertices[dominator];
+            let far = vertices[above.ancestor];
+            let are_equal = above.depth - far.depth == far.depth - vertices[far.ancestor].depth;
+            let vertex = &mut vertices[number];
+            vertex.ancestor = if are_equal { far.ancestor } else { dominator };
+            (vertex.dominator, vertex.depth) = (dominator, above.depth + 1);
         }
     }
 
-    /// Gives each subtree a range, with no walk of the tree: a dominator comes first in any order.
+    /// Gives each subtree a range of the preorder. No walk of the tree is needed, since a dominator
+    /// precedes what it dominates both in the search and in reverse postorder.
     fn lay_out_tree(&mut self, node_count: usize) {
-        refill(&mut self.places, node_count, UNREACHABLE);
+        let (tree, vertices) = (SearchTree(&self.order), &mut self.vertices);
+        self.places.reset(node_count);
         self.preorder.clear();
         self.preorder.extend_from_slice(self.order.reverse_postorder());
-        for number in (1..self.vertices.len()).rev() {
-            let Vertex { dominator, extent, .. } = self.vertices[number];
-            self.vertices[dominator as usize].extent += extent;
+        for number in tree.numbers().skip(1).rev() {
+            let Vertex { dominator, extent, .. } = vertices[number];
+            vertices[dominator].extent += extent;
         }
         for &node in self.order.reverse_postorder() {
-            let number = self.order.number(node) as usize;
-            let Vertex { dominator, extent: size, .. } = self.vertices[number];
-            let mut place = Place { parent: ABSENT, start: 0, size, depth: 0 };
-            if let Some(above) = self.vertices.get_mut(dominator as usize) {
-                let parent = self.order.search_tree()[dominator as usize].0.index();
-                let depth = self.places[parent].depth + 1;
-                place = Place { parent: parent as u32, start: above.extent, size, depth };
-                above.extent += size;
+            let number = tree.number(node);
+            let Vertex { dominator, ancestor, depth, extent: size, .. } = vertices[number];
+            let mut place = Place { parent: None, jump: None, start: 0, size, depth };
+            if depth > 0 {
+                (place.parent, place.jump) =
+                    (Some(tree.node(dominator)), Some(tree.node(ancestor)));
+                place.start = vertices[dominator].extent;
+                vertices[dominator].extent += size;
             }
-            self.vertices[number].extent = place.start + 1;
-            self.places[node.index()] = place;
+            vertices[number].extent = place.start + 1;
+            self.places[node] = place;
             self.preorder[place.start as usize] = node;
         }
-    }
-
-    #[inline]
-    fn place(&self, node: N) -> Place {
-        self.places.get(node.index()).copied().unwrap_or(UNREACHABLE)
     }
 
     /// The depth-first order that the tree was built from.
@@ -156,15 +168,14 @@ impl<N: Node> Dominators<N> {
     /// The parent of `node` in the tree. The entry and unreachable nodes have none.
     #[inline]
     pub fn immediate_dominator(&self, node: N) -> Option<N> {
-        let parent = self.place(node).parent;
-        (parent != ABSENT).then(|| N::from_index(parent as usize))
+        self.places[node].parent
     }
 
     /// Whether every path from the entry to `node` passes `dominator`. A node dominates itself.
     #[inline]
     pub fn dominates(&self, dominator: N, node: N) -> bool {
-        let above = self.place(dominator);
-        self.place(node).start.wrapping_sub(above.start) < above.size
+        let above = &self.places[dominator];
+        self.places[node].start.wrapping_sub(above.start) < above.size
     }
 
     /// Whether `dominator` dominates `node` and is another node.
@@ -173,16 +184,20 @@ impl<N: Node> Dominators<N> {
         dominator != node && self.dominates(dominator, node)
     }
 
-    /// The deepest node that dominates both, if both are reachable. Costs a step per level above `first`.
+    /// The deepest node that dominates both, if both are reachable. It takes logarithmic time.
     pub fn common_dominator(&self, first: N, second: N) -> Option<N> {
-        std::iter::successors(Some(first), |&node| self.immediate_dominator(node))
-            .find(|&node| self.dominates(node, second))
+        let mut node = first;
+        while !self.dominates(node, second) {
+            let Place { parent, jump, .. } = self.places[node];
+            node = jump.filter(|&jump| !self.dominates(jump, second)).or(parent)?;
+        }
+        Some(node)
     }
 
     /// How many nodes strictly dominate `node`.
     #[inline]
     pub fn depth(&self, node: N) -> usize {
-        self.place(node).depth as usize
+        self.places[node].depth as usize
     }
 
     /// The nodes that `node` immediately dominates, in reverse postorder.
@@ -190,7 +205,7 @@ impl<N: Node> Dominators<N> {
         let mut rest = self.subtree(node).get(1..).unwrap_or_default();
         std::iter::from_fn(move || {
             let child = *rest.first()?;
-            rest = &rest[self.place(child).size as usize..];
+            rest = &rest[self.places[child].size as usize..];
             Some(child)
         })
     }
@@ -210,22 +225,27 @@ impl<N: Node> Dominators<N> {
     /// Where the subtree of `node` lies in the preorder. Empty, and past the end, if it is unreachable.
     #[inline]
     pub(crate) fn span(&self, node: N) -> Range<usize> {
-        let place = self.place(node);
+        let place = &self.places[node];
         place.start as usize..place.start as usize + place.size as usize
     }
 }
 
 /// The least semidominator of `start` and its ancestors numbered above `limit`, compressing the path.
 #[inline]
-fn least_above(vertices: &mut [Vertex], path: &mut Vec<u32>, start: u32, limit: u32) -> u32 {
+fn least_above(
+    vertices: &mut Store<Number, Vertex>,
+    path: &mut Vec<Number>,
+    start: Number,
+    limit: Number,
+) -> Number {
     let mut top = start;
-    while vertices[top as usize].ancestor > limit {
+    while vertices[top].ancestor > limit {
         path.push(top);
-        top = vertices[top as usize].ancestor;
+        top = vertices[top].ancestor;
     }
-    let Vertex { ancestor, mut least, .. } = vertices[top as usize];
+    let Vertex { ancestor, mut least, .. } = vertices[top];
     while let Some(below) = path.pop() {
-        let vertex = &mut vertices[below as usize];
+        let vertex = &mut vertices[below];
         least = least.min(vertex.least);
         vertex.least = least;
         vertex.ancestor = ancestor;

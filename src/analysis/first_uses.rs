@@ -1,21 +1,20 @@
 //! Visits what frame states hold in time linear in their tables, however much they share.
 
-use crate::ir::{Frame, Function, Inst, Operand, State, Value};
-use crate::tables::refill;
+use crate::ir::{Frame, Function, Inst, Operand, Recipe, SideTable, State, Value};
 
 /// The states, frames and recipes that have been visited, for a client that needs each only once.
 #[derive(Debug, Default)]
 pub(crate) struct FirstUses {
-    states: Vec<bool>,
-    frames: Vec<bool>,
-    recipes: Vec<bool>,
+    states: SideTable<State, bool>,
+    frames: SideTable<Frame, bool>,
+    recipes: SideTable<Recipe, bool>,
 }
 
 impl FirstUses {
     pub(crate) fn clear(&mut self, function: &Function) {
-        refill(&mut self.states, function.state_bound(), false);
-        refill(&mut self.frames, function.frame_bound(), false);
-        refill(&mut self.recipes, function.recipe_bound(), false);
+        self.states.reset(function.state_bound());
+        self.frames.reset(function.frame_bound());
+        self.recipes.reset(function.recipe_bound());
     }
 
     /// The frames of a state that have not been visited.
@@ -24,7 +23,7 @@ impl FirstUses {
         function: &Function,
         state: State,
     ) -> impl Iterator<Item = Frame> {
-        function.frames(state).take_while(|frame| !self.frames[frame.index()])
+        function.frames(state).take_while(|&frame| !self.frames[frame])
     }
 
     /// Visits the operands of those frames.
@@ -36,7 +35,7 @@ impl FirstUses {
         mut visit: impl FnMut(Operand),
     ) {
         let frames = function.frames(state);
-        for frame in frames.take_while(|frame| is_first(&mut self.frames[frame.index()])) {
+        for frame in frames.take_while(|&frame| is_first(&mut self.frames[frame])) {
             function.frame(frame).values().iter().copied().for_each(&mut visit);
         }
     }
@@ -49,14 +48,14 @@ impl FirstUses {
         state: State,
         mut visit: impl FnMut(Operand),
     ) {
-        if !is_first(&mut self.states[state.index()]) {
+        if !is_first(&mut self.states[state]) {
             return;
         }
         self.for_each_frame_operand(function, state, &mut visit);
         let data = function.state(state);
         data.pending().iter().for_each(|store| visit(store.1));
         for &(_, recipe) in data.bindings() {
-            if is_first(&mut self.recipes[recipe.index()]) {
+            if is_first(&mut self.recipes[recipe]) {
                 function.recipe(recipe).operands().for_each(&mut visit);
             }
         }

@@ -1,8 +1,7 @@
 //! How often each block runs.
 
 use super::{Cfg, Dominators, Loops};
-use crate::ir::{Block, Edge, Function, Op};
-use crate::tables::refill;
+use crate::ir::{Block, Edge, Function, Op, SideTable};
 
 /// The trips assumed of a loop.
 const TRIPS: f32 = 8.0;
@@ -15,8 +14,8 @@ const RARE: f32 = 1.0 / 1024.0;
 /// an estimate in which a loop makes 8 trips, a branch is even, and exits and exceptions are rare.
 #[derive(Clone, Debug, Default)]
 pub struct Frequencies {
-    of_block: Vec<f32>,
-    of_edge: Vec<f32>,
+    of_block: SideTable<Block, f32>,
+    of_edge: SideTable<Edge, f32>,
 }
 
 impl Frequencies {
@@ -28,8 +27,8 @@ impl Frequencies {
         dominators: &Dominators<Block>,
         loops: &Loops<Block>,
     ) {
-        refill(&mut self.of_block, function.block_bound(), 0.0);
-        refill(&mut self.of_edge, function.edge_bound(), 0.0);
+        self.of_block.reset(function.block_bound());
+        self.of_edge.reset(function.edge_bound());
         let scale = |block| TRIPS.powi(loops.depth(block).min(DEEPEST) as i32);
         for &block in dominators.order().reverse_postorder() {
             let frequency = function.frequency(block).unwrap_or_else(|| {
@@ -39,7 +38,7 @@ impl Frequencies {
                 let trips = if loops.headed_by(block).is_some() { TRIPS } else { 1.0 };
                 (entering * trips).min(self.block(dominator) / scale(dominator) * scale(block))
             });
-            self.of_block[block.index()] = frequency;
+            self.of_block[block] = frequency;
 
             let stays = |edge| {
                 loops.innermost(block).is_none_or(|own| loops.contains(own, function.target(edge)))
@@ -55,7 +54,7 @@ impl Frequencies {
                     (scale(target) / scale(block)).min(1.0 / TRIPS)
                 };
                 let estimate = frequency * share * weight(function, edge);
-                self.of_edge[edge.index()] = match function.frequency(target) {
+                self.of_edge[edge] = match function.frequency(target) {
                     Some(stated) if cfg.incoming(target).len() == 1 => stated,
                     Some(stated) => estimate.min(stated),
                     None => estimate,
@@ -67,13 +66,13 @@ impl Frequencies {
     /// How often a block runs; zero if it is unreachable or newer than this analysis.
     #[inline]
     pub fn block(&self, block: Block) -> f32 {
-        self.of_block.get(block.index()).copied().unwrap_or(0.0)
+        self.of_block[block]
     }
 
     /// How often an edge is taken; zero if it is unreachable or newer than this analysis.
     #[inline]
     pub fn edge(&self, edge: Edge) -> f32 {
-        self.of_edge.get(edge.index()).copied().unwrap_or(0.0)
+        self.of_edge[edge]
     }
 }
 

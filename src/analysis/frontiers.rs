@@ -6,30 +6,33 @@
 //! time proportional to their number.
 
 use super::Dominators;
-use crate::dataflow::{DenseSet, Graph, Node};
-use crate::tables::{ABSENT, Frugal, refill};
+use crate::dataflow::{Graph, Node};
+use crate::ir::{EntitySet, SideTable};
+use crate::tables::Frugal;
 
 /// Answers which nodes are in a dominance frontier, or in an iterated one.
 ///
 /// It takes space linear in the graph, and a query costs a logarithm per edge that it crosses.
 /// Every query takes the [`Dominators`] that this was computed from.
 #[derive(Clone, Debug)]
-pub struct Frontiers<N> {
+pub struct Frontiers<N: Node> {
     /// By place in the dominator preorder: the first edge that leaves it or a later node.
     first_edge: Vec<u32>,
     targets: Vec<N>,
     /// A segment tree; the second half is the edges.
     tree: Vec<Depths>,
-    /// The places of the dominators of the node being indexed, and the last source of each target.
+    /// The places in the preorder of the dominators of the node being indexed.
     ancestors: Vec<u32>,
-    last_source: Vec<u32>,
+    /// For each target, the place just after that of the last source with an edge to it.
+    after_last_source: SideTable<N, u32>,
     stack: Vec<usize>,
     crossed: Vec<(usize, Depths)>,
-    seen: DenseSet,
+    seen: EntitySet<N>,
     found: Vec<N>,
 }
 
-/// What a query asks of an edge, or the best that any edge of a segment offers.
+/// The depths in the dominator tree by which a query filters an edge. An inner node of the segment
+/// tree holds the most permissive depths of its edges.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Depths {
     /// The edge counts for the dominators of its source from this depth on. Those above it either
@@ -39,7 +42,7 @@ struct Depths {
 }
 
 impl Depths {
-    const NO_EDGE: Self = Self { shallowest: ABSENT, target: 0 };
+    const NO_EDGE: Self = Self { shallowest: u32::MAX, target: 0 };
 
     fn best(self, other: Self) -> Self {
         Self {
@@ -49,17 +52,17 @@ impl Depths {
     }
 }
 
-impl<N> Default for Frontiers<N> {
+impl<N: Node> Default for Frontiers<N> {
     fn default() -> Self {
         Self {
             first_edge: Vec::new(),
             targets: Vec::new(),
             tree: Vec::new(),
             ancestors: Vec::new(),
-            last_source: Vec::new(),
+            after_last_source: SideTable::new(),
             stack: Vec::new(),
             crossed: Vec::new(),
-            seen: DenseSet::new(),
+            seen: EntitySet::new(),
             found: Vec::new(),
         }
     }
@@ -78,7 +81,7 @@ impl<N: Node> Frontiers<N> {
         self.first_edge.clear();
         self.targets.clear();
         self.tree.clear();
-        refill(&mut self.last_source, graph.node_count(), ABSENT);
+        self.after_last_source.reset(graph.node_count());
         for (place, &source) in dominators.preorder().iter().enumerate() {
             self.first_edge.add(self.targets.len() as u32);
             let depth = dominators.depth(source);
@@ -89,11 +92,9 @@ impl<N: Node> Frontiers<N> {
                 if target_depth > depth {
                     continue;
                 }
-                let shared =
-                    match std::mem::replace(&mut self.last_source[target.index()], place as u32) {
-                        ABSENT => 0,
-                        earlier => self.ancestors.partition_point(|&ancestor| ancestor <= earlier),
-                    };
+                let after =
+                    std::mem::replace(&mut self.after_last_source[target], place as u32 + 1);
+                let shared = self.ancestors.partition_point(|&ancestor| ancestor < after);
                 self.targets.add(target);
                 self.tree.add(Depths {
                     shallowest: shared.max(target_depth) as u32,
@@ -187,7 +188,7 @@ impl<N: Node> Frontiers<N> {
                 continue;
             }
             let target = self.targets[segment - edges];
-            if self.seen.insert(target.index()) {
+            if self.seen.insert(target) {
                 self.found.push(target);
             }
             self.crossed.push((segment, depths));
@@ -206,8 +207,8 @@ impl<N: Node> Frontiers<N> {
         while let Some((segment, depths)) = self.crossed.pop() {
             self.set_edge(segment, depths);
         }
-        for node in &self.found {
-            self.seen.remove(node.index());
+        for &node in &self.found {
+            self.seen.remove(node);
         }
         &self.found
     }

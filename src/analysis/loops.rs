@@ -5,32 +5,33 @@
 //! first and collapsed with a union-find. An edge only takes part once the search has come up to the
 //! common ancestor of its ends (Ramalingam's repair), so that no edge is looked at twice.
 
+use super::search_tree::{Number, SearchTree};
 use crate::dataflow::{Graph, Node, Order};
-use crate::tables::{ABSENT, refill};
+use crate::ir::{Entity, SideTable, Store, entity};
 
-/// A loop of a [`Loops`] forest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Loop(u32);
+entity! {
+    /// A loop of a [`Loops`] forest.
+    pub struct Loop "loop"
+}
 
 impl Loop {
     /// A dense index, below [`Loops::len`]. A loop's is greater than its parent's.
     #[inline]
     pub fn index(self) -> usize {
-        self.0 as usize
+        Entity::index(self)
     }
 }
 
 /// The loops of a graph and how they nest. Every query takes constant time.
 #[derive(Clone, Debug)]
-pub struct Loops<N> {
-    loops: Vec<LoopData>,
-    /// By node: its innermost loop, and its place in `nodes`.
-    membership: Vec<(u32, u32)>,
+pub struct Loops<N: Node> {
+    loops: Store<Loop, LoopData>,
+    /// For a node in a loop: the innermost one, and the node's place in `nodes`.
+    membership: SideTable<N, Option<(Loop, u32)>>,
     nodes: Vec<N>,
-    /// By number in the depth-first search.
-    vertices: Vec<Vertex>,
-    links: Vec<Link>,
-    stack: Vec<u32>,
+    vertices: Store<Number, Vertex>,
+    links: Store<Link, LinkData>,
+    stack: Vec<Number>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -46,37 +47,43 @@ struct LoopData {
 
 #[derive(Clone, Copy, Debug)]
 struct Vertex {
-    /// Towards the header of the outermost loop found so far around this vertex.
-    representative: u32,
-    /// The header of the innermost loop around it, its own apart.
-    header: u32,
-    /// Lists of `links`: the retreating edges to here, the edges whose ends have their common
-    /// ancestor here, and the other edges into what this vertex represents.
-    retreating: u32,
-    waiting: u32,
-    entering: u32,
-    /// The least common ancestor of the ends of any edge to this vertex, and to the rest of its loop.
-    entered_from: u32,
-    body_entered_from: u32,
+    /// The union-find link towards the header of the outermost loop found so far around it.
+    representative: Number,
+    /// The header of the innermost loop around it, other than a loop that it heads itself.
+    header: Option<Number>,
+    /// The retreating edges to it.
+    retreating: Option<Link>,
+    /// The edges whose ends have it as their nearest common ancestor.
+    waiting: Option<Link>,
+    /// The other edges into the vertices that it represents.
+    entering: Option<Link>,
+    /// The highest common ancestor of the ends of any edge to this vertex, and of any edge to the
+    /// rest of its loop. If the second is above the vertex, the loop has a side entry.
+    entered_from: Number,
+    body_entered_from: Number,
     size: u32,
 }
 
-/// An edge in one of a vertex's lists.
-#[derive(Clone, Copy, Debug)]
-struct Link {
-    source: u32,
-    target: u32,
-    next: u32,
+entity! {
+    /// An edge in one of a vertex's linked lists.
+    struct Link "link"
 }
 
-impl<N> Default for Loops<N> {
+#[derive(Clone, Copy, Debug)]
+struct LinkData {
+    source: Number,
+    target: Number,
+    next: Option<Link>,
+}
+
+impl<N: Node> Default for Loops<N> {
     fn default() -> Self {
         Self {
-            loops: Vec::new(),
-            membership: Vec::new(),
+            loops: Store::default(),
+            membership: SideTable::new(),
             nodes: Vec::new(),
-            vertices: Vec::new(),
-            links: Vec::new(),
+            vertices: Store::default(),
+            links: Store::default(),
             stack: Vec::new(),
         }
     }
@@ -92,13 +99,17 @@ impl<N: Node> Loops<N> {
 
     /// Replaces this with the loops of `graph`, reusing its memory.
     pub fn compute(&mut self, graph: &impl Graph<Node = N>, order: &Order<N>) {
+        self.loops.clear();
+        self.membership.clear();
+        self.nodes.clear();
+        self.nodes.extend_from_slice(order.reverse_postorder());
         if self.classify_edges(graph, order) {
-            for number in (0..self.vertices.len() as u32).rev() {
+            for number in self.vertices.keys().rev() {
                 self.admit_waiting_edges(number);
-                self.collapse_loop(number, order);
+                self.collapse_loop(number, SearchTree(order));
             }
+            self.build_forest(graph.node_count(), order);
         }
-        self.build_forest(graph.node_count(), order);
     }
 
     /// Frees the memory that only computing needs.
@@ -106,129 +117,123 @@ impl<N: Node> Loops<N> {
         (self.vertices, self.links, self.stack) = Default::default();
     }
 
-    /// Files each edge off the search tree under a vertex, and says whether any retreats.
+    /// Lists each edge that is not in the search tree under a vertex, and says whether any retreats.
     fn classify_edges(&mut self, graph: &impl Graph<Node = N>, order: &Order<N>) -> bool {
-        let tree = order.search_tree();
+        let tree = SearchTree(order);
         self.links.clear();
         self.vertices.clear();
-        self.vertices.extend((0..tree.len() as u32).map(|number| Vertex {
-            representative: number,
-            header: ABSENT,
-            retreating: ABSENT,
-            waiting: ABSENT,
-            entering: ABSENT,
-            entered_from: ABSENT,
-            body_entered_from: ABSENT,
-            size: 1,
-        }));
+        for number in tree.numbers() {
+            self.vertices.add(Vertex {
+                representative: number,
+                header: None,
+                retreating: None,
+                waiting: None,
+                entering: None,
+                entered_from: number,
+                body_entered_from: number,
+                size: 1,
+            });
+        }
         let mut has_cycle = false;
         let ancestors = &mut self.stack;
-        for (source, &(node, parent)) in (0..).zip(tree) {
+        for source in tree.numbers() {
+            let (node, parent) = (tree.node(source), tree.parent(source));
             while ancestors.pop_if(|ancestor| *ancestor != parent).is_some() {}
             ancestors.push(source);
             for successor in graph.successors(node) {
-                let target = order.number(successor);
-                if tree[target as usize].1 == source {
+                let target = tree.number(successor);
+                if target != source && tree.parent(target) == source {
                     continue;
                 }
                 let list = if order.is_retreating(node, successor) {
                     has_cycle = true;
-                    &mut self.vertices[target as usize].retreating
+                    &mut self.vertices[target].retreating
                 } else {
                     let common = ancestors[ancestors.partition_point(|&above| above <= target) - 1];
-                    let entered_from = &mut self.vertices[target as usize].entered_from;
+                    let entered_from = &mut self.vertices[target].entered_from;
                     *entered_from = common.min(*entered_from);
-                    &mut self.vertices[common as usize].waiting
+                    &mut self.vertices[common].waiting
                 };
-                let next = std::mem::replace(list, self.links.len() as u32);
-                self.links.push(Link { source, target, next });
+                *list = Some(self.links.add(LinkData { source, target, next: *list }));
             }
         }
         ancestors.clear();
         has_cycle
     }
 
-    fn admit_waiting_edges(&mut self, number: u32) {
-        let mut link = self.vertices[number as usize].waiting;
-        while let Some(&Link { target, next, .. }) = self.links.get(link as usize) {
-            let target = self.find(target) as usize;
-            self.links[link as usize].next =
-                std::mem::replace(&mut self.vertices[target].entering, link);
-            link = next;
+    fn admit_waiting_edges(&mut self, number: Number) {
+        let mut next = self.vertices[number].waiting;
+        while let Some(link) = next {
+            next = self.links[link].next;
+            let target = self.find(self.links[link].target);
+            self.links[link].next = self.vertices[target].entering.replace(link);
         }
     }
 
     /// Walks back from the retreating edges to `header`, merging what it meets into the header.
-    fn collapse_loop(&mut self, header: u32, order: &Order<N>) {
-        self.push_sources(self.vertices[header as usize].retreating);
+    fn collapse_loop(&mut self, header: Number, tree: SearchTree<'_, N>) {
+        self.push_sources(self.vertices[header].retreating);
         while let Some(source) = self.stack.pop() {
             let member = self.find(source);
             if member == header {
                 continue;
             }
-            let vertex = &mut self.vertices[member as usize];
-            (vertex.representative, vertex.header) = (header, header);
+            let vertex = &mut self.vertices[member];
+            (vertex.representative, vertex.header) = (header, Some(header));
             let Vertex { entering, entered_from, body_entered_from, size, .. } = *vertex;
-            let whole = &mut self.vertices[header as usize];
+            let whole = &mut self.vertices[header];
             whole.size += size;
             whole.body_entered_from =
                 whole.body_entered_from.min(entered_from).min(body_entered_from);
-            self.stack.push(order.search_tree()[member as usize].1);
+            self.stack.push(tree.parent(member));
             self.push_sources(entering);
         }
     }
 
-    fn push_sources(&mut self, mut link: u32) {
-        while let Some(&Link { source, next, .. }) = self.links.get(link as usize) {
-            self.stack.push(source);
-            link = next;
+    fn push_sources(&mut self, mut next: Option<Link>) {
+        while let Some(link) = next {
+            self.stack.push(self.links[link].source);
+            next = self.links[link].next;
         }
     }
 
-    fn find(&mut self, mut number: u32) -> u32 {
+    fn find(&mut self, mut number: Number) -> Number {
         loop {
-            let above = self.vertices[number as usize].representative;
+            let above = self.vertices[number].representative;
             if above == number {
                 return number;
             }
-            let further = self.vertices[above as usize].representative;
-            self.vertices[number as usize].representative = further;
+            let further = self.vertices[above].representative;
+            self.vertices[number].representative = further;
             number = further;
         }
     }
 
     fn build_forest(&mut self, node_count: usize, order: &Order<N>) {
-        self.loops.clear();
-        refill(&mut self.membership, node_count, (ABSENT, ABSENT));
-        self.nodes.clear();
-        self.nodes.extend_from_slice(order.reverse_postorder());
+        let tree = SearchTree(order);
+        self.membership.reset(node_count);
         let mut top_level_end = 0;
         for &node in order.reverse_postorder() {
-            let number = order.number(node);
-            let vertex = self.vertices[number as usize];
-            let header = order.search_tree().get(vertex.header as usize);
-            let parent = header.and_then(|&(header, _)| self.innermost(header));
-            let end =
-                parent.map_or(&mut top_level_end, |parent| &mut self.loops[parent.index()].end);
+            let number = tree.number(node);
+            let vertex = self.vertices[number];
+            let parent = vertex.header.and_then(|header| self.innermost(tree.node(header)));
+            let end = parent.map_or(&mut top_level_end, |parent| &mut self.loops[parent].end);
             let start = std::mem::replace(end, *end + vertex.size);
-            let mut innermost = parent.map_or(ABSENT, |parent| parent.0);
-            if vertex.retreating != ABSENT {
-                innermost = self.loops.len() as u32;
-                let depth = parent.map_or(1, |parent| self.loops[parent.index()].depth + 1);
-                let irreducible = vertex.body_entered_from < number;
-                self.loops.push(LoopData {
+            let mut innermost = parent;
+            if vertex.retreating.is_some() {
+                innermost = Some(self.loops.add(LoopData {
                     parent,
-                    depth,
+                    depth: parent.map_or(1, |parent| self.loops[parent].depth + 1),
                     start,
                     end: start + 1,
-                    irreducible,
+                    irreducible: vertex.body_entered_from < number,
                     innermost: true,
-                });
+                }));
                 if let Some(parent) = parent {
-                    self.loops[parent.index()].innermost = false;
+                    self.loops[parent].innermost = false;
                 }
             }
-            self.membership[node.index()] = (innermost, start);
+            self.membership[node] = innermost.map(|innermost| (innermost, start));
             self.nodes[start as usize] = node;
         }
     }
@@ -247,16 +252,13 @@ impl<N: Node> Loops<N> {
 
     /// Every loop, each before those nested in it.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = Loop> + use<N> {
-        (0..self.loops.len() as u32).map(Loop)
+        self.loops.keys()
     }
 
     /// The innermost loop that contains `node`.
     #[inline]
     pub fn innermost(&self, node: N) -> Option<Loop> {
-        self.membership
-            .get(node.index())
-            .filter(|entry| entry.0 != ABSENT)
-            .map(|entry| Loop(entry.0))
+        self.membership[node].map(|entry| entry.0)
     }
 
     /// The loop whose header is `node`.
@@ -268,7 +270,7 @@ impl<N: Node> Loops<N> {
     /// How many loops contain `node`.
     #[inline]
     pub fn depth(&self, node: N) -> usize {
-        self.innermost(node).map_or(0, |found| self.loops[found.index()].depth as usize)
+        self.innermost(node).map_or(0, |found| self.loops[found].depth as usize)
     }
 
     /// The target of the loop's retreating edges. It dominates the loop unless that is irreducible.
@@ -280,34 +282,32 @@ impl<N: Node> Loops<N> {
     /// The loop directly around this one.
     #[inline]
     pub fn parent(&self, of: Loop) -> Option<Loop> {
-        self.loops[of.index()].parent
+        self.loops[of].parent
     }
 
     /// Whether the loop has no other nested in it.
     pub fn is_innermost(&self, of: Loop) -> bool {
-        self.loops[of.index()].innermost
+        self.loops[of].innermost
     }
 
     /// Whether an edge from outside enters the loop elsewhere than at its header.
     #[inline]
     pub fn is_irreducible(&self, of: Loop) -> bool {
-        self.loops[of.index()].irreducible
+        self.loops[of].irreducible
     }
 
     /// Whether `node` is in the loop, or in one nested in it.
     #[inline]
     pub fn contains(&self, of: Loop, node: N) -> bool {
-        let data = &self.loops[of.index()];
-        self.membership
-            .get(node.index())
-            .is_some_and(|entry| (data.start..data.end).contains(&entry.1))
+        let data = &self.loops[of];
+        self.membership[node].is_some_and(|entry| (data.start..data.end).contains(&entry.1))
     }
 
     /// The nodes of the loop and of those nested in it, the header first: a part of
     /// [`nested_order`](Self::nested_order).
     #[inline]
     pub fn nodes(&self, of: Loop) -> &[N] {
-        let data = &self.loops[of.index()];
+        let data = &self.loops[of];
         &self.nodes[data.start as usize..data.end as usize]
     }
 

@@ -11,6 +11,7 @@ mod frequencies;
 mod frontiers;
 mod loops;
 mod redundant_params;
+mod search_tree;
 mod ssa;
 mod summaries;
 mod value_flow;

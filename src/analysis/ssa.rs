@@ -15,29 +15,36 @@ mod twins;
 use std::ops::Range;
 
 use super::{Cfg, Dominators};
-use crate::ir::{Block, Const, Edge, Editor, Function, Module, Repr, Type, Value};
-use crate::tables::{ABSENT, Frugal, lengthen};
+use crate::ir::{
+    Block, Const, Edge, Editor, Entity, Function, Module, Repr, SideTable, Store, Type, Value,
+    entity,
+};
 
-/// Something that is assigned in several places.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Variable(u32);
+entity! {
+    /// Something that is assigned in several places.
+    pub(crate) struct Variable "variable"
+}
 
-/// A value that is known once the repair is solved.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Reaching(u32);
+entity! {
+    /// A value that is known once the repair is solved.
+    pub(crate) struct Reaching "reaching"
+}
+
+entity!(struct MergeId "merge");
+entity!(struct EventId "event");
 
 impl Reaching {
     /// A dense index.
     #[inline]
     pub(crate) fn index(self) -> usize {
-        self.0 as usize
+        Entity::index(self)
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Node {
     Value(Value),
-    Merge(u32),
+    Merge(MergeId),
     Same(Reaching),
     Undefined(Repr),
     /// A read until it is solved, or something opaque.
@@ -65,8 +72,8 @@ impl Merge {
 struct VariableData {
     repr: Repr,
     /// The heads of two lists of `events`, latest first.
-    writes: u32,
-    reads: u32,
+    writes: Option<EventId>,
+    reads: Option<EventId>,
     /// The block last mentioned, and what the variable holds at that point of it.
     current: Option<(Block, Reaching)>,
 }
@@ -77,7 +84,7 @@ struct Event {
     block: Block,
     edge: Option<Edge>,
     node: Reaching,
-    next: u32,
+    next: Option<EventId>,
 }
 
 /// Places block parameters for variables, in time near-linear in the mentions and the parameters.
@@ -91,17 +98,16 @@ struct Event {
 /// irreducible loops, and one that a block already has is reused.
 #[derive(Debug, Default)]
 pub(crate) struct SsaRepair {
-    variables: Vec<VariableData>,
-    events: Vec<Event>,
-    nodes: Vec<Node>,
-    /// By value, for those that have been mentioned.
-    node_of: Vec<Option<Reaching>>,
-    merges: Vec<Merge>,
+    variables: Store<Variable, VariableData>,
+    events: Store<EventId, Event>,
+    nodes: Store<Reaching, Node>,
+    node_of: SideTable<Value, Option<Reaching>>,
+    merges: Store<MergeId, Merge>,
     inputs: Vec<Reaching>,
     /// Merges that have a parameter, and whose edges have no argument for it yet.
-    unfinished: Vec<u32>,
-    /// The merges in reverse postorder: their block's place in it, and their index.
-    ordered: Vec<(u32, u32)>,
+    unfinished: Vec<MergeId>,
+    /// The merges in reverse postorder, each with its block's place in that order.
+    ordered: Vec<(u32, MergeId)>,
     placement: placement::Scratch,
     redundancy: redundancy::Scratch,
     twins: twins::Scratch,
@@ -121,8 +127,7 @@ impl SsaRepair {
     }
 
     pub(crate) fn add_variable(&mut self, repr: Repr) -> Variable {
-        let data = VariableData { repr, writes: ABSENT, reads: ABSENT, current: None };
-        Variable(self.variables.add(data) as u32)
+        self.variables.add(VariableData { repr, writes: None, reads: None, current: None })
     }
 
     /// Assigns `value` to the variable, at this point of `block`.
@@ -135,9 +140,9 @@ impl SsaRepair {
     /// Assigns what a read gave, or a [known](Self::known) value.
     #[inline]
     pub(crate) fn define_as(&mut self, variable: Variable, block: Block, node: Reaching) {
-        let data = &mut self.variables[variable.0 as usize];
+        let data = &mut self.variables[variable];
         data.current = Some((block, node));
-        match self.events.get_mut(data.writes as usize) {
+        match data.writes.map(|last| &mut self.events[last]) {
             Some(last) if last.block == block && last.edge.is_none() => last.node = node,
             _ => push_event(&mut self.events, &mut data.writes, block, None, node),
         }
@@ -152,18 +157,18 @@ impl SsaRepair {
         target: Block,
         node: Reaching,
     ) {
-        let data = &mut self.variables[variable.0 as usize];
+        let data = &mut self.variables[variable];
         push_event(&mut self.events, &mut data.writes, target, Some(edge), node);
     }
 
     /// What the variable holds at this point of `block`.
     #[inline]
     pub(crate) fn read(&mut self, variable: Variable, block: Block) -> Reaching {
-        match self.variables[variable.0 as usize].current {
+        match self.variables[variable].current {
             Some((last, node)) if last == block => node,
             _ => {
                 let node = self.read_at_start(variable, block);
-                self.variables[variable.0 as usize].current = Some((block, node));
+                self.variables[variable].current = Some((block, node));
                 node
             }
         }
@@ -186,8 +191,8 @@ impl SsaRepair {
     }
 
     fn add_read(&mut self, variable: Variable, block: Block, edge: Option<Edge>) -> Reaching {
-        let node = self.add_node(Node::Open);
-        let data = &mut self.variables[variable.0 as usize];
+        let node = self.nodes.add(Node::Open);
+        let data = &mut self.variables[variable];
         push_event(&mut self.events, &mut data.reads, block, edge, node);
         node
     }
@@ -195,11 +200,11 @@ impl SsaRepair {
     /// A value that needs no solving.
     #[inline]
     pub(crate) fn known(&mut self, value: Value) -> Reaching {
-        if let Some(node) = *self.entry_for(value) {
+        if let Some(node) = self.node_of[value] {
             return node;
         }
-        let node = self.add_node(Node::Value(value));
-        self.node_of[value.index()] = Some(node);
+        let node = self.nodes.add(Node::Value(value));
+        self.node_of[value] = Some(node);
         node
     }
 
@@ -207,8 +212,8 @@ impl SsaRepair {
     /// through it.
     #[inline]
     pub(crate) fn will_replace(&mut self, value: Value, node: Reaching) {
-        if let Some(old) = self.entry_for(value).replace(node) {
-            self.nodes[old.index()] = Node::Same(node);
+        if let Some(old) = self.node_of[value].replace(node) {
+            self.nodes[old] = Node::Same(node);
         }
     }
 
@@ -238,7 +243,7 @@ impl SsaRepair {
         dominators: &Dominators<Block>,
         may_go_on: impl Fn() -> Option<()>,
     ) -> Option<()> {
-        self.place_merges(function, cfg, dominators, &may_go_on)?;
+        self.place_merges(cfg, dominators, &may_go_on)?;
         if !self.merges.is_empty() {
             self.order_merges(dominators);
             may_go_on()?;
@@ -253,22 +258,21 @@ impl SsaRepair {
         let place =
             |merge: &Merge| dominators.order().position(merge.block).expect("a site is reachable");
         self.ordered.clear();
-        self.ordered.extend(self.merges.iter().map(|merge| place(merge) as u32).zip(0..));
         self.ordered
-            .sort_unstable_by_key(|&(place, index)| u64::from(place) << 32 | u64::from(index));
+            .extend(self.merges.iter().map(|merge| place(merge) as u32).zip(self.merges.keys()));
+        self.ordered
+            .sort_unstable_by_key(|&(place, index)| u64::from(place) << 32 | index.index() as u64);
     }
 
-    /// Something unlike any value, for an analysis to give its own meaning.
+    /// A node that equals no value and no other node. An analysis gives it its own meaning.
     pub(crate) fn opaque(&mut self) -> Reaching {
-        self.add_node(Node::Open)
+        self.nodes.add(Node::Open)
     }
 
     /// After solving: each merge that is not redundant, with what its edges bring.
     pub(crate) fn merges(&self) -> impl Iterator<Item = (Reaching, &[Reaching])> {
-        let kept = self
-            .merges
-            .iter()
-            .filter(|merge| matches!(self.nodes[merge.node.index()], Node::Merge(_)));
+        let kept =
+            self.merges.iter().filter(|merge| matches!(self.nodes[merge.node], Node::Merge(_)));
         kept.map(|merge| (merge.node, &self.inputs[merge.inputs()]))
     }
 
@@ -285,9 +289,9 @@ impl SsaRepair {
     /// The value of a solved read, if it has one without a new block parameter.
     pub(crate) fn existing_value(&mut self, node: Reaching) -> Option<Value> {
         let node = self.find(node);
-        match self.nodes[node.index()] {
+        match self.nodes[node] {
             Node::Value(value) => Some(value),
-            Node::Merge(merge) => self.merges[merge as usize].param,
+            Node::Merge(merge) => self.merges[merge].param,
             Node::Same(_) | Node::Undefined(_) | Node::Open => None,
         }
     }
@@ -295,9 +299,9 @@ impl SsaRepair {
     /// After solving, reads that have the same representative have the same value.
     #[inline]
     pub(crate) fn find(&mut self, mut node: Reaching) -> Reaching {
-        while let Node::Same(next) = self.nodes[node.index()] {
-            if let further @ Node::Same(_) = self.nodes[next.index()] {
-                self.nodes[node.index()] = further;
+        while let Node::Same(next) = self.nodes[node] {
+            if let further @ Node::Same(_) = self.nodes[next] {
+                self.nodes[node] = further;
             }
             node = next;
         }
@@ -307,12 +311,12 @@ impl SsaRepair {
     #[inline]
     fn value_or_param(&mut self, editor: &mut Editor<'_>, node: Reaching) -> Value {
         let node = self.find(node);
-        match self.nodes[node.index()] {
+        match self.nodes[node] {
             Node::Value(value) => value,
-            Node::Merge(index) => self.merges[index as usize].param.unwrap_or_else(|| {
-                let merge = &mut self.merges[index as usize];
+            Node::Merge(index) => self.merges[index].param.unwrap_or_else(|| {
+                let merge = &mut self.merges[index];
                 let param = *merge.param.insert(editor.add_param(merge.block, merge.ty));
-                *self.entry_for(param) = Some(node);
+                self.node_of[param] = Some(node);
                 self.unfinished.push(index);
                 param
             }),
@@ -321,11 +325,11 @@ impl SsaRepair {
         }
     }
 
-    /// First in, first out, so that arguments come in the order of the parameters.
+    /// Gives the edges their arguments for the new parameters, in the order that those were added.
     fn pass_arguments(&mut self, editor: &mut Editor<'_>, cfg: &Cfg) {
         let mut next = 0;
         while let Some(&index) = self.unfinished.get(next) {
-            let merge = self.merges[index as usize];
+            let merge = self.merges[index];
             for (input, &edge) in merge.inputs().zip(cfg.incoming(merge.block)) {
                 let value = self.value_or_param(editor, self.inputs[input]);
                 editor.push_edge_arg(edge, value);
@@ -334,29 +338,15 @@ impl SsaRepair {
         }
         self.unfinished.clear();
     }
-
-    #[inline]
-    fn entry_for(&mut self, value: Value) -> &mut Option<Reaching> {
-        if self.node_of.len() <= value.index() {
-            lengthen(&mut self.node_of, value.index() + 256, None);
-        }
-        &mut self.node_of[value.index()]
-    }
-
-    #[inline]
-    fn add_node(&mut self, node: Node) -> Reaching {
-        Reaching(self.nodes.add(node) as u32)
-    }
 }
 
 #[inline]
 fn push_event(
-    events: &mut Vec<Event>,
-    head: &mut u32,
+    events: &mut Store<EventId, Event>,
+    head: &mut Option<EventId>,
     block: Block,
     edge: Option<Edge>,
     node: Reaching,
 ) {
-    let next = std::mem::replace(head, events.len() as u32);
-    events.add(Event { block, edge, node, next });
+    *head = Some(events.add(Event { block, edge, node, next: *head }));
 }

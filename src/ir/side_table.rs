@@ -188,6 +188,11 @@ impl<K: Entity, V> Store<K, V> {
         self.items.clear();
     }
 
+    /// Takes back the handles from the first `len` on.
+    pub(crate) fn truncate(&mut self, len: usize) {
+        self.items.truncate(len);
+    }
+
     /// The handles issued so far. It borrows nothing, so the table may change meanwhile.
     pub(crate) fn keys(&self) -> impl DoubleEndedIterator<Item = K> + use<K, V> {
         (0..self.items.len()).map(K::from_index)

@@ -3,15 +3,19 @@
 //! The blocks that define a variable or may merge it are its *sites*. Each governs its subtree of the
 //! dominator tree, less those of the sites below it. That cuts the tree's preorder into segments, and
 //! a lookup is a binary search among them: no walk visits a block that the variable does not concern.
+//!
+//! The blocks that may merge are either the iterated dominance frontier of the definitions, or the
+//! joins in the variable's live range. Each set holds every merge that is needed, and either can be
+//! large where the other is small, so the two searches take turns and the first to finish is used.
 
-use super::{Event, Merge, Node, Reaching, SsaRepair, Variable, VariableData};
+use super::{Event, EventId, Merge, MergeId, Node, Reaching, SsaRepair, Variable, VariableData};
 use crate::analysis::{Cfg, Dominators, Frontiers};
 use crate::dataflow::Graph;
-use crate::ir::{Block, Function, Repr};
-use crate::tables::{ABSENT, Frugal, lengthen};
+use crate::ir::{Block, Edge, Entity, EntitySet, Function, Repr, SideTable, Store};
+use crate::tables::Frugal;
 
-/// How far up to look for a block that dominates all of a variable's definitions.
-const MAX_CLIMB: usize = 64;
+/// The steps that each search gets in its first turn, for each definition.
+const FIRST_TURN: usize = 8;
 
 #[derive(Debug, Default)]
 pub(super) struct Scratch {
@@ -22,11 +26,16 @@ pub(super) struct Scratch {
     /// share them.
     definitions: Vec<Block>,
     frontier: Vec<Site>,
-    /// Where each segment starts in the preorder, and the site that governs it.
-    segments: Vec<(u32, u32)>,
+    /// The blocks at whose start the variable is live, as a list and as a set.
+    live: Vec<Block>,
+    is_live: EntitySet<Block>,
+    /// The blocks that assign the variable.
+    is_written: EntitySet<Block>,
+    /// Where each segment starts in the preorder, and the position of the site that governs it.
+    segments: Vec<(u32, Option<u32>)>,
     open_sites: Vec<u32>,
-    /// By edge: the variable's assignment on it.
-    on_edge: Vec<Option<Reaching>>,
+    /// The variable's assignment on each edge.
+    on_edge: SideTable<Edge, Option<Reaching>>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -36,7 +45,7 @@ struct Site {
     start: u32,
     end: u32,
     /// The event that defines the variable last in the block.
-    write: Option<u32>,
+    write: Option<EventId>,
     may_merge: bool,
     merge: Option<Reaching>,
 }
@@ -46,20 +55,21 @@ struct Lookup<'a> {
     repair: &'a mut SsaRepair,
     dominators: &'a Dominators<Block>,
     repr: Repr,
+    /// What the variable holds where no definition reaches.
+    undefined: Option<Reaching>,
 }
 
 impl SsaRepair {
     /// `None` if `may_go_on` has said no.
     pub(super) fn place_merges(
         &mut self,
-        function: &Function,
         cfg: &Cfg,
         dominators: &Dominators<Block>,
         may_go_on: impl Fn() -> Option<()>,
     ) -> Option<()> {
-        for index in 0..self.variables.len() {
+        for variable in self.variables.keys() {
             may_go_on()?;
-            self.place_variable(self.variables[index], function, cfg, dominators, usize::MAX);
+            self.place_variable(self.variables[variable], cfg, dominators, usize::MAX);
         }
         Some(())
     }
@@ -71,19 +81,18 @@ impl SsaRepair {
     pub(crate) fn price(
         &mut self,
         variable: Variable,
-        function: &Function,
+        _function: &Function,
         cfg: &Cfg,
         dominators: &Dominators<Block>,
         limit: usize,
     ) -> Option<usize> {
         let (nodes, merges, inputs) = (self.nodes.len(), self.merges.len(), self.inputs.len());
-        let data = self.variables[variable.0 as usize];
-        let price = self.place_variable(data, function, cfg, dominators, limit);
+        let data = self.variables[variable];
+        let price = self.place_variable(data, cfg, dominators, limit);
         self.nodes.truncate(nodes);
         self.merges.truncate(merges);
         self.inputs.truncate(inputs);
-        list(&self.events, data.reads)
-            .for_each(|(_, read)| self.nodes[read.node.index()] = Node::Open);
+        list(&self.events, data.reads).for_each(|(_, read)| self.nodes[read.node] = Node::Open);
         price
     }
 
@@ -91,24 +100,25 @@ impl SsaRepair {
     fn place_variable(
         &mut self,
         variable: VariableData,
-        function: &Function,
         cfg: &Cfg,
         dominators: &Dominators<Block>,
         limit: usize,
     ) -> Option<usize> {
-        if variable.reads == ABSENT {
+        if variable.reads.is_none() {
             return Some(0);
         }
-        lengthen(&mut self.placement.on_edge, function.edge_bound(), None);
+
         self.collect_definitions(variable, dominators);
-        let price = self.placement.add_frontier(cfg, dominators, limit).and_then(|sites| {
+        let reads = || list(&self.events, variable.reads).map(|(_, read)| read);
+        let price = self.placement.add_joins(reads, cfg, dominators, limit).and_then(|sites| {
             self.placement.cut_segments();
-            let mut lookup = Lookup { repair: self, dominators, repr: variable.repr };
+            let mut lookup =
+                Lookup { repair: self, dominators, repr: variable.repr, undefined: None };
             Some(sites + lookup.resolve(variable.reads, cfg, limit.checked_sub(sites)?)?)
         });
         for (_, event) in list(&self.events, variable.writes) {
             if let Some(edge) = event.edge {
-                self.placement.on_edge[edge.index()] = None;
+                self.placement.on_edge[edge] = None;
             }
         }
         price
@@ -119,7 +129,7 @@ impl SsaRepair {
         scratch.sites.clear();
         for (index, event) in list(&self.events, variable.writes) {
             if let Some(edge) = event.edge {
-                scratch.on_edge[edge.index()].get_or_insert(event.node);
+                scratch.on_edge[edge].get_or_insert(event.node);
             }
             if dominators.order().is_reachable(event.block) {
                 scratch.sites.push(Site::new(
@@ -132,14 +142,16 @@ impl SsaRepair {
     }
 }
 
-fn list(events: &[Event], head: u32) -> impl Iterator<Item = (u32, Event)> {
-    let at = |index: u32| events.get(index as usize).map(|&event| (index, event));
-    std::iter::successors(at(head), move |(_, event)| at(event.next))
+fn list(
+    events: &Store<EventId, Event>,
+    head: Option<EventId>,
+) -> impl Iterator<Item = (EventId, Event)> {
+    std::iter::successors(head, |&id| events[id].next).map(|id| (id, events[id]))
 }
 
 impl Site {
     /// A site that writes or, without a write, one that may merge.
-    fn new(dominators: &Dominators<Block>, block: Block, write: Option<u32>) -> Self {
+    fn new(dominators: &Dominators<Block>, block: Block, write: Option<EventId>) -> Self {
         let span = dominators.span(block);
         let (start, end) = (span.start as u32, span.end as u32);
         Self { block, start, end, write, may_merge: write.is_none(), merge: None }
@@ -153,9 +165,11 @@ impl Scratch {
         self.definitions.clear();
     }
 
-    /// Adds the iterated frontier of the sites, and returns its size, unless that is over `limit`.
-    fn add_frontier(
+    /// Adds the blocks that may merge the variable to its sites. Returns the steps that this took,
+    /// unless they are over `limit`.
+    fn add_joins<R: Iterator<Item = Event>>(
         &mut self,
+        reads: impl Fn() -> R,
         cfg: &Cfg,
         dominators: &Dominators<Block>,
         limit: usize,
@@ -163,11 +177,43 @@ impl Scratch {
         if self.sites.len() <= 1 {
             return Some(0);
         }
+        // The variable is not yet defined at or above this block, so that a local of an inner loop
+        // costs nothing for each loop around it.
+        let first = self.sites.iter().min_by_key(|site| site.start)?.block;
+        let last = self.sites.iter().max_by_key(|site| site.start)?.block;
+        let root = dominators.common_dominator(first, last)?;
+        let mut turn = FIRST_TURN * (self.sites.len() + 2);
+        loop {
+            turn = turn.min(limit);
+            let steps = (self.add_frontier(cfg, dominators, root, turn))
+                .or_else(|| self.add_live_joins(reads(), cfg, dominators, root, turn));
+            if steps.is_some() || turn == limit {
+                return steps;
+            }
+            turn = turn.saturating_mul(4);
+        }
+    }
+
+    /// Adds the iterated frontier of the sites, and returns its size, unless that is over `limit`.
+    fn add_frontier(
+        &mut self,
+        cfg: &Cfg,
+        dominators: &Dominators<Block>,
+        root: Block,
+        limit: usize,
+    ) -> Option<usize> {
         if !std::mem::replace(&mut self.has_frontiers, true) {
             self.frontiers.compute(cfg, dominators);
         }
-        if !self.sites.iter().map(|site| &site.block).eq(&self.definitions) {
-            self.find_frontier(dominators, limit)?;
+        let blocks = self.sites.iter().map(|site| site.block);
+        if !blocks.clone().eq(self.definitions.iter().copied()) {
+            let depth = dominators.depth(root) + 1;
+            let frontier =
+                self.frontiers.iterated_within(dominators, blocks.clone(), depth, limit)?;
+            self.frontier.clear();
+            self.frontier.extend(frontier.iter().map(|&block| Site::new(dominators, block, None)));
+            self.definitions.clear();
+            self.definitions.extend(blocks);
         }
         (self.frontier.len() <= limit).then(|| {
             self.sites.extend_from_slice(&self.frontier);
@@ -175,22 +221,46 @@ impl Scratch {
         })
     }
 
-    /// At or above a block that dominates all the sites the variable is not yet defined, so that a
-    /// local of an inner loop costs nothing per outer loop.
-    fn find_frontier(&mut self, dominators: &Dominators<Block>, limit: usize) -> Option<()> {
-        let first = self.sites.iter().min_by_key(|site| site.start).map(|site| site.block);
-        let last_start = self.sites.iter().map(|site| site.start as usize).max().unwrap_or(0);
-        let depth = std::iter::successors(first, |&block| dominators.immediate_dominator(block))
-            .take(MAX_CLIMB)
-            .find(|&block| dominators.span(block).contains(&last_start))
-            .map_or(0, |root| dominators.depth(root) + 1);
-        let blocks = self.sites.iter().map(|site| site.block);
-        let frontier = self.frontiers.iterated_within(dominators, blocks.clone(), depth, limit)?;
-        self.frontier.clear();
-        self.frontier.extend(frontier.iter().map(|&block| Site::new(dominators, block, None)));
-        self.definitions.clear();
-        self.definitions.extend(blocks);
-        Some(())
+    /// Walks back from the reads to the definitions, and adds the joins on the way. Returns the
+    /// number of edges followed, unless that is over `limit`.
+    fn add_live_joins(
+        &mut self,
+        reads: impl Iterator<Item = Event>,
+        cfg: &Cfg,
+        dominators: &Dominators<Block>,
+        root: Block,
+        limit: usize,
+    ) -> Option<usize> {
+        let Self { sites, live, is_live, is_written, on_edge, .. } = self;
+        is_written.extend(sites.iter().filter(|site| site.write.is_some()).map(|site| site.block));
+        let mut reach = |live: &mut Vec<Block>, block, from_end: bool| {
+            let is_defined = from_end && is_written.contains(block);
+            if !is_defined && dominators.strictly_dominates(root, block) && is_live.insert(block) {
+                live.push(block);
+            }
+        };
+        reads.for_each(|read| reach(live, read.block, read.edge.is_some()));
+        let (mut next, mut steps) = (0, 0);
+        while let Some(&block) = live.get(next) {
+            next += 1;
+            steps += cfg.incoming(block).len();
+            if steps > limit {
+                break;
+            }
+            for (source, &edge) in cfg.predecessors(block).zip(cfg.incoming(block)) {
+                if on_edge[edge].is_none() {
+                    reach(live, source, true);
+                }
+            }
+        }
+        sites.iter().for_each(|site| _ = is_written.remove(site.block));
+        for block in live.drain(..) {
+            is_live.remove(block);
+            if steps <= limit && cfg.incoming(block).len() > 1 {
+                sites.push(Site::new(dominators, block, None));
+            }
+        }
+        (steps <= limit).then_some(steps)
     }
 
     fn cut_segments(&mut self) {
@@ -205,17 +275,14 @@ impl Scratch {
             same
         });
         segments.clear();
-        segments.push((0, ABSENT));
+        segments.push((0, None));
         for index in 0..=sites.len() {
-            let start = sites.get(index).map_or(ABSENT, |site| site.start);
+            let start = sites.get(index).map_or(u32::MAX, |site| site.start);
             while let Some(closed) = open_sites.pop_if(|open| sites[*open as usize].end <= start) {
-                segments.push((
-                    sites[closed as usize].end,
-                    open_sites.last().copied().unwrap_or(ABSENT),
-                ));
+                segments.push((sites[closed as usize].end, open_sites.last().copied()));
             }
             if index < sites.len() {
-                segments.push((start, index as u32));
+                segments.push((start, Some(index as u32)));
                 open_sites.push(index as u32);
             }
         }
@@ -225,21 +292,21 @@ impl Scratch {
     fn governing(&self, dominators: &Dominators<Block>, block: Block) -> Option<usize> {
         let place = dominators.span(block).start as u32;
         let site = self.segments[self.segments.partition_point(|segment| segment.0 <= place) - 1].1;
-        (site != ABSENT).then_some(site as usize)
+        site.map(|site| site as usize)
     }
 }
 
 impl Lookup<'_> {
     /// Returns the number of inputs of the merges that it makes, unless that is over `limit`.
-    fn resolve(&mut self, mut reads: u32, cfg: &Cfg, limit: usize) -> Option<usize> {
+    fn resolve(&mut self, mut reads: Option<EventId>, cfg: &Cfg, limit: usize) -> Option<usize> {
         let (mut next_merge, mut inputs) = (self.repair.merges.len(), 0);
-        while let Some(&read) = self.repair.events.get(reads as usize) {
+        while let Some(read) = reads.map(|read| self.repair.events[read]) {
             let node = if read.edge.is_some() {
                 self.at_end(read.block)
             } else {
                 self.at_start(read.block)
             };
-            self.repair.nodes[read.node.index()] = Node::Same(node);
+            self.repair.nodes[read.node] = Node::Same(node);
             reads = read.next;
         }
         while let Some(&Merge { block, .. }) = self.repair.merges.get(next_merge) {
@@ -248,14 +315,15 @@ impl Lookup<'_> {
                 return None;
             }
             let first = self.repair.inputs.len();
-            for (source, edge) in cfg.predecessors(block).zip(cfg.incoming(block)) {
-                let input = match self.repair.placement.on_edge[edge.index()] {
+            for (source, &edge) in cfg.predecessors(block).zip(cfg.incoming(block)) {
+                let input = match self.repair.placement.on_edge[edge] {
                     Some(node) => node,
                     None => self.at_end(source),
                 };
                 self.repair.inputs.add(input);
             }
-            self.repair.merges[next_merge].inputs = (first as u32, self.repair.inputs.len() as u32);
+            self.repair.merges[MergeId::from_index(next_merge)].inputs =
+                (first as u32, self.repair.inputs.len() as u32);
             next_merge += 1;
         }
         Some(inputs)
@@ -282,7 +350,7 @@ impl Lookup<'_> {
 
     fn after(&mut self, site: usize) -> Reaching {
         match self.repair.placement.sites[site].write {
-            Some(event) => self.repair.events[event as usize].node,
+            Some(event) => self.repair.events[event].node,
             None => self.merge_at(site),
         }
     }
@@ -291,7 +359,7 @@ impl Lookup<'_> {
         let repair = &mut *self.repair;
         let Site { block, merge, .. } = repair.placement.sites[site];
         merge.unwrap_or_else(|| {
-            let node = repair.add_node(Node::Merge(repair.merges.len() as u32));
+            let node = repair.nodes.add(Node::Merge(repair.merges.next_key()));
             repair.merges.add(Merge {
                 block,
                 node,
@@ -304,6 +372,6 @@ impl Lookup<'_> {
     }
 
     fn undefined(&mut self) -> Reaching {
-        self.repair.add_node(Node::Undefined(self.repr))
+        *self.undefined.get_or_insert_with(|| self.repair.nodes.add(Node::Undefined(self.repr)))
     }
 }

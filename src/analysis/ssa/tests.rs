@@ -29,7 +29,7 @@ enum Step {
 
 /// Blocks that are all reachable, each with its steps. The entry sets every variable.
 fn random_program(editor: &mut Editor<'_>, random: &mut Random) -> Vec<Vec<Step>> {
-    let count = 2 + random.below(10);
+    let count = if random.below(8) == 0 { 60 } else { 2 + random.below(10) };
     let blocks: Vec<Block> =
         [editor.entry()].into_iter().chain((1..count).map(|_| editor.add_block())).collect();
     let constants = [0i64, 1, 2].map(|number| editor.constant(number));
@@ -45,6 +45,8 @@ fn random_program(editor: &mut Editor<'_>, random: &mut Random) -> Vec<Vec<Step>
     for _ in 1..count {
         let length = random.below(4);
         let step = |_| match (random.below(4), random.below(VARIABLES)) {
+            // In a long program, writes are rare, so that frontiers are large.
+            (_, variable) if count > 20 && random.below(8) > 0 => Step::Read(variable),
             (0, variable) => Step::Set(variable, constants[random.below(3)]),
             (1, variable) => Step::Copy(variable, random.below(VARIABLES)),
             (_, variable) => Step::Read(variable),

@@ -3,7 +3,9 @@
 
 use super::Builder;
 use crate::analysis::{Cfg, Dominators, SsaRepair, remove_unreachable_blocks};
-use crate::ir::{Block, Const, Editor, Error, Place, Repr, Type, Value, Variable};
+use crate::ir::{
+    Block, Const, Editor, Error, Place, Repr, SideTable, Store, Type, Value, Variable,
+};
 use crate::tables::Frugal;
 
 #[derive(Debug)]
@@ -23,7 +25,7 @@ struct Mention {
 
 #[derive(Debug, Default)]
 pub(super) struct Variables {
-    declared: Vec<Declared>,
+    declared: Store<Variable, Declared>,
     mentions: Vec<Mention>,
 }
 
@@ -35,7 +37,9 @@ impl Builder<'_> {
             self.fail(error);
             ty = ty.repr().into();
         }
-        self.function.brand.issue(self.variables.declared.add(Declared { ty, current: None }))
+        self.function
+            .brand
+            .issue(self.variables.declared.add(Declared { ty, current: None }).index())
     }
 
     /// Assigns a variable. It must come before the block's terminator.
@@ -59,7 +63,7 @@ impl Builder<'_> {
     #[inline]
     pub fn get(&mut self, variable: Variable) -> Value {
         let Some(ty) = self.variable_type(variable) else { return self.constant(false) };
-        match self.variables.declared[variable.index()].current {
+        match self.variables.declared[variable].current {
             Some((block, value)) if block == self.block => value,
             _ => {
                 let placeholder = self.edit(|editor| editor.placeholder(ty));
@@ -73,17 +77,39 @@ impl Builder<'_> {
     fn variable_type(&mut self, variable: Variable) -> Option<Type> {
         let checked = self.function.check_handle(variable, self.variables.declared.len());
         checked.map_err(|error| self.fail(error)).ok()?;
-        Some(self.variables.declared[variable.index()].ty)
+        Some(self.variables.declared[variable].ty)
     }
 
     #[inline]
     fn mention(&mut self, variable: Variable, value: Value, is_read: bool) {
-        self.variables.declared[variable.index()].current = Some((self.block, value));
+        self.variables.declared[variable].current = Some((self.block, value));
         self.variables.mentions.add(Mention { block: self.block, variable, value, is_read });
     }
 }
 
 impl Variables {
+    /// The block of each variable that sets it before any read, and dominates all its mentions.
+    ///
+    /// Such a variable needs no initial zero. With one it would seem to be carried around every
+    /// enclosing loop, and the counters of a deep nest would take quadratic time.
+    fn homes(&self, dominators: &Dominators<Block>) -> SideTable<Variable, Option<Block>> {
+        let mut earliest = SideTable::<Variable, Option<&Mention>>::new();
+        for mention in &self.mentions {
+            let kept = &mut earliest[mention.variable];
+            if kept.is_none_or(|kept| dominators.strictly_dominates(mention.block, kept.block)) {
+                *kept = Some(mention);
+            }
+        }
+        let mut homes = SideTable::new();
+        for (variable, mention) in earliest.iter() {
+            homes[variable] = mention.filter(|mention| !mention.is_read).map(|write| write.block);
+        }
+        for mention in &self.mentions {
+            homes[mention.variable].take_if(|home| !dominators.dominates(*home, mention.block));
+        }
+        homes
+    }
+
     pub(super) fn resolve(&mut self, editor: &mut Editor<'_>) {
         let mut cfg = Cfg::new(editor);
         let dominators = Dominators::new(&cfg);
@@ -104,18 +130,21 @@ impl Variables {
         self.mentions.sort_by_key(|mention| mention.block);
 
         let mut repair = SsaRepair::default();
-        let (mut variables, mut zeros) =
-            (Vec::with_capacity(self.declared.len()), [None; Repr::ALL.len()]);
-        for repr in self.declared.iter().map(|declared| declared.ty.repr()) {
+        let (mut variables, mut zeros) = (Store::<Variable, _>::default(), [None; Repr::ALL.len()]);
+        let homes = self.homes(&dominators);
+        for declared in self.declared.keys() {
+            let repr = self.declared[declared].ty.repr();
             let variable = repair.add_variable(repr);
-            let zero = zeros[repr as usize]
-                .get_or_insert_with(|| repair.known(editor.constant(Const::zero(repr))));
-            repair.define_as(variable, editor.entry(), *zero);
-            variables.push(variable);
+            if homes[declared].is_none() {
+                let zero = zeros[repr as usize]
+                    .get_or_insert_with(|| repair.known(editor.constant(Const::zero(repr))));
+                repair.define_as(variable, editor.entry(), *zero);
+            }
+            variables.add(variable);
         }
         let mut reads = Vec::new();
         for &Mention { block, variable, value, is_read } in &self.mentions {
-            let variable = variables[variable.index()];
+            let variable = variables[variable];
             if is_read {
                 let reaching = repair.read(variable, block);
                 repair.will_replace(value, reaching);
