@@ -6,41 +6,41 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{
-    Block, Editor, Frame, FrameData, Function, Inst, NewInst, Op, Operand, Position, Recipe,
-    Resume, Slot, SlotAccess, SlotOverride, State, StateData, Type, Value, Virtual,
+    Block, Editor, Entity, Frame, FrameData, Function, HeldValues, Inst, NewInst, Op, Operand,
+    Position, Recipe, Resume, SideTable, Slot, SlotAccess, SlotOverride, State, StateData, Type,
+    Value, Virtual,
 };
-use crate::tables::{lengthen, wipe};
+use crate::tables::wipe;
 
-/// What stands for each original, by its index. Clearing costs only the entries, so that a copy costs
-/// its own size however large the function is.
+/// The copy of each original. Clearing costs only the entries, so that a copy costs its own size
+/// however large the function is.
 #[derive(Debug)]
-struct Copies<T> {
-    by_index: Vec<Option<T>>,
-    filled: Vec<u32>,
+struct Copies<T: Entity> {
+    of: SideTable<T, Option<T>>,
+    filled: Vec<T>,
 }
 
-impl<T> Default for Copies<T> {
+impl<T: Entity> Default for Copies<T> {
     fn default() -> Self {
-        Self { by_index: Vec::new(), filled: Vec::new() }
+        Self { of: SideTable::new(), filled: Vec::new() }
     }
 }
 
-impl<T: Copy> Copies<T> {
+impl<T: Entity> Copies<T> {
     #[inline]
-    fn get(&self, index: usize) -> Option<T> {
-        self.by_index.get(index).copied().flatten()
+    fn get(&self, old: T) -> Option<T> {
+        self.of[old]
     }
 
     #[inline]
-    fn set(&mut self, index: usize, copy: T) -> T {
-        lengthen(&mut self.by_index, index + 1, None);
-        self.by_index[index] = Some(copy);
-        self.filled.push(index as u32);
+    fn set(&mut self, old: T, copy: T) -> T {
+        self.of[old] = Some(copy);
+        self.filled.push(old);
         copy
     }
 
     fn clear(&mut self) {
-        self.filled.drain(..).for_each(|index| self.by_index[index as usize] = None);
+        self.filled.drain(..).for_each(|old| self.of[old] = None);
     }
 }
 
@@ -54,11 +54,34 @@ pub(crate) struct CopyTables {
     states: Copies<State>,
     names: Copies<Virtual>,
     host_ops: FxHashMap<Op, SlotOverride>,
+    held: HeldValues,
+    /// The latest copy of each frame within the function. It outlives its copier, so that the exits of
+    /// many blocks can go on sharing one frame.
+    latest_frames: SideTable<Frame, Option<Frame>>,
     // The lists of the instruction, state or frame that is being copied.
     args: Vec<Value>,
     pending: Vec<(Slot, Operand)>,
     bindings: Vec<(Virtual, Recipe)>,
     operands: Vec<Operand>,
+}
+
+impl CopyTables {
+    /// Says which values a copy [within](Copier::within) the function may replace. Frames and recipes
+    /// that hold none are shared with the copy, unread. Call it again, with the same values, before
+    /// copying states that have been made since.
+    pub(crate) fn track(&mut self, function: &Function, is_tracked: impl Fn(Value) -> bool) {
+        self.held.update(function, is_tracked);
+    }
+
+    /// Forgets the function and the tracked values.
+    pub(crate) fn untrack(&mut self) {
+        self.held.clear();
+        self.latest_frames.clear();
+    }
+
+    pub(crate) fn held(&self) -> &HeldValues {
+        &self.held
+    }
 }
 
 /// Makes one copy of some blocks, and remembers what stands for what.
@@ -74,7 +97,7 @@ pub(crate) struct Copier<'a> {
     tables: &'a mut CopyTables,
 }
 
-/// A name that is worth keeping for a copy. The printer's own, as in a dump, say nothing.
+/// The name for a copy of something with this name. Numbers that the printer gave are not kept.
 pub(crate) fn chosen_name(name: Option<&str>) -> Option<String> {
     let is_numbered = |name: &str| name.strip_prefix('b').unwrap_or(name).parse::<u32>().is_ok();
     name.filter(|name| !is_numbered(name)).map(str::to_owned)
@@ -82,6 +105,7 @@ pub(crate) fn chosen_name(name: Option<&str>) -> Option<String> {
 
 impl<'a> Copier<'a> {
     /// Copies within the edited function. Values and blocks that are not copied stand for themselves.
+    /// Those that are copied or mapped must be [tracked](CopyTables::track).
     pub(crate) fn within(tables: &'a mut CopyTables) -> Self {
         tables.values.clear();
         tables.blocks.clear();
@@ -95,7 +119,7 @@ impl<'a> Copier<'a> {
     }
 
     /// Copies from a function that is called with its slot 0 at `base`. Its frames are chained onto
-    /// the `caller`'s, and its states put off what that one does as well.
+    /// the `caller`'s, and its states also get that state's pending stores and recipes.
     pub(crate) fn of_callee(
         tables: &'a mut CopyTables,
         source: &'a Function,
@@ -112,18 +136,18 @@ impl<'a> Copier<'a> {
 
     /// Lets `new` stand for `old`. The parameters of a callee's entry must be given so.
     pub(crate) fn map_value(&mut self, old: Value, new: Value) {
-        self.tables.values.set(old.index(), new);
+        self.tables.values.set(old, new);
     }
 
     /// The copy of a block, or the block itself if there is none.
     pub(crate) fn block(&self, old: Block) -> Block {
-        self.tables.blocks.get(old.index()).unwrap_or(old)
+        self.tables.blocks.get(old).unwrap_or(old)
     }
 
     /// What stands for a value in the copy.
     pub(crate) fn value(&self, editor: &mut Editor<'_>, old: Value) -> Value {
         let old = if self.source.is_none() { editor.resolve(old) } else { old };
-        if let Some(new) = self.tables.values.get(old.index()) {
+        if let Some(new) = self.tables.values.get(old) {
             return new;
         }
         let constant = self.source.and_then(|source| source.as_const(old));
@@ -182,7 +206,7 @@ impl<'a> Copier<'a> {
 
     fn copy_header(&mut self, editor: &mut Editor<'_>, old: Block) {
         let new = editor.add_block();
-        self.tables.blocks.set(old.index(), new);
+        self.tables.blocks.set(old, new);
         let source = self.read(editor);
         let is_entry = old == source.entry();
         let frequency = source.frequency(old).zip(self.frequency_scale);
@@ -199,7 +223,7 @@ impl<'a> Copier<'a> {
     }
 
     fn define(&mut self, editor: &mut Editor<'_>, old: Value, new: Value) {
-        self.tables.values.set(old.index(), new);
+        self.tables.values.set(old, new);
         if let Some(name) = chosen_name(self.read(editor).value_name(old)) {
             editor.set_value_name(new, &name);
         }
@@ -252,7 +276,7 @@ impl<'a> Copier<'a> {
 impl Copier<'_> {
     /// What stands for a state in the copy.
     pub(crate) fn state(&mut self, editor: &mut Editor<'_>, old: State) -> State {
-        if let Some(new) = self.tables.states.get(old.index()) {
+        if let Some(new) = self.tables.states.get(old) {
             return new;
         }
         // The caller's entries come first: lists that begin alike share their memory.
@@ -276,42 +300,68 @@ impl Copier<'_> {
         let is_same = self.source.is_none() && editor.state(old) == data;
         let new = if is_same { old } else { editor.add_state(data) };
         (self.tables.pending, self.tables.bindings) = (pending, bindings);
-        self.tables.states.set(old.index(), new)
+        self.tables.states.set(old, new)
     }
 
     /// Copies the frames of a state that are not yet copied, outermost first. Returns the innermost.
     fn frames_of(&mut self, editor: &mut Editor<'_>, state: State) -> Frame {
         let source = self.read(editor);
         let innermost = source.state(state).frame();
-        let missing = source
-            .frames(state)
-            .take_while(|frame| self.tables.frames.get(frame.index()).is_none());
-        for old in missing.collect::<SmallVec<[Frame; 32]>>().into_iter().rev() {
-            let new = self.frame(editor, old);
-            self.tables.frames.set(old.index(), new);
+        let is_missing = |frame: &Frame| self.tables.frames.get(*frame).is_none();
+        let missing: SmallVec<[Frame; 32]> = match self.source {
+            Some(_) => source.frames(state).take_while(is_missing).collect(),
+            None => self.tables.held.frames(source, state).take_while(is_missing).collect(),
+        };
+        for old in missing.into_iter().rev() {
+            let new = match self.source {
+                Some(source) => self.callee_frame(editor, source, old),
+                None => self.own_frame(editor, old),
+            };
+            self.tables.frames.set(old, new);
         }
         self.copied(innermost)
     }
 
+    /// A frame that needs no copy stands for itself.
     fn copied(&self, frame: Frame) -> Frame {
-        self.tables.frames.get(frame.index()).expect("a frame is copied before those within it")
+        self.tables.frames.get(frame).unwrap_or(frame)
     }
 
-    fn frame(&mut self, editor: &mut Editor<'_>, old: Frame) -> Frame {
-        let data = self.read(editor).frame(old);
-        let outermost = self.caller.map(|caller| editor.state(caller).frame());
-        let parent = data.parent().map(|parent| self.copied(parent)).or(outermost);
+    /// Leaves in `tables.operands` what stands for the values of a frame.
+    fn copy_operands(&mut self, editor: &mut Editor<'_>, old: Frame) {
         let mut values = take(&mut self.tables.operands);
         self.read(editor).frame(old).values().clone_into(&mut values);
         values.iter_mut().for_each(|operand| *operand = self.operand(editor, *operand));
         self.tables.operands = values;
-        let values = &self.tables.operands[..];
-        let Some(source) = self.source else {
-            let data = editor.frame(old);
-            let is_same = data.parent() == parent && data.values() == values;
-            return if is_same { old } else { editor.vary_frame(old, parent, values) };
+    }
+
+    /// The frame itself or its latest copy, if either has the right contents, or else a new copy.
+    fn own_frame(&mut self, editor: &mut Editor<'_>, old: Frame) -> Frame {
+        let parent = editor.frame(old).parent().map(|parent| self.copied(parent));
+        let fits = |&frame: &Frame| {
+            let data = editor.frame(frame);
+            data.parent() == parent
+                && self.tables.held.in_frame(old).iter().all(|&(position, value)| {
+                    let wanted = self.tables.values.get(value).unwrap_or(value);
+                    data.values()[position as usize].value() == Some(wanted)
+                })
         };
+        if let Some(frame) = [old].into_iter().chain(self.tables.latest_frames[old]).find(fits) {
+            return frame;
+        }
+        self.copy_operands(editor, old);
+        *self.tables.latest_frames[old].insert(editor.vary_frame(
+            old,
+            parent,
+            &self.tables.operands,
+        ))
+    }
+
+    fn callee_frame(&mut self, editor: &mut Editor<'_>, source: &Function, old: Frame) -> Frame {
         let data = source.frame(old);
+        let outermost = self.caller.map(|caller| editor.state(caller).frame());
+        let parent = data.parent().map(|parent| self.copied(parent)).or(outermost);
+        self.copy_operands(editor, old);
         let resume = match data.resume() {
             Resume::After { results, handler } => {
                 Resume::After { results: results.map(|slot| self.slot(slot)), handler }
@@ -323,14 +373,17 @@ impl Copier<'_> {
                 .with_resume(resume)
                 .with_parent(parent)
                 .with_base(self.slot(data.base()))
-                .with_values(values)
+                .with_values(&self.tables.operands)
                 .with_live(&data.live().shifted(self.base)),
         )
     }
 
     fn recipe(&mut self, editor: &mut Editor<'_>, old: Recipe) -> Recipe {
-        if let Some(new) = self.tables.recipes.get(old.index()) {
+        if let Some(new) = self.tables.recipes.get(old) {
             return new;
+        }
+        if self.source.is_none() && self.tables.held.in_recipe(old).is_empty() {
+            return old;
         }
         let mut operands: SmallVec<[Operand; 32]> =
             self.read(editor).recipe(old).operands().collect();
@@ -341,7 +394,7 @@ impl Copier<'_> {
             true => old,
             false => editor.add_recipe(data.with_operands(&operands, &mut SmallVec::new())),
         };
-        self.tables.recipes.set(old.index(), new)
+        self.tables.recipes.set(old, new)
     }
 
     fn operand(&mut self, editor: &mut Editor<'_>, operand: Operand) -> Operand {
@@ -356,9 +409,7 @@ impl Copier<'_> {
         match self.source {
             Some(_) => {
                 let names = &mut self.tables.names;
-                names
-                    .get(old.index())
-                    .unwrap_or_else(|| names.set(old.index(), editor.add_virtual()))
+                names.get(old).unwrap_or_else(|| names.set(old, editor.add_virtual()))
             }
             None => old,
         }

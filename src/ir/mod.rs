@@ -28,6 +28,7 @@ mod entities;
 mod entity_set;
 mod error;
 mod function;
+mod held_values;
 mod list;
 mod module;
 mod op;
@@ -52,6 +53,7 @@ pub use entity_set::EntitySet;
 pub use error::{Error, Place};
 pub use function::{Function, Results, ValueDef};
 pub(crate) use function::{Identity, MAX_REFINEMENTS};
+pub(crate) use held_values::HeldValues;
 pub(crate) use list::Span;
 pub use module::{
     ArgUse, ArrayPart, CategoryDecl, CollectorSlots, Demand, FieldDecl, FieldRole, FuncDecl,

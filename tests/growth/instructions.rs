@@ -11,6 +11,7 @@ use std::sync::{LazyLock, Mutex};
 
 use unheap::text;
 
+use crate::builder;
 use crate::limits::Cost;
 
 const SERVE: &str = "--count-instructions";
@@ -22,7 +23,10 @@ pub(crate) fn can_count() -> bool {
     std::env::var_os("UNHEAP_REQUIRE_TOOLS").is_some() || *INSTALLED
 }
 
-/// The cost of a pipeline on a module. Remarks are on, since they only add to it.
+/// The cost of a pipeline on a module. Remarks are on, since they only add to it, and printing is left
+/// out of both counts to save time.
+///
+/// In place of a pipeline, [`builder::JOB`] counts the builder on the program that the input names.
 pub(crate) fn count(input: &str, pipeline: &str) -> Cost {
     static IDLE: Mutex<Option<Child>> = Mutex::new(None);
     // A process that fails is not put back, so the next test starts another.
@@ -66,20 +70,19 @@ pub(crate) fn is_counting_process() -> bool {
 pub(crate) fn serve() {
     let mut header = String::new();
     while stdin().read_line(&mut header).unwrap() > 0 {
-        let (pipeline, length) = header.trim().split_once(' ').unwrap();
-        let pipeline = crate::quadratic::pipeline_named(pipeline);
+        let (job, length) = header.trim().split_once(' ').unwrap();
         let mut input = String::new();
         stdin().take(length.parse().unwrap()).read_to_string(&mut input).unwrap();
+        let (start, mut halfway) = (executed(), 0);
+        if job == builder::JOB {
+            builder::build(&input, || halfway = executed());
+        } else {
+            let mut module = text::parse(&input).unwrap_or_else(|error| panic!("{error}"));
+            halfway = executed();
+            crate::optimize(&mut module, &crate::quadratic::pipeline_named(job), true);
+        }
+        println!("{} {}", executed() - start, halfway - start);
         header.clear();
-
-        let start = executed();
-        let mut module = text::parse(&input).unwrap_or_else(|error| panic!("{error}"));
-        let parsed = executed();
-        text::print(&module);
-        let printed = executed();
-        crate::optimize(&mut module, &pipeline, true);
-        text::print(&module);
-        println!("{} {}", executed() - printed + parsed - start, printed - start);
     }
 }
 

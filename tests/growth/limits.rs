@@ -32,7 +32,8 @@ impl Limit {
         if std::env::args().any(|argument| argument == "--nocapture") {
             println!("{measure}: {ratios:.2?} times those of reading and printing");
         }
-        if small.max(large) > self.ratio {
+        // A small input may be given a fixed allowance that is large beside it.
+        if large > self.ratio {
             return Err(format!("{measure}: {ratios:.1?} times those of reading and printing"));
         }
         // An output that is smaller than its input may be any fraction of it.

@@ -8,6 +8,7 @@
 //! `UNHEAP_GROWTH_SCALE=20 cargo test --release --test growth` tries larger inputs, and
 //! `-- --nocapture` prints the figures.
 
+mod builder;
 mod instructions;
 mod limits;
 mod memory;
@@ -27,6 +28,7 @@ use unheap::passes::{Optimizer, Options, Pipeline};
 use unheap::text;
 
 use limits::Cost;
+use memory::Usage;
 use workloads::{FAMILIES, Family};
 
 /// The bytes of text in the larger input of each kind of test. Valgrind is slow, but exact.
@@ -52,6 +54,7 @@ fn main() -> ExitCode {
         trials.push(Trial::test(format!("behaviour::{name}"), move || family_behaves(family)));
     }
     trials.extend(generated_trials());
+    trials.extend(builder::trials());
     trials.extend(quadratic::trials());
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }
@@ -106,27 +109,27 @@ fn optimize(module: &mut Module, pipeline: &Pipeline, remarks: bool) {
 }
 
 fn check_memory(inputs: &[String], pipeline: &Pipeline) -> Result<(), Failed> {
-    let compile = |input: &str, pipeline: &Pipeline, remarks| {
-        memory::measure(|| {
-            let mut module = text::parse(input).unwrap_or_else(|error| panic!("{error}"));
-            optimize(&mut module, pipeline, remarks);
-            text::print(&module).len() as u64
-        })
-    };
-    let plain: Vec<_> =
-        inputs.iter().map(|input| compile(input, &Pipeline::empty(), false)).collect();
-    for remarks in [false, true] {
-        let (mut allocated, mut peak, mut output) = (Vec::new(), Vec::new(), Vec::new());
-        for (input, (_, plain)) in inputs.iter().zip(&plain) {
-            let (printed, used) = compile(input, pipeline, remarks);
+    let mut costs: [[Vec<Cost>; 3]; 2] = Default::default();
+    for input in inputs {
+        let (module, parsed) = memory::measure(Usage::NONE, || text::parse(input));
+        let module = module?;
+        let (_, plain) = memory::measure(parsed, || text::print(&module));
+        for (remarks, [allocated, peak, output]) in [false, true].into_iter().zip(&mut costs) {
+            let mut module = module.clone();
+            let (printed, used) = memory::measure(parsed, || {
+                optimize(&mut module, pipeline, remarks);
+                text::print(&module).len()
+            });
             allocated.push(Cost { optimized: used.allocated, plain: plain.allocated });
             peak.push(Cost { optimized: used.peak, plain: plain.peak });
-            output.push(Cost { optimized: printed, plain: input.len() as u64 });
+            output.push(Cost { optimized: printed as u64, plain: input.len() as u64 });
         }
+    }
+    for (label, [allocated, peak, output]) in ["", "with remarks, "].into_iter().zip(costs) {
         let judged = (limits::ALLOCATED.judge(&allocated))
             .and(limits::PEAK.judge(&peak))
             .and(limits::OUTPUT.judge(&output));
-        judged.map_err(|fault| if remarks { format!("with remarks, {fault}") } else { fault })?;
+        judged.map_err(|fault| format!("{label}{fault}"))?;
     }
     Ok(())
 }

@@ -11,13 +11,15 @@ pub(crate) struct Usage {
     live: u64,
 }
 
-const UNUSED: Usage = Usage { allocated: 0, peak: 0, live: 0 };
+impl Usage {
+    pub(crate) const NONE: Self = Self { allocated: 0, peak: 0, live: 0 };
+}
 
-thread_local!(static USAGE: Cell<Usage> = const { Cell::new(UNUSED) });
+thread_local!(static USAGE: Cell<Usage> = const { Cell::new(Usage::NONE) });
 
-/// The result of `work`, and the memory that it used.
-pub(crate) fn measure<T>(work: impl FnOnce() -> T) -> (T, Usage) {
-    USAGE.set(UNUSED);
+/// The result of `work`, and the memory that it and an earlier phase have used.
+pub(crate) fn measure<T>(earlier: Usage, work: impl FnOnce() -> T) -> (T, Usage) {
+    USAGE.set(earlier);
     (work(), USAGE.get())
 }
 

@@ -1,4 +1,4 @@
-//! Replaces calls with their callees' code, where that lets an allocation go or the call was pure.
+//! Replaces calls with their callees' code, where that lets an allocation go or a pure call fold.
 //!
 //! ```text
 //! p = new Point                   p = new Point
@@ -15,10 +15,15 @@
 //! every direct call, hottest first, and splices in those that the budgets allow. When only closures
 //! made here are left unknown, it asks the object engine for their code. A round is linear in the
 //! function and its growth, and there are at most two for each level of depth. A function with no
-//! calls costs nothing.
+//! calls costs nothing. The rounds are no fixpoint of an analysis: each edits what the next one reads.
+//!
+//! Growth is limited for each function and for a whole module, and counts frame states as well as code.
 
 mod allocations;
+mod bulk;
 mod callee;
+mod caller;
+mod folding;
 mod policy;
 mod slice;
 mod splice;
@@ -32,6 +37,7 @@ use rustc_hash::FxHashMap;
 use allocations::Allocations;
 pub use callee::InlineError;
 use callee::{Callee, Examiner};
+use caller::CallerStates;
 pub use policy::{CallSite, InlinePolicy};
 use splice::Splicer;
 
@@ -44,6 +50,11 @@ use crate::tables::wipe;
 
 /// A function smaller than this may grow as much as one this size.
 const SMALLEST_BUDGETED: usize = 500;
+/// A module may grow this many times as fast as one function, so that small functions can inline
+/// callees larger than themselves.
+const MODULE_FACTOR: usize = 2;
+/// A module counts as this much larger than it is.
+const MODULE_HEAD_START: usize = 1000;
 /// A callee up to this many times the size limit is examined, as its results may need little of it.
 const EXAMINED_FACTOR: usize = 8;
 
@@ -60,8 +71,8 @@ pub struct Inline {
 
 impl Inline {
     /// The pass with the default budgets and policy. That inlines a call if
-    /// [an allocation may then go](CallSite::frees_allocation), or if
-    /// [the call is pure](CallSite::is_pure).
+    /// [an allocation may then go](CallSite::frees_allocation), or if the call
+    /// [is pure](CallSite::is_pure) and [its copy would fold](CallSite::folds).
     pub fn new() -> Self {
         Self {
             policy: None,
@@ -83,7 +94,8 @@ impl Inline {
     }
 
     /// Sets how many instructions may be added for each 100 of the caller, which counts as at least
-    /// 500. The default is 200.
+    /// 500. The default is 200. Four entries of frame states count as an instruction. A module that is
+    /// optimized as a whole grows by at most twice this percentage.
     pub fn with_max_growth_percent(self, max_growth_percent: usize) -> Self {
         Self { max_growth_percent, ..self }
     }
@@ -129,7 +141,7 @@ impl Pass for Inline {
     }
 
     fn description(&self) -> &'static str {
-        "inlines the calls that keep an allocation, and those that are pure"
+        "inlines the calls that keep an allocation, and pure ones that fold"
     }
 
     fn settings(&self) -> String {
@@ -138,30 +150,48 @@ impl Pass for Inline {
 
     fn run(&self, editor: &mut Editor<'_>, context: &mut Context) {
         let editor = &mut *editor.batch();
-        if !editor.has_any(Topic::ModuleCall) {
-            return;
+        if let Some(module) = &mut context.module_growth {
+            module.size += editor.inst_count();
         }
-        context.with_scratch(|scratch, context| self.run_rounds(editor, context, scratch));
+        if editor.has_any(Topic::ModuleCall) {
+            context.with_scratch(|scratch, context| self.run_rounds(editor, context, scratch));
+        }
     }
 }
 
 impl Inline {
+    /// The weight that may be added to a function whose frame states have this weight.
+    fn room(&self, editor: &Editor<'_>, context: &mut Context, states: usize) -> usize {
+        let share = |size: usize| size.saturating_mul(self.max_growth_percent) / 100;
+        let own = share((editor.inst_count() + states).max(SMALLEST_BUDGETED));
+        let Some(module) = &mut context.module_growth else { return own };
+        module.size += states;
+        own.min(
+            share(MODULE_FACTOR * (module.size + MODULE_HEAD_START)).saturating_sub(module.added),
+        )
+    }
+
     fn run_rounds(&self, editor: &mut Editor<'_>, context: &mut Context, scratch: &mut Scratch) {
-        let size = editor.inst_count().max(SMALLEST_BUDGETED);
+        let room = self.room(editor, context, scratch.examiner.scales.measure(editor).weight(0));
         wipe(&mut scratch.lineage);
         scratch.kept.clear();
         let mut run = Run {
             settings: self,
-            room: size.saturating_mul(self.max_growth_percent) / 100,
+            room,
             callees: FxHashMap::default(),
+            states: CallerStates::default(),
             scratch,
             depth: 0,
         };
+        let mut field_searches = 0..=self.max_depth;
         while context.work(editor.inst_count()) {
             make_calls_direct(editor, context);
             match run.round(editor, context) {
                 Progress::Inlined => {}
-                Progress::NeedsFields if make_calls_direct_through_fields(editor, context) => {
+                Progress::NeedsFields
+                    if field_searches.next().is_some()
+                        && make_calls_direct_through_fields(editor, context) =>
+                {
                     continue;
                 }
                 Progress::NeedsFields | Progress::Finished => break,
@@ -169,6 +199,9 @@ impl Inline {
             editor.apply_replacements();
             let order = context.order(editor);
             remove_unreachable_blocks(editor, &order);
+        }
+        if let Some(module) = &mut context.module_growth {
+            module.added += room - run.room;
         }
         for (call, code, why) in run.scratch.kept.drain(..) {
             context.remark(|| {
@@ -192,7 +225,7 @@ pub fn inline_call(editor: &mut Editor<'_>, call: Inst) -> Result<(), InlineErro
     let mut summaries = Summaries::new();
     summaries.compute(editor.module(), [func]);
     let callee = Examiner::default().examine(editor.module(), func, &summaries, usize::MAX)?;
-    callee.check_site(editor, call)?;
+    callee.check_site(editor, &mut CallerStates::default(), call)?;
     let mut splicer = Splicer::default();
     splicer.splice(
         editor,
@@ -243,8 +276,9 @@ struct Scratch {
 
 struct Run<'a, 'm> {
     settings: &'a Inline,
-    /// The instructions that may still be added.
+    /// The [weight](Callee::weight) that may still be added.
     room: usize,
+    states: CallerStates,
     callees: FxHashMap<Func, Result<Rc<Callee<'m>>, InlineError>>,
     scratch: &'a mut Scratch,
     /// The rounds that have inlined.
@@ -266,8 +300,8 @@ impl<'m> Run<'_, 'm> {
                 break;
             }
             match self.choose(editor, site, &summaries) {
-                Ok(callee) if context.work(callee.work(editor)) && context.decide() => {
-                    self.room -= callee.size();
+                Ok(callee) if context.decide() => {
+                    self.room -= callee.weight(editor, site.call);
                     chosen.push((site, callee));
                 }
                 Ok(_) => {}
@@ -283,8 +317,11 @@ impl<'m> Run<'_, 'm> {
         // Last first, so that splitting a block at each of its calls moves an instruction only once.
         chosen.sort_unstable_by_key(|choice| std::cmp::Reverse(choice.0.position));
         for (site, callee) in chosen {
+            if !context.work(callee.weight(editor, site.call)) {
+                break;
+            }
             // A callee spliced in this round may have brought pending stores or aliased slots.
-            if callee.check_site(editor, site.call).is_ok() {
+            if callee.check_site(editor, &mut self.states, site.call).is_ok() {
                 context.remark(|| callee.remark(site.call));
                 self.splice(editor, site, &callee, &summaries);
             }
@@ -343,11 +380,16 @@ impl<'m> Run<'_, 'm> {
             return Err(InlineError::UnknownCallee.describe());
         };
         let too_large = ("too_large", "its callee is too large");
-        let examinable = self.settings.max_callee_size.saturating_mul(EXAMINED_FACTOR);
-        if editor.module().body(func).is_some_and(|body| body.inst_count() > examinable) {
-            return Err(too_large);
-        }
         let (examiner, largest) = (&mut self.scratch.examiner, self.settings.max_callee_size);
+        if let Some(body) = editor.module().body(func).filter(|body| body.inst_count() > largest) {
+            // Only a slice of it could be small enough.
+            if body.inst_count() > largest.saturating_mul(EXAMINED_FACTOR)
+                || summaries.of(func).has_effects()
+                || examiner.scales.of_callee(func, body).no_slice_within >= Some(largest)
+            {
+                return Err(too_large);
+            }
+        }
         let examine = || examiner.examine(editor.module(), func, summaries, largest).map(Rc::new);
         let callee = self.callees.entry(func).or_insert_with(examine).clone();
         let callee = callee.map_err(InlineError::describe)?;
@@ -357,7 +399,7 @@ impl<'m> Run<'_, 'm> {
             CallSite { editor, call, callee: &callee, summaries, allocations, frequency, depth };
         let is_wanted = match &settings.policy {
             Some(policy) => policy.should_inline(&site),
-            None => site.is_pure() || site.frees_allocation(),
+            None => site.frees_allocation() || (site.is_pure() && site.folds()),
         };
         if !is_wanted {
             Err(("not_worthwhile", "the policy expects no gain from inlining it"))
@@ -367,10 +409,10 @@ impl<'m> Run<'_, 'm> {
             Err(("recursive", "its callee has reached the limit on recursive inlining"))
         } else if self.depth >= settings.max_depth {
             Err(("too_deep", "inlining has reached the limit on depth"))
-        } else if callee.size() > self.room {
-            Err(("no_room", "the caller has reached the limit on growth"))
+        } else if callee.weight(editor, call) > self.room {
+            Err(("no_room", "the caller or its module has reached the limit on growth"))
         } else {
-            callee.check_site(editor, call).map_err(InlineError::describe)?;
+            callee.check_site(editor, &mut self.states, call).map_err(InlineError::describe)?;
             Ok(callee)
         }
     }
@@ -379,7 +421,7 @@ impl<'m> Run<'_, 'm> {
         self.scratch.lineage.get(&call).map_or(0, |lineage| lineage.depth)
     }
 
-    /// How many of the functions that lead to a call by direct calls are its callee.
+    /// How often a call's callee occurs in the chain of inlined direct calls that has led to it.
     fn recursion(&self, editor: &Editor<'_>, mut call: Inst, callee: Func) -> usize {
         let mut count = 0;
         while let Some(lineage) = self.scratch.lineage.get(&call) {

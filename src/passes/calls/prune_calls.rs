@@ -1,4 +1,4 @@
-//! Drops the calls and the exception edges that summaries show to be idle.
+//! Drops the calls and the exception edges that summaries show to be needless.
 //!
 //! ```text
 //! a = call @square(x)
@@ -6,15 +6,14 @@
 //! return b                                return b
 //! ```
 //!
-//! A call goes if nothing uses its results and its callee has no effects. To loop or to recurse is
-//! one, since the callee may then never return. An edge goes if the callee cannot throw. Calls whose
+//! A call goes if nothing uses its results and its callee has no effects. A loop or a recursion
+//! counts as an effect, since it may never end. An edge goes if the callee cannot throw. Calls whose
 //! code is known are first made direct. The cost is two sweeps, and the callees' summaries.
 
 use super::direct_calls::make_calls_direct;
 use crate::analysis::{FirstUses, Summaries};
-use crate::ir::{Editor, Inst, Op, Topic};
+use crate::ir::{Editor, Inst, Op, SideTable, Topic, Value};
 use crate::passes::{Context, Outcome, Pass, Remark};
-use crate::tables::refill;
 
 /// The pass `prune_calls`: drops calls that have no effects, and exception edges that none takes.
 #[derive(Clone, Debug, Default)]
@@ -45,12 +44,12 @@ impl Pass for PruneCalls {
         make_calls_direct(editor, context);
         let (summaries, order) = (context.summaries(editor), context.order(editor));
         context.with_scratch(|Scratch { is_used, first_uses }, context| {
-            refill(is_used, editor.value_bound(), false);
+            is_used.reset(editor.value_bound());
             first_uses.clear(editor);
             // Backward, every use of a result is seen before its call.
             for &block in order.reverse_postorder().iter().rev() {
                 let passed = editor.edges(block).iter().flat_map(|&edge| editor.edge_args(edge));
-                passed.for_each(|arg| is_used[arg.index()] = true);
+                passed.for_each(|&arg| is_used[arg] = true);
                 let mut previous = editor.last_inst(block);
                 while let Some(inst) = previous {
                     if !context.work(1) {
@@ -58,8 +57,7 @@ impl Pass for PruneCalls {
                     }
                     previous = editor.prev_inst(inst);
                     if !prune(editor, context, &summaries, inst, is_used) {
-                        first_uses
-                            .for_each_input(editor, inst, |value| is_used[value.index()] = true);
+                        first_uses.for_each_input(editor, inst, |value| is_used[value] = true);
                     }
                 }
             }
@@ -69,7 +67,7 @@ impl Pass for PruneCalls {
 
 #[derive(Default)]
 struct Scratch {
-    is_used: Vec<bool>,
+    is_used: SideTable<Value, bool>,
     first_uses: FirstUses,
 }
 
@@ -79,7 +77,7 @@ fn prune(
     context: &mut Context,
     summaries: &Summaries,
     call: Inst,
-    is_used: &[bool],
+    is_used: &SideTable<Value, bool>,
 ) -> bool {
     let Op::Call(callee, _) = editor.op(call) else { return false };
     let summary = summaries.of_call(callee, editor.state_of(call));
@@ -95,7 +93,7 @@ fn prune(
             )
         });
     }
-    let is_idle = !summary.has_effects() && !editor.results(call).any(|it| is_used[it.index()]);
+    let is_idle = !summary.has_effects() && !editor.results(call).any(|it| is_used[it]);
     if !is_idle || editor.handler(call).is_some() || !context.decide() {
         return false;
     }

@@ -9,14 +9,19 @@
 //!
 //! Inlining a filter into its consumer leaves such a nest. Every path runs the same instructions as
 //! before. An inner loop that starts a variable afresh is a real nest, with invariants of its own to
-//! hoist, and stays. The cost is that of finding the loops.
+//! hoist, and stays. The cost is that of finding the loops, and of the arguments that are added. Those
+//! would be cubic in the depth of a nest that merged whole, so they are limited.
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::analysis::{Cfg, Loop, Loops};
 use crate::ir::{Block, Edge, Editor, Op, Value, ValueDef};
+use crate::passes::values::allowance::{Allowance, too_costly};
 use crate::passes::{Context, Outcome, Pass, Remark};
+
+/// A merge that writes at most this many arguments does not draw on the function's allowance.
+const FREE_ARGS: usize = 32;
 
 /// The pass `merge_loops`: makes one loop of two where the outer only enters the inner.
 #[derive(Clone, Debug, Default)]
@@ -46,18 +51,24 @@ impl Pass for MergeLoops {
         }
         let (cfg, loops) = (context.cfg(editor), context.loops(editor));
         // The edges that a merge has moved to each header, which the graph does not know of.
-        let mut moved = FxHashMap::<usize, Vec<Edge>>::default();
+        let mut moved = FxHashMap::<Loop, Vec<Edge>>::default();
+        let mut allowance = Allowance::for_function(editor);
         for outer in loops.iter() {
             let header = loops.header(outer);
             let Some((edge, inner)) = only_enters(editor, &loops, outer) else { continue };
-            let mut entries = moved.remove(&outer.index()).unwrap_or_default();
+            let mut entries = moved.remove(&outer).unwrap_or_default();
             entries.extend_from_slice(cfg.incoming(header));
             entries.retain(|&entry| editor.has_block(editor.source(entry)));
-            let edge_count = entries.len() + cfg.incoming(loops.header(inner)).len();
-            if !context.work(edge_count * (1 + editor.params(header).len())) || !context.decide() {
+            let (added, jump) = (editor.params(header).len(), editor.last_inst(header));
+            let args = entries.len() * (1 + added + editor.edge_args(edge).len())
+                + cfg.incoming(loops.header(inner)).len() * added;
+            if !allowance.take(args.saturating_sub(FREE_ARGS)) {
+                context.remark(|| too_costly(jump, "merging these loops"));
+                continue;
+            }
+            if !context.work(args) || !context.decide() {
                 return;
             }
-            let jump = editor.last_inst(header);
             context.remark(|| {
                 Remark::new(
                     Outcome::Done,
@@ -67,7 +78,7 @@ impl Pass for MergeLoops {
                 )
             });
             merge(editor, &cfg, edge, &entries);
-            moved.insert(inner.index(), entries);
+            moved.insert(inner, entries);
         }
     }
 }
@@ -90,7 +101,8 @@ fn position_in(editor: &Editor<'_>, block: Block, value: Value) -> Option<usize>
     }
 }
 
-/// The loop that a header goes straight on to, which has no other way in if both are reducible.
+/// The inner loop that an outer loop's header only jumps to, with the edge. Both must be reducible, so
+/// that the inner loop has no other entry.
 fn only_enters(editor: &Editor<'_>, loops: &Loops<Block>, outer: Loop) -> Option<(Edge, Loop)> {
     let edge = forwarding_edge(editor, loops.header(outer))?;
     let inner =

@@ -9,33 +9,34 @@
 //! ```
 //!
 //! Hoisting a guard would invent an exit. A copy runs exactly what the first trip did, with the same
-//! frame states, and dominates the rest. It also hands the loop values that are already checked,
-//! boxed or allocated the way its own back edges do.
+//! frame states, and dominates the later trips. It also enters the loop with values that are checked,
+//! boxed or allocated just like those on the back edges.
 //!
-//! Of a loop that holds others only the start is copied, up to the first of them, and the rest of
-//! the first trip runs in the loop itself. No block is copied twice, and none unless enough of the
-//! work is the same on every trip, so a function at most doubles; a large one has a budget. The
-//! time is linear.
+//! If a loop holds others, only its start is copied, up to the first inner loop, and the rest of the
+//! first trip runs in the loop itself. No block is copied twice, so a function at most doubles, and a
+//! large one has a limit on growth. A loop stays as it is if its values would need too many block
+//! parameters afterwards, so the time is linear.
 
 mod plan;
+mod view;
 
 use std::cmp::Reverse;
 
 use smallvec::SmallVec;
 
-use self::plan::Plan;
-use crate::analysis::{Cfg, Dominators, Loop, Loops};
-use crate::dataflow::Graph;
-use crate::ir::{Block, Edge, Editor, Value};
-use crate::passes::manager::counted;
-use crate::passes::manager::{Configurable, Setting};
-use crate::passes::values::regions::Regions;
+use self::plan::{Plan, Planner};
+use self::view::LoopView;
+use crate::analysis::{Loop, Loops};
+use crate::ir::{Block, Edge, Editor, Inst, SideTable, Value};
+use crate::passes::manager::{Configurable, Setting, counted};
+use crate::passes::values::allowance::too_costly;
+use crate::passes::values::regions::{Region, Regions};
 use crate::passes::{Context, Outcome, Pass, Remark};
-use crate::tables::refill;
 
 /// A loop is peeled if each trip saves one part in this many of what is copied.
 const WORTHWHILE: usize = 16;
-/// Planning reads a loop with all that it holds, so one with more levels inside is left alone.
+/// Planning reads a loop together with its inner loops. To keep that linear, a loop with more levels
+/// inside it than this is not peeled.
 const TALLEST_NEST: u32 = 3;
 
 /// The pass `peel`: peels the first trip off loops that repeat guards and loads.
@@ -96,43 +97,33 @@ impl Pass for Peel {
         if editor.block_bound() == 1 || context.loops(editor).is_empty() {
             return;
         }
-        context.with_scratch(|Scratch { regions, heights, candidates, plan }, context| {
+        context.with_scratch(|Scratch { regions, heights, candidates, planner }, context| {
             let (cfg, dominators, loops) =
                 (context.cfg(editor), context.dominators(editor), context.loops(editor));
-            let shape_of = |own| Shape { cfg: &cfg, dominators: &dominators, loops: &loops, own };
-            list_candidates(&loops, heights, candidates);
-            plan.clear(editor);
-            if editor.inst_count() > self.max_growth {
-                self.share_growth(editor, context, shape_of, candidates, plan);
-                plan.clear(editor);
+            let view_of = |own| LoopView { cfg: &cfg, dominators: &dominators, loops: &loops, own };
+            planner.clear();
+            candidates.clear();
+            for own in peelable_loops(&loops, heights) {
+                let (plan, steps) = planner.plan(editor, view_of(own));
+                if !context.work(steps) {
+                    return;
+                }
+                let objection = self.objection(editor, view_of(own), &plan);
+                let subject = editor.first_inst(loops.header(own));
+                candidates.push(Candidate { own, plan, objection, subject, region: None });
             }
-            // Last first: an edge that is copied then already enters the next loop by its first trip.
+            self.share_growth(editor, context, &loops, candidates);
+            // Later loops first, so that a copied edge already enters the next loop by its first trip.
             candidates.sort_unstable_by_key(|candidate| {
                 Reverse(dominators.order().position(loops.header(candidate.own)))
             });
-            regions.clear(editor);
-            let before = editor.version();
-            for &Candidate { own, has_room, .. } in candidates.iter() {
-                let shape = shape_of(own);
-                if !has_room && !context.wants_remarks() {
-                    continue;
-                }
-                if !context.work(plan.make(editor, shape)) {
-                    break;
-                }
-                let verdict =
-                    self.objection(editor, shape, plan).or((!has_room).then_some(NO_ROOM));
-                if verdict.is_some() || context.decide() {
-                    context.remark(|| remark(editor, shape, plan, verdict));
-                    if verdict.is_none() {
-                        peel(editor, regions, shape, plan);
-                    }
-                }
+            candidates.retain(|candidate| candidate.objection.is_some() || context.decide());
+            if candidates.iter().any(|candidate| candidate.objection.is_none()) {
+                copy_first_trips(editor, regions, planner, view_of, candidates);
+                drop((cfg, dominators, loops));
+                regions.repair(editor, context, |_, _| {});
             }
-            drop((cfg, dominators, loops));
-            if editor.version() != before {
-                regions.mend_uses(editor, context);
-            }
+            candidates.iter().for_each(|candidate| context.remark(|| candidate.remark(regions)));
         });
     }
 }
@@ -143,50 +134,40 @@ type Objection = (&'static str, &'static str);
 const NO_ROOM: Objection = ("no_room", "the function has reached the limit on growth by peeling");
 
 impl Peel {
-    /// Leaves room only to the loops that save most for each instruction copied.
-    fn share_growth<'a>(
+    /// If the loops would pass the limit on growth, keeps those that save most for their size.
+    fn share_growth(
         &self,
         editor: &Editor<'_>,
         context: &mut Context,
-        shape_of: impl Fn(Loop) -> Shape<'a>,
+        loops: &Loops<Block>,
         candidates: &mut [Candidate],
-        plan: &mut Plan,
     ) {
-        let mut wanted = 0;
-
-        for candidate in candidates.iter_mut() {
-            let shape = shape_of(candidate.own);
-            candidate.has_room = context.work(plan.make(editor, shape))
-                && self.objection(editor, shape, plan).is_none();
-            if candidate.has_room {
-                (candidate.size, candidate.gain) =
-                    (plan.size, plan.saving as f32 / plan.size as f32);
-                wanted += plan.size;
-            }
-        }
-        if wanted <= self.max_growth {
+        let wanted = candidates.iter().filter(|candidate| candidate.objection.is_none());
+        if wanted.map(|candidate| candidate.plan.size).sum::<usize>() <= self.max_growth {
             return;
         }
         let frequencies = context.frequencies(editor);
-        for candidate in candidates.iter_mut() {
-            candidate.gain *= frequencies.block(shape_of(candidate.own).header());
-        }
+        let gain = |Candidate { own, plan, .. }: &Candidate| {
+            plan.saving as f32 / plan.size as f32 * frequencies.block(loops.header(*own))
+        };
         candidates.sort_unstable_by(|left, right| {
-            right.gain.total_cmp(&left.gain).then(left.own.index().cmp(&right.own.index()))
+            gain(right).total_cmp(&gain(left)).then(left.own.cmp(&right.own))
         });
         let mut room = self.max_growth;
-        for candidate in candidates {
-            candidate.has_room &= candidate.size <= room;
-            room -= if candidate.has_room { candidate.size } else { 0 };
+        for candidate in candidates.iter_mut().filter(|candidate| candidate.objection.is_none()) {
+            match room.checked_sub(candidate.plan.size) {
+                Some(left) => room = left,
+                None => candidate.objection = Some(NO_ROOM),
+            }
         }
     }
 
-    fn objection(&self, editor: &Editor<'_>, shape: Shape<'_>, plan: &Plan) -> Option<Objection> {
+    fn objection(&self, editor: &Editor<'_>, view: LoopView<'_>, plan: &Plan) -> Option<Objection> {
         if plan.size > self.max_loop_size {
             Some(("too_large", "the loop is too large to peel"))
         } else if plan.saving == 0 || plan.saving * WORTHWHILE < plan.size {
             Some(("little_gain", "peeling the loop would gain too little"))
-        } else if first_trip_share(editor, shape) > 0.5 {
+        } else if first_trip_share(editor, view) > 0.5 {
             Some(("few_trips", "the loop makes too few trips to be worth peeling"))
         } else {
             None
@@ -194,105 +175,104 @@ impl Peel {
     }
 }
 
-fn remark(
-    editor: &Editor<'_>,
-    shape: Shape<'_>,
-    plan: &Plan,
-    verdict: Option<Objection>,
-) -> Remark {
-    let (outcome, (code, what)) = match verdict {
-        Some(objection) => (Outcome::Missed, objection),
-        None => (Outcome::Done, ("peeled", "the loop's first trip is peeled off")),
-    };
-    let size = counted(plan.size, "instruction");
-    let message = format!("{what} ({size} to copy, about {} fewer on each trip)", plan.saving);
-    Remark::new(outcome, code, editor.first_inst(shape.header()), message)
-}
-
 #[derive(Default)]
 struct Scratch {
     regions: Regions,
-    heights: Vec<u32>,
+    /// How many levels of loops each loop holds.
+    heights: SideTable<Loop, u32>,
     candidates: Vec<Candidate>,
-    plan: Plan,
+    planner: Planner,
 }
 
 struct Candidate {
     own: Loop,
-    has_room: bool,
-    // These are worked out only where the budget may not be enough for all.
-    size: usize,
-    gain: f32,
+    plan: Plan,
+    objection: Option<Objection>,
+    /// The instruction that its remark is about.
+    subject: Option<Inst>,
+    region: Option<Region>,
 }
 
-/// Each loop comes before those that hold it.
-fn list_candidates(loops: &Loops<Block>, heights: &mut Vec<u32>, candidates: &mut Vec<Candidate>) {
-    refill(heights, loops.len(), 0);
-    candidates.clear();
-    for own in loops.iter().rev() {
-        let height = heights[own.index()];
+impl Candidate {
+    fn remark(&self, regions: &Regions) -> Remark {
+        if self.region.is_some_and(|region| regions.is_withdrawn(region)) {
+            return too_costly(self.subject, "peeling the loop");
+        }
+        let (outcome, (code, what)) = match self.objection {
+            Some(objection) => (Outcome::Missed, objection),
+            None => (Outcome::Done, ("peeled", "the loop's first trip is peeled off")),
+        };
+        let (size, saving) = (counted(self.plan.size, "instruction"), self.plan.saving);
+        let message = format!("{what} ({size} to copy, about {saving} fewer on each trip)");
+        Remark::new(outcome, code, self.subject, message)
+    }
+}
+
+/// The reducible loops that hold few levels of others, inner ones first.
+fn peelable_loops(
+    loops: &Loops<Block>,
+    heights: &mut SideTable<Loop, u32>,
+) -> impl Iterator<Item = Loop> {
+    heights.reset(loops.len());
+    loops.iter().rev().filter(|&own| {
         if let Some(outer) = loops.parent(own) {
-            heights[outer.index()] = heights[outer.index()].max(height + 1);
+            heights[outer] = heights[outer].max(heights[own] + 1);
         }
-        if height <= TALLEST_NEST && !loops.is_irreducible(own) {
-            candidates.push(Candidate { own, has_room: true, size: 0, gain: 0.0 });
-        }
-    }
+        heights[own] <= TALLEST_NEST && !loops.is_irreducible(own)
+    })
 }
 
-/// One loop, in the control flow as it was before any was peeled.
-#[derive(Clone, Copy)]
-struct Shape<'a> {
-    cfg: &'a Cfg,
-    dominators: &'a Dominators<Block>,
-    loops: &'a Loops<Block>,
-    own: Loop,
-}
-
-impl Shape<'_> {
-    fn header(self) -> Block {
-        self.loops.header(self.own)
+fn copy_first_trips<'a>(
+    editor: &mut Editor<'_>,
+    regions: &mut Regions,
+    planner: &Planner,
+    view_of: impl Fn(Loop) -> LoopView<'a>,
+    candidates: &mut [Candidate],
+) {
+    regions.clear(editor);
+    for candidate in candidates.iter_mut().filter(|candidate| candidate.objection.is_none()) {
+        if let Some((cut, last)) =
+            candidate.plan.cut.and_then(|cut| Some((cut, editor.last_inst(cut)?)))
+        {
+            let rest = editor.split_block(last);
+            editor.add_jump(cut, rest, &[]);
+        }
+        candidate.region = Some(regions.add(editor, planner.blocks(&candidate.plan)));
     }
-
-    fn contains(self, block: Block) -> bool {
-        self.loops.contains(self.own, block)
-    }
-
-    /// The edges that enter the header, with their sources: from inside the loop, or from outside.
-    fn edges(self, from_inside: bool) -> impl Iterator<Item = (Edge, Block)> {
-        let all = self
-            .cfg
-            .incoming(self.header())
-            .iter()
-            .copied()
-            .zip(self.cfg.predecessors(self.header()));
-        all.filter(move |&(_, source)| self.contains(source) == from_inside)
+    for candidate in candidates {
+        let blocks = planner.blocks(&candidate.plan);
+        if let Some(region) = candidate.region
+            && regions.afford(editor, region, blocks, 1)
+        {
+            peel(editor, regions, region, view_of(candidate.own), blocks);
+        }
     }
 }
 
 /// The part of the header's runs that are first trips, by the host's frequencies or else a guess.
-fn first_trip_share(editor: &Editor<'_>, shape: Shape<'_>) -> f32 {
-    let entering: Option<f32> =
-        shape.edges(false).map(|(_, source)| editor.frequency(source)).sum();
-    let header = editor.frequency(shape.header()).filter(|&header| header > 0.0);
+fn first_trip_share(editor: &Editor<'_>, view: LoopView<'_>) -> f32 {
+    let entering: Option<f32> = view.edges(false).map(|(_, source)| editor.frequency(source)).sum();
+    let header = editor.frequency(view.header()).filter(|&header| header > 0.0);
     entering.zip(header).map_or(0.125, |(entering, header)| (entering / header).min(1.0))
 }
 
-fn peel(editor: &mut Editor<'_>, regions: &mut Regions, shape: Shape<'_>, plan: &Plan) {
-    if let Some((cut, last)) = plan.cut.and_then(|cut| Some((cut, editor.last_inst(cut)?))) {
-        let rest = editor.split_block(last);
-        editor.add_jump(cut, rest, &[]);
-    }
-    let header = shape.header();
-    let copier = regions.copy(editor, &plan.blocks, first_trip_share(editor, shape));
+fn peel(
+    editor: &mut Editor<'_>,
+    regions: &mut Regions,
+    region: Region,
+    view: LoopView<'_>,
+    blocks: &[Block],
+) {
+    let header = view.header();
+    let copier = regions.copy(editor, region, blocks, first_trip_share(editor, view));
     let first_trip = copier.block(header);
-    let leaving = plan.blocks.iter().flat_map(|&block| editor.edges(copier.block(block)));
+    let leaving = blocks.iter().flat_map(|&block| editor.edges(copier.block(block)));
     let second_trips: SmallVec<[Edge; 16]> =
         leaving.copied().filter(|&edge| editor.target(edge) == first_trip).collect();
-    // One way into the loop lets what every latch knows reach it.
+    // With a single entry edge, later passes can use what holds at the end of every copied latch.
     let onward = if second_trips.len() <= 1 { header } else { add_preheader(editor, header) };
     second_trips.into_iter().for_each(|edge| editor.redirect(edge, onward));
-    shape.edges(false).for_each(|(edge, _)| editor.redirect(edge, first_trip));
+    view.edges(false).for_each(|(edge, _)| editor.redirect(edge, first_trip));
 }
 
 fn add_preheader(editor: &mut Editor<'_>, header: Block) -> Block {

@@ -36,6 +36,8 @@ pub struct Context {
     arena: Mutex<Bump>,
     pub(super) replacements: Vec<Option<Value>>,
     pub(super) assumptions: Vec<Assumption>,
+    /// Present while the functions of a whole module are optimized.
+    pub(in crate::passes) module_growth: Option<ModuleGrowth>,
     // The rest is of the running pass.
     pub(super) handled_later: Chores,
     pub(super) budget: u64,
@@ -43,6 +45,13 @@ pub struct Context {
     pub(super) decisions: u64,
     pub(super) remarks: Vec<Remark>,
     pub(super) failure: Option<Error>,
+}
+
+/// The size of the functions of a module so far, and what inlining has added to them, in instructions.
+#[derive(Clone, Copy, Default)]
+pub(in crate::passes) struct ModuleGrowth {
+    pub(in crate::passes) size: usize,
+    pub(in crate::passes) added: usize,
 }
 
 impl Context {

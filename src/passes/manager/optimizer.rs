@@ -147,7 +147,7 @@ impl Optimizer {
         mut observe: impl FnMut(&Module, &PassReport, &Function),
     ) -> Result<Vec<(Func, Report)>, OptimizeError> {
         Arc::make_mut(&mut self.context.summaries).clear();
-        let mut reports = Vec::new();
+        let (mut reports, mut growth) = (Vec::new(), Some(Default::default()));
         for component in components(module, module.funcs(), |func| module.body(func).is_some()) {
             for &func in &component.funcs {
                 // A function that may call itself stays in the module, to be summarized or inlined.
@@ -156,9 +156,11 @@ impl Optimizer {
                     false => module.take_body(func),
                 };
                 let Some(mut function) = body else { continue };
+                self.context.module_growth = growth;
                 let outcome = self.run_passes(pipeline, module, &mut function, |pass, function| {
                     observe(module, pass, function);
                 });
+                growth = self.context.module_growth.take();
                 module.put_body(func, function);
                 reports.push((func, outcome?));
             }

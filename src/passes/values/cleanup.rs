@@ -7,15 +7,22 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use self::twins::Twins;
+use super::allowance::Allowance;
 use super::fold::Folder;
 use crate::analysis::{Cfg, RedundantParams, remove_unreachable_blocks};
 use crate::dataflow::{Graph, Order};
 use crate::ir::{Block, Edge, Editor, Op, Value, ValueDef};
 use crate::passes::Context;
 
+/// Replacing a parameter may let more fold, and folding a branch may leave more parameters redundant.
+/// The two edit the function in turn, so this bound takes the place of a solver.
 const MOST_SWEEPS: usize = 4;
-/// Each way in to a block asks whether that heads a loop, which would be quadratic past some width.
+/// A jump to a block with more predecessors is not bypassed. Each bypass looks at all of them, to see
+/// whether the block heads a loop.
 const WIDEST_TARGET: usize = 64;
+
+/// Visiting this many arguments of edges counts as one step of work.
+const ARGS_PER_STEP: usize = 4;
 
 /// Folds every instruction and tidies the blocks, again whenever tidying has replaced a parameter.
 pub(super) fn fold_and_tidy(editor: &mut Editor<'_>, context: &mut Context) {
@@ -57,22 +64,31 @@ pub(super) fn tidy(editor: &mut Editor<'_>, context: &mut Context) -> bool {
         return false;
     }
     let (cfg, before) = (context.cfg(editor), editor.version());
-    let has_params = editor.blocks().skip(1).any(|block| !editor.params(block).is_empty());
-    let replaced = has_params
-        && context.with_scratch(|params: &mut RedundantParams, _| params.remove(editor, &cfg)) > 0;
-    let replaced = replaced
-        | (has_params
-            && context.with_scratch(|twins: &mut Twins, _| twins.merge(editor, &cfg, &order)));
-    for &block in order.reverse_postorder() {
-        while let Some(edge) =
-            jump_of(editor, block).filter(|&edge| is_only_way_in(editor, &cfg, edge))
-        {
-            editor.merge_along(edge);
-        }
+    let (mut params, mut args) = (0, 0);
+    for block in editor.blocks().skip(1) {
+        params += editor.params(block).len();
+        args += editor.params(block).len() * cfg.incoming(block).len();
     }
-    // Last first, so that an edge moves once, to its final target.
-    for &block in order.reverse_postorder().iter().rev() {
-        bypass(editor, &cfg, &order, block);
+    // Each step leaves the function valid, so the rest can be skipped once the pass must stop.
+    let mut replaced = params > 0
+        && context.work(args / ARGS_PER_STEP)
+        && context.with_scratch(|params: &mut RedundantParams, _| params.remove(editor, &cfg)) > 0;
+    replaced |= params > 1
+        && context.work(args / ARGS_PER_STEP)
+        && context.with_scratch(|twins: &mut Twins, _| twins.merge(editor, &cfg, &order));
+    if context.work(0) {
+        for &block in order.reverse_postorder() {
+            while let Some(edge) =
+                jump_of(editor, block).filter(|&edge| is_only_way_in(editor, &cfg, edge))
+            {
+                editor.merge_along(edge);
+            }
+        }
+        let mut allowance = Allowance::for_function(editor);
+        // Last first, so that an edge moves once, to its final target.
+        for &block in order.reverse_postorder().iter().rev() {
+            bypass(editor, &cfg, &order, &mut allowance, block);
+        }
     }
     if editor.version() != before {
         // Tidying counts as one decision, for which there was fuel.
@@ -102,11 +118,17 @@ pub(super) fn is_header(cfg: &Cfg, order: &Order<Block>, block: Block) -> bool {
     cfg.predecessors(block).any(|source| order.is_retreating(source, block))
 }
 
-/// Sends the edges that enter a block that only jumps straight to its target.
+/// If a block holds only a jump, sends its incoming edges straight to the target of that jump.
 ///
 /// The target has other ways in, none of them retreating, so the block dominates no other and its
 /// parameters have no use but the jump. A block before a loop stays: stores are placed there.
-fn bypass(editor: &mut Editor<'_>, cfg: &Cfg, order: &Order<Block>, block: Block) {
+fn bypass(
+    editor: &mut Editor<'_>,
+    cfg: &Cfg,
+    order: &Order<Block>,
+    allowance: &mut Allowance,
+    block: Block,
+) {
     let is_empty = editor.first_inst(block) == editor.last_inst(block);
     let Some(onward) = jump_of(editor, block).filter(|_| is_empty && block != editor.entry())
     else {
@@ -116,13 +138,14 @@ fn bypass(editor: &mut Editor<'_>, cfg: &Cfg, order: &Order<Block>, block: Block
     if cfg.incoming(target).len() > WIDEST_TARGET
         || is_header(cfg, order, target)
         || is_header(cfg, order, block)
+        || !allowance.take(editor.edge_args(onward).len() * cfg.incoming(block).len())
     {
         return;
     }
     let mut bypassed = 0;
     for &edge in cfg.incoming(block) {
         let leaves_by = editor.last_inst(editor.source(edge)).map(|last| editor.op(last));
-        // A stated frequency is all that says how often a branch goes this way.
+        // The block's stated frequency is the only record of how often a branch goes this way.
         let is_movable = leaves_by == Some(Op::Jump)
             || (matches!(leaves_by, Some(Op::Branch | Op::Switch))
                 && editor.frequency(block).is_none());

@@ -11,12 +11,15 @@
 //! It marks what the instructions with an effect use, through parameters and frame states, and
 //! sweeps the rest, so a cycle that only feeds itself goes too. Guards, `rely` and allocations of a
 //! layout that is never virtual have effects. Each instruction, frame and recipe is visited once.
+//!
+//! Marking is reachability along the definitions that the IR already records, so it needs neither a
+//! lattice nor the index of uses that the sparse solver would build.
 
 use crate::analysis::{Cfg, FirstUses};
-use crate::ir::{Editor, Function, Inst, Module, Op, Value, ValueDef};
+use crate::ir::{Editor, Function, Inst, Module, Op, SideTable, Value, ValueDef};
 use crate::passes::manager::counted;
 use crate::passes::{Chores, Context, Outcome, Pass, Remark, Role};
-use crate::tables::{Frugal, refill};
+use crate::tables::Frugal;
 
 /// The pass `dce`: removes unused instructions and block parameters.
 #[derive(Clone, Debug, Default)]
@@ -51,14 +54,16 @@ impl Pass for Dce {
         let cfg = context.cfg(editor);
         context.with_scratch(|marks: &mut Marks, context| {
             marks.mark(editor, editor.module(), &cfg);
-            marks.sweep(editor, context);
+            if context.work(marks.removable.len()) {
+                marks.sweep(editor, context);
+            }
         });
     }
 }
 
 #[derive(Default)]
 struct Marks {
-    values: Vec<bool>,
+    values: SideTable<Value, bool>,
     first_uses: FirstUses,
     /// Marked values whose definitions have not been looked at.
     pending: Vec<Value>,
@@ -75,7 +80,7 @@ fn is_removable(function: &Function, module: &Module, inst: Inst) -> bool {
 
 impl Marks {
     fn mark(&mut self, function: &Function, module: &Module, cfg: &Cfg) {
-        refill(&mut self.values, function.value_bound(), false);
+        self.values.reset(function.value_bound());
         self.first_uses.clear(function);
         self.removable.clear();
         for inst in function.blocks().flat_map(|block| function.insts(block)) {
@@ -83,7 +88,7 @@ impl Marks {
                 self.removable.add(inst);
             } else {
                 // Its results count as marked, so that no use of one comes back to it.
-                function.results(inst).for_each(|result| self.values[result.index()] = true);
+                function.results(inst).for_each(|result| self.values[result] = true);
                 self.mark_uses(function, inst);
             }
         }
@@ -107,9 +112,9 @@ impl Marks {
         first_uses.for_each_input(function, inst, |value| mark_value(values, pending, value));
     }
 
-    /// What is dead may use what else is, so it all goes in one decision.
+    /// Dead instructions may use each other, so removing them all is one decision.
     fn sweep(&mut self, editor: &mut Editor<'_>, context: &mut Context) {
-        let is_dead = |value: Value| !self.values[value.index()];
+        let is_dead = |value: Value| !self.values[value];
         self.removable.retain(|&inst| editor.results(inst).all(is_dead));
         let params = editor.blocks().skip(1).flat_map(|block| editor.params(block));
         let params = params.filter(|&&param| is_dead(param)).count();
@@ -135,8 +140,8 @@ impl Marks {
 }
 
 #[inline]
-fn mark_value(is_marked: &mut [bool], pending: &mut Vec<Value>, value: Value) {
-    if !std::mem::replace(&mut is_marked[value.index()], true) {
+fn mark_value(is_marked: &mut SideTable<Value, bool>, pending: &mut Vec<Value>, value: Value) {
+    if !std::mem::replace(&mut is_marked[value], true) {
         pending.push(value);
     }
 }

@@ -1,4 +1,4 @@
-//! What one instruction comes to, judging only by its arguments: their constants, their types and
+//! Simplifies one instruction, judging only by its arguments: their constants, their types and
 //! the instructions that made them. [`fold`] neither edits nor allocates, so any sweep may ask;
 //! a [`Folder`] carries the answer out.
 
@@ -48,7 +48,7 @@ pub(crate) enum Fold {
     Becomes(Op, Value, Option<Term>),
 }
 
-/// A fold, and what it took for granted.
+/// A fold, and the type that it depends on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Folded {
     pub(crate) fold: Fold,

@@ -13,20 +13,10 @@
 //! dominate. Values never change, so what was learned of one stays true. Reads of mutable memory
 //! are left to `load_forward`, which is this walk with a model of the heap.
 //!
-//! Each instruction costs a bounded number of steps.
-
-mod facts;
-mod numbering;
-mod ranges;
-mod table;
-mod walk;
-
-pub(super) use facts::Facts;
-pub(super) use numbering::{Numbering, Reuse};
-pub(super) use table::{Key, Known};
-pub(super) use walk::{Heap, walk};
+//! Each instruction is visited once, and costs a bounded number of steps.
 
 use super::cleanup::tidy;
+use super::numbering::walk;
 use crate::ir::Editor;
 use crate::passes::{Context, Pass};
 

@@ -21,15 +21,17 @@
 
 mod lanes;
 mod overlap;
+mod query;
 mod search;
 mod versions;
 
 use smallvec::SmallVec;
 
-use self::search::{Found, Query, Search};
+use self::query::Query;
+use self::search::{Found, Search};
 use self::versions::Versions;
 use super::cleanup::tidy;
-use super::gvn::{Heap, Key, Known, Numbering, Reuse, walk};
+use super::numbering::{Heap, Key, Known, Numbering, Reuse, Version, walk};
 use crate::analysis::{Cfg, Loops};
 use crate::ir::{Block, Const, Edge, Editor, HeapClass, Inst, NewInst, Op, Position, Value};
 use crate::passes::{Chores, Context, Outcome, Pass, Remark, Role};
@@ -94,17 +96,17 @@ struct Scratch {
 struct Carried {
     load: Inst,
     query: Query,
-    version: u32,
+    version: Version,
 }
 
 struct Memory<'a> {
-    /// Looks only briefly for the fields of new objects, which a later pass finds for less.
+    /// Whether a later pass takes new objects apart. Searches for their fields are then kept short.
     leaves_new_objects: bool,
     cfg: &'a Cfg,
     loops: &'a Loops<Block>,
     versions: &'a mut Versions,
     carried: &'a mut Vec<Carried>,
-    /// Stores of this block that nothing has observed, each with the load that would.
+    /// The stores of this block that nothing has observed, each with the load that would read it back.
     unread: SmallVec<[(Key, HeapClass, Inst); WATCHED_STORES]>,
 }
 
@@ -126,7 +128,7 @@ impl Heap for Memory<'_> {
     ) -> bool {
         let (op, effects) = (editor.op(inst), editor.effects(inst, editor.module()));
         let writes = !effects.writes().is_empty();
-        let is_removed = match lanes::class_read(editor.module(), &effects) {
+        let is_removed = match self.versions.lanes.class_read(editor.module(), op, &effects) {
             Some(class) => self.read(editor, context, numbering, inst, class),
             None => writes && !op.is_call() && self.store(editor, context, numbering, inst),
         };
@@ -190,7 +192,7 @@ impl Memory<'_> {
             self.observe(editor, class);
             return false;
         };
-        let key = query.key;
+        let key = query.read;
         let is_load = editor.results(inst).len() == 1 && !key.op.is_call();
         query.param_type =
             editor.result(inst).filter(|_| is_load).map(|result| editor.type_of(result));
@@ -217,12 +219,12 @@ impl Memory<'_> {
             }
             Found::Loop(_) | Found::Nothing => {}
         }
-        numbering.record(editor, query.key, inst);
+        numbering.record(editor, query.key(), inst);
         self.observe(editor, class);
         false
     }
 
-    /// A read that stays may see the stores to this class.
+    /// Notes a read of this class that stays, so that the earlier stores to it are not dead.
     fn observe(&mut self, editor: &Editor<'_>, class: HeapClass) {
         self.unread.retain(|store| !editor.module().may_alias(store.1, &[class]));
     }
@@ -245,7 +247,7 @@ impl Memory<'_> {
                          key: Key,
                          expected: Value| {
             let Some(query) = self.versions.query(key, class) else { return false };
-            // A store that repeats what memory holds follows a load closely.
+            // A redundant store usually comes soon after the load of its value, so a short search will do.
             let found = self.search(editor, context, numbering).briefly(true).run(query, block);
             let identity = |value| numbering.facts.identity(editor, value);
             matches!(found, Found::Known(Known::Value(held)) if identity(held) == identity(expected))

@@ -1,12 +1,14 @@
 //! Passes over values and branches, and the utilities that they share with other passes.
 
+pub(super) mod allowance;
 mod cleanup;
 mod dce;
-mod estimate;
+pub(super) mod estimate;
 pub(super) mod fold;
 mod gvn;
 mod load_forward;
 mod narrow;
+mod numbering;
 mod propagate;
 pub(super) mod regions;
 mod simplify;

@@ -1,224 +1,184 @@
-//! Copies regions of blocks within a function, and then mends the uses that lie outside them.
+//! Copies regions of blocks within a function, and then repairs the uses that lie outside them.
+//!
+//! A value of a copied region needs a block parameter wherever the original and a copy meet, which
+//! can be quadratic: a chain of n copied blocks whose values are all used at its end needs n²/2.
+//! That cost shows only in the graph with all the copies in it. So the repair is priced before it
+//! starts, and a region that is too costly is *withdrawn*: the edges into its copies go back to the
+//! original, whose uses have not yet been touched.
 
-use crate::analysis::{Reaching, SsaRepair, Variable};
-use crate::ir::{Block, Copier, CopyTables, Editor, Frame, Inst, Operand, Value};
-use crate::passes::Context;
-use crate::tables::{ABSENT, Frugal, refill};
+mod repair;
 
-/// Regions do not overlap, and each is entered only at its first block.
+use super::allowance::{Allowance, deferred_count};
+use crate::ir::{
+    Block, Copier, CopyTables, Editor, Frame, Function, SideTable, State, Store, Value, entity,
+};
+use crate::tables::Frugal;
+
+/// What a region may cost for each instruction and parameter that is copied, before it draws on the
+/// function's allowance. So one costly region does not hold up the ordinary ones.
+const CREDIT: usize = 16;
+
+entity! {
+    /// Blocks that are copied together, and entered only at the first. Regions do not overlap.
+    pub(in crate::passes) struct Region "region"
+}
+
+/// The steps are [`clear`](Self::clear), [`add`](Self::add) for every region,
+/// [`afford`](Self::afford) and [`copy`](Self::copy) for each, and [`repair`](Self::repair).
 #[derive(Debug, Default)]
 pub(in crate::passes) struct Regions {
     tables: CopyTables,
-    /// By block: the first block of its region.
-    head_of: Vec<Option<Block>>,
-    /// By value of a region: its place in `originals`.
-    original_of: Vec<u32>,
-    originals: Vec<Original>,
-    /// A copy, and the place of the next copy of the same value.
-    copies: Vec<(Value, u32)>,
-    uses: Vec<(Inst, Value, Reaching)>,
-    /// By block: its parameters before the repair, whose own arguments need no mending.
-    arg_counts: Vec<u32>,
-    /// By frame: whether it, or one that it is inlined into, holds a value of a region.
-    holds_original: Vec<bool>,
-    /// The values of regions that one instruction uses.
-    found: Vec<Value>,
+    accounts: Accounts,
+    region_of_block: SideTable<Block, Option<Region>>,
+    region_of_value: SideTable<Value, Option<Region>>,
+    /// The first block of each copy.
+    copied_heads: Vec<(Region, Block)>,
+    /// The copies of each value, as a linked list.
+    first_copy: SideTable<Value, Option<CopyLink>>,
+    copies: Store<CopyLink, (Value, Option<CopyLink>)>,
+    /// The last region whose price has counted each frame and state.
+    frame_priced: SideTable<Frame, Option<Region>>,
+    state_priced: SideTable<State, Option<Region>>,
+    uses: repair::Uses,
 }
 
-#[derive(Clone, Copy, Debug)]
-struct Original {
+entity!(struct CopyLink "copy");
+
+/// What the regions may still cost.
+#[derive(Debug, Default)]
+struct Accounts {
+    regions: Store<Region, Account>,
+    shared: Allowance,
+}
+
+#[derive(Debug)]
+struct Account {
     head: Block,
-    first_copy: u32,
-    /// Made at the first use outside the region.
-    variable: Option<Variable>,
-    /// The last such use, and what it reads.
-    last_use: Option<(Block, Inst, Reaching)>,
+    credit: usize,
+    is_withdrawn: bool,
+}
+
+impl Accounts {
+    fn limit(&self, region: Region) -> usize {
+        self.regions[region].credit + self.shared.left()
+    }
+
+    /// Pays for a region, or withdraws it.
+    fn pay(&mut self, region: Region, cost: usize) {
+        let account = &mut self.regions[region];
+        let own = cost.min(account.credit);
+        account.credit -= own;
+        account.is_withdrawn = account.is_withdrawn || !self.shared.take(cost - own);
+    }
+}
+
+/// The parameters and the results of a block.
+fn values_of(function: &Function, block: Block) -> impl Iterator<Item = Value> {
+    let results = function.insts(block).flat_map(|inst| function.results(inst));
+    function.params(block).iter().copied().chain(results)
 }
 
 impl Regions {
-    pub(in crate::passes) fn clear(&mut self, editor: &Editor<'_>) {
-        refill(&mut self.head_of, editor.block_bound(), None);
-        refill(&mut self.original_of, editor.value_bound(), ABSENT);
-        self.originals.clear();
+    pub(in crate::passes) fn clear(&mut self, function: &Function) {
+        self.tables.untrack();
+        self.accounts.regions.clear();
+        self.accounts.shared = Allowance::for_function(function);
+        self.region_of_block.reset(function.block_bound());
+        self.region_of_value.reset(function.value_bound());
+        self.copied_heads.clear();
+        self.first_copy.reset(function.value_bound());
         self.copies.clear();
+        self.frame_priced.clear();
+        self.state_priced.clear();
+    }
+
+    /// Declares a region that may be copied.
+    pub(in crate::passes) fn add(&mut self, function: &Function, blocks: &[Block]) -> Region {
+        let account = Account { head: blocks[0], credit: 0, is_withdrawn: false };
+        let region = self.accounts.regions.add(account);
+        for &block in blocks {
+            self.region_of_block[block] = Some(region);
+            values_of(function, block).for_each(|value| self.region_of_value[value] = Some(region));
+        }
+        region
+    }
+
+    /// Pays for so many copies of a region, and says whether they may be made.
+    pub(in crate::passes) fn afford(
+        &mut self,
+        function: &Function,
+        region: Region,
+        blocks: &[Block],
+        copies: usize,
+    ) -> bool {
+        self.tables.track(function, |value| self.region_of_value[value].is_some());
+        let (mut size, mut entries) = (0, 0);
+        for &block in blocks {
+            size += function.params(block).len();
+            for inst in function.insts(block) {
+                size += 1;
+                entries += function.args(inst).len() + function.results(inst).len();
+                if let Some(state) = function.state_of(inst) {
+                    entries += self.state_price(function, region, state);
+                }
+            }
+            let edges = function.edges(block).iter();
+            entries += edges.map(|&edge| 1 + function.edge_args(edge).len()).sum::<usize>();
+        }
+        self.accounts.regions[region].credit = CREDIT * size * copies;
+        self.accounts.pay(region, entries * copies);
+        !self.is_withdrawn(region)
+    }
+
+    /// The entries that a copy of the region reads or makes for a state, unless they are counted.
+    fn state_price(&mut self, function: &Function, region: Region, state: State) -> usize {
+        if self.state_priced[state].replace(region) == Some(region) {
+            return 0;
+        }
+        let held = self.tables.held();
+        let is_own = |entry: &(u32, Value)| self.region_of_value[entry.1] == Some(region);
+        let (mut price, mut inner_frames) = (deferred_count(function, state), 0);
+        for frame in held.frames(function, state) {
+            if self.frame_priced[frame].replace(region) == Some(region) {
+                break;
+            }
+            price += 1 + held.in_frame(frame).len();
+            inner_frames += function.frame(frame).values().len();
+            // A frame is copied if it holds one of the region's values, or if its parent is copied.
+            if held.in_frame(frame).iter().any(is_own) {
+                price += std::mem::take(&mut inner_frames);
+            }
+        }
+        let recipes = function.state(state).bindings().iter().map(|binding| binding.1);
+        let changing = recipes.filter(|&recipe| !held.in_recipe(recipe).is_empty());
+        price + changing.map(|recipe| function.recipe(recipe).operands().count()).sum::<usize>()
+    }
+
+    /// Whether a region was too costly to copy or to repair, so that no copy of it remains.
+    pub(in crate::passes) fn is_withdrawn(&self, region: Region) -> bool {
+        self.accounts.regions[region].is_withdrawn
     }
 
     /// Copies a region, given in reverse postorder. Nothing enters the copy yet.
     pub(in crate::passes) fn copy(
         &mut self,
         editor: &mut Editor<'_>,
+        region: Region,
         blocks: &[Block],
         frequency_scale: f32,
     ) -> Copier<'_> {
         let mut copier =
             Copier::within(&mut self.tables).with_frequency_scale(Some(frequency_scale));
         copier.copy_blocks(editor, blocks);
+        self.copied_heads.add((region, copier.block(blocks[0])));
         for &block in blocks {
-            self.head_of[block.index()] = Some(blocks[0]);
-            let copy = copier.block(block);
-            let values = |block| {
-                let results = editor.insts(block).flat_map(|inst| editor.results(inst));
-                editor.params(block).iter().copied().chain(results)
-            };
-            for (value, copy) in values(block).zip(values(copy)) {
-                let place = &mut self.original_of[value.index()];
-                if *place == ABSENT {
-                    *place = self.originals.len() as u32;
-                    self.originals.add(Original {
-                        head: blocks[0],
-                        first_copy: ABSENT,
-                        variable: None,
-                        last_use: None,
-                    });
-                }
-                let first = &mut self.originals[*place as usize].first_copy;
-                self.copies.add((copy, std::mem::replace(first, self.copies.len() as u32)));
+            for (value, copy) in
+                values_of(editor, block).zip(values_of(editor, copier.block(block)))
+            {
+                let first = &mut self.first_copy[value];
+                *first = Some(self.copies.add((copy, *first)));
             }
         }
         copier
-    }
-
-    /// Gives each use outside a region whichever of the original and its copies has run. Every
-    /// block must be reachable.
-    pub(in crate::passes) fn mend_uses(&mut self, editor: &mut Editor<'_>, context: &mut Context) {
-        _ = context.work(editor.inst_count());
-        context.end_phase(editor);
-        context.with_scratch(|ssa: &mut SsaRepair, context| {
-            ssa.clear();
-            self.find_uses(editor, ssa);
-            _ = context.work(self.uses.len());
-            if self.uses.is_empty() {
-                return;
-            }
-            let (cfg, dominators) = (context.cfg(editor), context.dominators(editor));
-            ssa.solve(editor, &cfg, &dominators);
-            let block_of =
-                |editor: &Editor<'_>, inst| editor.block_of(inst).expect("it was just found");
-            let mut rest = &self.uses[..];
-            while let Some(&(first, ..)) = rest.first() {
-                let block = block_of(editor, first);
-                let count =
-                    rest.iter().take_while(|found| block_of(editor, found.0) == block).count();
-                let (in_block, later) = rest.split_at(count);
-                let copier = &mut Copier::within(&mut self.tables);
-                for &(_, value, node) in in_block {
-                    copier.map_value(value, ssa.value(editor, &cfg, node));
-                }
-                for of_inst in in_block.chunk_by(|left, right| left.0 == right.0) {
-                    substitute(editor, copier, of_inst[0].0, &self.arg_counts);
-                }
-                rest = later;
-            }
-        });
-    }
-
-    /// A frame is newer than its parent, so one sweep will do.
-    fn find_frames(&mut self, editor: &Editor<'_>) {
-        let is_original = |value: Value| {
-            self.original_of.get(value.index()).is_some_and(|&place| place != ABSENT)
-        };
-        self.holds_original.clear();
-        for frame in (0..editor.frame_bound()).map(Frame::from_index) {
-            let data = editor.frame(frame);
-            let holds = data.parent().is_some_and(|parent| self.holds_original[parent.index()])
-                || data.values().iter().filter_map(|operand| operand.value()).any(is_original);
-            self.holds_original.push(holds);
-        }
-    }
-
-    fn find_uses(&mut self, editor: &Editor<'_>, ssa: &mut SsaRepair) {
-        self.uses.clear();
-        self.arg_counts.clear();
-        let count_of = |block| editor.params(block).len() as u32;
-        self.arg_counts.extend((0..editor.block_bound()).map(Block::from_index).map(count_of));
-        self.find_frames(editor);
-        for block in editor.blocks() {
-            let head = self.head_of.get(block.index()).copied().flatten();
-            for inst in editor.insts(block) {
-                self.found.clear();
-                for_each_use(editor, inst, &self.holds_original, |value| {
-                    if self.original_of.get(value.index()).is_some_and(|&place| place != ABSENT) {
-                        self.found.push(value);
-                    }
-                });
-                for &value in &self.found {
-                    let original = &mut self.originals[self.original_of[value.index()] as usize];
-                    if Some(original.head) == head {
-                        continue;
-                    }
-                    let variable = *original.variable.get_or_insert_with(|| {
-                        declare(editor, ssa, value, &self.copies, original.first_copy)
-                    });
-                    let node = match original.last_use {
-                        Some((_, last, _)) if last == inst => continue,
-                        Some((last, _, node)) if last == block => node,
-                        _ => ssa.read_at_start(variable, block),
-                    };
-                    original.last_use = Some((block, inst, node));
-                    self.uses.add((inst, value, node));
-                }
-            }
-        }
-    }
-}
-
-/// Visits what an instruction uses, but for the frames that hold nothing of interest, which many
-/// instructions may share.
-#[inline]
-fn for_each_use(editor: &Editor<'_>, inst: Inst, is_wanted: &[bool], mut visit: impl FnMut(Value)) {
-    editor.args(inst).iter().copied().for_each(&mut visit);
-    if let (None, Some(block)) = (editor.next_inst(inst), editor.block_of(inst)) {
-        let passed = editor.edges(block).iter().flat_map(|&edge| editor.edge_args(edge));
-        passed.copied().for_each(&mut visit);
-    }
-    let Some(state) = editor.state_of(inst) else { return };
-    let mut visit = |operand: Operand| operand.value().into_iter().for_each(&mut visit);
-    for frame in editor.frames(state).take_while(|frame| is_wanted[frame.index()]) {
-        editor.frame(frame).values().iter().copied().for_each(&mut visit);
-    }
-    let data = editor.state(state);
-    data.pending().iter().for_each(|store| visit(store.1));
-    data.bindings()
-        .iter()
-        .for_each(|binding| editor.recipe(binding.1).operands().for_each(&mut visit));
-}
-
-/// A variable that a value and each of its copies assign.
-fn declare(
-    editor: &Editor<'_>,
-    ssa: &mut SsaRepair,
-    value: Value,
-    copies: &[(Value, u32)],
-    first: u32,
-) -> Variable {
-    let variable = ssa.add_variable(editor.repr(value));
-    let chain =
-        std::iter::successors(Some((value, first)), |link| copies.get(link.1 as usize).copied());
-    for (definition, _) in chain {
-        ssa.define(
-            variable,
-            editor.defining_block(definition).expect("it was just copied"),
-            definition,
-        );
-    }
-    variable
-}
-
-fn substitute(editor: &mut Editor<'_>, copier: &mut Copier<'_>, inst: Inst, arg_counts: &[u32]) {
-    for position in 0..editor.args(inst).len() {
-        let value = copier.value(editor, editor.args(inst)[position]);
-        editor.set_arg(inst, position, value);
-    }
-    if let Some(state) = editor.state_of(inst) {
-        let state = copier.state(editor, state);
-        editor.set_state(inst, state);
-    }
-    let (None, Some(block)) = (editor.next_inst(inst), editor.block_of(inst)) else { return };
-    for index in 0..editor.edges(block).len() {
-        let edge = editor.edges(block)[index];
-        for position in 0..arg_counts[editor.target(edge).index()] as usize {
-            let value = copier.value(editor, editor.edge_args(edge)[position]);
-            editor.set_edge_arg(edge, position, value);
-        }
     }
 }

@@ -8,9 +8,10 @@
 //!       return m
 //! ```
 //!
-//! Each fold yields what the instruction would on every defined input. One that a type decides
-//! leaves a `rely`. Afterwards parameters that hold only one value or repeat another go, a block
-//! with one way in joins the block that jumps to it, and edges bypass blocks that only jump on.
+//! Each fold yields what the instruction would on every defined input. A fold that a type decides
+//! leaves a `rely`, so that `guard_relax` keeps the guard behind that type. Tidying then removes
+//! redundant and duplicate parameters, merges a block into its only predecessor, and sends edges past
+//! blocks that hold only a jump.
 //!
 //! It costs one sweep, and another, up to a few, whenever tidying has replaced a parameter.
 

@@ -6,20 +6,25 @@
 //! test(v): branch v, yes, no
 //! ```
 //!
-//! An inlined predicate ends so, and so does a second test of a condition just after the paths of
-//! the first have met. The edge gets its own copy of the short block that branches, which runs what
-//! the original would, and `simplify` folds the copy. A loop's header is never copied, so no loop
-//! gains a second entry.
+//! An inlined predicate ends in such a branch. So does a second test of a condition, just after the
+//! paths of the first have met. The edge gets its own copy of the short block that branches, which
+//! runs what the original would, and folding then removes the copy's branch. A loop's header is never
+//! copied, so no loop gains a second entry.
 //!
-//! Each edge is given at most one small copy in each of a few rounds, so the time is linear.
+//! Each edge gets at most one small copy in each of a few rounds, and a block stays as it is if its
+//! values would need too many block parameters afterwards, so the time is linear. The rounds are no
+//! fixpoint of an analysis: each edits the graph that the next one looks at.
+
+use std::ops::Range;
 
 use smallvec::SmallVec;
 
+use super::allowance::too_costly;
 use super::cleanup::{fold_and_tidy, is_header, prune, tidy};
 use super::estimate::Estimate;
-use super::regions::Regions;
+use super::regions::{Region, Regions};
 use crate::analysis::Cfg;
-use crate::ir::{Block, Edge, Editor, Op, Value, ValueDef};
+use crate::ir::{Block, Edge, Editor, Inst, Op, SideTable, Value, ValueDef};
 use crate::passes::{Chores, Context, Outcome, Pass, Remark, Role};
 
 /// The most instructions of a block that is copied.
@@ -56,89 +61,143 @@ impl Pass for ThreadJumps {
     fn run(&self, editor: &mut Editor<'_>, context: &mut Context) {
         let editor = &mut *editor.batch();
         for _ in 0..MOST_ROUNDS {
-            if editor.block_bound() == 1
-                || !context.with_scratch(|scratch, context| thread(editor, context, scratch))
-            {
-                break;
+            if editor.block_bound() == 1 {
+                return;
             }
-            // A copy has one way in, and folds only once its parameters have become the arguments.
-            tidy(editor, context);
-            fold_and_tidy(editor, context);
-            prune(editor, context);
-            editor.apply_replacements();
+            let round =
+                context.with_scratch(|round: &mut Round, context| round.run(editor, context));
+            if round.has_threaded {
+                // A copy has one predecessor, and folds only once its parameters have been replaced.
+                tidy(editor, context);
+                fold_and_tidy(editor, context);
+                prune(editor, context);
+                editor.apply_replacements();
+            }
+            // Another round would copy the costly blocks again, only to withdraw them again.
+            if !round.has_threaded || round.has_withdrawn {
+                return;
+            }
         }
     }
 }
 
 #[derive(Default)]
-struct Scratch {
+struct Round {
     regions: Regions,
-    decided: Vec<Decided>,
+    branches: Vec<Branch>,
+    /// Each edge that decides a branch, with the outcome of an earlier test if that is what does.
+    decided: Vec<(Edge, Option<bool>)>,
+    /// The branches of original blocks whose condition has been set to a constant, and what it was.
+    overwritten: SideTable<Region, Option<(Inst, Value)>>,
 }
 
-struct Decided {
-    edge: Edge,
-    /// The outcome of an earlier test, if that is what decides the branch.
-    earlier: Option<bool>,
-    /// Whether every other way in has been given a copy, so that this one keeps the block itself.
-    is_last: bool,
+/// A branch that some of the edges into its block decide.
+struct Branch {
+    block: Block,
+    region: Region,
+    /// A range of `decided`.
+    edges: Range<usize>,
+    predecessors: usize,
 }
 
-/// One round. Says whether it changed anything.
-fn thread(
-    editor: &mut Editor<'_>,
-    context: &mut Context,
-    Scratch { regions, decided }: &mut Scratch,
-) -> bool {
-    let (cfg, order) = (context.cfg(editor), context.order(editor));
-    decided.clear();
-    // Last first, so that an edge is copied with the target that it ends up with.
-    for &block in order.reverse_postorder().iter().rev() {
-        let incoming = cfg.incoming(block);
-        if !context.work(incoming.len()) {
-            break;
+#[derive(Default)]
+struct Progress {
+    has_threaded: bool,
+    has_withdrawn: bool,
+}
+
+impl Round {
+    fn run(&mut self, editor: &mut Editor<'_>, context: &mut Context) -> Progress {
+        self.find_branches(editor, context);
+        let mut progress = Progress::default();
+        if self.branches.is_empty() {
+            return progress;
         }
-        if incoming.len() < 2 || !is_short_branch(editor, block) || is_header(&cfg, &order, block) {
-            continue;
+        self.copy_blocks(editor, context);
+        self.regions.repair(editor, context, |editor, region| {
+            if let Some((branch, condition)) = self.overwritten[region] {
+                editor.set_arg(branch, 0, condition);
+            }
+        });
+        for Branch { block, region, edges, .. } in &self.branches {
+            let branch = editor.last_inst(*block);
+            if self.regions.is_withdrawn(*region) {
+                progress.has_withdrawn = true;
+                context.remark(|| too_costly(branch, "bypassing this branch"));
+                continue;
+            }
+            progress.has_threaded = true;
+            for _ in edges.clone() {
+                let message = "one way into the block decides this branch, and now bypasses it";
+                context.remark(|| Remark::new(Outcome::Done, "threaded", branch, message));
+            }
         }
-        let first = decided.len();
-        for &edge in incoming {
-            let earlier = earlier_outcome(editor, &cfg, edge);
-            if (earlier.is_some() || args_decide(editor, edge)) && context.decide() {
-                let is_last = decided.len() - first + 1 == incoming.len();
-                decided.push(Decided { edge, earlier, is_last });
+        progress
+    }
+
+    /// Lists later blocks first, so that a block is copied once its own edges have their final targets.
+    fn find_branches(&mut self, editor: &Editor<'_>, context: &mut Context) {
+        let (cfg, order) = (context.cfg(editor), context.order(editor));
+        self.branches.clear();
+        self.decided.clear();
+        for &block in order.reverse_postorder().iter().rev() {
+            let incoming = cfg.incoming(block);
+            if !context.work(incoming.len()) {
+                return self.branches.clear();
+            }
+            if incoming.len() < 2
+                || !is_short_branch(editor, block)
+                || is_header(&cfg, &order, block)
+            {
+                continue;
+            }
+            let first = self.decided.len();
+            for &edge in incoming {
+                let earlier = earlier_outcome(editor, &cfg, edge);
+                if (earlier.is_some() || args_decide(editor, edge)) && context.decide() {
+                    self.decided.push((edge, earlier));
+                }
+            }
+            if self.decided.len() > first {
+                if self.branches.is_empty() {
+                    self.regions.clear(editor);
+                }
+                let (region, edges) =
+                    (self.regions.add(editor, &[block]), first..self.decided.len());
+                self.branches.push(Branch { block, region, edges, predecessors: incoming.len() });
             }
         }
     }
-    if decided.is_empty() {
-        return false;
-    }
-    regions.clear(editor);
-    for &Decided { edge, earlier, is_last } in decided.iter() {
-        let block = editor.target(edge);
-        let passed = editor.edges(block).iter().map(|&onward| editor.edge_args(onward).len());
-        if !context.work(LARGEST_BLOCK + passed.sum::<usize>()) {
-            break;
+
+    fn copy_blocks(&mut self, editor: &mut Editor<'_>, context: &mut Context) {
+        self.overwritten.clear();
+        for (position, branch) in self.branches.iter().enumerate() {
+            let &Branch { block, region, ref edges, predecessors } = branch;
+            // If every edge decides the branch, the last one keeps the block itself.
+            let copies = edges.len().min(predecessors - 1);
+            if !context.work(LARGEST_BLOCK * copies) {
+                return self.branches.truncate(position);
+            }
+            if !self.regions.afford(editor, region, &[block], copies) {
+                continue;
+            }
+            for (count, &(edge, earlier)) in self.decided[edges.clone()].iter().enumerate() {
+                let mut target = block;
+                if count < copies {
+                    let share = 1.0 / predecessors as f32;
+                    target = self.regions.copy(editor, region, &[block], share).block(block);
+                    editor.redirect(edge, target);
+                }
+                if let Some((outcome, branch)) = earlier.zip(editor.last_inst(target)) {
+                    if target == block {
+                        self.overwritten[region] = Some((branch, editor.args(branch)[0]));
+                    }
+                    let outcome = editor.constant(outcome);
+                    editor.set_arg(branch, 0, outcome);
+                }
+            }
         }
-        context.remark(|| {
-            Remark::new(
-                Outcome::Done,
-                "threaded",
-                editor.last_inst(block),
-                "one way into the block decides this branch, and now bypasses it",
-            )
-        });
-        let share = 1.0 / cfg.incoming(block).len() as f32;
-        let copy = if is_last { block } else { regions.copy(editor, &[block], share).block(block) };
-        editor.redirect(edge, copy);
-        if let Some((outcome, branch)) = earlier.zip(editor.last_inst(copy)) {
-            let outcome = editor.constant(outcome);
-            editor.set_arg(branch, 0, outcome);
-        }
     }
-    drop((cfg, order));
-    regions.mend_uses(editor, context);
-    true
 }
 
 fn is_short_branch(editor: &Editor<'_>, block: Block) -> bool {
@@ -171,7 +230,8 @@ fn args_decide(editor: &Editor<'_>, edge: Edge) -> bool {
     false
 }
 
-/// How the condition of an edge's target came out, if the only way to the edge has just tested it.
+/// The outcome of the branch at an edge's target, if the only path to the edge has just made the same
+/// test.
 fn earlier_outcome(editor: &Editor<'_>, cfg: &Cfg, edge: Edge) -> Option<bool> {
     let condition_of = |block| {
         let branch = editor.last_inst(block).filter(|&last| editor.op(last) == Op::Branch)?;

@@ -12,7 +12,8 @@
 //! with the guards and unboxings that follow. A box has no identity of its own, so one that only
 //! frame states hold becomes a recipe in them, and one that only colder code needs moves there.
 //!
-//! It costs a propagation of types, a sweep, and a visit to each frame state.
+//! It costs a propagation of types, a sweep, and a visit to each frame state. A box stays if too many
+//! states share the frames that hold it, since each would need the recipe.
 
 mod sink;
 
@@ -71,7 +72,8 @@ impl Pass for Unbox {
 #[derive(Default)]
 struct Merges {
     folder: Folder,
-    /// The parameters that get a raw twin, by block and position, in the order of the twins.
+    /// The boxed parameters that get a *twin*, a new parameter for the raw payload. They are listed by
+    /// block and position, in the order that the twins were added.
     params: Vec<(Block, usize, Tag)>,
     replaced: Vec<Value>,
 }
@@ -84,7 +86,7 @@ impl Merges {
         self.params.clear();
         self.replaced.clear();
         for &block in &order.reverse_postorder()[1..] {
-            if !context.work(editor.params(block).len()) {
+            if !context.work(editor.params(block).len() * cfg.incoming(block).len()) {
                 break;
             }
             for position in 0..editor.params(block).len() {
@@ -107,10 +109,10 @@ impl Merges {
             self.replaced.sort_unstable();
             editor.remove_params(|param| self.replaced.binary_search(&param).is_ok());
         }
-        let scanned = if editor.has_any(Topic::Select) { editor.inst_bound() } else { 0 };
-        for inst in (0..scanned).map(Inst::from_index) {
-            if editor.op(inst) == Op::Select && editor.block_of(inst).is_some() {
-                self.unbox_select(editor, context, inst);
+        let selects: Vec<Inst> = editor.insts_about(Topic::Select).collect();
+        for select in selects {
+            if context.work(1) {
+                self.unbox_select(editor, context, select);
             }
         }
         editor.version() != before
@@ -177,7 +179,8 @@ impl Merges {
         boxed_payload(editor, value, tag).unwrap_or_else(|| {
             let is_sure = editor.module().is_subtype(editor.type_of(value), Type::any(tag));
             let position = place(editor, is_sure);
-            // The new box will settle tests and guards, even if nothing uses its payload.
+            // Tests and guards will fold on the new box, even if nothing uses the payload. The `rely`
+            // keeps the guard that gave the value its tag.
             if is_sure {
                 self.folder.rely(editor, value, Type::any(tag));
             } else {

@@ -1,8 +1,9 @@
 //! Modules of many functions.
 
-use super::{each, main_of};
+use super::frames::wide_frame;
+use super::{cell, each, main_of};
 
-shapes![call_chain];
+shapes![call_chain, many_callers, call_tree, calls_under_frame, aliasing_callee];
 
 /// Functions that each make a node, guard, and hand the node to the next.
 fn call_chain(n: usize) -> String {
@@ -26,5 +27,52 @@ fn call_chain(n: usize) -> String {
         "func @f0(%given: ref<Node>, %x: i64) -> i64 {{\n %v = load Node.v %given\n return %v\n}}
         {links}{}",
         main_of(&main)
+    )
+}
+
+/// Tiny functions that each hand a new object to the same callee, which is just small enough to inline.
+fn many_callers(n: usize) -> String {
+    let mixes = each(60, |i| format!("%m{i} = mul %v{i}, %v{i}\n %v{} = xor %m{i}, %v0", i + 1));
+    let callers = each(n, |i| {
+        format!(
+            "func @f{i}(%x: i64) -> i64 {{\n{}\n %r = call @mix(%o)\n return %r\n}}",
+            cell("o", "%x")
+        )
+    });
+    format!(
+        "func @mix(%o: ref<Cell>) -> i64 {{\n %v0 = load Cell.v %o\n{mixes} return %v60\n}}\n{callers}"
+    )
+}
+
+/// Pure functions that each call the last twice, in short chains.
+fn call_tree(n: usize) -> String {
+    each(n, |i| {
+        let body = match i % 10 {
+            0 => "%b = mul %x, %x".to_owned(),
+            _ => format!("%a = call @f{0}(%x)\n %b = call @f{0}(%a)", i - 1),
+        };
+        format!("func @f{i}(%x: i64) -> i64 {{\n{body}\n return %b\n}}")
+    })
+}
+
+/// Calls that are worth inlining, in code that is itself inlined into a caller with many values.
+fn calls_under_frame(n: usize) -> String {
+    let calls = each(n, |i| format!("%o{i} = new Cell\n call @show(%o{i}) after {i} in ^caller"));
+    let show = "func @show(%o: ref<Cell>) {\n %v = load Cell.v %o\n host step(%v)\n return\n}";
+    format!("{show}\n{}", main_of(&format!("{}{calls} return %x", wide_frame(n, "%x"))))
+}
+
+/// Calls of a function with an aliased slot, to which the caller must have no pending store.
+fn aliasing_callee(n: usize) -> String {
+    let calls = each(n, |i| format!("%o{i} = new Cell\n call @spill(%o{i}) after {i}"));
+    format!(
+        "func @spill(%o: ref<Cell>) slots 1 aliased [s0] {{
+          %v = load Cell.v %o
+          put_stack s0 %v
+          host step(%v)
+          return
+        }}
+        {}",
+        main_of(&(calls + "return %x"))
     )
 }

@@ -9,6 +9,8 @@ macro_rules! shapes {
 
 mod calls;
 mod control;
+mod frames;
+mod heap;
 mod objects;
 mod slots;
 
@@ -16,7 +18,8 @@ mod slots;
 pub(crate) type Shape = (&'static str, fn(usize) -> String);
 
 pub(crate) fn all() -> Vec<Shape> {
-    [calls::SHAPES, control::SHAPES, objects::SHAPES, slots::SHAPES].concat()
+    [calls::SHAPES, control::SHAPES, frames::SHAPES, heap::SHAPES, objects::SHAPES, slots::SHAPES]
+        .concat()
 }
 
 pub(crate) const PRELUDE: &str = "unheap 1

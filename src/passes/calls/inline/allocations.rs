@@ -5,15 +5,14 @@ use rustc_hash::FxHashSet;
 
 use crate::analysis::{Frequencies, Summaries};
 use crate::dataflow::Order;
-use crate::ir::{ArgUse, Block, Editor, Field, Inst, Op, Value};
-use crate::tables::refill;
+use crate::ir::{ArgUse, Block, Editor, Field, Inst, Op, SideTable, Value};
 
 #[derive(Default)]
 pub(super) struct Allocations {
     /// For each value that may be an allocation, the first value that stood for it.
-    roots: Vec<Option<Value>>,
-    /// For each root, how often the hottest instruction runs that leaks it whatever is inlined.
-    leaks: Vec<f32>,
+    roots: SideTable<Value, Option<Value>>,
+    /// For each root, the frequency of the hottest instruction that leaks it, whatever is inlined.
+    leaks: SideTable<Value, Option<f32>>,
     /// The fields that may hold one.
     fields: FxHashSet<Field>,
 }
@@ -26,8 +25,8 @@ impl Allocations {
         frequencies: &Frequencies,
         summaries: &Summaries,
     ) {
-        refill(&mut self.roots, editor.value_bound(), None);
-        refill(&mut self.leaks, editor.value_bound(), f32::NEG_INFINITY);
+        self.roots.reset(editor.value_bound());
+        self.leaks.reset(editor.value_bound());
         self.fields.clear();
         // The second sweep sees what comes round a loop.
         for &block in [order.reverse_postorder(); 2].into_iter().flatten() {
@@ -40,7 +39,7 @@ impl Allocations {
                     editor.params(editor.target(edge)).iter().zip(editor.edge_args(edge))
                 {
                     if self.is_allocation(arg) {
-                        self.roots[param.index()] = Some(param);
+                        self.roots[param] = Some(param);
                     }
                 }
             }
@@ -49,7 +48,7 @@ impl Allocations {
 
     /// Whether a value may be an allocation that leaks less often than this.
     pub(super) fn may_go(&self, value: Value, frequency: f32) -> bool {
-        self.roots[value.index()].is_some_and(|root| self.leaks[root.index()] < frequency)
+        self.roots[value].is_some_and(|root| self.leaks[root] < Some(frequency))
     }
 
     /// Whether scalar replacement may tell the code that a closure call or an indirect one runs.
@@ -64,7 +63,7 @@ impl Allocations {
     }
 
     fn is_allocation(&self, value: Value) -> bool {
-        self.roots[value.index()].is_some()
+        self.roots[value].is_some()
     }
 
     fn follow(&mut self, editor: &Editor<'_>, inst: Inst, summaries: &Summaries) {
@@ -85,16 +84,14 @@ impl Allocations {
             Op::Box(tag) if module.tag(tag).is_allocated() => true,
             Op::Box(_) | Op::Unbox(_) | Op::Assume(_) | Op::GuardType(_) => {
                 let result = editor.result(inst).filter(|&result| editor.repr(result).is_managed());
-                return result
-                    .into_iter()
-                    .for_each(|it| self.roots[it.index()] = self.roots[args[0].index()]);
+                return result.into_iter().for_each(|it| self.roots[it] = self.roots[args[0]]);
             }
             Op::Select => args[1..].iter().any(|&arg| self.is_allocation(arg)),
             Op::Call(callee, _) => summaries.of(callee).returns_created(),
             _ => false,
         };
         for result in editor.results(inst).filter(|&it| is_new && editor.repr(it).is_managed()) {
-            self.roots[result.index()] = Some(result);
+            self.roots[result] = Some(result);
         }
     }
 
@@ -112,8 +109,8 @@ impl Allocations {
         summaries: &Summaries,
     ) {
         let (module, op) = (editor.module(), editor.op(inst));
-        for (position, arg) in editor.args(inst).iter().enumerate() {
-            let Some(root) = self.roots[arg.index()] else { continue };
+        for (position, &arg) in editor.args(inst).iter().enumerate() {
+            let Some(root) = self.roots[arg] else { continue };
             let leaks = match op {
                 Op::Return | Op::Throw | Op::StoreGlobal(_) => true,
                 Op::Host(host_op, _) => {
@@ -125,8 +122,8 @@ impl Allocations {
                 }
                 _ => false,
             };
-            if leaks {
-                self.leaks[root.index()] = self.leaks[root.index()].max(frequency);
+            if leaks && self.leaks[root] < Some(frequency) {
+                self.leaks[root] = Some(frequency);
             }
         }
     }

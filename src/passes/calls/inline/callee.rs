@@ -5,13 +5,16 @@ use std::fmt;
 
 use smallvec::SmallVec;
 
+use super::bulk::{Bulk, Scales};
+use super::caller::CallerStates;
 use super::slice::{Slice, Slicer};
 use crate::analysis::{Cfg, Dominators, Frequencies, Loops, Region, Summaries, Summary};
 use crate::ir::{
     Block, CollectorSlots, Editor, Func, Function, Inst, MAX_FRAME_DEPTH, MAX_SLOTS, Module, Op,
-    Slot, SlotSet,
+    Slot, SlotSet, Type,
 };
 use crate::passes::calls::direct_calls::is_module_call;
+use crate::passes::values::allowance::deferred_count;
 use crate::passes::{Outcome, Remark};
 
 /// A block that runs less often than this, for each run of the entry, is off the usual paths.
@@ -70,8 +73,10 @@ pub(super) struct Callee<'m> {
     /// Its reachable blocks, in reverse postorder.
     pub(super) blocks: SmallVec<[Block; 8]>,
     pub(super) slice: Option<Slice>,
-    /// The most frames of any of its states.
-    frame_depth: usize,
+    /// The frame states that a copy would have.
+    bulk: Bulk,
+    /// The join of the types that it returns, for each result.
+    returned: SmallVec<[Type; 2]>,
     /// Whether it has a call or a host operation without a frame state.
     has_stateless_call: bool,
     /// Whether an exit may pass through such a call.
@@ -87,6 +92,7 @@ pub(super) struct Examiner {
     cfg: Cfg,
     dominators: Dominators<Block>,
     slicer: Slicer,
+    pub(super) scales: Scales,
 }
 
 impl Examiner {
@@ -111,14 +117,27 @@ impl Examiner {
             slice: may_slice
                 .then(|| self.slicer.slice(body, &self.dominators, largest_slice))
                 .flatten(),
-            frame_depth: 0,
+            bulk: Bulk::default(),
+            returned: SmallVec::new(),
             has_stateless_call: false,
             has_stateless_exit: false,
             dead_slots: SlotSet::range(..body.slots().count()).without(body.slots().initialized()),
             usual: OnceCell::new(),
         };
         if callee.slice.is_none() {
+            let bulk = self.scales.of_callee(func, body);
+            bulk.no_slice_within = bulk.no_slice_within.max(may_slice.then_some(largest_slice));
+            callee.bulk = *bulk;
             body.all_insts().for_each(|inst| callee.note_frames(inst, summaries));
+        }
+        let endings = callee.blocks.iter().filter_map(|&block| body.last_inst(block));
+        for ret in endings.filter(|&last| body.op(last) == Op::Return) {
+            for (position, &value) in body.args(ret).iter().enumerate() {
+                match callee.returned.get_mut(position) {
+                    Some(joined) => *joined = module.join(*joined, body.type_of(value)),
+                    None => callee.returned.push(body.type_of(value)),
+                }
+            }
         }
         Ok(callee)
     }
@@ -128,9 +147,6 @@ impl Callee<'_> {
     #[inline]
     fn note_frames(&mut self, inst: Inst, summaries: &Summaries) {
         match (self.body.state_of(inst), self.body.op(inst)) {
-            (Some(state), _) => {
-                self.frame_depth = self.frame_depth.max(self.body.frames(state).count());
-            }
             (None, op) if op.is_call() => {
                 self.has_stateless_call = true;
                 self.has_stateless_exit |= match op {
@@ -139,7 +155,7 @@ impl Callee<'_> {
                 };
             }
             (None, Op::KillStack(slot)) => self.dead_slots.insert(slot),
-            (None, _) => {}
+            _ => {}
         }
     }
 
@@ -150,10 +166,16 @@ impl Callee<'_> {
         }
     }
 
-    /// The steps that it takes to check a site and to splice it in.
-    pub(super) fn work(&self, caller: &Function) -> usize {
-        let scans_caller = !self.body.slots().aliased().is_empty();
-        self.size() + if scans_caller { caller.inst_count() } else { 0 }
+    /// What a copy at this call adds to the caller, in instructions: its code and its frame states.
+    pub(super) fn weight(&self, caller: &Function, call: Inst) -> usize {
+        let inherited = caller.state_of(call).map_or(0, |state| deferred_count(caller, state));
+        self.size() + self.bulk.weight(inherited)
+    }
+
+    /// Whether it returns a narrower type than the call claims, on which the caller's guards may fold.
+    pub(super) fn narrows_result(&self, caller: &Function, call: Inst) -> bool {
+        let mut pairs = caller.results(call).zip(&self.returned);
+        pairs.any(|(result, &returned)| !self.module.is_subtype(caller.type_of(result), returned))
     }
 
     /// The summary of its blocks that are not rare.
@@ -173,7 +195,12 @@ impl Callee<'_> {
     }
 
     /// Checks that it can take the place of this call.
-    pub(super) fn check_site(&self, caller: &Editor<'_>, call: Inst) -> Result<(), InlineError> {
+    pub(super) fn check_site(
+        &self,
+        caller: &Editor<'_>,
+        states: &mut CallerStates,
+        call: Inst,
+    ) -> Result<(), InlineError> {
         let base = caller.op(call).callee_base().ok_or(InlineError::NotACall)?;
         if base.index() + self.body.slots().count() > MAX_SLOTS {
             return Err(InlineError::PastLimit);
@@ -184,16 +211,18 @@ impl Callee<'_> {
         let state = caller.state_of(call);
         let loses_frame = match state {
             Some(state) => {
-                self.has_stateless_exit || (self.has_stateless_call && caller.has_pinned(state))
+                self.has_stateless_exit
+                    || (self.has_stateless_call && states.has_pinned(caller, state))
             }
-            None => self.frame_depth > 0,
+            None => self.bulk.frame_depth > 0,
         };
-        let frame_depth = state.map_or(0, |state| caller.frames(state).count()) + self.frame_depth;
+        let frame_depth =
+            state.map_or(0, |state| caller.frames(state).count()) + self.bulk.frame_depth;
         if loses_frame {
             Err(InlineError::NoFrameState)
         } else if frame_depth > MAX_FRAME_DEPTH {
             Err(InlineError::PastLimit)
-        } else if self.disagrees_on_aliasing(caller, base) {
+        } else if self.disagrees_on_aliasing(caller, states, base) {
             Err(InlineError::AliasedSlots)
         } else if self.module.collector_slots() == CollectorSlots::References
             && !self.slots_to_preserve(caller, call, base).is_empty()
@@ -209,7 +238,9 @@ impl Callee<'_> {
     /// The slots that the copy must not kill: they are dead in the callee, but an exit from there gives
     /// the caller's frames what the caller left in them.
     pub(super) fn slots_to_preserve(&self, caller: &Function, call: Inst, base: Slot) -> SlotSet {
-        let state = caller.state_of(call).filter(|_| self.frame_depth > 0);
+        let state = caller
+            .state_of(call)
+            .filter(|_| self.bulk.frame_depth > 0 && !self.dead_slots.is_empty());
         let (dead, mut listed) = (self.dead_slots.shifted(base), SlotSet::new());
         for frame in state.into_iter().flat_map(|state| caller.frames(state)) {
             listed.union_with(caller.frame(frame).live());
@@ -217,10 +248,16 @@ impl Callee<'_> {
         dead.without(&dead.without(&listed))
     }
 
-    fn disagrees_on_aliasing(&self, caller: &Function, base: Slot) -> bool {
-        let (own, callers) = (self.body.slots().aliased().shifted(base), caller.slots().aliased());
+    fn disagrees_on_aliasing(
+        &self,
+        caller: &Function,
+        states: &mut CallerStates,
+        base: Slot,
+    ) -> bool {
+        let (own, callers) = (self.body.slots(), caller.slots().aliased());
         let shift = |slot: Slot| Slot::from_index(slot.index() + base.index());
-        (!own.is_empty() && pending_slots(caller).any(|slot| own.contains(slot)))
+        let mut aliased = own.aliased().below(own.count()).map(shift);
+        aliased.any(|slot| states.pending_slots(caller).contains(slot))
             || (!callers.is_empty()
                 && pending_slots(self.body).any(|slot| callers.contains(shift(slot))))
     }

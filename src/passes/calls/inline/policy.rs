@@ -7,6 +7,9 @@ use super::callee::Callee;
 use crate::analysis::{Summaries, Summary};
 use crate::ir::{ArgUse, Const, Editor, Func, Function, Inst, Module};
 
+/// A call costs about this many instructions, besides one for each argument.
+const CALL_COST: usize = 6;
+
 /// Decides which calls are worth inlining. Any `Fn(&CallSite) -> bool` is one.
 pub trait InlinePolicy: Send + Sync {
     /// Whether to inline this call, if it can be and the budgets allow. It may be asked again in a
@@ -77,8 +80,17 @@ impl CallSite<'_> {
         !self.summary().has_effects() && !self.summary().returns_temporal()
     }
 
+    /// Whether the copy of a [pure](Self::is_pure) callee would cost about as little as the call, once
+    /// it has folded on the constants and types of the arguments, or would tell the caller more of a
+    /// result's type.
+    pub fn folds(&self) -> bool {
+        let limit = CALL_COST + self.editor.args(self.call).len();
+        self.callee.narrows_result(self.editor, self.call)
+            || self.callee.folds_to(limit, self.editor, self.call)
+    }
+
     /// Whether inlining may let an allocation go: the callee's result, if the caller does not leak
-    /// it, or an argument that neither leaks on its usual paths.
+    /// it, or an argument that neither function leaks on its usual paths.
     pub fn frees_allocation(&self) -> bool {
         let (editor, args) = (self.editor, self.editor.args(self.call));
         let may_go = |value| self.allocations.may_go(value, self.frequency);

@@ -1,7 +1,7 @@
 //! The part of a callee without effects that its results need.
 
 use crate::analysis::Dominators;
-use crate::ir::{Block, Function, Inst, Op, Value, ValueDef};
+use crate::ir::{Block, Function, Inst, Op, SideTable, Value, ValueDef};
 use crate::tables::{Frugal, refill};
 
 /// The straight code that yields the results.
@@ -14,7 +14,7 @@ pub(super) struct Slice {
 pub(super) struct Slicer {
     /// Each write, after the `new` of the object that it goes to.
     writes: Vec<(Inst, Inst)>,
-    is_needed: Vec<bool>,
+    is_needed: SideTable<Inst, bool>,
     worklist: Vec<Inst>,
 }
 
@@ -35,11 +35,11 @@ impl Slicer {
         let ret = self.find_writes_and_return(body, insts())?;
         let last_block = body.block_of(ret)?;
         let is_merge = |&arg: &Value| matches!(body.def(arg), ValueDef::Param(block, _) if block != body.entry());
-        refill(&mut self.is_needed, body.inst_bound(), false);
+        self.is_needed.reset(body.inst_bound());
         refill(&mut self.worklist, 1, ret);
         let mut count = 0;
         while let Some(inst) = self.worklist.pop() {
-            if std::mem::replace(&mut self.is_needed[inst.index()], true) {
+            if std::mem::replace(&mut self.is_needed[inst], true) {
                 continue;
             }
             if count > largest
@@ -58,7 +58,7 @@ impl Slicer {
             }
         }
         let mut needed = Vec::with_capacity(count);
-        needed.extend(insts().filter(|&inst| inst != ret && self.is_needed[inst.index()]));
+        needed.extend(insts().filter(|&inst| inst != ret && self.is_needed[inst]));
         Some(Slice { insts: needed, ret })
     }
 

@@ -115,7 +115,7 @@ fn copy_body(
             seams.push(only);
         }
     }
-    // Those that it takes to be dead on entry must not keep the caller's objects from a collector.
+    // The slots that the callee assumes dead on entry must not keep the caller's objects alive.
     let mut spared = slots.initialized().shifted(base);
     spared.union_with(&preserved);
     kill_slots(editor, Position::End(block), slots.count(), &spared, base);
@@ -153,8 +153,8 @@ fn results_of(
     results.collect()
 }
 
-/// Removes a call, and leaves its block unfinished. Returns the block that takes the results as
-/// parameters and goes on, and any handler, which takes the exception so.
+/// Removes a call, and leaves its block unfinished. Returns the block that continues after the call,
+/// with the results as parameters, and any handler, with the exception as a parameter.
 fn cut_out(editor: &mut Editor<'_>, call: Inst) -> (Block, Option<Block>) {
     let (after, handler) = match (editor.handler(call), editor.next_inst(call)) {
         (Some((normal, handler)), _) => (normal, Some(handler)),
@@ -199,7 +199,8 @@ fn catch_in(
     }
 }
 
-/// Keeps the type that a call's boundary gave a value, since code on the far side counts on it.
+/// Gives an argument or a result the type that the callee declares for it, since the code that uses
+/// it may depend on that type.
 fn claim(editor: &mut Editor<'_>, call: Inst, at: Position, value: Value, ty: Type) -> Value {
     let (module, value) = (editor.module(), editor.resolve(value));
     if module.is_subtype(ty.repr().into(), ty) {
@@ -219,14 +220,18 @@ fn claim(editor: &mut Editor<'_>, call: Inst, at: Position, value: Value, ty: Ty
 /// Makes the caller's slots cover the callee's.
 fn adopt_slots(editor: &mut Editor<'_>, callee: &Callee<'_>, base: Slot) {
     let (body, own) = (callee.body, editor.slots());
-    let mut aliased = own.aliased().clone();
-    aliased.union_with(&body.slots().aliased().shifted(base));
+
     let writes_slots = |inst| {
         let access = body.slot_access(inst, editor.module());
         matches!(body.op(inst), Op::Host(..))
             && !(access.writes().is_empty() && access.may_write().is_empty())
     };
     let agrees = body.slots().format() == own.format() || !body.all_insts().any(writes_slots);
+    if agrees && body.slots().aliased().is_empty() {
+        return;
+    }
+    let mut aliased = own.aliased().clone();
+    aliased.union_with(&body.slots().aliased().shifted(base));
     let slots = own.clone().with_aliased(aliased).with_format(own.format().filter(|_| agrees));
     editor.set_slots(slots);
 }

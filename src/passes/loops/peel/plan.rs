@@ -1,126 +1,155 @@
 //! What peeling one loop would copy, and what that would save.
 
-use super::Shape;
+use std::ops::Range;
+
+use super::view::LoopView;
 use crate::dataflow::Graph;
-use crate::ir::{Block, Editor, HeapClass, Inst, Op, Value};
-use crate::tables::refill;
+use crate::ir::{Block, Editor, EntitySet, HeapClass, Inst, Op, Value};
 
 /// What a guard and an allocation count for, where other instructions count for one.
 const GUARD_COST: usize = 3;
 const ALLOCATION_COST: usize = 24;
 /// Past this many classes, a loop counts as writing everything.
 const MOST_CLASSES: usize = 64;
+const EVERYTHING: (HeapClass, bool) = (HeapClass::ALL, true);
 
-#[derive(Default)]
 pub(super) struct Plan {
-    /// The blocks to copy, the header first.
-    pub(super) blocks: Vec<Block>,
+    /// The [blocks](Planner::blocks) to copy.
+    blocks: Range<usize>,
     /// For a loop that holds others: the block at whose last instruction the copy rejoins.
     pub(super) cut: Option<Block>,
+    /// The instructions to copy.
     pub(super) size: usize,
     /// About how much less each later trip would do.
     pub(super) saving: usize,
-    /// The classes that the loop writes, and whether with something other than a store.
-    writes: Vec<(HeapClass, bool)>,
-    is_invariant: Vec<bool>,
 }
 
-impl Plan {
-    pub(super) fn clear(&mut self, editor: &Editor<'_>) {
-        refill(&mut self.is_invariant, editor.value_bound(), false);
+#[derive(Default)]
+pub(super) struct Planner {
+    /// The blocks of all plans.
+    blocks: Vec<Block>,
+    /// The classes that the current loop writes, and whether with something other than a store.
+    writes: Vec<(HeapClass, bool)>,
+    invariant: EntitySet<Value>,
+}
+
+impl Planner {
+    pub(super) fn clear(&mut self) {
+        self.blocks.clear();
+        self.invariant.clear();
     }
 
-    /// Returns the steps that it took.
-    pub(super) fn make(&mut self, editor: &Editor<'_>, shape: Shape<'_>) -> usize {
-        let latches = shape.edges(true).map(|(_, source)| source);
+    /// The blocks that a plan copies, the header first.
+    pub(super) fn blocks(&self, plan: &Plan) -> &[Block] {
+        &self.blocks[plan.blocks.clone()]
+    }
+
+    /// The plan for a loop, and the steps that making it took.
+    pub(super) fn plan(&mut self, editor: &Editor<'_>, view: LoopView<'_>) -> (Plan, usize) {
+        let latches = view.edges(true).map(|(_, source)| source);
         let meeting = latches
-            .reduce(|left, right| shape.dominators.common_dominator(left, right).unwrap_or(left));
+            .reduce(|left, right| view.dominators.common_dominator(left, right).unwrap_or(left));
         let on_every_trip =
-            |block| meeting.is_some_and(|last| shape.dominators.dominates(block, last));
-        self.choose_blocks(shape, on_every_trip);
-        let steps = self.find_writes(editor, shape);
-        self.saving = (0..editor.params(shape.header()).len())
-            .map(|position| carried_cost(editor, shape, position))
-            .sum();
-        for index in 0..self.blocks.len() {
+            |block| meeting.is_some_and(|last| view.dominators.dominates(block, last));
+        let first = self.blocks.len();
+        let cut = self.choose_blocks(view, on_every_trip);
+        let steps = self.find_writes(editor, view);
+        let positions = 0..editor.params(view.header()).len();
+        let mut saving = positions.map(|position| carried_cost(editor, view, position)).sum();
+        for index in first..self.blocks.len() {
             let block = self.blocks[index];
             if on_every_trip(block) {
-                self.saving += editor
+                editor
                     .insts(block)
-                    .map(|inst| self.repeated_cost(editor, shape, inst))
-                    .sum::<usize>();
+                    .for_each(|inst| saving += self.repeated_cost(editor, view, inst));
             }
         }
-        self.add_exits(editor, shape);
-        steps
+        let size = self.add_exits(editor, view, first, cut);
+        (Plan { blocks: first..self.blocks.len(), cut, size, saving }, steps)
     }
 
-    /// All of an innermost loop; of another, as much as every trip runs before any inner loop.
-    fn choose_blocks(&mut self, shape: Shape<'_>, on_every_trip: impl Fn(Block) -> bool) {
-        let all = shape.loops.nodes(shape.own);
-        let is_own = |&&block: &&Block| shape.loops.innermost(block) == Some(shape.own);
+    /// Adds all the blocks of an innermost loop. Of any other loop it adds as many as every trip runs
+    /// before an inner loop, and returns the last of those.
+    fn choose_blocks(
+        &mut self,
+        view: LoopView<'_>,
+        on_every_trip: impl Fn(Block) -> bool,
+    ) -> Option<Block> {
+        let all = view.loops.nodes(view.own);
+        let is_own = |&&block: &&Block| view.loops.innermost(block) == Some(view.own);
         let before_inner = &all[..all.iter().take_while(is_own).count()];
         let end = before_inner.iter().rposition(|&block| on_every_trip(block)).unwrap_or(0);
-        self.cut = (before_inner.len() < all.len()).then_some(all[end]);
-        self.blocks.clear();
-        self.blocks.extend_from_slice(if self.cut.is_some() { &all[..=end] } else { all });
+        let cut = (before_inner.len() < all.len()).then_some(all[end]);
+        self.blocks.extend_from_slice(if cut.is_some() { &all[..=end] } else { all });
+        cut
     }
 
-    /// Adds the blocks outside the loop that are copied with it, and measures the whole.
-    fn add_exits(&mut self, editor: &Editor<'_>, shape: Shape<'_>) {
-        let mut next = 0;
-        self.size = 0;
+    /// Adds the blocks outside the loop that are copied with it. Returns the size of all the blocks
+    /// from position `next` on.
+    fn add_exits(
+        &mut self,
+        editor: &Editor<'_>,
+        view: LoopView<'_>,
+        mut next: usize,
+        cut: Option<Block>,
+    ) -> usize {
+        let mut size = 0;
         while let Some(&block) = self.blocks.get(next) {
             next += 1;
-            self.size +=
+            size +=
                 editor.insts(block).filter(|&inst| !matches!(editor.op(inst), Op::Rely(_))).count();
             let has_handler =
                 editor.last_inst(block).is_some_and(|last| editor.handler(last).is_some());
             // The successors of an exception edge allow no second way in. An exit is cheaper to
             // copy than to give a parameter for every value in its state.
             let is_private_exit = |target| {
-                shape.cfg.incoming(target).len() == 1
+                view.cfg.incoming(target).len() == 1
                     && editor.last_inst(target).is_some_and(|last| editor.op(last) == Op::Exit)
             };
-            let outside = shape
+            let outside = view
                 .cfg
                 .successors(block)
-                .filter(|&target| !shape.contains(target) && self.cut != Some(block));
+                .filter(|&target| !view.contains(target) && cut != Some(block));
             self.blocks.extend(outside.filter(|&target| has_handler || is_private_exit(target)));
         }
+        size
     }
 
-    /// Returns the size of the loop.
-    fn find_writes(&mut self, editor: &Editor<'_>, shape: Shape<'_>) -> usize {
+    /// Lists the classes that the loop writes, and returns the number of its instructions.
+    fn find_writes(&mut self, editor: &Editor<'_>, view: LoopView<'_>) -> usize {
         self.writes.clear();
-        let insts = shape.loops.nodes(shape.own).iter().flat_map(|&block| editor.insts(block));
-        let note = |inst| {
+        let mut count = 0;
+        for inst in view.loops.nodes(view.own).iter().flat_map(|&block| editor.insts(block)) {
+            count += 1;
             for &class in editor.effects(inst, editor.module()).writes() {
-                let is_full = self.writes.len() >= MOST_CLASSES;
-                let write = if is_full {
-                    (HeapClass::ALL, true)
-                } else {
-                    (class, editor.op(inst).is_call())
-                };
-                if !self.writes.contains(&write) {
+                let write = (class, editor.op(inst).is_call());
+                if self.writes.first() == Some(&EVERYTHING) {
+                    break;
+                } else if self.writes.len() == MOST_CLASSES {
+                    self.writes.splice(.., [EVERYTHING]);
+                } else if !self.writes.contains(&write) {
                     self.writes.push(write);
                 }
             }
-        };
-        insts.map(note).count()
+        }
+        count
     }
 
-    fn repeated_cost(&mut self, editor: &Editor<'_>, shape: Shape<'_>, inst: Inst) -> usize {
+    /// What later trips would save because an instruction repeats its work of the first.
+    fn repeated_cost(&mut self, editor: &Editor<'_>, view: LoopView<'_>, inst: Inst) -> usize {
         let (module, op) = (editor.module(), editor.op(inst));
         let effects = editor.effects(inst, module);
         let is_invariant = |&arg: &Value| {
-            self.is_invariant[arg.index()]
-                || !editor.defining_block(arg).is_some_and(|block| shape.contains(block))
+            self.invariant.contains(arg)
+                || !editor.defining_block(arg).is_some_and(|block| view.contains(block))
         };
-        if !effects.is_repeatable() || !editor.args(inst).iter().all(is_invariant) {
+        if !effects.is_repeatable()
+            || effects.reads().len() > MOST_CLASSES
+            || !editor.args(inst).iter().all(is_invariant)
+        {
             return 0;
         }
-        // Reads of an object made here are `scalar_replace`'s, which needs no first trip.
+        // `scalar_replace` removes the reads of an object that this function makes, without peeling.
         let object = editor.args(inst).first().and_then(|&arg| editor.defining_inst(arg));
         let is_of_new = op.field().is_some()
             && object.is_some_and(|made| matches!(editor.op(made), Op::New(_)));
@@ -132,7 +161,7 @@ impl Plan {
             return 0;
         }
         let is_stored = self.writes.iter().any(|write| module.may_alias(write.0, effects.reads()));
-        editor.results(inst).for_each(|result| self.is_invariant[result.index()] = !is_stored);
+        self.invariant.extend(editor.results(inst).filter(|_| !is_stored));
         match op {
             _ if op.is_guard() => GUARD_COST,
             Op::Box(_) | Op::Unbox(_) | Op::Assume(_) => 0,
@@ -141,17 +170,18 @@ impl Plan {
     }
 }
 
-/// What a parameter costs on each trip because it enters the loop in a worse form than it goes round.
-fn carried_cost(editor: &Editor<'_>, shape: Shape<'_>, position: usize) -> usize {
+/// What a parameter costs on each trip because less is known of its value on entry than on the back
+/// edges: an allocation that cannot be removed, or a guard.
+fn carried_cost(editor: &Editor<'_>, view: LoopView<'_>, position: usize) -> usize {
     let args =
-        |from_inside| shape.edges(from_inside).map(|(edge, _)| editor.edge_args(edge)[position]);
+        |from_inside| view.edges(from_inside).map(|(edge, _)| editor.edge_args(edge)[position]);
     let is_new = |mut value| loop {
         match editor.defining_inst(value).map(|inst| (editor.op(inst), inst)) {
             Some((Op::Box(_), inst)) => value = editor.args(inst)[0],
             made => return matches!(made, Some((Op::New(_), _))),
         }
     };
-    if shape.loops.is_innermost(shape.own) && args(true).all(is_new) && !args(false).all(is_new) {
+    if view.loops.is_innermost(view.own) && args(true).all(is_new) && !args(false).all(is_new) {
         return ALLOCATION_COST;
     }
     let module = editor.module();

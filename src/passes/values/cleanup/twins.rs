@@ -13,7 +13,7 @@ pub(super) struct Twins {
 }
 
 impl Twins {
-    /// Says whether there were any.
+    /// Says whether it merged any parameters.
     pub(super) fn merge(
         &mut self,
         editor: &mut Editor<'_>,

@@ -21,7 +21,7 @@ pub(crate) enum Fate {
 }
 
 impl Fate {
-    /// Where a sweep goes on after the instruction that met this fate.
+    /// The next instruction for a sweep to visit, after `inst` has had this fate.
     #[inline]
     pub(crate) fn next(self, editor: &Editor<'_>, inst: Inst) -> Option<Inst> {
         match self {
@@ -35,9 +35,11 @@ impl Fate {
 /// Folds the instructions of one sweep, which must meet definitions before their uses.
 #[derive(Debug, Default)]
 pub(crate) struct Folder {
-    /// Each stands in the block that defines its value, so it outlives the code that needed it.
+    /// The one `rely` of each value. It is in the block that defines the value, so it stays even if the
+    /// code that needed it is removed.
     relies: FxHashMap<Value, Inst>,
-    /// The host operations from this index up come from the hook, which might expand them for ever.
+    /// Instructions from this index up were made during the sweep. They are not offered to the host's
+    /// hook, which might otherwise expand its own output for ever.
     first_new: usize,
 }
 
@@ -128,7 +130,7 @@ impl Folder {
         needed: Type,
     ) -> Fate {
         let value = editor.args(inst)[0];
-        // One that says more than the value's type holds only where it stands.
+        // A `rely` on more than the value's own type is true only at its place, so it cannot move.
         if !editor.module().is_subtype(editor.type_of(value), needed) {
             return Fate::Kept;
         }
@@ -209,7 +211,7 @@ fn end_block_at(editor: &mut Editor<'_>, failing: Inst) {
     editor.insert(Position::End(block), ending.with_state(state).with_origin(origin));
 }
 
-/// Drops a branch whose edges are alike, and a `not` before one.
+/// Turns a branch whose edges are all the same into a jump, and removes a `not` from its condition.
 fn simplify_branch(editor: &mut Editor<'_>, context: &mut Context, inst: Inst) {
     let edges = editor.edges(editor.block_of(inst).expect("it is being folded"));
     let way = |&edge| (editor.target(edge), editor.edge_args(edge));

@@ -16,7 +16,7 @@ pub(super) fn offer(
         return Fate::Kept;
     };
     let Proposal { emitted, relied_on, replacement } = hook.propose(editor, inst, op);
-    // Later reads of a slot that it surely writes would find the slot dead.
+    // If an operation that always writes a slot were removed, later reads would find the slot dead.
     let writes_slots = || !editor.slot_access(inst, editor.module()).writes().is_empty();
     let Some(results) = replacement.filter(|_| !writes_slots() && context.decide()) else {
         emitted.into_iter().for_each(|inst| editor.remove(inst));

@@ -3,18 +3,14 @@
 //! Past 64 classes they share lanes. That costs a search some steps and no precision, since it
 //! checks each write that it meets.
 
-use crate::ir::{Effects, HeapClass, Module};
-use crate::tables::lengthen;
+use rustc_hash::FxHashMap;
+
+use crate::ir::{Effects, HeapClass, HostOp, Module, Op, SideTable};
+use crate::tables::wipe;
 
 pub(super) const LANES: usize = u64::BITS as usize;
-
-/// The smallest class that holds all that a repeatable instruction reads, if it reads anything.
-#[inline]
-pub(super) fn class_read(module: &Module, effects: &Effects<'_>) -> Option<HeapClass> {
-    let (&first, others) = effects.reads().split_first().filter(|_| effects.is_repeatable())?;
-    ancestors(module, first)
-        .find(|&outer| others.iter().all(|&other| module.class_contains(outer, other)))
-}
+/// A host operation that declares more classes than this has them looked at once, not at each use.
+pub(super) const MOST_LISTED: usize = 32;
 
 fn ancestors(module: &Module, class: HeapClass) -> impl Iterator<Item = HeapClass> {
     std::iter::successors(Some(class), |&class| module.class_parent(class))
@@ -23,24 +19,48 @@ fn ancestors(module: &Module, class: HeapClass) -> impl Iterator<Item = HeapClas
 #[derive(Clone, Copy, Debug, Default)]
 struct ClassLanes {
     own: u64,
-    /// Those of the class and of the classes in it.
+    /// The lanes of the class and of the classes in it.
     within: u64,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Lanes {
-    of_class: Vec<ClassLanes>,
+    of_class: SideTable<HeapClass, ClassLanes>,
     /// The classes to reset: a module may have far more than a function uses.
     touched: Vec<HeapClass>,
     assigned: usize,
+    /// The answers for the host operations with long lists of classes.
+    read_by_op: FxHashMap<HostOp, Option<HeapClass>>,
+    changed_by_op: FxHashMap<HostOp, u64>,
 }
 
 impl Lanes {
     pub(super) fn clear(&mut self) {
-        self.touched
-            .drain(..)
-            .for_each(|class| self.of_class[class.index()] = ClassLanes::default());
+        self.touched.drain(..).for_each(|class| self.of_class[class] = ClassLanes::default());
         self.assigned = 0;
+        wipe(&mut self.read_by_op);
+        wipe(&mut self.changed_by_op);
+    }
+
+    /// The smallest class that holds all that a repeatable instruction reads, if it reads anything.
+    #[inline]
+    pub(super) fn class_read(
+        &mut self,
+        module: &Module,
+        op: Op,
+        effects: &Effects<'_>,
+    ) -> Option<HeapClass> {
+        let (&first, others) = effects.reads().split_first().filter(|_| effects.is_repeatable())?;
+        let find = || {
+            ancestors(module, first)
+                .find(|&outer| others.iter().all(|&other| module.class_contains(outer, other)))
+        };
+        match op {
+            Op::Host(op, _) if others.len() >= MOST_LISTED => {
+                *self.read_by_op.entry(op).or_insert_with(find)
+            }
+            _ => find(),
+        }
     }
 
     pub(super) fn count(&self) -> usize {
@@ -48,38 +68,42 @@ impl Lanes {
     }
 
     #[inline]
-    fn get(&self, class: HeapClass) -> ClassLanes {
-        self.of_class.get(class.index()).copied().unwrap_or_default()
-    }
-
-    #[inline]
     pub(super) fn assign(&mut self, module: &Module, class: HeapClass) {
-        if self.get(class).own != 0 {
+        if self.of_class[class].own != 0 {
             return;
         }
-        lengthen(&mut self.of_class, class.index() + 1, ClassLanes::default());
+
         let bit = 1 << (self.assigned % LANES);
         self.assigned += 1;
-        self.of_class[class.index()].own = bit;
+        self.of_class[class].own = bit;
         for outer in ancestors(module, class) {
-            if self.get(outer).within == 0 {
+            if self.of_class[outer].within == 0 {
                 self.touched.push(outer);
             }
-            self.of_class[outer.index()].within |= bit;
+            self.of_class[outer].within |= bit;
         }
     }
 
     #[inline]
     pub(super) fn lane(&self, class: HeapClass) -> usize {
-        self.get(class).own.trailing_zeros() as usize
+        self.of_class[class].own.trailing_zeros() as usize
     }
 
-    /// The lanes that a write to these classes may change.
+    /// The lanes that an operation may change by writing to these classes. Every class that gets a
+    /// lane must have it by now.
     #[inline]
-    pub(super) fn changed_by(&self, module: &Module, writes: &[HeapClass]) -> u64 {
-        writes.iter().fold(0, |lanes, &class| {
+    pub(super) fn changed_by(&mut self, module: &Module, op: Op, writes: &[HeapClass]) -> u64 {
+        let of_class = &self.of_class;
+        let add = |lanes, &class: &HeapClass| {
             ancestors(module, class)
-                .fold(lanes | self.get(class).within, |lanes, outer| lanes | self.get(outer).own)
-        })
+                .fold(lanes | of_class[class].within, |lanes, outer| lanes | of_class[outer].own)
+        };
+        let find = || writes.iter().fold(0, add);
+        match op {
+            Op::Host(op, _) if writes.len() > MOST_LISTED => {
+                *self.changed_by_op.entry(op).or_insert_with(find)
+            }
+            _ => find(),
+        }
     }
 }

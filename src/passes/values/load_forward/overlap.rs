@@ -1,14 +1,15 @@
 //! What one write, or an allocation, means for one read.
 
-use super::search::Query;
+use super::lanes::MOST_LISTED;
+use super::query::Query;
 use crate::ir::{Const, Editor, Function, Inst, Op, Storage, Value};
 use crate::passes::values::fold::Term;
-use crate::passes::values::gvn::{Facts, Key, Numbering};
+use crate::passes::values::numbering::{Facts, Key, Numbering};
 
 pub(super) enum Overlap {
     /// The read is as it was before the write.
     None,
-    /// A test is as it was, provided that it came out this way.
+    /// The read is a test that the write cannot change if it had this outcome before.
     Keeps(bool),
     Gives(Term),
     Unknown,
@@ -40,13 +41,15 @@ pub(super) fn overlap(
     // A write further on in a loop has not been visited.
     editor.resolve_args(write);
     let facts = &numbering.facts;
-    let (module, read, op) = (editor.module(), query.key.op, editor.op(write));
+    let (module, read, op) = (editor.module(), query.read.op, editor.op(write));
     let writes = editor.effects(write, module).writes();
     let touches = match read {
-        Op::Host(host_op, _) => {
+        Op::InvalidationPoint(_) => op.is_call(),
+        // The write changes the query's lane, and a long list of classes is not worth searching.
+        _ if writes.len() > MOST_LISTED => true,
+        Op::Host(host_op, _) if module.host_op(host_op).reads().len() <= MOST_LISTED => {
             module.host_op(host_op).reads().iter().any(|&class| module.may_alias(class, writes))
         }
-        Op::InvalidationPoint(_) => op.is_call(),
         _ => module.may_alias(query.class, writes),
     };
     if !touches {
@@ -56,7 +59,7 @@ pub(super) fn overlap(
         return Overlap::Unknown;
     }
     if let Some((load, value)) = load_of_store(editor, facts, write)
-        && (load.op, load.args) == (read, query.key.args)
+        && (load.op, load.args) == (read, query.read.args)
     {
         return as_loaded(editor, read, value).map_or(Overlap::Unknown, Overlap::Gives);
     }
@@ -64,7 +67,7 @@ pub(super) fn overlap(
         op.field().is_some()
             || matches!(op, Op::HasLayout(_) | Op::IsFrozen | Op::SetLayout(_) | Op::Freeze)
     };
-    let (true, Some(object)) = (is_on_object(read) && is_on_object(op), query.key.args[0]) else {
+    let (true, Some(object)) = (is_on_object(read) && is_on_object(op), query.read.args[0]) else {
         return Overlap::Unknown;
     };
     let written = facts.root(editor.args(write)[0]);
@@ -85,7 +88,7 @@ pub(super) fn overlap(
         (Op::HasLayout(_), Op::Freeze, _) | (Op::IsFrozen, Op::SetLayout(_), _) => Overlap::None,
         (Op::IsFrozen, Op::Freeze, true) => gives(true.into()),
         (Op::LoadElement(_), Op::StoreElement(_), _) => {
-            let indexes = [query.key.args[1], Some(editor.args(write)[1])];
+            let indexes = [query.read.args[1], Some(editor.args(write)[1])];
             match indexes.map(|index| editor.as_const(index?)) {
                 [Some(read), Some(written)] if read != written => Overlap::None,
                 _ => Overlap::Unknown,
@@ -95,7 +98,7 @@ pub(super) fn overlap(
     }
 }
 
-/// What a load gives of a value that was stored, unless that takes an instruction.
+/// The result of loading a value that was stored. `None` if narrowing it would need an instruction.
 fn as_loaded(editor: &Editor<'_>, load: Op, value: Value) -> Option<Term> {
     let storage = match load {
         Op::LoadRaw(storage, _) => Some(storage),

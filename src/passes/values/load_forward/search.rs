@@ -3,12 +3,13 @@
 use smallvec::SmallVec;
 
 use super::overlap::{Overlap, of_fresh, overlap};
+use super::query::Query;
 use super::versions::{Cause, Versions};
 use crate::analysis::Cfg;
-use crate::ir::{Block, Const, Edge, Editor, HeapClass, Inst, Type, Value, ValueDef};
+use crate::ir::{Block, Const, Edge, Editor, Inst, Value, ValueDef};
 use crate::passes::Context;
 use crate::passes::values::fold::Term;
-use crate::passes::values::gvn::{Key, Known, Numbering};
+use crate::passes::values::numbering::{Known, Numbering, Version};
 
 /// The versions and writes that one search may look at. It also bounds the recursion.
 const STEPS: usize = 48;
@@ -19,21 +20,11 @@ const LARGEST_LOOP: usize = 256;
 /// The most edges into a block that a search follows.
 const WIDEST_MERGE: usize = 8;
 
-/// A read of memory in one version.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Query {
-    pub(super) key: Key,
-    pub(super) class: HeapClass,
-    pub(super) lane: usize,
-    /// The type of its one result, if a block parameter may carry that.
-    pub(super) param_type: Option<Type>,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Found {
     Known(Known),
-    /// It gives what it would at the header of the loop with this version.
-    Loop(u32),
+    /// The read has the value that it would have at the header of the loop that began this version.
+    Loop(Version),
     Nothing,
 }
 
@@ -66,7 +57,7 @@ impl<'a, 'f> Search<'a, 'f> {
     pub(super) fn run(&mut self, query: Query, block: Block) -> Found {
         let found = self.find(query, block);
         if let (Found::Known(known), true) = (found, self.steps > 2) {
-            self.numbering.table.insert(query.key, block, known);
+            self.numbering.table.insert(query.key(), block, known);
         }
         _ = self.context.work(self.steps);
         found
@@ -77,9 +68,9 @@ impl<'a, 'f> Search<'a, 'f> {
         let mut spoiled = [false; 2];
         let found = loop {
             self.steps += 1;
-            let version = query.key.version;
+            let version = query.version;
             if let Some(known) =
-                self.numbering.table.get(&query.key, block).or_else(|| self.fresh(&query))
+                self.numbering.table.get(&query.key(), block).or_else(|| self.fresh(&query))
             {
                 break Found::Known(known);
             }
@@ -124,7 +115,7 @@ impl<'a, 'f> Search<'a, 'f> {
                     }
                 }
             }
-            query.key.version = self.versions.before(version, query.lane);
+            query.version = self.versions.before(version, query.lane);
         };
         match found {
             _ if spoiled == [false; 2] => found,
@@ -148,26 +139,27 @@ impl<'a, 'f> Search<'a, 'f> {
     fn is_invariant(&self, query: &Query, header: Block) -> bool {
         let start = self.numbering.entered_at(header);
         query
-            .key
+            .read
             .args
             .iter()
             .flatten()
             .all(|&arg| self.numbering.defined_at(self.editor, arg) < start)
     }
 
+    /// What the read gives if its object has not been written since it was allocated.
     fn fresh(&mut self, query: &Query) -> Option<Known> {
-        let object = query.key.args[0]?;
+        let object = query.read.args[0]?;
         let new = self.editor.defining_inst(object)?;
-        let term = of_fresh(self.editor, query.key.op, new)?;
+        let term = of_fresh(self.editor, query.read.op, new)?;
         self.versions
-            .is_older_than(query.key.version, object)
+            .is_older_than(query.version, object)
             .then(|| Known::Value(term.value(self.editor)))
     }
 
     /// The same read at the end of an edge's source, with the target's parameters translated.
     fn on_edge(&mut self, mut query: Query, edge: Edge) -> Found {
         let (source, target) = (self.editor.source(edge), self.editor.target(edge));
-        for arg in query.key.args.iter_mut().flatten() {
+        for arg in query.read.args.iter_mut().flatten() {
             if let ValueDef::Param(block, position) = self.editor.def(*arg)
                 && block == target
             {
@@ -175,7 +167,7 @@ impl<'a, 'f> Search<'a, 'f> {
                 *arg = self.numbering.facts.root(passed);
             }
         }
-        query.key.version = self.versions.at_end(source, query.lane);
+        query.version = self.versions.at_end(source, query.lane);
         self.find(query, source)
     }
 
@@ -199,7 +191,7 @@ impl<'a, 'f> Search<'a, 'f> {
             first if all.iter().any(|&other| other != first) => self
                 .add_param(query, merge, &all)
                 .map_or(Found::Nothing, |param| Found::Known(Known::Value(param))),
-            Found::Loop(_) if query.key.args.iter().flatten().any(is_translated) => Found::Nothing,
+            Found::Loop(_) if query.read.args.iter().flatten().any(is_translated) => Found::Nothing,
             same => same,
         }
     }
@@ -208,12 +200,12 @@ impl<'a, 'f> Search<'a, 'f> {
     pub(super) fn around_loop(
         &mut self,
         mut query: Query,
-        version: u32,
+        version: Version,
         load: Inst,
     ) -> Option<Value> {
         let Cause::Loop(header, _) = self.versions.cause(version) else { return None };
-        query.key.version = version;
-        if let Some(Known::Value(param)) = self.numbering.table.get(&query.key, header)
+        query.version = version;
+        if let Some(Known::Value(param)) = self.numbering.table.get(&query.key(), header)
             && self.editor.defining_inst(param).is_none()
         {
             return Some(param);
@@ -222,7 +214,7 @@ impl<'a, 'f> Search<'a, 'f> {
         let is_fixed_at_header =
             |&arg: &Value| self.numbering.defined_at(self.editor, arg) <= start;
         if self.editor.block_of(load).is_none()
-            || !query.key.args.iter().flatten().all(is_fixed_at_header)
+            || !query.read.args.iter().flatten().all(is_fixed_at_header)
         {
             return None;
         }
@@ -252,7 +244,7 @@ impl<'a, 'f> Search<'a, 'f> {
             let value = self.numbering.is_live(edge).then(|| live.next()).flatten();
             self.editor.push_edge_arg(edge, *value.unwrap_or(&param));
         }
-        self.numbering.table.insert(query.key, block, Known::Value(param));
+        self.numbering.table.insert(query.key(), block, Known::Value(param));
         Some(param)
     }
 }

@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use super::lanes::{Lanes, class_read};
-use super::search::Query;
-use crate::analysis::Loops;
-use crate::ir::{Block, Edge, Editor, HeapClass, Inst, Value};
-use crate::passes::values::gvn::Key;
-use crate::tables::{Frugal, lengthen, refill};
+use super::lanes::Lanes;
+use super::query::Query;
+use crate::analysis::{Loop, Loops};
+use crate::ir::{Block, Edge, Editor, HeapClass, Inst, SideTable, Store, Value};
+use crate::passes::values::numbering::{Key, Version};
+use crate::tables::{Frugal, refill};
 
 /// What began a version.
 #[derive(Clone, Debug)]
@@ -21,7 +21,7 @@ pub(super) enum Cause {
 }
 
 #[derive(Debug)]
-struct Version {
+struct VersionData {
     cause: Cause,
     lanes: u64,
     /// Where the versions that it follows, one for each of its lanes, start in `earlier`.
@@ -31,24 +31,24 @@ struct Version {
 /// A version's number is above those of all the versions that lead to it.
 #[derive(Debug, Default)]
 pub(super) struct Versions {
-    lanes: Lanes,
-    versions: Vec<Version>,
-    earlier: Vec<u32>,
-    /// By lane, at the point that the walk has come to.
-    current: Vec<u32>,
+    pub(super) lanes: Lanes,
+    versions: Store<Version, VersionData>,
+    earlier: Vec<Version>,
+    /// The version of each lane, at the point that the walk has come to.
+    current: Vec<Version>,
     /// Where `current` is in `saved`, unless it has changed since.
     current_at: Option<usize>,
-    saved: Vec<u32>,
+    saved: Vec<Version>,
     /// By block: where the versions at its end start in `saved`.
-    at_end: Vec<u32>,
+    at_end: SideTable<Block, u32>,
     /// The writes in loops with their lanes, so that each loop has a run of them.
     pub(super) writes: Vec<(Inst, u64)>,
     /// By block in a loop: its run of `writes`.
-    runs: Vec<[u32; 2]>,
-    /// By loop.
-    written: Vec<u64>,
-    /// By value: the number of versions when that object was allocated, or zero.
-    births: Vec<u32>,
+    runs: SideTable<Block, [u32; 2]>,
+    /// The lanes that each loop may change.
+    written: SideTable<Loop, u64>,
+    /// The first version that began after each object was allocated.
+    births: SideTable<Value, Option<Version>>,
 }
 
 impl Versions {
@@ -56,40 +56,47 @@ impl Versions {
         let module = editor.module();
         self.lanes.clear();
         self.writes.clear();
-        refill(&mut self.runs, editor.block_bound(), [0; 2]);
+        self.runs.reset(editor.block_bound());
         for &block in loops.nested_order() {
             let (start, is_in_loop) = (self.writes.len() as u32, loops.innermost(block).is_some());
             for inst in editor.insts(block) {
                 let effects = editor.effects(inst, module);
                 let stored = effects.writes().first().filter(|_| !editor.op(inst).is_call());
-                if let Some(class) = class_read(module, &effects).or(stored.copied()) {
+                if let Some(class) =
+                    self.lanes.class_read(module, editor.op(inst), &effects).or(stored.copied())
+                {
                     self.lanes.assign(module, class);
                 }
                 if is_in_loop && !effects.writes().is_empty() {
                     self.writes.add((inst, 0));
                 }
             }
-            self.runs[block.index()] = [start, self.writes.len() as u32];
+            self.runs[block] = [start, self.writes.len() as u32];
         }
-        refill(&mut self.written, loops.len(), 0);
+        self.written.reset(loops.len());
         for (inst, lanes) in &mut self.writes {
-            *lanes = self.lanes.changed_by(module, editor.effects(*inst, module).writes());
+            *lanes = self.lanes.changed_by(
+                module,
+                editor.op(*inst),
+                editor.effects(*inst, module).writes(),
+            );
             if let Some(within) = editor.block_of(*inst).and_then(|block| loops.innermost(block)) {
-                self.written[within.index()] |= *lanes;
+                self.written[within] |= *lanes;
             }
         }
         for inner in loops.iter().rev() {
             if let Some(outer) = loops.parent(inner) {
-                self.written[outer.index()] |= self.written[inner.index()];
+                let lanes = self.written[inner];
+                self.written[outer] |= lanes;
             }
         }
         self.versions.clear();
-        self.versions.add(Version { cause: Cause::Unknown, lanes: 0, earlier: 0 });
+        let first = self.versions.add(VersionData { cause: Cause::Unknown, lanes: 0, earlier: 0 });
         self.earlier.clear();
-        refill(&mut self.current, self.lanes.count(), 0);
+        refill(&mut self.current, self.lanes.count(), first);
         self.current_at = None;
         self.saved.clear();
-        refill(&mut self.at_end, editor.block_bound(), 0);
+        self.at_end.reset(editor.block_bound());
         self.births.clear();
     }
 
@@ -97,9 +104,9 @@ impl Versions {
         if lanes == 0 {
             return;
         }
-        let (number, is_followed) =
-            (self.versions.len() as u32, matches!(cause, Cause::Write(_) | Cause::Loop(..)));
-        self.versions.add(Version { cause, lanes, earlier: self.earlier.len() as u32 });
+        let is_followed = matches!(cause, Cause::Write(_) | Cause::Loop(..));
+        let number =
+            self.versions.add(VersionData { cause, lanes, earlier: self.earlier.len() as u32 });
         self.current_at = None;
         let mut left = lanes;
         while let Some(current) = self.current.get_mut(left.trailing_zeros() as usize) {
@@ -118,7 +125,7 @@ impl Versions {
         block: Block,
         ways_in: &[Edge],
     ) {
-        let start_of = |edge| self.at_end[editor.source(edge).index()] as usize;
+        let start_of = |edge| self.at_end[editor.source(edge)] as usize;
         let (count, mut differing) = (self.current.len(), 0);
         if let Some((&first, others)) = ways_in.split_first() {
             let start = start_of(first);
@@ -137,9 +144,9 @@ impl Versions {
             Some(own) if loops.is_irreducible(own) => self.begin(Cause::Unknown, u64::MAX),
             Some(own) => {
                 let last = loops.nodes(own).last().unwrap_or(&block);
-                let run = self.runs[block.index()][0]..self.runs[last.index()][1];
+                let run = self.runs[block][0]..self.runs[*last][1];
                 self.begin(Cause::Unknown, differing);
-                self.begin(Cause::Loop(block, run), self.written[own.index()]);
+                self.begin(Cause::Loop(block, run), self.written[own]);
             }
         }
     }
@@ -150,7 +157,7 @@ impl Versions {
             self.saved.extend_from_slice(&self.current);
             self.saved.len() - self.current.len()
         });
-        self.at_end[block.index()] = start as u32;
+        self.at_end[block] = start as u32;
     }
 
     pub(super) fn write(&mut self, editor: &Editor<'_>, inst: Inst) {
@@ -160,17 +167,17 @@ impl Versions {
         } else {
             Cause::Write(inst)
         };
-        self.begin(cause, self.lanes.changed_by(editor.module(), writes));
+        let lanes = self.lanes.changed_by(editor.module(), editor.op(inst), writes);
+        self.begin(cause, lanes);
     }
 
     pub(super) fn allocate(&mut self, object: Value) {
-        lengthen(&mut self.births, object.index() + 1, 0);
-        self.births[object.index()] = self.versions.len() as u32;
+        self.births[object] = Some(self.versions.next_key());
     }
 
-    /// Whether an object was allocated during this version, or after it.
-    pub(super) fn is_older_than(&self, version: u32, object: Value) -> bool {
-        self.births.get(object.index()).is_some_and(|&birth| version < birth)
+    /// Whether a version began before an object was allocated, so that it holds no write to the object.
+    pub(super) fn is_older_than(&self, version: Version, object: Value) -> bool {
+        self.births[object].is_some_and(|birth| version < birth)
     }
 
     /// A read of a class at the point that the walk has come to. `None` if the function did not
@@ -178,21 +185,21 @@ impl Versions {
     pub(super) fn query(&self, key: Key, class: HeapClass) -> Option<Query> {
         let lane = self.lanes.lane(class);
         let version = *self.current.get(lane)?;
-        Some(Query { key: Key { version, ..key }, class, lane, param_type: None })
+        Some(Query { read: key, version, class, lane, param_type: None })
     }
 
-    pub(super) fn cause(&self, version: u32) -> Cause {
-        self.versions[version as usize].cause.clone()
+    pub(super) fn cause(&self, version: Version) -> Cause {
+        self.versions[version].cause.clone()
     }
 
     /// The version of a lane before a write or a loop.
-    pub(super) fn before(&self, version: u32, lane: usize) -> u32 {
-        let version = &self.versions[version as usize];
+    pub(super) fn before(&self, version: Version, lane: usize) -> Version {
+        let version = &self.versions[version];
         let rank = (version.lanes & ((1 << lane) - 1)).count_ones();
         self.earlier[(version.earlier + rank) as usize]
     }
 
-    pub(super) fn at_end(&self, block: Block, lane: usize) -> u32 {
-        self.saved[self.at_end[block.index()] as usize + lane]
+    pub(super) fn at_end(&self, block: Block, lane: usize) -> Version {
+        self.saved[self.at_end[block] as usize + lane]
     }
 }

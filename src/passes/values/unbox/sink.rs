@@ -1,13 +1,18 @@
 //! Removes each box that its own block does not need: frame states get a recipe, and colder blocks
 //! a box of their own.
 
-use crate::analysis::FirstUses;
 use crate::ir::{
-    Block, Edge, Editor, Inst, NewInst, Op, Operand, Position, Recipe, RecipeData, Slot, State,
-    StateData, Topic, Value, Virtual,
+    Block, Edge, Editor, Frame, HeldValues, Inst, NewInst, Op, Operand, Position, Recipe,
+    RecipeData, SideTable, Slot, State, StateData, Store, Topic, Value, Virtual, entity,
 };
+use crate::passes::values::allowance::{Allowance, deferred_count, too_costly};
 use crate::passes::{Context, Outcome, Remark};
-use crate::tables::{ABSENT, Frugal, refill};
+use crate::tables::Frugal;
+
+/// A box that at most this many states hold does not draw on the function's allowance.
+const FREE_BINDINGS: usize = 16;
+
+entity!(struct CandidateId "box");
 
 #[derive(Clone, Copy, Debug)]
 enum Use {
@@ -24,22 +29,27 @@ struct Candidate {
     /// The block of the last use, and the copy made there.
     last: Option<(Block, Option<Value>)>,
     binding: Option<(Virtual, Recipe)>,
+    /// How many states would need its recipe, at most.
+    holders: usize,
     /// The last state that was seen to hold it.
     held_by: Option<State>,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Boxes {
-    /// By value: its place in `candidates`.
-    candidate_of: Vec<u32>,
-    candidates: Vec<Candidate>,
+    candidate_of: SideTable<Value, Option<CandidateId>>,
+    candidates: Store<CandidateId, Candidate>,
     /// The uses outside a box's own block, block by block and in order.
-    uses: Vec<(u32, Block, Use)>,
+    uses: Vec<(CandidateId, Block, Use)>,
     holders: Vec<(Inst, State)>,
-    first_uses: FirstUses,
-    rebound: Vec<Option<State>>,
+    index: HeldValues,
+    /// How many states have each frame and recipe.
+    states_of_frame: SideTable<Frame, usize>,
+    states_of_recipe: SideTable<Recipe, usize>,
+    /// What each state that an instruction has is replaced with.
+    rebound: SideTable<State, Option<State>>,
     /// The candidates that one state holds.
-    held: Vec<u32>,
+    held: Vec<CandidateId>,
     bindings: Vec<(Virtual, Recipe)>,
     pending: Vec<(Slot, Operand)>,
 }
@@ -50,7 +60,8 @@ impl Boxes {
             return;
         }
         self.find_uses(editor);
-        if !self.choose(editor, context) {
+        self.count_holders(editor);
+        if !context.work(self.uses.len() + self.holders.len()) || !self.choose(editor, context) {
             return;
         }
         self.copy_to_uses(editor);
@@ -62,32 +73,26 @@ impl Boxes {
 
     fn find_boxes(&mut self, editor: &Editor<'_>) -> bool {
         self.candidates.clear();
+        self.candidate_of.clear();
         for inst in editor.insts_about(Topic::Box) {
-            self.candidates.add(Candidate {
+            let candidate = self.candidates.add(Candidate {
                 inst,
                 stays: false,
                 cost: 0.0,
                 last: None,
                 binding: None,
+                holders: 0,
                 held_by: None,
             });
+            editor.results(inst).for_each(|value| self.candidate_of[value] = Some(candidate));
         }
-        if self.candidates.is_empty() {
-            return false;
-        }
-        refill(&mut self.candidate_of, editor.value_bound(), ABSENT);
-        for (place, candidate) in self.candidates.iter().enumerate() {
-            editor
-                .results(candidate.inst)
-                .for_each(|value| self.candidate_of[value.index()] = place as u32);
-        }
-        true
+        !self.candidates.is_empty()
     }
 
     fn find_uses(&mut self, editor: &Editor<'_>) {
         self.uses.clear();
         self.holders.clear();
-        self.first_uses.clear(editor);
+
         for block in editor.blocks() {
             for inst in editor.insts(block) {
                 for (position, &arg) in editor.args(inst).iter().enumerate() {
@@ -95,7 +100,6 @@ impl Boxes {
                 }
                 if let Some(state) = editor.state_of(inst) {
                     self.holders.add((inst, state));
-                    self.keep_pinned(editor, state);
                 }
             }
             for &edge in editor.edges(block) {
@@ -108,8 +112,8 @@ impl Boxes {
 
     #[inline]
     fn note_use(&mut self, editor: &Editor<'_>, value: Value, block: Block, found: Use) {
-        let place = self.candidate_of[value.index()];
-        let Some(candidate) = self.candidates.get_mut(place as usize) else { return };
+        let Some(place) = self.candidate_of[value] else { return };
+        let candidate = &mut self.candidates[place];
         let is_conditional = matches!(found, Use::Edge(..)) && editor.edges(block).len() > 1;
         if editor.block_of(candidate.inst) == Some(block) && !is_conditional {
             candidate.stays = true;
@@ -118,24 +122,48 @@ impl Boxes {
         }
     }
 
-    fn keep_pinned(&mut self, editor: &Editor<'_>, state: State) {
-        let Self { candidate_of, candidates, first_uses, .. } = self;
-        first_uses.for_each_frame_operand(editor, state, |operand| {
-            if let Operand::Pinned(value) = operand
-                && let Some(candidate) = candidates.get_mut(candidate_of[value.index()] as usize)
-            {
-                candidate.stays = true;
+    /// Counts the states that hold each box through a frame or a recipe, in time linear in those
+    /// tables however much they are shared. Keeps the boxes that a frame pins.
+    fn count_holders(&mut self, editor: &Editor<'_>) {
+        self.index.clear();
+        self.index.update(editor, |value| self.candidate_of[value].is_some());
+        self.states_of_frame.reset(editor.frame_bound());
+        self.states_of_recipe.reset(editor.recipe_bound());
+        self.rebound.reset(editor.state_bound());
+        for &(_, state) in &self.holders {
+            if self.rebound[state].replace(state).is_none() {
+                let data = editor.state(state);
+                self.states_of_frame[data.frame()] += 1;
+                data.bindings().iter().for_each(|binding| self.states_of_recipe[binding.1] += 1);
             }
-        });
+        }
+        let id_of = |value| self.candidate_of[value].expect("only boxes are indexed");
+        // A frame is newer than its parent.
+        for frame in (0..editor.frame_bound()).rev().map(Frame::from_index) {
+            let (data, states) = (editor.frame(frame), self.states_of_frame[frame]);
+            if let Some(parent) = data.parent() {
+                self.states_of_frame[parent] += states;
+            }
+            for &(position, value) in self.index.in_frame(frame).iter().filter(|_| states > 0) {
+                let candidate = &mut self.candidates[id_of(value)];
+                candidate.holders += states;
+                candidate.stays |= matches!(data.values()[position as usize], Operand::Pinned(_));
+            }
+        }
+        for recipe in (0..editor.recipe_bound()).map(Recipe::from_index) {
+            for &(_, value) in self.index.in_recipe(recipe) {
+                self.candidates[id_of(value)].holders += self.states_of_recipe[recipe];
+            }
+        }
     }
 
     /// Keeps the boxes whose copies would run as often as they do. Says whether any other is left.
     fn choose(&mut self, editor: &Editor<'_>, context: &mut Context) -> bool {
-        self.uses.retain(|found| !self.candidates[found.0 as usize].stays);
+        self.uses.retain(|found| !self.candidates[found.0].stays);
         if !self.uses.is_empty() {
             let frequencies = context.frequencies(editor);
             for &(place, block, found) in &self.uses {
-                let candidate = &mut self.candidates[place as usize];
+                let candidate = &mut self.candidates[place];
                 candidate.cost += match found {
                     Use::Edge(edge, _) => frequencies.edge(edge),
                     Use::Arg(..) if candidate.last == Some((block, None)) => 0.0,
@@ -147,7 +175,14 @@ impl Boxes {
                 candidate.stays |= candidate.cost >= home;
             }
         }
+        let mut allowance = Allowance::for_function(editor);
         for candidate in self.candidates.iter_mut().filter(|candidate| !candidate.stays) {
+            if !allowance.take(candidate.holders.saturating_sub(FREE_BINDINGS)) {
+                candidate.stays = true;
+                context
+                    .remark(|| too_costly(Some(candidate.inst), "leaving this box to the exits"));
+                continue;
+            }
             candidate.stays = !context.decide();
             if !candidate.stays {
                 let message = "only exits and colder code need this box, so they make it";
@@ -159,7 +194,7 @@ impl Boxes {
 
     fn copy_to_uses(&mut self, editor: &mut Editor<'_>) {
         for &(place, block, found) in &self.uses {
-            let candidate = &mut self.candidates[place as usize];
+            let candidate = &mut self.candidates[place];
             if candidate.stays {
                 continue;
             }
@@ -190,38 +225,48 @@ impl Boxes {
     }
 
     fn bind_recipes(&mut self, editor: &mut Editor<'_>, context: &mut Context) {
-        refill(&mut self.rebound, editor.state_bound(), None);
+        // Only the boxes that go are looked for from here on.
+        let sunk = |value| self.candidate_of[value].filter(|&id| !self.candidates[id].stays);
+        self.index.clear();
+        self.index.update(editor, |value| sunk(value).is_some());
+        self.rebound.clear();
         for index in 0..self.holders.len() {
             let (inst, state) = self.holders[index];
             let rebound =
-                self.rebound[state.index()].unwrap_or_else(|| self.rebind(editor, context, state));
-            self.rebound[state.index()] = Some(rebound);
+                self.rebound[state].unwrap_or_else(|| self.rebind(editor, context, state));
+            self.rebound[state] = Some(rebound);
             if rebound != state {
                 editor.set_state(inst, rebound);
             }
         }
-        editor.virtualize(|value| {
-            let candidate = self.candidates.get(*self.candidate_of.get(value.index())? as usize)?;
-            candidate.binding.map(|binding| binding.0)
-        });
+        editor.virtualize(|value| Some(self.candidates[self.candidate_of[value]?].binding?.0));
     }
 
     /// The same state, with a recipe for each box in it that goes.
     fn rebind(&mut self, editor: &mut Editor<'_>, context: &mut Context, state: State) -> State {
-        let mut operands = 0;
         self.held.clear();
-        editor.for_each_operand(state, |operand| {
-            operands += 1;
-            let place = operand.value().and_then(|value| self.candidate_of.get(value.index()));
-            if let Some(&place) = place
-                && let Some(candidate) = self.candidates.get_mut(place as usize)
-                && !candidate.stays
-                && candidate.held_by.replace(state) != Some(state)
+        let mut note = |value: Value| {
+            if let Some(id) = self.candidate_of[value]
+                && !self.candidates[id].stays
+                && self.candidates[id].held_by.replace(state) != Some(state)
             {
-                self.held.push(place);
+                self.held.push(id);
             }
-        });
-        _ = context.work(operands / 8);
+        };
+        for frame in self.index.frames(editor, state) {
+            self.index.in_frame(frame).iter().for_each(|entry| note(entry.1));
+        }
+        editor
+            .state(state)
+            .pending()
+            .iter()
+            .filter_map(|store| store.1.value())
+            .for_each(&mut note);
+        for &(_, recipe) in editor.state(state).bindings() {
+            self.index.in_recipe(recipe).iter().for_each(|entry| note(entry.1));
+        }
+        // The allowance has bounded this phase, which cannot stop half way.
+        _ = context.work((self.held.len() + deferred_count(editor, state)) / 8);
         if self.held.is_empty() {
             return state;
         }
@@ -230,7 +275,7 @@ impl Boxes {
         data.pending().clone_into(&mut self.pending);
         data.bindings().clone_into(&mut self.bindings);
         for &place in &self.held {
-            let candidate = &mut self.candidates[place as usize];
+            let candidate = &mut self.candidates[place];
             let Op::Box(tag) = editor.op(candidate.inst) else { continue };
             let recipe = RecipeData::Box(tag, editor.args(candidate.inst)[0].into());
             self.bindings.push(

@@ -8,28 +8,35 @@ use std::hash::BuildHasher;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::ir::{Block, Function, Inst, Op, Value};
-use crate::tables::{ABSENT, Frugal, refill, wipe};
+use crate::ir::{Block, Function, Inst, Op, SideTable, Store, Value, entity};
+use crate::tables::wipe;
 
 /// How many computations are filed under one value.
 const MOST_FILED: u8 = 4;
 /// How many hashed occurrences of one computation a lookup tries, latest first.
 const LONGEST_SEARCH: usize = 8;
 
+entity! {
+    /// A state of mutable memory, as the model of the heap tells them apart.
+    pub(in crate::passes) struct Version "version"
+}
+
+entity!(struct EntryId "entry");
+
 /// A computation. Equal keys give equal results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(in crate::passes) struct Key {
     pub(in crate::passes) args: [Option<Value>; 4],
     pub(in crate::passes) op: Op,
-    /// The state of the memory that it reads; zero if it reads none.
-    pub(in crate::passes) version: u32,
+    /// The state of the memory that it reads, if it reads any.
+    pub(in crate::passes) version: Option<Version>,
 }
 
 impl Key {
     /// `None` if there are too many arguments.
     #[inline]
     pub(in crate::passes) fn new(op: Op, args: impl Iterator<Item = Value>) -> Option<Self> {
-        let mut key = Self { op, args: [None; 4], version: 0 };
+        let mut key = Self { op, args: [None; 4], version: None };
         for (position, arg) in args.enumerate() {
             *key.args.get_mut(position)? = Some(arg);
         }
@@ -37,8 +44,8 @@ impl Key {
     }
 
     #[inline]
-    fn newest_arg(&self) -> Option<usize> {
-        self.args.into_iter().max().flatten().map(Value::index)
+    fn newest_arg(&self) -> Option<Value> {
+        self.args.into_iter().max().flatten()
     }
 
     fn digest(&self) -> u32 {
@@ -50,7 +57,7 @@ impl Key {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::passes) enum Known {
     Value(Value),
-    /// For one with no result, or several.
+    /// For an instruction that has no result, or several.
     ResultsOf(Inst),
 }
 
@@ -59,44 +66,60 @@ struct Entry {
     key: Key,
     known: Known,
     block: Block,
-    older: u32,
+    older: Option<EntryId>,
 }
 
 /// The tree of scopes is the dominator tree of the edges that the walk has not folded away.
 #[derive(Debug, Default)]
 pub(in crate::passes) struct Table {
-    /// By value: the latest entry filed under it, and how many are.
-    filed: Vec<(u32, u8)>,
-    /// By digest: the latest of the other entries.
-    hashed: FxHashMap<u32, u32>,
-    entries: Vec<Entry>,
-    /// By block: when its scope opened and when it closed, each [`ABSENT`] until then.
-    scopes: Vec<[u32; 2]>,
+    /// The latest entry that is filed under each value, and how many are.
+    filed: SideTable<Value, (Option<EntryId>, u8)>,
+    /// The latest of the other entries with each digest.
+    hashed: FxHashMap<u32, Option<EntryId>>,
+    entries: Store<EntryId, Entry>,
+    scopes: SideTable<Block, Scope>,
+    /// How many scopes have been opened.
     clock: u32,
+}
+
+/// When a block's scope opened and closed. It holds the scopes that opened in between.
+#[derive(Clone, Copy, Debug)]
+struct Scope {
+    opened: u32,
+    closed: u32,
+}
+
+/// The time of what has not happened yet, which is later than any other.
+const NOT_YET: u32 = u32::MAX;
+
+impl Default for Scope {
+    fn default() -> Self {
+        Self { opened: NOT_YET, closed: NOT_YET }
+    }
 }
 
 impl Table {
     pub(super) fn clear(&mut self, function: &Function) {
         wipe(&mut self.hashed);
-        refill(&mut self.filed, function.value_bound(), (ABSENT, 0));
+        self.filed.reset(function.value_bound());
         self.entries.clear();
-        refill(&mut self.scopes, function.block_bound(), [ABSENT; 2]);
+        self.scopes.reset(function.block_bound());
         self.clock = 0;
     }
 
     pub(super) fn open(&mut self, block: Block) {
-        self.scopes[block.index()][0] = self.clock;
+        self.scopes[block].opened = self.clock;
         self.clock += 1;
     }
 
     pub(super) fn close(&mut self, block: Block) {
-        self.scopes[block.index()][1] = self.clock;
+        self.scopes[block].closed = self.clock;
     }
 
     /// When the walk came to a block, if it has.
     #[inline]
     pub(in crate::passes) fn opened(&self, block: Block) -> Option<u32> {
-        Some(self.scopes[block.index()][0]).filter(|&time| time != ABSENT)
+        Some(self.scopes[block].opened).filter(|&time| time != NOT_YET)
     }
 
     /// Whether the walk came to this block last.
@@ -106,23 +129,26 @@ impl Table {
 
     #[inline]
     pub(in crate::passes) fn dominates(&self, dominator: Block, block: Block) -> bool {
-        let [start, end] = self.scopes[dominator.index()];
-        (start..end).contains(&self.scopes[block.index()][0])
+        let Scope { opened, closed } = self.scopes[dominator];
+        (opened..closed).contains(&self.scopes[block].opened)
     }
 
     /// The results of a computation that dominates what the walk has seen of `block`.
     #[inline]
     pub(in crate::passes) fn get(&self, key: &Key, block: Block) -> Option<Known> {
-        let search = |latest: u32| {
-            let older = |entry: &&Entry| self.entries.get(entry.older as usize);
-            let chain = std::iter::successors(self.entries.get(latest as usize), older);
-            let is_match = |entry: &&Entry| entry.key == *key && self.dominates(entry.block, block);
-            chain.take(LONGEST_SEARCH).find(is_match).map(|entry| entry.known)
+        let search = |mut next: Option<EntryId>| {
+            for _ in 0..LONGEST_SEARCH {
+                let entry = &self.entries[next?];
+                if entry.key == *key && self.dominates(entry.block, block) {
+                    return Some(entry.known);
+                }
+                next = entry.older;
+            }
+            None
         };
-        let filed = key.newest_arg().and_then(|value| self.filed.get(value));
-        match filed {
-            Some(&(latest, count)) if count < MOST_FILED => search(latest),
-            _ => {
+        match key.newest_arg().map(|value| self.filed[value]) {
+            Some((latest, count)) if count < MOST_FILED => search(latest),
+            filed => {
                 let hashed = self.hashed.get(&key.digest()).and_then(|&latest| search(latest));
                 hashed.or_else(|| search(filed?.0))
             }
@@ -131,15 +157,13 @@ impl Table {
 
     #[inline]
     pub(in crate::passes) fn insert(&mut self, key: Key, block: Block, known: Known) {
-        let latest = match key.newest_arg().and_then(|value| self.filed.get_mut(value)) {
+        let latest = match key.newest_arg().map(|value| &mut self.filed[value]) {
             Some((latest, count)) if *count < MOST_FILED => {
                 *count += 1;
                 latest
             }
-            _ => self.hashed.entry(key.digest()).or_insert(ABSENT),
+            _ => self.hashed.entry(key.digest()).or_default(),
         };
-        let older = std::mem::replace(latest, self.entries.len() as u32);
-
-        self.entries.add(Entry { key, known, block, older });
+        *latest = Some(self.entries.add(Entry { key, known, block, older: *latest }));
     }
 }

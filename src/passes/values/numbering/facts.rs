@@ -1,12 +1,14 @@
 //! What is known of values at the point that the walk has come to.
+//!
+//! A guard's result is its argument under a narrower type. The *root* of a value is the first of such
+//! a chain of refinements, and all facts are kept under roots.
 
 use super::ranges::{Orders, Range};
 use crate::ir::{
-    BinaryOp, Cond, Const, Conversion, Editor, FieldRole, Function, Inst, Op, Repr, Storage, Type,
-    UnaryOp, Value,
+    BinaryOp, Cond, Const, Conversion, Editor, FieldRole, Function, Inst, Op, Repr, SideTable,
+    Storage, Store, Type, UnaryOp, Value, entity,
 };
 use crate::passes::values::fold::other_tags;
-use crate::tables::{ABSENT, Frugal, lengthen, refill};
 
 /// How deep a condition is taken apart.
 const DEEPEST_CONDITION: u32 = 4;
@@ -15,29 +17,32 @@ const LONGEST_SEARCH: usize = 8;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Fact {
-    /// The equal value that says most: a constant, or the one with the narrowest type.
+    /// The most precise equal value: a constant, or the one with the narrowest type.
     pub(super) best: Value,
     /// What tests have shown. Unlike the type of `best`, no relaxed guard can change it.
     pub(super) tested: Type,
     pub(super) range: Range,
 }
 
-#[derive(Clone, Copy, Debug)]
-struct Slot {
-    /// The value of which this one is a refinement.
+entity!(struct FactId "fact");
+entity!(struct RelationId "relation");
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Entry {
+    /// The value's root, unless it is its own.
     root: Option<Value>,
     /// For a root, its latest fact and its latest relation.
-    fact: u32,
-    relation: u32,
+    fact: Option<FactId>,
+    relation: Option<RelationId>,
 }
 
-/// How one root may compare with another. Each of the two has one of these.
+/// How one root may compare with another. Each comparison is recorded under both roots.
 #[derive(Clone, Copy, Debug)]
 struct Relation {
     pair: [Value; 2],
     orders: Orders,
     /// The previous relation of the pair's first value.
-    older: u32,
+    older: Option<RelationId>,
 }
 
 /// How much had been learned at some point.
@@ -46,18 +51,16 @@ pub(super) struct Mark(u32, u32);
 
 #[derive(Debug, Default)]
 pub(in crate::passes) struct Facts {
-    slots: Vec<Slot>,
+    entries: SideTable<Value, Entry>,
     /// Each fact with its root, and the fact that it hides.
-    facts: Vec<(Fact, Value, u32)>,
-    relations: Vec<Relation>,
+    facts: Store<FactId, (Fact, Value, Option<FactId>)>,
+    relations: Store<RelationId, Relation>,
 }
-
-const UNKNOWN: Slot = Slot { root: None, fact: ABSENT, relation: ABSENT };
 
 impl Facts {
     pub(super) fn clear(&mut self, values: usize) {
         self.forget_all();
-        refill(&mut self.slots, values, UNKNOWN);
+        self.entries.reset(values);
     }
 
     /// Keeps only what holds everywhere: which values refine which.
@@ -71,27 +74,27 @@ impl Facts {
 
     #[inline]
     pub(super) fn forget_since(&mut self, mark: Mark) {
-        for (_, root, hidden) in self.facts.drain(mark.0 as usize..).rev() {
-            self.slots[root.index()].fact = hidden;
+        for &(_, root, hidden) in self.facts.split_at(mark.0 as usize).1.iter().rev() {
+            self.entries[root].fact = hidden;
         }
-        for relation in self.relations.drain(mark.1 as usize..).rev() {
-            self.slots[relation.pair[0].index()].relation = relation.older;
+        for relation in self.relations.split_at(mark.1 as usize).1.iter().rev() {
+            self.entries[relation.pair[0]].relation = relation.older;
         }
+        self.facts.truncate(mark.0 as usize);
+        self.relations.truncate(mark.1 as usize);
     }
 
-    /// The first of the values that refinements have made of one.
     #[inline]
     pub(in crate::passes) fn root(&self, value: Value) -> Value {
-        self.slots.get(value.index()).and_then(|slot| slot.root).unwrap_or(value)
+        self.entries[value].root.unwrap_or(value)
     }
 
     #[inline]
     pub(super) fn learned(&self, value: Value) -> Option<&Fact> {
-        let slot = self.slots.get(self.root(value).index())?;
-        self.facts.get(slot.fact as usize).map(|entry| &entry.0)
+        self.entries[self.root(value)].fact.map(|fact| &self.facts[fact].0)
     }
 
-    /// The equal value that says most, provided that its type says all that this one's does.
+    /// The [most precise](Fact::best) equal value, provided that its type is a subtype of this one's.
     #[inline]
     pub(super) fn best(&self, editor: &Editor<'_>, value: Value) -> Value {
         let keeps_type = |&best: &Value| {
@@ -120,20 +123,15 @@ impl Facts {
         self.get(function, value).range
     }
 
-    fn slot(&mut self, value: Value) -> &mut Slot {
-        lengthen(&mut self.slots, value.index() + 1, UNKNOWN);
-        &mut self.slots[value.index()]
-    }
-
     fn set(&mut self, value: Value, fact: Fact) {
-        let (root, position) = (self.root(value), self.facts.len() as u32);
-        let hidden = std::mem::replace(&mut self.slot(root).fact, position);
-        self.facts.add((fact, root, hidden));
+        let root = self.root(value);
+        let latest = &mut self.entries[root].fact;
+        *latest = Some(self.facts.add((fact, root, *latest)));
     }
 
-    /// `refined`, which is being defined, is `value` under another type.
+    /// Learns that `refined`, which is being defined, is `value` under another type.
     pub(super) fn learn_refinement(&mut self, editor: &Editor<'_>, value: Value, refined: Value) {
-        self.slot(refined).root = Some(self.root(value));
+        self.entries[refined].root = Some(self.root(value));
         let fact = self.get(editor, value);
         let says_more =
             !editor.module().is_subtype(editor.type_of(fact.best), editor.type_of(refined));
@@ -142,7 +140,7 @@ impl Facts {
         }
     }
 
-    /// Two values have the same bits.
+    /// Learns that two values have the same bits.
     pub(super) fn learn_same(&mut self, function: &Function, value: Value, other: Value) {
         if let (None, Some(constant)) = (function.as_const(value), function.as_const(other)) {
             let fact = self.get(function, value);
@@ -154,7 +152,7 @@ impl Facts {
     pub(super) fn learn_range(&mut self, function: &Function, value: Value, range: Range) {
         let fact = self.get(function, value);
         let range = range.meet(fact.range);
-        // An empty range is that of code that never runs, of which nothing need be known.
+        // An empty range means that this code never runs, so it is not worth recording.
         if range != fact.range && range.low <= range.high {
             self.set(value, Fact { range, ..fact });
         }
@@ -165,7 +163,7 @@ impl Facts {
         self.set(value, Fact { tested: editor.module().meet(fact.tested, ty), ..fact });
     }
 
-    /// A condition has come out this way.
+    /// Learns that a condition is true, or false.
     pub(super) fn learn_condition(
         &mut self,
         editor: &mut Editor<'_>,
@@ -219,22 +217,22 @@ impl Facts {
             self.learn_range(function, left, lefts.given(orders, rights));
             self.learn_range(function, right, rights.given(orders.swapped(), lefts));
         }
-        // The two zeros are equal floats.
+        // Equal floats may differ in their bits: 0.0 and -0.0.
         if orders == Orders::EQUAL && !repr.is_float() {
             self.learn_same(function, left, right);
         }
         let [left, right] = pair.map(|value| self.root(value));
         for (pair, orders) in [([left, right], orders), ([right, left], orders.swapped())] {
-            let position = self.relations.len() as u32;
-            let older = std::mem::replace(&mut self.slot(pair[0]).relation, position);
-            self.relations.add(Relation { pair, orders, older });
+            let latest = &mut self.entries[pair[0]].relation;
+            *latest = Some(self.relations.add(Relation { pair, orders, older: *latest }));
         }
     }
 
     /// What the latest relations of one root say of another.
     fn related(&self, root: Value, other: Value) -> Option<Orders> {
-        let latest = self.relations.get(self.slots.get(root.index())?.relation as usize);
-        let chain = std::iter::successors(latest, |it| self.relations.get(it.older as usize));
+        let chain =
+            std::iter::successors(self.entries[root].relation, |&id| self.relations[id].older);
+        let chain = chain.map(|id| &self.relations[id]);
         chain.take(LONGEST_SEARCH).find(|it| it.pair[1] == other).map(|it| it.orders)
     }
 

@@ -3,7 +3,7 @@
 use super::{Heap, Walk};
 use crate::ir::{Cond, Const, Inst, NewInst, Op, Position};
 use crate::passes::values::fold::{Fate, Fold, apply, test_type};
-use crate::passes::values::gvn::Reuse;
+use crate::passes::values::numbering::state::Reuse;
 
 impl<H: Heap> Walk<'_, '_, H> {
     #[inline]
@@ -102,7 +102,7 @@ impl<H: Heap> Walk<'_, '_, H> {
     #[inline]
     fn number(&mut self, inst: Inst) -> bool {
         let (editor, numbering) = (&mut *self.editor, &mut *self.numbering);
-        // What these establish is kept as facts, which say more.
+        // These are not numbered: the facts that they establish also decide weaker checks.
         let is_learned =
             |op| matches!(op, Op::Guard(_) | Op::GuardType(_) | Op::Assume(_) | Op::CheckBounds);
         let effects = editor.effects(inst, editor.module());

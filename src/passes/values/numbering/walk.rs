@@ -1,9 +1,9 @@
-//! The walk over the dominator tree that `gvn` and `load_forward` share.
+//! Visits the blocks in a preorder of the dominator tree, and skips those that folding has cut off.
 
 mod insts;
 
-use super::Numbering;
 use super::facts::Mark;
+use super::state::Numbering;
 use crate::analysis::{Cfg, Dominators};
 use crate::ir::{BinaryOp, Block, Cond, Const, Edge, Editor, Inst, Op, Value};
 use crate::passes::Context;
@@ -13,7 +13,7 @@ use crate::tables::Frugal;
 /// A model of memory that follows the walk. Without one, reads of mutable memory all stay.
 #[allow(unused_variables)]
 pub(in crate::passes) trait Heap {
-    /// Whether it passes values along edges that the walk has left behind.
+    /// Whether it adds block parameters, and so needs the refined values at the ends of earlier blocks.
     const ADDS_PARAMS: bool = false;
 
     /// The walk has come to a block, by these edges and perhaps by retreating ones.
@@ -53,7 +53,7 @@ struct Scratch {
     replaced_params: Vec<Value>,
 }
 
-/// Says whether the control flow wants tidying afterwards.
+/// Numbers the function, and says whether its blocks and parameters should be tidied afterwards.
 pub(in crate::passes) fn walk(
     editor: &mut Editor<'_>,
     context: &mut Context,
@@ -112,10 +112,14 @@ struct Walk<'a, 'f, H> {
 impl<H: Heap> Walk<'_, '_, H> {
     /// Visits a block if it can still be reached, and says whether the budget lasts.
     fn block(&mut self, block: Block, ways_in: &mut Vec<Edge>) -> bool {
+        let arguments = self.cfg.incoming(block).len() * self.editor.params(block).len();
+        if !self.context.work(arguments) {
+            return false;
+        }
         if !self.enter(block, ways_in) {
             return true;
         }
-        self.numbering.block_times[block.index()] = self.numbering.tick();
+        self.numbering.reach_block(block);
         self.heap.enter(self.editor, block, ways_in);
         let mut next = self.editor.first_inst(block);
         while let Some(inst) = next {
@@ -132,7 +136,8 @@ impl<H: Heap> Walk<'_, '_, H> {
         true
     }
 
-    /// Opens a block's scope inside the deepest one that holds every way in, if there is a way in.
+    /// Opens a block's scope inside that of its dominator, counting only the edges that may be taken,
+    /// which it lists in `ways_in`. Says whether the block can be reached.
     fn enter(&mut self, block: Block, ways_in: &mut Vec<Edge>) -> bool {
         let opened = |block| self.numbering.table.opened(block);
         let (mut earliest, mut is_header, mut has_side_entry) = (None, false, false);
@@ -188,11 +193,13 @@ impl<H: Heap> Walk<'_, '_, H> {
         }
     }
 
+    /// Replaces a parameter that gets one value on every edge, or else narrows its type.
     fn param(&mut self, block: Block, position: usize, ways_in: &[Edge], is_header: bool) {
         let (editor, numbering) = (&mut *self.editor, &mut *self.numbering);
         let (module, param) = (editor.module(), editor.params(block)[position]);
         let Numbering { facts, edge_starts, best_args, .. } = numbering;
-        let best = |edge: Edge| best_args[edge_starts[edge.index()] as usize + position];
+        let best =
+            |edge: Edge| best_args[edge_starts[edge].expect("it is live") as usize + position];
         let root = |edge: Edge| facts.root(editor.edge_args(edge)[position]);
         let shared = Some(root(ways_in[0]))
             .filter(|&first| !is_header && ways_in.iter().all(|&edge| root(edge) == first));
@@ -266,11 +273,12 @@ impl<H: Heap> Walk<'_, '_, H> {
         }
     }
 
-    /// Notes what is known of an edge's arguments. On a back edge, it is put to use at once.
+    /// Notes what is known of an edge's arguments. The target of a back edge has been visited, so
+    /// there the arguments are improved at once.
     fn pass_edge(&mut self, source: Block, edge: Edge) {
         let target = self.editor.target(edge);
         let is_back = self.dominators.order().is_retreating(source, target);
-        self.numbering.edge_starts[edge.index()] = self.numbering.best_args.len() as u32;
+        self.numbering.edge_starts[edge] = Some(self.numbering.best_args.len() as u32);
         for position in 0..self.editor.edge_args(edge).len() {
             let written = self.editor.edge_args(edge)[position];
             let mut arg = self.editor.resolve(written);

@@ -67,7 +67,7 @@ impl Range {
         (result.meet(Self::whole(repr)) == result).then_some(result)
     }
 
-    /// What is left of it once it is known to compare with `other` in one of these ways.
+    /// The part of the range that remains once its value is known to compare with `other` in one of these ways.
     pub(super) fn given(mut self, orders: Orders, other: Range) -> Range {
         let strictly = i64::from(!orders.has(Orders::EQUAL));
         if !orders.has(Orders::GREATER) {
@@ -108,7 +108,7 @@ impl Orders {
     const BELOW: Orders = Orders(0b10010);
     const ABOVE: Orders = Orders(0b01100);
 
-    /// Those in which a condition holds.
+    /// The orders in which a condition holds.
     pub(super) fn of(cond: Cond) -> Self {
         let or_equal = |orders: Orders| Orders(orders.0 | Self::EQUAL.0);
         match cond {

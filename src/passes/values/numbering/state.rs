@@ -2,13 +2,12 @@
 
 use smallvec::SmallVec;
 
-use super::table::Table;
-use super::{Facts, Key, Known};
-use crate::ir::{Block, Edge, Editor, Function, Inst, Op, Type, Value, ValueDef};
+use super::facts::Facts;
+use super::table::{Key, Known, Table};
+use crate::ir::{Block, Edge, Editor, Function, Inst, Op, SideTable, Type, Value, ValueDef};
 use crate::passes::{Context, Outcome, Remark};
-use crate::tables::{ABSENT, lengthen, refill};
 
-/// Why an instruction's results are at hand.
+/// Why an instruction's results are already available.
 #[derive(Clone, Copy, Debug)]
 pub(in crate::passes) enum Reuse {
     Repeated,
@@ -32,59 +31,68 @@ impl Reuse {
 pub(in crate::passes) struct Numbering {
     pub(in crate::passes) table: Table,
     pub(in crate::passes) facts: Facts,
-    /// By edge: where its arguments start in `best_args`, or [`ABSENT`] unless it may be taken.
-    pub(super) edge_starts: Vec<u32>,
-    /// The arguments of edges, each as the best that was known of it at the edge.
+    /// For each edge that may be taken, where its arguments start in `best_args`.
+    pub(super) edge_starts: SideTable<Edge, Option<u32>>,
+    /// The arguments of edges, each replaced by the [best](Facts::best) equal value at the edge.
     pub(super) best_args: Vec<Value>,
-    /// By instruction and by block: when the walk came to it, or [`ABSENT`]. Time starts at one.
-    inst_times: Vec<u32>,
-    pub(super) block_times: Vec<u32>,
+    inst_times: SideTable<Inst, Time>,
+    block_times: SideTable<Block, Time>,
     time: u32,
+}
+
+/// When the walk came to something. What it has not come to is later than all that it has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::passes) struct Time(u32);
+
+impl Default for Time {
+    fn default() -> Self {
+        Self(u32::MAX)
+    }
 }
 
 impl Numbering {
     /// Whether the walk has passed an edge, and found that it may be taken.
     #[inline]
     pub(in crate::passes) fn is_live(&self, edge: Edge) -> bool {
-        self.edge_starts[edge.index()] != ABSENT
+        self.edge_starts[edge].is_some()
     }
 
-    /// When the walk came to a value's definition. Of two that both dominate a point, the earlier
-    /// dominates the later.
+    /// When the walk came to a value's definition. If two definitions both dominate some point, the
+    /// earlier one dominates the later.
     #[inline]
-    pub(in crate::passes) fn defined_at(&self, function: &Function, value: Value) -> u32 {
+    pub(in crate::passes) fn defined_at(&self, function: &Function, value: Value) -> Time {
         match function.def(value) {
-            ValueDef::Const(_) => 0,
+            ValueDef::Const(_) => Time(0),
             ValueDef::Param(block, _) => self.entered_at(block),
-            ValueDef::Result(inst, _) => {
-                self.inst_times.get(inst.index()).copied().unwrap_or(ABSENT)
-            }
+            ValueDef::Result(inst, _) => self.inst_times[inst],
         }
     }
 
-    pub(in crate::passes) fn entered_at(&self, block: Block) -> u32 {
-        self.block_times[block.index()]
+    pub(in crate::passes) fn entered_at(&self, block: Block) -> Time {
+        self.block_times[block]
     }
 
-    pub(super) fn tick(&mut self) -> u32 {
+    fn tick(&mut self) -> Time {
         self.time += 1;
-        self.time
+        Time(self.time)
     }
 
-    /// The walk has come to an instruction, which may be one that a fold has made.
+    pub(super) fn reach_block(&mut self, block: Block) {
+        self.block_times[block] = self.tick();
+    }
+
     #[inline]
     pub(super) fn reach(&mut self, inst: Inst) {
-        lengthen(&mut self.inst_times, inst.index() + 1, ABSENT);
-        self.inst_times[inst.index()] = self.tick();
+        self.inst_times[inst] = self.tick();
     }
 
     pub(super) fn clear(&mut self, function: &Function) {
         self.table.clear(function);
         self.facts.clear(function.value_bound());
-        refill(&mut self.edge_starts, function.edge_bound(), ABSENT);
+        self.edge_starts.reset(function.edge_bound());
         self.best_args.clear();
-        refill(&mut self.inst_times, function.inst_bound(), ABSENT);
-        refill(&mut self.block_times, function.block_bound(), ABSENT);
+        self.inst_times.reset(function.inst_bound());
+        self.block_times.reset(function.block_bound());
         self.time = 0;
     }
 
@@ -108,7 +116,7 @@ impl Numbering {
     /// Notes that an instruction that stays makes a computation.
     #[inline]
     pub(in crate::passes) fn record(&mut self, editor: &Editor<'_>, key: Key, inst: Inst) {
-        // The results of one with an exception edge are not there on that edge.
+        // The results of an instruction with an exception edge are not defined on that edge.
         if let (Some(block), None) = (editor.block_of(inst), editor.handler(inst)) {
             let only = editor.result(inst).filter(|_| editor.results(inst).len() == 1);
             self.table.insert(key, block, only.map_or(Known::ResultsOf(inst), Known::Value));
@@ -120,7 +128,7 @@ impl Numbering {
         self.table.insert(self.refinement_key(value), block, Known::Value(refined));
     }
 
-    /// What the latest guard that dominates the end of a block has made of a value.
+    /// The result of the latest guard on a value that dominates the end of a block, or else the value.
     pub(in crate::passes) fn refined(
         &self,
         editor: &Editor<'_>,
@@ -141,11 +149,11 @@ impl Numbering {
         Key {
             op: Op::Assume(Type::ANY),
             args: [Some(self.facts.root(value)), None, None, None],
-            version: 0,
+            version: None,
         }
     }
 
-    /// Replaces an instruction with results that are at hand, and says whether it did.
+    /// Replaces an instruction with results that are already available, and says whether it did.
     pub(in crate::passes) fn reuse(
         &mut self,
         editor: &mut Editor<'_>,
