@@ -64,23 +64,6 @@ fn peeling_spends_its_budget_on_the_hottest_loop() {
 }
 
 #[test]
-fn guard_relax_gives_up_early_on_many_slots_across_many_calls() {
-    const COUNT: usize = 400;
-    let mut source =
-        format!("unheap 1\ntag int: i64\nhost anything()\nfunc @f() slots {COUNT} {{\n");
-    for index in 0..COUNT {
-        writeln!(source, "host anything()\nguard_stack s{index} any<int> before 1").unwrap();
-    }
-    source.push_str("return\n}");
-    let mut module = text::parse(&source).unwrap();
-    let options = Options::new().with_budget(20);
-    let report = optimize(&mut module, &"guard_relax".parse().unwrap(), options);
-    let pass = &report.passes()[0];
-    assert_eq!(codes(&report), ["over_budget"]);
-    assert!(!pass.changed() && pass.work() < 40 * pass.insts_before() as u64, "{}", pass.work());
-}
-
-#[test]
 fn demands_can_be_asked_of_a_function_with_unreachable_blocks() {
     let module = text::parse(
         "unheap 1

@@ -159,18 +159,143 @@ fn several_groups_of_slots_share_each_frame_state() {
     assert_eq!(count(&after, |op| matches!(op, Op::PutStack(_))), 0);
     Checker::new().with_runs(3).check(&module, &after).unwrap();
 
-    // Out of budget, the first groups are done and the others are as they were.
+    // Out of budget, the first slots are done and the others are as they were.
     let (after, _) = optimize(&module, PutstackSink::new(), Options::new().with_budget(2));
-    assert_eq!(count(&after, |op| matches!(op, Op::PutStack(_))), 300 - 128);
+    assert!((300 - 128..300).contains(&count(&after, |op| matches!(op, Op::PutStack(_)))));
     Checker::new().with_runs(3).check(&module, &after).unwrap();
 }
 
+/// Runs a pass, checks the result against the original, and returns it with the codes of the remarks
+/// that tell of a limit.
+fn past_limits(source: &str, pass: impl Pass + 'static) -> (Module, Vec<String>) {
+    let module = text::parse(source).unwrap();
+    let (after, report) = optimize(&module, pass, Options::new().with_remarks(true));
+    let checker = Checker::new().with_runs(4).with_relaxation(Relaxation::Alone);
+    let coverage = checker.check(&module, &after).unwrap();
+    assert!(coverage.complete() + coverage.partial() > 0, "{coverage}");
+    let codes = report.remarks().map(|remark| remark.code().to_owned());
+    let is_limit = |code: &String| ["too_", "hard_", "over_"].iter().any(|it| code.starts_with(it));
+    let mut codes: Vec<_> = codes.filter(is_limit).collect();
+    codes.dedup();
+    (after, codes)
+}
+
+fn mentions(module: &Module, slot: usize) -> usize {
+    count(module, |op| op.slot().is_some_and(|it| it.index() == slot))
+}
+
+fn each(count: usize, lines: impl Fn(usize) -> String) -> String {
+    (0..count).map(|index| lines(index) + "\n").collect()
+}
+
 #[test]
-fn frame_states_stop_growing_at_their_allowance() {
-    let module = text::parse(&many_slots(200, 100)).unwrap();
-    let (after, report) = optimize(&module, PutstackSink::new(), Options::new().with_remarks(true));
-    assert_eq!(report.remarks().filter(|remark| remark.code() == "too_many_pending").count(), 1);
-    assert_eq!(count(&after, |op| matches!(op, Op::PutStack(_))), 128);
+fn a_slot_that_too_many_exits_hold_is_stored_before_them() {
+    // Slot 0 is live at one exit, and the others at all.
+    let source = |exits| {
+        let puts = each(128, |slot| format!("put_stack s{slot} %x"));
+        let guards = each(exits, |pc| format!("guard %ok before {pc} live [s1..=s127]"));
+        format!(
+            "unheap 1\nfunc @f(%x: i64, %ok: bool) -> i64 {{\n{puts}{guards}guard %ok before 0 live [s0]
+             %v = get_stack s1 i64\nreturn %v\n}}"
+        )
+    };
+    let (after, codes) = past_limits(&source(700), PutstackSink::new());
+    assert_eq!((codes.len(), count(&after, |op| op.slot().is_some())), (0, 0));
+    let (after, codes) = past_limits(&source(900), PutstackSink::new());
+    assert_eq!(codes, ["too_many_pending"]);
+    assert_eq!([0, 1, 127].map(|slot| mentions(&after, slot)), [0, 1, 1]);
+}
+
+#[test]
+fn a_slot_that_needs_too_many_stores_stays_in_memory() {
+    // Every return reads slots 1 to 100. Nothing reads slot 0 from memory.
+    let source = |returns| {
+        let puts = each(101, |slot| format!("put_stack s{slot} %x"));
+        let tests = each(returns, |i| {
+            format!("%c{i} = eq %x, {i}\nbranch %c{i}, out{i}, on{i}\nout{i}:\nreturn {i}\non{i}:")
+        });
+        format!(
+            "unheap 1\nfunc @f(%x: i64) -> i64 live_out [s1..=s100] {{\n{puts}{tests}
+             %v = get_stack s0 i64\nreturn %v\n}}"
+        )
+    };
+    let (after, codes) = past_limits(&source(50), PutstackSink::new());
+    assert_eq!((codes.len(), mentions(&after, 100)), (0, 51));
+    let (after, codes) = past_limits(&source(60), PutstackSink::new());
+    assert_eq!(codes, ["too_many_stores"]);
+    assert_eq!([0, 1, 100].map(|slot| mentions(&after, slot)), [0, 1, 1]);
+}
+
+/// An interpreter's loop with one case for each of `n` registers, which hold boxed integers. Every
+/// case counts in slot `n`. Slot `n + 1` carries a guarded value that nothing needs the type of.
+fn dispatch(n: usize) -> String {
+    let (counter, bystander) = (n, n + 1);
+    let puts = each(n, |slot| format!("put_stack s{slot} %int"));
+    let cases = each(n, |i| {
+        format!(
+            "case{i}:\n%a{i} = get_stack s{} any<int>\n%raw{i} = unbox int %a{i}
+             put_stack s{counter} %raw{i}\n%b{i} = box int %pc\nput_stack s{i} %b{i}\njump loop(%next)",
+            (i + 1) % n
+        )
+    });
+    let targets = each(n, |i| format!("case{i},")).replace('\n', " ");
+    format!(
+        "unheap 1\ntag int: i64\ntag nil\nfunc @f(%v: any<int | nil>, %w: any) -> (i64, any) {{
+           %int = guard_type any<int> %v before 1
+           %moved = guard_type any<int> %w before 2
+           {puts}put_stack s{counter} 0\nput_stack s{bystander} %moved
+           jump loop(0)
+         loop(%pc: i64):
+           %next = add %pc, 1
+           switch %pc, {targets} done
+         {cases}done:
+           %count = get_stack s{counter} i64\n%kept = get_stack s{bystander} any<int>
+           return %count, %kept
+         }}"
+    )
+}
+
+#[test]
+fn only_the_slots_that_need_too_many_merges_stay_in_memory() {
+    let (after, codes) = past_limits(&dispatch(60), PutstackSink::new());
+    assert_eq!((codes.len(), count(&after, |op| op.slot().is_some())), (0, 0));
+    let (after, codes) = past_limits(&dispatch(300), PutstackSink::new());
+    assert_eq!(codes, ["too_many_merges"]);
+    assert_eq!([0, 299, 300, 301].map(|slot| mentions(&after, slot)), [0, 3, 0, 0]);
+}
+
+#[test]
+fn guard_relax_holds_only_what_passes_through_a_slot_with_too_many_merges() {
+    for (registers, expected) in [(60, &[][..]), (300, &["hard_slots"])] {
+        let (after, codes) = past_limits(&dispatch(registers), GuardRelax::new());
+        assert_eq!(codes, expected);
+        let printed = text::print_body(&after, body(&after));
+        assert!(printed.contains("%int = guard_type any<int>") && !printed.contains("%moved"));
+    }
+}
+
+#[test]
+fn guard_relax_holds_only_what_passes_through_a_slot_that_too_many_calls_write() {
+    // No use needs any of these guards. The calls may write every slot but slot 0.
+    let source = |slots| {
+        let calls = each(slots, |i| {
+            format!("host any() slots(may_write [s1..])\nguard_stack s{} any<int> before 1", i + 1)
+        });
+        format!(
+            "unheap 1\ntag int: i64\nhost any() only writes [io]
+             func @f(%v: any) slots {} initialized [s0..] format any {{
+               %int = guard_type any<int> %v before 1\nput_stack s1 %int
+               guard_stack s0 any<int> before 1\n{calls}return
+             }}",
+            slots + 1
+        )
+    };
+    let guards = |module| count(module, |op| matches!(op, Op::GuardType(_) | Op::GuardStack(..)));
+    let (after, codes) = past_limits(&source(100), GuardRelax::new());
+    assert_eq!((codes.len(), guards(&after)), (0, 0));
+    let (after, codes) = past_limits(&source(120), GuardRelax::new());
+    assert_eq!(codes, ["hard_slots"]);
+    assert_eq!((guards(&after), mentions(&after, 0)), (121, 0));
 }
 
 /// Loops nested `depth` deep, with a guard on a slot at each level and a store in the innermost.

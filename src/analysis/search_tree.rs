@@ -13,26 +13,23 @@ pub(super) struct SearchTree<'a, N: Node>(pub(super) &'a Order<N>);
 
 impl<N: Node> SearchTree<'_, N> {
     pub(super) fn numbers(self) -> impl DoubleEndedIterator<Item = Number> + ExactSizeIterator {
-        (0..self.0.search_tree().len()).map(Number::from_index)
+        (0..self.0.reverse_postorder().len()).map(Number::from_index)
     }
 
     /// The number of a node, which must be reachable.
     #[inline]
     pub(super) fn number(self, node: N) -> Number {
-        Number::from_index(self.0.number(node) as usize)
+        Number::from_index(self.0.number(node).expect("the node is reachable"))
     }
 
     #[inline]
     pub(super) fn node(self, number: Number) -> N {
-        self.0.search_tree()[number.index()].0
+        self.0.searched(number.index()).0
     }
 
     /// The entry is its own parent.
     #[inline]
     pub(super) fn parent(self, number: Number) -> Number {
-        match number.index() {
-            0 => number,
-            index => Number::from_index(self.0.search_tree()[index].1 as usize),
-        }
+        self.0.searched(number.index()).1.map_or(number, Number::from_index)
     }
 }

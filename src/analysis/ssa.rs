@@ -269,6 +269,11 @@ impl SsaRepair {
         self.nodes.add(Node::Open)
     }
 
+    /// Says, before solving, that an [opaque](Self::opaque) node stands for `value`.
+    pub(crate) fn reveal(&mut self, opaque: Reaching, value: Value) {
+        self.nodes[opaque] = Node::Same(self.known(value));
+    }
+
     /// After solving: each merge that is not redundant, with what its edges bring.
     pub(crate) fn merges(&self) -> impl Iterator<Item = (Reaching, &[Reaching])> {
         let kept =

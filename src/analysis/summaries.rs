@@ -1,11 +1,13 @@
 //! What calling a function does, as far as its caller can tell.
 //!
-//! Functions are summarized callees first. The members of a recursive component start from "does
-//! nothing, and may not return", and are summarized again until none changes.
+//! Functions are summarized callees first. [`Summary`] is a lattice, and `infer` is its transfer
+//! function, from the callees' summaries to the caller's. A recursive component is solved with those on
+//! the sparse solver (`recursion`).
 
 mod infer;
 mod places;
 mod print;
+mod recursion;
 mod region;
 mod summary;
 mod usage;
@@ -16,18 +18,19 @@ pub use region::Region;
 pub use summary::Summary;
 pub use usage::Usage;
 
-use super::call_graph::{Component, components, mentioned_funcs};
-use crate::ir::{Block, Func, Function, Module, State};
+use rustc_hash::FxHashMap;
 
-/// A recursive component that still changes after this many rounds gets the worst summary.
-const MAX_ROUNDS: usize = 16;
+use super::call_graph::{components, mentioned_funcs};
+use crate::ir::{Block, Func, Function, Module, State};
+use infer::Inferred;
 
 /// The [`Summary`] of each function of one module that has been asked for so far.
 ///
 /// A summary stays true while its function keeps its behaviour, so optimizing leaves it valid.
 #[derive(Clone, Debug, Default)]
 pub struct Summaries {
-    known: Vec<Option<Arc<Summary>>>,
+    /// A map, so that one compile costs nothing for the other functions of a large module.
+    known: FxHashMap<Func, Arc<Summary>>,
 }
 
 impl Summaries {
@@ -55,26 +58,32 @@ impl Summaries {
         funcs: impl IntoIterator<Item = Func>,
         is_cancelled: impl Fn() -> bool,
     ) {
-        self.known.resize(self.known.len().max(module.funcs().len()), None);
-        let is_missing = |func: Func| self.known.get(func.index()).is_some_and(Option::is_none);
+        let declared = module.funcs().len();
+        let is_missing = |func: Func| func.index() < declared && !self.known.contains_key(&func);
         for component in components(module, funcs, is_missing) {
+            let mut may_work = |_| !is_cancelled();
+            if component.is_recursive {
+                recursion::solve(self, module, &component.funcs, &mut may_work);
+            } else {
+                let Inferred { summary, .. } =
+                    self.summarize(module, component.funcs[0], &mut may_work);
+                self.set(component.funcs[0], Arc::new(summary));
+            }
             if is_cancelled() {
+                component.funcs.iter().for_each(|&func| self.forget(func));
                 return;
             }
-            self.solve(module, &component);
         }
     }
 
     /// Whether every function that this one mentions has been summarized.
     pub(crate) fn covers_callees(&self, function: &Function) -> bool {
-        mentioned_funcs(function).all(|func| matches!(self.known.get(func.index()), Some(Some(_))))
+        mentioned_funcs(function).all(|func| self.known.contains_key(&func))
     }
 
     /// Drops a function's summary, so that the next one is of its present body.
     pub fn forget(&mut self, func: Func) {
-        if let Some(known) = self.known.get_mut(func.index()) {
-            *known = None;
-        }
+        self.known.remove(&func);
     }
 
     /// Drops every summary, as a change to another module needs.
@@ -84,7 +93,7 @@ impl Summaries {
 
     /// A function's summary: the worst, if it has not been computed.
     pub fn of(&self, func: Func) -> &Summary {
-        self.known.get(func.index()).and_then(Option::as_deref).unwrap_or_else(|| Summary::worst())
+        self.known.get(&func).map_or_else(|| Summary::worst(), |summary| summary)
     }
 
     /// What one call of a function does, given the call's frame state.
@@ -108,35 +117,21 @@ impl Summaries {
         Region::new(self, module, function, blocks)
     }
 
-    fn solve(&mut self, module: &Module, component: &Component) {
-        if component.is_recursive {
-            self.assume(component, Summary::of_endless_recursion());
-        }
-        for _ in 0..MAX_ROUNDS {
-            let mut changed = false;
-            for &func in &component.funcs {
-                let summary = self.summarize(module, func);
-                let known = &mut self.known[func.index()];
-                changed |= known.as_deref() != Some(&summary);
-                *known = Some(Arc::new(summary));
-            }
-            if !changed || !component.is_recursive {
-                return;
-            }
-        }
-        self.assume(component, Summary::worst().clone());
+    fn set(&mut self, func: Func, summary: Arc<Summary>) {
+        self.known.insert(func, summary);
     }
 
-    fn assume(&mut self, component: &Component, summary: Summary) {
-        let summary = Arc::new(summary);
-        component.funcs.iter().for_each(|func| self.known[func.index()] = Some(summary.clone()));
-    }
-
-    fn summarize(&self, module: &Module, func: Func) -> Summary {
-        match (module.body(func), module.func(func).behaviour()) {
-            (Some(body), _) => region::summarize_function(self, module, body),
+    fn summarize(
+        &self,
+        module: &Module,
+        func: Func,
+        may_work: &mut dyn FnMut(usize) -> bool,
+    ) -> Inferred {
+        let summary = match (module.body(func), module.func(func).behaviour()) {
+            (Some(body), _) => return region::summarize_function(self, module, body, may_work),
             (None, Some(host_op)) => Summary::declared(module.host_op(host_op)),
             (None, None) => Summary::worst().clone(),
-        }
+        };
+        Inferred { summary, callees: Vec::new() }
     }
 }

@@ -1,31 +1,42 @@
 //! Depth-first numbering of a graph.
 
-use super::{Graph, Node};
-use crate::tables::{ABSENT, refill};
+use super::graph::{Graph, Node};
+use crate::ir::{SideTable, entity};
+
+entity! {
+    /// A node's place in an order.
+    struct Rank "rank"
+}
 
 /// The reachable nodes of a graph in reverse postorder.
 ///
 /// Every edge goes forward in this order, except the *retreating* ones, which close a cycle.
 /// Where it has the choice, a node's first successor comes first.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Order<N> {
     reverse_postorder: Vec<N>,
-    /// By node: its place in `reverse_postorder`.
-    positions: Vec<u32>,
-    /// By node: its number in the preorder of the search.
-    numbers: Vec<u32>,
-    /// By preorder number: the node, and the number of its parent in the search tree.
-    search_tree: Vec<(N, u32)>,
+    /// Each node's place in `reverse_postorder`.
+    positions: SideTable<N, Option<Rank>>,
+    /// Each node's number in the preorder of the search.
+    numbers: SideTable<N, Option<Rank>>,
+    /// In preorder: the node, and the number of its parent in the search tree.
+    search_tree: Vec<(N, Option<Rank>)>,
     /// Edges still to follow, as the target and the number of the source.
-    stack: Vec<(N, u32)>,
+    stack: Vec<(N, Option<Rank>)>,
+}
+
+impl<N: std::fmt::Debug> std::fmt::Debug for Order<N> {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_tuple("Order").field(&self.reverse_postorder).finish()
+    }
 }
 
 impl<N> Default for Order<N> {
     fn default() -> Self {
         Self {
             reverse_postorder: Vec::new(),
-            positions: Vec::new(),
-            numbers: Vec::new(),
+            positions: SideTable::new(),
+            numbers: SideTable::new(),
             search_tree: Vec::new(),
             stack: Vec::new(),
         }
@@ -44,8 +55,8 @@ impl<N: Node> Order<N> {
     pub fn compute(&mut self, graph: &impl Graph<Node = N>) {
         let count = graph.node_count();
         let Self { reverse_postorder: finished, positions, numbers, search_tree, stack } = self;
-        refill(numbers, count, ABSENT);
-        refill(positions, count, ABSENT);
+        numbers.reset(count);
+        positions.reset(count);
         search_tree.clear();
         search_tree.reserve(count);
         finished.clear();
@@ -54,34 +65,35 @@ impl<N: Node> Order<N> {
             return;
         }
 
-        let mut current = ABSENT;
-        let mut climb = |search_tree: &[(N, u32)], mut from: u32, to: u32| {
-            while from != to {
-                let (node, parent) = search_tree[from as usize];
+        // Finishes the nodes on the path up the search tree from `from`, short of `to`.
+        let mut climb = |search_tree: &[(N, Option<Rank>)], mut from: Option<Rank>, to| {
+            while let Some(number) = from.filter(|_| from != to) {
+                let (node, parent) = search_tree[number.index()];
                 finished.push(node);
                 from = parent;
             }
         };
-        stack.push((graph.entry(), ABSENT));
+        let mut current = None;
+        stack.push((graph.entry(), None));
         while let Some((node, parent)) = stack.pop() {
-            if numbers[node.index()] != ABSENT {
+            if numbers[node].is_some() {
                 continue;
             }
             climb(search_tree, current, parent);
-            current = search_tree.len() as u32;
-            numbers[node.index()] = current;
+            current = Some(Rank::from_index(search_tree.len()));
+            numbers[node] = current;
             search_tree.push((node, parent));
             for successor in graph.successors(node) {
-                if numbers[successor.index()] == ABSENT {
+                if numbers[successor].is_none() {
                     stack.push((successor, current));
                 }
             }
         }
-        climb(search_tree, current, ABSENT);
+        climb(search_tree, current, None);
 
         finished.reverse();
-        for (position, node) in finished.iter().enumerate() {
-            positions[node.index()] = position as u32;
+        for (position, &node) in finished.iter().enumerate() {
+            positions[node] = Some(Rank::from_index(position));
         }
     }
 
@@ -94,10 +106,7 @@ impl<N: Node> Order<N> {
     /// The place of `node` in [`reverse_postorder`](Self::reverse_postorder), if it is reachable.
     #[inline]
     pub fn position(&self, node: N) -> Option<usize> {
-        self.positions
-            .get(node.index())
-            .filter(|&&place| place != ABSENT)
-            .map(|&place| place as usize)
+        self.positions[node].map(Rank::index)
     }
 
     /// Whether a path leads from the entry to `node`.
@@ -112,15 +121,16 @@ impl<N: Node> Order<N> {
         matches!((self.position(source), self.position(target)), (Some(from), Some(to)) if to <= from)
     }
 
-    /// The number of `node` in the preorder of the search, or [`ABSENT`].
+    /// The number of `node` in the preorder of the search, if it is reachable.
     #[inline]
-    pub(crate) fn number(&self, node: N) -> u32 {
-        self.numbers[node.index()]
+    pub(crate) fn number(&self, node: N) -> Option<usize> {
+        self.numbers[node].map(Rank::index)
     }
 
-    /// By preorder number: the node and the number of its parent, [`ABSENT`] for the entry.
+    /// The node with this number in the preorder, and the number of its parent in the search tree.
     #[inline]
-    pub(crate) fn search_tree(&self) -> &[(N, u32)] {
-        &self.search_tree
+    pub(crate) fn searched(&self, number: usize) -> (N, Option<usize>) {
+        let (node, parent) = self.search_tree[number];
+        (node, parent.map(Rank::index))
     }
 }

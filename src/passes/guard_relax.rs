@@ -14,12 +14,14 @@
 //! it goes. Types then flow forward again and stay within the demands, so no operation receives a
 //! value outside what it relies on.
 //!
-//! A demand or a type changes at most once per tag and per level of layouts, so the pass is linear.
-//! A function with no `guard_type` or `guard_stack` costs nothing.
+//! Both directions are problems on the sparse solver (`demands`, `reflow`), over a graph of values and
+//! versions of slots (`graph`, `slots`). A demand or a type changes at most once per tag and per level
+//! of layouts, so the pass is linear. A function with no `guard_type` or `guard_stack` costs nothing.
 
 mod demands;
 mod graph;
 mod query;
+mod reflow;
 mod slots;
 mod testable;
 mod uses;
@@ -28,11 +30,13 @@ pub use query::{GuardFate, TypeDemands};
 
 use super::{Context, Outcome, Pass, Remark};
 use crate::analysis::SsaRepair;
-use crate::ir::{Editor, Inst, Module, Op, Topic, Type};
-use crate::passes::manager::{Configurable, Setting};
+use crate::ir::{Editor, Inst, Module, Op, Topic, Type, Value};
+use crate::passes::manager::{Configurable, Setting, counted};
 
 use demands::Demands;
-use graph::{Guard, Source};
+use graph::{Guard, Source, TypeGraph};
+use reflow::Widened;
+use slots::SlotLinks;
 use testable::Types;
 
 /// The pass `guard_relax`: weakens or removes `guard_type` and `guard_stack`.
@@ -81,41 +85,82 @@ impl Pass for GuardRelax {
             return;
         }
         let types = Types::new(editor.module(), self.exact_tags);
-        context.with_scratch(|demands: &mut Demands, context| {
-            let cfg = context.cfg(editor);
-            let source = Source { types, function: editor, cfg: &cfg };
-            if !demands.solve_without_slots(source) {
-                let dominators = context.dominators(editor);
-                let is_solved = context.with_scratch(|ssa: &mut SsaRepair, context| {
-                    demands.solve_with_slots(source, &dominators, ssa, |steps| context.work(steps))
-                });
-                if !is_solved {
-                    return;
-                }
-            }
-            if !context.work(demands.take_work()) {
+        context.with_scratch(|scratch: &mut Scratch, context| {
+            if !scratch.solve_demands(editor, context, types) {
                 return;
             }
+            let Scratch { graph, demands, widened, .. } = scratch;
             // A guard that keeps its type is always safe, so fuel may run out anywhere.
-            for guard in demands.graph.guards.iter_mut().filter(|guard| guard.changes()) {
+            for guard in graph.guards.iter_mut().filter(|guard| guard.changes()) {
                 if !context.decide() {
                     guard.relaxed = Some(guard.tested);
                 }
             }
-            demands.reflow(types);
-            for guard in &demands.graph.guards {
+            if !widened.after_relaxing(types, graph, demands, |steps| context.work(steps)) {
+                return;
+            }
+            for guard in graph.guards.iter() {
                 context.remark(|| report(editor, types, guard));
             }
-            retype_values(editor, types, demands);
-            for guard in demands.graph.guards.iter().filter(|guard| guard.changes()) {
+            retype_values(editor, types, widened.values(graph));
+            for guard in graph.guards.iter().filter(|guard| guard.changes()) {
                 rewrite_guard(editor, types, guard.inst, guard.relaxed);
             }
         });
     }
 }
 
-fn retype_values(editor: &mut Editor<'_>, types: Types<'_>, demands: &Demands) {
-    for (value, ty) in demands.widened_values() {
+#[derive(Default)]
+struct Scratch {
+    graph: TypeGraph,
+    slots: SlotLinks,
+    demands: Demands,
+    widened: Widened,
+}
+
+impl Scratch {
+    /// Finds each guard's widest type, and says whether the budget lasted.
+    fn solve_demands(
+        &mut self,
+        editor: &Editor<'_>,
+        context: &mut Context,
+        types: Types<'_>,
+    ) -> bool {
+        let Self { graph, slots, demands, .. } = self;
+        let cfg = context.cfg(editor);
+        let source = Source { types, function: editor, cfg: &cfg };
+        graph.build(source);
+        // Linking the slots costs more than all the rest, and most demands never reach one.
+        if !graph.has_typed_slots {
+            let is_solved = demands.solve(source, graph, |steps| context.work(steps));
+            if !is_solved || !demands.hold_an_unlinked_load(graph) {
+                return is_solved;
+            }
+        }
+        let dominators = context.dominators(editor);
+        let is_linked = context.with_scratch(|ssa: &mut SsaRepair, context| {
+            slots.add_to(graph, source, &dominators, ssa, |steps| context.work(steps))
+        });
+        if is_linked && let Some(first) = slots.hard.iter().next() {
+            context.remark(|| {
+                let count = counted(slots.hard.len(), "slot");
+                let message = format!(
+                    "following types through {count}, from {first} up, would take too long; \
+                     the guards on their values stay"
+                );
+                Remark::new(Outcome::Missed, "hard_slots", None, message)
+            });
+        }
+        is_linked && demands.solve(source, graph, |steps| context.work(steps))
+    }
+}
+
+fn retype_values(
+    editor: &mut Editor<'_>,
+    types: Types<'_>,
+    widened: impl Iterator<Item = (Value, Type)>,
+) {
+    for (value, ty) in widened {
         let ty = types.in_repr(ty, editor.repr(value));
         editor.set_type(value, ty);
         if let Some(inst) = editor.defining_inst(value)

@@ -24,6 +24,7 @@ mod objects;
 mod pipelines;
 mod putstack_sink;
 mod scalar_replace;
+mod slot_merges;
 mod values;
 
 pub use calls::{CallSite, Inline, InlineError, InlinePolicy, PruneCalls, Summarize, inline_call};

@@ -12,22 +12,31 @@
 //! value. A `put_stack` only makes its slot pending. The store reappears before an operation that
 //! reads or may write the slot, and an exit makes it from its frame state. Where paths meet, the
 //! block picks one of the two, and each edge stores or loads to match. Every reader thus sees what it
-//! saw before, whatever the blocks pick; they pick so that no path gains a store, but for one per
-//! slot on leaving a loop.
+//! saw before, whatever the blocks pick. They pick by the [`Deferral`] lattice, so that no path gains
+//! a store, but for one per slot on leaving a loop.
 //!
-//! Slots are planned 128 at a time, each group in time linear in the function. A function that has
-//! no `put_stack` or `get_stack` costs nothing.
+//! Slots are planned 128 at a time, each group in time linear in the function. A slot whose block
+//! parameters or stores would outgrow the function stays in memory (`limits`). A function that has no
+//! `put_stack` or `get_stack` costs nothing.
 
 mod accesses;
 mod cells;
+mod deferral;
+mod effects;
 mod flow;
+mod limits;
 mod rewrite;
-mod summaries;
 mod sweep;
 
+use self::accesses::Accesses;
+use self::cells::{Group, Numbering};
+use self::deferral::Deferral;
+use self::effects::Effects;
+use self::flow::Flow;
+use self::limits::Limits;
 use super::{Context, Pass};
 use crate::analysis::{Cfg, Dominators, Loops, SsaRepair};
-use crate::ir::{Block, Editor, Topic};
+use crate::ir::{Block, Editor, Function, Module, Topic};
 
 /// The pass `putstack_sink`: keeps stack slots in values, and stores them only for what reads them.
 #[derive(Clone, Debug, Default)]
@@ -43,22 +52,42 @@ impl PutstackSink {
 
 #[derive(Default)]
 struct Scratch {
-    numbering: cells::Numbering,
-    accesses: accesses::Accesses,
-    flow: flow::Flow,
+    numbering: Numbering,
+    facts: Facts,
     sweep: sweep::Scratch,
     plan: rewrite::Plan,
 }
 
+/// What is known of one group before the sweep.
+#[derive(Default)]
+struct Facts {
+    accesses: Accesses,
+    effects: Effects,
+    flow: Flow,
+}
+
+impl Facts {
+    /// Solves the group that `accesses` describes, and says whether `may_work` let it finish.
+    fn solve(
+        &mut self,
+        control: ControlFlow<'_>,
+        group: Group<'_>,
+        may_work: impl FnMut(usize) -> bool,
+    ) -> bool {
+        self.effects.summarize(control, group, &self.accesses);
+        self.flow.solve(control, &self.effects, may_work)
+    }
+}
+
 /// The control flow as it was before the pass split any edge.
 #[derive(Clone, Copy)]
-struct Shape<'a> {
+struct ControlFlow<'a> {
     cfg: &'a Cfg,
     dominators: &'a Dominators<Block>,
     loops: &'a Loops<Block>,
 }
 
-impl<'a> Shape<'a> {
+impl<'a> ControlFlow<'a> {
     fn blocks(self) -> &'a [Block] {
         self.dominators.order().reverse_postorder()
     }
@@ -78,28 +107,63 @@ impl Pass for PutstackSink {
         if !editor.has_any(Topic::SlotValue) {
             return;
         }
-        context.with_scratch(|Scratch { numbering, accesses, flow, sweep, plan }, context| {
+        context.with_scratch(|Scratch { numbering, facts, sweep, plan }, context| {
             if !context.work(editor.inst_count()) || !numbering.choose_slots(editor, context) {
                 return;
             }
             let (cfg, dominators, loops) =
                 (context.cfg(editor), context.dominators(editor), context.loops(editor));
-            let shape = Shape { cfg: &cfg, dominators: &dominators, loops: &loops };
+            let control = ControlFlow { cfg: &cfg, dominators: &dominators, loops: &loops };
             context.with_scratch(|ssa: &mut SsaRepair, context| {
                 ssa.clear();
                 plan.clear();
-                accesses.find_points(editor, shape, numbering);
+                facts.accesses.find_points(editor, control, numbering);
+                let mut limits = Limits::new(editor, control, &facts.accesses);
                 for group in numbering.groups() {
-                    accesses.describe(editor, context, shape, group);
-                    let visits = flow.solve(shape, accesses);
-                    if !context.work(accesses.cost() + visits) {
+                    if !context.work(facts.accesses.steps_per_group()) {
                         break;
                     }
-                    sweep.plan(editor, ssa, plan, sweep::Facts { shape, group, accesses, flow });
+                    facts.accesses.describe(editor, control, group);
+                    limits.bound_pending(context, group, &mut facts.accesses);
+                    if !facts.solve(control, group, |steps| context.work(steps)) {
+                        break;
+                    }
+                    let inputs = sweep::Inputs { control, group, facts };
+                    sweep.plan(context, ssa, plan, &mut limits, inputs);
                 }
-                ssa.solve(editor, &cfg, &dominators);
-                plan.apply(editor, context, ssa, &cfg);
+                context.revocably(editor, |editor, context, interrupt| {
+                    plan.apply(editor, context, ssa, control, interrupt)
+                });
             });
         });
+    }
+}
+
+/// Tells `note` the [`Deferral`] of each slot that is live at the start of each block, in words.
+pub(crate) fn describe_deferrals(
+    module: &Module,
+    function: &Function,
+    mut note: impl FnMut(Block, String),
+) {
+    // Finding the points splits each `guard_stack`, which leaves the blocks as they are.
+    let mut copy = function.clone();
+    let mut editor = Editor::new(&mut copy, module);
+    let (editor, context) = (&mut *editor.batch(), &mut Context::default());
+    let Scratch { mut numbering, mut facts, .. } = Scratch::default();
+    numbering.choose_slots(editor, context);
+    let (cfg, dominators, loops) =
+        (context.cfg(editor), context.dominators(editor), context.loops(editor));
+    let control = ControlFlow { cfg: &cfg, dominators: &dominators, loops: &loops };
+    facts.accesses.find_points(editor, control, &numbering);
+    for group in numbering.groups() {
+        facts.accesses.describe(editor, control, group);
+        facts.solve(control, group, |_| true);
+        for &block in control.blocks() {
+            let deferral: Deferral = facts.flow.past(block).deferral;
+            for cell in facts.flow.future(&facts.effects, block).live.members() {
+                let (slot, format) = group.cells()[cell];
+                note(block, format!("{slot} {format}: {}", deferral.name_of(cell)));
+            }
+        }
     }
 }

@@ -86,14 +86,47 @@ impl SsaRepair {
         dominators: &Dominators<Block>,
         limit: usize,
     ) -> Option<usize> {
-        let (nodes, merges, inputs) = (self.nodes.len(), self.merges.len(), self.inputs.len());
-        let data = self.variables[variable];
-        let price = self.place_variable(data, cfg, dominators, limit);
+        let sizes = [self.nodes.len(), self.merges.len(), self.inputs.len()];
+        let price = self.place_variable(self.variables[variable], cfg, dominators, limit);
+        self.undo_placement(&[variable], sizes);
+        price
+    }
+
+    /// Places the merges of these variables ahead of solving, and returns their total
+    /// [price](Self::price). If that is over `limit`, it [abandons](Self::abandon) them all instead.
+    /// Either way, they must not be mentioned again.
+    pub(crate) fn place_or_abandon(
+        &mut self,
+        variables: &[Variable],
+        cfg: &Cfg,
+        dominators: &Dominators<Block>,
+        limit: usize,
+    ) -> Option<usize> {
+        let sizes = [self.nodes.len(), self.merges.len(), self.inputs.len()];
+        let price = variables.iter().try_fold(0, |spent, &variable| {
+            let data = self.variables[variable];
+            Some(spent + self.place_variable(data, cfg, dominators, limit - spent)?)
+        });
+        if price.is_none() {
+            self.undo_placement(variables, sizes);
+        }
+        self.abandon(variables);
+        price
+    }
+
+    /// Makes solving skip these variables. A read of one that is not yet resolved stays opaque.
+    pub(crate) fn abandon(&mut self, variables: &[Variable]) {
+        variables.iter().for_each(|&variable| self.variables[variable].reads = None);
+    }
+
+    fn undo_placement(&mut self, variables: &[Variable], [nodes, merges, inputs]: [usize; 3]) {
         self.nodes.truncate(nodes);
         self.merges.truncate(merges);
         self.inputs.truncate(inputs);
-        list(&self.events, data.reads).for_each(|(_, read)| self.nodes[read.node] = Node::Open);
-        price
+        for &variable in variables {
+            list(&self.events, self.variables[variable].reads)
+                .for_each(|(_, read)| self.nodes[read.node] = Node::Open);
+        }
     }
 
     /// Resolves the reads of one variable, and returns its [price](Self::price).

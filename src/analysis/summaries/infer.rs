@@ -1,4 +1,9 @@
-//! Infers a summary: sweeps over the code, whatever the path, until no value may refer to more.
+//! Infers a function's summary from those of its callees, by a flow-insensitive points-to analysis.
+//!
+//! This file has a fixpoint loop of its own, because neither solver fits. There is no state for each
+//! program point, only one abstract heap for the whole function, and nearly every instruction that
+//! matters reads it. So a worklist would queue them all at each change to the heap. Sweeps in reverse
+//! postorder do that same work without lists of uses, and usually end after two or three.
 
 use std::rc::Rc;
 
@@ -10,24 +15,31 @@ use super::summary::{May, Summary};
 use super::usage::{Usage, Uses};
 use crate::analysis::FirstUses;
 use crate::ir::{
-    Block, Const, Field, FieldRole, Frame, Func, Function, HeapClass, HostOp, Inst, Module, Op,
-    Operand, Slot, SlotAccess, SlotSet, State, Value,
+    Block, Const, EntitySet, Field, FieldRole, Frame, Func, Function, HeapClass, HostOp, Inst,
+    Module, Op, Operand, SideTable, Slot, SlotAccess, SlotSet, State, Value,
 };
 
 /// Code whose values still change after this many sweeps gets the worst summary.
 const MAX_SWEEPS: usize = 32;
+/// A set of slots with more ranges becomes one range, so that each call costs a bounded time.
+const MAX_SLOT_RANGES: usize = 64;
 const EVERYTHING: &[HeapClass] = &[HeapClass::ALL];
 
 /// The code to summarize.
 pub(super) struct Scope {
     /// In reverse postorder.
     pub(super) blocks: Vec<Block>,
-    /// By block index.
-    pub(super) is_inside: Vec<bool>,
+    pub(super) inside: EntitySet<Block>,
     pub(super) inputs: Vec<Value>,
     /// The values that other blocks use.
     pub(super) outputs: Vec<Value>,
     pub(super) has_cycle: bool,
+}
+
+/// A summary, with the functions whose own it includes.
+pub(super) struct Inferred {
+    pub(super) summary: Summary,
+    pub(super) callees: Vec<Func>,
 }
 
 pub(super) struct Inference<'a> {
@@ -37,10 +49,10 @@ pub(super) struct Inference<'a> {
     scope: &'a Scope,
     heap: Heap,
     /// What each value may refer to.
-    places: Vec<Places>,
+    places: SideTable<Value, Places>,
     sites: FxHashMap<Inst, Places>,
     host_ops: FxHashMap<HostOp, Rc<Summary>>,
-    /// The sites whose objects are new, which a call's need not be.
+    /// The sites that make new objects. The site of a call may only hand back old ones.
     created: Places,
     returned: Places,
     /// The temporal mark, once the path taken may depend on an effect.
@@ -49,10 +61,12 @@ pub(super) struct Inference<'a> {
     slots_written: SlotSet,
     summary: Summary,
     converged: bool,
-    /// Of this sweep.
+    /// The functions that this sweep has seen called.
+    callees: Vec<Func>,
+    /// The parts of frame states that this sweep has visited.
     first_uses: FirstUses,
-    /// Whether any frame pins a value.
-    may_pin: bool,
+    /// The frames that pin a value, or have a parent that does.
+    pinning: EntitySet<Frame>,
     /// Whether the call being followed may exit through its frame state.
     call_may_exit: bool,
 }
@@ -70,7 +84,7 @@ impl<'a> Inference<'a> {
             function,
             scope,
             heap: Heap::default(),
-            places: vec![Places::NONE; function.value_bound()],
+            places: SideTable::new(),
             sites: FxHashMap::default(),
             host_ops: FxHashMap::default(),
             created: Places::NONE,
@@ -82,19 +96,21 @@ impl<'a> Inference<'a> {
             converged: false,
             first_uses: FirstUses::default(),
             call_may_exit: false,
-            may_pin: (0..function.frame_bound()).any(|index| {
-                let values = function.frame(Frame::from_index(index)).values();
-                values.iter().any(|operand| matches!(operand, Operand::Pinned(_)))
-            }),
+            callees: Vec::new(),
+            pinning: pinning_frames(function),
         }
     }
 
-    pub(super) fn run(&mut self) -> Summary {
+    /// The summary is the worst if `may_work`, which is told of each block visited, says no.
+    pub(super) fn run(&mut self, may_work: &mut dyn FnMut(usize) -> bool) -> Inferred {
+        self.places.reset(self.function.value_bound());
         let inputs: Vec<_> = self.scope.inputs.iter().map(|&input| self.add_input(input)).collect();
         self.add_sites();
-        self.converged = (0..MAX_SWEEPS).any(|_| !self.sweep());
+        self.converged =
+            (0..MAX_SWEEPS).map_while(|_| self.sweep(may_work)).any(|changed| !changed);
+        let callees = std::mem::take(&mut self.callees);
         if !self.converged {
-            return Summary::worst().clone();
+            return Inferred { summary: Summary::worst().clone(), callees };
         }
         let returned = self.heap.reach(self.returned);
         self.heap.note(returned, Uses::RETURNED, &[], &[]);
@@ -108,7 +124,7 @@ impl<'a> Inference<'a> {
         summary.returns_created =
             !((self.returned & self.created) - self.heap.captured()).is_empty();
         summary.returns_temporal = !(returned & Places::TEMPORAL).is_empty();
-        summary.finish()
+        Inferred { summary: summary.finish(), callees }
     }
 
     pub(super) fn is_temporal(&self, value: Value) -> bool {
@@ -117,7 +133,7 @@ impl<'a> Inference<'a> {
 
     fn add_input(&mut self, input: Value) -> Places {
         let place = if self.is_object(input) { self.heap.add_input() } else { Places::NONE };
-        self.places[input.index()] = place;
+        self.places[input] = place;
         place
     }
 
@@ -133,17 +149,19 @@ impl<'a> Inference<'a> {
         }
     }
 
-    /// Says whether anything changed.
-    fn sweep(&mut self) -> bool {
+    /// Says whether anything changed, or `None` if `may_work` has said no.
+    fn sweep(&mut self, may_work: &mut dyn FnMut(usize) -> bool) -> Option<bool> {
         let (function, scope) = (self.function, self.scope);
         let control = self.control;
         self.heap.changed = false;
         self.first_uses.clear(function);
+        self.callees.clear();
         for &block in &scope.blocks {
-            function.insts(block).for_each(|inst| self.inst(inst));
+            let steps = function.insts(block).map(|inst| self.inst(inst)).fold(0, |n, ()| n + 1);
+            may_work(steps).then_some(())?;
             for &edge in function.edges(block) {
                 let target = function.target(edge);
-                if scope.is_inside[target.index()] {
+                if scope.inside.contains(target) {
                     for (&param, &arg) in
                         function.params(target).iter().zip(function.edge_args(edge))
                     {
@@ -157,7 +175,7 @@ impl<'a> Inference<'a> {
             self.returned |= self.of(output);
             self.heap.expose(self.heap.reach(self.of(output)));
         }
-        self.heap.changed || self.control != control
+        Some(self.heap.changed || self.control != control)
     }
 
     fn is_object(&self, value: Value) -> bool {
@@ -167,14 +185,14 @@ impl<'a> Inference<'a> {
     fn of(&self, value: Value) -> Places {
         match self.function.as_const(value) {
             Some(Const::Outside(_)) => Places::OUTSIDE,
-            _ => self.places[value.index()],
+            _ => self.places[value],
         }
     }
 
     /// Says whether the value may now refer to more.
     fn define(&mut self, value: Value, places: Places) -> bool {
         let places = if self.is_object(value) { places } else { places & Places::TEMPORAL };
-        let known = &mut self.places[value.index()];
+        let known = &mut self.places[value];
         let grew = !(places - *known).is_empty();
         *known |= places;
         grew
@@ -286,16 +304,16 @@ impl<'a> Inference<'a> {
 
     fn touch_slots(&mut self, access: &SlotAccess, base: Slot) {
         if !access.is_none() {
-            self.slots_read.union_with(&access.reads().shifted(base));
-            self.slots_written.union_with(&access.may_write().shifted(base));
-            self.slots_written.union_with(&access.writes().shifted(base));
+            add_slots(&mut self.slots_read, &access.reads().shifted(base));
+            add_slots(&mut self.slots_written, &access.may_write().shifted(base));
+            add_slots(&mut self.slots_written, &access.writes().shifted(base));
         }
     }
 
     /// `cause` has the temporal mark if it takes an effect to decide whether the instruction throws.
     fn throw(&mut self, inst: Inst, cause: Places) {
         match self.function.handler(inst) {
-            Some((_, handler)) if self.scope.is_inside[handler.index()] => self.control |= cause,
+            Some((_, handler)) if self.scope.inside.contains(handler) => self.control |= cause,
             _ => self.summary.may.throw = true,
         }
     }
@@ -304,7 +322,7 @@ impl<'a> Inference<'a> {
         let function = self.function;
         let mut first_uses = std::mem::take(&mut self.first_uses);
         for frame in first_uses.new_frames(function, state) {
-            self.slots_read.union_with(function.frame(frame).live());
+            add_slots(&mut self.slots_read, function.frame(frame).live());
         }
         let (mut held, mut pinned) = (Places::NONE, Places::NONE);
         first_uses.for_each_operand(function, state, |operand| match operand {
@@ -322,6 +340,28 @@ impl<'a> Inference<'a> {
     /// An exit hands these to the host's interpreter.
     fn hold(&mut self, held: Places) {
         self.heap.note(self.heap.reach(held), Uses::HELD, EVERYTHING, &[]);
+    }
+}
+
+fn pinning_frames(function: &Function) -> EntitySet<Frame> {
+    let mut pinning = EntitySet::new();
+    // A frame is made after its parent.
+    for frame in (0..function.frame_bound()).map(Frame::from_index) {
+        let data = function.frame(frame);
+        if data.parent().is_some_and(|parent| pinning.contains(parent))
+            || data.values().iter().any(|operand| matches!(operand, Operand::Pinned(_)))
+        {
+            pinning.insert(frame);
+        }
+    }
+    pinning
+}
+
+fn add_slots(slots: &mut SlotSet, more: &SlotSet) {
+    slots.union_with(more);
+    if !more.is_empty() && slots.ranges().nth(MAX_SLOT_RANGES).is_some() {
+        let hull = slots.ranges().reduce(|first, last| first.start..last.end);
+        *slots = SlotSet::range(hull.expect("it has ranges"));
     }
 }
 
@@ -369,6 +409,7 @@ impl Inference<'_> {
     }
 
     fn call_known(&mut self, inst: Inst, callee: Func, args: &[Value]) -> Places {
+        self.callees.push(callee);
         self.enter(inst, self.summaries.of_call(callee, self.function.state_of(inst)), args)
     }
 
@@ -389,7 +430,7 @@ impl Inference<'_> {
         aliases
     }
 
-    /// Takes on all that a callee does.
+    /// Adds all that a callee does to the summary.
     fn enter(&mut self, inst: Inst, callee: &Summary, args: &[Value]) -> Places {
         let function = self.function;
         self.summary.reads.extend(callee.reads());
@@ -403,7 +444,8 @@ impl Inference<'_> {
         }
         if let Some(state) = function.state_of(inst) {
             // The host may look at a pinned value without an exit.
-            if callee.may.exit || callee.may.act || (self.may_pin && function.has_pinned(state)) {
+            let pins = self.pinning.contains(function.state(state).frame());
+            if callee.may.exit || callee.may.act || pins {
                 self.exit(state);
                 self.call_may_exit = true;
             }
@@ -422,7 +464,7 @@ impl Inference<'_> {
         aliases | self.call_back(called)
     }
 
-    /// Puts objects to a callee's usage, and adds those that it calls to `called`.
+    /// Applies a callee's usage of a parameter to `objects`, and adds those that it calls to `called`.
     fn pass(&mut self, objects: Places, usage: &Usage, called: &mut Places) -> Places {
         let mut aliases = Places::NONE;
         for (objects, uses) in [(objects, usage.own), (self.heap.beyond(objects), usage.reached)] {
@@ -452,7 +494,8 @@ impl Inference<'_> {
         aliases
     }
 
-    /// Lets closures be called with arguments that are accounted for elsewhere.
+    /// Applies what calling these closures does to the closures themselves. The caller of this has
+    /// already accounted for the other arguments and the effects.
     fn call_back(&mut self, mut closures: Places) -> Places {
         let (mut aliases, mut done) = (Places::NONE, Places::NONE);
         while let Some(closure) = (closures - done).each().next() {

@@ -25,7 +25,7 @@ impl Places {
     pub(super) const NONE: Places = Places(0);
     /// Any object that other code can reach.
     pub(super) const OUTSIDE: Places = Places(1);
-    /// No object, but a mark that travels as one does: the value depends on an effect.
+    /// Not a place but a taint, which flows as places do: the value depends on an effect.
     pub(super) const TEMPORAL: Places = Places(2);
     const SITES: Places = Places(u128::MAX << FIRST_SITE);
 
@@ -121,9 +121,9 @@ struct Path {
 
 #[derive(Debug, Default)]
 struct Site {
-    /// What may be in any field.
+    /// What has been stored into an unknown field, so that a load of any field may give it.
     anywhere: Places,
-    /// What may be in some field.
+    /// The union of what all its fields may hold.
     somewhere: Places,
     /// The code that all its objects have.
     code: Option<Func>,
@@ -236,7 +236,7 @@ impl Heap {
         }
     }
 
-    /// Lets code that is not seen here store into those of these objects that were created here.
+    /// Notes that unknown code may store into these objects. Only sites have contents to update.
     pub(super) fn expose(&mut self, objects: Places) {
         self.fill(objects, None, Places::OUTSIDE | Places::TEMPORAL);
     }

@@ -1,10 +1,10 @@
 //! The summary of some blocks, with the values that they create.
 
-use super::infer::{Inference, Scope};
+use super::infer::{Inference, Inferred, Scope};
 use super::{Summaries, Summary};
 use crate::analysis::{Cfg, FirstUses};
 use crate::dataflow::Order;
-use crate::ir::{Block, Function, Module, Op, Value};
+use crate::ir::{Block, EntitySet, Function, Module, Op, Value};
 
 /// What some blocks of a function do, and which values they create.
 ///
@@ -27,10 +27,21 @@ impl Region {
         function: &Function,
         blocks: impl IntoIterator<Item = Block>,
     ) -> Self {
+        Self::within_budget(summaries, module, function, blocks, &mut |_| true)
+    }
+
+    /// Once `may_work` says no, the summary is the worst and every created value is temporal.
+    pub(crate) fn within_budget(
+        summaries: &Summaries,
+        module: &Module,
+        function: &Function,
+        blocks: impl IntoIterator<Item = Block>,
+        may_work: &mut dyn FnMut(usize) -> bool,
+    ) -> Self {
         let mut scope = scope_of(function, blocks);
         let created = find_boundary(function, &mut scope);
         let mut inference = Inference::new(summaries, module, function, &scope);
-        let summary = inference.run();
+        let summary = inference.run(may_work).summary;
         let is_object =
             |&value: &Value| match function.defining_inst(value).map(|it| function.op(it)) {
                 Some(Op::New(_)) => true,
@@ -76,68 +87,61 @@ pub(super) fn summarize_function(
     summaries: &Summaries,
     module: &Module,
     function: &Function,
-) -> Summary {
+    may_work: &mut dyn FnMut(usize) -> bool,
+) -> Inferred {
     let mut scope = scope_of(function, function.blocks());
     scope.inputs = function.params(function.entry()).to_vec();
-    Inference::new(summaries, module, function, &scope).run()
+    Inference::new(summaries, module, function, &scope).run(may_work)
 }
 
-/// The reachable ones of these blocks, as yet without inputs and outputs.
+/// The scope of those of `blocks` that are reachable. Its inputs and outputs are still empty.
 fn scope_of(function: &Function, blocks: impl IntoIterator<Item = Block>) -> Scope {
     let entry = function.entry();
     // A function of one block needs no graph.
     let order = (!function.edges(entry).is_empty()).then(|| Order::new(&Cfg::new(function)));
     let is_reachable = |block| order.as_ref().map_or(block == entry, |it| it.is_reachable(block));
-    let mut is_inside = vec![false; function.block_bound()];
-    for block in blocks {
-        if function.has_block(block) && is_reachable(block) {
-            is_inside[block.index()] = true;
-        }
-    }
+    let inside: EntitySet<Block> =
+        blocks.into_iter().filter(|&it| function.has_block(it) && is_reachable(it)).collect();
     let mut blocks =
         order.as_ref().map_or_else(|| vec![entry], |it| it.reverse_postorder().to_vec());
-    blocks.retain(|block| is_inside[block.index()]);
+    blocks.retain(|&block| inside.contains(block));
     let has_cycle = order.is_some_and(|order| {
         blocks.iter().any(|&block| {
             let mut targets = function.edges(block).iter().map(|&edge| function.target(edge));
-            targets.any(|target| is_inside[target.index()] && order.is_retreating(block, target))
+            targets.any(|target| inside.contains(target) && order.is_retreating(block, target))
         })
     });
-    Scope { blocks, is_inside, inputs: Vec::new(), outputs: Vec::new(), has_cycle }
+    Scope { blocks, inside, inputs: Vec::new(), outputs: Vec::new(), has_cycle }
 }
 
 /// Fills in the inputs and the outputs, and returns the created values.
 fn find_boundary(function: &Function, scope: &mut Scope) -> Vec<Value> {
-    let Scope { blocks, is_inside, inputs, outputs, .. } = scope;
-    let mut is_entered = vec![false; function.block_bound()];
-    is_entered[function.entry().index()] = true;
-    let others = || function.blocks().filter(|block| !is_inside[block.index()]);
-    for &edge in others().flat_map(|block| function.edges(block)) {
-        is_entered[function.target(edge).index()] = true;
-    }
+    let Scope { blocks, inside, inputs, outputs, .. } = scope;
+    let others = || function.blocks().filter(|&block| !inside.contains(block));
+    let targets = others().flat_map(|block| function.edges(block)).map(|&it| function.target(it));
+    let entered: EntitySet<Block> = targets.chain([function.entry()]).collect();
     let mut created = Vec::new();
     for &block in &*blocks {
-        let params = if is_entered[block.index()] { &mut *inputs } else { &mut created };
+        let params = if entered.contains(block) { &mut *inputs } else { &mut created };
         params.extend_from_slice(function.params(block));
         created.extend(function.insts(block).flat_map(|inst| function.results(inst)));
     }
-    let mut is_known = vec![false; function.value_bound()];
-    inputs.iter().chain(&created).for_each(|value| is_known[value.index()] = true);
+    let mut known: EntitySet<Value> = inputs.iter().chain(&created).copied().collect();
     let mut first_uses = FirstUses::default();
     first_uses.clear(function);
     for block in others() {
         for_each_use(function, block, &mut first_uses, |value| {
-            outputs.extend(is_known[value.index()].then_some(value));
+            outputs.extend(known.contains(value).then_some(value));
         });
     }
     first_uses.clear(function);
     for &block in &*blocks {
         for_each_use(function, block, &mut first_uses, |value| {
-            let is_new = !std::mem::replace(&mut is_known[value.index()], true);
+            let is_new = known.insert(value);
             inputs.extend((is_new && function.as_const(value).is_none()).then_some(value));
         });
         for &edge in function.edges(block) {
-            if !is_inside[function.target(edge).index()] {
+            if !inside.contains(function.target(edge)) {
                 outputs.extend_from_slice(function.edge_args(edge));
             }
         }

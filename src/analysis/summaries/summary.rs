@@ -1,9 +1,9 @@
 //! The summary of one function or region.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use super::usage::{Classes, Usage};
-use crate::ir::{HeapClass, HostOpDecl, Param, SlotAccess};
+use crate::ir::{HeapClass, HostOpDecl, Param, SlotAccess, SlotSet};
 
 /// What a function may do. All that it does to objects of its own making is left out.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,7 +31,7 @@ pub(super) struct May {
     pub(super) exit: bool,
     pub(super) trap: bool,
     pub(super) diverge: bool,
-    /// Do something that the host counts on, though nothing here sees it. That may end an assumption.
+    /// Have an effect that only the host can observe, which may end an assumption.
     pub(super) act: bool,
 }
 
@@ -68,11 +68,45 @@ static WORST: LazyLock<Summary> = LazyLock::new(|| Summary {
 });
 
 impl Summary {
+    /// Raises an inferred summary to that of a call that may run either function, and says whether
+    /// it rose. Unlike a declared summary, an inferred one has no slots that it surely writes.
+    pub(super) fn join(&mut self, other: &Self) -> bool {
+        let union = |left: &SlotSet, right: &SlotSet| {
+            let mut all = left.clone();
+            all.union_with(right);
+            all
+        };
+        let (mine, theirs) = (&self.slots, &other.slots);
+        let positions = 0..self.params.len().max(other.params.len());
+        let mut joined = Self {
+            params: positions.map(|it| self.param(it).joined(other.param(it))).collect(),
+            rest: self.rest.joined(&other.rest),
+            reads: self.reads.joined(&other.reads),
+            writes: self.writes.joined(&other.writes),
+            slots: SlotAccess::none()
+                .with_reads(union(mine.reads(), theirs.reads()))
+                .with_may_write(union(mine.may_write(), theirs.may_write())),
+            may: self.may,
+            returns_created: self.returns_created || other.returns_created,
+            returns_temporal: self.returns_temporal || other.returns_temporal,
+            calls_given_code: self.calls_given_code || other.calls_given_code,
+            stateless: None,
+        };
+        joined.may.add(other.may);
+        let joined = joined.finish();
+        let has_risen = joined != *self;
+        *self = joined;
+        has_risen
+    }
+}
+
+impl Summary {
     /// The summary of code of which nothing is known.
     pub fn worst() -> &'static Summary {
         &WORST
     }
 
+    /// The bottom of the lattice.
     pub(super) fn nothing() -> Self {
         Self {
             params: Vec::new(),
@@ -88,8 +122,9 @@ impl Summary {
         }
     }
 
-    pub(super) fn of_endless_recursion() -> Self {
-        Self { may: May { diverge: true, ..May::default() }, ..Self::nothing() }
+    pub(super) fn shared_bottom() -> Arc<Self> {
+        static BOTTOM: LazyLock<Arc<Summary>> = LazyLock::new(|| Arc::new(Summary::nothing()));
+        BOTTOM.clone()
     }
 
     pub(super) fn declared(decl: &HostOpDecl) -> Self {

@@ -35,6 +35,12 @@ impl Classes {
         }
     }
 
+    pub(super) fn joined(&self, other: &Self) -> Self {
+        let mut all = self.clone();
+        all.extend(other.as_slice());
+        all
+    }
+
     pub(super) fn as_slice(&self) -> &[HeapClass] {
         &self.0
     }
@@ -129,7 +135,28 @@ impl Usage {
         Self::declared(ArgUse::CAPTURED, &[HeapClass::ALL], &[HeapClass::ALL])
     }
 
-    /// The same, if what a frame state holds may be put to any use.
+    /// The least upper bound of two usages.
+    pub(super) fn joined(&self, other: &Self) -> Self {
+        if self.own | other.own == Uses::CAPTURED {
+            return Self::captured();
+        }
+        let mut bindings = self.bindings.clone();
+        for (field, usage) in &other.bindings {
+            match bindings.binary_search_by_key(field, |binding| binding.0) {
+                Ok(position) => bindings[position].1 = bindings[position].1.joined(usage),
+                Err(position) => bindings.insert(position, (*field, usage.clone())),
+            }
+        }
+        Self {
+            own: self.own | other.own,
+            reached: self.reached | other.reached,
+            reads: self.reads.joined(&other.reads),
+            writes: self.writes.joined(&other.writes),
+            bindings,
+        }
+    }
+
+    /// This usage, with every object that a frame state holds counted as captured.
     pub(super) fn capturing_held(&self) -> Self {
         if self.own.contains(Uses::HELD) {
             return Self::captured();

@@ -38,7 +38,9 @@ impl Pass for Summarize {
             return;
         }
         let summaries = context.summaries(editor);
-        let region = Region::new(&summaries, editor.module(), editor, editor.blocks());
+        let may_work = &mut |steps| context.work(steps);
+        let region =
+            Region::within_budget(&summaries, editor.module(), editor, editor.blocks(), may_work);
         for line in region.summary().display(editor.module()).to_string().lines() {
             context.remark(|| Remark::new(Outcome::Found, "summary", None, line));
         }

@@ -1,232 +1,264 @@
-//! Carries demands backward to the guards, and the relaxed types forward.
+//! Carries demands backward to the guards: the lattice of demands, on the sparse solver.
 //!
-//! A use may demand more than its operand's type gives: it then stands behind a test whose result it
-//! does not take, such as an `is_type` branch or a guard on another name for the value. We cannot
-//! tell what it relies on, so we *hold* the value: it and all its other names keep their types.
+//! A use may demand more than its operand's type gives. It must then depend on a test whose result it
+//! does not take, such as an `is_type` branch or a guard on another name for the value. The pass
+//! cannot tell which, so it *holds* the value: it and all its other names keep their types.
 
-use super::graph::{Guard, NodeId, Rule, Source, TypeGraph};
-use super::slots::SlotLinks;
+use super::graph::{Guard, GuardId, NodeId, Rule, Source, TypeGraph};
 use super::testable::Types;
 use super::uses::for_each_demand;
-use crate::analysis::{Dominators, SsaRepair};
-use crate::dataflow::DenseSet;
-use crate::ir::{Block, Inst, Type, Value, ValueDef};
-use crate::tables::refill;
+use crate::dataflow::{SparseAnalysis, SparseSolution};
+use crate::ir::{EntitySet, Inst, Recipe, TagSet, Type, Value, ValueDef};
 
+/// All that is demanded of a node. A narrower type is higher in the lattice, and so is being held.
 #[derive(Clone, Copy, Debug, PartialEq)]
-struct Bound {
-    ty: Type,
+struct Demand {
+    bound: Type,
     is_held: bool,
 }
 
-/// A demand on its way.
-#[derive(Clone, Copy, Debug)]
-struct Request {
-    node: NodeId,
-    bound: Bound,
-    user: Option<Inst>,
-}
-
-#[derive(Debug, Default)]
-pub(super) struct Demands {
-    pub(super) graph: TypeGraph,
-    slots: SlotLinks,
-    seen_recipes: DenseSet,
-    /// By node.
-    bounds: Vec<Bound>,
-    relaxed: Vec<Type>,
-    requests: Vec<Request>,
-    queue: Vec<NodeId>,
-    /// During a dry run: what it has overwritten.
-    trail: Option<Vec<(NodeId, Bound, Option<Guard>)>>,
-    needs_slots: bool,
-    work: usize,
-}
-
-impl Demands {
-    /// Finds every guard's widest type, unless a demand reaches a slot, and says whether it did.
-    pub(super) fn solve_without_slots(&mut self, source: Source<'_>) -> bool {
-        self.graph.build(source);
-        self.work = 0;
-        !self.graph.has_typed_slots && self.solve(source)
+impl Demand {
+    fn of(bound: Type) -> Self {
+        Self { bound, is_held: false }
     }
 
-    /// Goes on where that has failed, and says whether `may_work` let it finish.
-    pub(super) fn solve_with_slots(
-        &mut self,
-        source: Source<'_>,
-        dominators: &Dominators<Block>,
-        ssa: &mut SsaRepair,
-        may_work: impl FnMut(usize) -> bool,
-    ) -> bool {
-        for guard in &mut self.graph.guards {
-            (guard.relaxed, guard.blame) = (None, None);
-        }
-        let is_linked = self.slots.add_to(&mut self.graph, source, dominators, ssa, may_work);
-        if is_linked {
-            self.solve(source);
-        }
-        is_linked
-    }
-
-    /// Says whether every demand could be followed.
-    fn solve(&mut self, source: Source<'_>) -> bool {
-        let types = source.types;
-        self.needs_slots = false;
-        refill(&mut self.bounds, self.graph.nodes.len(), Bound { ty: types.top, is_held: false });
-        let mut seen_recipes = std::mem::take(&mut self.seen_recipes);
-        for_each_demand(source, &mut seen_recipes, |value, ty, user| {
-            self.demand(types, value, ty, Some(user))
-        });
-        self.seen_recipes = seen_recipes;
-        self.keep_unexplained_types(source);
-        !self.needs_slots
-    }
-
-    /// A type that does not follow from a node's inputs rests on something that we cannot see. One
-    /// that nothing has marks code that never runs, and that may not be fit to.
-    fn keep_unexplained_types(&mut self, source: Source<'_>) {
-        let types = source.types;
-        for node in 0..self.graph.nodes.len() as NodeId {
-            let data = self.graph.nodes[node as usize];
-            let adds = self.graph.adds(types, node, |guard| Some(guard.tested));
-            let follows =
-                |input| types.fits(types.meet(self.graph.nodes[input as usize].ty, adds), data.ty);
-            if data.ty.tags().is_empty() || !self.graph.inputs(node).all(follows) {
-                let user = data.value.and_then(|value| match source.function.def(value) {
-                    ValueDef::Param(block, _) => source.function.first_inst(block),
-                    _ => source.function.defining_inst(value),
-                });
-                self.propagate(
-                    types,
-                    Request { node, bound: Bound { ty: data.ty, is_held: false }, user },
-                );
-            }
-        }
+    fn held(bound: Type) -> Self {
+        Self { bound, is_held: true }
     }
 
     #[inline]
-    fn demand(&mut self, types: Types<'_>, value: Value, ty: Type, user: Option<Inst>) {
-        let Some(node) = self.graph.find(value) else { return };
-        let ty = types.normal(ty);
-        // A host may know a layout from the tag alone. No guard can then have told it more.
-        let known = self.graph.nodes[node as usize].ty;
-        let by_tag = known.layout().is_none()
-            && known.tags().single().is_some_and(|tag| {
-                types.module.object_tags().contains(tag)
-                    && !self.graph.tested_by_layout.contains(tag)
-            });
-        let ty = if by_tag && ty.layout().is_some() {
-            known.with_tags(known.tags() & ty.tags())
-        } else {
-            ty
-        };
-        self.propagate(types, Request { node, bound: Bound { ty, is_held: false }, user });
+    fn join(&mut self, types: Types<'_>, other: &Self) -> bool {
+        let rises = !types.fits(self.bound, other.bound) || other.is_held && !self.is_held;
+        if rises {
+            self.bound = types.meet(self.bound, other.bound);
+            self.is_held |= other.is_held;
+        }
+        rises
+    }
+}
+
+type Solution = SparseSolution<NodeId, Demand>;
+
+/// The problem, with the demand that is being followed.
+struct Backward<'a> {
+    types: Types<'a>,
+    graph: &'a TypeGraph,
+    /// In a dry run, the real solution, from which the nodes start.
+    base: Option<&'a Solution>,
+    user: Option<Inst>,
+    /// Each guard that has been visited, with the test that it then needed and the use that asked.
+    tests: &'a mut Vec<Test>,
+}
+
+type Test = (GuardId, Option<Type>, Option<Inst>);
+
+impl SparseAnalysis for Backward<'_> {
+    type Node = NodeId;
+    type State = Demand;
+
+    #[inline]
+    fn initial(&self, node: NodeId) -> Demand {
+        self.base.and_then(|base| base.get(node).copied()).unwrap_or(Demand::of(self.types.top))
     }
 
-    /// Whether one more demand would change any guard. It leaves no trace.
-    pub(super) fn dry_run(&mut self, types: Types<'_>, value: Value, ty: Type) -> bool {
-        self.trail = Some(Vec::new());
-        self.demand(types, value, ty, None);
-        let mut changes = false;
-        for (node, bound, guard) in self.trail.take().into_iter().flatten().rev() {
-            self.bounds[node as usize] = bound;
-            if let (Rule::Guard(index), Some(old)) = (self.graph.nodes[node as usize].rule, guard) {
-                changes |= std::mem::replace(&mut self.graph.guards[index as usize], old).relaxed
-                    != old.relaxed;
+    #[inline]
+    fn join(&self, node: NodeId, state: &mut Demand, other: &Demand) -> bool {
+        let (has_risen, own) = (state.join(self.types, other), self.graph.nodes[node].ty);
+        if has_risen && (state.is_held || !self.types.fits(own, state.bound)) {
+            *state = Demand::held(self.types.meet(state.bound, own));
+        }
+        has_risen
+    }
+
+    fn transfer(&mut self, node: NodeId, solution: &mut Solution) -> usize {
+        let (types, graph) = (self.types, self.graph);
+        let demand = *solution.get(node).expect("a queued node has a state");
+        let rule = graph.nodes[node].rule;
+        let mut test = None;
+        if let Rule::Guard(guard) = rule {
+            test = self.test_for(&graph.guards[guard], demand);
+            self.tests.push((guard, test, self.user));
+        }
+        // The inputs must supply what the node's own test or assumption does not.
+        let onward = Demand {
+            bound: types.residue(demand.bound, graph.filter(types, node, |_| test)),
+            is_held: demand.is_held && rule != Rule::Merge,
+        };
+        let mut steps = 1;
+        if onward != Demand::of(types.top) {
+            for input in graph.inputs(node) {
+                solution.raise(self, input, &onward);
+                steps += 1;
             }
         }
-        changes
+        if demand.is_held {
+            for output in graph.outputs(node) {
+                if graph.nodes[output].rule != Rule::Merge {
+                    solution.raise(self, output, &Demand::held(types.top));
+                }
+                steps += 1;
+            }
+        }
+        steps
+    }
+}
+
+impl Backward<'_> {
+    /// What a guard must test to meet `demand`. `None` if it can go.
+    fn test_for(&self, guard: &Guard, demand: Demand) -> Option<Type> {
+        if demand.is_held {
+            return Some(guard.tested);
+        }
+        let input = self.graph.inputs(guard.node).next();
+        let known = input.map_or(self.types.top, |input| self.graph.nodes[input].ty);
+        self.types.widest_test(guard.tested, known, demand.bound)
     }
 
-    fn propagate(&mut self, types: Types<'_>, request: Request) {
-        self.tighten(types, request);
-        while let Some(request) = self.requests.pop() {
-            self.tighten(types, request);
-        }
+    /// The node of `value`, and the demand on it of a use that relies on `ty`.
+    #[inline]
+    fn demand_of_use(&self, value: Value, ty: Type) -> Option<(NodeId, Demand)> {
+        let node = self.graph.find(value)?;
+        let (ty, known) = (self.types.normal(ty), self.graph.nodes[node].ty);
+        // A host may know an object's layout from its tag alone. If no guard tests a layout under
+        // that tag, the use can depend only on the tag.
+        let is_layout_implied = ty.layout().is_some()
+            && known.layout().is_none()
+            && known.tags().single().is_some_and(|tag| {
+                self.types.module.object_tags().contains(tag)
+                    && !self.graph.tested_by_layout.contains(tag)
+            });
+        let bound = if is_layout_implied { known.with_tags(known.tags() & ty.tags()) } else { ty };
+        Some((node, Demand::of(bound)))
     }
 
-    /// Meets a node's bound with a demand, and asks its neighbours for what that takes.
-    fn tighten(&mut self, types: Types<'_>, Request { node, bound: wanted, user }: Request) {
-        self.work += 1;
-        let (data, old) = (self.graph.nodes[node as usize], self.bounds[node as usize]);
-        if types.fits(old.ty, wanted.ty) && old.is_held >= wanted.is_held {
-            return;
+    /// Whether a node has a type that does not follow from its inputs, and so rests on something that
+    /// the graph does not show. An empty type counts too: it marks code that never runs, and that may
+    /// not be valid for any input that a wider guard would let through.
+    fn has_unexplained_type(&self, node: NodeId) -> bool {
+        let Self { types, graph, .. } = *self;
+        let (own, filter) = (graph.nodes[node].ty, graph.filter(types, node, |it| Some(it.tested)));
+        let follows = |input| types.fits(types.meet(graph.nodes[input].ty, filter), own);
+        own.tags().is_empty() || !graph.inputs(node).all(follows)
+    }
+}
+
+/// The demands on the nodes of a [`TypeGraph`].
+#[derive(Debug, Default)]
+pub(super) struct Demands {
+    solution: Solution,
+    dry_run: Solution,
+    tests: Vec<Test>,
+    seen_recipes: EntitySet<Recipe>,
+}
+
+impl Demands {
+    /// Follows every demand, and gives each guard its relaxed type and the use to blame for that.
+    /// Says whether `may_work` let it finish.
+    pub(super) fn solve(
+        &mut self,
+        source: Source<'_>,
+        graph: &mut TypeGraph,
+        mut may_work: impl FnMut(usize) -> bool,
+    ) -> bool {
+        let Self { solution, tests, seen_recipes, .. } = self;
+        let Source { types, function, .. } = source;
+        solution.clear();
+        tests.clear();
+        let mut problem = Backward { types, graph, base: None, user: None, tests };
+        // Each demand is solved before the next, so that a guard's change has one use to blame.
+        let mut is_solved = true;
+        let mut follow = |problem: &mut Backward<'_>, node, demand, user| {
+            if is_solved && solution.raise(problem, node, &demand) {
+                problem.user = user;
+                is_solved = solution.solve(problem, &mut may_work);
+            }
+        };
+        for_each_demand(source, seen_recipes, |value, ty, user| {
+            if let Some((node, demand)) = problem.demand_of_use(value, ty) {
+                follow(&mut problem, node, demand, Some(user));
+            }
+        });
+        for &(node, access) in &graph.at_hard_slots {
+            follow(&mut problem, node, Demand::held(Type::any(TagSet::EMPTY)), Some(access));
         }
-        let mut new =
-            Bound { ty: types.meet(old.ty, wanted.ty), is_held: old.is_held || wanted.is_held };
-        if new.is_held || !types.fits(data.ty, new.ty) {
-            new = Bound { ty: types.meet(new.ty, data.ty), is_held: true };
+        for node in graph.nodes.keys() {
+            if problem.has_unexplained_type(node) {
+                let user = graph.nodes[node].value.and_then(|value| match function.def(value) {
+                    ValueDef::Param(block, _) => function.first_inst(block),
+                    _ => function.defining_inst(value),
+                });
+                follow(&mut problem, node, Demand::of(graph.nodes[node].ty), user);
+            }
         }
-        self.bounds[node as usize] = new;
-        let guard = if let Rule::Guard(index) = data.rule { Some(index as usize) } else { None };
-        if let Some(trail) = &mut self.trail {
-            trail.push((node, old, guard.map(|index| self.graph.guards[index])));
-        }
-        if let Some(index) = guard {
-            let known = self
-                .graph
-                .inputs(node)
-                .next()
-                .map_or(types.top, |input| self.graph.nodes[input as usize].ty);
-            let guard = &mut self.graph.guards[index];
-            let relaxed = if new.is_held {
-                Some(guard.tested)
-            } else {
-                types.widest_test(guard.tested, known, new.ty)
-            };
-            if std::mem::replace(&mut guard.relaxed, relaxed) != relaxed {
+
+        graph.guards.iter_mut().for_each(|guard| (guard.relaxed, guard.blame) = (None, None));
+        for &(guard, test, user) in &*tests {
+            let guard = &mut graph.guards[guard];
+            if std::mem::replace(&mut guard.relaxed, test) != test {
                 guard.blame = user;
             }
         }
-        self.needs_slots |= new.is_held && data.rule == Rule::Unlinked;
+        is_solved
+    }
 
-        let ty = types.residue(new.ty, self.graph.adds(types, node, |guard| guard.relaxed));
-        let bound = Bound { ty, is_held: new.is_held && data.rule != Rule::Merge };
-        if bound != (Bound { ty: types.top, is_held: false }) {
-            self.requests.extend(self.graph.inputs(node).map(|node| Request { node, bound, user }));
+    /// Whether a `get_stack` is held, so that the solution is incomplete until slots are linked.
+    pub(super) fn hold_an_unlinked_load(&self, graph: &TypeGraph) -> bool {
+        self.solution
+            .iter()
+            .any(|(node, it)| it.is_held && graph.nodes[node].rule == Rule::Unlinked)
+    }
+
+    /// The type within which a node must stay.
+    #[inline]
+    pub(super) fn bound(&self, types: Types<'_>, node: NodeId) -> Type {
+        self.solution.get(node).map_or(types.top, |demand| demand.bound)
+    }
+
+    pub(super) fn is_held(&self, node: NodeId) -> bool {
+        self.solution.get(node).is_some_and(|demand| demand.is_held)
+    }
+
+    /// Whether one more demand would change any guard. It solves on top of the real solution, and
+    /// leaves that as it is.
+    pub(super) fn would_change_a_guard(
+        &mut self,
+        types: Types<'_>,
+        graph: &TypeGraph,
+        value: Value,
+        ty: Type,
+    ) -> bool {
+        let Self { solution, dry_run, tests, .. } = self;
+        dry_run.clear();
+        tests.clear();
+        let mut problem = Backward { types, graph, base: Some(solution), user: None, tests };
+        if let Some((node, demand)) = problem.demand_of_use(value, ty) {
+            dry_run.raise(&problem, node, &demand);
+            let _ = dry_run.solve(&mut problem, |_| true);
         }
-        if new.is_held && !old.is_held {
-            let names = self
-                .graph
-                .outputs(node)
-                .filter(|&output| self.graph.nodes[output as usize].rule != Rule::Merge);
-            self.requests.extend(names.map(|node| Request {
-                node,
-                bound: Bound { ty: types.top, is_held: true },
-                user,
-            }));
-        }
+        tests.iter().any(|&(guard, test, _)| graph.guards[guard].relaxed != test)
     }
+}
 
-    /// Gives each node the type that it has once the guards are relaxed.
-    pub(super) fn reflow(&mut self, types: Types<'_>) {
-        let (graph, bounds) = (&self.graph, &self.bounds);
-        self.relaxed.clear();
-        self.relaxed.extend(graph.nodes.iter().map(|node| node.ty));
-        let changed = graph.guards.iter().filter(|guard| guard.changes());
-        self.queue.extend(changed.flat_map(|guard| graph.inputs(guard.node)));
-        graph.widen(types, &mut self.relaxed, &mut self.queue, |node, ty| {
-            types.meet(
-                types.meet(ty, graph.adds(types, node, |guard| guard.relaxed)),
-                bounds[node as usize].ty,
-            )
-        });
-    }
-
-    /// A node's type as of the last [`reflow`](Self::reflow).
-    pub(super) fn relaxed_type(&self, node: NodeId) -> Type {
-        self.relaxed[node as usize]
-    }
-
-    pub(super) fn widened_values(&self) -> impl Iterator<Item = (Value, Type)> {
-        let widened =
-            self.graph.nodes.iter().zip(&self.relaxed).filter(|(node, ty)| node.ty != **ty);
-        widened.filter_map(|(node, &ty)| Some((node.value?, ty)))
-    }
-
-    /// The steps taken since this was last called.
-    pub(super) fn take_work(&mut self) -> usize {
-        std::mem::take(&mut self.work)
-    }
+#[cfg(test)]
+#[test]
+fn demands_and_types_obey_the_lattice_laws() {
+    use crate::dataflow::assert_laws;
+    let module = crate::text::parse(
+        "unheap 1
+         tag int: i64
+         tag nil
+         layout Shape { id: i64 }
+         layout Circle: Shape
+         layout Square: Shape
+         layout Other { id: i64 }
+         func @f(any, any<int>, any<nil>, any<int | nil>, any<Shape>, ref<Circle>, any<Square>,
+                 any<Other>, any<Circle | nil>, any<Shape | int>, ref)",
+    )
+    .unwrap();
+    let types = Types::new(&module, false);
+    let params = module.func(module.find_func("f").unwrap()).params();
+    let samples = || params.iter().map(|&ty| types.normal(ty));
+    let demands = samples().flat_map(|ty| [Demand::of(ty), Demand::held(ty)]);
+    assert_laws(Demand::of(types.top), demands, |state, other| state.join(types, other));
+    assert_laws(Type::any(TagSet::EMPTY), samples(), |ty, other| types.widen(ty, *other));
 }

@@ -1,9 +1,10 @@
-//! The graph of what gets its type from what: a node per value, and per version of a slot.
+//! The graph along which types flow: a node for each value and each version of a slot, with an edge
+//! from each of its *inputs*, the nodes that its type is derived from.
 
 use super::testable::Types;
 use crate::analysis::Cfg;
-use crate::ir::{Function, Inst, Op, ResultType, TagSet, Type, Value};
-use crate::tables::{ABSENT, Frugal, refill};
+use crate::dataflow::Lists;
+use crate::ir::{Function, Inst, Op, ResultType, SideTable, Store, TagSet, Type, Value, entity};
 
 /// What the graph is built from.
 #[derive(Clone, Copy)]
@@ -20,8 +21,15 @@ impl Source<'_> {
     }
 }
 
-/// An index into [`TypeGraph::nodes`].
-pub(super) type NodeId = u32;
+entity! {
+    /// A value, or a version of a slot.
+    pub(super) struct NodeId "node"
+}
+
+entity! {
+    /// A `guard_type` or a `guard_stack`.
+    pub(super) struct GuardId "guard"
+}
 
 /// How a node's type follows from those of its inputs.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,31 +38,20 @@ pub(super) enum Rule {
     Fixed,
     /// The result of a `get_stack`, while slots are not in the graph.
     Unlinked,
-    /// Another value, with the tag and layout of one of its inputs.
+    /// It has the tag and layout of one of its inputs, but is not another name for any of them.
     Merge,
     /// Its one input, which is known to have this type as well.
     Narrow(Type),
-    /// Its one input, past the guard with this index.
-    Guard(u32),
+    /// Its one input, after this guard.
+    Guard(GuardId),
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Node {
     pub(super) rule: Rule,
     pub(super) value: Option<Value>,
-    /// Before any guard is relaxed.
+    /// Its type before any guard is relaxed.
     pub(super) ty: Type,
-    /// The heads of two lists of links.
-    inputs: u32,
-    outputs: u32,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Link {
-    input: NodeId,
-    output: NodeId,
-    next_input: u32,
-    next_output: u32,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -75,11 +72,15 @@ impl Guard {
 
 #[derive(Debug, Default)]
 pub(super) struct TypeGraph {
-    pub(super) nodes: Vec<Node>,
-    pub(super) guards: Vec<Guard>,
-    links: Vec<Link>,
-    /// By value. One that neither gets its type from another nor passes it on has no node.
-    node_of: Vec<NodeId>,
+    pub(super) nodes: Store<NodeId, Node>,
+    pub(super) guards: Store<GuardId, Guard>,
+    inputs: Lists<NodeId, NodeId>,
+    outputs: Lists<NodeId, NodeId>,
+    /// A value that neither gets its type from another nor passes it on has no node.
+    node_of: SideTable<Value, Option<NodeId>>,
+    /// What is stored in or loaded from a slot that could not be linked, each with that instruction.
+    /// Any demand might reach these nodes.
+    pub(super) at_hard_slots: Vec<(NodeId, Inst)>,
     /// Whether a type in the function follows from what a slot holds.
     pub(super) has_typed_slots: bool,
     /// The tags in the types of the guards that test a layout.
@@ -92,9 +93,11 @@ impl TypeGraph {
         let Source { types, function, cfg } = source;
         self.nodes.clear();
         self.guards.clear();
-        self.links.clear();
+        self.inputs.clear();
+        self.outputs.clear();
+        self.at_hard_slots.clear();
         (self.has_typed_slots, self.tested_by_layout) = (false, TagSet::EMPTY);
-        refill(&mut self.node_of, function.value_bound(), ABSENT);
+        self.node_of.reset(function.value_bound());
         for block in function.blocks().skip(1) {
             for (position, &param) in function.params(block).iter().enumerate() {
                 let passed =
@@ -105,7 +108,11 @@ impl TypeGraph {
         for inst in function.all_insts() {
             let args = function.args(inst);
             let (rule, inputs) = match function.op(inst) {
-                Op::GuardType(ty) => (self.add_guard(inst, types.normal(ty)), args),
+                Op::GuardType(ty) => {
+                    let result = function.result(inst).expect("a `guard_type` has a result");
+                    let node = self.node_for(source, result);
+                    (self.add_guard(inst, types.normal(ty), node), args)
+                }
                 Op::Assume(ty) => (Rule::Narrow(types.normal(ty)), args),
                 Op::GuardValue if function.as_const(args[1]).is_some() => {
                     (Rule::Narrow(source.type_of(args[1])), &args[..1])
@@ -159,19 +166,15 @@ impl TypeGraph {
     }
 
     pub(super) fn set_rule(&mut self, node: NodeId, rule: Rule) {
-        self.nodes[node as usize].rule = rule;
-        if let Rule::Guard(guard) = rule {
-            self.guards[guard as usize].node = node;
-        }
+        self.nodes[node].rule = rule;
     }
 
-    /// Its rule must then be given to a node.
-    pub(super) fn add_guard(&mut self, inst: Inst, tested: Type) -> Rule {
+    /// Returns the rule for the node that is the guard's result.
+    pub(super) fn add_guard(&mut self, inst: Inst, tested: Type, node: NodeId) -> Rule {
         if tested.layout().is_some() {
             self.tested_by_layout = self.tested_by_layout | tested.tags();
         }
-        self.guards.add(Guard { inst, node: ABSENT, tested, relaxed: None, blame: None });
-        Rule::Guard(self.guards.len() as u32 - 1)
+        Rule::Guard(self.guards.add(Guard { inst, node, tested, relaxed: None, blame: None }))
     }
 
     /// The node of a managed value, made if it has none.
@@ -179,72 +182,46 @@ impl TypeGraph {
     pub(super) fn node_for(&mut self, source: Source<'_>, value: Value) -> NodeId {
         self.find(value).unwrap_or_else(|| {
             let node = self.add_node(Some(value), source.type_of(value));
-            self.node_of[value.index()] = node;
+            self.node_of[value] = Some(node);
             node
         })
     }
 
     #[inline]
     pub(super) fn find(&self, value: Value) -> Option<NodeId> {
-        self.node_of.get(value.index()).copied().filter(|&node| node != ABSENT)
+        self.node_of[value]
     }
 
     pub(super) fn add_node(&mut self, value: Option<Value>, ty: Type) -> NodeId {
-        self.nodes.add(Node { rule: Rule::Fixed, value, ty, inputs: ABSENT, outputs: ABSENT });
-        self.nodes.len() as u32 - 1
+        self.nodes.add(Node { rule: Rule::Fixed, value, ty })
     }
 
+    #[inline]
     pub(super) fn link(&mut self, input: NodeId, output: NodeId) {
-        let link = self.links.len() as u32;
-        let next_input = std::mem::replace(&mut self.nodes[output as usize].inputs, link);
-        let next_output = std::mem::replace(&mut self.nodes[input as usize].outputs, link);
-        self.links.add(Link { input, output, next_input, next_output });
+        self.inputs.push(output, input);
+        self.outputs.push(input, output);
     }
 
     pub(super) fn inputs(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
-        let first = self.links.get(self.nodes[node as usize].inputs as usize);
-        std::iter::successors(first, |link| self.links.get(link.next_input as usize))
-            .map(|link| link.input)
+        self.inputs.get(node)
     }
 
     pub(super) fn outputs(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
-        let first = self.links.get(self.nodes[node as usize].outputs as usize);
-        std::iter::successors(first, |link| self.links.get(link.next_output as usize))
-            .map(|link| link.output)
+        self.outputs.get(node)
     }
 
-    /// What `node` knows of its input besides the input's type, with guards as `test` says.
-    pub(super) fn adds(
+    /// The type that `node` intersects its input's with, if each guard tests what `test` says.
+    #[inline]
+    pub(super) fn filter(
         &self,
         types: Types<'_>,
         node: NodeId,
         test: impl Fn(&Guard) -> Option<Type>,
     ) -> Type {
-        match self.nodes[node as usize].rule {
+        match self.nodes[node].rule {
             Rule::Narrow(ty) => ty,
-            Rule::Guard(guard) => test(&self.guards[guard as usize]).unwrap_or(types.top),
+            Rule::Guard(guard) => test(&self.guards[guard]).unwrap_or(types.top),
             Rule::Fixed | Rule::Unlinked | Rule::Merge => types.top,
-        }
-    }
-
-    /// Widens `current`, the nodes' types, until each holds what its inputs bring, as `admit` filters
-    /// that. `queue` has the nodes whose outputs may be out of date, and ends empty.
-    pub(super) fn widen(
-        &self,
-        types: Types<'_>,
-        current: &mut [Type],
-        queue: &mut Vec<NodeId>,
-        admit: impl Fn(NodeId, Type) -> Type,
-    ) {
-        while let Some(input) = queue.pop() {
-            for output in self.outputs(input) {
-                let (old, brought) =
-                    (current[output as usize], admit(output, current[input as usize]));
-                if !types.fits(brought, old) {
-                    current[output as usize] = types.join(old, brought);
-                    queue.push(output);
-                }
-            }
         }
     }
 }

@@ -2,7 +2,9 @@
 
 use super::GuardRelax;
 use super::demands::Demands;
-use super::graph::{Guard, NodeId, Source};
+use super::graph::{Guard, Source, TypeGraph};
+use super::reflow::Widened;
+use super::slots::SlotLinks;
 use super::testable::Types;
 use crate::analysis::{Cfg, Dominators, SsaRepair};
 use crate::ir::{Category, Function, Inst, Module, Op, Type, Value};
@@ -15,53 +17,53 @@ use crate::ir::{Category, Function, Inst, Module, Op, Type, Value};
 pub struct TypeDemands<'a> {
     types: Types<'a>,
     function: &'a Function,
+    graph: TypeGraph,
     demands: Demands,
-    /// By node: its type if there were no guards.
-    unguarded: Vec<Type>,
+    relaxed: Widened,
+    unguarded: Widened,
 }
 
 impl<'a> TypeDemands<'a> {
     /// The demands in a valid function, for a pass with these settings.
     pub fn new(module: &'a Module, function: &'a Function, pass: &GuardRelax) -> Self {
         let (types, cfg) = (Types::new(module, pass.exact_tags), Cfg::new(function));
-        let mut demands = Demands::default();
         let source = Source { types, function, cfg: &cfg };
+        let (mut graph, mut demands) = (TypeGraph::default(), Demands::default());
+        let (mut relaxed, mut unguarded) = (Widened::default(), Widened::default());
+        graph.build(source);
         // A later question may reach a slot though no demand does yet.
-        demands.graph.build(source);
-        demands
-            .solve_with_slots(source, &Dominators::new(&cfg), &mut SsaRepair::default(), |_| true);
-        demands.reflow(types);
-
-        let graph = &demands.graph;
-        let mut unguarded: Vec<Type> = graph.nodes.iter().map(|node| node.ty).collect();
-        let mut queue: Vec<NodeId> =
-            graph.guards.iter().flat_map(|guard| graph.inputs(guard.node)).collect();
-        graph.widen(types, &mut unguarded, &mut queue, |node, ty| {
-            types.meet(ty, graph.adds(types, node, |_| None))
-        });
-        Self { types, function, demands, unguarded }
+        let (dominators, ssa) = (Dominators::new(&cfg), &mut SsaRepair::default());
+        SlotLinks::default().add_to(&mut graph, source, &dominators, ssa, |_| true);
+        demands.solve(source, &mut graph, |_| true);
+        relaxed.after_relaxing(types, &graph, &demands, |_| true);
+        unguarded.without_guards(types, &graph);
+        Self { types, function, graph, demands, relaxed, unguarded }
     }
 
     /// Whether any of the value's type comes from a guard. If not, relying on it costs nothing.
     pub fn may_relax(&self, value: Value) -> bool {
-        let graph = &self.demands.graph;
-        graph
-            .find(value)
-            .is_some_and(|node| self.unguarded[node as usize] != graph.nodes[node as usize].ty)
+        self.unguarded.of(&self.graph, value).is_some()
     }
 
     /// The type that the value has after the pass.
     pub fn relaxed_type(&self, value: Value) -> Type {
-        let (old, graph) = (self.function.type_of(value), &self.demands.graph);
-        let new = graph.find(value).map(|node| self.demands.relaxed_type(node));
-        new.filter(|&new| new != self.types.normal(old))
-            .map_or(old, |new| self.types.in_repr(new, old.repr()))
+        let old = self.function.type_of(value);
+        self.relaxed.of(&self.graph, value).map_or(old, |new| self.types.in_repr(new, old.repr()))
+    }
+
+    /// The type that a value's uses demand of it, if any, and whether the value is held.
+    pub(crate) fn demand(&self, value: Value) -> (Option<Type>, bool) {
+        let Some(node) = self.graph.find(value) else { return (None, false) };
+        let bound = Some(self.demands.bound(self.types, node)).filter(|&it| it != self.types.top);
+        let repr = self.function.repr(value);
+        (bound.map(|bound| self.types.in_repr(bound, repr)), self.demands.is_held(node))
     }
 
     /// Whether relying on the value's having this type would keep any guard narrower than it
     /// would otherwise be. This is a dry run: it records nothing.
     pub fn would_constrain(&mut self, value: Value, ty: Type) -> bool {
-        ty.repr().is_managed() && self.demands.dry_run(self.types, value, ty)
+        ty.repr().is_managed()
+            && self.demands.would_change_a_guard(self.types, &self.graph, value, ty)
     }
 
     /// The same, for a use that relies on the sets of `category` that the value's type falls in.
@@ -72,13 +74,10 @@ impl<'a> TypeDemands<'a> {
         )
     }
 
-    /// What becomes of each `guard_type`, and then of each `guard_stack` whose slot is not aliased.
+    /// What becomes of each `guard_type`, and then of each `guard_stack` whose slot is neither aliased
+    /// nor too hard to follow.
     pub fn guards(&self) -> impl Iterator<Item = GuardFate> {
-        self.demands
-            .graph
-            .guards
-            .iter()
-            .map(|guard| GuardFate::new(self.function, self.types, guard))
+        self.graph.guards.iter().map(|guard| GuardFate::new(self.function, self.types, guard))
     }
 }
 

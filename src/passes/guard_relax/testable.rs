@@ -31,7 +31,7 @@ impl<'a> Types<'a> {
             .with_layout(ty.layout().filter(|_| !(tags & self.module.object_tags()).is_empty()))
     }
 
-    /// The way back, for a value of this representation.
+    /// Undoes [`normal`](Self::normal), for a value of this representation.
     pub(super) fn in_repr(self, ty: Type, repr: Repr) -> Type {
         let ty = ty.with_repr(repr);
         if self.module.is_subtype(repr.into(), ty) {
@@ -55,8 +55,14 @@ impl<'a> Types<'a> {
         }
     }
 
-    pub(super) fn join(self, left: Type, right: Type) -> Type {
-        self.module.join(left, right)
+    /// The join of the lattice of types: widens `ty` to hold `other`, and says whether it had to.
+    #[inline]
+    pub(super) fn widen(self, ty: &mut Type, other: Type) -> bool {
+        let is_wider = !self.fits(other, *ty);
+        if is_wider {
+            *ty = self.module.join(*ty, other);
+        }
+        is_wider
     }
 
     /// What must still be demanded of a value that is `known` to have a type, for it to meet `bound`.
@@ -84,8 +90,8 @@ impl<'a> Types<'a> {
         )
     }
 
-    /// The widest test that passes all of `tested` and, of a value `known` to have a type, only what
-    /// meets `bound`. `None` if no test is needed.
+    /// The widest test that accepts all of `tested`, and that proves `bound` of a value whose type is
+    /// `known`. `None` if `known` proves it already.
     pub(super) fn widest_test(self, tested: Type, known: Type, bound: Type) -> Option<Type> {
         if self.fits(known, bound) {
             return None;

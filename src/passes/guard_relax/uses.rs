@@ -1,13 +1,14 @@
 //! What each use demands of its operand.
 
 use super::graph::Source;
-use crate::dataflow::DenseSet;
-use crate::ir::{Demand, Field, Inst, Op, Operand, RecipeData, State, Type, Value};
+use crate::ir::{
+    Demand, EntitySet, Field, Inst, Op, Operand, Recipe, RecipeData, State, Type, Value,
+};
 
 /// Calls `demand` with each managed operand that something relies on, the bound, and the user.
 pub(super) fn for_each_demand(
     source: Source<'_>,
-    seen_recipes: &mut DenseSet,
+    seen_recipes: &mut EntitySet<Recipe>,
     demand: impl FnMut(Value, Type, Inst),
 ) {
     let mut uses = Uses { source, demand, some_lack_identity: None };
@@ -171,10 +172,10 @@ impl<F: FnMut(Value, Type, Inst)> Uses<'_, F> {
 
     /// An exit takes any value, but the fields that it fills have types.
     #[inline]
-    fn of_recipes(&mut self, inst: Inst, state: State, seen: &mut DenseSet) {
+    fn of_recipes(&mut self, inst: Inst, state: State, seen: &mut EntitySet<Recipe>) {
         let Source { types, function, .. } = self.source;
         for &(_, recipe) in function.state(state).bindings() {
-            if !seen.insert(recipe.index()) {
+            if !seen.insert(recipe) {
                 continue;
             }
             let data = function.recipe(recipe);
@@ -189,7 +190,7 @@ impl<F: FnMut(Value, Type, Inst)> Uses<'_, F> {
                         .for_each(|value| self.needs(inst, value, types.module.field(field).ty()));
                 }
             } else {
-                // Any field may take what these yield.
+                // A `choice` or a `same` may fill any field, so its operands keep their types.
                 data.operands()
                     .filter_map(Operand::value)
                     .for_each(|value| self.needs_everything(inst, &[value]));

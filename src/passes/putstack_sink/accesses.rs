@@ -1,19 +1,20 @@
 //! What each instruction does to the cells of a group.
 
-use super::Shape;
-use super::cells::{Cells, GROUP_SIZE, Group, Numbering, members};
-use super::summaries::{BlockSummary, LoopSummary, Touched};
+use std::ops::Range;
+
+use super::ControlFlow;
+use super::cells::{Cells, GROUP_SIZE, Group, Numbering};
 use crate::dataflow::Graph;
 use crate::ir::{
-    CollectorSlots, Editor, Frame, Function, Inst, Module, NewInst, Op, Position, Repr, Slot,
-    State, TagSet, Type, Value,
+    Block, CollectorSlots, Editor, Frame, Function, Inst, Module, NewInst, Op, Position, Repr,
+    SideTable, Slot, State, Store, TagSet, Type, Value, entity,
 };
-use crate::passes::{Context, Outcome, Remark};
-use crate::tables::{Frugal, refill};
+use crate::tables::Frugal;
 
-/// How many pending stores the frame states may hold: so many, and so many more per instruction.
-/// They are lists, so a thousand slots at each of a million exits would not fit in memory.
-const PENDING_ALLOWED: (usize, usize) = (1 << 21, 8);
+entity! {
+    /// One of [`Accesses::operations`].
+    pub(super) struct OperationId "operation"
+}
 
 /// An instruction that may matter to some group. Cells are by number.
 #[derive(Clone, Copy)]
@@ -46,11 +47,10 @@ pub(super) enum Access {
     Kill(Slot),
     /// Its frame state takes these cells from their slots, or from pending stores.
     Exit(Cells),
-    /// An index into [`Accesses::operations`].
-    Operation(u32),
+    Operation(OperationId),
 }
 
-/// An instruction that goes to the slots in memory.
+/// An instruction that reads or writes slots in memory.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Operation {
     pub(super) reads: Cells,
@@ -60,7 +60,7 @@ pub(super) struct Operation {
     pub(super) recovers: Cells,
     pub(super) may_write: Cells,
     pub(super) writes: Cells,
-    /// Written by a callee of ours, which may kill its slots or use any format.
+    /// Written by a callee in the module, which may kill its slots or use any format.
     pub(super) foreign: Cells,
 }
 
@@ -69,20 +69,26 @@ pub(super) struct Accesses {
     points: Vec<(Inst, Point)>,
     /// By place in reverse postorder: where the block's points end.
     point_ends: Vec<usize>,
-    pending_allowed: usize,
-    /// By frame: the cells live in it and in its parents.
-    frame_live: Vec<Option<Cells>>,
+    /// The entries that the points' frame states have already, counted once for each point.
+    pub(super) existing_pending: usize,
+    existing_bindings: usize,
+    /// The cells live in a frame and in its parents, once known.
+    frame_live: SideTable<Frame, Option<Cells>>,
     frame_stack: Vec<Frame>,
     pub(super) list: Vec<(Inst, Access)>,
-    pub(super) operations: Vec<Operation>,
-    pub(super) blocks: Vec<BlockSummary>,
-    pub(super) loops: Vec<LoopSummary>,
-    pub(super) anywhere: Touched,
+    /// Each block's part of `list`.
+    spans: SideTable<Block, Range<usize>>,
+    pub(super) operations: Store<OperationId, Operation>,
+    /// By position: how many instructions store or load the cell.
+    pub(super) mentions: Vec<usize>,
+    /// The cells that are stored anywhere, and those that may be given a reference.
+    pub(super) puts: Cells,
+    reference_puts: Cells,
     /// By position: the cells of the same slot, that one included.
-    pub(super) slot_cells: Vec<Cells>,
+    slot_cells: Vec<Cells>,
     /// The cells of the slots that have several.
     shared: Cells,
-    /// The cells in the format of what the function has not stored itself.
+    /// The cells in the declared format of slots, which is that of anything the host has stored.
     pub(super) native: Cells,
     pub(super) initialized: Cells,
     /// The cells that some `get_stack` claims a type of.
@@ -105,16 +111,20 @@ impl Accesses {
     pub(super) fn find_points(
         &mut self,
         editor: &mut Editor<'_>,
-        shape: Shape<'_>,
+        control: ControlFlow<'_>,
         numbering: &Numbering,
     ) {
         self.points.clear();
         self.point_ends.clear();
-        self.pending_allowed = PENDING_ALLOWED.0 + PENDING_ALLOWED.1 * editor.inst_count();
-        for &block in shape.blocks() {
+        (self.existing_pending, self.existing_bindings) = (0, 0);
+        for &block in control.blocks() {
             let mut next = editor.first_inst(block);
             while let Some(inst) = next {
                 next = editor.next_inst(inst);
+                if let Some(state) = editor.state_of(inst).map(|state| editor.state(state)) {
+                    self.existing_pending += state.pending().len();
+                    self.existing_bindings += state.bindings().len();
+                }
                 let point = match editor.op(inst) {
                     Op::PutStack(slot) if numbering.is_tracked(slot) => {
                         let value = editor.args(inst)[0];
@@ -154,59 +164,55 @@ impl Accesses {
             .extend(editor.result(guard).map(|refined| (guard, Point::Refine(cell, refined))));
     }
 
-    /// The steps of work that a group takes.
-    pub(super) fn cost(&self) -> usize {
-        self.points.len() + self.point_ends.len()
+    /// The steps of work that describing and sweeping one group take.
+    pub(super) fn steps_per_group(&self) -> usize {
+        self.points.len() + self.point_ends.len() + self.existing_pending + self.existing_bindings
     }
 
-    /// Replaces the accesses and summaries with those of `group`.
+    /// Replaces the accesses with those of `group`.
     pub(super) fn describe(
         &mut self,
         editor: &Editor<'_>,
-        context: &mut Context,
-        shape: Shape<'_>,
+        control: ControlFlow<'_>,
         group: Group<'_>,
     ) {
         self.slot_cells.clear();
         self.slot_cells.extend(group.cells().iter().map(|cell| group.of_slot(cell.0)));
-        self.shared = self
-            .slot_cells
-            .iter()
-            .filter(|cells| !cells.is_power_of_two())
-            .fold(0, |all, cells| all | cells);
+        let shared = self.slot_cells.iter().filter(|cells| cells.len() > 1);
+        self.shared = shared.fold(Cells::NONE, |all, &cells| all | cells);
         self.native = group.in_format(editor.slots().format());
         self.initialized = group.of_set(editor.slots().initialized());
-        self.list_accesses(editor, shape, group);
-        self.bound_pending(context, group);
-        self.seen_in_memory = self
-            .operations
-            .iter()
-            .fold(0, |seen, operation| seen | operation.reads | operation.scans);
-        self.may_refer = self.whole_slots(self.anywhere.reference_puts);
+        self.list_accesses(editor, control, group);
+
         let may_find_references = editor.slots().format().is_none_or(Repr::is_managed);
-        for operation in &self.operations {
-            self.may_refer |= if may_find_references {
-                operation.may_write | operation.writes
-            } else {
-                operation.foreign
-            };
+        self.seen_in_memory = Cells::NONE;
+        self.may_refer =
+            self.whole_slots(self.reference_puts) | self.initialized.when(may_find_references);
+        for operation in self.operations.iter() {
+            self.seen_in_memory |= operation.reads | operation.scans;
+            self.may_refer |= operation.foreign
+                | (operation.may_write | operation.writes).when(may_find_references);
         }
-        self.may_refer |= if may_find_references { self.initialized } else { 0 };
-        self.summarize(shape, group);
+    }
+
+    #[inline]
+    pub(super) fn of_block(&self, block: Block) -> &[(Inst, Access)] {
+        &self.list[self.spans[block].clone()]
+    }
+
+    /// The cells of the slot that has this one.
+    #[inline]
+    pub(super) fn slot_of(&self, cell: impl Into<usize>) -> Cells {
+        self.slot_cells[cell.into()]
     }
 
     /// These cells and the others of their slots.
     #[inline]
     pub(super) fn whole_slots(&self, cells: Cells) -> Cells {
-        members(cells & self.shared).fold(cells, |all, cell| all | self.slot_cells[cell])
+        (cells & self.shared).members().fold(cells, |all, cell| all | self.slot_cells[cell])
     }
 
-    /// The cells that a load would surely find in their format on entry.
-    pub(super) fn loadable_on_entry(&self) -> Cells {
-        self.initialized & self.native
-    }
-
-    fn list_accesses(&mut self, editor: &Editor<'_>, shape: Shape<'_>, group: Group<'_>) {
+    fn list_accesses(&mut self, editor: &Editor<'_>, control: ControlFlow<'_>, group: Group<'_>) {
         const _: () = assert!(GROUP_SIZE <= 1 << u8::BITS);
         let module = editor.module();
         let references = (module.collector_slots() == CollectorSlots::References)
@@ -215,11 +221,13 @@ impl Accesses {
         let position = |cell| group.position(cell).map(|position| position as u8);
         self.list.clear();
         self.operations.clear();
-        (self.anywhere, self.typed) = (Touched::default(), 0);
-        refill(&mut self.blocks, shape.cfg.node_count(), BlockSummary::default());
-        refill(&mut self.frame_live, editor.frame_bound(), None);
+        [self.puts, self.reference_puts, self.typed] = [Cells::NONE; 3];
+        self.mentions.clear();
+        self.mentions.resize(group.cells().len(), 0);
+        self.spans.reset(control.cfg.node_count());
+        self.frame_live.reset(editor.frame_bound());
         let mut start = 0;
-        for (place, &block) in shape.blocks().iter().enumerate() {
+        for (place, &block) in control.blocks().iter().enumerate() {
             let first = self.list.len();
             for index in start..self.point_ends[place] {
                 let (inst, point) = self.points[index];
@@ -229,41 +237,40 @@ impl Accesses {
                             let ty = editor.type_of(value);
                             ty.repr() == Repr::Ref || !(module.possible_tags(ty) & tags).is_empty()
                         });
-                        self.anywhere.puts |= 1 << cell;
-                        self.anywhere.reference_puts |= Cells::from(is_reference) << cell;
+                        self.puts |= Cells::one(cell);
+                        self.reference_puts |= Cells::one(cell).when(is_reference);
+                        self.mentions[usize::from(cell)] += 1;
                         Access::Put { cell, value, is_reference }
                     }),
                     Point::Get(cell, result) => position(cell).map(|cell| {
                         let ty = editor.type_of(result);
-                        self.typed |= Cells::from(ty != ty.repr().into()) << cell;
+                        self.typed |= Cells::one(cell).when(ty != ty.repr().into());
+                        self.mentions[usize::from(cell)] += 1;
                         Access::Get { cell, result }
                     }),
                     Point::Refine(cell, refined) => {
                         position(cell).map(|cell| Access::Refine { cell, refined })
                     }
-                    Point::Kill(slot) => (group.of_slot(slot) != 0).then_some(Access::Kill(slot)),
+                    Point::Kill(slot) => {
+                        (!group.of_slot(slot).is_empty()).then_some(Access::Kill(slot))
+                    }
                     Point::Exit(state) => Some(self.recovered(editor, group, state))
-                        .filter(|&live| live != 0)
+                        .filter(|live| !live.is_empty())
                         .map(Access::Exit),
                     Point::Operation => {
                         let operation = self.operation(editor, group, inst, live_out);
                         let Operation { reads, scans, recovers, writes, .. } = operation;
-                        (reads | scans | recovers | writes != 0)
-                            .then(|| self.add_operation(operation))
+                        (!(reads | scans | recovers | writes).is_empty())
+                            .then(|| Access::Operation(self.operations.add(operation)))
                     }
                 };
                 if let Some(access) = access {
                     self.list.add((inst, access));
                 }
             }
-            self.blocks[block.index()].accesses = first..self.list.len();
+            self.spans[block] = first..self.list.len();
             start = self.point_ends[place];
         }
-    }
-
-    fn add_operation(&mut self, operation: Operation) -> Access {
-        self.operations.add(operation);
-        Access::Operation(self.operations.len() as u32 - 1)
     }
 
     fn operation(
@@ -282,12 +289,14 @@ impl Accesses {
         let (may_write, writes) = (group.of_set(slots.may_write()), group.of_set(slots.writes()));
         let mut operation = Operation {
             reads: group.of_set(slots.reads()) | may_write,
-            scans: 0,
-            recovers: editor.state_of(inst).map_or(0, |state| self.recovered(editor, group, state))
+            scans: Cells::NONE,
+            recovers: editor
+                .state_of(inst)
+                .map_or(Cells::NONE, |state| self.recovered(editor, group, state))
                 & !writes,
             may_write,
             writes,
-            foreign: if matches!(op, Op::Host(..)) { 0 } else { may_write },
+            foreign: may_write.when(!matches!(op, Op::Host(..))),
         };
         if effects.may_throw() && editor.handler(inst).is_none() {
             operation.reads |= live_out & !writes;
@@ -305,9 +314,9 @@ impl Accesses {
     /// The cells that an exit through `state` takes from the slots.
     #[inline]
     fn recovered(&mut self, function: &Function, group: Group<'_>, state: State) -> Cells {
-        let mut live = 0;
+        let mut live = Cells::NONE;
         for frame in function.frames(state) {
-            match self.frame_live[frame.index()] {
+            match self.frame_live[frame] {
                 Some(known) => {
                     live = known;
                     break;
@@ -317,7 +326,7 @@ impl Accesses {
         }
         while let Some(frame) = self.frame_stack.pop() {
             live |= group.of_set(function.frame(frame).live());
-            self.frame_live[frame.index()] = Some(live);
+            self.frame_live[frame] = Some(live);
         }
         function
             .state(state)
@@ -326,37 +335,29 @@ impl Accesses {
             .fold(live, |live, store| live & !group.of_slot(store.0))
     }
 
-    /// Past the allowance, frame states read the group's slots from memory, as they did before.
-    fn bound_pending(&mut self, context: &mut Context, group: Group<'_>) {
-        if self.list.len() * group.cells().len() <= self.pending_allowed / 64 {
-            return;
+    /// The cells that each frame state takes from the slots.
+    pub(super) fn recovered_cells(&self) -> impl Iterator<Item = Cells> {
+        let exits = self.list.iter().filter_map(|entry| match entry.1 {
+            Access::Exit(live) => Some(live),
+            _ => None,
+        });
+        exits.chain(self.operations.iter().map(|operation| operation.recovers))
+    }
+
+    /// Makes every frame state read these cells from memory, so that none is pending in it.
+    pub(super) fn flush_before_exits(&mut self, cells: Cells) {
+        for operation in self.operations.iter_mut() {
+            operation.reads |= operation.recovers & cells;
+            operation.recovers &= !cells;
+            self.seen_in_memory |= operation.reads;
         }
-        let exits = self
-            .list
-            .iter()
-            .filter_map(|entry| if let Access::Exit(live) = entry.1 { Some(live) } else { None });
-        let recovered = exits.chain(self.operations.iter().map(|operation| operation.recovers));
-        let wanted: usize =
-            recovered.map(|live| (live & self.anywhere.puts).count_ones() as usize).sum();
-        if let Some(left) = self.pending_allowed.checked_sub(wanted) {
-            self.pending_allowed = left;
-            return;
-        }
-        for operation in &mut self.operations {
-            operation.reads |= std::mem::take(&mut operation.recovers);
-        }
-        for index in 0..self.list.len() {
-            if let Access::Exit(reads) = self.list[index].1 {
-                self.list[index].1 =
-                    self.add_operation(Operation { reads, ..Operation::default() });
+        for (_, access) in &mut self.list {
+            if let Access::Exit(live) = *access {
+                let (reads, recovers) = (live & cells, live & !cells);
+                self.seen_in_memory |= reads;
+                let operation = Operation { reads, recovers, ..Operation::default() };
+                *access = Access::Operation(self.operations.add(operation));
             }
         }
-        context.remark(|| {
-            let (first, last) = (group.cells()[0].0, group.cells()[group.cells().len() - 1].0);
-            let message = format!(
-                "frame states would grow too large, so {first} to {last} are stored before exits"
-            );
-            Remark::new(Outcome::Missed, "too_many_pending", None, message)
-        });
     }
 }

@@ -1,49 +1,122 @@
-//! Numbers what the pass tracks.
+//! Numbers the cells that the pass tracks, and splits them into groups.
 //!
 //! A *cell* is a slot in one format. A store to a slot fills one of its cells and ends the others,
 //! so formats that conflict at a join are just cells that are pending on some edges only.
 
-use std::ops::Range;
+use std::ops::{BitAnd, BitAndAssign, BitOr, BitOrAssign, Not, Range};
 
-use crate::ir::{Function, Op, Repr, Slot, SlotSet, Topic};
+use crate::ir::{Function, Op, Repr, SideTable, Slot, SlotSet, Topic};
 use crate::passes::{Context, Outcome, Remark};
-use crate::tables::refill;
 
-/// A set of the cells of one group, a bit each.
-pub(super) type Cells = u128;
-
-pub(super) const GROUP_SIZE: usize = Cells::BITS as usize;
+pub(super) const GROUP_SIZE: usize = u128::BITS as usize;
 
 /// Each group costs a pass over the function. The slots past these stay in memory.
 const MAX_CELLS: usize = 64 * GROUP_SIZE;
 
-/// By position: the cells from there up. Shifting 128 bits takes longer than looking this up.
+/// A set of the cells of one group, by their positions in it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Cells(u128);
+
+/// The cells from each position up. Shifting 128 bits takes longer than looking this up.
 static CELLS_FROM: [Cells; GROUP_SIZE + 1] = {
-    let mut table = [0; GROUP_SIZE + 1];
+    let mut table = [Cells::NONE; GROUP_SIZE + 1];
     let mut position = 0;
     while position < GROUP_SIZE {
-        table[position] = Cells::MAX << position;
+        table[position] = Cells(u128::MAX << position);
         position += 1;
     }
     table
 };
 
-/// The positions of the cells in a set, ascending.
-#[inline]
-pub(super) fn members(mut cells: Cells) -> impl Iterator<Item = usize> {
-    std::iter::from_fn(move || {
-        let position = (cells != 0).then(|| cells.trailing_zeros() as usize)?;
-        cells &= cells - 1;
-        Some(position)
-    })
+impl Cells {
+    pub(super) const NONE: Self = Self(0);
+    pub(super) const ALL: Self = Self(u128::MAX);
+
+    #[inline]
+    pub(super) fn one(position: impl Into<usize>) -> Self {
+        Self(1 << position.into())
+    }
+
+    /// These cells if `condition` holds, and otherwise none.
+    #[inline]
+    pub(super) fn when(self, condition: bool) -> Self {
+        if condition { self } else { Self::NONE }
+    }
+
+    #[inline]
+    pub(super) fn is_empty(self) -> bool {
+        self == Self::NONE
+    }
+
+    #[inline]
+    pub(super) fn len(self) -> usize {
+        self.0.count_ones() as usize
+    }
+
+    #[inline]
+    pub(super) fn contains(self, position: impl Into<usize>) -> bool {
+        !(self & Self::one(position)).is_empty()
+    }
+
+    /// Their positions, ascending.
+    #[inline]
+    pub(super) fn members(self) -> impl Iterator<Item = usize> {
+        let Self(mut bits) = self;
+        std::iter::from_fn(move || {
+            let position = (bits != 0).then(|| bits.trailing_zeros() as usize)?;
+            bits &= bits - 1;
+            Some(position)
+        })
+    }
+
+    /// Every subset of three cells at the ends and the middle of a group.
+    #[cfg(test)]
+    pub(super) fn samples() -> [Self; 8] {
+        std::array::from_fn(|bits| bits as u128)
+            .map(|n| Self(n & 1 | (n & 2) << 63 | (n & 4) << 125))
+    }
+}
+
+macro_rules! set_operators {
+    ($($operator:ident $method:ident $assigning:ident $assign:ident;)*) => {$(
+        impl $operator for Cells {
+            type Output = Self;
+
+            #[inline]
+            fn $method(self, other: Self) -> Self {
+                Self(self.0.$method(other.0))
+            }
+        }
+
+        impl $assigning for Cells {
+            #[inline]
+            fn $assign(&mut self, other: Self) {
+                self.0.$assign(other.0);
+            }
+        }
+    )*};
+}
+
+set_operators! {
+    BitAnd bitand BitAndAssign bitand_assign;
+    BitOr bitor BitOrAssign bitor_assign;
+}
+
+impl Not for Cells {
+    type Output = Self;
+
+    #[inline]
+    fn not(self) -> Self {
+        Self(!self.0)
+    }
 }
 
 /// The cells of a function, in the order of their slots. A slot's cells are in one group.
 #[derive(Default)]
 pub(super) struct Numbering {
-    /// By slot: a bit for each of its formats. A slot without any is left alone.
-    formats: Vec<u8>,
-    /// By slot, and one more: the number of its first cell, or of the next slot's.
+    /// A bit for each format that a slot is used in. A slot without any is left alone.
+    formats: SideTable<Slot, u8>,
+    /// For each slot index up to at least one past the last tracked slot: how many cells lower slots have.
     first: Vec<u32>,
     cells: Vec<(Slot, Repr)>,
     /// The number of each group's first cell.
@@ -58,7 +131,7 @@ impl Numbering {
         self.cells.clear();
         self.group_starts.clear();
         let mut is_full = false;
-        for (index, formats) in self.formats.iter_mut().enumerate() {
+        for (index, formats) in self.formats.values_mut().enumerate() {
             self.first.push(self.cells.len() as u32);
             if *formats == 0 {
                 continue;
@@ -96,14 +169,13 @@ impl Numbering {
     }
 
     fn find_formats(&mut self, function: &Function) {
-        refill(&mut self.formats, function.slots().count(), 0);
+        self.formats.clear();
         for inst in function.all_insts() {
             match function.op(inst) {
                 Op::PutStack(slot) => {
-                    self.formats[slot.index()] |= format_bit(function.repr(function.args(inst)[0]))
+                    self.formats[slot] |= format_bit(function.repr(function.args(inst)[0]))
                 }
-                Op::GetStack(slot, ty) => self.formats[slot.index()] |= format_bit(ty.repr()),
-
+                Op::GetStack(slot, ty) => self.formats[slot] |= format_bit(ty.repr()),
                 _ => {}
             }
         }
@@ -111,21 +183,20 @@ impl Numbering {
             if let Op::GuardStack(slot, ty) = function.op(inst)
                 && self.is_tracked(slot)
             {
-                self.formats[slot.index()] |= format_bit(ty.repr());
+                self.formats[slot] |= format_bit(ty.repr());
             }
         }
     }
 
     #[inline]
     pub(super) fn is_tracked(&self, slot: Slot) -> bool {
-        self.formats[slot.index()] != 0
+        self.formats[slot] != 0
     }
 
     /// The number of a tracked slot's cell in one of its formats.
     #[inline]
     pub(super) fn cell(&self, slot: Slot, repr: Repr) -> u32 {
-        self.first[slot.index()]
-            + (self.formats[slot.index()] & (format_bit(repr) - 1)).count_ones()
+        self.first[slot.index()] + (self.formats[slot] & (format_bit(repr) - 1)).count_ones()
     }
 
     pub(super) fn groups(&self) -> impl Iterator<Item = Group<'_>> {
@@ -173,7 +244,7 @@ impl<'a> Group<'a> {
 
     #[inline]
     pub(super) fn of_set(self, slots: &SlotSet) -> Cells {
-        slots.ranges().fold(0, |cells, range| cells | self.of_range(range))
+        slots.ranges().fold(Cells::NONE, |cells, range| cells | self.of_range(range))
     }
 
     #[inline]
@@ -188,6 +259,6 @@ impl<'a> Group<'a> {
 
     pub(super) fn in_format(self, format: Option<Repr>) -> Cells {
         let positions = self.cells().iter().enumerate().filter(|(_, cell)| Some(cell.1) == format);
-        positions.fold(0, |cells, (position, _)| cells | 1 << position)
+        positions.fold(Cells::NONE, |cells, (position, _)| cells | Cells::one(position))
     }
 }

@@ -1,20 +1,20 @@
-//! The two dataflow problems from which a block picks what is pending in it.
+//! The two dense dataflow problems from which a block picks what is pending in it.
 
-use super::Shape;
-use super::accesses::Accesses;
+use super::ControlFlow;
 use super::cells::Cells;
-use super::summaries::LoopSummary;
+use super::deferral::Deferral;
+use super::effects::{Effects, LoopEffect};
 use crate::dataflow::{Analysis, Direction, Edge, Lattice, Solution};
 use crate::ir::Block;
 
 /// What may happen to each cell before it is overwritten. Each set lies within the one before.
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Future {
     /// Something uses its contents.
     pub(super) live: Cells,
     /// An operation reads it from memory.
-    pub(super) read: Cells,
-    /// One does before control leaves the innermost loop.
+    read: Cells,
+    /// An operation reads it from memory before control leaves the innermost loop.
     pub(super) read_in_loop: Cells,
 }
 
@@ -30,29 +30,28 @@ impl Lattice for Future {
     }
 }
 
-/// What has happened to each cell. At a loop header, a cell that the loop stores to is dirty by
-/// what the retreating edges bring, and one that it reads is known if it can be loaded beforehand.
-#[derive(Clone, Copy, PartialEq)]
+/// What has happened to each cell, if every store waits for its first reader.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Past {
-    /// On every path the slot is not dead, and has this format.
+    /// On every path the slot is not dead, and has this cell's format.
     pub(super) loadable: Cells,
-    /// On every path a value has its contents.
+    /// On every path a value has the cell's contents.
     pub(super) known: Cells,
-    /// On every path, and on some path, it has been stored to and not read from memory since.
-    pub(super) always_dirty: Cells,
-    pub(super) maybe_dirty: Cells,
+    pub(super) deferral: Deferral,
+}
+
+impl Past {
+    const UNREACHED: Self =
+        Self { loadable: Cells::ALL, known: Cells::ALL, deferral: Deferral::UNREACHED };
 }
 
 impl Lattice for Past {
     #[inline]
     fn join(&mut self, other: &Self) -> bool {
-        let joined = Self {
-            loadable: self.loadable & other.loadable,
-            known: self.known & other.known,
-            always_dirty: self.always_dirty & other.always_dirty,
-            maybe_dirty: self.maybe_dirty | other.maybe_dirty,
-        };
-        std::mem::replace(self, joined) != joined
+        let old = (self.loadable, self.known);
+        self.loadable &= other.loadable;
+        self.known &= other.known;
+        self.deferral.join(&other.deferral) | (old != (self.loadable, self.known))
     }
 }
 
@@ -63,18 +62,21 @@ pub(super) struct Flow {
 }
 
 impl Flow {
-    /// Returns the number of visits to blocks.
-    pub(super) fn solve(&mut self, shape: Shape<'_>, accesses: &Accesses) -> usize {
-        self.future.compute(shape.cfg, shape.dominators.order(), &Backward { shape, accesses });
-        self.past.compute(shape.cfg, shape.dominators.order(), &Forward { shape, accesses });
-        self.future.visits() + self.past.visits()
+    /// Says whether `may_work` let it finish.
+    pub(super) fn solve(
+        &mut self,
+        control: ControlFlow<'_>,
+        effects: &Effects,
+        mut may_work: impl FnMut(usize) -> bool,
+    ) -> bool {
+        let (cfg, order) = (control.cfg, control.dominators.order());
+        self.future.compute_while(cfg, order, &Backward { control, effects }, &mut may_work)
+            && self.past.compute_while(cfg, order, &Forward { control, effects }, may_work)
     }
 
     /// At the start of `block`.
-    pub(super) fn future(&self, shape: Shape<'_>, accesses: &Accesses, block: Block) -> Future {
-        let mut future = *self.future.inflow(block);
-        Backward { shape, accesses }.transfer(block, &mut future);
-        future
+    pub(super) fn future(&self, effects: &Effects, block: Block) -> Future {
+        self.future.inflow(block).before(effects, block)
     }
 
     /// At the start of `block`.
@@ -83,9 +85,22 @@ impl Flow {
     }
 }
 
+impl Future {
+    /// The state at the start of a block that ends in this one.
+    #[inline]
+    fn before(self, effects: &Effects, block: Block) -> Self {
+        let effect = &effects.blocks[block];
+        Self {
+            live: self.live & !effect.overwritten | effect.used,
+            read: self.read & !effect.overwritten | effect.read,
+            read_in_loop: self.read_in_loop & !effect.overwritten | effect.read,
+        }
+    }
+}
+
 struct Backward<'a> {
-    shape: Shape<'a>,
-    accesses: &'a Accesses,
+    control: ControlFlow<'a>,
+    effects: &'a Effects,
 }
 
 impl Analysis for Backward<'_> {
@@ -105,20 +120,19 @@ impl Analysis for Backward<'_> {
 
     #[inline]
     fn transfer(&self, block: Block, state: &mut Future) {
-        let summary = &self.accesses.blocks[block.index()];
-        state.live = state.live & !summary.overwritten | summary.used;
-        state.read = state.read & !summary.overwritten | summary.read;
-        state.read_in_loop = state.read_in_loop & !summary.overwritten | summary.read;
+        *state = state.before(self.effects, block);
     }
 
     #[inline]
     fn transfer_edge(&self, edge: Edge<Block>, state: &mut Future) {
-        let loops = self.shape.loops;
+        let loops = self.control.loops;
         match loops.innermost(edge.source()) {
             None => state.read_in_loop = state.read,
-            Some(around) if !loops.contains(around, edge.target()) => state.read_in_loop = 0,
+            Some(around) if !loops.contains(around, edge.target()) => {
+                state.read_in_loop = Cells::NONE
+            }
             Some(around) if loops.innermost(edge.target()) != Some(around) => {
-                state.read_in_loop = state.read & self.accesses.loops[around.index()].touched.reads;
+                state.read_in_loop = state.read & self.effects.loops[around].touched.reads;
             }
             Some(_) => {}
         }
@@ -126,8 +140,8 @@ impl Analysis for Backward<'_> {
 }
 
 struct Forward<'a> {
-    shape: Shape<'a>,
-    accesses: &'a Accesses,
+    control: ControlFlow<'a>,
+    effects: &'a Effects,
 }
 
 impl Analysis for Forward<'_> {
@@ -138,15 +152,14 @@ impl Analysis for Forward<'_> {
     const DIRECTION: Direction = Direction::Forward;
 
     fn bottom(&self) -> Past {
-        Past { loadable: Cells::MAX, known: Cells::MAX, always_dirty: Cells::MAX, maybe_dirty: 0 }
+        Past::UNREACHED
     }
 
     fn boundary(&self, _entry: Block, state: &mut Past) {
         *state = Past {
-            loadable: self.accesses.loadable_on_entry(),
-            known: 0,
-            always_dirty: 0,
-            maybe_dirty: 0,
+            loadable: self.effects.loadable_on_entry,
+            known: Cells::NONE,
+            deferral: Deferral::on_one_path(Cells::NONE),
         };
     }
 
@@ -156,23 +169,40 @@ impl Analysis for Forward<'_> {
 
     #[inline]
     fn transfer(&self, block: Block, state: &mut Past) {
-        let summary = &self.accesses.blocks[block.index()];
-        state.loadable = summary.loadable.apply(state.loadable);
-        state.known = summary.known.apply(state.known);
-        state.always_dirty = summary.dirty.apply(state.always_dirty);
-        state.maybe_dirty = summary.dirty.apply(state.maybe_dirty);
+        let effect = &self.effects.blocks[block];
+        state.loadable = effect.loadable.apply(state.loadable);
+        state.known = effect.known.apply(state.known);
+        state.deferral = state.deferral.after(effect.pending.removes, effect.pending.adds);
     }
 
+    /// An edge into a loop can load or store once, to suit the loop. So a cell that the loop loads
+    /// counts as known, and the back edges decide the deferral of one that it stores to.
     #[inline]
     fn transfer_edge(&self, edge: Edge<Block>, state: &mut Past) {
-        let loops = self.shape.loops;
+        let loops = self.control.loops;
         if let Some(entered) = loops.headed_by(edge.target())
             && !loops.contains(entered, edge.source())
         {
-            let LoopSummary { touched, unread_outside, .. } = &self.accesses.loops[entered.index()];
+            let LoopEffect { touched, unread_outside, .. } = self.effects.loops[entered];
             state.known |= state.loadable & touched.gets;
-            state.always_dirty |= state.loadable & touched.puts;
-            state.maybe_dirty &= !touched.puts | unread_outside;
+            state.deferral = (state.deferral)
+                .disregarding(touched.puts & state.loadable, touched.puts & !unread_outside);
         }
     }
+}
+
+#[cfg(test)]
+#[test]
+fn both_states_obey_the_lattice_laws() {
+    use crate::dataflow::assert_laws;
+    let sets = Cells::samples();
+    let triples = || (0..64).map(|n| (sets[n % 8], sets[n / 8], sets[(n * 3 + n / 8) % 8]));
+    let futures = triples().map(|(live, read, read_in_loop)| Future { live, read, read_in_loop });
+    assert_laws(Future::default(), futures, Future::join);
+    let pasts = triples().map(|(loadable, known, pending)| Past {
+        loadable,
+        known,
+        deferral: Deferral::on_one_path(pending),
+    });
+    assert_laws(Past::UNREACHED, pasts, Past::join);
 }

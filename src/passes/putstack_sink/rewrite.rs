@@ -2,17 +2,16 @@
 
 use std::ops::Range;
 
+use super::ControlFlow;
 use super::accesses::reference_tags;
 use crate::analysis::{Cfg, Reaching, SsaRepair};
 use crate::ir::{
-    Edge, Editor, Function, Inst, NewInst, Op, Operand, Position, Recipe, Repr, Slot, StateData,
-    Type, Value, Virtual,
+    Edge, Editor, EntitySet, Function, Inst, MAX_REFINEMENTS, NewInst, Op, Operand, Position,
+    Recipe, Repr, Slot, StateData, Type, Value, Virtual,
 };
-use crate::passes::manager::counted;
+use crate::passes::manager::{Interrupt, counted};
 use crate::passes::{Context, Outcome, Remark};
 use crate::tables::Frugal;
-
-use crate::ir::MAX_REFINEMENTS;
 
 /// Why and where a store is made.
 #[derive(Clone, Copy)]
@@ -33,7 +32,7 @@ pub(super) struct Store {
     pub(super) cause: Cause,
 }
 
-/// An instruction with a frame state, once for each group, and its range of [`Plan::put_off`].
+/// An instruction with a frame state, and the range of [`Plan::put_off`] that one group adds to it.
 type Exit = (Inst, Range<u32>);
 
 #[derive(Default)]
@@ -41,11 +40,14 @@ pub(super) struct Plan {
     pub(super) group_count: usize,
     forwarded: Vec<(Inst, Value, Reaching)>,
     stores: Vec<Store>,
+    /// New loads on edges, each with the opaque node that stands for its result.
+    loads: Vec<(Edge, Slot, Repr, Reaching)>,
     exits: Vec<Exit>,
     put_off: Vec<(Slot, Reaching)>,
-    /// With the value, if the plan relies on its being no reference.
+    /// The original stores, each with its value if the plan relies on that being no reference.
     puts: Vec<(Inst, Option<Value>)>,
-    dropped: Vec<Inst>,
+    kills: Vec<Inst>,
+    withdrawn: EntitySet<Slot>,
     pending: Vec<(Slot, Operand)>,
     bindings: Vec<(Virtual, Recipe)>,
 }
@@ -58,7 +60,9 @@ impl Plan {
         self.exits.clear();
         self.put_off.clear();
         self.puts.clear();
-        self.dropped.clear();
+        self.kills.clear();
+        self.loads.clear();
+        self.withdrawn.clear();
     }
 
     pub(super) fn forward(&mut self, load: Inst, result: Value, value: Reaching) {
@@ -67,6 +71,10 @@ impl Plan {
 
     pub(super) fn store(&mut self, store: Store) {
         self.stores.add(store);
+    }
+
+    pub(super) fn load(&mut self, edge: Edge, slot: Slot, format: Repr, result: Reaching) {
+        self.loads.add((edge, slot, format, result));
     }
 
     pub(super) fn put_off(&mut self, exit: Inst, stores: impl Iterator<Item = (Slot, Reaching)>) {
@@ -86,25 +94,49 @@ impl Plan {
         self.puts.add((put, relied_on));
     }
 
-    pub(super) fn drop_inst(&mut self, inst: Inst) {
-        self.dropped.push(inst);
+    pub(super) fn drop_kill(&mut self, kill: Inst) {
+        self.kills.push(kill);
     }
 
+    /// Cancels all that is planned for a slot, which leaves it in memory.
+    pub(super) fn withdraw(&mut self, slot: Slot) {
+        self.withdrawn.insert(slot);
+    }
+
+    /// Returns `None` if it is interrupted, and the function is then not valid.
     pub(super) fn apply(
         &mut self,
         editor: &mut Editor<'_>,
         context: &mut Context,
         ssa: &mut SsaRepair,
-        cfg: &Cfg,
-    ) {
+        control: ControlFlow<'_>,
+        interrupt: &Interrupt,
+    ) -> Option<()> {
+        interrupt.check()?;
+        let ControlFlow { cfg, dominators, .. } = control;
+        // The limits have bounded this work, and it cannot stop halfway, so it is only counted.
+        let _ = context.work(self.put_off.len() + self.stores.len() + self.loads.len());
+        self.forget_withdrawn(editor);
+        for &(edge, slot, format, node) in &self.loads {
+            interrupt.check()?;
+            let position = editor.position_on(edge);
+            let load =
+                editor.insert(position, NewInst::new(Op::GetStack(slot, format.into()), &[]));
+            ssa.reveal(node, editor.result(load).expect("a load has a result"));
+        }
+        self.forwarded.iter().for_each(|&(_, result, node)| ssa.will_replace(result, node));
+        ssa.solve_while(editor.module(), editor, cfg, dominators, || interrupt.check())?;
+
         for &(load, result, node) in &self.forwarded {
+            interrupt.check()?;
             let value = ssa.value(editor, cfg, node);
             editor.replace(result, value);
             editor.remove(load);
         }
-        self.extend_states(editor, ssa, cfg);
+        self.extend_states(editor, ssa, cfg, interrupt)?;
         let mut made = 0;
         for store in &self.stores {
+            interrupt.check()?;
             if store.in_memory.is_none_or(|old| {
                 unrefined(editor, ssa, old) != unrefined(editor, ssa, store.value)
             }) {
@@ -114,32 +146,46 @@ impl Plan {
             }
         }
         self.remove_puts(editor);
-        self.dropped.iter().for_each(|&inst| editor.remove(inst));
-        let _ = context.work(self.put_off.len());
+        self.kills.iter().for_each(|&kill| editor.remove(kill));
         if self.puts.len() + self.forwarded.len() > 0 {
             context.remark(|| {
-                let (puts, loads) = (self.puts.len(), self.forwarded.len());
-                Remark::new(
-                    Outcome::Done,
-                    "stores_sunk",
-                    None,
-                    format!(
-                        "{} became {made}, with {} forwarded",
-                        counted(puts, "store"),
-                        counted(loads, "load")
-                    ),
-                )
+                let puts = counted(self.puts.len(), "store");
+                let loads = counted(self.forwarded.len(), "load");
+                let message = format!("{puts} became {made}, with {loads} forwarded");
+                Remark::new(Outcome::Done, "stores_sunk", None, message)
             });
         }
+        Some(())
     }
 
-    fn extend_states(&mut self, editor: &mut Editor<'_>, ssa: &mut SsaRepair, cfg: &Cfg) {
+    /// Exits share ranges of `put_off`, so those are filtered as they are read.
+    fn forget_withdrawn(&mut self, function: &Function) {
+        if self.withdrawn.is_empty() {
+            return;
+        }
+        let is_kept = |slot| !self.withdrawn.contains(slot);
+        let has_kept_slot = |inst| function.op(inst).slot().is_some_and(is_kept);
+        self.forwarded.retain(|load| has_kept_slot(load.0));
+        self.puts.retain(|put| has_kept_slot(put.0));
+        self.kills.retain(|&kill| has_kept_slot(kill));
+        self.loads.retain(|load| is_kept(load.1));
+        self.stores.retain(|store| is_kept(store.slot));
+    }
+
+    fn extend_states(
+        &mut self,
+        editor: &mut Editor<'_>,
+        ssa: &mut SsaRepair,
+        cfg: &Cfg,
+        interrupt: &Interrupt,
+    ) -> Option<()> {
         if self.group_count > 1 {
             self.exits.sort_unstable_by_key(|exit| (exit.0, exit.1.start));
         }
         // Guards of one bytecode share a state, and should still do so.
         let mut last: Option<(_, &[Exit], _)> = None;
         for parts in self.exits.chunk_by(|left, right| left.0 == right.0) {
+            interrupt.check()?;
             let exit = parts[0].0;
             let old = editor.state_of(exit).expect("only a frame state takes pending stores");
             if let Some((last_old, last_parts, new)) = last
@@ -150,22 +196,24 @@ impl Plan {
                 continue;
             }
             let data = editor.state(old);
-            let frame = data.frame();
+            let (frame, existing) = (data.frame(), data.pending().len());
             data.pending().clone_into(&mut self.pending);
             data.bindings().clone_into(&mut self.bindings);
             for (_, range) in parts {
                 let stores = self.put_off[range.start as usize..range.end as usize].iter();
+                let stores = stores.filter(|store| !self.withdrawn.contains(store.0));
                 self.pending.extend(
                     stores
                         .map(|&(slot, node)| (slot, Operand::Value(ssa.value(editor, cfg, node)))),
                 );
             }
-            let new = editor.add_state(
-                StateData::new(frame).with_pending(&self.pending).with_bindings(&self.bindings),
-            );
+            let data =
+                StateData::new(frame).with_pending(&self.pending).with_bindings(&self.bindings);
+            let new = if self.pending.len() == existing { old } else { editor.add_state(data) };
             editor.set_state(exit, new);
             last = Some((old, parts, new));
         }
+        Some(())
     }
 
     fn remove_puts(&self, editor: &mut Editor<'_>) {

@@ -3,43 +3,44 @@
 //! Each cell has two SSA variables: its *contents*, and what *memory* holds of it. A store is
 //! planned wherever a pending cell must be flushed, and made only if the two turn out to differ.
 
-use super::Shape;
-use super::accesses::{Access, Accesses, Operation};
-use super::cells::{Cells, Group, members};
-use super::flow::Flow;
+use super::accesses::{Access, Operation};
+use super::cells::{Cells, Group};
+use super::deferral::Deferral;
+use super::limits::{Limits, report};
 use super::rewrite::{Cause, Plan, Store};
-use crate::analysis::{Reaching, SsaRepair, Variable};
-use crate::dataflow::Graph;
-use crate::ir::{Block, Editor, Inst, NewInst, Op};
-use crate::tables::{Frugal, refill};
+use super::{ControlFlow, Facts};
+use crate::analysis::{SsaRepair, Variable};
+use crate::dataflow::{Graph, Lattice};
+use crate::ir::{Block, Inst, SideTable};
+use crate::passes::Context;
+use crate::tables::Frugal;
 
-/// What is known of a group before the sweep.
+/// What the sweep of one group reads.
 #[derive(Clone, Copy)]
-pub(super) struct Facts<'a> {
-    pub(super) shape: Shape<'a>,
+pub(super) struct Inputs<'a> {
+    pub(super) control: ControlFlow<'a>,
     pub(super) group: Group<'a>,
-    pub(super) accesses: &'a Accesses,
-    pub(super) flow: &'a Flow,
+    pub(super) facts: &'a Facts,
 }
 
-/// The state of the cells at a point.
+/// The state of the cells at a point, as the sweep has decided it. It is the same on every path there.
 #[derive(Clone, Copy, Default)]
-struct Deferral {
+struct PathState {
     /// The contents variable is valid.
     known: Cells,
     /// Known, and memory may be out of date.
     pending: Cells,
     /// The memory variable is valid.
     mirrored: Cells,
-    /// The slot's contents may be a reference, and the slot in memory may hold one. Like the next,
-    /// these are of whole slots.
+    /// The slot's contents may be a reference. This set and the next two hold whole slots.
     refers: Cells,
+    /// The slot in memory may hold a reference.
     memory_refers: Cells,
     /// The slot in memory may be other than dead.
     occupied: Cells,
 }
 
-impl Deferral {
+impl PathState {
     #[inline]
     fn forget(&mut self, cells: Cells) {
         self.known &= !cells;
@@ -54,7 +55,7 @@ impl Deferral {
         self.memory_refers = self.memory_refers & !slots | self.refers & slots;
     }
 
-    /// Notes that these slots may be written by somebody else, and which of them with a reference.
+    /// Notes that other code may write these slots, those in `may_refer` perhaps with a reference.
     fn expose(&mut self, slots: Cells, may_refer: Cells) {
         self.occupied |= slots;
         self.refers |= slots & may_refer;
@@ -71,110 +72,107 @@ impl Deferral {
 #[derive(Clone, Copy, Default)]
 struct Start {
     live: Cells,
-    state: Deferral,
+    state: PathState,
 }
 
 #[derive(Default)]
 pub(super) struct Scratch {
-    /// By block.
-    ends: Vec<Deferral>,
+    ends: SideTable<Block, PathState>,
     joins: Vec<(Block, Start)>,
-    /// By position: the contents and the memory.
-    variables: Vec<(Variable, Variable)>,
+    /// By position: the variable of the cell's contents, and that of its memory.
+    variables: Vec<[Variable; 2]>,
 }
 
 struct Sweep<'a, 'b> {
-    editor: &'a mut Editor<'b>,
     ssa: &'a mut SsaRepair,
     plan: &'a mut Plan,
-    facts: Facts<'a>,
-    variables: &'a [(Variable, Variable)],
+    limits: &'a mut Limits<'b>,
+    inputs: Inputs<'a>,
+    variables: &'a [[Variable; 2]],
     /// The cells left pending at a collection because their type has no reference.
     unscanned: Cells,
+    /// The cells of the slots that would need too many stores. Their plan is incomplete.
+    too_many_stores: Cells,
 }
 
 impl Scratch {
+    /// Adds one group to `plan`, without changing the function.
     pub(super) fn plan(
         &mut self,
-        editor: &mut Editor<'_>,
+        context: &mut Context,
         ssa: &mut SsaRepair,
         plan: &mut Plan,
-        facts: Facts<'_>,
+        limits: &mut Limits<'_>,
+        inputs: Inputs<'_>,
     ) {
+        let Inputs { control, group, facts } = inputs;
         plan.group_count += 1;
+        limits.start_group(&facts.accesses);
         self.variables.clear();
-        self.variables.extend(
-            facts
-                .group
-                .cells()
-                .iter()
-                .map(|cell| (ssa.add_variable(cell.1), ssa.add_variable(cell.1))),
-        );
-        refill(&mut self.ends, facts.shape.cfg.node_count(), Deferral::default());
+        self.variables
+            .extend(group.cells().iter().map(|cell| [cell.1; 2].map(|it| ssa.add_variable(it))));
+        self.ends.reset(control.cfg.node_count());
         self.joins.clear();
+        let (variables, none) = (&self.variables, Cells::NONE);
         let mut sweep =
-            Sweep { editor, ssa, plan, facts, variables: &self.variables, unscanned: 0 };
-        for &block in facts.shape.blocks() {
-            let state = match facts.shape.cfg.incoming(block).len() {
-                0 => {
-                    let mut state = Deferral::default();
+            Sweep { ssa, plan, limits, inputs, variables, unscanned: none, too_many_stores: none };
+        for &block in control.blocks() {
+            let mut sources = control.cfg.predecessors(block);
+            let state = match (sources.next(), sources.next()) {
+                (None, _) => {
+                    let mut state = PathState::default();
                     state.expose(facts.accesses.initialized, facts.accesses.may_refer);
                     state
                 }
-                1 => facts
-                    .shape
-                    .cfg
-                    .predecessors(block)
-                    .map(|source| self.ends[source.index()])
-                    .next()
-                    .unwrap_or_default(),
+                (Some(source), None) => self.ends[source],
                 _ => {
-                    let start = facts.start_of_join(block, &self.ends);
+                    let start = inputs.start_of_join(block, &self.ends);
                     self.joins.add((block, start));
                     start.state
                 }
             };
-            self.ends[block.index()] = sweep.cross_block(block, state);
+            self.ends[block] = sweep.cross_block(block, state);
         }
         for (block, start) in &self.joins {
             sweep.match_edges(*block, start, &self.ends);
         }
         sweep.retire_puts();
+        sweep.place_merges(context);
     }
 }
 
-impl Facts<'_> {
+impl Inputs<'_> {
     /// Picks the state in which a block with several edges starts.
-    fn start_of_join(&self, block: Block, ends: &[Deferral]) -> Start {
-        let Shape { cfg, dominators, loops } = self.shape;
-        let (future, past) =
-            (self.flow.future(self.shape, self.accesses, block), self.flow.past(block));
+    fn start_of_join(&self, block: Block, ends: &SideTable<Block, PathState>) -> Start {
+        let ControlFlow { cfg, dominators, loops } = self.control;
+        let Facts { accesses, effects, flow } = self.facts;
+        let (future, past) = (flow.future(effects, block), flow.past(block));
         let arrivals = || {
             let forward = cfg
                 .predecessors(block)
                 .filter(|&source| !dominators.order().is_retreating(source, block));
-            forward.map(|source| ends[source.index()])
+            forward.map(|source| ends[source])
         };
-        let (mut always, mut sometimes, mut known) = (Cells::MAX, 0, Cells::MAX);
+        let (mut arriving, mut known) = (Deferral::UNREACHED, Cells::ALL);
         for arrival in arrivals() {
-            always &= arrival.pending;
-            sometimes |= arrival.pending;
+            arriving.join(&Deferral::on_one_path(arrival.pending));
             known &= arrival.known;
         }
         // A flushed path gains a store by turning pending, unless no reader comes before the loop ends.
         let free = !future.read_in_loop;
-        let mut pending = always | sometimes & free;
-        let header_of =
-            loops.headed_by(block).map(|found| (found, &self.accesses.loops[found.index()]));
-        if let Some((_, summary)) = header_of {
-            let touched = &summary.touched;
+        let mut pending = arriving.never_flushed() | arriving.maybe_pending() & free;
+        let header_of = loops.headed_by(block).map(|found| (found, &effects.loops[found]));
+        if let Some((_, effect)) = header_of {
+            let touched = &effect.touched;
             // A store before the loop saves a load on each trip, but must not land in an outer loop
             // that has no use for it.
             let untouched = !(touched.puts | touched.reads | touched.clobbers);
-            let passes_through = pending & (untouched | summary.unread_outside);
+            let passes_through = pending & (untouched | effect.unread_outside);
             // Storing at the reader beats storing on the way back, unless every iteration reads.
-            let stays_dirty = past.always_dirty & (always | !summary.always_read);
-            pending = passes_through | touched.puts & (past.maybe_dirty & free | stays_dirty);
+            let stays_pending =
+                past.deferral.never_flushed() & (arriving.never_flushed() | !effect.always_read);
+            let costs_nothing = past.deferral.maybe_pending() & free;
+            pending = passes_through | touched.puts & (costs_nothing | stays_pending);
             known = past.known;
         }
         pending &= future.live & past.loadable;
@@ -182,28 +180,27 @@ impl Facts<'_> {
         let known = known & future.live & past.loadable | pending;
         let mut start = Start {
             live: future.live,
-            state: Deferral { known, pending, mirrored: Cells::MAX, ..Deferral::default() },
+            state: PathState { known, pending, mirrored: Cells::ALL, ..PathState::default() },
         };
         for mut arrival in arrivals() {
             let (stored, loaded) = arrival.to_match(&start);
             start.state.mirrored &= arrival.mirrored | stored | loaded;
-            arrival.store(self.accesses.whole_slots(stored));
+            arrival.store(accesses.whole_slots(stored));
             start.state.refers |= arrival.refers;
             start.state.memory_refers |= arrival.memory_refers;
             start.state.occupied |= arrival.occupied;
         }
-        if let Some((found, summary)) = header_of {
-            let (state, touched) = (&mut start.state, &summary.touched);
+        if let Some((found, effect)) = header_of {
+            let (state, touched) = (&mut start.state, &effect.touched);
             if loops.is_irreducible(found) {
-                state.mirrored = 0;
-                state.expose(Cells::MAX, self.accesses.may_refer);
+                state.mirrored = Cells::NONE;
+                state.expose(Cells::ALL, accesses.may_refer);
             } else {
                 state.mirrored &= !touched.clobbers;
-                let changed = self.accesses.whole_slots(pending | touched.puts) | touched.clobbers;
-                let referring = self.accesses.whole_slots(touched.reference_puts)
-                    | touched.clobbers
-                    | state.refers;
-                state.expose(changed, referring & self.accesses.may_refer);
+                let changed = accesses.whole_slots(pending | touched.puts) | touched.clobbers;
+                let referring =
+                    accesses.whole_slots(touched.reference_puts) | touched.clobbers | state.refers;
+                state.expose(changed, referring & accesses.may_refer);
             }
         }
         start
@@ -211,27 +208,27 @@ impl Facts<'_> {
 }
 
 impl Sweep<'_, '_> {
-    fn cross_block(&mut self, block: Block, mut state: Deferral) -> Deferral {
-        let Facts { accesses, group, .. } = self.facts;
-        // What the last exit holds pending, while the contents are still the same.
-        let mut last_exit = 0;
-        for &(inst, access) in &accesses.list[accesses.blocks[block.index()].accesses.clone()] {
+    fn cross_block(&mut self, block: Block, mut state: PathState) -> PathState {
+        let Inputs { group, facts: Facts { accesses, .. }, .. } = self.inputs;
+        // The cells pending at the block's last exit, unless any contents have changed since.
+        let mut last_exit = Cells::NONE;
+        for &(inst, access) in accesses.of_block(block) {
             match access {
                 Access::Put { cell, value, is_reference } => {
-                    let bit = 1 << cell;
-                    let slot = accesses.slot_cells[cell as usize];
+                    let bit = Cells::one(cell);
+                    let slot = accesses.slot_of(cell);
                     state.forget(slot & !bit);
                     state.known |= bit;
                     state.pending |= bit;
-                    state.refers = state.refers & !slot | if is_reference { slot } else { 0 };
-                    self.ssa.define(self.variables[cell as usize].0, block, value);
-                    last_exit = 0;
+                    state.refers = state.refers & !slot | slot.when(is_reference);
+                    self.ssa.define(self.variables[cell as usize][0], block, value);
+                    last_exit = Cells::NONE;
                 }
                 Access::Get { cell, result } => {
-                    let (bit, (contents, memory)) = (1 << cell, self.variables[cell as usize]);
-                    if state.known & bit != 0 {
+                    let (bit, [contents, memory]) =
+                        (Cells::one(cell), self.variables[cell as usize]);
+                    if state.known.contains(cell) {
                         let node = self.ssa.read(contents, block);
-                        self.ssa.will_replace(result, node);
                         self.plan.forward(inst, result, node);
                     } else {
                         state.known |= bit;
@@ -240,33 +237,33 @@ impl Sweep<'_, '_> {
                         self.ssa.define(memory, block, result);
                     }
                     // Only a run that is undefined finds another format, but the IR must stay valid.
-                    let others = accesses.slot_cells[cell as usize] & !bit;
+                    let others = accesses.slot_of(cell) & !bit;
                     state.known &= !others;
                     state.pending &= !others;
                 }
-                // Only for a typed `get_stack`: otherwise it would just add block parameters.
-                Access::Refine { cell, refined } if accesses.typed & 1 << cell != 0 => {
-                    self.ssa.define(self.variables[cell as usize].0, block, refined);
-                    last_exit = 0;
+                // Only a typed `get_stack` needs the refined value. Otherwise it just adds parameters.
+                Access::Refine { cell, refined } if accesses.typed.contains(cell) => {
+                    self.ssa.define(self.variables[cell as usize][0], block, refined);
+                    last_exit = Cells::NONE;
                 }
                 Access::Refine { .. } => {}
                 Access::Kill(slot) => {
                     let cells = group.of_slot(slot);
-                    let is_seen = state.occupied & accesses.seen_in_memory & cells != 0;
+                    let is_seen = !(state.occupied & accesses.seen_in_memory & cells).is_empty();
                     if is_seen {
                         state.occupied &= !cells;
                         state.memory_refers &= !cells;
                     } else {
-                        self.plan.drop_inst(inst);
+                        self.plan.drop_kill(inst);
                     }
                     state.forget(cells);
                 }
                 Access::Exit(live) => {
                     self.put_off(block, inst, live & state.pending, &mut last_exit)
                 }
-                Access::Operation(index) => {
+                Access::Operation(operation) => {
                     let Operation { reads, scans, recovers, may_write, writes, .. } =
-                        accesses.operations[index as usize];
+                        accesses.operations[operation];
                     // A reference that memory still holds must not outlive the store that ends it.
                     let scanned = scans & (state.refers | state.memory_refers);
                     self.flush(block, inst, reads | scanned, &mut state);
@@ -281,74 +278,70 @@ impl Sweep<'_, '_> {
     }
 
     /// Plans the stores that `reader` needs of these cells.
-    fn flush(&mut self, block: Block, reader: Inst, cells: Cells, state: &mut Deferral) {
+    fn flush(&mut self, block: Block, reader: Inst, cells: Cells, state: &mut PathState) {
+        let Inputs { group, facts, .. } = self.inputs;
         let cells = cells & state.pending;
-        for cell in members(cells) {
-            let (contents, memory) = self.variables[cell];
+        for cell in self.afford_stores(cells).members() {
+            let [contents, memory] = self.variables[cell];
             let value = self.ssa.read(contents, block);
-            let in_memory = (state.mirrored & 1 << cell != 0).then(|| self.ssa.read(memory, block));
+            let in_memory = state.mirrored.contains(cell).then(|| self.ssa.read(memory, block));
             self.ssa.define_as(memory, block, value);
-            self.plan_store(cell, value, in_memory, Cause::Reader(reader));
-            state.store(self.facts.accesses.slot_cells[cell]);
+            let slot = group.cells()[cell].0;
+            self.plan.store(Store { slot, value, in_memory, cause: Cause::Reader(reader) });
         }
+        state.store(facts.accesses.whole_slots(cells));
         state.pending &= !cells;
         state.mirrored |= cells;
     }
 
-    fn plan_store(
-        &mut self,
-        cell: usize,
-        value: Reaching,
-        in_memory: Option<Reaching>,
-        cause: Cause,
-    ) {
-        self.plan.store(Store { slot: self.facts.group.cells()[cell].0, value, in_memory, cause });
+    /// Counts a store or a load of each of these cells, and returns those that are within limits.
+    #[inline]
+    fn afford_stores(&mut self, cells: Cells) -> Cells {
+        for cell in (cells & !self.too_many_stores).members() {
+            if !self.limits.take_store(cell) {
+                self.too_many_stores |= self.inputs.facts.accesses.slot_of(cell);
+            }
+        }
+        cells & !self.too_many_stores
     }
 
     /// Leaves these cells to the frame state of `inst`.
     #[inline]
     fn put_off(&mut self, block: Block, inst: Inst, cells: Cells, last_exit: &mut Cells) {
-        if cells == 0 {
+        if cells.is_empty() {
             return;
         }
         if std::mem::replace(last_exit, cells) == cells {
             return self.plan.put_off_as_before(inst);
         }
-        let slots = self.facts.group.cells();
-        let stores = members(cells)
-            .map(|cell| (slots[cell].0, self.ssa.read(self.variables[cell].0, block)));
+        let slots = self.inputs.group.cells();
+        let stores = cells
+            .members()
+            .map(|cell| (slots[cell].0, self.ssa.read(self.variables[cell][0], block)));
         self.plan.put_off(inst, stores);
     }
 
     /// Stores and loads on each edge into `block`, so that it arrives in the state that was picked.
-    fn match_edges(&mut self, block: Block, start: &Start, ends: &[Deferral]) {
-        let cfg = self.facts.shape.cfg;
+    fn match_edges(&mut self, block: Block, start: &Start, ends: &SideTable<Block, PathState>) {
+        let Inputs { control: ControlFlow { cfg, .. }, group, facts } = self.inputs;
         for (source, &edge) in cfg.predecessors(block).zip(cfg.incoming(block)) {
-            let arrival = ends[source.index()];
+            let arrival = ends[source];
             let (stored, loaded) = arrival.to_match(start);
-            for cell in members(stored) {
-                let (contents, memory) = self.variables[cell];
+            for cell in self.afford_stores(stored).members() {
+                let [contents, memory] = self.variables[cell];
                 let value = self.ssa.read_on_edge(contents, edge, source);
-                let in_memory = (arrival.mirrored & 1 << cell != 0)
+                let in_memory = (arrival.mirrored.contains(cell))
                     .then(|| self.ssa.read_on_edge(memory, edge, source));
                 self.ssa.define_on_edge(memory, edge, block, value);
-                let is_loadable = self.facts.flow.past(block).loadable & 1 << cell != 0;
-                self.plan_store(
-                    cell,
-                    value,
-                    in_memory,
-                    if is_loadable { Cause::Join(edge) } else { Cause::Conflict(edge) },
-                );
+                let is_loadable = facts.flow.past(block).loadable.contains(cell);
+                let cause = if is_loadable { Cause::Join(edge) } else { Cause::Conflict(edge) };
+                self.plan.store(Store { slot: group.cells()[cell].0, value, in_memory, cause });
             }
-            for cell in members(loaded) {
-                let (slot, repr) = self.facts.group.cells()[cell];
-                let position = self.editor.position_on(edge);
-                let load = self
-                    .editor
-                    .insert(position, NewInst::new(Op::GetStack(slot, repr.into()), &[]));
-                let node = self.ssa.known(self.editor.result(load).expect("a load has a result"));
-                for variable in <[Variable; 2]>::from(self.variables[cell]) {
-                    self.ssa.define_on_edge(variable, edge, block, node);
+            for cell in self.afford_stores(loaded).members() {
+                let ((slot, format), value) = (group.cells()[cell], self.ssa.opaque());
+                self.plan.load(edge, slot, format, value);
+                for variable in self.variables[cell] {
+                    self.ssa.define_on_edge(variable, edge, block, value);
                 }
             }
         }
@@ -356,12 +349,41 @@ impl Sweep<'_, '_> {
 
     /// Drops the original stores. One whose type kept it from a collector leaves a `rely` behind.
     fn retire_puts(&mut self) {
-        let unscanned = self.facts.accesses.whole_slots(self.unscanned);
-        for &(inst, access) in &self.facts.accesses.list {
+        let accesses = &self.inputs.facts.accesses;
+        let unscanned = accesses.whole_slots(self.unscanned);
+        for &(inst, access) in &accesses.list {
             if let Access::Put { cell, value, is_reference } = access {
-                let relies = unscanned & 1 << cell != 0 && !is_reference;
+                let relies = unscanned.contains(cell) && !is_reference;
                 self.plan.retire_put(inst, relies.then_some(value));
             }
         }
+    }
+
+    /// Places each slot's merges, and withdraws from the plan the slots that are past a limit.
+    fn place_merges(&mut self, context: &mut Context) {
+        let Inputs { group, facts: Facts { accesses, .. }, .. } = self.inputs;
+        let (mut too_many_merges, mut may_work, mut first) = (Cells::NONE, true, 0);
+        for slot in group.cells().chunk_by(|left, right| left.0 == right.0) {
+            let cells = first..first + slot.len();
+            let variables = self.variables[cells.clone()].as_flattened();
+            let is_promoted = if !may_work || self.too_many_stores.contains(first) {
+                self.ssa.abandon(variables);
+                false
+            } else {
+                let mentions = accesses.mentions[cells].iter().sum();
+                let placement = self.limits.merges.place(self.ssa, variables, mentions);
+                too_many_merges |= Cells::one(first).when(placement.is_hard);
+                may_work = context.work(placement.steps);
+                !placement.is_hard
+            };
+            if !is_promoted {
+                self.plan.withdraw(slot[0].0);
+            }
+            first += slot.len();
+        }
+        let why = "left in memory, since sinking would make too many stores";
+        report(context, group, self.too_many_stores, "too_many_stores", why);
+        let why = "left in memory, since block parameters would need too many arguments";
+        report(context, group, too_many_merges, "too_many_merges", why);
     }
 }
