@@ -14,7 +14,7 @@
 //!
 //! It is the sweep of `scalar_replace` without the rewrite, and without regard to costs.
 
-use super::objects::{self, Cause, DEFAULT_MAX_ARRAY_LENGTH, EscapeReason, Goal, Settings};
+use super::objects::{self, Cause, EscapeReason, Goal, Policy};
 use super::{Cached, Context, Outcome, Pass, Remark};
 use crate::ir::{Editor, Inst};
 
@@ -95,15 +95,10 @@ impl Escapes {
 
 impl Cached for Escapes {
     fn refresh(&mut self, editor: &Editor<'_>, context: &mut Context) {
-        let settings = Settings {
-            goal: Goal::Analyze,
-            max_array_length: DEFAULT_MAX_ARRAY_LENGTH,
-            conditional: true,
-        };
         self.allocations.clear();
-        self.allocations.extend(objects::analyze(editor, context, settings).into_iter().map(
-            |fate| {
-                let escaping = match (fate.leaked.is_empty(), fate.sometimes_unleaked) {
+        self.allocations.extend(
+            objects::analyze(editor, context, Policy::new(Goal::Analyze)).into_iter().map(|fate| {
+                let escaping = match (fate.leaked.is_empty(), fate.is_sometimes_unleaked()) {
                     (true, _) => Escaping::Never,
                     (false, true) => Escaping::OnSomePaths,
                     (false, false) => Escaping::Always,
@@ -113,8 +108,8 @@ impl Cached for Escapes {
                     escaping,
                     paths: fate.leaked.into_iter().map(EscapePath).collect(),
                 }
-            },
-        ));
+            }),
+        );
     }
 }
 

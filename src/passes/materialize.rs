@@ -13,9 +13,9 @@
 //! that can change. Objects from outside are never touched.
 //!
 //! Unlike `scalar_replace` it counts a frame state as a reader and adds no branch, so it suits a host
-//! that cannot rebuild objects at an exit. It has the same machinery and the same cost.
+//! that cannot rebuild objects at an exit. It has the same engine and the same cost.
 
-use super::objects::{self, DEFAULT_MAX_ARRAY_LENGTH, Goal, Settings};
+use super::objects::{self, Goal, Policy};
 use super::{Context, Pass};
 use crate::ir::Editor;
 
@@ -41,12 +41,6 @@ impl Pass for Materialize {
     }
 
     fn run(&self, editor: &mut Editor<'_>, context: &mut Context) {
-        let editor = &mut *editor.batch();
-        let settings = Settings {
-            goal: Goal::Sink,
-            max_array_length: DEFAULT_MAX_ARRAY_LENGTH,
-            conditional: false,
-        };
-        objects::transform(editor, context, settings);
+        objects::transform(&mut editor.batch(), context, Policy::new(Goal::Sink));
     }
 }

@@ -13,10 +13,10 @@
 //! it, on that path only. No run allocates more than before, because an object is materialized at
 //! most once, and only after its `new` would have run.
 //!
-//! The cost is one sweep, a few more where loops carry objects, and one SSA repair; all are
-//! near-linear. The machinery is in `objects`.
+//! The cost is one sweep, a few more where loops carry objects, and one SSA repair. A group of
+//! objects that would take more than linear time or space stays allocated. The engine is in `objects`.
 
-use super::objects::{self, DEFAULT_MAX_ARRAY_LENGTH, Goal, Settings};
+use super::objects::{self, Goal, Policy};
 use super::{Chores, Context, Pass, Role};
 use crate::ir::{Editor, Topic};
 use crate::passes::manager::{Configurable, Setting};
@@ -24,18 +24,13 @@ use crate::passes::manager::{Configurable, Setting};
 /// The pass `scalar_replace`: removes allocations, or sinks them to the paths that need them.
 #[derive(Clone, Debug)]
 pub struct ScalarReplace {
-    settings: Settings,
+    policy: Policy,
     checks_assertions: bool,
 }
 
 impl Default for ScalarReplace {
     fn default() -> Self {
-        let settings = Settings {
-            goal: Goal::Replace,
-            max_array_length: DEFAULT_MAX_ARRAY_LENGTH,
-            conditional: true,
-        };
-        Self { settings, checks_assertions: true }
+        Self { policy: Policy::new(Goal::Replace), checks_assertions: true }
     }
 }
 
@@ -47,14 +42,14 @@ impl ScalarReplace {
 
     /// Sets the longest array whose elements become values. The default is 64.
     pub fn with_max_array_length(mut self, length: usize) -> Self {
-        self.settings.max_array_length = length;
+        self.policy.max_array_length = length;
         self
     }
 
     /// Sets whether an object may be virtual on only some paths into a join, which adds branches and
     /// needs a host that recovers a choice. It may by default.
     pub fn with_conditional_objects(mut self, allowed: bool) -> Self {
-        self.settings.conditional = allowed;
+        self.policy.conditional = allowed;
         self
     }
 
@@ -68,8 +63,8 @@ impl ScalarReplace {
 impl Configurable for ScalarReplace {
     fn settings_mut(&mut self) -> Vec<(&'static str, Setting<'_>)> {
         vec![
-            ("max_array_length", Setting::Count(&mut self.settings.max_array_length)),
-            ("conditional_objects", Setting::Flag(&mut self.settings.conditional)),
+            ("max_array_length", Setting::Count(&mut self.policy.max_array_length)),
+            ("conditional_objects", Setting::Flag(&mut self.policy.conditional)),
             ("assertions", Setting::Flag(&mut self.checks_assertions)),
         ]
     }
@@ -94,7 +89,7 @@ impl Pass for ScalarReplace {
 
     fn run(&self, editor: &mut Editor<'_>, context: &mut Context) {
         let editor = &mut *editor.batch();
-        let is_complete = objects::transform(editor, context, self.settings);
+        let is_complete = objects::transform(editor, context, self.policy);
         if is_complete
             && self.checks_assertions
             && let Some(assertion) = editor.insts_about(Topic::Assertion).next()

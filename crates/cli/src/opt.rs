@@ -20,6 +20,9 @@ pub(crate) struct Arguments {
     /// Print each function before and after, and why, in place of the result
     #[arg(long)]
     explain: bool,
+    /// Print what the passes on objects decide at each instruction, in place of the result
+    #[arg(long, conflicts_with = "explain")]
+    plan: bool,
     /// Tell on standard error what each pass did, and what it could not
     #[arg(long)]
     remarks: bool,
@@ -53,16 +56,17 @@ impl Arguments {
     }
 
     fn refuse_clashes(&self) -> Result<(), Failure> {
-        let flag = match (self.explain, output::is_stdout(&self.output)) {
-            (true, _) => "--explain",
-            (false, true) => "standard output",
-            (false, false) => "-o",
+        let flag = match (self.explain, self.plan, output::is_stdout(&self.output)) {
+            (true, ..) => "--explain",
+            (_, true, _) => "--plan",
+            (.., true) => "standard output",
+            _ => "-o",
         };
         let result = self.writes_result().then_some((flag, self.output.as_path()));
         let outputs: Vec<_> = result.into_iter().chain(self.reports()).collect();
         output::refuse_clashes(None, &outputs)?;
         // Only IR may replace the input.
-        let others = &outputs[usize::from(result.is_some() && !self.explain)..];
+        let others = &outputs[usize::from(result.is_some() && !self.explain && !self.plan)..];
         output::refuse_clashes(Some(self.source.path()), others)
     }
 }
@@ -74,7 +78,8 @@ pub(crate) fn main(arguments: &Arguments) -> Result<(), Failure> {
         || arguments.explain
         || arguments.html.is_some()
         || arguments.json.is_some();
-    let options = input.options().with_remarks(wants_remarks).with_timings(true);
+    let options =
+        input.options().with_remarks(wants_remarks).with_plans(arguments.plan).with_timings(true);
     let options = options.with_fuel(arguments.fuel.or(input.directives.fuel()));
 
     let mut page = arguments.html.as_ref().map(|path| (path, Page::new()));
@@ -108,7 +113,11 @@ pub(crate) fn main(arguments: &Arguments) -> Result<(), Failure> {
         output::write(path, &format!("{:#}\n", optimized.json()))?;
     }
     if arguments.writes_result() {
-        let result = if arguments.explain { optimized.explanation() } else { text::print(&module) };
+        let result = match (arguments.explain, arguments.plan) {
+            (true, _) => optimized.explanation(),
+            (_, true) => optimized.plans(),
+            _ => text::print(&module),
+        };
         output::write(&arguments.output, &result)?;
     }
     if arguments.remarks {

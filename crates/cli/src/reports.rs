@@ -72,6 +72,19 @@ impl<'a> Optimized<'a> {
         self.reports.iter().map(|(func, report)| self.remarks_of(*func, report)).collect()
     }
 
+    /// The plan of each pass that has made one, under its name.
+    pub(crate) fn plans(&self) -> String {
+        let passes = self.reports.iter().flat_map(|report| report.1.passes());
+        let plans: Vec<_> = passes
+            .filter_map(|pass| Some(format!("; {}\n{}", pass.name(), pass.plan()?)))
+            .collect();
+        if plans.is_empty() {
+            "; No pass made a plan for objects.\n".to_owned()
+        } else {
+            plans.join("\n")
+        }
+    }
+
     /// Each function before and after, its remarks, and what its `run` directives execute.
     pub(crate) fn explanation(&self) -> String {
         let sections = self.reports.iter().map(|(func, report)| {

@@ -35,7 +35,7 @@ pub(super) fn make_calls_direct_through_fields(
 ) -> bool {
     let calls: Vec<Inst> = editor.insts_about(Topic::IndirectCall).collect();
     let known: Vec<(Inst, Func)> = context.on_copy(editor, |copy, context| {
-        objects::transform(copy, context, objects::Settings::new(objects::Goal::Replace));
+        objects::transform(copy, context, objects::Policy::new(objects::Goal::Replace));
         copy.apply_replacements();
         make_calls_direct(copy, context);
         let callee = |call: Inst| match copy.op(call) {

@@ -44,6 +44,7 @@ pub struct Context {
     pub(super) work: u64,
     pub(super) decisions: u64,
     pub(super) remarks: Vec<Remark>,
+    pub(super) plan: Option<String>,
     pub(super) failure: Option<Error>,
 }
 
@@ -86,6 +87,11 @@ impl Context {
         usize::try_from(self.budget.saturating_sub(self.work)).unwrap_or(usize::MAX)
     }
 
+    /// The steps that the pass may take for each instruction.
+    pub(in crate::passes) fn budget_per_inst(&self) -> usize {
+        usize::try_from(self.options.work_per_inst).unwrap_or(usize::MAX)
+    }
+
     /// Whether a later pass of the pipeline does any of these chores.
     pub fn is_handled_later(&self, chores: Chores) -> bool {
         self.handled_later.overlaps(chores)
@@ -125,7 +131,7 @@ impl Context {
         editor: &Editor<'_>,
         trial: impl FnOnce(&mut Editor<'_>, &mut Self) -> R,
     ) -> R {
-        let quiet = self.options.clone().with_remarks(false).with_fuel(None);
+        let quiet = self.options.clone().with_remarks(false).with_plans(false).with_fuel(None);
         let (options, decisions) = (std::mem::replace(&mut self.options, quiet), self.decisions);
         let mut copy = Function::clone(editor);
         let result = trial(&mut Editor::new(&mut copy, editor.module()).batch(), self);
@@ -165,6 +171,13 @@ impl Context {
         }
     }
 
+    /// Gives the text of the plan that the pass follows, if anybody reads plans.
+    pub(in crate::passes) fn show_plan(&mut self, print: impl FnOnce() -> String) {
+        if self.options.plans {
+            self.plan = Some(print());
+        }
+    }
+
     /// Records that the result depends on an assumption that no invalidation point in it names.
     pub fn depend_on(&mut self, assumption: Assumption) {
         self.assumptions.push(assumption);
@@ -181,20 +194,36 @@ impl Context {
         &mut self,
         work: impl FnOnce(&mut T, &mut Self) -> R,
     ) -> R {
-        let position = self.scratch.iter().position(|kept| kept.is::<T>());
-        let mut kept = position.map_or_else(
-            || Box::new(T::default()) as _,
-            |position| self.scratch.swap_remove(position),
-        );
-        let result = work(kept.downcast_mut().expect("found by its type"), self);
-        self.scratch.push(kept);
+        let mut kept = self.take_scratch();
+        let result = work(&mut kept, self);
+        self.return_scratch(kept);
         result
     }
 
+    /// [`with_scratch`](Self::with_scratch) for a use that is not a scope.
+    pub(in crate::passes) fn take_scratch<T: Any + Default + Send + Sync>(&mut self) -> Box<T> {
+        let position = self.scratch.iter().position(|kept| kept.is::<T>());
+        position
+            .and_then(|position| self.scratch.swap_remove(position).downcast().ok())
+            .unwrap_or_default()
+    }
+
+    pub(in crate::passes) fn return_scratch(&mut self, kept: Box<dyn Any + Send + Sync>) {
+        self.scratch.push(kept);
+    }
+
+    /// Empties a table that the pass has finished with. On a large function its memory is freed.
+    pub(in crate::passes) fn release<T>(&self, function: &Function, table: &mut Vec<T>) {
+        table.clear();
+        if is_large(function) {
+            table.shrink_to_fit();
+        }
+    }
+
     /// Lends an empty arena whose memory is kept between runs.
-    pub(crate) fn with_arena<R>(&mut self, work: impl FnOnce(&Bump, &mut Self) -> R) -> R {
+    pub(crate) fn with_arena<R>(&mut self, work: impl FnOnce(&mut Bump, &mut Self) -> R) -> R {
         let mut arena = std::mem::take(&mut self.arena).into_inner().expect("it is never locked");
-        let result = work(&arena, self);
+        let result = work(&mut arena, self);
         arena.reset();
         self.arena = Mutex::new(arena);
         result

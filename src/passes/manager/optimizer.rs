@@ -96,6 +96,7 @@ impl Optimizer {
         }
         self.context.cache.invalidate();
         self.context.assumptions.clear();
+        self.context.plan = None;
         let mut report =
             Report { passes: Vec::with_capacity(pipeline.passes().len()), ..Report::default() };
         let mut pruned_at = None;
@@ -210,6 +211,7 @@ impl Optimizer {
             work: context.work,
             time: start.map(|start| start.elapsed()),
             remarks: std::mem::take(&mut context.remarks),
+            plan: context.plan.take(),
         };
         let failure = context.failure.take();
         edited?;

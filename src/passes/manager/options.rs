@@ -38,6 +38,7 @@ impl Cancellation {
 pub struct Options {
     pub(super) verify: bool,
     pub(super) remarks: bool,
+    pub(super) plans: bool,
     pub(super) timings: bool,
     pub(crate) work_per_inst: u64,
     pub(crate) fuel: Option<u64>,
@@ -50,6 +51,7 @@ impl Default for Options {
         Self {
             verify: cfg!(debug_assertions),
             remarks: false,
+            plans: false,
             timings: false,
             work_per_inst: 1000,
             fuel: None,
@@ -74,6 +76,11 @@ impl Options {
     /// Collects remarks.
     pub fn with_remarks(self, remarks: bool) -> Self {
         Self { remarks, ..self }
+    }
+
+    /// Collects the [plan](super::PassReport::plan) of each pass that works on objects.
+    pub fn with_plans(self, plans: bool) -> Self {
+        Self { plans, ..self }
     }
 
     /// Times each pass.

@@ -16,6 +16,7 @@ pub struct PassReport {
     pub(super) work: u64,
     pub(super) time: Option<Duration>,
     pub(super) remarks: Vec<Remark>,
+    pub(super) plan: Option<String>,
 }
 
 impl PassReport {
@@ -57,6 +58,12 @@ impl PassReport {
     /// Its remarks, if remarks are on.
     pub fn remarks(&self) -> &[Remark] {
         &self.remarks
+    }
+
+    /// What `escape`, `scalar_replace` or `materialize` decided at each instruction, if plans are on.
+    /// The text is for people, and may change.
+    pub fn plan(&self) -> Option<&str> {
+        self.plan.as_deref()
     }
 }
 

@@ -1,94 +1,140 @@
-//! The machinery that `escape`, `scalar_replace` and `materialize` share.
+//! The engine behind `escape`, `scalar_replace` and `materialize`. `docs/object-engine.md` carries one
+//! example through all of it.
 //!
-//! It works in two phases. The [`sweep`] walks the blocks in reverse postorder and follows only the
-//! *structure* of objects: which are virtual, what shape each has, and which fields link to other
-//! objects. It changes nothing, and logs a [`Plan`](plan::Plan). The [`rewrite`] then carries the
-//! plan out. There each field is a variable of one SSA repair, so a store to a number costs the sweep
-//! nothing at a join, and a field gets a block parameter only where it is read and differs.
+//! It works in two phases. The [`solver`] *sweeps* the blocks in reverse postorder, and follows only
+//! the structure of objects: which are virtual, what shape each has, and which fields link to other
+//! objects. It changes nothing, and writes a [`plan`]. The [`rewrite`] then carries the plan out. There
+//! each field is a variable of one SSA repair, so a store of a number costs the sweep nothing at a
+//! join, and a field gets a block parameter only where it is read and differs.
 //!
-//! The sweep is optimistic. It takes loops to change no structure, and an object that a join renames
-//! to be dead under its old name. Each disproof becomes an [assumption](assumptions), and the sweep
-//! is run again; so it needs no liveness, and code without such cases is swept once.
+//! The sweep is optimistic. It guesses that loops change no structure, and that an object which a join
+//! renames is dead under its old name. When a guess proves wrong, the solver records a
+//! [lesson](lessons) and sweeps again. So the engine needs no liveness analysis, and most functions
+//! are swept once or twice.
+//!
+//! | Part | Job |
+//! |---|---|
+//! | [`heap`] | the abstract heap: records, shapes and the persistent table |
+//! | [`roster`], [`components`] | the objects of the function, and the work that each group of them may cause |
+//! | [`policy`], [`cost`] | what the host allows, and what pays at run time |
+//! | [`planner`] | the current point of a sweep, and making objects real |
+//! | [`transfer`] | what one instruction does to the heap |
+//! | [`join`] | what heaps become where paths meet |
+//! | [`solver`], [`lessons`] | the order of visits, what is retried, and when to fall back |
+//! | [`plan`] | the result, which prints and checks itself |
+//! | [`estimate`] | the price of the plan's block parameters |
+//! | [`rewrite`] | carries out a plan, and decides nothing |
+//! | [`fates`] | reads from a plan what became of each allocation |
 
-mod assumptions;
+mod components;
+mod cost;
+mod estimate;
 mod fates;
-mod form;
+mod heap;
+mod join;
+mod lessons;
 mod plan;
+mod planner;
+mod policy;
+mod reason;
 mod rewrite;
+mod roster;
 mod selects;
-mod sweep;
-mod table;
+mod solver;
+#[cfg(test)]
+mod testing;
+mod transfer;
 
 pub(super) use fates::Cause;
-pub use fates::EscapeReason;
-pub(super) use plan::Goal;
+pub(super) use policy::{Goal, Policy};
+pub use reason::EscapeReason;
 
 use super::{Context, Outcome, Remark};
 use crate::ir::{Editor, Topic};
 use fates::{Fate, fates};
-use plan::with_plan;
+use plan::{Catalog, Plan};
+use solver::{Solver, Verdict};
 
-/// The longest array that is taken apart unless a host says otherwise.
-pub(super) const DEFAULT_MAX_ARRAY_LENGTH: usize = 64;
-
-/// What a pass wants of the machinery.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Settings {
-    pub(super) goal: Goal,
-    pub(super) max_array_length: usize,
-    /// Whether an object may be virtual on only some of the paths to a point.
-    pub(super) conditional: bool,
-}
-
-impl Settings {
-    pub(super) fn new(goal: Goal) -> Self {
-        Self { goal, max_array_length: DEFAULT_MAX_ARRAY_LENGTH, conditional: goal != Goal::Sink }
-    }
-}
-
-/// The fate of each allocation, with nothing changed; none past the budget.
-pub(super) fn analyze(editor: &Editor<'_>, context: &mut Context, settings: Settings) -> Vec<Fate> {
+/// The fate of each allocation, with nothing changed. There are none if the budget runs out.
+pub(super) fn analyze(editor: &Editor<'_>, context: &mut Context, policy: Policy) -> Vec<Fate> {
     if !editor.has_any(Topic::New) {
         return Vec::new();
     }
-    with_plan(context, |plan, context| match sweep::fill(plan, editor, context, settings) {
-        true => fates(editor, plan),
-        false => Vec::new(),
+    let mut editor = editor;
+    with_plan(&mut editor, context, policy, |editor, _, plan, catalog| {
+        fates(editor, plan, &catalog.roster)
     })
+    .unwrap_or_default()
 }
 
 /// Plans, remarks and rewrites. Says whether every allocation got its chance, with neither the fuel
 /// nor the budget running out.
 pub(super) fn transform(
-    editor: &mut Editor<'_>,
+    mut editor: &mut Editor<'_>,
     context: &mut Context,
-    settings: Settings,
+    policy: Policy,
 ) -> bool {
     if !editor.has_any(Topic::New) {
         return true;
     }
-    if settings.goal == Goal::Replace {
+    if policy.goal == Goal::Replace {
         selects::branch_on_objects(editor, context);
     }
-    with_plan(context, |plan, context| {
-        if !sweep::fill(plan, editor, context, settings) {
-            context.remark(|| {
-                Remark::new(
-                    Outcome::Missed,
-                    "gave_up",
-                    None,
-                    "the analysis did not finish, so every allocation stays",
-                )
-            });
-            return false;
-        }
-        if context.wants_remarks() {
-            fates(editor, plan)
-                .into_iter()
-                .for_each(|fate| context.remark(|| fate.remark(settings.goal)));
-        }
-        context.end_phase(editor);
-        rewrite::carry_out(editor, context, plan);
-        !plan.assumed.ran_out_of_fuel()
+    let outcome = with_plan(&mut editor, context, policy, |editor, context, plan, catalog| {
+        context.revocably(editor, |editor, context, interrupt| {
+            if context.wants_remarks() {
+                fates(editor, plan, &catalog.roster)
+                    .into_iter()
+                    .for_each(|fate| context.remark(|| fate.remark(policy.goal)));
+            }
+            rewrite::carry_out(editor, context, interrupt, plan, catalog)?;
+            Some(!catalog.roster.ran_out_of_fuel())
+        })
+    });
+    outcome.flatten().unwrap_or_else(|| {
+        let message = "the budget ran out or the run was cancelled, so every allocation stays";
+        context.remark(|| Remark::new(Outcome::Missed, "gave_up", None, message));
+        false
+    })
+}
+
+/// Sweeps until a plan is settled, and hands that to `finish`. `None` if the solver gives up.
+fn with_plan<'f, E: std::ops::Deref<Target = Editor<'f>>, R>(
+    editor: &mut E,
+    context: &mut Context,
+    policy: Policy,
+    finish: impl FnOnce(&mut E, &mut Context, &mut Plan<'_>, &Catalog) -> R,
+) -> Option<R> {
+    context.with_scratch(|(catalog, idle): &mut (Catalog, Plan<'static>), context| {
+        context.with_arena(|arena, context| {
+            let mut solver = context.take_scratch::<Solver>();
+            solver.start(editor, context, policy, catalog);
+            loop {
+                arena.reset();
+                let mut plan = idle.recycle();
+                let verdict = solver.step(editor, context, policy, catalog, arena, &mut plan);
+                if let Verdict::Again = verdict {
+                    *idle = plan.recycle();
+                    continue;
+                }
+                let sweeps = solver.sweeps;
+                context.return_scratch(solver);
+                context.end_phase(editor);
+                let result = matches!(verdict, Verdict::Settled).then(|| {
+                    if cfg!(debug_assertions)
+                        && let Err(fault) = plan::check(editor, editor.module(), &plan, policy)
+                    {
+                        panic!(
+                            "the plan is wrong: {fault}\n{}",
+                            plan::print(editor, &plan, catalog, sweeps)
+                        );
+                    }
+                    context.show_plan(|| plan::print(editor, &plan, catalog, sweeps));
+                    finish(editor, context, &mut plan, catalog)
+                });
+                *idle = plan.recycle();
+                return result;
+            }
+        })
     })
 }

@@ -26,6 +26,9 @@ pub(super) fn branch_on_objects(editor: &mut Editor<'_>, context: &mut Context) 
     });
     // Last first, so that in a block of many each instruction moves once.
     for last in selects.into_iter().rev() {
+        if !context.work(MAX_SEARCH) {
+            break;
+        }
         let Some(head) = editor.block_of(last).filter(|_| context.decide()) else { continue };
         // Neighbours on one condition share the join, so that a swap stays a permutation.
         let condition = editor.args(last)[0];

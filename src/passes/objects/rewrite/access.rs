@@ -5,8 +5,8 @@ use smallvec::{SmallVec, smallvec};
 use super::Rewriter;
 use super::variables::Cell;
 use crate::ir::{BinaryOp, Cond, Const, Field, Inst, NewInst, Op, Repr, Storage, UnaryOp, Value};
-use crate::passes::objects::form::{Object, Part, Record, ShapeId, Status};
-use crate::passes::objects::plan::{Held, Move, Symbol};
+use crate::passes::objects::heap::{Object, Part, Record, ShapeId, Status};
+use crate::passes::objects::plan::{Held, Move};
 
 impl<'a> Rewriter<'_, '_, 'a> {
     pub(super) fn create(&mut self, object: Object, shape: ShapeId) {
@@ -14,12 +14,12 @@ impl<'a> Rewriter<'_, '_, 'a> {
         let mut args = 0..;
         // The constant of the last default, since most fields of an object share one.
         let mut last = None;
-        for part in self.plan.shapes.get(shape).parts(module) {
+        for part in self.shapes.get(shape).parts(module) {
             let decl = part.decl(module);
             let value = match last {
                 _ if decl.is_required() => {
                     let arg = self.editor.args(inst)[args.next().expect("the range is endless")];
-                    if matches!(self.plan.symbols.get(arg.index()), Some(Symbol::Object(_))) {
+                    if self.plan.symbols[arg].object().is_some() {
                         continue;
                     }
                     let narrowed = self.narrow(arg, decl.storage());
@@ -62,11 +62,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
     /// Whether a conditional object is virtual in this shape or, given none, real.
     pub(super) fn is_selected(&mut self, object: Object, shape: Option<ShapeId>) -> Value {
         let selector = self.get(object, Cell::Selector);
-        self.with_const(
-            Op::Compare(Cond::Eq),
-            selector,
-            Const::I32(shape.map_or(0, |shape| shape.0 as i32)),
-        )
+        self.with_const(Op::Compare(Cond::Eq), selector, Const::I32(ShapeId::selector(shape)))
     }
 
     /// Runs a copy of the instruction if the object, its argument at `position`, is real. With
@@ -105,8 +101,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
         let answer = match op {
             Op::Load(field) | Op::LoadElement(field) => match self.part(field) {
                 Some(part)
-                    if !may_be_real
-                        && self.plan.shapes.any_has(module, record.form.shapes, part) =>
+                    if !may_be_real && self.shapes.any_has(module, record.form.shapes, part) =>
                 {
                     let read = self.read(object, Cell::Part(part));
                     self.replace_with_read(
@@ -115,7 +110,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
                     );
                     return self.editor.remove(inst);
                 }
-                Some(part) if self.plan.shapes.any_has(module, record.form.shapes, part) => {
+                Some(part) if self.shapes.any_has(module, record.form.shapes, part) => {
                     self.get(object, Cell::Part(part))
                 }
                 Some(_) => self.editor.constant(module.field(field).default()),
@@ -153,7 +148,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
 
     pub(super) fn load_child(&mut self, owner: Object, child: &Move<'a>) {
         let inst = self.inst();
-        self.transfer(std::slice::from_ref(child));
+        self.make_moves(std::slice::from_ref(child));
         let real =
             Cell::Real(self.editor.repr(self.editor.result(inst).expect("a load has a result")));
         let own = self.get(child.target, real);
@@ -167,8 +162,8 @@ impl<'a> Rewriter<'_, '_, 'a> {
         self.editor.remove(inst);
     }
 
-    /// The part that the instruction names, unless its index is a variable. An index that only the
-    /// rewrite has made constant is one, as it was for the sweep.
+    /// The part that the instruction names, or `None` if its index is a variable. Replacements are not
+    /// applied here, so an index that the rewrite has made constant is still a variable, as in the sweep.
     #[inline]
     fn part(&self, field: Field) -> Option<Part> {
         let inst = self.inst();
@@ -182,7 +177,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
     }
 
     fn elements(&self, record: &Record<'a>, field: Field) -> SmallVec<[Part; 8]> {
-        let mut parts = self.plan.shapes.parts(self.module, record.form.shapes);
+        let mut parts = self.shapes.parts(self.module, record.form.shapes);
         parts.retain(|part| part.field() == field);
         parts
     }
@@ -224,8 +219,8 @@ impl<'a> Rewriter<'_, '_, 'a> {
             }
             Op::SetLayout(_) => {
                 let old = record.form.shapes.single().expect("the sweep allows one shape");
-                let new = self.plan.shapes.after(module, old, op);
-                let (old, new) = (self.plan.shapes.get(old), self.plan.shapes.get(new));
+                let new = self.shapes.applied(module, old, op);
+                let (old, new) = (self.shapes.get(old), self.shapes.get(new));
                 for part in new.parts(module).filter(|&part| !old.has(module, part)) {
                     let default = self.known_const(part.decl(module).default());
                     self.assign(object, Cell::Part(part), default);
@@ -248,10 +243,12 @@ impl<'a> Rewriter<'_, '_, 'a> {
     fn change_selector(&mut self, object: Object, record: &Record<'a>, op: Op) {
         let mut selector = None;
         for old in record.form.shapes.iter() {
-            let new = self.plan.shapes.after(self.module, old, op);
+            let new = self.shapes.applied(self.module, old, op);
             if new != old {
-                let (is_old, new) =
-                    (self.is_selected(object, Some(old)), self.editor.constant(new.0 as i32));
+                let (is_old, new) = (
+                    self.is_selected(object, Some(old)),
+                    self.editor.constant(ShapeId::selector(Some(new))),
+                );
                 let other = selector.unwrap_or_else(|| self.get(object, Cell::Selector));
                 selector = Some(self.emit_value(Op::Select, &[is_old, new, other]));
             }
@@ -259,12 +256,12 @@ impl<'a> Rewriter<'_, '_, 'a> {
         selector.into_iter().for_each(|selector| self.set(object, Cell::Selector, selector));
     }
 
-    /// Whether the object is virtual in a shape that passes the test; anything if it is real.
+    /// Whether the object is virtual in a shape that passes the test. If it is real, the result is arbitrary.
     fn test_shapes(&mut self, object: Object, record: &Record<'a>, test: Op) -> Value {
         let passing = record
             .form
             .shapes
-            .filter_map(|id| self.plan.shapes.get(id).answer(self.module, test).then_some(id));
+            .filter_map(|id| self.shapes.get(id).answer(self.module, test).then_some(id));
         if passing == record.form.shapes {
             return self.editor.constant(true);
         }
@@ -276,7 +273,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
         any.unwrap_or_else(|| self.editor.constant(false))
     }
 
-    /// Testing the null that stands for a virtual object does no harm, so this needs no branch.
+    /// While an object is virtual its real reference is null, which is safe to test. So this needs no branch.
     fn test_type(&mut self, object: Object, record: &Record<'a>, test: Op) -> Value {
         let if_virtual = self.test_shapes(object, record, test);
         let Some(real) = record.form.real else { return if_virtual };
@@ -330,7 +327,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
     pub(super) fn keep_alive(&mut self, held: &[Held<'a>]) {
         let module = self.module;
         for &Held { object, repr, record } in held {
-            let parts = self.plan.shapes.parts(module, record.alternatives().shapes);
+            let parts = self.shapes.parts(module, record.alternatives().shapes);
             let is_kept = |part: &Part| {
                 part.decl(module).ty().repr().is_managed() && record.link(*part).is_none()
             };

@@ -5,7 +5,7 @@ use smallvec::{SmallVec, smallvec};
 use super::Rewriter;
 use super::variables::Cell;
 use crate::ir::{FieldRole, Op, Repr, Value};
-use crate::passes::objects::form::{Link, Object, Part, ShapeId};
+use crate::passes::objects::heap::{Link, Object, Part, ShapeId};
 use crate::passes::objects::plan::Change;
 
 impl<'a> Rewriter<'_, '_, 'a> {
@@ -23,7 +23,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
                     smallvec![]
                 });
             }
-            // From now on a load that folds may find no link, so the variable takes the real child.
+            // A leak drops the link, and a later load then reads the variable, so that gets the real child.
             for link in change.before.links.iter().filter(|link| is_due(change, link)) {
                 let child = self.value_of(change, link.part);
                 self.set(change.object, Cell::Part(link.part), child);
@@ -35,8 +35,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
     }
 
     fn take_origin(&mut self, object: Object) {
-        self.origin =
-            self.plan.assumed.object(object).site.and_then(|site| self.editor.origin(site));
+        self.origin = self.roster.objects[object].site.and_then(|site| self.editor.origin(site));
     }
 
     /// Runs `build` for the shape that the object has. If it is real, the results are `otherwise`.
@@ -67,7 +66,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
             )
             .collect();
         let reals = self.for_each_shape(change, &otherwise, |rewriter, shape| {
-            let layout = rewriter.plan.shapes.get(shape).layout;
+            let layout = rewriter.shapes.get(shape).layout;
             let required = module.required_fields(layout).iter();
             let args: SmallVec<[_; 4]> =
                 required.map(|&field| rewriter.value_of(change, Part::Field(field))).collect();
@@ -93,7 +92,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
     }
 
     fn fill(&mut self, change: &Change<'a>, shape: ShapeId, real: Value) {
-        let (module, shape) = (self.module, self.plan.shapes.get(shape));
+        let (module, shape) = (self.module, self.shapes.get(shape));
         for part in shape.parts(module).filter(|part| !part.decl(module).is_required()) {
             if change.before.link(part).is_none_or(|link| is_due(change, link)) {
                 let value = self.value_of(change, part);
@@ -105,7 +104,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
         }
     }
 
-    /// Sets a part that has its default still, or is absent.
+    /// Stores to a part that is absent or still holds its default.
     fn store(&mut self, real: Value, part: Part, value: Value) {
         let decl = part.decl(self.module);
         let store = match part {
@@ -124,12 +123,12 @@ impl<'a> Rewriter<'_, '_, 'a> {
     }
 }
 
-/// An object without links waits for no other.
+/// An object without links can be filled as soon as it is allocated.
 fn is_filled_at_once(change: &Change<'_>) -> bool {
     change.before.links.is_empty()
 }
 
-/// Whether the change stores this link of the object as it was.
+/// Whether the change makes the store of this link: it was not in memory before, and is afterwards.
 fn is_due(change: &Change<'_>, link: &Link) -> bool {
     (change.before.is_virtual() || link.deferred)
         && change.after.link(link.part).is_none_or(|link| !link.deferred)

@@ -6,16 +6,16 @@ use rustc_hash::FxHashMap;
 use super::Rewriter;
 use super::variables::Cell;
 use crate::analysis::Reaching;
-use crate::ir::{Inst, Layout, Repr, Tag, Value, Virtual};
-use crate::passes::objects::form::{Object, Part, ShapeId};
-use crate::passes::objects::plan::Held;
-use crate::tables::{ABSENT, Frugal, lengthen, wipe};
+use crate::ir::{Inst, Layout, Repr, SideTable, Store, Tag, Value, Virtual, entity};
+use crate::passes::objects::heap::{Object, Part, ShapeId};
+use crate::passes::objects::plan::{Held, View};
+use crate::tables::{Frugal, wipe};
 
 /// What a name stands for.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Role {
-    /// The object in this shape. Zero is the one shape of an object that has no choice.
-    Built(ShapeId),
+    /// The object in this shape, or in its only one.
+    Built(Option<ShapeId>),
     /// The choice between this shape and the alternatives before it.
     Choice(ShapeId),
 }
@@ -25,13 +25,8 @@ enum Role {
 pub(super) enum Source {
     Name(Virtual),
     Read(Reaching),
-    /// An object of the same state, by its [`view`].
-    Held(u32),
-}
-
-/// A dense index of an object in one representation.
-pub(super) fn view(object: Object, repr: Repr) -> u32 {
-    2 * object.0 + u32::from(repr == Repr::Any)
+    /// Another object that the same state holds.
+    Held(View),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -43,9 +38,11 @@ pub(super) enum Kind {
         parts: (u32, u32),
     },
     Box(Tag, Virtual),
-    /// The second if the value is true.
+    /// The second source if the value is true, and otherwise the first.
     Choice(Value, [Source; 2]),
 }
+
+entity!(pub(super) struct DraftRecipe "draft");
 
 /// A state: its instruction, and where its shares of `held` and of `bindings` end.
 pub(super) struct Draft {
@@ -58,16 +55,14 @@ pub(super) struct Draft {
 pub(super) struct Drafts {
     pub(super) states: Vec<Draft>,
     /// Each view whose source differs from the one that it had last.
-    pub(super) held: Vec<(u32, Source)>,
-    /// Indexes of `recipes`.
-    pub(super) bindings: Vec<u32>,
-    pub(super) recipes: Vec<(Virtual, Kind)>,
+    pub(super) held: Vec<(View, Source)>,
+    pub(super) bindings: Vec<DraftRecipe>,
+    pub(super) recipes: Store<DraftRecipe, (Virtual, Kind)>,
     parts: Vec<(Part, Source)>,
     names: FxHashMap<(Object, Role, Repr), Virtual>,
-    /// By view.
-    last_source: Vec<Option<Source>>,
-    /// By name: the last state that bound it, and to which recipe.
-    last_bound: Vec<(u32, u32)>,
+    last_source: SideTable<View, Option<Source>>,
+    /// The position of the last state that bound each name, and the recipe that it bound it to.
+    last_bound: SideTable<Virtual, Option<(u32, DraftRecipe)>>,
 }
 
 impl Drafts {
@@ -93,22 +88,21 @@ impl Drafts {
         &self.parts[start as usize..end as usize]
     }
 
-    fn hold(&mut self, view: u32, source: Source) {
-        lengthen(&mut self.last_source, view as usize + 1, None);
-        if self.last_source[view as usize].replace(source) != Some(source) {
+    fn hold(&mut self, view: View, source: Source) {
+        if self.last_source[view].replace(source) != Some(source) {
             self.held.add((view, source));
         }
     }
 
     fn is_bound(&self, name: Virtual) -> bool {
-        self.last_bound.get(name.index()).is_some_and(|last| last.0 == self.states.len() as u32)
+        self.last_bound[name].is_some_and(|last| last.0 == self.states.len() as u32)
     }
 
-    /// Binds a name in the state being drafted. An object's parts are the last ones.
+    /// Binds a name in the state being drafted, to its last recipe if that is the same. The parts of
+    /// an object must be the latest in `parts`.
     fn bind(&mut self, name: Virtual, mut kind: Kind) -> Source {
-        lengthen(&mut self.last_bound, name.index() + 1, (ABSENT, ABSENT));
-        let mut recipe = self.last_bound[name.index()].1;
-        let last = self.recipes.get(recipe as usize).map(|recipe| recipe.1);
+        let last_recipe = self.last_bound[name].map(|last| last.1);
+        let last = last_recipe.map(|recipe| self.recipes[recipe].1);
         if let (Kind::Object { parts, .. }, Some(Kind::Object { parts: old, .. })) =
             (&mut kind, last)
             && self.parts(*parts) == self.parts(old)
@@ -116,10 +110,10 @@ impl Drafts {
             self.parts.truncate(parts.0 as usize);
             *parts = old;
         }
-        if last != Some(kind) {
-            recipe = self.recipes.add((name, kind)) as u32;
-        }
-        self.last_bound[name.index()] = (self.states.len() as u32, recipe);
+        let recipe = last_recipe
+            .filter(|_| last == Some(kind))
+            .unwrap_or_else(|| self.recipes.add((name, kind)));
+        self.last_bound[name] = Some((self.states.len() as u32, recipe));
         self.bindings.add(recipe);
         Source::Name(name)
     }
@@ -138,7 +132,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
                     self.drafts.bind(name, Kind::Choice(selector, [other, built]))
                 }));
             }
-            self.drafts.hold(view(object, repr), source.expect("an object is virtual or real"));
+            self.drafts.hold(View::of(object, repr), source.expect("an object is virtual or real"));
         }
         let (held_end, bindings_end) =
             (self.drafts.held.len() as u32, self.drafts.bindings.len() as u32);
@@ -151,15 +145,17 @@ impl<'a> Rewriter<'_, '_, 'a> {
     }
 
     fn draft_object(&mut self, Held { object, repr, record }: Held<'a>, id: ShapeId) -> Source {
-        let (module, shape) = (self.module, self.plan.shapes.get(id));
+        let (module, shape) = (self.module, self.shapes.get(id));
         // A name that outlasts changes of shape lets frames and the recipes of owners be shared.
-        let role = Role::Built(if record.is_conditional() { id } else { ShapeId(0) });
+        let role = Role::Built(record.is_conditional().then_some(id));
         let name = self.name(object, role, Repr::Ref);
         if !self.drafts.is_bound(name) {
             let first = self.drafts.parts.len() as u32;
             for part in shape.parts(module) {
                 let source = match record.link(part) {
-                    Some(link) => Source::Held(view(link.object, part.decl(module).ty().repr())),
+                    Some(link) => {
+                        Source::Held(View::of(link.object, part.decl(module).ty().repr()))
+                    }
                     None => Source::Read(self.read(object, Cell::Part(part))),
                 };
                 self.drafts.parts.add((part, source));

@@ -3,9 +3,8 @@
 
 use smallvec::SmallVec;
 
-use crate::ir::{Block, Editor, Inst, Topic, Value};
+use crate::ir::{Block, Editor, EntitySet, Inst, Topic, Value};
 use crate::passes::values::fold::{Fold, fold};
-use crate::tables::refill;
 
 /// `if condition { arm }`, whose branch stands in the middle of a block until that is split.
 pub(super) struct Diamond {
@@ -23,12 +22,18 @@ pub(super) struct Leftovers {
     /// Instructions that were made in case something needs them.
     pub(super) speculative: Vec<Inst>,
     guards: Vec<Inst>,
-    /// By value.
-    is_used: Vec<bool>,
+    used: EntitySet<Value>,
 }
 
 impl Leftovers {
-    /// Last first, so that each instruction moves to a new block once.
+    /// Forgets what an interrupted rewrite has left.
+    pub(super) fn clear(&mut self) {
+        self.diamonds.clear();
+        self.fills.clear();
+        self.speculative.clear();
+    }
+
+    /// Splits the blocks at the diamonds, last first, so that each instruction moves to a new block once.
     pub(super) fn split_diamonds(&mut self, editor: &mut Editor<'_>) {
         for Diamond { branch, arm, results } in self.diamonds.drain(..).rev() {
             let head = editor.block_of(branch).expect("the branch was inserted");
@@ -64,12 +69,12 @@ impl Leftovers {
             return;
         }
         editor.apply_replacements();
-        refill(&mut self.is_used, editor.value_bound(), false);
+        self.used.clear();
         for inst in editor.all_insts() {
-            editor.for_each_use(inst, |value| self.is_used[value.index()] = true);
+            editor.for_each_use(inst, |value| _ = self.used.insert(value));
         }
         for inst in self.speculative.drain(..) {
-            if editor.results(inst).all(|result| !self.is_used[result.index()]) {
+            if editor.results(inst).all(|result| !self.used.contains(result)) {
                 editor.remove(inst);
             }
         }

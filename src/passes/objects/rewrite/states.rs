@@ -3,24 +3,24 @@
 
 use smallvec::SmallVec;
 
-use super::drafts::{Draft, Drafts, Kind, Source, view};
+use super::drafts::{Draft, DraftRecipe, Drafts, Kind, Source};
 use crate::analysis::{Cfg, SsaRepair};
 use crate::ir::{
-    Editor, FieldRole, Frame, Layout, Operand, Recipe, RecipeData, Slot, State, StateData, Virtual,
+    Editor, FieldRole, Frame, Layout, Operand, Recipe, RecipeData, SideTable, Slot, State,
+    StateData, Value, Virtual,
 };
-use crate::passes::objects::form::Part;
-use crate::passes::objects::plan::{Plan, Symbol};
-use crate::tables::refill;
+use crate::passes::manager::Interrupt;
+use crate::passes::objects::heap::Part;
+use crate::passes::objects::plan::{Plan, Symbol, View};
 
 /// What the states written so far offer for sharing.
 #[derive(Default)]
 pub(super) struct Written {
-    /// By view: what stands for it in the current state.
-    operands: Vec<Option<Operand>>,
-    /// By name.
-    recipes: Vec<Option<Recipe>>,
-    /// By the original frame.
-    frames: Vec<Option<Frame>>,
+    /// What stands for each object in the current state.
+    operands: SideTable<View, Option<Operand>>,
+    recipes: SideTable<Virtual, Option<Recipe>>,
+    /// The latest rewritten form of each original frame.
+    frames: SideTable<Frame, Option<Frame>>,
     state: Option<State>,
     // The lists of the current state.
     pending: Vec<(Slot, Operand)>,
@@ -34,30 +34,30 @@ pub(super) fn write(
     repair: &mut SsaRepair,
     cfg: &Cfg,
     written: &mut Written,
-) {
-    if drafts.states.is_empty() {
-        return;
-    }
-    refill(&mut written.operands, 2 * plan.assumed.objects.len(), None);
-    refill(&mut written.recipes, editor.virtual_bound(), None);
-    refill(&mut written.frames, editor.frame_bound(), None);
+    interrupt: &Interrupt,
+) -> Option<()> {
+    written.operands.clear();
+    written.recipes.clear();
+    written.frames.clear();
     written.state = None;
-    let mut writer = Writer { editor, symbols: plan.symbols, drafts, repair, cfg, written };
+    let mut writer = Writer { editor, symbols: &plan.symbols, drafts, repair, cfg, written };
     let (mut held_start, mut bindings_start) = (0, 0);
     for &Draft { inst, held_end, bindings_end } in &drafts.states {
+        interrupt.check()?;
         for &(view, source) in &drafts.held[held_start..held_end as usize] {
-            writer.written.operands[view as usize] = Some(writer.operand(source));
+            writer.written.operands[view] = Some(writer.operand(source));
         }
         let old = writer.editor.state_of(inst).expect("only a state is described");
         let new = writer.state(old, &drafts.bindings[bindings_start..bindings_end as usize]);
         writer.editor.set_state(inst, new);
         (held_start, bindings_start) = (held_end as usize, bindings_end as usize);
     }
+    Some(())
 }
 
 struct Writer<'w, 'e> {
     editor: &'w mut Editor<'e>,
-    symbols: &'w [Symbol],
+    symbols: &'w SideTable<Value, Symbol>,
     drafts: &'w Drafts,
     repair: &'w mut SsaRepair,
     cfg: &'w Cfg,
@@ -66,7 +66,7 @@ struct Writer<'w, 'e> {
 
 impl Writer<'_, '_> {
     /// The state with its objects named, and the `drafted` recipes bound too.
-    fn state(&mut self, old: State, drafted: &[u32]) -> State {
+    fn state(&mut self, old: State, drafted: &[DraftRecipe]) -> State {
         let frame = self.frames(old);
         self.written.pending.clear();
         for &(slot, operand) in self.editor.state(old).pending() {
@@ -79,7 +79,7 @@ impl Writer<'_, '_> {
             self.written.bindings.push((name, recipe));
         }
         for &draft in drafted {
-            let (name, kind) = self.drafts.recipes[draft as usize];
+            let (name, kind) = self.drafts.recipes[draft];
             let recipe = self.new_recipe(name, kind);
             self.written.bindings.push((name, recipe));
         }
@@ -100,21 +100,21 @@ impl Writer<'_, '_> {
         }
     }
 
-    fn held(&self, view: u32) -> Operand {
-        self.written.operands[view as usize].expect("the sweep lists all that is held")
+    fn held(&self, view: View) -> Operand {
+        self.written.operands[view].expect("the sweep lists all that is held")
     }
 
     /// What stands for an operand of the original state.
     fn translate(&self, operand: Operand) -> Operand {
         let Some(value) = operand.value() else { return operand };
-        let Some(&Symbol::Object(object)) = self.symbols.get(value.index()) else { return operand };
-        match self.held(view(object, self.editor.repr(value))) {
+        let Some(object) = self.symbols[value].object() else { return operand };
+        match self.held(View::of(object, self.editor.repr(value))) {
             Operand::Value(real) => operand.map(|_| real),
             name => name,
         }
     }
 
-    /// Returns the innermost.
+    /// Rewrites the frames of a state, and returns the innermost.
     fn frames(&mut self, state: State) -> Frame {
         let frames: SmallVec<[Frame; 32]> = self.editor.frames(state).collect();
         let innermost = frames.iter().rfold(None, |parent, &frame| Some(self.frame(frame, parent)));
@@ -125,7 +125,7 @@ impl Writer<'_, '_> {
         let values = self.editor.frame(old).values().iter();
         let values: SmallVec<[Operand; 16]> =
             values.map(|&operand| self.translate(operand)).collect();
-        let last = &mut self.written.frames[old.index()];
+        let last = &mut self.written.frames[old];
         let same = [Some(old), *last].into_iter().flatten().find(|&frame| {
             let data = self.editor.frame(frame);
             data.parent() == parent && data.values() == &values[..]
@@ -186,7 +186,7 @@ impl Writer<'_, '_> {
     }
 
     fn share(&mut self, name: Virtual, data: RecipeData<'_>) -> Recipe {
-        let last = &mut self.written.recipes[name.index()];
+        let last = &mut self.written.recipes[name];
         let same = last.filter(|&last| self.editor.recipe(last) == data);
         *last.insert(same.unwrap_or_else(|| self.editor.add_recipe(data)))
     }

@@ -5,10 +5,11 @@ use smallvec::SmallVec;
 
 use super::Rewriter;
 use crate::analysis::{Cfg, Dominators, Reaching, SsaRepair, Variable};
-use crate::ir::{Block, Const, Edge, Editor, Repr, Value};
-use crate::passes::objects::form::{Object, Part, Status};
+use crate::ir::{Block, Const, Edge, Editor, Repr, SideTable, Store, Value, entity};
+use crate::passes::manager::Interrupt;
+use crate::passes::objects::heap::{Object, Part, ShapeId, Status};
 use crate::passes::objects::plan::{Input, Move, Point};
-use crate::tables::{ABSENT, Frugal, refill, wipe};
+use crate::tables::{Frugal, wipe};
 
 /// This many cells of an object are kept in a list, which lies close together in memory. The rest
 /// are hashed.
@@ -17,20 +18,22 @@ const FEW_CELLS: usize = 8;
 /// One variable of an object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Cell {
-    /// Valid while some shape of the object has the part. In a shape that lacks it, the default.
+    /// Valid while some shape of the object has the part. It holds the default in a shape that lacks it.
     Part(Part),
-    /// Valid while it is conditional: its shape, or zero if it is real.
+    /// Valid while the object is conditional; see [`ShapeId::selector`].
     Selector,
-    /// Valid while it may be real. When it is virtual after all, null.
+    /// Valid while the object may be real. It is null where the object is virtual.
     Real(Repr),
 }
+
+entity!(struct CellLink "cell");
 
 #[derive(Default)]
 pub(super) struct Variables {
     pub(super) repair: SsaRepair,
-    /// By object: the head of its list of `cells`.
-    first_cell: Vec<u32>,
-    cells: Vec<(Cell, Variable, u32)>,
+    /// The head of each object's list of `cells`.
+    first_cell: SideTable<Object, Option<CellLink>>,
+    cells: Store<CellLink, (Cell, Variable, Option<CellLink>)>,
     other_cells: FxHashMap<(Object, Cell), Variable>,
     /// What has been assigned on the edges of the current join.
     on_edge: FxHashMap<(Edge, Variable), Reaching>,
@@ -41,14 +44,14 @@ pub(super) struct Variables {
 impl Variables {
     pub(super) fn clear(&mut self, object_count: usize) {
         self.repair.clear();
-        refill(&mut self.first_cell, object_count, ABSENT);
+        self.first_cell.reset(object_count);
         self.cells.clear();
         wipe(&mut self.other_cells);
         self.placeholders.clear();
         self.leave_edges();
     }
 
-    /// All the steps of one edge come before the next that is about an instruction.
+    /// Forgets the assignments on edges. The steps of one edge are never split by a step of an instruction.
     #[inline]
     pub(super) fn leave_edges(&mut self) {
         wipe(&mut self.on_edge);
@@ -59,12 +62,15 @@ impl Variables {
         editor: &mut Editor<'_>,
         cfg: &Cfg,
         dominators: &Dominators<Block>,
-    ) {
-        self.repair.solve(editor, cfg, dominators);
+        interrupt: &Interrupt,
+    ) -> Option<()> {
+        self.repair.solve_while(editor.module(), editor, cfg, dominators, || interrupt.check())?;
         for &(placeholder, read) in &self.placeholders {
+            interrupt.check()?;
             let value = self.repair.value(editor, cfg, read);
             editor.replace(placeholder, value);
         }
+        Some(())
     }
 }
 
@@ -80,8 +86,8 @@ impl<'a> Rewriter<'_, '_, 'a> {
 
     #[inline]
     fn variable(&mut self, object: Object, cell: Cell) -> Variable {
-        let (mut next, mut listed) = (self.variables.first_cell[object.index()], 0);
-        while let Some(&(other, variable, after)) = self.variables.cells.get(next as usize) {
+        let (mut next, mut listed) = (self.variables.first_cell[object], 0);
+        while let Some((other, variable, after)) = next.map(|link| self.variables.cells[link]) {
             if other == cell {
                 return variable;
             }
@@ -92,8 +98,8 @@ impl<'a> Rewriter<'_, '_, 'a> {
         if listed == FEW_CELLS {
             return *other_cells.entry((object, cell)).or_insert_with(|| repair.add_variable(repr));
         }
-        let (variable, first) = (repair.add_variable(repr), &mut first_cell[object.index()]);
-        *first = cells.add((cell, variable, *first)) as u32;
+        let (variable, first) = (repair.add_variable(repr), &mut first_cell[object]);
+        *first = Some(cells.add((cell, variable, *first)));
         variable
     }
 
@@ -161,11 +167,11 @@ impl<'a> Rewriter<'_, '_, 'a> {
     }
 
     /// All reads come before all assignments, since a back edge may permute its objects.
-    pub(super) fn transfer(&mut self, moves: &[Move<'a>]) {
+    pub(super) fn make_moves(&mut self, moves: &[Move<'a>]) {
         let mut assignments = SmallVec::<[(Object, Cell, Reaching); 8]>::new();
         for one in moves {
             let form = one.record.form;
-            let parts = self.plan.shapes.parts(self.module, form.shapes);
+            let parts = self.shapes.parts(self.module, form.shapes);
             let plain =
                 parts.into_iter().filter(|&part| one.record.link(part).is_none()).map(Cell::Part);
             let selector = one.record.is_conditional().then_some(Cell::Selector);
@@ -186,7 +192,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
             let is_valid = match cell {
                 Cell::Part(part) if has_parts => match source.link(part) {
                     Some(link) => return Some(self.read(link.object, Cell::Real(repr))),
-                    None => self.plan.shapes.any_has(module, source.form.shapes, part),
+                    None => self.shapes.any_has(module, source.form.shapes, part),
                 },
                 Cell::Part(_) => false,
                 Cell::Selector => source.is_conditional(),
@@ -199,7 +205,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
         let constant = match (cell, one.input) {
             (Cell::Part(part), _) => part.decl(module).default(),
             (Cell::Selector, _) => {
-                Const::I32(source.alternatives().shapes.single().map_or(0, |shape| shape.0 as i32))
+                Const::I32(ShapeId::selector(source.alternatives().shapes.single()))
             }
             (Cell::Real(_), Input::Value(value)) if self.editor.repr(value) == repr => {
                 return Some(self.known(value));

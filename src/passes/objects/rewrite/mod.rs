@@ -1,4 +1,4 @@
-//! Carries out a plan.
+//! Carries out a plan. Every decision has been made, so nothing here can fail.
 //!
 //! Each part of each object is a variable, as are a conditional object's selector and a real
 //! object's reference. The steps define and read them in one SSA repair, and a read that is not
@@ -14,15 +14,20 @@ mod variables;
 
 use smallvec::SmallVec;
 
-use super::form::Object;
-use super::plan::{Cut, Plan, Point, Step, Symbol};
+use super::heap::{Object, Shapes};
+use super::plan::{Catalog, Cut, Plan, Point, Step};
+use super::roster::Roster;
 use crate::analysis::{RedundantParams, remove_unreachable_blocks};
 use crate::ir::{Block, Const, Editor, Inst, Module, NewInst, Op, Origin, Position, Repr, Value};
 use crate::passes::Context;
+use crate::passes::manager::Interrupt;
 use crate::tables::Frugal;
 use drafts::Drafts;
 use leftovers::{Diamond, Leftovers};
 use variables::{Cell, Variables};
+
+/// How many steps are carried out between two looks at cancellation.
+const STEPS_PER_CHECK: usize = 64;
 
 /// The tables that a rewrite keeps for the next.
 #[derive(Default)]
@@ -33,56 +38,73 @@ struct Memory {
     leftovers: Leftovers,
 }
 
-pub(super) fn carry_out(editor: &mut Editor<'_>, context: &mut Context, plan: &mut Plan<'_>) {
+/// Rewrites the function, and uses up the plan's steps. `None` if it was interrupted half way.
+pub(super) fn carry_out(
+    editor: &mut Editor<'_>,
+    context: &mut Context,
+    interrupt: &Interrupt,
+    plan: &mut Plan<'_>,
+    catalog: &Catalog,
+) -> Option<()> {
     if plan.steps.is_empty() {
-        return;
+        return Some(());
     }
-    // The plan is paid for, so this is only counted.
-    let _ = context.work(plan.steps.len());
+    // The components have paid for this work in advance, so it is only counted here.
+    _ = context.work(plan.steps.len());
     let had_params = editor.blocks().skip(1).any(|block| !editor.params(block).is_empty());
     let exits = cut_dead_code(editor, context, plan);
     let (cfg, dominators) = (context.cfg(editor), context.dominators(editor));
-    context.with_scratch(|Memory { variables, drafts, written, leftovers }, _| {
-        let (module, entry) = (editor.module(), editor.entry());
-        let first_new = editor.inst_bound();
-        variables.clear(plan.assumed.objects.len());
+    context.with_scratch(|Memory { variables, drafts, written, leftovers }, context| {
+        let (module, block, first_new) = (editor.module(), editor.entry(), editor.inst_bound());
+        variables.clear(catalog.roster.objects.len());
         drafts.clear();
+        leftovers.clear();
+        let Catalog { roster, shapes } = catalog;
+        let point = plan.steps[0].0;
         let mut rewriter = Rewriter {
             editor,
             module,
             plan,
+            roster,
+            shapes,
             variables,
             drafts,
             leftovers,
-            point: Point::Before(Inst::from_index(0)),
-            block: entry,
+            point,
+            block,
             arm: None,
             origin: None,
         };
-        for position in 0..rewriter.plan.steps.len() {
-            let (point, step) = rewriter.plan.steps[position];
-            rewriter.go_to(point);
-            rewriter.step(step);
+        for steps in plan.steps.chunks(STEPS_PER_CHECK) {
+            interrupt.check()?;
+            for &(point, step) in steps {
+                rewriter.go_to(point);
+                rewriter.step(step);
+            }
         }
-        // Before the repair, which would reuse one that only real objects reach.
+        context.release(editor, &mut plan.steps);
+        // The repair would otherwise reuse such a parameter, though only real objects reach it.
         if had_params {
-            editor.remove_params(|param| matches!(plan.symbols[param.index()], Symbol::Object(_)));
+            editor.remove_params(|param| plan.symbols[param].object().is_some());
         }
-        variables.solve(editor, &cfg, &dominators);
-        states::write(editor, plan, drafts, &mut variables.repair, &cfg, written);
+        variables.solve(editor, &cfg, &dominators, interrupt)?;
+        states::write(editor, plan, drafts, &mut variables.repair, &cfg, written, interrupt)?;
         leftovers.split_diamonds(editor);
         for (guard, exit) in exits {
             editor.set_state(exit, editor.state_of(guard));
             editor.remove(guard);
         }
+        interrupt.check()?;
         leftovers.tidy(editor, first_new);
-    });
+        Some(())
+    })?;
     drop((cfg, dominators));
     context.end_phase(editor);
-    if had_params {
+    if had_params && context.work(editor.block_bound()) {
         let cfg = context.cfg(editor);
         context.with_scratch(|redundant: &mut RedundantParams, _| redundant.remove(editor, &cfg));
     }
+    Some(())
 }
 
 /// Returns each guard that always fails with the exit that follows it. The guard stays until its
@@ -122,12 +144,14 @@ fn cut_dead_code(
 struct Rewriter<'r, 'e, 'a> {
     editor: &'r mut Editor<'e>,
     module: &'e Module,
-    plan: &'r mut Plan<'a>,
+    plan: &'r Plan<'a>,
+    roster: &'r Roster,
+    shapes: &'r Shapes,
     variables: &'r mut Variables,
     drafts: &'r mut Drafts,
     leftovers: &'r mut Leftovers,
     point: Point,
-    /// The block of the point, as the repair knows it.
+    /// The block of the point, as it was before any edge was split.
     block: Block,
     /// The arm of the diamond that is being filled.
     arm: Option<Block>,
@@ -188,7 +212,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
                 let args = SmallVec::<[Value; 8]>::from_slice(self.editor.args(inst));
                 self.editor.rewrite(inst, Op::Call(callee, base), &args);
             }
-            Step::Transfer(moves) => self.transfer(moves),
+            Step::Move(moves) => self.make_moves(moves),
         }
     }
 
@@ -251,8 +275,52 @@ impl<'a> Rewriter<'_, '_, 'a> {
         self.editor.constant(Const::zero(repr))
     }
 
-    /// The representations in which real objects are kept at hand.
+    /// The representations in which each real object is kept in a variable.
     fn views(&self) -> &'static [Repr] {
-        if self.plan.boxes { &[Repr::Ref, Repr::Any] } else { &[Repr::Ref] }
+        if self.plan.has_boxes { &[Repr::Ref, Repr::Any] } else { &[Repr::Ref] }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::passes::objects::heap::{Form, Record, Shape, ShapeSet, Status};
+    use crate::passes::objects::plan::{Change, Symbol};
+    use crate::passes::objects::roster::Birth;
+    use crate::passes::objects::testing::parse;
+
+    /// No sweep would materialize this early. The rewrite must do as it is told.
+    #[test]
+    fn a_plan_is_carried_out_as_written() {
+        let (module, mut function) = parse(
+            "%a = new Cell\nstore Cell.v %a, %n\nkeep_alive null\nstore_global kept %a\nreturn",
+        );
+        let at: Vec<Inst> = function.all_insts().collect();
+        let mut catalog = Catalog::default();
+        let object = catalog.roster.add(Birth::Site(at[0]));
+        let shape = catalog.shapes.intern(Shape::new(module.find_layout("Cell").unwrap()));
+        let record =
+            &Record::plain(Status::Virtual, Form { shapes: ShapeSet::of(shape), real: None });
+        let changes = [Change { object, before: record, after: &Record::LOST }];
+        let steps = [
+            Step::Create(object, shape),
+            Step::Access { object, record, linked: false },
+            Step::Materialize(&changes),
+            Step::UseReal { position: 0, object },
+        ];
+        let mut plan = Plan {
+            steps: at.iter().map(|&inst| Point::Before(inst)).zip(steps).collect(),
+            ..Plan::default()
+        };
+        plan.symbols[function.result(at[0]).unwrap()] = Symbol::Object(object);
+
+        Context::default().revocably(
+            &mut Editor::batching(&mut function, &module),
+            |editor, context, interrupt| carry_out(editor, context, interrupt, &mut plan, &catalog),
+        );
+        let text = crate::text::print_body(&module, &function);
+        let expected =
+            "  %0 = new Cell\n  store Cell.v %0, %n\n  keep_alive null\n  store_global kept %0\n";
+        assert!(text.contains(expected), "{text}");
     }
 }

@@ -1,7 +1,8 @@
 //! Persistent maps from objects to records. A snapshot is free, and two maps are compared in time
 //! proportional to what differs, so a join never visits the objects that its arms left alone.
 
-use super::form::{Object, Record};
+use super::record::{Object, Record};
+use crate::ir::Entity;
 use crate::tables::{Frugal, recycle};
 
 const BITS: u32 = 3;
@@ -12,7 +13,7 @@ const EMPTY: u32 = 0;
 /// One map: a radix tree in [`Tables`]. The leaf that changed last is held beside the tree, so
 /// that work on neighbouring objects neither walks nor copies a path.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Table {
+pub(in crate::passes::objects) struct Snapshot {
     tree: Tree,
     /// The number of the leaf that `leaf` overrides.
     focus: u32,
@@ -35,12 +36,18 @@ impl Tree {
 }
 
 #[inline]
+fn key(object: Object) -> u32 {
+    object.index() as u32
+}
+
+#[inline]
 fn digit(number: u32, level: u32) -> usize {
     (number >> (BITS * level)) as usize % FANOUT
 }
 
+/// The nodes that all the maps of one sweep share.
 #[derive(Default)]
-pub(super) struct Tables<'a> {
+pub(in crate::passes::objects) struct Tables<'a> {
     nodes: Vec<[u32; FANOUT]>,
     records: Vec<&'a Record<'a>>,
     /// Nodes from here up belong to one table alone, and are changed in place.
@@ -73,26 +80,26 @@ impl<'a> Tables<'a> {
     }
 
     #[inline]
-    pub(super) fn get(&self, table: Table, object: Object) -> Option<&'a Record<'a>> {
-        let number = object.0 >> BITS;
+    pub(super) fn get(&self, table: Snapshot, object: Object) -> Option<&'a Record<'a>> {
+        let number = key(object) >> BITS;
         let leaf = if number == table.focus { table.leaf } else { self.leaf(table.tree, number) };
-        let entry = self.nodes[leaf as usize][digit(object.0, 0)];
+        let entry = self.nodes[leaf as usize][digit(key(object), 0)];
         (entry != EMPTY).then(|| self.records[entry as usize])
     }
 
     pub(super) fn set(
         &mut self,
-        table: &mut Table,
+        table: &mut Snapshot,
         object: Object,
         record: Option<&'a Record<'a>>,
     ) {
-        let focus = object.0 >> BITS;
+        let focus = key(object) >> BITS;
         if focus != table.focus {
             let tree = self.whole(*table);
-            *table = Table { tree, focus, leaf: self.leaf(tree, focus) };
+            *table = Snapshot { tree, focus, leaf: self.leaf(tree, focus) };
         }
         table.leaf = self.own(table.leaf);
-        self.nodes[table.leaf as usize][digit(object.0, 0)] =
+        self.nodes[table.leaf as usize][digit(key(object), 0)] =
             record.map_or(EMPTY, |record| self.records.add(record) as u32);
     }
 
@@ -105,7 +112,7 @@ impl<'a> Tables<'a> {
     }
 
     /// The table's tree with its focus put in.
-    fn whole(&mut self, Table { mut tree, focus, leaf }: Table) -> Tree {
+    fn whole(&mut self, Snapshot { mut tree, focus, leaf }: Snapshot) -> Tree {
         if self.leaf(tree, focus) == leaf {
             return tree;
         }
@@ -137,11 +144,11 @@ impl<'a> Tables<'a> {
         self.nodes.add(self.nodes[node as usize]) as u32
     }
 
-    /// Appends, in order, the objects whose entries may differ.
+    /// Appends, in order, the objects that `left` has and whose entries in `right` may differ.
     pub(super) fn differences(
         &mut self,
-        left: Table,
-        right: Table,
+        left: Snapshot,
+        right: Snapshot,
         found: &mut impl Extend<Object>,
     ) {
         if (left.tree, left.focus) == (right.tree, right.focus) {
@@ -166,14 +173,15 @@ impl<'a> Tables<'a> {
         prefix: u32,
         found: &mut impl Extend<Object>,
     ) {
-        if left == right {
+        if left == right || left == EMPTY {
             return;
         }
         let pairs = self.nodes[left as usize].iter().zip(&self.nodes[right as usize]);
-        for (digit, (&left, &right)) in (0..).zip(pairs).filter(|(_, (left, right))| left != right)
+        for (digit, (&left, &right)) in
+            (0..).zip(pairs).filter(|(_, (left, right))| left != right && **left != EMPTY)
         {
             match level {
-                0 => found.extend([Object(prefix << BITS | digit)]),
+                0 => found.extend([Object::from_index((prefix << BITS | digit) as usize)]),
                 _ => self.compare(left, right, level - 1, prefix << BITS | digit, found),
             }
         }

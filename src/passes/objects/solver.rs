@@ -1,0 +1,287 @@
+//! Repeats the sweep until its guesses hold.
+//!
+//! The engine has its own fixpoint loop, and does not use the dataflow solvers, because its join is
+//! not a lattice operation: it names new objects and decides what to materialize on each edge. Running
+//! a whole sweep again, rather than one loop at a time, keeps the cost of a deep nest linear.
+
+use bumpalo::Bump;
+
+use super::estimate::Estimator;
+use super::heap::Snapshot;
+use super::join::{Joins, Paths};
+use super::lessons::Lessons;
+use super::plan::{Catalog, Cut, Plan, Symbol};
+use super::planner::{Planner, PlannerMemory};
+use super::policy::Policy;
+use super::reason::EscapeReason;
+use super::roster::Birth;
+use super::transfer::{Flow, Transfer};
+use crate::ir::{Block, Editor, Op, Topic};
+use crate::passes::Context;
+
+/// After this many sweeps in a row that widen, whatever still widens is materialized instead.
+const PATIENCE: usize = 10;
+/// After this many sweeps, each component about which a sweep still learns something is kept allocated.
+const SWEEPS_TO_SETTLE: usize = 32;
+/// After this many, so is every component that takes part in a join. The others need no guesses.
+const SWEEPS_WITH_JOINS: usize = 48;
+/// After this many, the pass gives up and keeps every allocation of the function.
+const MAX_SWEEPS: usize = 64;
+
+/// What one sweep has come to.
+pub(super) enum Verdict {
+    /// The plan is right, and worth carrying out.
+    Settled,
+    /// The plan is to be discarded, and another sweep made.
+    Again,
+    /// The budget has run out, or the run is cancelled.
+    GaveUp,
+}
+
+#[derive(Default)]
+pub(super) struct Solver {
+    lessons: Lessons,
+    transfer: Transfer,
+    joins: Joins,
+    memory: PlannerMemory,
+    estimator: Estimator,
+    pub(super) sweeps: usize,
+    /// How many of the latest sweeps in a row have widened.
+    widening_streak: usize,
+    /// The work that the pass had left before the first sweep.
+    budget: usize,
+}
+
+impl Solver {
+    /// Starts on a function, and lists its allocations in the catalog.
+    pub(super) fn start(
+        &mut self,
+        editor: &Editor<'_>,
+        context: &mut Context,
+        policy: Policy,
+        Catalog { roster, shapes }: &mut Catalog,
+    ) {
+        self.lessons.clear();
+        self.memory.components.reset(editor.inst_count(), context.budget_per_inst());
+        (self.sweeps, self.widening_streak, self.budget) = (0, 0, context.work_left());
+        shapes.clear();
+        roster.reset(editor.inst_bound());
+        for site in editor.insts_about(Topic::New) {
+            let object = roster.add(Birth::Site(site));
+            if matches!(editor.op(site), Op::New(layout) if editor.module().layout(layout).is_never_virtual())
+            {
+                roster.keep(object, EscapeReason::NeverVirtual);
+            } else if policy.rewrites() && !context.decide() {
+                roster.keep(object, EscapeReason::OutOfFuel);
+            }
+        }
+    }
+
+    /// Makes one sweep, which fills `plan` with steps in `arena`, and learns from it.
+    pub(super) fn step<'a>(
+        &mut self,
+        editor: &Editor<'_>,
+        context: &mut Context,
+        policy: Policy,
+        catalog: &mut Catalog,
+        arena: &'a Bump,
+        plan: &mut Plan<'a>,
+    ) -> Verdict {
+        self.sweeps += 1;
+        let (cfg, dominators) = (context.cfg(editor), context.dominators(editor));
+        self.lessons.start_sweep();
+        self.transfer.start_sweep();
+        self.joins.start_sweep(editor.edge_bound(), self.widening_streak >= PATIENCE);
+        let mut planner = Planner::new(
+            editor,
+            context,
+            policy,
+            catalog,
+            &mut self.memory,
+            arena,
+            std::mem::take(plan),
+        );
+        let paths = Paths { cfg: &cfg, order: dominators.order() };
+        Sweep {
+            planner: &mut planner,
+            lessons: &mut self.lessons,
+            transfer: &mut self.transfer,
+            joins: &mut self.joins,
+            paths,
+        }
+        .run();
+        let is_sound;
+        (*plan, is_sound) = planner.finish();
+
+        if !self.memory.components.any_abandoned()
+            && context.work(0)
+            && !self.learn(editor, context, policy, catalog)
+        {
+            if !is_sound {
+                return Verdict::GaveUp;
+            }
+            let components = &mut self.memory.components;
+            if policy.rewrites()
+                && self.estimator.charge(editor, context, plan, catalog, components).is_none()
+            {
+                return Verdict::GaveUp;
+            }
+            if !components.any_abandoned() {
+                return Verdict::Settled;
+            }
+        }
+        if self.sweeps == MAX_SWEEPS || !context.work(0) {
+            return Verdict::GaveUp;
+        }
+        self.fall_back(context, catalog);
+        Verdict::Again
+    }
+
+    /// Draws the lessons of a complete sweep. Says whether there are any.
+    fn learn(
+        &mut self,
+        editor: &Editor<'_>,
+        context: &mut Context,
+        policy: Policy,
+        catalog: &mut Catalog,
+    ) -> bool {
+        let Self { lessons, joins, memory, .. } = self;
+        if lessons.has_widened {
+            // The caller looks at the budget before the next sweep.
+            _ = context.work(lessons.propagate(editor.module(), |block| joins.is_header(block)));
+            self.widening_streak += 1;
+            return true;
+        }
+        let restricts = lessons.add_conflicts(&memory.conflicts)
+            || memory.costs.restrict(policy, editor.inst_count(), &mut catalog.roster, lessons);
+        if restricts {
+            lessons.forget_widenings();
+            self.widening_streak = 0;
+        }
+        restricts
+    }
+
+    /// Keeps the allocations of the components that are too costly, or too slow to settle.
+    fn fall_back(&mut self, context: &Context, Catalog { roster, .. }: &mut Catalog) {
+        let Self { lessons, memory: PlannerMemory { components, .. }, .. } = self;
+        let spent = self.budget - context.work_left();
+        if components.any_abandoned() {
+            components.keep_abandoned(roster);
+        } else if self.sweeps >= SWEEPS_WITH_JOINS || spent > self.budget / 2 {
+            let joined = lessons.joins.iter().map(|join| join.object);
+            components.keep_all(
+                roster,
+                joined.chain(lessons.unsettled.iter().copied()),
+                EscapeReason::Unsettled,
+            );
+        } else if self.sweeps >= SWEEPS_TO_SETTLE || spent > self.budget / 4 {
+            components.keep_all(roster, lessons.unsettled.iter().copied(), EscapeReason::Unsettled);
+        } else {
+            return;
+        }
+        lessons.forget_widenings();
+    }
+}
+
+/// One walk over the blocks in reverse postorder.
+struct Sweep<'w, 'a, 's> {
+    planner: &'w mut Planner<'a, 's>,
+    lessons: &'w mut Lessons,
+    transfer: &'w mut Transfer,
+    joins: &'w mut Joins,
+    paths: Paths<'w>,
+}
+
+impl Sweep<'_, '_, '_> {
+    fn run(mut self) {
+        let function = self.planner.function;
+        // The heap at the last return or throw. What has not changed since has been noted there.
+        let mut last_end = Snapshot::default();
+        for &block in self.paths.order.reverse_postorder() {
+            let is_live = block == function.entry()
+                || self.joins.enter(self.planner, self.lessons, self.paths, block);
+            if self.planner.must_stop() {
+                return;
+            }
+            if !is_live || self.apply_insts(block) == Flow::Ends {
+                continue;
+            }
+            let last = function.last_inst(block).expect("a block has a terminator");
+            let mut edges = function.edges(block);
+            match function.op(last) {
+                Op::Return | Op::Throw | Op::Trap => {
+                    self.planner.note_survivors(last_end, |_, _| true);
+                    last_end = self.planner.heap.snapshot();
+                }
+                Op::Branch if !self.lessons.keeps_edges => {
+                    if let Symbol::Known(taken) = self.planner.symbol(function.args(last)[0]) {
+                        edges = &edges[usize::from(!taken)..][..1];
+                        self.planner.plan.cuts.push(Cut::Take(edges[0]));
+                    }
+                }
+                _ => {}
+            }
+            self.joins.leave(self.planner, self.lessons, self.paths, edges);
+        }
+    }
+
+    fn apply_insts(&mut self, block: Block) -> Flow {
+        let function = self.planner.function;
+        self.transfer.enter(
+            self.planner,
+            block,
+            function.first_inst(block).expect("a block has a terminator"),
+        );
+        for inst in function.insts(block) {
+            self.planner.unpaid += 1;
+            if self.transfer.apply(self.planner, self.lessons, inst) == Flow::Ends
+                || self.planner.must_stop()
+            {
+                return Flow::Ends;
+            }
+        }
+        Flow::Continues
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::passes::objects::testing::parse;
+    use crate::passes::{Optimizer, Options, Pipeline, ScalarReplace};
+
+    fn sweeps(body: &str) -> String {
+        let (module, mut function) = parse(body);
+        let mut optimizer = Optimizer::new(Options::new().with_plans(true));
+        let report = optimizer
+            .run(&Pipeline::empty().then(ScalarReplace::new()), &module, &mut function)
+            .unwrap();
+        report.passes()[0].plan().unwrap().lines().next().unwrap().replace("; settled after ", "")
+    }
+
+    #[test]
+    fn only_a_wrong_guess_costs_another_sweep() {
+        let carrying = |first| {
+            format!(
+                "%a = new Cell\njump loop({first})\nloop(%p: ref):\n%b = new Cell\nbranch %c, loop(%b), done\ndone:\nreturn"
+            )
+        };
+        assert_eq!(sweeps(&carrying("%a")), "1 sweep");
+        assert_eq!(sweeps(&carrying("null")), "2 sweeps");
+    }
+
+    #[test]
+    fn a_nest_takes_as_many_sweeps_as_one_loop() {
+        for depth in [1, 20] {
+            let headers: String =
+                (0..depth).map(|level| format!("jump head{level}\nhead{level}:\n")).collect();
+            let latches: String = (0..depth)
+                .rev()
+                .map(|level| format!("branch %c, head{level}, after{level}\nafter{level}:\n"))
+                .collect();
+            let body = format!(
+                "%a = new Cell\n{headers}%b = new Cell\nstore Cell.next %a, %b\n{latches}return"
+            );
+            assert_eq!(sweeps(&body), "2 sweeps");
+        }
+    }
+}

@@ -1,0 +1,259 @@
+//! Loads, stores and changes of shape.
+
+use smallvec::SmallVec;
+
+use super::Visit;
+use crate::ir::{Const, Field, Op};
+use crate::passes::objects::heap::{
+    Form, Link, MAX_PRESENT, Object, Part, Real, Record, Shape, Status,
+};
+use crate::passes::objects::plan::{Cut, Input, Move, Step, Symbol};
+use crate::passes::objects::reason::EscapeReason;
+use crate::passes::objects::roster::Birth;
+
+impl<'a> Visit<'_, 'a, '_> {
+    pub(super) fn access(&mut self, object: Object) {
+        let (module, op) = (self.module, self.op);
+        let record = self.planner.record(object);
+        let shapes = || self.planner.shapes.each(record.form.shapes);
+        let part = match op {
+            Op::LoadElement(field) | Op::StoreElement(field) => {
+                if shapes().any(|shape| shape.length.is_none() && shape.admits(module, field)) {
+                    return self.leak_accessed(object, EscapeReason::Length);
+                }
+                let Some(Const::I64(index)) = self.function.as_const(self.args[1]) else {
+                    return self.access_by_variable(object, field);
+                };
+                Some(Part::Element(field, u32::try_from(index).unwrap_or(u32::MAX)))
+            }
+            _ => op.field().map(Part::Field),
+        };
+        let reads = matches!(op, Op::Load(_) | Op::LoadElement(_));
+        let is_defined = shapes().any(|shape| self.is_defined_on(shape, part));
+        if record.status == Status::Leaked {
+            let cannot_change = |shape: &Shape| {
+                shape.frozen || part.is_some_and(|part| !part.decl(module).is_mutable())
+            };
+            if !(reads && is_defined && shapes().all(cannot_change)) {
+                return self.leak_args();
+            }
+        } else if !is_defined {
+            return self.undefined_if_virtual(record);
+        }
+        let obstacle = match op {
+            Op::SetLayout(layout) if module.layout(layout).is_never_virtual() => {
+                Some(EscapeReason::NeverVirtual)
+            }
+            Op::SetLayout(_) if record.form.shapes.has_several() => {
+                Some(EscapeReason::TooManyShapes)
+            }
+            Op::AddField(_) if shapes().any(|shape| shape.present.len() >= MAX_PRESENT) => {
+                Some(EscapeReason::TooManyShapes)
+            }
+            _ => None,
+        };
+        match (obstacle, part) {
+            (Some(reason), _) => self.leak_accessed(object, reason),
+            (None, Some(part)) if reads => self.load(object, record, part),
+            (None, _) => self.write(object, record, part),
+        }
+    }
+
+    #[inline]
+    fn is_defined_on(&self, shape: &Shape, part: Option<Part>) -> bool {
+        let module = self.module;
+        match self.op {
+            Op::SetLayout(layout) => {
+                let family = |layout| (module.stable_layout(layout), module.layout(layout).tag());
+                module.layout(shape.layout).is_changing() && family(shape.layout) == family(layout)
+            }
+            Op::Load(field) | Op::AddField(field) | Op::RemoveField(field) => {
+                shape.admits(module, field)
+            }
+            _ => part.is_none_or(|part| shape.has(module, part)),
+        }
+    }
+
+    /// Leaves the access as it is, on the leaked object.
+    fn leak_accessed(&mut self, object: Object, reason: EscapeReason) {
+        self.planner.leak(object, reason);
+        self.leak_args();
+    }
+
+    /// An access that no shape of the object allows can only run on its real alternative.
+    fn undefined_if_virtual(&mut self, record: &Record<'a>) {
+        let may_run = record.is_virtual() && record.form.may_be_real_object(self.module);
+        if may_run || self.lessons.keeps_edges {
+            self.use_real_side(record)
+        } else {
+            self.cut(Cut::Unreachable(self.inst))
+        }
+    }
+
+    fn load(&mut self, object: Object, mut record: &'a Record<'a>, part: Part) {
+        self.planner.costs.note_useful(object);
+        if record.is_virtual() && record.form.may_be_real_object(self.module) {
+            if record.link(part).is_some_and(|link| self.try_load_child(object, record, link)) {
+                return;
+            }
+            self.planner.unlink(object, EscapeReason::MaybeReal, |link| link.part == part);
+            record = self.planner.record(object);
+            if !record.is_virtual() {
+                return self.leak_args();
+            }
+            self.planner.count_branches(record, 1.0);
+        }
+        match record.link(part) {
+            Some(link) => self.forward(link.object),
+            None => self.planner.log(Step::Access { object, record, linked: false }),
+        }
+    }
+
+    /// A load from an owner that may be real yields either the virtual child or what memory holds. As
+    /// at a join, the result is a new conditional object, and the child's old name must be dead.
+    /// Says whether that was possible.
+    fn try_load_child(&mut self, owner: Object, record: &Record<'a>, link: &Link) -> bool {
+        let planner = &mut *self.planner;
+        let (child, block) = (link.object, planner.block());
+        let source = planner.record(child);
+        if child == owner
+            || !source.is_virtual()
+            || self.lessons.is_conflict(block, child)
+            || !planner.afford(owner, planner.size_of(source) + record.links.len() / 4)
+        {
+            return false;
+        }
+        let target = planner
+            .roster
+            .born_at(self.inst)
+            .unwrap_or_else(|| planner.roster.add(Birth::Loaded(self.inst)));
+        let form = Form { real: Some(Real::UNKNOWN), ..source.form };
+        let loaded = planner.heap.set(target, Record { form, join: record.join, ..*source });
+        planner.heap.set(child, Record::plain(Status::Moved(block), Form::default()));
+        let renamed = |other: &Link| {
+            if other.part == link.part { Link { object: target, ..*link } } else { *other }
+        };
+        planner.heap.relink(
+            owner,
+            *record,
+            &record.links.iter().map(renamed).collect::<SmallVec<[Link; 8]>>(),
+        );
+
+        planner.note_renaming(child, target);
+        planner.count_branches(record, 1.0);
+        let child = planner.arena.alloc(Move {
+            target,
+            record: loaded,
+            input: Input::Object(child),
+            source,
+        });
+        planner.log(Step::LoadChild { owner, child });
+        self.define(Symbol::Object(target));
+        true
+    }
+
+    /// A store to `part`, or a change of shape.
+    fn write(&mut self, object: Object, record: &Record<'a>, part: Option<Part>) {
+        let (module, op) = (self.module, self.op);
+        let link = match part.filter(|_| self.args.len() > 1) {
+            Some(part) => self.stored_link(record, part),
+            None if record.status == Status::Private => {
+                // The deferred stores must come before the shape changes.
+                self.planner.materialize(&[object], EscapeReason::Other);
+                None
+            }
+            None => None,
+        };
+        // If the stored value has leaked, and reaches the object, so has the object.
+        let record = self.planner.record(object);
+        if record.status == Status::Leaked {
+            link.iter().for_each(|link| self.planner.leak(link.object, EscapeReason::Stored));
+            return self.pass_real(0);
+        }
+        link.iter().for_each(|link| self.connect(object, link));
+        let changes_shape = !matches!(op, Op::Store(_) | Op::StoreElement(_));
+        if changes_shape || record.form.may_be_real_object(module) {
+            self.planner.count_branches(record, 1.0);
+        }
+        self.planner.log(Step::Access {
+            object,
+            record,
+            linked: link.is_some() && record.is_virtual(),
+        });
+
+        let changes_link = part.and_then(|part| record.link(part)) != link.as_ref();
+        let work = record.links.len() / 4
+            + if matches!(op, Op::SetLayout(_)) { self.planner.size_of(record) / 2 } else { 0 };
+        if (changes_shape || changes_link) && self.planner.afford(object, work) {
+            let others = record.links.iter().filter(|other| Some(other.part) != part);
+            let mut links: SmallVec<[Link; 8]> = others.copied().chain(link).collect();
+            links.sort_unstable_by_key(|link| link.part);
+            let shapes =
+                record.form.shapes.filter_map(|id| Some(self.planner.shapes.apply(module, id, op)));
+            self.reshape(
+                object,
+                Record { form: Form { shapes, ..record.form }, ..*record },
+                &links,
+            );
+        }
+    }
+
+    /// Prepares the value that a store puts in an owner, and returns the link that it makes.
+    fn stored_link(&mut self, owner: &Record<'a>, part: Part) -> Option<Link> {
+        let position = self.args.len() - 1;
+        if owner.is_virtual() && !owner.form.may_be_real_object(self.module) {
+            return self.link_to(position, part);
+        }
+        if owner.status != Status::Private {
+            self.leak_arg(position, EscapeReason::Stored);
+            return None;
+        }
+        if let Some(child) = self.planner.object_of(self.args[position]) {
+            self.planner.materialize(&[child], EscapeReason::Stored);
+        }
+        self.link_to(position, part).inspect(|_| self.pass_real(position))
+    }
+
+    /// An element access whose index is not constant becomes a select for each element.
+    fn access_by_variable(&mut self, object: Object, field: Field) {
+        let record = self.planner.record(object);
+        let arrays = self
+            .planner
+            .shapes
+            .each(record.form.shapes)
+            .filter(|shape| shape.admits(self.module, field));
+        let length = arrays.filter_map(|shape| shape.length).max().unwrap_or(0);
+        let stores = matches!(self.op, Op::StoreElement(_));
+        if !record.is_virtual() || length == 0 || !self.selects_pay(object, length) {
+            if stores || record.is_conditional() {
+                return self.leak_accessed(object, EscapeReason::Index);
+            }
+            self.planner.materialize(&[object], EscapeReason::Index);
+        }
+        self.planner.unlink(object, EscapeReason::Index, |link| link.part.field() == field);
+        if stores {
+            self.leak_arg(2, EscapeReason::Index);
+        }
+        let record = self.planner.record(object);
+        if record.is_virtual() && self.planner.afford(object, 2 * length as usize) {
+            self.planner.costs.note_useful(object);
+            self.on_variables(object, record);
+        } else {
+            self.pass_real(0);
+        }
+    }
+
+    fn selects_pay(&mut self, object: Object, length: u32) -> bool {
+        let planner = &mut *self.planner;
+        let home = match planner.roster.objects[object].birth {
+            Birth::Site(inst) | Birth::Loaded(inst) => {
+                self.function.block_of(inst).expect("the sweep changes nothing")
+            }
+            Birth::Merged(block, _) => block,
+        };
+        !planner.policy.rewrites() || {
+            let (here, at_home) = (planner.frequency(), planner.analyses.frequencies().block(home));
+            planner.costs.try_selects(object, length, here, at_home)
+        }
+    }
+}
