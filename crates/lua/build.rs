@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 /// Stock files that a file in `vm/` includes, and that are therefore not compiled alone.
-const WRAPPED: [&str; 4] = ["ldblib.c", "lfunc.c", "ltable.c", "lvm.c"];
+const WRAPPED: [&str; 6] = ["lapi.c", "ldebug.c", "lfunc.c", "lgc.c", "ltable.c", "lvm.c"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
@@ -21,8 +21,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     build.files(c_files(&stock)?.iter().filter(|file| !WRAPPED.iter().any(|w| file.ends_with(w))));
     build.define("STOCK_JUMPTAB", quoted(stock.join("ljumptab.h").display()).as_str());
     build.define("LUA_COMPAT_5_3", None);
-    // A fixed seed makes the order of `pairs` over string keys the same in every run.
-    build.define("luai_makeseed(L)", "0x756e6870u");
+    // Random, unless `--seed` fixes it.
+    build.define("luai_makeseed(L)", "({ extern unsigned uh_hash_seed; uh_hash_seed; })");
     if env::var_os("CARGO_FEATURE_STRESS_VM").is_some() {
         for switch in ["LUAI_ASSERT", "HARDSTACKTESTS", "HARDMEMTESTS"] {
             build.define(switch, None);
@@ -31,6 +31,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     configure_platform(&mut build)?;
     // C modules may call any function of the Lua API, so the linker must keep them all.
     build.link_lib_modifier("+whole-archive").try_compile("unheap_lua_vm")?;
+    // The tests compile a C module.
+    println!("cargo:rustc-env=LUA_HEADERS={}", stock.display());
     println!("cargo:rerun-if-changed=vm");
     Ok(())
 }
@@ -69,8 +71,9 @@ fn configure_platform(build: &mut cc::Build) -> Result<(), Box<dyn Error>> {
     let sources = ["/usr/local/share/lua/5.4", "/usr/local/lib/lua/5.4", "/usr/share/lua/5.4", "."];
     let path = sources.map(|dir| format!("{dir}/?.lua;{dir}/?/init.lua")).join(";");
     let multiarch = format!("/usr/lib/{}-linux-gnu/lua/5.4", env::var("CARGO_CFG_TARGET_ARCH")?);
-    let libraries = ["/usr/local/lib/lua/5.4", &multiarch, "/usr/lib/lua/5.4", "."];
-    let cpath = libraries.map(|dir| format!("{dir}/?.so")).join(";");
+    let libraries = ["/usr/local/lib/lua/5.4", &multiarch, "/usr/lib/lua/5.4"];
+    let cpath = libraries.map(|dir| format!("{dir}/?.so")).join(";")
+        + ";/usr/local/lib/lua/5.4/loadall.so;./?.so";
     build.define("LUA_PATH_DEFAULT", quoted(path).as_str());
     build.define("LUA_CPATH_DEFAULT", quoted(cpath).as_str());
     Ok(())

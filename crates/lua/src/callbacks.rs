@@ -1,13 +1,12 @@
 //! What the VM and compiled code call; `vm/jit.h` and `vm/standalone.c` declare these.
 
 use std::ffi::{CStr, c_char, c_int};
-use std::rc::Rc;
 
 use crate::compile::Executable;
 use crate::entry::Entry;
 use crate::exit::TakenExit;
 use crate::interp::{self, Pause};
-use crate::jit::{self, Compiled};
+use crate::jit::{self, Compiled, Jit};
 use crate::unit::Reason;
 use crate::vm::{Proto, Thread, raw};
 
@@ -56,6 +55,11 @@ extern "C" fn uh_on_table_free(table: *mut raw::Table) {
     jit::with(|jit| jit.note_table_freed(table as usize));
 }
 
+#[unsafe(no_mangle)]
+extern "C" fn uh_on_pacing() {
+    jit::with(Jit::start_pacing);
+}
+
 /// `--compile-only`: compiles a chunk and every function in it, as if all had run on any values.
 #[unsafe(no_mangle)]
 extern "C" fn uh_on_loaded(state: *mut raw::State, chunk: *mut raw::Proto) -> c_int {
@@ -65,7 +69,7 @@ extern "C" fn uh_on_loaded(state: *mut raw::State, chunk: *mut raw::Proto) -> c_
         let mut all_compiled = true;
         while let Some(proto) = waiting.pop() {
             waiting.extend(proto.children());
-            let function = Rc::clone(jit.functions.of(proto));
+            let Some(function) = jit.functions.of(proto).cloned() else { return false.into() };
             crate::recorder::guess(&function);
             all_compiled &= jit.compile(thread, &function, Entry::Call).is_some();
         }

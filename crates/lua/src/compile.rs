@@ -9,7 +9,7 @@ use unheap::ir::Module;
 use unheap::passes::{Optimizer, Options, Report};
 use unheap::repro::reproducer;
 
-use crate::declarations::Declarations;
+use crate::declarations::{self, Declarations};
 use crate::entry::Entry;
 use crate::front;
 use crate::function::{Function, Functions};
@@ -39,16 +39,20 @@ impl Executable {
 pub(crate) struct Compiler {
     common: (Module, Declarations),
     optimizer: Optimizer,
+    /// Whether new code charges its allocations to the collector; see `vm/pacing.h`.
+    pub(crate) is_paced: bool,
     /// Made when the first unit needs it.
     back_end: Option<BackEnd>,
 }
 
 impl Compiler {
     pub(crate) fn new(settings: &Settings) -> Self {
-        let options =
-            Options::new().with_verify(settings.verify).with_remarks(settings.dump.is_some());
+        let options = Options::new()
+            .with_host_fold(declarations::fold)
+            .with_verify(settings.verify)
+            .with_remarks(settings.dump.is_some());
         let common = Declarations::new().expect("Lua's declarations are valid");
-        Self { common, optimizer: Optimizer::new(options), back_end: None }
+        Self { common, optimizer: Optimizer::new(options), is_paced: false, back_end: None }
     }
 
     pub(crate) fn compile(
@@ -64,6 +68,7 @@ impl Compiler {
             library,
             functions,
             common: &self.common,
+            is_paced: self.is_paced,
             counts_bytecodes: settings.stats.is_some(),
             forces_exits: settings.fail_guard_every.is_some(),
         };

@@ -5,10 +5,11 @@
 
 use rustc_hash::FxHashMap;
 use unheap::ir::{
-    ArgUse, CategoryDecl, CollectorSlots, Demand, Error, Field, FieldDecl, HeapClass, HostOp,
-    HostOpDecl, Layout, LayoutDecl, Module, Outside, OutsideDecl, Param, Repr, Tag, TagDecl,
-    TagSet, Type,
+    ArgUse, CategoryDecl, CollectorSlots, Const, Demand, Error, Field, FieldDecl, HeapClass,
+    HostOp, HostOpDecl, Layout, LayoutDecl, Module, Outside, OutsideDecl, Param, Repr, Tag,
+    TagDecl, TagSet, Type,
 };
+use unheap::passes::FoldSite;
 
 use crate::vm::{Value, tag};
 
@@ -24,8 +25,12 @@ pub(crate) const UNBOUNDED: i64 = i64::MAX;
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Part {
     /// The entry of a table for a short string. Loading is a raw get; storing and adding are both a
-    /// raw set, of nil too, and neither may assume that the key is there or not.
+    /// raw set, and neither may assume that the key is there or not. Adding always inserts the key:
+    /// with nil it puts a placeholder there, which the key's `Removal` then clears.
     Key(Value),
+    /// Marks, among the optional fields of a virtual table, the point at which it lost this key.
+    /// Adding or storing it sets the key to nil. A real table never has it.
+    Removal(Value),
     /// Null, or a table without `__gc`.
     Metatable,
     /// The elements that a virtual table may hold. `new` ignores it; a load gives [`UNBOUNDED`].
@@ -45,8 +50,8 @@ pub(crate) enum Part {
     CellValue,
     /// The slot that holds an open cell's value, or 0 once it is closed. Storing moves the value.
     CellHome,
-    /// The array's initialized length, which nothing stores.
-    Unused,
+    /// How many elements a virtual table with reserved room has so far. A real table ignores it.
+    Filled,
 }
 
 /// What `new` makes.
@@ -73,10 +78,15 @@ operations! {
     /// `INDEX, cells.. -> status`: calls `perform` of the unit's step with this index. It is the only
     /// operation that may collect, longjmp or move the stack. The cells only need to exist.
     Step "step",
-    /// `-> bool`: whether `uh_fuel` is positive.
+    /// `-> bool`: whether `uh_interrupt` is clear.
     Poll "poll",
-    /// `-> bool`: the same, after taking one from it unless the collector is stopped.
-    Tick "tick",
+    /// `BYTES`: takes them from `uh_credit`, and calls `uh_settle` if that leaves it negative.
+    Charge "charge",
+    /// `i64 -> bool`: whether `uh_store_failed` is clear. The argument is the array size of the table
+    /// that was stored to, for [`fold`].
+    IsStored "is_stored",
+    /// `table`: has no code. It makes a virtual table real, and the library forget its array size.
+    MakeReal "make_real",
     /// `COUNT`: adds to the compiled bytecodes of the statistics.
     Count "count",
     /// `-> bool`: false at every Nth run, for `--fail-guard-every`.
@@ -115,7 +125,7 @@ operations! {
     StringLength "string_length",
     /// `any string, i64 -> i64`: the byte at this offset from 0, which exists.
     StringByte "string_byte",
-    /// `any string, i64, i64 -> any`: `uh_substring`.
+    /// `any string, i64, i64 -> any`: `uh_substring`, which gives nil if memory has run out.
     Substring "substring",
     /// `C closure -> ptr`: its function.
     ClosureCode "closure_code",
@@ -134,6 +144,7 @@ operations! {
 pub(crate) struct Fields {
     pub(crate) metatable: Field,
     pub(crate) array_size: Field,
+    pub(crate) filled: Field,
     pub(crate) elements: Field,
     pub(crate) proto: Field,
     pub(crate) cell_value: Field,
@@ -162,6 +173,7 @@ pub(crate) struct Declarations {
     parts: Vec<Part>,
     outsides: Vec<(Tag, usize)>,
     keys: FxHashMap<u64, Field>,
+    removals: FxHashMap<u64, Field>,
     objects: FxHashMap<(Tag, usize), Outside>,
     cells: Vec<Field>,
 }
@@ -217,10 +229,19 @@ impl Declarations {
         for &(operation, name) in OPERATIONS {
             module.add_host_op(describe(operation, name, classes))?;
         }
-        let (keys, objects) = Default::default();
+        let (keys, removals, objects) = Default::default();
         Ok((
             module,
-            Self { fields, classes, parts, outsides: vec![], keys, objects, cells: vec![] },
+            Self {
+                fields,
+                classes,
+                parts,
+                outsides: vec![],
+                keys,
+                removals,
+                objects,
+                cells: vec![],
+            },
         ))
     }
 
@@ -254,6 +275,16 @@ impl Declarations {
         field
     }
 
+    /// The field that marks the removal of a short string.
+    pub(crate) fn removal(&mut self, module: &mut Module, key: Value) -> Field {
+        *self.removals.entry(key.bits()).or_insert_with(|| {
+            let name = format!("removed_{}", key.as_bytes().unwrap_or_default().escape_ascii());
+            let decl = FieldDecl::new(name, Type::ANY).optional().in_class(self.classes.entries);
+            self.parts.push(Part::Removal(key));
+            module.add_field(Object::Table.layout(), decl).expect(NEW_NAME)
+        })
+    }
+
     /// The field for a closure's cell.
     pub(crate) fn cell(&mut self, module: &mut Module, index: usize) -> Field {
         while self.cells.len() <= index {
@@ -275,6 +306,18 @@ impl Declarations {
         self.outsides.push((tag, address));
         self.objects.insert((tag, address), outside);
         outside
+    }
+}
+
+/// Folds host operations. A table whose array size is a small constant was made by the unit and has
+/// got only constant keys since. It is small enough to grow into the reserve, so no store to it fails.
+pub(crate) fn fold(site: &mut FoldSite<'_, '_>) {
+    /// As in `vm/table.c`.
+    const UNGUARDED_ELEMENTS: i64 = 64;
+    let is_small = |size: Const| size.as_int().is_some_and(|size| size <= UNGUARDED_ELEMENTS);
+    if site.op() == Operation::IsStored.host_op() && site.as_const(0).is_some_and(is_small) {
+        let is_stored = site.constant(true);
+        site.replace_with(&[is_stored]);
     }
 }
 
@@ -342,23 +385,24 @@ fn declare_layouts(module: &mut Module, classes: Classes) -> Result<(Fields, Vec
 
     let elements = FieldDecl::new("elements", Type::ANY).in_class(classes.array);
     let array = module.add_array(Object::Table.layout(), elements, true)?;
-    let (array_size, elements) = (array.length(), array.elements());
-    parts.resize(parts.len() + 3, Part::Unused);
+    let (array_size, filled, elements) =
+        (array.length(), array.initialized_length(), array.elements());
+    parts.resize(parts.len() + 3, Part::Filled);
     parts[array_size.index()] = Part::ArraySize;
     parts[elements.index()] = Part::Element;
-    Ok((Fields { metatable, array_size, elements, proto, cell_value, cell_home }, parts))
+    Ok((Fields { metatable, array_size, filled, elements, proto, cell_value, cell_home }, parts))
 }
 
 fn describe(operation: Operation, name: &str, classes: Classes) -> HostOpDecl {
     let used = |ty, usage| Param::new(ty).with_usage(usage).with_demand(Demand::Declared);
     let looked_at = |ty| used(ty, ArgUse::NONE);
-    let (integer, float, value) =
-        (looked_at(Type::I64), looked_at(Type::F64), looked_at(Type::ANY));
+    let (integer, float) = (looked_at(Type::I64), looked_at(Type::F64));
     let (string, c_closure) =
         (looked_at(Type::any(tag::strings())), looked_at(reference(tag::C_CLOSURE)));
-    let read = used(reference(tag::TABLE), ArgUse::READ | ArgUse::RETURNED);
-    let written = used(reference(tag::TABLE), ArgUse::WRITTEN);
-    let stored = used(Type::ANY, ArgUse::CAPTURED);
+    // For a lesser use, the library would make a table but put off the stores of virtual objects into
+    // it, and the table would get its keys in another order.
+    let (table, value) =
+        (used(reference(tag::TABLE), ArgUse::CAPTURED), used(Type::ANY, ArgUse::CAPTURED));
     let decl = |params: &[Param], results: &[Type]| {
         let decl = params.iter().copied().fold(HostOpDecl::pure(name), HostOpDecl::with_param);
         results.iter().copied().fold(decl, HostOpDecl::with_result)
@@ -371,27 +415,30 @@ fn describe(operation: Operation, name: &str, classes: Classes) -> HostOpDecl {
             .with_rest(used(reference(tag::CELL), ArgUse::CAPTURED))
             .with_result(Type::I32)
             .with_may_throw(false),
-        Operation::Poll | Operation::Tick | Operation::Survive => {
+        Operation::Poll | Operation::Survive => {
             decl(&[], &[Type::BOOL]).with_reads(runtime).with_writes(runtime)
         }
-        Operation::Count => decl(&[integer], &[]).with_writes(runtime),
+        Operation::Count | Operation::Charge => decl(&[integer], &[]).with_writes(runtime),
+        Operation::IsStored => decl(&[integer], &[Type::BOOL]).with_reads(entries),
+        Operation::MakeReal => decl(&[table], &[]).with_writes(array),
         Operation::Top => decl(&[], &[Type::I64]).with_reads(runtime),
         Operation::MoveOpenValues => decl(&[integer, integer], &[]).with_writes(runtime),
         Operation::FindCell => decl(&[integer], &[reference(tag::CELL)]).with_writes(runtime),
         Operation::VarargCount => decl(&[], &[Type::I64]),
         Operation::Vararg => decl(&[integer], &[Type::ANY]),
-        Operation::GetIndex => decl(&[read, integer], &[Type::ANY]).with_reads(array),
-        Operation::SetIndex => decl(&[written, integer, stored], &[]).with_writes(array),
-        Operation::Get => decl(&[read, value], &[Type::ANY]).with_reads(entries),
-        Operation::Set => decl(&[written, stored, stored], &[]).with_writes(entries),
+        Operation::GetIndex => decl(&[table, integer], &[Type::ANY]).with_reads(array),
+        Operation::SetIndex => decl(&[table, integer, value], &[]).with_writes(array),
+        Operation::Get => decl(&[table, value], &[Type::ANY]).with_reads(entries),
+        Operation::Set => decl(&[table, value, value], &[]).with_writes(entries),
         Operation::Inherit => {
             let metatable = used(reference(tag::TABLE).or_null(), ArgUse::READ | ArgUse::RETURNED);
             decl(&[metatable, looked_at(reference(tag::SHORT_STRING))], &[Type::ANY])
                 .with_reads(&[classes.entries, classes.links])
         }
-        Operation::Border => decl(&[read], &[Type::I64]).with_reads(array),
+        // `#` and reads of elements both move the table's `alimit`, where the next `#` starts to search.
+        Operation::Border => decl(&[table], &[Type::I64]).with_reads(array).with_writes(array),
         Operation::Next => {
-            decl(&[read, value], &[Type::BOOL, Type::ANY, Type::ANY]).with_reads(entries)
+            decl(&[table, value], &[Type::BOOL, Type::ANY, Type::ANY]).with_reads(entries)
         }
         Operation::RawEqual => decl(&[value, value], &[Type::BOOL]),
         Operation::StringMetatable | Operation::NumberMetatable => {
@@ -400,7 +447,8 @@ fn describe(operation: Operation, name: &str, classes: Classes) -> HostOpDecl {
         Operation::StringLength => decl(&[string], &[Type::I64]),
         Operation::StringByte => decl(&[string, integer], &[Type::I64]),
         Operation::Substring => {
-            decl(&[string, integer, integer], &[Type::any(tag::strings())]).with_may_allocate(true)
+            decl(&[string, integer, integer], &[Type::any(tag::strings() | tag::NIL)])
+                .with_may_allocate(true)
         }
         Operation::ClosureCode => decl(&[c_closure], &[Type::PTR]),
         Operation::Random => {

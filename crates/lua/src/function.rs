@@ -7,6 +7,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 use unheap::ir::TagSet;
 
+use crate::allocator;
 use crate::bytecode::{self, Flow, Instruction, Op, Pc};
 use crate::entry::{Entry, FunctionId};
 use crate::policy::Policy;
@@ -129,12 +130,12 @@ impl Functions {
         self.get(FunctionId(proto.hook().function.get()))
     }
 
-    /// The function of `proto`, which becomes warm if it is not yet.
-    pub(crate) fn of(&mut self, proto: Proto) -> &Rc<Function> {
-        if proto.hook().function.get() == 0 {
+    /// The function of `proto`, which becomes warm if it is not yet and there is memory for that.
+    pub(crate) fn of(&mut self, proto: Proto) -> Option<&Rc<Function>> {
+        if proto.hook().function.get() == 0 && allocator::has_room_to_profile(proto.code().len()) {
             self.warm(proto);
         }
-        &self.by_id[&FunctionId(proto.hook().function.get())]
+        self.find(proto)
     }
 
     fn warm(&mut self, proto: Proto) {

@@ -53,6 +53,7 @@ impl Heap<'_> {
                     nullable(tag::TABLE, (*pointer::<raw::Table>(object)).metatable as usize)
                 }
                 Part::ArraySize => UNBOUNDED.into(),
+                Part::Filled => 0_i64.into(),
                 Part::Proto => {
                     Datum::from_bits(Repr::Ptr, (*pointer::<raw::LClosure>(object)).p as u64)
                 }
@@ -115,7 +116,7 @@ impl Rebuild for Heap<'_> {
         // step has seen it, so that store needs no barrier; the helpers have their own.
         unsafe {
             match self.declarations.part(field) {
-                Part::Key(key) => {
+                Part::Key(key) | Part::Removal(key) => {
                     raw::uh_set_field(state, pointer(object), key.bits() as *mut _, value(stored));
                 }
                 Part::Metatable => raw::uh_set_metatable(state, pointer(object), pointer(stored)),
@@ -124,14 +125,17 @@ impl Rebuild for Heap<'_> {
                 Part::CellHome => {
                     raw::uh_set_cell_home(state, pointer(object), stored.bits() as i32)
                 }
-                Part::Unused => {}
+                Part::Filled => {}
                 part => unreachable!("nothing stores {part:?}"),
             }
         }
     }
 
-    fn add_field(&mut self, object: Datum, field: Field, value: Datum) {
-        self.set_field(object, field, value);
+    fn add_field(&mut self, object: Datum, field: Field, added: Datum) {
+        let is_key = matches!(self.declarations.part(field), Part::Key(_));
+        let needs_placeholder = is_key && value(added).is_nil();
+        let added = if needs_placeholder { datum(Value::boolean(false)) } else { added };
+        self.set_field(object, field, added);
     }
 
     fn set_element(&mut self, table: Datum, _: Field, index: usize, stored: Datum) {

@@ -18,9 +18,6 @@ use crate::stats;
 use crate::unit::{Program, Unit};
 use crate::vm::{Thread, Value, raw, tag};
 
-/// The iterations after which a loop with no end in sight lets the collector run.
-pub(crate) const FUEL: c_int = 4096;
-
 pub(crate) struct Interpreted {
     module: Module,
     code: Arc<Code>,
@@ -148,7 +145,13 @@ impl Host for LuaHost<'_> {
     }
 
     fn add_field(&mut self, object: Datum, field: Field, value: Datum) -> Result<(), Fault> {
-        self.store(object, field, value)
+        self.0.add_field(object, field, value);
+        Ok(())
+    }
+
+    fn has_field(&mut self, _: Datum, _: Field) -> Result<bool, Fault> {
+        // Only removals are tested, and a real table keeps no record of them.
+        Ok(false)
     }
 
     fn load_element(&mut self, table: Datum, _: Field, index: i64) -> Result<Datum, Fault> {
@@ -203,10 +206,15 @@ unsafe fn perform(thread: Thread, operation: Operation, call: &mut HostCall<'_>)
     let result = unsafe {
         match operation {
             Operation::Step => unreachable!("the machine suspends for a step"),
-            Operation::Poll => (raw::uh_fuel > 0).into(),
-            Operation::Tick => {
-                raw::uh_fuel -= c_int::from(thread.is_collecting());
-                (raw::uh_fuel > 0).into()
+            Operation::Poll => ((&raw const raw::uh_interrupt).read_volatile() == 0).into(),
+            Operation::IsStored => (raw::uh_store_failed == 0).into(),
+            Operation::MakeReal => return None,
+            Operation::Charge => {
+                raw::uh_credit -= int(0) as isize;
+                if raw::uh_credit < 0 {
+                    raw::uh_settle(state);
+                }
+                return None;
             }
             Operation::Count => {
                 stats::uh_count_compiled(int(0));

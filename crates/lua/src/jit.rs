@@ -1,13 +1,15 @@
 //! The life of compiled code: made when an entry is hot, discarded when its exits are, then freed.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::ffi::c_int;
+use std::hash::{BuildHasher, RandomState};
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 use unheap::dataflow::Flat;
 use unheap::ir::TagSet;
 
+use crate::allocator;
 use crate::bytecode::{Op, Pc};
 use crate::compile::{Compiler, Executable};
 use crate::entry::{Entry, FunctionId};
@@ -55,19 +57,22 @@ pub(crate) struct Jit {
     clock: u64,
 }
 
-thread_local! {
-    /// Leaked, so that it is still there when a script calls `os.exit`.
-    static JIT: Cell<Option<&'static RefCell<Jit>>> = const { Cell::new(None) };
-}
+struct Shared(OnceCell<RefCell<Jit>>);
+
+// SAFETY: only the callbacks of one Lua state use the JIT. A C module may run that state on any
+// thread, but Lua requires that it be on one at a time.
+unsafe impl Sync for Shared {}
+
+static JIT: Shared = Shared(OnceCell::new());
 
 /// The VM never calls back while Rust is running, so the borrow cannot fail.
 pub(crate) fn with<R>(action: impl FnOnce(&mut Jit) -> R) -> R {
-    action(&mut JIT.get().expect("the JIT starts before the VM").borrow_mut())
+    action(&mut JIT.0.get().expect("the JIT starts before the VM").borrow_mut())
 }
 
-/// For the end of the process, which the JIT itself may be causing.
+/// Like [`with`], but does nothing if the JIT is in use: it may itself be ending the process.
 pub(crate) fn if_idle(action: impl FnOnce(&Jit)) {
-    if let Some(Ok(jit)) = JIT.get().map(RefCell::try_borrow) {
+    if let Some(Ok(jit)) = JIT.0.get().map(RefCell::try_borrow) {
         action(&jit);
     }
 }
@@ -88,8 +93,8 @@ impl Jit {
             if settings.tier != Tier::Off {
                 raw::uh_open_pool();
             }
-            raw::uh_full_fuel = settings.tier.fuel();
-            raw::uh_fuel = raw::uh_full_fuel;
+            raw::uh_hash_seed =
+                settings.seed.unwrap_or_else(|| RandomState::new().hash_one(()) as u32);
         }
         let jit = Jit {
             compiler: Compiler::new(&settings),
@@ -102,12 +107,12 @@ impl Jit {
             retired: Vec::new(),
             clock: 0,
         };
-        JIT.set(Some(Box::leak(Box::new(RefCell::new(jit)))));
+        JIT.0.get_or_init(|| RefCell::new(jit));
     }
 
     /// The interpreter is about to run an instruction that is profiled, counted, or both.
     pub(crate) fn note_instruction(&mut self, thread: Thread, proto: Proto, pc: Pc) {
-        let function = Rc::clone(self.functions.of(proto));
+        let Some(function) = self.functions.of(proto).cloned() else { return };
         self.stats.interpreted_bytecodes += u64::from(!matches!(function.code()[pc].op, Op::Skip));
         let recording = &proto.hook().recording;
         if recording.get() > 0 && self.settings.tier != Tier::Off {
@@ -119,7 +124,7 @@ impl Jit {
 
     /// The running frame is at an entry that has become hot.
     pub(crate) fn note_hot(&mut self, thread: Thread, entry: Entry) {
-        let function = Rc::clone(self.functions.of(thread.frame().proto()));
+        let Some(function) = self.functions.of(thread.frame().proto()).cloned() else { return };
         let point = function.point(entry);
         point.countdown.set(c_int::MAX);
         if self.settings.tier == Tier::Off {
@@ -135,6 +140,9 @@ impl Jit {
             return point.countdown.set(extra);
         }
         self.free_retired();
+        if !allocator::has_room_to_compile(function.code().len()) {
+            return point.countdown.set(self.policy.arrivals_while_short_of_memory());
+        }
         note_entry_types(thread, &function, entry);
         let Some((unit, executable)) = self.compile(thread, &function, entry) else { return };
 
@@ -162,6 +170,8 @@ impl Jit {
         });
         point.code.set(Rc::as_ptr(&compiled).cast());
         self.installed.insert(home, compiled);
+        // The collector discards code, and may do so when there is no memory at all.
+        self.retired.reserve(self.installed.len());
     }
 
     pub(crate) fn compile(
@@ -249,6 +259,15 @@ impl Jit {
         }
     }
 
+    /// The program has come to depend on when the collector runs; see `vm/pacing.h`.
+    pub(crate) fn start_pacing(&mut self) {
+        self.compiler.is_paced = true;
+        let allocating = self.installed.values().filter(|compiled| compiled.unit.allocates);
+        for home in allocating.map(|compiled| compiled.home).collect::<Vec<_>>() {
+            self.discard(home, true);
+        }
+    }
+
     fn discard(&mut self, home: (FunctionId, Entry), may_recompile: bool) {
         let Some(compiled) = self.installed.remove(&home) else { return };
         if let Some(function) = self.functions.get(home.0) {
@@ -262,8 +281,7 @@ impl Jit {
 
     fn free_retired(&mut self) {
         // The stack grows down, so only a run that was marked above here can be in progress.
-        let (marker, before) = (0_u8, self.retired.len());
-        let here = std::hint::black_box(&raw const marker) as usize;
+        let (here, before) = (raw::uh_main_stack_address(), self.retired.len());
         self.retired.retain(|compiled| compiled.raw.outermost.get() > here);
         self.stats.freed_units += (before - self.retired.len()) as u64;
     }
@@ -287,8 +305,8 @@ impl Jit {
         }
     }
 
-    /// Discards the code that has `function` in it and `is_stale`. Any code that is running stops
-    /// after its step, because some that was discarded earlier may be stale too.
+    /// Discards each unit that contains `function` and `is_stale`. All running code stops after its
+    /// current step, because a unit that was discarded earlier may still be running, and stale too.
     fn invalidate(&mut self, function: &Function, is_stale: impl Fn(&Unit) -> bool) {
         for &home in function.dependents.borrow().iter() {
             // SAFETY: there is one thread.

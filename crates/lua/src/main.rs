@@ -2,12 +2,13 @@
 //!
 //! | Part | Job |
 //! |---|---|
-//! | `vm/` (C), [`vm`], [`callbacks`] | hooks in the VM, views of it, and all that can longjmp |
+//! | `vm/` (C), [`vm`], [`callbacks`], [`allocator`] | hooks in the VM, views of it, memory, and all that can longjmp |
 //! | [`bytecode`], [`entry`], [`profile`], [`function`], [`recorder`] | what is known of a Lua function |
 //! | [`declarations`], [`front`], [`mod@unit`] | from that to IR |
 //! | [`compile`], [`jit`], [`policy`] | when code is made, discarded and freed |
 //! | [`native`], [`interp`], [`exit`], [`heap`] | running it, and leaving it |
 
+mod allocator;
 mod bytecode;
 mod callbacks;
 mod compile;

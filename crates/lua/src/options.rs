@@ -1,10 +1,12 @@
 //! The command line: that of `lua`, and the JIT's own options.
 
-use std::ffi::{OsString, c_int};
+use std::ffi::{CStr, OsString, c_int};
 use std::path::PathBuf;
 
 use clap::{ArgMatches, Parser, ValueEnum, value_parser};
 use unheap::passes::Pipeline;
+
+use crate::vm::raw;
 
 /// What runs hot code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -17,19 +19,17 @@ pub(crate) enum Tier {
     Native,
 }
 
-impl Tier {
-    /// The iterations after which a loop with no end in sight lets the collector run.
-    pub(crate) fn fuel(self) -> c_int {
-        match self {
-            Tier::Off | Tier::Interp => crate::interp::FUEL,
-            Tier::Native => crate::native::FUEL,
-        }
-    }
+/// The binary contains Lua, whose licence asks that its notice go with it.
+fn version(notice: &str) -> &'static str {
+    // SAFETY: it is a constant C string.
+    let lua = unsafe { CStr::from_ptr(&raw const raw::uh_lua_copyright) }.to_string_lossy();
+    format!("{}\n{lua}{notice}", env!("CARGO_PKG_VERSION")).leak()
 }
 
 /// Runs a Lua 5.4 script as `lua` does, and compiles its hot code with unheap.
 #[derive(Parser)]
-#[command(name = "unheap-lua", version, args_override_self = true)]
+#[command(name = "unheap-lua", args_override_self = true, version = version(""))]
+#[command(long_version = version(concat!("\n\n", include_str!("../LICENSE-LUA")).trim_end()))]
 pub(crate) struct Settings {
     /// What runs hot code
     #[arg(long = "jit", value_name = "TIER", default_value = "native")]
@@ -43,6 +43,9 @@ pub(crate) struct Settings {
     /// Leave compiled code before every Nth bytecode, as if a guard had failed there
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     pub(crate) fail_guard_every: Option<u64>,
+    /// Seed the hashes of strings with N, so that `pairs` has the same order in every run
+    #[arg(long, value_name = "N")]
+    pub(crate) seed: Option<u32>,
     /// Write each unit's IR, before and after the passes, and their remarks to DIR
     #[arg(long, value_name = "DIR")]
     pub(crate) dump: Option<PathBuf>,

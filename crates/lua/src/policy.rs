@@ -7,14 +7,18 @@ use crate::entry::Entry;
 /// After this many compilations an entry keeps the code that it has.
 pub(crate) const COMPILATION_LIMIT: u32 = 12;
 
+/// The most bytes that a unit's allocation sites may need together. When memory runs out, they and
+/// the next exit are served from the reserve of `vm/allocate.c`.
+pub(crate) const ALLOCATION_LIMIT: usize = 256 << 10;
+
 /// The most frames of a unit, its own included.
 pub(crate) const DEPTH_LIMIT: usize = 10;
 /// The bytecodes of a unit past which only small functions are inlined.
 const UNIT_SIZE: usize = 900;
 
-/// The most instructions seen to run in a function that is inlined. Compiling one costs as much as
-/// thousands of calls do, so the call must run often for each run of the unit, or stand between the
-/// library and new objects.
+/// The size of the largest callee to inline, in instructions seen to run. Compiling an instruction
+/// costs as much as thousands of calls, so a large callee pays only if the call is frequent, or if
+/// inlining it may keep new objects virtual.
 pub(crate) fn callee_size_limit(
     frequency: f32,
     has_fresh_objects: bool,
@@ -55,11 +59,16 @@ impl Policy {
         }
     }
 
-    /// What an entry waits beyond that, once `compiled` instructions have been. A program with a few
-    /// hot spots gets them compiled at once; one that is warm all over must show where it pays.
+    /// A further wait, which grows with the number of instructions `compiled` so far. A program with
+    /// a few hot spots gets them compiled at once, and one that is warm all over only its hottest.
     pub(crate) fn extra_arrivals(self, entry: Entry, compiled: u64) -> c_int {
         let extra = (self.hot / 100).saturating_mul(compiled.min(50_000) as c_int) / 10;
         if entry == Entry::Call { extra.saturating_mul(2) } else { extra }
+    }
+
+    /// The arrivals after which an entry tries again, when there was no memory to compile it.
+    pub(crate) fn arrivals_while_short_of_memory(self) -> c_int {
+        self.hot.saturating_mul(64)
     }
 
     /// What a run of a compiled loop counts toward compiling the code around it.

@@ -44,8 +44,11 @@ impl Cases {
     /// A number on the left, and the metamethod of a table on the right.
     pub(crate) const RIGHT_HANDLER: Cases = Cases(1 << 12);
 
-    /// A numeric `for` that will not reach its limit in any reasonable time.
-    pub(crate) const ENDLESS: Cases = Cases(1 << 13);
+    // At a store.
+    pub(crate) const STORES_NIL: Cases = Cases(1 << 13);
+    pub(crate) const STORES_VALUE: Cases = Cases(1 << 14);
+    /// A string key, in a table with an array part.
+    pub(crate) const HAS_ARRAY: Cases = Cases(1 << 15);
 
     /// Whether any of `cases` has happened.
     pub(crate) fn has(self, cases: Cases) -> bool {
@@ -124,7 +127,8 @@ pub(crate) struct Site {
     /// The metatable that a lookup or an operator used, or that a call set, while it lives.
     pub(crate) metatable: Flat<Table>,
     pub(crate) callees: Callees,
-    /// The greatest key of a store, while all have been small positive integers; else `u8::MAX`.
+    /// The greatest key of a store, while all have been small positive integers and none has made a
+    /// hole; else `u8::MAX`.
     pub(crate) greatest_key: u8,
     /// How many values there were where the bytecode does not say, or `table.unpack` gave.
     pub(crate) open_count: Flat<usize>,

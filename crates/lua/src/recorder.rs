@@ -62,9 +62,9 @@ impl Recorder<'_> {
                 let [object, key] = operands(frame, record, [object, key]);
                 self.lookup(object, key, record);
             }
-            Op::Set { object, key, .. } => {
+            Op::Set { object, key, value } => {
                 let [object, key] = operands(frame, record, [object, key]);
-                self.store(object, key, record);
+                self.store(object, key, read(frame, value), record);
             }
             Op::Arithmetic { written, .. } => {
                 let [left, right] = operands(frame, record, [written.left, written.right]);
@@ -82,12 +82,8 @@ impl Recorder<'_> {
                 let [value] = operands(frame, record, [Operand::Register(source)]);
                 self.length(value, record);
             }
-            Op::ForPrepare { base, .. } => _ = operands(frame, record, registers(base)),
-            Op::ForLoop { base, .. } => {
-                let [_, left, _] = operands(frame, record, registers(base));
-                if left.as_integer().is_none_or(|count| count as u64 > u32::MAX.into()) {
-                    record.site.cases |= Cases::ENDLESS;
-                }
+            Op::ForPrepare { base, .. } | Op::ForLoop { base, .. } => {
+                _ = operands(frame, record, registers(base));
             }
             Op::Call { function, arguments, .. } | Op::TailCall { function, arguments } => {
                 let count = self.count(function + 1, arguments, record);
@@ -149,10 +145,18 @@ impl Recorder<'_> {
         record.site.cases |= Cases::OTHER;
     }
 
-    fn store(&mut self, object: Value, key: Value, record: &mut Record) {
+    fn store(&mut self, object: Value, key: Value, value: Value, record: &mut Record) {
         let Some(table) = object.as_table() else { return record.site.cases |= Cases::OTHER };
         note_index(table, key, record);
-        let small = key.as_integer().filter(|key| (1..=SMALL_KEY_LIMIT.into()).contains(key));
+        record.site.cases |= if value.is_nil() { Cases::STORES_NIL } else { Cases::STORES_VALUE };
+        if key.tag() == tag::SHORT_STRING && table.array_size() > 0 {
+            record.site.cases |= Cases::HAS_ARRAY;
+        }
+        let makes_hole =
+            |key: i64| value.is_nil() || key > 1 && table.get(Value::integer(key - 1)).is_nil();
+        let small = key
+            .as_integer()
+            .filter(|&key| (1..=SMALL_KEY_LIMIT.into()).contains(&key) && !makes_hole(key));
         record.site.greatest_key =
             record.site.greatest_key.max(small.map_or(u8::MAX, |key| key as u8));
         if !self.handler(table.metatable(), Name::NewIndex).is_nil() {
@@ -228,9 +232,10 @@ impl Recorder<'_> {
         }
         let callee = frame.register(function);
         match self.handler(callee.as_table().and_then(Table::metatable), Name::Call).as_proto() {
-            Some(proto) => {
-                record.site.callees.add(Some(Callee::Callable(self.functions.of(proto).id())))
-            }
+            Some(proto) => record
+                .site
+                .callees
+                .add(self.functions.of(proto).map(|it| Callee::Callable(it.id()))),
             None => self.note_callee(callee, record),
         }
         match (self.library.builtin(callee), count) {
@@ -251,7 +256,8 @@ impl Recorder<'_> {
 
     fn note_callee(&mut self, callee: Value, record: &mut Record) {
         // Meeting a function starts its own recording, which inlining will need.
-        let function = callee.as_proto().map(|proto| Callee::Lua(self.functions.of(proto).id()));
+        let function =
+            callee.as_proto().and_then(|proto| Some(Callee::Lua(self.functions.of(proto)?.id())));
         record.site.callees.add(function.or(self.library.builtin(callee).map(Callee::Builtin)));
     }
 }
@@ -266,12 +272,16 @@ fn loaded(op: Op) -> Option<Register> {
     }
 }
 
-fn operands<const N: usize>(frame: Frame, record: &mut Record, all: [Operand; N]) -> [Value; N] {
-    let values = all.map(|operand| match operand {
+fn read(frame: Frame, operand: Operand) -> Value {
+    match operand {
         Operand::Register(register) => frame.register(register),
         Operand::Upvalue(index) => frame.upvalue(index),
         Operand::Constant(value) => value,
-    });
+    }
+}
+
+fn operands<const N: usize>(frame: Frame, record: &mut Record, all: [Operand; N]) -> [Value; N] {
+    let values = all.map(|operand| read(frame, operand));
     for (seen, value) in record.site.operands.iter_mut().zip(values) {
         *seen = *seen | value.tag();
     }

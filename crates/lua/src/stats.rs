@@ -84,7 +84,8 @@ impl Stats {
         let exits: BTreeMap<_, _> =
             Reason::ALL.iter().map(|&(reason, name)| (name, self.exits[reason as usize])).collect();
         // SAFETY: there is one thread.
-        let (objects, bytes) = unsafe { (raw::uh_allocated_objects, raw::uh_allocated_bytes) };
+        let (objects, bytes) =
+            unsafe { (raw::uh_allocated_objects, raw::uh_vm_bytes + raw::uh_compiled_bytes) };
         let times = [self.front_end_time, self.optimizer_time, self.back_end_time];
         EXECUTED.with(|executed| {
             json!({

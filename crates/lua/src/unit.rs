@@ -30,6 +30,8 @@ pub(crate) struct Unit {
     pub(crate) extent: usize,
     /// The first slot that is dead on entry.
     pub(crate) live_top: usize,
+    /// Whether its bytecode allocates, so that paced code for it would differ.
+    pub(crate) allocates: bool,
     /// Its instructions after the passes, by which the cost of compiling it again is judged.
     pub(crate) size: usize,
 }
@@ -53,6 +55,7 @@ pub(crate) enum Reason {
     /// An instruction that only the interpreter can run.
     Unsupported,
     LoopEnd,
+    /// A poll: the collector is due, a hook has been set, or the JIT is suspended.
     Collector,
     Forced,
 }

@@ -4,9 +4,9 @@ mod support;
 
 use std::collections::BTreeSet;
 use std::io::Write;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
-use support::{command, output, output_and_stats, scratch, text};
+use support::{command, output, output_and_stats, scratch, succeed, text};
 
 const LOOP: &str = "local sum = 0 for i = 1, 5000 do sum = sum + i end print(sum)";
 
@@ -128,4 +128,28 @@ fn dumps_are_valid_ir_files() {
         let module = unheap::text::parse(&std::fs::read_to_string(path).unwrap()).unwrap();
         unheap::ir::verify_module(&module).unwrap();
     }
+}
+
+#[test]
+fn the_order_of_pairs_varies_unless_it_is_seeded() {
+    let run = |options: &[&str]| {
+        let mut plain = Command::new(env!("CARGO_BIN_EXE_unheap-lua"));
+        succeed(plain.args(options).args(["-e", "for name in pairs(_G) do print(name) end"]))
+    };
+    assert_ne!(run(&[]), run(&[]));
+    assert_eq!(run(&["--seed=7"]), run(&["--seed=7"]));
+}
+
+#[test]
+fn a_c_module_is_looked_for_in_loadall() {
+    assert!(output(&["-e", "print(package.cpath)"]).ends_with("/5.4/loadall.so;./?.so\n"));
+}
+
+#[test]
+fn luas_notice_is_in_the_package_and_in_the_version() {
+    let header = std::fs::read_to_string(concat!(env!("LUA_HEADERS"), "/lua.h")).unwrap();
+    let notice = include_str!("../LICENSE-LUA");
+    assert!(notice.starts_with("Copyright") && notice.lines().all(|line| header.contains(line)));
+    assert!(output(&["--version"]).contains(notice));
+    assert!(output(&["-V"]).ends_with(&output(&["-v"])));
 }

@@ -5,7 +5,9 @@ mod support;
 use std::collections::BTreeMap;
 use std::process::Command;
 
-use support::{Stats, assert_same_as_stock, is_installed, output, output_and_stats, scratch, text};
+use support::{
+    Stats, TIERS, assert_same_as_stock, is_installed, output, output_and_stats, scratch, text,
+};
 
 macro_rules! programs {
     ($($(#[$attribute:meta])* $name:ident)*) => {$(
@@ -18,9 +20,33 @@ macro_rules! programs {
     )*};
 }
 
-programs! { numbers tables constructors closures calls collector temporaries addresses
+programs! { numbers tables constructors closures calls collector temporaries addresses stripped
+    borders
     #[cfg_attr(feature = "stress-vm", ignore = "moving a deep stack at every call is quadratic")]
     recursion
+}
+
+/// `UNHEAP_LUA_SEED` sets the first, and `UNHEAP_LUA_PROGRAMS` how many.
+fn seeds(default_count: u64) -> (u64, u64) {
+    let number = |name, default| std::env::var(name).map_or(default, |it| it.parse().unwrap());
+    (number("UNHEAP_LUA_SEED", 0), number("UNHEAP_LUA_PROGRAMS", default_count))
+}
+
+#[test]
+fn table_histories() {
+    let (first, count) = seeds(40);
+    for start in (first..first + count).step_by(20) {
+        let start = start.to_string();
+        let run = |options: &[&str]| {
+            output(&[options, &["programs/histories.lua", &start, "20"]].concat())
+        };
+        let (expected, tier) =
+            (run(&["--jit=off"]), TIERS[usize::from(start != first.to_string())]);
+        let printed = run(&[tier, "--hot=16", "--verify"]);
+        for (ours, stock) in printed.split("-- ").zip(expected.split("-- ")) {
+            assert_eq!(ours, stock, "{tier}");
+        }
+    }
 }
 
 /// One program in this many runs in every tier and variant, and is counted. The rest run as a
@@ -48,16 +74,19 @@ fn signs_of_work(all: &Stats, none: &Stats) -> [(&'static str, bool); 6] {
     ]
 }
 
-/// `UNHEAP_LUA_SEED` sets the first, and `UNHEAP_LUA_PROGRAMS` how many.
 #[test]
 fn generated_programs() {
-    let number = |name, default| std::env::var(name).map_or(default, |it| it.parse().unwrap());
-    let (first, count) = (number("UNHEAP_LUA_SEED", 0), number("UNHEAP_LUA_PROGRAMS", 8));
+    let (first, count) = seeds(8);
     let mut signs = BTreeMap::<_, u64>::new();
     for seed in first..first + count {
         let (path, hot) = (generate(seed), ["--hot=8", "--hot=4", "--hot=16"][seed as usize % 3]);
         let expected = output(&["--jit=off", &path]);
         assert_eq!(output(&[hot, &path]), expected, "{hot} {path}");
+        if (seed - first) % 4 == 0 {
+            let stripped = format!("load(string.dump(loadfile('{path}'), true))()");
+            let [stock, ours] = ["--jit=off", hot].map(|option| output(&[option, "-e", &stripped]));
+            assert_eq!(ours, stock, "{hot} -e \"{stripped}\"");
+        }
         if (seed - first) % THOROUGH == 0 {
             let none = assert_same_as_stock(&[hot, "--verify"], &[&path], 0.0);
             let (printed, all) = output_and_stats(&[hot, "--verify", &path]);

@@ -1,4 +1,10 @@
-/* Allocation for compiled code: straight from the pool, and never with an emergency collection. */
+/* Allocation for compiled code.
+ *
+ * Compiled code holds references where the collector cannot see them, and its frames are incomplete.
+ * So its allocations may neither start an emergency collection nor throw. When a small one fails, it
+ * is served from a reserve; when a large one does, a guard fails before it has had any effect. Either
+ * way the JIT is suspended until it has the reserve again, and the interpreter meets the shortage as
+ * stock Lua does. */
 #pragma once
 
 #include "jit.h"
@@ -6,22 +12,54 @@
 #include "lmem.h"
 #include "pool.h"
 
-extern uint64_t uh_allocated_objects, uh_allocated_bytes;
+/* The bytes allocated through Lua's own functions, and those through `uh_new_part`. */
+extern uint64_t uh_allocated_objects, uh_vm_bytes, uh_compiled_bytes;
+/* A table could not grow for a store. The guard that follows the store exits. */
+extern int uh_store_failed;
 
-_Noreturn void uh_out_of_memory(void);
+/* Makes this state the one whose code is compiled. */
+void uh_adopt_state(lua_State *L);
+lua_Alloc uh_public_allocator(void **data);
+void uh_set_public_allocator(lua_Alloc allocator, void *data);
+
+int uh_take_reserve(void);
+void uh_spend_reserve(void);
+void *uh_resize_from_reserve(void *block, size_t old_size, size_t size);
+int uh_has_address_space(size_t bytes);
+
+/* The debt at which a compiled loop exits for the collector: none while pacing.c sees a need. */
+extern l_mem uh_debt_slack;
+#define UH_DEBT_SLACK (256 * 1024)
+/* A value of `gcstopem`, which stops emergency collections whenever it is not zero. */
+#define UH_FROM_RESERVE 2
+
+/* Runs an action of the VM that allocates little, and so cannot fail. */
+#define uh_allocating(L, action)                                                                   \
+  do {                                                                                             \
+    global_State *g_ = G(L);                                                                       \
+    lu_byte stopped_ = g_->gcstopem;                                                               \
+    g_->gcstopem = UH_FROM_RESERVE;                                                                \
+    action;                                                                                        \
+    g_->gcstopem = stopped_;                                                                       \
+    if (g_->GCdebt > uh_debt_slack) uh_interrupt = 1;                                              \
+  } while (0)
+
+/* Runs an action of the VM that may allocate much, and returns whether it got its memory. Callers
+ * do not try while the reserve is spent, since the action could use up what the exit needs. */
+int uh_try_allocating(lua_State *L, void (*action)(lua_State *L, void *data), void *data);
 
 /* Memory that belongs to an object. `size` is not zero. */
 static inline void *uh_new_part(lua_State *L, size_t size) {
   void *block = uh_take(size);
-  if (l_unlikely(!block)) uh_out_of_memory();
-  uh_allocated_bytes += size;
-  if (l_unlikely((G(L)->GCdebt += size) > UH_DEBT_SLACK)) uh_fuel = 0;
+  if (l_unlikely(!block)) block = uh_resize_from_reserve(NULL, 0, size);
+  uh_compiled_bytes += size;
+  if (l_unlikely((G(L)->GCdebt += size) > uh_debt_slack)) uh_interrupt = 1;
   return block;
 }
 
 /* What `luaM_free_` does, without its calls for a block of the pool. */
 static inline void uh_free_part(lua_State *L, void *block, size_t size) {
-  if (!uh_is_pooled(block)) return luaM_free_(L, block, size);
+  if (!uh_is_pooled(block) || l_unlikely(uh_suspended)) return luaM_free_(L, block, size);
   uh_give_back(block, size);
   G(L)->GCdebt -= size;
 }
@@ -36,8 +74,9 @@ static inline GCObject *uh_new_object(lua_State *L, int variant, size_t size) {
   return g->allgc = object;
 }
 
-/* Gives a table a new, empty hash part with room for this many keys. */
-void uh_set_hash_part(lua_State *L, Table *table, unsigned size);
+/* Adds a key that the table lacks, with a value that is not nil. Returns 0, and sets
+ * `uh_store_failed`, if there is no memory for that. */
+int uh_insert(lua_State *L, Table *table, const TValue *key, TValue *value);
 
 /* A table with an empty array part of this size, whose hash part the caller sets. */
 static inline Table *uh_new_bare_table(lua_State *L, unsigned array_size) {

@@ -4,6 +4,7 @@
 
 #include <limits.h>
 
+#include "allocate.h"
 #include "jit.h"
 #include "ldebug.h"
 #include "ldo.h"
@@ -11,19 +12,21 @@
 #include "lvm.h"
 
 int uh_warm_after = INT_MAX;
-int uh_counting;
-int uh_fuel = INT_MAX;
-int uh_full_fuel = INT_MAX;
+int uh_counting, uh_has_compiled;
+volatile sig_atomic_t uh_interrupt;
 unsigned uh_epoch;
-uintptr_t uh_stack_limit;
+unsigned uh_suspended = UH_NO_RESERVE;
+
+/* The calls and iterations after which a function that could not be served asks again. */
+#define RETRY_AFTER 4096
 
 /* A frame that has just left compiled code at its first instruction, and must not enter again. */
 static CallInfo *just_left;
 
-#define stack_address() ((uintptr_t)__builtin_frame_address(0))
-
 int uh_trace(lua_State *L, const Instruction *pc) {
-  if (!uh_counting && uh_hook(ci_func(L->ci)->p)->recording <= 0) return luaG_traceexec(L, pc);
+  int is_watched = uh_counting || uh_hook(ci_func(L->ci)->p)->recording > 0;
+  if (!is_watched || !uh_is_jit_state(L) || (uh_suspended & UH_NO_RESERVE))
+    return luaG_traceexec(L, pc);
   uh_on_instruction(L, pc);
   return L->hookmask & (LUA_MASKLINE | LUA_MASKCOUNT) ? luaG_traceexec(L, pc) : 1;
 }
@@ -34,11 +37,10 @@ int uh_reserve_slots(lua_State *L, CallInfo *root, int extent) {
   return size <= LUAI_MAXSTACK && luaD_reallocstack(L, (int)size, 0);
 }
 
-/* Allocations that were optimized away build up no debt, yet a loop may wait for a finalizer. */
-static void collect(lua_State *L) {
-  uh_fuel = uh_full_fuel;
-  if (G(L)->GCdebt < 0) luaE_setdebt(G(L), 0);
-  luaC_step(L);
+/* After an exit at a poll. The interpreter finds a hook by itself. */
+static void serve_interrupt(lua_State *L) {
+  uh_interrupt = 0;
+  luaC_checkGC(L);
   L->top.p = L->ci->top.p;
 }
 
@@ -56,8 +58,8 @@ static void finish_metamethods(lua_State *L, CallInfo *root) {
 }
 
 static inline int run(lua_State *L, CallInfo *ci, uh_Code *code) {
-  uintptr_t here = stack_address();
-  if (l_unlikely(here < uh_stack_limit || L->tbclist.p > ci->func.p)) return UH_FALSE;
+  uintptr_t here = uh_stack_address();
+  if (l_unlikely(!uh_has_stack(here) || L->tbclist.p > ci->func.p)) return UH_FALSE;
   if (l_unlikely(L->stack_last.p - ci->func.p <= code->extent) &&
       !uh_reserve_slots(L, ci, code->extent))
     return UH_FALSE;
@@ -69,25 +71,51 @@ static inline int run(lua_State *L, CallInfo *ci, uh_Code *code) {
   if (is_outermost) code->outermost = 0;
 
   if (l_likely(status == UH_RETURNED || status == UH_TAIL_CALLED)) return status;
-  if (status == UH_COLLECT) collect(L);
+  uh_store_failed = 0;
+  if (status == UH_COLLECT) serve_interrupt(L);
   finish_metamethods(L, ci);
   return UH_RESUME;
 }
 
+/* Ends the suspension if it can, and returns whether it has. */
+static int resume_jit(void) {
+  if (!uh_take_reserve()) return 0;
+  if (uh_suspended & UH_UNPACED_CODE) {
+    uh_suspended &= ~UH_UNPACED_CODE;
+    uh_epoch++;
+    uh_on_pacing();
+  }
+  return !uh_suspended;
+}
+
+static inline int may_run(lua_State *L) { return !(L->hookmask | uh_suspended); }
+
 static int reach_once(lua_State *L, CallInfo *ci, int index) {
   Proto *p = ci_func(ci)->p;
   uh_Hook *hook = uh_hook(p);
+  int is_served = uh_is_jit_state(L) && (l_likely(!uh_suspended) || resume_jit());
+  if (is_served && l_unlikely(!hook->points)) uh_on_warm(p);
+  if (l_unlikely(!is_served || !hook->points)) {
+    hook->countdown = RETRY_AFTER;
+    return UH_FALSE;
+  }
   hook->countdown = 0;
-  if (l_unlikely(!hook->points)) uh_on_warm(p);
-  ci->u.l.trap = (hook->recording > 0) | uh_counting | L->hookmask;
-  if (L->hookmask) return UH_FALSE;
+  ci->u.l.trap = (hook->recording > 0) | uh_counting;
+  /* Tested after that store, which may have undone a signal handler's. */
+  if (L->hookmask) {
+    ci->u.l.trap = 1;
+    return UH_FALSE;
+  }
   if (l_unlikely(just_left == ci)) {
     just_left = NULL;
     return UH_FALSE;
   }
 
   uh_Point *point = &hook->points[index];
-  if (!point->code && --point->countdown < 0) uh_on_hot(L, index);
+  if (!point->code && uh_has_stack(uh_stack_address()) && --point->countdown < 0) {
+    uh_on_hot(L, index);
+    uh_has_compiled |= point->code != NULL;
+  }
   if (!point->code) return UH_FALSE;
 
   if (index == 0 && p->is_vararg) {
@@ -96,7 +124,7 @@ static int reach_once(lua_State *L, CallInfo *ci, int index) {
   }
   /* Compiled code allocates without collecting. A finalizer may discard the code or set a hook. */
   luaC_condGC(L, L->top.p = ci->func.p + point->code->live_top, L->top.p = ci->top.p);
-  return point->code && !L->hookmask ? run(L, ci, point->code) : UH_FALSE;
+  return point->code && may_run(L) ? run(L, ci, point->code) : UH_FALSE;
 }
 
 /* Counts an arrival at a call (0) or a loop (1 + its pc), and runs the code that it has. */
@@ -112,8 +140,8 @@ void uh_run_callee(lua_State *L, CallInfo *callee) {
   Proto *p = ci_func(callee)->p;
   uh_Point *point = uh_hook(p)->points;
   if (l_likely(point && point->code)) {
-    int status = l_likely(!p->is_vararg && !L->hookmask) ? run(L, callee, point->code)
-                                                         : uh_reach(L, callee, 0);
+    int status = l_likely(!p->is_vararg && may_run(L)) ? run(L, callee, point->code)
+                                                       : uh_reach(L, callee, 0);
     if (status == UH_TAIL_CALLED) status = uh_reach(L, callee, 0);
     if (l_likely(status == UH_RETURNED)) return;
     if (L->ci->u.l.savedpc == ci_func(L->ci)->p->code) just_left = L->ci;
@@ -126,7 +154,8 @@ size_t uh_machine_start(uintptr_t stack);
 const uh_Step *uh_machine_resume(size_t machine, lua_State *L, uh_Code *code, int *status);
 
 int uh_run_machine(lua_State *L, CallInfo *ci, uh_Code *code) {
-  size_t machine = uh_machine_start(stack_address());
+  UNUSED(ci);
+  size_t machine = uh_machine_start(uh_stack_address());
   int status = UH_FALSE;
   for (const uh_Step *step; (step = uh_machine_resume(machine, L, code, &status));)
     status = step->perform(L, step);

@@ -4,6 +4,8 @@
  * can do either is C, and is called from C or from machine code only. */
 #pragma once
 
+#include <signal.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #include "lua.h"
@@ -26,7 +28,7 @@ enum {
   UH_RESUME,      /* the VM's frames are complete: the interpreter goes on from L->ci */
   UH_RETURNED,    /* the function has returned */
   UH_TAIL_CALLED, /* the frame now belongs to another function, which has yet to start */
-  UH_COLLECT      /* as UH_RESUME, after a collector step; L->top ends the live slots */
+  UH_COLLECT      /* as UH_RESUME, after a poll; L->top ends the live slots, for the collector */
 };
 
 /* A TValue as it travels in two registers. Every kind of nil is LUA_VNIL. */
@@ -78,12 +80,34 @@ typedef struct uh_Step {
 } uh_Step;
 
 extern int uh_warm_after; /* the first countdown of every function */
+extern int uh_has_compiled;
 extern int uh_counting;   /* whether every interpreted instruction is reported */
-extern int uh_fuel;       /* a loop exits for the collector when this is not positive */
-extern int uh_full_fuel;
+/* Makes compiled loops exit at their next poll: for the collector, a hook or a suspension. */
+extern volatile sig_atomic_t uh_interrupt;
 extern unsigned uh_epoch; /* changes when running code must not go on after a call */
-extern uintptr_t uh_stack_limit;
 
+/* The reasons for which no compiled code may start, or go on after a step. */
+enum {
+  UH_NO_RESERVE = 1,      /* see allocate.h */
+  UH_OTHER_ALLOCATOR = 2, /* a C module has installed its own */
+  UH_UNPACED_CODE = 4     /* see pacing.h */
+};
+extern unsigned uh_suspended;
+#define uh_suspend(reason) (uh_suspended |= (reason), uh_interrupt = 1)
+
+/* States that C modules make are only interpreted, and share no data with the JIT's. */
+void *uh_allocate(void *global, void *block, size_t old_size, size_t size);
+#define uh_is_jit_state(L) (G(L)->frealloc == uh_allocate)
+
+/* Code is compiled and run only while the C stack is within this range; see stack.c. */
+extern uintptr_t uh_stack_limit, uh_stack_bytes;
+#define uh_stack_address() ((uintptr_t)__builtin_frame_address(0))
+#define uh_has_stack(address) ((address) - uh_stack_limit < uh_stack_bytes)
+void uh_measure_stack(void);
+/* The stack's present address, or 0 on another stack than the main thread's, or very deep in it. */
+uintptr_t uh_main_stack_address(void);
+
+TString *uh_permanent_string(lua_State *L, const char *text);
 int uh_reach(lua_State *L, CallInfo *ci, int point);
 int uh_trace(lua_State *L, const Instruction *pc);
 void uh_run_callee(lua_State *L, CallInfo *callee);
@@ -95,20 +119,7 @@ void uh_on_hot(lua_State *L, int point);
 void uh_on_instruction(lua_State *L, const Instruction *pc);
 void uh_on_free(Proto *p);
 void uh_on_table_free(Table *table);
-
-/* Compiled code holds references where the collector cannot see them, so its allocations must not
- * start an emergency collection. The allocator ends the process rather than fail one of them. */
-#define UH_NO_COLLECTION 2
-#define UH_DEBT_SLACK (256 * 1024)
-#define uh_allocating(L, action)                                                                   \
-  do {                                                                                             \
-    global_State *g_ = G(L);                                                                       \
-    lu_byte stopped_ = g_->gcstopem;                                                               \
-    g_->gcstopem = UH_NO_COLLECTION;                                                               \
-    action;                                                                                        \
-    g_->gcstopem = stopped_;                                                                       \
-    if (g_->GCdebt > UH_DEBT_SLACK) uh_fuel = 0;                                                   \
-  } while (0)
+void uh_on_pacing(void);
 
 /* Macros, because this file is also included inside a function. */
 #define uh_from_tvalue(o) ((uh_Value){(uint64_t)val_(o).i, ttisnil(o) ? LUA_VNIL : rawtt(o)})

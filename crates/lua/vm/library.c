@@ -1,23 +1,16 @@
-/* The stock debug library, and the parts of other library functions that compiled code calls. */
-#define ldblib_c
-#define LUA_LIB
+/* The parts of library functions that compiled code calls. */
+#define LUA_CORE
 #include "lprefix.h"
 
 #include <math.h>
-#include <string.h>
 
+#include "allocate.h"
 #include "jit.h"
 #include "lstring.h"
 #include "lvm.h"
 
-/* Compiled code keeps locals in registers across calls, so it must not outlive this change. */
-static const char *set_local(lua_State *L, const lua_Debug *frame, int index) {
-  uh_epoch++;
-  return lua_setlocal(L, frame, index);
-}
-
-#define lua_setlocal set_local
-#include "ldblib.c"
+/* A substring up to this length is made without a way to fail. */
+#define SMALL_STRING 256
 
 int uh_raw_equal(uh_Value left, uh_Value right) {
   TValue a = uh_to_tvalue(left), b = uh_to_tvalue(right);
@@ -28,11 +21,25 @@ double uh_float_modulo(double a, double b) { return luaV_modf(NULL, a, b); }
 
 double uh_power(double a, double b) { return luai_numpow(NULL, a, b); }
 
-/* The `length` bytes of `string` from `offset`, all of which exist. */
+typedef struct Substring {
+  const char *bytes;
+  size_t length;
+  TString *made;
+} Substring;
+
+static void make_substring(lua_State *L, void *data) {
+  Substring *part = data;
+  part->made = luaS_newlstr(L, part->bytes, part->length);
+}
+
+/* The `length` bytes of `string` from `offset`, all of which exist; nil if memory has run out. */
 uh_Value uh_substring(lua_State *L, TString *string, size_t offset, size_t length) {
-  TString *part;
-  uh_allocating(L, part = luaS_newlstr(L, getstr(string) + offset, length));
-  return (uh_Value){(uintptr_t)part, ctb(part->tt)};
+  Substring part = {getstr(string) + offset, length, NULL};
+  if (length <= SMALL_STRING)
+    uh_allocating(L, make_substring(L, &part));
+  else if ((uh_suspended & UH_NO_RESERVE) || !uh_try_allocating(L, make_substring, &part))
+    return (uh_Value){0, LUA_VNIL};
+  return (uh_Value){(uintptr_t)part.made, ctb(part.made->tt)};
 }
 
 /* Calls `math.random` without arguments, on a frame of its own that nothing else can see. */

@@ -2,7 +2,9 @@
  * allocates would otherwise spend a third of its time in malloc and free.
  *
  * One reserved range of addresses is cut into pages. A page holds blocks of one size and keeps its
- * own free list, so objects made together lie together, and an empty page can take another size. */
+ * own free list, so objects made together lie together, and an empty page can take another size.
+ * Larger blocks come from malloc. When either side needs more than it has had, the other returns
+ * what it has spare to the system. */
 #pragma once
 
 #include <stddef.h>
@@ -27,6 +29,9 @@ extern uintptr_t uh_pool_start, uh_pool_bytes;
 void uh_open_pool(void);
 void *uh_take_slowly(size_t size);
 void *uh_resize(void *block, size_t old_size, size_t size);
+void uh_free_unpooled(void *block, size_t size);
+/* Returns empty pages to the system, if they outnumber those in use. */
+void uh_shrink_pool(void);
 /* After a page that was full has got a block back, or any page its last. */
 void uh_refile_page(uh_Page *page, size_t size);
 

@@ -1,4 +1,7 @@
 /* Creates the VM and runs a command line as the `lua` program does. */
+#define LUA_LIB
+#include "lprefix.h"
+
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,10 +10,7 @@
 #include "allocate.h"
 #include "lauxlib.h"
 #include "lualib.h"
-
-/* Compiled code nests on the C stack, which the interpreter does not. Past this many bytes the
- * interpreter takes over, so deep recursion meets the same limits as in stock Lua. */
-#define COMPILED_STACK_BYTES (1024 * 1024)
+#include "pacing.h"
 
 typedef struct uh_Action {
   int option; /* 'e', 'l' or 'W' */
@@ -25,29 +25,13 @@ typedef struct uh_Command {
   int reads_standard_input, ignores_environment, shows_version, only_compiles;
 } uh_Command;
 
-uint64_t uh_allocated_objects, uh_allocated_bytes;
+/* build.rs makes this the seed of every state's string hashes. */
+unsigned uh_hash_seed;
+const char uh_lua_copyright[] = LUA_COPYRIGHT;
 
 void uh_on_library(const char *name, lua_CFunction function);
 void uh_on_start(lua_State *L);
 int uh_on_loaded(lua_State *L, Proto *p);
-
-void uh_out_of_memory(void) {
-  fputs("unheap-lua: not enough memory\n", stderr);
-  exit(EXIT_FAILURE);
-}
-
-static void *allocate(void *state, void *block, size_t old_size, size_t size) {
-  if (size == 0) {
-    uh_is_pooled(block) ? uh_give_back(block, old_size) : free(block);
-    return NULL;
-  }
-  /* For a new block, `old_size` is the type of the object, or 0 for a part of one. */
-  if (!block) uh_allocated_objects += old_size != 0, old_size = 0;
-  if (size > old_size) uh_allocated_bytes += size - old_size;
-  block = block ? uh_resize(block, old_size, size) : uh_take(size);
-  if (!block && ((lua_State *)state)->l_G->gcstopem == UH_NO_COLLECTION) uh_out_of_memory();
-  return block;
-}
 
 /* Tells the JIT the address of every library function, before a script can replace any. */
 static void announce_libraries(lua_State *L) {
@@ -84,13 +68,38 @@ static int add_traceback(lua_State *L) {
   return 1;
 }
 
+static lua_State *interruptible;
+
+static void handle_interrupts(void (*handler)(int)) {
+  struct sigaction action = {.sa_handler = handler};
+  sigemptyset(&action.sa_mask);
+  sigaction(SIGINT, &action, NULL);
+}
+
+static void raise_interruption(lua_State *L, lua_Debug *where) {
+  (void)where;
+  lua_sethook(L, NULL, 0, 0);
+  luaL_error(L, "interrupted!");
+}
+
+/* A signal handler may set a hook, and do nothing else to a state. A second Ctrl-C ends the process. */
+static void on_interrupt(int number) {
+  (void)number;
+  handle_interrupts(SIG_DFL);
+  int every_event = LUA_MASKCALL | LUA_MASKRET | LUA_MASKLINE | LUA_MASKCOUNT;
+  lua_sethook(interruptible, raise_interruption, every_event, 1);
+}
+
 /* Calls the function under `arguments` values, unless loading it failed. */
 static int call(lua_State *L, int status, int arguments, int results) {
   if (status != LUA_OK) return status;
   int handler = lua_gettop(L) - arguments;
   lua_pushcfunction(L, add_traceback);
   lua_insert(L, handler);
+  interruptible = L;
+  handle_interrupts(on_interrupt);
   status = lua_pcall(L, arguments, results, handler);
+  handle_interrupts(SIG_DFL);
   lua_remove(L, handler);
   return status;
 }
@@ -159,6 +168,7 @@ static int run_command(lua_State *L) {
   luaL_openlibs(L);
   announce_libraries(L);
   uh_on_start(L);
+  uh_start_pacing(L);
   lua_newtable(L);
   for (int i = 0; i < command->word_count; i++) {
     lua_pushstring(L, command->words[i]);
@@ -178,13 +188,13 @@ static int run_command(lua_State *L) {
 
 int uh_main(const uh_Command *command) {
   signal(SIGPIPE, SIG_DFL); /* Rust's runtime ignores it, and `lua` does not */
-  uh_stack_limit = (uintptr_t)__builtin_frame_address(0) - COMPILED_STACK_BYTES;
+  uh_measure_stack();
   lua_State *L = luaL_newstate();
   if (!L) {
     fputs("unheap-lua: cannot create state: not enough memory\n", stderr);
     return EXIT_FAILURE;
   }
-  lua_setallocf(L, allocate, L);
+  uh_adopt_state(L);
   lua_gc(L, LUA_GCSTOP);
   lua_pushcfunction(L, run_command);
   lua_pushlightuserdata(L, (void *)command);
@@ -202,9 +212,9 @@ int uh_main(const uh_Command *command) {
 const size_t uh_offsets[] = {
     sizeof(StackValue),           offsetof(TValue, tt_),           offsetof(TString, hash),
     offsetof(TString, contents),  sizeof(Node),                    offsetof(Node, u.key_val),
-    offsetof(Table, metatable),   offsetof(UpVal, v),              offsetof(LClosure, upvals),
+    offsetof(Table, metatable),   sizeof(UpVal),                   offsetof(LClosure, upvals),
     offsetof(CClosure, f),        sizeof(Proto),                   offsetof(Proto, source),
     sizeof(LocVar),               sizeof(Upvaldesc),               sizeof(CallInfo),
-    offsetof(CallInfo, nresults), offsetof(lua_State, stack_last), offsetof(global_State, gcstp),
-    offsetof(global_State, mt),   sizeof(uh_Step),                 sizeof(uh_Frame),
+    offsetof(CallInfo, nresults), offsetof(lua_State, stack_last), offsetof(global_State, mt),
+    sizeof(uh_Step),              sizeof(uh_Frame),
 };

@@ -8,6 +8,7 @@
 
 #include <string.h>
 
+#include "allocate.h"
 #include "jit.h"
 #include "ldebug.h"
 #include "ldo.h"
@@ -52,7 +53,7 @@ void uh_write_frames(lua_State *L, const uh_Frame *frames, int depth, int top) {
 
 /* Pops the inlined frames, unless compiled code cannot go on. */
 static inline int pop_frames(lua_State *L, CallInfo *root, const uh_Step *step, unsigned epoch) {
-  if (l_unlikely(L->hookmask | (epoch ^ uh_epoch)) ||
+  if (l_unlikely(L->hookmask | uh_suspended | (epoch ^ uh_epoch)) ||
       (l_unlikely(L->stack_last.p - root->func.p <= step->extent) &&
        !uh_reserve_slots(L, root, step->extent))) {
     watch_frames(L, root);

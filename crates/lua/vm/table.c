@@ -4,7 +4,16 @@
 #include "lprefix.h"
 
 #include "allocate.h"
+#include "pacing.h"
 
+static inline void set_node_key(lua_State *L, Node *node, const TValue *key, const TValue *value) {
+  UNUSED(L);
+  uh_note_new_key(key, value);
+  setnodekey(L, node, key);
+}
+
+#undef setnodekey
+#define setnodekey(L, node, key) set_node_key(L, node, key, value) /* only in luaH_newkey */
 #define luaM_free_ uh_free_part
 #define luaH_free free_table
 #include "ltable.c"
@@ -14,7 +23,7 @@
 #define WATCHED (1 << 6)
 _Static_assert(!(WATCHED & (maskflags | BITRAS)), "the bit is taken");
 
-/* Has the JIT told of the table's end. */
+/* Makes the collector call `uh_on_table_free` when it frees the table. */
 void uh_watch_table(Table *table) { table->flags |= WATCHED; }
 
 void luaH_free(lua_State *L, Table *table) {
@@ -22,7 +31,7 @@ void luaH_free(lua_State *L, Table *table) {
   free_table(L, table);
 }
 
-void uh_set_hash_part(lua_State *L, Table *table, unsigned size) {
+static void set_hash_part(lua_State *L, Table *table, unsigned size) {
   if (size == 0) return setnodevector(L, table, 0);
   table->lsizenode = (lu_byte)luaO_ceillog2(size);
   table->node = table->lastfree = uh_new_part(L, sizenode(table) * sizeof(Node));
@@ -32,7 +41,7 @@ void uh_set_hash_part(lua_State *L, Table *table, unsigned size) {
 
 Table *uh_new_table(lua_State *L, unsigned array_size, unsigned hash_size) {
   Table *table = uh_new_bare_table(L, array_size);
-  uh_set_hash_part(L, table, hash_size);
+  set_hash_part(L, table, hash_size);
   return table;
 }
 
@@ -51,6 +60,14 @@ uh_Value uh_get(Table *table, uh_Value key) {
   return found(luaH_get(table, &wanted));
 }
 
+/* The same for the profiler, which must not move `alimit`: later results of `#` depend on it. */
+uh_Value uh_peek(Table *table, uh_Value key) {
+  unsigned limit = table->alimit;
+  uh_Value value = uh_get(table, key);
+  table->alimit = limit;
+  return value;
+}
+
 /* What a table inherits for a short string through `metatable`, which may be null. Where that takes
  * more than a few tables, the result has the tag of an upvalue, which no value has. */
 uh_Value uh_inherit(lua_State *L, Table *metatable, TString *key) {
@@ -65,10 +82,54 @@ uh_Value uh_inherit(lua_State *L, Table *metatable, TString *key) {
   return (uh_Value){0, ctb(LUA_VUPVAL)};
 }
 
+/* A table with parts up to this size grows without a way to fail. */
+#define SMALL_PART 32
+/* A table that compiled code has just made gets its string keys with no guard after them, so up to
+ * these sizes it may grow into the reserve. src/front/stores.rs keeps such tables within them. */
+#define UNGUARDED_NODES 512
+#define UNGUARDED_ELEMENTS 64
+
+/* Skips the nodes that `getfreepos` would. */
+static inline int has_free_node(Table *table) {
+  if (isdummy(table)) return 0;
+  while (table->lastfree > table->node && !keyisnil(table->lastfree - 1)) table->lastfree--;
+  return table->lastfree > table->node;
+}
+
+typedef struct Insertion {
+  Table *table;
+  const TValue *key;
+  TValue *value;
+} Insertion;
+
+static void perform_insertion(lua_State *L, void *data) {
+  Insertion *insertion = data;
+  luaH_newkey(L, insertion->table, insertion->key, insertion->value);
+}
+
+int uh_insert(lua_State *L, Table *table, const TValue *key, TValue *value) {
+  int is_named = ttisshrstring(key);
+  int is_small = sizenode(table) <= (is_named ? UNGUARDED_NODES : SMALL_PART) &&
+                 table->alimit <= (is_named ? UNGUARDED_ELEMENTS : SMALL_PART);
+  if (is_small || has_free_node(table)) {
+    uh_allocating(L, luaH_newkey(L, table, key, value));
+    return 1;
+  }
+  Insertion insertion = {table, key, value};
+  if (!(uh_suspended & UH_NO_RESERVE) && uh_try_allocating(L, perform_insertion, &insertion))
+    return 1;
+  uh_store_failed = 1;
+  return 0;
+}
+
 /* `key` is neither nil nor NaN. */
 void uh_set(lua_State *L, Table *table, uh_Value key, uh_Value value) {
   TValue where = uh_to_tvalue(key), what = uh_to_tvalue(value);
-  uh_allocating(L, luaH_set(L, table, &where, &what));
+  const TValue *entry = luaH_get(table, &where);
+  if (!isabstkey(entry)) {
+    setobj2t(L, (TValue *)entry, &what);
+  } else if (!ttisnil(&what))
+    uh_insert(L, table, &where, &what);
   invalidateTMcache(table);
   luaC_barrierback(L, obj2gco(table), &what);
 }

@@ -66,11 +66,10 @@ impl Flow {
                 instruction.successors().for_each(|target| predecessors[target].push(pc));
             }
         }
-        let mut in_scope = vec![0; code.len()];
-        proto.scopes().flatten().for_each(|pc| in_scope[pc] += 1);
-        let graph = Bytecode { proto, code, predecessors: &predecessors, in_scope: &in_scope };
+        let graph = Bytecode { proto, code, predecessors: &predecessors };
+        let in_scope = graph.locals_in_scope();
 
-        let (liveness, captures) = (Liveness(&graph), Captures(&graph));
+        let (liveness, captures) = (Liveness(&graph, &in_scope), Captures(&graph));
         let live_after = Solution::new(&graph, &liveness);
         let live = (0..code.len()).map(|pc| {
             let mut live = *live_after.inflow(pc);
@@ -85,8 +84,8 @@ impl Flow {
         Self { live, reads, captured, predecessors }
     }
 
-    /// The registers that may be read later, or that `debug.getlocal` can name. Values that reach up
-    /// to the top of the stack are left out.
+    /// The registers that may be read later, or that may be locals in scope: the collector, closures
+    /// and `debug.getlocal` see those. Values that reach up to the top of the stack are left out.
     pub(crate) fn live(&self, pc: Pc) -> Registers {
         self.live[pc]
     }
@@ -99,6 +98,11 @@ impl Flow {
     /// The registers that a closure has captured on some path, and that are not closed yet.
     pub(crate) fn captured(&self, pc: Pc) -> Registers {
         self.captured[pc]
+    }
+
+    /// The first register above all that are live or captured, where the collector may stop.
+    pub(crate) fn occupied(&self, pc: Pc) -> Register {
+        self.live[pc].iter().chain(self.captured[pc].iter()).max().map_or(0, |last| last + 1)
     }
 
     /// Whether control can come to `pc` from more than one place.
@@ -120,8 +124,6 @@ struct Bytecode<'a> {
     proto: Proto,
     code: &'a [Instruction],
     predecessors: &'a [Vec<Pc>],
-    /// Locals fill the lowest registers.
-    in_scope: &'a [usize],
 }
 
 impl Graph for Bytecode<'_> {
@@ -145,6 +147,27 @@ impl Graph for Bytecode<'_> {
 }
 
 impl Bytecode<'_> {
+    /// For each instruction, how many of the lowest registers may hold locals. Debug information
+    /// gives the exact number, and without it the code itself gives an upper bound.
+    fn locals_in_scope(&self) -> Vec<usize> {
+        let bound = || {
+            let occupancy = Occupancy(self);
+            let solution = Solution::new(self, &occupancy);
+            let before = |pc| occupancy.before(pc, *solution.inflow(pc));
+            (0..self.code.len()).map(before).collect::<Vec<_>>()
+        };
+        if self.proto.is_stripped() {
+            return bound()
+                .into_iter()
+                .map(|count| count.0.min(self.proto.register_count()))
+                .collect();
+        }
+        let mut declared = vec![0; self.code.len()];
+        self.proto.scopes().flatten().for_each(|pc| declared[pc] += 1);
+        debug_assert!(declared.iter().zip(bound()).all(|(&exact, bound)| exact <= bound.0));
+        declared
+    }
+
     fn captures(&self, child: usize) -> Registers {
         let mut registers = Registers::default();
         for capture in self.proto.child(child).captures() {
@@ -223,7 +246,8 @@ fn one(register: Register) -> Range<Register> {
     register..register + 1
 }
 
-struct Liveness<'a>(&'a Bytecode<'a>);
+/// The second field is [`Bytecode::locals_in_scope`].
+struct Liveness<'a>(&'a Bytecode<'a>, &'a [usize]);
 
 impl Analysis for Liveness<'_> {
     type Node = Pc;
@@ -242,12 +266,99 @@ impl Analysis for Liveness<'_> {
     fn transfer(&self, pc: Pc, live: &mut Registers) {
         live.remove(self.0.written(self.0.code[pc].op));
         self.0.add_reads(pc, live);
-        live.insert(0..self.0.in_scope[pc]);
+        live.insert(0..self.1[pc]);
     }
 
     fn transfer_edge(&self, edge: Edge<Pc>, live: &mut Registers) {
         if let (Op::TestSet { target, .. }, 0) = (self.0.code[edge.source()].op, edge.position()) {
             live.remove(one(target));
+        }
+    }
+}
+
+/// How many of the lowest registers have been written on every path, and not given up since.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Occupied(usize);
+
+impl Occupied {
+    fn write(&mut self, registers: Range<Register>) {
+        if registers.start <= self.0 {
+            self.0 = self.0.max(registers.end);
+        }
+    }
+
+    fn free_from(&mut self, first: Register) {
+        self.0 = self.0.min(first);
+    }
+}
+
+impl Lattice for Occupied {
+    fn join(&mut self, other: &Self) -> bool {
+        let has_changed = other.0 < self.0;
+        self.free_from(other.0);
+        has_changed
+    }
+}
+
+/// Lua's compiler allocates registers as a stack, with the locals at the bottom. Some instructions
+/// work at the top of that stack, and so show where it ends. Stock Lua's collector relies on the same.
+struct Occupancy<'a>(&'a Bytecode<'a>);
+
+impl Occupancy<'_> {
+    /// The body of a `for` has ended by the time of the instruction that repeats it.
+    fn before(&self, pc: Pc, mut occupied: Occupied) -> Occupied {
+        match self.0.code[pc].op {
+            Op::ForLoop { base, .. } => occupied.free_from(base + 3),
+            Op::IterateCall { base, .. } => occupied.free_from(base + 4),
+            _ => {}
+        }
+        occupied
+    }
+}
+
+impl Analysis for Occupancy<'_> {
+    type Node = Pc;
+    type Step = Pc;
+    type State = Occupied;
+    const DIRECTION: Direction = Direction::Forward;
+
+    fn bottom(&self) -> Occupied {
+        Occupied(REGISTER_LIMIT)
+    }
+
+    fn boundary(&self, _: Pc, occupied: &mut Occupied) {
+        occupied.free_from(self.0.proto.parameter_count());
+    }
+
+    fn steps(&self, pc: Pc) -> impl DoubleEndedIterator<Item = Pc> {
+        std::iter::once(pc)
+    }
+
+    fn transfer(&self, pc: Pc, occupied: &mut Occupied) {
+        let op = self.0.code[pc].op;
+        *occupied = self.before(pc, *occupied);
+        match op {
+            Op::NewTable { target: first, .. }
+            | Op::Closure { target: first, .. }
+            | Op::Concat { first, .. }
+            | Op::Call { function: first, .. }
+            | Op::TailCall { function: first, .. }
+            | Op::Vararg { first, count: None } => occupied.free_from(first),
+            Op::SetList { table, .. } => occupied.free_from(table + 1),
+            Op::ForPrepare { base, .. } => occupied.free_from(base + 3),
+            _ => {}
+        }
+        occupied.write(self.0.written(op));
+    }
+
+    fn transfer_edge(&self, edge: Edge<Pc>, occupied: &mut Occupied) {
+        match (self.0.code[edge.source()].op, edge.position()) {
+            (Op::TestSet { target, .. }, 0) => occupied.write(one(target)),
+            (Op::ForPrepare { base, .. }, 0)
+            | (Op::ForLoop { base, .. } | Op::IterateLoop { base, .. }, 1) => {
+                occupied.free_from(base)
+            }
+            _ => {}
         }
     }
 }

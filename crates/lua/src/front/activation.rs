@@ -60,13 +60,6 @@ pub(super) struct Work {
     pub(super) counted: usize,
 }
 
-/// A jump back to a loop's head. It is emitted last, once it is known whether the loop allocates.
-pub(super) struct BackEdge {
-    pub(super) from: Pc,
-    pub(super) end: End,
-    pub(super) cells: Vec<(Register, Value)>,
-}
-
 pub(super) struct Activation {
     pub(super) function: Rc<Function>,
     pub(super) linkage: Linkage,
@@ -83,11 +76,6 @@ pub(super) struct Activation {
 
     pub(super) work: BTreeMap<(Pc, Block), Work>,
     pub(super) joins: BTreeMap<(Pc, Top), Block>,
-    pub(super) back_edges: Vec<BackEdge>,
-    /// The instructions that allocate, themselves or in what they inline.
-    pub(super) allocating: Vec<Pc>,
-    /// Likewise those that have the VM call a Lua function.
-    pub(super) calling: Vec<Pc>,
     /// The registers whose tables may hold more elements than their constructors made room for.
     pub(super) reserved: Registers,
     /// The table under construction that has room for the frame's varargs.
@@ -120,9 +108,6 @@ impl Activation {
             scale: frequency / entry_count as f32,
             work: BTreeMap::new(),
             joins: BTreeMap::new(),
-            back_edges: Vec::new(),
-            allocating: Vec::new(),
-            calling: Vec::new(),
             reserved: Registers::default(),
             varargs_end_list: None,
             returns: Vec::new(),
@@ -233,8 +218,7 @@ impl Translator<'_> {
             Top::Dynamic => None,
             // Stale slots above the live ones must not keep garbage from the collector.
             Top::Unused if reason == Reason::Collector => {
-                let registers = frame.function.flow().live(pc).iter();
-                Some(frame.index(registers.last().map_or(0, |register| register + 1)))
+                Some(frame.index(frame.function.flow().occupied(pc)))
             }
             Top::Unused => Some(frame.end()),
         };

@@ -106,6 +106,7 @@ impl Translator<'_> {
             Builtin::RawGet => {
                 let table = self.unbox(arguments[0], tag::TABLE);
                 let value = self.host_value(Operation::Get, &[table, arguments[1]]);
+                self.keep_read(value);
                 self.give(call, &[value]);
             }
             Builtin::Select => self.select(call),
@@ -140,7 +141,7 @@ impl Translator<'_> {
                 self.require_no_handler(table, Name::Length, Cases::NO_METATABLE);
                 let border = self.host_value(Operation::Border, &[table]);
                 let key = self.with_constant(BinaryOp::Add, border, 1);
-                self.host(Operation::SetIndex, &[table, key, arguments[1]]);
+                self.set_in_real(Operation::SetIndex, [table, key, arguments[1]]);
                 self.give(call, &[]);
             }
         }
@@ -267,6 +268,7 @@ impl Translator<'_> {
         let indexes: Vec<Value> = (0..count).map(|index| self.integer(index)).collect();
         let values: Vec<Value> =
             indexes.into_iter().map(|index| self.element(table, index)).collect();
+        values.iter().for_each(|&value| self.keep_read(value));
         self.give(call, &values);
     }
 
@@ -383,12 +385,12 @@ impl Translator<'_> {
         let size = self.builder.binary(BinaryOp::Sub, end, offset);
         let size = self.pick(Cond::Gt, size, zero);
         let part = self.host_value(Operation::Substring, &[string, offset, size]);
-        self.allocations += 1;
+        let part = self.require(part, tag::strings());
         self.give(call, &[part]);
     }
 
     /// The lesser or the greater of two integers.
-    fn pick(&mut self, cond: Cond, first: Value, second: Value) -> Value {
+    pub(super) fn pick(&mut self, cond: Cond, first: Value, second: Value) -> Value {
         let takes_first = self.builder.compare(cond, first, second);
         self.builder.select(takes_first, first, second)
     }

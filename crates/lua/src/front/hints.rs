@@ -5,21 +5,38 @@
 //! profile to name one, yet where it is inlined the action is plain to see. A wrong hint costs time,
 //! or an exit, and nothing else.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 use unheap::ir::Value;
 
-use crate::vm::Proto;
+use crate::vm::{Proto, raw};
 
 pub(super) enum Fresh {
-    Table,
-    Closure { proto: Proto, upvalues: Vec<Hint> },
+    /// With the number of further entries that its constructor made room for.
+    Table(Cell<usize>),
+    Closure {
+        proto: Proto,
+        upvalues: Vec<Hint>,
+    },
 }
 
 impl Fresh {
     pub(super) fn proto(&self) -> Option<Proto> {
         if let Fresh::Closure { proto, .. } = self { Some(*proto) } else { None }
+    }
+
+    /// Notes a new entry in a table, and estimates the bytes by which the table grows.
+    pub(super) fn add_entry(&self) -> usize {
+        match self {
+            Fresh::Table(room) if room.get() > 0 => {
+                room.update(|entries| entries - 1);
+                0
+            }
+            // A hash part is on average three quarters full.
+            _ => size_of::<raw::Node>() * 4 / 3,
+        }
     }
 
     pub(super) fn upvalue(&self, index: usize) -> Hint {

@@ -9,6 +9,7 @@
 //! because an exit resumes before the instruction.
 
 mod activation;
+mod allocation;
 mod arithmetic;
 mod builtins;
 mod calls;
@@ -18,6 +19,7 @@ mod hints;
 mod loops;
 mod registers;
 mod steps;
+mod stores;
 mod tables;
 mod walk;
 
@@ -25,6 +27,7 @@ use std::rc::Rc;
 
 use activation::{Activation, Top};
 use hints::Hints;
+use stores::TableUse;
 use unheap::ir::{Block, Builder, Error, Module, Repr, SlotInfo, State, Type};
 
 use crate::bytecode::{Op, Pc};
@@ -43,6 +46,7 @@ pub(crate) struct Context<'a> {
     pub(crate) library: &'a Library,
     pub(crate) functions: &'a Functions,
     pub(crate) common: &'a (Module, Declarations),
+    pub(crate) is_paced: bool,
     pub(crate) counts_bytecodes: bool,
     pub(crate) forces_exits: bool,
 }
@@ -69,11 +73,10 @@ struct Translator<'a> {
     extent: usize,
     /// Every bytecode translated so far.
     origins: Vec<(FunctionId, Pc)>,
-    allocations: usize,
-    /// The calls of Lua functions that are left to the VM.
-    lua_calls: usize,
-    /// Whether a table with an array part has been made, which may then be virtual.
-    makes_arrays: bool,
+    allocates: bool,
+    budgeted_bytes: usize,
+    table_use: TableUse,
+    has_loop: bool,
     /// Returns the status of a step that has abandoned the code.
     abandon: Option<Block>,
 }
@@ -84,6 +87,22 @@ pub(crate) fn translate(
     function: &Rc<Function>,
     entry: Entry,
 ) -> Result<(Program, Unit), Error> {
+    let mut table_use = TableUse::default();
+    loop {
+        if let Some(translated) = translate_knowing(context, function, entry, &mut table_use)? {
+            return Ok(translated);
+        }
+    }
+}
+
+/// Gives `None` if a loop may carry a table to a store that was translated without knowing of it.
+/// `table_use` then has more facts, for another try.
+fn translate_knowing(
+    context: Context<'_>,
+    function: &Rc<Function>,
+    entry: Entry,
+    table_use: &mut TableUse,
+) -> Result<Option<(Program, Unit)>, Error> {
     let (mut module, declarations) = context.common.clone();
     let pc = entry.pc(function.proto());
     let builder = Builder::new(&mut module, function.proto().place(pc), &[], &[Type::I32]);
@@ -100,21 +119,45 @@ pub(crate) fn translate(
         steps: Vec::new(),
         exits: Vec::new(),
         origins: Vec::new(),
-        allocations: 0,
-        lua_calls: 0,
-        makes_arrays: false,
+        allocates: false,
+        budgeted_bytes: 0,
+        table_use: std::mem::take(table_use),
+        has_loop: false,
         abandon: None,
     };
     let live_top = translator.enter(entry);
     translator.walk(pc);
+    if translator.has_loop && translator.table_use.was_learned_late {
+        *table_use = translator.table_use.foreseen();
+        return Ok(None);
+    }
 
-    let Translator { builder, declarations, mut steps, exits, origins, functions, extent, .. } =
-        translator;
+    let Translator {
+        builder,
+        declarations,
+        mut steps,
+        exits,
+        origins,
+        functions,
+        extent,
+        allocates,
+        ..
+    } = translator;
     let function = builder.finish()?;
     steps.iter_mut().for_each(|step| step.raw.extent = extent as i32);
     let (steps, exits) = (steps.into(), exits.into());
-    let unit = Unit { declarations, steps, exits, origins, functions, extent, live_top, size: 0 };
-    Ok((Program { module, function }, unit))
+    let unit = Unit {
+        declarations,
+        steps,
+        exits,
+        origins,
+        functions,
+        extent,
+        live_top,
+        allocates,
+        size: 0,
+    };
+    Ok(Some((Program { module, function }, unit)))
 }
 
 impl Translator<'_> {
@@ -139,7 +182,7 @@ impl Translator<'_> {
             }
         }
         function.history(entry).tags = seen;
-        live.iter().last().map_or(1, |register| register + 2)
+        1 + function.flow().occupied(pc)
     }
 
     /// The profile of the instruction being translated.

@@ -13,7 +13,8 @@ use super::activation::Top;
 use super::hints::{Fresh, Hint};
 use crate::bytecode::{Count, Operand, Register};
 use crate::declarations::{Object, Operation};
-use crate::vm::{Capture, tag};
+use crate::unit::Reason;
+use crate::vm::{Capture, raw, tag};
 
 impl Translator<'_> {
     pub(super) fn get_slot(&mut self, slot: usize) -> Value {
@@ -126,7 +127,7 @@ impl Translator<'_> {
     pub(super) fn new_cell(&mut self, register: Register, has_value: bool) -> Value {
         let fields = self.declarations.fields;
         let cell = self.builder.new_object(Object::Cell.layout(), &[]);
-        self.allocations += 1;
+        self.charge(size_of::<raw::UpVal>());
         if has_value {
             let value = self.get(register);
             self.builder.store(cell, fields.cell_value, value);
@@ -140,6 +141,10 @@ impl Translator<'_> {
     pub(super) fn closure(&mut self, target: Register, child: usize) {
         let function = Rc::clone(&self.frame.function);
         let (proto, live) = (function.proto().child(child), function.flow().live(self.frame.pc));
+        let bytes = size_of::<raw::LClosure>() + proto.captures().len() * size_of::<usize>();
+        if !self.budget(bytes) {
+            return self.exit(Reason::Unsupported);
+        }
         let code = self.address(proto.as_ptr() as usize);
         let count = self.integer(proto.captures().len() as i64);
         let closure = self.builder.new_object(Object::Closure.layout(), &[code, count]);
@@ -156,7 +161,7 @@ impl Translator<'_> {
             self.builder.add_field(closure, field, cell);
         }
         self.frame.cells.sort_by_key(|cell| cell.0);
-        self.allocations += 1;
+        self.charge(bytes);
         let closure = self.builder.boxed(tag::LUA_FUNCTION, closure);
         let upvalues = proto.captures().map(|capture| match capture {
             Capture::Upvalue(index) => self.upvalue_hint(index),

@@ -13,7 +13,7 @@ use crate::bytecode::{Count, Register};
 use crate::declarations::Operation;
 use crate::profile::Site;
 use crate::unit::{Reason, Step};
-use crate::vm::{raw, tag};
+use crate::vm::raw;
 
 /// More values than this stay "up to the top", however steady their number.
 const OPEN_COUNT_LIMIT: usize = 16;
@@ -151,7 +151,6 @@ impl Translator<'_> {
         let status = self.step(perform, frames, (call, wanted), access);
         self.check(status);
         self.hints.forget_from(call.first);
-        self.lua_calls += usize::from(self.site().operands[0].contains(tag::LUA_FUNCTION));
         self.extent = self.extent.max(call.first + wanted.unwrap_or(0));
         wanted.map_or(Top::Dynamic, |_| Top::Unused)
     }

@@ -1,11 +1,11 @@
-//! Making, reading, writing and measuring tables.
+//! Making, reading and measuring tables.
 //!
 //! A lookup is spelled out as loads: the key, the metatable, its `__index`, the key there. On a
 //! virtual table the first two fold, and in a loop the rest are invariant.
 
 use std::rc::Rc;
 
-use unheap::ir::{BinaryOp, Cond, Field, SlotSet, TagSet, Value};
+use unheap::ir::{self, BinaryOp, Cond, Field, NewInst, SlotSet, TagSet, Value};
 
 use super::Translator;
 use super::hints::Fresh;
@@ -15,11 +15,11 @@ use crate::declarations::{Object, Operation, UNBOUNDED};
 use crate::library::Name;
 use crate::profile::{Cases, SMALL_KEY_LIMIT, Site};
 use crate::unit::Reason;
-use crate::vm::{self, tag};
+use crate::vm::{self, raw, tag};
 
 /// A key, in the form that gives the library the most to work with.
 #[derive(Clone, Copy)]
-enum Key {
+pub(super) enum Key {
     Field(Field),
     /// An index into the array part, from zero.
     Element(Value),
@@ -27,12 +27,16 @@ enum Key {
     Other(Value),
 }
 
-fn present() -> TagSet {
+pub(super) fn present() -> TagSet {
     tag::all() - tag::NIL
 }
 
-/// The key of a lookup that goes past its object in a way that would take much code and seldom fold:
-/// far, or in several ways, and not always through the same metatable.
+fn table_bytes(hash_size: usize, length: usize) -> usize {
+    size_of::<raw::Table>() + hash_size * size_of::<raw::Node>() + length * size_of::<raw::TValue>()
+}
+
+/// The key of a lookup whose `__index` chain is left to `Operation::Inherit`. Spelling the chain out
+/// takes much code and seldom folds when it is long or varies, and the metatable is not constant.
 fn irregular_name(key: Operand, site: &Site) -> Option<vm::Value> {
     let Operand::Constant(name) = key else { return None };
     let [own, parent, ..] = site.chain;
@@ -51,7 +55,12 @@ impl Translator<'_> {
         let varargs = self.listed_varargs(target);
         self.frame.varargs_end_list = varargs.map(|_| target);
         let capacity = array_size + varargs.unwrap_or(0);
-        let length = self.filled_size(target).filter(|_| hash_size == 0).unwrap_or(0).max(capacity);
+        // An array part that grows by appending has a power of two as its size.
+        let filled = self.filled_size(target).filter(|&size| hash_size == 0 && size > capacity);
+        let length = filled.map_or(capacity, usize::next_power_of_two);
+        if !self.budget(table_bytes(hash_size, length)) {
+            return self.exit(Reason::Unsupported);
+        }
         if length > capacity {
             self.frame.reserved.insert(target..target + 1);
         } else {
@@ -63,12 +72,13 @@ impl Translator<'_> {
 
     /// A new table, as a `ref` and boxed, from its hash size, capacity and length.
     pub(super) fn table(&mut self, sizes: [usize; 3]) -> (Value, Value) {
-        self.allocations += 1;
-        self.makes_arrays |= sizes[2] > 0;
+        let [hash_size, _, length] = sizes;
+        self.charge(table_bytes(hash_size, length));
+        self.table_use.note_table(length > 0);
         let sizes = sizes.map(|size| self.integer(size as i64));
         let table = self.builder.new_object(Object::Table.layout(), &sizes);
         let boxed = self.builder.boxed(tag::TABLE, table);
-        (table, self.hints.attach(boxed, Some(Rc::new(Fresh::Table))))
+        (table, self.hints.attach(boxed, Some(Rc::new(Fresh::Table(hash_size.into())))))
     }
 
     pub(super) fn store_elements(&mut self, table: Value, offset: usize, values: &[Value]) {
@@ -116,20 +126,6 @@ impl Translator<'_> {
         (greatest <= SMALL_KEY_LIMIT).then_some(greatest.into())
     }
 
-    /// Stores an element that may be new into a table with room reserved. A real table takes the
-    /// general operation, because only that tells the library that lengths change.
-    fn fill(&mut self, table: Value, key: Value, value: Value) {
-        let size = self.array_size(table);
-        let is_real = self.compare_with(Cond::Eq, size, UNBOUNDED);
-        let reserved = self.fork(is_real);
-        self.host(Operation::SetIndex, &[table, key, value]);
-        self.fall_through();
-        self.builder.switch_to(reserved);
-        let (index, state) = (self.with_constant(BinaryOp::Sub, key, 1), self.state());
-        self.builder.check_bounds(index, size, Some(state));
-        self.builder.store_element(table, self.declarations.fields.elements, index, value);
-    }
-
     pub(super) fn set_list(&mut self, table: Register, count: Count, offset: usize) {
         let varargs =
             (self.frame.varargs_end_list.take() == Some(table)).then(|| self.span(table, 1, None));
@@ -143,11 +139,25 @@ impl Translator<'_> {
         let object = self.unbox(object, tag::TABLE);
         let first = self.frame.index(table + 1);
         let values = self.get_slots(first..first + count);
+        if self.frame.reserved.contains(table) {
+            self.start_filling(object, offset, &values);
+        }
         self.store_elements(object, offset, &values);
         self.fall_through();
     }
 
-    fn table_key(&mut self, table: Value, key: Operand, site: &Site) -> Key {
+    /// A table may stay virtual while it grows only if its constructor has left no hole.
+    fn start_filling(&mut self, table: Value, offset: usize, values: &[Value]) {
+        if self.site().is_generic {
+            self.host(Operation::MakeReal, &[table]);
+        } else {
+            values.iter().for_each(|&value| _ = self.require(value, present()));
+        }
+        let filled = self.integer((offset + values.len()) as i64);
+        self.builder.store(table, self.declarations.fields.filled, filled);
+    }
+
+    pub(super) fn table_key(&mut self, table: Value, key: Operand, site: &Site) -> Key {
         if let Operand::Constant(name) = key
             && name.tag() == tag::SHORT_STRING
         {
@@ -175,13 +185,19 @@ impl Translator<'_> {
         self.builder.load_element(table, self.declarations.fields.elements, index)
     }
 
-    fn raw_get(&mut self, table: Value, key: Key) -> Value {
+    pub(super) fn raw_get(&mut self, table: Value, key: Key) -> Value {
         match key {
             Key::Field(field) => self.builder.load(table, field),
             Key::Element(index) => self.element(table, index),
             Key::Integer(key) => self.host_value(Operation::GetIndex, &[table, key]),
             Key::Other(key) => self.host_value(Operation::Get, &[table, key]),
         }
+    }
+
+    /// Keeps a read of an element even if nothing uses it: it may move the table's `alimit`, on which
+    /// later results of `#` depend.
+    pub(super) fn keep_read(&mut self, value: Value) {
+        self.builder.emit(NewInst::new(ir::Op::KeepAlive, &[value]));
     }
 
     pub(super) fn get_entry(
@@ -239,6 +255,9 @@ impl Translator<'_> {
                         return None;
                     }
                     Some(false) => {
+                        if !matches!(key, Key::Field(_)) {
+                            self.keep_read(value);
+                        }
                         let (value, rest) = self.case_of(value, present(), false);
                         let value = self.speculate(value, site.result - tag::NIL);
                         finish(self, value);
@@ -287,49 +306,6 @@ impl Translator<'_> {
         None
     }
 
-    pub(super) fn set_entry(&mut self, object: Operand, key: Operand, value: Operand) {
-        let site = self.site();
-        let may_add = site.cases.has(Cases::ABSENT);
-        // These may be errors, or need converting.
-        let odd_keys = TagSet::of(tag::NIL) | tag::FLOAT;
-        if site.is_generic
-            || site.cases.has(Cases::OTHER)
-            || site.chain[0].is_empty()
-            || may_add && site.cases.has(Cases::GUARDED_TABLE)
-            || !(site.operands[1] & odd_keys).is_empty()
-        {
-            return self.finish_in_vm(0..0);
-        }
-        let is_reserved = matches!(object, Operand::Register(table) if self.frame.reserved.contains(table))
-            && site.greatest_key <= SMALL_KEY_LIMIT;
-        let (object, value) = (self.operand(object), self.operand(value));
-        if self.hints.of(object).is_none() {
-            self.hints.note_escape(value);
-        }
-        let table = self.unbox(object, tag::TABLE);
-        let key = self.table_key(table, key, &site);
-        if may_add {
-            self.require_no_handler(table, Name::NewIndex, site.chain[0]);
-        } else {
-            let old = self.raw_get(table, key);
-            self.require(old, present());
-        }
-        match key {
-            Key::Field(field) if may_add => _ = self.builder.add_field(table, field, value),
-            Key::Field(field) => _ = self.builder.store(table, field, value),
-            Key::Element(index) => {
-                self.builder.store_element(table, self.declarations.fields.elements, index, value);
-            }
-            Key::Integer(key) if is_reserved => self.fill(table, key, value),
-            Key::Integer(key) => _ = self.host(Operation::SetIndex, &[table, key, value]),
-            Key::Other(key) => {
-                let key = self.require(key, tag::all() - odd_keys);
-                self.host(Operation::Set, &[table, key, value]);
-            }
-        }
-        self.fall_through();
-    }
-
     pub(super) fn length(&mut self, target: Register, source: Register) {
         let (site, value) = (self.site(), self.get(source));
         let (seen, calls) = (site.operands[0], site.cases.has(Cases::LEFT_HANDLER));
@@ -360,7 +336,7 @@ impl Translator<'_> {
         }
         let table = self.unbox(value, tag::TABLE);
         self.require_no_handler(table, Name::Length, site.cases);
-        let may_be_virtual = self.makes_arrays && !site.cases.has(Cases::OUTSIDE_ARRAY);
+        let may_be_virtual = self.table_use.makes_arrays && !site.cases.has(Cases::OUTSIDE_ARRAY);
         let length = match may_be_virtual {
             true => self.border_of_full_array(table),
             false => self.host_value(Operation::Border, &[table]),

@@ -1,15 +1,14 @@
 //! Visits the instructions of one frame that the profile has seen run, and connects them.
 
-use std::mem::take;
+use std::mem::{replace, take};
 use std::rc::Rc;
 
 use unheap::ir::{Block, Origin, Value};
 
-use super::activation::{BackEdge, Top, Work};
+use super::activation::{Top, Work};
 use super::{End, Translator};
 use crate::bytecode::{Instruction, Op, Pc};
 use crate::declarations::{Operation, reference};
-use crate::profile::Cases;
 use crate::unit::Reason;
 use crate::vm::tag;
 
@@ -27,9 +26,6 @@ impl Translator<'_> {
             self.builder.switch_to(block);
             self.visit(pc, work);
         }
-        for edge in take(&mut self.frame.back_edges) {
-            self.close_loop(edge);
-        }
     }
 
     fn visit(&mut self, pc: Pc, work: Work) {
@@ -45,19 +41,11 @@ impl Translator<'_> {
 
         self.builder.set_origin(Origin::from_index(self.origins.len()));
         self.origins.push((self.frame.function.id(), pc));
-        let (op, allocations) = (self.frame.function.code()[pc].op, self.allocations);
-        let calls = self.lua_calls;
+        let op = self.frame.function.code()[pc].op;
         self.instrument(op);
         self.instruction(op);
         self.frame.counted = self.frame.counted.saturating_sub(1);
-        // This too may allocate: the cells that a join expects.
         self.connect(work.is_copy);
-        if self.allocations > allocations {
-            self.frame.allocating.push(pc);
-        }
-        if self.lua_calls > calls {
-            self.frame.calling.push(pc);
-        }
     }
 
     fn instrument(&mut self, op: Op) {
@@ -109,9 +97,7 @@ impl Translator<'_> {
             let is_test =
                 matches!(function.code()[end.pc].op, Op::Test { .. } | Op::IterateLoop { .. });
             if end.pc <= self.frame.pc {
-                let (from, cells) = (self.frame.pc, self.frame.cells.clone());
-                self.frame.back_edges.push(BackEdge { from, end, cells });
-                self.join_block(end.pc, end.top);
+                self.jump_back(end);
             } else if has_one_source && ends.iter().filter(|other| other.pc == end.pc).count() == 1
             {
                 self.continue_in(end, false);
@@ -164,31 +150,17 @@ impl Translator<'_> {
         block
     }
 
-    /// Compiled code never collects by itself, so a loop that allocates must ask whether it is time.
-    fn close_loop(&mut self, BackEdge { from, end, cells }: BackEdge) {
-        let frame = &mut self.frame;
-        (frame.pc, frame.top, frame.cells, frame.counted) = (from, Top::Unused, cells, 0);
+    /// Every loop polls: compiled code never collects by itself, and a signal handler may set a hook.
+    fn jump_back(&mut self, end: End) {
+        self.has_loop = true;
         self.builder.switch_to(end.block);
-        let has = |instructions: &[Pc]| instructions.iter().any(|pc| (end.pc..=from).contains(pc));
-        let (allocates, may_wait) = (has(&self.frame.allocating), self.may_wait(from));
-        // A callee's allocations may all have been optimized away too.
-        if allocates || may_wait && has(&self.frame.calling) {
-            let poll = if may_wait { Operation::Tick } else { Operation::Poll };
-            let may_go_on = self.host_value(poll, &[]);
-            let state = self.exit_state(Reason::Collector, end.pc, end.pc);
-            self.builder.guard(may_go_on, state);
-        }
+        let top = replace(&mut self.frame.top, Top::Unused);
+        let counted = take(&mut self.frame.counted);
+        let may_go_on = self.host_value(Operation::Poll, &[]);
+        let state = self.exit_state(Reason::Collector, end.pc, end.pc);
+        self.builder.guard(may_go_on, state);
+        (self.frame.top, self.frame.counted) = (top, counted);
         self.jump(end);
-    }
-
-    /// Whether the loop that ends at `last` may go on until a finalizer has run.
-    fn may_wait(&self, last: Pc) -> bool {
-        let site = |pc| self.frame.function.record(pc).site;
-        match self.frame.function.code()[last].op {
-            Op::ForLoop { .. } => site(last).cases.has(Cases::ENDLESS),
-            Op::IterateLoop { .. } => site(last - 1).operands[0].contains(tag::LUA_FUNCTION),
-            _ => true,
-        }
     }
 
     /// The current path goes on at `pc`.

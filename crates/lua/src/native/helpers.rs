@@ -7,7 +7,6 @@ unsafe extern "C" {
     pub(super) fn uh_field_place();
     pub(super) fn uh_index_place();
     pub(super) fn uh_new_shaped_table();
-    pub(super) fn uh_unshape_table();
     pub(super) fn uh_mark_referent();
     pub(super) fn uh_on_exit();
     pub(super) fn luaH_getint();

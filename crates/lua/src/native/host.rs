@@ -18,14 +18,6 @@ use crate::stats;
 use crate::unit::Unit;
 use crate::vm::{Thread, raw, tag};
 
-/// A store into a table that has just been made.
-enum Filled {
-    Nothing,
-    Element(Place),
-    /// The last key comes with the address of the table's shape.
-    Key(Place, Option<Word>),
-}
-
 pub(super) struct LuaHost<'a> {
     thread: Thread,
     /// Whether the code counts what it executes, for `--stats`.
@@ -34,10 +26,8 @@ pub(super) struct LuaHost<'a> {
     pub(super) tables: Tables<'a>,
     #[allow(clippy::vec_box)]
     pub(super) shapes: Vec<Box<Shape>>,
-    /// The stores whose place a `new` has settled.
-    filled: FxHashMap<Inst, Filled>,
-    /// The shaped tables that are being filled, each with the code of a value that may be nil.
-    doubts: Vec<(Word, Word)>,
+    /// The stores into a new table whose places are known from its `new`.
+    filled: FxHashMap<Inst, Place>,
     block: Option<Block>,
     /// The address of slot 0, if this block has loaded it since the last step.
     origin: Option<clif::Value>,
@@ -52,20 +42,9 @@ impl<'a> LuaHost<'a> {
         routines: &'a Routines,
         counts: bool,
     ) -> Self {
-        let (shapes, filled, doubts, young) = Default::default();
+        let (shapes, filled, young) = Default::default();
         let tables = Tables::new(Searches::new(routines));
-        Self {
-            thread,
-            counts,
-            unit,
-            tables,
-            shapes,
-            filled,
-            doubts,
-            block: None,
-            origin: None,
-            young,
-        }
+        Self { thread, counts, unit, tables, shapes, filled, block: None, origin: None, young }
     }
 
     /// At a join, or once the VM has run: the stack and any table may have moved.
@@ -90,7 +69,7 @@ impl<'a> LuaHost<'a> {
 
     fn key(&self, place: FieldPlace) -> Option<Key> {
         match self.part(place) {
-            Part::Key(name) => {
+            Part::Key(name) | Part::Removal(name) => {
                 // SAFETY: it is a short string that the unit's functions keep alive.
                 let hash = unsafe { (*(name.bits() as *const raw::TString)).hash };
                 Some(Key::Name(Word::wide(name.bits()), Word::Known(types::I32, hash.into())))
@@ -127,9 +106,9 @@ impl<'a> LuaHost<'a> {
     ) -> clif::Value {
         let sizes = hash_size.known().zip(array_size.known()).map(|it| [it.0 as u32, it.1 as u32]);
         let filling = sizes.zip(emit.inst()).map(|(sizes, inst)| {
-            Filling::find(&self.unit.declarations, emit.module(), emit.function(), inst, sizes)
+            Filling::find(&self.unit.declarations, emit.function(), inst, sizes)
         });
-        let (Filling { keys, idle, elements }, state) =
+        let (Filling { keys, elements }, state) =
             (filling.unwrap_or_default(), emit.context().into());
         let table = match sizes.filter(|_| !keys.is_empty()) {
             Some(sizes) => {
@@ -140,10 +119,7 @@ impl<'a> LuaHost<'a> {
                     emit.call(address!(helpers::uh_new_shaped_table), &arguments, [types::I64]);
                 let base = load_pointer(emit, table, offset_of!(raw::Table, node));
                 let place = |key| Place { base, offset: shape.position(key) * NODE_SIZE };
-                for (&(inst, key), count) in keys.iter().zip(1..) {
-                    let completed = (count == keys.len()).then_some(address);
-                    self.filled.insert(inst, Filled::Key(place(key), completed));
-                }
+                self.filled.extend(keys.iter().map(|&(inst, key)| (inst, place(key))));
                 self.shapes.push(shape);
                 table
             }
@@ -153,44 +129,24 @@ impl<'a> LuaHost<'a> {
                 [types::I64],
             )[0],
         };
-        self.filled.extend(idle.into_iter().map(|inst| (inst, Filled::Nothing)));
         if !elements.is_empty() {
             let base = load_pointer(emit, table, offset_of!(raw::Table, array));
             let place = |offset| Place { base, offset: offset * VALUE_SIZE };
-            self.filled.extend(
-                elements.iter().map(|&(inst, offset)| (inst, Filled::Element(place(offset)))),
-            );
+            self.filled.extend(elements.iter().map(|&(inst, offset)| (inst, place(offset))));
         }
         table
     }
+}
 
-    fn fill(&mut self, emit: &mut Emitter<'_>, table: Word, filled: Filled, value: Held) {
-        let (place, completed) = match filled {
-            Filled::Nothing => return,
-            Filled::Element(place) => return place.write(emit, value),
-            Filled::Key(place, completed) => (place, completed),
-        };
-        place.write(emit, value);
-        if emit.module().possible_tags(value.ty()).contains(tag::NIL) {
-            self.doubts.push((table, value.word()));
-        }
-        let Some(shape) = completed else { return };
-        // The code of nil is zero.
-        let codes: Vec<_> = self
-            .doubts
-            .extract_if(.., |doubt| doubt.0 == table)
-            .map(|doubt| emit.value(doubt.1))
-            .collect();
-        if let Some(least) = codes.into_iter().reduce(|left, right| emit.ins().umin(left, right)) {
-            let has_nil = emit.compare_with(IntCC::Equal, least.into(), 0);
-            rarely(emit, has_nil, |emit| {
-                emit.call_rarely(
-                    address!(helpers::uh_unshape_table),
-                    [emit.context().into(), table, shape],
-                );
-            });
-        }
+/// The value, or false in place of nil. The code of nil is 0, and that of false is 1.
+fn or_placeholder(emit: &mut Emitter<'_>, value: Held) -> Held {
+    let tags = emit.module().possible_tags(value.ty());
+    if !tags.contains(tag::NIL) {
+        return value;
     }
+    let (code, one) = (emit.value(value.word()), emit.value(Word::Known(types::I32, 1)));
+    let code = emit.ins().umax(code, one);
+    Held::new(Type::any((tags - tag::NIL) | tag::FALSE), [code.into(), value.words()[1]])
 }
 
 fn cell_offset(index: usize) -> usize {
@@ -283,6 +239,7 @@ impl Host for LuaHost<'_> {
         }
         let offset = match self.part(place) {
             Part::ArraySize => return Ok(Held::single(ty, Word::wide(UNBOUNDED as u64))),
+            Part::Filled => return Ok(Held::single(ty, Word::wide(0))),
             Part::CellValue => return Ok(cell_value(emit, place.object()).read(emit, ty)),
             Part::Metatable => offset_of!(raw::Table, metatable),
             Part::Proto => offset_of!(raw::LClosure, p),
@@ -300,7 +257,7 @@ impl Host for LuaHost<'_> {
     ) -> Result<(), Error> {
         let (object, part) = (place.object(), self.part(place));
         if let Some(filled) = emit.inst().and_then(|inst| self.filled.remove(&inst)) {
-            self.fill(emit, object, filled, value);
+            filled.write(emit, value);
             return Ok(());
         }
         if let Some(key) = self.key(place) {
@@ -323,7 +280,7 @@ impl Host for LuaHost<'_> {
                 let arguments = [emit.context().into(), object, value.word()];
                 emit.call(address!(raw::uh_set_cell_home), &arguments, []);
             }
-            Part::Unused => {}
+            Part::Filled => {}
             part => return Err(unexpected("stores", part)),
         }
         self.mark_referent(emit, object, value);
@@ -336,7 +293,14 @@ impl Host for LuaHost<'_> {
         place: FieldPlace,
         value: Held,
     ) -> Result<(), Error> {
+        let is_key = matches!(self.part(place), Part::Key(_));
+        let value = if is_key { or_placeholder(emit, value) } else { value };
         self.store(emit, place, value)
+    }
+
+    /// Only removals are tested, and a real table keeps no record of them.
+    fn has_field(&mut self, _: &mut Emitter<'_>, _: FieldPlace) -> Result<Word, Error> {
+        Ok(Word::truth(false))
     }
 
     fn get_stack(&mut self, emit: &mut Emitter<'_>, slot: Slot, ty: Type) -> Result<Held, Error> {

@@ -11,8 +11,6 @@ mod search;
 mod shapes;
 mod tables;
 
-use std::ffi::c_int;
-
 use unheap::interp::Datum;
 use unheap::ir::Repr;
 use unheap_cranelift::{Code, Compiler, Entry, Error, ExitValue, Options};
@@ -25,9 +23,6 @@ use crate::heap::{datum, nullable};
 use crate::options::Settings;
 use crate::unit::{Program, Unit};
 use crate::vm::{Thread, Value, raw};
-
-/// The iterations after which a loop with no end in sight lets the collector run.
-pub(crate) const FUEL: c_int = 1 << 20;
 
 pub(crate) struct Native {
     code: Code,

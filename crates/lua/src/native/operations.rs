@@ -9,7 +9,8 @@ use unheap_cranelift::{Emitter, Error, Held, Word};
 
 use super::host::LuaHost;
 use super::layout::{
-    Place, VALUE_SIZE, address, as_arguments, call_for_value, load_byte, load_pointer, value_at,
+    Place, VALUE_SIZE, address, as_arguments, call_for_value, load_byte, load_pointer, rarely,
+    value_at,
 };
 use super::tables::{Key, forget_absent_handlers};
 use crate::declarations::Operation;
@@ -39,18 +40,21 @@ fn vararg_count(emit: &mut Emitter<'_>) -> clif::Value {
     emit.ins().uextend(types::I64, count)
 }
 
-fn has_fuel(emit: &mut Emitter<'_>, burns: bool) -> clif::Value {
-    let place = emit.value(address!(static raw::uh_fuel));
-    let mut fuel = emit.load(types::I32, place, 0);
-    if burns {
-        let global = global_state(emit);
-        let stopped = load_byte(emit, global.into(), offset_of!(raw::Global, gcstp));
-        let is_collecting = emit.compare_with(IntCC::Equal, stopped.into(), 0);
-        let burnt = emit.ins().uextend(types::I32, is_collecting);
-        fuel = emit.ins().isub(fuel, burnt);
-        emit.store(fuel, place, 0);
-    }
-    emit.compare_with(IntCC::SignedGreaterThan, fuel.into(), 0)
+/// Whether an `int` of the VM is zero.
+fn is_clear(emit: &mut Emitter<'_>, flag: Word) -> clif::Value {
+    let flag = emit.load(types::I32, flag, 0);
+    emit.compare_with(IntCC::Equal, flag.into(), 0)
+}
+
+fn charge(emit: &mut Emitter<'_>, bytes: Word) {
+    let (place, bytes) = (emit.value(address!(static raw::uh_credit)), emit.value(bytes));
+    let credit = emit.load(types::I64, place, 0);
+    let credit = emit.ins().isub(credit, bytes);
+    emit.store(credit, place, 0);
+    let is_overdrawn = emit.compare_with(IntCC::SignedLessThan, credit.into(), 0);
+    rarely(emit, is_overdrawn, |emit| {
+        emit.call_rarely(address!(raw::uh_settle), [emit.context().into()]);
+    });
 }
 
 fn string_length(emit: &mut Emitter<'_>, string: Held) -> clif::Value {
@@ -92,6 +96,8 @@ impl LuaHost<'_> {
         let (state, word) = (Word::from(emit.context()), |at: usize| arguments[at].word());
         match operation {
             Operation::Count => _ = emit.call_rarely(address!(stats::uh_count_compiled), [word(0)]),
+            Operation::Charge => charge(emit, word(0)),
+            Operation::MakeReal => {}
             Operation::MoveOpenValues => {
                 emit.call(address!(raw::uh_move_open_values), &[state, word(0), word(1)], []);
             }
@@ -154,8 +160,8 @@ impl LuaHost<'_> {
                 self.forget();
                 status
             }
-            Operation::Poll => has_fuel(emit, false),
-            Operation::Tick => has_fuel(emit, true),
+            Operation::Poll => is_clear(emit, address!(static raw::uh_interrupt)),
+            Operation::IsStored => is_clear(emit, address!(static raw::uh_store_failed)),
             Operation::Survive => emit.call_rarely(address!(stats::uh_survive), []),
             Operation::Top => {
                 let (top, origin) =

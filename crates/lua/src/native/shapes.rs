@@ -3,9 +3,9 @@
 //! Inserting keys one by one costs a lookup each and a rehash for every doubling. Where the stores
 //! follow a `new` with nothing between that could see the table, the compiler makes such a table
 //! once, and machine code copies its nodes. Every key ends up where it would have, so `pairs` and `#`
-//! cannot tell. Storing nil inserts no key: if a value turns out to be nil, the hash part is made again.
+//! cannot tell.
 
-use unheap::ir::{Function, Inst, Module};
+use unheap::ir::{Function, Inst, Op};
 
 use crate::declarations::{Declarations, Part};
 use crate::vm::{Thread, Value, raw, tag};
@@ -17,9 +17,6 @@ pub(super) struct Shape {
     array_size: u32,
     log_size: u32,
     last_free: u32,
-    hash_size: u32,
-    key_count: u32,
-    /// The value under each key is its place in the order of insertion.
     nodes: Box<[raw::Node]>,
 }
 
@@ -27,8 +24,6 @@ pub(super) struct Shape {
 #[derive(Default)]
 pub(super) struct Filling {
     pub(super) keys: Vec<(Inst, Value)>,
-    /// Those of nil under a key that is absent, which do nothing.
-    pub(super) idle: Vec<Inst>,
     /// Each with its offset in the array part.
     pub(super) elements: Vec<(Inst, usize)>,
 }
@@ -39,7 +34,6 @@ const WINDOW: usize = 256;
 impl Filling {
     pub(super) fn find(
         declarations: &Declarations,
-        module: &Module,
         function: &Function,
         new: Inst,
         [hash_size, array_size]: [u32; 2],
@@ -59,11 +53,10 @@ impl Filling {
             let is_stored_to =
                 arguments.first().copied() == table && function.result(inst).is_none();
             let part = op.field().filter(|_| is_stored_to).map(|field| declarations.part(field));
-            let is_nil = || module.possible_tags(function.type_of(arguments[1])) == tag::NIL.into();
             match part {
-                Some(Part::Metatable) => {}
+                Some(Part::Metatable | Part::Filled) => {}
                 Some(Part::Key(key)) if filling.keys.iter().any(|known| known.1 == key) => break,
-                Some(Part::Key(_)) if is_nil() => filling.idle.push(inst),
+                Some(Part::Key(_)) if !matches!(op, Op::AddField(_)) => break,
                 // A rehash would also resize the array part.
                 Some(Part::Key(key))
                     if array_size == 0 || filling.keys.len() < hash_size as usize =>
@@ -95,23 +88,14 @@ impl Shape {
         // unit's functions keep alive. The table is garbage afterwards.
         unsafe {
             let table = raw::uh_new_table(thread.as_ptr(), 0, hash_size);
-            for (&(_, key), order) in keys.iter().zip(0..) {
-                raw::uh_set(thread.as_ptr(), table, key, Value::integer(order));
+            for &(_, key) in keys {
+                raw::uh_set(thread.as_ptr(), table, key, Value::boolean(true));
             }
             let log_size = u32::from((*table).lsizenode);
             let nodes: Box<[_]> =
                 (0..1 << log_size).map(|at| (*table).node.add(at).read()).collect();
             let last_free = (*table).lastfree.offset_from((*table).node) as u32;
-            let (first_node, key_count) = (nodes.as_ptr(), keys.len() as u32);
-            Box::new(Self {
-                first_node,
-                array_size,
-                log_size,
-                last_free,
-                hash_size,
-                key_count,
-                nodes,
-            })
+            Box::new(Self { first_node: nodes.as_ptr(), array_size, log_size, last_free, nodes })
         }
     }
 

@@ -51,11 +51,11 @@ pub(crate) struct Table {
     pub(crate) gclist: *mut Header,
 }
 
-/// Prefix.
 #[repr(C)]
 pub(crate) struct UpVal {
     pub(crate) header: Header,
     pub(crate) v: *mut TValue,
+    pub(crate) value: TValue,
 }
 
 #[repr(C)]
@@ -148,10 +148,7 @@ pub(crate) struct State {
 /// `global_State`. Prefix.
 #[repr(C)]
 pub(crate) struct Global {
-    pub(crate) before_gcstp: [u8; 106],
-    /// Nonzero while the collector is stopped.
-    pub(crate) gcstp: u8,
-    pub(crate) before_mt: [usize; 46],
+    pub(crate) before_mt: [usize; 60],
     /// The metatables of the basic types.
     pub(crate) mt: [*mut Table; 9],
 }
@@ -242,7 +239,7 @@ mod tests {
     #[test]
     fn mirrors_match_the_c_structs() {
         unsafe extern "C" {
-            safe static uh_offsets: [usize; 21];
+            safe static uh_offsets: [usize; 20];
         }
         let mirrored = [
             size_of::<TValue>(),
@@ -252,7 +249,7 @@ mod tests {
             size_of::<Node>(),
             offset_of!(Node, key_bits),
             offset_of!(Table, metatable),
-            offset_of!(UpVal, v),
+            size_of::<UpVal>(),
             offset_of!(LClosure, upvals),
             offset_of!(CClosure, f),
             size_of::<Proto>(),
@@ -262,7 +259,6 @@ mod tests {
             size_of::<CallInfo>(),
             offset_of!(CallInfo, nresults),
             offset_of!(State, stack_last),
-            offset_of!(Global, gcstp),
             offset_of!(Global, mt),
             size_of::<Step>(),
             size_of::<Frame>(),

@@ -72,7 +72,12 @@ impl Proto {
         })
     }
 
-    /// The instructions over which each local variable is in scope.
+    /// Whether the function was loaded without debug information.
+    pub(crate) fn is_stripped(self) -> bool {
+        self.fields().sizelineinfo == 0
+    }
+
+    /// The instructions over which each local variable is in scope; none if it is stripped.
     pub(crate) fn scopes(&self) -> impl Iterator<Item = Range<usize>> {
         let locals = self.list(self.fields().locvars, self.fields().sizelocvars);
         locals.iter().map(|local| local.startpc as usize..local.endpc as usize)

@@ -8,16 +8,23 @@ use super::value::Value;
 unsafe extern "C" {
     pub(crate) static mut uh_warm_after: c_int;
     pub(crate) static mut uh_counting: c_int;
-    pub(crate) static mut uh_fuel: c_int;
-    pub(crate) static mut uh_full_fuel: c_int;
+    pub(crate) static mut uh_hash_seed: u32;
+    pub(crate) static mut uh_interrupt: c_int;
+    pub(crate) static mut uh_credit: isize;
+    pub(crate) static mut uh_store_failed: c_int;
     pub(crate) static mut uh_epoch: u32;
     pub(crate) static mut uh_allocated_objects: u64;
-    pub(crate) static mut uh_allocated_bytes: u64;
+    pub(crate) static mut uh_vm_bytes: u64;
+    pub(crate) static mut uh_compiled_bytes: u64;
+    pub(crate) static uh_lua_copyright: c_char;
 
     pub(crate) fn atexit(callback: extern "C" fn()) -> c_int;
     pub(crate) fn luaG_getfuncline(proto: *const Proto, pc: c_int) -> c_int;
     pub(crate) fn luaH_realasize(table: *const Table) -> u32;
     pub(crate) fn uh_open_pool();
+    pub(crate) fn uh_spend_reserve();
+    pub(crate) safe fn uh_has_address_space(bytes: usize) -> c_int;
+    pub(crate) safe fn uh_main_stack_address() -> usize;
     pub(crate) fn uh_main(command: *const Command) -> c_int;
     pub(crate) fn uh_permanent_string(state: *mut State, text: *const c_char) -> *mut TString;
     pub(crate) fn uh_is_dead(state: *mut State, proto: *mut Proto) -> c_int;
@@ -31,6 +38,7 @@ unsafe extern "C" {
 
     // The rest neither collect, nor throw, nor move the stack.
     pub(crate) fn uh_write_frames(state: *mut State, all: *const Frame, depth: c_int, top: c_int);
+    pub(crate) fn uh_settle(state: *mut State);
     pub(crate) fn uh_move_open_values(state: *mut State, from: c_int, to: c_int);
     pub(crate) fn uh_new_closure(state: *mut State, cells: c_int) -> *mut LClosure;
     pub(crate) fn uh_new_cell(state: *mut State) -> *mut UpVal;
@@ -41,6 +49,7 @@ unsafe extern "C" {
     pub(crate) fn uh_get_field(table: *mut Table, short_key: *mut TString) -> Value;
     pub(crate) fn uh_get_index(table: *mut Table, key: i64) -> Value;
     pub(crate) fn uh_get(table: *mut Table, key: Value) -> Value;
+    pub(crate) fn uh_peek(table: *mut Table, key: Value) -> Value;
     pub(crate) fn uh_set_field(state: *mut State, table: *mut Table, key: *mut TString, v: Value);
     pub(crate) fn uh_set_index(state: *mut State, table: *mut Table, key: i64, value: Value);
     pub(crate) fn uh_set(state: *mut State, table: *mut Table, key: Value, value: Value);

@@ -24,7 +24,7 @@ impl Table {
 
     pub(crate) fn get(self, key: Value) -> Value {
         // SAFETY: both are live, and a raw lookup cannot throw.
-        unsafe { raw::uh_get(self.0, key) }
+        unsafe { raw::uh_peek(self.0, key) }
     }
 
     pub(crate) fn metatable(self) -> Option<Table> {

@@ -37,11 +37,6 @@ impl Thread {
         Table::from_nullable(unsafe { (*(*self.0).global).mt[basic_type] })
     }
 
-    pub(crate) fn is_collecting(self) -> bool {
-        // SAFETY: the global state outlives its threads.
-        unsafe { (*(*self.0).global).gcstp == 0 }
-    }
-
     /// Whether the collector has condemned a function that it has yet to free.
     pub(crate) fn is_dead(self, proto: Proto) -> bool {
         // SAFETY: this reads the header of a function that is still allocated.

@@ -15,7 +15,8 @@ pub(crate) fn command(args: &[&str]) -> Command {
     let words: Vec<_> =
         wrapper.split_whitespace().chain([env!("CARGO_BIN_EXE_unheap-lua")]).collect();
     let mut command = Command::new(words[0]);
-    command.args(&words[1..]);
+    // Programs print the order of `pairs`, which must be the same in the runs that are compared.
+    command.args(&words[1..]).arg("--seed=1");
     command.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests")).args(args);
     for variable in ["LUA_INIT", "LUA_PATH", "LUA_CPATH"] {
         command.env_remove(variable).env_remove(format!("{variable}_5_4"));
@@ -36,8 +37,13 @@ pub(crate) fn scratch(name: &str) -> PathBuf {
 
 /// What a script that succeeds prints.
 pub(crate) fn output(args: &[&str]) -> String {
-    let Output { status, stdout, stderr } = command(args).output().expect("the binary starts");
-    assert!(status.success(), "{args:?} ended with {status}:\n{}", text(&stderr));
+    succeed(&mut command(args))
+}
+
+/// What any command that succeeds prints.
+pub(crate) fn succeed(command: &mut Command) -> String {
+    let Output { status, stdout, stderr } = command.output().expect("the binary starts");
+    assert!(status.success(), "{command:?} ended with {status}:\n{}", text(&stderr));
     text(&stdout)
 }
 

@@ -1,0 +1,251 @@
+//! Stores to tables.
+//!
+//! The order of `pairs`, and `#` where there are holes, depend on the order in which a table got
+//! and lost its keys. A virtual table is built later, from its elements in ascending order and then
+//! its optional fields in the order of their addition. So a store leaves a table virtual only if
+//! that replays what the interpreter would have done:
+//!
+//! | Store | On a virtual table |
+//! |---|---|
+//! | a value under a new string key | adds the key's field, if there is no array part for a rehash to resize |
+//! | nil under an absent key | does nothing |
+//! | nil under a present string key | adds the key's [removal](crate::declarations::Part::Removal) |
+//! | within the constructor's array part | stores the element |
+//! | a value just past the elements | stores the element, if room was reserved for it |
+//!
+//! Any other store makes the table real first.
+
+use rustc_hash::FxHashSet;
+use unheap::ir::{BinaryOp, Cond, Field, TagSet, Type, Value};
+
+use super::Translator;
+use super::tables::{Key, present};
+use crate::bytecode::{Op, Operand};
+use crate::declarations::{Operation, UNBOUNDED};
+use crate::library::Name;
+use crate::policy::ALLOCATION_LIMIT;
+use crate::profile::{Cases, SMALL_KEY_LIMIT, Site};
+use crate::vm::{self, tag};
+
+/// What a store that may add a key counts toward [`ALLOCATION_LIMIT`]. This also bounds the keys of
+/// a table that gets them with no guard, which `UNGUARDED_NODES` in `vm/table.c` relies on.
+const ADDITION_BYTES: usize = ALLOCATION_LIMIT / 512;
+/// How far ahead the end of a constructor is looked for.
+const CONSTRUCTOR_WINDOW: usize = 256;
+
+/// What a unit does to tables anywhere in it. Stores need care only for what it does do.
+#[derive(Clone, Default)]
+pub(super) struct TableUse {
+    pub(super) makes_tables: bool,
+    pub(super) makes_arrays: bool,
+    /// The addresses of the string keys that it may remove.
+    removed_keys: FxHashSet<u64>,
+    has_stored: bool,
+    /// A store was translated before one of these facts was known. In a loop it may be wrong.
+    pub(super) was_learned_late: bool,
+}
+
+impl TableUse {
+    pub(super) fn note_table(&mut self, has_array: bool) {
+        let is_news = !self.makes_tables || has_array && !self.makes_arrays;
+        self.was_learned_late |= is_news && self.has_stored;
+        self.makes_tables = true;
+        self.makes_arrays |= has_array;
+    }
+
+    fn note_removal(&mut self, key: vm::Value) {
+        self.was_learned_late |= self.removed_keys.insert(key.bits());
+    }
+
+    /// The same facts, for a new translation.
+    pub(super) fn foreseen(self) -> Self {
+        Self { has_stored: false, was_learned_late: false, ..self }
+    }
+}
+
+/// A store under a constant string key.
+#[derive(Clone, Copy)]
+struct FieldStore {
+    table: Value,
+    name: vm::Value,
+    field: Field,
+    value: Value,
+}
+
+impl Translator<'_> {
+    pub(super) fn set_entry(&mut self, object: Operand, key: Operand, value: Operand) {
+        let site = self.site();
+        let may_add = site.cases.has(Cases::ABSENT);
+        // These may be errors, or need converting.
+        let odd_keys = TagSet::of(tag::NIL) | tag::FLOAT;
+        if site.is_generic
+            || site.cases.has(Cases::OTHER)
+            || site.chain[0].is_empty()
+            || may_add && site.cases.has(Cases::GUARDED_TABLE)
+            || !(site.operands[1] & odd_keys).is_empty()
+            || may_add && !self.budget(ADDITION_BYTES)
+        {
+            return self.finish_in_vm(0..0);
+        }
+        let is_reserved = self.is_reserved(object) && site.greatest_key <= SMALL_KEY_LIMIT;
+        let (boxed, mut value) = (self.operand(object), self.operand(value));
+        match self.hints.of(boxed) {
+            None => self.hints.note_escape(value),
+            Some(fresh) if may_add && !is_reserved => self.charge(fresh.add_entry()),
+            Some(_) => {}
+        }
+        let table = self.unbox(boxed, tag::TABLE);
+        let operand = key;
+        let key = self.table_key(table, key, &site);
+        if may_add {
+            self.require_no_handler(table, Name::NewIndex, site.chain[0]);
+        } else {
+            let old = self.raw_get(table, key);
+            self.require(old, present());
+        }
+        if is_reserved {
+            value = self.require(value, present());
+        }
+        match (key, operand) {
+            (Key::Field(field), Operand::Constant(name)) => {
+                return self.set_field(FieldStore { table, name, field, value }, object, &site);
+            }
+            (Key::Field(_), _) => unreachable!("only a constant is a field"),
+            (Key::Element(index), _) => {
+                self.builder.store_element(table, self.declarations.fields.elements, index, value);
+            }
+            (Key::Integer(key), _) if is_reserved => self.append(table, key, value),
+            (Key::Integer(key), _) => self.set_in_real(Operation::SetIndex, [table, key, value]),
+            (Key::Other(key), _) => {
+                let key = self.require(key, tag::all() - odd_keys);
+                self.set_in_real(Operation::Set, [table, key, value]);
+            }
+        }
+        self.fall_through();
+    }
+
+    fn is_reserved(&self, object: Operand) -> bool {
+        matches!(object, Operand::Register(table) if self.frame.reserved.contains(table))
+    }
+
+    /// `Operation::Set` or `Operation::SetIndex`, either of which makes its table real.
+    pub(super) fn set_in_real(&mut self, operation: Operation, arguments: [Value; 3]) {
+        self.host(operation, &arguments);
+        let size = self.integer(UNBOUNDED);
+        self.require_stored(size);
+    }
+
+    /// Leaves the store that was just emitted to the interpreter if the table could not grow.
+    fn require_stored(&mut self, array_size: Value) {
+        let is_stored = self.host_value(Operation::IsStored, &[array_size]);
+        self.guard(is_stored);
+    }
+
+    /// Stores an element that may be new into a table with room reserved. A real table takes the
+    /// general operation, because only that tells the library that lengths change.
+    fn append(&mut self, table: Value, key: Value, value: Value) {
+        let (fields, size) = (self.declarations.fields, self.array_size(table));
+        let is_real = self.compare_with(Cond::Eq, size, UNBOUNDED);
+        let reserved = self.fork(is_real);
+        self.set_in_real(Operation::SetIndex, [table, key, value]);
+        self.fall_through();
+
+        self.builder.switch_to(reserved);
+        let (index, state) = (self.with_constant(BinaryOp::Sub, key, 1), self.state());
+        self.builder.check_bounds(index, size, Some(state));
+        let filled = self.builder.load(table, fields.filled);
+        let leaves_no_hole = self.builder.compare(Cond::Le, index, filled);
+        self.guard(leaves_no_hole);
+        self.builder.store_element(table, fields.elements, index, value);
+        let filled = self.pick(Cond::Gt, key, filled);
+        self.builder.store(table, fields.filled, filled);
+    }
+
+    /// Ends every path. Unless the site has seen the key absent, it is known to be present.
+    fn set_field(&mut self, store: FieldStore, object: Operand, site: &Site) {
+        let FieldStore { table, field, value, .. } = store;
+        let may_add = site.cases.has(Cases::ABSENT);
+        self.table_use.has_stored = true;
+        if !self.table_use.makes_tables {
+            // The table is real, and on those a store is a complete raw set.
+            self.builder.store(table, field, value);
+            if may_add {
+                let size = self.integer(UNBOUNDED);
+                self.require_stored(size);
+            }
+            return self.fall_through();
+        }
+        if site.cases.has(Cases::STORES_NIL) {
+            let is_last = !site.cases.has(Cases::STORES_VALUE);
+            let (nil, rest) = self.case_of(value, tag::NIL, is_last);
+            self.clear_field(FieldStore { value: nil, ..store }, site);
+            if self.next_case(rest).is_none() {
+                return;
+            }
+        }
+        let value = match site.cases.has(Cases::STORES_NIL) {
+            true => self.builder.assume(value, Type::any(present())),
+            false => self.require(value, present()),
+        };
+        if may_add {
+            self.add_field(FieldStore { value, ..store }, object, site);
+        } else {
+            self.builder.store(table, field, value);
+        }
+        self.fall_through();
+    }
+
+    fn clear_field(&mut self, FieldStore { table, name, field, value }: FieldStore, site: &Site) {
+        if site.cases.has(Cases::ABSENT) {
+            let old = self.builder.load(table, field);
+            let (_, rest) = self.case_of(old, tag::NIL, !site.cases.has(Cases::PRESENT));
+            self.fall_through();
+            if self.next_case(rest).is_none() {
+                return;
+            }
+        }
+        self.table_use.note_removal(name);
+        let removal = self.declarations.removal(self.builder.module_mut(), name);
+        self.builder.store(table, field, value);
+        self.builder.add_field(table, removal, value);
+        self.fall_through();
+    }
+
+    fn add_field(&mut self, store: FieldStore, object: Operand, site: &Site) {
+        let FieldStore { table, name, field, value } = store;
+        let size = self.array_size(table);
+        if self.table_use.makes_arrays && !self.is_in_list_constructor(object) {
+            if site.cases.has(Cases::HAS_ARRAY) {
+                self.host(Operation::MakeReal, &[table]);
+            } else {
+                let last = self.with_constant(BinaryOp::Sub, size, 1);
+                let is_empty_or_real = self.compare_with(Cond::UGe, last, UNBOUNDED - 1);
+                self.guard(is_empty_or_real);
+            }
+        }
+        if self.table_use.removed_keys.contains(&name.bits()) {
+            // The key's field can stand for only one insertion.
+            let removal = self.declarations.removal(self.builder.module_mut(), name);
+            let was_removed = self.builder.has_field(table, removal);
+            let make_real = |this: &mut Self| {
+                this.host(Operation::MakeReal, &[table]);
+                was_removed
+            };
+            self.either(was_removed, make_real, |_| was_removed);
+        }
+        self.builder.add_field(table, field, value);
+        self.require_stored(size);
+    }
+
+    /// Whether the store is part of a constructor with a list. That has room for all its keys.
+    fn is_in_list_constructor(&self, object: Operand) -> bool {
+        let Operand::Register(register) = object else { return false };
+        let mut rest = self.frame.function.code()[self.frame.pc..].iter().take(CONSTRUCTOR_WINDOW);
+        let ends_list = rest.find_map(|instruction| match instruction.op {
+            Op::SetList { table, .. } if table == register => Some(true),
+            Op::NewTable { target, .. } if target == register => Some(false),
+            _ => None,
+        });
+        ends_list == Some(true)
+    }
+}

@@ -1,0 +1,118 @@
+/* The allocator of the JIT's state, and what happens when memory runs out. */
+#define LUA_CORE
+#define _DEFAULT_SOURCE
+#define _DARWIN_C_SOURCE
+#include "lprefix.h"
+
+#include "allocate.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "ldo.h"
+
+/* Enough for all that compiled code allocates before its next poll or step, and for the exit there.
+ * `ALLOCATION_LIMIT` in src/policy.rs bounds that. */
+#define RESERVE_BYTES ((size_t)4 << 20)
+/* The only larger request under `uh_allocating` is for the string table, which may stay as it is. */
+#define LARGEST_RESERVED_BLOCK ((size_t)64 << 10)
+
+uint64_t uh_allocated_objects, uh_vm_bytes, uh_compiled_bytes;
+int uh_store_failed;
+l_mem uh_debt_slack = UH_DEBT_SLACK;
+
+static void *reserve;
+
+/* What `lua_getallocf` gives. It is never the pool: a C module may call it on any thread, or
+ * replace it with a function that passes old blocks to `free`. */
+static lua_Alloc stock_allocator, public_allocator;
+static void *public_data;
+
+int uh_take_reserve(void) {
+  if (!reserve && (reserve = malloc(RESERVE_BYTES))) uh_suspended &= ~UH_NO_RESERVE;
+  return reserve != NULL;
+}
+
+void uh_spend_reserve(void) {
+  free(reserve);
+  reserve = NULL;
+  uh_suspend(UH_NO_RESERVE);
+}
+
+void *uh_resize_from_reserve(void *block, size_t old_size, size_t size) {
+  uh_spend_reserve();
+  block = block ? uh_resize(block, old_size, size) : uh_take(size);
+  if (block) return block;
+  /* Only another thread can have used up the reserve so soon. */
+  fputs("unheap-lua: not enough memory\n", stderr);
+  exit(EXIT_FAILURE);
+}
+
+int uh_has_address_space(size_t bytes) {
+  void *range = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return range != MAP_FAILED && munmap(range, bytes) == 0;
+}
+
+int uh_try_allocating(lua_State *L, void (*action)(lua_State *L, void *data), void *data) {
+  global_State *g = G(L);
+  lu_byte stopped = g->gcstopem;
+  g->gcstopem = 1;
+  int status = luaD_rawrunprotected(L, action, data);
+  g->gcstopem = stopped;
+  if (status != LUA_OK) uh_spend_reserve();
+  if (g->GCdebt > uh_debt_slack) uh_interrupt = 1;
+  return status == LUA_OK;
+}
+
+/* A module's allocator must see every request, and only blocks that stock Lua could have given it.
+ * So a pooled block moves to malloc first. */
+static void *allocate_publicly(void *block, size_t old_size, size_t size) {
+  if (!uh_is_pooled(block)) return public_allocator(public_data, block, old_size, size);
+  void *copy = malloc(old_size), *resized = NULL;
+  if (copy) resized = public_allocator(public_data, memcpy(copy, block, old_size), old_size, size);
+  if (resized || size == 0)
+    uh_give_back(block, old_size);
+  else
+    free(copy);
+  return resized;
+}
+
+void *uh_allocate(void *global, void *block, size_t old_size, size_t size) {
+  if (l_unlikely(uh_suspended & UH_OTHER_ALLOCATOR)) return allocate_publicly(block, old_size, size);
+  if (size == 0) {
+    uh_is_pooled(block) ? uh_give_back(block, old_size) : uh_free_unpooled(block, old_size);
+    return NULL;
+  }
+  /* For a new block, `old_size` is the type of the object, or 0 for a part of one. */
+  if (!block) uh_allocated_objects += old_size != 0, old_size = 0;
+  if (size > old_size) uh_vm_bytes += size - old_size;
+  void *resized = block ? uh_resize(block, old_size, size) : uh_take(size);
+  if (l_likely(resized != NULL)) return resized;
+  int must_succeed = ((global_State *)global)->gcstopem == UH_FROM_RESERVE;
+  if (!must_succeed || size > LARGEST_RESERVED_BLOCK) return NULL;
+  return uh_resize_from_reserve(block, old_size, size);
+}
+
+void uh_adopt_state(lua_State *L) {
+  global_State *g = G(L);
+  stock_allocator = public_allocator = g->frealloc;
+  public_data = g->ud;
+  g->frealloc = uh_allocate;
+  g->ud = g;
+}
+
+lua_Alloc uh_public_allocator(void **data) {
+  if (data) *data = public_data;
+  return public_allocator;
+}
+
+void uh_set_public_allocator(lua_Alloc allocator, void *data) {
+  public_allocator = allocator;
+  public_data = data;
+  if (allocator == stock_allocator)
+    uh_suspended &= ~UH_OTHER_ALLOCATOR;
+  else
+    uh_suspend(UH_OTHER_ALLOCATOR);
+}

@@ -1,0 +1,124 @@
+/* The stock lgc.c, and what pacing.h describes. */
+#define lgc_c
+#define LUA_CORE
+#include "lprefix.h"
+
+#include "pacing.h"
+
+#include "allocate.h"
+
+#define luaC_step uh_stock_step
+#include "lgc.c"
+#undef luaC_step
+
+/* Credit is granted in this fraction of the heap. A minor collection is due after a fifth. */
+#define GRANTS_PER_HEAP 64
+/* The least grant while no collection could have a visible effect. */
+#define IDLE_GRANT ((ptrdiff_t)64 << 10)
+/* The minor collections after which a weak table, and what it held when young, are old. */
+#define WEAK_YOUTH 4
+
+ptrdiff_t uh_credit;
+TString *uh_mode_name;
+
+static int is_paced, has_weak_tables, weak_youth_left;
+static ptrdiff_t granted;
+static uint64_t compiled_bytes_at_grant;
+/* The newest object with a finalizer that the standard library made. */
+static GCObject *library_finalizers;
+/* The key of the metatable of buffers in the registry. */
+static TString *buffers_key;
+
+void uh_start_pacing(lua_State *L) {
+  buffers_key = uh_permanent_string(L, "_UBOX*");
+  library_finalizers = G(L)->finobj;
+  uh_mode_name = G(L)->tmname[TM_MODE];
+}
+
+/* `grayagain` lists the threads, and the old tables that were written since the last collections. */
+static int has_touched_weak_table(global_State *g) {
+  for (GCObject *o = g->grayagain; o;) {
+    switch (o->tt) {
+      case LUA_VTABLE:
+        if (gfasttm(g, gco2t(o)->metatable, TM_MODE)) return 1;
+        o = gco2t(o)->gclist;
+        break;
+      case LUA_VTHREAD: o = gco2th(o)->gclist; break;
+      case LUA_VUSERDATA: o = gco2u(o)->gclist; break;
+      default: return 1;
+    }
+  }
+  return 0;
+}
+
+/* Temporaries cause only minor collections in generational mode, and those free only young objects. */
+static int is_collection_visible(global_State *g) {
+  if (!gcrunning(g)) return 0;
+  if (g->tobefnz) return 1;
+  if (g->gckind != KGC_GEN || g->lastatomic != 0)
+    return has_weak_tables || g->finobj != library_finalizers;
+  return g->finobj != g->finobjold1 || weak_youth_left > 0 ||
+         (has_weak_tables && has_touched_weak_table(g));
+}
+
+static void grant(global_State *g, ptrdiff_t least) {
+  ptrdiff_t share = (ptrdiff_t)(gettotalbytes(g) / GRANTS_PER_HEAP);
+  uh_credit = granted = share > least ? share : least;
+  compiled_bytes_at_grant = uh_compiled_bytes;
+}
+
+void uh_settle(lua_State *L) {
+  global_State *g = G(L);
+  int is_visible = is_collection_visible(g);
+  uh_debt_slack = is_visible ? 0 : UH_DEBT_SLACK;
+  if (!is_visible) return grant(g, IDLE_GRANT);
+  ptrdiff_t removed = granted - uh_credit - (ptrdiff_t)(uh_compiled_bytes - compiled_bytes_at_grant);
+  /* This leaves `collectgarbage("count")` as it is. */
+  if (removed > 0) luaE_setdebt(g, g->GCdebt + removed);
+  if (g->GCdebt > 0) uh_interrupt = 1;
+  grant(g, 0);
+}
+
+/* Compiled code collects late. That alone must not turn a minor collection into a major one, which
+ * would make every live object old, and so put off its finalizer. */
+void luaC_step(lua_State *L) {
+  global_State *g = G(L);
+  if (uh_is_jit_state(L) && g->gckind == KGC_GEN && g->lastatomic == 0 && gcrunning(g)) {
+    lu_mem major_limit = g->GCestimate + g->GCestimate / 100 * getgcparam(g->genmajormul);
+    int may_be_late = uh_has_compiled && g->GCdebt <= 2 * UH_DEBT_SLACK;
+    /* Without debt, a step is a minor collection. */
+    if (may_be_late && (lu_mem)g->totalbytes <= major_limit) luaE_setdebt(g, 0);
+    if (weak_youth_left > 0) weak_youth_left--;
+  }
+  uh_stock_step(L);
+}
+
+static void require_pacing(void) {
+  if (!is_paced) uh_suspend(UH_UNPACED_CODE);
+  is_paced = 1;
+  uh_debt_slack = 0;
+}
+
+void uh_note_weak_table(void) {
+  has_weak_tables = 1;
+  weak_youth_left = WEAK_YOUTH;
+  require_pacing();
+}
+
+/* A `luaL_Buffer` has a finalizer, but frees its memory before it becomes garbage. */
+static int is_of_buffers(global_State *g, Table *metatable) {
+  const TValue *known = luaH_getshortstr(hvalue(&g->l_registry), buffers_key);
+  return ttistable(known) && hvalue(known) == metatable;
+}
+
+void uh_note_metatable(lua_State *L, GCObject *object, Table *metatable) {
+  global_State *g = G(L);
+  if (uh_is_jit_state(L) && buffers_key) {
+    int is_weak = gfasttm(g, metatable, TM_MODE) != NULL;
+    if (is_weak || (gfasttm(g, metatable, TM_GC) && !is_of_buffers(g, metatable))) {
+      if (granted >= IDLE_GRANT) uh_settle(L), grant(g, 0);
+      is_weak ? uh_note_weak_table() : require_pacing();
+    }
+  }
+  luaC_checkfinalizer(L, object, metatable);
+}
