@@ -2,7 +2,8 @@
 
 use super::Datum;
 use crate::ir::{
-    Block, Const, Demand, Function, Inst, Module, Op, Outside, Repr, Span, State, Type, Value,
+    Block, Const, Demand, Function, Inst, Module, Op, Outside, Repr, SideTable, Span, State, Type,
+    Value,
 };
 use crate::recover::Tables;
 
@@ -16,7 +17,7 @@ pub(super) const CLAIM: Register = 1;
 #[derive(Clone, Debug)]
 pub(super) struct Step {
     pub(super) op: Op,
-    /// The first arguments, at hand.
+    /// The first three arguments, repeated here to spare most steps a look-up.
     pub(super) first_args: [Register; 3],
     /// The results are consecutive from here.
     pub(super) result: Register,
@@ -44,7 +45,7 @@ pub struct Code {
     pub(super) name: String,
     pub(super) steps: Vec<Step>,
     /// The first step of each block.
-    pub(super) starts: Vec<u32>,
+    pub(super) starts: SideTable<Block, u32>,
     pub(super) edges: Vec<Transfer>,
     pub(super) moves: Vec<(Register, Register)>,
     pub(super) args: Vec<Register>,
@@ -53,7 +54,7 @@ pub struct Code {
     pub(super) constants: Vec<Datum>,
     pub(super) outsides: Vec<(Register, Outside)>,
     pub(super) params: Vec<Repr>,
-    pub(super) registers: Vec<Register>,
+    pub(super) registers: SideTable<Value, Register>,
     pub(super) register_count: usize,
     tables: Tables,
 }
@@ -88,7 +89,7 @@ impl<'a> Decoder<'a> {
         let code = Code {
             name: function.name().to_owned(),
             steps: Vec::with_capacity(function.inst_count()),
-            starts: vec![0; function.block_bound()],
+            starts: SideTable::new(),
             edges: Vec::new(),
             moves: Vec::new(),
             args: Vec::new(),
@@ -96,20 +97,20 @@ impl<'a> Decoder<'a> {
             constants: Vec::new(),
             outsides: Vec::new(),
             params: params.iter().map(|&param| function.repr(param)).collect(),
-            registers: vec![0; function.value_bound()],
+            registers: SideTable::new(),
             register_count: 0,
             tables: Tables::new(module, function),
         };
         let mut decoder = Self { function, module, checks_types, code };
         decoder.assign_registers();
         // The results of an instruction with an exception edge are tested where they exist.
-        let mut produced_before = vec![None; function.block_bound()];
+        let mut produced_before = SideTable::new();
         for inst in function.blocks().filter_map(|block| function.last_inst(block)) {
             if let Some((normal, _)) = function.handler(inst) {
-                produced_before[normal.index()] = Some(inst);
+                produced_before[normal] = Some(inst);
             }
         }
-        function.blocks().for_each(|block| decoder.block(block, produced_before[block.index()]));
+        function.blocks().for_each(|block| decoder.block(block, produced_before[block]));
         decoder.code
     }
 
@@ -121,28 +122,28 @@ impl<'a> Decoder<'a> {
             if let Const::Outside(outside) = constant {
                 code.outsides.push((register, outside));
             }
-            code.registers[value.index()] = register;
+            code.registers[value] = register;
             code.constants.push(Datum::constant(constant).unwrap_or(Datum::NULL));
         }
         code.register_count = code.constants.len();
         for block in function.blocks() {
             let results = function.insts(block).flat_map(|inst| function.results(inst));
             for value in function.params(block).iter().copied().chain(results) {
-                code.registers[value.index()] = code.register_count as Register;
+                code.registers[value] = code.register_count as Register;
                 code.register_count += 1;
             }
         }
-        // A step names registers for the arguments and the result that it lacks, too.
+        // A step with no argument or result still reads register 0, so there must be one.
         code.register_count = code.register_count.max(1);
     }
 
     fn register(&self, value: Value) -> Register {
-        self.code.registers[value.index()]
+        self.code.registers[value]
     }
 
     fn block(&mut self, block: Block, produced_before: Option<Inst>) {
         let function = self.function;
-        self.code.starts[block.index()] = self.code.steps.len() as u32;
+        self.code.starts[block] = self.code.steps.len() as u32;
         if let Some(first) = function.first_inst(block) {
             self.claims(function.params(block).iter().copied(), first);
         }

@@ -182,7 +182,7 @@ impl<'a> Activation<'a> {
 
     /// What a value whose definition dominates the instruction now holds.
     pub(super) fn value(&self, value: Value) -> Datum {
-        self.registers[self.call.code.registers[value.index()] as usize]
+        self.registers[self.call.code.registers[value] as usize]
     }
 
     /// The inputs of its frame state, for [`Recovery::recover`](crate::recover::Recovery::recover).

@@ -406,6 +406,7 @@ impl<'m, H: Heap> Model<'m, H> {
             let function = body(self.module, call.func().unwrap_or(root))?;
             let frames = call.state().into_iter().flat_map(|state| function.frames(state));
             for operand in frames.flat_map(|frame| function.frame(frame).values()) {
+                self.work += 1;
                 if let &Operand::Pinned(value) = operand {
                     self.pinned.push(call.value(value));
                 }

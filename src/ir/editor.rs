@@ -2,6 +2,7 @@
 
 mod blocks;
 mod insts;
+mod shared_states;
 mod states;
 mod uses;
 mod values;

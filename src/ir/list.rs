@@ -14,8 +14,7 @@ pub(super) struct List {
 
 impl List {
     pub(super) fn new<T: Copy>(pool: &mut Vec<T>, items: &[T]) -> Self {
-        let Span { start, len } = Span::new(pool, items);
-        Self { start, len, capacity: len }
+        Span::new(pool, items).into()
     }
 
     #[inline]
@@ -66,6 +65,10 @@ impl List {
         self.len = kept as u32;
     }
 
+    pub(super) fn prefix(self, length: usize) -> Span {
+        Span { start: self.start, len: self.len.min(length as u32) }
+    }
+
     /// The position of an item in the pool.
     #[inline]
     pub(super) fn place_of(self, position: usize) -> Range<usize> {
@@ -74,6 +77,12 @@ impl List {
 
     pub(super) fn clear(&mut self) {
         self.len = 0;
+    }
+}
+
+impl From<Span> for List {
+    fn from(Span { start, len }: Span) -> Self {
+        Self { start, len, capacity: len }
     }
 }
 

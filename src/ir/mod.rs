@@ -65,6 +65,7 @@ pub use side_table::{Entity, SideTable};
 pub(crate) use side_table::{Store, entity};
 pub(crate) use signature::{ResultTypes, check_signature};
 pub use slots::{SlotAccess, SlotInfo, SlotSet};
+pub(crate) use state::{EntryList, StateEntry};
 pub use state::{FrameData, Operand, RecipeData, Resume, StateData};
 pub use types::{Repr, Storage, TagSet, Type};
 pub(crate) use verify::MAX_FRAME_DEPTH;

@@ -153,9 +153,9 @@ impl<K: Entity, V: Clone> IndexMut<K> for SideTable<K, V> {
     }
 }
 
-impl<K: Entity, V: Clone + Debug> Debug for SideTable<K, V> {
+impl<K: Entity, V: Debug> Debug for SideTable<K, V> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_map().entries(self.iter()).finish()
+        formatter.debug_map().entries((0..).map(K::from_index).zip(&self.entries)).finish()
     }
 }
 

@@ -7,6 +7,10 @@
 //!
 //! All three are immutable: to change what an instruction holds, make another and set it.
 
+mod lists;
+
+pub(crate) use lists::{EntryList, StateEntry};
+
 use std::sync::LazyLock;
 
 use smallvec::SmallVec;
@@ -298,7 +302,7 @@ struct StoredRecipe {
 
 /// The frames, states and recipes of one function.
 #[derive(Clone, Debug, Default)]
-pub(super) struct StateTables {
+pub(crate) struct StateTables {
     frames: Vec<StoredFrame>,
     states: Vec<StoredState>,
     recipes: Vec<StoredRecipe>,

@@ -1,5 +1,7 @@
-//! The verifier: the rules that span instructions, and those of each instruction once more.
+//! The verifier: the rules that span instructions, and those that the editor checks for each one.
 
+mod availability;
+mod bindings;
 mod endings;
 mod states;
 
@@ -10,6 +12,12 @@ use super::{
     Block, Edge, Error, Function, Inst, Module, Op, Place, ResultTypes, Value, check_signature,
 };
 use crate::analysis::{Cfg, Dominators};
+use availability::Availability;
+use states::States;
+
+/// A state's list of at most this length is read again for each state. Of a longer one, what was
+/// found is kept for the states that share it.
+const SHORT_LIST: usize = 16;
 
 /// Checks that a function is valid: that passes, the interpreter and a back end can take it.
 ///
@@ -18,13 +26,13 @@ use crate::analysis::{Cfg, Dominators};
 pub fn verify(module: &Module, function: &Function) -> Result<(), Error> {
     let cfg = Cfg::new(function);
     let dominators = Dominators::new(&cfg);
-    let mut verifier = Verifier {
+    let verifier = Verifier {
         module,
         function,
-        cfg,
-        dominators,
-        defined: vec![false; function.inst_bound()],
-        states: states::Checked::new(function),
+        cfg: &cfg,
+        dominators: &dominators,
+        availability: Availability::new(function, &dominators),
+        states: States::new(module, function),
     };
     verifier.run().map_err(|error| error.in_function(function.name()))
 }
@@ -37,15 +45,14 @@ pub fn verify_module(module: &Module) -> Result<(), Error> {
 struct Verifier<'a> {
     module: &'a Module,
     function: &'a Function,
-    cfg: Cfg,
-    dominators: Dominators<Block>,
-    /// The instructions passed so far, which orders those of one block.
-    defined: Vec<bool>,
-    states: states::Checked,
+    cfg: &'a Cfg,
+    dominators: &'a Dominators<Block>,
+    availability: Availability<'a>,
+    states: States<'a>,
 }
 
 impl Verifier<'_> {
-    fn run(&mut self) -> Result<(), Error> {
+    fn run(mut self) -> Result<(), Error> {
         let function = self.function;
         function.result_types().iter().try_for_each(|&ty| self.module.check_type(ty))?;
         for value in (0..function.value_bound()).map(Value::from_index) {
@@ -54,22 +61,22 @@ impl Verifier<'_> {
                 .as_const(value)
                 .map_or(Ok(()), |constant| self.module.check_const(constant))?;
         }
-        // Structure comes first, because the rules of instructions lean on it.
+        // Block endings come first, since checking an instruction reads its block's edges.
         for block in function.blocks() {
             function.check_ending(block)?;
         }
         for block in function.blocks() {
-            let mut in_flight = self.is_landing(block);
+            let mut has_exception = self.is_landing(block);
             for inst in function.insts(block) {
-                self.inst(block, inst, in_flight).map_err(|error| error.at(Place::Inst(inst)))?;
-                in_flight &= !function.op(inst).is_call();
-                self.defined[inst.index()] = true;
+                self.inst(block, inst, has_exception)
+                    .map_err(|error| error.at(Place::Inst(inst)))?;
+                has_exception &= !function.op(inst).is_call();
             }
             for &edge in function.edges(block) {
                 self.edge(block, edge).map_err(|error| error.at(Place::Edge(edge)))?;
             }
         }
-        Ok(())
+        self.states.check_names()
     }
 
     fn is_landing(&self, block: Block) -> bool {
@@ -80,7 +87,7 @@ impl Verifier<'_> {
         })
     }
 
-    fn inst(&mut self, block: Block, inst: Inst, in_flight: bool) -> Result<(), Error> {
+    fn inst(&mut self, block: Block, inst: Inst, has_exception: bool) -> Result<(), Error> {
         let (function, op) = (self.function, self.function.op(inst));
         let mut types = ResultTypes::new();
         check_signature(self.module, function, op, function.args(inst), &mut types)?;
@@ -99,23 +106,16 @@ impl Verifier<'_> {
             op.name()
         );
         if !self.dominators.order().is_reachable(block) {
-            return self.states.check(self.module, function, inst);
+            return self.states.check_use(inst);
         }
         ensure!(
-            op != Op::Catch || in_flight,
+            op != Op::Catch || has_exception,
             "`catch` must stand in the target of an exception edge, before any call"
         );
-        self.states.check(self.module, function, inst)?;
-        function.args(inst).iter().try_for_each(|&arg| self.available(arg, block))?;
-        let mut held = Ok(());
-        if let Some(state) = function.state_of(inst) {
-            function.for_each_operand(state, |operand| {
-                if let (Ok(()), Some(value)) = (&held, operand.value()) {
-                    held = self.available(value, block);
-                }
-            });
-        }
-        held
+        self.states.check_use(inst)?;
+        let at = self.availability.before(block, inst);
+        function.args(inst).iter().try_for_each(|&arg| self.availability.check(arg, at))?;
+        function.state_of(inst).map_or(Ok(()), |state| self.availability.check_state(state, at))
     }
 
     fn edge(&self, block: Block, edge: Edge) -> Result<(), Error> {
@@ -130,29 +130,12 @@ impl Verifier<'_> {
             );
         }
         if self.dominators.order().is_reachable(block) {
-            function.edge_args(edge).iter().try_for_each(|&arg| self.available(arg, block))?;
+            let end = (block, u32::MAX);
+            function
+                .edge_args(edge)
+                .iter()
+                .try_for_each(|&arg| self.availability.check(arg, end))?;
         }
-        Ok(())
-    }
-
-    /// Checks a use, in a reachable block, by the instruction that the walk has come to.
-    fn available(&self, value: Value, block: Block) -> Result<(), Error> {
-        let function = self.function;
-        let name = || {
-            function.value_name(value).map_or_else(|| value.to_string(), |name| format!("`{name}`"))
-        };
-        let Some(home) = function.defining_block(value) else {
-            return Err(Error::new(format!(
-                "{} is used, but its definition has been removed",
-                name()
-            )));
-        };
-        let in_order = function.defining_inst(value).is_none_or(|inst| {
-            function.block_of(inst) != Some(block) || self.defined[inst.index()]
-        });
-        let dominates =
-            self.dominators.order().is_reachable(home) && self.dominators.dominates(home, block);
-        ensure!(in_order && dominates, "{} is not defined on every path to this use", name());
         Ok(())
     }
 }

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use super::tables::{Part, Plan, Source, Tables};
 use crate::ir::{
-    Const, Error, Field, Layout, Repr, Resume, Slot, SlotSet, Span, State, Tag, Value, Virtual,
+    Const, Error, Field, Layout, Repr, Resume, SideTable, Slot, SlotSet, Span, State, Tag, Value,
+    Virtual,
 };
 
 /// How a host makes the values that an exit needs.
@@ -53,8 +54,8 @@ enum Binding<V> {
 /// The scratch memory of recovery. Keep one, and exits after the first allocate nothing in it.
 #[derive(Clone, Debug)]
 pub struct Recovery<V> {
-    /// By name. Only those of the exit at hand mean anything.
-    bindings: Vec<Binding<V>>,
+    /// Entries are not cleared between exits, so only the names that this exit binds are up to date.
+    bindings: SideTable<Virtual, Binding<V>>,
     waiting: Vec<Virtual>,
     /// The objects allocated, with their parts and whether they are frozen.
     objects: Vec<(V, Span, bool)>,
@@ -68,7 +69,7 @@ pub struct Recovery<V> {
 impl<V> Default for Recovery<V> {
     fn default() -> Self {
         Self {
-            bindings: Vec::new(),
+            bindings: SideTable::with_default(Binding::Unbound),
             waiting: Vec::new(),
             objects: Vec::new(),
             required: Vec::new(),
@@ -99,9 +100,9 @@ impl<V: Copy> Recovery<V> {
     ) -> Result<Recovered<'a, V>, Error> {
         let exit = tables.exit(state);
         let exit = exit.ok_or_else(|| Error::new(format!("no instruction holds {state}")))?;
-        self.reset(tables.name_bound);
+        self.reset();
         for &(name, plan) in exit.bindings.of(&tables.bindings) {
-            self.bindings[name.index()] = Binding::Planned(plan);
+            self.bindings[name] = Binding::Planned(plan);
         }
         let inputs = exit.inputs.of(&tables.inputs);
         let mut run = Run { scratch: self, tables, inputs, input, host };
@@ -114,10 +115,7 @@ impl<V: Copy> Recovery<V> {
         Ok(Recovered { tables, scratch: self })
     }
 
-    fn reset(&mut self, name_bound: usize) {
-        if self.bindings.len() < name_bound {
-            self.bindings.resize(name_bound, Binding::Unbound);
-        }
+    fn reset(&mut self) {
         self.waiting.clear();
         self.objects.clear();
         self.values.clear();
@@ -186,7 +184,7 @@ impl<H: Rebuild, I: FnMut(usize, Repr) -> H::Value> Run<'_, H, I> {
                 let position = self.inputs.partition_point(|&input| input < value);
                 Ok((self.input)(position, repr))
             }
-            Source::Name(name) => match self.scratch.bindings[name.index()] {
+            Source::Name(name) => match self.scratch.bindings[name] {
                 Binding::Built(value) => Ok(value),
                 _ => self.build(name),
             },
@@ -197,7 +195,7 @@ impl<H: Rebuild, I: FnMut(usize, Repr) -> H::Value> Run<'_, H, I> {
     fn build(&mut self, wanted: Virtual) -> Result<H::Value, Error> {
         self.scratch.waiting.push(wanted);
         while let Some(&name) = self.scratch.waiting.last() {
-            let plan = match self.scratch.bindings[name.index()] {
+            let plan = match self.scratch.bindings[name] {
                 Binding::Unbound => return Err(Error::new(format!("{name} has no recipe"))),
                 Binding::Built(_) => {
                     self.scratch.waiting.pop();
@@ -205,9 +203,9 @@ impl<H: Rebuild, I: FnMut(usize, Repr) -> H::Value> Run<'_, H, I> {
                 }
                 Binding::Planned(plan) | Binding::Started(plan) => plan,
             };
-            self.scratch.bindings[name.index()] = Binding::Started(plan);
+            self.scratch.bindings[name] = Binding::Started(plan);
             if let Some(value) = self.attempt(self.tables.plans[plan as usize])? {
-                self.scratch.bindings[name.index()] = Binding::Built(value);
+                self.scratch.bindings[name] = Binding::Built(value);
             }
         }
         self.value(Source::Name(wanted))
@@ -249,7 +247,7 @@ impl<H: Rebuild, I: FnMut(usize, Repr) -> H::Value> Run<'_, H, I> {
     /// A source's value if it needs no building. Otherwise its name is built next.
     fn ready_value(&mut self, source: Source) -> Result<Option<H::Value>, Error> {
         let Source::Name(name) = source else { return self.value(source).map(Some) };
-        match self.scratch.bindings[name.index()] {
+        match self.scratch.bindings[name] {
             Binding::Built(value) => Ok(Some(value)),
             Binding::Started(_) => Err(Error::new(format!("{name} requires itself"))),
             Binding::Planned(_) | Binding::Unbound => {

@@ -1,10 +1,11 @@
 //! The tables, and how a function's frame states become them.
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use crate::ir::{
     Const, Field, FieldRole, Frame, Function, Layout, Module, Operand, Recipe, RecipeData, Repr,
-    Resume, Slot, SlotSet, Span, State, Tag, Value, Virtual,
+    Resume, SideTable, Slot, SlotSet, Span, State, Tag, Value, Virtual,
 };
 
 /// Where recovery finds an operand.
@@ -23,7 +24,7 @@ pub(super) enum Part {
     Element(Field, u32),
 }
 
-/// A recipe. What must exist before it does is apart from what may be filled in afterwards.
+/// A recipe, with an object's required fields kept apart from the parts that are filled in later.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Plan {
     Object { layout: Layout, required: Span, parts: Span, frozen: bool },
@@ -68,7 +69,6 @@ pub struct Tables {
     pub(super) pending: Vec<(Slot, Source)>,
     pub(super) bindings: Vec<(Virtual, u32)>,
     pub(super) inputs: Vec<Value>,
-    pub(super) name_bound: usize,
 }
 
 impl Tables {
@@ -112,15 +112,27 @@ impl Tables {
     }
 }
 
+/// A frame or a recipe that is in the tables.
+#[derive(Clone, Copy)]
+struct Stored {
+    index: u32,
+    /// Its names and the values that are not constants, each once. Every exit that shares it reads these.
+    operands: Span,
+}
+
 struct Writer<'a> {
     function: &'a Function,
     module: &'a Module,
     tables: Tables,
-    frames: Vec<Option<u32>>,
-    plans: Vec<Option<u32>>,
+    frames: SideTable<Frame, Option<Stored>>,
+    plans: SideTable<Recipe, Option<Stored>>,
+    /// What [`Stored::operands`] refer to.
+    operands: Vec<Operand>,
     constants: FxHashMap<Const, u32>,
+    /// By the address of a set in the function, which its frames may share.
+    live_sets: FxHashMap<*const SlotSet, u32>,
     /// The recipe of each name in the state at hand, until the search for inputs reaches it.
-    unreached: Vec<Option<Recipe>>,
+    unreached: SideTable<Virtual, Option<Recipe>>,
     recent_pending: Span,
     recent_bindings: Span,
     recent_inputs: Span,
@@ -131,11 +143,13 @@ impl<'a> Writer<'a> {
         Self {
             function,
             module,
-            tables: Tables { name_bound: function.virtual_bound(), ..Tables::default() },
-            frames: vec![None; function.frame_bound()],
-            plans: vec![None; function.recipe_bound()],
+            tables: Tables::default(),
+            frames: SideTable::new(),
+            operands: Vec::new(),
+            live_sets: FxHashMap::default(),
+            plans: SideTable::new(),
             constants: FxHashMap::default(),
-            unreached: vec![None; function.virtual_bound()],
+            unreached: SideTable::new(),
             recent_pending: Span::default(),
             recent_bindings: Span::default(),
             recent_inputs: Span::default(),
@@ -164,16 +178,18 @@ impl<'a> Writer<'a> {
     fn inputs(&mut self, state: State) -> Vec<Value> {
         let (function, data) = (self.function, self.function.state(state));
         for &(name, recipe) in data.bindings() {
-            self.unreached[name.index()] = Some(recipe);
+            self.unreached[name] = Some(recipe);
         }
-        let held = function.frames(state).flat_map(|frame| function.frame(frame).values());
+        let operands_of =
+            |stored: Option<Stored>| stored.map_or(&[][..], |it| it.operands.of(&self.operands));
+        let held = function.frames(state).flat_map(|frame| operands_of(self.frames[frame]));
         let mut work: Vec<Operand> =
             held.chain(data.pending().iter().map(|store| &store.1)).copied().collect();
         let mut inputs = Vec::new();
         while let Some(operand) = work.pop() {
             if let Operand::Virtual(name) = operand {
-                let recipe = self.unreached[name.index()].take();
-                work.extend(recipe.into_iter().flat_map(|it| function.recipe(it).operands()));
+                let recipe = self.unreached[name].take();
+                work.extend(operands_of(recipe.and_then(|recipe| self.plans[recipe])));
             }
             inputs.extend(operand.value().filter(|&value| function.as_const(value).is_none()));
         }
@@ -185,36 +201,55 @@ impl<'a> Writer<'a> {
     /// Stores the frames of a state that are new, and returns the innermost.
     fn frame_chain(&mut self, state: State) -> u32 {
         let chain = self.function.frames(state);
-        let new: Vec<Frame> = chain.take_while(|it| self.frames[it.index()].is_none()).collect();
+        let new: Vec<Frame> = chain.take_while(|&it| self.frames[it].is_none()).collect();
         for frame in new.into_iter().rev() {
             let data = self.function.frame(frame);
-            if self.tables.live_sets.last() != Some(data.live()) {
-                self.tables.live_sets.push(data.live().clone());
-            }
+            let sets = &mut self.tables.live_sets;
+            let live = *self.live_sets.entry(data.live()).or_insert_with(|| {
+                if sets.last() != Some(data.live()) {
+                    sets.push(data.live().clone());
+                }
+                sets.len() as u32 - 1
+            });
             let entry = FrameEntry {
                 token: data.token(),
                 resume: data.resume(),
-                parent: data.parent().and_then(|parent| self.frames[parent.index()]),
+                parent: data.parent().and_then(|parent| Some(self.frames[parent]?.index)),
                 base: data.base(),
                 values: self.sources(data.values().iter().copied()),
-                live: self.tables.live_sets.len() as u32 - 1,
+                live,
             };
-            self.frames[frame.index()] = Some(self.tables.frames.len() as u32);
+            self.frames[frame] =
+                Some(self.stored(self.tables.frames.len(), data.values().iter().copied()));
             self.tables.frames.push(entry);
         }
-        self.frames[self.function.state(state).frame().index()].expect("it was just stored")
+        self.frames[self.function.state(state).frame()].expect("it was just stored").index
+    }
+
+    fn stored(&mut self, index: usize, operands: impl Iterator<Item = Operand>) -> Stored {
+        let is_constant =
+            |operand: &Operand| operand.value().and_then(|it| self.function.as_const(it)).is_some();
+        let mut operands: SmallVec<[Operand; 16]> =
+            operands.filter(|it| !is_constant(it)).collect();
+        operands.sort_unstable_by_key(|operand| match *operand {
+            Operand::Virtual(name) => (Some(name), None),
+            other => (None, other.value()),
+        });
+        operands.dedup();
+        Stored { index: index as u32, operands: Span::new(&mut self.operands, &operands) }
     }
 
     fn plan(&mut self, recipe: Recipe) -> u32 {
-        if let Some(known) = self.plans[recipe.index()] {
-            return known;
+        if let Some(known) = self.plans[recipe] {
+            return known.index;
         }
         let plan = match self.function.recipe(recipe) {
             RecipeData::Object { layout, fields, elements, frozen } => {
-                let required = self.module.required_fields(layout).iter().filter_map(|&wanted| {
-                    fields.iter().find(|field| field.0 == wanted).map(|field| field.1)
-                });
-                let required = self.sources(required);
+                let module = self.module;
+                let mut required: SmallVec<[_; 8]> =
+                    fields.iter().filter(|field| module.field(field.0).is_required()).collect();
+                required.sort_unstable_by_key(|field| module.field(field.0).position());
+                let required = self.sources(required.into_iter().map(|field| field.1));
                 let parts = self.parts(layout, fields, elements);
                 Plan::Object { layout, required, parts, frozen }
             }
@@ -224,8 +259,9 @@ impl<'a> Writer<'a> {
             }
             RecipeData::Same(operand) => Plan::Same(self.source(operand)),
         };
+        let stored = self.stored(self.tables.plans.len(), self.function.recipe(recipe).operands());
         self.tables.plans.push(plan);
-        *self.plans[recipe.index()].insert(self.tables.plans.len() as u32 - 1)
+        self.plans[recipe].insert(stored).index
     }
 
     fn parts(&mut self, layout: Layout, fields: &[(Field, Operand)], elements: &[Operand]) -> Span {

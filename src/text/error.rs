@@ -1,8 +1,9 @@
 //! The error of text that does not parse, or does not verify.
 
 use std::fmt;
+use std::ops::Range;
 
-use super::Location;
+use super::span::Span;
 
 /// What is wrong with a text, and where. It displays as `line:column: cause`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,32 +36,33 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
-/// A run of bytes of the text.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Span {
-    pub(super) start: u32,
-    pub(super) end: u32,
-}
-
-impl Span {
-    pub(super) fn range(self) -> std::ops::Range<usize> {
-        self.start as usize..self.end as usize
-    }
-
-    #[cold]
-    pub(super) fn fault(self, message: impl Into<String>) -> Fault {
-        Fault { span: self, message: message.into() }
-    }
-
-    /// Places the error of a declaration or an edit here.
-    pub(super) fn blame<T>(self, result: Result<T, crate::ir::Error>) -> Result<T, Fault> {
-        result.map_err(|error| self.fault(error.message()))
-    }
-}
-
-/// An [`Error`] whose line and column are not worked out yet.
-#[derive(Debug)]
-pub(super) struct Fault {
+/// A piece of a text. It displays as `line:column`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Location {
+    pub(super) line: u32,
+    pub(super) column: u32,
     pub(super) span: Span,
-    pub(super) message: String,
+}
+
+impl Location {
+    /// The line on which it starts, from 1.
+    pub fn line(&self) -> usize {
+        self.line as usize
+    }
+
+    /// The character of that line at which it starts, from 1.
+    pub fn column(&self) -> usize {
+        self.column as usize
+    }
+
+    /// Its bytes in the text.
+    pub fn range(&self) -> Range<usize> {
+        self.span.range()
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}:{}", self.line, self.column)
+    }
 }

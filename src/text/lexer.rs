@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::error::{Fault, Span};
+use super::span::{Fault, Span};
 use super::spelling::is_name_char;
 
 pub(super) const BYTE_ORDER_MARK: &str = "\u{feff}";

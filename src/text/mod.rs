@@ -17,19 +17,22 @@
 
 mod error;
 mod lexer;
+mod limits;
 mod order;
 mod parse;
 mod print;
 mod source_map;
+mod span;
 mod spelling;
 
-pub use error::Error;
+pub use error::{Error, Location};
+pub use limits::MAX_TEXT_BYTES;
 #[cfg(all(feature = "repro", feature = "check"))]
 pub(crate) use parse::directives;
-pub use parse::{MAX_TEXT_BYTES, parse, parse_with_map};
+pub use parse::{parse, parse_with_map};
 pub(crate) use print::{ListedBlock, Spelled, listing};
 pub use print::{print, print_body, print_function};
-pub use source_map::{Location, SourceMap};
+pub use source_map::SourceMap;
 
 /// The version of the format that [`print()`] writes, and the newest that [`parse()`] reads.
 const VERSION: u32 = 1;

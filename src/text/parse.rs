@@ -9,23 +9,19 @@ mod cursor;
 mod declarations;
 #[cfg(all(feature = "repro", feature = "check"))]
 pub(crate) mod directives;
+mod lists;
 mod lower;
 mod states;
 mod syntax;
 mod terms;
 
-use super::error::{Fault, Span};
+use super::error::Error;
 use super::lexer::tokenize;
-use super::{Error, SourceMap};
+use super::limits::{CopyAllowance, MAX_LINES, MAX_TEXT_BYTES};
+use super::source_map::SourceMap;
+use super::span::{Fault, Span};
 use crate::ir::Module;
 use cursor::Cursor;
-
-/// The size of the longest text that is parsed: 256 MiB, or some five million instructions. A later
-/// release may raise it.
-pub const MAX_TEXT_BYTES: usize = 256 << 20;
-
-/// The most lines of a text, and so the most instructions. Short ones take far more memory than text.
-pub(super) const MAX_LINES: usize = 1 << 23;
 
 /// Parses a module, and verifies each of its functions.
 pub fn parse(text: &str) -> Result<Module, Error> {
@@ -34,6 +30,13 @@ pub fn parse(text: &str) -> Result<Module, Error> {
 
 /// As [`parse()`], and also says where each part of the module stands in the text.
 pub fn parse_with_map(text: &str) -> Result<(Module, SourceMap), Error> {
+    parse_within(text, CopyAllowance::default())
+}
+
+pub(super) fn parse_within(
+    text: &str,
+    allowance: CopyAllowance,
+) -> Result<(Module, SourceMap), Error> {
     if text.len() > MAX_TEXT_BYTES {
         let message = format!("the text is past the limit of {} MiB", MAX_TEXT_BYTES >> 20);
         return Err(SourceMap::new("").error(Fault { span: Default::default(), message }));
@@ -46,7 +49,7 @@ pub fn parse_with_map(text: &str) -> Result<(Module, SourceMap), Error> {
         );
     }
     let module = tokenize(text, 0)
-        .and_then(|tokens| declarations::module(Cursor::new(text, &tokens), &mut map))
+        .and_then(|tokens| declarations::module(Cursor::new(text, &tokens), &mut map, allowance))
         .map_err(|fault| map.error(fault))?;
     Ok((module, map))
 }

@@ -6,13 +6,14 @@
 mod body;
 mod declarations;
 mod listing;
-mod states;
+mod lists;
 mod terms;
 
 use std::collections::BTreeMap;
 use std::mem::discriminant;
 
 use super::VERSION;
+use super::limits::CopyAllowance;
 use crate::ir::{Function, Module};
 pub(crate) use listing::{ListedBlock, listing};
 pub(crate) use terms::Spelled;
@@ -20,7 +21,12 @@ use terms::{Item, Writer};
 
 /// Prints a module: every declaration and every function.
 pub fn print(module: &Module) -> String {
+    print_within(module, CopyAllowance::default())
+}
+
+pub(super) fn print_within(module: &Module, allowance: CopyAllowance) -> String {
     let mut writer = Writer::new(module);
+    writer.allowance = allowance;
     module
         .classes()
         .filter(|&class| module.class_name(class).is_some())

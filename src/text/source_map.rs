@@ -1,64 +1,31 @@
 //! Where the parts of a parsed module stand in its text.
 
-use std::fmt;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::Error;
-use super::error::{Fault, Span};
+use super::error::{Error, Location};
 use super::lexer::{BYTE_ORDER_MARK, LINE_BREAKS};
-use super::parse::MAX_LINES;
-use crate::ir::Place;
+use super::limits::MAX_LINES;
+use super::span::{Fault, Span};
+use crate::ir::{Block, Edge, Inst, Place, SideTable};
 
-/// A piece of a text. It displays as `line:column`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Location {
-    line: u32,
-    column: u32,
-    span: Span,
-}
-
-impl Location {
-    /// The line on which it starts, from 1.
-    pub fn line(&self) -> usize {
-        self.line as usize
-    }
-
-    /// The character of that line at which it starts, from 1.
-    pub fn column(&self) -> usize {
-        self.column as usize
-    }
-
-    /// Its bytes in the text.
-    pub fn range(&self) -> Range<usize> {
-        self.span.range()
-    }
-}
-
-impl fmt::Display for Location {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}:{}", self.line, self.column)
-    }
-}
-
-/// The spans of one function, by the index of the handle.
+/// The spans of one function. What a pass has added has none.
 #[derive(Clone, Debug, Default)]
 pub(super) struct FunctionSpans {
     pub(super) name: Span,
-    pub(super) blocks: Vec<Span>,
-    pub(super) insts: Vec<Span>,
-    pub(super) edges: Vec<Span>,
+    pub(super) blocks: SideTable<Block, Option<Span>>,
+    pub(super) insts: SideTable<Inst, Option<Span>>,
+    pub(super) edges: SideTable<Edge, Option<Span>>,
 }
 
 impl FunctionSpans {
     pub(super) fn of(&self, place: Place) -> Option<Span> {
         match place {
-            Place::Block(block) => self.blocks.get(block.index()),
-            Place::Inst(inst) => self.insts.get(inst.index()),
-            Place::Edge(edge) => self.edges.get(edge.index()),
+            Place::Block(block) => self.blocks[block],
+            Place::Inst(inst) => self.insts[inst],
+            Place::Edge(edge) => self.edges[edge],
         }
-        .copied()
     }
 }
 

@@ -182,7 +182,7 @@ fn frame_states() {
         ("exit »^later / ^later = frame before 1", "`^later` is not defined above"),
         ("^f = frame before 1 in »^f", "`^f` is not defined above"),
         ("^f = frame before 1 / »^f = frame before 2", "`^f` is defined twice"),
-        ("^f = »before 1", "expected `frame`, `recipe` or `state`"),
+        ("^f = »before 1", "expected `frame`, `recipe`, `state`, `live` or `slots`"),
         ("^f = frame »at 1", "expected a frame"),
         ("^r = recipe same 1 / exit »^r", "`^r` is not a frame"),
         ("^f = frame before 1 / exit before 2 from »^f", "`^f` is not a state"),

@@ -265,3 +265,72 @@ fn long_states_print_as_deltas() {
     assert_eq!(sizes(&module).last(), Some(&(360, 601)));
     assert_eq!(sizes(&text::parse(&printed).unwrap()), sizes(&module));
 }
+
+#[test]
+fn a_list_takes_runs_of_earlier_lists() {
+    let source = |list: &str| {
+        format!(
+            "unheap 1
+             func @f() {{
+               ^a = state before 1 pending [s0 = 10, s1 = 11, s2 = 12]
+               ^b = state before 1 pending [^a[0..3], s3 = 13]
+               exit before 2 pending [{list}]
+             }}"
+        )
+    };
+    for (list, expanded) in [
+        ("^b[0..2]", "s0 = 10, s1 = 11"),
+        ("^b[0..4], s4 = 14", "s0 = 10, s1 = 11, s2 = 12, s3 = 13, s4 = 14"),
+        ("^a[0..3], s5 = 15, ^b[3..4]", "s0 = 10, s1 = 11, s2 = 12, s5 = 15, s3 = 13"),
+        ("s7 = 17, ^b[2..4], ^a[0..1], ^a[3..3]", "s7 = 17, s2 = 12, s3 = 13, s0 = 10"),
+    ] {
+        let printed = settled(&text::parse(&source(list)).unwrap());
+        assert!(printed.contains(&format!("exit before 2 pending [{expanded}]")), "{printed}");
+    }
+    crate::refused(&source("»^a[0..4]"), "not within the list, of length 3");
+    crate::refused(&source("»^a[2..1]"), "not within the list");
+    crate::refused(
+        &source("»^a[0..1]").replace("2 pending", "2 from ^b pending"),
+        "only its changes",
+    );
+}
+
+/// Each state's lists are those of a random earlier state, edited at random.
+#[test]
+fn lists_that_share_at_random_are_read_back_as_they_were() {
+    let mut seed = 1u64;
+    let mut below = |bound: usize| {
+        seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        (seed >> 33) as usize % bound
+    };
+    let mut lists: Vec<Vec<usize>> = vec![(0..12).collect()];
+    for fresh in 12..600 {
+        let back = below(lists.len()).min(below(8));
+        let mut list = lists[lists.len() - 1 - back].clone();
+        match below(6) {
+            0 => list.truncate(list.len().saturating_sub(below(4))),
+            1 => list.insert(below(list.len() + 1), fresh),
+            2 if !list.is_empty() => _ = list.remove(below(list.len())),
+            _ => list.push(fresh),
+        }
+        lists.push(list);
+    }
+    let mut source = String::from("unheap 1\nfunc @f(%c: bool) {\n");
+    for list in &lists {
+        let stores: Vec<_> = list.iter().map(|it| format!("s{it} = ${it}")).collect();
+        let bindings: Vec<_> = list.iter().map(|it| format!("${it} = same {it}")).collect();
+        let [stores, bindings] = [stores, bindings].map(|entries| entries.join(", "));
+        source += &format!("guard %c before 0 pending [{stores}] where [{bindings}]\n");
+    }
+    let printed = settled(&text::parse(&(source.clone() + "return\n}")).unwrap());
+    assert!(printed.len() * 4 < source.len(), "{} from {}", printed.len(), source.len());
+    let module = text::parse(&printed).unwrap();
+    let function = last_function(&module);
+    let states = function.all_insts().filter_map(|inst| function.state_of(inst));
+    for (state, list) in states.map(|state| function.state(state)).zip(&lists) {
+        assert!(state.pending().iter().map(|store| store.0.index()).eq(list.iter().copied()));
+        let recipes = state.bindings().iter().flat_map(|it| function.recipe(it.1).operands());
+        let numbers = recipes.map(|it| function.as_const(it.value().unwrap()).unwrap().as_int());
+        assert!(numbers.eq(list.iter().map(|&number| Some(number as i64))));
+    }
+}

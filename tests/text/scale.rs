@@ -76,6 +76,59 @@ fn a_million_instructions() {
     round_trips(1_000_000);
 }
 
+/// Bodies in which each of `size` exits holds about `size` things, nearly all of them shared.
+fn sharing_bodies(size: usize) -> Vec<String> {
+    let each = |line: &dyn Fn(usize) -> String| (1..=size).map(line).collect::<String>();
+    let odd_slots = each(&|it| format!("s{},", 2 * it + 1));
+    let nodes = each(&|it| format!("${it} = new Node {{ next = ${} }},", it - 1));
+    vec![
+        // Two lists that grow by turns.
+        "^a0 = state before 0 where [$0 = same null]\n^b0 = state before 0\n".to_owned()
+            + &each(&|it| {
+                let last = it - 1;
+                format!(
+                    "^a{it} = state before 0(${it}) from ^a{last} where [${it} = new Node {{ next = ${last} }}]
+                     ^b{it} = state before 0 from ^b{last} pending [s{it} = {it}] where [${it} = same %c]
+                     guard %c ^a{it}\nguard %c ^b{it}\n"
+                )
+            }),
+        // Long and short prefixes of one list, by turns.
+        format!("^all = state before 0 where [$0 = same null, {nodes}]\n")
+            + &each(&|it| format!("guard %c before 0 where [^all[0..{}]]\n", 1 + it * 7919 % size)),
+        // One list is shared, and the other never.
+        format!("^all = state before 0 pending [{}]\n", each(&|it| format!("s{it} = $x,")))
+            + &each(&|it| {
+                format!("guard %c before 0 pending [^all[0..{size}]] where [$x = same {it}]\n")
+            }),
+        format!(
+            "^odd = live [{odd_slots}]\n^more = live [s0, {odd_slots}]\n^read = slots(reads [{odd_slots}])\n"
+        ) + &each(&|it| {
+            format!("guard %c before {it} live ^odd\nhost look() slots ^read after 0 live ^more\n")
+        }),
+        format!("^caller = frame after 0({})\n", each(&|_| "%c, $x,".to_owned()))
+            + &format!(
+                "^wide = recipe new Row {{ length = {size} }} [{}]\n",
+                each(&|_| "%c,".to_owned())
+            )
+            + &each(&|it| {
+                format!("guard %c before 0 in ^caller where [$x = ^wide, $y = same {it}]\n")
+            }),
+    ]
+}
+
+/// Written out, each would take gigabytes, and reading or verifying it so would take many minutes.
+#[test]
+fn what_exits_share_is_printed_read_and_verified_once() {
+    for body in sharing_bodies(12_000) {
+        let source = format!(
+            "unheap 1\nlayout Node {{ next: ref immutable }}\nlayout Row {{ items: [bool] }}
+             host look() only writes [io]\nfunc @f(%c: bool) {{\n{body}return\n}}"
+        );
+        let printed = settled(&text::parse(&source).unwrap());
+        assert!(printed.len() < 3 * source.len(), "{} from {}", printed.len(), source.len());
+    }
+}
+
 #[test]
 fn deep_brackets_are_refused() {
     for bracket in ["(", "[", "{", "any<"] {

@@ -212,3 +212,29 @@ fn a_function_of_another_module() {
         assert_eq!(error.message(), "layout0 is not declared in this module");
     }
 }
+
+#[test]
+fn a_state_that_shares_a_long_list_is_held_to_its_own_part_of_it() {
+    let stores: String = (10..30).map(|slot| format!("s{slot} = 0, ")).collect();
+    let names: String = (0..20).map(|name| format!("${name} = same null, ")).collect();
+    let long = format!(
+        "guard %b before 0 / %late = add 1, 2 / ^all = state before 0 pending [{stores}s30 = $z, s31 = %late] \
+         where [{names}$y = same $z, $z = same 1] / guard %b ^all"
+    );
+    let refused =
+        |rest: &str, cause: &str| refused_body(&format!("{long} / {rest} / return"), cause);
+    refused("»guard %b before 0 where [^all[0..21]]", "`$z` has no recipe");
+    refused("»guard %b before 0($y) where [^all[0..20]]", "`$y` has no recipe");
+    refused("»guard %b before 0 pending [^all[0..21]] where [^all[0..20]]", "`$z` has no recipe");
+    refused("»guard %b before 0 pending [^all[0..22], s10 = 1] where [^all[0..22]]", "two pending");
+    refused("»call @callee(1) base s29 after 0 pending [^all[0..20]]", "store to s29 cannot be");
+    let split = format!("branch %b, left, right / right: / »exit ^all / left: / {long} / return");
+    // The definition of `^all` must stand above both of its uses.
+    let (definition, _) = long[long.find("^all =").unwrap()..].split_once(" / ").unwrap();
+    let split = format!("{definition} / {}", split.replacen(&format!("{definition} / "), "", 1));
+    refused_body(&split, "`late` is not defined on every path");
+    let fine = format!("{long} / call @callee(1) base s30 after 0 pending [^all[0..20]] / return");
+    let source =
+        format!("{}func @f(%b: bool) {{\n{}\n}}", crate::DECLARATIONS, fine.replace(" / ", "\n"));
+    unheap::text::parse(&source).unwrap();
+}

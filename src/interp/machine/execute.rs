@@ -85,7 +85,8 @@ impl<H: Host> Executor<'_, H> {
         }
     }
 
-    /// No guard bears on a constant, so an operation that misuses one is plainly undefined.
+    /// The checker blames a wrong type on a relaxed guard. No guard protects a constant, so a wrong one
+    /// is reported as plain undefined behaviour.
     #[cold]
     fn classify(&self, fault: Fault) -> Fault {
         let is_constant =
@@ -153,7 +154,7 @@ impl<H: Host> Executor<'_, H> {
             }
             Op::GetStack(slot, ty) => self.host.get_stack(self.slot(slot), ty.repr())?,
             Op::Assume(ty) => {
-                // The host's word is the one claim that holds whichever guards were passed.
+                // A run that goes on past failed guards ignores other claims, but an `assume` must hold.
                 require!(
                     !self.ignores_claims || self.has_type(first, ty)?,
                     Undefined,
@@ -362,7 +363,7 @@ impl<H: Host> Executor<'_, H> {
     #[inline(always)]
     fn go_on(&mut self, step: &Step) {
         match step.edges.of(&self.code.edges).first() {
-            Some(normal) => self.position = self.code.starts[normal.target.index()] as usize,
+            Some(normal) => self.position = self.code.starts[normal.target] as usize,
             None => self.position += 1,
         }
     }
@@ -382,7 +383,7 @@ impl<H: Host> Executor<'_, H> {
                 self.registers[to as usize] = self.registers[from as usize];
             }
         }
-        self.position = self.code.starts[transfer.target.index()] as usize;
+        self.position = self.code.starts[transfer.target] as usize;
         None
     }
 

@@ -21,17 +21,16 @@ pub(super) struct Permit<'m> {
     /// The objects that it has made, with which it may do anything.
     pub(super) born: FxHashSet<u64>,
     /// `None` for a closure, which may touch whatever its own code reaches.
-    pub(super) reach: Option<Reach>,
+    pub(super) scope: Option<Scope>,
 }
 
-/// The objects and slots that a host operation may touch, in the order that it sees them.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Reach {
+/// The objects and slots that a hook may touch.
+#[derive(Debug)]
+pub(super) struct Scope {
     /// What it may keep or store anywhere.
-    pub(super) outside: Vec<Datum>,
-    pub(super) readable: Vec<Datum>,
-    pub(super) writable: Vec<Datum>,
-    pub(super) returnable: Vec<Datum>,
+    pub(super) outside: FxHashSet<Datum>,
+    pub(super) readable: FxHashSet<Datum>,
+    pub(super) writable: FxHashSet<Datum>,
     pub(super) slots_read: SlotSet,
     pub(super) slots_written: SlotSet,
 }
@@ -53,10 +52,10 @@ impl<H: Heap> Model<'_, H> {
                 "`{name}` reads `{what}`, of a class that it does not declare"
             );
             let reached = permit
-                .reach
+                .scope
                 .as_ref()
                 .zip(object)
-                .is_none_or(|(reach, object)| reach.readable.contains(&object));
+                .is_none_or(|(scope, object)| scope.readable.contains(&object));
             require!(
                 reached,
                 FalseDeclaration,
@@ -81,14 +80,14 @@ impl<H: Heap> Model<'_, H> {
                 FalseDeclaration,
                 "`{name}` writes `{what}`, of a class that it does not declare"
             );
-            let Some(reach) = &permit.reach else { continue };
-            let reached = object.is_none_or(|object| reach.writable.contains(&object));
+            let Some(scope) = &permit.scope else { continue };
+            let reached = object.is_none_or(|object| scope.writable.contains(&object));
             require!(
                 reached,
                 FalseDeclaration,
                 "`{name}` writes `{what}` of an object that it is not declared to write"
             );
-            self.permit_keeping(permit, value, &reach.outside, "stores")?;
+            self.permit_keeping(permit, value, &scope.outside, "stores")?;
         }
         Ok(())
     }
@@ -98,7 +97,7 @@ impl<H: Heap> Model<'_, H> {
         &self,
         permit: &Permit<'_>,
         value: Datum,
-        allowed: &[Datum],
+        allowed: &FxHashSet<Datum>,
         verb: &str,
     ) -> Result<(), Fault> {
         let object = self.object_in(value).filter(|object| !permit.born.contains(&object.bits()));
@@ -145,15 +144,15 @@ impl<H: Heap> Model<'_, H> {
     }
 
     fn hook(&self) -> Option<&Permit<'_>> {
-        self.permits.last().filter(|permit| permit.reach.is_some())
+        self.permits.last().filter(|permit| permit.scope.is_some())
     }
 
     fn permit_slot(&self, slot: usize, value: Option<Datum>) -> Result<(), Fault> {
-        let Some(permit @ Permit { reach: Some(reach), .. }) = self.hook() else { return Ok(()) };
+        let Some(permit @ Permit { scope: Some(scope), .. }) = self.hook() else { return Ok(()) };
         let (allowed, verb) = if value.is_some() {
-            (&reach.slots_written, "writes")
+            (&scope.slots_written, "writes")
         } else {
-            (&reach.slots_read, "reads")
+            (&scope.slots_read, "reads")
         };
         let name = permit.decl.name();
         require!(
@@ -161,7 +160,7 @@ impl<H: Heap> Model<'_, H> {
             FalseDeclaration,
             "`{name}` {verb} slot {slot}, which it does not declare"
         );
-        value.map_or(Ok(()), |value| self.permit_keeping(permit, value, &reach.outside, "stores"))
+        value.map_or(Ok(()), |value| self.permit_keeping(permit, value, &scope.outside, "stores"))
     }
 }
 

@@ -257,6 +257,7 @@ impl<H: Heap> Model<'_, H> {
             self.show_list(view, &exit.values[frame.values.clone()], |_| true);
             view.say(format_args!(")\n"));
         }
+        self.charge(exit.frames.len() + exit.values.len())?;
         let (facts, mut live) = (&self.script.facts, SlotSet::new());
         exit.live.iter().for_each(|listed| live.union_with(listed));
         if self.closure_stacks.is_empty() {

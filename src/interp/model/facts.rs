@@ -8,8 +8,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::heap::change_family;
 use crate::ir::{
-    Const, Func, Function, HeapClass, Layout, Module, Op, ResultType, Slot, SlotInfo, Storage, Tag,
-    Type,
+    Const, EntitySet, Func, Function, HeapClass, Layout, Module, Op, ResultType, Slot, SlotInfo,
+    Storage, Tag, Type,
 };
 
 /// For how many slots a function is searched for the type that the slot must start with.
@@ -169,7 +169,7 @@ fn entry_types(function: &Function) -> FxHashMap<Slot, Type> {
 
 /// The type of a read that no store to the slot comes before, on some path from the entry.
 fn type_read_on_entry(function: &Function, slot: Slot) -> Option<Type> {
-    let mut seen = vec![false; function.block_bound()];
+    let mut seen = EntitySet::new();
     let mut work = vec![function.entry()];
     while let Some(block) = work.pop() {
         match function.insts(block).map(|inst| function.op(inst)).find(|op| op.slot() == Some(slot))
@@ -178,7 +178,7 @@ fn type_read_on_entry(function: &Function, slot: Slot) -> Option<Type> {
             Some(_) => {}
             None => {
                 let targets = function.edges(block).iter().map(|&edge| function.target(edge));
-                work.extend(targets.filter(|it| !std::mem::replace(&mut seen[it.index()], true)));
+                work.extend(targets.filter(|&target| seen.insert(target)));
             }
         }
     }

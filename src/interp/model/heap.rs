@@ -1,8 +1,12 @@
 //! The memory under the model host.
 
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
 use crate::interp::fault::require;
 use crate::interp::{Datum, Fault, FaultKind, Host};
-use crate::ir::{Const, Field, FieldRole, Global, Layout, Module, Outside, Repr, Tag};
+use crate::ir::{Const, Field, FieldRole, Global, Layout, Module, Outside, Repr, SideTable, Tag};
 
 /// The most fields and elements of one run, some 256 MB.
 const MAX_CELLS: usize = 1 << 24;
@@ -37,7 +41,8 @@ struct Object {
     frozen: bool,
     /// Where its fixed fields start in the cells.
     fields: usize,
-    optional: Vec<(Field, Datum)>,
+    /// Its optional fields that are present, by the number of their addition.
+    optional: BTreeMap<u64, Field>,
     elements: Vec<Datum>,
 }
 
@@ -49,8 +54,11 @@ pub(super) struct CheckedHeap<'m> {
     cells: Vec<Datum>,
     /// Objects and their elements, which count toward the limit with the cells.
     other_cells: usize,
-    globals: Vec<Datum>,
-    outsides: Vec<Datum>,
+    /// By object and optional field: the number of the addition, and the value.
+    optional: FxHashMap<(usize, Field), (u64, Datum)>,
+    additions: u64,
+    globals: SideTable<Global, Datum>,
+    outsides: SideTable<Outside, Datum>,
     /// `None` for a dead one.
     slots: Vec<Option<Datum>>,
 }
@@ -71,8 +79,10 @@ impl<'m> CheckedHeap<'m> {
             objects: Vec::with_capacity(32),
             cells: Vec::with_capacity(128),
             other_cells: 0,
-            globals: vec![Datum::NULL; module.globals().len()],
-            outsides: vec![Datum::NULL; module.outsides().len()],
+            optional: FxHashMap::default(),
+            additions: 0,
+            globals: SideTable::with_default(Datum::NULL),
+            outsides: SideTable::with_default(Datum::NULL),
             slots: Vec::new(),
         }
     }
@@ -105,7 +115,7 @@ impl<'m> CheckedHeap<'m> {
 
     fn default_of(&self, field: Field) -> Datum {
         match self.module.field(field).default() {
-            Const::Outside(outside) => self.outsides[outside.index()],
+            Const::Outside(outside) => self.outsides[outside],
             constant => Datum::constant(constant).unwrap_or(Datum::NULL),
         }
     }
@@ -133,7 +143,7 @@ fn element(elements: &mut [Datum], index: i64) -> Result<&mut Datum, Fault> {
 
 impl Host for CheckedHeap<'_> {
     fn outside(&mut self, outside: Outside) -> Result<Datum, Fault> {
-        Ok(self.outsides[outside.index()])
+        Ok(self.outsides[outside])
     }
 
     fn has_layout(&mut self, object: Datum, layout: Layout) -> Result<bool, Fault> {
@@ -159,13 +169,12 @@ impl Host for CheckedHeap<'_> {
     }
 
     fn load(&mut self, object: Datum, field: Field) -> Result<Datum, Fault> {
-        let owner = &self.objects[self.owner(object, field)?];
+        let owner = self.owner(object, field)?;
         Ok(match self.module.field(field).position() {
-            Some(position) => self.cells[owner.fields + position],
-            None => match owner.optional.iter().find(|entry| entry.0 == field) {
-                Some(entry) => entry.1,
-                None => self.default_of(field),
-            },
+            Some(position) => self.cells[self.objects[owner].fields + position],
+            None => {
+                self.optional.get(&(owner, field)).map_or_else(|| self.default_of(field), |it| it.1)
+            }
         })
     }
 
@@ -177,7 +186,7 @@ impl Host for CheckedHeap<'_> {
             self.cells[cell] = value;
             return Ok(());
         }
-        let present = owner.optional.iter().any(|entry| entry.0 == field);
+        let present = self.has_field(object, field)?;
         require!(present, Undefined, "`{}` is stored while absent", decl.name());
         self.add_field(object, field, value)
     }
@@ -199,20 +208,27 @@ impl Host for CheckedHeap<'_> {
     }
 
     fn has_field(&mut self, object: Datum, field: Field) -> Result<bool, Fault> {
-        Ok(self.objects[self.owner(object, field)?].optional.iter().any(|entry| entry.0 == field))
+        Ok(self.optional.contains_key(&(self.owner(object, field)?, field)))
     }
 
     fn add_field(&mut self, object: Datum, field: Field, value: Datum) -> Result<(), Fault> {
-        let optional = &mut self.mutable_owner(object, field)?.optional;
-        match optional.iter_mut().find(|entry| entry.0 == field) {
-            Some(entry) => entry.1 = value,
-            None => optional.push((field, value)),
-        }
+        self.mutable_owner(object, field)?;
+        let owner = object.bits() as usize;
+        let entry = self.optional.entry((owner, field)).or_insert_with(|| {
+            self.additions += 1;
+            self.objects[owner].optional.insert(self.additions, field);
+            (self.additions, value)
+        });
+        entry.1 = value;
         Ok(())
     }
 
     fn remove_field(&mut self, object: Datum, field: Field) -> Result<(), Fault> {
-        self.mutable_owner(object, field)?.optional.retain(|entry| entry.0 != field);
+        self.mutable_owner(object, field)?;
+        let owner = object.bits() as usize;
+        if let Some((addition, _)) = self.optional.remove(&(owner, field)) {
+            self.objects[owner].optional.remove(&addition);
+        }
         Ok(())
     }
 
@@ -235,9 +251,12 @@ impl Host for CheckedHeap<'_> {
         }
         let changed = &mut self.objects[object.bits() as usize];
         (changed.layout, changed.fields) = (Some(layout), start);
-        changed
-            .optional
-            .retain(|entry| module.is_sublayout(layout, module.field(entry.0).layout()));
+        let is_lost = |_: &u64, field: &mut Field| {
+            !module.is_sublayout(layout, module.field(*field).layout())
+        };
+        for (_, field) in changed.optional.extract_if(.., is_lost) {
+            self.optional.remove(&(object.bits() as usize, field));
+        }
         self.reserve(0)
     }
 
@@ -252,11 +271,11 @@ impl Host for CheckedHeap<'_> {
     }
 
     fn load_global(&mut self, global: Global) -> Result<Datum, Fault> {
-        Ok(self.globals[global.index()])
+        Ok(self.globals[global])
     }
 
     fn store_global(&mut self, global: Global, value: Datum) -> Result<(), Fault> {
-        self.globals[global.index()] = value;
+        self.globals[global] = value;
         Ok(())
     }
 
@@ -295,8 +314,8 @@ impl Heap for CheckedHeap<'_> {
     }
 
     fn optional_fields(&self, object: Datum, fields: &mut Vec<Field>) {
-        let present = self.object(object).into_iter().flat_map(|object| &object.optional);
-        fields.extend(present.map(|entry| entry.0));
+        let present = self.object(object).into_iter().flat_map(|object| object.optional.values());
+        fields.extend(present);
     }
 
     fn resize(&mut self, object: Datum, length: usize) -> Result<(), Fault> {
@@ -313,6 +332,6 @@ impl Heap for CheckedHeap<'_> {
     }
 
     fn bind_outside(&mut self, outside: Outside, object: Datum) {
-        self.outsides[outside.index()] = object;
+        self.outsides[outside] = object;
     }
 }

@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::access::{Permit, Reach};
+use super::access::Permit;
 use super::facts::first_reads;
 use super::log::SlotValues;
-use super::operations::Operation;
+use super::operations::{Operation, Reach};
 use super::script::{Observer, Seen, Sightings};
 use super::stack::Stack;
 use super::values::{Supply, held_as, number};
@@ -200,6 +200,7 @@ impl<'m, H: Heap> Model<'m, H> {
                 self.write_object(object, layout, classes, supply)?;
             }
         }
+        self.charge(module.globals().len())?;
         for global in module.globals() {
             if covers(module, classes, module.global(global).class()) && supply.random.one_in(3) {
                 let value = self.make(module.global(global).ty(), supply)?;
@@ -232,6 +233,7 @@ impl<'m, H: Heap> Model<'m, H> {
         let module = self.module;
         let may_write = |field: Field| covers(module, classes, module.field(field).class());
         for &field in module.ancestors(layout).flat_map(|owner| module.own_fields(owner)) {
+            self.charge(1)?;
             if module.field(field).is_mutable() && may_write(field) && supply.random.one_in(2) {
                 self.write_field_at_random(object, layout, field, classes, supply)?;
             }
@@ -322,7 +324,7 @@ impl<'m, H: Heap> Model<'m, H> {
                 for &ty in module.func(callee).params().iter().skip(1) {
                     args.push(self.make(ty, supply)?);
                 }
-                self.permits.push(Permit { decl, born: Default::default(), reach: None });
+                self.permits.push(Permit { decl, born: Default::default(), scope: None });
                 self.closure_stacks.push(Stack::default());
                 self.quiet += u32::from(!operation.has_effect);
                 let (stop, results) = self.drive(callee, &args)?;

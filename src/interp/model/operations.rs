@@ -5,7 +5,7 @@
 
 use std::sync::LazyLock;
 
-use super::access::{Permit, Reach};
+use super::access::{Permit, Scope};
 use super::log::{EntryKind, SlotValues};
 use super::script::Observer;
 use super::view::{Naming, View, covers};
@@ -22,6 +22,16 @@ const MAX_KEPT: usize = 12;
 
 static UNKNOWN: LazyLock<HostOpDecl> =
     LazyLock::new(|| HostOpDecl::new("a function without a body"));
+
+/// The objects that an operation may touch, each list in the order in which it sees them.
+#[derive(Default)]
+pub(super) struct Reach {
+    /// What it may keep or store anywhere.
+    pub(super) outside: Vec<Datum>,
+    readable: Vec<Datum>,
+    pub(super) writable: Vec<Datum>,
+    pub(super) returnable: Vec<Datum>,
+}
 
 /// One execution of an operation.
 pub(super) struct Operation<'m, 'a> {
@@ -236,7 +246,8 @@ impl<'m, H: Heap> Model<'m, H> {
         self.show_slots(&mut view, &slots, true);
         self.show_world(&mut view, reads, has_effect)?;
         let mut outside = view.objects.clone();
-        if reads.is_empty() {
+        if reads.is_empty() && self.may_use_objects(operation) {
+            self.charge(self.initial.len())?;
             outside.extend_from_slice(&self.initial);
         }
         operation.args_used(ArgUse::READ).for_each(|(_, arg)| self.reach(&mut view, arg));
@@ -256,6 +267,17 @@ impl<'m, H: Heap> Model<'m, H> {
             self.close_view(view);
         }
         Ok((reach, slots, Random::new(seed)))
+    }
+
+    /// Whether it may have a use for an object that it was not given: to return, throw, store or pass on.
+    fn may_use_objects(&self, operation: &Operation<'_, '_>) -> bool {
+        let (function, decl) = (operation.function, operation.decl);
+        function.results(operation.inst).any(|result| function.repr(result).is_managed())
+            || operation.args.iter().any(|arg| arg.repr().is_managed())
+            || decl.may_throw()
+            || !self.scenario.hooks.is_empty()
+            || decl.writes().iter().any(|&class| class != HeapClass::IO)
+            || !(operation.slots_written.is_empty() && operation.slots_maybe_written.is_empty())
     }
 
     /// The arguments with this usage and what the operation can read its way to from them, and then
@@ -301,25 +323,31 @@ impl<'m, H: Heap> Model<'m, H> {
         &mut self,
         op: HostOp,
         operation: &Operation<'m, '_>,
-        mut reach: Reach,
+        reach: Reach,
         results: &mut Vec<Datum>,
     ) -> Result<Completion, Fault> {
         let hook = self.scenario.hooks[&op].clone();
         let &Operation { decl, inst, first_slot, args, .. } = operation;
-        reach.slots_read = operation.slots_read.clone();
-        reach.slots_written = operation.slots_maybe_written.clone();
-        reach.slots_written.union_with(&operation.slots_written);
+        let mut scope = Scope {
+            outside: reach.outside.into_iter().collect(),
+            readable: reach.readable.into_iter().collect(),
+            writable: reach.writable.into_iter().collect(),
+            slots_read: operation.slots_read.clone(),
+            slots_written: operation.slots_maybe_written.clone(),
+        };
+        scope.slots_written.union_with(&operation.slots_written);
         // Killing the slots that it surely writes shows whether the hook does write them.
         let must_write: Vec<_> = operation
             .slots_written
             .below(self.slot_bound)
-            .filter(|&slot| !reach.slots_read.contains(slot))
+            .filter(|&slot| !scope.slots_read.contains(slot))
             .collect();
         must_write.iter().for_each(|slot| self.kill_stack(slot.index()));
         self.wrapped.clear();
-        self.permits.push(Permit { decl, born: Default::default(), reach: Some(reach.clone()) });
+        self.permits.push(Permit { decl, born: Default::default(), scope: Some(scope) });
         let completion = hook(&mut HostCall { op, inst, first_slot, args, results }, self);
         let mut permit = self.permits.pop().expect("it was pushed above");
+        let scope = permit.scope.take().expect("a hook has one");
         let (completion, name) = (completion?, decl.name());
 
         require!(completion != Completion::Suspended, Unsupported, "the hook of `{name}` suspends");
@@ -332,7 +360,7 @@ impl<'m, H: Heap> Model<'m, H> {
         if let Completion::Threw(exception) | Completion::Invalidated(Some(exception)) = completion
         {
             require!(decl.may_throw(), FalseDeclaration, "`{name}` throws");
-            self.permit_keeping(&permit, exception, &reach.outside, "throws")?;
+            self.permit_keeping(&permit, exception, &scope.outside, "throws")?;
         }
         for slot in must_write {
             require!(
@@ -344,9 +372,10 @@ impl<'m, H: Heap> Model<'m, H> {
         if !decl.may_allocate() {
             permit.born.clear();
         }
-        results.iter().try_for_each(|&result| {
-            self.permit_keeping(&permit, result, &reach.returnable, "returns")
-        })?;
+        let returnable = reach.returnable.into_iter().collect();
+        results
+            .iter()
+            .try_for_each(|&result| self.permit_keeping(&permit, result, &returnable, "returns"))?;
         Ok(completion)
     }
 }

@@ -71,15 +71,13 @@ impl RawMemory {
         self.bytes.len()
     }
 
-    /// The bytes within these classes that are not as they started.
-    pub(super) fn changed<'a>(
-        &'a self,
-        module: &'a Module,
-        classes: &'a [HeapClass],
-    ) -> impl Iterator<Item = (u64, u8)> + 'a {
+    /// The bytes that are not as they started, of the classes that `is_seen` accepts.
+    pub(super) fn changed(
+        &self,
+        is_seen: impl Fn(HeapClass) -> bool,
+    ) -> impl Iterator<Item = (u64, u8)> {
         self.bytes.iter().filter_map(move |(&address, &(byte, class))| {
-            (byte != initial_byte(address) && super::view::covers(module, classes, class))
-                .then_some((address, byte))
+            (byte != initial_byte(address) && is_seen(class)).then_some((address, byte))
         })
     }
 }

@@ -11,7 +11,8 @@ use crate::ir::{Field, HeapClass, Layout, Module, Outside, Repr};
 
 pub(super) const EVERYTHING: &[HeapClass] = &[HeapClass::ALL];
 
-/// Which objects go by a name that lasts, and not by the order in which the view meets them.
+/// Which objects are shown by a name that is the same throughout the run. The others are numbered in the
+/// order in which the view meets them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Naming {
     /// Those that existed before the run.
@@ -275,8 +276,8 @@ impl<H: Heap> Model<'_, H> {
     /// Shows what outside code can read in these classes: globals, raw memory, the objects that
     /// existed before the run, and those that host operations have kept.
     ///
-    /// An observer that may be dropped or merged with its twin, which `has_effect` rules out, sees a
-    /// kept object only if it reads where that was put.
+    /// Passes may drop or merge an observer without an effect, as long as no class that it reads is
+    /// written in between. So it sees a kept object only if the operation that kept it writes one.
     pub(super) fn show_world(
         &mut self,
         view: &mut View,
@@ -284,20 +285,8 @@ impl<H: Heap> Model<'_, H> {
         has_effect: bool,
     ) -> Result<(), Fault> {
         let module = self.module;
-        for global in
-            module.globals().filter(|&it| covers(module, reads, module.global(it).class()))
-        {
-            view.say(format_args!("global {} = ", module.global(global).name()));
-            let value = self.heap.load_global(global)?;
-            self.show(view, value, true);
-            view.say(format_args!("\n"));
-        }
-        self.charge(module.globals().len() + self.raw.stored_bytes())?;
-        for (address, byte) in self.raw.changed(module, reads) {
-            view.put(mix(address, byte.into()), format_args!("byte {address:#x} = {byte}\n"));
-        }
         if !reads.is_empty() {
-            (0..self.initial.len()).for_each(|at| self.reach(view, self.initial[at]));
+            self.show_memory(view, reads)?;
         }
         for at in 0..self.kept.len() {
             let (object, written) = self.kept[at];
@@ -308,5 +297,23 @@ impl<H: Heap> Model<'_, H> {
             }
         }
         self.expand(view, reads)
+    }
+
+    fn show_memory(&mut self, view: &mut View, reads: &[HeapClass]) -> Result<(), Fault> {
+        let module = self.module;
+        self.charge(module.globals().len() + self.raw.stored_bytes())?;
+        for global in
+            module.globals().filter(|&it| covers(module, reads, module.global(it).class()))
+        {
+            view.say(format_args!("global {} = ", module.global(global).name()));
+            let value = self.heap.load_global(global)?;
+            self.show(view, value, true);
+            view.say(format_args!("\n"));
+        }
+        for (address, byte) in self.raw.changed(|class| covers(module, reads, class)) {
+            view.put(mix(address, byte.into()), format_args!("byte {address:#x} = {byte}\n"));
+        }
+        (0..self.initial.len()).for_each(|at| self.reach(view, self.initial[at]));
+        Ok(())
     }
 }

@@ -1,38 +1,69 @@
 //! The rules of frame states.
+//!
+//! States share frames, recipes and the beginnings of their lists, and the work here follows what is
+//! stored, not what each state holds. The states whose bindings start at one address form a *family*.
+//! Its longest list is checked in full. A shorter one is then valid if it is long enough to bind every
+//! name that its own state uses.
 
-use petgraph::algo::toposort;
-use petgraph::graph::{DiGraph, NodeIndex};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
+use super::bindings::{Bindings, Need, distinct_names, repeated};
 use crate::ir::error::ensure;
 use crate::ir::{
-    Error, Field, FieldRole, Function, Inst, Layout, Module, Operand, RecipeData, Repr, Resume,
-    Slot, State, StateRule, Virtual,
+    EntitySet, Error, Frame, Function, Inst, Module, Operand, Place, Resume, SideTable, Slot,
+    SlotAccess, State, StateRule, Virtual,
 };
 
 /// The most frames of one state.
 pub(crate) const MAX_FRAME_DEPTH: usize = 1024;
 
-/// Checks each state once, however many instructions hold it.
-pub(super) struct Checked {
-    done: Vec<bool>,
-    /// For each name, the last state that bound it and the position of the binding.
-    bound: Vec<Option<(State, u32)>>,
+/// What is known of a frame together with its parents.
+#[derive(Clone, Default)]
+struct FrameFacts {
+    /// Zero until the frame has been checked.
+    depth: usize,
+    /// The names that the frame itself holds, each once.
+    names: SmallVec<[Virtual; 4]>,
+    /// The family for which `need` was last worked out, counted from 1.
+    family: u32,
+    need: Need,
 }
 
-impl Checked {
-    pub(super) fn new(function: &Function) -> Self {
-        Self {
-            done: vec![false; function.state_bound()],
-            bound: vec![None; function.virtual_bound()],
-        }
+/// What is known of the lists of pending stores that start at one address, as far as any was seen.
+#[derive(Default)]
+struct PendingFacts {
+    positions: std::collections::BTreeMap<Slot, usize>,
+    /// For each prefix, its highest slot.
+    highest: Vec<Slot>,
+    /// Each name with the position of the first store of it, in order.
+    names: Vec<(usize, Virtual)>,
+    named: rustc_hash::FxHashSet<Virtual>,
+    /// The family for which `needs` were worked out, and the need of each prefix of `names`.
+    family: u32,
+    needs: Vec<Need>,
+}
+
+pub(super) struct States<'a> {
+    module: &'a Module,
+    function: &'a Function,
+    /// Each state that is in use, with the first instruction that holds it.
+    used: Vec<(State, Inst)>,
+    seen: EntitySet<State>,
+    frames: SideTable<Frame, FrameFacts>,
+    /// For the long lists, by address.
+    pending: FxHashMap<usize, PendingFacts>,
+}
+
+impl<'a> States<'a> {
+    pub(super) fn new(module: &'a Module, function: &'a Function) -> Self {
+        let (used, seen, frames, pending) = Default::default();
+        Self { module, function, used, seen, frames, pending }
     }
 
-    pub(super) fn check(
-        &mut self,
-        module: &Module,
-        function: &Function,
-        inst: Inst,
-    ) -> Result<(), Error> {
+    /// Checks the rules between an instruction and its state, and those that need no bindings.
+    pub(super) fn check_use(&mut self, inst: Inst) -> Result<(), Error> {
+        let function = self.function;
         let (name, rule) = (function.op(inst).name(), function.op(inst).state_rule());
         let Some(state) = function.state_of(inst) else {
             ensure!(rule != StateRule::RequiredBefore, "`{name}` needs a frame state");
@@ -40,16 +71,18 @@ impl Checked {
         };
         ensure!(rule != StateRule::Never, "`{name}` takes no frame state");
         let data = function.state(state);
+        if self.seen.insert(state) {
+            self.used.push((state, inst));
+            self.check_frames(state)?;
+            self.check_pending(data.pending())?;
+        }
         let before = function.frame(data.frame()).resume() == Resume::Before;
         if rule == StateRule::OptionalAfter {
             ensure!(!before, "the frame state of a call must resume after its token");
-            let access = function.slot_access(inst, module);
-            for &(slot, _) in data.pending() {
-                let written = access.may_write().contains(slot) || access.writes().contains(slot);
-                ensure!(
-                    !written,
-                    "the store to {slot} cannot be pending, since the call may write that slot"
-                );
+            let access = function.slot_access(inst, self.module);
+            if let Some(slot) = self.pending_and_written(data.pending(), &access) {
+                let cause = "cannot be pending, since the call may write that slot";
+                return Err(Error::new(format!("the store to {slot} {cause}")));
             }
         } else {
             ensure!(before, "the frame state of `{name}` must resume before its token");
@@ -58,201 +91,153 @@ impl Checked {
                 "`{name}` takes a frame state or an exception edge, not both"
             );
         }
-        if std::mem::replace(&mut self.done[state.index()], true) {
-            return Ok(());
-        }
-        for (position, &(name, _)) in data.bindings().iter().enumerate() {
-            let earlier = self.bound[name.index()].replace((state, position as u32));
-            ensure!(earlier.is_none_or(|earlier| earlier.0 != state), "{name} is bound twice");
-        }
-        Scope { module, function, state, bound: &self.bound, reprs: Vec::new() }.check()
+        Ok(())
     }
-}
 
-struct Scope<'a> {
-    module: &'a Module,
-    function: &'a Function,
-    state: State,
-    bound: &'a [Option<(State, u32)>],
-    /// What each binding yields.
-    reprs: Vec<Repr>,
-}
-
-impl Scope<'_> {
-    fn check(mut self) -> Result<(), Error> {
-        let (function, data) = (self.function, self.function.state(self.state));
-        for (depth, frame) in function.frames(self.state).enumerate() {
-            ensure!(depth < MAX_FRAME_DEPTH, "the frames nest past the limit of {MAX_FRAME_DEPTH}");
-            let frame = function.frame(frame);
+    fn check_frames(&mut self, state: State) -> Result<(), Error> {
+        let function = self.function;
+        let new = function.frames(state).take_while(|&frame| self.frames[frame].depth == 0);
+        for frame in new.collect::<SmallVec<[Frame; 4]>>().into_iter().rev() {
+            let data = function.frame(frame);
+            let depth = 1 + data.parent().map_or(0, |parent| self.frames[parent].depth);
             ensure!(
-                depth == 0 || frame.resume() != Resume::Before,
+                depth <= MAX_FRAME_DEPTH,
+                "the frames nest past the limit of {MAX_FRAME_DEPTH}"
+            );
+            ensure!(
+                data.parent()
+                    .is_none_or(|parent| function.frame(parent).resume() != Resume::Before),
                 "a parent frame must resume after its token"
             );
-            for operand in frame.values() {
-                if let Operand::Virtual(name) = *operand {
-                    self.binding(name)?;
-                }
-            }
-        }
-        self.infer_reprs()?;
-        for &(slot, operand) in data.pending() {
-            ensure!(
-                !function.slots().aliased().contains(slot),
-                "the store to {slot} cannot be pending, since that slot is aliased"
-            );
-            self.repr(operand)?;
-        }
-        if let Some(slot) = repeated::<Slot>(data.pending().iter().map(|store| store.0)) {
-            return Err(Error::new(format!("{slot} has two pending stores")));
-        }
-        data.bindings().iter().try_for_each(|&(_, recipe)| self.recipe(function.recipe(recipe)))
-    }
-
-    fn binding(&self, name: Virtual) -> Result<usize, Error> {
-        match self.bound[name.index()] {
-            Some((state, position)) if state == self.state => Ok(position as usize),
-            _ => Err(Error::new(format!("{name} has no recipe in this state"))),
-        }
-    }
-
-    fn repr(&self, operand: Operand) -> Result<Repr, Error> {
-        match operand {
-            Operand::Value(value) => Ok(self.function.repr(value)),
-            Operand::Virtual(name) => Ok(self.reprs[self.binding(name)?]),
-            Operand::Pinned(_) => Err(Error::new("only a frame may hold a pinned value")),
-        }
-    }
-
-    /// Orders the recipes by what must be built first, which also finds the cycles that cannot be.
-    fn infer_reprs(&mut self) -> Result<(), Error> {
-        let bindings = self.function.state(self.state).bindings();
-        let mut needs = DiGraph::<(), ()>::with_capacity(bindings.len(), 0);
-        bindings.iter().for_each(|_| _ = needs.add_node(()));
-        for (position, &(_, recipe)) in bindings.iter().enumerate() {
-            let mut need = |operand| {
-                if let Operand::Virtual(name) = operand {
-                    needs.add_edge(
-                        NodeIndex::new(self.binding(name)?),
-                        NodeIndex::new(position),
-                        (),
-                    );
-                }
-                Ok::<(), Error>(())
-            };
-            match self.function.recipe(recipe) {
-                RecipeData::Object { fields, .. } => {
-                    for &(field, operand) in fields {
-                        self.module.check(field)?;
-                        if self.module.field(field).is_required() {
-                            need(operand)?;
-                        }
-                    }
-                }
-                other => other.operands().try_for_each(need)?,
-            }
-        }
-        let order = toposort(&needs, None).map_err(|cycle| {
-            let name = bindings[cycle.node_id().index()].0;
-            Error::new(format!("{name} needs itself: a cycle of recipes must pass through a mutable field or an element"))
-        })?;
-        self.reprs = vec![Repr::Ref; bindings.len()];
-        for node in order {
-            self.reprs[node.index()] = match self.function.recipe(bindings[node.index()].1) {
-                RecipeData::Object { .. } => Repr::Ref,
-                RecipeData::Box(..) => Repr::Any,
-                RecipeData::Same(operand) | RecipeData::Choice(_, &[operand, ..]) => {
-                    self.repr(operand)?
-                }
-                RecipeData::Choice(..) => return Err(Error::new("a choice needs an option")),
-            };
+            let names = distinct_names(data.values().iter().copied());
+            self.frames[frame] = FrameFacts { depth, names, ..FrameFacts::default() };
         }
         Ok(())
     }
 
-    fn expect(
-        &self,
-        operand: Operand,
-        wanted: Repr,
-        what: impl std::fmt::Display,
-    ) -> Result<(), Error> {
-        let found = self.repr(operand)?;
-        ensure!(found == wanted, "in a recipe, {what} must be {wanted}, not {found}");
+    fn check_pending(&mut self, stores: &[(Slot, Operand)]) -> Result<(), Error> {
+        let aliased = self.function.slots().aliased();
+        let check = |slot: Slot, operand| {
+            let cause = "cannot be pending, since that slot is aliased";
+            ensure!(!aliased.contains(slot), "the store to {slot} {cause}");
+            ensure!(!matches!(operand, Operand::Pinned(_)), "only a frame may hold a pinned value");
+            Ok(())
+        };
+        let twice = |slot: Slot| Err(Error::new(format!("{slot} has two pending stores")));
+        if stores.len() <= super::SHORT_LIST {
+            stores.iter().try_for_each(|&(slot, operand)| check(slot, operand))?;
+            return repeated(stores.iter().map(|store| store.0)).map_or(Ok(()), twice);
+        }
+        let facts = self.pending.entry(stores.as_ptr().addr()).or_default();
+        for (position, &(slot, operand)) in stores.iter().enumerate().skip(facts.highest.len()) {
+            check(slot, operand)?;
+            facts.positions.insert(slot, position).map_or(Ok(()), |_| twice(slot))?;
+            facts.highest.push(facts.highest.last().map_or(slot, |&highest| highest.max(slot)));
+            if let Operand::Virtual(name) = operand
+                && facts.named.insert(name)
+            {
+                facts.names.push((position, name));
+            }
+        }
         Ok(())
     }
 
-    fn recipe(&self, recipe: RecipeData<'_>) -> Result<(), Error> {
-        match recipe {
-            RecipeData::Object { layout, fields, elements, .. } => {
-                self.object(layout, fields, elements)
-            }
-            RecipeData::Box(tag, payload) => {
-                self.module.check(tag)?;
-                let decl = self.module.tag(tag);
-                let Some(wanted) = decl.payload() else {
-                    return Err(Error::new(format!("tag `{}` has no payload to box", decl.name())));
-                };
-                self.expect(payload, wanted, format_args!("the payload of `{}`", decl.name()))
-            }
-            RecipeData::Choice(selector, options) => {
-                let repr = self.function.repr(selector);
-                ensure!(
-                    repr.is_int() || repr == Repr::Bool,
-                    "a choice's selector must be an integer or a bool, not {repr}"
-                );
-                let wanted = self.repr(options[0])?;
-                options
-                    .iter()
-                    .try_for_each(|&option| self.expect(option, wanted, "every option of a choice"))
-            }
-            RecipeData::Same(_) => Ok(()),
+    /// A slot to which one of these stores is pending, and that the access may write.
+    fn pending_and_written(&self, stores: &[(Slot, Operand)], access: &SlotAccess) -> Option<Slot> {
+        let written = [access.may_write(), access.writes()];
+        if stores.len() <= super::SHORT_LIST {
+            let mut slots = stores.iter().map(|store| store.0);
+            return slots.find(|&slot| written.iter().any(|set| set.contains(slot)));
         }
+        let facts = &self.pending[&stores.as_ptr().addr()];
+        let highest = facts.highest[stores.len() - 1].index();
+        let ranges =
+            written.into_iter().flat_map(|set| set.ranges().take_while(|it| it.start <= highest));
+        let slots =
+            ranges.map(|it| Slot::from_index(it.start)..=Slot::from_index(highest.min(it.end - 1)));
+        let mut pending = slots.flat_map(|slots| facts.positions.range(slots));
+        pending.find(|&(_, &position)| position < stores.len()).map(|(&slot, _)| slot)
     }
 
-    fn object(
-        &self,
-        layout: Layout,
-        fields: &[(Field, Operand)],
-        elements: &[Operand],
+    /// Checks the bindings of the states in use, and that each binds the names that it uses.
+    pub(super) fn check_names(mut self) -> Result<(), Error> {
+        let function = self.function;
+        let list = |used: &(State, Inst)| function.state(used.0).bindings();
+        let address = |used: &(State, Inst)| list(used).first().map(std::ptr::from_ref);
+        let mut used = std::mem::take(&mut self.used);
+        used.sort_by_key(address);
+        let mut bindings = Bindings::new(self.module, function);
+        for (family, members) in (1..).zip(used.chunk_by(|a, b| address(a) == address(b))) {
+            let longest = members.iter().rev().max_by_key(|member| list(member).len());
+            let longest = longest.expect("a family has a member");
+            bindings.check(list(longest)).map_err(|error| error.at(Place::Inst(longest.1)))?;
+            for &(state, inst) in members {
+                let outcome = self.check_needs(state, &bindings, family);
+                outcome.map_err(|error| error.at(Place::Inst(inst)))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn check_needs(
+        &mut self,
+        state: State,
+        bindings: &Bindings<'_>,
+        family: u32,
     ) -> Result<(), Error> {
-        let module = self.module;
-        module.check(layout)?;
-        let name = module.layout(layout).name();
-        let mut required = 0;
-        for &(field, operand) in fields {
-            let decl = module.field(field);
-            let belongs =
-                module.is_sublayout(layout, decl.layout()) && decl.role() != FieldRole::Elements;
-            ensure!(belongs, "a recipe of `{name}` cannot set `{}`", decl.name());
-            self.expect(operand, decl.ty().repr(), format_args!("`{name}.{}`", decl.name()))?;
-            required += usize::from(decl.is_required());
-        }
-        if let Some(field) = repeated(fields.iter().map(|field| field.0)) {
-            return Err(Error::new(format!(
-                "a recipe of `{name}` sets `{}` twice",
-                module.field(field).name()
-            )));
-        }
-        ensure!(
-            required == module.required_fields(layout).len(),
-            "a recipe of `{name}` must set every required field"
-        );
-        match module.array(layout) {
-            Some(array) => {
-                let wanted = module.field(array.elements()).ty().repr();
-                elements.iter().try_for_each(|&element| {
-                    self.expect(element, wanted, format_args!("an element of `{name}`"))
-                })
-            }
-            None if elements.is_empty() => Ok(()),
-            None => Err(Error::new(format!(
-                "a recipe of `{name}` has elements, but the layout has no array part"
-            ))),
-        }
+        let data = self.function.state(state);
+        let length = data.bindings().len();
+        let need = self.need_of_frames(state, bindings, family)?;
+        let need = need.max(self.need_of_pending(data.pending(), bindings, family)?);
+        need.max(bindings.need_of_prefix(length)).check(length)
     }
-}
 
-fn repeated<T: Copy + Ord>(items: impl Iterator<Item = T>) -> Option<T> {
-    let mut items: smallvec::SmallVec<[T; 16]> = items.collect();
-    items.sort_unstable();
-    items.windows(2).find(|pair| pair[0] == pair[1]).map(|pair| pair[0])
+    fn need_of_frames(
+        &mut self,
+        state: State,
+        bindings: &Bindings<'_>,
+        family: u32,
+    ) -> Result<Need, Error> {
+        let mut need = Need::default();
+        let mut stale = SmallVec::<[Frame; 4]>::new();
+        for frame in self.function.frames(state) {
+            if self.frames[frame].family == family {
+                need = self.frames[frame].need;
+                break;
+            }
+            stale.push(frame);
+        }
+        for frame in stale.into_iter().rev() {
+            let facts = &mut self.frames[frame];
+            for &name in &facts.names {
+                need = need.max(bindings.need_of(name)?);
+            }
+            (facts.family, facts.need) = (family, need);
+        }
+        Ok(need)
+    }
+
+    fn need_of_pending(
+        &mut self,
+        stores: &[(Slot, Operand)],
+        bindings: &Bindings<'_>,
+        family: u32,
+    ) -> Result<Need, Error> {
+        if stores.len() <= super::SHORT_LIST {
+            return stores.iter().try_fold(Need::default(), |need, store| match store.1 {
+                Operand::Virtual(name) => Ok(need.max(bindings.need_of(name)?)),
+                _ => Ok(need),
+            });
+        }
+        let facts = self.pending.get_mut(&stores.as_ptr().addr()).expect("the list was checked");
+        if std::mem::replace(&mut facts.family, family) != family {
+            facts.needs.clear();
+        }
+        let count = facts.names.partition_point(|&(position, _)| position < stores.len());
+        for &(_, name) in facts.names[..count].iter().skip(facts.needs.len()) {
+            let so_far = facts.needs.last().copied().unwrap_or_default();
+            facts.needs.push(so_far.max(bindings.need_of(name)?));
+        }
+        Ok(facts.needs[..count].last().copied().unwrap_or_default())
+    }
 }

@@ -163,7 +163,7 @@ impl<'a> Reader<'a> {
             op = with_callee_base(op, cursor.slot()?);
         }
         let has_slots = matches!(op, Op::Host(..)) && cursor.eat("slots");
-        let slots = has_slots.then(|| cursor.slot_access().map(Box::new)).transpose()?;
+        let slots = has_slots.then(|| self.access(cursor)).transpose()?;
         let state = self.state_use(cursor)?;
         if cursor.peek() == "to" && !op.accepts_handler() {
             return Err(cursor.span().fault(format!("`{}` takes no exception edge", op.name())));

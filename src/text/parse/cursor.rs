@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use crate::ir::{Slot, SlotAccess, SlotSet};
-use crate::text::error::{Fault, Span};
 use crate::text::lexer::{Kind, Token, unquote};
+use crate::text::span::{Fault, Span};
 
 pub(super) type Result<T> = std::result::Result<T, Fault>;
 

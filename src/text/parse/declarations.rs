@@ -7,6 +7,7 @@ use crate::ir::{
     LayoutDecl, Module, OutsideDecl, Param, ResultType, TagDecl, TagSet,
 };
 use crate::text::lexer::Kind;
+use crate::text::limits::CopyAllowance;
 use crate::text::spelling::{ARG_USES, COLLECTOR_POLICIES, NARROW_STORAGES};
 use crate::text::{SourceMap, VERSION};
 
@@ -35,7 +36,11 @@ const STEPS: [(&str, Step); 12] = [
     ("func", behaviour),
 ];
 
-pub(super) fn module(mut cursor: Cursor<'_>, map: &mut SourceMap) -> Result<Module> {
+pub(super) fn module(
+    mut cursor: Cursor<'_>,
+    map: &mut SourceMap,
+    mut allowance: CopyAllowance,
+) -> Result<Module> {
     version(&mut cursor)?;
     let items = items(cursor)?;
     let items_of = |wanted| items.iter().filter(move |item| item.0 == wanted).map(|item| item.1);
@@ -51,7 +56,8 @@ pub(super) fn module(mut cursor: Cursor<'_>, map: &mut SourceMap) -> Result<Modu
         }
     }
     for cursor in items_of("func").filter(|cursor| cursor.line_ends_with("{")) {
-        let (function, spans) = lower::function(body::read(cursor, &module)?, &module)?;
+        let (function, spans) =
+            lower::function(body::read(cursor, &module)?, &module, &mut allowance)?;
         let (name, span) = (function.name().into(), spans.name);
         map.functions.insert(name, spans);
         span.blame(module.define(function))?;

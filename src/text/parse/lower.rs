@@ -3,38 +3,43 @@
 //! Blocks are filled in reverse postorder, so in a valid function each reachable use comes after
 //! its definition. In an unreachable block a use may come first if the value's type is stated.
 
-use std::hash::Hash;
-
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::cursor::Result;
-use super::syntax::{self, Body, Use};
+use super::lists::Lists;
+use super::syntax::{self, Body, Item, Use};
 use crate::ir::{
     Block, Editor, Frame, FrameData, Function, Module, NewInst, Op, Operand, Position, Recipe,
-    RecipeData, ResultTypes, State, StateData, Type, Value, Virtual, check_signature, verify,
+    RecipeData, ResultTypes, Slot, SlotOverride, State, Type, Value, Virtual, check_signature,
+    verify,
 };
-use crate::text::error::Span;
+use crate::text::limits::CopyAllowance;
 use crate::text::order::reading_order;
 use crate::text::source_map::FunctionSpans;
+use crate::text::span::Span;
 use crate::text::spelling::canonical;
 
-/// The most entries that a function's states may inherit from others. Without a limit, a short
-/// chain of deltas could ask for any amount of time and memory.
-const MAX_INHERITED: usize = 1 << 27;
-
-pub(super) fn function(body: Body<'_>, module: &Module) -> Result<(Function, FunctionSpans)> {
+pub(super) fn function(
+    body: Body<'_>,
+    module: &Module,
+    allowance: &mut CopyAllowance,
+) -> Result<(Function, FunctionSpans)> {
     let params: Vec<Type> = body.blocks[0].params.iter().map(|param| param.1).collect();
     let mut function = Function::new(&*body.name, &params, &body.results);
+    let mut editor = Editor::batching(&mut function, module);
     let mut lowering = Lowering {
-        editor: Editor::batching(&mut function, module),
+        pending: Lists::new(&mut editor, body.states.len()),
+        bindings: Lists::new(&mut editor, body.states.len()),
+        editor,
         body: &body,
         spans: FunctionSpans { name: body.span, ..FunctionSpans::default() },
         values: vec![None; body.values.entries.len()],
         frames: vec![None; body.frames.len()],
         recipes: vec![None; body.recipes.len()],
         states: vec![None; body.states.len()],
-        inherited: 0,
+        first_with_live: vec![None; body.slot_sets.len()],
+        overrides: vec![None; body.accesses.len()],
+        allowance,
         stand_ins: None,
     };
     lowering.blocks()?;
@@ -68,7 +73,11 @@ struct Lowering<'a> {
     frames: Vec<Option<Frame>>,
     recipes: Vec<Option<Recipe>>,
     states: Vec<Option<State>>,
-    inherited: usize,
+    first_with_live: Vec<Option<Frame>>,
+    overrides: Vec<Option<SlotOverride>>,
+    pending: Lists<Slot, Operand>,
+    bindings: Lists<Virtual, Recipe>,
+    allowance: &'a mut CopyAllowance,
     /// A block whose parameters stand in for values that are used before their definition.
     stand_ins: Option<Block>,
 }
@@ -98,15 +107,16 @@ impl Lowering<'_> {
                 self.editor.set_block_name(block, body.labels.name(label));
             }
             self.editor.set_frequency(block, written.frequency);
-            self.spans.blocks.push(written.span);
+            self.spans.blocks[block] = Some(written.span);
             self.check(written.span)?;
         }
         for (index, written) in body.blocks.iter().enumerate() {
             for edge in &written.edges {
                 let target = body.labels.meaning(edge.label).expect("the labels were checked");
-                self.editor.add_edge(Block::from_index(index), Block::from_index(target), &[]);
-                self.spans.edges.push(edge.span);
+                let added =
+                    self.editor.add_edge(Block::from_index(index), Block::from_index(target), &[]);
                 self.check(edge.span)?;
+                self.spans.edges[added] = Some(edge.span);
             }
         }
         Ok(())
@@ -164,9 +174,10 @@ impl Lowering<'_> {
     fn inst(&mut self, block: Block, written: &syntax::Inst) -> Result<()> {
         let args = self.body.uses[written.args.clone()].iter().map(|&arg| self.value(arg));
         let args: SmallVec<[Value; 4]> = args.collect::<Result<_>>()?;
-        let op = match (written.op, &written.slots) {
-            (Op::Host(host_op, _), Some(access)) => {
-                Op::Host(host_op, Some(self.editor.add_slot_override((**access).clone())))
+        let op = match (written.op, written.slots) {
+            (Op::Host(host_op, _), Some(index)) => {
+                let add = || self.editor.add_slot_override(self.body.accesses[index].clone());
+                Op::Host(host_op, Some(*self.overrides[index].get_or_insert_with(add)))
             }
             (op, _) => op,
         };
@@ -174,8 +185,8 @@ impl Lowering<'_> {
         let types = self.result_types(op, &args, written)?;
         let new = NewInst::new(op, &args).with_results(&types).with_state(state);
         let inst = self.editor.insert(Position::End(block), new.with_origin(written.origin));
-        self.spans.insts.push(written.span);
         self.check(written.span)?;
+        self.spans.insts[inst] = Some(written.span);
         for (&name, result) in written.results.iter().zip(self.editor.results(inst)) {
             self.define(name, result);
         }
@@ -225,16 +236,22 @@ impl Lowering<'_> {
 
     fn frame(&mut self, index: usize) -> Result<Frame> {
         let frames = &self.body.frames;
-        for index in missing(&self.frames, index, |index| frames[index].parent) {
+        let chain = std::iter::successors(Some(index), |&index| frames[index].parent);
+        let missing: SmallVec<[_; 2]> = chain.take_while(|&it| self.frames[it].is_none()).collect();
+        for index in missing.into_iter().rev() {
             let written = &frames[index];
             let values = self.operands(&written.values)?;
             let data = FrameData::new(written.token)
                 .with_resume(written.resume)
                 .with_parent(written.parent.and_then(|parent| self.frames[parent]))
                 .with_base(written.base)
-                .with_values(&values)
-                .with_live(&written.live);
-            self.frames[index] = Some(self.editor.add_frame(data));
+                .with_values(&values);
+            let frame = match self.first_with_live[written.live] {
+                Some(first) => self.editor.add_frame_live_as(data, first),
+                None => self.editor.add_frame(data.with_live(&self.body.slot_sets[written.live])),
+            };
+            self.first_with_live[written.live].get_or_insert(frame);
+            self.frames[index] = Some(frame);
         }
         Ok(self.frames[index].expect("it ends the chain"))
     }
@@ -262,67 +279,50 @@ impl Lowering<'_> {
         Ok(*self.recipes[index].insert(self.editor.add_recipe(data)))
     }
 
-    fn state(&mut self, index: usize, span: Span) -> Result<State> {
-        let states = &self.body.states;
-        for index in missing(&self.states, index, |index| states[index].base) {
-            let written = &states[index];
-            let frame = self.frame(written.frame)?;
-            let (mut stores, mut names) = (Vec::new(), Vec::new());
-            for &(slot, operand) in &written.pending {
-                stores.push((slot, operand.map(|operand| self.operand(operand)).transpose()?));
+    /// Builds a state, after those that it takes entries from. `span` is blamed for too many copies.
+    fn state(&mut self, wanted: usize, span: Span) -> Result<State> {
+        let mut work = SmallVec::<[usize; 4]>::from_elem(wanted, 1);
+        while let Some(&index) = work.last() {
+            let waiting = work.len();
+            if self.states[index].is_none() {
+                work.extend(
+                    self.body.states[index].sources().filter(|&it| self.states[it].is_none()),
+                );
+                if work.len() > waiting {
+                    continue;
+                }
+                self.states[index] = Some(self.build_state(index, span)?);
             }
-            for &(name, recipe) in &written.bindings {
-                let recipe = recipe.map(|recipe| self.recipe(recipe)).transpose()?;
-                names.push((Virtual::from_index(name as usize), recipe));
-            }
-            let base = written.base.and_then(|base| self.states[base]);
-            let base = base.map(|base| self.editor.state(base));
-            self.inherited += base.map_or(0, |base| base.pending().len() + base.bindings().len());
-            if self.inherited > MAX_INHERITED {
-                let cause =
-                    format!("states inherit more entries than the limit of {MAX_INHERITED}");
-                return Err(span.fault(cause));
-            }
-            let pending = apply(base.map(|base| base.pending()), stores);
-            let bindings = apply(base.map(|base| base.bindings()), names);
-            let data = StateData::new(frame).with_pending(&pending).with_bindings(&bindings);
-            self.states[index] = Some(self.editor.add_state(data));
+            work.pop();
         }
-        Ok(self.states[index].expect("it ends the chain"))
+        Ok(self.states[wanted].expect("it was built last"))
     }
-}
 
-/// The links of a chain that are not `built` yet, in the order in which to build them.
-fn missing<T>(
-    built: &[Option<T>],
-    last: usize,
-    previous: impl Fn(usize) -> Option<usize>,
-) -> SmallVec<[usize; 2]> {
-    let chain = std::iter::successors(Some(last), |&index| previous(index));
-    let mut chain: SmallVec<_> = chain.take_while(|&index| built[index].is_none()).collect();
-    chain.reverse();
-    chain
-}
+    fn build_state(&mut self, index: usize, span: Span) -> Result<State> {
+        let written = &self.body.states[index];
+        let frame = self.frame(written.frame)?;
+        let stores = self.items(&written.pending, |slot| slot, Self::operand)?;
+        let names =
+            self.items(&written.bindings, |name| Virtual::from_index(name as usize), Self::recipe)?;
+        let (editor, place, base) = (&mut self.editor, (index, span), written.base);
+        let pending = self.pending.build(editor, place, base, &stores, self.allowance)?;
+        let bindings = self.bindings.build(editor, place, base, &names, self.allowance)?;
+        Ok(editor.add_state_of_prefixes(frame, pending, bindings))
+    }
 
-/// A change replaces the inherited entry with its key, removes it, or else is appended.
-fn apply<K: Copy + Eq + Hash, V: Copy>(
-    base: Option<&[(K, V)]>,
-    changes: Vec<(K, Option<V>)>,
-) -> Vec<(K, V)> {
-    let mut entries: Vec<_> =
-        base.unwrap_or(&[]).iter().map(|&(key, value)| (key, Some(value))).collect();
-    let mut positions: FxHashMap<K, Option<usize>> = FxHashMap::default();
-    if base.is_some() && !changes.is_empty() {
-        positions.extend(changes.iter().map(|change| (change.0, None)));
-        for (position, entry) in entries.iter().enumerate() {
-            positions.entry(entry.0).and_modify(|found| *found = Some(position));
-        }
+    fn items<K: Copy, V: Copy, NewK, NewV>(
+        &mut self,
+        written: &[Item<K, V>],
+        key: fn(K) -> NewK,
+        value: fn(&mut Self, V) -> Result<NewV>,
+    ) -> Result<Vec<Item<NewK, NewV>>> {
+        let lower = |item: &Item<K, V>| {
+            Ok(match item {
+                &Item::Entry(name, held) => Item::Entry(key(name), value(self, held)?),
+                &Item::Removal(name) => Item::Removal(key(name)),
+                Item::Run(run) => Item::Run(run.clone()),
+            })
+        };
+        written.iter().map(lower).collect()
     }
-    for change in changes {
-        match positions.remove(&change.0).flatten() {
-            Some(position) => entries[position] = change,
-            None => entries.push(change),
-        }
-    }
-    entries.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
 }

@@ -1,8 +1,9 @@
-//! Reads frames, recipes and states. A `^name` is defined above its uses, so they form no cycle.
+//! Reads frames, recipes, states and what else a `^name` may share.
+//! A `^name` is defined above its uses, so they form no cycle.
 
 use super::body::Reader;
 use super::cursor::{Cursor, Name, Result};
-use super::syntax::{Frame, Operand, Recipe, Shared, State};
+use super::syntax::{Frame, Item, Operand, Recipe, Run, SharedKind, State};
 use crate::ir::{Resume, Slot, SlotSet};
 use crate::text::lexer::Kind;
 
@@ -12,7 +13,7 @@ fn push<T>(table: &mut Vec<T>, entry: T) -> usize {
 }
 
 impl<'a> Reader<'a> {
-    /// The rest of `^name = frame ...`, `^name = recipe ...` or `^name = state ...`.
+    /// The rest of a line such as `^name = frame ...`.
     pub(super) fn shared_definition(
         &mut self,
         cursor: &mut Cursor<'a>,
@@ -20,37 +21,52 @@ impl<'a> Reader<'a> {
     ) -> Result<()> {
         cursor.expect("=")?;
         let shared = if cursor.eat("frame") {
-            Shared::Frame(self.frame(cursor)?)
+            (SharedKind::Frame, self.frame(cursor)?)
         } else if cursor.eat("recipe") {
-            Shared::Recipe(self.recipe(cursor)?)
+            (SharedKind::Recipe, self.recipe(cursor)?)
         } else if cursor.eat("state") {
-            Shared::State(self.state(cursor)?)
+            (SharedKind::State, self.state(cursor)?)
+        } else if cursor.eat("live") {
+            (SharedKind::SlotSet, self.slot_set(cursor)?)
+        } else if cursor.eat("slots") {
+            (SharedKind::Access, self.access(cursor)?)
         } else {
-            return Err(cursor.expected("`frame`, `recipe` or `state`"));
+            return Err(cursor.expected("`frame`, `recipe`, `state`, `live` or `slots`"));
         };
         self.body.shared.define("`^", name, shared).map(drop)
     }
 
-    /// Takes a `^name`, if one is next, which must be of the kind that `pick` accepts.
-    fn shared(
-        &mut self,
-        cursor: &mut Cursor<'a>,
-        kind: &str,
-        pick: fn(Shared) -> Option<usize>,
-    ) -> Result<Option<usize>> {
+    /// Takes a `^name`, if one is next, which must be of this kind.
+    fn shared(&mut self, cursor: &mut Cursor<'a>, wanted: SharedKind) -> Result<Option<usize>> {
         let (span, token) = (cursor.span(), cursor.peek());
         let Some(name) = cursor.eat_sigil(b'^') else { return Ok(None) };
         let number = self.body.shared.mention(name);
         let shared = self.body.shared.meaning(number);
         let shared = shared.ok_or_else(|| span.fault(format!("`{token}` is not defined above")))?;
-        pick(shared).map(Some).ok_or_else(|| span.fault(format!("`{token}` is not a {kind}")))
+        let kind = match wanted {
+            _ if shared.0 == wanted => return Ok(Some(shared.1)),
+            SharedKind::Frame => "frame",
+            SharedKind::Recipe => "recipe",
+            SharedKind::State => "state",
+            SharedKind::SlotSet => "set of live slots",
+            SharedKind::Access => "list of slots read and written",
+        };
+        Err(span.fault(format!("`{token}` is not a {kind}")))
     }
 
-    fn named_state(&mut self, cursor: &mut Cursor<'a>) -> Result<Option<usize>> {
-        self.shared(cursor, "state", |shared| match shared {
-            Shared::State(state) => Some(state),
-            _ => None,
-        })
+    fn slot_set(&mut self, cursor: &mut Cursor<'a>) -> Result<usize> {
+        match self.shared(cursor, SharedKind::SlotSet)? {
+            Some(named) => Ok(named),
+            None => Ok(push(&mut self.body.slot_sets, cursor.slot_set()?)),
+        }
+    }
+
+    /// What follows the `slots` of an instruction.
+    pub(super) fn access(&mut self, cursor: &mut Cursor<'a>) -> Result<usize> {
+        match self.shared(cursor, SharedKind::Access)? {
+            Some(named) => Ok(named),
+            None => Ok(push(&mut self.body.accesses, cursor.slot_access()?)),
+        }
     }
 
     /// An instruction's frame state, if it has one.
@@ -63,45 +79,65 @@ impl<'a> Reader<'a> {
     /// `^state`, or `FRAME from ^state pending [..] where [..]`.
     fn state(&mut self, cursor: &mut Cursor<'a>) -> Result<usize> {
         let mut ahead = *cursor;
-        if let Ok(Some(state)) = self.named_state(&mut ahead) {
+        if let Ok(Some(state)) = self.shared(&mut ahead, SharedKind::State) {
             *cursor = ahead;
             return Ok(state);
         }
         let frame = self.frame(cursor)?;
         let mut state = State { frame, base: None, pending: Vec::new(), bindings: Vec::new() };
         if cursor.eat("from") {
-            let base = self.named_state(cursor)?;
+            let base = self.shared(cursor, SharedKind::State)?;
             state.base = Some(base.ok_or_else(|| cursor.expected("the `^name` of a state"))?);
         }
         let is_delta = state.base.is_some();
-        let stays = |cursor: &mut Cursor<'a>| {
-            cursor.expect("=").map(|()| !(is_delta && cursor.eat("none")))
-        };
         if cursor.eat("pending") {
-            state.pending = cursor.list(["[", "]"], |cursor| {
-                Ok((cursor.slot()?, stays(cursor)?.then(|| self.operand(cursor)).transpose()?))
-            })?;
+            state.pending =
+                self.items(cursor, is_delta, |_, cursor| cursor.slot(), Self::operand)?;
         }
         if cursor.eat("where") {
-            state.bindings = cursor.list(["[", "]"], |cursor| {
-                let name = self
-                    .body
-                    .virtuals
-                    .mention(cursor.sigil(b'$', "a virtual value, such as `$p`")?);
-                Ok((name, stays(cursor)?.then(|| self.recipe(cursor)).transpose()?))
-            })?;
+            let name = |this: &mut Self, cursor: &mut Cursor<'a>| {
+                Ok(this.body.virtuals.mention(cursor.sigil(b'$', "a virtual value, such as `$p`")?))
+            };
+            state.bindings = self.items(cursor, is_delta, name, Self::recipe)?;
         }
         Ok(push(&mut self.body.states, state))
+    }
+
+    /// `[KEY = VALUE, KEY = none, ^state[2..5]]`.
+    fn items<K, V>(
+        &mut self,
+        cursor: &mut Cursor<'a>,
+        is_delta: bool,
+        key: fn(&mut Self, &mut Cursor<'a>) -> Result<K>,
+        value: fn(&mut Self, &mut Cursor<'a>) -> Result<V>,
+    ) -> Result<Vec<Item<K, V>>> {
+        cursor.list(["[", "]"], |cursor| {
+            let start = cursor.span();
+            if let Some(state) = self.shared(cursor, SharedKind::State)? {
+                if is_delta {
+                    return Err(start.fault("a state with `from` lists only its changes"));
+                }
+                cursor.expect("[")?;
+                let first = cursor.unsigned("the position of an entry")?;
+                cursor.expect("..")?;
+                let entries = first..cursor.unsigned("the position after the last entry")?;
+                cursor.expect("]")?;
+                return Ok(Item::Run(Run { state, entries, span: cursor.since(start) }));
+            }
+            let key = key(self, cursor)?;
+            cursor.expect("=")?;
+            match is_delta && cursor.eat("none") {
+                true => Ok(Item::Removal(key)),
+                false => Ok(Item::Entry(key, value(self, cursor)?)),
+            }
+        })
     }
 
     /// `^frame`, or a chain such as `before 3(%a) in after 7(%b) in ^outer`.
     fn frame(&mut self, cursor: &mut Cursor<'a>) -> Result<usize> {
         let mut chain = Vec::new();
         let mut parent = loop {
-            let named = self.shared(cursor, "frame", |shared| match shared {
-                Shared::Frame(frame) => Some(frame),
-                _ => None,
-            })?;
+            let named = self.shared(cursor, SharedKind::Frame)?;
             if named.is_some() {
                 break named;
             }
@@ -123,11 +159,11 @@ impl<'a> Reader<'a> {
         }
         let token = cursor.unsigned("a resume token")?;
         let values = self.operands(cursor, ["(", ")"])?;
-        let (mut live, mut base) = (SlotSet::new(), Slot::from_index(0));
+        let (mut live, mut base) = (None, Slot::from_index(0));
         let (mut results, mut handler, seen) = (None, None, &mut Vec::new());
         loop {
             if cursor.eat_once("live", seen) {
-                live = cursor.slot_set()?;
+                live = Some(self.slot_set(cursor)?);
             } else if cursor.eat_once("base", seen) {
                 base = cursor.slot()?;
             } else if is_after && cursor.eat_once("results", seen) {
@@ -139,14 +175,12 @@ impl<'a> Reader<'a> {
             }
         }
         let resume = if is_after { Resume::After { results, handler } } else { Resume::Before };
+        let live = live.unwrap_or_else(|| push(&mut self.body.slot_sets, SlotSet::new()));
         Ok(Frame { token, resume, base, values, live, parent: None })
     }
 
     fn recipe(&mut self, cursor: &mut Cursor<'a>) -> Result<usize> {
-        let named = self.shared(cursor, "recipe", |shared| match shared {
-            Shared::Recipe(recipe) => Some(recipe),
-            _ => None,
-        })?;
+        let named = self.shared(cursor, SharedKind::Recipe)?;
         let recipe = if let Some(recipe) = named {
             return Ok(recipe);
         } else if cursor.eat("new") {

@@ -10,7 +10,7 @@ use super::cursor::{Name, Result};
 use crate::ir::{
     Const, Field, Layout, Op, Origin, Resume, Slot, SlotAccess, SlotInfo, SlotSet, Tag, Type,
 };
-use crate::text::error::Span;
+use crate::text::span::Span;
 
 /// One kind of local name. A name gets its number when it is first met, defined or not.
 pub(super) struct Scope<'a, T> {
@@ -77,7 +77,8 @@ pub(super) struct Frame {
     pub(super) resume: Resume,
     pub(super) base: Slot,
     pub(super) values: Vec<Operand>,
-    pub(super) live: SlotSet,
+    /// Into the body's `slot_sets`.
+    pub(super) live: usize,
     pub(super) parent: Option<usize>,
 }
 
@@ -88,20 +89,53 @@ pub(super) enum Recipe {
     Same(Operand),
 }
 
-/// With a `base`, its lists are changes to that state's, and `None` removes an entry.
+/// Some entries of the same kind of list in an earlier state.
+#[derive(Clone)]
+pub(super) struct Run {
+    pub(super) state: usize,
+    pub(super) entries: Range<usize>,
+    pub(super) span: Span,
+}
+
+/// A part of a state's list of pending stores or of bindings.
+pub(super) enum Item<K, V> {
+    Entry(K, V),
+    /// Only in a state with a `base`.
+    Removal(K),
+    /// Only in a state without a `base`.
+    Run(Run),
+}
+
+impl<K, V> Item<K, V> {
+    fn source(&self) -> Option<usize> {
+        if let Item::Run(run) = self { Some(run.state) } else { None }
+    }
+}
+
+/// With a `base`, its lists are changes to that state's.
 pub(super) struct State {
     pub(super) frame: usize,
     pub(super) base: Option<usize>,
-    pub(super) pending: Vec<(Slot, Option<Operand>)>,
-    pub(super) bindings: Vec<(u32, Option<usize>)>,
+    pub(super) pending: Vec<Item<Slot, Operand>>,
+    pub(super) bindings: Vec<Item<u32, usize>>,
 }
 
-/// What a `^name` stands for: an index into the body's frames, recipes or states.
-#[derive(Clone, Copy)]
-pub(super) enum Shared {
-    Frame(usize),
-    Recipe(usize),
-    State(usize),
+impl State {
+    /// The states that it takes entries from.
+    pub(super) fn sources(&self) -> impl Iterator<Item = usize> {
+        let pending = self.pending.iter().filter_map(Item::source);
+        pending.chain(self.bindings.iter().filter_map(Item::source)).chain(self.base)
+    }
+}
+
+/// What a `^name` may stand for. The body has a table of each.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum SharedKind {
+    Frame,
+    Recipe,
+    State,
+    SlotSet,
+    Access,
 }
 
 pub(super) struct Inst {
@@ -110,7 +144,8 @@ pub(super) struct Inst {
     pub(super) results: SmallVec<[u32; 2]>,
     /// In the body's `uses`.
     pub(super) args: Range<usize>,
-    pub(super) slots: Option<Box<SlotAccess>>,
+    /// Into the body's `accesses`.
+    pub(super) slots: Option<usize>,
     pub(super) state: Option<usize>,
     pub(super) origin: Option<Origin>,
 }
@@ -145,10 +180,13 @@ pub(super) struct Body<'a> {
     pub(super) frames: Vec<Frame>,
     pub(super) recipes: Vec<Recipe>,
     pub(super) states: Vec<State>,
+    pub(super) slot_sets: Vec<SlotSet>,
+    pub(super) accesses: Vec<SlotAccess>,
     /// Each with its type, where that is stated.
     pub(super) values: Scope<'a, Option<Type>>,
     /// Each with its index among the blocks.
     pub(super) labels: Scope<'a, usize>,
     pub(super) virtuals: Scope<'a, ()>,
-    pub(super) shared: Scope<'a, Shared>,
+    /// Each with its index in the table of its kind.
+    pub(super) shared: Scope<'a, (SharedKind, usize)>,
 }

@@ -1,14 +1,16 @@
 //! Writes a function's head, blocks and instructions.
 
+mod states;
+
 use rustc_hash::FxHashMap;
 
-use super::states::SharedNames;
 use super::terms::{Item, Spelled, Writer, put};
 use crate::ir::{
-    Block, Const, Edge, Function, Inst, Op, Place, ResultTypes, Value, check_signature,
+    Block, Const, Edge, Function, Inst, Op, Place, ResultTypes, SideTable, Value, check_signature,
 };
 use crate::text::order::reading_order;
 use crate::text::spelling::canonical;
+use states::SharedNames;
 
 /// How values and blocks without a name are numbered.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -86,11 +88,11 @@ pub(super) fn write(writer: &mut Writer<'_>, function: &Function) {
 }
 
 pub(super) struct BodyPrinter<'a> {
-    pub(super) function: &'a Function,
+    function: &'a Function,
     names: Names,
-    values: Vec<Option<Label>>,
-    blocks: Vec<Option<Label>>,
-    pub(super) shared: SharedNames,
+    values: SideTable<Value, Option<Label>>,
+    blocks: SideTable<Block, Option<Label>>,
+    shared: SharedNames<'a>,
     /// Of the block being written.
     is_reachable: bool,
 }
@@ -100,8 +102,8 @@ impl<'a> BodyPrinter<'a> {
         Self {
             function,
             names,
-            values: vec![None; function.value_bound()],
-            blocks: vec![None; function.block_bound()],
+            values: SideTable::new(),
+            blocks: SideTable::new(),
             shared: SharedNames::default(),
             is_reachable: true,
         }
@@ -117,6 +119,7 @@ impl<'a> BodyPrinter<'a> {
         let function = self.function;
         let (order, reachable) = reading_order(function);
         self.label_all(&order);
+        self.shared = SharedNames::new(function, &order);
         self.head(writer);
         for (position, &block) in order.iter().enumerate() {
             self.is_reachable = position < reachable;
@@ -151,17 +154,17 @@ impl<'a> BodyPrinter<'a> {
         let names = blocks.iter().filter_map(|&block| function.block_name(block));
         let mut labeller = Labeller::new("b", self.names, names);
         for block in blocks {
-            self.blocks[block.index()] = Some(labeller.label(function.block_name(block)));
+            self.blocks[block] = Some(labeller.label(function.block_name(block)));
         }
         let names = values.iter().filter_map(|&value| function.value_name(value));
         let mut labeller = Labeller::new("", self.names, names);
         for value in values {
-            self.values[value.index()] = Some(labeller.label(function.value_name(value)));
+            self.values[value] = Some(labeller.label(function.value_name(value)));
         }
     }
 
     pub(super) fn value(&self, writer: &mut Writer<'_>, value: Value) {
-        match (&self.values[value.index()], self.function.as_const(value)) {
+        match (&self.values[value], self.function.as_const(value)) {
             (Some(Label::Numbered(number)), _) => put!(writer, "%{number}"),
             (Some(Label::Named(name)), _) => put!(writer, "{}", Spelled("%", name)),
             (None, Some(constant)) => writer.constant(constant),
@@ -178,7 +181,7 @@ impl<'a> BodyPrinter<'a> {
     }
 
     pub(super) fn block(&self, writer: &mut Writer<'_>, block: Block) {
-        match &self.blocks[block.index()] {
+        match &self.blocks[block] {
             Some(Label::Numbered(number)) => put!(writer, "b{number}"),
             Some(Label::Named(name)) => writer.name(name),
             None => put!(writer, "\"removed {block}\""),
@@ -215,7 +218,7 @@ impl<'a> BodyPrinter<'a> {
     fn block_head(&self, writer: &mut Writer<'_>, block: Block) {
         let (is_entry, frequency) =
             (block == self.function.entry(), self.function.frequency(block));
-        let is_unnamed = matches!(self.blocks[block.index()], Some(Label::Numbered(_)));
+        let is_unnamed = matches!(self.blocks[block], Some(Label::Numbered(_)));
         if is_entry && is_unnamed && frequency.is_none() {
             return;
         }
@@ -238,6 +241,12 @@ impl<'a> BodyPrinter<'a> {
         let function = self.function;
         let (op, args, state) = (function.op(inst), function.args(inst), function.state_of(inst));
         state.into_iter().for_each(|state| self.define_shared(writer, state));
+        let access = if let Op::Host(_, Some(access)) = op {
+            Some(function.slot_override(access))
+        } else {
+            None
+        };
+        let access_name = access.and_then(|access| self.define_access(writer, access));
         put!(writer, "  ");
         self.results(writer, inst);
         write_op(writer, op);
@@ -254,8 +263,10 @@ impl<'a> BodyPrinter<'a> {
         if let Some(base) = op.callee_base().filter(|base| base.index() > 0) {
             put!(writer, " base {base}");
         }
-        if let Op::Host(_, Some(access)) = op {
-            writer.slot_access(function.slot_override(access));
+        match (access_name, access) {
+            (Some(number), _) => put!(writer, " slots ^a{number}"),
+            (None, Some(access)) => writer.slot_access(access),
+            (None, None) => {}
         }
         state.into_iter().for_each(|state| self.state_use(writer, state));
         if !edges.is_empty() && op.accepts_handler() {

@@ -8,6 +8,7 @@ use crate::ir::{
     Assumption, Category, Const, Field, Func, Global, HeapClass, HostOp, Layout, Module, Outside,
     SlotAccess, SlotSet, Storage, Tag, TagSet, Type,
 };
+use crate::text::limits::CopyAllowance;
 use crate::text::spelling::{
     NAN_BITS, NARROW_STORAGES, RESERVED, canonical, is_name_char, word_for,
 };
@@ -63,6 +64,7 @@ pub(super) use put;
 pub(super) struct Writer<'a> {
     pub(super) module: &'a Module,
     pub(super) text: String,
+    pub(super) allowance: CopyAllowance,
     needed: FxHashSet<Item>,
     unprinted: Vec<Item>,
     /// The field or global of each leaf class. Few files name one, so it is filled on demand.
@@ -71,8 +73,8 @@ pub(super) struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     pub(super) fn new(module: &'a Module) -> Self {
-        let (needed, leaves) = Default::default();
-        Self { module, text: String::new(), needed, unprinted: Vec::new(), leaves }
+        let (allowance, needed, leaves) = Default::default();
+        Self { module, text: String::new(), allowance, needed, unprinted: Vec::new(), leaves }
     }
 
     pub(super) fn take(&mut self) -> String {
