@@ -20,7 +20,7 @@ macro_rules! programs {
     )*};
 }
 
-programs! { numbers tables constructors closures calls collector temporaries addresses stripped
+programs! { numbers nans tables constructors closures calls collector temporaries addresses stripped
     borders
     #[cfg_attr(feature = "stress-vm", ignore = "moving a deep stack at every call is quadratic")]
     recursion
