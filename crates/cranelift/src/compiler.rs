@@ -1,4 +1,4 @@
-//! Cranelift's settings, and the way from a function to its code.
+//! Cranelift's settings, and the steps that take a function to executable code.
 
 use std::fmt;
 use std::sync::Arc;
@@ -49,8 +49,8 @@ impl Options {
         Self { effort, ..self }
     }
 
-    /// Sets whether each function is verified, and then what was emitted for it. That turns a
-    /// host's mistakes into errors.
+    /// Sets whether to verify each function, and the Cranelift IR that is emitted for it. That turns
+    /// a host's mistakes into errors.
     pub fn with_verify(self, verify: bool) -> Self {
         Self { verify, ..self }
     }
@@ -183,7 +183,7 @@ impl Compiler {
 
     fn start(&mut self) {
         self.context.clear();
-        // A builder that an error or a panic abandoned has left its state behind.
+        // If an error or a panic ended the last compilation, the builder's context is half used.
         if std::mem::replace(&mut self.is_building, true) {
             self.builder = FunctionBuilderContext::new();
         }
@@ -232,7 +232,8 @@ impl Compiler {
         Ok((executable, frame_bytes as usize))
     }
 
-    /// The latest function as Cranelift left it, to display or to measure.
+    /// The latest function as Cranelift left it, for this crate's benchmarks and tests.
+    #[doc(hidden)]
     pub fn latest_function(&self) -> &crate::clif::Function {
         &self.context.func
     }

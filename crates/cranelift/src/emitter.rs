@@ -39,8 +39,9 @@ pub struct Emitter<'a> {
     routines: Vec<Routine>,
     signatures: Vec<SigRef>,
     is_cold: bool,
+    /// The routine that makes rare calls. There is none while a routine is being built.
     pub(crate) trampoline: Option<&'a Routine>,
-    /// Where the trampoline finds its target and leaves the result.
+    /// The stack slot in which the trampoline finds the function to call, and leaves its result.
     trampoline_word: Option<clif::StackSlot>,
     /// The first thing that the host did wrong.
     misuse: OnceLock<&'static str>,
@@ -78,7 +79,7 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    /// Notes a misuse unless `holds`.
+    /// Unless `holds`, records the host's mistake, which [`check`](Self::check) turns into an error.
     pub(crate) fn expect(&self, holds: bool, misuse: &'static str) {
         if !holds {
             self.misuse.get_or_init(|| misuse);
@@ -168,7 +169,8 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    /// A word as a value. A known one is made anew at each use, so that it holds no register.
+    /// A word as a Cranelift value. A constant is emitted again at each use, so that it holds no
+    /// register in between.
     pub fn value(&mut self, word: Word) -> clif::Value {
         match word {
             Word::Computed(value) => value,
@@ -275,19 +277,19 @@ impl<'a> Emitter<'a> {
         self.builder.create_sized_stack_slot(data)
     }
 
-    /// A new block, as cold as the current one.
+    /// A new block, which is cold if the current one is.
     pub fn block(&mut self) -> clif::Block {
         if self.is_cold { self.cold_block() } else { self.builder.create_block() }
     }
 
-    /// A new block that is placed out of the way.
+    /// A new cold block, which Cranelift places after the hot code.
     pub fn cold_block(&mut self) -> clif::Block {
         let block = self.builder.create_block();
         self.builder.set_cold_block(block);
         block
     }
 
-    /// Goes on in another block, once the current one has ended.
+    /// Continues emitting in another block. The current one must have ended.
     pub fn switch_to(&mut self, block: clif::Block) {
         self.is_cold = self.builder.func.layout.is_cold(block);
         self.builder.switch_to_block(block);

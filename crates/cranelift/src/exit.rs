@@ -1,4 +1,4 @@
-//! What an exit leaves behind, and the table that finds it.
+//! The values that an exit leaves in the native frame, and the table that locates them.
 
 use unheap::ir::{self, Inst, State, Type, Value};
 use unheap::recover::{Rebuild, Recovered, Recovery, Tables};

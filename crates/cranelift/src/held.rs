@@ -6,7 +6,7 @@ use unheap::ir::{Repr, Type};
 /// The most words that an `any` may take.
 pub(crate) const MAX_WORDS: usize = 3;
 
-/// A machine value. One that is known costs no register, and an exit never stores it.
+/// A machine value: a constant, which costs no register and which no exit stores, or a computed one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Word {
@@ -42,13 +42,13 @@ impl From<clif::Value> for Word {
     }
 }
 
-/// What is known of a word from the type of the value that it is part of.
+/// What the type of a value implies for one of its words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum WordShape {
     /// It always has these bits.
     Fixed(clif::Type, u64),
-    /// It travels in this machine type.
+    /// It varies, and is passed between blocks in this machine type.
     Varying(clif::Type),
 }
 
@@ -111,7 +111,7 @@ pub fn machine_type(repr: Repr) -> clif::Type {
     }
 }
 
-/// The low bits that a machine type keeps.
+/// Clears the bits above the width of a machine type.
 pub(crate) fn truncate(bits: u64, ty: clif::Type) -> u64 {
     bits & (u64::MAX >> (64 - ty.bits()))
 }

@@ -28,7 +28,8 @@ pub trait Host {
         2
     }
 
-    /// What the type of an `any` says of one of its words. A fixed word is never passed or stored.
+    /// Whether the type of an `any` makes one of its words a constant, and if not, that word's machine
+    /// type. A constant word is never passed or stored.
     fn any_shape(&self, module: &Module, ty: Type, word: usize) -> WordShape {
         pair::shape(self, module, ty, word)
     }
@@ -59,7 +60,7 @@ pub trait Host {
         pair::is_among(self, emit, value.word(), tags, possible)
     }
 
-    /// Whether two `any` values have one tag, and payloads with the same bits.
+    /// Whether two `any` values have the same tag, and payloads with the same bits.
     fn any_equal(&mut self, emit: &mut Emitter<'_>, left: Held, right: Held) -> Word {
         pair::equal(self, emit, left, right)
     }
@@ -84,8 +85,8 @@ pub trait Host {
         Err(Error::unsupported("`new`"))
     }
 
-    /// `load`, or with an index `load_element`. The result has type `ty`. A narrow field's value is
-    /// already extended if the host stored it as it was given.
+    /// `load`, or with an index `load_element`. The result has type `ty`. The value of a narrow field
+    /// must be extended to 32 bits, as it was when [`store`](Self::store) got it.
     fn load(&mut self, emit: &mut Emitter<'_>, place: FieldPlace, ty: Type) -> Result<Held, Error> {
         Err(Error::unsupported("loads of fields"))
     }

@@ -74,7 +74,7 @@ impl Lowering<'_, '_> {
         Ok(result_types.iter().map(|&ty| self.read_words(transfer, &mut position, ty)).collect())
     }
 
-    /// Ends the block for a callee that did not return.
+    /// Handles a callee's status other than `Returned`: exits, throws, or returns that status.
     fn pass_on(&mut self, inst: Inst, status: clif::Value) -> Result<(), Error> {
         if self.function.state_of(inst).is_some() {
             let exit = self.exit(inst, ExitCause::Callee, &[])?;
@@ -94,7 +94,7 @@ impl Lowering<'_, '_> {
         Ok(())
     }
 
-    /// The address of the words that all calls share, at least this many.
+    /// The address of the transfer words, which all calls share. Grows them to at least `words`.
     fn transfer_words(&mut self, words: usize) -> clif::Value {
         let slot = *self.transfer.get_or_insert_with(|| self.emit.stack_slot(0));
         let size = &mut self.emit.builder.func.sized_stack_slots[slot].size;
@@ -119,7 +119,7 @@ impl Lowering<'_, '_> {
         Ok(())
     }
 
-    /// Fills the blocks at which this instruction throws, then goes on where it was.
+    /// Fills the blocks at which this instruction throws, and then continues on its normal path.
     pub(super) fn deliver_exceptions(&mut self, inst: Inst) -> Result<(), Error> {
         if self.emit.throws.is_empty() {
             return Ok(());

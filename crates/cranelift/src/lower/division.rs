@@ -51,7 +51,7 @@ fn signed_quotient(
         let biased = emit.ins().iadd(dividend, bias);
         return emit.ins().sshr_imm_u(biased, i64::from(log));
     }
-    // The multiplier needs every bit of the width, so it reads as negative; the addition mends that.
+    // The multiplier's top bit is set, so `smulhi` takes it as negative. Adding the dividend corrects that.
     let multiplier = (1u128 << (width + log - 1)) / u128::from(divisor) + 1;
     let multiplier = emit.value_as(Word::wide(multiplier as u64), ty);
     let high = emit.ins().smulhi(dividend, multiplier);

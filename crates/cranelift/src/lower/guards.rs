@@ -95,7 +95,7 @@ impl Lowering<'_, '_> {
         Ok(result.into())
     }
 
-    /// The layout of `ty`, unless the value's own type settles it.
+    /// The layout that `ty` demands, unless the value's own type already implies it.
     fn layout_to_test(&self, value: Held, ty: Type) -> Option<Layout> {
         let module = self.emit.module;
         let candidates =
@@ -109,7 +109,7 @@ impl Lowering<'_, '_> {
         !(objects & tags).is_empty() && !objects.is_subset(tags)
     }
 
-    /// Tests the tag, as far as that needs no object: for a `ref`, only whether it is null.
+    /// Tests the tag without reading the object. For a `ref`, that tests only whether it is null.
     fn has_tag_unread(&mut self, value: Held, tags: TagSet) -> Word {
         let possible = self.emit.module.possible_tags(value.ty());
         if possible.is_subset(tags) || (possible & tags).is_empty() {
@@ -145,7 +145,7 @@ impl Lowering<'_, '_> {
             self.emit.branch_unless(is_object, passed);
         }
         let fits = match layout {
-            // A layout has one tag, so this tests that too.
+            // A layout has one tag, so the test of the layout covers the tag too.
             Some(layout) => {
                 let object = match value.ty().repr() {
                     Repr::Any => {

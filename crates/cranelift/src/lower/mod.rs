@@ -173,7 +173,7 @@ impl Lowering<'_, '_> {
     }
 }
 
-/// The IR may grow, and this back end may be older than the library.
+/// The error for an operation that a later version of the library has added.
 fn unknown(what: impl Debug) -> Error {
     Error::new(format_args!("this back end does not know {what:?}"))
 }

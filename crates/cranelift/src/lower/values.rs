@@ -1,4 +1,4 @@
-//! The words of each value, and their passage through block parameters and memory.
+//! The machine words of each value, and how they are passed in block parameters and in memory.
 
 use cranelift_codegen::ir::{self as clif, BlockArg, types};
 use unheap::ir::{Const, Function, Module, Op, Repr, Tag, Type, Value};
@@ -10,7 +10,7 @@ use crate::{Error, Held, Word, WordShape, machine_type};
 const WRONG_WORD_COUNT: &str =
     "the host gave an `any` with another number of words than `any_words`";
 
-/// For each `any`, the machine type in which its payload will be wanted.
+/// For each `any`, the machine type in which to load its payload: `f64` if it is unboxed as one.
 pub(super) fn payload_types(module: &Module, function: &Function) -> Vec<clif::Type> {
     let mut wanted = vec![types::I64; function.value_bound()];
     for inst in function.all_insts() {
@@ -73,7 +73,7 @@ impl Lowering<'_, '_> {
         self.values[value.index()] = Some(self.retyped(held, self.function.type_of(value)));
     }
 
-    /// The same value under another type, which may fix some of its words.
+    /// The same value under another type. The words that this type determines become constants.
     pub(super) fn retyped(&mut self, held: Held, ty: Type) -> Held {
         if ty.repr() != Repr::Any {
             return Held::single(ty, self.emit.cast(held.word(), machine_type(ty.repr())));
@@ -102,7 +102,8 @@ impl Lowering<'_, '_> {
         shapes.into_iter().take(count)
     }
 
-    /// A value of this type, each of whose varying words `make` gives, by position and machine type.
+    /// Builds a value of type `ty`, calling `make` with the position and machine type of each word that
+    /// is not a constant.
     pub(super) fn assemble(
         &mut self,
         ty: Type,

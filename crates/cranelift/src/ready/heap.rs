@@ -38,7 +38,7 @@ pub struct Heap {
     pub(super) slots: Cells,
     /// One more than the highest slot that may have been written.
     pub(super) slots_used: usize,
-    /// Whether each object that Rust makes or meets is kept for good.
+    /// While this is set, each object that Rust allocates or loads is pinned, and so never collected.
     pub(super) is_pinning: bool,
     raw: BTreeMap<u64, u8>,
 }

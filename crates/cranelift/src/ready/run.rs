@@ -88,10 +88,12 @@ impl Drop for Run<'_> {
     }
 }
 
+/// Calls a function's machine code.
+///
 /// # Safety
 /// The program was compiled for the world's heap. Unless it is checked, the run is defined, as for
 /// [`Runtime::call`](super::Runtime::call).
-pub(super) unsafe fn run(
+pub(super) unsafe fn enter(
     program: &Program,
     world: &mut dyn World,
     func: Func,

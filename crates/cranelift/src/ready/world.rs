@@ -1,4 +1,4 @@
-//! What machine code runs in: a heap with the host's operations, or the interpreter's model host.
+//! The two environments of a run: a heap with a host's [`Operations`], or the interpreter's model host.
 
 use unheap::interp::{Completion, Datum, Fault, Host, Model};
 use unheap::ir::{Assumption, Func, Function, Inst, Op};

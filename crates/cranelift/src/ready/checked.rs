@@ -1,0 +1,92 @@
+//! A run of checked machine code on the interpreter's model host.
+
+use unheap::interp::{Fault, FaultKind, Model, Run, Scenario};
+use unheap::ir::{Func, Module, Op, verify_module};
+
+use super::run::enter;
+use super::{Heap, Program};
+use crate::Compiler;
+
+/// The stack of the thread on which [`run()`] works, and how much of it machine code may use. The rest
+/// is for the model host and its hooks.
+const THREAD_STACK_BYTES: usize = 64 << 20;
+const CHECKED_STACK_BYTES: usize = 56 << 20;
+
+/// Does what [`interp::run`](unheap::interp::run) does, in machine code and on the ready heap. The
+/// two display the same, but this one counts nothing and forces no guard to fail.
+///
+/// It is safe for any module and any hooks. The module is verified, and the interpreter goes first,
+/// to fault on undefined behaviour as only it can. Should the machine code take another path, as with
+/// a hook that does not repeat itself, its own checks end the run with a fault before it touches
+/// memory that is not its own, or runs longer than the interpreter did. All this happens on a thread
+/// with a stack of known size.
+pub fn run(
+    module: &Module,
+    func: Func,
+    scenario: &Scenario,
+    compiler: &mut Compiler,
+) -> Result<Run, Fault> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(THREAD_STACK_BYTES);
+        let thread = thread.spawn_scoped(scope, || run_checked(module, func, scenario, compiler));
+        let refused =
+            |cause| Fault::new(FaultKind::Limit, format!("cannot start a thread: {cause}"));
+        thread.map_err(refused)?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+fn run_checked(
+    module: &Module,
+    func: Func,
+    scenario: &Scenario,
+    compiler: &mut Compiler,
+) -> Result<Run, Fault> {
+    verify_module(module).map_err(unsupported)?;
+    let run = &unheap::interp::run(module, func, &scenario.clone().with_guard_failure_every(0))?;
+    let mut heap = Heap::new(module.clone())?;
+    heap.is_pinning = true;
+    let mut model = Model::following(module, run, heap)?;
+    model.heap_mut().is_pinning = false;
+    let (funcs, block_limit) = (callable_from(module, func), Some(run.counters().steps()));
+    let mut program =
+        Program::new(model.heap_mut(), &funcs, block_limit, compiler).map_err(unsupported)?;
+    // A function tests the stack limit only once it has its frame, so one more frame must fit.
+    let frames = program.functions.iter().flatten().map(|(_, code)| code.frame_bytes);
+    program.stack_bytes = CHECKED_STACK_BYTES
+        .checked_sub(frames.max().unwrap_or(0))
+        .ok_or_else(|| Fault::new(FaultKind::Limit, "a function's frame is too large"))?;
+    // Collecting at every allocation shows a lost reference at once, but is quadratic.
+    program.collects_always = run.counters().allocations() < 1000;
+
+    let arguments = model.args().to_vec();
+    // SAFETY: the program is checked, and was compiled for this heap.
+    let ending = unsafe { enter(&program, &mut model, func, &arguments) }?;
+    for departure in ending.departures.iter().rev() {
+        let (tables, inputs) = (program.code(departure.func).tables(), &departure.inputs);
+        model.recover(tables, departure.state, departure.first_slot, |at, _| inputs[at])?;
+    }
+    model.finish(ending.stop, &ending.results)
+}
+
+fn unsupported(cause: impl ToString) -> Fault {
+    Fault::new(FaultKind::Unsupported, cause.to_string())
+}
+
+/// The functions that a run of `root` may enter.
+fn callable_from(module: &Module, root: Func) -> Vec<Func> {
+    let (mut found, mut is_found) = (Vec::new(), vec![false; module.funcs().len()]);
+    let mut work = vec![root];
+    while let Some(func) = work.pop() {
+        let is_new = !std::mem::replace(&mut is_found[func.index()], true);
+        let Some(body) = module.body(func).filter(|_| is_new) else { continue };
+        found.push(func);
+        for op in body.all_insts().map(|inst| body.op(inst)) {
+            match op {
+                Op::Call(callee, _) => work.push(callee),
+                _ if op.callee_base().is_some() => return module.funcs().collect(),
+                _ => {}
+            }
+        }
+    }
+    found
+}
