@@ -21,6 +21,7 @@ use self::unwind::Registration;
 
 const CHUNK_BYTES: usize = if cfg!(target_os = "linux") { 64 << 10 } else { 0 };
 /// Functions start on a cache line, so that their speed does not depend on their neighbours.
+#[cfg(target_os = "linux")]
 const ALIGNMENT: usize = 64;
 /// How many chunks are searched for a gap before a new one is mapped.
 const CHUNKS_SEARCHED: usize = 4;

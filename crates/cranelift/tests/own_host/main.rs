@@ -1,7 +1,7 @@
 //! A host of one's own: another representation of `any`, and what it leaves out.
 
 mod calls;
-#[cfg(target_os = "linux")]
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod memory;
 
 use unheap::ir::{Const, Field, Layout, Module, Slot, Tag, TagSet, Type};
