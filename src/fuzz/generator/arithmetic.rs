@@ -21,7 +21,10 @@ impl Writer<'_> {
         let reprs = [Repr::I64, Repr::I64, Repr::I32, Repr::F64, Repr::F32, Repr::Bool];
         let repr =
             if self.features.has(Feature::Arithmetic) { self.random.of(&reprs) } else { Repr::I64 };
-        let (left, right) = (self.number(repr), self.number(repr));
+        // It takes two different NaNs in one operation to show that its operands were swapped.
+        let on_nans = repr.is_float() && self.random.one_in(2);
+        let [left, right] =
+            [(); 2].map(|()| if on_nans { self.likely_nan(repr) } else { self.value(repr.into()) });
         let (unary, binary, conds) = operators(repr);
         let is_pair = self.random.one_in(3);
         let result = match self.random.below(8) {
@@ -125,12 +128,8 @@ impl Writer<'_> {
         )
     }
 
-    /// An operand. A float is often a NaN, constant or not, because it takes two different NaNs in
-    /// one operation to show that its operands were swapped.
-    fn number(&mut self, repr: Repr) -> Value {
-        if !repr.is_float() || !self.random.one_in(3) {
-            return self.value(repr.into());
-        }
+    /// A NaN with a payload: a constant, or one side of a `select`.
+    fn likely_nan(&mut self, repr: Repr) -> Value {
         let bits = self.random.nan(repr);
         let nan = if repr == Repr::F32 { Const::F32(bits as u32) } else { Const::F64(bits) };
         let nan = self.code.constant(nan);

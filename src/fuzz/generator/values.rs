@@ -80,6 +80,12 @@ impl Writer<'_> {
             let number = match ty.repr() {
                 Repr::I64 => value,
                 Repr::Bool => self.code.convert(Conversion::Unsigned, value, Repr::I64),
+                // By its bits, since `convert` turns every NaN into zero.
+                Repr::F64 => self.code.convert(Conversion::Bits, value, Repr::I64),
+                Repr::F32 => {
+                    let bits = self.code.convert(Conversion::Bits, value, Repr::I32);
+                    self.code.convert(Conversion::Signed, bits, Repr::I64)
+                }
                 _ => self.code.convert(Conversion::Signed, value, Repr::I64),
             };
             let scaled = if self.random.one_in(2) {
