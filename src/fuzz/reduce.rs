@@ -96,6 +96,14 @@ impl<P: FnMut(&Module) -> bool> Reducer<P> {
                 editor.remove_handler(call);
                 Some(())
             });
+            // The converse: the handler stays, in place of the call and the code after it.
+            self.attempt(func, |editor| {
+                let call = last(editor)?;
+                let (_, handler) = editor.handler(call)?;
+                editor.remove_handler(call);
+                editor.retarget(*editor.edges(block).first()?, handler, &[]);
+                drop_inst(editor, call, None)
+            });
             for edge in self.list(func, |body| body.edges(block).to_vec()) {
                 self.attempt(func, |editor| {
                     last(editor).filter(|&it| matches!(editor.op(it), Op::Branch | Op::Switch))?;
