@@ -186,12 +186,20 @@ impl<N: Node> Dominators<N> {
 
     /// The deepest node that dominates both, if both are reachable. It takes logarithmic time.
     pub fn common_dominator(&self, first: N, second: N) -> Option<N> {
-        let mut node = first;
-        while !self.dominates(node, second) {
-            let Place { parent, jump, .. } = self.places[node];
-            node = jump.filter(|&jump| !self.dominates(jump, second)).or(parent)?;
+        if self.dominates(first, second) {
+            return Some(first);
         }
-        Some(node)
+        self.immediate_dominator(self.climb_while(first, |above| !self.dominates(above, second)))
+    }
+
+    /// Goes up the tree from `node` as long as the next dominator passes a test, in logarithmic time.
+    /// Once a dominator fails the test, all above it must.
+    pub(crate) fn climb_while(&self, mut node: N, passes: impl Fn(N) -> bool) -> N {
+        loop {
+            let Place { parent, jump, .. } = self.places[node];
+            let Some(parent) = parent.filter(|&parent| passes(parent)) else { return node };
+            node = jump.filter(|&jump| passes(jump)).unwrap_or(parent);
+        }
     }
 
     /// How many nodes strictly dominate `node`.

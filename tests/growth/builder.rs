@@ -3,6 +3,7 @@
 use libtest_mimic::Trial;
 use unheap::ir::{BinaryOp, Builder, Cond, Module, Type};
 
+use crate::limits::Cost;
 use crate::{instructions, limits, scale};
 
 /// What the counting process is asked for, in place of a pipeline.
@@ -16,7 +17,10 @@ const PROGRAMS: [(&str, Program); 2] =
 pub(crate) fn trials() -> [Trial; 2] {
     PROGRAMS.map(|(name, _)| {
         let test = move || {
-            let count = |size| instructions::count(&format!("{name} {}", size * scale()), JOB);
+            let count = |size| Cost {
+                size,
+                ..instructions::count(&format!("{name} {}", size * scale()), JOB)
+            };
             Ok(limits::INSTRUCTIONS.judge(&[100, 400].map(count))?)
         };
         Trial::test(format!("instructions::builder_{name}"), test)

@@ -37,7 +37,7 @@ pub(crate) fn count(input: &str, pipeline: &str) -> Cost {
     BufReader::new(server.stdout.as_mut().unwrap()).read_line(&mut reply).unwrap();
     let (optimized, plain) = reply.trim().split_once(' ').expect("the counting process failed");
     *idle = Some(server);
-    Cost { optimized: optimized.parse().unwrap(), plain: plain.parse().unwrap() }
+    Cost { optimized: optimized.parse().unwrap(), plain: plain.parse().unwrap(), size: input.len() }
 }
 
 /// Where the counts go that a test process asks for.

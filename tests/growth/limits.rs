@@ -7,14 +7,17 @@ pub(crate) struct Cost {
     pub(crate) optimized: u64,
     /// For only reading and printing.
     pub(crate) plain: u64,
+    /// The size of the input.
+    pub(crate) size: usize,
 }
 
 pub(crate) struct Limit {
     measure: &'static str,
     /// The most that `optimized` may be, as a multiple of `plain`.
     ratio: f64,
-    /// The most that this multiple may rise when the input is four times as large. A linear cost
-    /// gives 1 and a quadratic one 4. Tables that double make bytes less smooth than instructions.
+    /// The most that the cost for each byte of input may rise when the input is four times as large. A
+    /// linear cost gives 1 and a quadratic one 4. Tables that double make bytes less smooth than
+    /// instructions.
     growth: f64,
 }
 
@@ -28,7 +31,7 @@ impl Limit {
     pub(crate) fn judge(&self, costs: &[Cost]) -> Result<(), String> {
         let ratios: Vec<f64> =
             costs.iter().map(|cost| cost.optimized as f64 / cost.plain as f64).collect();
-        let (measure, small, large) = (self.measure, ratios[0], ratios[ratios.len() - 1]);
+        let (measure, large) = (self.measure, ratios[ratios.len() - 1]);
         if std::env::args().any(|argument| argument == "--nocapture") {
             println!("{measure}: {ratios:.2?} times those of reading and printing");
         }
@@ -36,9 +39,14 @@ impl Limit {
         if large > self.ratio {
             return Err(format!("{measure}: {ratios:.1?} times those of reading and printing"));
         }
-        // An output that is smaller than its input may be any fraction of it.
-        if large > self.growth * small.max(1.0) {
-            return Err(format!("{measure} grow faster than the input: {ratios:.2?} times"));
+        // Reading counts at its lowest rate, so that a quadratic reader cannot hide a quadratic pass.
+        let per_byte = |amount: u64, cost: &Cost| amount as f64 / cost.size as f64;
+        let reading = costs.iter().map(|cost| per_byte(cost.plain, cost)).fold(f64::MAX, f64::min);
+        let rate =
+            |cost: &Cost| 1.0 + per_byte(cost.optimized.saturating_sub(cost.plain), cost) / reading;
+        let rates: Vec<f64> = costs.iter().map(rate).collect();
+        if rates[rates.len() - 1] > self.growth * rates[0] {
+            return Err(format!("{measure} grow faster than the input: {rates:.2?} for each byte"));
         }
         Ok(())
     }

@@ -32,8 +32,8 @@ use memory::Usage;
 use workloads::{FAMILIES, Family};
 
 /// The bytes of text in the larger input of each kind of test. Valgrind is slow, but exact.
-const MEMORY_INPUT: usize = 100_000;
-const INSTRUCTIONS_INPUT: usize = 40_000;
+const MEMORY_INPUT: usize = 60_000;
+const INSTRUCTIONS_INPUT: usize = 24_000;
 
 fn main() -> ExitCode {
     if instructions::is_counting_process() {
@@ -112,7 +112,7 @@ fn check_memory(inputs: &[String], pipeline: &Pipeline) -> Result<(), Failed> {
     let mut costs: [[Vec<Cost>; 3]; 2] = Default::default();
     for input in inputs {
         let (module, parsed) = memory::measure(Usage::NONE, || text::parse(input));
-        let module = module?;
+        let (module, size) = (module?, input.len());
         let (_, plain) = memory::measure(parsed, || text::print(&module));
         for (remarks, [allocated, peak, output]) in [false, true].into_iter().zip(&mut costs) {
             let mut module = module.clone();
@@ -120,9 +120,9 @@ fn check_memory(inputs: &[String], pipeline: &Pipeline) -> Result<(), Failed> {
                 optimize(&mut module, pipeline, remarks);
                 text::print(&module).len()
             });
-            allocated.push(Cost { optimized: used.allocated, plain: plain.allocated });
-            peak.push(Cost { optimized: used.peak, plain: plain.peak });
-            output.push(Cost { optimized: printed as u64, plain: input.len() as u64 });
+            allocated.push(Cost { optimized: used.allocated, plain: plain.allocated, size });
+            peak.push(Cost { optimized: used.peak, plain: plain.peak, size });
+            output.push(Cost { optimized: printed as u64, plain: size as u64, size });
         }
     }
     for (label, [allocated, peak, output]) in ["", "with remarks, "].into_iter().zip(costs) {

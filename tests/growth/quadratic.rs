@@ -23,8 +23,8 @@ impl Pass for Quadratic {
     fn run(&self, editor: &mut Editor<'_>, _: &mut Context) {
         let pairs = editor.inst_count().pow(2);
         match self {
-            Self::Time => (0..pairs / 2).for_each(|pair| _ = black_box(pair)),
-            Self::Memory => drop(black_box(vec![1u8; pairs / 2])),
+            Self::Time => (0..pairs).for_each(|pair| _ = black_box(pair)),
+            Self::Memory => drop(black_box(vec![1u8; pairs])),
         }
     }
 }

@@ -26,11 +26,13 @@ pub(super) struct Scratch {
     /// share them.
     definitions: Vec<Block>,
     frontier: Vec<Site>,
-    /// The blocks at whose start the variable is live, as a list and as a set.
+    /// The blocks that the walk over the live range has reached, as a list and as a set.
     live: Vec<Block>,
     is_live: EntitySet<Block>,
     /// The blocks that assign the variable.
     is_written: EntitySet<Block>,
+    /// Where the blocks that define it are in the preorder, ascending.
+    definition_starts: Vec<usize>,
     /// Where each segment starts in the preorder, and the position of the site that governs it.
     segments: Vec<(u32, Option<u32>)>,
     open_sites: Vec<u32>,
@@ -264,12 +266,25 @@ impl Scratch {
         root: Block,
         limit: usize,
     ) -> Option<usize> {
-        let Self { sites, live, is_live, is_written, on_edge, .. } = self;
+        let Self { sites, live, is_live, is_written, definition_starts, on_edge, .. } = self;
         is_written.extend(sites.iter().filter(|site| site.write.is_some()).map(|site| site.block));
+        definition_starts.clear();
+        definition_starts.extend(sites.iter().map(|site| site.start as usize));
+        definition_starts.sort_unstable();
+        let dominates_no_definition = |block| {
+            let span = dominators.span(block);
+            let first = definition_starts.partition_point(|&start| start < span.start);
+            definition_starts.get(first).is_none_or(|start| !span.contains(start))
+        };
         let mut reach = |live: &mut Vec<Block>, block, from_end: bool| {
-            let is_defined = from_end && is_written.contains(block);
-            if !is_defined && dominators.strictly_dominates(root, block) && is_live.insert(block) {
-                live.push(block);
+            if !(from_end && is_written.contains(block))
+                && dominators.strictly_dominates(root, block)
+            {
+                // The variable has one value throughout a subtree without definitions.
+                let top = dominators.climb_while(block, dominates_no_definition);
+                if is_live.insert(top) {
+                    live.push(top);
+                }
             }
         };
         reads.for_each(|read| reach(live, read.block, read.edge.is_some()));
