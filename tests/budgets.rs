@@ -191,7 +191,7 @@ fn inlining_limits_the_growth_of_a_whole_module() {
     let mut optimizer = Optimizer::default();
     let original = module.clone();
     optimizer.run_module(&pipeline, &mut module).unwrap();
-    let limit = 4 * (before + 1000);
+    let limit = 8 * (before + 500);
     assert!((limit - 300..=limit).contains(&(size(&module) - before)), "{}", size(&module));
     optimizer.run(&pipeline, &original, &mut last).unwrap();
     assert!(last.inst_count() > 100);

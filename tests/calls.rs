@@ -370,3 +370,20 @@ fn inlining_every_call_keeps_the_behaviour_of_generated_programs() {
         assert!(findings.remarks().any(|remark| remark.1 == "inlined"));
     }
 }
+
+#[test]
+fn a_callee_that_is_redefined_is_examined_again() {
+    let source = |body| {
+        format!(
+            "func @g(%x: i64) -> i64 {{ {body} }}\nfunc @main() -> i64 {{ %r = call @g(1); return %r }}"
+        )
+    };
+    let mut optimizer = Optimizer::new(Options::new().with_verify(true));
+    for body in ["return %x", "%y = neg %x; return %y"] {
+        let before = parse(&source(body));
+        let mut after = before.clone();
+        optimizer.run_module(&Pipeline::empty().then(always()), &mut after).unwrap();
+        assert!(calls(after.body(func(&after, "main")).unwrap()).is_empty());
+        assert!(Checker::new().check(&before, &after).unwrap().complete() > 0);
+    }
+}

@@ -24,6 +24,7 @@ mod bulk;
 mod callee;
 mod caller;
 mod folding;
+mod outline;
 mod policy;
 mod slice;
 mod splice;
@@ -35,9 +36,11 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use allocations::Allocations;
+use bulk::Scales;
+use callee::Callee;
 pub use callee::InlineError;
-use callee::{Callee, Examiner};
 use caller::CallerStates;
+use outline::Outlines;
 pub use policy::{CallSite, InlinePolicy};
 use splice::Splicer;
 
@@ -52,9 +55,9 @@ use crate::tables::wipe;
 const SMALLEST_BUDGETED: usize = 500;
 /// A module may grow this many times as fast as one function, so that small functions can inline
 /// callees larger than themselves.
-const MODULE_FACTOR: usize = 2;
+const MODULE_FACTOR: usize = 4;
 /// A module counts as this much larger than it is.
-const MODULE_HEAD_START: usize = 1000;
+const MODULE_HEAD_START: usize = 500;
 /// A callee up to this many times the size limit is examined, as its results may need little of it.
 const EXAMINED_FACTOR: usize = 8;
 
@@ -95,7 +98,7 @@ impl Inline {
 
     /// Sets how many instructions may be added for each 100 of the caller, which counts as at least
     /// 500. The default is 200. Four entries of frame states count as an instruction. A module that is
-    /// optimized as a whole grows by at most twice this percentage.
+    /// optimized as a whole grows by at most four times this percentage.
     pub fn with_max_growth_percent(self, max_growth_percent: usize) -> Self {
         Self { max_growth_percent, ..self }
     }
@@ -172,7 +175,7 @@ impl Inline {
     }
 
     fn run_rounds(&self, editor: &mut Editor<'_>, context: &mut Context, scratch: &mut Scratch) {
-        let room = self.room(editor, context, scratch.examiner.scales.measure(editor).weight(0));
+        let room = self.room(editor, context, scratch.scales.measure(editor).weight(0));
         wipe(&mut scratch.lineage);
         scratch.kept.clear();
         let mut run = Run {
@@ -224,7 +227,8 @@ pub fn inline_call(editor: &mut Editor<'_>, call: Inst) -> Result<(), InlineErro
     let func = editor.known_callee(call, editor.module()).ok_or(InlineError::UnknownCallee)?;
     let mut summaries = Summaries::new();
     summaries.compute(editor.module(), [func]);
-    let callee = Examiner::default().examine(editor.module(), func, &summaries, usize::MAX)?;
+    let callee =
+        Callee::examine(&mut Outlines::default(), editor.module(), func, &summaries, usize::MAX)?;
     callee.check_site(editor, &mut CallerStates::default(), call)?;
     let mut splicer = Splicer::default();
     splicer.splice(
@@ -267,7 +271,8 @@ struct Site {
 struct Scratch {
     sites: Vec<Site>,
     allocations: Allocations,
-    examiner: Examiner,
+    outlines: Outlines,
+    scales: Scales,
     splicer: Splicer,
     lineage: FxHashMap<Inst, Lineage>,
     /// The calls that the last round left, each with a remark's code and reason.
@@ -380,17 +385,18 @@ impl<'m> Run<'_, 'm> {
             return Err(InlineError::UnknownCallee.describe());
         };
         let too_large = ("too_large", "its callee is too large");
-        let (examiner, largest) = (&mut self.scratch.examiner, self.settings.max_callee_size);
+        let (outlines, largest) = (&mut self.scratch.outlines, self.settings.max_callee_size);
         if let Some(body) = editor.module().body(func).filter(|body| body.inst_count() > largest) {
             // Only a slice of it could be small enough.
             if body.inst_count() > largest.saturating_mul(EXAMINED_FACTOR)
                 || summaries.of(func).has_effects()
-                || examiner.scales.of_callee(func, body).no_slice_within >= Some(largest)
+                || outlines.of(func, body, Some(largest)).slice.is_none()
             {
                 return Err(too_large);
             }
         }
-        let examine = || examiner.examine(editor.module(), func, summaries, largest).map(Rc::new);
+        let examine =
+            || Callee::examine(outlines, editor.module(), func, summaries, largest).map(Rc::new);
         let callee = self.callees.entry(func).or_insert_with(examine).clone();
         let callee = callee.map_err(InlineError::describe)?;
         let (settings, depth) = (self.settings, self.depth_of(call));

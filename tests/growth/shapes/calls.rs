@@ -3,7 +3,7 @@
 use super::frames::wide_frame;
 use super::{cell, each, main_of};
 
-shapes![call_chain, many_callers, call_tree, calls_under_frame, aliasing_callee];
+shapes![call_chain, many_callers, shrunken_callee, call_tree, calls_under_frame, aliasing_callee];
 
 /// Functions that each make a node, guard, and hand the node to the next.
 fn call_chain(n: usize) -> String {
@@ -42,6 +42,14 @@ fn many_callers(n: usize) -> String {
     format!(
         "func @mix(%o: ref<Cell>) -> i64 {{\n %v0 = load Cell.v %o\n{mixes} return %v60\n}}\n{callers}"
     )
+}
+
+/// Tiny functions that all call one long function, nearly all of which is dead code.
+fn shrunken_callee(n: usize) -> String {
+    let dead = each(n, |i| format!("%c{i} = eq %x, {i}\n branch %c{i}, b{i}, b{i}\nb{i}:"));
+    let callers =
+        each(n, |i| format!("func @f{i}(%x: i64) -> i64 {{\n %r = call @long(%x)\n return %r\n}}"));
+    format!("func @long(%x: i64) -> i64 {{\n{dead} return %x\n}}\n{callers}")
 }
 
 /// Pure functions that each call the last twice, in short chains.

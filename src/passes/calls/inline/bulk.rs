@@ -3,10 +3,8 @@
 //! Each level of inlining adds a frame to every state of the callee, and often a recipe. So states grow
 //! faster than code does, and the limits on growth must weigh them too.
 
-use rustc_hash::FxHashMap;
-
 use crate::analysis::FirstUses;
-use crate::ir::{Frame, Func, Function, Identity, SideTable, State};
+use crate::ir::{Frame, Function, SideTable, State};
 use crate::passes::values::allowance::deferred_count;
 
 /// This many entries of frame states weigh as much as one instruction.
@@ -15,7 +13,7 @@ const ENTRIES_PER_INST: usize = 4;
 /// in each state.
 const ENTRIES_PER_DEFERRED: usize = 3;
 
-/// What is known of a function without looking at it again.
+/// The frame states of a function, counted.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Bulk {
     states: usize,
@@ -23,8 +21,6 @@ pub(super) struct Bulk {
     entries: usize,
     /// The most frames of any state.
     pub(super) frame_depth: usize,
-    /// Its results are known to need more instructions than this, or to have no slice at all.
-    pub(super) no_slice_within: Option<usize>,
 }
 
 impl Bulk {
@@ -34,14 +30,12 @@ impl Bulk {
     }
 }
 
-/// Measures functions, and remembers callees from one caller to the next. Many small callers of one
-/// large function would otherwise each pay for its size.
+/// The memory for measuring functions.
 #[derive(Default)]
 pub(super) struct Scales {
     first_uses: FirstUses,
     depths: SideTable<Frame, usize>,
     is_counted: SideTable<State, bool>,
-    callees: FxHashMap<Func, (Identity, u64, Bulk)>,
 }
 
 impl Scales {
@@ -66,17 +60,5 @@ impl Scales {
             }
         }
         bulk
-    }
-
-    /// The bulk of a callee, which is measured again only if its body has changed.
-    pub(super) fn of_callee(&mut self, func: Func, body: &Function) -> &mut Bulk {
-        let is_current = self.callees.get(&func).is_some_and(|(identity, version, _)| {
-            identity == body.identity() && *version == body.version()
-        });
-        if !is_current {
-            let bulk = self.measure(body);
-            self.callees.insert(func, (body.identity().share(), body.version(), bulk));
-        }
-        &mut self.callees.get_mut(&func).expect("it was just measured").2
     }
 }

@@ -2,12 +2,12 @@
 
 use std::cell::OnceCell;
 use std::fmt;
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::bulk::{Bulk, Scales};
 use super::caller::CallerStates;
-use super::slice::{Slice, Slicer};
+use super::outline::{Outline, Outlines};
 use crate::analysis::{Cfg, Dominators, Frequencies, Loops, Region, Summaries, Summary};
 use crate::ir::{
     Block, CollectorSlots, Editor, Func, Function, Inst, MAX_FRAME_DEPTH, MAX_SLOTS, Module, Op,
@@ -70,11 +70,7 @@ pub(super) struct Callee<'m> {
     module: &'m Module,
     pub(super) func: Func,
     pub(super) body: &'m Function,
-    /// Its reachable blocks, in reverse postorder.
-    pub(super) blocks: SmallVec<[Block; 8]>,
-    pub(super) slice: Option<Slice>,
-    /// The frame states that a copy would have.
-    bulk: Bulk,
+    pub(super) outline: Arc<Outline>,
     /// The join of the types that it returns, for each result.
     returned: SmallVec<[Type; 2]>,
     /// Whether it has a call or a host operation without a frame state.
@@ -86,51 +82,35 @@ pub(super) struct Callee<'m> {
     usual: OnceCell<Region>,
 }
 
-/// The memory for examining callees.
-#[derive(Default)]
-pub(super) struct Examiner {
-    cfg: Cfg,
-    dominators: Dominators<Block>,
-    slicer: Slicer,
-    pub(super) scales: Scales,
-}
-
-impl Examiner {
+impl<'m> Callee<'m> {
     /// A slice of more than `largest_slice` instructions is of no use, and is not looked for.
-    pub(super) fn examine<'m>(
-        &mut self,
+    pub(super) fn examine(
+        outlines: &mut Outlines,
         module: &'m Module,
         func: Func,
         summaries: &Summaries,
         largest_slice: usize,
-    ) -> Result<Callee<'m>, InlineError> {
+    ) -> Result<Self, InlineError> {
         let body = module.body(func).ok_or(InlineError::NoBody)?;
-        self.cfg.compute(body);
-        self.dominators.compute(&self.cfg);
         // Only a whole copy tells the caller which slots are aliased.
         let may_slice = !summaries.of(func).has_effects() && body.slots().aliased().is_empty();
+        let outline = outlines.of(func, body, may_slice.then_some(largest_slice));
         let mut callee = Callee {
             module,
             func,
             body,
-            blocks: self.dominators.order().reverse_postorder().into(),
-            slice: may_slice
-                .then(|| self.slicer.slice(body, &self.dominators, largest_slice))
-                .flatten(),
-            bulk: Bulk::default(),
+            outline: outline.clone(),
             returned: SmallVec::new(),
             has_stateless_call: false,
             has_stateless_exit: false,
             dead_slots: SlotSet::range(..body.slots().count()).without(body.slots().initialized()),
             usual: OnceCell::new(),
         };
-        if callee.slice.is_none() {
-            let bulk = self.scales.of_callee(func, body);
-            bulk.no_slice_within = bulk.no_slice_within.max(may_slice.then_some(largest_slice));
-            callee.bulk = *bulk;
-            body.all_insts().for_each(|inst| callee.note_frames(inst, summaries));
+        if outline.slice.is_none() {
+            let insts = outline.blocks.iter().flat_map(|&block| body.insts(block));
+            insts.for_each(|inst| callee.note_frames(inst, summaries));
         }
-        let endings = callee.blocks.iter().filter_map(|&block| body.last_inst(block));
+        let endings = outline.blocks.iter().filter_map(|&block| body.last_inst(block));
         for ret in endings.filter(|&last| body.op(last) == Op::Return) {
             for (position, &value) in body.args(ret).iter().enumerate() {
                 match callee.returned.get_mut(position) {
@@ -141,9 +121,7 @@ impl Examiner {
         }
         Ok(callee)
     }
-}
 
-impl Callee<'_> {
     #[inline]
     fn note_frames(&mut self, inst: Inst, summaries: &Summaries) {
         match (self.body.state_of(inst), self.body.op(inst)) {
@@ -160,7 +138,7 @@ impl Callee<'_> {
     }
 
     pub(super) fn size(&self) -> usize {
-        match &self.slice {
+        match &self.outline.slice {
             Some(slice) => slice.insts.len(),
             None => self.body.inst_count() + self.body.slots().count(),
         }
@@ -169,7 +147,7 @@ impl Callee<'_> {
     /// What a copy at this call adds to the caller, in instructions: its code and its frame states.
     pub(super) fn weight(&self, caller: &Function, call: Inst) -> usize {
         let inherited = caller.state_of(call).map_or(0, |state| deferred_count(caller, state));
-        self.size() + self.bulk.weight(inherited)
+        self.size() + self.outline.bulk.weight(inherited)
     }
 
     /// Whether it returns a narrower type than the call claims, on which the caller's guards may fold.
@@ -205,7 +183,7 @@ impl Callee<'_> {
         if base.index() + self.body.slots().count() > MAX_SLOTS {
             return Err(InlineError::PastLimit);
         }
-        if self.slice.is_some() {
+        if self.outline.slice.is_some() {
             return Ok(());
         }
         let state = caller.state_of(call);
@@ -214,10 +192,10 @@ impl Callee<'_> {
                 self.has_stateless_exit
                     || (self.has_stateless_call && states.has_pinned(caller, state))
             }
-            None => self.bulk.frame_depth > 0,
+            None => self.outline.bulk.frame_depth > 0,
         };
         let frame_depth =
-            state.map_or(0, |state| caller.frames(state).count()) + self.bulk.frame_depth;
+            state.map_or(0, |state| caller.frames(state).count()) + self.outline.bulk.frame_depth;
         if loses_frame {
             Err(InlineError::NoFrameState)
         } else if frame_depth > MAX_FRAME_DEPTH {
@@ -240,7 +218,7 @@ impl Callee<'_> {
     pub(super) fn slots_to_preserve(&self, caller: &Function, call: Inst, base: Slot) -> SlotSet {
         let state = caller
             .state_of(call)
-            .filter(|_| self.bulk.frame_depth > 0 && !self.dead_slots.is_empty());
+            .filter(|_| self.outline.bulk.frame_depth > 0 && !self.dead_slots.is_empty());
         let (dead, mut listed) = (self.dead_slots.shifted(base), SlotSet::new());
         for frame in state.into_iter().flat_map(|state| caller.frames(state)) {
             listed.union_with(caller.frame(frame).live());
@@ -264,7 +242,7 @@ impl Callee<'_> {
 
     pub(super) fn remark(&self, call: Inst) -> Remark {
         let name = self.body.name();
-        let (code, message) = match self.slice {
+        let (code, message) = match self.outline.slice {
             Some(_) => (
                 "results_inlined",
                 format!("`{name}` has no effects, so only the code for its results is inlined"),

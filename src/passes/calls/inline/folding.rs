@@ -32,12 +32,12 @@ impl Callee<'_> {
             known: known.collect(),
             reached: [body.entry()].into_iter().collect(),
         };
-        match &self.slice {
+        match &self.outline.slice {
             Some(slice) => {
                 slice.insts.iter().filter(|&&inst| sweep.stays(inst)).nth(limit).is_none()
             }
             None => {
-                let insts = self.blocks.iter().flat_map(|&block| body.insts(block));
+                let insts = self.outline.blocks.iter().flat_map(|&block| body.insts(block));
                 insts
                     .filter(|&inst| sweep.is_reached(inst) && sweep.stays(inst))
                     .nth(limit)

@@ -45,7 +45,7 @@ impl Splicer {
             );
         }
 
-        match &callee.slice {
+        match &callee.outline.slice {
             Some(slice) => copy_slice(editor, call, callee, slice, &mut copier),
             None => {
                 adopt_slots(editor, callee, base);
@@ -71,10 +71,10 @@ fn copy_body(
     let base = editor.op(call).callee_base().expect("it is a call");
     let preserved = callee.slots_to_preserve(editor, call, base);
     let (after, handler) = cut_out(editor, call);
-    copier.copy_blocks(editor, &callee.blocks);
+    copier.copy_blocks(editor, &callee.outline.blocks);
 
     let (mut returns, mut throws) = (Edges::new(), Edges::new());
-    for &original in &callee.blocks {
+    for &original in &callee.outline.blocks {
         let copy = copier.block(original);
         if !preserved.is_empty() {
             let kills = |&inst: &Inst| matches!(editor.op(inst), Op::KillStack(slot) if preserved.contains(slot));

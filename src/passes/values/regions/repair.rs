@@ -66,10 +66,11 @@ impl Regions {
             let mut retries = 0;
             while !self.copied_heads.is_empty() {
                 let is_planned = self.plan(editor, context, ssa).is_some();
-                if is_planned && !self.has_withdrawn_copies() {
+                let has_withdrawn = self.has_withdrawn_copies();
+                if is_planned && !has_withdrawn {
                     return self.substitute(editor, context, ssa);
                 }
-                if !is_planned || retries == MOST_RETRIES {
+                if !has_withdrawn || retries == MOST_RETRIES {
                     self.accounts
                         .regions
                         .iter_mut()
@@ -101,11 +102,12 @@ impl Regions {
             !account.is_withdrawn
         });
         drop(cfg);
+        self.tables.untrack();
         prune(editor, context);
     }
 
     /// Prices the repair and, unless that withdraws a region, solves it. Nothing is edited.
-    /// `None` if the whole repair is too costly, or the pass must stop.
+    /// `None` if the frame states are too costly to search, or the pass must stop.
     fn plan(
         &mut self,
         editor: &Editor<'_>,
@@ -160,7 +162,8 @@ impl Regions {
         context: &mut Context,
         ssa: &mut SsaRepair,
     ) -> Option<()> {
-        self.tables.track(function, |value| self.region_of_value[value].is_some());
+        let is_copied = |region: Region| !self.accounts.regions[region].is_withdrawn;
+        self.tables.track(function, |value| self.region_of_value[value].is_some_and(is_copied));
         let uses = &mut self.uses;
         uses.reads.clear();
         uses.users.clear();
