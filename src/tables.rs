@@ -4,9 +4,6 @@ use std::collections::HashMap;
 
 use rustc_hash::FxBuildHasher;
 
-/// Stands for "no number" in tables of `u32`.
-pub(crate) const ABSENT: u32 = u32::MAX;
-
 /// A table doubles while it is smaller than this.
 const MOST_DOUBLED: usize = 1 << 15;
 /// Its first allocation has about this many bytes.

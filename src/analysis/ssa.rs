@@ -33,14 +33,6 @@ entity! {
 entity!(struct MergeId "merge");
 entity!(struct EventId "event");
 
-impl Reaching {
-    /// A dense index.
-    #[inline]
-    pub(crate) fn index(self) -> usize {
-        Entity::index(self)
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Node {
     Value(Value),

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Const, Field, Func, Function, Inst, Module, Op, Operand, Repr, State, Value};
+use super::{Const, Field, Func, Function, Inst, Module, Op, Repr, Value};
 
 /// How many definitions are followed back from one value, so that each query takes constant time.
 const MAX_STEPS: usize = 64;
@@ -85,12 +85,6 @@ impl Function {
             Const::Func(func) => Some(func),
             _ => None,
         }
-    }
-
-    /// Whether a frame of the state holds a pinned value.
-    pub(crate) fn has_pinned(&self, state: State) -> bool {
-        let mut operands = self.frames(state).flat_map(|frame| self.frame(frame).values());
-        operands.any(|operand| matches!(operand, Operand::Pinned(_)))
     }
 
     /// Every constant that it has had a use for.
