@@ -100,7 +100,8 @@ fn make_direct(editor: &mut Editor<'_>, context: &mut Context, call: Inst, calle
     });
 }
 
-/// The object and its immutable field that hold this function, once a guard has passed.
+/// If a guard checks that an immutable field holds a certain function: the object, the field and the
+/// function.
 fn guarded_code(editor: &Editor<'_>, guard: Inst) -> Option<((Value, Field), Func)> {
     let test = match editor.op(guard) {
         Op::GuardValue => guard,

@@ -128,7 +128,7 @@ impl Merges {
     ) {
         let param = editor.params(block)[position];
         let Some((tag, raw)) = only_tag(editor, param) else { return };
-        // A box that allocates is worth making anew only if that saves making another.
+        // The twin must be boxed again. If that allocates, it must save a box on some edge.
         let saves_a_box = cfg.incoming(block).iter().any(|&edge| {
             let arg = editor.resolve(editor.edge_args(edge)[position]);
             boxed_payload(editor, arg, tag).is_some()

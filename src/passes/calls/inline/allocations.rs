@@ -1,5 +1,5 @@
-//! A guess at the values that are allocations which only calls keep alive. It steers the policy,
-//! so a wrong one costs code size or an allocation, and never correctness.
+//! Guesses which values are allocations that only a call keeps from being removed. It only steers
+//! the policy, so a wrong guess costs code size or an allocation, and never correctness.
 
 use rustc_hash::FxHashSet;
 
@@ -9,11 +9,11 @@ use crate::ir::{ArgUse, Block, Editor, Field, Inst, Op, SideTable, Value};
 
 #[derive(Default)]
 pub(super) struct Allocations {
-    /// For each value that may be an allocation, the first value that stood for it.
+    /// For each value that may be an allocation, its *root*: the value before any boxing or refinement.
     roots: SideTable<Value, Option<Value>>,
     /// For each root, the frequency of the hottest instruction that leaks it, whatever is inlined.
     leaks: SideTable<Value, Option<f32>>,
-    /// The fields that may hold one.
+    /// The fields that may hold an allocation.
     fields: FxHashSet<Field>,
 }
 
@@ -28,7 +28,7 @@ impl Allocations {
         self.roots.reset(editor.value_bound());
         self.leaks.reset(editor.value_bound());
         self.fields.clear();
-        // The second sweep sees what comes round a loop.
+        // The second sweep sees the allocations that back edges pass. A guess needs no fixpoint.
         for &block in [order.reverse_postorder(); 2].into_iter().flatten() {
             for inst in editor.insts(block) {
                 self.follow(editor, inst, summaries);

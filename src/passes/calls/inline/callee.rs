@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -232,10 +233,13 @@ impl<'m> Callee<'m> {
         states: &mut CallerStates,
         base: Slot,
     ) -> bool {
-        let (own, callers) = (self.body.slots(), caller.slots().aliased());
+        let (own, callers) = (self.body.slots().aliased().shifted(base), caller.slots().aliased());
         let shift = |slot: Slot| Slot::from_index(slot.index() + base.index());
-        let mut aliased = own.aliased().below(own.count()).map(shift);
-        aliased.any(|slot| states.pending_slots(caller).contains(slot))
+        let is_pending = |aliased: Range<usize>| {
+            let first = states.pending_slots(caller).first_from(Slot::from_index(aliased.start));
+            first.is_some_and(|slot| slot.index() < aliased.end)
+        };
+        own.ranges().any(is_pending)
             || (!callers.is_empty()
                 && pending_slots(self.body).any(|slot| callers.contains(shift(slot))))
     }

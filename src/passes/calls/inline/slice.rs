@@ -12,7 +12,7 @@ pub(super) struct Slice {
 
 #[derive(Default)]
 pub(super) struct Slicer {
-    /// Each write, after the `new` of the object that it goes to.
+    /// Pairs of (a `new`, a write to its object), sorted.
     writes: Vec<(Inst, Inst)>,
     is_needed: SideTable<Inst, bool>,
     worklist: Vec<Inst>,

@@ -101,7 +101,7 @@ fn copy_body(
     }
     let slots = callee.body.slots();
     for (target, edges) in [(handler, throws), (Some(after), returns)] {
-        // The callee's slots die as it leaves, which spares the stores to them.
+        // The callee's slots are dead once it has returned. Killing them lets their stores be dropped.
         if let Some(first) = target.and_then(|target| editor.first_inst(target)) {
             kill_slots(
                 editor,
@@ -217,7 +217,7 @@ fn claim(editor: &mut Editor<'_>, call: Inst, at: Position, value: Value, ty: Ty
     editor.insert_value(at, NewInst::new(Op::Assume(ty), &[value]).with_origin(origin))
 }
 
-/// Makes the caller's slots cover the callee's.
+/// Gives the caller the callee's aliased slots, and drops its slot format if the callee's differs.
 fn adopt_slots(editor: &mut Editor<'_>, callee: &Callee<'_>, base: Slot) {
     let (body, own) = (callee.body, editor.slots());
 

@@ -26,7 +26,8 @@ pub(super) fn int(repr: Repr, value: i64) -> Const {
     }
 }
 
-/// Rounding a single's sum, product, quotient or root first to a double loses nothing.
+/// Rounds to the representation. An `f32` sum, product, quotient or root that is computed as an `f64`
+/// and then rounded is still correctly rounded.
 pub(super) fn float(repr: Repr, value: f64) -> Option<Const> {
     (!value.is_nan()).then(|| if repr == Repr::F32 { (value as f32).into() } else { value.into() })
 }

@@ -12,7 +12,7 @@ pub(crate) fn test_type(module: &Module, known: Type, tested: Type) -> Option<bo
     module.is_uninhabited(module.meet(known, tested)).then_some(false)
 }
 
-/// A wide supertype of `known` on which a test for `tested` comes out the same, as `has`.
+/// A supertype of `known`, as wide as possible, on which a test for `tested` still gives `has`.
 pub(crate) fn deciding_type(module: &Module, known: Type, tested: Type, has: bool) -> Type {
     let widest = if has { tested } else { other_tags(module, tested) };
     if module.is_subtype(known, widest) { widest } else { known }

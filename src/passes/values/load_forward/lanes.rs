@@ -1,6 +1,6 @@
-//! The heap classes that a function reads or stores to, as the bits of one word.
+//! Gives each heap class that a function reads or stores to a *lane*: one bit of a word.
 //!
-//! Past 64 classes they share lanes. That costs a search some steps and no precision, since it
+//! Past 64 classes, several share a lane. That costs a search some steps but no precision, since it
 //! checks each write that it meets.
 
 use rustc_hash::FxHashMap;

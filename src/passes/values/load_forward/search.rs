@@ -13,7 +13,7 @@ use crate::passes::values::numbering::{Known, Numbering, Version};
 
 /// The versions and writes that one search may look at. It also bounds the recursion.
 const STEPS: usize = 48;
-/// The same, where little is to be gained by looking far.
+/// The limit for a search that has little to gain by looking far.
 const FEW_STEPS: usize = 4;
 /// The most writes of a loop that a search checks one by one.
 const LARGEST_LOOP: usize = 256;
@@ -53,7 +53,7 @@ impl<'a, 'f> Search<'a, 'f> {
         Self { most_steps: if is_brief { FEW_STEPS } else { STEPS }, ..self }
     }
 
-    /// What a read gives after all that the walk has seen of a block.
+    /// The result of a read at the walk's current point in a block.
     pub(super) fn run(&mut self, query: Query, block: Block) -> Found {
         let found = self.find(query, block);
         if let (Found::Known(known), true) = (found, self.steps > 2) {
@@ -171,7 +171,7 @@ impl<'a, 'f> Search<'a, 'f> {
         self.find(query, source)
     }
 
-    /// What a read gives on each live edge into a block, unless one gives nothing.
+    /// The result of a read on each live edge into a block, unless it is unknown on any of them.
     fn on_edges(&mut self, query: Query, block: Block) -> Option<SmallVec<[Found; WIDEST_MERGE]>> {
         let incoming =
             Some(self.cfg.incoming(block)).filter(|edges| edges.len() <= WIDEST_MERGE)?;
@@ -196,7 +196,7 @@ impl<'a, 'f> Search<'a, 'f> {
         }
     }
 
-    /// A parameter of a loop's header that holds what a load gives there, if every edge has it.
+    /// A parameter of a loop's header for the result of a load there, if that is known on every edge.
     pub(super) fn around_loop(
         &mut self,
         mut query: Query,

@@ -24,7 +24,7 @@ pub(super) enum Cause {
 struct VersionData {
     cause: Cause,
     lanes: u64,
-    /// Where the versions that it follows, one for each of its lanes, start in `earlier`.
+    /// Where its entries of `earlier` start: the version that each of its lanes had before.
     earlier: u32,
 }
 
@@ -39,11 +39,11 @@ pub(super) struct Versions {
     /// Where `current` is in `saved`, unless it has changed since.
     current_at: Option<usize>,
     saved: Vec<Version>,
-    /// By block: where the versions at its end start in `saved`.
+    /// Where the versions at the end of each block start in `saved`.
     at_end: SideTable<Block, u32>,
     /// The writes in loops with their lanes, so that each loop has a run of them.
     pub(super) writes: Vec<(Inst, u64)>,
-    /// By block in a loop: its run of `writes`.
+    /// Each block's run of `writes`.
     runs: SideTable<Block, [u32; 2]>,
     /// The lanes that each loop may change.
     written: SideTable<Loop, u64>,
