@@ -52,6 +52,7 @@ mod manual {
     pages! {
         readme "README.md",
         checking "docs/checking.md",
+        dataflow "docs/dataflow.md",
         host_contract "docs/host-contract.md",
         pipelines "docs/pipelines.md",
         recovery "docs/recovery.md",

@@ -39,5 +39,7 @@ pub use materialize::Materialize;
 pub use objects::EscapeReason;
 pub use pipelines::{UnknownPass, builtin_passes};
 pub use putstack_sink::PutstackSink;
+pub(crate) use putstack_sink::describe_deferrals;
 pub use scalar_replace::ScalarReplace;
 pub use values::{Dce, Gvn, LoadForward, Propagate, Simplify, ThreadJumps, Unbox};
+pub(crate) use values::{Estimate, Estimates};

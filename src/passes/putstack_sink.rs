@@ -35,7 +35,7 @@ use self::effects::Effects;
 use self::flow::Flow;
 use self::limits::Limits;
 use super::{Context, Pass};
-use crate::analysis::{Cfg, Dominators, Loops, SsaRepair};
+use crate::analysis::{Cfg, Dominators, Loops, SsaRepair, remove_unreachable_blocks};
 use crate::ir::{Block, Editor, Function, Module, Topic};
 
 /// The pass `putstack_sink`: keeps stack slots in values, and stores them only for what reads them.
@@ -149,6 +149,8 @@ pub(crate) fn describe_deferrals(
     let mut copy = function.clone();
     let mut editor = Editor::new(&mut copy, module);
     let (editor, context) = (&mut *editor.batch(), &mut Context::default());
+    let order = context.order(editor);
+    remove_unreachable_blocks(editor, &order);
     let Scratch { mut numbering, mut facts, .. } = Scratch::default();
     numbering.choose_slots(editor, context);
     let (cfg, dominators, loops) =

@@ -2,13 +2,17 @@
 
 use crate::dataflow::graphviz::escape;
 use crate::ir::{Function, Module, Op};
-use crate::text::listing;
+use crate::text::{ListedBlock, listing};
 
 /// A function's blocks, with their text, and its edges, in Graphviz's `dot` language.
 pub fn graphviz(module: &Module, function: &Function) -> String {
+    graph_of(function, listing(module, function))
+}
+
+pub(super) fn graph_of(function: &Function, blocks: Vec<ListedBlock>) -> String {
     let mut dot = format!("digraph \"{}\" {{\n", escape(function.name()));
     dot += "  node [shape=box, fontname=monospace];\n";
-    for listed in listing(module, function) {
+    for listed in blocks {
         let block = listed.block;
         let text = listed.insts.iter().fold(listed.head, |text, inst| text + &inst.text);
         dot += &format!("  {block} [label=\"{}\"];\n", escape(&text));

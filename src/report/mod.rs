@@ -11,9 +11,13 @@
 //! # Ok::<(), text::Error>(())
 //! ```
 
+mod analyses;
+mod annotated;
 mod graphviz;
 mod json;
 mod page;
 
+pub use analyses::{ANALYSES, NamedAnalysis};
+pub use annotated::Annotated;
 pub use graphviz::graphviz;
 pub use page::{Page, html};

@@ -8,6 +8,7 @@ mod declarations;
 mod listing;
 mod lists;
 mod terms;
+mod wording;
 
 use std::collections::BTreeMap;
 use std::mem::discriminant;
@@ -18,6 +19,7 @@ use crate::ir::{Function, Module};
 pub(crate) use listing::{ListedBlock, listing};
 pub(crate) use terms::Spelled;
 use terms::{Item, Writer};
+pub(crate) use wording::Wording;
 
 /// Prints a module: every declaration and every function.
 pub fn print(module: &Module) -> String {

@@ -89,6 +89,16 @@ impl Input {
         self.module.funcs().filter(|&func| self.module.body(func).is_some())
     }
 
+    /// The defined function with this name, which may be written with its `@`.
+    pub(crate) fn named(&self, name: &str) -> Result<Func, Failure> {
+        let name_of = |func| self.module.func(func).name();
+        let named = |name: &str| self.defined().find(|&func| name_of(func) == name);
+        named(name).or_else(|| named(name.strip_prefix('@')?)).ok_or_else(|| {
+            let known = self.defined().map(name_of).collect::<Vec<_>>().join(", ");
+            self.failure_at(None, &format!("no function `{name}` is defined; there are: {known}"))
+        })
+    }
+
     /// The options that the file asks for.
     pub(crate) fn options(&self) -> Options {
         let options = Options::new().with_fuel(self.directives.fuel());

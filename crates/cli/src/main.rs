@@ -12,6 +12,7 @@ mod progress;
 mod reduce;
 mod reports;
 mod run;
+mod show;
 #[cfg(test)]
 mod tests;
 
@@ -32,6 +33,8 @@ enum Command {
     Run(run::Arguments),
     /// Run each function before and after optimization, and compare
     Check(check::Arguments),
+    /// Print each function with what an analysis finds in it
+    Show(show::Arguments),
     /// List the passes and the pipelines
     Passes,
     /// Check the passes on generated programs
@@ -47,6 +50,7 @@ fn main() -> ExitCode {
         Command::Opt(arguments) => opt::main(&arguments),
         Command::Run(arguments) => run::main(&arguments),
         Command::Check(arguments) => check::main(&arguments),
+        Command::Show(arguments) => show::main(&arguments),
         Command::Passes => passes(),
         Command::Fuzz(arguments) => fuzz::main(&arguments),
         Command::Reduce(arguments) => reduce::main(&arguments),

@@ -78,19 +78,11 @@ fn natively(_: &Module, _: Func, _: &Scenario) -> Result<Result<Run, Fault>, Fai
 }
 
 fn entry(input: &Input, name: Option<&str>) -> Result<Func, Failure> {
-    let name_of = |func| input.module.func(func).name();
-    let named = |name: &str| input.defined().find(|&func| name_of(func) == name);
     let Some(name) = name else {
-        let func = named("main").or_else(|| input.defined().next_back());
+        let func = input.named("main").ok().or_else(|| input.defined().next_back());
         return func.ok_or_else(|| input.failure_at(None, "there is no function to run"));
     };
-    named(name).or_else(|| named(name.strip_prefix('@')?)).ok_or_else(|| {
-        let known: Vec<_> = input.defined().map(name_of).collect();
-        input.failure_at(
-            None,
-            &format!("no function `{name}` is defined; there are: {}", known.join(", ")),
-        )
-    })
+    input.named(name)
 }
 
 fn scenario(input: &Input, func: Func, arguments: &Arguments) -> Result<Scenario, Failure> {

@@ -16,6 +16,7 @@ mod thread_jumps;
 mod unbox;
 
 pub use dce::Dce;
+pub(crate) use estimate::{Estimate, Estimates};
 pub use gvn::Gvn;
 pub use load_forward::LoadForward;
 pub use propagate::Propagate;

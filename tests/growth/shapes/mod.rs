@@ -9,6 +9,7 @@ macro_rules! shapes {
 
 mod calls;
 mod control;
+mod flow;
 mod frames;
 mod heap;
 mod objects;
@@ -18,8 +19,16 @@ mod slots;
 pub(crate) type Shape = (&'static str, fn(usize) -> String);
 
 pub(crate) fn all() -> Vec<Shape> {
-    [calls::SHAPES, control::SHAPES, frames::SHAPES, heap::SHAPES, objects::SHAPES, slots::SHAPES]
-        .concat()
+    [
+        calls::SHAPES,
+        control::SHAPES,
+        flow::SHAPES,
+        frames::SHAPES,
+        heap::SHAPES,
+        objects::SHAPES,
+        slots::SHAPES,
+    ]
+    .concat()
 }
 
 pub(crate) const PRELUDE: &str = "unheap 1

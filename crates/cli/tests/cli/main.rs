@@ -430,3 +430,19 @@ fn a_file_past_the_limit_is_refused() {
     file.as_file().set_len(text::MAX_TEXT_BYTES as u64 + 1).unwrap();
     fails(&["opt", file.path().to_str().unwrap()], "", &["past the limit of 256 MiB"]);
 }
+
+#[test]
+fn show_prints_an_analysis_as_text_or_as_a_graph() {
+    let two = format!("{SMALL}func @g(%y: i64) -> i64 {{\n%two = add 1, 1\nreturn %two\n}}");
+    let text = succeeds(&["show", "constants", "-"], &two).stdout;
+    has(&text, &["func @f", "}\n\nfunc @g", "%two = add 1, 1\n    ; %two: 2\n"]);
+    let graph = succeeds(&["show", "constants", "-", "--dot", "-f", "g"], &two).stdout;
+    assert!(graph.starts_with("digraph \"g\"") && graph.contains("; %two: 2\\l"), "{graph}");
+    let [before, after] = ["none", "scalar_replace"]
+        .map(|passes| succeeds(&["show", "summary", "-", "--passes", passes], SMALL).stdout);
+    assert!(before.contains("%gone: a created object") && !after.contains("%gone"));
+    fails(&["show", "liveness", "-", "-f", "h"], &two, &["no function `h`", "f, g"]);
+    let unknown = unheap(&["show", "nothing", "-"], "");
+    assert_eq!(unknown.status, 2);
+    has(&unknown.stderr, &["nothing", "constants, deferrals"]);
+}
