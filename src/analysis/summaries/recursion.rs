@@ -60,7 +60,8 @@ impl SparseAnalysis for Recursion<'_> {
             self.summaries.set(func, solution.get(member).expect("it has risen").clone());
             self.mentioned_by.get(member).for_each(|user| solution.enqueue(self, user));
         }
-        size(self.module, func)
+        // Cancellation uses up the whole budget.
+        if (self.may_work)(0) { size(self.module, func) } else { usize::MAX }
     }
 }
 

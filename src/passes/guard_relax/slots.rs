@@ -7,6 +7,7 @@
 //! quadratic number of versions. A slot with too many is *hard*. It is left unlinked, and every value
 //! that goes into or comes out of it is held, which is the most that any demand could have asked.
 
+use std::cell::RefCell;
 use std::ops::Range;
 
 use super::graph::{NodeId, Rule, Source, TypeGraph};
@@ -72,7 +73,11 @@ impl SlotLinks {
                 return false;
             }
         }
-        ssa.solve_in(types.module, function, cfg, dominators);
+        let shared = RefCell::new(&mut may_work);
+        let may_go_on = || shared.borrow_mut()(0).then_some(());
+        if ssa.solve_while(types.module, function, cfg, dominators, may_go_on).is_none() {
+            return false;
+        }
         self.link_versions(graph, source, ssa);
         self.list_hard_accesses(graph, source);
         may_work(self.reads.len()) && self.widened.type_versions(types, graph, may_work)

@@ -2,8 +2,10 @@
 
 use super::graph::Source;
 use crate::ir::{
-    Demand, EntitySet, Field, Inst, Op, Operand, Recipe, RecipeData, State, Type, Value,
+    Demand, EntitySet, Field, Inst, Op, Operand, Recipe, RecipeData, Type, Value, Virtual,
 };
+
+type Binding = (Virtual, Recipe);
 
 /// Calls `demand` with each managed operand that something relies on, the bound, and the user.
 pub(super) fn for_each_demand(
@@ -13,10 +15,17 @@ pub(super) fn for_each_demand(
 ) {
     let mut uses = Uses { source, demand, some_lack_identity: None };
     seen_recipes.clear();
+    let mut previous: &[Binding] = &[];
     for inst in source.function.all_insts() {
         uses.of_arguments(inst);
-        if let Some(state) = source.function.state_of(inst) {
-            uses.of_recipes(inst, state, seen_recipes);
+        let bindings = source.function.state_of(inst).map(|it| source.function.state(it).bindings());
+        if let Some(bindings @ [_, ..]) = bindings {
+            // A list that extends the previous one shares its memory. Reading each whole would be
+            // quadratic in a chain of them.
+            let is_shared = std::ptr::eq(bindings.as_ptr(), previous.as_ptr());
+            let known = if is_shared { previous.len().min(bindings.len()) } else { 0 };
+            uses.of_recipes(inst, &bindings[known..], seen_recipes);
+            previous = bindings;
         }
     }
 }
@@ -172,9 +181,9 @@ impl<F: FnMut(Value, Type, Inst)> Uses<'_, F> {
 
     /// An exit takes any value, but the fields that it fills have types.
     #[inline]
-    fn of_recipes(&mut self, inst: Inst, state: State, seen: &mut EntitySet<Recipe>) {
+    fn of_recipes(&mut self, inst: Inst, bindings: &[Binding], seen: &mut EntitySet<Recipe>) {
         let Source { types, function, .. } = self.source;
-        for &(_, recipe) in function.state(state).bindings() {
+        for &(_, recipe) in bindings {
             if !seen.insert(recipe) {
                 continue;
             }
