@@ -86,7 +86,7 @@ impl<N: Entity, S: Clone> SparseSolution<N, S> {
     }
 
     /// Joins `state` into that of `node`. If that rises, it queues the node and returns true.
-    #[inline]
+    #[inline(always)]
     pub fn raise<A>(&mut self, analysis: &A, node: N, state: &S) -> bool
     where
         A: SparseAnalysis<Node = N, State = S>,
@@ -140,7 +140,7 @@ impl<N: Entity, S: Clone> SparseSolution<N, S> {
     }
 
     /// Returns the node's cell if its state rose.
-    #[inline]
+    #[inline(always)]
     fn join_cell<A>(&mut self, analysis: &A, node: N, other: &S) -> Option<Cell>
     where
         A: SparseAnalysis<Node = N, State = S>,

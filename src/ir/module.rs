@@ -43,6 +43,8 @@ pub struct Module {
     categories: Vec<CategoryDecl>,
     classes: Vec<heap::ClassData>,
     layouts: Vec<layouts::LayoutData>,
+    /// Whether the objects of some layout have no identity.
+    pub(crate) has_layout_without_identity: bool,
     fields: Vec<FieldDecl>,
     /// The header, and the fields of changing layouts.
     pub(super) reset_by_layout_change: Vec<HeapClass>,
@@ -66,6 +68,7 @@ impl Module {
             categories: Vec::new(),
             classes: Vec::new(),
             layouts: Vec::new(),
+            has_layout_without_identity: false,
             fields: Vec::new(),
             reset_by_layout_change: vec![HeapClass::HEADER],
             globals: Vec::new(),

@@ -316,6 +316,7 @@ impl Module {
             decl.name
         );
         let layout = self.claim(None, &decl.name)?;
+        self.has_layout_without_identity |= !decl.identity;
         let mut data = LayoutData {
             decl,
             children: Vec::new(),

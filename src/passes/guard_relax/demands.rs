@@ -26,7 +26,7 @@ impl Demand {
         Self { bound, is_held: true }
     }
 
-    #[inline]
+    #[inline(always)]
     fn join(&mut self, types: Types<'_>, other: &Self) -> bool {
         let rises = !types.fits(self.bound, other.bound) || other.is_held && !self.is_held;
         if rises {
@@ -61,15 +61,19 @@ impl SparseAnalysis for Backward<'_> {
         self.base.and_then(|base| base.get(node).copied()).unwrap_or(Demand::of(self.types.top))
     }
 
-    #[inline]
+    #[inline(always)]
     fn join(&self, node: NodeId, state: &mut Demand, other: &Demand) -> bool {
-        let (has_risen, own) = (state.join(self.types, other), self.graph.nodes[node].ty);
-        if has_risen && (state.is_held || !self.types.fits(own, state.bound)) {
+        if !state.join(self.types, other) {
+            return false;
+        }
+        let own = self.graph.nodes[node].ty;
+        if state.is_held || !self.types.fits(own, state.bound) {
             *state = Demand::held(self.types.meet(state.bound, own));
         }
-        has_risen
+        true
     }
 
+    #[inline]
     fn transfer(&mut self, node: NodeId, solution: &mut Solution) -> usize {
         let (types, graph) = (self.types, self.graph);
         let demand = *solution.get(node).expect("a queued node has a state");
@@ -105,6 +109,7 @@ impl SparseAnalysis for Backward<'_> {
 
 impl Backward<'_> {
     /// What a guard must test to meet `demand`. `None` if it can go.
+    #[inline]
     fn test_for(&self, guard: &Guard, demand: Demand) -> Option<Type> {
         if demand.is_held {
             return Some(guard.tested);
@@ -134,11 +139,13 @@ impl Backward<'_> {
     /// Whether a node has a type that does not follow from its inputs, and so rests on something that
     /// the graph does not show. An empty type counts too: it marks code that never runs, and that may
     /// not be valid for any input that a wider guard would let through.
+    #[inline]
     fn has_unexplained_type(&self, node: NodeId) -> bool {
         let Self { types, graph, .. } = *self;
         let (own, filter) = (graph.nodes[node].ty, graph.filter(types, node, |it| Some(it.tested)));
         let follows = |input| types.fits(types.meet(graph.nodes[input].ty, filter), own);
-        own.tags().is_empty() || !graph.inputs(node).all(follows)
+        // Most nodes have the very type of their filter, which explains it whatever the inputs are.
+        own.tags().is_empty() || own != filter && !graph.inputs(node).all(follows)
     }
 }
 

@@ -28,6 +28,7 @@ impl<F: Fn(NodeId, Type) -> Type> SparseAnalysis for Reflow<'_, F> {
         self.types.widen(state, *other)
     }
 
+    #[inline]
     fn transfer(&mut self, node: NodeId, solution: &mut SparseSolution<NodeId, Type>) -> usize {
         let ty = *solution.get(node).expect("a queued node has a state");
         let raise = |output| solution.raise(self, output, &(self.admit)(output, ty));

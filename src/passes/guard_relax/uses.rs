@@ -13,12 +13,13 @@ pub(super) fn for_each_demand(
     seen_recipes: &mut EntitySet<Recipe>,
     demand: impl FnMut(Value, Type, Inst),
 ) {
-    let mut uses = Uses { source, demand, some_lack_identity: None };
+    let mut uses = Uses { source, demand };
     seen_recipes.clear();
     let mut previous: &[Binding] = &[];
     for inst in source.function.all_insts() {
         uses.of_arguments(inst);
-        let bindings = source.function.state_of(inst).map(|it| source.function.state(it).bindings());
+        let bindings =
+            source.function.state_of(inst).map(|it| source.function.state(it).bindings());
         if let Some(bindings @ [_, ..]) = bindings {
             // A list that extends the previous one shares its memory. Reading each whole would be
             // quadratic in a chain of them.
@@ -33,8 +34,6 @@ pub(super) fn for_each_demand(
 struct Uses<'a, F> {
     source: Source<'a>,
     demand: F,
-    /// Whether some layout has no identity, once that has been asked.
-    some_lack_identity: Option<bool>,
 }
 
 impl<F: FnMut(Value, Type, Inst)> Uses<'_, F> {
@@ -167,16 +166,13 @@ impl<F: FnMut(Value, Type, Inst)> Uses<'_, F> {
     }
 
     /// Whether wider types could make this a comparison of two objects without identity.
-    fn may_compare_boxes(&mut self, args: &[Value]) -> bool {
+    fn may_compare_boxes(&self, args: &[Value]) -> bool {
         let Source { types, function, .. } = self.source;
         let module = types.module;
         let is_plain_constant = |&value: &Value| {
             function.as_const(value).is_some() && !module.may_be_object(function.type_of(value))
         };
-        !args.iter().any(is_plain_constant)
-            && *self.some_lack_identity.get_or_insert_with(|| {
-                module.layouts().any(|layout| !module.layout(layout).has_identity())
-            })
+        module.has_layout_without_identity && !args.iter().any(is_plain_constant)
     }
 
     /// An exit takes any value, but the fields that it fills have types.

@@ -11,7 +11,8 @@ use crate::passes::{Context, Outcome, Remark};
 pub(super) const GROUP_SIZE: usize = u128::BITS as usize;
 
 /// Each group costs a pass over the function. The slots past these stay in memory.
-const MAX_CELLS: usize = 64 * GROUP_SIZE;
+pub(super) const MAX_GROUPS: usize = 64;
+const MAX_CELLS: usize = MAX_GROUPS * GROUP_SIZE;
 
 /// A set of the cells of one group, by their positions in it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

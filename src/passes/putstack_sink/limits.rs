@@ -12,7 +12,7 @@
 
 use super::ControlFlow;
 use super::accesses::Accesses;
-use super::cells::{Cells, GROUP_SIZE, Group};
+use super::cells::{Cells, GROUP_SIZE, Group, MAX_GROUPS};
 use crate::ir::Function;
 use crate::passes::manager::counted;
 use crate::passes::slot_merges::MergeAllowance;
@@ -54,6 +54,11 @@ impl<'a> Limits<'a> {
         group: Group<'_>,
         accesses: &mut Accesses,
     ) {
+        // So few cannot pass the allowance even if every group has as many, and need no counting.
+        let most = accesses.list.len() * accesses.puts.len();
+        if self.pending.is_some_and(|left| most <= left / MAX_GROUPS) {
+            return;
+        }
         let wanted = || accesses.recovered_cells().map(|live| live & accesses.puts);
         let total: usize = wanted().map(Cells::len).sum();
         if let Some(left) = self.pending.and_then(|left| left.checked_sub(total)) {

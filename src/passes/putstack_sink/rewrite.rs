@@ -158,7 +158,6 @@ impl Plan {
         Some(())
     }
 
-    /// Exits share ranges of `put_off`, so those are filtered as they are read.
     fn forget_withdrawn(&mut self, function: &Function) {
         if self.withdrawn.is_empty() {
             return;
@@ -170,6 +169,16 @@ impl Plan {
         self.kills.retain(|&kill| has_kept_slot(kill));
         self.loads.retain(|load| is_kept(load.1));
         self.stores.retain(|store| is_kept(store.slot));
+
+        let mut kept_before = vec![0];
+        for store in &self.put_off {
+            kept_before.push(kept_before[kept_before.len() - 1] + u32::from(is_kept(store.0)));
+        }
+        self.put_off.retain(|store| is_kept(store.0));
+        self.exits.retain_mut(|(_, range)| {
+            *range = kept_before[range.start as usize]..kept_before[range.end as usize];
+            range.start < range.end
+        });
     }
 
     fn extend_states(
@@ -196,12 +205,11 @@ impl Plan {
                 continue;
             }
             let data = editor.state(old);
-            let (frame, existing) = (data.frame(), data.pending().len());
+            let frame = data.frame();
             data.pending().clone_into(&mut self.pending);
             data.bindings().clone_into(&mut self.bindings);
             for (_, range) in parts {
                 let stores = self.put_off[range.start as usize..range.end as usize].iter();
-                let stores = stores.filter(|store| !self.withdrawn.contains(store.0));
                 self.pending.extend(
                     stores
                         .map(|&(slot, node)| (slot, Operand::Value(ssa.value(editor, cfg, node)))),
@@ -209,7 +217,7 @@ impl Plan {
             }
             let data =
                 StateData::new(frame).with_pending(&self.pending).with_bindings(&self.bindings);
-            let new = if self.pending.len() == existing { old } else { editor.add_state(data) };
+            let new = editor.add_state(data);
             editor.set_state(exit, new);
             last = Some((old, parts, new));
         }
