@@ -277,9 +277,7 @@ impl Scratch {
             definition_starts.get(first).is_none_or(|start| !span.contains(start))
         };
         let mut reach = |live: &mut Vec<Block>, block, from_end: bool| {
-            if !(from_end && is_written.contains(block))
-                && dominators.strictly_dominates(root, block)
-            {
+            if !(from_end && is_written.contains(block)) && dominators.dominates(root, block) {
                 // The variable has one value throughout a subtree without definitions.
                 let top = dominators.climb_while(block, dominates_no_definition);
                 if is_live.insert(top) {
@@ -304,7 +302,8 @@ impl Scratch {
         sites.iter().for_each(|site| _ = is_written.remove(site.block));
         for block in live.drain(..) {
             is_live.remove(block);
-            if steps <= limit && cfg.incoming(block).len() > 1 {
+            // The root merges only if an edge to it assigns the variable, and it is then a site already.
+            if steps <= limit && block != root && cfg.incoming(block).len() > 1 {
                 sites.push(Site::new(dominators, block, None));
             }
         }

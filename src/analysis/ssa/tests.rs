@@ -179,3 +179,36 @@ fn a_use_after_duplicated_code_takes_either_copy() {
     liveness.for_each_inst(&function, entry, |_, live| across.push(live.to_vec()));
     assert_eq!(across, [&inputs[1..]]);
 }
+
+/// The ladder makes the frontier of the write large, so the merges come from the live range.
+#[test]
+fn a_variable_that_enters_a_loop_on_an_edge_is_merged_within_the_loop() {
+    let (module, mut function) = (Module::new(), Function::new("ladder", &[], &[]));
+    let mut editor = Editor::batching(&mut function, &module);
+    let [entering, written] = [0i64, 1].map(|number| editor.constant(number));
+    let [header, writes, latch, reads] = [(); 4].map(|()| editor.add_block());
+    let ladder: Vec<Block> = (0..200).map(|_| editor.add_block()).collect();
+    let entry = editor.entry();
+    let entry_edge = editor.add_jump(entry, header, &[]);
+    let mut branch = |from, targets: &[Block]| {
+        editor.insert(Position::End(from), NewInst::new(Op::Switch, &[entering]));
+        targets.iter().for_each(|&target| _ = editor.add_edge(from, target, &[]));
+    };
+    branch(header, &[&[writes, latch, reads], &ladder[..]].concat());
+    branch(writes, &[latch, ladder[0]]);
+    branch(latch, &[header]);
+    ladder.windows(2).for_each(|rungs| branch(rungs[0], &rungs[1..]));
+
+    let (cfg, mut ssa) = (Cfg::new(&editor), SsaRepair::default());
+    let (variable, first) = (ssa.add_variable(Repr::I64), ssa.known(entering));
+    ssa.define_on_edge(variable, entry_edge, header, first);
+    ssa.define(variable, writes, written);
+    let read = ssa.read(variable, reads);
+    let dominators = Dominators::new(&cfg);
+    assert!(ssa.price(variable, &editor, &cfg, &dominators, 20).is_some());
+    ssa.solve(&editor, &cfg, &dominators);
+    let value = ssa.value(&mut editor, &cfg, read);
+    assert_eq!(editor.params(header), [value]);
+    assert_eq!(editor.edge_args(editor.edges(writes)[0]), [written]);
+    assert_eq!(editor.edge_args(editor.edges(latch)[0]), editor.params(latch));
+}
