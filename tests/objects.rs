@@ -4,7 +4,9 @@ use std::fmt::Write;
 
 use unheap::interp::Checker;
 use unheap::ir::{Function, Module, Op};
-use unheap::passes::{Materialize, Optimizer, Options, Pass, Pipeline, ScalarReplace};
+use unheap::passes::{
+    Cancellation, Materialize, Optimizer, Options, Pass, Pipeline, ScalarReplace,
+};
 
 const DECLARATIONS: &str = "unheap 1
 layout Box { v: i64, next: ref }
@@ -247,4 +249,79 @@ fn the_settings_take_effect() {
         optimize_with(ScalarReplace::new().with_conditional_objects(false), nullable).allocations(),
         1
     );
+}
+
+#[test]
+fn a_component_that_is_too_hard_costs_the_others_nothing() {
+    // Each guard holds the whole list, so its recipes would be quadratic.
+    let list = lines(3000, |index| {
+        format!(
+            "%p{next} = new Box\nstore Box.next %p{next}, %p{index}\nguard %c before 1(%p{next})",
+            next = index + 1
+        )
+    });
+    let temporary = |name| format!("%{name} = new Box\nguard %c before 2(%{name})\n");
+    let optimized = optimize(&format!(
+        "{}%p0 = new Box\n{list}{}return 0\n",
+        temporary("first"),
+        temporary("last")
+    ));
+    let codes = &optimized.codes;
+    assert_eq!([codes[0], codes[1], codes[codes.len() - 1]], ["removed", "too_complex", "removed"]);
+    assert!(optimized.work < 200 * 9000, "{}", optimized.work);
+}
+
+#[test]
+fn fields_that_need_too_many_parameters_stay_in_memory() {
+    let kept = |count| {
+        let objects = lines(count, |index| format!("%b{index} = new Box"));
+        let exits = lines(count, |index| {
+            format!("store Box.v %b{index}, %n\nbranch %c, done, next{index}\nnext{index}:")
+        });
+        let reads = lines(count, |index| format!("%v{index} = load Box.v %b{index}"));
+        let optimized = optimize(&format!(
+            "%modest = new Box\n{objects}{exits}store Box.v %modest, 1\njump done\ndone:\n{reads}%last = new Box\nreturn 0\n"
+        ));
+        assert_eq!([optimized.codes[0], optimized.codes[count + 1]], ["removed"; 2]);
+        let function = optimized.function();
+        let arguments: usize = function
+            .blocks()
+            .flat_map(|block| function.edges(block))
+            .map(|&edge| function.edge_args(edge).len())
+            .sum();
+        assert!(arguments < 300_000, "{arguments}");
+        optimized.allocations()
+    };
+    assert_eq!(kept(100), 0);
+    assert!((800..1000).contains(&kept(1000)));
+}
+
+#[test]
+fn a_cancelled_rewrite_leaves_the_function_as_it_was() {
+    let body = lines(3000, |index| format!("%b{index} = new Box\nstore Box.v %b{index}, %n"));
+    let module =
+        unheap::text::parse(&format!("{DECLARATIONS}func @f(%n: i64) {{\n{body}return\n}}"))
+            .unwrap();
+    let original = module.body(module.find_func("f").unwrap()).unwrap();
+    let before = unheap::text::print_body(&module, original);
+    // The flag is raised at ever later moments, until the pass gets to finish.
+    for delay in (0..).map(|step| std::time::Duration::from_micros(300 << step)) {
+        let (cancellation, mut function) = (Cancellation::new(), original.clone());
+        let mut optimizer = Optimizer::new(
+            Options::new().with_verify(false).with_cancellation(cancellation.clone()),
+        );
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                std::thread::sleep(delay);
+                cancellation.cancel();
+            });
+            optimizer
+                .run(&Pipeline::empty().then(ScalarReplace::new()), &module, &mut function)
+                .unwrap();
+        });
+        if function.inst_count() == 1 {
+            break;
+        }
+        assert_eq!(unheap::text::print_body(&module, &function), before);
+    }
 }

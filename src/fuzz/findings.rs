@@ -34,7 +34,7 @@ const TRANSFORMATIONS: [(&str, &[&str]); 15] = [
     ("propagate", &["branch_known", "guard_fails", "guard_passes", "params_narrowed"]),
     ("prune_calls", &["cannot_throw", "made_direct", "no_effects"]),
     ("putstack_sink", &["stores_sunk"]),
-    ("scalar_replace", &["removed", "sunk"]),
+    ("scalar_replace", &["removed", "sunk", "two_names"]),
     ("simplify", &["branch_known", "guard_fails", "guard_passes"]),
     ("thread_jumps", &["branch_known", "guard_fails", "guard_passes", "threaded"]),
     (

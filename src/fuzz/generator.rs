@@ -248,7 +248,7 @@ impl<'a> Writer<'a> {
         let objects = usize::from(!self.world.layouts.is_empty());
         let (nests, writes) = (usize::from(self.nesting < 4), usize::from(!self.plan.only_reads));
         let loops = nests * usize::from(self.loop_nesting < 3);
-        let mut choices: [(usize, Statement<'a>); 25] = [
+        let mut choices: [(usize, Statement<'a>); 26] = [
             (2 + 8 * has(Feature::Arithmetic), Self::arithmetic),
             (6, Self::assign),
             (2, Self::rotate),
@@ -274,6 +274,7 @@ impl<'a> Writer<'a> {
             (has(Feature::Loops) * loops, Self::unusual_loop),
             (has(Feature::Objects) * nests, Self::assert_virtual),
             (8 * has(Feature::Intrinsics), Self::intrinsic),
+            (objects * nests * writes, Self::shuffle_names),
         ];
         for (position, choice) in choices.iter_mut().enumerate() {
             choice.0 *= if self.world.favourites >> position & 1 == 1 { 4 } else { 1 };

@@ -66,13 +66,26 @@ impl Writer<'_> {
     }
 
     pub(super) fn counted_loop(&mut self) {
+        self.loop_around(|this, counter, labels| this.loop_body(counter, labels, 6));
+    }
+
+    /// A counted loop whose body is only what `write` writes.
+    pub(super) fn repeat(&mut self, write: impl FnOnce(&mut Self)) {
+        self.loop_around(|this, _, _| {
+            this.loop_nesting += 1;
+            this.scoped(write);
+            this.loop_nesting -= 1;
+        });
+    }
+
+    fn loop_around(&mut self, write: impl FnOnce(&mut Self, Counter, [&Label; 2])) {
         let (counter, test, body, done) =
             (self.counter(), self.label(), self.label(), self.label());
         // The test is the header, or else stands at the bottom.
         let first = if self.random.one_in(3) { &body } else { &test };
         self.go_to(first);
         self.arrive(&body);
-        self.loop_body(counter, [&test, &done], 6);
+        write(self, counter, [&test, &done]);
         self.go_to(&test);
         self.arrive(&test);
         let goes_on = self.count(counter);

@@ -60,6 +60,52 @@ impl Writer<'_> {
         }
     }
 
+    /// Gives a few new objects each other's names on some paths, and goes on using all the names.
+    pub(super) fn shuffle_names(&mut self) {
+        let layouts = self.world.layouts.iter().copied();
+        let Some(layout) = self.random.pick(layouts) else { return };
+        let (first, count) = (self.locals.len(), 2 + self.random.below(2));
+        for _ in 0..count {
+            let object = self.new_object(layout).0;
+            self.declare(object);
+        }
+        // Making an object may have declared other variables.
+        let ty = self.locals[self.locals.len() - 1].ty;
+        let names: Vec<usize> = (first..self.locals.len())
+            .filter(|&at| self.locals[at].ty == ty && self.locals[at].made.is_none())
+            .collect();
+        let step = |this: &mut Self| {
+            let (condition, [target, source]) =
+                (this.condition(), [(); 2].map(|()| this.random.of(&names)));
+            this.when(condition, |this| {
+                let object = if this.random.one_in(4) {
+                    this.new_object(layout).0
+                } else {
+                    this.read(source)
+                };
+                this.write_local(target, object);
+            });
+            for _ in 0..this.random.below(4) {
+                let statement = this.random.of(&[
+                    Self::write_field,
+                    Self::read_field,
+                    Self::inspect,
+                    Self::statement,
+                ]);
+                this.scoped(statement);
+            }
+        };
+        for _ in 0..1 + self.random.below(3) {
+            match self.features.has(Feature::Loops)
+                && self.loop_nesting < 3
+                && self.random.one_in(3)
+            {
+                true => self.repeat(step),
+                false => step(self),
+            }
+        }
+    }
+
     /// Runs `access` on an object that is not null, with its variable.
     pub(super) fn with_object(
         &mut self,

@@ -108,7 +108,7 @@ impl Writer<'_> {
         }
     }
 
-    fn write_local(&mut self, local: usize, value: Value) {
+    pub(super) fn write_local(&mut self, local: usize, value: Value) {
         self.code.set(self.locals[local].variable, value);
         self.locals[local].likely = self.type_of(value);
     }

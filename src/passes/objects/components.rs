@@ -19,7 +19,7 @@ const BUDGET_PER_MENTION: usize = 32;
 /// The pool holds the credit of one mention for every so many instructions of the function.
 const INSTS_PER_POOLED_MENTION: usize = 4;
 /// It holds the credit of this many more, so that a small function is never short.
-const POOL_FLOOR: usize = 4096;
+const POOL_FLOOR: usize = 2048;
 
 /// An object in a union-find forest. Only the root of a component has a meaningful account.
 #[derive(Clone, Copy, Debug, Default)]
@@ -226,7 +226,7 @@ fn saturated(steps: usize) -> u32 {
 mod tests {
     use super::*;
 
-    /// Three allocations, a share of 1 and a pool of 4,096.
+    /// Three allocations, a share of 1 and a pool of 2,048.
     fn three() -> (Components, Roster, [Object; 3]) {
         let (mut components, mut roster) = (Components::default(), Roster::default());
         components.reset(0, BUDGET_PER_MENTION);
@@ -240,9 +240,9 @@ mod tests {
         let (mut components, _, [first, second, modest]) = three();
         components.mention(modest);
         let mut spent = |object| (0..).take_while(|_| components.spend(object, 64)).count() * 64;
-        assert_eq!((spent(first), spent(second)), (2048, 1024));
+        assert_eq!((spent(first), spent(second)), (1024, 512));
         assert!(components.is_abandoned(first) && !components.spend(first, 0));
-        assert_eq!(components.allowance(modest), 513);
+        assert_eq!(components.allowance(modest), 257);
         assert!(components.spend_credit(modest, 1) && !components.spend_credit(modest, 1));
     }
 

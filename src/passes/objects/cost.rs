@@ -12,7 +12,7 @@ use crate::tables::Frugal;
 /// The cost of an allocation with its share of collection, counted in branches.
 const ALLOCATION_COST: f32 = 64.0;
 /// The cost of a comparison and a select, counted in branches.
-const SELECT_COST: f32 = 1.5;
+pub(super) const SELECT_COST: f32 = 1.5;
 /// Copies of materializations may add this many instructions for each one of the function.
 const GROWTH_PER_INST: usize = 2;
 /// They may add this many more, so that a small function is not held to a small growth.
@@ -49,6 +49,8 @@ struct JoinTally {
     virtual_entries: f32,
     materializations: f32,
     branches: f32,
+    /// How often the join is entered, if it gives the object aliases.
+    aliased_entries: Option<f32>,
 }
 
 impl JoinTally {
@@ -147,6 +149,11 @@ impl Costs {
         tally.virtual_entries += if is_virtual { frequency } else { 0.0 };
     }
 
+    /// Notes that a join, which runs this often, gives its object aliases.
+    pub(super) fn note_aliased(&mut self, join: JoinId, frequency: f32) {
+        self.joins[join].aliased_entries = Some(frequency);
+    }
+
     /// Notes that the conditional object of one join enters a later one.
     pub(super) fn add_feed(&mut self, earlier: JoinId, later: JoinId, frequency: f32) {
         self.feeds.add((earlier, later, frequency));
@@ -175,6 +182,13 @@ impl Costs {
         let mut changed = false;
         while let Some(join) = self.queue.pop() {
             let tally = self.joins[join];
+            // Aliases save at most one allocation for each entry.
+            if tally
+                .aliased_entries
+                .is_some_and(|entries| tally.branches > ALLOCATION_COST * entries)
+            {
+                changed |= lessons.forbid_aliases(lessons.joins[join].block);
+            }
             let is_fine = !tally.form.is_conditional()
                 || tally.branches == 0.0
                 || (policy.conditional && tally.pays());
@@ -259,7 +273,7 @@ mod tests {
                 virtual_entries,
                 materializations,
                 branches,
-                form: Form::default(),
+                ..JoinTally::default()
             };
             assert_eq!(tally.pays(), pays, "{tally:?}");
         }

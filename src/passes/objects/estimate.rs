@@ -25,7 +25,7 @@ const STATUS_VARIABLES: usize = 3;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Which {
     Part(Part),
-    /// Those that say whether it is real, and where.
+    /// Those that say whether it is real, and which object it is.
     Status,
     All,
 }
@@ -238,7 +238,7 @@ impl Mentions<'_, '_> {
             Step::OnlyIfReal { object, .. } | Step::UseReal { object, .. } => {
                 visit(object, Which::Status, Mention::Read)
             }
-            Step::Compare(sides) => sides
+            Step::Compare { sides, .. } => sides
                 .iter()
                 .flatten()
                 .for_each(|held| visit(held.object, Which::Status, Mention::Read)),
@@ -246,6 +246,19 @@ impl Mentions<'_, '_> {
                 visit(child, Which::Status, Mention::Read);
                 visit(object, Which::Part(part), Mention::Write);
             }
+            Step::Mirror { object, part, alias } => {
+                [object, alias]
+                    .into_iter()
+                    .for_each(|object| visit(object, Which::Status, Mention::Read));
+                [object, alias]
+                    .into_iter()
+                    .for_each(|object| visit(object, Which::Part(part), Mention::Read));
+                visit(alias, Which::Part(part), Mention::Write);
+            }
+            Step::MakeConditional(object, _) => visit(object, Which::Status, Mention::Write),
+            Step::Relate(relations) => relations
+                .iter()
+                .for_each(|relation| visit(relation.pair[0], Which::Status, Mention::Write)),
             Step::Reload(object, part) => {
                 visit(object, Which::Status, Mention::Read);
                 visit(object, Which::Part(part), Mention::Write);
@@ -254,6 +267,10 @@ impl Mentions<'_, '_> {
                 for change in changes {
                     visit(change.object, Which::All, Mention::Read);
                     visit(change.object, Which::Status, Mention::Write);
+                    change
+                        .aliases
+                        .iter()
+                        .for_each(|&alias| visit(alias, Which::Status, Mention::Write));
                     for link in change.before.links {
                         visit(link.object, Which::Status, Mention::Read);
                         visit(change.object, Which::Part(link.part), Mention::Write);

@@ -31,6 +31,7 @@ pub(in crate::passes) struct Fate {
     allocated: Option<Cause>,
     pub(in crate::passes) leaked: Vec<Cause>,
     survival: Survival,
+    has_aliases: bool,
     /// Set if the `new` stays as it is written.
     kept: Option<Kept>,
 }
@@ -41,7 +42,14 @@ impl Fate {
         self.survival != Survival::Leaked
     }
 
-    pub(super) fn remark(self, goal: Goal) -> Remark {
+    pub(super) fn remarks(self, goal: Goal) -> impl Iterator<Item = Remark> {
+        let message = "past a join the object may have two names, and stays virtual under both";
+        let aliases =
+            self.has_aliases.then(|| Remark::new(Outcome::Done, "two_names", self.site, message));
+        aliases.into_iter().chain([self.verdict(goal)])
+    }
+
+    fn verdict(self, goal: Goal) -> Remark {
         let Some(Cause { reason, path }) = self.allocated else {
             return Remark::new(Outcome::Done, "removed", self.site, "the allocation is removed");
         };
@@ -69,12 +77,15 @@ struct History {
     allocated: Option<usize>,
     leaked: SmallVec<[usize; 2]>,
     survival: Survival,
+    has_aliases: bool,
 }
 
 impl History {
     /// Adds the history of another object, and says whether that changed anything.
     fn include(&mut self, other: &History) -> bool {
-        let summary = |history: &Self| (history.allocated, history.leaked.len(), history.survival);
+        let summary = |history: &Self| {
+            (history.allocated, history.leaked.len(), history.survival, history.has_aliases)
+        };
         let before = summary(self);
         self.allocated = self.allocated.or(other.allocated);
         for event in &other.leaked {
@@ -83,6 +94,7 @@ impl History {
             }
         }
         self.survival = self.survival.max(other.survival);
+        self.has_aliases |= other.has_aliases;
         summary(self) != before
     }
 }
@@ -101,6 +113,7 @@ pub(super) fn fates(function: &Function, plan: &Plan<'_>, roster: &Roster) -> Ve
                 allocated,
                 leaked,
                 survival: Survival::Leaked,
+                has_aliases: false,
                 kept: entry.kept,
             });
         }
@@ -109,6 +122,7 @@ pub(super) fn fates(function: &Function, plan: &Plan<'_>, roster: &Roster) -> Ve
             allocated: history.allocated.map(|event| cause(plan, event)),
             leaked: history.leaked.iter().map(|&event| cause(plan, event)).collect(),
             survival: history.survival,
+            has_aliases: history.has_aliases,
             kept: None,
         })
     };
@@ -128,6 +142,7 @@ fn histories(plan: &Plan<'_>) -> SideTable<Object, History> {
                 );
                 histories[object].include(&History { allocated, leaked, ..History::default() });
             }
+            Event::Aliased(object) => histories[object].has_aliases = true,
             Event::Merged(source, target) => merges.push((target, source)),
         }
     }
@@ -150,7 +165,7 @@ fn histories(plan: &Plan<'_>) -> SideTable<Object, History> {
 fn cause(plan: &Plan<'_>, event: usize) -> Cause {
     let realized = |event: usize| match plan.events[event] {
         Event::Realized(realized) => realized,
-        Event::Merged(..) => unreachable!("a renaming is no cause"),
+        _ => unreachable!("no other event is a cause"),
     };
     let first = realized(event);
     let chain = std::iter::successors(first.through, |through| realized(through.0).through);

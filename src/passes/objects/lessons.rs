@@ -16,7 +16,7 @@ use smallvec::SmallVec;
 use super::heap::{Form, JoinId, Object, Part};
 use super::reason::EscapeReason;
 use super::roster::{Birth, Reference, Roster};
-use crate::ir::{Block, Module, SideTable, Store};
+use crate::ir::{Block, EntitySet, Module, SideTable, Store};
 use crate::tables::{Frugal, wipe};
 
 /// A sweep finds only the first conflict of an object. Once it has had this many, the object is taken
@@ -53,6 +53,8 @@ pub(super) struct Widened {
     pub(super) forgets: bool,
     /// The loop gives it another name, at this block.
     pub(super) moved: Option<Block>,
+    /// The other objects of the header that the loop may make it an alias of.
+    pub(super) aliases: SmallVec<[Object; 2]>,
     is_listed: bool,
 }
 
@@ -66,6 +68,8 @@ pub(super) struct Lessons {
     /// Objects that a block must not rename, because their old name stays in use.
     conflicts: FxHashSet<(Block, Object)>,
     conflict_counts: SideTable<Object, u32>,
+    /// The blocks at which a conflict leaks the object, because aliases would be too many or too costly.
+    without_aliases: EntitySet<Block>,
     /// Set once an edge that was found dead turns out to be the only forward edge into an irreducible
     /// loop. From then on every edge counts as live.
     pub(super) keeps_edges: bool,
@@ -90,6 +94,7 @@ impl Lessons {
         wipe(&mut self.widened_at);
         self.conflicts.clear();
         self.conflict_counts.clear();
+        self.without_aliases.clear();
         self.keeps_edges = false;
     }
 
@@ -134,6 +139,15 @@ impl Lessons {
 
     pub(super) fn is_conflict(&self, block: Block, object: Object) -> bool {
         self.conflict_counts[object] >= MANY_CONFLICTS || self.conflicts.contains(&(block, object))
+    }
+
+    pub(super) fn forbids_aliases(&self, block: Block) -> bool {
+        self.without_aliases.contains(block)
+    }
+
+    /// Says whether that is new.
+    pub(super) fn forbid_aliases(&mut self, block: Block) -> bool {
+        self.without_aliases.insert(block)
     }
 
     /// Lends a join's widenings to be added to. The running sweep will be repeated.

@@ -85,7 +85,8 @@ pub(super) fn transform(
             if context.wants_remarks() {
                 fates(editor, plan, &catalog.roster)
                     .into_iter()
-                    .for_each(|fate| context.remark(|| fate.remark(policy.goal)));
+                    .flat_map(|fate| fate.remarks(policy.goal))
+                    .for_each(|remark| context.remark(|| remark));
             }
             rewrite::carry_out(editor, context, interrupt, plan, catalog)?;
             Some(!catalog.roster.ran_out_of_fuel())

@@ -37,6 +37,11 @@ impl Policy {
         self.goal != Goal::Sink
     }
 
+    /// Whether one virtual object may have two names. That needs selects, and `choice` recipes.
+    pub(super) fn allows_aliases(self) -> bool {
+        self.goal == Goal::Replace && self.conditional
+    }
+
     /// The length of an array whose elements are followed one by one.
     pub(super) fn followed_length(self, length: i64) -> Option<u32> {
         u32::try_from(length).ok().filter(|&length| length as usize <= self.max_array_length)

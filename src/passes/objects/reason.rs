@@ -39,7 +39,7 @@ reasons! {
     Index "variable_index" "an index that is not constant reaches it, or costs more than the array",
     Length "array_length" "its length is not constant, or is over the limit",
     MaybeReal "owner_may_be_real" "it is loaded from an object that may be real",
-    Conflict "merge_conflict" "at a join it stands for two objects that are both in use",
+    Conflict "merge_conflict" "past a join it has two names that are both in use, and a change of shape, a stored object or the cost rules out following both",
     MergedReal "merged_with_real" "it exists already when it meets a different object at a join",
     Unprofitable "merge_too_costly" "keeping it virtual on only some paths into a join would cost more than it saves",
     Recursive "grows_in_loop" "a loop links it to its own earlier instances",

@@ -10,6 +10,15 @@ shapes![
     nest_shared,
     loop_nest,
     wide_join_pick,
+    escapes_before_handler,
+    escapes_in_nested_tests,
+    objects_in_shared_frame,
+    best_of_many,
+    wide_object_replaced,
+    cases_that_relink,
+    list_written_by_calls,
+    wide_owner,
+    names_in_use,
     bystander,
     list_guards,
 ];
@@ -153,4 +162,112 @@ fn bystander(n: usize) -> String {
 fn list_guards(n: usize) -> String {
     let pushes = each(n, |i| format!("{}\n guard_not %rare{i} before {i}(%node{i})", push(i)));
     main_of(&format!("{pushes} %v = load Node.v %node{}\n return %v", n - 1))
+}
+
+/// Cells that escape one by one, between throwing calls whose one handler reads them all.
+fn escapes_before_handler(n: usize) -> String {
+    let cells = each(n, |i| cell(&format!("o{i}"), i));
+    let calls = each(n, |i| {
+        format!(
+            "%v{i} = host step(%x) to fine{i} unwind failed{i}\n failed{i}:\n jump handler\n fine{i}:\n store_global kept %o{i}"
+        )
+    });
+    main_of(&format!(
+        "{cells}{calls} return 0\n handler:\n {}",
+        return_sum(n, |i| format!("load Cell.v %o{i}"))
+    ))
+}
+
+/// Nested tests, in the innermost of which every cell escapes.
+fn escapes_in_nested_tests(n: usize) -> String {
+    let cells = each(n, |i| cell(&format!("o{i}"), i));
+    let tests =
+        each(n, |i| format!("%c{i} = gt %x, {i}\n branch %c{i}, then{i}, end{i}\n then{i}:"));
+    let escapes = each(n, |i| format!("store_global kept %o{i}"));
+    let ends = each(n, |i| format!("jump end{0}\n end{0}:\n host look()", n - 1 - i));
+    main_of(&format!(
+        "{cells}{tests}{escapes}{ends}{}",
+        return_sum(n, |i| format!("load Cell.v %o{i}"))
+    ))
+}
+
+/// A caller's frame that holds many cells, and as many guards in its inlined callee.
+fn objects_in_shared_frame(n: usize) -> String {
+    let (cells, held) = (each(n, |i| cell(&format!("o{i}"), i)), commas(n, |i| format!("%o{i}")));
+    let guards = each(n, |i| {
+        format!(
+            "store Cell.v %o{i}, %x\n %c{i} = ne %x, {}\n guard %c{i} before {i} in ^caller",
+            i + 100
+        )
+    });
+    main_of(&format!("{cells}^caller = frame after 0({held})\n{guards} return 0"))
+}
+
+/// Candidates that may each become the best so far, and are used once more afterwards.
+fn best_of_many(n: usize) -> String {
+    let candidates = each(n, |i| {
+        format!(
+            "{}\n %c{i} = eq %x, {i}\n branch %c{i}, next{i}(%o{i}), next{i}(%best{i})\n next{i}(%best{}: ref<Cell>):\n store Cell.v %o{i}, %x",
+            cell(&format!("o{i}"), i),
+            i + 1
+        )
+    });
+    main_of(&format!("{}\n{candidates}%v = load Cell.v %best{n}\n return %v", cell("best0", "%x")))
+}
+
+/// An object with many fields, which is replaced on one arm of each of as many branches.
+fn wide_object_replaced(n: usize) -> String {
+    let fields = commas(n.min(4000), |i| format!("f{i}: i64"));
+    let branches = each(n, |i| {
+        format!(
+            "%c{i} = eq %x, {i}\n branch %c{i}, fresh{i}, next{i}(%o{i})\n fresh{i}:\n %new{i} = new Wide\n store Wide.f0 %new{i}, {i}\n jump next{i}(%new{i})\n next{i}(%o{}: ref<Wide>):",
+            i + 1
+        )
+    });
+    format!("layout Wide {{ {fields} }}\n")
+        + &main_of(&format!("%o0 = new Wide\n{branches}%v = load Wide.f0 %o{n}\n return %v"))
+}
+
+/// An interpreter's loop, each case of which hangs a new node on a register of its own.
+fn cases_that_relink(n: usize) -> String {
+    let registers = each(n, |i| format!("%r{i} = new Node"));
+    let write = |i, value: &str| {
+        format!(
+            "%new{i} = new Node\n store Node.v %new{i}, {value}\n store Node.next %r{i}, %new{i}"
+        )
+    };
+    main_of(&(registers + &dispatch(n, |i| format!("load Node.v %r{i}"), write)))
+}
+
+/// A list that is handed, after each push, to a call that may write all its numbers.
+fn list_written_by_calls(n: usize) -> String {
+    let pushes = each(n, |i| format!("{}\n host bump(%node{i})", push(i)));
+    "host bump(ref written) only reads [all] writes [Node.v]\n".to_owned()
+        + &main_of(&format!("{pushes}%v = load Node.v %node0\n return %v"))
+}
+
+/// One object whose many fields each get a new cell.
+fn wide_owner(n: usize) -> String {
+    let fields = commas(n.min(4000), |i| format!("f{i}: ref"));
+    let stores = each(n, |i| {
+        format!("{}\n store Wide.f{} %owner, %o{i}", cell(&format!("o{i}"), i), i % 4000)
+    });
+    format!("layout Wide {{ {fields} }}\n")
+        + &main_of(&format!("%owner = new Wide\n{stores} return 0"))
+}
+
+/// A chain of joins that may each replace the object, with every name read at the end.
+fn names_in_use(n: usize) -> String {
+    let joins = each(n, |i| {
+        format!(
+            "{}\n %c{i} = eq %x, {i}\n branch %c{i}, next{i}(%new{i}), next{i}(%o{i})\n next{i}(%o{}: ref<Cell>):",
+            cell(&format!("new{i}"), i),
+            i + 1
+        )
+    });
+    main_of(&format!(
+        "{}\n{joins}{}",
+        cell("o0", "%x"),
+        return_sum(n, |i| format!("load Cell.v %o{i}"))
+    ))
 }

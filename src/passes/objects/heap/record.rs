@@ -126,7 +126,10 @@ pub(in crate::passes::objects) struct Record<'a> {
     pub(in crate::passes::objects) form: Form,
     /// Sorted by part.
     pub(in crate::passes::objects) links: &'a [Link],
-    /// The last join that set its form.
+    /// The other names that it may have while it is virtual. An entry counts only as long as the other
+    /// object is virtual too, and lists this one.
+    pub(in crate::passes::objects) aliases: &'a [Object],
+    /// The last join that set its form or its aliases.
     pub(in crate::passes::objects) join: Option<JoinId>,
 }
 
@@ -136,7 +139,7 @@ impl<'a> Record<'a> {
         Record::plain(Status::Leaked, Form { shapes: ShapeSet::EMPTY, real: Some(Real::UNKNOWN) });
 
     pub(in crate::passes::objects) const fn plain(status: Status, form: Form) -> Self {
-        Self { status, form, links: &[], join: None }
+        Self { status, form, links: &[], aliases: &[], join: None }
     }
 
     #[inline]

@@ -7,6 +7,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
+use super::aliases::{Relations, log_flags, may_alias, relations};
 use super::inputs::{
     Fix, form_of, input_of, log_moves, managed_params, may_be_copied, mention_args, part_of,
     pass_real, record_of,
@@ -15,7 +16,7 @@ use super::{Header, Headers, Joins};
 use crate::ir::{Block, Edge, Value, ValueDef};
 use crate::passes::objects::heap::{JoinId, Object, Part, Record, Status};
 use crate::passes::objects::lessons::{Carried, Lessons, Widened};
-use crate::passes::objects::plan::Input;
+use crate::passes::objects::plan::{Input, Relation};
 use crate::passes::objects::planner::Planner;
 use crate::passes::objects::reason::EscapeReason;
 use crate::passes::objects::roster::Reference;
@@ -43,6 +44,10 @@ struct BackEdge<'b, 'a, 's> {
     compared: usize,
     /// For each virtual object that the edge renames, the merged object that it becomes.
     claimed: &'b mut FxHashMap<Object, Object>,
+    /// Objects that may be aliases of a paired one, and so need pairing even if they have not changed.
+    involved: SmallVec<[Object; 4]>,
+    /// How many of those have been paired.
+    involved_paired: usize,
     fixes: SmallVec<[Fix; 2]>,
 }
 
@@ -67,7 +72,7 @@ pub(super) fn close(
         return;
     }
     mention_args(planner, edge);
-    let (pairs, fixes) = Default::default();
+    let (pairs, involved, fixes) = Default::default();
     let mut back = BackEdge {
         planner,
         lessons,
@@ -80,6 +85,8 @@ pub(super) fn close(
         paired,
         compared: 0,
         claimed,
+        involved,
+        involved_paired: 0,
         fixes,
     };
     loop {
@@ -114,7 +121,8 @@ impl<'a> BackEdge<'_, 'a, '_> {
         self.pairs.clear();
         wipe(self.paired);
         wipe(self.claimed);
-        self.compared = 0;
+        self.involved.clear();
+        (self.compared, self.involved_paired) = (0, 0);
         let function = self.planner.function;
         for index in managed_params(function, self.block) {
             let (param, arg) =
@@ -135,6 +143,12 @@ impl<'a> BackEdge<'_, 'a, '_> {
         changed.dedup();
         changed.retain(|object| self.planner.afford(*object, 1));
         changed.iter().for_each(|&object| self.pair_older(object));
+        while let Some(&object) = self.involved.get(self.involved_paired) {
+            self.involved_paired += 1;
+            if self.is_older(object) && !self.paired.contains_key(&object) {
+                self.pair_older(object);
+            }
+        }
         for object in changed {
             // No reference of the edge leads to this merged object, so any value will do for it.
             if self.expected(object).is_some()
@@ -171,7 +185,50 @@ impl<'a> BackEdge<'_, 'a, '_> {
         let with_record =
             |&(target, input): &(Object, Input)| Some((target, self.expected(target)?, input));
         let targets: SmallVec<[_; 4]> = self.pairs.iter().filter_map(with_record).collect();
+        if !self.involved.is_empty() {
+            self.fit_aliases(&targets);
+        }
         log_moves(self.planner, self.lessons, self.edge, true, targets.into_iter());
+    }
+
+    /// Logs the flags of the header's aliases, and widens the header if the edge brings others.
+    fn fit_aliases(&mut self, targets: &[(Object, &'a Record<'a>, Input)]) {
+        let inputs = targets
+            .iter()
+            .filter(|target| target.1.is_virtual())
+            .map(|&(target, _, input)| (target, input));
+        let relations = relations(self.planner, inputs).unwrap_or_else(|| {
+            self.lessons.forbid_aliases(self.block);
+            self.lessons.has_widened = true;
+            Relations::new()
+        });
+        let is_expected = |this: &Self, [left, right]: [Object; 2]| {
+            let lists = |object, other| {
+                this.expected(object)
+                    .is_some_and(|record| record.is_virtual() && record.aliases.contains(&other))
+            };
+            lists(left, right) && lists(right, left)
+        };
+        for &Relation { pair: [left, right], .. } in &relations {
+            for (object, alias) in [(left, right), (right, left)]
+                .into_iter()
+                .filter(|_| !is_expected(self, [left, right]))
+                .collect::<SmallVec<[_; 2]>>()
+            {
+                let join = self.lessons.join_id(self.block, object);
+                let aliases = &mut self.lessons.widen(join).aliases;
+                aliases.push(alias);
+                if self.is_impatient {
+                    self.lessons.forbid_aliases(self.block);
+                }
+            }
+        }
+        let pairs = targets.iter().flat_map(|&(target, record, _)| {
+            record.aliases.iter().map(move |&alias| [target, alias])
+        });
+        let pairs: SmallVec<[_; 4]> =
+            pairs.filter(|&pair| pair[0] < pair[1] && is_expected(self, pair)).collect();
+        log_flags(self.planner, pairs.into_iter(), &relations);
     }
 
     /// Pairs an object from before the loop with itself, unless the loop renames it.
@@ -257,15 +314,22 @@ impl<'a> BackEdge<'_, 'a, '_> {
         }
         self.paired.insert(target, input);
         self.pairs.push((target, input));
+        self.involved.extend_from_slice(self.expected(target).map_or(&[], |record| record.aliases));
         let (Input::Object(source), record) = (input, record_of(self.planner, input)) else {
             return;
         };
+        self.involved.extend_from_slice(record.aliases);
         if !self.is_merged(target) || !record.is_virtual() || may_be_copied(self.planner, record) {
             return;
         }
-        if self.claimed.insert(source, target).is_some() || self.lessons.is_conflict(block, source)
-        {
+        let is_in_conflict = self.lessons.is_conflict(block, source)
+            || self.claimed.insert(source, target).is_some();
+        let needs_aliases = is_in_conflict
+            || (!record.aliases.is_empty() && !self.planner.aliases_of(source).is_empty());
+        if needs_aliases && !may_alias(self.planner, self.lessons, block, record) {
             self.fixes.push(Fix::Leak(source, EscapeReason::Conflict));
+        } else if is_in_conflict {
+            self.involved.push(source);
         } else if self.is_older(source) {
             self.widen_outward(block, source, |widened| widened.moved.replace(block).is_none());
         }

@@ -3,12 +3,14 @@
 //! A *reference* at a join, which is a parameter or a link, has one input on each edge. If the inputs
 //! are all one object, it keeps its name. Otherwise the tuple of inputs becomes a *merged* object, and
 //! equal tuples become the same one. That preserves identity as long as no virtual object is in two
-//! different tuples, and none is still used under its old name. An object that breaks this is leaked
-//! on its edge, and the merge starts over.
+//! different tuples, and none is still used under its old name. An object that breaks this is in
+//! *conflict*. Its names become [aliases](super::aliases) if they can. Otherwise it is leaked on its
+//! edge, and the merge starts over.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
+use super::aliases::{MAX_ALIASES, Relations, log_flags, may_alias, relations};
 use super::inputs::{
     Fix, form_of, input_of, log_moves, managed_params, may_be_copied, mention_args, part_of,
     pass_real, record_of,
@@ -17,7 +19,7 @@ use super::{Joins, Paths};
 use crate::ir::{Block, Edge};
 use crate::passes::objects::heap::{Form, Link, Object, Part, Record, ShapeSet, Snapshot, Status};
 use crate::passes::objects::lessons::{Carried, Lessons, Widened};
-use crate::passes::objects::plan::{Input, Point, Symbol};
+use crate::passes::objects::plan::{Event, Input, Point, Relation, Symbol};
 use crate::passes::objects::planner::Planner;
 use crate::passes::objects::reason::EscapeReason;
 use crate::passes::objects::roster::Reference;
@@ -58,6 +60,10 @@ struct Merge<'m, 'a, 's> {
     params: SmallVec<[(usize, Option<Object>); 4]>,
     /// The objects of the first edge that some other edge lacks.
     dropped: SmallVec<[Object; 4]>,
+    /// Objects that may be aliases of a node, and so need a node even if their records do not differ.
+    involved: SmallVec<[Object; 4]>,
+    /// The pairs of nodes that are aliases, sorted.
+    aliases: SmallVec<[[Object; 2]; 4]>,
     fixes: SmallVec<[(usize, Fix); 2]>,
     /// Whether a lesson that this attempt relied on has changed.
     is_stale: bool,
@@ -86,6 +92,8 @@ pub(super) fn merge(
         claims: &mut joins.claims,
         params: SmallVec::new(),
         dropped: SmallVec::new(),
+        involved: SmallVec::new(),
+        aliases: SmallVec::new(),
         fixes: SmallVec::new(),
         is_stale: false,
     };
@@ -182,21 +190,38 @@ impl<'a> Merge<'_, 'a, '_> {
         wipe(self.claims);
         self.params.clear();
         self.dropped.clear();
+        self.aliases.clear();
         (self.built, self.is_stale) = (0, false);
         self.merge_params();
         self.build_nodes();
-        for object in self.changed_objects() {
-            let is_on_last_edge = self.entries(object).next_back().flatten().is_some();
-            if !is_on_last_edge
-                || !self.planner.afford(object, self.edges.len())
-                || !self.is_on_every_edge(object)
-            {
-                self.dropped.push(object);
-            } else if !self.is_renamed(object) {
-                let inputs = Inputs::from_elem(Input::Object(object), self.edges.len());
-                self.nodes.push(Node { object, inputs, is_merged: false, record: &Record::LOST });
-                self.build_nodes();
+        let changed = self.changed_objects();
+        changed.iter().for_each(|&object| self.merge_under_own_name(object));
+        if !self.involved.is_empty() {
+            let mut seen: FxHashSet<Object> = changed.into_iter().collect();
+            while let Some(object) = self.involved.pop() {
+                if self.planner.roster.merged_at(self.block, object).is_none()
+                    && seen.insert(object)
+                {
+                    self.merge_under_own_name(object);
+                }
             }
+            if self.fixes.is_empty() && !self.is_stale && self.find_aliases().is_none() {
+                self.is_stale = self.lessons.forbid_aliases(self.block);
+            }
+        }
+    }
+
+    fn merge_under_own_name(&mut self, object: Object) {
+        let is_on_last_edge = self.entries(object).next_back().flatten().is_some();
+        if !is_on_last_edge
+            || !self.planner.afford(object, self.edges.len())
+            || !self.is_on_every_edge(object)
+        {
+            self.dropped.push(object);
+        } else if !self.is_renamed(object) {
+            let inputs = Inputs::from_elem(Input::Object(object), self.edges.len());
+            self.nodes.push(Node { object, inputs, is_merged: false, record: &Record::LOST });
+            self.build_nodes();
         }
     }
 
@@ -268,32 +293,39 @@ impl<'a> Merge<'_, 'a, '_> {
             return Some(object);
         }
 
-        let mut claimed = SmallVec::<[(usize, Object); 2]>::new();
+        // The virtual inputs, each with whether the merged object renames it.
+        let mut taken = SmallVec::<[(usize, Object, bool); 2]>::new();
         for (position, &input) in inputs.iter().enumerate() {
             let Input::Object(object) = input else { continue };
             let record = self.record_on(position, input);
-            let is_in_conflict = || {
-                (self.is_claimed(position, object) && !may_be_copied(self.planner, record))
-                    || self.lessons.is_conflict(self.block, object)
-            };
+            let is_in_conflict = (self.is_claimed(position, object)
+                && !may_be_copied(self.planner, record))
+                || self.lessons.is_conflict(self.block, object);
+            let needs_aliases = is_in_conflict
+                || (!record.aliases.is_empty() && !self.planner.aliases_of(object).is_empty());
+            let is_refused =
+                needs_aliases && !may_alias(self.planner, self.lessons, self.block, record);
             let obstacle = match record.status {
                 Status::Private => Some(EscapeReason::MergedReal),
-                Status::Virtual => eager.or(is_in_conflict().then_some(EscapeReason::Conflict)),
+                Status::Virtual => eager.or(is_refused.then_some(EscapeReason::Conflict)),
                 _ => continue,
             };
             match obstacle {
                 Some(reason) => self.fixes.push((position, Fix::Leak(object, reason))),
-                None => claimed.push((position, object)),
+                None => taken.push((position, object, !is_in_conflict)),
             }
         }
-        if eager.is_some() || (claimed.is_empty() && !loop_brings_object) {
+        if eager.is_some() || (taken.is_empty() && !loop_brings_object) {
             return None;
         }
         let join = self.lessons.merged(self.planner.roster, self.block, reference);
         let object = self.lessons.joins[join].object;
-        for claim in claimed {
-            self.planner.components.connect(claim.1, object);
-            self.claims.entry(claim).or_insert(self.nodes.len());
+        for (position, source, renames) in taken {
+            self.planner.components.connect(source, object);
+            match renames {
+                true => _ = self.claims.entry((position, source)).or_insert(self.nodes.len()),
+                false => self.involved.push(source),
+            }
         }
         self.nodes.push(Node { object, inputs, is_merged: true, record: &Record::LOST });
         Some(object)
@@ -362,6 +394,9 @@ impl<'a> Merge<'_, 'a, '_> {
         let sources: Sources<'a> =
             (0..inputs.len()).map(|position| self.record_on(position, inputs[position])).collect();
         let (first, any_virtual) = (sources[0], sources.iter().any(|record| record.is_virtual()));
+        self.involved.extend(
+            sources.iter().flat_map(|record| record.aliases).chain(&widened.aliases).copied(),
+        );
         let is_private = |record: &Record<'_>| record.status == Status::Private;
         if !is_merged {
             // To the analysis an allocation is free, so it would rather make the object than lose sight of it.
@@ -403,7 +438,7 @@ impl<'a> Merge<'_, 'a, '_> {
         let join =
             if keeps_form { first.join } else { Some(self.lessons.join_id(self.block, object)) };
         let links = self.merge_links(node, &sources, form.shapes, &widened, false);
-        Record { status: Status::Virtual, form, links, join }
+        Record { status: Status::Virtual, form, links, aliases: &[], join }
     }
 
     /// The block at which an unmerged object is guessed to have died, if there is one.
@@ -505,9 +540,118 @@ impl<'a> Merge<'_, 'a, '_> {
     }
 }
 
+/// Finding the aliases among the nodes.
+impl Merge<'_, '_, '_> {
+    /// The nodes that are virtual after the join.
+    fn virtual_nodes(&self) -> SmallVec<[usize; 8]> {
+        let stays = |node: &Node<'_>| {
+            node.record.is_virtual() && (node.is_merged || !self.is_renamed(node.object))
+        };
+        (0..self.nodes.len()).filter(|&node| stays(&self.nodes[node])).collect()
+    }
+
+    fn relations_on(&mut self, position: usize, nodes: &[usize]) -> Option<Relations> {
+        self.go_to(position);
+        relations(
+            self.planner,
+            nodes.iter().map(|&node| (self.nodes[node].object, self.nodes[node].inputs[position])),
+        )
+    }
+
+    /// Lists the aliases in the records of the nodes. `None` if the join cannot have them.
+    fn find_aliases(&mut self) -> Option<()> {
+        let nodes = self.virtual_nodes();
+        let node_of: FxHashMap<Object, usize> =
+            nodes.iter().map(|&node| (self.nodes[node].object, node)).collect();
+        // Each pair is listed in both orders.
+        let mut pairs = SmallVec::<[[Object; 2]; 8]>::new();
+        for position in 0..self.edges.len() {
+            pairs.extend(
+                self.relations_on(position, &nodes)?.iter().flat_map(
+                    |&Relation { pair: [left, right], .. }| [[left, right], [right, left]],
+                ),
+            );
+        }
+        for object in nodes
+            .iter()
+            .map(|&node| self.nodes[node].object)
+            .filter(|_| !self.lessons.forbids_aliases(self.block))
+        {
+            let widened = self
+                .lessons
+                .find_join(self.block, object)
+                .into_iter()
+                .flat_map(|join| &join.widened.aliases);
+            pairs.extend(
+                widened
+                    .filter(|alias| node_of.contains_key(alias))
+                    .flat_map(|&alias| [[object, alias], [alias, object]]),
+            );
+        }
+        pairs.sort_unstable();
+        pairs.dedup();
+        let dead = self.guess_dead_aliases(&pairs, &node_of)?;
+        pairs.retain(|pair| !pair.iter().any(|object| dead.contains(object)));
+
+        let arena = self.planner.arena;
+        for object in dead {
+            self.nodes[node_of[&object]].record =
+                arena.alloc(Record::plain(Status::Moved(self.block), Form::default()));
+        }
+        for group in pairs.chunk_by(|left, right| left[0] == right[0]) {
+            let Node { object, is_merged, record, .. } = self.nodes[node_of[&group[0][0]]];
+            let mut join = record.join;
+            // An object that only keeps its aliases from before costs nothing here.
+            if is_merged || group.iter().any(|pair| self.nodes[node_of[&pair[1]]].is_merged) {
+                may_alias(self.planner, self.lessons, self.block, record).then_some(())?;
+                let frequency = self.planner.analyses.frequencies().block(self.block);
+                self.planner.costs.note_aliased(
+                    *join.insert(self.lessons.join_id(self.block, object)),
+                    frequency,
+                );
+            }
+            let aliases = arena.alloc_slice_fill_iter(group.iter().map(|pair| pair[1]));
+            self.nodes[node_of[&object]].record = arena.alloc(Record { aliases, join, ..*record });
+        }
+        self.aliases.extend(pairs.into_iter().filter(|pair| pair[0] < pair[1]));
+        Some(())
+    }
+
+    /// The sweep does not know when a name dies, so aliases pile up. Where an object has too many, the
+    /// oldest are guessed to be dead. `None` if too many are known to be alive.
+    fn guess_dead_aliases(
+        &self,
+        pairs: &[[Object; 2]],
+        node_of: &FxHashMap<Object, usize>,
+    ) -> Option<FxHashSet<Object>> {
+        let mut dead = FxHashSet::default();
+        for group in pairs
+            .chunk_by(|left, right| left[0] == right[0])
+            .filter(|group| group.len() > MAX_ALIASES)
+        {
+            let alive: SmallVec<[Object; 8]> =
+                group.iter().map(|pair| pair[1]).filter(|alias| !dead.contains(alias)).collect();
+            let excess = alive.len().saturating_sub(MAX_ALIASES);
+            let may_be_dead = |alias: &Object| {
+                !self.nodes[node_of[alias]].is_merged
+                    && !self.lessons.is_conflict(self.block, *alias)
+            };
+            let count = dead.len();
+            dead.extend(alive.into_iter().filter(may_be_dead).take(excess));
+            (dead.len() == count + excess).then_some(())?;
+        }
+        Some(dead)
+    }
+}
+
 /// Committing an attempt that needed no fix.
 impl Merge<'_, '_, '_> {
     fn log_edges(&mut self) {
+        self.aliases
+            .iter()
+            .flatten()
+            .for_each(|&object| self.planner.note_event(Event::Aliased(object)));
+        let aliased = if self.aliases.is_empty() { SmallVec::new() } else { self.virtual_nodes() };
         for position in 0..self.edges.len() {
             self.go_to(position);
             let edge = self.edges[position].0;
@@ -517,6 +661,11 @@ impl Merge<'_, '_, '_> {
             let targets =
                 self.nodes.iter().map(|node| (node.object, node.record, node.inputs[position]));
             log_moves(self.planner, self.lessons, edge, false, targets);
+            if !aliased.is_empty() {
+                let relations =
+                    self.relations_on(position, &aliased).expect("the attempt has found them");
+                log_flags(self.planner, self.aliases.iter().copied(), &relations);
+            }
             self.note_survivors(position);
         }
     }

@@ -2,8 +2,9 @@
 //!
 //! [`forward`] makes a block's heap from those of its forward edges. By the time a back edge is
 //! reached its header's heap is fixed, so [`back`] fits the edge to the header, or widens the header
-//! for the next sweep.
+//! for the next sweep. Both find the [`aliases`] among their objects in the same way.
 
+mod aliases;
 mod back;
 mod forward;
 mod inputs;

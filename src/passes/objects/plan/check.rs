@@ -77,7 +77,7 @@ fn check_step(module: &Module, step: Step<'_>, policy: Policy) -> Result<(), Str
 fn check_changes(module: &Module, changes: &[Change<'_>]) -> Result<(), String> {
     let allocated = changes.iter().filter(|change| change.before.is_virtual());
     let mut later: FxHashSet<Object> = allocated.map(|change| change.object).collect();
-    for &Change { object, before, after } in changes {
+    for &Change { object, before, after, aliases } in changes {
         require!(
             matches!(after.status, Status::Private | Status::Leaked),
             "{object:?} is materialized but not real"
@@ -93,6 +93,10 @@ fn check_changes(module: &Module, changes: &[Change<'_>]) -> Result<(), String> 
                 link.object
             );
         }
+        require!(
+            aliases.is_empty() || after.status == Status::Leaked,
+            "{object:?} has aliases, yet becomes private"
+        );
         require!(later.remove(&object) || !before.is_virtual(), "{object:?} is allocated twice");
     }
     Ok(())
@@ -157,7 +161,7 @@ fn check_inst(
                 | Step::LoadChild { .. }
         )
     };
-    let rewrites = |step: &Step<'_>| matches!(step, Step::Access { .. } | Step::Compare(_));
+    let rewrites = |step: &Step<'_>| matches!(step, Step::Access { .. } | Step::Compare { .. });
     if let Some(position) = steps.iter().position(removes) {
         require!(position + 1 == steps.len(), "{inst} has a step after its removal");
         return Ok(());

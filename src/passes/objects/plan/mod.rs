@@ -81,6 +81,24 @@ pub(super) struct Change<'a> {
     pub(super) object: Object,
     pub(super) before: &'a Record<'a>,
     pub(super) after: &'a Record<'a>,
+    /// Its aliases that are still virtual. Each becomes real with it, if it is the same object.
+    pub(super) aliases: &'a [Object],
+}
+
+/// Whether two aliases are the same object, on one edge into their join.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Sameness {
+    Known(bool),
+    /// They are if these two aliases from before the join are.
+    As([Object; 2]),
+}
+
+/// Sets the flag of two aliases.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Relation {
+    /// In ascending order.
+    pub(super) pair: [Object; 2],
+    pub(super) sameness: Sameness,
 }
 
 /// An object, and the representation in which something holds it.
@@ -119,17 +137,20 @@ pub(super) enum Step<'a> {
     LoadChild { owner: Object, child: &'a Move<'a> },
     /// Runs the instruction only when this argument is real.
     OnlyIfReal { position: usize, object: Object },
-    /// Compares two references, at least one of which is a conditional object.
-    Compare(&'a [Option<Held<'a>>; 2]),
+    /// Compares two references, which are aliases or include a conditional object.
+    Compare { sides: &'a [Option<Held<'a>>; 2], are_aliases: bool },
     /// Passes the real object as this argument of the instruction or edge.
     UseReal { position: usize, object: Object },
+    /// Gives a virtual object the selector and the null reference of a conditional one.
+    MakeConditional(Object, &'a Record<'a>),
     /// Turns a link into a plain variable that holds the real child.
     Unlink { object: Object, part: Part, child: Object },
     /// Loads a part again, because a call may have written it.
     Reload(Object, Part),
     /// Allocates and fills. An object comes after those that its required fields link to.
     Materialize(&'a [Change<'a>]),
-    /// Gives the instruction's frame state a recipe for each of these objects that is virtual.
+    /// Gives the instruction's frame state a recipe for each of these objects that is virtual. One that
+    /// lists aliases gets a choice between its own recipe and theirs.
     Describe(&'a [Held<'a>]),
     /// Replaces a `keep_alive` of these objects with one of each reference that they hold.
     KeepAlive(&'a [Held<'a>]),
@@ -137,6 +158,10 @@ pub(super) enum Step<'a> {
     CallDirectly(Func),
     /// Makes these moves, all at once.
     Move(&'a [Move<'a>]),
+    /// Sets these flags, all at once.
+    Relate(&'a [Relation]),
+    /// Copies a part that has just been written to an alias, if that is the same object.
+    Mirror { object: Object, part: Part, alias: Object },
 }
 
 /// Control flow that the sweep has found dead.
@@ -156,6 +181,8 @@ pub(super) enum Event {
     Realized(Realized),
     /// A join renamed the first object to the second.
     Merged(Object, Object),
+    /// A join gave the object an alias.
+    Aliased(Object),
 }
 
 /// An object was materialized, leaked, or both.

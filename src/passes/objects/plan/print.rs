@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use rustc_hash::FxHashMap;
 
-use super::{Catalog, Cut, Held, Input, Move, Plan, Point, Step};
+use super::{Catalog, Cut, Held, Input, Move, Plan, Point, Relation, Sameness, Step};
 use crate::ir::{Block, Editor, Function, Module, SideTable, Value};
 use crate::passes::manager::counted;
 use crate::passes::objects::heap::{Object, Part, Record, Shape, Status};
@@ -73,6 +73,16 @@ pub(in crate::passes::objects) fn print(
     text + "}\n"
 }
 
+fn relation(&Relation { pair: [left, right], sameness }: &Relation) -> String {
+    match sameness {
+        Sameness::Known(true) => format!("{left:?} is {right:?}"),
+        Sameness::Known(false) => format!("{left:?} is not {right:?}"),
+        Sameness::As([first, second]) => {
+            format!("{left:?} is {right:?} if {first:?} was {second:?}")
+        }
+    }
+}
+
 struct Printer<'p> {
     function: &'p Function,
     module: &'p Module,
@@ -103,7 +113,14 @@ impl Printer<'_> {
                 format!("load if {owner:?} is real, else {}", self.one_move(child))
             }
             Step::OnlyIfReal { object, .. } => format!("run only if {object:?} is real"),
-            Step::Compare(_) => "compare by selectors".to_owned(),
+            Step::Compare { are_aliases, .. } => {
+                format!("compare by {}", if are_aliases { "their flag" } else { "selectors" })
+            }
+            Step::Mirror { object, part, alias } => {
+                format!("copy {} to {alias:?} if it is the same", self.part(object, part))
+            }
+            Step::MakeConditional(object, _) => format!("make {object:?} conditional"),
+            Step::Relate(relations) => return relations.iter().map(relation).collect(),
             Step::UseReal { position, object } => {
                 format!("pass the real {object:?} as argument {}", position + 1)
             }

@@ -38,8 +38,27 @@ impl<'a> Planner<'a, '_> {
     }
 
     fn leak_all(&mut self, roots: &[Object], reason: EscapeReason) {
-        let walk = self.reach(roots, |_, _, _| true);
+        let mut walk = self.reach(roots, |_, _, _| true);
+        if walk.iter().any(|reached| !reached.record.aliases.is_empty()) {
+            self.make_aliases_conditional(&mut walk);
+        }
         self.realize(&walk, reason, Self::leaked);
+    }
+
+    /// An alias of an object that is about to leak will be real if it is the same object, and virtual
+    /// otherwise.
+    fn make_aliases_conditional(&mut self, walk: &mut [Reached<'a>]) {
+        for reached in &*walk {
+            for alias in self.aliases_of(reached.object) {
+                let record = self.record(alias);
+                let form = Form { real: self.real_of(record.form), ..record.form };
+                if record.is_virtual() && form != record.form {
+                    self.heap.set(alias, Record { form, ..*record });
+                    self.log(Step::MakeConditional(alias, record));
+                }
+            }
+        }
+        walk.iter_mut().for_each(|reached| reached.record = self.record(reached.object));
     }
 
     /// Materializes objects with all that they reach.
@@ -65,14 +84,15 @@ impl<'a> Planner<'a, '_> {
                 // Only a deferred store leads from a private object to a virtual one.
                 false => planner.any_deferred && follows(owner.object, link),
             });
-            // A conditional object may be real and leaked already, so it cannot become private.
-            let conditional = walk.iter().filter(|reached| reached.record.is_conditional());
-            let conditional: SmallVec<[Object; 4]> =
-                conditional.map(|reached| reached.object).collect();
-            if conditional.is_empty() {
+            let must_leak = walk
+                .iter()
+                .filter(|reached| self.cannot_be_private(reached.object, reached.record));
+            let must_leak: SmallVec<[Object; 4]> =
+                must_leak.map(|reached| reached.object).collect();
+            if must_leak.is_empty() {
                 break walk;
             }
-            self.leak_all(&conditional, reason);
+            self.leak_all(&must_leak, reason);
         };
         self.realize(&walk, reason, Self::private);
     }
@@ -189,7 +209,14 @@ impl<'a> Planner<'a, '_> {
     ) {
         let first_event = self.plan.events.len();
         let mut changes = SmallVec::<[Change<'a>; 8]>::new();
-        for &Reached { object, record: before, from } in walk {
+        // Once an object is real, its aliases no longer count it as one.
+        let aliases = walk.iter().map(|reached| match reached.record.aliases {
+            [] => &[][..],
+            _ => &*self.arena.alloc_slice_copy(&self.aliases_of(reached.object)),
+        });
+        for (&Reached { object, record: before, from }, aliases) in
+            walk.iter().zip(aliases.collect::<SmallVec<[_; 8]>>())
+        {
             let after = outcome(self, before);
             if self.survivor_allowance.is_some() {
                 let through = from.map(|(position, link)| (first_event + position, link.by));
@@ -210,12 +237,23 @@ impl<'a> Planner<'a, '_> {
             if after != *before {
                 let after = self.heap.set(object, after);
                 if before.is_virtual() || before.links.iter().any(|link| link.deferred) {
-                    changes.push(Change { object, before, after });
+                    changes.push(Change { object, before, after, aliases });
                 }
             }
         }
         if !changes.is_empty() {
             let changes = self.required_first(&mut changes);
+            self.reached.clear();
+            for change in changes.iter_mut().filter(|change| !change.aliases.is_empty()) {
+                self.reached.insert(change.object);
+                let later: SmallVec<[Object; 4]> = change
+                    .aliases
+                    .iter()
+                    .copied()
+                    .filter(|&alias| !self.reached.contains(alias))
+                    .collect();
+                change.aliases = self.arena.alloc_slice_copy(&later);
+            }
             self.log(Step::Materialize(changes));
         }
     }
@@ -239,7 +277,7 @@ impl<'a> Planner<'a, '_> {
     }
 
     /// Orders the changes so that each object comes after the objects that its `new` takes.
-    fn required_first(&self, changes: &mut [Change<'a>]) -> &'a [Change<'a>] {
+    fn required_first(&self, changes: &mut [Change<'a>]) -> &'a mut [Change<'a>] {
         let is_required = |link: &&Link| link.part.decl(self.module).is_required();
         changes.sort_unstable_by_key(|change| change.object);
         if !changes.iter().any(|change| change.before.links.iter().any(|link| is_required(&link))) {

@@ -166,6 +166,26 @@ impl<'a, 's> Planner<'a, 's> {
         &Record::LOST
     }
 
+    /// The virtual objects that may be the same as this one.
+    #[inline]
+    pub(super) fn aliases_of(&self, object: Object) -> SmallVec<[Object; 4]> {
+        let listed = |object| {
+            self.heap
+                .get(object)
+                .filter(|record| record.is_virtual())
+                .map_or(&[][..], |record| record.aliases)
+        };
+        listed(object).iter().copied().filter(|&alias| listed(alias).contains(&object)).collect()
+    }
+
+    /// Whether an object can only be leaked, and not made private: at run time it may be real already,
+    /// or reachable under a name that is.
+    #[inline]
+    pub(super) fn cannot_be_private(&self, object: Object, record: &Record<'_>) -> bool {
+        record.is_conditional()
+            || (!record.aliases.is_empty() && !self.aliases_of(object).is_empty())
+    }
+
     /// Notes that a block should not have renamed an object.
     pub(super) fn note_conflict(&mut self, block: Block, object: Object) {
         self.conflicts.push((block, object));
@@ -225,7 +245,14 @@ impl<'a, 's> Planner<'a, 's> {
     /// Counts branches on the selector at this point, if the object is conditional.
     #[inline]
     pub(super) fn count_branches(&mut self, record: &Record<'_>, branches: f32) {
-        if let Some(join) = record.join.filter(|_| record.is_conditional()) {
+        if record.is_conditional() {
+            self.count_at_join(record, branches);
+        }
+    }
+
+    /// Counts a cost at this point, in branches, against the last join of an object.
+    pub(super) fn count_at_join(&mut self, record: &Record<'_>, branches: f32) {
+        if let Some(join) = record.join {
             let frequency = self.frequency();
             self.costs.add_branches(join, branches * frequency);
         }
@@ -247,8 +274,12 @@ impl<'a, 's> Planner<'a, 's> {
         let site = self.roster.objects[source].site;
         let own = &mut self.roster.objects[target].site;
         *own = own.or(site);
+        self.note_event(Event::Merged(source, target));
+    }
+
+    pub(super) fn note_event(&mut self, event: Event) {
         if self.survivor_allowance.is_some() {
-            self.plan.events.push(Event::Merged(source, target));
+            self.plan.events.push(event);
         }
     }
 

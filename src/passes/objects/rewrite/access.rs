@@ -295,11 +295,40 @@ impl<'a> Rewriter<'_, '_, 'a> {
         }
     }
 
-    /// Two objects with different names are the same only if both are real.
-    pub(super) fn compare(&mut self, sides: &[Option<Held<'a>>; 2]) {
+    /// Two objects with different names are the same only if both are real, or their flag says so.
+    pub(super) fn compare(&mut self, sides: &[Option<Held<'a>>; 2], are_aliases: bool) {
         let inst = self.inst();
         let op = self.editor.op(inst);
         let mut args: SmallVec<[Value; 2]> = self.editor.args(inst).into();
+        let may_be_real = sides.iter().flatten().all(|held| held.record.form.real.is_some());
+        let same_if_real = may_be_real.then(|| self.compare_reals(sides, &mut args));
+        let flag = match sides {
+            [Some(left), Some(right)] if are_aliases => {
+                Some(self.flag([left.object, right.object]))
+            }
+            _ => None,
+        };
+        let same = flag
+            .into_iter()
+            .chain(same_if_real)
+            .reduce(|left, right| self.emit_value(Op::Binary(BinaryOp::Or), &[left, right]));
+        let same = same.expect("the sweep has decided every other comparison");
+        let result = match op {
+            Op::Compare(Cond::Eq) => same,
+            Op::Compare(_) => self.emit_value(Op::Unary(UnaryOp::Not), &[same]),
+            _ => {
+                self.stand_in(Op::Guard(true), &[same]);
+                if are_aliases {
+                    return self.editor.remove(inst);
+                }
+                args[1]
+            }
+        };
+        self.editor.fold(inst, &[result]);
+    }
+
+    /// Whether both sides are real and the same. It puts their real references in `args`.
+    fn compare_reals(&mut self, sides: &[Option<Held<'a>>; 2], args: &mut [Value]) -> Value {
         let mut conditions: SmallVec<[Value; 3]> = smallvec![];
         for (arg, held) in args.iter_mut().zip(sides) {
             if let Some(held) = held {
@@ -308,20 +337,11 @@ impl<'a> Rewriter<'_, '_, 'a> {
                     .extend(held.record.is_virtual().then(|| self.is_selected(held.object, None)));
             }
         }
-        conditions.push(self.emit_value(Op::Compare(Cond::Eq), &args));
+        conditions.push(self.emit_value(Op::Compare(Cond::Eq), args));
         let same = conditions
             .into_iter()
             .reduce(|left, right| self.emit_value(Op::Binary(BinaryOp::And), &[left, right]));
-        let same = same.expect("there is the comparison");
-        let result = match op {
-            Op::Compare(Cond::Eq) => same,
-            Op::Compare(_) => self.emit_value(Op::Unary(UnaryOp::Not), &[same]),
-            _ => {
-                self.stand_in(Op::Guard(true), &[same]);
-                args[1]
-            }
-        };
-        self.editor.fold(inst, &[result]);
+        same.expect("there is the comparison")
     }
 
     pub(super) fn keep_alive(&mut self, held: &[Held<'a>]) {

@@ -13,6 +13,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
         for change in changes.iter().filter(|change| change.before.is_virtual()) {
             self.take_origin(change.object);
             self.allocate(change);
+            change.aliases.iter().for_each(|&alias| self.share_real(change.object, alias));
         }
         for change in changes.iter().filter(|change| !is_filled_at_once(change)) {
             self.take_origin(change.object);

@@ -18,6 +18,8 @@ enum Role {
     Built(Option<ShapeId>),
     /// The choice between this shape and the alternatives before it.
     Choice(ShapeId),
+    /// The choice between this alias and the alternatives before it.
+    Alias(Object),
 }
 
 /// Where an operand comes from.
@@ -132,7 +134,18 @@ impl<'a> Rewriter<'_, '_, 'a> {
                     self.drafts.bind(name, Kind::Choice(selector, [other, built]))
                 }));
             }
-            self.drafts.hold(View::of(object, repr), source.expect("an object is virtual or real"));
+            let mut source = source.expect("an object is virtual or real");
+            for &alias in record.aliases {
+                let (name, is_same) = (
+                    self.name(object, Role::Alias(alias), repr),
+                    self.is_same_and_virtual(object, record, alias),
+                );
+                source = self.drafts.bind(
+                    name,
+                    Kind::Choice(is_same, [source, Source::Held(View::of(alias, repr))]),
+                );
+            }
+            self.drafts.hold(View::of(object, repr), source);
         }
         let (held_end, bindings_end) =
             (self.drafts.held.len() as u32, self.drafts.bindings.len() as u32);

@@ -6,6 +6,7 @@
 //! the repair sees one graph throughout.
 
 mod access;
+mod aliases;
 mod build;
 mod drafts;
 mod leftovers;
@@ -196,7 +197,10 @@ impl<'a> Rewriter<'_, '_, 'a> {
                 self.editor.remove(self.inst());
             }
             Step::LoadChild { owner, child } => self.load_child(owner, child),
-            Step::Compare(sides) => self.compare(sides),
+            Step::Compare { sides, are_aliases } => self.compare(sides, are_aliases),
+            Step::Relate(relations) => self.relate(relations),
+            Step::Mirror { object, part, alias } => self.mirror(object, part, alias),
+            Step::MakeConditional(object, record) => self.make_conditional(object, record),
             Step::UseReal { position, object } => self.use_real(position, object),
             Step::Unlink { object, part, child } => {
                 let real = self.read(child, Cell::Real(part.decl(self.module).ty().repr()));
@@ -301,7 +305,7 @@ mod tests {
         let shape = catalog.shapes.intern(Shape::new(module.find_layout("Cell").unwrap()));
         let record =
             &Record::plain(Status::Virtual, Form { shapes: ShapeSet::of(shape), real: None });
-        let changes = [Change { object, before: record, after: &Record::LOST }];
+        let changes = [Change { object, before: record, after: &Record::LOST, aliases: &[] }];
         let steps = [
             Step::Create(object, shape),
             Step::Access { object, record, linked: false },

@@ -24,6 +24,8 @@ pub(super) enum Cell {
     Selector,
     /// Valid while the object may be real. It is null where the object is virtual.
     Real(Repr),
+    /// Whether it is the same object as this alias. The one with the lower handle has the variable.
+    Same(Object),
 }
 
 entity!(struct CellLink "cell");
@@ -81,6 +83,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
             Cell::Part(part) => part.decl(self.module).ty().repr(),
             Cell::Selector => Repr::I32,
             Cell::Real(repr) => repr,
+            Cell::Same(_) => Repr::Bool,
         }
     }
 
@@ -194,7 +197,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
                     Some(link) => return Some(self.read(link.object, Cell::Real(repr))),
                     None => self.shapes.any_has(module, source.form.shapes, part),
                 },
-                Cell::Part(_) => false,
+                Cell::Part(_) | Cell::Same(_) => false,
                 Cell::Selector => source.is_conditional(),
                 Cell::Real(_) => source.form.real.is_some(),
             };
@@ -214,7 +217,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
                 return Some(self.read(owner, Cell::Part(part)));
             }
             (Cell::Real(_), Input::Default(constant)) if constant.repr() == repr => constant,
-            (Cell::Real(_), _) => Const::zero(repr),
+            (Cell::Real(_) | Cell::Same(_), _) => Const::zero(repr),
         };
         Some(self.known_const(constant))
     }

@@ -4,10 +4,11 @@ use smallvec::SmallVec;
 
 use super::Visit;
 use crate::ir::{Const, Field, Op};
+use crate::passes::objects::cost::SELECT_COST;
 use crate::passes::objects::heap::{
     Form, Link, MAX_PRESENT, Object, Part, Real, Record, Shape, Status,
 };
-use crate::passes::objects::plan::{Cut, Input, Move, Step, Symbol};
+use crate::passes::objects::plan::{Cut, Input, Move, Point, Step, Symbol};
 use crate::passes::objects::reason::EscapeReason;
 use crate::passes::objects::roster::Birth;
 
@@ -50,6 +51,9 @@ impl<'a> Visit<'_, 'a, '_> {
             Op::AddField(_) if shapes().any(|shape| shape.present.len() >= MAX_PRESENT) => {
                 Some(EscapeReason::TooManyShapes)
             }
+            _ if !reads && self.changes_shape_of_alias(object, record) => {
+                Some(EscapeReason::Conflict)
+            }
             _ => None,
         };
         match (obstacle, part) {
@@ -72,6 +76,20 @@ impl<'a> Visit<'_, 'a, '_> {
             }
             _ => part.is_none_or(|part| shape.has(module, part)),
         }
+    }
+
+    /// Whether the instruction changes the shape of an object that has aliases, whose own shapes would
+    /// then have to depend on the flag.
+    fn changes_shape_of_alias(&self, object: Object, record: &Record<'a>) -> bool {
+        let only_stores = || match self.op {
+            Op::AddField(field) => self
+                .planner
+                .shapes
+                .each(record.form.shapes)
+                .all(|shape| shape.present.contains(&field)),
+            op => matches!(op, Op::Store(_) | Op::StoreElement(_)),
+        };
+        !record.aliases.is_empty() && !only_stores() && !self.planner.aliases_of(object).is_empty()
     }
 
     /// Leaves the access as it is, on the leaked object.
@@ -118,6 +136,7 @@ impl<'a> Visit<'_, 'a, '_> {
         let source = planner.record(child);
         if child == owner
             || !source.is_virtual()
+            || !planner.aliases_of(child).is_empty()
             || self.lessons.is_conflict(block, child)
             || !planner.afford(owner, planner.size_of(source) + record.links.len() / 4)
         {
@@ -128,7 +147,8 @@ impl<'a> Visit<'_, 'a, '_> {
             .born_at(self.inst)
             .unwrap_or_else(|| planner.roster.add(Birth::Loaded(self.inst)));
         let form = Form { real: Some(Real::UNKNOWN), ..source.form };
-        let loaded = planner.heap.set(target, Record { form, join: record.join, ..*source });
+        let loaded =
+            planner.heap.set(target, Record { form, join: record.join, aliases: &[], ..*source });
         planner.heap.set(child, Record::plain(Status::Moved(block), Form::default()));
         let renamed = |other: &Link| {
             if other.part == link.part { Link { object: target, ..*link } } else { *other }
@@ -156,7 +176,7 @@ impl<'a> Visit<'_, 'a, '_> {
     fn write(&mut self, object: Object, record: &Record<'a>, part: Option<Part>) {
         let (module, op) = (self.module, self.op);
         let link = match part.filter(|_| self.args.len() > 1) {
-            Some(part) => self.stored_link(record, part),
+            Some(part) => self.stored_link(object, record, part),
             None if record.status == Status::Private => {
                 // The deferred stores must come before the shape changes.
                 self.planner.materialize(&[object], EscapeReason::Other);
@@ -180,9 +200,12 @@ impl<'a> Visit<'_, 'a, '_> {
             record,
             linked: link.is_some() && record.is_virtual(),
         });
+        part.filter(|_| !record.aliases.is_empty())
+            .into_iter()
+            .for_each(|part| self.mirror(object, record, part));
 
         let changes_link = part.and_then(|part| record.link(part)) != link.as_ref();
-        let work = record.links.len() / 4
+        let work = record.links.len()
             + if matches!(op, Op::SetLayout(_)) { self.planner.size_of(record) / 2 } else { 0 };
         if (changes_shape || changes_link) && self.planner.afford(object, work) {
             let others = record.links.iter().filter(|other| Some(other.part) != part);
@@ -198,9 +221,36 @@ impl<'a> Visit<'_, 'a, '_> {
         }
     }
 
+    /// Shows a store to the aliases of its object.
+    fn mirror(&mut self, object: Object, record: &Record<'a>, part: Part) {
+        self.planner.point = Point::Before(
+            self.function.next_inst(self.inst).expect("a store does not end its block"),
+        );
+        for alias in self.planner.aliases_of(object) {
+            let shapes = self.planner.record(alias).form.shapes;
+            if self.planner.shapes.any_has(self.module, shapes, part) {
+                self.planner.count_at_join(record, SELECT_COST);
+                self.planner.log(Step::Mirror { object, part, alias });
+            }
+        }
+    }
+
     /// Prepares the value that a store puts in an owner, and returns the link that it makes.
-    fn stored_link(&mut self, owner: &Record<'a>, part: Part) -> Option<Link> {
+    fn stored_link(&mut self, object: Object, owner: &Record<'a>, part: Part) -> Option<Link> {
         let position = self.args.len() - 1;
+        let aliases = if owner.aliases.is_empty() {
+            SmallVec::new()
+        } else {
+            self.planner.aliases_of(object)
+        };
+        if !aliases.is_empty() {
+            // The part of an alias will depend on the flag, which only a plain variable can.
+            self.leak_arg(position, EscapeReason::Conflict);
+            aliases.into_iter().for_each(|alias| {
+                self.planner.unlink(alias, EscapeReason::Conflict, |link| link.part == part)
+            });
+            return None;
+        }
         if owner.is_virtual() && !owner.form.may_be_real_object(self.module) {
             return self.link_to(position, part);
         }
@@ -224,6 +274,9 @@ impl<'a> Visit<'_, 'a, '_> {
             .filter(|shape| shape.admits(self.module, field));
         let length = arrays.filter_map(|shape| shape.length).max().unwrap_or(0);
         let stores = matches!(self.op, Op::StoreElement(_));
+        if stores && !self.planner.aliases_of(object).is_empty() {
+            return self.leak_accessed(object, EscapeReason::Conflict);
+        }
         if !record.is_virtual() || length == 0 || !self.selects_pay(object, length) {
             if stores || record.is_conditional() {
                 return self.leak_accessed(object, EscapeReason::Index);

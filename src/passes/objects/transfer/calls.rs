@@ -220,7 +220,7 @@ impl<'a> Visit<'_, 'a, '_> {
                 survey.leaks.push((object, EscapeReason::Captured));
                 continue;
             }
-            if record.is_conditional() {
+            if self.planner.cannot_be_private(object, record) {
                 survey.leaks.push((object, EscapeReason::Read));
                 continue;
             }

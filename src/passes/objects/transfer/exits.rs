@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::Visit;
 use crate::ir::{EntitySet, Frame, Operand, Repr, State};
-use crate::passes::objects::heap::{Object, Status};
+use crate::passes::objects::heap::{Object, Record, Status};
 use crate::passes::objects::plan::{Held, Step, Symbol, View};
 use crate::passes::objects::planner::Marks;
 use crate::passes::objects::reason::EscapeReason;
@@ -48,13 +48,43 @@ impl<'a> Visit<'_, 'a, '_> {
             self.planner
                 .materialize(&objects.collect::<SmallVec<[Object; 8]>>(), EscapeReason::Exit);
         }
-        let held = self.hold(&roots, EscapeReason::Exit);
+        let mut held = self.hold(&roots, EscapeReason::Exit);
+        if held.iter().any(|held| !held.record.aliases.is_empty()) {
+            held = self.hold_aliases(held);
+        }
         self.planner.log(Step::Describe(held));
     }
 
     pub(super) fn keep_alive(&mut self, object: Object) {
         let held = self.hold(&[(object, self.function.repr(self.args[0]))], EscapeReason::Other);
         self.planner.log(Step::KeepAlive(held));
+    }
+
+    /// Prepares held objects for the choices between aliases. An alias may stand in for another, so each
+    /// is held in every representation in which any is. Its record lists only the held aliases with
+    /// lower handles, so that the choices form no cycle.
+    fn hold_aliases(&mut self, held: &[Held<'a>]) -> &'a [Held<'a>] {
+        let mut views: SmallVec<[(Object, Repr); 16]> =
+            held.iter().map(|held| (held.object, held.repr)).collect();
+        views.sort_unstable_by_key(|&(object, repr)| View::of(object, repr));
+        let is_held = |object: &Object| views.binary_search_by_key(object, |view| view.0).is_ok();
+        let has_boxes = held.iter().any(|held| held.repr == Repr::Any);
+        let (arena, mut all) = (self.planner.arena, SmallVec::<[Held<'a>; 16]>::new());
+        for same in views.chunk_by(|left, right| left.0 == right.0) {
+            let object = same[0].0;
+            let aliases: SmallVec<[Object; 4]> =
+                self.planner.aliases_of(object).into_iter().filter(is_held).collect();
+            let earlier = arena
+                .alloc_slice_copy(&aliases[..aliases.partition_point(|&alias| alias < object)]);
+            let record = &*arena.alloc(Record { aliases: earlier, ..*self.planner.record(object) });
+            match has_boxes && !aliases.is_empty() {
+                true => {
+                    all.extend([Repr::Ref, Repr::Any].map(|repr| Held { object, repr, record }))
+                }
+                false => all.extend(same.iter().map(|&(_, repr)| Held { object, repr, record })),
+            }
+        }
+        arena.alloc_slice_copy(&all)
     }
 
     /// The objects that a state holds directly. It leaks those that the state pins.

@@ -84,12 +84,19 @@ impl<'a> Visit<'_, 'a, '_> {
         matches!(self.planner.symbol(value), Symbol::Returned(_))
     }
 
+    fn are_aliases(&self, sides: [Option<Held<'a>>; 2]) -> bool {
+        matches!(sides, [Some(left), Some(right)] if self.planner.aliases_of(left.object).contains(&right.object))
+    }
+
     /// Whether the two arguments are the same reference, if that is known.
     fn identical(&self, sides: [Option<Held<'a>>; 2]) -> Option<bool> {
         if let [Some(left), Some(right)] = sides
             && left.object == right.object
         {
             return Some(true);
+        }
+        if self.are_aliases(sides) {
+            return None;
         }
         let is_distinct = |side: usize| {
             let other = self.args[1 - side];
@@ -123,7 +130,11 @@ impl<'a> Visit<'_, 'a, '_> {
         let sides = [self.held(args[0]), self.held(args[1])];
         if sides.iter().flatten().any(|held| held.record.is_virtual()) {
             sides.iter().flatten().for_each(|held| self.planner.count_branches(held.record, 1.0));
-            self.planner.log(Step::Compare(self.planner.arena.alloc(sides)));
+            let are_aliases = self.are_aliases(sides);
+            if are_aliases && op == Op::GuardValue {
+                self.define(self.planner.symbol(args[1]));
+            }
+            self.planner.log(Step::Compare { sides: self.planner.arena.alloc(sides), are_aliases });
         } else {
             (0..2).for_each(|position| self.pass_real(position));
         }
