@@ -1,6 +1,6 @@
 //! Constants.
 
-use super::{Func, Outside, Repr, Tag};
+use super::{Func, Outside, Repr, Storage, Tag};
 
 /// A value known at compile time. Floats are kept as bits, so that equality is exact and a NaN
 /// keeps its payload.
@@ -88,4 +88,17 @@ from! {
     Func => |value| Const::Func(value);
     Outside => |value| Const::Outside(value);
     Tag => |value| Const::Tag(value);
+}
+
+impl Storage {
+    /// What a load gives after this constant was stored.
+    pub(crate) const fn stored(self, constant: Const) -> Const {
+        match (self, constant) {
+            (Storage::I8, Const::I32(value)) => Const::I32(value as i8 as i32),
+            (Storage::U8, Const::I32(value)) => Const::I32(value as u8 as i32),
+            (Storage::I16, Const::I32(value)) => Const::I32(value as i16 as i32),
+            (Storage::U16, Const::I32(value)) => Const::I32(value as u16 as i32),
+            _ => constant,
+        }
+    }
 }

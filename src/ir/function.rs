@@ -1,5 +1,7 @@
 //! A function's tables, and every way to read them. Only the editor writes them.
 
+mod states;
+
 use std::ops::Range;
 use std::sync::Arc;
 

@@ -16,7 +16,7 @@ use std::sync::LazyLock;
 use smallvec::SmallVec;
 
 use super::list::Span;
-use super::{Field, Frame, Function, Layout, Recipe, Slot, SlotSet, State, Tag, Value, Virtual};
+use super::{Field, Frame, Layout, Recipe, Slot, SlotSet, State, Tag, Value, Virtual};
 use crate::tables::Frugal;
 
 /// A value as a frame state holds it.
@@ -426,46 +426,44 @@ impl StateTables {
     }
 }
 
-/// Frame states.
-impl Function {
-    /// The contents of a frame.
+/// Reading.
+impl StateTables {
     #[inline]
-    pub fn frame(&self, frame: Frame) -> FrameData<'_> {
-        let stored = &self.states.frames[frame.index()];
+    pub(super) fn frame(&self, frame: Frame) -> FrameData<'_> {
+        let stored = &self.frames[frame.index()];
         FrameData {
             token: stored.token,
             resume: stored.resume,
             parent: stored.parent,
             base: stored.base,
-            values: stored.values.of(&self.states.operands),
-            live: &self.states.live_sets[stored.live as usize],
+            values: stored.values.of(&self.operands),
+            live: &self.live_sets[stored.live as usize],
         }
     }
 
-    /// The frames of a state, innermost first.
-    pub fn frames(&self, state: State) -> impl Iterator<Item = Frame> + '_ {
-        let innermost = self.states.states[state.index()].frame;
-        std::iter::successors(Some(innermost), |frame| self.states.frames[frame.index()].parent)
+    #[inline]
+    pub(super) fn frames(&self, state: State) -> impl Iterator<Item = Frame> + '_ {
+        let innermost = self.states[state.index()].frame;
+        std::iter::successors(Some(innermost), |frame| self.frames[frame.index()].parent)
     }
 
-    /// The contents of a state.
     #[inline]
-    pub fn state(&self, state: State) -> StateData<'_> {
-        let stored = &self.states.states[state.index()];
+    pub(super) fn state(&self, state: State) -> StateData<'_> {
+        let stored = &self.states[state.index()];
         StateData {
             frame: stored.frame,
-            pending: stored.pending.of(&self.states.pending),
-            bindings: stored.bindings.of(&self.states.bindings),
+            pending: stored.pending.of(&self.pending),
+            bindings: stored.bindings.of(&self.bindings),
         }
     }
 
-    /// The contents of a recipe.
-    pub fn recipe(&self, recipe: Recipe) -> RecipeData<'_> {
-        let stored = &self.states.recipes[recipe.index()];
-        let operands = stored.operands.of(&self.states.operands);
+    #[inline]
+    pub(super) fn recipe(&self, recipe: Recipe) -> RecipeData<'_> {
+        let stored = &self.recipes[recipe.index()];
+        let operands = stored.operands.of(&self.operands);
         match stored.kind {
             RecipeKind::Object { layout, frozen } => {
-                let fields = stored.fields.of(&self.states.fields);
+                let fields = stored.fields.of(&self.fields);
                 RecipeData::Object { layout, fields, elements: operands, frozen }
             }
             RecipeKind::Box(tag) => RecipeData::Box(tag, operands[0]),
@@ -474,35 +472,18 @@ impl Function {
         }
     }
 
-    /// Visits the operands of a state's frames, pending stores and recipes.
-    pub fn for_each_operand(&self, state: State, mut visit: impl FnMut(Operand)) {
-        for frame in self.frames(state) {
-            self.frame(frame).values().iter().copied().for_each(&mut visit);
-        }
-        let data = self.state(state);
-        data.pending().iter().for_each(|store| visit(store.1));
-        for &(_, recipe) in data.bindings() {
-            self.recipe(recipe).operands().for_each(&mut visit);
-        }
+    #[inline]
+    pub(super) fn frame_bound(&self) -> usize {
+        self.frames.len()
     }
 
-    /// One more than the highest index of a [`Frame`].
-    pub fn frame_bound(&self) -> usize {
-        self.states.frames.len()
+    #[inline]
+    pub(super) fn state_bound(&self) -> usize {
+        self.states.len()
     }
 
-    /// One more than the highest index of a [`State`].
-    pub fn state_bound(&self) -> usize {
-        self.states.states.len()
-    }
-
-    /// One more than the highest index of a [`Recipe`].
-    pub fn recipe_bound(&self) -> usize {
-        self.states.recipes.len()
-    }
-
-    /// One more than the highest index of a [`Virtual`].
-    pub fn virtual_bound(&self) -> usize {
-        self.states.virtual_count
+    #[inline]
+    pub(super) fn recipe_bound(&self) -> usize {
+        self.recipes.len()
     }
 }

@@ -4,7 +4,7 @@
 use std::fmt;
 use std::ops::{BitAnd, BitOr, Sub};
 
-use super::{Const, Layout, Tag};
+use super::{Layout, Tag};
 
 /// How a value is held in a register. It is also the format of a store to a slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -81,17 +81,6 @@ impl Storage {
         match self {
             Storage::Full(repr) => repr,
             _ => Repr::I32,
-        }
-    }
-
-    /// What a load gives after this constant was stored.
-    pub(crate) const fn stored(self, constant: Const) -> Const {
-        match (self, constant) {
-            (Storage::I8, Const::I32(value)) => Const::I32(value as i8 as i32),
-            (Storage::U8, Const::I32(value)) => Const::I32(value as u8 as i32),
-            (Storage::I16, Const::I32(value)) => Const::I32(value as i16 as i32),
-            (Storage::U16, Const::I32(value)) => Const::I32(value as u16 as i32),
-            _ => constant,
         }
     }
 }

@@ -34,6 +34,9 @@ use workloads::{FAMILIES, Family};
 /// The bytes of text in the larger input of each kind of test. Valgrind is slow, but exact.
 const MEMORY_INPUT: usize = 60_000;
 const INSTRUCTIONS_INPUT: usize = 24_000;
+/// `scalar_replace` has a fixed allowance, within which a small input of these shapes is optimized in
+/// full at quadratic cost. They are tried at sizes that use it up.
+const PAST_ALLOWANCE: [&str; 3] = ["dispatch_regs", "try_block", "nest_shared"];
 
 fn main() -> ExitCode {
     if instructions::is_counting_process() {
@@ -63,12 +66,13 @@ fn growth_trials(
     name: &str,
     write: impl Fn(usize) -> String + Copy + Send + 'static,
 ) -> [Trial; 2] {
+    let larger = if PAST_ALLOWANCE.contains(&name) { 4 } else { 1 };
     [
         Trial::test(format!("memory::{name}"), move || {
-            check_memory(&inputs(write, MEMORY_INPUT), &Pipeline::default())
+            check_memory(&inputs(write, larger * MEMORY_INPUT), &Pipeline::default())
         }),
         Trial::test(format!("instructions::{name}"), move || {
-            check_instructions(&inputs(write, INSTRUCTIONS_INPUT), "default")
+            check_instructions(&inputs(write, larger * INSTRUCTIONS_INPUT), "default")
         })
         .with_ignored_flag(!instructions::can_count()),
     ]

@@ -4,7 +4,6 @@
 
 mod apply;
 mod constants;
-mod host;
 mod numbers;
 mod tagged;
 

@@ -1,9 +1,11 @@
 //! Carries folds out, and keeps at most one `rely` for each value.
 
+mod host;
+
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{Fold, Folded, Term, fold, guard_may_be_behind, host, result_type};
+use super::{Fold, Folded, Term, fold, guard_may_be_behind, result_type};
 use crate::ir::{Editor, Inst, NewInst, Op, Position, StateRule, Type, UnaryOp, Value, ValueDef};
 use crate::passes::{Context, Outcome, Remark};
 use crate::tables::wipe;

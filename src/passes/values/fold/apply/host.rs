@@ -1,6 +1,6 @@
 //! Carries out what the host's folding hook proposes.
 
-use super::apply::{Fate, Folder};
+use super::{Fate, Folder};
 use crate::ir::{Editor, Inst, Op};
 use crate::passes::manager::Proposal;
 use crate::passes::{Context, Outcome, Remark};

@@ -1,0 +1,61 @@
+//! Reading the frames, states and recipes of a function.
+
+use super::Function;
+use crate::ir::{Frame, FrameData, Operand, Recipe, RecipeData, State, StateData};
+
+/// Frame states.
+impl Function {
+    /// The contents of a frame.
+    #[inline]
+    pub fn frame(&self, frame: Frame) -> FrameData<'_> {
+        self.states.frame(frame)
+    }
+
+    /// The frames of a state, innermost first.
+    pub fn frames(&self, state: State) -> impl Iterator<Item = Frame> + '_ {
+        self.states.frames(state)
+    }
+
+    /// The contents of a state.
+    #[inline]
+    pub fn state(&self, state: State) -> StateData<'_> {
+        self.states.state(state)
+    }
+
+    /// The contents of a recipe.
+    pub fn recipe(&self, recipe: Recipe) -> RecipeData<'_> {
+        self.states.recipe(recipe)
+    }
+
+    /// Visits the operands of a state's frames, pending stores and recipes.
+    pub fn for_each_operand(&self, state: State, mut visit: impl FnMut(Operand)) {
+        for frame in self.frames(state) {
+            self.frame(frame).values().iter().copied().for_each(&mut visit);
+        }
+        let data = self.state(state);
+        data.pending().iter().for_each(|store| visit(store.1));
+        for &(_, recipe) in data.bindings() {
+            self.recipe(recipe).operands().for_each(&mut visit);
+        }
+    }
+
+    /// One more than the highest index of a [`Frame`].
+    pub fn frame_bound(&self) -> usize {
+        self.states.frame_bound()
+    }
+
+    /// One more than the highest index of a [`State`].
+    pub fn state_bound(&self) -> usize {
+        self.states.state_bound()
+    }
+
+    /// One more than the highest index of a [`Recipe`].
+    pub fn recipe_bound(&self) -> usize {
+        self.states.recipe_bound()
+    }
+
+    /// One more than the highest index of a [`Virtual`].
+    pub fn virtual_bound(&self) -> usize {
+        self.states.virtual_count
+    }
+}
