@@ -25,9 +25,9 @@ struct Arguments {
     /// Go on from the last run, and try its survivors again. The library must be unchanged
     #[arg(long)]
     again: bool,
-    /// Go on from the last run, and try what these tests killed against the other tests
-    #[arg(long, value_name = "TEXT")]
-    without: Option<String>,
+    /// Stop after this many mutants, which are a random sample
+    #[arg(long, value_name = "N")]
+    sample: Option<usize>,
     /// Try only the mutants whose name, which starts with the file's, contains one of these
     #[arg(long, value_name = "TEXT")]
     only: Vec<String>,
@@ -41,18 +41,8 @@ struct Arguments {
 
 impl Arguments {
     fn runs(&self, test: &str) -> bool {
-        let is_skipped = self.skip.iter().chain(&self.without).any(|text| test.contains(text));
+        let is_skipped = self.skip.iter().any(|text| test.contains(text));
         selects(&self.test, test) && !is_skipped
-    }
-
-    fn reopens(&self, verdict: &Verdict) -> bool {
-        match verdict {
-            Verdict::Survived(_) => self.again,
-            Verdict::Failed(test) | Verdict::TimedOut(test) => {
-                self.without.as_ref().is_some_and(|text| test.contains(text))
-            }
-            _ => false,
-        }
     }
 }
 
@@ -64,13 +54,15 @@ fn main() -> Result<()> {
     let save = |mutants: &[Mutant]| anyhow::Ok(fs::write(&verdicts, serde_json::to_vec(mutants)?)?);
 
     let mut mutants = mutant::list(root)?;
-    if arguments.again || arguments.without.is_some() {
+    if arguments.again {
         let last = fs::read(&verdicts).context("there is no last run")?;
         let last: Vec<Mutant> = serde_json::from_slice(&last)?;
         let same = last.iter().map(|old| &old.name).eq(mutants.iter().map(|new| &new.name));
         ensure!(same, "the library has changed since the last run");
         mutants = last;
-        for mutant in mutants.iter_mut().filter(|mutant| arguments.reopens(&mutant.verdict)) {
+        for mutant in
+            mutants.iter_mut().filter(|mutant| matches!(mutant.verdict, Verdict::Survived(_)))
+        {
             mutant.verdict = Verdict::Untried;
         }
     } else if tree.exists() {
@@ -87,6 +79,7 @@ fn main() -> Result<()> {
     });
     // Shuffled and saved often, so that an interrupted run is a fair sample.
     ids.sort_by_key(|id| FixedHasher::default().hash_one(id));
+    ids.truncate(arguments.sample.unwrap_or(usize::MAX));
     for batch in ids.chunks(100) {
         for &id in batch {
             let mutant = &mut mutants[id];
@@ -103,7 +96,7 @@ fn selects(filters: &[String], name: &str) -> bool {
     filters.is_empty() || filters.iter().any(|text| name.contains(text))
 }
 
-/// A mutant that was not tried counts as viable and alive.
+/// The share killed is of the mutants that were tried.
 fn summarize(mutants: &[Mutant]) {
     println!(
         "\n| | Listed | Unviable | Failed a test | Timed out | Survived | Not tried | Killed |"
@@ -121,8 +114,9 @@ fn summarize(mutants: &[Mutant]) {
             }] += 1;
         }
         let listed: u32 = counts.iter().sum();
-        let [unviable, failed, timed_out, ..] = counts;
-        let killed = 100.0 * f64::from(failed + timed_out) / f64::from(listed - unviable);
+        let [_, failed, timed_out, survived, _] = counts;
+        let killed =
+            100.0 * f64::from(failed + timed_out) / f64::from(failed + timed_out + survived);
         let counts = counts.map(|count| count.to_string()).join(" | ");
         println!("| `{directory}` | {listed} | {counts} | {killed:.1}% |");
     }

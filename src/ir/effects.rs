@@ -64,7 +64,7 @@ impl Function {
     // Most callers ask one question, and inlining drops the work for the others.
     #[inline(always)]
     pub fn effects<'a>(&'a self, inst: Inst, module: &'a Module) -> Effects<'a> {
-        let op = &self.insts[inst.index()].op;
+        let op = &self.insts[inst].op;
         let kind = op.kind();
         let mut effects = Effects {
             reads: &[],

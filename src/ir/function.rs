@@ -13,9 +13,8 @@ use super::list::{List, Span};
 use super::state::StateTables;
 use super::{
     Block, Const, Edge, Error, Inst, Op, Origin, Repr, SlotAccess, SlotInfo, SlotOverride, State,
-    Topic, Type, Value,
+    Store, Topic, Type, Value,
 };
-use crate::tables::Frugal;
 
 /// How many refinements of one value are looked through.
 pub(crate) const MAX_REFINEMENTS: usize = 8;
@@ -136,10 +135,10 @@ pub struct Function {
     identity: Identity,
     pub(super) result_types: Vec<Type>,
     pub(super) slots: SlotInfo,
-    pub(super) insts: Vec<InstData>,
-    pub(super) blocks: Vec<BlockData>,
-    pub(super) edges: Vec<EdgeData>,
-    pub(super) values: Vec<ValueData>,
+    pub(super) insts: Store<Inst, InstData>,
+    pub(super) blocks: Store<Block, BlockData>,
+    pub(super) edges: Store<Edge, EdgeData>,
+    pub(super) values: Store<Value, ValueData>,
     /// The arguments of instructions and edges: every use of a value outside frame states.
     pub(super) use_pool: Vec<Value>,
     pub(super) param_pool: Vec<Value>,
@@ -169,10 +168,10 @@ impl Function {
             identity: Identity::default(),
             result_types: results.to_vec(),
             slots: SlotInfo::default(),
-            insts: Vec::new(),
-            blocks: vec![BlockData::default()],
-            edges: Vec::new(),
-            values: Vec::new(),
+            insts: Store::default(),
+            blocks: Store::default(),
+            edges: Store::default(),
+            values: Store::default(),
             use_pool: Vec::new(),
             param_pool: Vec::new(),
             edge_pool: Vec::new(),
@@ -188,6 +187,7 @@ impl Function {
             version: 0,
             cfg_version: 0,
         };
+        function.blocks.add(BlockData::default());
         for &ty in params {
             function.push_param(function.entry(), ty);
         }
@@ -196,7 +196,7 @@ impl Function {
 
     #[inline]
     pub(super) fn push_value(&mut self, ty: Type, def: StoredDef) -> Value {
-        self.brand.issue(self.values.add(ValueData { ty, def }))
+        self.brand.issue(self.values.add(ValueData { ty, def }).index())
     }
 
     /// Fails unless the handle is one of the first `bound` that this function has issued.
@@ -224,7 +224,7 @@ impl Function {
     pub(super) fn push_param(&mut self, block: Block, ty: Type) -> Value {
         let position = self.params(block).len() as u32;
         let param = self.push_value(ty, StoredDef::Param(block, position));
-        self.blocks[block.index()].params.push(&mut self.param_pool, param);
+        self.blocks[block].params.push(&mut self.param_pool, param);
         param
     }
 
@@ -279,7 +279,7 @@ impl Function {
     /// Whether the block is this function's, and not removed.
     #[inline]
     pub fn has_block(&self, block: Block) -> bool {
-        self.brand.has_issued(block, self.blocks.len()) && !self.blocks[block.index()].removed
+        self.brand.has_issued(block, self.blocks.len()) && !self.blocks[block].removed
     }
 
     /// One more than the highest index of a [`Block`].
@@ -290,12 +290,12 @@ impl Function {
     /// A block's parameters.
     #[inline]
     pub fn params(&self, block: Block) -> &[Value] {
-        self.blocks[block.index()].params.of(&self.param_pool)
+        self.blocks[block].params.of(&self.param_pool)
     }
 
     /// How often a block runs for each run of the entry, where the host has said.
     pub fn frequency(&self, block: Block) -> Option<f32> {
-        self.blocks[block.index()].frequency
+        self.blocks[block].frequency
     }
 
     /// The name that a block was given, for readers only.
@@ -306,7 +306,7 @@ impl Function {
     /// The edges that leave a block, in the order that its last instruction gives meaning to.
     #[inline]
     pub fn edges(&self, block: Block) -> &[Edge] {
-        self.blocks[block.index()].edges.of(&self.edge_pool)
+        self.blocks[block].edges.of(&self.edge_pool)
     }
 
     /// One more than the highest index of an [`Edge`].
@@ -317,25 +317,25 @@ impl Function {
     /// The block that an edge leaves.
     #[inline]
     pub fn source(&self, edge: Edge) -> Block {
-        self.edges[edge.index()].source
+        self.edges[edge].source
     }
 
     /// The block that an edge enters.
     #[inline]
     pub fn target(&self, edge: Edge) -> Block {
-        self.edges[edge.index()].target
+        self.edges[edge].target
     }
 
     /// What an edge passes to the parameters of its target.
     #[inline]
     pub fn edge_args(&self, edge: Edge) -> &[Value] {
-        self.edges[edge.index()].args.of(&self.use_pool)
+        self.edges[edge].args.of(&self.use_pool)
     }
 
     /// The normal and the exceptional successor of a call or check that has an exception edge.
     #[inline]
     pub fn handler(&self, inst: Inst) -> Option<(Block, Block)> {
-        let data = &self.insts[inst.index()];
+        let data = &self.insts[inst];
         if data.next.is_some() || !data.op.accepts_handler() {
             return None;
         }
@@ -373,7 +373,7 @@ impl Function {
         std::iter::from_fn(move || {
             let concerns =
                 |data: &InstData| data.op.topics() & topic as u16 != 0 && data.block.is_some();
-            next += self.insts[next..].iter().position(concerns)? + 1;
+            next += (*self.insts)[next..].iter().position(concerns)? + 1;
             Some(self.brand.issue(next - 1))
         })
     }
@@ -386,25 +386,25 @@ impl Function {
     /// A block's first instruction.
     #[inline]
     pub fn first_inst(&self, block: Block) -> Option<Inst> {
-        self.blocks[block.index()].first
+        self.blocks[block].first
     }
 
     /// A block's last instruction, which in a valid function owns its edges.
     #[inline]
     pub fn last_inst(&self, block: Block) -> Option<Inst> {
-        self.blocks[block.index()].last
+        self.blocks[block].last
     }
 
     /// The next instruction in the block. A removed one keeps the neighbours that it last had.
     #[inline]
     pub fn next_inst(&self, inst: Inst) -> Option<Inst> {
-        self.insts[inst.index()].next
+        self.insts[inst].next
     }
 
     /// The previous instruction in the block.
     #[inline]
     pub fn prev_inst(&self, inst: Inst) -> Option<Inst> {
-        self.insts[inst.index()].prev
+        self.insts[inst].prev
     }
 
     /// The number of instructions in blocks.
@@ -420,25 +420,25 @@ impl Function {
     /// The block that holds an instruction, unless it has been removed.
     #[inline]
     pub fn block_of(&self, inst: Inst) -> Option<Block> {
-        self.insts[inst.index()].block
+        self.insts[inst].block
     }
 
     /// An instruction's operation.
     #[inline]
     pub fn op(&self, inst: Inst) -> Op {
-        self.insts[inst.index()].op
+        self.insts[inst].op
     }
 
     /// An instruction's arguments.
     #[inline]
     pub fn args(&self, inst: Inst) -> &[Value] {
-        self.insts[inst.index()].args.of(&self.use_pool)
+        self.insts[inst].args.of(&self.use_pool)
     }
 
     /// An instruction's results.
     #[inline]
     pub fn results(&self, inst: Inst) -> Results {
-        Results(self.insts[inst.index()].results.clone(), self.brand)
+        Results(self.insts[inst].results.clone(), self.brand)
     }
 
     /// An instruction's first result.
@@ -450,20 +450,20 @@ impl Function {
     /// An instruction's frame state.
     #[inline]
     pub fn state_of(&self, inst: Inst) -> Option<State> {
-        self.insts[inst.index()].state
+        self.insts[inst].state
     }
 
     /// The host's label on an instruction.
     #[inline]
     pub fn origin(&self, inst: Inst) -> Option<Origin> {
-        self.insts[inst.index()].origin
+        self.insts[inst].origin
     }
 
     /// Visits every value that an instruction uses: its arguments, those of its edges, and what its
     /// frame state holds.
     #[inline]
     pub fn for_each_use(&self, inst: Inst, mut visit: impl FnMut(Value)) {
-        let data = &self.insts[inst.index()];
+        let data = &self.insts[inst];
         data.args.of(&self.use_pool).iter().copied().for_each(&mut visit);
         if let (None, Some(block)) = (data.next, data.block) {
             for &edge in self.edges(block) {
@@ -488,7 +488,7 @@ impl Function {
     /// A value's type.
     #[inline]
     pub fn type_of(&self, value: Value) -> Type {
-        self.values[value.index()].ty
+        self.values[value].ty
     }
 
     /// A value's representation.
@@ -500,9 +500,9 @@ impl Function {
     /// Where a value comes from, or came from before that was removed.
     #[inline]
     pub fn def(&self, value: Value) -> ValueDef {
-        match self.values[value.index()].def {
+        match self.values[value].def {
             StoredDef::Result(inst) => {
-                let first = self.insts[inst.index()].results.start as usize;
+                let first = self.insts[inst].results.start as usize;
                 ValueDef::Result(inst, value.index() - first)
             }
             StoredDef::Param(block, position) => ValueDef::Param(block, position as usize),
@@ -513,7 +513,7 @@ impl Function {
     /// The instruction that yields a value.
     #[inline]
     pub fn defining_inst(&self, value: Value) -> Option<Inst> {
-        match self.values[value.index()].def {
+        match self.values[value].def {
             StoredDef::Result(inst) => Some(inst),
             _ => None,
         }
@@ -523,7 +523,7 @@ impl Function {
     /// successor for the result of an instruction with an exception edge. `None` if its definition
     /// has been removed.
     pub fn defining_block(&self, value: Value) -> Option<Block> {
-        match self.values[value.index()].def {
+        match self.values[value].def {
             StoredDef::Result(inst) => {
                 self.handler(inst).map(|pair| pair.0).or(self.block_of(inst))
             }
@@ -555,7 +555,7 @@ impl Function {
     /// The constant that a value is.
     #[inline]
     pub fn as_const(&self, value: Value) -> Option<Const> {
-        match self.values[value.index()].def {
+        match self.values[value].def {
             StoredDef::Const(index) => Some(self.constants[index as usize]),
             _ => None,
         }

@@ -6,13 +6,12 @@ use crate::ir::error::ensure;
 use crate::ir::function::{BlockData, EdgeData, StoredDef};
 use crate::ir::list::List;
 use crate::ir::{Block, Edge, Error, Inst, Op, Place, Type, Value};
-use crate::tables::Frugal;
 
 /// Blocks and edges.
 impl Editor<'_> {
     /// Adds an empty block.
     pub fn add_block(&mut self) -> Block {
-        let index = self.function.blocks.add(BlockData::default());
+        let index = self.function.blocks.add(BlockData::default()).index();
         self.function.cfg_version += 1;
         self.issue(index)
     }
@@ -23,7 +22,7 @@ impl Editor<'_> {
             while let Some(inst) = self.last_inst(block) {
                 self.remove(inst);
             }
-            let data = &mut self.function.blocks[block.index()];
+            let data = &mut self.function.blocks[block];
             data.edges.clear();
             data.removed = true;
             self.function.cfg_version += 1;
@@ -46,7 +45,7 @@ impl Editor<'_> {
                 Error::new("a frequency must be finite and not negative").at(Place::Block(block)),
             );
         } else if self.allows(self.check_block(block)) {
-            self.function.blocks[block.index()].frequency = frequency;
+            self.function.blocks[block].frequency = frequency;
             self.function.cfg_version += 1;
         }
     }
@@ -72,10 +71,10 @@ impl Editor<'_> {
     /// arguments on every edge. It takes time linear in all edges, so batch the removals.
     pub fn remove_params(&mut self, unwanted: impl Fn(Value) -> bool) {
         let function = &mut *self.function;
-        for data in &function.blocks {
+        for data in function.blocks.iter() {
             for edge in data.edges.of(&function.edge_pool) {
-                let edge = &mut function.edges[edge.index()];
-                let params = function.blocks[edge.target.index()].params.of(&function.param_pool);
+                let edge = &mut function.edges[*edge];
+                let params = function.blocks[edge.target].params.of(&function.param_pool);
                 let keep = |position, _| params.get(position).is_none_or(|&param| !unwanted(param));
                 edge.args.retain(&mut function.use_pool, keep);
             }
@@ -86,7 +85,7 @@ impl Editor<'_> {
             let kept = data.params.of(&function.param_pool);
             if kept.len() < count {
                 for (position, param) in kept.iter().enumerate() {
-                    function.values[param.index()].def =
+                    function.values[*param].def =
                         StoredDef::Param(function.brand.issue(index), position as u32);
                 }
                 function.version += 1;
@@ -111,7 +110,7 @@ impl Editor<'_> {
             (function.edges(source).len() as u32, List::new(&mut function.use_pool, args));
         function.edges.add(EdgeData { source, target, position, args });
         if valid {
-            function.blocks[source.index()].edges.push(&mut function.edge_pool, edge);
+            function.blocks[source].edges.push(&mut function.edge_pool, edge);
             function.cfg_version += 1;
         }
         self.note_uses(0..0);
@@ -131,7 +130,7 @@ impl Editor<'_> {
     /// Gives an edge another target and other arguments.
     pub fn retarget(&mut self, edge: Edge, target: Block, args: &[Value]) {
         if self.allows(self.check_edge(edge).and(self.check_jump(target, args))) {
-            let data = &mut self.function.edges[edge.index()];
+            let data = &mut self.function.edges[edge];
             (data.target, data.args) = (target, List::new(&mut self.function.use_pool, args));
             self.note_uses(0..0);
             self.function.cfg_version += 1;
@@ -141,7 +140,7 @@ impl Editor<'_> {
     /// Gives an edge another target that takes the same arguments.
     pub(crate) fn redirect(&mut self, edge: Edge, target: Block) {
         if self.allows(self.check_edge(edge).and(self.check_inner_block(target))) {
-            self.function.edges[edge.index()].target = target;
+            self.function.edges[edge].target = target;
             self.function.cfg_version += 1;
         }
     }
@@ -151,7 +150,7 @@ impl Editor<'_> {
     pub fn push_edge_arg(&mut self, edge: Edge, value: Value) {
         if self.allows(self.check_edge(edge).and(self.check_values(&[value]))) {
             let (position, args) =
-                (self.edge_args(edge).len(), &mut self.function.edges[edge.index()].args);
+                (self.edge_args(edge).len(), &mut self.function.edges[edge].args);
             args.push(&mut self.function.use_pool, value);
             let place = args.place_of(position);
             self.note_uses(place);
@@ -165,9 +164,8 @@ impl Editor<'_> {
             .check_edge(edge)
             .and_then(|()| self.check_swap(self.edge_args(edge), position, value));
         if self.allows(checked.map_err(|error| error.at(Place::Edge(edge)))) {
-            self.function.edges[edge.index()].args.of_mut(&mut self.function.use_pool)[position] =
-                value;
-            self.note_uses(self.function.edges[edge.index()].args.place_of(position));
+            self.function.edges[edge].args.of_mut(&mut self.function.use_pool)[position] = value;
+            self.note_uses(self.function.edges[edge].args.place_of(position));
             self.function.version += 1;
         }
     }
@@ -189,20 +187,18 @@ impl Editor<'_> {
         self.set_arg(branch, 0, opposite);
         let function = &mut *self.function;
         if let Some(block) = function.block_of(branch) {
-            let edges = function.blocks[block.index()].edges.of_mut(&mut function.edge_pool);
+            let edges = function.blocks[block].edges.of_mut(&mut function.edge_pool);
             edges.reverse();
-            (0..)
-                .zip(edges)
-                .for_each(|(position, edge)| function.edges[edge.index()].position = position);
+            (0..).zip(edges).for_each(|(position, edge)| function.edges[*edge].position = position);
             function.cfg_version += 1;
         }
     }
 
     fn keep_only(&mut self, block: Block, edge: Edge) {
-        self.function.blocks[block.index()]
+        self.function.blocks[block]
             .edges
             .retain(&mut self.function.edge_pool, |_, other| other == edge);
-        self.function.edges[edge.index()].position = 0;
+        self.function.edges[edge].position = 0;
         self.function.cfg_version += 1;
     }
 
@@ -246,18 +242,18 @@ impl Editor<'_> {
         self.set_frequency(middle, frequency.map(|(source, target)| source.min(target)));
         let first_half = self.issue(self.edge_bound());
         let function = &mut *self.function;
-        let data = &mut function.edges[edge.index()];
+        let data = &mut function.edges[edge];
         let position = std::mem::take(&mut data.position);
         data.source = middle;
         function.edges.add(EdgeData { source, target: middle, position, args: List::default() });
-        let siblings = function.blocks[source.index()].edges.of_mut(&mut function.edge_pool);
+        let siblings = function.blocks[source].edges.of_mut(&mut function.edge_pool);
         // An edge that has been dropped is not among them.
         if let Some(sibling) =
             siblings.get_mut(position as usize).filter(|sibling| **sibling == edge)
         {
             *sibling = first_half;
         }
-        function.blocks[middle.index()].edges.push(&mut function.edge_pool, edge);
+        function.blocks[middle].edges.push(&mut function.edge_pool, edge);
         self.insert(Position::End(middle), NewInst::new(Op::Jump, &[]))
     }
 
@@ -306,14 +302,14 @@ impl Editor<'_> {
         let function = &mut *self.function;
         let mut next = Some(first);
         while let Some(inst) = next {
-            function.insts[inst.index()].block = Some(to);
+            function.insts[inst].block = Some(to);
             next = function.next_inst(inst);
         }
-        let edges = std::mem::take(&mut function.blocks[from.index()].edges);
+        let edges = std::mem::take(&mut function.blocks[from].edges);
         for edge in edges.of(&function.edge_pool) {
-            function.edges[edge.index()].source = to;
+            function.edges[*edge].source = to;
         }
-        function.blocks[to.index()].edges = edges;
+        function.blocks[to].edges = edges;
         function.cfg_version += 1;
     }
 }

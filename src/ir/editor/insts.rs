@@ -158,7 +158,7 @@ impl Editor<'_> {
             Ok(place) => place,
             Err(error) => return self.fail(error),
         };
-        self.function.insts[inst.index()].block = Some(block);
+        self.function.insts[inst].block = Some(block);
         self.connect(block, prev, Some(inst));
         self.connect(block, Some(inst), next);
         self.function.inst_count += 1;
@@ -170,12 +170,12 @@ impl Editor<'_> {
     #[inline]
     pub(super) fn connect(&mut self, block: Block, prev: Option<Inst>, next: Option<Inst>) {
         match prev {
-            Some(prev) => self.function.insts[prev.index()].next = next,
-            None => self.function.blocks[block.index()].first = next,
+            Some(prev) => self.function.insts[prev].next = next,
+            None => self.function.blocks[block].first = next,
         }
         match next {
-            Some(next) => self.function.insts[next.index()].prev = prev,
-            None => self.function.blocks[block.index()].last = prev,
+            Some(next) => self.function.insts[next].prev = prev,
+            None => self.function.blocks[block].last = prev,
         }
     }
 
@@ -189,11 +189,11 @@ impl Editor<'_> {
         };
         let (prev, next) = (self.prev_inst(inst), self.next_inst(inst));
         if next.is_none() {
-            self.function.blocks[block.index()].edges.clear();
+            self.function.blocks[block].edges.clear();
             self.function.cfg_version += 1;
         }
         self.connect(block, prev, next);
-        self.function.insts[inst.index()].block = None;
+        self.function.insts[inst].block = None;
         self.function.inst_count -= 1;
         self.function.version += 1;
     }
@@ -238,7 +238,7 @@ impl Editor<'_> {
             return;
         }
         let function = &mut *self.function;
-        let data = &mut function.insts[inst.index()];
+        let data = &mut function.insts[inst];
         function.cfg_version +=
             u64::from(op != data.op && (op.is_terminator() || data.op.is_terminator()));
         data.op = op;
@@ -258,7 +258,7 @@ impl Editor<'_> {
         let checked =
             self.check_inst(inst).and_then(|_| self.check_swap(self.args(inst), position, value));
         if self.allows(checked.map_err(|error| error.at(Place::Inst(inst)))) {
-            let place = self.function.insts[inst.index()].args.range().start + position;
+            let place = self.function.insts[inst].args.range().start + position;
             self.function.use_pool[place] = value;
             self.note_uses(place..place + 1);
             self.function.version += 1;
@@ -283,7 +283,7 @@ impl Editor<'_> {
     pub fn set_state(&mut self, inst: Inst, state: impl Into<Option<State>>) {
         let state = state.into();
         if self.allows(self.check_inst(inst).and(self.check_state(state))) {
-            self.function.insts[inst.index()].state = state;
+            self.function.insts[inst].state = state;
             self.function.version += 1;
         }
     }

@@ -125,7 +125,7 @@ impl Editor<'_> {
     /// Changes what is claimed of a result or a parameter. Its representation stays.
     pub fn set_type(&mut self, value: Value, ty: Type) {
         if self.allows(self.check_new_type(value, ty)) && self.type_of(value) != ty {
-            self.function.values[value.index()].ty = ty;
+            self.function.values[value].ty = ty;
             self.function.version += 1;
         }
     }
