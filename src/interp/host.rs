@@ -200,6 +200,24 @@ pub trait Host {
     /// `kill_stack`.
     fn kill_stack(&mut self, slot: usize) {}
 
+    /// `retain`, of a `ref` to an object whose tag is counted.
+    fn retain(&mut self, object: Datum) -> Result<(), Fault> {
+        unsupported("retain")
+    }
+
+    /// `release`, of a `ref` to an object whose tag is counted.
+    fn release(&mut self, object: Datum) -> Result<(), Fault> {
+        unsupported("release")
+    }
+
+    /// `release_stack`.
+    fn release_stack(&mut self, slot: usize) -> Result<(), Fault> {
+        unsupported("release_stack")
+    }
+
+    /// Told when an exception leaves a function.
+    fn note_unwinding(&mut self) {}
+
     /// Whether an assumption still holds.
     fn holds(&mut self, assumption: Assumption) -> bool {
         true

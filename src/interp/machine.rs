@@ -85,6 +85,8 @@ pub struct Counters {
     slot_stores: u64,
     guards: u64,
     calls: u64,
+    retains: u64,
+    releases: u64,
 }
 
 impl Counters {
@@ -117,6 +119,16 @@ impl Counters {
     pub fn calls(&self) -> u64 {
         self.calls
     }
+
+    /// `retain` instructions, whether or not the value was counted.
+    pub fn retains(&self) -> u64 {
+        self.retains
+    }
+
+    /// `release` and `release_stack` instructions, whether or not the value was counted.
+    pub fn releases(&self) -> u64 {
+        self.releases
+    }
 }
 
 impl std::ops::AddAssign for Counters {
@@ -127,6 +139,8 @@ impl std::ops::AddAssign for Counters {
         self.slot_stores += other.slot_stores;
         self.guards += other.guards;
         self.calls += other.calls;
+        self.retains += other.retains;
+        self.releases += other.releases;
     }
 }
 
@@ -340,6 +354,9 @@ impl Machine {
                     }
                 },
                 Next::Leave(exception) => {
+                    if exception.is_some() {
+                        host.note_unwinding();
+                    }
                     let Some(Call { func: Some(func), first_slot, .. }) = self.calls.pop() else {
                         return Ok(exception.map_or(Stop::Returned, Stop::Threw));
                     };

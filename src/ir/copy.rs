@@ -247,6 +247,7 @@ impl<'a> Copier<'a> {
             Op::PutStack(slot) => Op::PutStack(self.slot(slot)),
             Op::GetStack(slot, ty) => Op::GetStack(self.slot(slot), ty),
             Op::KillStack(slot) => Op::KillStack(self.slot(slot)),
+            Op::ReleaseStack(slot) => Op::ReleaseStack(self.slot(slot)),
             Op::GuardStack(slot, ty) => Op::GuardStack(self.slot(slot), ty),
             Op::Call(callee, base) => Op::Call(callee, self.slot(base)),
             Op::CallClosure(field, base) => Op::CallClosure(field, self.slot(base)),

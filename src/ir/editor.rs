@@ -94,6 +94,12 @@ impl<'a> Editor<'a> {
         self.function.version += 1;
     }
 
+    /// Says whether the function's retains and releases [have been placed](Function::is_counted).
+    pub fn set_counted(&mut self, is_counted: bool) {
+        self.function.is_counted = is_counted;
+        self.function.version += 1;
+    }
+
     #[inline]
     fn cover_slots(&mut self, count: usize) {
         if count > MAX_SLOTS {

@@ -136,7 +136,9 @@ impl Function {
         Cow::Owned(match self.op(inst) {
             Op::Host(_, Some(access)) => return Cow::Borrowed(self.slot_override(access)),
             Op::Host(host_op, None) => return Cow::Borrowed(module.host_op(host_op).slots()),
-            Op::PutStack(slot) | Op::KillStack(slot) => none.with_writes(slot.into()),
+            Op::PutStack(slot) | Op::KillStack(slot) | Op::ReleaseStack(slot) => {
+                none.with_writes(slot.into())
+            }
             Op::GetStack(slot, _) | Op::GuardStack(slot, _) => none.with_reads(slot.into()),
             Op::Call(_, base) | Op::CallClosure(_, base) | Op::CallIndirect(base) => {
                 let frame = SlotSet::range(base.index()..);

@@ -139,6 +139,7 @@ pub struct Function {
     pub(super) blocks: Store<Block, BlockData>,
     pub(super) edges: Store<Edge, EdgeData>,
     pub(super) values: Store<Value, ValueData>,
+    pub(super) is_counted: bool,
     /// The arguments of instructions and edges: every use of a value outside frame states.
     pub(super) use_pool: Vec<Value>,
     pub(super) param_pool: Vec<Value>,
@@ -172,6 +173,7 @@ impl Function {
             blocks: Store::default(),
             edges: Store::default(),
             values: Store::default(),
+            is_counted: false,
             use_pool: Vec::new(),
             param_pool: Vec::new(),
             edge_pool: Vec::new(),
@@ -241,6 +243,12 @@ impl Function {
     /// Its slots.
     pub fn slots(&self) -> &SlotInfo {
         &self.slots
+    }
+
+    /// Whether its retains and releases have been placed, by hand or by a pass. In a module that
+    /// [counts references](super::Module::counts_references), a back end takes no other function.
+    pub fn is_counted(&self) -> bool {
+        self.is_counted
     }
 
     /// The slots that an [`Op::Host`] with this override touches.

@@ -56,8 +56,9 @@ pub(crate) use function::{Identity, MAX_REFINEMENTS};
 pub(crate) use held_values::HeldValues;
 pub(crate) use list::Span;
 pub use module::{
-    ArgUse, ArrayPart, CategoryDecl, CollectorSlots, Demand, FieldDecl, FieldRole, FuncDecl,
-    GlobalDecl, HostOpDecl, LayoutDecl, Module, OutsideDecl, Param, ResultType, TagDecl,
+    ArgUse, ArrayPart, CategoryDecl, CollectorSlots, Convention, Demand, FieldDecl, FieldRole,
+    FuncDecl, GlobalDecl, HostOpDecl, LayoutDecl, Module, OutsideDecl, Param, Passing, ResultType,
+    TagDecl,
 };
 pub use op::{BinaryOp, Cond, Conversion, Op, UnaryOp};
 pub(crate) use op::{StateRule, Topic};

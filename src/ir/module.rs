@@ -1,5 +1,6 @@
 //! A module: the host's declarations, and the functions that calls can see.
 
+mod counts;
 mod heap;
 mod host_ops;
 mod lattice;
@@ -8,6 +9,7 @@ mod names;
 mod symbols;
 mod tags;
 
+pub use counts::{Convention, Passing};
 pub use host_ops::{ArgUse, Demand, HostOpDecl, Param, ResultType};
 pub use layouts::{ArrayPart, FieldDecl, FieldRole, LayoutDecl};
 pub use symbols::{FuncDecl, GlobalDecl, OutsideDecl};
@@ -40,6 +42,9 @@ pub struct Module {
     tags: Vec<TagDecl>,
     declared_tags: TagSet,
     object_tags: TagSet,
+    counted_tags: TagSet,
+    has_watched_layouts: bool,
+    has_count_readers: bool,
     categories: Vec<CategoryDecl>,
     classes: Vec<heap::ClassData>,
     layouts: Vec<layouts::LayoutData>,
@@ -65,6 +70,9 @@ impl Module {
             tags: Vec::new(),
             declared_tags: TagSet::EMPTY,
             object_tags: TagSet::EMPTY,
+            counted_tags: TagSet::EMPTY,
+            has_watched_layouts: false,
+            has_count_readers: false,
             categories: Vec::new(),
             classes: Vec::new(),
             layouts: Vec::new(),

@@ -192,6 +192,15 @@ pub enum Op {
     /// Makes the slot dead.
     KillStack(Slot),
 
+    /// `value`. Adds a reference to a `ref` or `any`, if its tag is counted. Like the next two, it
+    /// stands only in a [counted function](super::Function::is_counted).
+    Retain,
+    /// `value`. Gives up a reference to a `ref` or `any`, if its tag is counted. With the last one
+    /// the object is freed, and what its fields and elements hold is released.
+    Release,
+    /// Releases what the slot owns, dead or not, and leaves it dead and owning nothing.
+    ReleaseStack(Slot),
+
     /// `bool`. Exits unless it is this one.
     Guard(bool),
     /// `value -> refined`. Exits unless a `ref` or `any` has the type.
@@ -356,6 +365,9 @@ impl Op {
             Op::PutStack(_) => ("put_stack", Kind::Acts),
             Op::GetStack(..) => ("get_stack", Kind::Reads),
             Op::KillStack(_) => ("kill_stack", Kind::Acts),
+            Op::Retain => ("retain", Kind::Acts),
+            Op::Release => ("release", Kind::Acts),
+            Op::ReleaseStack(_) => ("release_stack", Kind::Acts),
             Op::Guard(true) => ("guard", Kind::Guard),
             Op::Guard(false) => ("guard_not", Kind::Guard),
             Op::GuardType(_) => ("guard_type", Kind::Guard),
@@ -426,12 +438,18 @@ impl Op {
         }
     }
 
-    /// The slot that a `put_stack`, `get_stack`, `kill_stack` or `guard_stack` names.
+    /// Whether it is `retain`, `release` or `release_stack`.
+    #[inline]
+    pub const fn changes_count(self) -> bool {
+        matches!(self, Op::Retain | Op::Release | Op::ReleaseStack(_))
+    }
+
+    /// The slot that a `put_stack`, `get_stack`, `kill_stack`, `release_stack` or `guard_stack` names.
     #[inline]
     pub const fn slot(self) -> Option<Slot> {
         match self {
             Op::PutStack(slot) | Op::GetStack(slot, _) => Some(slot),
-            Op::KillStack(slot) | Op::GuardStack(slot, _) => Some(slot),
+            Op::KillStack(slot) | Op::ReleaseStack(slot) | Op::GuardStack(slot, _) => Some(slot),
             _ => None,
         }
     }

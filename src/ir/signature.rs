@@ -131,7 +131,9 @@ impl Signature<'_> {
             }
             Op::Freeze => nothing(&[Repr::Ref]),
             Op::IsFrozen => yields(&[Repr::Ref], Type::BOOL),
-            Op::KeepAlive | Op::AssertVirtual => nothing(&[self.first(Repr::is_managed)?]),
+            Op::KeepAlive | Op::AssertVirtual | Op::Retain | Op::Release => {
+                nothing(&[self.first(Repr::is_managed)?])
+            }
             Op::LoadGlobal(global) => {
                 module.check(global).and_then(|()| yields(&[], module.global(global).ty()))
             }
@@ -186,7 +188,8 @@ impl Signature<'_> {
                 .expect_all(self.function.result_types().iter().map(|ty| ty.repr()))
                 .map(|()| None),
             Op::Throw => nothing(&[Repr::Any]),
-            Op::KillStack(_) | Op::Jump | Op::Exit | Op::Trap | Op::Unreachable => nothing(&[]),
+            Op::KillStack(_) | Op::ReleaseStack(_) => nothing(&[]),
+            Op::Jump | Op::Exit | Op::Trap | Op::Unreachable => nothing(&[]),
             Op::Call(..) | Op::Host(..) => unreachable!("their signatures are declared"),
         }
     }

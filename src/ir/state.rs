@@ -283,6 +283,7 @@ struct StoredState {
     frame: Frame,
     pending: Span,
     bindings: Span,
+    owned: Span,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -311,9 +312,11 @@ pub(crate) struct StateTables {
     fields: Vec<(Field, Operand)>,
     pending: Vec<(Slot, Operand)>,
     bindings: Vec<(Virtual, Recipe)>,
+    owned: Vec<Operand>,
     // Neighbouring exits mostly put off the same things, so each list may share the last one.
     recent_pending: Span,
     recent_bindings: Span,
+    recent_owned: Span,
     pub(super) virtual_count: usize,
 }
 
@@ -323,10 +326,11 @@ pub(super) enum OperandPool {
     Plain,
     Fields,
     Pending,
+    Owned,
 }
 
 impl OperandPool {
-    pub(super) const ALL: [Self; 3] = [Self::Plain, Self::Fields, Self::Pending];
+    pub(super) const ALL: [Self; 4] = [Self::Plain, Self::Fields, Self::Pending, Self::Owned];
 }
 
 /// Sizes a table when it is first needed. A pass that puts something off at one exit tends to at all.
@@ -369,7 +373,13 @@ impl StateTables {
             frame: data.frame,
             pending: Span::sharing(&mut self.pending, &mut self.recent_pending, data.pending),
             bindings: Span::sharing(&mut self.bindings, &mut self.recent_bindings, data.bindings),
+            owned: Span::default(),
         })
+    }
+
+    pub(super) fn add_state_owning(&mut self, state: State, owned: &[Operand]) -> usize {
+        let owned = Span::sharing(&mut self.owned, &mut self.recent_owned, owned);
+        self.states.add(StoredState { owned, ..self.states[state.index()] })
     }
 
     pub(super) fn add_recipe(&mut self, data: RecipeData<'_>) -> usize {
@@ -406,6 +416,7 @@ impl StateTables {
             OperandPool::Plain => self.operands.len(),
             OperandPool::Fields => self.fields.len(),
             OperandPool::Pending => self.pending.len(),
+            OperandPool::Owned => self.owned.len(),
         }
     }
 
@@ -414,6 +425,7 @@ impl StateTables {
             OperandPool::Plain => &mut self.operands[position],
             OperandPool::Fields => &mut self.fields[position].1,
             OperandPool::Pending => &mut self.pending[position].1,
+            OperandPool::Owned => &mut self.owned[position],
         }
     }
 
@@ -421,7 +433,7 @@ impl StateTables {
     pub(super) fn substitute(&mut self, mut change: impl FnMut(Operand) -> Operand) {
         let fields = self.fields.iter_mut().map(|field| &mut field.1);
         let pending = self.pending.iter_mut().map(|store| &mut store.1);
-        let operands = self.operands.iter_mut().chain(fields).chain(pending);
+        let operands = self.operands.iter_mut().chain(fields).chain(pending).chain(&mut self.owned);
         operands.for_each(|operand| *operand = change(*operand));
     }
 }
@@ -455,6 +467,11 @@ impl StateTables {
             pending: stored.pending.of(&self.pending),
             bindings: stored.bindings.of(&self.bindings),
         }
+    }
+
+    #[inline]
+    pub(super) fn owned(&self, state: State) -> &[Operand] {
+        self.states[state.index()].owned.of(&self.owned)
     }
 
     #[inline]

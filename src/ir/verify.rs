@@ -2,6 +2,7 @@
 
 mod availability;
 mod bindings;
+mod counts;
 mod endings;
 mod states;
 
@@ -113,6 +114,7 @@ impl Verifier<'_> {
             "`catch` must stand in the target of an exception edge, before any call"
         );
         self.states.check_use(inst)?;
+        counts::check_inst(self.module, function, inst)?;
         let at = self.availability.before(block, inst);
         function.args(inst).iter().try_for_each(|&arg| self.availability.check(arg, at))?;
         function.state_of(inst).map_or(Ok(()), |state| self.availability.check_state(state, at))

@@ -11,5 +11,5 @@
 mod rebuild;
 mod tables;
 
-pub use rebuild::{Rebuild, Recovered, RecoveredFrame, Recovery};
+pub use rebuild::{Rebuild, Recovered, RecoveredFrame, Recovery, Take, TakenOver};
 pub use tables::Tables;

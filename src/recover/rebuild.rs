@@ -13,8 +13,9 @@ use crate::ir::{
 /// No object is reachable by the host's collector until recovery returns, so the host must not
 /// collect meanwhile, or must keep what it allocates alive. Stores need the usual barriers.
 pub trait Rebuild {
-    /// A value of any representation.
-    type Value: Copy;
+    /// A value of any representation. It may own a reference, which `clone` retains and `drop`
+    /// releases: each method then owns the values that it is given, and its result is owned.
+    type Value: Clone;
 
     /// The value of a constant.
     fn constant(&mut self, constant: Const) -> Self::Value;
@@ -25,8 +26,8 @@ pub trait Rebuild {
     /// A payload boxed into an `any`. An object may not have been filled yet.
     fn boxed(&mut self, tag: Tag, payload: Self::Value) -> Self::Value;
 
-    /// A new object, as `new` makes it from its required fields. The objects among those may not
-    /// have been filled yet.
+    /// A new object, as `new` makes it from its required fields, which are only lent. The objects
+    /// among those may not have been filled yet.
     fn allocate(&mut self, layout: Layout, required: &[Self::Value]) -> Self::Value;
 
     /// Stores a field that is always present, truncating as `store` does.
@@ -42,7 +43,7 @@ pub trait Rebuild {
     fn freeze(&mut self, object: Self::Value);
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 enum Binding<V> {
     Unbound,
     Planned(u32),
@@ -56,31 +57,41 @@ enum Binding<V> {
 pub struct Recovery<V> {
     /// Entries are not cleared between exits, so only the names that this exit binds are up to date.
     bindings: SideTable<Virtual, Binding<V>>,
+    /// The names that are bound to a value.
+    built: Vec<Virtual>,
     waiting: Vec<Virtual>,
     /// The objects allocated, with their parts and whether they are frozen.
     objects: Vec<(V, Span, bool)>,
     required: Vec<V>,
-    /// The values of all frames, and then those of all objects' parts.
+    /// The values of all objects' parts.
+    parts: Vec<V>,
+    /// The values of all frames.
     values: Vec<V>,
     frames: Vec<(u32, Range<usize>)>,
     pending: Vec<(Slot, V)>,
+    owned: Vec<V>,
+    object_count: usize,
 }
 
-impl<V> Default for Recovery<V> {
+impl<V: Clone> Default for Recovery<V> {
     fn default() -> Self {
         Self {
             bindings: SideTable::with_default(Binding::Unbound),
+            built: Vec::new(),
             waiting: Vec::new(),
             objects: Vec::new(),
             required: Vec::new(),
+            parts: Vec::new(),
             values: Vec::new(),
             frames: Vec::new(),
             pending: Vec::new(),
+            owned: Vec::new(),
+            object_count: 0,
         }
     }
 }
 
-impl<V: Copy> Recovery<V> {
+impl<V: Clone> Recovery<V> {
     /// Empty scratch memory.
     pub fn new() -> Self {
         Self::default()
@@ -91,36 +102,109 @@ impl<V: Copy> Recovery<V> {
     /// `input` gives the value at a position of [`Tables::inputs`]. It is not asked for what only
     /// the other options of a choice hold. An error means that the function was not valid, or that
     /// a selector is out of range.
+    ///
+    /// The result's values stay in this memory until the next exit. For values that own a reference,
+    /// use [`take_over`](Self::take_over).
     pub fn recover<'a>(
         &'a mut self,
         tables: &'a Tables,
         state: State,
-        input: impl FnMut(usize, Repr) -> V,
+        mut input: impl FnMut(usize, Repr) -> V,
         host: &mut impl Rebuild<Value = V>,
     ) -> Result<Recovered<'a, V>, Error> {
+        self.rebuild(tables, state, |position, repr, _| input(position, repr), host)?;
+        Ok(Recovered { tables, scratch: self })
+    }
+
+    /// As [`recover`](Self::recover), for values that own a reference, which `clone` retains and
+    /// `drop` releases.
+    ///
+    /// `input` makes a value from what the exit saved, and is told whether to [`Take`] over the
+    /// function's own reference or to add one. The result holds all of those until it is dropped,
+    /// and after an error they have been dropped already.
+    pub fn take_over<'a>(
+        &'a mut self,
+        tables: &'a Tables,
+        state: State,
+        input: impl FnMut(usize, Repr, Take) -> V,
+        host: &mut impl Rebuild<Value = V>,
+    ) -> Result<TakenOver<'a, V>, Error> {
+        let taken = TakenOver { tables, scratch: self };
+        taken.scratch.rebuild(tables, state, input, host)?;
+        Ok(taken)
+    }
+
+    fn rebuild(
+        &mut self,
+        tables: &Tables,
+        state: State,
+        input: impl FnMut(usize, Repr, Take) -> V,
+        host: &mut impl Rebuild<Value = V>,
+    ) -> Result<(), Error> {
         let exit = tables.exit(state);
         let exit = exit.ok_or_else(|| Error::new(format!("no instruction holds {state}")))?;
-        self.reset();
+        self.clear();
         for &(name, plan) in exit.bindings.of(&tables.bindings) {
             self.bindings[name] = Binding::Planned(plan);
         }
         let inputs = exit.inputs.of(&tables.inputs);
         let mut run = Run { scratch: self, tables, inputs, input, host };
+        // These come first, so that no error can leave one behind.
+        for &source in exit.owned.of(&tables.owned) {
+            let value = run.read(source, Take::Over)?;
+            run.scratch.owned.push(value);
+        }
         run.read_frames(exit.frame)?;
         for &(slot, source) in exit.pending.of(&tables.pending) {
             let value = run.value(source)?;
             run.scratch.pending.push((slot, value));
         }
-        run.fill_objects()?;
-        Ok(Recovered { tables, scratch: self })
+        run.fill_objects()
     }
 
-    fn reset(&mut self) {
+    /// Drops every value.
+    fn clear(&mut self) {
+        for name in self.built.drain(..) {
+            self.bindings[name] = Binding::Unbound;
+        }
         self.waiting.clear();
         self.objects.clear();
+        self.required.clear();
+        self.parts.clear();
         self.values.clear();
         self.frames.clear();
         self.pending.clear();
+        self.owned.clear();
+    }
+}
+
+/// How [`Recovery::take_over`] wants an input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Take {
+    /// The value takes over a reference that the function held, as with `Rc::from_raw`.
+    Over,
+    /// The value gets a new reference.
+    Shared,
+}
+
+/// An exit's frames and pending stores, with the references that keep them alive. Clone what the
+/// interpreter needs from [`recovered`](Self::recovered), and then drop this.
+#[derive(Debug)]
+pub struct TakenOver<'a, V: Clone> {
+    tables: &'a Tables,
+    scratch: &'a mut Recovery<V>,
+}
+
+impl<V: Clone> TakenOver<'_, V> {
+    /// The frames and pending stores.
+    pub fn recovered(&self) -> Recovered<'_, V> {
+        Recovered { tables: self.tables, scratch: self.scratch }
+    }
+}
+
+impl<V: Clone> Drop for TakenOver<'_, V> {
+    fn drop(&mut self) {
+        self.scratch.clear();
     }
 }
 
@@ -132,7 +216,7 @@ struct Run<'a, H: Rebuild, I> {
     host: &'a mut H,
 }
 
-impl<H: Rebuild, I: FnMut(usize, Repr) -> H::Value> Run<'_, H, I> {
+impl<H: Rebuild, I: FnMut(usize, Repr, Take) -> H::Value> Run<'_, H, I> {
     fn read_frames(&mut self, innermost: u32) -> Result<(), Error> {
         let tables = self.tables;
         for frame in std::iter::successors(Some(innermost), |&it| tables.frames[it as usize].parent)
@@ -147,20 +231,22 @@ impl<H: Rebuild, I: FnMut(usize, Repr) -> H::Value> Run<'_, H, I> {
         Ok(())
     }
 
-    /// Allocates all that the objects so far reach, and then fills every one.
+    /// Allocates all that the objects so far reach, and then fills every one. Nothing fails once the
+    /// filling has begun, so an error leaves no cycle of counted objects behind.
     fn fill_objects(&mut self) -> Result<(), Error> {
-        let first_part = self.scratch.values.len();
         let mut next = 0;
         while let Some(&(_, parts, _)) = self.scratch.objects.get(next) {
             for &(_, source) in parts.of(&self.tables.parts) {
                 let value = self.value(source)?;
-                self.scratch.values.push(value);
+                self.scratch.parts.push(value);
             }
             next += 1;
         }
-        let mut values = self.scratch.values[first_part..].iter();
-        for &(object, parts, frozen) in &self.scratch.objects {
-            for (&(part, _), &value) in parts.of(&self.tables.parts).iter().zip(&mut values) {
+        self.scratch.object_count = self.scratch.objects.len();
+        let mut values = self.scratch.parts.drain(..);
+        for (object, parts, frozen) in self.scratch.objects.drain(..) {
+            for (&(part, _), value) in parts.of(&self.tables.parts).iter().zip(&mut values) {
+                let object = object.clone();
                 match part {
                     Part::Field(field) => self.host.set_field(object, field, value),
                     Part::Optional(field) => self.host.add_field(object, field, value),
@@ -178,14 +264,19 @@ impl<H: Rebuild, I: FnMut(usize, Repr) -> H::Value> Run<'_, H, I> {
 
     #[inline]
     fn value(&mut self, source: Source) -> Result<H::Value, Error> {
+        self.read(source, Take::Shared)
+    }
+
+    #[inline]
+    fn read(&mut self, source: Source, take: Take) -> Result<H::Value, Error> {
         match source {
             Source::Constant(at) => Ok(self.host.constant(self.tables.constants[at as usize])),
             Source::Input(value, repr) => {
                 let position = self.inputs.partition_point(|&input| input < value);
-                Ok((self.input)(position, repr))
+                Ok((self.input)(position, repr, take))
             }
-            Source::Name(name) => match self.scratch.bindings[name] {
-                Binding::Built(value) => Ok(value),
+            Source::Name(name) => match &self.scratch.bindings[name] {
+                Binding::Built(value) => Ok(value.clone()),
                 _ => self.build(name),
             },
         }
@@ -206,6 +297,7 @@ impl<H: Rebuild, I: FnMut(usize, Repr) -> H::Value> Run<'_, H, I> {
             self.scratch.bindings[name] = Binding::Started(plan);
             if let Some(value) = self.attempt(self.tables.plans[plan as usize])? {
                 self.scratch.bindings[name] = Binding::Built(value);
+                self.scratch.built.push(name);
             }
         }
         self.value(Source::Name(wanted))
@@ -238,7 +330,7 @@ impl<H: Rebuild, I: FnMut(usize, Repr) -> H::Value> Run<'_, H, I> {
                     return Ok(None);
                 }
                 let object = self.host.allocate(layout, &self.scratch.required);
-                self.scratch.objects.push((object, parts, frozen));
+                self.scratch.objects.push((object.clone(), parts, frozen));
                 Ok(Some(object))
             }
         }
@@ -247,8 +339,8 @@ impl<H: Rebuild, I: FnMut(usize, Repr) -> H::Value> Run<'_, H, I> {
     /// A source's value if it needs no building. Otherwise its name is built next.
     fn ready_value(&mut self, source: Source) -> Result<Option<H::Value>, Error> {
         let Source::Name(name) = source else { return self.value(source).map(Some) };
-        match self.scratch.bindings[name] {
-            Binding::Built(value) => Ok(Some(value)),
+        match &self.scratch.bindings[name] {
+            Binding::Built(value) => Ok(Some(value.clone())),
             Binding::Started(_) => Err(Error::new(format!("{name} requires itself"))),
             Binding::Planned(_) | Binding::Unbound => {
                 self.scratch.waiting.push(name);
@@ -289,9 +381,15 @@ impl<'a, V> Recovered<'a, V> {
         &self.scratch.pending
     }
 
+    /// The references that a counted function held at the exit. A host whose values are plain words
+    /// releases each, once it has retained what the frames and pending stores hold.
+    pub fn owned(&self) -> &'a [V] {
+        &self.scratch.owned
+    }
+
     /// How many objects were allocated.
     pub fn object_count(&self) -> usize {
-        self.scratch.objects.len()
+        self.scratch.object_count
     }
 }
 

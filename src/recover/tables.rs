@@ -48,6 +48,7 @@ pub(super) struct ExitEntry {
     pub(super) frame: u32,
     pub(super) pending: Span,
     pub(super) bindings: Span,
+    pub(super) owned: Span,
     /// Sorted, so that a value's position is found by bisection.
     pub(super) inputs: Span,
 }
@@ -69,6 +70,7 @@ pub struct Tables {
     pub(super) pending: Vec<(Slot, Source)>,
     pub(super) bindings: Vec<(Virtual, u32)>,
     pub(super) inputs: Vec<Value>,
+    pub(super) owned: Vec<Source>,
 }
 
 impl Tables {
@@ -103,6 +105,7 @@ impl Tables {
             + size_of_val(&*self.pending)
             + size_of_val(&*self.bindings)
             + size_of_val(&*self.inputs)
+            + size_of_val(&*self.owned)
     }
 
     #[inline]
@@ -136,6 +139,7 @@ struct Writer<'a> {
     recent_pending: Span,
     recent_bindings: Span,
     recent_inputs: Span,
+    recent_owned: Span,
 }
 
 impl<'a> Writer<'a> {
@@ -153,6 +157,7 @@ impl<'a> Writer<'a> {
             recent_pending: Span::default(),
             recent_bindings: Span::default(),
             recent_inputs: Span::default(),
+            recent_owned: Span::default(),
         }
     }
 
@@ -163,18 +168,22 @@ impl<'a> Writer<'a> {
             data.pending().iter().map(|&(slot, stored)| (slot, self.source(stored))).collect();
         let bindings: Vec<_> =
             data.bindings().iter().map(|&(name, recipe)| (name, self.plan(recipe))).collect();
+        let owned: Vec<_> =
+            self.function.owned_at(state).iter().map(|&operand| self.source(operand)).collect();
         let inputs = self.inputs(state);
         let tables = &mut self.tables;
         let exit = ExitEntry {
             frame,
             pending: Span::sharing(&mut tables.pending, &mut self.recent_pending, &pending),
             bindings: Span::sharing(&mut tables.bindings, &mut self.recent_bindings, &bindings),
+            owned: Span::sharing(&mut tables.owned, &mut self.recent_owned, &owned),
             inputs: Span::sharing(&mut tables.inputs, &mut self.recent_inputs, &inputs),
         };
         tables.exits.push((state, exit));
     }
 
-    /// The values that the frames and pending stores hold or reach through recipes.
+    /// The values that the frames and pending stores hold or reach through recipes, and those that the
+    /// exit owns.
     fn inputs(&mut self, state: State) -> Vec<Value> {
         let (function, data) = (self.function, self.function.state(state));
         for &(name, recipe) in data.bindings() {
@@ -185,6 +194,7 @@ impl<'a> Writer<'a> {
         let held = function.frames(state).flat_map(|frame| operands_of(self.frames[frame]));
         let mut work: Vec<Operand> =
             held.chain(data.pending().iter().map(|store| &store.1)).copied().collect();
+        work.extend_from_slice(function.owned_at(state));
         let mut inputs = Vec::new();
         while let Some(operand) = work.pop() {
             if let Operand::Virtual(name) = operand {

@@ -69,6 +69,11 @@ fn file(mut writer: Writer<'_>, root: Option<&Function>) -> String {
     writer.need(Item::Collector);
     module.tags().for_each(|tag| writer.need(Item::Tag(tag)));
     module.categories().for_each(|category| writer.need(Item::Category(category)));
+    // One watched layout changes what the passes may do in every function.
+    if module.has_watched_layouts() {
+        let watched = module.layouts().filter(|&layout| module.layout(layout).is_watched());
+        watched.for_each(|layout| writer.need(Item::Layout(layout, None)));
+    }
     while let Some(item) = writer.next_needed() {
         if Some(item) != root {
             declarations::write(&mut writer, item);

@@ -1,6 +1,6 @@
 //! The words and rules that the parser and the printer share.
 
-use crate::ir::{ArgUse, CollectorSlots, Module, Storage, TagSet, Type};
+use crate::ir::{ArgUse, CollectorSlots, Module, Passing, Storage, TagSet, Type};
 
 /// Words that mean something where a declared name could also stand. Such a name is quoted.
 pub(super) const RESERVED: [&str; 3] = ["layout", "global", "declared"];
@@ -27,6 +27,9 @@ pub(super) const ARG_USES: [(&str, ArgUse); 7] = [
     ("ignored_when_virtual", ArgUse::IGNORED_WHEN_VIRTUAL),
     ("shallow", ArgUse::NONE),
 ];
+
+pub(super) const PASSINGS: [(&str, Passing); 3] =
+    [("owned", Passing::Owned), ("reused", Passing::Reused), ("reads_count", Passing::ReadsCount)];
 
 /// The word for a value of one of the tables above.
 pub(super) fn word_for<T: PartialEq>(table: &[(&'static str, T)], value: T) -> &'static str {

@@ -257,6 +257,18 @@ impl<H: Host> Executor<'_, H> {
             Op::SetLayout(layout) => self.host.set_layout(object(first)?, layout),
             Op::Freeze => self.host.freeze(object(first)?),
             Op::KeepAlive => self.host.keep_alive(first),
+            Op::Retain => {
+                self.counters.retains += 1;
+                self.counted(first).map_or(Ok(()), |object| self.host.retain(object))
+            }
+            Op::Release => {
+                self.counters.releases += 1;
+                self.counted(first).map_or(Ok(()), |object| self.host.release(object))
+            }
+            Op::ReleaseStack(slot) => {
+                self.counters.releases += 1;
+                self.host.release_stack(self.slot(slot))
+            }
             Op::StoreGlobal(global) => self.host.store_global(global, first),
             Op::StoreRaw(storage, class) => {
                 self.host.store_raw(first.bits(), storage, class, self.arg(step, 1).bits())
@@ -286,6 +298,12 @@ impl<H: Host> Executor<'_, H> {
     #[inline]
     fn is_object(&self, value: Datum) -> bool {
         self.module.object_tags().contains(value.tag())
+    }
+
+    /// The object that a `ref` or `any` holds, if it is counted.
+    #[inline]
+    fn counted(&self, value: Datum) -> Option<Datum> {
+        self.module.counted_tags().contains(value.tag()).then(|| value.unboxed(Repr::Ref))
     }
 
     #[inline]

@@ -50,6 +50,9 @@ impl Builder<'_> {
         store_global(global: Global, value: Value) = StoreGlobal(global), &[value];
         put_stack(slot: Slot, value: Value) = PutStack(slot), &[value];
         kill_stack(slot: Slot) = KillStack(slot), &[];
+        retain(value: Value) = Retain, &[value];
+        release(value: Value) = Release, &[value];
+        release_stack(slot: Slot) = ReleaseStack(slot), &[];
         guard(condition: Value, state: State) = Guard(true), &[condition], state;
         guard_not(condition: Value, state: State) = Guard(false), &[condition], state;
         guard_stack(slot: Slot, ty: Type, state: State) = GuardStack(slot, ty), &[], state;

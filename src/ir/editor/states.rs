@@ -1,5 +1,7 @@
 //! Making frames, recipes and states.
 
+use smallvec::SmallVec;
+
 use super::Editor;
 use crate::ir::{
     Error, Frame, FrameData, Operand, Recipe, RecipeData, State, StateData, Value, Virtual,
@@ -40,6 +42,17 @@ impl Editor<'_> {
         };
         self.cover_slots(data.pending().iter().map(|store| store.0.index() + 1).max().unwrap_or(0));
         let index = self.function.states.add_state(data);
+        self.note_uses(0..0);
+        self.issue(index)
+    }
+
+    /// Stores a copy of a state that [owns](crate::ir::Function::owned_at) these references, and no others.
+    pub fn add_state_owning(&mut self, state: State, owned: &[Value]) -> State {
+        if !self.allows(self.check_state(Some(state)).and(self.check_values(owned))) {
+            return state;
+        }
+        let owned: SmallVec<[Operand; 16]> = owned.iter().map(|&value| value.into()).collect();
+        let index = self.function.states.add_state_owning(state, &owned);
         self.note_uses(0..0);
         self.issue(index)
     }

@@ -22,12 +22,19 @@ impl Function {
         self.states.state(state)
     }
 
+    /// The references that a [counted function](Self::is_counted) holds where it has this state,
+    /// and that an exit must therefore release. Each is a plain value, listed once for each reference.
+    #[inline]
+    pub fn owned_at(&self, state: State) -> &[Operand] {
+        self.states.owned(state)
+    }
+
     /// The contents of a recipe.
     pub fn recipe(&self, recipe: Recipe) -> RecipeData<'_> {
         self.states.recipe(recipe)
     }
 
-    /// Visits the operands of a state's frames, pending stores and recipes.
+    /// Visits the operands of a state's frames, pending stores and recipes, and those that it owns.
     pub fn for_each_operand(&self, state: State, mut visit: impl FnMut(Operand)) {
         for frame in self.frames(state) {
             self.frame(frame).values().iter().copied().for_each(&mut visit);
@@ -37,6 +44,7 @@ impl Function {
         for &(_, recipe) in data.bindings() {
             self.recipe(recipe).operands().for_each(&mut visit);
         }
+        self.owned_at(state).iter().copied().for_each(visit);
     }
 
     /// One more than the highest index of a [`Frame`].

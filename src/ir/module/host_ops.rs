@@ -2,7 +2,7 @@
 
 use std::ops::BitOr;
 
-use super::Module;
+use super::{Convention, Module, Passing};
 use crate::ir::error::ensure;
 use crate::ir::{Category, Error, HeapClass, HostOp, SlotAccess, Type};
 
@@ -61,12 +61,13 @@ pub struct Param {
     ty: Type,
     usage: ArgUse,
     demand: Demand,
+    passing: Passing,
 }
 
 impl Param {
     /// A parameter that is captured, and all of whose known type is relied on.
     pub fn new(ty: Type) -> Self {
-        Self { ty, usage: ArgUse::CAPTURED, demand: Demand::Everything }
+        Self { ty, usage: ArgUse::CAPTURED, demand: Demand::Everything, passing: Passing::Borrowed }
     }
 
     /// Sets what happens to the argument.
@@ -77,6 +78,16 @@ impl Param {
     /// Sets how much of the argument's type is relied on.
     pub fn with_demand(self, demand: Demand) -> Self {
         Self { demand, ..self }
+    }
+
+    /// Sets how an argument that is counted is passed. By default it is borrowed.
+    pub fn with_passing(self, passing: Passing) -> Self {
+        Self { passing, ..self }
+    }
+
+    /// How an argument that is counted is passed.
+    pub fn passing(&self) -> Passing {
+        self.passing
     }
 
     /// The type that the argument must have.
@@ -124,6 +135,8 @@ pub struct HostOpDecl {
     params: Vec<Param>,
     rest: Option<Param>,
     results: Vec<ResultType>,
+    /// Only its borrowed results; the parameters say how each is passed.
+    convention: Convention,
     reads: Vec<HeapClass>,
     writes: Vec<HeapClass>,
     slots: SlotAccess,
@@ -151,6 +164,7 @@ impl HostOpDecl {
             params: Vec::new(),
             rest: None,
             results: Vec::new(),
+            convention: Convention::standard(),
             reads: Vec::new(),
             writes: Vec::new(),
             slots: SlotAccess::none(),
@@ -175,6 +189,28 @@ impl HostOpDecl {
     pub fn with_result(mut self, result: impl Into<ResultType>) -> Self {
         self.results.push(result.into());
         self
+    }
+
+    /// Says that a result comes without a reference: it is the borrowed argument at position `param`,
+    /// or something that this argument holds through counted objects, in fields that are immutable
+    /// or that the operation declares it reads. The parameter must be [returned](ArgUse::RETURNED).
+    pub fn with_borrowed_result(self, result: usize, param: usize) -> Self {
+        Self { convention: self.convention.with_borrowed_result(result, param), ..self }
+    }
+
+    /// The parameter that the result at this position borrows from, unless the caller owns it.
+    pub fn lender(&self, result: usize) -> Option<usize> {
+        self.convention.lender(result)
+    }
+
+    /// Its fixed parameters, and then that of any further arguments.
+    pub(crate) fn all_params(&self) -> impl Iterator<Item = &Param> {
+        self.params.iter().chain(&self.rest)
+    }
+
+    /// Whether it borrows every argument and its caller owns every result.
+    pub(super) fn has_standard_convention(&self) -> bool {
+        self.convention.is_standard() && self.all_params().all(|param| !param.passing.is_owned())
     }
 
     /// Sets the classes that it may read.
@@ -291,9 +327,38 @@ impl Module {
             }
         }
         decl.reads.iter().chain(&decl.writes).try_for_each(|&class| self.check(class))?;
+        self.check_ownership(&decl)?;
         let host_op = self.claim(None, name)?;
-        self.host_ops.push(decl);
+        self.has_count_readers |= decl.all_params().any(|param| param.passing.reads_count());
+        self.host_ops.push(self.ordered_with_destructors(decl));
         Ok(host_op)
+    }
+
+    fn check_ownership(&self, decl: &HostOpDecl) -> Result<(), Error> {
+        let (name, mut convention) = (&decl.name, decl.convention.clone());
+        for (position, param) in decl.all_params().enumerate() {
+            if param.passing.is_owned() {
+                convention = convention.with_owned_param(position);
+            }
+            let is_watched = param.ty.layout().is_some_and(|it| self.layout(it).is_watched());
+            ensure!(
+                param.passing != Passing::ReadsCount || is_watched,
+                "`{name}` reads the count of parameter {position}, so its type must name a watched layout"
+            );
+        }
+        let params: Vec<Type> = decl.all_params().map(Param::ty).collect();
+        let results = decl.results.iter().map(|result| match *result {
+            ResultType::Fixed(ty) => ty,
+            ResultType::Like(position) => params[position],
+        });
+        convention.check(name, &params, &results.collect::<Vec<_>>())?;
+        for lender in (0..decl.results.len()).filter_map(|result| decl.lender(result)) {
+            ensure!(
+                decl.params.get(lender).is_some_and(|it| it.usage.contains(ArgUse::RETURNED)),
+                "a result of `{name}` borrows from parameter {lender}, which must be fixed and `returned`"
+            );
+        }
+        Ok(())
     }
 
     /// An operation's declaration.

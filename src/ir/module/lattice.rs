@@ -108,7 +108,15 @@ impl Module {
     #[inline]
     pub(crate) fn check_const(&self, constant: Const) -> Result<(), Error> {
         match constant {
-            Const::Func(func) => self.check(func),
+            Const::Func(func) => {
+                self.check(func)?;
+                ensure!(
+                    self.func(func).is_addressable(),
+                    "the address of `{}` is taken, so it can be neither internal nor have an owned parameter or a borrowed result",
+                    self.func(func).name()
+                );
+                Ok(())
+            }
             Const::Outside(outside) => self.check(outside),
             Const::Tag(tag) => {
                 self.check(tag)?;

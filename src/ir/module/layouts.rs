@@ -19,6 +19,9 @@ pub struct LayoutDecl {
     changing: bool,
     identity: bool,
     never_virtual: bool,
+    counted: bool,
+    watched: bool,
+    destructor: bool,
 }
 
 impl LayoutDecl {
@@ -32,6 +35,9 @@ impl LayoutDecl {
             changing: false,
             identity: true,
             never_virtual: false,
+            counted: false,
+            watched: false,
+            destructor: false,
         }
     }
 
@@ -62,9 +68,43 @@ impl LayoutDecl {
         Self { identity: false, ..self }
     }
 
-    /// Keeps each of its allocations where it is, as a finalizer or a reference count needs.
+    /// Keeps each of its allocations where it is, as a finalizer needs.
     pub fn never_virtual(self) -> Self {
         Self { never_virtual: true, ..self }
+    }
+
+    /// Says that its objects have a reference count. So then have all others of its tag, and it is an
+    /// error if one of those layouts was declared without.
+    pub fn counted(self) -> Self {
+        Self { counted: true, ..self }
+    }
+
+    /// Says that the program can tell when one of its objects dies, as through a weak reference, or
+    /// whether one [is shared](super::Passing::ReadsCount). It is then counted and never virtual.
+    /// Declare it before any function is optimized.
+    pub fn watched(self) -> Self {
+        Self { watched: true, ..self.counted().never_virtual() }
+    }
+
+    /// Says that freeing one of its objects has an effect, which makes it [watched](Self::watched).
+    /// The destructor may read the object's fields and do input and output, and nothing else.
+    pub fn with_destructor(self) -> Self {
+        Self { destructor: true, ..self.watched() }
+    }
+
+    /// Whether its objects have a reference count.
+    pub fn is_counted(&self) -> bool {
+        self.counted
+    }
+
+    /// Whether the program can tell when one of its objects dies, or whether one is shared.
+    pub fn is_watched(&self) -> bool {
+        self.watched
+    }
+
+    /// Whether freeing one of its objects has an effect.
+    pub fn has_destructor(&self) -> bool {
+        self.destructor
     }
 
     /// Its name.
@@ -309,14 +349,36 @@ impl Module {
             decl.changing |= parent.changing;
             decl.identity &= parent.identity;
             decl.never_virtual |= parent.never_virtual;
+            decl.watched |= parent.watched;
+            decl.destructor |= parent.destructor;
         }
         ensure!(
             self.object_tags.contains(decl.tag()),
             "the tag of layout `{}` must have a `ref` payload",
             decl.name
         );
+        ensure!(
+            !decl.watched || decl.identity,
+            "layout `{}` is watched, so it needs identity",
+            decl.name
+        );
+        let marks = |decl: &LayoutDecl| (decl.watched, decl.destructor);
+        let stable = decl.parent.and_then(|parent| self.stable_layout(parent));
+        ensure!(
+            !decl.changing
+                || marks(&decl) == stable.map_or((false, false), |it| marks(self.layout(it))),
+            "layout `{}` is changing, so only a stable ancestor can make it watched or give it a destructor",
+            decl.name
+        );
+        if decl.counted {
+            self.count_tag(decl.tag())?;
+        }
+        decl.counted = self.counted_tags.contains(decl.tag());
         let layout = self.claim(None, &decl.name)?;
         self.has_layout_without_identity |= !decl.identity;
+        if decl.watched {
+            self.note_watched_layout();
+        }
         let mut data = LayoutData {
             decl,
             children: Vec::new(),
@@ -393,6 +455,10 @@ impl Module {
         ensure!(
             decl.storage.stored(decl.default) == decl.default,
             "the default of {name} does not fit its storage"
+        );
+        ensure!(
+            !self.may_be_counted(self.const_type(decl.default)),
+            "the default of {name} cannot be a counted object"
         );
         ensure!(
             decl.mutable || decl.is_fixed(),

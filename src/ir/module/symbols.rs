@@ -1,6 +1,6 @@
 //! Globals, outside objects, assumptions and functions.
 
-use super::Module;
+use super::{Convention, Module};
 use crate::ir::error::ensure;
 use crate::ir::{
     Assumption, Error, Func, Function, Global, HeapClass, HostOp, Outside, Repr, ResultType, Tag,
@@ -74,6 +74,8 @@ pub struct FuncDecl {
     params: Vec<Type>,
     results: Vec<Type>,
     behaviour: Option<HostOp>,
+    convention: Convention,
+    internal: bool,
 }
 
 impl FuncDecl {
@@ -84,6 +86,8 @@ impl FuncDecl {
             params: params.to_vec(),
             results: results.to_vec(),
             behaviour: None,
+            convention: Convention::standard(),
+            internal: false,
         }
     }
 
@@ -91,6 +95,33 @@ impl FuncDecl {
     /// That is how a host summarizes code that the optimizer cannot see.
     pub fn with_behaviour(self, host_op: HostOp) -> Self {
         Self { behaviour: Some(host_op), ..self }
+    }
+
+    /// Sets who owns its arguments and results. Only a function with the standard convention may have
+    /// its address taken.
+    pub fn with_convention(self, convention: Convention) -> Self {
+        Self { convention, ..self }
+    }
+
+    /// Says that only `call` instructions in this module's bodies call it, never the host and never
+    /// an indirect call. Optimizing the module may then change its convention.
+    pub fn internal(self) -> Self {
+        Self { internal: true, ..self }
+    }
+
+    /// Who owns its arguments and results.
+    pub fn convention(&self) -> &Convention {
+        &self.convention
+    }
+
+    /// Whether only `call` instructions in this module's bodies call it.
+    pub fn is_internal(&self) -> bool {
+        self.internal
+    }
+
+    /// Whether its address may be taken, for an indirect call or a closure.
+    pub fn is_addressable(&self) -> bool {
+        !self.internal && self.convention.is_standard()
     }
 
     /// The operation whose declaration summarizes it.
@@ -120,6 +151,8 @@ impl FuncDecl {
             params: params.collect(),
             results: function.result_types().to_vec(),
             behaviour: None,
+            convention: Convention::standard(),
+            internal: false,
         }
     }
 }
@@ -172,6 +205,7 @@ impl Module {
     /// Declares a function, so that it can be called. Until it is defined, it may do anything.
     pub fn add_func(&mut self, decl: FuncDecl) -> Result<Func, Error> {
         decl.params.iter().chain(&decl.results).try_for_each(|&ty| self.check_type(ty))?;
+        decl.convention.check(&decl.name, &decl.params, &decl.results)?;
         decl.behaviour.map_or(Ok(()), |host_op| self.check_behaviour(&decl, host_op))?;
         let func = self.claim(None, &decl.name)?;
         self.funcs.push(decl);
@@ -201,6 +235,12 @@ impl Module {
         ensure!(
             params_fit && yields.eq(decl.results.iter().map(|ty| ty.repr())),
             "function `{}` cannot behave as `{}`, which has another signature",
+            decl.name,
+            like.name()
+        );
+        ensure!(
+            like.has_standard_convention() && decl.convention.is_standard(),
+            "function `{}` can behave as `{}` only if both borrow their arguments and own their results",
             decl.name,
             like.name()
         );

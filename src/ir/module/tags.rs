@@ -10,12 +10,13 @@ pub struct TagDecl {
     name: String,
     payload: Option<Repr>,
     allocated: bool,
+    counted: bool,
 }
 
 impl TagDecl {
     /// A tag with a single value, such as `true` or a hole.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), payload: None, allocated: false }
+        Self { name: name.into(), payload: None, allocated: false, counted: false }
     }
 
     /// Gives it a payload. With `ref` its values are objects; with a number, the `any` holds the
@@ -27,6 +28,16 @@ impl TagDecl {
     /// Says that boxing its number allocates. Such a box has no identity.
     pub fn allocated(self) -> Self {
         Self { allocated: true, ..self }
+    }
+
+    /// Says that its objects have a reference count. Its payload must be `ref`.
+    pub fn counted(self) -> Self {
+        Self { counted: true, ..self }
+    }
+
+    /// Whether its objects have a reference count.
+    pub fn is_counted(&self) -> bool {
+        self.counted
     }
 
     /// Its name.
@@ -102,7 +113,14 @@ impl Module {
             is_number || !decl.allocated,
             "tag `{name}` is allocated, so its payload must be a number"
         );
+        ensure!(
+            decl.payload == Some(Repr::Ref) || !decl.counted,
+            "tag `{name}` is counted, so its payload must be `ref`"
+        );
         let tag = self.claim(None, name)?;
+        if decl.counted {
+            self.counted_tags = self.counted_tags | tag;
+        }
         self.declared_tags = self.declared_tags | tag;
         if decl.payload == Some(Repr::Ref) {
             self.object_tags = self.object_tags | tag;

@@ -78,7 +78,7 @@ impl StateTables {
         bindings: (EntryList<(Virtual, Recipe)>, usize),
     ) -> usize {
         let (pending, bindings) = (pending.0.0.prefix(pending.1), bindings.0.0.prefix(bindings.1));
-        self.states.add(StoredState { frame, pending, bindings })
+        self.states.add(StoredState { frame, pending, bindings, owned: Span::default() })
     }
 
     pub(in crate::ir) fn share_live(&mut self, frame: Frame, with: Frame) {

@@ -69,8 +69,9 @@ impl<'a> Availability<'a> {
         let frames = self.of_frames(state);
         let pending = self.of_list(data.pending(), |this, store| this.of_operand(store.1));
         let bindings = self.of_list(data.bindings(), |this, binding| this.of_recipe(binding.1));
+        let owned = self.of_list(self.function.owned_at(state), |this, &it| this.of_operand(it));
         let mut outcome = Ok(());
-        if ![frames, pending, bindings].into_iter().all(|latest| self.holds_at(latest, at)) {
+        if ![frames, pending, bindings, owned].into_iter().all(|latest| self.holds_at(latest, at)) {
             self.function.for_each_operand(state, |operand| {
                 if let (Ok(()), Some(value)) = (&outcome, operand.value()) {
                     outcome = self.check(value, at);

@@ -139,6 +139,8 @@ impl<F: FnMut(Value, Type, Inst)> Uses<'_, F> {
             | Op::Assume(_)
             | Op::PutStack(_)
             | Op::KeepAlive
+            | Op::Retain
+            | Op::Release
             | Op::AssertVirtual
             | Op::Throw => {}
             // These have no managed argument.
@@ -150,6 +152,7 @@ impl<F: FnMut(Value, Type, Inst)> Uses<'_, F> {
             | Op::StoreRaw(..)
             | Op::GetStack(..)
             | Op::KillStack(_)
+            | Op::ReleaseStack(_)
             | Op::Guard(_)
             | Op::GuardStack(..)
             | Op::InvalidationPoint(_)

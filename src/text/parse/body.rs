@@ -4,7 +4,9 @@ use smallvec::SmallVec;
 
 use super::cursor::{Cursor, Name, Result};
 use super::syntax::{Block, Body, Edge, Inst, Use};
-use crate::ir::{BinaryOp, Cond, Conversion, Module, Op, Origin, Slot, SlotInfo, Type, UnaryOp};
+use crate::ir::{
+    BinaryOp, Cond, Convention, Conversion, Module, Op, Origin, Slot, SlotInfo, Type, UnaryOp,
+};
 use crate::text::lexer::Kind;
 
 const VALUE: &str = "value `%";
@@ -12,11 +14,13 @@ const BLOCK: &str = "block `";
 const FIRST_SLOT: Slot = Slot::from_index(0);
 
 /// The operations that are nothing but their name and their arguments.
-const PLAIN_OPS: [Op; 19] = [
+const PLAIN_OPS: [Op; 21] = [
     Op::Select,
     Op::Freeze,
     Op::IsFrozen,
     Op::KeepAlive,
+    Op::Retain,
+    Op::Release,
     Op::Guard(true),
     Op::Guard(false),
     Op::GuardValue,
@@ -38,6 +42,8 @@ pub(super) struct Head<'a> {
     pub(super) name: Name<'a>,
     pub(super) params: Vec<(Option<Name<'a>>, Type)>,
     pub(super) results: Vec<Type>,
+    pub(super) convention: Convention,
+    pub(super) is_internal: bool,
 }
 
 /// `@name(%a: i64) -> i64`. A parameter's name may be left out.
@@ -48,16 +54,37 @@ pub(super) fn head<'a>(cursor: &mut Cursor<'a>, module: &Module) -> Result<Head<
         if name.is_some() {
             cursor.expect(":")?;
         }
-        Ok((name, cursor.ty(module)?))
+        Ok(((name, cursor.ty(module)?), cursor.eat("owned")))
     })?;
-    Ok(Head { name, params, results: cursor.results(|cursor| cursor.ty(module))? })
+    let results = cursor.results(|cursor| Ok((cursor.ty(module)?, lender(cursor)?)))?;
+    let owned = (0..params.len()).filter(|&position| params[position].1);
+    let mut convention = owned.fold(Convention::standard(), Convention::with_owned_param);
+    for (position, result) in results.iter().enumerate() {
+        if let Some(lender) = result.1 {
+            convention = convention.with_borrowed_result(position, lender);
+        }
+    }
+    Ok(Head {
+        name,
+        params: params.into_iter().map(|param| param.0).collect(),
+        results: results.into_iter().map(|result| result.0).collect(),
+        convention,
+        is_internal: cursor.eat("internal"),
+    })
+}
+
+/// The `borrowed 0` that may follow the type of a result.
+pub(super) fn lender(cursor: &mut Cursor<'_>) -> Result<Option<usize>> {
+    cursor.eat("borrowed").then(|| cursor.unsigned("a parameter's position")).transpose()
 }
 
 /// Reads a function that has a body, from after `func`.
 pub(super) fn read<'a>(mut cursor: Cursor<'a>, module: &'a Module) -> Result<Body<'a>> {
-    let Head { name, params, results } = head(&mut cursor, module)?;
+    let Head { name, params, results, .. } = head(&mut cursor, module)?;
+    let is_counted = cursor.eat("counted");
     let slots = slot_info(&mut cursor)?;
-    let body = Body { name: name.text, span: name.span, results, slots, ..Body::default() };
+    let body =
+        Body { name: name.text, span: name.span, results, is_counted, slots, ..Body::default() };
     let mut reader = Reader { module, body };
     let mut entry = Block { span: name.span, ..Block::default() };
     for (param, ty) in params {
@@ -165,6 +192,11 @@ impl<'a> Reader<'a> {
         let has_slots = matches!(op, Op::Host(..)) && cursor.eat("slots");
         let slots = has_slots.then(|| self.access(cursor)).transpose()?;
         let state = self.state_use(cursor)?;
+        let first_owned = self.body.uses.len();
+        if state.is_some() && cursor.eat("owns") {
+            cursor.list(["[", "]"], |cursor| self.arg(cursor))?;
+        }
+        let owned = first_owned..self.body.uses.len();
         if cursor.peek() == "to" && !op.accepts_handler() {
             return Err(cursor.span().fault(format!("`{}` takes no exception edge", op.name())));
         }
@@ -177,7 +209,7 @@ impl<'a> Reader<'a> {
             cursor.eat("origin").then(|| cursor.unsigned::<u32>("an origin")).transpose()?;
         let origin = origin.map(|index| Origin::from_index(index as usize));
         let span = cursor.since(start);
-        self.body.insts.push(Inst { span, op, results, args, slots, state, origin });
+        self.body.insts.push(Inst { span, op, results, args, slots, state, owned, origin });
         self.block().insts.end += 1;
         Ok(())
     }
@@ -224,6 +256,7 @@ impl<'a> Reader<'a> {
             "put_stack" => Op::PutStack(cursor.slot()?),
             "get_stack" => Op::GetStack(cursor.slot()?, cursor.ty(module)?),
             "kill_stack" => Op::KillStack(cursor.slot()?),
+            "release_stack" => Op::ReleaseStack(cursor.slot()?),
             "guard_type" => Op::GuardType(cursor.ty(module)?),
             "guard_stack" => Op::GuardStack(cursor.slot()?, cursor.ty(module)?),
             "assume" => Op::Assume(cursor.ty(module)?),

@@ -4,11 +4,11 @@ use super::cursor::{Cursor, Result};
 use super::{body, lower};
 use crate::ir::{
     ArgUse, CategoryDecl, Demand, FieldDecl, FuncDecl, GlobalDecl, HeapClass, HostOpDecl,
-    LayoutDecl, Module, OutsideDecl, Param, ResultType, TagDecl, TagSet,
+    LayoutDecl, Module, OutsideDecl, Param, ResultType, Tag, TagDecl, TagSet,
 };
 use crate::text::lexer::Kind;
 use crate::text::limits::CopyAllowance;
-use crate::text::spelling::{ARG_USES, COLLECTOR_POLICIES, NARROW_STORAGES};
+use crate::text::spelling::{ARG_USES, COLLECTOR_POLICIES, NARROW_STORAGES, PASSINGS};
 use crate::text::{SourceMap, VERSION};
 
 /// Reads a declaration from after its keyword, and says whether it has read all of it.
@@ -115,12 +115,18 @@ fn collector(cursor: &mut Cursor<'_>, module: &mut Module) -> Result<Read> {
 
 fn tag(cursor: &mut Cursor<'_>, module: &mut Module) -> Result<Read> {
     let name = cursor.name("the tag's name")?;
+    if name.text == module.tag(Tag::OBJECT).name() && cursor.eat("counted") {
+        return name.span.blame(module.count_tag(Tag::OBJECT)).map(|()| Read::All);
+    }
     let mut decl = TagDecl::new(name.text);
     if cursor.eat(":") {
         decl = decl.with_payload(cursor.repr()?);
     }
     if cursor.eat("allocated") {
         decl = decl.allocated();
+    }
+    if cursor.eat("counted") {
+        decl = decl.counted();
     }
     name.span.blame(module.add_tag(decl)).map(|_| Read::All)
 }
@@ -175,7 +181,9 @@ fn signature(cursor: &mut Cursor<'_>, module: &mut Module) -> Result<Read> {
     let has_body = cursor.line_ends_with("{");
     let head = body::head(cursor, module)?;
     let params: Vec<_> = head.params.iter().map(|param| param.1).collect();
-    head.name.span.blame(module.add_func(FuncDecl::new(head.name.text, &params, &head.results)))?;
+    let decl =
+        FuncDecl::new(head.name.text, &params, &head.results).with_convention(head.convention);
+    head.name.span.blame(module.add_func(if head.is_internal { decl.internal() } else { decl }))?;
     if cursor.eat("{") && !has_body {
         return Err(cursor.expected("the end of the line"));
     }
@@ -217,6 +225,12 @@ fn layout_decl(cursor: &mut Cursor<'_>, module: &Module) -> Result<LayoutDecl> {
             decl.without_identity()
         } else if cursor.eat_once("never_virtual", seen) {
             decl.never_virtual()
+        } else if cursor.eat_once("counted", seen) {
+            decl.counted()
+        } else if cursor.eat_once("watched", seen) {
+            decl.watched()
+        } else if cursor.eat_once("destructor", seen) {
+            decl.with_destructor()
         } else {
             return Ok(decl);
         };
@@ -285,9 +299,12 @@ fn host_op(cursor: &mut Cursor<'_>, module: &mut Module) -> Result<Read> {
         }
         host_param(cursor, module).map(Some)
     })?;
-    let results = cursor.results(|cursor| match cursor.eat("like") {
-        true => cursor.unsigned("a parameter's position").map(ResultType::Like),
-        false => cursor.ty(module).map(ResultType::Fixed),
+    let results = cursor.results(|cursor| {
+        let ty = match cursor.eat("like") {
+            true => ResultType::Like(cursor.unsigned("a parameter's position")?),
+            false => ResultType::Fixed(cursor.ty(module)?),
+        };
+        Ok((ty, body::lender(cursor)?))
     })?;
     let mut decl = if cursor.eat("pure") {
         HostOpDecl::pure(name.text)
@@ -300,7 +317,12 @@ fn host_op(cursor: &mut Cursor<'_>, module: &mut Module) -> Result<Read> {
     };
     decl = params.into_iter().flatten().fold(decl, HostOpDecl::with_param);
     decl = rest.into_iter().fold(decl, HostOpDecl::with_rest);
-    decl = results.into_iter().fold(decl, HostOpDecl::with_result);
+    for (position, (ty, lender)) in results.into_iter().enumerate() {
+        decl = decl.with_result(ty);
+        if let Some(lender) = lender {
+            decl = decl.with_borrowed_result(position, lender);
+        }
+    }
     name.span.blame(module.add_host_op(decl)).map(|_| Read::All)
 }
 
@@ -308,6 +330,7 @@ fn host_param(cursor: &mut Cursor<'_>, module: &Module) -> Result<Param> {
     let mut param = Param::new(cursor.ty(module)?);
     let usage = std::iter::from_fn(|| cursor.eat_one_of(&ARG_USES)).reduce(|all, one| all | one);
     param = param.with_usage(usage.unwrap_or(ArgUse::CAPTURED));
+    param = param.with_passing(cursor.eat_one_of(&PASSINGS).unwrap_or_default());
     if !cursor.eat("demand") {
         return Ok(param);
     }

@@ -92,6 +92,7 @@ impl Lowering<'_> {
     fn blocks(&mut self) -> Result<()> {
         let body = self.body;
         self.editor.set_slots(body.slots.clone());
+        self.editor.set_counted(body.is_counted);
         self.check(body.span)?;
         for _ in &body.virtuals.entries {
             self.editor.add_virtual();
@@ -181,7 +182,12 @@ impl Lowering<'_> {
             }
             (op, _) => op,
         };
-        let state = written.state.map(|state| self.state(state, written.span)).transpose()?;
+        let mut state = written.state.map(|state| self.state(state, written.span)).transpose()?;
+        if !written.owned.is_empty() {
+            let owned = self.body.uses[written.owned.clone()].iter().map(|&it| self.value(it));
+            let owned: Vec<Value> = owned.collect::<Result<_>>()?;
+            state = state.map(|state| self.editor.add_state_owning(state, &owned));
+        }
         let types = self.result_types(op, &args, written)?;
         let new = NewInst::new(op, &args).with_results(&types).with_state(state);
         let inst = self.editor.insert(Position::End(block), new.with_origin(written.origin));

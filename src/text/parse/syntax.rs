@@ -147,6 +147,8 @@ pub(super) struct Inst {
     /// Into the body's `accesses`.
     pub(super) slots: Option<usize>,
     pub(super) state: Option<usize>,
+    /// What its exit owns, in the body's `uses`.
+    pub(super) owned: Range<usize>,
     pub(super) origin: Option<Origin>,
 }
 
@@ -173,6 +175,7 @@ pub(super) struct Body<'a> {
     pub(super) name: Cow<'a, str>,
     pub(super) span: Span,
     pub(super) results: Vec<Type>,
+    pub(super) is_counted: bool,
     pub(super) slots: SlotInfo,
     pub(super) blocks: Vec<Block>,
     pub(super) insts: Vec<Inst>,

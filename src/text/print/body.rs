@@ -203,8 +203,12 @@ impl<'a> BodyPrinter<'a> {
     fn head(&self, writer: &mut Writer<'_>) {
         let (function, slots) = (self.function, self.function.slots());
         put!(writer, "func {}", Spelled("@", function.name()));
-        self.params(writer, function.entry());
-        writer.results(function.result_types(), Writer::ty);
+        let declared = writer.module.find_func(function.name());
+        let params = function.params(function.entry());
+        writer.signature(declared, params, function.result_types(), |writer, param| {
+            self.typed(writer, param)
+        });
+        writer.put_if(function.is_counted(), " counted");
         if slots.count() > 0 {
             put!(writer, " slots {}", slots.count());
         }

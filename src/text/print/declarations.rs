@@ -6,7 +6,7 @@ use crate::ir::{
     ArgUse, CollectorSlots, Const, Demand, Field, FieldRole, HeapClass, HostOpDecl, Layout,
     LayoutDecl, Param, ResultType, SlotAccess, Storage, Tag,
 };
-use crate::text::spelling::{ARG_USES, COLLECTOR_POLICIES, word_for};
+use crate::text::spelling::{ARG_USES, COLLECTOR_POLICIES, PASSINGS, word_for};
 
 /// The widest layout that is written on one line.
 const LINE_WIDTH: usize = 100;
@@ -23,6 +23,10 @@ pub(super) fn write(writer: &mut Writer<'_>, item: Item) {
             put!(writer, "tag {}", Spelled("", decl.name()));
             decl.payload().into_iter().for_each(|payload| put!(writer, ": {payload}"));
             writer.put_if(decl.is_allocated(), " allocated");
+            writer.put_if(decl.is_counted(), " counted");
+        }
+        Item::Tag(tag) if module.tag(tag).is_counted() => {
+            put!(writer, "tag {} counted", module.tag(tag).name());
         }
         Item::Category(category) => {
             let decl = module.category(category);
@@ -62,8 +66,7 @@ pub(super) fn write(writer: &mut Writer<'_>, item: Item) {
             }
             let decl = module.func(func);
             put!(writer, "func {}", Spelled("@", decl.name()));
-            writer.list(["(", ", ", ")"], decl.params().iter().copied(), Writer::ty);
-            writer.results(decl.results(), Writer::ty);
+            writer.signature(Some(func), decl.params(), decl.results(), Writer::ty);
             if let Some(host_op) = decl.behaviour() {
                 put!(writer, " like ");
                 writer.host_op(host_op);
@@ -109,7 +112,15 @@ fn layout_head(writer: &mut Writer<'_>, layout: Layout) {
     writer.put_if(decl.is_open() != inherited.is_open(), " open");
     writer.put_if(decl.is_changing() != inherited.is_changing(), " changing");
     writer.put_if(decl.has_identity() != inherited.has_identity(), " no_identity");
-    writer.put_if(decl.is_never_virtual() != inherited.is_never_virtual(), " never_virtual");
+    // Each of these implies the next.
+    let marks = [
+        (decl.has_destructor(), inherited.has_destructor(), " destructor"),
+        (decl.is_watched(), inherited.is_watched(), " watched"),
+        (decl.is_never_virtual(), inherited.is_never_virtual(), " never_virtual"),
+    ];
+    if let Some((_, is_inherited, word)) = marks.into_iter().find(|mark| mark.0) {
+        writer.put_if(!is_inherited, word);
+    }
     // A JIT may have met thousands of keys, so an optional field is printed only where it is used.
     for &field in module.own_fields(layout) {
         if module.field(field).role() != FieldRole::Optional {
@@ -154,9 +165,13 @@ fn host_op(writer: &mut Writer<'_>, decl: &HostOpDecl) {
         put!(writer, "{prefix}");
         host_param(writer, param);
     });
-    writer.results(decl.results(), |writer, result| match result {
-        ResultType::Fixed(ty) => writer.ty(ty),
-        ResultType::Like(position) => put!(writer, "like {position}"),
+    let mut positions = 0..;
+    writer.results(decl.results(), |writer, result| {
+        match result {
+            ResultType::Fixed(ty) => writer.ty(ty),
+            ResultType::Like(position) => put!(writer, "like {position}"),
+        }
+        writer.lender(positions.next().and_then(|position| decl.lender(position)));
     });
     let flags = [
         (decl.may_throw(), " throws"),
@@ -190,6 +205,9 @@ fn host_param(writer: &mut Writer<'_>, param: &Param) {
             put!(writer, " {word}");
             written = Some(written.unwrap_or(usage) | usage);
         }
+    }
+    if param.passing().is_owned() {
+        put!(writer, " {}", word_for(&PASSINGS, param.passing()));
     }
     match param.demand() {
         Demand::Everything => {}

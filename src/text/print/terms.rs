@@ -140,6 +140,33 @@ impl<'a> Writer<'a> {
         self.list(punctuation, items.iter().copied(), write);
     }
 
+    /// Parameters and results, with the convention of the function's declaration if it has one.
+    pub(super) fn signature<T: Copy>(
+        &mut self,
+        func: Option<Func>,
+        params: &[T],
+        results: &[Type],
+        mut write_param: impl FnMut(&mut Self, T),
+    ) {
+        let decl = func.map(|func| self.module.func(func));
+        self.list(["(", ", ", ")"], params.iter().enumerate(), |writer, (position, &param)| {
+            write_param(writer, param);
+            writer.put_if(decl.is_some_and(|it| it.convention().owns_param(position)), " owned");
+        });
+        let mut positions = 0..;
+        self.results(results, |writer, ty| {
+            writer.ty(ty);
+            writer.lender(positions.next().and_then(|at| decl?.convention().lender(at)));
+        });
+        self.put_if(decl.is_some_and(|it| it.is_internal()), " internal");
+    }
+
+    pub(super) fn lender(&mut self, param: Option<usize>) {
+        if let Some(param) = param {
+            put!(self, " borrowed {param}");
+        }
+    }
+
     pub(super) fn tag(&mut self, tag: Tag) {
         self.name(self.module.tag(tag).name());
     }

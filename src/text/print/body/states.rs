@@ -186,6 +186,7 @@ impl<'a> BodyPrinter<'a> {
             Some(number) => put!(writer, "^s{number}"),
             None => self.state(writer, state, self.whole_lists(state)),
         }
+        self.operands(writer, [" owns [", ", ", "]"], self.function.owned_at(state));
     }
 
     fn state(

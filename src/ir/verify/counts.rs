@@ -1,0 +1,32 @@
+//! The rules of form for reference counts. Whether the counts balance is for the checker to find.
+
+use crate::ir::error::ensure;
+use crate::ir::{Error, Function, Inst, Module, Op};
+
+#[inline]
+pub(super) fn check_inst(module: &Module, function: &Function, inst: Inst) -> Result<(), Error> {
+    let op = function.op(inst);
+    let owned = function.state_of(inst).map_or(&[][..], |state| function.owned_at(state));
+    if !function.is_counted() {
+        ensure!(!op.changes_count(), "`{}` stands only in a function marked `counted`", op.name());
+        ensure!(owned.is_empty(), "`owns` stands only in a function marked `counted`");
+        return Ok(());
+    }
+    for value in owned.iter().filter_map(|operand| operand.value()) {
+        let repr = function.repr(value);
+        ensure!(function.as_const(value).is_none(), "an exit cannot own a constant");
+        ensure!(repr.is_managed(), "an exit can own a `ref` or an `any`, not {repr}");
+    }
+    if let Some((_, landing)) = function.handler(inst)
+        && op.is_call()
+        && module.counts_references()
+    {
+        let catches = function.insts(landing).filter(|&it| function.op(it) == Op::Catch).count();
+        ensure!(
+            catches == 1,
+            "in a counted function one `catch` must take over the exception, and {} has {catches}",
+            function.block_label(landing)
+        );
+    }
+    Ok(())
+}
