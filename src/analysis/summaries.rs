@@ -93,7 +93,7 @@ impl Summaries {
 
     /// A function's summary: the worst, if it has not been computed.
     pub fn of(&self, func: Func) -> &Summary {
-        self.known.get(&func).map_or_else(|| Summary::worst(), |summary| summary)
+        self.known.get(&func).map(Arc::as_ref).unwrap_or_else(|| Summary::worst())
     }
 
     /// What one call of a function does, given the call's frame state.

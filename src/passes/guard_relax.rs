@@ -129,7 +129,7 @@ impl Scratch {
         let Self { graph, slots, demands, .. } = self;
         let cfg = context.cfg(editor);
         let source = Source { types, function: editor, cfg: &cfg };
-        graph.build(source);
+        demands.prepare(source, graph);
         // Linking the slots costs more than all the rest, and most demands never reach one.
         if !graph.has_typed_slots {
             let is_solved = demands.solve(source, graph, |steps| context.work(steps));

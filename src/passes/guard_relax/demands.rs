@@ -6,7 +6,7 @@
 
 use super::graph::{Guard, GuardId, NodeId, Rule, Source, TypeGraph};
 use super::testable::Types;
-use super::uses::for_each_demand;
+use super::uses::{Use, collector};
 use crate::dataflow::{SparseAnalysis, SparseSolution};
 use crate::ir::{EntitySet, Inst, Recipe, TagSet, Type, Value, ValueDef};
 
@@ -155,10 +155,17 @@ pub(super) struct Demands {
     solution: Solution,
     dry_run: Solution,
     tests: Vec<Test>,
+    uses: Vec<Use>,
     seen_recipes: EntitySet<Recipe>,
 }
 
 impl Demands {
+    /// Builds the graph of a function's values, and lists the uses that demand something of them.
+    pub(super) fn prepare(&mut self, source: Source<'_>, graph: &mut TypeGraph) {
+        self.uses.clear();
+        graph.build(source, collector(source, &mut self.seen_recipes, &mut self.uses));
+    }
+
     /// Follows every demand, and gives each guard its relaxed type and the use to blame for that.
     /// Says whether `may_work` let it finish.
     pub(super) fn solve(
@@ -167,7 +174,7 @@ impl Demands {
         graph: &mut TypeGraph,
         mut may_work: impl FnMut(usize) -> bool,
     ) -> bool {
-        let Self { solution, tests, seen_recipes, .. } = self;
+        let Self { solution, tests, uses, .. } = self;
         let Source { types, function, .. } = source;
         solution.clear();
         tests.clear();
@@ -180,11 +187,11 @@ impl Demands {
                 is_solved = solution.solve(problem, &mut may_work);
             }
         };
-        for_each_demand(source, seen_recipes, |value, ty, user| {
+        for &(value, ty, user) in &*uses {
             if let Some((node, demand)) = problem.demand_of_use(value, ty) {
                 follow(&mut problem, node, demand, Some(user));
             }
-        });
+        }
         for &(node, access) in &graph.at_hard_slots {
             follow(&mut problem, node, Demand::held(Type::any(TagSet::EMPTY)), Some(access));
         }

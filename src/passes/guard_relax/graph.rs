@@ -88,8 +88,8 @@ pub(super) struct TypeGraph {
 }
 
 impl TypeGraph {
-    /// Replaces the graph with that of the values.
-    pub(super) fn build(&mut self, source: Source<'_>) {
+    /// Replaces the graph with that of the values. It shows `visit` each instruction, to save a scan.
+    pub(super) fn build(&mut self, source: Source<'_>, mut visit: impl FnMut(Inst, Op, &[Value])) {
         let Source { types, function, cfg } = source;
         self.nodes.clear();
         self.guards.clear();
@@ -106,8 +106,9 @@ impl TypeGraph {
             }
         }
         for inst in function.all_insts() {
-            let args = function.args(inst);
-            let (rule, inputs) = match function.op(inst) {
+            let (op, args) = (function.op(inst), function.args(inst));
+            visit(inst, op, args);
+            let (rule, inputs) = match op {
                 Op::GuardType(ty) => {
                     let result = function.result(inst).expect("a `guard_type` has a result");
                     let node = self.node_for(source, result);

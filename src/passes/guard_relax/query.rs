@@ -30,7 +30,7 @@ impl<'a> TypeDemands<'a> {
         let source = Source { types, function, cfg: &cfg };
         let (mut graph, mut demands) = (TypeGraph::default(), Demands::default());
         let (mut relaxed, mut unguarded) = (Widened::default(), Widened::default());
-        graph.build(source);
+        demands.prepare(source, &mut graph);
         // A later question may reach a slot though no demand does yet.
         let (dominators, ssa) = (Dominators::new(&cfg), &mut SsaRepair::default());
         SlotLinks::default().add_to(&mut graph, source, &dominators, ssa, |_| true);

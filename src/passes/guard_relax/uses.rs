@@ -7,20 +7,22 @@ use crate::ir::{
 
 type Binding = (Virtual, Recipe);
 
-/// Calls `demand` with each managed operand that something relies on, the bound, and the user.
-pub(super) fn for_each_demand(
-    source: Source<'_>,
-    seen_recipes: &mut EntitySet<Recipe>,
-    demand: impl FnMut(Value, Type, Inst),
-) {
-    let mut uses = Uses { source, demand };
+/// A managed operand that something relies on, the type relied on, and the user.
+pub(super) type Use = (Value, Type, Inst);
+
+/// Returns a visitor of instructions, which adds their uses to `found`.
+pub(super) fn collector<'a>(
+    source: Source<'a>,
+    seen_recipes: &'a mut EntitySet<Recipe>,
+    found: &'a mut Vec<Use>,
+) -> impl FnMut(Inst, Op, &[Value]) {
+    let mut uses = Uses { source, found };
     seen_recipes.clear();
     let mut previous: &[Binding] = &[];
-    for inst in source.function.all_insts() {
-        uses.of_arguments(inst);
-        let bindings =
-            source.function.state_of(inst).map(|it| source.function.state(it).bindings());
-        if let Some(bindings @ [_, ..]) = bindings {
+    move |inst, op, args| {
+        uses.of_arguments(inst, op, args);
+        let state = source.function.state_of(inst).map(|state| source.function.state(state));
+        if let Some(bindings @ [_, ..]) = state.map(|state| state.bindings()) {
             // A list that extends the previous one shares its memory. Reading each whole would be
             // quadratic in a chain of them.
             let is_shared = std::ptr::eq(bindings.as_ptr(), previous.as_ptr());
@@ -31,16 +33,16 @@ pub(super) fn for_each_demand(
     }
 }
 
-struct Uses<'a, F> {
+struct Uses<'a> {
     source: Source<'a>,
-    demand: F,
+    found: &'a mut Vec<Use>,
 }
 
-impl<F: FnMut(Value, Type, Inst)> Uses<'_, F> {
+impl Uses<'_> {
     #[inline]
     fn needs(&mut self, inst: Inst, value: Value, ty: Type) {
         if ty != ty.repr().into() {
-            (self.demand)(value, ty, inst);
+            self.found.push((value, ty, inst));
         }
     }
 
@@ -56,12 +58,12 @@ impl<F: FnMut(Value, Type, Inst)> Uses<'_, F> {
     }
 
     #[inline]
-    fn of_arguments(&mut self, inst: Inst) {
+    fn of_arguments(&mut self, inst: Inst, op: Op, args: &[Value]) {
         let Source { types, function, .. } = self.source;
-        let (module, args) = (types.module, function.args(inst));
+        let module = types.module;
         let owner = |field: Field| module.layout_type(module.field(field).layout());
         let contents = |field: Field| module.field(field).ty();
-        match function.op(inst) {
+        match op {
             Op::Load(field)
             | Op::LoadElement(field)
             | Op::HasField(field)
