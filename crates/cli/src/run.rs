@@ -40,6 +40,18 @@ pub(crate) struct Arguments {
     /// Compile with Cranelift, and run the machine code
     #[arg(long)]
     native: bool,
+    /// How the machine code's heap frees objects
+    #[arg(long, value_name = "MODE", value_enum, default_value_t, requires = "native")]
+    memory: Memory,
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum Memory {
+    /// A collector that moves nothing
+    #[default]
+    Tracing,
+    /// A collector that moves every object at every chance
+    Copying,
 }
 
 pub(crate) fn main(arguments: &Arguments) -> Result<(), Failure> {
@@ -49,7 +61,7 @@ pub(crate) fn main(arguments: &Arguments) -> Result<(), Failure> {
     let optimized = input.optimize(&pipeline(&arguments.passes)?, input.options(), |_, _, _| {});
     let (module, _) = optimized.map_err(|error| input.pass_failure(&error))?;
     let run = match arguments.native {
-        true => natively(&module, func, &scenario)?,
+        true => natively(&module, func, &scenario, arguments.memory)?,
         false => interp::run(&module, func, &scenario),
     };
     let run = run.map_err(|fault| input.run_failure(&fault))?;
@@ -66,14 +78,21 @@ fn natively(
     module: &Module,
     func: Func,
     scenario: &Scenario,
+    memory: Memory,
 ) -> Result<Result<Run, Fault>, Failure> {
+    use unheap_cranelift::ready;
+
+    let memory = match memory {
+        Memory::Tracing => ready::Memory::Tracing,
+        Memory::Copying => ready::Memory::Copying,
+    };
     let mut compiler =
         unheap_cranelift::Compiler::new(unheap_cranelift::Options::new()).map_err(Failure::new)?;
-    Ok(unheap_cranelift::ready::run(module, func, scenario, &mut compiler))
+    Ok(ready::run_with_memory(module, func, scenario, memory, &mut compiler))
 }
 
 #[cfg(not(feature = "native"))]
-fn natively(_: &Module, _: Func, _: &Scenario) -> Result<Result<Run, Fault>, Failure> {
+fn natively(_: &Module, _: Func, _: &Scenario, _: Memory) -> Result<Result<Run, Fault>, Failure> {
     Err(Failure::new("--native needs a build with the feature `native`"))
 }
 

@@ -1,12 +1,14 @@
 //! Machine code, and how to call it.
 
 use std::ffi::c_void;
+use std::sync::Arc;
 
 use cranelift_codegen::ir::types;
 use unheap::recover::Tables;
 
 use crate::exit::ExitTable;
 use crate::memory::Executable;
+use crate::roots::StackMap;
 use crate::{Exit, Routine, Word};
 
 /// The signature of every compiled function: `context`, `frame` and `transfer`, giving a [`Status`].
@@ -56,6 +58,8 @@ pub struct Code {
     pub(crate) exits: ExitTable,
     /// The routines that it calls, which must live as long as it does.
     pub(crate) _routines: Vec<Routine>,
+    /// The stack maps whose addresses it holds.
+    pub(crate) _maps: Vec<Arc<StackMap>>,
 }
 
 impl Code {

@@ -11,7 +11,7 @@ use cranelift_codegen::settings::{self, Configurable};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use unheap::ir::{Function, Module, verify};
 
-use crate::lower::{Analyses, lower};
+use crate::lower::{Analyses, Lowered, lower};
 use crate::memory::{Executable, FrameShape, Pool};
 use crate::{Code, Emitter, Error, Host, Routine, Word, emitter, spill};
 
@@ -207,12 +207,12 @@ impl Compiler {
         let mut emit = Emitter::new(builder, module, function, self.isa.default_call_conv());
         (emit.trampoline, emit.frequencies) =
             (self.trampoline.as_ref(), Some(&self.analyses.frequencies));
-        let (emit, exits) = lower(emit, host, &self.analyses, undefined_status)?;
+        let Lowered { emit, exits, maps } = lower(emit, host, &self.analyses, undefined_status)?;
         let routines = emit.finalize(&*self.isa);
         self.is_building = false;
         spill::spill_long_lived(&mut self.context.func);
         let (executable, frame_bytes) = self.generate()?;
-        Ok(Code { executable, frame_bytes, exits, _routines: routines })
+        Ok(Code { executable, frame_bytes, exits, _routines: routines, _maps: maps })
     }
 
     /// Runs Cranelift on the function that was built. Gives the code, and the size of its frame.

@@ -2,6 +2,7 @@
 
 mod calls;
 mod codes;
+mod homes;
 
 use std::sync::OnceLock;
 
@@ -17,6 +18,7 @@ use unheap::analysis::Frequencies;
 use unheap::ir::{Block, Function, Inst, Module};
 
 pub(crate) use self::calls::trampoline;
+pub(crate) use self::homes::Home;
 use crate::held::truncate;
 use crate::{Error, Held, Routine, Word};
 
@@ -33,6 +35,8 @@ pub struct Emitter<'a> {
     /// The blocks at which the current instruction throws, each with its exception.
     pub(crate) throws: Vec<(clif::Block, Held)>,
     pub(crate) arguments: Vec<clif::Value>,
+    /// The words of the current instruction's operands that a collector may change, and where it does.
+    pub(crate) homes: Vec<(Word, Home)>,
     pub(crate) frequencies: Option<&'a Frequencies>,
     /// The calling convention of C on this system.
     call_conv: CallConv,
@@ -68,6 +72,7 @@ impl<'a> Emitter<'a> {
             payload_type: types::I64,
             throws: Vec::new(),
             arguments,
+            homes: Vec::new(),
             signatures: Vec::new(),
             is_cold: false,
             trampoline: None,

@@ -238,27 +238,28 @@ pub trait Host {
         Word::truth(false)
     }
 
+    /// The address of the [`RootChain`](crate::RootChain) in which the collector finds the references
+    /// of compiled frames. With one, it may move objects at any instruction that allocates or may
+    /// collect. It is asked for once, after the prologue.
+    fn root_chain(&mut self, emit: &mut Emitter<'_>) -> Option<Word> {
+        None
+    }
+
+    /// For an outside object that may move: the address of a word in which the collector keeps its
+    /// `ref`. Only a host with a [`root_chain`](Self::root_chain) is asked.
+    fn outside_handle(&self, outside: Outside) -> Option<u64> {
+        None
+    }
+
     /// Whether to compute liveness and call [`live_references`](Self::live_references).
     fn wants_live_references(&self) -> bool {
         false
     }
 
-    /// Precedes each instruction that may collect or allocates, with every value that may refer to
-    /// an object and that the instruction, a later one or a frame state uses. A collector must keep
-    /// those objects, and must not move them.
+    /// For a host that keeps roots in a way of its own. Precedes each instruction that may collect or
+    /// allocates, with every value that may refer to an object and that the instruction, a later one or
+    /// a frame state uses. A collector must keep those objects, and must not move them.
     fn live_references(&mut self, emit: &mut Emitter<'_>, live: &[Held]) {}
-
-    /// Follows the prologue of a function in which so many references are live for so long that
-    /// listing them at every instruction would take quadratic time. A host that gives `true` has
-    /// made room for `count` references, which last until the function ends. Each is then passed
-    /// once to [`keep_reference`](Self::keep_reference), and left out of the lists.
-    fn reserve_references(&mut self, emit: &mut Emitter<'_>, count: usize) -> bool {
-        false
-    }
-
-    /// Follows the definition of a [reserved](Self::reserve_references) reference. The collector
-    /// must keep its object until another is given for the same position.
-    fn keep_reference(&mut self, emit: &mut Emitter<'_>, position: usize, value: Held) {}
 
     /// The start of the function, before its parameters are read.
     fn prologue(&mut self, emit: &mut Emitter<'_>) {}

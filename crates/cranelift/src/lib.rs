@@ -24,6 +24,7 @@ mod lower;
 mod memory;
 #[cfg(feature = "ready")]
 pub mod ready;
+mod roots;
 mod routine;
 mod spill;
 mod storage;
@@ -42,6 +43,7 @@ pub use exit::{Exit, ExitCause, ExitValue};
 pub use held::{Held, Word, WordShape, machine_type};
 pub use helper::Helper;
 pub use host::{FieldPlace, Host};
+pub use roots::{Root, RootChain};
 pub use routine::Routine;
 
 #[cfg(doctest)]

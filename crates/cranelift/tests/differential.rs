@@ -8,6 +8,7 @@ use unheap::ir::{Function, Module};
 use unheap::passes::{Optimizer, Pipeline};
 use unheap::repro::Directives;
 use unheap::text;
+use unheap_cranelift::ready::Memory;
 use unheap_cranelift::{Compiler, Effort, Options, ready};
 
 const CONDUCTS: [Conduct; 3] = [Conduct::Calm, Conduct::Active, Conduct::Hostile];
@@ -19,6 +20,7 @@ fn compare(
     name: &str,
     module: &Module,
     seeds: std::ops::Range<u64>,
+    memory: Memory,
     compiler: &mut Compiler,
 ) -> usize {
     let mut defined = 0;
@@ -30,11 +32,11 @@ fn compare(
                 .with_conduct(CONDUCTS[seed as usize % CONDUCTS.len()])
                 .with_limits(Limits::new().with_steps(20_000).with_call_depth(100));
             let Ok(expected) = interp::run(module, func, &scenario) else { continue };
-            let found = ready::run(module, func, &scenario, compiler);
+            let found = ready::run_with_memory(module, func, &scenario, memory, compiler);
             let found = found.map_or_else(|fault| fault.to_string(), |run| run.to_string());
             assert!(
                 found == expected.to_string(),
-                "{name}, `{}`, seed {seed}\n{}\nthe interpreter gives\n{expected}\nand machine code\n{found}",
+                "{name}, `{}`, seed {seed}, {memory:?}\n{}\nthe interpreter gives\n{expected}\nand machine code\n{found}",
                 module.func(func).name(),
                 text::print(module),
             );
@@ -63,14 +65,26 @@ fn file_tests_before_and_after_their_passes() {
         let passes = Directives::parse(&module, &map).unwrap().passes().map(str::parse);
         let after = passes.and_then(|pipeline| optimized(&module, &pipeline.unwrap()));
         for module in std::iter::once(module).chain(after) {
-            defined += compare(&path.display().to_string(), &module, 1..3, &mut compiler);
+            for (seed, memory) in [(1, Memory::Tracing), (2, Memory::Copying)] {
+                let name = path.display().to_string();
+                defined += compare(&name, &module, seed..seed + 1, memory, &mut compiler);
+            }
         }
     }
     assert!(defined > 100, "only {defined} runs were defined");
 }
 
 #[test]
-fn generated_programs_before_and_after_the_default_pipeline() {
+fn generated_programs_with_tracing() {
+    generated_programs_before_and_after_the_default_pipeline(Memory::Tracing);
+}
+
+#[test]
+fn generated_programs_with_copying() {
+    generated_programs_before_and_after_the_default_pipeline(Memory::Copying);
+}
+
+fn generated_programs_before_and_after_the_default_pipeline(memory: Memory) {
     let number = |name, default| std::env::var(name).map_or(default, |it| it.parse().unwrap());
     let (first, count): (u64, u64) = (number("UNHEAP_SEED", 0), number("UNHEAP_COUNT", 60));
     let mut compilers = [Effort::Standard, Effort::Standard, Effort::Quick, Effort::Thorough]
@@ -81,7 +95,8 @@ fn generated_programs_before_and_after_the_default_pipeline() {
             (Generator::new().generate(seed), &mut compilers[seed as usize % 4]);
         let after = optimized(&module, &Pipeline::default()).expect("the passes take any module");
         for module in [module, after] {
-            defined += compare(&format!("program {seed}"), &module, seed..seed + 1, compiler);
+            defined +=
+                compare(&format!("program {seed}"), &module, seed..seed + 1, memory, compiler);
         }
     }
     println!("{defined} runs agree");

@@ -8,6 +8,8 @@
 //! - *Late*, in the cold code of each exit that holds it, so that the hot path pays nothing.
 //!   Exits that hold the same older values share the tail that stores those.
 //!
+//! A [root](super::roots) is in its cells already, and only there is it sure to be up to date.
+//!
 //! All end in one block, which hands the exit's id and the cells to the host.
 
 use cranelift_codegen::entity::SecondaryMap;
@@ -17,6 +19,7 @@ use unheap::ir::{Inst, State, Value};
 
 use super::Lowering;
 use crate::exit::{ExitTable, Location, Place};
+use crate::roots::RootPlace;
 use crate::{Error, ExitCause, Held, Word, spill};
 
 /// A value that at most this many exits hold is stored late.
@@ -40,7 +43,7 @@ struct Site {
 /// How the exits use one machine value.
 #[derive(Clone, Default)]
 struct Usage {
-    /// The index of its cell. These count from one, since cell zero holds the id of the exit.
+    /// The index of its cell.
     cell: u32,
     /// How many exits hold it.
     exits: u32,
@@ -102,7 +105,10 @@ impl Lowering<'_, '_> {
             if !std::mem::replace(&mut self.exits.is_held[value.index()], true) {
                 self.exits.held.push(value);
             }
-            self.need(self.held(value)?, self.loop_of(self.function.defining_block(value)), here);
+            if self.roots.place(value).is_none() {
+                let home = self.loop_of(self.function.defining_block(value));
+                self.need(self.held(value)?, home, here);
+            }
         }
         passed.iter().for_each(|&held| self.need(held, here, here));
         Ok(block)
@@ -126,7 +132,8 @@ impl Lowering<'_, '_> {
                 exits.in_cells.push(word);
                 let definition = self.emit.builder.func.dfg.value_def(word);
                 usage.is_carried = definition.inst().is_none() && home.is_some();
-                (usage.cell, usage.home) = (exits.in_cells.len() as u32, home);
+                (usage.cell, usage.home) = (self.cell_count as u32, home);
+                self.cell_count += 1;
             }
             usage.exits += 1;
             usage.spans_loop |= here.is_some_and(|here| {
@@ -141,7 +148,7 @@ impl Lowering<'_, '_> {
             self.emit.builder.seal_all_blocks();
             return Ok(ExitTable::default());
         }
-        let cells = self.emit.stack_slot(self.exits.in_cells.len() + 1);
+        let cells = self.cells();
         let is_tight = self.tight_loops();
         let is_late = |usage: &Usage| {
             let in_tight_loop = usage.home.is_some_and(|home| is_tight[home.index()]);
@@ -155,6 +162,7 @@ impl Lowering<'_, '_> {
 
         let shared = self.store_late(cells);
         self.emit.switch_to(shared);
+        self.clear_stack_map();
         let address = self.emit.ins().stack_addr(types::I64, cells, 0);
         let id = self.emit.load(types::I32, address, 0);
         let status = self.host.exit(&mut self.emit, id, address)?;
@@ -215,7 +223,15 @@ impl Lowering<'_, '_> {
         };
         let mut table = ExitTable::default();
         for &value in &self.exits.held {
-            table.locate(value, locate(&self.held(value)?));
+            let location = match self.roots.place(value) {
+                Some(RootPlace { first_cell, word_count, .. }) => {
+                    let cells = first_cell..first_cell + u32::from(word_count);
+                    let places = cells.map(|index| Place::Cell { index, bytes: 8 });
+                    Location::new(self.function.type_of(value), places)
+                }
+                None => locate(&self.held(value)?),
+            };
+            table.locate(value, location);
         }
         for site in &self.exits.sites {
             table.add_site(

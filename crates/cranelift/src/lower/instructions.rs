@@ -13,8 +13,6 @@ impl Lowering<'_, '_> {
         if let Some(result) = result {
             self.emit.payload_type = self.payload_types[result.index()];
         }
-        self.host.instrument(&mut self.emit);
-        self.publish_references(inst)?;
         if op.is_terminator() {
             return self.lower_terminator(block, inst);
         }
@@ -23,7 +21,7 @@ impl Lowering<'_, '_> {
         } else if op.is_guard() {
             self.lower_guard(inst)?;
         } else if let Some(result) = result {
-            let held = self.compute(block, inst, self.function.type_of(result))?;
+            let held = self.compute(inst, self.function.type_of(result))?;
             self.define(result, held);
         } else {
             self.perform(inst)?;
@@ -50,7 +48,7 @@ impl Lowering<'_, '_> {
     }
 
     /// An instruction with one result, of type `ty`.
-    fn compute(&mut self, block: Block, inst: Inst, ty: Type) -> Result<Held, Error> {
+    fn compute(&mut self, inst: Inst, ty: Type) -> Result<Held, Error> {
         let mut held = [Held::single(ty, Word::wide(0)); 3];
         for (place, &argument) in held.iter_mut().zip(self.function.args(inst)) {
             *place = self.held(argument)?;
@@ -94,10 +92,7 @@ impl Lowering<'_, '_> {
             Op::LoadGlobal(global) => return self.host.load_global(emit, global),
             Op::LoadRaw(storage, class) => self.host.load_raw(emit, first.word(), storage, class),
             Op::GetStack(slot, _) => return self.host.get_stack(emit, slot, ty),
-            Op::Catch => {
-                let misplaced = || Error::new("`catch` stands outside a handler");
-                return self.blocks[block.index()].exception.ok_or_else(misplaced);
-            }
+            Op::Catch => return Err(Error::new("`catch` stands outside a handler")),
             op => return Err(unknown(op)),
         };
         Ok(Held::single(ty, word))

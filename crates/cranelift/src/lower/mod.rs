@@ -8,18 +8,22 @@ mod exits;
 mod guards;
 mod instructions;
 mod references;
+mod roots;
 mod values;
 
 use std::fmt::Debug;
+use std::sync::Arc;
 
 use cranelift_codegen::ir::{self as clif, InstBuilder, types};
 use unheap::analysis::{Cfg, Dominators, Frequencies, Loops};
-use unheap::ir::{Block, Function};
+use unheap::ir::{Block, Function, Inst, Op};
 use unheap::recover::Tables;
 
 use self::exits::Exits;
 use self::references::LiveReferences;
+use self::roots::Roots;
 use crate::exit::ExitTable;
+use crate::roots::StackMap;
 use crate::{Emitter, Error, Held, Host, Status, Word};
 
 /// The analyses of one function, kept so that their memory is reused.
@@ -65,7 +69,12 @@ struct Lowering<'a, 'b> {
     values: Vec<Option<Held>>,
     payload_types: Vec<clif::Type>,
     references: LiveReferences,
+    roots: Roots,
     exits: Exits,
+    /// The stack slot of the cells, in which collectors and exits find values.
+    cells: Option<clif::StackSlot>,
+    /// How many cells have been given out. The first holds the id of the exit that is taken.
+    cell_count: usize,
     /// The stack slot through which all calls pass their arguments and results.
     transfer: Option<clif::StackSlot>,
     /// The block that returns [`Status::Trapped`].
@@ -74,12 +83,19 @@ struct Lowering<'a, 'b> {
     undefined_status: Option<u32>,
 }
 
+/// A function as Cranelift's instructions, with the tables that its code needs at run time.
+pub(crate) struct Lowered<'a> {
+    pub(crate) emit: Emitter<'a>,
+    pub(crate) exits: ExitTable,
+    pub(crate) maps: Vec<Arc<StackMap>>,
+}
+
 pub(crate) fn lower<'a>(
     emit: Emitter<'a>,
     host: &mut dyn Host,
     analyses: &Analyses,
     undefined_status: Option<u32>,
-) -> Result<(Emitter<'a>, ExitTable), Error> {
+) -> Result<Lowered<'a>, Error> {
     let (module, function) = (emit.module, emit.function);
     if !(1..=crate::held::MAX_WORDS).contains(&host.any_words()) {
         return Err(Error::new("an `any` must take one to three words"));
@@ -95,12 +111,15 @@ pub(crate) fn lower<'a>(
         blocks: vec![BlockState::default(); function.block_bound()],
         values: vec![None; function.value_bound()],
         payload_types: values::payload_types(module, function),
+        roots: Roots::default(),
         exits: Exits::default(),
+        cells: None,
+        cell_count: 1,
         transfer: None,
         trapped: None,
         undefined_status,
     };
-    lowering.enter();
+    lowering.enter()?;
     lowering.emit.check()?;
     for &block in analyses.reverse_postorder() {
         lowering.lower_from(block)?;
@@ -111,22 +130,25 @@ pub(crate) fn lower<'a>(
         lowering.emit.return_status(Status::Trapped);
     }
     let table = lowering.finish_exits()?;
-    let emit = lowering.emit;
+    lowering.unlink_roots();
+    let Lowering { emit, roots, cells, cell_count, .. } = lowering;
+    if let Some(cells) = cells {
+        emit.builder.func.sized_stack_slots[cells].size = 8 * cell_count as u32;
+    }
     emit.check()?;
-    Ok((emit, table.with_recipes(tables)))
+    Ok(Lowered { emit, exits: table.with_recipes(tables), maps: roots.maps })
 }
 
 impl Lowering<'_, '_> {
-    fn enter(&mut self) {
+    fn enter(&mut self) -> Result<(), Error> {
         self.host.prologue(&mut self.emit);
-        if self.host.wants_live_references() {
-            self.find_references();
-        }
+        self.find_references()?;
         let (transfer, mut position) = (self.emit.transfer(), 0);
         for &param in self.function.params(self.function.entry()) {
             let held = self.read_words(transfer, &mut position, self.function.type_of(param));
             self.define(param, held);
         }
+        Ok(())
     }
 
     /// Lowers a block, and the chain of blocks that can be entered only by falling through from it.
@@ -141,17 +163,50 @@ impl Lowering<'_, '_> {
         let mut next = Some(first);
         while let Some(block) = next.take() {
             self.blocks[block.index()].is_lowered = true;
-            self.keep_references(self.function.params(block).iter().copied())?;
+            self.enter_block(block)?;
             for inst in self.function.insts(block) {
                 self.emit.inst = Some(inst);
-                let lowered = self.lower_inst(block, inst);
-                let lowered = lowered.and_then(|next| {
-                    self.keep_references(self.function.results(inst)).map(|()| next)
-                });
+                let lowered = self.lower_with_roots(block, inst);
                 next = self.emit.check().and(lowered).map_err(|error| error.at(inst))?;
             }
         }
         Ok(())
+    }
+
+    /// Stores the roots that a block starts with. The exception is one, since `new` may precede `catch`.
+    fn enter_block(&mut self, block: Block) -> Result<(), Error> {
+        let function = self.function;
+        self.roots.forget_loaded_words();
+        self.store_roots(function.params(block).iter().copied())?;
+        let Some(exception) = self.blocks[block.index()].exception else { return Ok(()) };
+        for inst in function.insts(block).filter(|&inst| function.op(inst) == Op::Catch) {
+            function.results(inst).for_each(|caught| self.define(caught, exception));
+            self.store_roots(function.results(inst))?;
+        }
+        Ok(())
+    }
+
+    fn lower_with_roots(&mut self, block: Block, inst: Inst) -> Result<Option<Block>, Error> {
+        self.host.instrument(&mut self.emit);
+        if self.function.op(inst) == Op::Catch && self.blocks[block.index()].exception.is_some() {
+            return Ok(None);
+        }
+        self.load_roots(inst);
+        let may_collect = self.publish_references(inst)?;
+        let next = self.lower_inst(block, inst)?;
+        if may_collect {
+            self.roots.forget_loaded_words();
+        }
+        self.store_roots(self.function.results(inst)).map(|()| next)
+    }
+
+    fn cells(&mut self) -> clif::StackSlot {
+        *self.cells.get_or_insert_with(|| self.emit.stack_slot(0))
+    }
+
+    fn cells_address(&mut self) -> clif::Value {
+        let cells = self.cells();
+        self.emit.ins().stack_addr(types::I64, cells, 0)
     }
 
     fn trapped(&mut self) -> clif::Block {

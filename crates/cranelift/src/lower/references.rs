@@ -1,7 +1,5 @@
 //! The live references at each point that may collect.
 
-use std::collections::HashMap;
-
 use unheap::dataflow::Liveness;
 use unheap::ir::{Function, Inst, Module, Op, Type, Value};
 
@@ -17,8 +15,8 @@ const LIVE_PER_INSTRUCTION: usize = 16;
 pub(super) struct LiveReferences {
     /// By the index of an instruction that may collect: the references that it or later code uses.
     listed: Vec<Option<Box<[Value]>>>,
-    /// The references that are in no list because the host keeps them, each with its position.
-    kept: HashMap<Value, usize>,
+    /// Whether the host wants those lists itself.
+    tells_host: bool,
 }
 
 fn live_lists(
@@ -31,11 +29,16 @@ fn live_lists(
     liveness.compute(function, &analyses.cfg, &is_tracked);
     let mut lists = vec![None; function.inst_bound()];
     for &block in analyses.reverse_postorder() {
+        // An exception exists from the start of its handler, wherever `catch` stands.
+        let mut caught = Vec::new();
         liveness.for_each_inst(function, block, |inst, across| {
+            if function.op(inst) == Op::Catch {
+                caught.extend(function.results(inst).filter(|&value| is_tracked(value)));
+            }
             if !may_collect(module, function, inst) {
                 return;
             }
-            let mut live = across.to_vec();
+            let mut live = [across, &caught].concat();
             function.for_each_use(inst, |value| live.extend(is_tracked(value).then_some(value)));
             live.sort_unstable();
             live.dedup();
@@ -45,7 +48,8 @@ fn live_lists(
     lists
 }
 
-/// The references whose live ranges, measured in instructions, are [too long](lifetimes) to list.
+/// The references whose live ranges, measured in instructions, are [too long](lifetimes) to list,
+/// in ascending order.
 fn long_lived(
     function: &Function,
     analyses: &Analyses,
@@ -91,40 +95,40 @@ fn may_collect(module: &Module, function: &Function, inst: Inst) -> bool {
 }
 
 impl Lowering<'_, '_> {
-    pub(super) fn find_references(&mut self) {
+    pub(super) fn find_references(&mut self) -> Result<(), Error> {
         let (module, function, analyses) = (self.emit.module, self.function, self.analyses);
+        let (chain, tells_host) =
+            (self.host.root_chain(&mut self.emit), self.host.wants_live_references());
+        if chain.is_none() && !tells_host {
+            return Ok(());
+        }
         let is_reference = |value| {
             function.as_const(value).is_none() && may_refer(module, function.type_of(value))
         };
-        let long_lived = long_lived(function, analyses, is_reference);
-        let LiveReferences { listed, kept } = &mut self.references;
-        if !long_lived.is_empty() && self.host.reserve_references(&mut self.emit, long_lived.len())
-        {
-            *kept = long_lived.into_iter().zip(0..).collect();
+        let long_lived =
+            if tells_host { Vec::new() } else { long_lived(function, analyses, is_reference) };
+        let is_listed = |value| is_reference(value) && long_lived.binary_search(&value).is_err();
+        let listed = live_lists(module, function, analyses, is_listed);
+        if let Some(chain) = chain {
+            let mut roots: Vec<_> = listed.iter().flatten().flatten().copied().collect();
+            roots.sort_unstable();
+            roots.dedup();
+            self.link_roots(chain, &long_lived, &roots)?;
         }
-        let is_listed = |value| is_reference(value) && !kept.contains_key(&value);
-        *listed = live_lists(module, function, analyses, is_listed);
-    }
-
-    /// Hands the host those of these newly defined values that it keeps.
-    pub(super) fn keep_references(
-        &mut self,
-        values: impl Iterator<Item = Value>,
-    ) -> Result<(), Error> {
-        for value in values {
-            if let Some(&position) = self.references.kept.get(&value) {
-                let held = self.held(value)?;
-                self.host.keep_reference(&mut self.emit, position, held);
-            }
-        }
+        self.references = LiveReferences { listed, tells_host };
         Ok(())
     }
 
-    pub(super) fn publish_references(&mut self, inst: Inst) -> Result<(), Error> {
-        if let Some(live) = self.references.listed.get_mut(inst.index()).and_then(Option::take) {
+    /// If the instruction may collect, tells the collector what is live and gives `true`.
+    pub(super) fn publish_references(&mut self, inst: Inst) -> Result<bool, Error> {
+        let live = self.references.listed.get_mut(inst.index()).and_then(Option::take);
+        let Some(live) = live else { return Ok(false) };
+        self.set_stack_map(&live);
+        if self.references.tells_host {
+            live.iter().for_each(|&value| self.load_root(value));
             let live = self.all_held(&live)?;
             self.host.live_references(&mut self.emit, &live);
         }
-        Ok(())
+        Ok(true)
     }
 }

@@ -4,13 +4,16 @@ use unheap::interp::{Fault, FaultKind, Model, Run, Scenario};
 use unheap::ir::{Func, Module, Op, verify_module};
 
 use super::run::enter;
-use super::{Heap, Program};
+use super::{Heap, Memory, Program};
 use crate::Compiler;
 
 /// The stack of the thread on which [`run()`] works, and how much of it machine code may use. The rest
 /// is for the model host and its hooks.
 const THREAD_STACK_BYTES: usize = 64 << 20;
 const CHECKED_STACK_BYTES: usize = 56 << 20;
+/// Collecting at every chance shows a lost reference at once, but is quadratic. So a run does it until
+/// its collections have traced this many objects and slots.
+const STRESS_BUDGET: usize = 1 << 19;
 
 /// Does what [`interp::run`](unheap::interp::run) does, in machine code and on the ready heap. The
 /// two display the same, but this one counts nothing and forces no guard to fail.
@@ -26,9 +29,21 @@ pub fn run(
     scenario: &Scenario,
     compiler: &mut Compiler,
 ) -> Result<Run, Fault> {
+    run_with_memory(module, func, scenario, Memory::default(), compiler)
+}
+
+/// [`run()`] on a heap that frees its objects in this way.
+pub fn run_with_memory(
+    module: &Module,
+    func: Func,
+    scenario: &Scenario,
+    memory: Memory,
+    compiler: &mut Compiler,
+) -> Result<Run, Fault> {
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(THREAD_STACK_BYTES);
-        let thread = thread.spawn_scoped(scope, || run_checked(module, func, scenario, compiler));
+        let thread =
+            thread.spawn_scoped(scope, || run_checked(module, func, scenario, memory, compiler));
         let refused =
             |cause| Fault::new(FaultKind::Limit, format!("cannot start a thread: {cause}"));
         thread.map_err(refused)?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
@@ -39,11 +54,12 @@ fn run_checked(
     module: &Module,
     func: Func,
     scenario: &Scenario,
+    memory: Memory,
     compiler: &mut Compiler,
 ) -> Result<Run, Fault> {
     verify_module(module).map_err(unsupported)?;
     let run = &unheap::interp::run(module, func, &scenario.clone().with_guard_failure_every(0))?;
-    let mut heap = Heap::new(module.clone())?;
+    let mut heap = Heap::with_memory(module.clone(), memory)?;
     heap.is_pinning = true;
     let mut model = Model::following(module, run, heap)?;
     model.heap_mut().is_pinning = false;
@@ -55,8 +71,7 @@ fn run_checked(
     program.stack_bytes = CHECKED_STACK_BYTES
         .checked_sub(frames.max().unwrap_or(0))
         .ok_or_else(|| Fault::new(FaultKind::Limit, "a function's frame is too large"))?;
-    // Collecting at every allocation shows a lost reference at once, but is quadratic.
-    program.collects_always = run.counters().allocations() < 1000;
+    program.stress_budget = STRESS_BUDGET;
 
     let arguments = model.args().to_vec();
     // SAFETY: the program is checked, and was compiled for this heap.

@@ -1,6 +1,7 @@
 //! The ready heap: objects, globals and slots that machine code and Rust share.
 
 mod access;
+mod collector;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap};
@@ -10,7 +11,8 @@ use unheap::interp::{Datum, Fault, FaultKind};
 use unheap::ir::{Const, Field, Global, Layout, Module, Repr, Tag};
 
 use super::object::{
-    Cells, FIRST_PLAIN_KIND, Lineage, Object, PLAIN_REPRS, Stored, code_of, kind_of, lineage_of,
+    Cells, FIRST_PLAIN_KIND, Lineage, Object, PLAIN_REPRS, Stored, address_of, code_of, kind_of,
+    lineage_of,
 };
 
 /// The slots that all calls in progress share.
@@ -18,21 +20,37 @@ const SLOT_COUNT: usize = 1 << 16;
 /// The longest array.
 const MAX_LENGTH: u64 = 1 << 24;
 
+/// How a [`Heap`] frees its objects.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Memory {
+    /// A collector frees what is unreachable, and moves nothing.
+    #[default]
+    Tracing,
+    /// Each collection moves every object that survives it, outside objects too.
+    Copying,
+}
+
 /// A module, with objects, globals, slots and raw memory for it.
 ///
 /// Rust reads and writes it through [`interp::Host`](unheap::interp::Host) and
 /// [`interp::Heap`](unheap::interp::Heap), which check every access; so the interpreter can run on
 /// it too. Globals start as zero or null, each outside object as a new one of its type, and slots
-/// dead. Raw memory is a space of its own, all zeros at first.
+/// dead. Raw memory is a space of its own, all zeros at first. A [`Datum`] names an object by a handle,
+/// which stays good when the object moves.
 #[derive(Debug)]
 pub struct Heap {
     pub(super) module: Module,
     /// The lineage of each layout that some object has had.
     lineages: RefCell<HashMap<Layout, Lineage>>,
-    /// By address, which is the handle in a [`Datum`].
-    objects: HashMap<u64, Rc<Object>>,
-    pub(super) outsides: Vec<Datum>,
-    /// Boxed, because machine code holds their addresses.
+    pub(super) memory: Memory,
+    by_handle: HashMap<u64, Rc<Object>>,
+    by_address: HashMap<u64, Rc<Object>>,
+    /// The handle of the latest object. None is used twice.
+    last_handle: u64,
+    /// These two are boxed, because machine code holds their addresses.
+    #[allow(clippy::vec_box)]
+    pub(super) outsides: Vec<Box<Cell<Stored>>>,
     #[allow(clippy::vec_box)]
     pub(super) globals: Vec<Box<Cell<Stored>>>,
     pub(super) slots: Cells,
@@ -48,12 +66,20 @@ pub(super) fn undefined(message: &str) -> Fault {
 }
 
 impl Heap {
-    /// A heap for the declarations of `module`.
+    /// A traced heap for the declarations of `module`.
     pub fn new(module: Module) -> Result<Self, Fault> {
+        Self::with_memory(module, Memory::default())
+    }
+
+    /// A heap that frees its objects in this way.
+    pub fn with_memory(module: Module, memory: Memory) -> Result<Self, Fault> {
         let mut heap = Self {
             module,
             lineages: RefCell::default(),
-            objects: HashMap::new(),
+            memory,
+            by_handle: HashMap::new(),
+            by_address: HashMap::new(),
+            last_handle: 0,
             outsides: Vec::new(),
             globals: Vec::new(),
             slots: vec![Cell::default(); SLOT_COUNT].into(),
@@ -68,18 +94,18 @@ impl Heap {
     pub(super) fn catch_up(&mut self) -> Result<(), Fault> {
         for global in self.module.globals().skip(self.globals.len()) {
             let zero = self.constant(Const::zero(self.module.global(global).ty().repr()));
-            self.globals.push(Box::new(Cell::new(store(zero))));
+            self.globals.push(Box::new(Cell::new(self.stored(zero)?)));
         }
         // All are made before any gets its fields, since a field's default may be an outside object.
         let first = self.outsides.len();
         for outside in self.module.outsides().skip(first) {
             let tag = self.module.outside(outside).ty().tags().iter().next();
             let object = self.new_bare(tag.unwrap_or(Tag::OBJECT));
-            self.outsides.push(object);
+            self.outsides.push(Box::new(Cell::new(self.stored(object)?)));
         }
         for outside in self.module.outsides().skip(first) {
             if let Some(layout) = self.module.outside(outside).ty().layout() {
-                self.reshape(self.outsides[outside.index()], layout, &[])?;
+                self.reshape(self.constant(Const::Outside(outside)), layout, &[])?;
             }
         }
         Ok(())
@@ -92,52 +118,49 @@ impl Heap {
 
     /// How many objects it holds, garbage included.
     pub fn object_count(&self) -> usize {
-        self.objects.len()
+        self.by_handle.len()
     }
 
-    /// Frees every object that neither `roots` nor a global, a slot or an outside object reaches.
-    pub fn collect(&mut self, roots: &[Datum]) {
-        self.collect_from(roots.iter().map(|root| root.bits()).collect());
+    fn object(&self, object: Datum) -> Result<&Rc<Object>, Fault> {
+        self.by_handle.get(&object.bits()).ok_or_else(no_object)
     }
 
-    /// Collects conservatively: any word that equals an object's address keeps that object.
-    pub(super) fn collect_from(&mut self, mut work: Vec<u64>) {
-        work.extend(self.outsides.iter().map(|outside| outside.bits()));
-        work.extend(
-            self.objects.iter().filter(|entry| entry.1.is_pinned.get()).map(|entry| entry.0),
-        );
-        let cells = self.globals.iter().map(Box::as_ref).chain(&self.slots[..self.slots_used]);
-        work.extend(cells.map(|cell| cell.get().bits));
-        while let Some(address) = work.pop() {
-            let unmarked = self.objects.get(&address).filter(|it| !it.is_marked.replace(true));
-            if let Some(object) = unmarked {
-                object.for_each_word(|word| work.push(word));
+    pub(super) fn object_at(&self, address: u64) -> Result<&Rc<Object>, Fault> {
+        self.by_address.get(&address).ok_or_else(no_object)
+    }
+
+    /// A value as machine code holds it: an object by its address.
+    pub(super) fn stored(&self, datum: Datum) -> Result<Stored, Fault> {
+        let repr = datum.repr();
+        let kind = if repr == Repr::Any { code_of(datum.tag()) } else { kind_of(repr) };
+        let mut stored = Stored { bits: datum.bits(), kind };
+        if stored.is_reference(&self.module) && stored.bits != 0 {
+            stored.bits = address_of(self.object(datum)?);
+        }
+        Ok(stored)
+    }
+
+    /// A value as Rust holds it: an object by its handle.
+    pub(super) fn datum(&self, stored: Stored) -> Result<Datum, Fault> {
+        let Stored { kind, mut bits } = stored;
+        if stored.is_reference(&self.module) && bits != 0 {
+            let object = self.object_at(bits)?;
+            object.is_pinned.set(object.is_pinned.get() || self.is_pinning);
+            bits = object.handle;
+            if kind == kind_of(Repr::Ref) {
+                return Ok(Datum::object(object.tag, bits));
             }
         }
-        self.objects.retain(|_, object| object.is_marked.replace(false));
-    }
-
-    fn object(&self, object: Datum) -> Result<&Object, Fault> {
-        self.object_at(object.bits())
-    }
-
-    pub(super) fn object_at(&self, address: u64) -> Result<&Object, Fault> {
-        let found = self.objects.get(&address).map(|object| &**object);
-        found.ok_or_else(|| undefined("this is null, or no object of this heap"))
-    }
-
-    pub(super) fn datum(&self, stored: Stored) -> Result<Datum, Fault> {
-        self.pin(stored.bits);
-        let plain = stored.kind.checked_sub(FIRST_PLAIN_KIND);
+        let plain = kind.checked_sub(FIRST_PLAIN_KIND);
         match plain.and_then(|plain| PLAIN_REPRS.get(plain as usize)) {
-            Some(&repr) => self.plain(repr, stored.bits),
-            None if stored.kind == 0 => Err(undefined("the slot is dead")),
-            None if stored.kind as usize > self.module.tags().len() => {
+            Some(&repr) => Ok(Datum::from_bits(repr, bits)),
+            None if kind == 0 => Err(undefined("the slot is dead")),
+            None if kind as usize > self.module.tags().len() => {
                 Err(undefined("a value has a tag that is not declared"))
             }
             None => {
-                let tag = Tag::from_index(stored.kind as usize - 1);
-                Ok(Datum::any(tag, self.module.tag(tag).payload().map_or(0, |_| stored.bits)))
+                let tag = Tag::from_index(kind as usize - 1);
+                Ok(Datum::any(tag, self.module.tag(tag).payload().map_or(0, |_| bits)))
             }
         }
     }
@@ -153,28 +176,23 @@ impl Heap {
         self.datum(Stored { kind, bits: next() })
     }
 
-    fn plain(&self, repr: Repr, bits: u64) -> Result<Datum, Fault> {
-        let datum = Datum::from_bits(repr, bits);
-        if repr != Repr::Ref || bits == 0 {
-            return Ok(datum);
-        }
-        Ok(Datum::object(self.object(datum)?.tag, bits))
-    }
-
     pub(super) fn constant(&self, constant: Const) -> Datum {
-        match constant {
-            Const::Outside(outside) => self.outsides[outside.index()],
-            _ => Datum::constant(constant).unwrap_or(Datum::NULL),
-        }
+        let datum = match constant {
+            Const::Outside(outside) => self.datum(self.outsides[outside.index()].get()).ok(),
+            _ => Datum::constant(constant),
+        };
+        datum.unwrap_or(Datum::NULL)
     }
 
     fn default_of(&self, field: Field) -> Stored {
-        store(self.constant(self.module.field(field).default()))
+        let default = self.constant(self.module.field(field).default());
+        self.stored(default).expect("a constant is no object, or an outside one that exists")
     }
 
     /// Gives an object a layout, keeping the fields that it shares with the one that it had.
     fn reshape(&self, object: Datum, layout: Layout, required: &[Datum]) -> Result<(), Fault> {
         let (module, object) = (&self.module, self.object(object)?);
+        let required = required.iter().map(|&it| self.stored(it)).collect::<Result<Vec<_>, _>>()?;
         let old = object.layout.replace(Some(layout));
         let is_shared = |field| {
             let owner = module.field(field).layout();
@@ -192,7 +210,7 @@ impl Heap {
                 return kept.get();
             }
             let given = module.field(field).is_required().then(|| required.next()).flatten();
-            given.map_or_else(|| self.default_of(field), |&given| store(given))
+            given.copied().unwrap_or_else(|| self.default_of(field))
         }));
 
         if let Some(array) = module.array(layout).filter(|array| !is_shared(array.elements())) {
@@ -205,15 +223,19 @@ impl Heap {
     }
 
     fn new_bare(&mut self, tag: Tag) -> Datum {
-        let object = Object::new(tag);
-        let address = Rc::as_ptr(&object) as u64;
+        self.last_handle += 1;
+        let object = Object::new(tag, self.last_handle);
         object.is_pinned.set(self.is_pinning);
-        self.objects.insert(address, object);
-        Datum::object(tag, address)
+        self.by_address.insert(address_of(&object), object.clone());
+        self.by_handle.insert(self.last_handle, object);
+        Datum::object(tag, self.last_handle)
     }
 
-    pub(super) fn pin(&self, address: u64) {
-        if let Some(object) = self.objects.get(&address).filter(|_| self.is_pinning) {
+    /// Pins the object that a value refers to, if it does.
+    pub(super) fn pin(&self, value: Datum) {
+        let is_object =
+            value.repr().is_managed() && self.module.object_tags().contains(value.tag());
+        if let Some(object) = self.by_handle.get(&value.bits()).filter(|_| is_object) {
             object.is_pinned.set(true);
         }
     }
@@ -282,7 +304,6 @@ fn checked_length(length: u64) -> Result<usize, Fault> {
     (length <= MAX_LENGTH).then_some(length as usize).ok_or_else(past)
 }
 
-pub(super) fn store(datum: Datum) -> Stored {
-    let kind = if datum.repr() == Repr::Any { code_of(datum.tag()) } else { kind_of(datum.repr()) };
-    Stored { bits: datum.bits(), kind }
+fn no_object() -> Fault {
+    undefined("this is null, or no object of this heap")
 }

@@ -15,9 +15,9 @@ use unheap::ir::{
     Storage, Tag, Type,
 };
 
-use super::Heap;
 use super::object::{Object, Stored, code_of, kind_of, lineage_of};
 use super::run::{self, Context, Run, checks};
+use super::{Heap, Memory};
 use crate::{Emitter, Error, FieldPlace, Held, Helper, Host, Status, Word, machine_type, storage};
 
 const STORED: usize = size_of::<Stored>();
@@ -26,9 +26,6 @@ pub(super) struct Lowering<'a> {
     heap: &'a Heap,
     func: Func,
     is_checked: bool,
-    /// Where this call writes its references: first those that it keeps, then the live ones.
-    roots: Option<clif::Value>,
-    kept_count: usize,
     /// The stack slot in which [`perform`](Self::perform) passes values.
     values: Option<clif::StackSlot>,
 }
@@ -71,11 +68,6 @@ fn status(code: u32) -> Word {
     Word::Known(types::I32, code.into())
 }
 
-/// The word of a value that may be the address of an object.
-fn payload(value: Held) -> Word {
-    value.words()[value.words().len() - 1]
-}
-
 /// The offset of a slot from the `frame`. The prologue checks that the function's own slots exist.
 fn slot_offset(emit: &Emitter<'_>, slot: Slot) -> Result<usize, Error> {
     let is_own = slot.index() < emit.function().slots().count();
@@ -89,7 +81,7 @@ fn context_field(emit: &mut Emitter<'_>, offset: usize) -> clif::Value {
 
 impl<'a> Lowering<'a> {
     pub(super) fn new(heap: &'a Heap, func: Func, is_checked: bool) -> Self {
-        Self { heap, func, is_checked, roots: None, kept_count: 0, values: None }
+        Self { heap, func, is_checked, values: None }
     }
 
     /// In checked code, calls one of [`checks`] and returns if it fails.
@@ -189,7 +181,27 @@ impl Host for Lowering<'_> {
     }
 
     fn outside(&self, outside: Outside) -> Result<u64, Error> {
-        Ok(self.heap.outsides[outside.index()].bits())
+        Ok(self.heap.outsides[outside.index()].get().bits)
+    }
+
+    fn outside_handle(&self, outside: Outside) -> Option<u64> {
+        let cell = Cell::as_ptr(&self.heap.outsides[outside.index()]) as usize;
+        (self.heap.memory == Memory::Copying).then_some((cell + offset_of!(Stored, bits)) as u64)
+    }
+
+    /// No box takes memory here, but checked code collects wherever another host's might.
+    fn box_value(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        tag: Tag,
+        payload: Word,
+    ) -> Result<Held, Error> {
+        let boxed =
+            Held::new(Type::any(tag), [Word::Known(types::I32, code_of(tag).into()), payload]);
+        if self.is_checked && emit.module().tag(tag).is_allocated() {
+            emit.call_rust(|run: &mut Run<'_>| run.collect_if_due(), [emit.context().into()]);
+        }
+        Ok(emit.reload(boxed))
     }
 
     fn new_object(
@@ -373,29 +385,8 @@ impl Host for Lowering<'_> {
         emit.load(types::I8, emit.context(), offset_of!(Context, is_invalidated)).into()
     }
 
-    fn wants_live_references(&self) -> bool {
-        true
-    }
-
-    fn live_references(&mut self, emit: &mut Emitter<'_>, live: &[Held]) {
-        let roots = self.roots.expect("the prologue comes first");
-        for (position, &held) in (self.kept_count..).zip(live) {
-            emit.store_wide(payload(held), roots, 8 * position);
-        }
-        let top = emit.ins().iadd_imm_u(roots, 8 * (self.kept_count + live.len()) as i64);
-        emit.store(top, emit.context(), offset_of!(Context, roots_top));
-    }
-
-    /// The collector is conservative, so the positions need not be cleared.
-    fn reserve_references(&mut self, emit: &mut Emitter<'_>, count: usize) -> bool {
-        self.kept_count = count;
-        self.live_references(emit, &[]);
-        true
-    }
-
-    fn keep_reference(&mut self, emit: &mut Emitter<'_>, position: usize, value: Held) {
-        let roots = self.roots.expect("the prologue comes first");
-        emit.store_wide(payload(value), roots, 8 * position);
+    fn root_chain(&mut self, emit: &mut Emitter<'_>) -> Option<Word> {
+        Some(context_field(emit, offset_of!(Context, roots)).into())
     }
 
     fn instrument(&mut self, emit: &mut Emitter<'_>) {
@@ -408,17 +399,14 @@ impl Host for Lowering<'_> {
         }
     }
 
-    /// Refuses to start without room for the frame, the slots and the live references.
+    /// Refuses to start without room for the frame and the slots.
     fn prologue(&mut self, emit: &mut Emitter<'_>) {
         let (function, frame) = (emit.function(), emit.frame());
-        let roots = *self.roots.insert(context_field(emit, offset_of!(Context, roots_top)));
         let stack = emit.ins().get_stack_pointer(types::I64);
         let slots = emit.ins().iadd_imm_u(frame, (STORED * function.slots().count()) as i64);
-        let roots = emit.ins().iadd_imm_u(roots, 8 * function.value_bound() as i64);
         for (reached, limit, cond) in [
             (stack, offset_of!(Context, stack_limit), IntCC::UnsignedLessThan),
             (slots, offset_of!(Context, slots_end), IntCC::UnsignedGreaterThan),
-            (roots, offset_of!(Context, roots_end), IntCC::UnsignedGreaterThan),
         ] {
             let limit = context_field(emit, limit);
             let is_past = emit.ins().icmp(cond, reached, limit);

@@ -1,7 +1,7 @@
 //! A ready heap and value representation, for running a module natively with no runtime of your own.
 //!
 //! It is small rather than fast, and it is also a complete example of a [`Host`](crate::Host): its
-//! collector finds its roots in the live references, and its exits go through `unheap::recover`.
+//! collector finds its roots through stack maps, and its exits go through `unheap::recover`.
 
 mod checked;
 mod heap;
@@ -12,29 +12,25 @@ mod outcome;
 mod run;
 mod world;
 
-use std::cell::Cell;
-
 use unheap::interp::{Datum, Fault};
 use unheap::ir::{Func, Function, Module, verify};
 
-pub use self::checked::run;
-pub use self::heap::Heap;
+pub use self::checked::{run, run_with_memory};
 use self::heap::undefined;
+pub use self::heap::{Heap, Memory};
 use self::lowering::Lowering;
 pub use self::operations::{Callee, Operations, Request};
 pub use self::outcome::{Frame, Outcome, Resumption};
 use crate::{Code, Compiler, Entry, Error};
 
-/// Room for the references of the calls in progress, beyond what the largest function needs.
-const ROOT_COUNT: usize = 1 << 16;
 /// The machine code of every function of a module, for one heap.
 #[derive(Debug)]
 struct Program {
     functions: Vec<Option<(Function, Code)>>,
     entries: Vec<Entry>,
-    roots: Vec<Cell<u64>>,
     stack_bytes: usize,
-    collects_always: bool,
+    /// A run collects at every chance until its collections have traced this many objects and slots.
+    stress_budget: usize,
     /// If there is one, the code is [checked](lowering), and may run only this many blocks.
     block_limit: Option<u64>,
 }
@@ -50,9 +46,8 @@ impl Program {
         let mut program = Self {
             functions: Vec::new(),
             entries: Vec::new(),
-            roots: Vec::new(),
             stack_bytes: 1 << 20,
-            collects_always: false,
+            stress_budget: 0,
             block_limit,
         };
         program.catch_up(module);
@@ -87,7 +82,6 @@ impl Program {
         let host = &mut Lowering::new(heap, func, self.block_limit.is_some());
         let undefined_status = self.block_limit.map(|_| run::UNDEFINED);
         let code = compiler.compile_with(&heap.module, &body, host, undefined_status)?;
-        self.roots.resize(self.roots.len().max(ROOT_COUNT + body.value_bound()), Cell::new(0));
         self.entries[func.index()] = code.entry();
         self.functions[func.index()] = Some((body, code));
         Ok(())

@@ -27,6 +27,19 @@ pub(super) fn kind_of(repr: Repr) -> u32 {
     FIRST_PLAIN_KIND + PLAIN_REPRS.iter().take_while(|&&plain| plain != repr).count() as u32
 }
 
+impl Stored {
+    /// Whether its bits are null or the address of an object.
+    pub(super) fn is_reference(self, module: &Module) -> bool {
+        let tag = (self.kind as usize).checked_sub(1).filter(|&tag| tag < module.tags().len());
+        self.kind == kind_of(Repr::Ref)
+            || tag.is_some_and(|tag| module.object_tags().contains(Tag::from_index(tag)))
+    }
+}
+
+pub(super) fn address_of(object: &Rc<Object>) -> u64 {
+    Rc::as_ptr(object) as u64
+}
+
 pub(super) type Cells = Box<[Cell<Stored>]>;
 
 /// The indexes of a layout's ancestors from the root down, and its own. An object has a layout if
@@ -42,7 +55,7 @@ pub(super) fn lineage_of(module: &Module, layout: Layout) -> Lineage {
     indexes.into()
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[repr(C)]
 pub(super) struct Object {
     /// The starts of `fields` and `elements`, for machine code.
@@ -53,8 +66,9 @@ pub(super) struct Object {
     pub(super) lineage_address: Cell<*const u32>,
     pub(super) depth: Cell<u32>,
     pub(super) is_frozen: Cell<bool>,
-    pub(super) is_marked: Cell<bool>,
     pub(super) is_pinned: Cell<bool>,
+    /// What a [`Datum`](unheap::interp::Datum) calls it, wherever it moves.
+    pub(super) handle: u64,
     pub(super) tag: Tag,
     pub(super) layout: Cell<Option<Layout>>,
     lineage: RefCell<Lineage>,
@@ -67,7 +81,7 @@ pub(super) struct Object {
 
 impl Object {
     /// An object without a layout.
-    pub(super) fn new(tag: Tag) -> Rc<Self> {
+    pub(super) fn new(tag: Tag, handle: u64) -> Rc<Self> {
         Rc::new(Self {
             fields_address: Cell::new(std::ptr::null()),
             elements_address: Cell::new(std::ptr::null()),
@@ -76,8 +90,8 @@ impl Object {
             depth: Cell::new(0),
             lineage: RefCell::default(),
             is_frozen: Cell::new(false),
-            is_marked: Cell::new(false),
             is_pinned: Cell::new(false),
+            handle,
             tag,
             layout: Cell::new(None),
             fields: RefCell::default(),
@@ -102,10 +116,18 @@ impl Object {
         self.elements_address.set(self.elements.borrow().as_ptr());
     }
 
-    /// Visits the bits of every value that it holds.
-    pub(super) fn for_each_word(&self, mut visit: impl FnMut(u64)) {
+    /// The same object at a new address, as are its fields and elements.
+    pub(super) fn copied(&self) -> Rc<Self> {
+        let copy = Rc::new(self.clone());
+        copy.fields_address.set(copy.fields.borrow().as_ptr());
+        copy.elements_address.set(copy.elements.borrow().as_ptr());
+        copy
+    }
+
+    /// Replaces every value that it holds.
+    pub(super) fn update_values(&self, mut update: impl FnMut(Stored) -> Stored) {
         let (fields, elements) = (self.fields.borrow(), self.elements.borrow());
-        fields.iter().chain(elements.iter()).for_each(|cell| visit(cell.get().bits));
-        self.optional.borrow().iter().for_each(|entry| visit(entry.1.bits));
+        fields.iter().chain(elements.iter()).for_each(|cell| cell.set(update(cell.get())));
+        self.optional.borrow_mut().iter_mut().for_each(|entry| entry.1 = update(entry.1));
     }
 }

@@ -9,18 +9,18 @@ use std::mem::take;
 use unheap::interp::{Completion, Datum, Fault, FaultKind, Host, Stop};
 use unheap::ir::{Func, Inst, Op, Repr, State};
 
-use super::heap::{store, undefined};
+use super::heap::undefined;
 use super::object::Stored;
 use super::world::{Call, World};
 use super::{Heap, Program};
 use crate::helper::called_by_machine_code;
-use crate::{Entry, ExitCause, ExitValue, Status};
+use crate::{Entry, ExitCause, ExitValue, RootChain, Status};
 
 /// The status of a run that has recorded a fault.
 const FAULTED: u32 = 100;
 /// The status of a run that ended inside a closure which the model host called.
 const ENDED: u32 = 101;
-/// The status of a call that has no room for its frame, its slots or its references.
+/// The status of a call that has no room for its frame or its slots.
 pub(super) const TOO_DEEP: u32 = 102;
 /// The status of checked code that divides wrongly or reaches `unreachable`.
 pub(super) const UNDEFINED: u32 = 103;
@@ -39,8 +39,7 @@ pub(super) struct Context {
     /// The end of the highest frame so far.
     pub(super) slots_top: *const c_void,
     pub(super) slots_end: *const Cell<Stored>,
-    pub(super) roots_top: *const Cell<u64>,
-    pub(super) roots_end: *const Cell<u64>,
+    pub(super) roots: *const RootChain,
     // The latest call, for a callee without a body: the indexes of the calling function, of the
     // instruction and of the callee, and the caller's `frame`.
     pub(super) caller: usize,
@@ -73,7 +72,10 @@ pub(super) struct Run<'a> {
     context: Context,
     program: &'a Program,
     world: &'a mut dyn World,
+    roots: &'a RootChain,
     next_collection: usize,
+    /// What is left of [`Program::stress_budget`].
+    stress_budget: usize,
     stop: Stop,
     /// What the call that invalidated the code returned.
     results: Vec<Datum>,
@@ -107,15 +109,15 @@ pub(super) unsafe fn enter(
     }
     let (results, slots) = (decl.results().to_vec(), heap.slots.as_ptr_range());
     let mut transfer = vec![0; 2 * arguments.len().max(results.len()).max(1)];
-    encode(arguments, &mut transfer);
+    encode(heap, arguments, &mut transfer)?;
+    let roots = &RootChain::new();
     let context = Context {
         entries: program.entries.as_ptr(),
         stack_limit: (&raw const transfer).addr().saturating_sub(program.stack_bytes),
         blocks_left: program.block_limit.unwrap_or(0),
         slots_top: slots.start.cast(),
         slots_end: slots.end,
-        roots_top: program.roots.as_ptr(),
-        roots_end: program.roots.as_ptr_range().end,
+        roots,
         caller: 0,
         caller_frame: slots.start.cast(),
         call: 0,
@@ -127,7 +129,9 @@ pub(super) unsafe fn enter(
         context,
         program,
         world,
+        roots,
         next_collection,
+        stress_budget: program.stress_budget,
         stop: Stop::Exited(None),
         results: Vec::new(),
         departures: Vec::new(),
@@ -163,12 +167,14 @@ fn fault_of(status: u32) -> Fault {
     }
 }
 
-fn encode(values: &[Datum], transfer: &mut [u64]) {
-    let words = values.iter().flat_map(|&value| {
-        let code = (value.repr() == Repr::Any).then(|| store(value).kind.into());
-        code.into_iter().chain([value.bits()])
-    });
-    transfer.iter_mut().zip(words).for_each(|(place, word)| *place = word);
+fn encode(heap: &Heap, values: &[Datum], transfer: &mut [u64]) -> Result<(), Fault> {
+    let mut places = transfer.iter_mut();
+    for &value in values {
+        let Stored { kind, bits } = heap.stored(value)?;
+        let code = (value.repr() == Repr::Any).then_some(kind.into());
+        code.into_iter().chain([bits]).zip(&mut places).for_each(|(word, place)| *place = word);
+    }
+    Ok(())
 }
 
 fn decode(
@@ -202,20 +208,26 @@ impl Run<'_> {
         })
     }
 
-    fn collect_if_due(&mut self) {
-        if self.program.collects_always || self.world.heap().object_count() >= self.next_collection
-        {
-            self.note_slots_used();
-            let (roots, heap) = (&self.program.roots, self.world.heap());
-            let live = (self.context.roots_top.addr() - roots.as_ptr().addr()) / size_of::<u64>();
-            heap.collect_from(roots[..live].iter().map(Cell::get).collect());
-            self.next_collection = FIRST_COLLECTION + 2 * heap.object_count();
+    /// Only an instruction that allocates or may collect calls this. Its arguments are roots.
+    pub(super) fn collect_if_due(&mut self) {
+        if self.stress_budget == 0 && self.world.heap().object_count() < self.next_collection {
+            return;
         }
+        self.note_slots_used();
+        let heap = self.world.heap();
+        // SAFETY: the innermost frame is in such an instruction, and the others are in calls.
+        unsafe { heap.collect_under(self.roots, &[]) };
+        self.next_collection = FIRST_COLLECTION + 2 * heap.object_count();
+        self.stress_budget =
+            self.stress_budget.saturating_sub(heap.object_count() + heap.slots_used);
     }
 
     /// Has the world perform a call. Gives its status, with its results or its exception.
     fn call(&mut self, call: Call<'_>) -> Result<(u32, Vec<Datum>), Fault> {
         let (function, mut results) = (call.function, Vec::new());
+        if function.effects(call.inst, self.world.heap().module()).may_collect() {
+            self.collect_if_due();
+        }
         let completion = self.world.perform(call, &mut results)?;
         self.context.is_invalidated = matches!(completion, Completion::Invalidated(_))
             && function.state_of(call.inst).is_some();
@@ -299,8 +311,9 @@ pub(super) unsafe fn perform(
             op => (Status::Returned as u32, Vec::from_iter(run.perform(op, &arguments)?)),
         };
         for (position, result) in results.into_iter().enumerate() {
+            let result = run.world.heap().stored(result)?;
             // SAFETY: there is room for the instruction's results, and for at least one value.
-            unsafe { values.add(position).write(store(result)) };
+            unsafe { values.add(position).write(result) };
         }
         Ok(status)
     });
@@ -329,7 +342,7 @@ pub(super) unsafe extern "C-unwind" fn call_undefined(
             run.call(Call { caller, function, inst, first_slot, callee, arguments })
         })?;
         let mut words = vec![0; word_count(results.iter().map(|result| result.repr()))];
-        encode(&results, &mut words);
+        encode(run.world.heap(), &results, &mut words)?;
         // SAFETY: the caller has made room for its results, or an exception.
         unsafe { transfer.copy_from_nonoverlapping(words.as_ptr(), words.len()) };
         Ok(status)

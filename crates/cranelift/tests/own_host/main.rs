@@ -3,6 +3,7 @@
 mod calls;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod memory;
+mod roots;
 
 use unheap::ir::{Const, Field, Layout, Module, Slot, Tag, TagSet, Type};
 use unheap::recover::{Rebuild, Recovery};

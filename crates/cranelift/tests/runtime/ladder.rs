@@ -2,7 +2,7 @@
 
 use unheap::interp::{self, Completion, Datum, Scenario};
 use unheap::ir::{Module, Tag};
-use unheap_cranelift::ready::{self, Heap, Runtime};
+use unheap_cranelift::ready::{self, Heap, Memory, Runtime};
 use unheap_cranelift::{Compiler, Options};
 
 use super::parse;
@@ -45,7 +45,8 @@ fn values_that_are_kept_in_memory_survive_calls_and_collections() {
     });
     let (func, mut compiler) =
         (module.find_func("f").unwrap(), Compiler::new(Options::new()).unwrap());
-    let found = ready::run(&module, func, &scenario, &mut compiler).unwrap();
+    let found = ready::run_with_memory(&module, func, &scenario, Memory::Copying, &mut compiler);
+    let found = found.unwrap();
     assert_eq!(found.effects().filter(|effect| effect.starts_with("report")).count(), 190);
     assert_eq!(found.to_string(), interp::run(&module, func, &scenario).unwrap().to_string());
 }

@@ -1,6 +1,7 @@
 //! The ready runtime as a host uses it: operations, exits, collection and limits.
 
 mod ladder;
+mod moving;
 mod safety;
 
 use std::panic::{AssertUnwindSafe, catch_unwind, panic_any};

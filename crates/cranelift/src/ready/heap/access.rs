@@ -5,16 +5,14 @@ use std::cell::Cell;
 use unheap::interp::{self, Datum, Fault, Host as _};
 use unheap::ir::{Field, FieldRole, Global, HeapClass, Layout, Outside, Repr, Storage, Tag};
 
-use super::{Heap, checked_length, store, undefined};
+use super::{Heap, checked_length, undefined};
 use crate::storage::in_memory;
 
 impl interp::Host for Heap {
     fn outside(&mut self, outside: Outside) -> Result<Datum, Fault> {
         self.catch_up()?;
-        self.outsides
-            .get(outside.index())
-            .copied()
-            .ok_or_else(|| undefined("no such outside object"))
+        let cell = self.outsides.get(outside.index());
+        self.datum(cell.ok_or_else(|| undefined("no such outside object"))?.get())
     }
 
     fn has_layout(&mut self, object: Datum, layout: Layout) -> Result<bool, Fault> {
@@ -42,7 +40,10 @@ impl interp::Host for Heap {
                 self.add_field(object, field, value)
             }
             FieldRole::Optional => Err(undefined("the field is absent")),
-            _ => self.with_field(self.writable(object)?, field, |cell| cell.set(store(value))),
+            _ => {
+                let value = self.stored(value)?;
+                self.with_field(self.writable(object)?, field, |cell| cell.set(value))
+            }
         }
     }
 
@@ -57,7 +58,8 @@ impl interp::Host for Heap {
         index: i64,
         value: Datum,
     ) -> Result<(), Fault> {
-        self.with_element(self.writable(object)?, field, index, |cell| cell.set(store(value)))
+        let value = self.stored(value)?;
+        self.with_element(self.writable(object)?, field, index, |cell| cell.set(value))
     }
 
     fn has_field(&mut self, object: Datum, field: Field) -> Result<bool, Fault> {
@@ -65,12 +67,12 @@ impl interp::Host for Heap {
     }
 
     fn add_field(&mut self, object: Datum, field: Field, value: Datum) -> Result<(), Fault> {
-        let object = self.writable(object)?;
+        let (object, value) = (self.writable(object)?, self.stored(value)?);
         self.check_field(object, field)?;
         let mut optional = object.optional.borrow_mut();
         match optional.iter_mut().find(|entry| entry.0 == field) {
-            Some(entry) => entry.1 = store(value),
-            None => optional.push((field, store(value))),
+            Some(entry) => entry.1 = value,
+            None => optional.push((field, value)),
         }
         Ok(())
     }
@@ -100,7 +102,8 @@ impl interp::Host for Heap {
     }
 
     fn store_global(&mut self, global: Global, value: Datum) -> Result<(), Fault> {
-        self.global_cell(global)?.set(store(value));
+        let value = self.stored(value)?;
+        self.global_cell(global)?.set(value);
         Ok(())
     }
 
@@ -132,7 +135,7 @@ impl interp::Host for Heap {
     }
 
     fn put_stack(&mut self, slot: usize, value: Datum) -> Result<(), Fault> {
-        self.slot_cell(slot)?.set(store(value));
+        self.slot_cell(slot)?.set(self.stored(value)?);
         self.slots_used = self.slots_used.max(slot + 1);
         Ok(())
     }
@@ -160,7 +163,8 @@ impl interp::Heap for Heap {
         let (length, kept) = (checked_length(length as u64)?, object.elements.take());
         let added = std::iter::repeat(self.default_of(array.elements()));
         object.set_elements(kept.iter().map(Cell::get).chain(added).take(length));
-        self.with_field(object, array.length(), |cell| cell.set(store((length as i64).into())))
+        let length = self.stored((length as i64).into())?;
+        self.with_field(object, array.length(), |cell| cell.set(length))
     }
 
     fn peek_slot(&mut self, slot: usize, _: Option<Repr>) -> Option<Datum> {
@@ -168,8 +172,8 @@ impl interp::Heap for Heap {
     }
 
     fn bind_outside(&mut self, outside: Outside, object: Datum) {
-        if self.outside(outside).is_ok() {
-            self.outsides[outside.index()] = object;
+        if let Ok(object) = self.outside(outside).and_then(|_| self.stored(object)) {
+            self.outsides[outside.index()].set(object);
         }
     }
 }
