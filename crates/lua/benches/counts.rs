@@ -122,6 +122,8 @@ impl Program {
 
     fn output(&self, options: &[&str]) -> Outcome<Vec<u8>> {
         let mut command = Command::new(env!("CARGO_BIN_EXE_unheap-lua"));
+        // The order of `pairs` changes what some programs print, and their counts.
+        command.arg("--seed=1");
         let output =
             command.current_dir(&self.directory).args(options).args(&self.arguments).output()?;
         if !output.status.success() {

@@ -113,6 +113,10 @@ operations! {
     Inherit "inherit",
     /// `table -> i64`: `uh_border`.
     Border "border",
+    /// `table -> i64`: `uh_peek_border`.
+    PeekBorder "peek_border",
+    /// `table -> i64`: its `alimit`. Reads of elements may move that, so every use loads it again.
+    ArrayLimit "array_limit",
     /// `table, any -> bool, any, any`: `uh_next`.
     Next "next",
     /// `any, any -> bool`: `uh_raw_equal`.
@@ -437,6 +441,10 @@ fn describe(operation: Operation, name: &str, classes: Classes) -> HostOpDecl {
         }
         // `#` and reads of elements both move the table's `alimit`, where the next `#` starts to search.
         Operation::Border => decl(&[table], &[Type::I64]).with_reads(array).with_writes(array),
+        Operation::PeekBorder => decl(&[table], &[Type::I64]).with_reads(array),
+        Operation::ArrayLimit => {
+            decl(&[table], &[Type::I64]).with_reads(runtime).with_writes(runtime)
+        }
         Operation::Next => {
             decl(&[table, value], &[Type::BOOL, Type::ANY, Type::ANY]).with_reads(entries)
         }

@@ -243,6 +243,8 @@ unsafe fn perform(thread: Thread, operation: Operation, call: &mut HostCall<'_>)
             }
             Operation::Inherit => datum(raw::uh_inherit(state, pointer(args[0]), pointer(args[1]))),
             Operation::Border => raw::uh_border(pointer(args[0])).into(),
+            Operation::PeekBorder => raw::uh_peek_border(pointer(args[0])).into(),
+            Operation::ArrayLimit => i64::from((*pointer::<raw::Table>(args[0])).alimit).into(),
             Operation::Next => {
                 let mut pair = [Value::NIL; 2];
                 call.push_result(raw::uh_next(pointer(args[0]), any(1), &mut pair) != 0);

@@ -15,7 +15,7 @@ const CALLEE_LIMIT: usize = 4;
 
 /// Things that have happened at an instruction, as a set.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Cases(u16);
+pub(crate) struct Cases(u32);
 
 impl Cases {
     /// Something for which the front end has no fast path.
@@ -49,6 +49,9 @@ impl Cases {
     pub(crate) const STORES_VALUE: Cases = Cases(1 << 14);
     /// A string key, in a table with an array part.
     pub(crate) const HAS_ARRAY: Cases = Cases(1 << 15);
+
+    /// At `#`: the border was not at the table's `alimit`.
+    pub(crate) const BORDER_ELSEWHERE: Cases = Cases(1 << 16);
 
     /// Whether any of `cases` has happened.
     pub(crate) fn has(self, cases: Cases) -> bool {

@@ -205,6 +205,9 @@ impl Recorder<'_> {
             self.metamethod(value, Name::Length, Cases::LEFT_HANDLER, record)
         };
         record.site.cases |= case;
+        if !table.has_border_at_limit() {
+            record.site.cases |= Cases::BORDER_ELSEWHERE;
+        }
         if !table.is_full() {
             record.site.cases |= Cases::OUTSIDE_ARRAY;
         }
@@ -246,6 +249,9 @@ impl Recorder<'_> {
             (Some(Builtin::Unpack), 1) => {
                 let list = frame.register(function + 1).as_table();
                 list.inspect(|list| record.site.note_count(list.array_size() as usize));
+                if list.is_some_and(|list| !list.has_border_at_limit()) {
+                    record.site.cases |= Cases::BORDER_ELSEWHERE;
+                }
                 if list.is_none_or(|list| !list.is_full()) {
                     record.site.cases |= Cases::OUTSIDE_ARRAY;
                 }

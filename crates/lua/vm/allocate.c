@@ -68,6 +68,7 @@ int uh_try_allocating(lua_State *L, void (*action)(lua_State *L, void *data), vo
 
 /* A module's allocator must see every request, and only blocks that stock Lua could have given it.
  * So a pooled block moves to malloc first. */
+__attribute__((cold, noinline))
 static void *allocate_publicly(void *block, size_t old_size, size_t size) {
   if (!uh_is_pooled(block)) return public_allocator(public_data, block, old_size, size);
   void *copy = malloc(old_size), *resized = NULL;
@@ -79,20 +80,23 @@ static void *allocate_publicly(void *block, size_t old_size, size_t size) {
   return resized;
 }
 
-void *uh_allocate(void *global, void *block, size_t old_size, size_t size) {
-  if (l_unlikely(uh_suspended & UH_OTHER_ALLOCATOR)) return allocate_publicly(block, old_size, size);
-  if (size == 0) {
-    uh_is_pooled(block) ? uh_give_back(block, old_size) : uh_free_unpooled(block, old_size);
-    return NULL;
-  }
+__attribute__((noinline))
+static void *resize(global_State *g, void *block, size_t old_size, size_t size) {
   /* For a new block, `old_size` is the type of the object, or 0 for a part of one. */
   if (!block) uh_allocated_objects += old_size != 0, old_size = 0;
   if (size > old_size) uh_vm_bytes += size - old_size;
   void *resized = block ? uh_resize(block, old_size, size) : uh_take(size);
   if (l_likely(resized != NULL)) return resized;
-  int must_succeed = ((global_State *)global)->gcstopem == UH_FROM_RESERVE;
-  if (!must_succeed || size > LARGEST_RESERVED_BLOCK) return NULL;
+  if (g->gcstopem != UH_FROM_RESERVE || size > LARGEST_RESERVED_BLOCK) return NULL;
   return uh_resize_from_reserve(block, old_size, size);
+}
+
+/* The other cases are kept out of line, so that freeing saves no registers. */
+void *uh_allocate(void *global, void *block, size_t old_size, size_t size) {
+  if (l_unlikely(uh_suspended & UH_OTHER_ALLOCATOR)) return allocate_publicly(block, old_size, size);
+  if (size > 0) return resize(global, block, old_size, size);
+  uh_is_pooled(block) ? uh_give_back(block, old_size) : uh_free_unpooled(block, old_size);
+  return NULL;
 }
 
 void uh_adopt_state(lua_State *L) {

@@ -24,7 +24,7 @@ void uh_set_public_allocator(lua_Alloc allocator, void *data);
 
 int uh_take_reserve(void);
 void uh_spend_reserve(void);
-void *uh_resize_from_reserve(void *block, size_t old_size, size_t size);
+__attribute__((cold)) void *uh_resize_from_reserve(void *block, size_t old_size, size_t size);
 int uh_has_address_space(size_t bytes);
 
 /* The debt at which a compiled loop exits for the collector: none while pacing.c sees a need. */

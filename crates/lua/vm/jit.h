@@ -107,6 +107,9 @@ void uh_measure_stack(void);
 /* The stack's present address, or 0 on another stack than the main thread's, or very deep in it. */
 uintptr_t uh_main_stack_address(void);
 
+extern int uh_swaps_sum, uh_swaps_product; /* see nan.c */
+void uh_probe_nans(void);
+
 TString *uh_permanent_string(lua_State *L, const char *text);
 int uh_reach(lua_State *L, CallInfo *ci, int point);
 int uh_trace(lua_State *L, const Instruction *pc);

@@ -147,6 +147,7 @@ static int run_script(lua_State *L, const uh_Command *command) {
 }
 
 static int compile_scripts(lua_State *L, const uh_Command *command) {
+  if (!uh_has_stack(uh_stack_address())) luaL_error(L, "the stack is too small for the compiler");
   for (int i = command->script; i < command->word_count; i++, lua_pop(L, 1)) {
     int status = luaL_loadfile(L, command->words[i]);
     if (status != LUA_OK) return status;
@@ -189,6 +190,7 @@ static int run_command(lua_State *L) {
 int uh_main(const uh_Command *command) {
   signal(SIGPIPE, SIG_DFL); /* Rust's runtime ignores it, and `lua` does not */
   uh_measure_stack();
+  uh_probe_nans();
   lua_State *L = luaL_newstate();
   if (!L) {
     fputs("unheap-lua: cannot create state: not enough memory\n", stderr);

@@ -143,6 +143,8 @@ static void set(lua_State *L, const TValue *object, TValue *key, TValue *value) 
     luaV_finishset(L, object, key, value, found);
 }
 
+static int is_nan(const TValue *value) { return ttisfloat(value) && luai_numisnan(fltvalue(value)); }
+
 /* The instruction after an arithmetic one names the operator and operands as they were written. */
 static void arithmetic(lua_State *L, StkId base, TValue *constants, const Instruction *pc) {
   Instruction fallback = pc[1];
@@ -157,6 +159,12 @@ static void arithmetic(lua_State *L, StkId base, TValue *constants, const Instru
     op = LUA_OPADD;
   } else {
     setivalue(&immediate, GETARG_sB(fallback));
+  }
+  /* `luaO_arith` may prefer the other of two NaNs than the interpreter's loop does. */
+  int is_commutative = op == LUA_OPADD || op == LUA_OPMUL;
+  if (is_commutative && is_nan(left) && is_nan(right)) {
+    int takes_right = op == LUA_OPADD ? uh_swaps_sum : uh_swaps_product;
+    left = right = takes_right ? right : left;
   }
   luaO_arith(L, op, flip ? right : left, flip ? left : right, base + GETARG_A(*pc));
 }

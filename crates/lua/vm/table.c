@@ -150,6 +150,16 @@ void uh_set_metatable(lua_State *L, Table *table, Table *metatable) {
 
 lua_Integer uh_border(Table *table) { return (lua_Integer)luaH_getn(table); }
 
+/* The same border, without moving `alimit` to it. */
+lua_Integer uh_peek_border(Table *table) {
+  unsigned limit = table->alimit;
+  lu_byte flags = table->flags;
+  lua_Integer border = uh_border(table);
+  table->alimit = limit;
+  table->flags = flags;
+  return border;
+}
+
 /* Writes the key and value that follow `key`, or two nils. Returns 0 if the table lacks `key`. */
 int uh_next(Table *table, uh_Value key, uh_Value pair[2]) {
   TValue previous = uh_to_tvalue(key);

@@ -7,10 +7,17 @@ use crate::bytecode::{Expression, Operand, Operator, Register};
 use crate::declarations::Operation;
 use crate::library::Name;
 use crate::profile::{Cases, Site};
-use crate::vm::tag;
+use crate::vm::{raw, tag};
 
 fn literal(operand: Operand) -> Option<i64> {
     if let Operand::Constant(value) = operand { value.as_integer() } else { None }
+}
+
+/// Whether the interpreter takes the operands in reverse, which decides between two NaNs.
+fn is_swapped(operator: Operator) -> bool {
+    // SAFETY: `vm/nan.c` sets these once, before any code runs.
+    let (sum, product) = unsafe { (raw::uh_swaps_sum != 0, raw::uh_swaps_product != 0) };
+    operator == Operator::Add && sum || operator == Operator::Mul && product
 }
 
 impl Translator<'_> {
@@ -277,6 +284,7 @@ impl Translator<'_> {
     }
 
     fn on_floats(&mut self, operator: Operator, left: Value, right: Value) -> Value {
+        let (left, right) = if is_swapped(operator) { (right, left) } else { (left, right) };
         match operator {
             Operator::Add => self.builder.binary(BinaryOp::Add, left, right),
             Operator::Sub => self.builder.binary(BinaryOp::Sub, left, right),

@@ -339,9 +339,22 @@ impl Translator<'_> {
         let may_be_virtual = self.table_use.makes_arrays && !site.cases.has(Cases::OUTSIDE_ARRAY);
         let length = match may_be_virtual {
             true => self.border_of_full_array(table),
-            false => self.host_value(Operation::Border, &[table]),
+            false => self.border(table),
         };
         finish(self, length);
+    }
+
+    /// The length of a real table. A border that lies at `alimit` is the one that `#` finds, and `#`
+    /// then has no effect. Code that bets on this can search once for a whole loop.
+    fn border(&mut self, table: Value) -> Value {
+        if self.site().cases.has(Cases::BORDER_ELSEWHERE) {
+            return self.host_value(Operation::Border, &[table]);
+        }
+        let border = self.host_value(Operation::PeekBorder, &[table]);
+        let limit = self.host_value(Operation::ArrayLimit, &[table]);
+        let is_at_limit = self.builder.compare(Cond::Eq, border, limit);
+        self.guard(is_at_limit);
+        border
     }
 
     /// The length of a table whose array part has always been full. That of a virtual table folds.
@@ -350,7 +363,7 @@ impl Translator<'_> {
         let is_real = self.compare_with(Cond::Eq, size, UNBOUNDED);
         self.either(
             is_real,
-            |this| this.host_value(Operation::Border, &[table]),
+            |this| this.border(table),
             |this| {
                 let (last, state) = (this.with_constant(BinaryOp::Sub, size, 1), this.state());
                 this.builder.check_bounds(last, size, Some(state));

@@ -174,6 +174,13 @@ impl LuaHost<'_> {
             }
             Operation::VarargCount => vararg_count(emit),
             Operation::Border => emit.call(address!(raw::uh_border), &[word(0)], [types::I64])[0],
+            Operation::PeekBorder => {
+                emit.call(address!(raw::uh_peek_border), &[word(0)], [types::I64])[0]
+            }
+            Operation::ArrayLimit => {
+                let limit = emit.load(types::I32, word(0), offset_of!(raw::Table, alimit));
+                emit.ins().uextend(types::I64, limit)
+            }
             Operation::RawEqual => {
                 let both = [as_arguments(emit, arguments[0]), as_arguments(emit, arguments[1])];
                 is_true(emit, address!(raw::uh_raw_equal), both.as_flattened())

@@ -8,6 +8,8 @@ use super::value::Value;
 unsafe extern "C" {
     pub(crate) static mut uh_warm_after: c_int;
     pub(crate) static mut uh_counting: c_int;
+    pub(crate) static mut uh_swaps_sum: c_int;
+    pub(crate) static mut uh_swaps_product: c_int;
     pub(crate) static mut uh_hash_seed: u32;
     pub(crate) static mut uh_interrupt: c_int;
     pub(crate) static mut uh_credit: isize;
@@ -57,6 +59,7 @@ unsafe extern "C" {
     pub(crate) fn uh_inherit(state: *mut State, metatable: *mut Table, key: *mut TString) -> Value;
     pub(crate) fn uh_watch_table(table: *mut Table);
     pub(crate) fn uh_border(table: *mut Table) -> i64;
+    pub(crate) fn uh_peek_border(table: *mut Table) -> i64;
     pub(crate) fn uh_next(table: *mut Table, key: Value, pair: *mut [Value; 2]) -> c_int;
     pub(crate) fn uh_raw_equal(left: Value, right: Value) -> c_int;
     pub(crate) fn uh_substring(state: *mut State, s: *mut TString, at: usize, len: usize) -> Value;

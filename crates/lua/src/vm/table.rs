@@ -38,6 +38,12 @@ impl Table {
         has(self.array_size().into()) && !has(i64::from(self.array_size()) + 1)
     }
 
+    /// Whether `#` finds a border right at `alimit`, where it starts to search.
+    pub(crate) fn has_border_at_limit(self) -> bool {
+        // SAFETY: the table is live.
+        unsafe { raw::uh_peek_border(self.0) == i64::from((*self.0).alimit) }
+    }
+
     /// The capacity of the array part.
     pub(crate) fn array_size(self) -> u32 {
         // SAFETY: the table is live.

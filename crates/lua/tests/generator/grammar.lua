@@ -1,7 +1,7 @@
 -- The templates of generated programs. What they call is in prelude.lua.
 --
 -- `$kind` is an expression of that kind, `@kind` a variable, `!kind` a new variable, `#` a block.
--- A list has no holes and a NaN never becomes text, since Lua leaves those results open.
+-- A list has no holes and a NaN never becomes text, since builds of Lua differ there.
 
 local expressions = {
   int = { "@int", "@int", "@int", "i", "i", "3", "-7", "($int + $int)", "($int - $int)", "($int * $int)",

@@ -44,3 +44,12 @@ for _, step in ipairs { 1, -1, 3, math.mininteger, 0.5, -1.5, 0 } do
   end
   print(step, table.concat(seen, " "))
 end
+
+-- Of two NaNs an operation gives the same one as in the interpreter, also where a string makes it a step.
+local nan = math.abs(0 / 0)
+for _, operator in ipairs { "+", "-", "*", "/", "%", "//", "^" } do
+  for _, first in ipairs { 1.5, "1.5" } do
+    local apply = load("local x, y, a, r = ... for _ = 1, 30 do r = a " .. operator .. " y; a = x end return r")
+    print(operator, apply(nan, -nan, first), apply(-nan, nan, first))
+  end
+end
