@@ -41,8 +41,8 @@ pub(crate) struct Compiler {
     optimizer: Optimizer,
     /// Whether new code charges its allocations to the collector; see `vm/pacing.h`.
     pub(crate) is_paced: bool,
-    /// Made when the first unit needs it.
-    back_end: Option<BackEnd>,
+    /// Made when the first unit needs it. It is large, and start-up must fit a small stack.
+    back_end: Option<Box<BackEnd>>,
 }
 
 impl Compiler {
@@ -92,7 +92,8 @@ impl Compiler {
 
         let started = Instant::now();
         let executable = if settings.tier == Tier::Native {
-            let back_end = self.back_end.take().map_or_else(|| BackEnd::new(settings), Ok)?;
+            let back_end =
+                self.back_end.take().map_or_else(|| BackEnd::new(settings).map(Box::new), Ok)?;
             let native = self.back_end.insert(back_end).compile(thread, &program, &unit)?;
             dump.write(&program, "code", || native.bytes().to_vec());
             Executable::Native(native)

@@ -99,6 +99,20 @@ fn finalizers_run_and_weak_entries_go_about_as_soon_as_without_the_jit() {
 }
 
 #[test]
+fn a_loop_that_waits_for_the_heap_to_grow_or_shrink_ends() {
+    let code = "local function wait(has_ended)
+            for _ = 1, 1000000 do do local _ = {} end if has_ended(collectgarbage('count')) then return true end end
+        end
+        collectgarbage('incremental')
+        local large = ('x'):rep(1 << 20)
+        large = nil
+        print(wait(function(size) return size < 500 end))
+        collectgarbage('stop')
+        print(wait(function(size) return size > 2000 end))";
+    assert_eq!(succeed(&mut unlimited(&["-e", code])), "true\ntrue\n");
+}
+
+#[test]
 fn files_left_to_the_collector_are_closed_in_time() {
     let mut run = limited(libc::RLIMIT_NOFILE as _, 16, &["environment/descriptors.lua"]);
     assert_eq!(succeed(&mut run), "120150000\n");

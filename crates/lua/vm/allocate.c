@@ -16,7 +16,7 @@
 /* Enough for all that compiled code allocates before its next poll or step, and for the exit there.
  * `ALLOCATION_LIMIT` in src/policy.rs bounds that. */
 #define RESERVE_BYTES ((size_t)4 << 20)
-/* The only larger request under `uh_allocating` is for the string table, which may stay as it is. */
+/* Under `uh_allocating` only the string table asks for more, and it can do without. */
 #define LARGEST_RESERVED_BLOCK ((size_t)64 << 10)
 
 uint64_t uh_allocated_objects, uh_vm_bytes, uh_compiled_bytes;
@@ -93,7 +93,8 @@ static void *resize(global_State *g, void *block, size_t old_size, size_t size) 
 
 /* The other cases are kept out of line, so that freeing saves no registers. */
 void *uh_allocate(void *global, void *block, size_t old_size, size_t size) {
-  if (l_unlikely(uh_suspended & UH_OTHER_ALLOCATOR)) return allocate_publicly(block, old_size, size);
+  if (l_unlikely(uh_suspended & UH_OTHER_ALLOCATOR))
+    return allocate_publicly(block, old_size, size);
   if (size > 0) return resize(global, block, old_size, size);
   uh_is_pooled(block) ? uh_give_back(block, old_size) : uh_free_unpooled(block, old_size);
   return NULL;

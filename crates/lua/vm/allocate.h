@@ -1,10 +1,10 @@
 /* Allocation for compiled code.
  *
- * Compiled code holds references where the collector cannot see them, and its frames are incomplete.
- * So its allocations may neither start an emergency collection nor throw. When a small one fails, it
- * is served from a reserve; when a large one does, a guard fails before it has had any effect. Either
- * way the JIT is suspended until it has the reserve again, and the interpreter meets the shortage as
- * stock Lua does. */
+ * Compiled code holds references where the collector cannot see them, and its frames are
+ * incomplete. So its allocations may neither start an emergency collection nor throw. When a small
+ * one fails, it is served from a reserve. When a large one does, it has no effect, and a guard
+ * exits. Either way the JIT is suspended until it has the reserve again, and the interpreter meets
+ * the shortage as stock Lua does. */
 #pragma once
 
 #include "jit.h"

@@ -14,6 +14,8 @@ static void collect_fully(lua_State *L, int is_emergency) {
   if (uh_is_jit_state(L)) uh_shrink_pool();
 }
 
+#undef gettotalbytes
+#define gettotalbytes uh_read_heap_size
 #define luaC_fullgc collect_fully
 #define luaC_checkfinalizer uh_note_metatable
 #define lua_getallocf uh_stock_getallocf

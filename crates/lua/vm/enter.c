@@ -10,6 +10,7 @@
 #include "ldo.h"
 #include "lgc.h"
 #include "lvm.h"
+#include "pacing.h"
 
 int uh_warm_after = INT_MAX;
 int uh_counting, uh_has_compiled;
@@ -64,7 +65,8 @@ static inline int run(lua_State *L, CallInfo *ci, uh_Code *code) {
       !uh_reserve_slots(L, ci, code->extent))
     return UH_FALSE;
 
-  /* A mark at or below this frame was left by a run that a longjmp ended. */
+  /* Records the outermost run, so that running code is not freed. A recorded address at or below
+   * this frame is stale: a longjmp ended that run. */
   int is_outermost = code->outermost <= here;
   if (is_outermost) code->outermost = here;
   int status = code->run(L, ci, code);
@@ -85,6 +87,7 @@ static int resume_jit(void) {
     uh_epoch++;
     uh_on_pacing();
   }
+  if (!uh_is_heap_watched()) uh_suspended &= ~UH_HEAP_IS_WATCHED;
   return !uh_suspended;
 }
 

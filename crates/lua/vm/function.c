@@ -73,7 +73,7 @@ void uh_set_cell_home(lua_State *L, UpVal *cell, int slot) {
 
   UpVal **link = &L->openupval;
   while (*link && uplevel(*link) > home) link = &(*link)->u.open.next;
-  /* An earlier tenant that nothing refers to any more may never have been closed. */
+  /* An unreachable cell of an earlier local in this slot may still be open. */
   if (*link && uplevel(*link) == home) close_cell(L, *link);
   setobj2s(L, home, cell->v.p);
   cell->v.p = s2v(home);

@@ -80,8 +80,8 @@ typedef struct uh_Step {
 } uh_Step;
 
 extern int uh_warm_after; /* the first countdown of every function */
-extern int uh_has_compiled;
 extern int uh_counting;   /* whether every interpreted instruction is reported */
+extern int uh_has_compiled;
 /* Makes compiled loops exit at their next poll: for the collector, a hook or a suspension. */
 extern volatile sig_atomic_t uh_interrupt;
 extern unsigned uh_epoch; /* changes when running code must not go on after a call */
@@ -90,7 +90,8 @@ extern unsigned uh_epoch; /* changes when running code must not go on after a ca
 enum {
   UH_NO_RESERVE = 1,      /* see allocate.h */
   UH_OTHER_ALLOCATOR = 2, /* a C module has installed its own */
-  UH_UNPACED_CODE = 4     /* see pacing.h */
+  UH_UNPACED_CODE = 4,    /* see pacing.h */
+  UH_HEAP_IS_WATCHED = 8  /* likewise */
 };
 extern unsigned uh_suspended;
 #define uh_suspend(reason) (uh_suspended |= (reason), uh_interrupt = 1)

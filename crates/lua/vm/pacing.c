@@ -17,11 +17,13 @@
 #define IDLE_GRANT ((ptrdiff_t)64 << 10)
 /* The minor collections after which a weak table, and what it held when young, are old. */
 #define WEAK_YOUTH 4
+/* Equal readings of the heap's size that suspend the JIT. Code that only measures makes far fewer. */
+#define EQUAL_READINGS 20000
 
 ptrdiff_t uh_credit;
 TString *uh_mode_name;
 
-static int is_paced, has_weak_tables, weak_youth_left;
+static int is_paced, has_weak_tables, weak_youth_left, was_heap_read;
 static ptrdiff_t granted;
 static uint64_t compiled_bytes_at_grant;
 /* The newest object with a finalizer that the standard library made. */
@@ -35,7 +37,7 @@ void uh_start_pacing(lua_State *L) {
   uh_mode_name = G(L)->tmname[TM_MODE];
 }
 
-/* `grayagain` lists the threads, and the old tables that were written since the last collections. */
+/* `grayagain` lists the threads, and the old tables that were written recently. */
 static int has_touched_weak_table(global_State *g) {
   for (GCObject *o = g->grayagain; o;) {
     switch (o->tt) {
@@ -51,7 +53,7 @@ static int has_touched_weak_table(global_State *g) {
   return 0;
 }
 
-/* Temporaries cause only minor collections in generational mode, and those free only young objects. */
+/* In generational mode, temporaries cause only minor collections, which free only young objects. */
 static int is_collection_visible(global_State *g) {
   if (!gcrunning(g)) return 0;
   if (g->tobefnz) return 1;
@@ -72,7 +74,8 @@ void uh_settle(lua_State *L) {
   int is_visible = is_collection_visible(g);
   uh_debt_slack = is_visible ? 0 : UH_DEBT_SLACK;
   if (!is_visible) return grant(g, IDLE_GRANT);
-  ptrdiff_t removed = granted - uh_credit - (ptrdiff_t)(uh_compiled_bytes - compiled_bytes_at_grant);
+  ptrdiff_t allocated = (ptrdiff_t)(uh_compiled_bytes - compiled_bytes_at_grant);
+  ptrdiff_t removed = granted - uh_credit - allocated;
   /* This leaves `collectgarbage("count")` as it is. */
   if (removed > 0) luaE_setdebt(g, g->GCdebt + removed);
   if (g->GCdebt > 0) uh_interrupt = 1;
@@ -116,9 +119,34 @@ void uh_note_metatable(lua_State *L, GCObject *object, Table *metatable) {
   if (uh_is_jit_state(L) && buffers_key) {
     int is_weak = gfasttm(g, metatable, TM_MODE) != NULL;
     if (is_weak || (gfasttm(g, metatable, TM_GC) && !is_of_buffers(g, metatable))) {
-      if (granted >= IDLE_GRANT) uh_settle(L), grant(g, 0);
+      /* A large grant would delay the first collection that the object waits for. */
+      if (granted >= IDLE_GRANT) {
+        uh_settle(L);
+        grant(g, 0);
+      }
       is_weak ? uh_note_weak_table() : require_pacing();
     }
   }
   luaC_checkfinalizer(L, object, metatable);
+}
+
+lu_mem uh_read_heap_size(global_State *g) {
+  static lu_mem last_size;
+  static int equal_readings;
+  lu_mem size = gettotalbytes(g);
+  if (!uh_is_jit_state(g->mainthread) || !uh_has_compiled) return size;
+  equal_readings = size == last_size ? equal_readings + 1 : 0;
+  last_size = size;
+  was_heap_read = 1;
+  if (equal_readings == EQUAL_READINGS) {
+    equal_readings = 0;
+    uh_suspend(UH_HEAP_IS_WATCHED);
+  }
+  return size;
+}
+
+int uh_is_heap_watched(void) {
+  int was_read = was_heap_read;
+  was_heap_read = 0;
+  return was_read;
 }

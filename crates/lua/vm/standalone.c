@@ -82,7 +82,7 @@ static void raise_interruption(lua_State *L, lua_Debug *where) {
   luaL_error(L, "interrupted!");
 }
 
-/* A signal handler may set a hook, and do nothing else to a state. A second Ctrl-C ends the process. */
+/* Setting a hook is all that a signal handler may do. A second Ctrl-C ends the process. */
 static void on_interrupt(int number) {
   (void)number;
   handle_interrupts(SIG_DFL);

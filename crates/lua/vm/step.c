@@ -143,7 +143,9 @@ static void set(lua_State *L, const TValue *object, TValue *key, TValue *value) 
     luaV_finishset(L, object, key, value, found);
 }
 
-static int is_nan(const TValue *value) { return ttisfloat(value) && luai_numisnan(fltvalue(value)); }
+static int is_nan(const TValue *value) {
+  return ttisfloat(value) && luai_numisnan(fltvalue(value));
+}
 
 /* The instruction after an arithmetic one names the operator and operands as they were written. */
 static void arithmetic(lua_State *L, StkId base, TValue *constants, const Instruction *pc) {

@@ -157,7 +157,8 @@ impl Translator<'_> {
         }
     }
 
-    /// Two numbers as floats. Unless that `is_settled`, guards that they are not both integers.
+    /// Two numbers as floats. Guards that they are not both integers, unless `is_settled` says that an
+    /// earlier case has dealt with two integers.
     pub(super) fn floats(
         &mut self,
         values: [Value; 2],

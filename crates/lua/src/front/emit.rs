@@ -157,7 +157,7 @@ impl Translator<'_> {
         (self.builder.assume(value, ty), Some(rest))
     }
 
-    /// Makes one next case of the two that a case with two tests leaves.
+    /// Joins the two failure blocks of a case that makes two tests, and returns the joined block.
     pub(super) fn merge(&mut self, rest: Option<Block>, other: Option<Block>) -> Option<Block> {
         if let (Some(rest), Some(other)) = (rest, other) {
             self.builder.edit(|editor| editor.add_jump(other, rest, &[]));

@@ -1,8 +1,8 @@
 //! Guesses, from the order of translation, which slots hold objects that the unit has just made.
 //!
-//! They steer inlining in two ways. A call that the VM makes would materialize those objects, so it
-//! is worth more code. And a function such as `each(list, action)` has seen too many actions for its
-//! profile to name one, yet where it is inlined the action is plain to see. A wrong hint costs time,
+//! They steer inlining in two ways. A call that is not inlined would materialize those objects, so a
+//! larger callee is worth inlining. And where the profile of `each(list, action)` has seen too many
+//! actions to name one, the hint names the closure that this caller passes. A wrong hint costs time,
 //! or an exit, and nothing else.
 
 use std::cell::Cell;

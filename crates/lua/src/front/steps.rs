@@ -15,7 +15,7 @@ use crate::profile::Site;
 use crate::unit::{Reason, Step};
 use crate::vm::raw;
 
-/// More values than this stay "up to the top", however steady their number.
+/// The largest number of open values (those that end at `L->top`) that code is specialized for.
 const OPEN_COUNT_LIMIT: usize = 16;
 
 /// The slots of a call or a return: from `first` up to `top`.

@@ -17,7 +17,7 @@ use crate::profile::{Cases, SMALL_KEY_LIMIT, Site};
 use crate::unit::Reason;
 use crate::vm::{self, raw, tag};
 
-/// A key, in the form that gives the library the most to work with.
+/// A key, in the most specific form that its profile allows. Only the first two keep a table virtual.
 #[derive(Clone, Copy)]
 pub(super) enum Key {
     Field(Field),

@@ -47,7 +47,7 @@ impl<'a> LuaHost<'a> {
         Self { thread, counts, unit, tables, shapes, filled, block: None, origin: None, young }
     }
 
-    /// At a join, or once the VM has run: the stack and any table may have moved.
+    /// Drops the cached addresses. After a join or a step, the stack and any table may have moved.
     pub(super) fn forget(&mut self) {
         self.tables.forget_places();
         self.origin = None;
@@ -86,7 +86,7 @@ impl<'a> LuaHost<'a> {
         }
     }
 
-    /// The forward barrier, for an owner that is not visited again.
+    /// The forward write barrier: marks the stored object if the collector has finished with `owner`.
     fn mark_referent(&self, emit: &mut Emitter<'_>, owner: Word, value: Held) {
         let is_old = !self.young.contains(&owner);
         let Some(is_needed) = is_old.then(|| needs_barrier(emit, owner, value)).flatten() else {

@@ -16,9 +16,11 @@ end
 -- Each is a way to make garbage, and a way to wait for it.
 local cases = {
   tables = { mortal, tables },
-  closures = { mortal, function() for i = 1, LIMIT do local _ = function() return i end; if is_gone then return i end end end },
+  closures = { mortal, function()
+    for i = 1, LIMIT do local _ = function() return i end; if is_gone then return i end end
+  end },
   fields = { mortal, function()
-    for i = 1, LIMIT do local t = {}; t.a, t.b, t.c, t.d = i, i, i, i; if is_gone then return i end end
+    for i = 1, LIMIT do local t = {}; t.a, t.b, t.c, t.d = i, i, i, i; if is_gone then return t.a end end
   end },
   kept = { mortal, function() for i = 1, LIMIT do weak[2] = { i }; if is_gone then return i end end end },
   recursion = { mortal, function() return descend(16) end },

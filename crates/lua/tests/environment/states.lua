@@ -31,7 +31,7 @@ function cases.balanced_bytes()
   local old = fill()
   local function install(i) if i == 3000 then module.install(math.maxinteger) end end
   for i = 1, 5000 do pcall(install, i); old[i] = { i, i } end
-  old = nil
+  for i = 1, #old do old[i] = nil end
   collectgarbage()
   print(module.bytes_in_use() == collectgarbage("count") * 1024)
 end

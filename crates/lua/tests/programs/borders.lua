@@ -13,7 +13,7 @@ local cases = {
   end },
   { "got it back", function(i) local t = { a = i, b = i }; t.a = nil; t.c = i; t.d = i; t.a = i; return t end },
   { "nil at first", function(i) local t = { a = nil, b = i, c = i, d = i }; t.e = i; t.a = i; return t end },
-  { "rehashed with a hole", function(i) local t = { i, nil, i }; t.name = #t; t.size = #t; return { [t.size] = 1 } end },
+  { "rehashed with a hole", function(i) local t = { i, nil, i }; t.name = i; return { [#t] = 1 } end },
   { "hole after a rehash", function(i) local t = { i, i, i }; t.name = i; t[2] = nil; return t end },
   { "filled backward", function(i) local t = {}; t[4] = i; t[3] = i; t[1] = i; return { [#t] = 1 } end },
   { "unused length", function(i)

@@ -17,7 +17,8 @@ local parts = {
     "{ @value }", "{ @value, @value, @value }", "{ i, @value, i, @value, i, i, @value, @value }",
     "{ @value, @value, @name = @value }", "table.pack(@value, @value, @value)" },
 }
-local fields = { "t.@name = @value", "t.@name = @value", "t.@name = i", "t.@name = nil", "sum = sum + (t.@name and 1 or 0)" }
+local fields = { "t.@name = @value", "t.@name = @value", "t.@name = i", "t.@name = nil",
+  "sum = sum + (t.@name and 1 or 0)" }
 local elements = { "t[@index] = @value", "t[@index] = i", "t[@index] = nil", "sum = sum * 3 + #t", "local _ = #t",
   "local _ = t[@index]", "for at = 1, 1 + i % 5 do t[at] = @value end", "for at = 4, 1, -1 do t[at] = i end",
   "t[1] = i; t[2] = @value; t[3] = i" }
