@@ -43,7 +43,7 @@ end
 function cases.set_local()
   local value, sum = 1, 0
   for i = 1, 5000 do
-    module.set_first_local(i > 4000 and 2 or 1)
+    module.set_first_local(1 + i // 4001)
     sum = sum + value
   end
   print(sum)
