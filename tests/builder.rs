@@ -234,3 +234,34 @@ fn slot_sets_keep_their_ranges_merged() {
     assert_eq!(set, SlotSet::range(1..));
     assert_eq!(set.shifted(Slot::from_index(2)), SlotSet::range(3..));
 }
+
+#[test]
+fn set_layout_writes_few_classes_that_cover_every_field_that_it_may_reset() {
+    use unheap::ir::{FieldDecl, HeapClass, LayoutDecl, NewInst, Op};
+    for (groups, is_exact) in [(3, true), (100, false)] {
+        let mut module = Module::new();
+        let shape = module.add_layout(LayoutDecl::new("Shape")).unwrap();
+        let groups: Vec<_> = (0..groups)
+            .map(|it| module.add_class(&format!("c{it}"), HeapClass::ALL).unwrap())
+            .collect();
+        let stable =
+            module.add_field(shape, FieldDecl::new("id", Type::I64).in_class(groups[0])).unwrap();
+        let changing = groups.iter().cycle().take(200).enumerate().map(|(it, &group)| {
+            let decl = LayoutDecl::new(format!("S{it}")).with_parent(shape).changing();
+            let layout = module.add_layout(decl).unwrap();
+            module.add_field(layout, FieldDecl::new("v", Type::I64).in_class(group)).unwrap()
+        });
+        let changing: Vec<_> = changing.collect();
+        let op = Op::SetLayout(module.field(changing[7]).layout());
+        let mut builder = Builder::new(&mut module, "f", &[Type::REF], &[]);
+        let object = builder.params()[0];
+        let change = builder.emit(NewInst::new(op, &[object]));
+        builder.ret(&[]);
+        let function = builder.finish().unwrap();
+        let writes = function.effects(change, &module).writes();
+        let is_written = |field| module.may_alias(module.field(field).class(), writes);
+        assert!(writes.len() <= 4 && changing.iter().copied().all(is_written), "{writes:?}");
+        assert_eq!(is_written(stable), !is_exact);
+        assert!(module.class_contains(groups[1], module.field(changing[1]).class()));
+    }
+}

@@ -289,3 +289,39 @@ fn an_exit_shows_a_caller_s_slots_above_the_base_whether_or_not_the_call_is_inli
         assert_eq!(called.outcome(), inlined.outcome());
     }
 }
+
+/// A run that cost its slots, fields or bytes for each operation would take minutes and gigabytes.
+#[test]
+fn an_operation_costs_only_what_it_touches() {
+    const SIZE: usize = 10_000;
+    let each = |line: fn(usize) -> String| (0..SIZE).map(line).collect::<String>();
+    let bodies = [
+        each(|it| format!("put_stack s{it} 1\nhost log() slots(reads [s{it}])\n")),
+        each(|it| format!("host log() slots(writes [s{it}])\n%{it} = get_stack s{it} i64\n")),
+        each(|it| format!("put_stack s{it} 1\ncall @idle() base s0\n")),
+        each(|it| format!("store_raw u8 bytes ptr({it}), 1i32\nhost log()\n")),
+        "%t = new Table\n".to_owned() + &each(|it| format!("add_field Table.k{it} %t, 1\n")),
+        // A long list is published, and objects without identity are filled beside it.
+        "%0 = new Link\nstore_global list %0\n%private = new Link\n".to_owned()
+            + &each(|it| {
+                let next = it + 1;
+                format!(
+                    "%{next} = new Link\nstore Link.next %{it}, %{next}
+                     %n{it} = new Num\nstore Link.next %private, %n{it}\nstore Num.n %n{it}, 1\n"
+                )
+            }),
+    ];
+    let keys = each(|it| format!("k{it}: i64 optional\n"));
+    for body in bodies {
+        let module = parse(&format!(
+            "unheap 1\nclass bytes\nlayout Table open {{\n{keys}}}\nlayout Link {{ next: ref }}
+             layout Num no_identity {{ n: i64 }}\nglobal list: ref<Link | null>\nhost log() only writes [io]
+             func @idle() slots 1000000 {{\nreturn\n}}\nfunc @f() {{\n{body}return\n}}"
+        ))
+        .unwrap();
+        // The model's observers may look at 16 things for each step allowed.
+        let scenario = Scenario::new().with_limits(Limits::new().with_steps(10 * SIZE as u64));
+        let run = run(&module, module.find_func("f").unwrap(), &scenario).unwrap();
+        assert_eq!(run.stop(), Stop::Returned);
+    }
+}

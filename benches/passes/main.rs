@@ -1,7 +1,8 @@
 //! The compile time and memory of every pass: `cargo bench`.
 //!
 //! After `--bench passes --` come the families and passes to measure, if not all; `lua` is the family
-//! of real functions, which `--dumps DIR` replaces. `--million` adds a million instructions.
+//! of real functions, which `--dumps DIR` replaces. `--million` adds a million instructions, and
+//! `module` measures a compile in a module with many other declarations, and nothing else.
 
 mod counting;
 #[path = "../support/mod.rs"]
@@ -11,13 +12,17 @@ use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 
 use counting::{ALLOCATIONS, FREES, LIVE_BYTES, PEAK_BYTES};
+use support::workloads::crowded::Crowded;
 use support::workloads::{FAMILIES, Family, Workload, dumps};
-use support::{Arguments, cpu_seconds, minimum, short, table_head, time_pipeline};
-use unheap::ir::Function;
+use support::{Arguments, cpu_seconds, minima, minimum, short, table_head, time_pipeline};
+use unheap::ir::{FuncDecl, Function};
 use unheap::passes::{Optimizer, Pipeline, builtin_passes};
 
 fn main() {
     let Some(arguments) = Arguments::read() else { return };
+    if arguments.has("module") {
+        return crowded_module();
+    }
     let mut passes: Vec<_> = builtin_passes().passes().map(|pass| pass.name()).collect();
     passes.extend(["quick", "default"]);
     let passes = arguments.select(&passes, |pass| pass);
@@ -40,6 +45,29 @@ fn main() {
     if !summaries.is_empty() {
         summarize(&summaries, sizes[sizes.len() - 1]);
     }
+}
+
+/// What 100,000 declarations of each kind add to the work of a JIT.
+fn crowded_module() {
+    const REPEATS: usize = 100;
+    let (pipeline, mut modules) = (Pipeline::default(), [0, 100_000].map(Crowded::new));
+    println!("CPU microseconds.\n\n{}", table_head(["", "alone", "among 100k", "ratio"]));
+    let mut row = |label: &str, work: &mut dyn FnMut(&mut Crowded)| {
+        let mut time =
+            |crowded: &mut Crowded| cpu_seconds(|| (0..REPEATS).for_each(|_| work(crowded)));
+        let times = minima(|| modules.each_mut().map(&mut time));
+        let [alone, among] = times.map(|seconds| seconds * 1e6 / REPEATS as f64);
+        println!("| {label} | {alone:.1} | {among:.1} | {:.2} |", among / alone);
+    };
+    let mut optimizer = Optimizer::default();
+    row("a compile", &mut |it| drop(it.compile(&mut optimizer, &pipeline)));
+    row("a compile by a new optimizer", &mut |it| {
+        drop(it.compile(&mut Optimizer::default(), &pipeline))
+    });
+    row("a snapshot", &mut |it| drop(it.module.clone()));
+    row("a snapshot, and a declaration after it", &mut |it| {
+        it.module.clone().add_func(FuncDecl::new("new", &[], &[])).unwrap();
+    });
 }
 
 /// One family's results.

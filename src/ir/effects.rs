@@ -92,7 +92,7 @@ impl Function {
             }
             Op::IsFrozen => effects.reads = &HEADER,
             Op::Freeze => effects.writes = &HEADER,
-            Op::SetLayout(_) => effects.writes = &module.reset_by_layout_change,
+            Op::SetLayout(layout) => effects.writes = module.written_by_change_to(*layout),
             Op::LoadGlobal(global) => effects.reads = from_ref(&module.global(*global).class),
             Op::StoreGlobal(global) => effects.writes = from_ref(&module.global(*global).class),
             Op::LoadRaw(_, class) => effects.reads = from_ref(class),

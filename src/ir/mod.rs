@@ -55,6 +55,7 @@ pub use function::{Function, Results, ValueDef};
 pub(crate) use function::{Identity, MAX_REFINEMENTS};
 pub(crate) use held_values::HeldValues;
 pub(crate) use list::Span;
+pub(crate) use module::ClassKind;
 pub use module::{
     ArgUse, ArrayPart, CategoryDecl, CollectorSlots, Convention, Demand, FieldDecl, FieldRole,
     FuncDecl, GlobalDecl, HostOpDecl, LayoutDecl, Module, OutsideDecl, Param, Passing, ResultType,

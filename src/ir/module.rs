@@ -1,21 +1,27 @@
 //! A module: the host's declarations, and the functions that calls can see.
 
+mod changes;
 mod counts;
 mod heap;
 mod host_ops;
 mod lattice;
 mod layouts;
 mod names;
+mod shared;
 mod symbols;
 mod tags;
 
 pub use counts::{Convention, Passing};
+pub(crate) use heap::ClassKind;
 pub use host_ops::{ArgUse, Demand, HostOpDecl, Param, ResultType};
 pub use layouts::{ArrayPart, FieldDecl, FieldRole, LayoutDecl};
 pub use symbols::{FuncDecl, GlobalDecl, OutsideDecl};
 pub use tags::{CategoryDecl, TagDecl};
 
+use std::sync::Arc;
+
 use super::{Function, HeapClass, Repr, TagSet};
+use shared::SharedVec;
 
 /// The slots that an operation reads because it may collect.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -36,6 +42,9 @@ pub enum CollectorSlots {
 /// Declarations are only ever appended, so a JIT may keep one module for life and add to it as it
 /// meets new shapes and keys. Each kind has its own names, which may be any text. Tags and categories
 /// come first: passes take the tags declared so far to be all that there are.
+///
+/// A clone shares its memory with the original until either changes it, so a snapshot for a compiler
+/// thread takes microseconds however large the module is.
 #[derive(Clone, Debug)]
 pub struct Module {
     names: names::Names,
@@ -46,19 +55,20 @@ pub struct Module {
     has_watched_layouts: bool,
     has_count_readers: bool,
     categories: Vec<CategoryDecl>,
-    classes: Vec<heap::ClassData>,
-    layouts: Vec<layouts::LayoutData>,
-    /// Whether the objects of some layout have no identity.
-    pub(crate) has_layout_without_identity: bool,
-    fields: Vec<FieldDecl>,
-    /// The header, and the fields of changing layouts.
-    pub(super) reset_by_layout_change: Vec<HeapClass>,
-    globals: Vec<GlobalDecl>,
-    outsides: Vec<OutsideDecl>,
-    host_ops: Vec<HostOpDecl>,
-    assumptions: Vec<String>,
-    funcs: Vec<FuncDecl>,
-    bodies: Vec<Option<Function>>,
+    classes: SharedVec<heap::ClassData>,
+    layouts: SharedVec<layouts::LayoutData>,
+    has_layout_without_identity: bool,
+    fields: SharedVec<FieldDecl>,
+    /// For each set of layouts that may change into each other, the classes that a change writes.
+    change_lists: SharedVec<Vec<HeapClass>>,
+    /// The list of each tag's changing layouts that have no stable ancestor.
+    changes_by_tag: [Option<u32>; TagSet::CAPACITY],
+    globals: SharedVec<GlobalDecl>,
+    outsides: SharedVec<OutsideDecl>,
+    host_ops: SharedVec<HostOpDecl>,
+    assumptions: SharedVec<String>,
+    funcs: SharedVec<FuncDecl>,
+    bodies: SharedVec<Option<Arc<Function>>>,
     collector_slots: CollectorSlots,
 }
 
@@ -74,17 +84,18 @@ impl Module {
             has_watched_layouts: false,
             has_count_readers: false,
             categories: Vec::new(),
-            classes: Vec::new(),
-            layouts: Vec::new(),
+            classes: SharedVec::default(),
+            layouts: SharedVec::default(),
+            fields: SharedVec::default(),
             has_layout_without_identity: false,
-            fields: Vec::new(),
-            reset_by_layout_change: vec![HeapClass::HEADER],
-            globals: Vec::new(),
-            outsides: Vec::new(),
-            host_ops: Vec::new(),
-            assumptions: Vec::new(),
-            funcs: Vec::new(),
-            bodies: Vec::new(),
+            change_lists: SharedVec::default(),
+            changes_by_tag: [None; TagSet::CAPACITY],
+            globals: SharedVec::default(),
+            outsides: SharedVec::default(),
+            host_ops: SharedVec::default(),
+            assumptions: SharedVec::default(),
+            funcs: SharedVec::default(),
+            bodies: SharedVec::default(),
             collector_slots: CollectorSlots::default(),
         };
         module.declare_builtins().expect("an empty module has room and no names");

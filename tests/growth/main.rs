@@ -9,6 +9,7 @@
 //! `-- --nocapture` prints the figures.
 
 mod builder;
+mod declarations;
 mod instructions;
 mod limits;
 mod memory;
@@ -58,6 +59,7 @@ fn main() -> ExitCode {
     }
     trials.extend(generated_trials());
     trials.extend(builder::trials());
+    trials.extend(declarations::trials());
     trials.extend(quadratic::trials());
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }
@@ -119,7 +121,7 @@ fn check_memory(inputs: &[String], pipeline: &Pipeline) -> Result<(), Failed> {
         let (module, size) = (module?, input.len());
         let (_, plain) = memory::measure(parsed, || text::print(&module));
         for (remarks, [allocated, peak, output]) in [false, true].into_iter().zip(&mut costs) {
-            let mut module = module.clone();
+            let mut module = workloads::unshared(&module);
             let (printed, used) = memory::measure(parsed, || {
                 optimize(&mut module, pipeline, remarks);
                 text::print(&module).len()

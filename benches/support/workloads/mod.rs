@@ -1,5 +1,6 @@
 //! Families of programs of any size, and real functions from dumps.
 
+pub(crate) mod crowded;
 pub(crate) mod objects;
 mod speculative;
 
@@ -52,11 +53,25 @@ impl Family {
     }
 }
 
-#[derive(Clone)]
+/// A copy with bodies of its own, so that copying them is not counted as the work of a pass.
+pub(crate) fn unshared(module: &Module) -> Module {
+    let mut copy = module.clone();
+    for body in module.funcs().filter_map(|func| module.body(func)) {
+        copy.define(body.clone()).unwrap();
+    }
+    copy
+}
+
 pub(crate) struct Workload {
     pub(crate) module: Module,
     /// What times are divided by.
     pub(crate) insts: usize,
+}
+
+impl Clone for Workload {
+    fn clone(&self) -> Self {
+        Self { module: unshared(&self.module), insts: self.insts }
+    }
 }
 
 impl Workload {

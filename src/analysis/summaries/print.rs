@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::{Summary, Usage};
-use crate::ir::{ArgUse, Field, HeapClass, Module, SlotSet};
+use crate::ir::{ArgUse, ClassKind, HeapClass, Module, SlotSet};
 
 impl Summary {
     /// Its text: a line for each parameter and binding that it uses, then one for its effects. The
@@ -90,15 +90,18 @@ fn classes(module: &Module, classes: &[HeapClass]) -> String {
 
 /// A leaf goes by the name of its field or global.
 fn class_name(module: &Module, class: HeapClass) -> String {
-    let field_name = |field: Field| {
-        let decl = module.field(field);
-        format!("{}.{}", module.layout(decl.layout()).name(), decl.name())
-    };
-    let mut globals = module.globals().map(|global| module.global(global));
-    (module.class_name(class).map(str::to_owned))
-        .or_else(|| module.fields().find(|&it| module.field(it).class() == class).map(field_name))
-        .or_else(|| globals.find(|it| it.class() == class).map(|it| it.name().to_owned()))
-        .unwrap_or_else(|| class.to_string())
+    match *module.class_kind(class) {
+        ClassKind::Named(ref name) => name.to_string(),
+        ClassKind::Field(field) => {
+            let decl = module.field(field);
+            format!("{}.{}", module.layout(decl.layout()).name(), decl.name())
+        }
+        ClassKind::Global(global) => module.global(global).name().to_owned(),
+        ClassKind::ChangingFields => {
+            let group = module.declared_group(class).unwrap_or(HeapClass::ALL);
+            format!("changing({})", class_name(module, group))
+        }
+    }
 }
 
 fn slots(set: &SlotSet) -> String {

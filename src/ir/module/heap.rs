@@ -2,15 +2,24 @@
 
 use super::Module;
 use crate::ir::error::ensure;
-use crate::ir::{Error, HeapClass};
+use crate::ir::{Error, Field, Global, HeapClass};
 
 /// Deeper trees of classes or layouts would make every alias or subtype query slow.
 pub(super) const MAX_TREE_DEPTH: u32 = 256;
 
+/// What a heap class stands for.
+#[derive(Clone, Debug)]
+pub(crate) enum ClassKind {
+    Named(Box<str>),
+    Field(Field),
+    Global(Global),
+    /// The fields, within its parent, of some layouts that may change into each other.
+    ChangingFields,
+}
+
 #[derive(Clone, Debug)]
 pub(super) struct ClassData {
-    /// `None` for the leaf of a field or a global.
-    name: Option<String>,
+    kind: ClassKind,
     parent: Option<HeapClass>,
     depth: u32,
 }
@@ -29,16 +38,12 @@ impl Module {
         parent: Option<HeapClass>,
     ) -> Result<HeapClass, Error> {
         self.claim::<HeapClass>(None, name)?;
-        Ok(self.push_class(Some(name.to_owned()), parent))
+        Ok(self.push_class(ClassKind::Named(name.into()), parent))
     }
 
-    pub(super) fn push_class(
-        &mut self,
-        name: Option<String>,
-        parent: Option<HeapClass>,
-    ) -> HeapClass {
+    pub(super) fn push_class(&mut self, kind: ClassKind, parent: Option<HeapClass>) -> HeapClass {
         let depth = parent.map_or(0, |parent| self.classes[parent.index()].depth + 1);
-        self.classes.push(ClassData { name, parent, depth });
+        self.classes.push(ClassData { kind, parent, depth });
         HeapClass::from_index(self.classes.len() - 1)
     }
 
@@ -46,7 +51,10 @@ impl Module {
     pub(super) fn check_group(&self, class: HeapClass) -> Result<(), Error> {
         self.check(class)?;
         let data = &self.classes[class.index()];
-        ensure!(data.name.is_some(), "the class of a field or a global cannot contain another");
+        ensure!(
+            self.class_name(class).is_some(),
+            "the class of a field or a global cannot contain another"
+        );
         ensure!(
             data.depth < MAX_TREE_DEPTH,
             "heap classes nest past the limit of {MAX_TREE_DEPTH}"
@@ -54,9 +62,21 @@ impl Module {
         Ok(())
     }
 
-    /// A class's name. The leaf of a field or a global has none.
+    /// A class's name. The leaf of a field or a global has none, and neither has the class that the
+    /// module puts between the fields of changing layouts and the class that they are declared in.
     pub fn class_name(&self, class: HeapClass) -> Option<&str> {
-        self.classes[class.index()].name.as_deref()
+        if let ClassKind::Named(name) = self.class_kind(class) { Some(name) } else { None }
+    }
+
+    pub(crate) fn class_kind(&self, class: HeapClass) -> &ClassKind {
+        &self.classes[class.index()].kind
+    }
+
+    /// The nearest class around this one that has a name: the one that it was declared in.
+    pub(crate) fn declared_group(&self, class: HeapClass) -> Option<HeapClass> {
+        let mut outer =
+            std::iter::successors(self.class_parent(class), |&it| self.class_parent(it));
+        outer.find(|&outer| self.class_name(outer).is_some())
     }
 
     /// The class that directly contains this one; the root has none.

@@ -2,7 +2,7 @@
 //! that each has a heap class and the first two need no operations of their own.
 
 use super::Module;
-use super::heap::MAX_TREE_DEPTH;
+use super::heap::{ClassKind, MAX_TREE_DEPTH};
 use crate::ir::error::ensure;
 use crate::ir::{Const, Error, Field, HeapClass, Layout, Repr, Storage, Tag, Type};
 
@@ -317,7 +317,12 @@ impl ArrayPart {
 #[derive(Clone, Debug)]
 pub(super) struct LayoutData {
     decl: LayoutDecl,
-    children: Vec<Layout>,
+    /// Its children, as a list through their `elder`s. A vector would be copied after each snapshot.
+    youngest_child: Option<Layout>,
+    elder: Option<Layout>,
+    /// Into the module's `change_lists`: its own list if it is changing, or else that of the changing
+    /// layouts whose stable ancestor it is.
+    pub(super) changes: Option<u32>,
     own: Vec<Field>,
     // These include what is inherited.
     fixed: Vec<Field>,
@@ -375,13 +380,14 @@ impl Module {
         }
         decl.counted = self.counted_tags.contains(decl.tag());
         let layout = self.claim(None, &decl.name)?;
-        self.has_layout_without_identity |= !decl.identity;
         if decl.watched {
             self.note_watched_layout();
         }
         let mut data = LayoutData {
             decl,
-            children: Vec::new(),
+            youngest_child: None,
+            elder: None,
+            changes: None,
             own: Vec::new(),
             fixed: Vec::new(),
             required: Vec::new(),
@@ -390,11 +396,15 @@ impl Module {
         };
         if let Some(parent) = data.decl.parent {
             let parent = &mut self.layouts[parent.index()];
-            parent.children.push(layout);
+            data.elder = parent.youngest_child.replace(layout);
             (data.fixed, data.required) = (parent.fixed.clone(), parent.required.clone());
             (data.array, data.code) = (parent.array, parent.code);
         }
+        self.has_layout_without_identity |= !data.decl.identity;
         self.layouts.push(data);
+        if self.layout(layout).changing {
+            self.join_changing_layouts(layout);
+        }
         Ok(layout)
     }
 
@@ -495,12 +505,10 @@ impl Module {
     fn push_field(&mut self, layout: Layout, mut decl: FieldDecl) -> Field {
         let field = self.claim(Some(layout), &decl.name).expect("the name was checked");
         decl.layout = layout;
-        decl.class = self.push_class(None, Some(decl.group));
+        let parent = self.parent_of_leaf(layout, decl.group);
+        decl.class = self.push_class(ClassKind::Field(field), Some(parent));
         if !decl.is_required() {
             decl.ty = self.join(decl.ty, self.const_type(decl.default));
-        }
-        if self.layout(layout).changing {
-            self.reset_by_layout_change.push(decl.class);
         }
         self.layouts[layout.index()].own.push(field);
         self.fields.push(decl);
@@ -536,7 +544,9 @@ impl Module {
         let mut family = vec![layout];
         let mut next = 0;
         while let Some(member) = family.get(next) {
-            family.extend_from_slice(&self.layouts[member.index()].children);
+            let youngest = self.layouts[member.index()].youngest_child;
+            family
+                .extend(std::iter::successors(youngest, |child| self.layouts[child.index()].elder));
             next += 1;
         }
         family
@@ -546,6 +556,11 @@ impl Module {
     #[inline]
     pub fn layout(&self, layout: Layout) -> &LayoutDecl {
         &self.layouts[layout.index()].decl
+    }
+
+    /// Whether any layout is declared without identity.
+    pub(crate) fn has_layout_without_identity(&self) -> bool {
+        self.has_layout_without_identity
     }
 
     /// A field's declaration.

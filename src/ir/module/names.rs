@@ -1,8 +1,11 @@
 //! What every kind of declaration has: a unique name, a list, and a check of its handles.
 
-use rustc_hash::FxHashMap;
+use std::hash::BuildHasher;
+
+use rustc_hash::FxBuildHasher;
 
 use super::Module;
+use super::shared::SharedVec;
 use crate::ir::error::ensure;
 use crate::ir::{
     Assumption, Category, Error, Field, Func, Global, HeapClass, HostOp, Layout, Outside, Tag,
@@ -14,13 +17,52 @@ pub(crate) trait Declared: Copy + std::fmt::Display {
     fn position(self) -> usize;
     fn at(position: usize) -> Self;
     fn count(module: &Module) -> usize;
+    /// Its name and, for a field, its layout.
+    fn key(self, module: &Module) -> (Option<Layout>, Option<&str>);
 }
 
-/// A kind of declaration and, for fields, their layout.
-type Scope = (&'static str, Option<Layout>);
+/// The hash of a declaration's kind and name, and its position among those of its kind.
+type Entry = (u32, u32);
 
+/// Finds declarations by name. It is a hash table with linear probing, in memory that clones share.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Names(FxHashMap<Scope, FxHashMap<Box<str>, u32>>);
+pub(super) struct Names {
+    /// None, or a power of two of them, at most half in use.
+    buckets: SharedVec<Option<Entry>, 1024>,
+    count: usize,
+}
+
+impl Names {
+    /// The buckets in which to look for a hash, in order.
+    fn probes(&self, hash: u32) -> impl Iterator<Item = usize> + use<> {
+        let length = self.buckets.len();
+        (0..length).map(move |step| (hash as usize).wrapping_add(step) & (length - 1))
+    }
+
+    fn positions(&self, hash: u32) -> impl Iterator<Item = usize> {
+        let entries = self.probes(hash).map_while(|bucket| self.buckets[bucket]);
+        entries.filter(move |entry| entry.0 == hash).map(|entry| entry.1 as usize)
+    }
+
+    fn insert(&mut self, entry: Entry) {
+        self.count += 1;
+        if 2 * self.count > self.buckets.len() {
+            let old = std::mem::take(&mut self.buckets);
+            (0..(2 * old.len()).max(32)).for_each(|_| self.buckets.push(None));
+            (0..old.len()).filter_map(|bucket| old[bucket]).for_each(|entry| self.place(entry));
+        }
+        self.place(entry);
+    }
+
+    fn place(&mut self, entry: Entry) {
+        let free = self.probes(entry.0).find(|&bucket| self.buckets[bucket].is_none());
+        self.buckets[free.expect("half of the buckets are free")] = Some(entry);
+    }
+}
+
+fn hash_of<T: Declared>(owner: Option<Layout>, name: &str) -> u32 {
+    FxBuildHasher.hash_one((T::KIND, owner, name)) as u32
+}
 
 impl Module {
     /// Reserves a name for the next declaration of a kind, which the caller must then push.
@@ -30,15 +72,16 @@ impl Module {
         name: &str,
     ) -> Result<T, Error> {
         let position = T::count(self);
-        let scope = self.names.0.entry((T::KIND, owner)).or_default();
-        ensure!(!scope.contains_key(name), "{} `{name}` is declared twice", T::KIND);
-        scope.insert(name.into(), position as u32);
+        ensure!(self.find::<T>(owner, name).is_none(), "{} `{name}` is declared twice", T::KIND);
+        self.names.insert((hash_of::<T>(owner, name), position as u32));
         Ok(T::at(position))
     }
 
     pub(super) fn find<T: Declared>(&self, owner: Option<Layout>, name: &str) -> Option<T> {
-        let position = self.names.0.get(&(T::KIND, owner))?.get(name)?;
-        Some(T::at(*position as usize))
+        // An entry with this hash may be of another kind.
+        let positions = self.names.positions(hash_of::<T>(owner, name));
+        let mut handles = positions.filter(|&position| position < T::count(self)).map(T::at);
+        handles.find(|handle| handle.key(self) == (owner, Some(name)))
     }
 
     /// Fails for a handle that this module has not issued.
@@ -50,7 +93,7 @@ impl Module {
 }
 
 macro_rules! declared {
-    ($($handle:ident $kind:literal $table:ident $($find:ident)?;)*) => {$(
+    ($($handle:ident $kind:literal $table:ident $($find:ident)?, $key:expr;)*) => {$(
         impl Declared for $handle {
             const KIND: &'static str = $kind;
 
@@ -66,6 +109,11 @@ macro_rules! declared {
             #[inline]
             fn count(module: &Module) -> usize {
                 module.$table.len()
+            }
+
+            fn key(self, module: &Module) -> (Option<Layout>, Option<&str>) {
+                let key: fn(&Module, Self) -> (Option<Layout>, Option<&str>) = $key;
+                key(module, self)
             }
         }
 
@@ -86,14 +134,14 @@ macro_rules! declared {
 }
 
 declared! {
-    Tag "tag" tags find_tag;
-    Category "category" categories find_category;
-    HeapClass "heap class" classes find_class;
-    Layout "layout" layouts find_layout;
-    Field "field" fields;
-    Global "global" globals find_global;
-    Outside "outside object" outsides find_outside;
-    HostOp "host operation" host_ops find_host_op;
-    Assumption "assumption" assumptions find_assumption;
-    Func "function" funcs find_func;
+    Tag "tag" tags find_tag, |module, it| (None, Some(module.tag(it).name()));
+    Category "category" categories find_category, |module, it| (None, Some(module.category(it).name()));
+    HeapClass "heap class" classes find_class, |module, it| (None, module.class_name(it));
+    Layout "layout" layouts find_layout, |module, it| (None, Some(module.layout(it).name()));
+    Field "field" fields, |module, it| (Some(module.field(it).layout()), Some(module.field(it).name()));
+    Global "global" globals find_global, |module, it| (None, Some(module.global(it).name()));
+    Outside "outside object" outsides find_outside, |module, it| (None, Some(module.outside(it).name()));
+    HostOp "host operation" host_ops find_host_op, |module, it| (None, Some(module.host_op(it).name()));
+    Assumption "assumption" assumptions find_assumption, |module, it| (None, Some(module.assumption_name(it)));
+    Func "function" funcs find_func, |module, it| (None, Some(module.func(it).name()));
 }

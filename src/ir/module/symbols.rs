@@ -1,5 +1,8 @@
 //! Globals, outside objects, assumptions and functions.
 
+use std::sync::Arc;
+
+use super::heap::ClassKind;
 use super::{Convention, Module};
 use crate::ir::error::ensure;
 use crate::ir::{
@@ -164,7 +167,7 @@ impl Module {
         self.check_type(decl.ty)?;
         self.check_group(decl.group)?;
         let global = self.claim(None, &decl.name)?;
-        decl.class = self.push_class(None, Some(decl.group));
+        decl.class = self.push_class(ClassKind::Global(global), Some(decl.group));
         self.globals.push(decl);
         Ok(global)
     }
@@ -268,22 +271,24 @@ impl Module {
             }
             None => self.add_func(decl)?,
         };
-        self.bodies[func.index()] = Some(function);
+        self.put_body(func, function);
         Ok(func)
     }
 
     /// Puts back a body that was taken out, whose parameters a pass may have retyped.
     pub(crate) fn put_body(&mut self, func: Func, function: Function) {
-        self.bodies[func.index()] = Some(function);
+        self.bodies[func.index()] = Some(Arc::new(function));
     }
 
     /// A function's body, if it is defined.
     pub fn body(&self, func: Func) -> Option<&Function> {
-        self.bodies.get(func.index())?.as_ref()
+        self.bodies.get(func.index())?.as_deref()
     }
 
-    /// Takes a function's body out, to edit it and [`define`](Self::define) it again.
+    /// Takes a function's body out, to edit it and [`define`](Self::define) it again. If a clone of the
+    /// module has the same body, this is a copy.
     pub fn take_body(&mut self, func: Func) -> Option<Function> {
-        self.bodies.get_mut(func.index())?.take()
+        self.body(func)?;
+        self.bodies[func.index()].take().map(Arc::unwrap_or_clone)
     }
 }

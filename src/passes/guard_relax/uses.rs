@@ -177,7 +177,7 @@ impl Uses<'_> {
         let is_plain_constant = |&value: &Value| {
             function.as_const(value).is_some() && !module.may_be_object(function.type_of(value))
         };
-        module.has_layout_without_identity && !args.iter().any(is_plain_constant)
+        !args.iter().any(is_plain_constant) && module.has_layout_without_identity()
     }
 
     /// An exit takes any value, but the fields that it fills have types.

@@ -89,7 +89,7 @@ pub(super) fn with_fields(head: String, fields: &[String]) -> String {
 
 fn group(writer: &mut Writer<'_>, class: HeapClass) {
     if let Some(parent) =
-        writer.module.class_parent(class).filter(|&parent| parent != HeapClass::ALL)
+        writer.module.declared_group(class).filter(|&parent| parent != HeapClass::ALL)
     {
         put!(writer, " in ");
         writer.class(parent);
@@ -122,8 +122,9 @@ fn layout_head(writer: &mut Writer<'_>, layout: Layout) {
         writer.put_if(!is_inherited, word);
     }
     // A JIT may have met thousands of keys, so an optional field is printed only where it is used.
-    for &field in module.own_fields(layout) {
-        if module.field(field).role() != FieldRole::Optional {
+    let elements = module.array(layout).map(|array| array.elements());
+    for field in module.fixed_fields(layout).iter().copied().chain(elements) {
+        if module.field(field).layout() == layout {
             writer.need_field(field);
         }
     }

@@ -2,11 +2,11 @@
 
 use std::fmt::{self, Write};
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use crate::ir::{
-    Assumption, Category, Const, Field, Func, Global, HeapClass, HostOp, Layout, Module, Outside,
-    SlotAccess, SlotSet, Storage, Tag, TagSet, Type,
+    Assumption, Category, ClassKind, Const, Field, Func, Global, HeapClass, HostOp, Layout, Module,
+    Outside, SlotAccess, SlotSet, Storage, Tag, TagSet, Type,
 };
 use crate::text::limits::CopyAllowance;
 use crate::text::spelling::{
@@ -67,14 +67,12 @@ pub(super) struct Writer<'a> {
     pub(super) allowance: CopyAllowance,
     needed: FxHashSet<Item>,
     unprinted: Vec<Item>,
-    /// The field or global of each leaf class. Few files name one, so it is filled on demand.
-    leaves: FxHashMap<HeapClass, Item>,
 }
 
 impl<'a> Writer<'a> {
     pub(super) fn new(module: &'a Module) -> Self {
-        let (allowance, needed, leaves) = Default::default();
-        Self { module, text: String::new(), allowance, needed, unprinted: Vec::new(), leaves }
+        let (allowance, needed) = Default::default();
+        Self { module, text: String::new(), allowance, needed, unprinted: Vec::new() }
     }
 
     pub(super) fn take(&mut self) -> String {
@@ -200,24 +198,14 @@ impl<'a> Writer<'a> {
 
     pub(super) fn class(&mut self, class: HeapClass) {
         let module = self.module;
-        if let Some(name) = module.class_name(class) {
-            return self.mention(Item::Class(class), "", name);
-        }
-        if self.leaves.is_empty() {
-            self.leaves.extend(
-                module
-                    .globals()
-                    .map(|global| (module.global(global).class(), Item::Global(global))),
-            );
-            self.leaves.extend(module.fields().map(|field| {
-                let decl = module.field(field);
-                (decl.class(), Item::Layout(decl.layout(), Some(field)))
-            }));
-        }
-        match self.leaves[&class] {
-            Item::Layout(_, Some(field)) => self.field(field),
-            Item::Global(global) => self.list(["global ", "", ""], [global], Self::global),
-            _ => unreachable!("a leaf is a field's or a global's"),
+        match *module.class_kind(class) {
+            ClassKind::Named(ref name) => self.mention(Item::Class(class), "", name),
+            ClassKind::Field(field) => self.field(field),
+            ClassKind::Global(global) => self.list(["global ", "", ""], [global], Self::global),
+            // The text has no name for it. The class around it claims more, which is safe.
+            ClassKind::ChangingFields => {
+                self.class(module.declared_group(class).unwrap_or(HeapClass::ALL))
+            }
         }
     }
 

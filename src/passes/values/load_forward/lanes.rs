@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::ir::{Effects, HeapClass, HostOp, Module, Op, SideTable};
+use crate::ir::{Effects, HeapClass, HostOp, Module, Op};
 use crate::tables::wipe;
 
 pub(super) const LANES: usize = u64::BITS as usize;
@@ -25,9 +25,8 @@ struct ClassLanes {
 
 #[derive(Debug, Default)]
 pub(super) struct Lanes {
-    of_class: SideTable<HeapClass, ClassLanes>,
-    /// The classes to reset: a module may have far more than a function uses.
-    touched: Vec<HeapClass>,
+    /// A map, since a module may have far more classes than a function uses.
+    of_class: FxHashMap<HeapClass, ClassLanes>,
     assigned: usize,
     /// The answers for the host operations with long lists of classes.
     read_by_op: FxHashMap<HostOp, Option<HeapClass>>,
@@ -36,7 +35,7 @@ pub(super) struct Lanes {
 
 impl Lanes {
     pub(super) fn clear(&mut self) {
-        self.touched.drain(..).for_each(|class| self.of_class[class] = ClassLanes::default());
+        wipe(&mut self.of_class);
         self.assigned = 0;
         wipe(&mut self.read_by_op);
         wipe(&mut self.changed_by_op);
@@ -69,34 +68,31 @@ impl Lanes {
 
     #[inline]
     pub(super) fn assign(&mut self, module: &Module, class: HeapClass) {
-        if self.of_class[class].own != 0 {
+        let own = &mut self.of_class.entry(class).or_default().own;
+        if *own != 0 {
             return;
         }
-
         let bit = 1 << (self.assigned % LANES);
         self.assigned += 1;
-        self.of_class[class].own = bit;
+        *own = bit;
         for outer in ancestors(module, class) {
-            if self.of_class[outer].within == 0 {
-                self.touched.push(outer);
-            }
-            self.of_class[outer].within |= bit;
+            self.of_class.entry(outer).or_default().within |= bit;
         }
     }
 
     #[inline]
     pub(super) fn lane(&self, class: HeapClass) -> usize {
-        self.of_class[class].own.trailing_zeros() as usize
+        self.of_class.get(&class).map_or(0, |lanes| lanes.own).trailing_zeros() as usize
     }
 
     /// The lanes that an operation may change by writing to these classes. Every class that gets a
     /// lane must have it by now.
     #[inline]
     pub(super) fn changed_by(&mut self, module: &Module, op: Op, writes: &[HeapClass]) -> u64 {
-        let of_class = &self.of_class;
+        let of_class = |class| self.of_class.get(&class).copied().unwrap_or_default();
         let add = |lanes, &class: &HeapClass| {
             ancestors(module, class)
-                .fold(lanes | of_class[class].within, |lanes, outer| lanes | of_class[outer].own)
+                .fold(lanes | of_class(class).within, |lanes, outer| lanes | of_class(outer).own)
         };
         let find = || writes.iter().fold(0, add);
         match op {
