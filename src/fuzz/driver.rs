@@ -87,7 +87,7 @@ impl Session {
         });
         let trial = Trial::new(seed, pipeline, &mut random);
         if random.one_in(3) && verify_module(&module).is_ok() {
-            // What goes wrong in preparing shows in the trials of those passes.
+            // A failure of these passes is ignored here, since other trials test them.
             let preparation = self.random_pipeline(3, &mut random);
             module = trial.prepare(preparation, &mut self.optimizer, &module).unwrap_or(module);
         }

@@ -151,7 +151,8 @@ struct Local {
     ty: Type,
     /// The type of what it was last given, which a guard would mostly pass.
     likely: Type,
-    /// If it is never assigned again: the `new` that made its object, by an array's length or zero.
+    /// Set if it holds an object made by a `new` here and is never assigned again: the length of the
+    /// object's array, or zero.
     made: Option<usize>,
 }
 
@@ -173,7 +174,7 @@ struct Writer<'a> {
     random: &'a mut Random,
     features: Features,
     locals: Vec<Local>,
-    /// Folds in what statements compute, and is returned, so that a wrong value shows.
+    /// A mix of the values that statements compute. It is returned, so that a wrong value shows.
     checksum: Variable,
     /// How many more calls may nest that could be part of a cycle.
     depth: Value,

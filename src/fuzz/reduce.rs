@@ -96,7 +96,7 @@ impl<P: FnMut(&Module) -> bool> Reducer<P> {
                 editor.remove_handler(call);
                 Some(())
             });
-            // The converse: the handler stays, in place of the call and the code after it.
+            // Tries to keep only the handler, and to drop the call and its normal successor.
             self.attempt(func, |editor| {
                 let call = last(editor)?;
                 let (_, handler) = editor.handler(call)?;
@@ -240,8 +240,8 @@ fn unproven_claims(module: &Module, function: &Function) -> usize {
         .count()
 }
 
-/// Jumps to where the target of a jump goes next, which can open a loop. Only a later block will
-/// do, so that this comes to an end.
+/// Redirects a jump to a successor of its target, which can break a loop. Only a later block is
+/// accepted, so that repeating this ends.
 fn skip_successor(
     editor: &mut Editor<'_>,
     block: Block,

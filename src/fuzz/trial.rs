@@ -202,7 +202,7 @@ impl Trial {
             Err(error) if self.restraint == Restraint::None => {
                 return Err(problem("failed assertion", error));
             }
-            // A restrained pass may leave an object real. What it has done must still be right.
+            // With little fuel or budget a pass may fail an `assert_virtual`. Its other changes are still checked.
             Err(_) => return Ok(Optimized { module: after, changed: true, reports: Vec::new() }),
         };
         let mut changed = false;

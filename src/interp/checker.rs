@@ -297,7 +297,8 @@ impl Runs<'_> {
         {
             return Ok(Verdict::Undefined(fault));
         }
-        // A pass may add instructions, though never so many. Inlining changes the depth of calls.
+        // A pass may add instructions, so the optimized run gets more steps. If the original ran out of
+        // steps, the runs are compared only that far anyway.
         let limits = self.scenario.limits();
         let factor = if kind == Some(FaultKind::Limit) { 1 } else { 16 };
         let scenario = self
@@ -311,7 +312,8 @@ impl Runs<'_> {
     }
 
     fn compare_logs(&self, original: &Trace, optimized: &Trace) -> Result<Verdict, String> {
-        // The original's entries from the last effect, or from the last guard that was matched.
+        // The original's entries that can still be matched: those after the last matched effect, from the
+        // last matched guard on.
         let mut rest = &original.entries[..];
         let leading_guards = |entries: &[Entry]| {
             let is_guard =
@@ -331,7 +333,8 @@ impl Runs<'_> {
                         _ => candidate.kind != EntryKind::Effect,
                     }
             };
-            // Guards may share a state. The earliest leaves most to match, and the last has allocated most.
+            // Several guards may have the same state. A guard matches the earliest, which leaves the most for
+            // later ones. The end matches the last, by when the original has allocated the most.
             let found = match entry.kind {
                 EntryKind::End => candidates.iter().rposition(is_same),
                 _ => candidates.iter().position(is_same),
@@ -366,7 +369,7 @@ impl Runs<'_> {
         }
     }
 
-    /// The optimized run has gone on from where the original faulted.
+    /// The verdict when the runs agree up to the original's fault, and the optimized one goes further.
     fn past_the_end(&self, fault: &Fault) -> Result<Verdict, String> {
         match fault.kind() {
             FaultKind::WrongType if self.relaxation == Relaxation::Alone => {

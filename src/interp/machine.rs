@@ -240,11 +240,11 @@ pub struct Machine {
     callee: Option<Func>,
     counters: Counters,
     limits: Limits,
-    /// The counters when the run started.
+    /// The counters when the run started, from which its limits count.
     at_start: Counters,
     failure_period: u64,
     guards_since_failure: u64,
-    /// Stops as if to exit at every guard that has a state, and notes whether it failed.
+    /// For the checker: stops at every guard that has a state, passed or not, and sets `guard_failed`.
     pub(super) stops_at_guards: bool,
     pub(super) guard_failed: bool,
     pub(super) ignores_claims: bool,

@@ -151,7 +151,8 @@ pub struct Model<'m, H> {
 
     /// The objects that existed before the run.
     initial: Vec<Datum>,
-    /// Lasting names: of the outside objects, of the other initial ones, and of those that effects see.
+    /// The number by which views show an object throughout the run. The outside objects come first, then
+    /// the other initial ones, then the rest in the order in which effects first see them.
     names: FxHashMap<u64, u32>,
     initial_names: u32,
     /// What operations have captured, each with the classes that its captor writes.
@@ -168,7 +169,7 @@ pub struct Model<'m, H> {
     permits: Vec<access::Permit<'m>>,
     /// A closure that a host operation calls has a stack of its own.
     closure_stacks: Vec<stack::Stack>,
-    /// What the running hook has put in objects of its own making.
+    /// The older objects that the running hook has stored in objects that it made.
     wrapped: Vec<Datum>,
     /// How many of the operations in progress a pass may drop. Nothing is logged inside one.
     quiet: u32,

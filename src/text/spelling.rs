@@ -41,7 +41,7 @@ pub(super) fn is_name_char(character: char) -> bool {
     unicode_ident::is_xid_continue(character)
 }
 
-/// The one way that text has of writing the values of this type.
+/// The form of this type that the text uses. Types that hold the same values get the same one.
 pub(super) fn canonical(module: &Module, ty: Type) -> Type {
     if !ty.repr().is_managed() {
         return ty;

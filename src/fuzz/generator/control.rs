@@ -48,7 +48,7 @@ impl Writer<'_> {
         });
     }
 
-    /// Its edge around the arm is critical.
+    /// Writes an `if` without an `else`, so the edge that skips the arm is a critical one.
     pub(super) fn when(&mut self, condition: Value, write: impl FnOnce(&mut Self)) {
         let (arm, join, before) = (self.block(), self.code.block(), self.slots.clone());
         self.code.branch(condition, arm, join);
@@ -59,7 +59,7 @@ impl Writer<'_> {
         self.code.switch_to(join);
     }
 
-    /// Writes a block that does not come back, and goes on where it was.
+    /// Fills a block that ends by leaving, and then goes on in the block that was being written.
     pub(super) fn aside(&mut self, block: Block, write: impl FnOnce(&mut Self)) {
         let (current, before) = (self.code.current_block(), self.slots.clone());
         self.code.switch_to(block);
@@ -109,7 +109,7 @@ impl Writer<'_> {
         self.merge(arms, |this, _| this.statements(2));
     }
 
-    /// Leaves a loop or the function on some runs, or would do something undefined on none.
+    /// Writes a conditional way out of a loop or the function, or undefined code on a path that never runs.
     pub(super) fn jump_away(&mut self) {
         let (away, onward, is_dead) = (self.block(), self.code.block(), self.random.one_in(8));
         let (number, wanted) =

@@ -85,7 +85,8 @@ impl Writer<'_> {
         }
     }
 
-    /// What a label that is reached from several places may expect: no more than formats.
+    /// The slots that a label with several predecessors may expect: most of the present ones, with only
+    /// their formats.
     pub(super) fn loosened_slots(&mut self) -> SlotTypes {
         let slots = self.slots.iter();
         slots

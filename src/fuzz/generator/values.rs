@@ -72,7 +72,7 @@ impl Writer<'_> {
         self.read(local)
     }
 
-    /// Makes a value count: in the checksum, and in an old variable or a new one.
+    /// Makes a value affect the result: mixes it into the checksum, and assigns it to a variable.
     pub(super) fn keep(&mut self, value: Value) {
         let ty = self.type_of(value);
         if !ty.repr().is_managed() && ty.repr() != Repr::Ptr && !self.random.one_in(4) {
@@ -124,7 +124,7 @@ impl Writer<'_> {
 
     pub(super) fn fresh(&mut self, ty: Type) -> Value {
         let constant: Const = match ty.repr() {
-            // Only code behind a guard that always fails asks for one.
+            // No value has this type. Only dead code, behind a guard that always fails, asks for one.
             repr if self.module().is_uninhabited(ty) => Const::zero(repr),
             Repr::Bool => return self.condition(),
             Repr::I32 if self.random.one_in(2) => {
@@ -196,7 +196,7 @@ impl Writer<'_> {
         self.code.boxed(tag, payload)
     }
 
-    /// A `bool` that goes either way.
+    /// A `bool` that is true on some runs and false on others.
     pub(super) fn condition(&mut self) -> Value {
         let first = self.comparison();
         match self.random.below(16) {

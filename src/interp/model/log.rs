@@ -26,7 +26,7 @@ pub(in crate::interp) struct Entry {
     pub(in crate::interp) kind: EntryKind,
     pub(in crate::interp) hash: u64,
     pub(in crate::interp) text: String,
-    /// Of objects with identity, with those that an exit here rebuilds.
+    /// How many objects with identity have been allocated, counting those that an exit here rebuilds.
     pub(in crate::interp) allocations: u64,
     pub(in crate::interp) place: Option<(Func, Inst)>,
 }
@@ -39,7 +39,7 @@ pub(in crate::interp) struct Entry {
 pub(in crate::interp) struct Lifetimes {
     collections: u32,
     pub(in crate::interp) rooted: Vec<u32>,
-    /// By `keep_alive` alone.
+    /// The same, counting only `keep_alive`.
     pub(in crate::interp) demanded: Vec<u32>,
 }
 
@@ -88,8 +88,8 @@ impl<H: Heap> Model<'_, H> {
         }
     }
 
-    /// Those of `slots` that were live for this observer in the leading run, with what they hold
-    /// here once the `pending` stores are made.
+    /// The contents of those `slots` that this observer found live in the leading run, as they are in
+    /// this run once the `pending` stores are made.
     pub(super) fn observe_slots(
         &mut self,
         observer: Observer,

@@ -11,7 +11,7 @@ use crate::ir::{FieldRole, MAX_SLOTS, Repr, Tag, TagSet, Type};
 
 /// How deep a new object's fields hold further new objects, where they have a choice.
 const USUAL_DEPTH: usize = 1;
-/// How deep they go when required fields leave none.
+/// How deep new objects nest at most, where a required field can only hold an object.
 const MAX_DEPTH: usize = 32;
 
 /// How many of the oldest objects at hand, and how many of the newest, a made-up value chooses from.
@@ -21,7 +21,7 @@ const CHOICES: usize = 32;
 #[derive(Debug)]
 pub(super) struct Supply {
     pub(super) random: Random,
-    /// Those at hand. New ones join them.
+    /// The existing objects to choose from. Each new one is added.
     pub(super) objects: Vec<Datum>,
     pub(super) may_allocate: bool,
 }
@@ -147,7 +147,8 @@ impl<H: Heap> Model<'_, H> {
             })
     }
 
-    /// The tags of a type, less `object` if no layout has it and another tag will do.
+    /// The tags to choose from for a value of this type. `object` is left out if no layout has it and
+    /// the type allows another.
     fn likely_tags(&self, ty: Type) -> TagSet {
         let tags = self.module.possible_tags(ty);
         let is_used = !self.script.facts.module.layouts(Tag::OBJECT, None).is_empty();

@@ -29,7 +29,8 @@ pub(super) struct View {
     pub(super) hash: u64,
     pub(super) text: Option<String>,
     naming: Naming,
-    /// The objects whose contents it sees. One without identity is here once for each reference.
+    /// The objects whose contents are shown. A pass may copy one without identity, so that is shown
+    /// anew for each reference to it.
     pub(super) objects: Vec<Datum>,
     labels: Vec<Label>,
     expanded: usize,
@@ -46,14 +47,14 @@ enum Label {
 }
 
 impl View {
-    /// Adds what `key` and the text both stand for.
+    /// Adds one fact: `key` to the hash, and the same in words to the text.
     #[inline]
     pub(super) fn put(&mut self, key: u64, text: std::fmt::Arguments<'_>) {
         self.hash = mix(self.hash, key);
         self.say(text);
     }
 
-    /// Adds text that follows from what is hashed.
+    /// Adds text that says nothing which the hash does not, such as punctuation.
     #[inline]
     pub(super) fn say(&mut self, text: std::fmt::Arguments<'_>) {
         if let Some(out) = &mut self.text {

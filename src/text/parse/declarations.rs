@@ -20,7 +20,7 @@ enum Read {
     Head,
 }
 
-/// Each step needs only what those before it have declared.
+/// The order in which declarations are read. Each step refers only to what earlier steps declare.
 const STEPS: [(&str, Step); 12] = [
     ("collector", collector),
     ("tag", tag),

@@ -36,7 +36,7 @@ struct Labeller {
     prefix: &'static str,
     /// The number of the next one that needs one.
     count: usize,
-    /// The numbers that are kept for whatever has them as its name, and whether each is still free.
+    /// The numbers that some value or block has as its name, each with whether it is still unused.
     reserved: FxHashMap<usize, bool>,
     /// Each name in use, with the last suffix tried on it.
     taken: FxHashMap<Box<str>, usize>,
@@ -291,7 +291,8 @@ impl<'a> BodyPrinter<'a> {
             return;
         }
         let mut inferred = ResultTypes::new();
-        // The parser sees only canonical types, and these two would keep a layout that those drop.
+        // The parser infers from the printed types, which have no layout if they hold no object. Boxing
+        // and unboxing would otherwise carry such a layout over to the result.
         let keeps_idle_layout = matches!(op, Op::Box(_) | Op::Unbox(_))
             && args.iter().any(|&arg| !module.may_be_object(function.type_of(arg)));
         if self.is_reachable
