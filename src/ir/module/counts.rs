@@ -130,7 +130,7 @@ impl Module {
         }
         let has_tag = |default: Const| self.possible_tags(self.const_type(default)).contains(tag);
         ensure!(
-            !self.fields.iter().any(|field| has_tag(field.default())),
+            !self.fields().any(|field| has_tag(self.field(field).default())),
             "tag `{name}` cannot be counted, since the default of a field may have it"
         );
         self.counted_tags = self.counted_tags | tag;
@@ -174,9 +174,9 @@ impl Module {
 
     pub(super) fn note_watched_layout(&mut self) {
         if !std::mem::replace(&mut self.has_watched_layouts, true) {
-            let ops = std::mem::take(&mut self.host_ops);
-            self.host_ops =
-                ops.into_iter().map(|decl| self.ordered_with_destructors(decl)).collect();
+            for op in self.host_ops() {
+                self.host_ops[op.index()] = self.ordered_with_destructors(self.host_op(op).clone());
+            }
         }
     }
 
