@@ -111,7 +111,7 @@ fn a_nest_that_carries_an_object() {
 #[test]
 fn a_nest_entered_with_null() {
     let step = "%next = new Box\nstore Box.v %next, %n";
-    assert_linear(30, 0, |depth| {
+    assert_linear(100, 0, |depth| {
         nest(depth, "%p0 = load_global sink", step, "%r = load Box.v %p1\nreturn %r")
     });
 }

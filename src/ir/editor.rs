@@ -7,6 +7,7 @@ mod states;
 mod uses;
 mod values;
 
+use std::mem::take;
 use std::ops::{Deref, DerefMut};
 
 pub use insts::{NewInst, Position};
@@ -66,11 +67,22 @@ impl<'a> Editor<'a> {
         Self { function, module, error: None, is_batching: true, uses: None }
     }
 
-    /// Goes back to a clone that was taken earlier in this batch.
-    pub(crate) fn restore(&mut self, earlier: Function) {
-        let versions = (self.function.version + 1, self.function.cfg_version + 1);
-        *self.function = earlier;
-        (self.function.version, self.function.cfg_version) = versions;
+    /// A copy of the function to [`restore`](Self::restore). It leaves out the names, which cost more
+    /// to copy than the code and which no pass changes.
+    pub(crate) fn checkpoint(&mut self) -> Function {
+        let names = (take(&mut self.function.value_names), take(&mut self.function.block_names));
+        let copy = self.function.clone();
+        (self.function.value_names, self.function.block_names) = names;
+        copy
+    }
+
+    /// Goes back to a checkpoint that was taken earlier in this batch.
+    pub(crate) fn restore(&mut self, checkpoint: Function) {
+        let undone = std::mem::replace(self.function, checkpoint);
+        (self.function.value_names, self.function.block_names) =
+            (undone.value_names, undone.block_names);
+        (self.function.version, self.function.cfg_version) =
+            (undone.version + 1, undone.cfg_version + 1);
     }
 
     /// Returns the first misuse.

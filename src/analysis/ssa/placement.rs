@@ -11,7 +11,7 @@
 use super::{Event, EventId, Merge, MergeId, Node, Reaching, SsaRepair, Variable, VariableData};
 use crate::analysis::{Cfg, Dominators, Frontiers};
 use crate::dataflow::Graph;
-use crate::ir::{Block, Edge, Entity, EntitySet, Function, Repr, SideTable, Store};
+use crate::ir::{Block, Edge, Entity, EntitySet, Repr, SideTable, Store};
 use crate::tables::Frugal;
 
 /// The steps that each search gets in its first turn, for each definition.
@@ -76,27 +76,10 @@ impl SsaRepair {
         Some(())
     }
 
-    /// What solving one variable would cost: the blocks that may merge it, and the arguments that its
-    /// parameters may need. It is `None`, and has taken about `limit` steps, if that is over `limit`.
-    ///
-    /// Ask once all the variable's mentions are described, and before solving. Nothing changes.
-    pub(crate) fn price(
-        &mut self,
-        variable: Variable,
-        _function: &Function,
-        cfg: &Cfg,
-        dominators: &Dominators<Block>,
-        limit: usize,
-    ) -> Option<usize> {
-        let sizes = [self.nodes.len(), self.merges.len(), self.inputs.len()];
-        let price = self.place_variable(self.variables[variable], cfg, dominators, limit);
-        self.undo_placement(&[variable], sizes);
-        price
-    }
-
-    /// Places the merges of these variables ahead of solving, and returns their total
-    /// [price](Self::price). If that is over `limit`, it [abandons](Self::abandon) them all instead.
-    /// Either way, they must not be mentioned again.
+    /// Places the merges of these variables ahead of solving, and returns their *price*: the blocks
+    /// that may merge them, and the arguments that their parameters may need. If that is over `limit`, it
+    /// stops after about so many steps and [abandons](Self::abandon) them all instead. Either way, they
+    /// must not be mentioned again.
     pub(crate) fn place_or_abandon(
         &mut self,
         variables: &[Variable],
@@ -131,7 +114,7 @@ impl SsaRepair {
         }
     }
 
-    /// Resolves the reads of one variable, and returns its [price](Self::price).
+    /// Resolves the reads of one variable, and returns its [price](Self::place_or_abandon).
     fn place_variable(
         &mut self,
         variable: VariableData,

@@ -205,7 +205,7 @@ fn a_variable_that_enters_a_loop_on_an_edge_is_merged_within_the_loop() {
     ssa.define(variable, writes, written);
     let read = ssa.read(variable, reads);
     let dominators = Dominators::new(&cfg);
-    assert!(ssa.price(variable, &editor, &cfg, &dominators, 20).is_some());
+    assert!(ssa.place_or_abandon(&[variable], &cfg, &dominators, 20).is_some());
     ssa.solve(&editor, &cfg, &dominators);
     let value = ssa.value(&mut editor, &cfg, read);
     assert_eq!(editor.params(header), [value]);

@@ -110,14 +110,23 @@ impl Context {
         editor: &mut Editor<'_>,
         phase: impl FnOnce(&mut Editor<'_>, &mut Self, &Interrupt) -> Option<R>,
     ) -> Option<R> {
+        self.tentatively(editor, false, phase)
+    }
+
+    /// The same. If `may_fail`, a copy is always kept, and the phase may return `None` for any reason.
+    pub(in crate::passes) fn tentatively<R>(
+        &mut self,
+        editor: &mut Editor<'_>,
+        may_fail: bool,
+        phase: impl FnOnce(&mut Editor<'_>, &mut Self, &Interrupt) -> Option<R>,
+    ) -> Option<R> {
         let is_long = editor.inst_count() >= SMALLEST_INTERRUPTED;
         let interrupt = Interrupt(self.options.cancellation.clone().filter(|_| is_long));
         let checkpoint =
-            interrupt.0.is_some().then(|| (Function::clone(editor), self.remarks.len()));
+            (may_fail || interrupt.0.is_some()).then(|| (editor.checkpoint(), self.remarks.len()));
         let result = phase(editor, self, &interrupt);
         if result.is_none() {
-            let (function, remarks) =
-                checkpoint.expect("a phase stops only when it is interrupted");
+            let (function, remarks) = checkpoint.expect("only a phase with a checkpoint may stop");
             editor.restore(function);
             self.remarks.truncate(remarks);
         }

@@ -111,6 +111,11 @@ impl Components {
         *credit = credit.saturating_add(saturated(steps));
     }
 
+    /// The most that any one component could still overdraw.
+    pub(super) fn spare(&self) -> usize {
+        self.pool / 2
+    }
+
     /// The most that [`spend`](Self::spend) would accept.
     pub(super) fn allowance(&mut self, object: Object) -> usize {
         let root = self.root(object);
@@ -124,7 +129,7 @@ impl Components {
 
     /// Pays from the component's own credit, if that is enough.
     #[inline]
-    pub(super) fn spend_credit(&mut self, object: Object, steps: usize) -> bool {
+    fn spend_credit(&mut self, object: Object, steps: usize) -> bool {
         let root = self.root(object);
         let account = &mut self.members[root];
         let is_enough = steps <= account.credit as usize && !account.is_abandoned;
@@ -185,8 +190,10 @@ impl Components {
 
     /// Keeps the allocations of the abandoned components.
     pub(super) fn keep_abandoned(&mut self, roster: &mut Roster) {
-        let abandoned = std::mem::take(&mut self.abandoned);
-        self.keep_all(roster, abandoned, EscapeReason::TooComplex);
+        if self.any_abandoned() {
+            let abandoned = std::mem::take(&mut self.abandoned);
+            self.keep_all(roster, abandoned, EscapeReason::TooComplex);
+        }
     }
 
     /// Keeps every allocation that is in a component with one of these objects.

@@ -22,13 +22,11 @@
 //! | [`join`] | what heaps become where paths meet |
 //! | [`solver`], [`lessons`] | the order of visits, what is retried, and when to fall back |
 //! | [`plan`] | the result, which prints and checks itself |
-//! | [`estimate`] | the price of the plan's block parameters |
 //! | [`rewrite`] | carries out a plan, and decides nothing |
 //! | [`fates`] | reads from a plan what became of each allocation |
 
 mod components;
 mod cost;
-mod estimate;
 mod fates;
 mod heap;
 mod join;
@@ -53,18 +51,18 @@ use super::{Context, Outcome, Remark};
 use crate::ir::{Editor, Topic};
 use fates::{Fate, fates};
 use plan::{Catalog, Plan};
-use solver::{Solver, Verdict};
+use solver::Solver;
 
 /// The fate of each allocation, with nothing changed. There are none if the budget runs out.
 pub(super) fn analyze(editor: &Editor<'_>, context: &mut Context, policy: Policy) -> Vec<Fate> {
     if !editor.has_any(Topic::New) {
         return Vec::new();
     }
-    let mut editor = editor;
-    with_plan(&mut editor, context, policy, |editor, _, plan, catalog| {
-        fates(editor, plan, &catalog.roster)
-    })
-    .unwrap_or_default()
+    let finish =
+        |editor: &mut &Editor<'_>, _: &mut Context, plan: &mut Plan<'_>, catalog: &mut Catalog| {
+            Some(fates(editor, plan, &catalog.roster))
+        };
+    with_plan(&mut { editor }, context, policy, finish).unwrap_or_default()
 }
 
 /// Plans, remarks and rewrites. Says whether every allocation got its chance, with neither the fuel
@@ -81,60 +79,56 @@ pub(super) fn transform(
         selects::branch_on_objects(editor, context);
     }
     let outcome = with_plan(&mut editor, context, policy, |editor, context, plan, catalog| {
-        context.revocably(editor, |editor, context, interrupt| {
+        let is_priced = rewrite::may_be_costly(editor, context, catalog);
+        context.tentatively(editor, is_priced, |editor, context, interrupt| {
             if context.wants_remarks() {
                 fates(editor, plan, &catalog.roster)
                     .into_iter()
                     .flat_map(|fate| fate.remarks(policy.goal))
                     .for_each(|remark| context.remark(|| remark));
             }
-            rewrite::carry_out(editor, context, interrupt, plan, catalog)?;
+            rewrite::carry_out(editor, context, interrupt, plan, catalog, is_priced)?;
             Some(!catalog.roster.ran_out_of_fuel())
         })
     });
-    outcome.flatten().unwrap_or_else(|| {
+    outcome.unwrap_or_else(|| {
         let message = "the budget ran out or the run was cancelled, so every allocation stays";
         context.remark(|| Remark::new(Outcome::Missed, "gave_up", None, message));
         false
     })
 }
 
-/// Sweeps until a plan is settled, and hands that to `finish`. `None` if the solver gives up.
+/// Sweeps until a plan is settled, and hands that to `finish`. If `finish` abandons some component
+/// and returns `None`, it plans again without that. `None` if the solver gives up.
 fn with_plan<'f, E: std::ops::Deref<Target = Editor<'f>>, R>(
     editor: &mut E,
     context: &mut Context,
     policy: Policy,
-    finish: impl FnOnce(&mut E, &mut Context, &mut Plan<'_>, &Catalog) -> R,
+    mut finish: impl FnMut(&mut E, &mut Context, &mut Plan<'_>, &mut Catalog) -> Option<R>,
 ) -> Option<R> {
     context.with_scratch(|(catalog, idle): &mut (Catalog, Plan<'static>), context| {
         context.with_arena(|arena, context| {
-            let mut solver = context.take_scratch::<Solver>();
-            solver.start(editor, context, policy, catalog);
+            let mut solver = Solver::new(editor, context, policy, catalog);
             loop {
                 arena.reset();
-                let mut plan = idle.recycle();
-                let verdict = solver.step(editor, context, policy, catalog, arena, &mut plan);
-                if let Verdict::Again = verdict {
-                    *idle = plan.recycle();
-                    continue;
-                }
-                let sweeps = solver.sweeps;
-                context.return_scratch(solver);
-                context.end_phase(editor);
-                let result = matches!(verdict, Verdict::Settled).then(|| {
+                let (mut plan, mut result) = (idle.recycle(), None);
+                if solver.step(editor, context, catalog, arena, &mut plan) {
+                    solver.return_memory(context);
+                    context.end_phase(editor);
+                    let print = || plan::print(editor, &plan, catalog, solver.sweeps());
                     if cfg!(debug_assertions)
                         && let Err(fault) = plan::check(editor, editor.module(), &plan, policy)
                     {
-                        panic!(
-                            "the plan is wrong: {fault}\n{}",
-                            plan::print(editor, &plan, catalog, sweeps)
-                        );
+                        panic!("the plan is wrong: {fault}\n{}", print());
                     }
-                    context.show_plan(|| plan::print(editor, &plan, catalog, sweeps));
-                    finish(editor, context, &mut plan, catalog)
-                });
+                    context.show_plan(print);
+                    result = finish(editor, context, &mut plan, catalog);
+                }
                 *idle = plan.recycle();
-                return result;
+                if result.is_some() || !solver.prepare_next(context, catalog) {
+                    solver.return_memory(context);
+                    return result;
+                }
             }
         })
     })

@@ -6,7 +6,6 @@
 
 use bumpalo::Bump;
 
-use super::estimate::Estimator;
 use super::heap::Snapshot;
 use super::join::{Joins, Paths};
 use super::lessons::Lessons;
@@ -28,42 +27,37 @@ const SWEEPS_WITH_JOINS: usize = 48;
 /// After this many, the pass gives up and keeps every allocation of the function.
 const MAX_SWEEPS: usize = 64;
 
-/// What one sweep has come to.
-pub(super) enum Verdict {
-    /// The plan is right, and worth carrying out.
-    Settled,
-    /// The plan is to be discarded, and another sweep made.
-    Again,
-    /// The budget has run out, or the run is cancelled.
-    GaveUp,
-}
-
+/// What the sweeps of one function share, and a finished plan no longer needs.
 #[derive(Default)]
-pub(super) struct Solver {
+struct Workspace {
     lessons: Lessons,
     transfer: Transfer,
     joins: Joins,
     memory: PlannerMemory,
-    estimator: Estimator,
-    pub(super) sweeps: usize,
+}
+
+pub(super) struct Solver {
+    policy: Policy,
+    workspace: Option<Box<Workspace>>,
+    sweeps: usize,
     /// How many of the latest sweeps in a row have widened.
     widening_streak: usize,
+    /// Whether the last sweep was unsound and taught nothing, so that another would be the same.
+    is_stuck: bool,
     /// The work that the pass had left before the first sweep.
     budget: usize,
 }
 
 impl Solver {
     /// Starts on a function, and lists its allocations in the catalog.
-    pub(super) fn start(
-        &mut self,
+    pub(super) fn new(
         editor: &Editor<'_>,
         context: &mut Context,
         policy: Policy,
-        Catalog { roster, shapes }: &mut Catalog,
-    ) {
-        self.lessons.clear();
-        self.memory.components.reset(editor.inst_count(), context.budget_per_inst());
-        (self.sweeps, self.widening_streak, self.budget) = (0, 0, context.work_left());
+        catalog: &mut Catalog,
+    ) -> Self {
+        let Catalog { roster, shapes, components } = catalog;
+        components.reset(editor.inst_count(), context.budget_per_inst());
         shapes.clear();
         roster.reset(editor.inst_bound());
         for site in editor.insts_about(Topic::New) {
@@ -75,111 +69,101 @@ impl Solver {
                 roster.keep(object, EscapeReason::OutOfFuel);
             }
         }
+        Self {
+            policy,
+            workspace: None,
+            sweeps: 0,
+            widening_streak: 0,
+            is_stuck: false,
+            budget: context.work_left(),
+        }
     }
 
-    /// Makes one sweep, which fills `plan` with steps in `arena`, and learns from it.
+    pub(super) fn sweeps(&self) -> usize {
+        self.sweeps
+    }
+
+    /// Hands its memory back to the context. A later sweep has to learn its lessons again.
+    pub(super) fn return_memory(&mut self, context: &mut Context) {
+        self.workspace.take().into_iter().for_each(|workspace| context.return_scratch(workspace));
+    }
+
+    /// Makes one sweep, which fills `plan` with steps in `arena`, and learns from it. Says whether the
+    /// plan is settled: right, and worth carrying out.
     pub(super) fn step<'a>(
         &mut self,
         editor: &Editor<'_>,
         context: &mut Context,
-        policy: Policy,
         catalog: &mut Catalog,
         arena: &'a Bump,
         plan: &mut Plan<'a>,
-    ) -> Verdict {
+    ) -> bool {
         self.sweeps += 1;
+        let Workspace { lessons, transfer, joins, memory } =
+            &mut **self.workspace.get_or_insert_with(|| {
+                let mut workspace = context.take_scratch::<Workspace>();
+                workspace.lessons.clear();
+                workspace
+            });
+        lessons.start_sweep();
+        transfer.start_sweep();
+        joins.start_sweep(editor.edge_bound(), self.widening_streak >= PATIENCE);
         let (cfg, dominators) = (context.cfg(editor), context.dominators(editor));
-        self.lessons.start_sweep();
-        self.transfer.start_sweep();
-        self.joins.start_sweep(editor.edge_bound(), self.widening_streak >= PATIENCE);
+        let paths = Paths { cfg: &cfg, order: dominators.order() };
         let mut planner = Planner::new(
             editor,
             context,
-            policy,
+            self.policy,
             catalog,
-            &mut self.memory,
+            memory,
             arena,
             std::mem::take(plan),
         );
-        let paths = Paths { cfg: &cfg, order: dominators.order() };
-        Sweep {
-            planner: &mut planner,
-            lessons: &mut self.lessons,
-            transfer: &mut self.transfer,
-            joins: &mut self.joins,
-            paths,
-        }
-        .run();
+        Sweep { planner: &mut planner, lessons, transfer, joins, paths }.run();
         let is_sound;
         (*plan, is_sound) = planner.finish();
 
-        if !self.memory.components.any_abandoned()
-            && context.work(0)
-            && !self.learn(editor, context, policy, catalog)
-        {
-            if !is_sound {
-                return Verdict::GaveUp;
-            }
-            let components = &mut self.memory.components;
-            if policy.rewrites()
-                && self.estimator.charge(editor, context, plan, catalog, components).is_none()
-            {
-                return Verdict::GaveUp;
-            }
-            if !components.any_abandoned() {
-                return Verdict::Settled;
-            }
-        }
-        if self.sweeps == MAX_SWEEPS || !context.work(0) {
-            return Verdict::GaveUp;
-        }
-        self.fall_back(context, catalog);
-        Verdict::Again
-    }
-
-    /// Draws the lessons of a complete sweep. Says whether there are any.
-    fn learn(
-        &mut self,
-        editor: &Editor<'_>,
-        context: &mut Context,
-        policy: Policy,
-        catalog: &mut Catalog,
-    ) -> bool {
-        let Self { lessons, joins, memory, .. } = self;
-        if lessons.has_widened {
-            // The caller looks at the budget before the next sweep.
+        if catalog.components.any_abandoned() || !context.work(0) {
+            false
+        } else if lessons.has_widened {
+            // `prepare_next` looks at the budget.
             _ = context.work(lessons.propagate(editor.module(), |block| joins.is_header(block)));
             self.widening_streak += 1;
-            return true;
-        }
-        let restricts = lessons.add_conflicts(&memory.conflicts)
-            || memory.costs.restrict(policy, editor.inst_count(), &mut catalog.roster, lessons);
-        if restricts {
+            false
+        } else if lessons.add_conflicts(&memory.conflicts)
+            || memory.costs.restrict(self.policy, editor.inst_count(), &mut catalog.roster, lessons)
+        {
             lessons.forget_widenings();
             self.widening_streak = 0;
+            false
+        } else {
+            self.is_stuck = !is_sound;
+            is_sound
         }
-        restricts
     }
 
-    /// Keeps the allocations of the components that are too costly, or too slow to settle.
-    fn fall_back(&mut self, context: &Context, Catalog { roster, .. }: &mut Catalog) {
-        let Self { lessons, memory: PlannerMemory { components, .. }, .. } = self;
-        let spent = self.budget - context.work_left();
-        if components.any_abandoned() {
-            components.keep_abandoned(roster);
-        } else if self.sweeps >= SWEEPS_WITH_JOINS || spent > self.budget / 2 {
+    /// Keeps the allocations of the components that are too costly, or too slow to settle. Says whether
+    /// another sweep may be made.
+    pub(super) fn prepare_next(&mut self, context: &mut Context, catalog: &mut Catalog) -> bool {
+        if self.is_stuck || self.sweeps == MAX_SWEEPS || !context.work(0) {
+            return false;
+        }
+        let (Catalog { roster, components, .. }, spent) =
+            (catalog, self.budget - context.work_left());
+        let has_abandoned = components.any_abandoned();
+        components.keep_abandoned(roster);
+        let Some(Workspace { lessons, .. }) = self.workspace.as_deref_mut() else { return true };
+        let unsettled = lessons.unsettled.iter().copied();
+        if self.sweeps >= SWEEPS_WITH_JOINS || spent > self.budget / 2 {
             let joined = lessons.joins.iter().map(|join| join.object);
-            components.keep_all(
-                roster,
-                joined.chain(lessons.unsettled.iter().copied()),
-                EscapeReason::Unsettled,
-            );
+            components.keep_all(roster, joined.chain(unsettled), EscapeReason::Unsettled);
         } else if self.sweeps >= SWEEPS_TO_SETTLE || spent > self.budget / 4 {
-            components.keep_all(roster, lessons.unsettled.iter().copied(), EscapeReason::Unsettled);
-        } else {
-            return;
+            components.keep_all(roster, unsettled, EscapeReason::Unsettled);
+        } else if !has_abandoned {
+            return true;
         }
         lessons.forget_widenings();
+        true
     }
 }
 

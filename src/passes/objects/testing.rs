@@ -56,7 +56,7 @@ pub(super) fn steps_of(
     let (mut context, mut catalog, mut memory, arena) =
         (Context::default(), Catalog::default(), PlannerMemory::default(), Bump::new());
     editor.insts_about(Topic::New).for_each(|site| _ = catalog.roster.add(Birth::Site(site)));
-    memory.components.reset(editor.inst_count(), 1000);
+    catalog.components.reset(editor.inst_count(), 1000);
     let mut planner = Planner::new(
         &editor,
         &mut context,

@@ -6,6 +6,7 @@ mod print;
 pub(super) use check::check;
 pub(super) use print::print;
 
+use super::components::Components;
 use super::heap::{Object, Part, Record, ShapeId, Shapes};
 use super::reason::EscapeReason;
 use super::roster::Roster;
@@ -206,11 +207,12 @@ pub(super) enum Survival {
     Virtual,
 }
 
-/// The names that a plan uses. They are the same in every sweep.
+/// The objects, shapes and components of one function. They keep their handles from sweep to sweep.
 #[derive(Default)]
 pub(super) struct Catalog {
     pub(super) roster: Roster,
     pub(super) shapes: Shapes,
+    pub(super) components: Components,
 }
 
 #[derive(Default)]

@@ -33,7 +33,6 @@ const STEPS_PER_REPORT: usize = 1024;
 /// What a planner keeps from one sweep to the next.
 #[derive(Default)]
 pub(super) struct PlannerMemory {
-    pub(super) components: Components,
     pub(super) costs: Costs,
     /// The objects that were used after a block had renamed them, each with that block.
     pub(super) conflicts: Vec<(Block, Object)>,
@@ -76,8 +75,8 @@ impl<'a, 's> Planner<'a, 's> {
         editor: &'s Editor<'s>,
         context: &'s mut Context,
         policy: Policy,
-        Catalog { roster, shapes }: &'s mut Catalog,
-        PlannerMemory { components, costs, conflicts, tables, reached }: &'s mut PlannerMemory,
+        Catalog { roster, shapes, components }: &'s mut Catalog,
+        PlannerMemory { costs, conflicts, tables, reached }: &'s mut PlannerMemory,
         arena: &'a Bump,
         mut plan: Plan<'a>,
     ) -> Self {

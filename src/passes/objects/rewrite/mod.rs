@@ -1,9 +1,14 @@
-//! Carries out a plan. Every decision has been made, so nothing here can fail.
+//! Carries out a plan. Every decision has been made; the rewrite can only turn out too costly.
 //!
 //! Each part of each object is a variable, as are a conditional object's selector and a real
 //! object's reference. The steps define and read them in one SSA repair, and a read that is not
 //! known at once stands as a placeholder until that is solved. Blocks are split only afterwards, so
 //! the repair sees one graph throughout.
+//!
+//! The sweep has paid for each step, but not for the values that the repair carries between the steps.
+//! A thousand fields that each meet at a join of a thousand edges are two thousand steps, and a million
+//! edge arguments. So each variable is priced before any parameter is made. If a component cannot pay,
+//! the caller goes back to a copy of the function and plans again without it.
 
 mod access;
 mod aliases;
@@ -39,13 +44,25 @@ struct Memory {
     leftovers: Leftovers,
 }
 
-/// Rewrites the function, and uses up the plan's steps. `None` if it was interrupted half way.
+/// Whether the block parameters could cost more than the pool has to spare, if every variable needed
+/// one at every join.
+pub(super) fn may_be_costly(editor: &Editor<'_>, context: &mut Context, catalog: &Catalog) -> bool {
+    let cfg = context.cfg(editor);
+    let join_edges: usize =
+        editor.blocks().map(|block| cfg.incoming(block).len()).filter(|&count| count > 1).sum();
+    let cells = catalog.shapes.largest_size(editor.module()) + variables::OTHER_CELLS;
+    (catalog.roster.objects.len() * cells).saturating_mul(join_edges) > catalog.components.spare()
+}
+
+/// Rewrites the function, and uses up the plan's steps. `None` leaves the function invalid: the run was
+/// interrupted or, if the rewrite `is_priced`, a component was abandoned.
 pub(super) fn carry_out(
     editor: &mut Editor<'_>,
     context: &mut Context,
     interrupt: &Interrupt,
     plan: &mut Plan<'_>,
-    catalog: &Catalog,
+    Catalog { roster, shapes, components }: &mut Catalog,
+    is_priced: bool,
 ) -> Option<()> {
     if plan.steps.is_empty() {
         return Some(());
@@ -57,10 +74,9 @@ pub(super) fn carry_out(
     let (cfg, dominators) = (context.cfg(editor), context.dominators(editor));
     context.with_scratch(|Memory { variables, drafts, written, leftovers }, context| {
         let (module, block, first_new) = (editor.module(), editor.entry(), editor.inst_bound());
-        variables.clear(catalog.roster.objects.len());
+        variables.clear(roster.objects.len());
         drafts.clear();
         leftovers.clear();
-        let Catalog { roster, shapes } = catalog;
         let point = plan.steps[0].0;
         let mut rewriter = Rewriter {
             editor,
@@ -84,6 +100,9 @@ pub(super) fn carry_out(
             }
         }
         context.release(editor, &mut plan.steps);
+        if is_priced {
+            variables.pay(context, components, &cfg, &dominators)?;
+        }
         // The repair would otherwise reuse such a parameter, though only real objects reach it.
         if had_params {
             editor.remove_params(|param| plan.symbols[param].object().is_some());
@@ -320,7 +339,9 @@ mod tests {
 
         Context::default().revocably(
             &mut Editor::batching(&mut function, &module),
-            |editor, context, interrupt| carry_out(editor, context, interrupt, &mut plan, &catalog),
+            |editor, context, interrupt| {
+                carry_out(editor, context, interrupt, &mut plan, &mut catalog, false)
+            },
         );
         let text = crate::text::print_body(&module, &function);
         let expected =

@@ -6,7 +6,9 @@ use smallvec::SmallVec;
 use super::Rewriter;
 use crate::analysis::{Cfg, Dominators, Reaching, SsaRepair, Variable};
 use crate::ir::{Block, Const, Edge, Editor, Repr, SideTable, Store, Value, entity};
+use crate::passes::Context;
 use crate::passes::manager::Interrupt;
+use crate::passes::objects::components::Components;
 use crate::passes::objects::heap::{Object, Part, ShapeId, Status};
 use crate::passes::objects::plan::{Input, Move, Point};
 use crate::tables::{Frugal, wipe};
@@ -14,6 +16,9 @@ use crate::tables::{Frugal, wipe};
 /// This many cells of an object are kept in a list, which lies close together in memory. The rest
 /// are hashed.
 const FEW_CELLS: usize = 8;
+
+/// The most variables of an object besides its parts: a selector, two references and four flags.
+pub(super) const OTHER_CELLS: usize = 7;
 
 /// One variable of an object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -37,6 +42,8 @@ pub(super) struct Variables {
     first_cell: SideTable<Object, Option<CellLink>>,
     cells: Store<CellLink, (Cell, Variable, Option<CellLink>)>,
     other_cells: FxHashMap<(Object, Cell), Variable>,
+    /// Every variable, with its object.
+    owners: Vec<(Variable, Object)>,
     /// What has been assigned on the edges of the current join.
     on_edge: FxHashMap<(Edge, Variable), Reaching>,
     /// Values to replace once the repair is solved.
@@ -48,6 +55,7 @@ impl Variables {
         self.repair.clear();
         self.first_cell.reset(object_count);
         self.cells.clear();
+        self.owners.clear();
         wipe(&mut self.other_cells);
         self.placeholders.clear();
         self.leave_edges();
@@ -57,6 +65,28 @@ impl Variables {
     #[inline]
     pub(super) fn leave_edges(&mut self) {
         wipe(&mut self.on_edge);
+    }
+
+    /// Places the merges of each variable, at the cost of its object's component. `None` if some
+    /// component is abandoned, or the pass must stop.
+    pub(super) fn pay(
+        &mut self,
+        context: &mut Context,
+        components: &mut Components,
+        cfg: &Cfg,
+        dominators: &Dominators<Block>,
+    ) -> Option<()> {
+        for &(variable, object) in &self.owners {
+            let limit = components.allowance(object);
+            let price = self.repair.place_or_abandon(&[variable], cfg, dominators, limit);
+            // A search that fails has still taken its steps.
+            let steps = price.unwrap_or(limit);
+            if price != Some(0) && !(components.spend(object, steps) && price.is_some()) {
+                components.abandon(object);
+            }
+            context.work(steps).then_some(())?;
+        }
+        (!components.any_abandoned()).then_some(())
     }
 
     pub(super) fn solve(
@@ -97,11 +127,16 @@ impl<'a> Rewriter<'_, '_, 'a> {
             (next, listed) = (after, listed + 1);
         }
         let repr = self.repr_of(cell);
-        let Variables { repair, first_cell, cells, other_cells, .. } = &mut *self.variables;
+        let Variables { repair, first_cell, cells, other_cells, owners, .. } = &mut *self.variables;
+        let mut add = || {
+            let variable = repair.add_variable(repr);
+            owners.add((variable, object));
+            variable
+        };
         if listed == FEW_CELLS {
-            return *other_cells.entry((object, cell)).or_insert_with(|| repair.add_variable(repr));
+            return *other_cells.entry((object, cell)).or_insert_with(add);
         }
-        let (variable, first) = (repair.add_variable(repr), &mut first_cell[object]);
+        let (variable, first) = (add(), &mut first_cell[object]);
         *first = Some(cells.add((cell, variable, *first)));
         variable
     }

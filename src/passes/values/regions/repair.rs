@@ -124,7 +124,7 @@ impl Regions {
         for &(region, variable) in &self.uses.used {
             if !self.is_withdrawn(region) {
                 let limit = self.accounts.limit(region);
-                let price = ssa.price(variable, editor, &cfg, &dominators, limit);
+                let price = ssa.place_or_abandon(&[variable], &cfg, &dominators, limit);
                 // A search that fails has used up its limit.
                 self.accounts.pay(region, price.unwrap_or(limit));
                 self.accounts.regions[region].is_withdrawn |= price.is_none();
