@@ -87,8 +87,8 @@ fn a_pipeline_prints_as_it_parses() {
         assert_eq!(format!("{pipeline:?}"), format!("Pipeline({list})"));
     }
     let quick: Pipeline = "quick, peel".parse().unwrap();
-    assert_eq!(quick.to_string(), "putstack_sink,load_forward,dce,peel");
-    assert_eq!(quick.without("load_forward").to_string(), "putstack_sink,dce,peel");
+    assert_eq!(quick.to_string(), "putstack_sink,load_forward,dce,insert_counts,peel");
+    assert_eq!(quick.without("load_forward").to_string(), "putstack_sink,dce,insert_counts,peel");
     let unknown = "dce,gnv".parse::<Pipeline>().unwrap_err().to_string();
     assert!(unknown.contains("`gnv`") && unknown.contains(", gvn, "), "{unknown}");
 }

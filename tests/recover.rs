@@ -265,3 +265,97 @@ fn exits_share_frames_recipes_and_lists() {
         "{one} bytes for one exit, {sixty} for sixty"
     );
 }
+
+/// Values that own their objects.
+mod owning {
+    use std::cell::RefCell;
+    use std::rc::Rc;
+
+    use unheap::recover::Take;
+
+    use super::*;
+
+    #[derive(Clone, Debug)]
+    enum Owned {
+        Int(usize),
+        Object(Rc<RefCell<Vec<Owned>>>),
+    }
+
+    struct Objects;
+
+    impl Rebuild for Objects {
+        type Value = Owned;
+
+        fn constant(&mut self, _: Const) -> Owned {
+            Owned::Int(0)
+        }
+
+        fn selector(&mut self, value: Owned) -> usize {
+            let Owned::Int(selector) = value else { panic!("{value:?} is no selector") };
+            selector
+        }
+
+        fn boxed(&mut self, _: Tag, payload: Owned) -> Owned {
+            payload
+        }
+
+        fn allocate(&mut self, _: Layout, required: &[Owned]) -> Owned {
+            Owned::Object(Rc::new(required.to_vec().into()))
+        }
+
+        fn set_field(&mut self, object: Owned, _: Field, value: Owned) {
+            let Owned::Object(fields) = object else { panic!("{object:?} is no object") };
+            fields.borrow_mut().push(value);
+        }
+
+        fn add_field(&mut self, object: Owned, field: Field, value: Owned) {
+            self.set_field(object, field, value);
+        }
+
+        fn set_element(&mut self, object: Owned, field: Field, _: usize, value: Owned) {
+            self.set_field(object, field, value);
+        }
+
+        fn freeze(&mut self, _: Owned) {}
+    }
+
+    /// `%kept` is placed three times and `%dropped` nowhere. Option 1 closes a cycle; there is no option 2.
+    const EXIT: &str = "func @f(%kept: ref, %dropped: ref, %which: i64) counted {
+        exit before 1(%kept, $node, $link) where [
+          $node = new Node { id = 1, inner = %kept },
+          $link = new Link { next = $chosen, other = $boxed },
+          $boxed = box object %kept,
+          $chosen = choice %which [null, $link]
+        ] owns [%kept, %dropped]
+    }";
+
+    /// The counts of the two objects once the exit is over, while its frame's values are kept.
+    fn counts_after(which: usize) -> [usize; 2] {
+        let module = parse(&format!("{DECLARATIONS}{EXIT}")).unwrap();
+        let function = module.body(module.find_func("f").unwrap()).unwrap();
+        let state = function.all_insts().find_map(|exit| function.state_of(exit)).unwrap();
+        let (tables, mut recovery) = (Tables::new(&module, function), Recovery::new());
+        let mut held = [(); 2].map(|()| Some(Rc::new(RefCell::new(Vec::new()))));
+        let weak = held.each_ref().map(|object| Rc::downgrade(object.as_ref().unwrap()));
+        let input = |position: usize, _, take| match (position, take) {
+            (2, _) => Owned::Int(which),
+            (_, Take::Over) => Owned::Object(held[position].take().unwrap()),
+            (_, Take::Shared) => Owned::Object(weak[position].upgrade().unwrap()),
+        };
+        let taken = recovery.take_over(&tables, state, input, &mut Objects);
+        let frame = taken.map(|taken| taken.recovered().frames().next().unwrap().values().to_vec());
+        assert_eq!(frame.is_ok(), which < 2);
+        weak.map(|object| object.strong_count())
+    }
+
+    #[test]
+    fn what_is_placed_is_cloned_and_the_rest_is_dropped() {
+        assert_eq!(counts_after(0), [3, 0]);
+        assert_eq!(counts_after(1), [3, 0]);
+    }
+
+    #[test]
+    fn an_error_half_way_leaks_nothing() {
+        assert_eq!(counts_after(2), [0, 0]);
+    }
+}

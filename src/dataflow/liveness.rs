@@ -84,16 +84,38 @@ impl Liveness {
         tracked: impl Fn(Value) -> bool,
     ) {
         self.current.reset(function, tracked);
-        self.find_uses(function);
+        self.find_uses(function, Some);
         self.solve(function, graph);
         self.group_by_block(function);
     }
 
-    fn find_uses(&mut self, function: &Function) {
+    /// The liveness at the starts of blocks, where each use counts as one of the value that it
+    /// `stands_for`, if of any. That value must be defined wherever the used one is.
+    pub(crate) fn of_proxies(
+        function: &Function,
+        graph: &impl Graph<Node = Block>,
+        stands_for: impl Fn(Value) -> Option<Value>,
+    ) -> Self {
+        let mut liveness = Self::default();
+        liveness.current.reset(function, |_| true);
+        liveness.find_uses(function, stands_for);
+        liveness.solve(function, graph);
+        liveness.group_by_block(function);
+        liveness
+    }
+
+    /// The sum of the sizes of the live sets.
+    pub(crate) fn size(&self) -> usize {
+        self.live_in.len()
+    }
+
+    fn find_uses(&mut self, function: &Function, stands_for: impl Fn(Value) -> Option<Value>) {
         self.uses.clear();
         for block in function.blocks() {
             for inst in function.insts(block) {
-                function.for_each_use(inst, |value| self.current.insert(value));
+                function.for_each_use(inst, |value| {
+                    stands_for(value).into_iter().for_each(|value| self.current.insert(value))
+                });
             }
             while let Some(value) = self.current.pop() {
                 if home(function, value) != Some(block) {

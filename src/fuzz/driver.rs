@@ -7,7 +7,7 @@ use super::generator::Generator;
 use super::trial::Trial;
 use crate::interp::Random;
 use crate::ir::{Module, verify_module};
-use crate::passes::{Escape, Optimizer, Pipeline, builtin_passes};
+use crate::passes::{Escape, InsertCounts, Optimizer, Pass, Pipeline, builtin_passes};
 
 /// Checks passes on one generated program for each seed.
 ///
@@ -51,8 +51,12 @@ impl Fuzzer {
 
     /// Makes one trial for each seed, and shows the findings so far to `observe` after each.
     pub fn run_observed(&self, seeds: Range<u64>, mut observe: impl FnMut(&Findings)) -> Findings {
-        let singles =
-            builtin_passes().passes().filter_map(|pass| pass.name().parse().ok()).collect();
+        // Alone, `insert_counts` has nothing to do in a module that counts nothing.
+        let is_useful =
+            |name: &&str| self.generator.has_counts() || *name != InsertCounts::new().name();
+        let passes = builtin_passes();
+        let names = passes.passes().map(Pass::name).filter(is_useful);
+        let singles = names.filter_map(|name| name.parse().ok()).collect();
         let findings = Findings::expecting(self.pipeline.as_ref().unwrap_or(&builtin_passes()));
         let mut session = Session { singles, optimizer: Optimizer::default(), findings };
         for seed in seeds {
@@ -85,6 +89,8 @@ impl Session {
             // It changes nothing, and its verdicts on what the others leave are checked.
             if random.one_in(4) { pipeline.then(Escape::new()) } else { pipeline }
         });
+        let counts = module.counts_references() && fixed.is_none() && !random.one_in(8);
+        let pipeline = if counts { pipeline.then(InsertCounts::new()) } else { pipeline };
         let trial = Trial::new(seed, pipeline, &mut random);
         if random.one_in(3) && verify_module(&module).is_ok() {
             // A failure of these passes is ignored here, since other trials test them.

@@ -10,11 +10,12 @@ use crate::repro::{Header, Intrinsics};
 use crate::text;
 
 /// The remark codes with which each built-in pass tells of a change. A test holds it to the passes.
-const TRANSFORMATIONS: [(&str, &[&str]); 15] = [
+const TRANSFORMATIONS: [(&str, &[&str]); 16] = [
     ("dce", &["unused"]),
     ("guard_relax", &["guard_relaxed", "guard_removed"]),
     ("gvn", &["branch_known", "guard_fails", "guard_passes", "repeated"]),
     ("inline", &["inlined", "made_direct", "removed", "results_inlined", "sunk"]),
+    ("insert_counts", &["placed"]),
     (
         "load_forward",
         &[

@@ -7,6 +7,7 @@
 mod arithmetic;
 mod calls;
 mod control;
+mod counts;
 mod declarations;
 mod guards;
 mod loops;
@@ -97,11 +98,12 @@ impl Features {
 pub struct Generator {
     size: usize,
     excluded: Features,
+    counts: bool,
 }
 
 impl Default for Generator {
     fn default() -> Self {
-        Self { size: 80, excluded: Features::default() }
+        Self { size: 80, excluded: Features::default(), counts: false }
     }
 }
 
@@ -114,6 +116,16 @@ impl Generator {
     /// Sets the most statements in `main`. Most get far fewer. A statement is some five instructions.
     pub fn with_size(self, size: usize) -> Self {
         Self { size, ..self }
+    }
+
+    /// Sets whether its modules count references. Their functions are plain, some have destructors, and
+    /// operations and functions have every kind of convention.
+    pub fn with_counts(self, counts: bool) -> Self {
+        Self { counts, ..self }
+    }
+
+    pub(super) fn has_counts(&self) -> bool {
+        self.counts
     }
 
     /// Keeps a feature out of every module, as a back end that lacks it needs.
@@ -131,7 +143,7 @@ impl Generator {
             });
         let uses_intrinsics = features.has(Feature::Intrinsics) && features.has(Feature::HostOps);
         let features = features.with(Feature::Intrinsics, uses_intrinsics);
-        let (mut module, world) = World::declare(features, &mut random);
+        let (mut module, world) = World::declare(features, self.counts, &mut random);
         for plan in &world.plans {
             let most = if plan.role == Role::Main { self.size } else { self.size / 3 };
             // Small programs find most faults soonest, and large ones find the rest.

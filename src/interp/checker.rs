@@ -1,5 +1,7 @@
 //! Checks that an optimized module keeps the behaviour of the original, by running both.
 
+mod timelines;
+
 use std::cell::OnceCell;
 use std::fmt;
 use std::sync::Arc;
@@ -11,7 +13,7 @@ use super::model::{
 };
 use super::{Conduct, Fault, FaultKind, Limits, Scenario};
 use crate::ir::{Func, Function, Inst, Module};
-use crate::passes::{Escape, GuardRelax, Pass, Pipeline, Report};
+use crate::passes::{Escape, GuardRelax, InsertCounts, Pass, Pipeline, Report};
 
 /// How often the original runs again to settle which slots are dead where.
 const MAX_RERUNS: usize = 6;
@@ -41,8 +43,9 @@ impl Relaxation {
     /// What the passes of a pipeline may do.
     pub fn of(pipeline: &Pipeline) -> Self {
         let relaxing = GuardRelax::new().name();
-        // The escape analysis changes nothing.
-        let changing = pipeline.passes().filter(|pass| pass.name() != Escape::new().name());
+        // Neither of these removes an operation.
+        let harmless = [Escape::new().name(), InsertCounts::new().name()];
+        let changing = pipeline.passes().filter(|pass| !harmless.contains(&pass.name()));
         match (pipeline.passes().any(|pass| pass.name() == relaxing), changing.count()) {
             (false, _) => Self::Forbidden,
             (true, 1) => Self::Alone,
@@ -53,6 +56,9 @@ impl Relaxation {
 
 /// Runs a function before and after optimization on the model host, and compares the effects, the
 /// state at every guard, the end and the number of allocations.
+///
+/// In a module that counts references the original runs with naive counting. A leak, an early or double
+/// free or a destructor out of order is a mismatch, in counts that the original has of its own too.
 #[derive(Clone, Debug)]
 pub struct Checker {
     scenario: Scenario,
@@ -123,9 +129,28 @@ impl Checker {
 
     /// As [`check_function`](Self::check_function), for a caller that checks many of one module.
     pub fn compare(&self, modules: &ModulePair<'_>, func: Func) -> Result<Coverage, Mismatch> {
+        if modules.has_own_counts {
+            let own = self.compare_with(modules, &modules.before, func, Relaxation::Forbidden);
+            own.map_err(|mismatch| Mismatch {
+                message: format!(
+                    "with its own counts in place of naive ones, {}",
+                    mismatch.message
+                ),
+                ..mismatch
+            })?;
+        }
+        self.compare_with(modules, &modules.after, func, self.relaxation)
+    }
+
+    fn compare_with(
+        &self,
+        modules: &ModulePair<'_>,
+        after: &(&Module, Codes),
+        func: Func,
+        relaxation: Relaxation,
+    ) -> Result<Coverage, Mismatch> {
         self.for_each_seed(modules, func, |facts, scenario| {
-            let (before, after) = (&modules.before, &modules.after);
-            let runs = Runs { before, after, func, facts, scenario, relaxation: self.relaxation };
+            let runs = Runs { before: &modules.before, after, func, facts, scenario, relaxation };
             // Text is slow to make, so only a run that has failed is repeated with it.
             runs.compare(false).or_else(|_| runs.compare(true))
         })
@@ -213,13 +238,18 @@ pub struct ModulePair<'m> {
     before: (&'m Module, Codes),
     after: (&'m Module, Codes),
     facts: Arc<ModuleFacts>,
+    /// Whether some function is counted before optimization.
+    has_own_counts: bool,
 }
 
 impl<'m> ModulePair<'m> {
     /// Both modules must be valid, with the same declarations.
     pub fn new(before: &'m Module, after: &'m Module) -> Self {
         let facts = Arc::new(ModuleFacts::of(before));
-        Self { before: (before, Codes::default()), after: (after, Codes::default()), facts }
+        let has_own_counts = before.counts_references()
+            && before.funcs().filter_map(|func| before.body(func)).any(Function::is_counted);
+        let (before, after) = ((before, Codes::default()), (after, Codes::default()));
+        Self { before, after, facts, has_own_counts }
     }
 }
 
@@ -346,6 +376,9 @@ impl Runs<'_> {
                 };
             };
             if entry.kind == EntryKind::End {
+                if rest[position].kind == EntryKind::End && optimized.fault.is_none() {
+                    timelines::compare(self.before.0, &original.timeline, &optimized.timeline)?;
+                }
                 return compare_ends((original, &rest[position]), (optimized, entry));
             }
             if entry.kind == EntryKind::Effect {
@@ -356,8 +389,13 @@ impl Runs<'_> {
                 (rest, guards) = (&rest[position..], guards - position);
             }
         }
+        let is_past_a_fault =
+            original.fault.as_ref().is_some_and(|it| it.kind() != FaultKind::Limit);
         let has_effects_left = rest.iter().any(|entry| entry.kind == EntryKind::Effect);
         match (&original.fault, &optimized.fault) {
+            (_, Some(fault)) if fault.kind() == FaultKind::Miscounted && !is_past_a_fault => {
+                Err(format!("only the optimized run faults: {fault}"))
+            }
             (Some(first), Some(second))
                 if !has_effects_left
                     || first.kind() == FaultKind::Limit && second.kind() == FaultKind::Limit =>

@@ -2,8 +2,8 @@
 
 use super::Datum;
 use crate::ir::{
-    Block, Const, Demand, Function, Inst, Module, Op, Outside, Repr, SideTable, Span, State, Type,
-    Value,
+    Block, Const, Demand, EntitySet, Function, Inst, Module, Op, Outside, Repr, SideTable, Span,
+    State, Type, Value,
 };
 use crate::recover::Tables;
 
@@ -80,6 +80,8 @@ struct Decoder<'a> {
     function: &'a Function,
     module: &'a Module,
     checks_types: bool,
+    /// In a counted function, the values with a use. Any other parameter may have been freed already.
+    used: Option<EntitySet<Value>>,
     code: Code,
 }
 
@@ -101,7 +103,14 @@ impl<'a> Decoder<'a> {
             register_count: 0,
             tables: Tables::new(module, function),
         };
-        let mut decoder = Self { function, module, checks_types, code };
+        let used = (checks_types && function.is_counted()).then(|| {
+            let mut used = EntitySet::new();
+            function
+                .all_insts()
+                .for_each(|inst| function.for_each_use(inst, |it| _ = used.insert(it)));
+            used
+        });
+        let mut decoder = Self { function, module, checks_types, used, code };
         decoder.assign_registers();
         // The results of an instruction with an exception edge are tested where they exist.
         let mut produced_before = SideTable::new();
@@ -145,7 +154,11 @@ impl<'a> Decoder<'a> {
         let function = self.function;
         self.code.starts[block] = self.code.steps.len() as u32;
         if let Some(first) = function.first_inst(block) {
-            self.claims(function.params(block).iter().copied(), first);
+            let params = function.params(block).iter().copied();
+            let params: smallvec::SmallVec<[Value; 8]> = params
+                .filter(|&it| self.used.as_ref().is_none_or(|used| used.contains(it)))
+                .collect();
+            self.claims(params.into_iter(), first);
         }
         if let Some(inst) = produced_before {
             self.claims(function.results(inst), inst);

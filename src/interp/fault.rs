@@ -16,6 +16,8 @@ pub enum FaultKind {
     WrongType,
     /// A host operation did more than it declared.
     FalseDeclaration,
+    /// A counted object is leaked, used after it has been freed, or freed twice.
+    Miscounted,
     /// The run went past a limit.
     Limit,
     /// The host does not implement an operation.
@@ -70,6 +72,7 @@ impl fmt::Display for Fault {
             FaultKind::Undefined | FaultKind::WrongType => "undefined behaviour",
             FaultKind::FalseClaim => "false type claim",
             FaultKind::FalseDeclaration => "false declaration",
+            FaultKind::Miscounted => "wrong reference count",
             FaultKind::Limit => "limit reached",
             FaultKind::Unsupported => "not supported",
         };

@@ -1,6 +1,7 @@
 //! A ready host that runs any module from its declarations alone.
 
 mod access;
+mod counts;
 mod exits;
 mod facts;
 mod heap;
@@ -19,6 +20,7 @@ use std::sync::{Arc, Mutex};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+pub(super) use counts::{Death, Timeline};
 pub(super) use facts::{Facts, ModuleFacts};
 use heap::CheckedHeap;
 pub use heap::Heap;
@@ -31,6 +33,7 @@ use super::{Code, Completion, Counters, Datum, Fault, FaultKind, Host, Machine, 
 use crate::ir::{
     ArgUse, Assumption, Func, Function, HeapClass, Inst, Module, Op, Operand, Slot, Type,
 };
+use crate::passes::counted_naively;
 
 /// How many objects, fields and slots the observers of a run may look at, for each step that it may take.
 const WORK_PER_STEP: u64 = 16;
@@ -38,7 +41,9 @@ const WORK_PER_STEP: u64 = 16;
 /// Runs a function of a valid module on the model host.
 ///
 /// The model makes the outside objects, globals, initialized slots and arguments from the
-/// scenario's seed. It faults on undefined behaviour and on a false type claim.
+/// scenario's seed. It faults on undefined behaviour and on a false type claim. In a module that
+/// counts references, it counts naively in a function that is not counted, and faults on a leak or an
+/// early free.
 pub fn run(module: &Module, func: Func, scenario: &Scenario) -> Result<Run, Fault> {
     let facts = Facts::of(Arc::new(ModuleFacts::of(module)), body(module, func)?);
     let script = Script::new(Arc::new(facts));
@@ -56,12 +61,35 @@ pub(super) fn body(module: &Module, func: Func) -> Result<&Function, Fault> {
 
 /// The code of a module's functions, each made when it is first called.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Codes(Arc<Mutex<FxHashMap<Func, Arc<Code>>>>);
+pub(super) struct Codes(Arc<Mutex<FxHashMap<(Func, Counts), Arc<Code>>>>);
+
+/// Which retains and releases a function runs with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Counts {
+    AsWritten,
+    Naive,
+    /// Naive, of every `ref` and `any`, for a run in which a type that is claimed may be false.
+    NaiveOfAll,
+}
 
 impl Codes {
-    fn get(&self, module: &Module, func: Func, body: &Function) -> Arc<Code> {
+    fn get(&self, module: &Module, func: Func, body: &Function, role: Role) -> Arc<Code> {
+        let counts = match role {
+            _ if !module.counts_references() => Counts::AsWritten,
+            Role { passes_type_guards: true, .. } => Counts::NaiveOfAll,
+            Role { checks: true, leads: true, .. } => Counts::Naive,
+            _ if body.is_counted() => Counts::AsWritten,
+            _ => Counts::Naive,
+        };
+        let make = || match counts {
+            Counts::AsWritten => Code::checking_types(module, body),
+            _ => Code::checking_types(
+                module,
+                &counted_naively(module, body, counts == Counts::Naive),
+            ),
+        };
         let mut codes = self.0.lock().expect("making the code of a valid function does not panic");
-        codes.entry(func).or_insert_with(|| Arc::new(Code::checking_types(module, body))).clone()
+        codes.entry((func, counts)).or_insert_with(|| Arc::new(make())).clone()
     }
 }
 
@@ -91,6 +119,7 @@ pub(super) struct Trace {
     pub(super) entries: Vec<Entry>,
     pub(super) fault: Option<Fault>,
     pub(super) lifetimes: Lifetimes,
+    pub(super) timeline: Timeline,
     pub(super) script: Script,
     /// Whether it ended at a failing `guard_type` or `guard_stack`.
     pub(super) failed_type_guard: bool,
@@ -108,8 +137,8 @@ pub(super) fn trace(
     (model.codes, model.role) = (codes.clone(), role);
     let outcome = model.set_up().and_then(|()| model.drive(func, &model.args.clone()));
     let fault = outcome.and_then(|(stop, results)| model.end(stop, &results)).err();
-    let Model { entries, lifetimes, script, failed_type_guard, .. } = model;
-    Trace { entries, fault, lifetimes, script, failed_type_guard }
+    let Model { entries, lifetimes, script, failed_type_guard, counting, .. } = model;
+    Trace { entries, fault, lifetimes, timeline: counting.timeline, script, failed_type_guard }
 }
 
 /// Runs a function, and returns the first of these `new`s of which outside code can reach an object.
@@ -158,6 +187,7 @@ pub struct Model<'m, H> {
     /// What operations have captured, each with the classes that its captor writes.
     kept: Vec<(Datum, &'m [HeapClass])>,
     sharing: sharing::Sharing,
+    counting: counts::Counting,
     ended_assumptions: FxHashSet<Assumption>,
     /// One more than the highest slot of any frame so far.
     slot_bound: usize,
@@ -219,6 +249,7 @@ impl<'m, H: Heap> Model<'m, H> {
             initial_names: 0,
             kept: Vec::new(),
             sharing: Default::default(),
+            counting: Default::default(),
             ended_assumptions: FxHashSet::default(),
             permits: Vec::new(),
             closure_stacks: Vec::new(),
@@ -244,7 +275,7 @@ impl<'m, H: Heap> Model<'m, H> {
     pub fn following(module: &'m Module, run: &Run, heap: H) -> Result<Self, Fault> {
         body(module, run.func)?;
         let mut model = Self::new(module, run.func, &run.scenario, run.script.clone(), heap);
-        model.role.leads = false;
+        (model.role.leads, model.counting.is_native) = (false, true);
         model.set_up().map(|()| model)
     }
 
@@ -259,10 +290,16 @@ impl<'m, H: Heap> Model<'m, H> {
     }
 
     /// Ends the run with this stop, unless it has ended inside an operation.
+    ///
+    /// The model does the counting of the exits that it has recovered, and then releases all that the
+    /// host holds, the results included. Those of an exit must come with a reference each.
     pub fn finish(mut self, stop: Stop, results: &[Datum]) -> Result<Run, Fault> {
         let Ending { stop, exit_token, outcome_length } = self.end(stop, results)?;
         let outsides = self.module.outsides().map(|outside| self.heap.outside(outside));
         let outsides = outsides.collect::<Result<_, _>>()?;
+        if self.counting.is_native {
+            self.release_all(stop, results)?;
+        }
         let text = self.entries.pop().map(|end| end.text).unwrap_or_default();
         let Self { effects, counters, func, scenario, script, .. } = self;
         Ok(Run {
@@ -284,6 +321,7 @@ impl<'m, H: Heap> Model<'m, H> {
         if let Some(ending) = self.ending {
             return Ok(ending);
         }
+        self.settle_exit(stop, results)?;
         let exit_token = self.exit.innermost_token();
         let outcome_length = self.log_stop(EntryKind::End, stop, results)?;
         Ok(*self.ending.insert(Ending { stop, exit_token, outcome_length }))
@@ -298,6 +336,10 @@ impl<'m, H: Heap> Model<'m, H> {
 
     /// Runs a function on a machine of its own. After an exit, its frames have been recovered.
     fn drive(&mut self, func: Func, args: &[Datum]) -> Result<(Stop, Vec<Datum>), Fault> {
+        self.with_ledger(func, args, |this| this.run_machine(func, args))
+    }
+
+    fn run_machine(&mut self, func: Func, args: &[Datum]) -> Result<(Stop, Vec<Datum>), Fault> {
         let limits = self.scenario.limits();
         let period = if self.role.checks { 0 } else { self.scenario.failure_period };
         let limits = limits.with_steps(limits.steps.saturating_sub(self.counters.steps()));
@@ -305,7 +347,7 @@ impl<'m, H: Heap> Model<'m, H> {
         (machine.stops_at_guards, machine.ignores_claims) =
             (self.is_logging(), self.role.passes_type_guards);
         let code = match self.closure_stacks.is_empty() {
-            true => Some(self.codes.get(self.module, func, body(self.module, func)?)),
+            true => Some(self.codes.get(self.module, func, body(self.module, func)?, self.role)),
             false => self.enter(func, 0)?,
         };
         machine.start(&code.expect("only closures with a body are called"), args, self)?;
@@ -345,18 +387,22 @@ impl<'m, H: Heap> Model<'m, H> {
                         && self.is_logging()
                         && self.may_invalidate(function.op(inst), machine.callee())
                     {
-                        self.log_invalidation(machine, completion, &results)?;
+                        self.log_invalidation(machine, root, completion, &results)?;
                     }
                     machine.complete(completion, &results);
                 }
-                Stop::Exited(_) => {
+                Stop::Exited(exception) => {
                     self.recover_all(machine)?;
+                    let is_audited =
+                        self.audit_exit(machine, root, exception, machine.results())?;
                     let tests_type =
                         matches!(function.op(inst), Op::GuardType(_) | Op::GuardStack(..));
                     if machine.guard_failed
                         && !(tests_type && self.role.passes_type_guards && self.is_logging())
                     {
                         self.failed_type_guard = tests_type;
+                        self.counting.timeline.is_settled =
+                            is_audited && self.closure_stacks.is_empty();
                         return Ok(stop);
                     }
                     let kind = if machine.guard_failed {
@@ -389,6 +435,7 @@ impl<'m, H: Heap> Model<'m, H> {
     fn log_invalidation(
         &mut self,
         machine: &Machine,
+        root: Func,
         completion: Completion,
         results: &[Datum],
     ) -> Result<(), Fault> {
@@ -398,6 +445,7 @@ impl<'m, H: Heap> Model<'m, H> {
             _ => return Ok(()),
         };
         self.recover_all(machine)?;
+        self.audit_exit(machine, root, exception, results)?;
         self.log_stop(EntryKind::Guard, Stop::Exited(exception), results).map(drop)
     }
 
@@ -405,7 +453,8 @@ impl<'m, H: Heap> Model<'m, H> {
     fn gather_pinned(&mut self, machine: &Machine, root: Func) -> Result<(), Fault> {
         for call in machine.activations().rev().filter(|_| self.role.checks) {
             let function = body(self.module, call.func().unwrap_or(root))?;
-            let frames = call.state().into_iter().flat_map(|state| function.frames(state));
+            let frames =
+                function.state_of(call.inst()).into_iter().flat_map(|state| function.frames(state));
             for operand in frames.flat_map(|frame| function.frame(frame).values()) {
                 self.work += 1;
                 if let &Operand::Pinned(value) = operand {

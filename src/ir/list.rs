@@ -120,6 +120,11 @@ impl Span {
         *recent
     }
 
+    /// Its items at these positions.
+    pub(super) fn part(self, positions: Range<usize>) -> Self {
+        Self { start: self.start + positions.start as u32, len: positions.len() as u32 }
+    }
+
     /// Its positions in the pool.
     #[inline]
     pub(super) fn range(self) -> Range<usize> {

@@ -379,6 +379,16 @@ impl StateTables {
 
     pub(super) fn add_state_owning(&mut self, state: State, owned: &[Operand]) -> usize {
         let owned = Span::sharing(&mut self.owned, &mut self.recent_owned, owned);
+        self.vary_owned(state, owned)
+    }
+
+    pub(super) fn add_owned_list(&mut self, owned: &[Value]) -> Span {
+        let owned: Vec<Operand> = owned.iter().map(|&value| value.into()).collect();
+        self.recent_owned = Span::new(&mut self.owned, &owned);
+        self.recent_owned
+    }
+
+    pub(super) fn vary_owned(&mut self, state: State, owned: Span) -> usize {
         self.states.add(StoredState { owned, ..self.states[state.index()] })
     }
 

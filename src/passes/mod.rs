@@ -7,6 +7,7 @@
 //!
 //! | Where | What |
 //! |---|---|
+//! | `counts` | placing and erasing reference counts |
 //! | `manager` | the `Pass` trait, pipelines, budgets, remarks, cached analyses |
 //! | `values` | folding, numbering, propagation, forwarding, threading, unboxing, dead code |
 //! | `loops` | peeling and merging |
@@ -15,6 +16,7 @@
 //! | the files here | the five main passes, and `pipelines`, which puts all passes in order |
 
 mod calls;
+mod counts;
 mod escape;
 mod guard_relax;
 mod loops;
@@ -28,12 +30,14 @@ mod slot_merges;
 mod values;
 
 pub use calls::{CallSite, Inline, InlineError, InlinePolicy, PruneCalls, Summarize, inline_call};
+#[cfg(feature = "check")]
+pub(crate) use counts::counted_naively;
 pub use escape::{Allocation, Escape, EscapePath, Escapes, Escaping};
 pub use guard_relax::{GuardFate, GuardRelax, TypeDemands};
 pub use loops::{MergeLoops, Peel};
 pub use manager::{
-    Cached, Cancellation, Chores, Context, FoldSite, HostFold, OptimizeError, Optimizer, Options,
-    Outcome, Pass, PassReport, Pipeline, Remark, Report, Role,
+    Cached, Cancellation, Chores, Context, FoldSite, HostFold, InsertCounts, OptimizeError,
+    Optimizer, Options, Outcome, Pass, PassReport, Pipeline, Remark, Report, Role,
 };
 pub use materialize::Materialize;
 pub use objects::EscapeReason;

@@ -5,9 +5,9 @@ use std::str::FromStr;
 
 use super::manager::Configurable;
 use super::{
-    Dce, Escape, GuardRelax, Gvn, Inline, LoadForward, Materialize, MergeLoops, Pass, Peel,
-    Pipeline, Propagate, PruneCalls, PutstackSink, ScalarReplace, Simplify, Summarize, ThreadJumps,
-    Unbox,
+    Dce, Escape, GuardRelax, Gvn, Inline, InsertCounts, LoadForward, Materialize, MergeLoops, Pass,
+    Peel, Pipeline, Propagate, PruneCalls, PutstackSink, ScalarReplace, Simplify, Summarize,
+    ThreadJumps, Unbox,
 };
 
 /// Every built-in pass, once, with its default settings.
@@ -30,6 +30,7 @@ pub fn builtin_passes() -> Pipeline {
         .then(ThreadJumps::new())
         .then(Peel::new())
         .then(Unbox::new())
+        .then(InsertCounts::new())
 }
 
 impl Default for Pipeline {
@@ -64,13 +65,19 @@ impl Default for Pipeline {
             // Boxes sink last, since each pass would have to look into their recipes.
             .then(Unbox::new())
             .then(Dce::new())
+            // No other pass knows of reference counts.
+            .then(InsertCounts::new())
     }
 }
 
 impl Pipeline {
     /// A pipeline for a lower tier. It copies no code, and sweeps the function only a few times.
     pub fn quick() -> Self {
-        Self::empty().then(PutstackSink::new()).then(LoadForward::new()).then(Dce::new())
+        Self::empty()
+            .then(PutstackSink::new())
+            .then(LoadForward::new())
+            .then(Dce::new())
+            .then(InsertCounts::new())
     }
 
     /// Leaves out every pass with this name. If that is neither a built-in pass nor one of the

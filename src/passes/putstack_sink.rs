@@ -34,7 +34,7 @@ use self::deferral::Deferral;
 use self::effects::Effects;
 use self::flow::Flow;
 use self::limits::Limits;
-use super::{Context, Pass};
+use super::{Context, Outcome, Pass, Remark};
 use crate::analysis::{Cfg, Dominators, Loops, SsaRepair, remove_unreachable_blocks};
 use crate::ir::{Block, Editor, Function, Module, Topic};
 
@@ -106,6 +106,10 @@ impl Pass for PutstackSink {
         let editor = &mut *editor.batch();
         if !editor.has_any(Topic::SlotValue) {
             return;
+        }
+        if editor.module().has_watched_layouts() {
+            let message = "any store to a slot may run a destructor, so all stay where they are";
+            return context.remark(|| Remark::new(Outcome::Missed, "destructors", None, message));
         }
         context.with_scratch(|Scratch { numbering, facts, sweep, plan }, context| {
             if !context.work(editor.inst_count()) || !numbering.choose_slots(editor, context) {

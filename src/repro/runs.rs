@@ -99,7 +99,13 @@ impl StatedRun<'_> {
     /// Checks the counts that it states against a run of the optimized module.
     pub fn check_counts(&self, run: &Run) -> Result<(), Unmet> {
         let counters = run.counters();
-        let found = [counters.allocations(), counters.slot_stores(), counters.guards()];
+        let found = [
+            counters.allocations() + counters.boxes(),
+            counters.slot_stores(),
+            counters.guards(),
+            counters.retains(),
+            counters.releases(),
+        ];
         for ((name, wanted), found) in COUNTS.into_iter().zip(self.0.counts).zip(found) {
             if let Some(wanted) = wanted.filter(|&wanted| wanted != found) {
                 return Err(Unmet(format!("`{name}` is {found}, not {wanted}")));

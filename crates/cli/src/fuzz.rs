@@ -25,6 +25,9 @@ pub(crate) struct Arguments {
     /// The most statements of a main function, each some five instructions [default: 80]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_SIZE))]
     size: Option<u32>,
+    /// Generate modules whose objects have reference counts
+    #[arg(long)]
+    counted: bool,
     /// Go on until this many programs have failed
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
     max_failures: u32,
@@ -39,7 +42,8 @@ pub(crate) struct Arguments {
 pub(crate) fn main(arguments: &Arguments) -> Result<(), Failure> {
     let Arguments { seed, count, .. } = *arguments;
     let sized = |size| Generator::new().with_size(size as usize);
-    let generator = arguments.size.map_or_else(Generator::new, sized);
+    let generator =
+        arguments.size.map_or_else(Generator::new, sized).with_counts(arguments.counted);
     if arguments.print {
         return output::print(&unheap::text::print(&generator.generate(seed)));
     }

@@ -210,10 +210,12 @@ fn nanoseconds(pass: &PassReport) -> u64 {
 /// What a run executed, in the words of a `run` directive.
 pub(crate) fn executed(counters: Counters) -> String {
     format!(
-        "steps {}, allocations {}, slot_stores {}, guards {}",
+        "steps {}, allocations {}, slot_stores {}, guards {}, retains {}, releases {}",
         counters.steps(),
-        counters.allocations(),
+        counters.allocations() + counters.boxes(),
         counters.slot_stores(),
-        counters.guards()
+        counters.guards(),
+        counters.retains(),
+        counters.releases()
     )
 }

@@ -34,7 +34,7 @@ pub(crate) struct Arguments {
     /// Also print the globals, and the objects that outside code can reach
     #[arg(long)]
     world: bool,
-    /// Tell on standard error how many allocations, slot stores and guards were executed
+    /// Tell on standard error how many allocations, slot stores, guards, retains and releases were executed
     #[arg(long, conflicts_with = "native")]
     stats: bool,
     /// Compile with Cranelift, and run the machine code

@@ -60,7 +60,7 @@ impl Writer<'_> {
             let decl = this.module().func(callee.func).clone();
             let mut args = [vec![depth], this.values(&decl.params()[1..])].concat();
             let base = this.open_frame(Some(callee));
-            let op = if this.random.one_in(6) {
+            let op = if this.random.one_in(6) && decl.is_addressable() {
                 args.insert(0, this.function_pointer(callee.func));
                 Op::CallIndirect(base)
             } else {

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::{Feature, Features};
+use super::{Feature, Features, counts};
 use crate::interp::Random;
 use crate::ir::{
     ArgUse, CollectorSlots, Demand, Func, FuncDecl, HeapClass, HostOp, HostOpDecl, Layout, Module,
@@ -67,8 +67,13 @@ pub(super) struct World {
 }
 
 impl World {
-    pub(super) fn declare(features: Features, random: &mut Random) -> (Module, Self) {
+    pub(super) fn declare(
+        features: Features,
+        is_counted: bool,
+        random: &mut Random,
+    ) -> (Module, Self) {
         let mut module = match features.has(Feature::Intrinsics) {
+            _ if is_counted => counts::some_prelude(random),
             true => PRELUDE_WITH_INTRINSICS.clone(),
             false => PRELUDE.clone(),
         };
@@ -77,7 +82,10 @@ impl World {
             CollectorSlots::References,
             CollectorSlots::All,
         ]));
-        let layouts = choose_layouts(features, random);
+        let mut layouts = choose_layouts(features, random);
+        if module.has_watched_layouts() && features.has(Feature::Objects) {
+            layouts.extend(["File", "File", "Holder"].map(layout));
+        }
         let mut world = Self {
             layouts,
             host_ops: Vec::new(),
@@ -131,6 +139,8 @@ impl World {
         for (closure, caller) in [("Closure", "each"), ("Reader", "map")] {
             self.host_ops.extend(self.layouts.contains(&layout(closure)).then(|| host_op(caller)));
         }
+        let has_files = self.layouts.contains(&layout("File"));
+        self.host_ops.extend(module.find_host_op("is_shared").filter(|_| has_files));
         for number in 0..=random.below(3) {
             let decl = self.some_host_op(format!("op{number}"), module, features, random);
             self.host_ops.push(module.add_host_op(decl).expect("the declaration is valid"));
@@ -169,11 +179,12 @@ impl World {
             let category =
                 random.pick(module.categories()).map_or(Demand::Declared, Demand::Category);
             let demand = random.of(&[Demand::Everything, Demand::Declared, category, category]);
-            decl = decl.with_param(
-                Param::new(self.some_type(module, random))
-                    .with_usage(random.of(&usages))
-                    .with_demand(demand),
-            );
+            let param = Param::new(self.some_type(module, random))
+                .with_usage(random.of(&usages))
+                .with_demand(demand);
+            let counts = module.counts_references();
+            decl =
+                decl.with_param(if counts { counts::some_passing(param, random) } else { param });
         }
         for _ in 0..random.of(&[0, 1, 1, 1, 2]) {
             let returned =
@@ -181,7 +192,7 @@ impl World {
             let like = returned.filter(|_| random.one_in(2)).map(ResultType::Like);
             decl = decl.with_result(like.unwrap_or_else(|| self.some_type(module, random).into()));
         }
-        decl
+        if module.counts_references() { counts::some_lenders(decl, random) } else { decl }
     }
 
     fn some_classes(&self, module: &Module, random: &mut Random) -> Vec<HeapClass> {
@@ -210,7 +221,7 @@ impl World {
         let result_type =
             |result: &ResultType| if let &ResultType::Fixed(ty) = result { Some(ty) } else { None };
         let results: Option<Vec<Type>> = like.results().iter().map(result_type).collect();
-        let decl = match results.filter(|_| !random.one_in(4)) {
+        let decl = match results.filter(|_| like.has_standard_convention() && !random.one_in(4)) {
             Some(results) => FuncDecl::new("elsewhere", &params, &results).with_behaviour(op),
             None => FuncDecl::new("elsewhere", &params, &[Type::ANY]),
         };
@@ -248,8 +259,11 @@ impl World {
         };
         let name =
             if role == Role::Main { "main".to_owned() } else { format!("f{}", self.plans.len()) };
-        let func =
-            module.add_func(FuncDecl::new(name, &params, &results)).expect("the name is new");
+        let mut decl = FuncDecl::new(name, &params, &results);
+        if module.counts_references() && role == Role::Plain {
+            decl = counts::some_convention(decl, random);
+        }
+        let func = module.add_func(decl).expect("the name is new");
         let (slots, formats) = match features.has(Feature::Slots) {
             true => some_slots(role, random),
             false => Default::default(),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
+use super::counts::Cell;
 use super::view::covers;
 use super::{Heap, Model};
 use crate::interp::fault::require;
@@ -120,11 +121,13 @@ impl<H: Heap> Model<'_, H> {
     }
 
     fn read_field(&self, object: Datum, field: Field) -> Result<(), Fault> {
+        self.check_alive(object)?;
         let decl = self.module.field(field);
         self.permit_read(Some(object), decl.is_mutable().then(|| decl.class()), decl.name())
     }
 
     fn write_field(&mut self, object: Datum, field: Field, value: Datum) -> Result<(), Fault> {
+        self.check_alive(object)?;
         let decl = self.module.field(field);
         self.permit_write(Some(object), decl.class(), value, decl.name())?;
         self.permit_change(object)?;
@@ -178,6 +181,7 @@ impl<H: Heap> Host for Model<'_, H> {
 
     fn allocate(&mut self, layout: Layout, required: &[Datum]) -> Result<Datum, Fault> {
         let object = self.heap.allocate(layout, required)?;
+        self.note_birth(object, required)?;
         self.permits.iter_mut().for_each(|permit| _ = permit.born.insert(object.bits()));
         let decl = self.module.layout(layout);
         if self.hook().is_some() {
@@ -202,7 +206,7 @@ impl<H: Heap> Host for Model<'_, H> {
 
     fn store(&mut self, object: Datum, field: Field, value: Datum) -> Result<(), Fault> {
         self.write_field(object, field, value)?;
-        self.heap.store(object, field, value)
+        self.write(Cell::Field(object, field), value)
     }
 
     fn load_element(&mut self, object: Datum, field: Field, index: i64) -> Result<Datum, Fault> {
@@ -218,7 +222,7 @@ impl<H: Heap> Host for Model<'_, H> {
         value: Datum,
     ) -> Result<(), Fault> {
         self.write_field(object, field, value)?;
-        self.heap.store_element(object, field, index, value)
+        self.write(Cell::Element(object, field, index), value)
     }
 
     fn has_field(&mut self, object: Datum, field: Field) -> Result<bool, Fault> {
@@ -231,7 +235,7 @@ impl<H: Heap> Host for Model<'_, H> {
         if self.is_named(object) && !self.heap.has_field(object, field)? {
             self.log_fixed("add a field to", field.index(), object);
         }
-        self.heap.add_field(object, field, value)
+        self.write(Cell::Added(object, field), value)
     }
 
     fn remove_field(&mut self, object: Datum, field: Field) -> Result<(), Fault> {
@@ -239,7 +243,7 @@ impl<H: Heap> Host for Model<'_, H> {
         if self.is_named(object) && self.heap.has_field(object, field)? {
             self.log_fixed("remove a field of", field.index(), object);
         }
-        self.heap.remove_field(object, field)
+        self.write(Cell::Removed(object, field), Datum::NULL)
     }
 
     fn set_layout(&mut self, object: Datum, layout: Layout) -> Result<(), Fault> {
@@ -253,7 +257,8 @@ impl<H: Heap> Host for Model<'_, H> {
                 self.write_field(object, field, Datum::NULL)?;
             }
         }
-        self.heap.set_layout(object, layout)
+        self.note_moment();
+        self.heap.set_layout(object, layout).map(|()| self.note_deaths())
     }
 
     fn freeze(&mut self, object: Datum) -> Result<(), Fault> {
@@ -270,6 +275,8 @@ impl<H: Heap> Host for Model<'_, H> {
     }
 
     fn keep_alive(&mut self, value: Datum) -> Result<(), Fault> {
+        self.note_moment();
+        self.check_alive(value)?;
         self.note_kept_alive(value)
     }
 
@@ -289,7 +296,7 @@ impl<H: Heap> Host for Model<'_, H> {
         let decl = self.module.global(global);
         self.permit_write(None, decl.class(), value, decl.name())?;
         self.publish(value)?;
-        self.heap.store_global(global, value)
+        self.write(Cell::Global(global), value)
     }
 
     fn load_raw(&mut self, address: u64, storage: Storage, class: HeapClass) -> Result<u64, Fault> {
@@ -320,6 +327,22 @@ impl<H: Heap> Host for Model<'_, H> {
 
     fn kill_stack(&mut self, slot: usize) {
         self.kill_slot(slot);
+    }
+
+    fn retain(&mut self, object: Datum) -> Result<(), Fault> {
+        self.retain_for_actor(object)
+    }
+
+    fn release(&mut self, object: Datum) -> Result<(), Fault> {
+        self.release_for_actor(object)
+    }
+
+    fn release_stack(&mut self, slot: usize) -> Result<(), Fault> {
+        self.release_slot(slot)
+    }
+
+    fn note_unwinding(&mut self) {
+        self.note_abrupt_end();
     }
 
     fn holds(&mut self, assumption: Assumption) -> bool {

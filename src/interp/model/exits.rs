@@ -31,6 +31,19 @@ pub(super) struct Exit {
     pending: BTreeMap<usize, Option<Datum>>,
     /// How many objects with identity were rebuilt.
     rebuilt: u64,
+    pub(super) references: References,
+}
+
+/// The changes of counts that an exit makes if it is really taken. Recovery itself makes none, as the
+/// checker goes on after most guards.
+#[derive(Debug, Default)]
+pub(super) struct References {
+    /// What is put in an object, a frame or a slot, once for each place.
+    pub(super) placed: Vec<Datum>,
+    /// Those of them that are in a frame or a slot.
+    pub(super) handed_back: Vec<Datum>,
+    pub(super) made: Vec<Datum>,
+    pub(super) owned: Vec<Datum>,
 }
 
 impl Exit {
@@ -43,6 +56,7 @@ struct Rebuilder<'a, H> {
     module: &'a Module,
     heap: &'a mut H,
     rebuilt: &'a mut u64,
+    references: &'a mut References,
     fault: Option<Fault>,
 }
 
@@ -87,20 +101,26 @@ impl<H: Heap> Rebuild for Rebuilder<'_, H> {
         let required: smallvec::SmallVec<[Datum; 4]> =
             fields.map(|(&field, &value)| self.stored(field, value)).collect();
         let object = self.heap.allocate(layout, &required);
-        self.note(object).unwrap_or(Datum::NULL)
+        let object = self.note(object).unwrap_or(Datum::NULL);
+        self.references.placed.extend(required);
+        self.references.made.push(object);
+        object
     }
 
     fn set_field(&mut self, object: Datum, field: Field, value: Datum) {
+        self.references.placed.push(value);
         let outcome = self.heap.store(object, field, self.stored(field, value));
         self.note(outcome);
     }
 
     fn add_field(&mut self, object: Datum, field: Field, value: Datum) {
+        self.references.placed.push(value);
         let outcome = self.heap.add_field(object, field, self.stored(field, value));
         self.note(outcome);
     }
 
     fn set_element(&mut self, object: Datum, field: Field, index: usize, value: Datum) {
+        self.references.placed.push(value);
         let outcome =
             self.heap.store_element(object, field, index as i64, self.stored(field, value));
         self.note(outcome);
@@ -122,12 +142,26 @@ impl<H: Heap> Model<'_, H> {
         first_slot: usize,
         input: impl FnMut(usize, Repr) -> Datum,
     ) -> Result<(), Fault> {
-        let Exit { recovery, frames, values, live, pending, rebuilt } = &mut self.exit;
-        let mut rebuilder =
-            Rebuilder { module: self.module, heap: &mut self.heap, rebuilt, fault: None };
+        let Exit { recovery, frames, values, live, pending, rebuilt, references } = &mut self.exit;
+        let mut rebuilder = Rebuilder {
+            module: self.module,
+            heap: &mut self.heap,
+            rebuilt,
+            references,
+            fault: None,
+        };
         let recovered = recovery.recover(tables, state, input, &mut rebuilder);
         let recovered =
             recovered.map_err(|error| Fault::new(FaultKind::Undefined, error.message()))?;
+        if self.module.counts_references() {
+            let in_frames = recovered.frames().flat_map(|frame| frame.values());
+            let handed_back = in_frames.chain(recovered.pending().iter().map(|store| &store.1));
+            for &value in handed_back {
+                rebuilder.references.placed.push(value);
+                rebuilder.references.handed_back.push(value);
+            }
+            rebuilder.references.owned.extend(recovered.owned());
+        }
         let mut listed = SlotSet::new();
         for frame in recovered.frames() {
             let start = values.len();
@@ -233,6 +267,7 @@ impl<H: Heap> Model<'_, H> {
         exit.values.clear();
         exit.pending.clear();
         exit.live.clear();
+        exit.references = References::default();
         self.exit = exit;
         Ok(outcome_length)
     }

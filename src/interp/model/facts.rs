@@ -99,7 +99,7 @@ impl ModuleFacts {
             };
             module
                 .funcs()
-                .filter(|&func| module.body(func).is_some())
+                .filter(|&func| module.body(func).is_some() && module.func(func).is_addressable())
                 .filter(takes_closure)
                 .collect()
         };

@@ -13,7 +13,11 @@ const MAX_CELLS: usize = 1 << 24;
 
 /// Objects, globals and slots that a [`Model`](super::Model) can make, change and look through.
 ///
-/// Of [`Host`] it needs the methods on those three. Objects must neither move nor be freed.
+/// Of [`Host`] it needs the methods on those three. Objects must not move, and no two may have
+/// the same handle, even if one has been freed.
+///
+/// In a module that counts references it also needs `retain`, `release` and `release_stack`. Its stores
+/// change no count, but `set_layout` and `resize` release what they drop.
 pub trait Heap: Host {
     /// A new object of a tag for which no layout is declared.
     fn allocate_opaque(&mut self, tag: Tag) -> Result<Datum, Fault>;
@@ -33,12 +37,22 @@ pub trait Heap: Host {
 
     /// Told which object stands for an outside object, before anything asks for it.
     fn bind_outside(&mut self, outside: Outside, object: Datum);
+
+    /// The count of a counted object, which is zero once it has been freed, if the heap can tell.
+    fn count(&self, _object: Datum) -> Option<u64> {
+        None
+    }
+
+    /// Appends the objects that have been freed since the last call, in order, if the heap can tell.
+    fn take_freed(&mut self, _freed: &mut Vec<Datum>) {}
 }
 
 #[derive(Clone, Debug, Default)]
 struct Object {
     layout: Option<Layout>,
     frozen: bool,
+    /// It stays 1 in an object that is not counted.
+    count: u64,
     /// Where its fixed fields start in the cells.
     fields: usize,
     /// Its optional fields that are present, by the number of their addition.
@@ -61,6 +75,8 @@ pub(super) struct CheckedHeap<'m> {
     outsides: SideTable<Outside, Datum>,
     /// `None` for a dead one.
     slots: Vec<Option<Datum>>,
+    /// The watched objects that have been freed.
+    freed: Vec<Datum>,
 }
 
 /// What `get_stack` makes of a slot with these contents.
@@ -84,12 +100,48 @@ impl<'m> CheckedHeap<'m> {
             globals: SideTable::with_default(Datum::NULL),
             outsides: SideTable::with_default(Datum::NULL),
             slots: Vec::new(),
+            freed: Vec::new(),
         }
     }
 
     fn object(&self, object: Datum) -> Result<&Object, Fault> {
         let found = self.objects.get(object.bits() as usize);
-        found.ok_or_else(|| Fault::new(FaultKind::Undefined, "this is no object of the heap"))
+        let found = found
+            .ok_or_else(|| Fault::new(FaultKind::Undefined, "this is no object of the heap"))?;
+        require!(
+            found.count > 0,
+            Miscounted,
+            "early free: an object is used after it has been freed"
+        );
+        Ok(found)
+    }
+
+    /// Releases the counted objects among some values, and what those that this frees hold.
+    fn release_each(&mut self, mut work: Vec<Datum>) -> Result<(), Fault> {
+        let module = self.module;
+        while let Some(value) = work.pop() {
+            if !module.counted_tags().contains(value.tag()) {
+                continue;
+            }
+            let index = value.bits() as usize;
+            let object = &mut self.objects[index];
+            require!(
+                object.count > 0,
+                Miscounted,
+                "double free: an object that has been freed is released"
+            );
+            object.count -= 1;
+            if let Some(layout) = object.layout.filter(|_| object.count == 0) {
+                self.freed
+                    .extend(module.layout(layout).is_watched().then(|| value.unboxed(Repr::Ref)));
+                work.append(&mut object.elements);
+                work.extend(
+                    object.optional.values().map(|&field| self.optional[&(index, field)].1),
+                );
+                work.extend(&self.cells[object.fields..][..module.fixed_fields(layout).len()]);
+            }
+        }
+        Ok(())
     }
 
     /// The index of an object that has this field.
@@ -129,7 +181,12 @@ impl<'m> CheckedHeap<'m> {
 
     fn push_object(&mut self, tag: Tag, layout: Option<Layout>) -> Result<Datum, Fault> {
         self.reserve(size_of::<Object>() / size_of::<Datum>())?;
-        self.objects.push(Object { layout, fields: self.cells.len(), ..Object::default() });
+        self.objects.push(Object {
+            layout,
+            count: 1,
+            fields: self.cells.len(),
+            ..Object::default()
+        });
         Ok(Datum::object(tag, self.objects.len() as u64 - 1))
     }
 }
@@ -241,6 +298,10 @@ impl Host for CheckedHeap<'_> {
         require!(related, WrongType, "the object's layout cannot change to `{name}`");
         let kept =
             |field| old.is_some_and(|old| module.is_sublayout(old, module.field(field).layout()));
+        let old_fields = old.map_or(&[][..], |old| module.fixed_fields(old)).iter().enumerate();
+        let lost =
+            old_fields.filter(|it| !module.is_sublayout(layout, module.field(*it.1).layout()));
+        let mut dropped: Vec<Datum> = lost.map(|it| self.cells[fields + it.0]).collect();
         let start = self.cells.len();
         for (position, &field) in module.fixed_fields(layout).iter().enumerate() {
             self.cells.push(if kept(field) {
@@ -255,8 +316,9 @@ impl Host for CheckedHeap<'_> {
             !module.is_sublayout(layout, module.field(*field).layout())
         };
         for (_, field) in changed.optional.extract_if(.., is_lost) {
-            self.optional.remove(&(object.bits() as usize, field));
+            dropped.extend(self.optional.remove(&(object.bits() as usize, field)).map(|it| it.1));
         }
+        self.release_each(dropped)?;
         self.reserve(0)
     }
 
@@ -291,6 +353,16 @@ impl Host for CheckedHeap<'_> {
         Ok(())
     }
 
+    fn retain(&mut self, object: Datum) -> Result<(), Fault> {
+        self.object(object)?;
+        self.objects[object.bits() as usize].count += 1;
+        Ok(())
+    }
+
+    fn release(&mut self, object: Datum) -> Result<(), Fault> {
+        self.release_each(vec![object])
+    }
+
     fn kill_stack(&mut self, slot: usize) {
         if let Some(held) = self.slots.get_mut(slot) {
             *held = None;
@@ -323,7 +395,10 @@ impl Heap for CheckedHeap<'_> {
         let array = array.ok_or_else(|| Fault::new(FaultKind::WrongType, "this is no array"))?;
         self.reserve(length)?;
         let default = self.default_of(array.elements());
-        self.mutable_owner(object, array.elements())?.elements.resize(length, default);
+        let elements = &mut self.mutable_owner(object, array.elements())?.elements;
+        let dropped = elements.split_off(length.min(elements.len()));
+        elements.resize(length, default);
+        self.release_each(dropped)?;
         self.store(object, array.length(), (length as i64).into())
     }
 
@@ -333,5 +408,13 @@ impl Heap for CheckedHeap<'_> {
 
     fn bind_outside(&mut self, outside: Outside, object: Datum) {
         self.outsides[outside] = object;
+    }
+
+    fn count(&self, object: Datum) -> Option<u64> {
+        Some(self.objects.get(object.bits() as usize)?.count)
+    }
+
+    fn take_freed(&mut self, freed: &mut Vec<Datum>) {
+        freed.append(&mut self.freed);
     }
 }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::access::Permit;
+use super::counts::Cell;
 use super::facts::first_reads;
 use super::log::SlotValues;
 use super::operations::{Operation, Reach};
@@ -67,26 +68,62 @@ impl<'m, H: Heap> Model<'m, H> {
     ) -> Result<(), Fault> {
         let module = self.module;
         if let Observer::Unknown(callee) = operation.observer {
-            for &ty in module.func(callee).results() {
-                results.push(self.make_result(ty, supply)?);
+            for (position, &ty) in module.func(callee).results().iter().enumerate() {
+                results.push(match operation.function.lender(operation.inst, position, module) {
+                    Some(lender) => self.find_in(operation, lender, ty, supply)?,
+                    None => self.make_result(ty, supply)?,
+                });
             }
             return Ok(());
         }
-        for result in operation.decl.results() {
-            results.push(match *result {
-                ResultType::Fixed(ty) => self.make_result(ty, supply)?,
+        for (position, result) in operation.decl.results().iter().enumerate() {
+            let ty = match *result {
+                ResultType::Fixed(ty) => ty,
                 ResultType::Like(position) => {
                     let arg = operation.args[position];
                     let layout = self.object_in(arg).and_then(|object| self.heap.layout_of(object));
                     let stable = layout.and_then(|layout| module.stable_layout(layout));
-                    self.make(
-                        Type::of(arg.repr()).with_tags(arg.tag()).with_layout(stable),
-                        supply,
-                    )?
+                    Type::of(arg.repr()).with_tags(arg.tag()).with_layout(stable)
                 }
+            };
+            results.push(match (operation.decl.lender(position), result) {
+                (Some(lender), _) => self.find_in(operation, lender, ty, supply)?,
+                (None, ResultType::Fixed(_)) => self.make_result(ty, supply)?,
+                (None, _) => self.make(ty, supply)?,
             });
         }
         Ok(())
+    }
+
+    /// A result that borrows from an argument: that, one of its fields, or something not counted.
+    fn find_in(
+        &mut self,
+        operation: &Operation<'_, '_>,
+        lender: usize,
+        ty: Type,
+        supply: &mut Supply,
+    ) -> Result<Datum, Fault> {
+        let module = self.module;
+        let mut held = Vec::from_iter(self.object_in(operation.args[lender]));
+        let container = self.counted_in(operation.args[lender]);
+        let container = container.filter(|_| operation.usage(lender).contains(ArgUse::READ));
+        if let Some((object, layout)) =
+            container.and_then(|it| Some((it, self.heap.layout_of(it)?)))
+        {
+            for &field in module.stable_layout(layout).map_or(&[][..], |it| module.fixed_fields(it))
+            {
+                let decl = module.field(field);
+                if !decl.is_mutable() || covers(module, operation.decl.reads(), decl.class()) {
+                    let value = self.heap.load(object, field)?;
+                    held.extend(self.object_in(value));
+                }
+            }
+        }
+        held.retain(|&object| self.fits(object, ty));
+        match supply.random.one_of(&held) {
+            Some(object) => Ok(held_as(object, ty.repr())),
+            None => self.make(ty.with_tags(ty.tags() - module.object_tags()), supply),
+        }
     }
 
     fn make_result(&mut self, ty: Type, supply: &mut Supply) -> Result<Datum, Fault> {
@@ -125,7 +162,10 @@ impl<'m, H: Heap> Model<'m, H> {
                         }
                     }
                 }
-                Seen::Dead if self.role.checks => self.disturb_dead_slots(operation, slots)?,
+                // Overwriting a slot in one run alone could run a destructor.
+                Seen::Dead if self.role.checks && !self.module.has_watched_layouts() => {
+                    self.disturb_dead_slots(operation, slots)?
+                }
                 Seen::Dead | Seen::Not => {}
             }
         }
@@ -205,7 +245,7 @@ impl<'m, H: Heap> Model<'m, H> {
             if covers(module, classes, module.global(global).class()) && supply.random.one_in(3) {
                 let value = self.make(module.global(global).ty(), supply)?;
                 self.publish(value)?;
-                self.heap.store_global(global, value)?;
+                self.write(Cell::Global(global), value)?;
             }
         }
         if let Some((address, storage, class)) =
@@ -242,6 +282,7 @@ impl<'m, H: Heap> Model<'m, H> {
             let related = self.script.facts.module.changes_of(module, layout);
             if let Some(other) = supply.random.one_of(related) {
                 self.heap.set_layout(object, other)?;
+                self.note_deaths();
             }
         }
         let freezable = &self.script.facts.module.freezable;
@@ -265,14 +306,14 @@ impl<'m, H: Heap> Model<'m, H> {
         self.note_store(object, value)?;
         match (decl.role(), module.array(layout)) {
             (FieldRole::Optional, _) if supply.random.one_in(4) => {
-                self.heap.remove_field(object, field)
+                self.write(Cell::Removed(object, field), Datum::NULL)
             }
-            (FieldRole::Optional, _) => self.heap.add_field(object, field, value),
+            (FieldRole::Optional, _) => self.write(Cell::Added(object, field), value),
             (FieldRole::Length, Some(array)) => {
                 // Growing an array sets its new elements, so it writes those too.
                 let may_resize = covers(module, classes, module.field(array.elements()).class());
                 if may_resize && supply.random.one_in(4) {
-                    self.heap.resize(object, supply.random.below(6))
+                    self.heap.resize(object, supply.random.below(6)).map(|()| self.note_deaths())
                 } else {
                     Ok(())
                 }
@@ -281,12 +322,12 @@ impl<'m, H: Heap> Model<'m, H> {
                 let length = self.heap.load(object, array.length())?.as_int();
                 let index = supply.random.below(length as usize) as i64;
                 if index < length {
-                    self.heap.store_element(object, field, index, value)
+                    self.write(Cell::Element(object, field, index), value)
                 } else {
                     Ok(())
                 }
             }
-            _ => self.heap.store(object, field, value),
+            _ => self.write(Cell::Field(object, field), value),
         }
     }
 
@@ -339,7 +380,8 @@ impl<'m, H: Heap> Model<'m, H> {
                     return Ok(false);
                 }
                 self.quiet -= u32::from(!operation.has_effect);
-                self.closure_stacks.pop();
+                let owned = self.closure_stacks.pop().map(|stack| stack.owned).unwrap_or_default();
+                owned.into_values().for_each(|object| self.take(object));
                 self.permits.pop();
                 if decl.may_allocate() {
                     returnable

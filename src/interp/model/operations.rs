@@ -81,13 +81,26 @@ impl<'m, H: Heap> Model<'m, H> {
         let operation = self.describe(func, inst, first_slot, callee, args)?;
         let pinned = std::mem::take(&mut self.pinned);
         self.check_nesting(&operation)?;
-        if operation.args_used(ArgUse::IGNORED_WHEN_VIRTUAL).next().is_some() {
-            return self.barrier(&operation).map(|()| Completion::Returned);
-        }
+        let is_barrier = operation.args_used(ArgUse::IGNORED_WHEN_VIRTUAL).next().is_some();
+        let start = self.start_operation(&operation, operation.has_effect && !is_barrier)?;
+        let completion = match is_barrier {
+            true => self.barrier(&operation).map(|()| Completion::Returned),
+            false => self.act(&operation, pinned, results),
+        }?;
+        self.end_operation(&operation, start, completion, results).map(|()| completion)
+    }
+
+    fn act(
+        &mut self,
+        operation: &Operation<'m, '_>,
+        pinned: Vec<Datum>,
+        results: &mut Vec<Datum>,
+    ) -> Result<Completion, Fault> {
         if operation.decl.may_collect() && self.is_logging() {
             self.collect()?;
         }
-        let (reach, slots, random) = self.look(&operation, &pinned)?;
+        let (reach, slots, random) = self.look(operation, &pinned)?;
+        self.hold_reach(&reach)?;
         if !operation.decl.writes().is_empty() {
             let captured = operation.args_used(ArgUse::CAPTURED).map(|arg| arg.1);
             for value in captured.chain(pinned).chain(slots.iter().filter_map(|slot| slot.1)) {
@@ -96,9 +109,9 @@ impl<'m, H: Heap> Model<'m, H> {
         }
         match operation.observer {
             Observer::Operation(op) if self.scenario.hooks.contains_key(&op) => {
-                self.run_hook(op, &operation, reach, results)
+                self.run_hook(op, operation, reach, results)
             }
-            _ => self.improvise(&operation, reach, &slots, random, results),
+            _ => self.improvise(operation, reach, &slots, random, results),
         }
     }
 
@@ -312,8 +325,10 @@ impl<'m, H: Heap> Model<'m, H> {
         let Some(object) = self.object_in(value) else { return Ok(()) };
         if !self.has_identity(object) || !self.kept.contains(&(object, written)) {
             if self.kept.len() == MAX_KEPT && self.scenario.hooks.is_empty() {
-                self.kept.remove(0);
+                let forgotten = self.kept.remove(0).0;
+                self.take(forgotten);
             }
+            self.give(object)?;
             self.kept.push((object, written));
         }
         self.publish(object)

@@ -33,6 +33,8 @@ pub(super) struct Stack {
     visible: BTreeMap<usize, Contents>,
     /// What callers have left in their callees' slots, each with the time at which it was hidden.
     hidden: BTreeMap<usize, (Contents, Time)>,
+    /// The counted objects that slots own, dead or not.
+    pub(super) owned: BTreeMap<usize, Datum>,
     /// The calls in progress, each with its start.
     calls: Vec<(Func, Time)>,
     now: Time,
@@ -108,6 +110,7 @@ impl<H: Heap> Model<'_, H> {
     }
 
     pub(super) fn store_slot(&mut self, slot: usize, value: Datum) -> Result<(), Fault> {
+        self.count_slot_store(slot, value)?;
         let (leads, stack) = (self.role.leads, self.stack_mut());
         let stored = Contents { value, stored_at: stack.now };
         let contents = stack.visible.entry(slot).or_insert(stored);
@@ -169,7 +172,7 @@ impl<H: Heap> Model<'_, H> {
             );
             self.charge(1)?;
         }
-        Ok(Some(self.codes.get(self.module, func, body)))
+        Ok(Some(self.codes.get(self.module, func, body, self.role)))
     }
 
     pub(super) fn leave_call(&mut self, func: Func, base: usize) {

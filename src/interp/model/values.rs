@@ -2,6 +2,7 @@
 
 use smallvec::SmallVec;
 
+use super::counts::Cell;
 use super::scenario::Given;
 use super::{Heap, Model};
 use crate::interp::fault::require;
@@ -45,7 +46,7 @@ impl<H: Heap> Model<'_, H> {
         outsides.into_iter().try_for_each(|object| self.fill(object, &mut supply, 0))?;
         for global in module.globals() {
             let value = self.make(module.global(global).ty(), &mut supply)?;
-            self.heap.store_global(global, value)?;
+            self.write(Cell::Global(global), value)?;
         }
         self.make_slots(&mut supply)?;
         self.make_args(&mut supply)?;
@@ -62,7 +63,7 @@ impl<H: Heap> Model<'_, H> {
         }
         self.initial_names = self.names.len() as u32;
         self.initial = supply.objects;
-        Ok(())
+        self.start_counting()
     }
 
     /// A value of `ty` that mostly passes the guard that is waiting for it.
@@ -216,10 +217,10 @@ impl<H: Heap> Model<'_, H> {
         depth: usize,
     ) -> Result<Datum, Fault> {
         let (module, facts) = (self.module, self.script.facts.module.clone());
+        let mut required = SmallVec::<[Datum; 4]>::new();
         let object = match supply.random.one_of(facts.layouts(tag, ty.layout())) {
             None => self.heap.allocate_opaque(tag)?,
             Some(layout) => {
-                let mut required = SmallVec::<[Datum; 4]>::new();
                 for decl in module.required_fields(layout).iter().map(|&field| module.field(field))
                 {
                     required.push(match decl.role() {
@@ -234,6 +235,7 @@ impl<H: Heap> Model<'_, H> {
                 self.heap.allocate(layout, &required)?
             }
         };
+        self.note_birth(object, &required)?;
         supply.objects.push(object);
         Ok(object)
     }
@@ -254,9 +256,11 @@ impl<H: Heap> Model<'_, H> {
             for index in 0..count {
                 let value = self.make_at(decl.ty(), supply, depth + 1)?.stored(decl.storage());
                 match decl.role() {
-                    FieldRole::Optional => self.heap.add_field(object, field, value)?,
-                    FieldRole::Elements => self.heap.store_element(object, field, index, value)?,
-                    _ => self.heap.store(object, field, value)?,
+                    FieldRole::Optional => self.write(Cell::Added(object, field), value)?,
+                    FieldRole::Elements => {
+                        self.write(Cell::Element(object, field, index), value)?
+                    }
+                    _ => self.write(Cell::Field(object, field), value)?,
                 }
             }
         }

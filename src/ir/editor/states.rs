@@ -1,10 +1,12 @@
 //! Making frames, recipes and states.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
 use super::Editor;
 use crate::ir::{
-    Error, Frame, FrameData, Operand, Recipe, RecipeData, State, StateData, Value, Virtual,
+    Error, Frame, FrameData, Inst, Operand, Recipe, RecipeData, State, StateData, Value, Virtual,
 };
 
 /// Frame states.
@@ -55,6 +57,26 @@ impl Editor<'_> {
         let index = self.function.states.add_state_owning(state, &owned);
         self.note_uses(0..0);
         self.issue(index)
+    }
+
+    /// Gives each instruction a copy of its state that owns a part of `owned`. The parts may overlap,
+    /// and then share their memory.
+    pub(crate) fn set_owned(&mut self, owned: &[Value], exits: &[(Inst, Range<usize>)]) {
+        let list = self.function.states.add_owned_list(owned);
+        let mut previous: Option<((State, &Range<usize>), State)> = None;
+        for (inst, part) in exits {
+            let state = self.state_of(*inst).expect("an exit has a frame state");
+            let owning = match previous {
+                Some((key, owning)) if key == (state, part) => owning,
+                _ => {
+                    let index = self.function.states.vary_owned(state, list.part(part.clone()));
+                    self.issue(index)
+                }
+            };
+            previous = Some(((state, part), owning));
+            self.set_state(*inst, owning);
+        }
+        self.note_uses(0..0);
     }
 
     /// Stores a recipe.

@@ -209,6 +209,12 @@ impl Function {
         }
     }
 
+    /// Whether a host operation looks at the count of its argument at this position.
+    pub(crate) fn reads_count(&self, inst: Inst, position: usize, module: &Module) -> bool {
+        let Op::Host(op, _) = self.op(inst) else { return false };
+        module.host_op(op).param(position).is_some_and(|param| param.passing().reads_count())
+    }
+
     /// The position of the argument that a result of a call or a host operation borrows from.
     pub fn lender(&self, call: Inst, result: usize, module: &Module) -> Option<usize> {
         match self.op(call) {

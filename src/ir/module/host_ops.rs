@@ -209,7 +209,7 @@ impl HostOpDecl {
     }
 
     /// Whether it borrows every argument and its caller owns every result.
-    pub(super) fn has_standard_convention(&self) -> bool {
+    pub(crate) fn has_standard_convention(&self) -> bool {
         self.convention.is_standard() && self.all_params().all(|param| !param.passing.is_owned())
     }
 

@@ -539,6 +539,21 @@ impl Module {
         }
     }
 
+    /// Whether a value of this type can be, or hold, an object of a watched layout.
+    pub(crate) fn may_reach_watched(&self, ty: Type) -> bool {
+        let holds_nothing = |layout: Layout| {
+            let data = &self.layouts[layout.index()];
+            let elements = data.array.map(ArrayPart::elements);
+            let mut fields = data.fixed.iter().copied().chain(elements);
+            !(data.decl.watched || data.decl.open)
+                && data.youngest_child.is_none()
+                && fields.all(|field| !self.may_be_object(self.field(field).ty()))
+        };
+        self.has_watched_layouts
+            && self.may_be_object(ty)
+            && !ty.layout().is_some_and(holds_nothing)
+    }
+
     /// A layout and all its sublayouts.
     fn family(&self, layout: Layout) -> Vec<Layout> {
         let mut family = vec![layout];

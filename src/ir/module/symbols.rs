@@ -223,6 +223,11 @@ impl Module {
         Ok(())
     }
 
+    /// Changes the convention of an internal function, none of whose callers is counted yet.
+    pub(crate) fn set_convention(&mut self, func: Func, convention: Convention) {
+        self.funcs[func.index()].convention = convention;
+    }
+
     fn check_behaviour(&self, decl: &FuncDecl, host_op: HostOp) -> Result<(), Error> {
         self.check(host_op)?;
         let like = self.host_op(host_op);

@@ -47,6 +47,7 @@ use splice::Splicer;
 use super::direct_calls::{is_module_call, make_calls_direct, make_calls_direct_through_fields};
 use crate::analysis::{Summaries, remove_unreachable_blocks};
 use crate::ir::{Editor, Func, Inst, Op, Topic};
+use crate::passes::counts::anchor;
 use crate::passes::manager::{Configurable, Setting};
 use crate::passes::{Context, Outcome, Pass, Remark};
 use crate::tables::wipe;
@@ -224,12 +225,18 @@ pub fn inline_call(editor: &mut Editor<'_>, call: Inst) -> Result<(), InlineErro
     if !is_placed || !is_module_call(editor.op(call)) {
         return Err(InlineError::NotACall);
     }
+    if editor.is_counted() {
+        return Err(InlineError::Counted);
+    }
     let func = editor.known_callee(call, editor.module()).ok_or(InlineError::UnknownCallee)?;
     let mut summaries = Summaries::new();
     summaries.compute(editor.module(), [func]);
     let callee =
         Callee::examine(&mut Outlines::default(), editor.module(), func, &summaries, usize::MAX)?;
     callee.check_site(editor, &mut CallerStates::default(), call)?;
+    if !anchor(editor) {
+        return Err(InlineError::Destructors);
+    }
     let mut splicer = Splicer::default();
     splicer.splice(
         editor,

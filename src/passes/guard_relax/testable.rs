@@ -20,6 +20,11 @@ impl<'a> Types<'a> {
         Self { module, top: Type::any(module.possible_tags(Type::ANY)), exact_tags }
     }
 
+    /// The values that have no reference count.
+    pub(super) fn uncounted(self) -> Type {
+        Type::any(self.top.tags() - self.module.counted_tags())
+    }
+
     /// A managed type in the form that the pass works on.
     #[inline]
     pub(super) fn normal(self, ty: Type) -> Type {
@@ -117,6 +122,11 @@ impl<'a> Types<'a> {
                 })
                 .min_by_key(|test| (Reverse(test.tags().len()), test.layout().is_some())),
         };
-        Some(found.unwrap_or(tested))
+        // A host that counts references can tell cheaply whether a value has a count.
+        let is_offered = self.module.counts_references() && !self.exact_tags;
+        let uncounted = Some(self.uncounted()).filter(|test| is_offered && suffices(test));
+        let wider =
+            uncounted.filter(|it| found.is_none_or(|found| it.tags().len() > found.tags().len()));
+        Some(wider.or(found).unwrap_or(tested))
     }
 }

@@ -2,7 +2,7 @@
 
 use super::graph::Source;
 use crate::ir::{
-    Demand, EntitySet, Field, Inst, Op, Operand, Recipe, RecipeData, Type, Value, Virtual,
+    Demand, EntitySet, Field, Inst, Op, Operand, Recipe, RecipeData, Type, Value, ValueDef, Virtual,
 };
 
 type Binding = (Virtual, Recipe);
@@ -21,6 +21,9 @@ pub(super) fn collector<'a>(
     let mut previous: &[Binding] = &[];
     move |inst, op, args| {
         uses.of_arguments(inst, op, args);
+        if source.types.module.counts_references() {
+            uses.of_counting(inst);
+        }
         let state = source.function.state_of(inst).map(|state| source.function.state(state));
         if let Some(bindings @ [_, ..]) = state.map(|state| state.bindings()) {
             // A list that extends the previous one shares its memory. Reading each whole would be
@@ -167,6 +170,34 @@ impl Uses<'_> {
             | Op::Exit
             | Op::Trap
             | Op::Unreachable => {}
+        }
+    }
+
+    /// A retain or a release needs to know only that a value is not counted, to cost nothing. The
+    /// function will have one for what it hands over, and for what it gets from anywhere but its caller.
+    fn of_counting(&mut self, inst: Inst) {
+        let Source { types, function, .. } = self.source;
+        let (module, args) = (types.module, function.args(inst));
+        let is_guard = matches!(function.op(inst), Op::GuardType(_));
+        let is_param =
+            |value| matches!(function.def(value), ValueDef::Param(it, _) if it == function.entry());
+        let taken = (0..args.len()).filter(|&at| function.takes_over(inst, at, module));
+        let guarded = function.result(inst).filter(|_| is_guard && !is_param(args[0]));
+        for value in taken.map(|position| args[position]).chain(guarded) {
+            if function.repr(value).is_managed() && !module.may_be_counted(function.type_of(value))
+            {
+                self.needs(inst, value, types.uncounted());
+            }
+        }
+        // The lifetime of such a value has not been anchored, so it must not become a watched object.
+        if module.has_watched_layouts()
+            && (is_guard || matches!(function.op(inst), Op::GetStack(..)))
+        {
+            let is_unanchored = |&value: &Value| !module.may_reach_watched(function.type_of(value));
+            function
+                .results(inst)
+                .filter(is_unanchored)
+                .for_each(|it| self.needs_everything(inst, &[it]));
         }
     }
 

@@ -5,9 +5,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::role::{Backlog, Chores};
-use super::{Cached, Context, Options, Outcome, Pass, PassReport, Pipeline, Remark, Report};
+use super::{
+    Cached, Context, InsertCounts, Options, Outcome, Pass, PassReport, Pipeline, Remark, Report,
+};
 use crate::analysis::{Summaries, components, remove_unreachable_blocks};
 use crate::ir::{Editor, Error, Func, Function, Module, Op, Topic, verify};
+use crate::passes::counts::{anchor, drop_idle_params, erase, infer_conventions};
 
 /// Runs pipelines on functions. Keep one for many: it reuses its memory.
 #[derive(Debug, Default)]
@@ -52,7 +55,7 @@ impl Optimizer {
         observe: impl FnMut(&PassReport, &Function),
     ) -> Result<Report, OptimizeError> {
         Arc::make_mut(&mut self.context.summaries).clear();
-        self.run_passes(pipeline, module, function, observe)
+        self.run_all(pipeline, module, function, observe)
     }
 
     /// Optimizes a function with summaries that the host keeps, and adds those that are missing.
@@ -65,7 +68,7 @@ impl Optimizer {
         summaries: &mut Summaries,
     ) -> Result<Report, OptimizeError> {
         std::mem::swap(Arc::make_mut(&mut self.context.summaries), summaries);
-        let outcome = self.run_passes(pipeline, module, function, |_, _| {});
+        let outcome = self.run_all(pipeline, module, function, |_, _| {});
         std::mem::swap(Arc::make_mut(&mut self.context.summaries), summaries);
         outcome
     }
@@ -80,6 +83,44 @@ impl Optimizer {
         self.context.analysis(&Editor::new(&mut function.clone(), module))
     }
 
+    fn run_all(
+        &mut self,
+        pipeline: &Pipeline,
+        module: &Module,
+        function: &mut Function,
+        mut observe: impl FnMut(&PassReport, &Function),
+    ) -> Result<Report, OptimizeError> {
+        let must_count = must_count(pipeline, module, function);
+        let mut report = self.run_passes(pipeline, module, function, &mut observe)?;
+        if must_count {
+            self.count(pipeline, module, function, &mut report, observe)?;
+        }
+        Ok(report)
+    }
+
+    /// Places the counts of a function that is plain.
+    fn count(
+        &mut self,
+        pipeline: &Pipeline,
+        module: &Module,
+        function: &mut Function,
+        report: &mut Report,
+        mut observe: impl FnMut(&PassReport, &Function),
+    ) -> Result<(), OptimizeError> {
+        let pass =
+            pipeline.passes().find(|pass| pass.role().places_counts).unwrap_or(&InsertCounts);
+        self.context.cache.invalidate();
+        self.context.end_phase(function);
+        let pass_report = self.run_pass(pass, module, function, &mut None);
+        let pass_report = pass_report
+            .map_err(|cause| OptimizeError { culprit: Culprit::Pass(pass.name()), cause })?;
+        observe(&pass_report, function);
+        report.passes.push(pass_report);
+        report.cancelled = self.context.options.is_cancelled();
+        Ok(())
+    }
+
+    /// Runs every pass but `insert_counts`.
     fn run_passes(
         &mut self,
         pipeline: &Pipeline,
@@ -105,8 +146,13 @@ impl Optimizer {
             if self.context.options.is_cancelled() {
                 break;
             }
-            if !backlog.needs(pass.role()) {
+            if pass.role().places_counts || !backlog.needs(pass.role()) {
                 continue;
+            }
+            if (report.passes.is_empty() || function.is_counted()) && !make_plain(module, function)
+            {
+                report.passes.push(self.decline(pass, function));
+                break;
             }
             if !report.passes.is_empty() {
                 self.context.end_phase(function);
@@ -118,6 +164,9 @@ impl Optimizer {
             backlog.record(pass.role(), pass_report.changed);
             observe(&pass_report, function);
             report.passes.push(pass_report);
+        }
+        if module.has_watched_layouts() && report.passes.iter().any(|pass| pass.changed) {
+            drop_idle_params(&mut Editor::batching(function, module));
         }
         report.cancelled = self.context.options.is_cancelled();
         report.assumptions.append(&mut self.context.assumptions);
@@ -149,6 +198,7 @@ impl Optimizer {
     ) -> Result<Vec<(Func, Report)>, OptimizeError> {
         Arc::make_mut(&mut self.context.summaries).clear();
         let (mut reports, mut growth) = (Vec::new(), Some(Default::default()));
+        let mut to_count = Vec::new();
         for component in components(module, module.funcs(), |func| module.body(func).is_some()) {
             for &func in &component.funcs {
                 // A function that may call itself stays in the module, to be summarized or inlined.
@@ -157,6 +207,7 @@ impl Optimizer {
                     false => module.take_body(func),
                 };
                 let Some(mut function) = body else { continue };
+                to_count.extend(must_count(pipeline, module, &function).then_some(reports.len()));
                 self.context.module_growth = growth;
                 let outcome = self.run_passes(pipeline, module, &mut function, |pass, function| {
                     observe(module, pass, function);
@@ -169,7 +220,41 @@ impl Optimizer {
             let summaries = Arc::make_mut(&mut self.context.summaries);
             component.funcs.iter().for_each(|&func| summaries.forget(func));
         }
+        // Counts come last, when every call that stays is known.
+        if !to_count.is_empty() && !self.context.options.is_cancelled() {
+            infer_conventions(module, Arc::make_mut(&mut self.context.summaries));
+        }
+        for position in to_count {
+            let (func, report) = &mut reports[position];
+            // A function that may call itself is summarized while it is still in the module.
+            Arc::make_mut(&mut self.context.summaries)
+                .compute_until(module, [*func], || self.context.options.is_cancelled());
+            let mut function = module.take_body(*func).expect("it was put back");
+            let outcome = self.count(pipeline, module, &mut function, report, |pass, function| {
+                observe(module, pass, function);
+            });
+            module.put_body(*func, function);
+            outcome?;
+        }
         Ok(reports)
+    }
+
+    /// The report of the first pass, for a function whose lifetimes cannot be anchored.
+    fn decline(&self, pass: &dyn Pass, function: &Function) -> PassReport {
+        let message =
+            "keeping the time of each destructor would take too much code, so no pass is run";
+        let remark = || Remark::new(Outcome::Missed, "too_costly", None, message);
+        PassReport {
+            name: pass.name(),
+            changed: false,
+            insts_before: function.inst_count(),
+            insts_after: function.inst_count(),
+            decisions: 0,
+            work: 0,
+            time: None,
+            remarks: self.context.wants_remarks().then(remark).into_iter().collect(),
+            plan: None,
+        }
     }
 
     fn run_pass(
@@ -220,6 +305,22 @@ impl Optimizer {
         }
         failure.map_or(Ok(report), |failure| Err(failure.in_function(function.name())))
     }
+}
+
+/// Whether a function is to end up counted. One that comes so does, whatever the pipeline.
+fn must_count(pipeline: &Pipeline, module: &Module, function: &Function) -> bool {
+    module.counts_references()
+        && (function.is_counted() || pipeline.passes().any(|pass| pass.role().places_counts))
+}
+
+/// Readies a function for passes that know nothing of counts, and says whether they may run.
+fn make_plain(module: &Module, function: &mut Function) -> bool {
+    if !function.is_counted() && !module.has_watched_layouts() {
+        return true;
+    }
+    let mut editor = Editor::batching(function, module);
+    erase(&mut editor);
+    anchor(&mut editor)
 }
 
 /// Removes unreachable blocks, unless the graph is as it was when that was last done.

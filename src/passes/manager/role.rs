@@ -44,11 +44,17 @@ pub struct Role {
     pub(super) handles: Chores,
     creates: Chores,
     is_cleanup: bool,
+    pub(super) places_counts: bool,
 }
 
 impl Default for Role {
     fn default() -> Self {
-        Self { handles: Chores::NONE, creates: Chores::ALL, is_cleanup: false }
+        Self {
+            handles: Chores::NONE,
+            creates: Chores::ALL,
+            is_cleanup: false,
+            places_counts: false,
+        }
     }
 }
 
@@ -62,6 +68,11 @@ impl Role {
     /// change since has created more.
     pub fn cleanup(chores: Chores) -> Self {
         Self { handles: chores, is_cleanup: true, ..Self::default() }
+    }
+
+    /// The role of `insert_counts`.
+    pub(super) fn placing_counts() -> Self {
+        Self { places_counts: true, ..Self::default() }
     }
 
     /// Says that the pass does these chores, so that earlier passes may leave them to it.

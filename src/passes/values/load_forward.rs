@@ -34,6 +34,7 @@ use super::cleanup::tidy;
 use super::numbering::{Heap, Key, Known, Numbering, Reuse, Version, walk};
 use crate::analysis::{Cfg, Loops};
 use crate::ir::{Block, Const, Edge, Editor, HeapClass, Inst, NewInst, Op, Position, Value};
+use crate::passes::counts::replaced_type;
 use crate::passes::{Chores, Context, Outcome, Pass, Remark, Role};
 use crate::tables::Frugal;
 
@@ -284,7 +285,10 @@ impl Memory<'_> {
                 "the store is overwritten before anything can see it, so it is gone",
             );
         }
-        if !adds {
+        // A store releases what it replaces, so dropping it would delay a destructor.
+        let module = editor.module();
+        let replaced = replaced_type(editor, module, inst).filter(|_| module.has_watched_layouts());
+        if !adds && !replaced.is_some_and(|ty| module.may_reach_watched(ty)) {
             if self.unread.len() == WATCHED_STORES {
                 self.unread.remove(0);
             }

@@ -8,7 +8,8 @@ use crate::text::{Error, Location, SourceMap};
 const KEYWORDS: [&str; 6] = ["passes", "only", "budget", "fuel", "intrinsics", "run"];
 
 /// What a `run` may count.
-pub(crate) const COUNTS: [&str; 3] = ["allocations", "slot_stores", "guards"];
+pub(crate) const COUNTS: [&str; 5] =
+    ["allocations", "slot_stores", "guards", "retains", "releases"];
 
 /// A file's directives, as they are written.
 #[derive(Clone, Debug, Default)]
@@ -46,7 +47,7 @@ pub(crate) struct Run {
     pub(crate) slots: Vec<(Slot, Literal)>,
     pub(crate) ending: Option<Ending>,
     /// As [`COUNTS`] names them.
-    pub(crate) counts: [Option<u64>; 3],
+    pub(crate) counts: [Option<u64>; COUNTS.len()],
 }
 
 impl Directives {
@@ -197,7 +198,7 @@ impl Run {
         } else {
             cursor.eat("traps").then_some(Ending::Traps)
         };
-        let (mut counts, seen) = ([None; 3], &mut Vec::new());
+        let (mut counts, seen) = ([None; COUNTS.len()], &mut Vec::new());
         while let Some(position) = COUNTS.iter().position(|word| cursor.eat_once(word, seen)) {
             counts[position] = Some(cursor.unsigned("a count")?);
         }

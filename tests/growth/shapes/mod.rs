@@ -9,6 +9,7 @@ macro_rules! shapes {
 
 mod calls;
 mod control;
+mod counts;
 mod flow;
 mod frames;
 mod heap;
@@ -22,6 +23,7 @@ pub(crate) fn all() -> Vec<Shape> {
     [
         calls::SHAPES,
         control::SHAPES,
+        counts::SHAPES,
         flow::SHAPES,
         frames::SHAPES,
         heap::SHAPES,

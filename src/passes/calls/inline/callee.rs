@@ -1,5 +1,6 @@
 //! What inlining needs to know of a callee, worked out once for all its calls.
 
+use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::fmt;
 use std::ops::Range;
@@ -15,6 +16,7 @@ use crate::ir::{
     Slot, SlotSet, Type,
 };
 use crate::passes::calls::direct_calls::is_module_call;
+use crate::passes::counts::ready_to_copy;
 use crate::passes::values::allowance::deferred_count;
 use crate::passes::{Outcome, Remark};
 
@@ -40,6 +42,10 @@ pub enum InlineError {
     LiveSlots,
     /// The frames or the slots would pass their limit.
     PastLimit,
+    /// A destructor could run earlier: the callee has effects and may not return.
+    Destructors,
+    /// The caller has its retains and releases already.
+    Counted,
 }
 
 impl InlineError {
@@ -55,6 +61,8 @@ impl InlineError {
             Self::AliasedSlots => ("aliased_slots", "a store would be pending to an aliased slot"),
             Self::LiveSlots => ("live_slots", "the caller's frame lists a slot of the callee's"),
             Self::PastLimit => ("past_limit", "there would be too many frames or slots"),
+            Self::Counted => ("counted", "the caller has its retains and releases already"),
+            Self::Destructors => ("destructors", "a destructor could then run before an effect"),
         }
     }
 }
@@ -70,7 +78,8 @@ impl std::error::Error for InlineError {}
 pub(super) struct Callee<'m> {
     module: &'m Module,
     pub(super) func: Func,
-    pub(super) body: &'m Function,
+    /// Without any counts.
+    pub(super) body: Cow<'m, Function>,
     pub(super) outline: Arc<Outline>,
     /// The join of the types that it returns, for each result.
     returned: SmallVec<[Type; 2]>,
@@ -93,33 +102,39 @@ impl<'m> Callee<'m> {
         largest_slice: usize,
     ) -> Result<Self, InlineError> {
         let body = module.body(func).ok_or(InlineError::NoBody)?;
+        if module.has_watched_layouts() && may_act_and_not_return(module, body, summaries.of(func))
+        {
+            return Err(InlineError::Destructors);
+        }
+        let plain = ready_to_copy(module, body).ok_or(InlineError::Destructors)?;
+        let body = &*plain;
         // Only a whole copy tells the caller which slots are aliased.
         let may_slice = !summaries.of(func).has_effects() && body.slots().aliased().is_empty();
         let outline = outlines.of(func, body, may_slice.then_some(largest_slice));
+        let mut returned = SmallVec::<[Type; 2]>::new();
+        let endings = outline.blocks.iter().filter_map(|&block| body.last_inst(block));
+        for ret in endings.filter(|&last| body.op(last) == Op::Return) {
+            for (position, &value) in body.args(ret).iter().enumerate() {
+                match returned.get_mut(position) {
+                    Some(joined) => *joined = module.join(*joined, body.type_of(value)),
+                    None => returned.push(body.type_of(value)),
+                }
+            }
+        }
+        let copied = outline.blocks.iter().filter(|_| outline.slice.is_none());
+        let insts: Vec<Inst> = copied.flat_map(|&block| body.insts(block)).collect();
         let mut callee = Callee {
             module,
             func,
-            body,
-            outline: outline.clone(),
-            returned: SmallVec::new(),
+            outline,
+            returned,
             has_stateless_call: false,
             has_stateless_exit: false,
             dead_slots: SlotSet::range(..body.slots().count()).without(body.slots().initialized()),
             usual: OnceCell::new(),
+            body: plain,
         };
-        if outline.slice.is_none() {
-            let insts = outline.blocks.iter().flat_map(|&block| body.insts(block));
-            insts.for_each(|inst| callee.note_frames(inst, summaries));
-        }
-        let endings = outline.blocks.iter().filter_map(|&block| body.last_inst(block));
-        for ret in endings.filter(|&last| body.op(last) == Op::Return) {
-            for (position, &value) in body.args(ret).iter().enumerate() {
-                match callee.returned.get_mut(position) {
-                    Some(joined) => *joined = module.join(*joined, body.type_of(value)),
-                    None => callee.returned.push(body.type_of(value)),
-                }
-            }
-        }
+        insts.into_iter().for_each(|inst| callee.note_frames(inst, summaries));
         Ok(callee)
     }
 
@@ -160,15 +175,15 @@ impl<'m> Callee<'m> {
     /// The summary of its blocks that are not rare.
     pub(super) fn usual_summary(&self, summaries: &Summaries) -> &Summary {
         let summarize = || {
-            let cfg = Cfg::new(self.body);
+            let cfg = Cfg::new(&self.body);
             let dominators = Dominators::new(&cfg);
             let loops = Loops::new(&cfg, dominators.order());
             let mut frequencies = Frequencies::default();
-            frequencies.compute(self.body, &cfg, &dominators, &loops);
+            frequencies.compute(&self.body, &cfg, &dominators, &loops);
             let is_usual = |&block: &Block| {
                 block == self.body.entry() || frequencies.block(block) >= USUAL_FREQUENCY
             };
-            Region::new(summaries, self.module, self.body, self.body.blocks().filter(is_usual))
+            Region::new(summaries, self.module, &self.body, self.body.blocks().filter(is_usual))
         };
         self.usual.get_or_init(summarize).summary()
     }
@@ -241,7 +256,7 @@ impl<'m> Callee<'m> {
         };
         own.ranges().any(is_pending)
             || (!callers.is_empty()
-                && pending_slots(self.body).any(|slot| callers.contains(shift(slot))))
+                && pending_slots(&self.body).any(|slot| callers.contains(shift(slot))))
     }
 
     pub(super) fn remark(&self, call: Inst) -> Remark {
@@ -255,6 +270,13 @@ impl<'m> Callee<'m> {
         };
         Remark::new(Outcome::Done, code, call, message)
     }
+}
+
+/// On a path through such a callee that does not return, nothing would keep the caller's values alive.
+fn may_act_and_not_return(module: &Module, body: &Function, summary: &Summary) -> bool {
+    let is_effect = |inst| body.op(inst).is_call() && !body.effects(inst, module).is_removable();
+    (summary.may_exit() || summary.may_trap() || summary.may_throw() || summary.may_diverge())
+        && body.all_insts().any(is_effect)
 }
 
 fn pending_slots(function: &Function) -> impl Iterator<Item = Slot> + '_ {

@@ -20,7 +20,7 @@ impl Callee<'_> {
         if self.size() <= limit {
             return true;
         }
-        let (module, body) = (caller.module(), self.body);
+        let (module, body) = (caller.module(), &*self.body);
         let (estimates, at_call) =
             (Estimates { module, function: body }, Estimates { module, function: caller });
         let pairs = body.params(body.entry()).iter().zip(caller.callee_args(call));

@@ -32,7 +32,7 @@ impl Splicer {
         summaries: &Summaries,
         frequency: Option<f32>,
     ) {
-        let body = callee.body;
+        let body = &*callee.body;
         let base = editor.op(call).callee_base().expect("it is a call");
         let mut copier = Copier::of_callee(&mut self.tables, body, base, editor.state_of(call))
             .with_frequency_scale(frequency);
@@ -219,7 +219,7 @@ fn claim(editor: &mut Editor<'_>, call: Inst, at: Position, value: Value, ty: Ty
 
 /// Gives the caller the callee's aliased slots, and drops its slot format if the callee's differs.
 fn adopt_slots(editor: &mut Editor<'_>, callee: &Callee<'_>, base: Slot) {
-    let (body, own) = (callee.body, editor.slots());
+    let (body, own) = (&*callee.body, editor.slots());
 
     let writes_slots = |inst| {
         let access = body.slot_access(inst, editor.module());

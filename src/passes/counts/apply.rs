@@ -1,0 +1,114 @@
+//! Carries out a plan, and decides nothing.
+
+use smallvec::SmallVec;
+
+use super::plan::{At, Plan, Step};
+use crate::analysis::Cfg;
+use crate::ir::{Block, Edge, Editor, Inst, NewInst, Op, Position, Type, Value};
+
+/// Makes one `catch` the first instruction of the target of each exception edge, to own the exception.
+pub(super) fn catch_once(editor: &mut Editor<'_>) {
+    let endings = editor.blocks().filter_map(|block| editor.last_inst(block));
+    let landings: Vec<_> = endings.filter_map(|it| Some((it, editor.handler(it)?.1))).collect();
+    for (thrower, landing) in landings {
+        let catches = editor.insts(landing).filter(|&inst| editor.op(inst) == Op::Catch);
+        let catches: SmallVec<[Inst; 2]> = catches.collect();
+        let is_right = match catches[..] {
+            [] => !editor.op(thrower).is_call(),
+            [only] => {
+                editor.first_inst(landing) == Some(only)
+                    && editor.results(only).all(|it| editor.type_of(it) == Type::ANY)
+            }
+            _ => false,
+        };
+        if !is_right {
+            let catch = NewInst::new(Op::Catch, &[]).with_origin(editor.origin(thrower));
+            let exception = editor.insert_value(Position::Start(landing), catch);
+            // Each keeps the type that is claimed of it.
+            let assume = Op::Assume(Type::ANY);
+            catches.into_iter().for_each(|old| editor.rewrite(old, assume, &[exception]));
+        }
+    }
+}
+
+pub(super) fn apply(editor: &mut Editor<'_>, cfg: &Cfg, plan: &Plan) {
+    editor.set_counted(true);
+    editor.set_owned(&plan.owned, &plan.exits);
+    insert_steps(editor, cfg, plan);
+    add_cleanups(editor, plan);
+}
+
+fn insert_steps(editor: &mut Editor<'_>, cfg: &Cfg, plan: &Plan) {
+    let mut old = None;
+    for steps in plan.steps.chunk_by(|left, right| left.0 == right.0) {
+        if steps.iter().all(|step| matches!(step.1, Step::Cancelled)) {
+            continue;
+        }
+        let (at, origin) = match steps[0].0 {
+            At::Before(inst) => (Position::Before(inst), editor.origin(inst)),
+            At::On(edge) => {
+                let last = editor.last_inst(editor.source(edge));
+                (position_on(editor, cfg, edge), last.and_then(|last| editor.origin(last)))
+            }
+        };
+        for &(_, step) in steps {
+            let (op, args): (_, SmallVec<[Value; 2]>) = match step {
+                Step::Retain(value, ..) => (Op::Retain, [value][..].into()),
+                Step::Release(value) => (Op::Release, [value][..].into()),
+                Step::ReleaseStack(slot) => (Op::ReleaseStack(slot), SmallVec::new()),
+                Step::LoadOld(store) => load_of(editor, store),
+                Step::ReleaseOld => (Op::Release, old.into_iter().collect()),
+                Step::Cancelled => continue,
+            };
+            let inst = editor.insert(at, NewInst::new(op, &args).with_origin(origin));
+            old = editor.result(inst).or(old);
+        }
+    }
+}
+
+/// Splits the edge only if its target has other ways in. Code in a landing follows the `catch`.
+fn position_on(editor: &mut Editor<'_>, cfg: &Cfg, edge: Edge) -> Position {
+    let target = editor.target(edge);
+    let is_jump = editor.last_inst(editor.source(edge)).is_some_and(|it| editor.op(it) == Op::Jump);
+    let first = editor.insts(target).find(|&inst| editor.op(inst) != Op::Catch);
+    match first.filter(|_| !is_jump && cfg.incoming(target).len() == 1) {
+        Some(first) => Position::Before(first),
+        None => editor.position_on(edge),
+    }
+}
+
+/// The load of what a store replaces.
+fn load_of(editor: &Editor<'_>, store: Inst) -> (Op, SmallVec<[Value; 2]>) {
+    let (op, count) = match editor.op(store) {
+        Op::StoreGlobal(global) => (Op::LoadGlobal(global), 0),
+        Op::StoreElement(field) => (Op::LoadElement(field), 2),
+        op => (Op::Load(op.field().expect("every other store is to a field")), 1),
+    };
+    (op, editor.args(store)[..count].into())
+}
+
+/// Gives each call that would unwind with references an edge to the chain that releases them.
+fn add_cleanups(editor: &mut Editor<'_>, plan: &Plan) {
+    let mut blocks: Vec<Block> = Vec::with_capacity(plan.cleanups.len());
+    for &(owner, next) in &plan.cleanups {
+        let block = editor.add_block();
+        let exception = editor.add_param(block, Type::ANY);
+        editor.insert(Position::End(block), NewInst::new(Op::Release, &[owner]));
+        match next {
+            Some(next) => _ = editor.add_jump(block, blocks[next], &[exception]),
+            None => _ = editor.insert(Position::End(block), NewInst::new(Op::Throw, &[exception])),
+        }
+        blocks.push(block);
+    }
+    // Last first, so that splitting a block at each of its calls moves an instruction only once.
+    for &(call, cleanup) in plan.unwinds.iter().rev() {
+        let block = editor.block_of(call).expect("the call is placed");
+        let normal = editor.split_block(editor.next_inst(call).expect("a terminator follows"));
+        let landing = editor.add_block();
+        editor.add_edge(block, normal, &[]);
+        editor.add_edge(block, landing, &[]);
+        let catch = NewInst::new(Op::Catch, &[]).with_origin(editor.origin(call));
+        let exception = editor.insert_value(Position::End(landing), catch);
+        editor.add_jump(landing, blocks[cleanup], &[exception]);
+    }
+}

@@ -1,0 +1,86 @@
+//! Which values may be counted, and which are other names for one object.
+
+use crate::analysis::{Cfg, Dominators};
+use crate::ir::{Block, Function, Inst, Module, Op, Repr, SideTable, Type, Value};
+
+/// The argument that an instruction's result is, under another type or representation.
+pub(super) fn renamed(function: &Function, module: &Module, inst: Inst) -> Option<Value> {
+    match function.op(inst) {
+        Op::Box(tag) | Op::Unbox(tag) if module.tag(tag).payload() == Some(Repr::Ref) => {}
+        Op::GuardType(_) | Op::GuardValue | Op::Assume(_) => {}
+        _ => return None,
+    }
+    Some(function.args(inst)[0])
+}
+
+/// A function whose blocks are all reachable, with the first name of each of its values.
+pub(super) struct Names<'a> {
+    pub(super) function: &'a Function,
+    pub(super) module: &'a Module,
+    pub(super) cfg: &'a Cfg,
+    pub(super) dominators: &'a Dominators<Block>,
+    trusts_types: bool,
+    /// `None` for a value that is its own first name.
+    first: SideTable<Value, Option<Value>>,
+    /// The first names that may be counted, each after those that dominate it. No constant is one.
+    pub(super) counted: Vec<Value>,
+}
+
+impl<'a> Names<'a> {
+    pub(super) fn new(
+        function: &'a Function,
+        module: &'a Module,
+        cfg: &'a Cfg,
+        dominators: &'a Dominators<Block>,
+        trusts_types: bool,
+    ) -> Self {
+        let (first, counted) = (SideTable::new(), Vec::new());
+        let mut names = Self { function, module, cfg, dominators, trusts_types, first, counted };
+        for &block in names.blocks() {
+            function.params(block).iter().for_each(|&param| names.define(param));
+            for inst in function.insts(block) {
+                match renamed(function, module, inst).zip(function.result(inst)) {
+                    Some((old, new)) => names.first[new] = Some(names.first(old)),
+                    None => function.results(inst).for_each(|result| names.define(result)),
+                }
+            }
+        }
+        names
+    }
+
+    fn define(&mut self, value: Value) {
+        if self.may_be_counted(value) {
+            self.counted.push(value);
+        }
+    }
+
+    /// In reverse postorder.
+    pub(super) fn blocks(&self) -> &'a [Block] {
+        self.dominators.order().reverse_postorder()
+    }
+
+    /// The value behind any boxes and refinements.
+    pub(super) fn first(&self, value: Value) -> Value {
+        self.first[value].unwrap_or(value)
+    }
+
+    pub(super) fn may_hold_counted(&self, ty: Type) -> bool {
+        if self.trusts_types { self.module.may_be_counted(ty) } else { ty.repr().is_managed() }
+    }
+
+    pub(super) fn may_be_counted(&self, value: Value) -> bool {
+        let may_be = |value| self.may_hold_counted(self.function.type_of(value));
+        may_be(value) && may_be(self.first(value))
+    }
+
+    pub(super) fn may_reach_watched(&self, value: Value) -> bool {
+        let ty = if self.trusts_types { self.function.type_of(value) } else { Type::ANY };
+        self.module.may_reach_watched(ty)
+    }
+
+    /// The first name of a value, if that is one of [`counted`](Self::counted).
+    pub(super) fn counted_name(&self, value: Value) -> Option<Value> {
+        let first = self.first(value);
+        (self.may_be_counted(value) && self.function.as_const(first).is_none()).then_some(first)
+    }
+}
