@@ -23,8 +23,8 @@ use crate::vm::{Thread, raw};
 
 /// A unit's code, in the form that its tier runs.
 pub(crate) enum Executable {
-    Interpreted(Interpreted),
-    Native(Native),
+    Interpreted(Box<Interpreted>),
+    Native(Box<Native>),
 }
 
 impl Executable {
@@ -96,9 +96,9 @@ impl Compiler {
                 self.back_end.take().map_or_else(|| BackEnd::new(settings).map(Box::new), Ok)?;
             let native = self.back_end.insert(back_end).compile(thread, &program, &unit)?;
             dump.write(&program, "code", || native.bytes().to_vec());
-            Executable::Native(native)
+            Executable::Native(Box::new(native))
         } else {
-            Executable::Interpreted(Interpreted::new(program, settings.verify))
+            Executable::Interpreted(Box::new(Interpreted::new(program, settings.verify)))
         };
         stats.back_end_time += started.elapsed();
         Ok((unit, executable))
