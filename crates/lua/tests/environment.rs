@@ -65,7 +65,7 @@ module_cases! {
 
 #[test]
 fn a_hook_from_a_signal_handler_stops_every_loop() {
-    assert_eq!(with_module(&["environment/signals.lua"]), "false\tstopped\n".repeat(9));
+    assert_eq!(with_module(&["environment/signals.lua"]), "false\tstopped\n".repeat(10));
 }
 
 #[test]

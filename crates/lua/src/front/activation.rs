@@ -90,6 +90,8 @@ pub(super) struct Activation {
     pub(super) cells: Vec<(Register, Value)>,
     pub(super) state: Option<State>,
     pub(super) ends: Vec<End>,
+    /// A block that jumps back to the body of a loop that has made its own polls.
+    pub(super) polled: Option<Block>,
     /// The bytecodes from here on that the statistics have already counted.
     pub(super) counted: usize,
 }
@@ -116,6 +118,7 @@ impl Activation {
             cells: Vec::new(),
             state: None,
             ends: Vec::new(),
+            polled: None,
             counted: 0,
         }
     }

@@ -1,11 +1,16 @@
 //! Numeric and generic `for`.
 
-use unheap::ir::{BinaryOp, Cond, Conversion, Repr, TagSet, UnaryOp, Value};
+use unheap::ir::{BinaryOp, Block, Cond, Conversion, Repr, TagSet, UnaryOp, Value};
 
 use super::Translator;
 use crate::bytecode::{Op, Operand, Pc, Register};
+use crate::library::Builtin;
+use crate::profile::{Callee, Cases};
 use crate::unit::Reason;
 use crate::vm::tag;
+
+/// The iterations between the polls of an integer loop that does not allocate. A power of two.
+const POLL_PERIOD: i64 = 1024;
 
 impl Translator<'_> {
     pub(super) fn for_prepare(&mut self, base: Register, after: Pc) {
@@ -136,8 +141,13 @@ impl Translator<'_> {
             let (step, rest) = self.case_of(step, tag::INTEGER, !steps.contains(tag::FLOAT));
             let step = self.builder.unbox(tag::INTEGER, step);
             let [index, count] = [index, bound].map(|value| self.unbox(value, tag::INTEGER));
-            let goes_on = self.compare_with(Cond::Ne, count, 0_i64);
-            self.repeat_if(goes_on, body, |this| {
+            let done = if self.may_allocate(body) {
+                let goes_on = self.compare_with(Cond::Ne, count, 0_i64);
+                self.fork_loop(goes_on)
+            } else {
+                self.fork_loop_polling_rarely(count)
+            };
+            self.repeat(body, done, |this| {
                 let count = this.with_constant(BinaryOp::Sub, count, 1);
                 let index = this.builder.binary(BinaryOp::Add, index, step);
                 let [count, index] =
@@ -151,27 +161,76 @@ impl Translator<'_> {
         let [index, limit, step] = [index, bound, step].map(|value| self.unbox(value, tag::FLOAT));
         let index = self.builder.binary(BinaryOp::Add, index, step);
         let goes_on = self.in_order(Cond::Le, step, index, limit);
-        self.repeat_if(goes_on, body, |this| {
+        let done = self.fork_loop(goes_on);
+        self.repeat(body, done, |this| {
             let index = this.builder.boxed(tag::FLOAT, index);
             [(base, index), (base + 3, index)]
         });
     }
 
-    /// Goes back to `body` with new values in some registers, or else falls out of the loop.
-    fn repeat_if<const N: usize>(
-        &mut self,
-        goes_on: Value,
-        body: Pc,
-        updates: impl FnOnce(&mut Self) -> [(Register, Value); N],
-    ) {
+    /// Whether the loop from `body` to this instruction may allocate outside a step.
+    fn may_allocate(&self, body: Pc) -> bool {
+        let function = &self.frame.function;
+        let allocates = |callee| match callee {
+            Callee::Builtin(builtin) => {
+                matches!(builtin, Builtin::Sub | Builtin::Insert | Builtin::Pack)
+            }
+            Callee::Lua(_) | Callee::Callable(_) => true,
+        };
+        (body..self.frame.pc).any(|pc| {
+            let site = function.record(pc).site;
+            match function.code()[pc].op {
+                Op::NewTable { .. } | Op::Closure { .. } => true,
+                Op::Set { .. } => site.cases.has(Cases::ABSENT),
+                _ => site.callees.has_others || site.callees.iter().any(allocates),
+            }
+        })
+    }
+
+    /// Goes on where the loop does, and returns the block where it ends.
+    fn fork_loop(&mut self, goes_on: Value) -> Block {
         let frequency = self.frequency();
         let done = self.fork(goes_on);
         self.builder.set_frequency(self.builder.current_block(), frequency);
+        self.builder
+            .set_frequency(done, self.frame.frequency(self.frame.next()).min(frequency / 2.0));
+        done
+    }
+
+    /// The same for an integer loop with `count` iterations left. It polls only when the low bits of
+    /// the count are zero, so the other iterations make one test as they would without a poll. That
+    /// includes the loop's end, or a nest of short loops would never poll.
+    fn fork_loop_polling_rarely(&mut self, count: Value) -> Block {
+        let low_bits = self.with_constant(BinaryOp::And, count, POLL_PERIOD - 1);
+        let skips_poll = self.compare_with(Cond::Ne, low_bits, 0_i64);
+        let (frequency, next) = (self.frequency(), self.builder.block());
+        let polls = self.fork_loop(skips_poll);
+        self.builder.jump(next, &[]);
+
+        self.builder.switch_to(polls);
+        self.poll(self.frame.pc);
+        let (goes_on, rarely) = (self.compare_with(Cond::Ne, count, 0_i64), self.frequency());
+        let done = self.fork(goes_on);
+        self.builder.set_frequency(self.builder.current_block(), frequency / POLL_PERIOD as f32);
+        self.builder.set_frequency(done, rarely);
+        self.builder.jump(next, &[]);
+
+        self.builder.set_frequency(next, frequency);
+        self.builder.switch_to(next);
+        self.frame.polled = Some(next);
+        done
+    }
+
+    /// Goes back to `body` with new values in some registers, and falls out of the loop from `done`.
+    fn repeat<const N: usize>(
+        &mut self,
+        body: Pc,
+        done: Block,
+        updates: impl FnOnce(&mut Self) -> [(Register, Value); N],
+    ) {
         updates(self).into_iter().for_each(|(register, value)| self.set(register, value));
         self.go_to(body);
         self.builder.switch_to(done);
-        self.builder
-            .set_frequency(done, self.frame.frequency(self.frame.next()).min(frequency / 2.0));
         self.fall_through();
     }
 
@@ -196,6 +255,7 @@ impl Translator<'_> {
     pub(super) fn iterate_loop(&mut self, base: Register, body: Pc) {
         let control = self.get(base + 4);
         let goes_on = self.is(control, tag::all() - tag::NIL);
-        self.repeat_if(goes_on, body, |_| [(base + 2, control)]);
+        let done = self.fork_loop(goes_on);
+        self.repeat(body, done, |_| [(base + 2, control)]);
     }
 }

@@ -154,13 +154,20 @@ impl Translator<'_> {
     fn jump_back(&mut self, end: End) {
         self.has_loop = true;
         self.builder.switch_to(end.block);
-        let top = replace(&mut self.frame.top, Top::Unused);
-        let counted = take(&mut self.frame.counted);
-        let may_go_on = self.host_value(Operation::Poll, &[]);
-        let state = self.exit_state(Reason::Collector, end.pc, end.pc);
-        self.builder.guard(may_go_on, state);
-        (self.frame.top, self.frame.counted) = (top, counted);
+        if self.frame.polled != Some(end.block) {
+            let top = replace(&mut self.frame.top, Top::Unused);
+            let counted = take(&mut self.frame.counted);
+            self.poll(end.pc);
+            (self.frame.top, self.frame.counted) = (top, counted);
+        }
         self.jump(end);
+    }
+
+    /// Exits to the instruction at `pc` if `uh_interrupt` is set.
+    pub(super) fn poll(&mut self, pc: Pc) {
+        let may_go_on = self.host_value(Operation::Poll, &[]);
+        let state = self.exit_state(Reason::Collector, pc, pc);
+        self.builder.guard(may_go_on, state);
     }
 
     /// The current path goes on at `pc`.

@@ -10,6 +10,7 @@ for _, loop in ipairs {
   function() repeat local _ = {} until false end,
   function() ::again:: goto again end,
   function() for _ = 1, math.maxinteger do end end,
+  function() for _ = 1, 999 do for _ = 1, 999 do for _ = 1, 999 do for _ = 1, 999 do end end end end end,
   function() for _ = 0.5, math.huge do end end,
   function() for _ in forever do end end,
   function() for i = 1, math.maxinteger do inlined(i < 3000 and 2 or math.maxinteger) end end,
