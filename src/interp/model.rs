@@ -293,7 +293,12 @@ impl<'m, H: Heap> Model<'m, H> {
     ///
     /// The model does the counting of the exits that it has recovered, and then releases all that the
     /// host holds, the results included. Those of an exit must come with a reference each.
-    pub fn finish(mut self, stop: Stop, results: &[Datum]) -> Result<Run, Fault> {
+    pub fn finish(self, stop: Stop, results: &[Datum]) -> Result<Run, Fault> {
+        self.finish_with_heap(stop, results).map(|(run, _)| run)
+    }
+
+    /// As [`finish`](Self::finish), and gives the heap back, for a check of what is left in it.
+    pub fn finish_with_heap(mut self, stop: Stop, results: &[Datum]) -> Result<(Run, H), Fault> {
         let Ending { stop, exit_token, outcome_length } = self.end(stop, results)?;
         let outsides = self.module.outsides().map(|outside| self.heap.outside(outside));
         let outsides = outsides.collect::<Result<_, _>>()?;
@@ -301,8 +306,8 @@ impl<'m, H: Heap> Model<'m, H> {
             self.release_all(stop, results)?;
         }
         let text = self.entries.pop().map(|end| end.text).unwrap_or_default();
-        let Self { effects, counters, func, scenario, script, .. } = self;
-        Ok(Run {
+        let Self { effects, counters, func, scenario, script, heap, .. } = self;
+        let run = Run {
             stop,
             results: results.to_vec(),
             effects,
@@ -314,7 +319,8 @@ impl<'m, H: Heap> Model<'m, H> {
             func,
             scenario,
             script,
-        })
+        };
+        Ok((run, heap))
     }
 
     fn end(&mut self, stop: Stop, results: &[Datum]) -> Result<Ending, Fault> {

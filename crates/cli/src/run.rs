@@ -40,18 +40,19 @@ pub(crate) struct Arguments {
     /// Compile with Cranelift, and run the machine code
     #[arg(long)]
     native: bool,
-    /// How the machine code's heap frees objects
-    #[arg(long, value_name = "MODE", value_enum, default_value_t, requires = "native")]
-    memory: Memory,
+    /// How the machine code's heap frees objects [default: counting if the module counts, or else tracing]
+    #[arg(long, value_name = "MODE", requires = "native")]
+    memory: Option<Memory>,
 }
 
-#[derive(Clone, Copy, Default, clap::ValueEnum)]
+#[derive(Clone, Copy, clap::ValueEnum)]
 enum Memory {
     /// A collector that moves nothing
-    #[default]
     Tracing,
     /// A collector that moves every object at every chance
     Copying,
+    /// Reference counts, which are checked at the end
+    Counting,
 }
 
 pub(crate) fn main(arguments: &Arguments) -> Result<(), Failure> {
@@ -78,13 +79,20 @@ fn natively(
     module: &Module,
     func: Func,
     scenario: &Scenario,
-    memory: Memory,
+    memory: Option<Memory>,
 ) -> Result<Result<Run, Fault>, Failure> {
     use unheap_cranelift::ready;
 
     let memory = match memory {
-        Memory::Tracing => ready::Memory::Tracing,
-        Memory::Copying => ready::Memory::Copying,
+        None => ready::Memory::suited_to(module),
+        Some(Memory::Tracing) => ready::Memory::Tracing,
+        Some(Memory::Copying) => ready::Memory::Copying,
+        Some(Memory::Counting) if module.counts_references() => ready::Memory::Counting,
+        Some(Memory::Counting) => {
+            return Err(Failure::new(
+                "--memory counting needs a tag or a layout that is `counted`",
+            ));
+        }
     };
     let mut compiler =
         unheap_cranelift::Compiler::new(unheap_cranelift::Options::new()).map_err(Failure::new)?;
@@ -92,7 +100,12 @@ fn natively(
 }
 
 #[cfg(not(feature = "native"))]
-fn natively(_: &Module, _: Func, _: &Scenario, _: Memory) -> Result<Result<Run, Fault>, Failure> {
+fn natively(
+    _: &Module,
+    _: Func,
+    _: &Scenario,
+    _: Option<Memory>,
+) -> Result<Result<Run, Fault>, Failure> {
     Err(Failure::new("--native needs a build with the feature `native`"))
 }
 

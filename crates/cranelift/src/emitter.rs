@@ -34,6 +34,8 @@ pub struct Emitter<'a> {
     pub(crate) payload_type: clif::Type,
     /// The blocks at which the current instruction throws, each with its exception.
     pub(crate) throws: Vec<(clif::Block, Held)>,
+    /// The blocks at which the current instruction leaves through its frame state.
+    pub(crate) leaves: Vec<clif::Block>,
     pub(crate) arguments: Vec<clif::Value>,
     /// The words of the current instruction's operands that a collector may change, and where it does.
     pub(crate) homes: Vec<(Word, Home)>,
@@ -71,6 +73,7 @@ impl<'a> Emitter<'a> {
             inst: None,
             payload_type: types::I64,
             throws: Vec::new(),
+            leaves: Vec::new(),
             arguments,
             homes: Vec::new(),
             signatures: Vec::new(),
@@ -275,6 +278,19 @@ impl<'a> Emitter<'a> {
         self.ins().stack_addr(types::I64, slot, 0)
     }
 
+    /// The address of a stack slot that many instructions use in turn. Makes it, or grows it, so that it
+    /// has at least this many words.
+    pub(crate) fn shared_scratch(
+        &mut self,
+        slot: &mut Option<clif::StackSlot>,
+        words: usize,
+    ) -> clif::Value {
+        let slot = *slot.get_or_insert_with(|| self.stack_slot(0));
+        let size = &mut self.builder.func.sized_stack_slots[slot].size;
+        *size = (*size).max(8 * words as u32);
+        self.ins().stack_addr(types::I64, slot, 0)
+    }
+
     /// This many 64-bit words in the native frame.
     pub fn stack_slot(&mut self, words: usize) -> clif::StackSlot {
         let bytes = self.offset(words.saturating_mul(8)) as u32;
@@ -328,6 +344,16 @@ impl<'a> Emitter<'a> {
         let block = self.cold_block();
         self.ins().jump(block, &[]);
         self.throws.push((block, exception));
+    }
+
+    /// Ends the block as if the current declared operation were a callee that has exited: this function
+    /// and each caller leave through their frame states, which say what references they hold.
+    pub fn leave(&mut self) {
+        let is_call = self.inst.is_some_and(|inst| self.function.op(inst).is_call());
+        self.expect(is_call, "only a call or a declared operation can leave");
+        let block = self.cold_block();
+        self.ins().jump(block, &[]);
+        self.leaves.push(block);
     }
 
     /// Ends the block by returning from the machine function with this status.

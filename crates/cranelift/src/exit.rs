@@ -1,7 +1,7 @@
 //! The values that an exit leaves in the native frame, and the table that locates them.
 
 use unheap::ir::{self, Inst, State, Type, Value};
-use unheap::recover::{Rebuild, Recovered, Recovery, Tables};
+use unheap::recover::{Rebuild, Recovered, Recovery, Tables, Take, TakenOver};
 
 use crate::held::MAX_WORDS;
 
@@ -149,6 +149,20 @@ impl<'a> Exit<'a> {
         let (table, state) = (self.table, self.site.state);
         let input = |position: usize, _| decode(self.input(position));
         recovery.recover(&table.recipes, state, input, host)
+    }
+
+    /// As [`recover`](Self::recover), for values that own a reference: see [`Recovery::take_over`].
+    pub fn take_over<'r, R: Rebuild>(
+        &self,
+        recovery: &'r mut Recovery<R::Value>,
+        mut decode: impl FnMut(ExitValue, Take) -> R::Value,
+        host: &mut R,
+    ) -> Result<TakenOver<'r, R::Value>, ir::Error>
+    where
+        'a: 'r,
+    {
+        let input = |position: usize, _, take| decode(self.input(position), take);
+        recovery.take_over(&self.table.recipes, self.site.state, input, host)
     }
 
     /// The frame state that it leaves through.

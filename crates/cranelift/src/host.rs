@@ -1,5 +1,6 @@
 //! The one trait through which a host says how its values, objects and slots look.
 
+pub(crate) mod counts;
 pub(crate) mod pair;
 
 use cranelift_codegen::ir as clif;
@@ -75,7 +76,7 @@ pub trait Host {
         Err(Error::unsupported("outside objects"))
     }
 
-    /// `new`, with the required fields.
+    /// `new`, with the required fields. A counted object starts with a count of 1.
     fn new_object(
         &mut self,
         emit: &mut Emitter<'_>,
@@ -200,7 +201,36 @@ pub trait Host {
         Err(Error::unsupported("slots"))
     }
 
-    /// A declared operation: pushes its results. It may [throw](Emitter::throw).
+    /// The first half of `release_stack`: leaves a slot owning nothing, and gives what it held. The
+    /// default suits a stack in which every slot, dead or not, holds an `any`.
+    fn take_stack(&mut self, emit: &mut Emitter<'_>, slot: Slot) -> Result<Held, Error> {
+        let held = self.get_stack(emit, slot, Type::ANY)?;
+        self.put_stack(emit, slot, self.bare_tag(Tag::NULL)).map(|()| held)
+    }
+
+    /// The address of an object's count, a 64-bit word. Here and in the next three methods, `object` is
+    /// a `ref` or an `any` that is known to have a counted tag.
+    fn count_address(&mut self, emit: &mut Emitter<'_>, object: Held) -> Result<Word, Error> {
+        Err(Error::unsupported("reference counts"))
+    }
+
+    /// Frees an object whose count is still 1, and releases what it holds. The block is cold.
+    fn free(&mut self, emit: &mut Emitter<'_>, object: Held) -> Result<(), Error> {
+        Err(Error::unsupported("`release`"))
+    }
+
+    /// `retain`: by default, adds one to the [count](Self::count_address).
+    fn retain(&mut self, emit: &mut Emitter<'_>, object: Held) -> Result<(), Error> {
+        counts::retain(self, emit, object)
+    }
+
+    /// `release`: by default, [frees](Self::free) the object if its count is 1, and otherwise takes
+    /// one from it.
+    fn release(&mut self, emit: &mut Emitter<'_>, object: Held) -> Result<(), Error> {
+        counts::release(self, emit, object)
+    }
+
+    /// A declared operation: pushes its results. It may [throw](Emitter::throw) or [leave](Emitter::leave).
     fn host_op(
         &mut self,
         emit: &mut Emitter<'_>,

@@ -1,7 +1,7 @@
 //! Lowers the IR of `unheap` to machine code, with exits that `unheap::recover` can rebuild.
 //!
-//! A host implements [`Host`] and hands functions to a [`Compiler`]. One that has no runtime yet
-//! takes the [`ready`] one.
+//! A host implements [`Host`] and hands functions to a [`Compiler`]. One written in Rust may only
+//! describe its types in a [`schema`], and one that has no runtime yet takes the [`ready`] one.
 //!
 //! # Cranelift's types
 //!
@@ -22,10 +22,14 @@ mod host;
 mod lifetimes;
 mod lower;
 mod memory;
+#[cfg(any(feature = "ready", feature = "schema"))]
+mod outcome;
 #[cfg(feature = "ready")]
 pub mod ready;
 mod roots;
 mod routine;
+#[cfg(feature = "schema")]
+pub mod schema;
 mod spill;
 mod storage;
 

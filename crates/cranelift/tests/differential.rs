@@ -65,7 +65,7 @@ fn file_tests_before_and_after_their_passes() {
         let passes = Directives::parse(&module, &map).unwrap().passes().map(str::parse);
         let after = passes.and_then(|pipeline| optimized(&module, &pipeline.unwrap()));
         for module in std::iter::once(module).chain(after) {
-            for (seed, memory) in [(1, Memory::Tracing), (2, Memory::Copying)] {
+            for (seed, memory) in [(1, Memory::suited_to(&module)), (2, Memory::Copying)] {
                 let name = path.display().to_string();
                 defined += compare(&name, &module, seed..seed + 1, memory, &mut compiler);
             }
@@ -84,15 +84,20 @@ fn generated_programs_with_copying() {
     generated_programs_before_and_after_the_default_pipeline(Memory::Copying);
 }
 
+/// The run itself fails on a use of a freed object, and on a count that is wrong at the end.
+#[test]
+fn generated_programs_with_counting() {
+    generated_programs_before_and_after_the_default_pipeline(Memory::Counting);
+}
+
 fn generated_programs_before_and_after_the_default_pipeline(memory: Memory) {
     let number = |name, default| std::env::var(name).map_or(default, |it| it.parse().unwrap());
     let (first, count): (u64, u64) = (number("UNHEAP_SEED", 0), number("UNHEAP_COUNT", 60));
     let mut compilers = [Effort::Standard, Effort::Standard, Effort::Quick, Effort::Thorough]
         .map(|effort| Compiler::new(Options::new().with_effort(effort).with_verify(true)).unwrap());
-    let mut defined = 0;
+    let (generator, mut defined) = (Generator::new().with_counts(memory == Memory::Counting), 0);
     for seed in first..first + count {
-        let (module, compiler) =
-            (Generator::new().generate(seed), &mut compilers[seed as usize % 4]);
+        let (module, compiler) = (generator.generate(seed), &mut compilers[seed as usize % 4]);
         let after = optimized(&module, &Pipeline::default()).expect("the passes take any module");
         for module in [module, after] {
             defined +=

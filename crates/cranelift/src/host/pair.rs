@@ -49,7 +49,7 @@ pub(crate) fn is_among(
 }
 
 /// The payload of a tag that has none may hold anything, so it is not compared.
-pub(super) fn equal(
+pub(crate) fn equal(
     host: &mut (impl Host + ?Sized),
     emit: &mut Emitter<'_>,
     left: Held,

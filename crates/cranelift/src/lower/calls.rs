@@ -96,10 +96,7 @@ impl Lowering<'_, '_> {
 
     /// The address of the transfer words, which all calls share. Grows them to at least `words`.
     fn transfer_words(&mut self, words: usize) -> clif::Value {
-        let slot = *self.transfer.get_or_insert_with(|| self.emit.stack_slot(0));
-        let size = &mut self.emit.builder.func.sized_stack_slots[slot].size;
-        *size = (*size).max(8 * words as u32);
-        self.emit.ins().stack_addr(types::I64, slot, 0)
+        self.emit.shared_scratch(&mut self.transfer, words)
     }
 
     fn exit_if_invalidated(
@@ -119,9 +116,9 @@ impl Lowering<'_, '_> {
         Ok(())
     }
 
-    /// Fills the blocks at which this instruction throws, and then continues on its normal path.
+    /// Fills the blocks at which this instruction throws or leaves, and then continues on its normal path.
     pub(super) fn deliver_exceptions(&mut self, inst: Inst) -> Result<(), Error> {
-        if self.emit.throws.is_empty() {
+        if self.emit.throws.is_empty() && self.emit.leaves.is_empty() {
             return Ok(());
         }
         let next = self.emit.block();
@@ -131,6 +128,13 @@ impl Lowering<'_, '_> {
             let exception = self.retyped(exception, Type::ANY);
             self.exit_if_invalidated(inst, ExitCause::Threw, &[exception])?;
             self.raise(inst, exception);
+        }
+        for block in std::mem::take(&mut self.emit.leaves) {
+            self.emit.switch_to(block);
+            match self.function.state_of(inst) {
+                Some(_) => self.exit(inst, ExitCause::Callee, &[]).map(|exit| self.jump(exit))?,
+                None => self.emit.return_status(Status::Exited),
+            }
         }
         self.emit.switch_to(next);
         Ok(())

@@ -126,7 +126,12 @@ impl Lowering<'_, '_> {
         }
     }
 
-    fn require_type(&mut self, value: Held, ty: Type, failed: clif::Block) -> Result<(), Error> {
+    pub(super) fn require_type(
+        &mut self,
+        value: Held,
+        ty: Type,
+        failed: clif::Block,
+    ) -> Result<(), Error> {
         let module = self.emit.module;
         let possible = module.possible_tags(value.ty());
         let tags = module.possible_tags(ty) & possible;

@@ -20,6 +20,8 @@ impl Lowering<'_, '_> {
             self.lower_call(inst)?;
         } else if op.is_guard() {
             self.lower_guard(inst)?;
+        } else if matches!(op, Op::Retain | Op::Release | Op::ReleaseStack(_)) {
+            self.lower_count(inst)?;
         } else if let Some(result) = result {
             let held = self.compute(inst, self.function.type_of(result))?;
             self.define(result, held);

@@ -3,6 +3,7 @@
 mod arithmetic;
 mod calls;
 mod control;
+mod counts;
 mod division;
 mod exits;
 mod guards;
@@ -99,6 +100,9 @@ pub(crate) fn lower<'a>(
     let (module, function) = (emit.module, emit.function);
     if !(1..=crate::held::MAX_WORDS).contains(&host.any_words()) {
         return Err(Error::new("an `any` must take one to three words"));
+    }
+    if module.counts_references() && !function.is_counted() {
+        return Err(Error::new("the module counts references, so run `insert_counts` first"));
     }
     let tables = Tables::new(module, function);
     let mut lowering = Lowering {

@@ -4,8 +4,9 @@ use unheap::interp::{Fault, FaultKind, Model, Run, Scenario};
 use unheap::ir::{Func, Module, Op, verify_module};
 
 use super::run::enter;
-use super::{Heap, Memory, Program};
+use super::{Heap, Memory, Program, with_counts};
 use crate::Compiler;
+use crate::outcome::Departure;
 
 /// The stack of the thread on which [`run()`] works, and how much of it machine code may use. The rest
 /// is for the model host and its hooks.
@@ -29,10 +30,11 @@ pub fn run(
     scenario: &Scenario,
     compiler: &mut Compiler,
 ) -> Result<Run, Fault> {
-    run_with_memory(module, func, scenario, Memory::default(), compiler)
+    run_with_memory(module, func, scenario, Memory::suited_to(module), compiler)
 }
 
-/// [`run()`] on a heap that frees its objects in this way.
+/// [`run()`] on a heap that frees its objects in this way. If it counts, the run ends with
+/// [a check of every count](Heap::check_counts), unless the code trapped or could not say what it held.
 pub fn run_with_memory(
     module: &Module,
     func: Func,
@@ -58,6 +60,15 @@ fn run_checked(
     compiler: &mut Compiler,
 ) -> Result<Run, Fault> {
     verify_module(module).map_err(unsupported)?;
+    // The model names a call by its instruction, so it must have the functions that are compiled.
+    let mut counted = module.clone();
+    for func in module.funcs().filter(|_| module.counts_references()) {
+        if let Some(body) = counted.take_body(func) {
+            let body = with_counts(module, body).map_err(unsupported)?;
+            counted.define(body).map_err(unsupported)?;
+        }
+    }
+    let module = &counted;
     let run = &unheap::interp::run(module, func, &scenario.clone().with_guard_failure_every(0))?;
     let mut heap = Heap::with_memory(module.clone(), memory)?;
     heap.is_pinning = true;
@@ -75,12 +86,16 @@ fn run_checked(
 
     let arguments = model.args().to_vec();
     // SAFETY: the program is checked, and was compiled for this heap.
-    let ending = unsafe { enter(&program, &mut model, func, &arguments) }?;
+    let (ending, is_settled) = unsafe { enter(&program, &mut model, func, &arguments) }?;
     for departure in ending.departures.iter().rev() {
-        let (tables, inputs) = (program.code(departure.func).tables(), &departure.inputs);
-        model.recover(tables, departure.state, departure.first_slot, |at, _| inputs[at])?;
+        let Departure { tables, state, first_slot, inputs } = departure;
+        model.recover(tables, *state, *first_slot, |at, _| inputs[at])?;
     }
-    model.finish(ending.stop, &ending.results)
+    let (run, heap) = model.finish_with_heap(ending.stop, &ending.results)?;
+    if is_settled && memory == Memory::Counting {
+        heap.check_counts()?;
+    }
+    Ok(run)
 }
 
 fn unsupported(cause: impl ToString) -> Fault {

@@ -2,9 +2,10 @@
 
 mod access;
 mod collector;
+mod counting;
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::rc::Rc;
 
 use unheap::interp::{Datum, Fault, FaultKind};
@@ -21,14 +22,24 @@ const SLOT_COUNT: usize = 1 << 16;
 const MAX_LENGTH: u64 = 1 << 24;
 
 /// How a [`Heap`] frees its objects.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Memory {
-    /// A collector frees what is unreachable, and moves nothing.
-    #[default]
+    /// A collector frees what is unreachable. It moves nothing, and counts are ignored.
     Tracing,
     /// Each collection moves every object that survives it, outside objects too.
     Copying,
+    /// The last release frees an object whose tag is counted, and a collector frees the others. Rust
+    /// owns the values of an [`Outcome`](super::Outcome), and counts as compiled code does, with
+    /// [`retain`](unheap::interp::Host::retain) and [`release`](unheap::interp::Host::release).
+    Counting,
+}
+
+impl Memory {
+    /// `Counting` for a module that counts references, and otherwise `Tracing`.
+    pub fn suited_to(module: &Module) -> Self {
+        if module.counts_references() { Memory::Counting } else { Memory::Tracing }
+    }
 }
 
 /// A module, with objects, globals, slots and raw memory for it.
@@ -48,6 +59,8 @@ pub struct Heap {
     by_address: HashMap<u64, Rc<Object>>,
     /// The handle of the latest object. None is used twice.
     last_handle: u64,
+    /// The latest objects that a release has freed.
+    quarantine: VecDeque<Rc<Object>>,
     /// These two are boxed, because machine code holds their addresses.
     #[allow(clippy::vec_box)]
     pub(super) outsides: Vec<Box<Cell<Stored>>>,
@@ -66,9 +79,10 @@ pub(super) fn undefined(message: &str) -> Fault {
 }
 
 impl Heap {
-    /// A traced heap for the declarations of `module`.
+    /// A heap for the declarations of `module`, of the [kind that suits it](Memory::suited_to).
     pub fn new(module: Module) -> Result<Self, Fault> {
-        Self::with_memory(module, Memory::default())
+        let memory = Memory::suited_to(&module);
+        Self::with_memory(module, memory)
     }
 
     /// A heap that frees its objects in this way.
@@ -80,6 +94,7 @@ impl Heap {
             by_handle: HashMap::new(),
             by_address: HashMap::new(),
             last_handle: 0,
+            quarantine: VecDeque::new(),
             outsides: Vec::new(),
             globals: Vec::new(),
             slots: vec![Cell::default(); SLOT_COUNT].into(),
@@ -119,6 +134,12 @@ impl Heap {
     /// How many objects it holds, garbage included.
     pub fn object_count(&self) -> usize {
         self.by_handle.len()
+    }
+
+    /// The globals, the outside objects and the slots.
+    fn root_cells(&self) -> impl Iterator<Item = &Cell<Stored>> {
+        let boxed = self.globals.iter().chain(&self.outsides).map(Box::as_ref);
+        boxed.chain(&self.slots[..self.slots_used])
     }
 
     fn object(&self, object: Datum) -> Result<&Rc<Object>, Fault> {
@@ -189,8 +210,14 @@ impl Heap {
         self.stored(default).expect("a constant is no object, or an outside one that exists")
     }
 
-    /// Gives an object a layout, keeping the fields that it shares with the one that it had.
-    fn reshape(&self, object: Datum, layout: Layout, required: &[Datum]) -> Result<(), Fault> {
+    /// Gives an object a layout, keeping the fields that it shares with the one that it had. Gives
+    /// what the other fields held.
+    fn reshape(
+        &self,
+        object: Datum,
+        layout: Layout,
+        required: &[Datum],
+    ) -> Result<Vec<Stored>, Fault> {
         let (module, object) = (&self.module, self.object(object)?);
         let required = required.iter().map(|&it| self.stored(it)).collect::<Result<Vec<_>, _>>()?;
         let old = object.layout.replace(Some(layout));
@@ -202,9 +229,16 @@ impl Heap {
         object.set_lineage(
             lineages.entry(layout).or_insert_with(|| lineage_of(module, layout)).clone(),
         );
-        object.optional.borrow_mut().retain(|entry| is_shared(entry.0));
+        let mut optional = object.optional.borrow_mut();
+        let lost = optional.extract_if(.., |entry| !is_shared(entry.0));
+        let mut dropped: Vec<_> = lost.map(|entry| entry.1).collect();
 
         let (kept, mut required) = (object.fields.take(), required.iter());
+        let had = old.into_iter().flat_map(|old| module.fixed_fields(old)).zip(&kept);
+        dropped.extend(had.filter(|entry| !is_shared(*entry.0)).map(|entry| entry.1.get()));
+        if old.and_then(|old| module.array(old)).is_some_and(|array| !is_shared(array.elements())) {
+            dropped.extend(object.elements.take().into_iter().map(Cell::into_inner));
+        }
         object.set_fields(module.fixed_fields(layout).iter().zip(0..).map(|(&field, position)| {
             if let Some(kept) = kept.get(position).filter(|_| is_shared(field)) {
                 return kept.get();
@@ -219,7 +253,7 @@ impl Heap {
                 (0..checked_length(length)?).map(|_| self.default_of(array.elements())),
             );
         }
-        Ok(())
+        Ok(dropped)
     }
 
     fn new_bare(&mut self, tag: Tag) -> Datum {

@@ -18,6 +18,7 @@ use unheap::ir::{
 use super::object::{Object, Stored, code_of, kind_of, lineage_of};
 use super::run::{self, Context, Run, checks};
 use super::{Heap, Memory};
+use crate::host::counts;
 use crate::{Emitter, Error, FieldPlace, Held, Helper, Host, Status, Word, machine_type, storage};
 
 const STORED: usize = size_of::<Stored>();
@@ -26,6 +27,8 @@ pub(super) struct Lowering<'a> {
     heap: &'a Heap,
     func: Func,
     is_checked: bool,
+    /// How many calls are in progress, this one included.
+    depth: Word,
     /// The stack slot in which [`perform`](Self::perform) passes values.
     values: Option<clif::StackSlot>,
 }
@@ -81,7 +84,7 @@ fn context_field(emit: &mut Emitter<'_>, offset: usize) -> clif::Value {
 
 impl<'a> Lowering<'a> {
     pub(super) fn new(heap: &'a Heap, func: Func, is_checked: bool) -> Self {
-        Self { heap, func, is_checked, values: None }
+        Self { heap, func, is_checked, depth: Word::wide(0), values: None }
     }
 
     /// In checked code, calls one of [`checks`] and returns if it fails.
@@ -122,16 +125,13 @@ impl<'a> Lowering<'a> {
     fn perform(&mut self, emit: &mut Emitter<'_>, arguments: &[Held]) -> Word {
         let (function, inst) = (emit.function(), emit.inst().expect("only instructions call this"));
         let count = arguments.len().max(function.results(inst).len()).max(1);
-        let slot = *self.values.get_or_insert_with(|| emit.stack_slot(0));
-        let size = &mut emit.builder().func.sized_stack_slots[slot].size;
-        *size = (*size).max((count * STORED) as u32);
-        let values = emit.ins().stack_addr(types::I64, slot, 0).into();
+        let values = emit.shared_scratch(&mut self.values, count * STORED / 8).into();
         for (position, &argument) in arguments.iter().enumerate() {
             write(emit, values, position * STORED, argument);
         }
         let [func, inst_index] = [self.func.index(), inst.index()].map(|it| Word::wide(it as u64));
         let arguments = [emit.context().into(), emit.frame().into(), values, func, inst_index];
-        let perform = |run: &mut Run<'_>, frame, values, func, inst| {
+        let perform = |run: &mut Run<'_, '_>, frame, values, func, inst| {
             // SAFETY: the code above has made room for the values, and written the arguments.
             unsafe { run::perform(run, frame, values, func, inst) }
         };
@@ -199,7 +199,7 @@ impl Host for Lowering<'_> {
         let boxed =
             Held::new(Type::any(tag), [Word::Known(types::I32, code_of(tag).into()), payload]);
         if self.is_checked && emit.module().tag(tag).is_allocated() {
-            emit.call_rust(|run: &mut Run<'_>| run.collect_if_due(), [emit.context().into()]);
+            emit.call_rust(|run: &mut Run<'_, '_>| run.collect_if_due(), [emit.context().into()]);
         }
         Ok(emit.reload(boxed))
     }
@@ -331,6 +331,33 @@ impl Host for Lowering<'_> {
         Ok(())
     }
 
+    /// A slot may have any format, so Rust releases it.
+    fn take_stack(&mut self, emit: &mut Emitter<'_>, slot: Slot) -> Result<Held, Error> {
+        slot_offset(emit, slot)?;
+        self.tell(emit, &[]).map(|()| self.bare_tag(Tag::NULL))
+    }
+
+    fn count_address(&mut self, emit: &mut Emitter<'_>, object: Held) -> Result<Word, Error> {
+        let object = object.words()[object.words().len() - 1];
+        self.check_object(emit, object, 0);
+        let object = emit.value_as(object, types::I64);
+        Ok(emit.ins().iadd_imm_u(object, offset_of!(Object, count) as i64).into())
+    }
+
+    fn free(&mut self, emit: &mut Emitter<'_>, object: Held) -> Result<(), Error> {
+        self.tell(emit, &[object])
+    }
+
+    fn retain(&mut self, emit: &mut Emitter<'_>, object: Held) -> Result<(), Error> {
+        let counts = self.heap.memory == Memory::Counting;
+        if counts { counts::retain(self, emit, object) } else { Ok(()) }
+    }
+
+    fn release(&mut self, emit: &mut Emitter<'_>, object: Held) -> Result<(), Error> {
+        let counts = self.heap.memory == Memory::Counting;
+        if counts { counts::release(self, emit, object) } else { Ok(()) }
+    }
+
     fn host_op(
         &mut self,
         emit: &mut Emitter<'_>,
@@ -364,6 +391,7 @@ impl Host for Lowering<'_> {
             (Word::wide(self.func.index() as u64), offset_of!(Context, caller)),
             (Word::wide(inst.index() as u64), offset_of!(Context, call)),
             (emit.frame().into(), offset_of!(Context, caller_frame)),
+            (self.depth, offset_of!(Context, caller_depth)),
         ] {
             emit.store(word, emit.context(), offset);
         }
@@ -402,6 +430,8 @@ impl Host for Lowering<'_> {
     /// Refuses to start without room for the frame and the slots.
     fn prologue(&mut self, emit: &mut Emitter<'_>) {
         let (function, frame) = (emit.function(), emit.frame());
+        let caller_depth = context_field(emit, offset_of!(Context, caller_depth));
+        self.depth = emit.ins().iadd_imm_u(caller_depth, 1).into();
         let stack = emit.ins().get_stack_pointer(types::I64);
         let slots = emit.ins().iadd_imm_u(frame, (STORED * function.slots().count()) as i64);
         for (reached, limit, cond) in [
@@ -424,8 +454,9 @@ impl Host for Lowering<'_> {
         cells: clif::Value,
     ) -> Result<Word, Error> {
         let func = Word::wide(self.func.index() as u64);
+        emit.store(self.depth, emit.context(), offset_of!(Context, exit_depth));
         let arguments = [emit.context().into(), emit.frame().into(), cells.into(), func, id.into()];
-        let exit = |run: &mut Run<'_>, frame, cells, func, id| {
+        let exit = |run: &mut Run<'_, '_>, frame, cells, func, id| {
             // SAFETY: this is the shared exit code of `func`, which passes its own id and cells.
             unsafe { run::exit(run, frame, cells, func, id) }
         };

@@ -8,20 +8,29 @@ mod heap;
 mod lowering;
 mod object;
 mod operations;
-mod outcome;
 mod run;
 mod world;
 
 use unheap::interp::{Datum, Fault};
 use unheap::ir::{Func, Function, Module, verify};
+use unheap::passes::{InsertCounts, Optimizer, Pipeline};
 
 pub use self::checked::{run, run_with_memory};
 use self::heap::undefined;
 pub use self::heap::{Heap, Memory};
 use self::lowering::Lowering;
 pub use self::operations::{Callee, Operations, Request};
-pub use self::outcome::{Frame, Outcome, Resumption};
+pub use crate::outcome::{Frame, Outcome, Resumption};
 use crate::{Code, Compiler, Entry, Error};
+
+/// Places the counts of a valid function, if it needs them and has none.
+fn with_counts(module: &Module, mut body: Function) -> Result<Function, Error> {
+    if module.counts_references() && !body.is_counted() {
+        let counting = Pipeline::empty().then(InsertCounts::new());
+        Optimizer::default().run(&counting, module, &mut body).map_err(Error::new)?;
+    }
+    Ok(body)
+}
 
 /// The machine code of every function of a module, for one heap.
 #[derive(Debug)]
@@ -79,6 +88,7 @@ impl Program {
             )));
         }
         verify(&heap.module, &body).map_err(Error::new)?;
+        let body = with_counts(&heap.module, body)?;
         let host = &mut Lowering::new(heap, func, self.block_limit.is_some());
         let undefined_status = self.block_limit.map(|_| run::UNDEFINED);
         let code = compiler.compile_with(&heap.module, &body, host, undefined_status)?;
@@ -93,10 +103,6 @@ impl Program {
 
     fn body(&self, func: Func) -> &Function {
         &self.running(func).0
-    }
-
-    fn code(&self, func: Func) -> &Code {
-        &self.running(func).1
     }
 }
 
@@ -181,7 +187,7 @@ impl Runtime {
         self.catch_up(func)?;
         let mut world = (&mut self.heap, operations);
         // SAFETY: the caller's promise.
-        let ending = unsafe { run::enter(&self.program, &mut world, func, args) }?;
-        Outcome::new(ending, &self.program, &mut self.heap)
+        let (ending, _) = unsafe { run::enter(&self.program, &mut world, func, args) }?;
+        Outcome::new(ending, &mut self.heap)
     }
 }

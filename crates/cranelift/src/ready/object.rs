@@ -61,6 +61,8 @@ pub(super) struct Object {
     /// The starts of `fields` and `elements`, for machine code.
     pub(super) fields_address: Cell<*const Cell<Stored>>,
     pub(super) elements_address: Cell<*const Cell<Stored>>,
+    /// It stays 1 in an object that is not counted.
+    pub(super) count: Cell<u64>,
     pub(super) tag_code: u32,
     /// The start of `lineage`, and its last position.
     pub(super) lineage_address: Cell<*const u32>,
@@ -85,6 +87,7 @@ impl Object {
         Rc::new(Self {
             fields_address: Cell::new(std::ptr::null()),
             elements_address: Cell::new(std::ptr::null()),
+            count: Cell::new(1),
             tag_code: code_of(tag),
             lineage_address: Cell::new(&NO_LAYOUT),
             depth: Cell::new(0),
@@ -122,6 +125,12 @@ impl Object {
         copy.fields_address.set(copy.fields.borrow().as_ptr());
         copy.elements_address.set(copy.elements.borrow().as_ptr());
         copy
+    }
+
+    /// Empties an object that has died.
+    pub(super) fn take_values(&self) -> impl Iterator<Item = Stored> + use<> {
+        let cells = self.fields.take().into_iter().chain(self.elements.take());
+        cells.map(Cell::into_inner).chain(self.optional.take().into_iter().map(|entry| entry.1))
     }
 
     /// Replaces every value that it holds.

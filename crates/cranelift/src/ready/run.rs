@@ -7,13 +7,14 @@ use std::ffi::c_void;
 use std::mem::take;
 
 use unheap::interp::{Completion, Datum, Fault, FaultKind, Host, Stop};
-use unheap::ir::{Func, Inst, Op, Repr, State};
+use unheap::ir::{Func, Inst, Op, Repr};
 
 use super::heap::undefined;
 use super::object::Stored;
 use super::world::{Call, World};
 use super::{Heap, Program};
 use crate::helper::called_by_machine_code;
+use crate::outcome::{Departure, Ending};
 use crate::{Entry, ExitCause, ExitValue, RootChain, Status};
 
 /// The status of a run that has recorded a fault.
@@ -40,6 +41,9 @@ pub(super) struct Context {
     pub(super) slots_top: *const c_void,
     pub(super) slots_end: *const Cell<Stored>,
     pub(super) roots: *const RootChain,
+    /// How many calls were in progress at the latest call, and at the latest exit.
+    pub(super) caller_depth: usize,
+    pub(super) exit_depth: usize,
     // The latest call, for a callee without a body: the indexes of the calling function, of the
     // instruction and of the callee, and the caller's `frame`.
     pub(super) caller: usize,
@@ -50,27 +54,11 @@ pub(super) struct Context {
     pub(super) is_invalidated: bool,
 }
 
-/// What one call in progress left behind at an exit.
-pub(super) struct Departure {
-    pub(super) func: Func,
-    pub(super) state: State,
-    pub(super) first_slot: usize,
-    pub(super) inputs: Vec<Datum>,
-}
-
-/// How a run ended, before any recovery.
-pub(super) struct Ending {
-    pub(super) stop: Stop,
-    pub(super) results: Vec<Datum>,
-    /// Innermost first.
-    pub(super) departures: Vec<Departure>,
-}
-
 /// A run in progress. Machine code has its address, as that of the first field.
 #[repr(C)]
-pub(super) struct Run<'a> {
+pub(super) struct Run<'a, 'p> {
     context: Context,
-    program: &'a Program,
+    program: &'p Program,
     world: &'a mut dyn World,
     roots: &'a RootChain,
     next_collection: usize,
@@ -79,28 +67,31 @@ pub(super) struct Run<'a> {
     stop: Stop,
     /// What the call that invalidated the code returned.
     results: Vec<Datum>,
-    departures: Vec<Departure>,
+    departures: Vec<Departure<'p>>,
+    /// How many calls were in progress at the first exit.
+    exited_calls: usize,
     fault: Option<Fault>,
 }
 
 /// Whether the run returns or a panic unwinds it, the collector must learn which slots it wrote.
-impl Drop for Run<'_> {
+impl Drop for Run<'_, '_> {
     fn drop(&mut self) {
         self.note_slots_used();
     }
 }
 
-/// Calls a function's machine code.
+/// Calls a function's machine code. Also tells whether every call has accounted for its references,
+/// which a trap does not, nor an exit through a call that has no frame state.
 ///
 /// # Safety
 /// The program was compiled for the world's heap. Unless it is checked, the run is defined, as for
 /// [`Runtime::call`](super::Runtime::call).
-pub(super) unsafe fn enter(
-    program: &Program,
+pub(super) unsafe fn enter<'p>(
+    program: &'p Program,
     world: &mut dyn World,
     func: Func,
     arguments: &[Datum],
-) -> Result<Ending, Fault> {
+) -> Result<(Ending<'p>, bool), Fault> {
     let heap = world.heap();
     let decl = heap.module.func(func);
     let fits = arguments.iter().map(|it| it.repr()).eq(decl.params().iter().map(|ty| ty.repr()));
@@ -118,6 +109,8 @@ pub(super) unsafe fn enter(
         slots_top: slots.start.cast(),
         slots_end: slots.end,
         roots,
+        caller_depth: 0,
+        exit_depth: 0,
         caller: 0,
         caller_frame: slots.start.cast(),
         call: 0,
@@ -135,6 +128,7 @@ pub(super) unsafe fn enter(
         stop: Stop::Exited(None),
         results: Vec::new(),
         departures: Vec::new(),
+        exited_calls: 0,
         fault: None,
     };
     let (entry, frame) = (program.entries[func.index()], slots.start.cast_mut().cast());
@@ -153,7 +147,10 @@ pub(super) unsafe fn enter(
         None if status == ENDED => Stop::Suspended,
         None => return Err(run.fault.take().unwrap_or_else(|| fault_of(status))),
     };
-    Ok(Ending { stop, results: take(&mut run.results), departures: take(&mut run.departures) })
+    let (results, departures) = (take(&mut run.results), take(&mut run.departures));
+    let is_settled =
+        !matches!(stop, Stop::Trapped | Stop::Suspended) && departures.len() == run.exited_calls;
+    Ok((Ending { stop, results, departures }, is_settled))
 }
 
 /// The fault for a status that machine code returns without calling Rust.
@@ -190,7 +187,7 @@ fn word_count(reprs: impl Iterator<Item = Repr>) -> usize {
     reprs.map(|repr| 1 + usize::from(repr == Repr::Any)).sum()
 }
 
-impl Run<'_> {
+impl Run<'_, '_> {
     fn slot_at(&mut self, frame: *const c_void) -> usize {
         (frame.addr() - self.world.heap().slots.as_ptr().addr()) / size_of::<Stored>()
     }
@@ -248,7 +245,12 @@ impl Run<'_> {
     }
 
     /// Performs an instruction that has no inline code and is no call.
-    fn perform(&mut self, op: Op, arguments: &[Datum]) -> Result<Option<Datum>, Fault> {
+    fn perform(
+        &mut self,
+        op: Op,
+        first_slot: usize,
+        arguments: &[Datum],
+    ) -> Result<Option<Datum>, Fault> {
         if matches!(op, Op::New(_)) {
             self.collect_if_due();
         }
@@ -274,6 +276,10 @@ impl Run<'_> {
                 .raw_memory()
                 .store_raw(address.bits(), storage, class, value.bits())
                 .map(done)?,
+            (Op::Release, &[object]) => world.heap().release(object).map(done)?,
+            (Op::ReleaseStack(slot), _) => {
+                world.heap().release_stack(first_slot + slot.index()).map(done)?
+            }
             (Op::InvalidationPoint(assumption), _) => Some(world.holds(assumption).into()),
             _ => return Err(Fault::new(FaultKind::Unsupported, op.name())),
         })
@@ -285,7 +291,7 @@ impl Run<'_> {
 /// # Safety
 /// `values` holds the instruction's arguments, and has room for its results and at least one value.
 pub(super) unsafe fn perform(
-    run: &mut Run<'_>,
+    run: &mut Run<'_, '_>,
     frame: *mut c_void,
     values: *mut Stored,
     func: usize,
@@ -308,7 +314,9 @@ pub(super) unsafe fn perform(
                 callee: None,
                 arguments: &arguments,
             })?,
-            op => (Status::Returned as u32, Vec::from_iter(run.perform(op, &arguments)?)),
+            op => {
+                (Status::Returned as u32, Vec::from_iter(run.perform(op, first_slot, &arguments)?))
+            }
         };
         for (position, result) in results.into_iter().enumerate() {
             let result = run.world.heap().stored(result)?;
@@ -327,7 +335,7 @@ pub(super) unsafe extern "C-unwind" fn call_undefined(
     transfer: *mut u64,
 ) -> u32 {
     // SAFETY: the context is the first field of the run, and machine code holds no Rust reference.
-    let run = unsafe { &mut *context.cast::<Run<'_>>() };
+    let run = unsafe { &mut *context.cast::<Run<'_, '_>>() };
     let Context { caller, caller_frame, call, callee, .. } = run.context;
     let (caller, inst) = (Func::from_index(caller), Inst::from_index(call));
     let (callee, first_slot) = (Func::from_index(callee as usize), run.slot_at(caller_frame));
@@ -356,21 +364,32 @@ pub(super) unsafe extern "C-unwind" fn call_undefined(
 /// # Safety
 /// As for [`Code::exit`](crate::Code::exit), with the code of `func`.
 pub(super) unsafe fn exit(
-    run: &mut Run<'_>,
+    run: &mut Run<'_, '_>,
     frame: *mut c_void,
     cells: *const u64,
     func: usize,
     id: u32,
 ) -> u32 {
-    let (func, first_slot) = (Func::from_index(func), run.slot_at(frame));
+    let ((function, code), first_slot) =
+        (run.program.running(Func::from_index(func)), run.slot_at(frame));
+    run.exited_calls = run.exited_calls.max(run.context.exit_depth);
     // SAFETY: the shared exit code of this function passes its own id and cells.
-    let exit = unsafe { run.program.code(func).exit(id, cells) };
+    let exit = unsafe { code.exit(id, cells) };
     let heap = run.world.heap();
     let read =
         |value: ExitValue| heap.read_words(value.ty().repr(), &mut value.words().iter().copied());
-    let saved = exit.inputs().map(read).collect::<Result<_, _>>().and_then(|inputs| {
-        run.departures.push(Departure { func, state: exit.state(), first_slot, inputs });
-        let passed: Vec<_> = exit.passed().map(read).collect::<Result<_, _>>()?;
+    let inputs: Result<Vec<_>, _> = exit.inputs().map(read).collect();
+    let passed: Result<Vec<_>, _> = exit.passed().map(read).collect();
+    let saved = inputs.and_then(|inputs| {
+        let (tables, state, passed) = (code.tables(), exit.state(), passed?);
+        run.departures.push(Departure { tables, state, first_slot, inputs });
+        for (position, &result) in passed.iter().enumerate() {
+            let is_borrowed = exit.cause() == ExitCause::Returned
+                && function.lender(exit.inst(), position, &heap.module).is_some();
+            if is_borrowed && heap.module.counted_tags().contains(result.tag()) {
+                heap.retain(result)?;
+            }
+        }
         match exit.cause() {
             ExitCause::Returned => run.results = passed,
             ExitCause::Threw => run.stop = Stop::Exited(passed.first().copied()),

@@ -1,8 +1,10 @@
 //! The ready runtime as a host uses it: operations, exits, collection and limits.
 
+mod counting;
 mod ladder;
 mod moving;
 mod safety;
+mod schema;
 
 use std::panic::{AssertUnwindSafe, catch_unwind, panic_any};
 

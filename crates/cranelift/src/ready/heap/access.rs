@@ -3,9 +3,12 @@
 use std::cell::Cell;
 
 use unheap::interp::{self, Datum, Fault, Host as _};
-use unheap::ir::{Field, FieldRole, Global, HeapClass, Layout, Outside, Repr, Storage, Tag};
+use unheap::ir::{
+    Field, FieldRole, Global, HeapClass, Layout, Module, Outside, Repr, Storage, Tag,
+};
 
-use super::{Heap, checked_length, undefined};
+use super::{Heap, Memory, checked_length, undefined};
+use crate::outcome::ExitHost;
 use crate::storage::in_memory;
 
 impl interp::Host for Heap {
@@ -22,7 +25,7 @@ impl interp::Host for Heap {
     fn allocate(&mut self, layout: Layout, required: &[Datum]) -> Result<Datum, Fault> {
         self.catch_up()?;
         let object = self.new_bare(self.module.layout(layout).tag());
-        self.reshape(object, layout, required).map(|()| object)
+        self.reshape(object, layout, required).map(|_| object)
     }
 
     fn load(&mut self, object: Datum, field: Field) -> Result<Datum, Fault> {
@@ -85,7 +88,7 @@ impl interp::Host for Heap {
     fn set_layout(&mut self, object: Datum, layout: Layout) -> Result<(), Fault> {
         self.catch_up()?;
         self.writable(object)?;
-        self.reshape(object, layout, &[])
+        self.reshape(object, layout, &[]).and_then(|dropped| self.release_each(dropped))
     }
 
     fn freeze(&mut self, object: Datum) -> Result<(), Fault> {
@@ -139,6 +142,26 @@ impl interp::Host for Heap {
         self.slots_used = self.slots_used.max(slot + 1);
         Ok(())
     }
+
+    fn retain(&mut self, object: Datum) -> Result<(), Fault> {
+        let object = self.object(object)?;
+        object.count.set(object.count.get() + u64::from(self.is_counted(object)));
+        Ok(())
+    }
+
+    fn release(&mut self, object: Datum) -> Result<(), Fault> {
+        self.release_each(vec![self.stored(object)?])
+    }
+
+    fn release_stack(&mut self, slot: usize) -> Result<(), Fault> {
+        self.release_each(vec![self.slot_cell(slot)?.take()])
+    }
+}
+
+impl ExitHost for Heap {
+    fn declarations(&self) -> &Module {
+        &self.module
+    }
 }
 
 impl interp::Heap for Heap {
@@ -163,8 +186,10 @@ impl interp::Heap for Heap {
         let (length, kept) = (checked_length(length as u64)?, object.elements.take());
         let added = std::iter::repeat(self.default_of(array.elements()));
         object.set_elements(kept.iter().map(Cell::get).chain(added).take(length));
+        let dropped = kept.iter().skip(length).map(Cell::get).collect();
         let length = self.stored((length as i64).into())?;
-        self.with_field(object, array.length(), |cell| cell.set(length))
+        self.with_field(object, array.length(), |cell| cell.set(length))?;
+        self.release_each(dropped)
     }
 
     fn peek_slot(&mut self, slot: usize, _: Option<Repr>) -> Option<Datum> {
@@ -172,8 +197,17 @@ impl interp::Heap for Heap {
     }
 
     fn bind_outside(&mut self, outside: Outside, object: Datum) {
-        if let Ok(object) = self.outside(outside).and_then(|_| self.stored(object)) {
-            self.outsides[outside.index()].set(object);
-        }
+        let Ok((old, new)) = self.outside(outside).and_then(|old| Ok((old, self.stored(object)?)))
+        else {
+            return;
+        };
+        self.outsides[outside.index()].set(new);
+        // Both objects have just been found.
+        _ = self.retain(object).and_then(|()| self.release(old));
+    }
+
+    fn count(&self, object: Datum) -> Option<u64> {
+        let count = self.object(object).map_or(0, |object| object.count.get());
+        (self.memory == Memory::Counting).then_some(count)
     }
 }

@@ -53,7 +53,8 @@ impl Trace<'_> {
 }
 
 impl Heap {
-    /// Frees every object that neither `roots` nor a global, a slot or an outside object reaches.
+    /// Frees every object that neither `roots` nor a global, a slot or an outside object reaches. A
+    /// counted object is kept while it has a count.
     pub fn collect(&mut self, roots: &[Datum]) {
         // SAFETY: the chain has no frames.
         unsafe { self.collect_under(&RootChain::new(), roots) };
@@ -76,17 +77,25 @@ impl Heap {
         for root in roots.iter().filter_map(|&root| self.stored(root).ok()) {
             trace.forward(root);
         }
-        for (&address, _) in self.by_address.iter().filter(|entry| entry.1.is_pinned.get()) {
+        let is_kept = |object: &Object| object.is_pinned.get() || self.is_counted(object);
+        for (&address, _) in self.by_address.iter().filter(|entry| is_kept(entry.1)) {
             trace.keep(address);
         }
-        let boxed = self.globals.iter().chain(&self.outsides).map(Box::as_ref);
-        boxed.chain(&self.slots[..self.slots_used]).for_each(|cell| trace.forward_cell(cell));
+        self.root_cells().for_each(|cell| trace.forward_cell(cell));
         while let Some(object) = trace.unscanned.pop() {
             object.update_values(|value| trace.forward(value));
         }
 
         let survivors = trace.survivors;
+        let dead = self.by_address.iter().filter(|entry| !survivors.contains_key(entry.0));
+        let mut dropped = Vec::new();
+        if self.memory == Memory::Counting {
+            dropped.extend(dead.flat_map(|entry| entry.1.take_values()));
+            dropped.retain(|value| survivors.contains_key(&value.bits));
+        }
         self.by_address = survivors.values().map(|it| (address_of(it), it.clone())).collect();
         self.by_handle = survivors.into_values().map(|it| (it.handle, it)).collect();
+        // A count that is too low shows at the next use of its object.
+        _ = self.release_each(dropped);
     }
 }

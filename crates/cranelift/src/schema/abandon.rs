@@ -1,0 +1,63 @@
+//! Counts, placed so that a function leaks nothing when it is abandoned.
+//!
+//! `insert_counts` tells what a function holds only at its frame states, and a trap or a panic has
+//! none. So first each call, check and `trap` without a state gets an empty one. Abandoning the calls
+//! in progress is then an exit like any other, whose empty frames are dropped.
+
+use unheap::ir::{
+    Editor, FrameData, Function, Inst, Module, Op, Resume, SlotSet, StateData, verify,
+};
+use unheap::passes::{Dce, InsertCounts, Optimizer, Pipeline};
+
+use crate::Error;
+
+/// The token of an added frame. It resumes after a call, or stands before a trap.
+pub(super) const ADDED_TOKEN: u64 = u64::MAX;
+
+/// Verifies a function, and in a module that counts gives it the states and the counts.
+pub(super) fn with_counts(module: &Module, mut function: Function) -> Result<Function, Error> {
+    verify(module, &function).map_err(Error::new)?;
+    let states = function.all_insts().filter_map(|inst| function.state_of(inst));
+    let mut frames = states.flat_map(|state| function.frames(state));
+    if frames.any(|frame| function.frame(frame).token() == ADDED_TOKEN) {
+        return Err(Error::new("the token `u64::MAX` is reserved").within(&function));
+    }
+    drop(frames);
+    if !module.counts_references() {
+        return Ok(function);
+    }
+    let stateless = Vec::from_iter(function.all_insts().filter(|&it| needs_state(&function, it)));
+    if !stateless.is_empty() || !function.is_counted() {
+        add_states(module, &mut function, &stateless).map_err(Error::new)?;
+        // Any other pass makes the optimizer erase the counts that the function came with.
+        let counting = Pipeline::empty().then(Dce::new()).then(InsertCounts::new());
+        Optimizer::default().run(&counting, module, &mut function).map_err(Error::new)?;
+    }
+    Ok(function)
+}
+
+fn needs_state(function: &Function, inst: Inst) -> bool {
+    let op = function.op(inst);
+    let may_trap = op == Op::Trap || op.is_guard() && function.handler(inst).is_none();
+    function.state_of(inst).is_none() && (op.is_call() || may_trap)
+}
+
+fn add_states(
+    module: &Module,
+    function: &mut Function,
+    stateless: &[Inst],
+) -> Result<(), unheap::ir::Error> {
+    let (mut editor, no_slots) = (Editor::new(function, module), SlotSet::new());
+    let [before, after] = [Resume::Before, Resume::after(None, None)].map(|resume| {
+        let frame = FrameData::new(ADDED_TOKEN).with_resume(resume).with_live(&no_slots);
+        let frame = editor.add_frame(frame);
+        editor.add_state(StateData::new(frame))
+    });
+    for &inst in stateless {
+        if editor.op(inst) == Op::Trap {
+            editor.rewrite(inst, Op::Exit, &[]);
+        }
+        editor.set_state(inst, if editor.op(inst).is_call() { after } else { before });
+    }
+    editor.finish()
+}

@@ -1,0 +1,266 @@
+//! The Rust types that fields, arguments and results may have.
+//!
+//! The parameter `M` of the traits here only keeps their implementations apart, and is inferred.
+
+use std::any::{TypeId, type_name};
+use std::cell::{Cell, RefCell};
+use std::marker::PhantomData;
+use std::mem::{MaybeUninit, transmute_copy};
+use std::ptr::NonNull;
+use std::rc::Rc;
+
+use unheap::interp::Datum;
+use unheap::ir::{Func, Repr, Storage};
+
+use super::Vm;
+
+/// A pointer of one word to an object, such as `Rc<T>`, or `NonNull<T>` for a collected heap.
+///
+/// # Safety
+/// The word is an address that is not zero and whose top byte is, and `Option<Self>` is one word too.
+/// It is the same in every clone. The offsets are right.
+pub unsafe trait Pointer: 'static {
+    /// What it points to.
+    type Object: 'static;
+
+    /// How far the object lies after the address.
+    fn object_offset() -> usize;
+
+    /// How far after the address there is a plain 64-bit count, which `clone` only increments and
+    /// `drop` only decrements unless it is 1. Machine code then does that inline. Without one it
+    /// calls `clone` and `drop`, and freeing recurses as Rust's `drop` does.
+    fn count_offset() -> Option<usize> {
+        None
+    }
+}
+
+// SAFETY: the word is the address of the object.
+unsafe impl<T: 'static> Pointer for NonNull<T> {
+    type Object = T;
+
+    fn object_offset() -> usize {
+        0
+    }
+}
+
+// SAFETY: the word is the address of an allocation, in which the offsets are measured, not assumed.
+unsafe impl<T: 'static> Pointer for Rc<T> {
+    type Object = T;
+
+    fn object_offset() -> usize {
+        let sample = Rc::<T>::new_uninit();
+        // SAFETY: an `Rc` of a sized type is one pointer.
+        Rc::as_ptr(&sample).addr() - unsafe { transmute_copy::<_, *const u8>(&sample) }.addr()
+    }
+
+    fn count_offset() -> Option<usize> {
+        let sample = Rc::<T>::new_uninit();
+        let _clones = [sample.clone(), sample.clone()];
+        // SAFETY: the allocation starts with two counts, of which the strong one is now 3.
+        let counts = unsafe { transmute_copy::<_, *const [u64; 2]>(&sample).read() };
+        counts.iter().position(|&count| count == 3).map(|position| 8 * position)
+    }
+}
+
+/// A function as a value: a `ptr`. An immutable field of this type is the `code` of a closure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct FuncPointer(u64);
+
+impl FuncPointer {
+    /// The function, unless this is the zero that a mutable field starts with.
+    pub fn func(self) -> Option<Func> {
+        Datum::from_bits(Repr::Ptr, self.0).as_func()
+    }
+}
+
+impl From<Func> for FuncPointer {
+    fn from(func: Func) -> Self {
+        Self(Datum::from(func).bits())
+    }
+}
+
+/// What a Rust type is, before its pointer is looked up among the variants.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Value,
+    Scalar(Storage),
+    Pointer { id: TypeId, name: &'static str, is_nullable: bool },
+}
+
+impl Kind {
+    fn pointer<P: Pointer>(is_nullable: bool) -> Self {
+        Kind::Pointer { id: TypeId::of::<P>(), name: type_name::<P>(), is_nullable }
+    }
+}
+
+/// A type that a value of the IR can be.
+#[diagnostic::on_unimplemented(
+    note = "use the runtime's `Value`, a number, a `bool`, a `Pointer` or an `Option` of one"
+)]
+pub trait Data<V, M>: Sized + 'static {
+    fn kind() -> Kind;
+}
+
+#[derive(Debug)]
+pub enum AsValue {}
+#[derive(Debug)]
+pub enum AsScalar {}
+#[derive(Debug)]
+pub enum AsPointer {}
+#[derive(Debug)]
+pub enum AsNullable {}
+
+impl<V: Vm> Data<V, AsValue> for V::Value {
+    fn kind() -> Kind {
+        Kind::Value
+    }
+}
+
+impl<V, P: Pointer> Data<V, AsPointer> for P {
+    fn kind() -> Kind {
+        Kind::pointer::<P>(false)
+    }
+}
+
+impl<V, P: Pointer> Data<V, AsNullable> for Option<P> {
+    fn kind() -> Kind {
+        Kind::pointer::<P>(true)
+    }
+}
+
+macro_rules! scalars {
+    ($($($scalar:ty),* => $storage:expr;)*) => {$($(
+        impl<V> Data<V, AsScalar> for $scalar {
+            fn kind() -> Kind {
+                Kind::Scalar($storage)
+            }
+        }
+    )*)*};
+}
+
+scalars! {
+    bool => Storage::Full(Repr::Bool);
+    i8 => Storage::I8;
+    u8 => Storage::U8;
+    i16 => Storage::I16;
+    u16 => Storage::U16;
+    i32, u32 => Storage::Full(Repr::I32);
+    i64, u64, isize, usize => Storage::Full(Repr::I64);
+    f32 => Storage::Full(Repr::F32);
+    f64 => Storage::Full(Repr::F64);
+    FuncPointer => Storage::Full(Repr::Ptr);
+}
+
+/// What a field holds, and where within it.
+#[derive(Clone, Copy, Debug)]
+pub struct Contents {
+    /// Of the value, or of each element.
+    pub(super) kind: Kind,
+    /// Of the value, or of the length.
+    pub(super) offset: usize,
+    /// Whether that can change.
+    pub(super) is_mutable: bool,
+    /// For an array: the offset of the pointer to its elements, and the size of each.
+    pub(super) elements: Option<(usize, usize)>,
+}
+
+impl Contents {
+    fn shifted(self, by: usize) -> Self {
+        let elements = self.elements.map(|(pointer, stride)| (pointer + by, stride));
+        Self { offset: self.offset + by, elements, ..self }
+    }
+
+    /// Finds the pointer and the length among the words of an empty sequence that has room.
+    fn of_sequence<V, M, D: Data<V, M>>(words: &[usize], start: *const D) -> Self {
+        let find = |wanted| words.iter().position(|&word| word == wanted).map(|at| 8 * at);
+        let (pointer, length) = find(start.addr()).zip(find(0)).expect("a sequence has both");
+        let elements = Some((pointer, size_of::<D>()));
+        Self { kind: D::kind(), offset: length, is_mutable: false, elements }
+    }
+}
+
+/// The type of a field: [`Data`] or a sequence of it, perhaps in a `Cell` or a `RefCell`.
+#[diagnostic::on_unimplemented(
+    note = "a field holds a `Value`, a number, a pointer, or a `Vec` or boxed slice of those"
+)]
+pub trait Stored<V, M> {
+    fn contents() -> Contents;
+}
+
+impl<V, M, D: Data<V, M>> Stored<V, [M; 0]> for D {
+    fn contents() -> Contents {
+        Contents { kind: D::kind(), offset: 0, is_mutable: false, elements: None }
+    }
+}
+
+impl<V, M, T: Stored<V, M>> Stored<V, [M; 1]> for Cell<T> {
+    fn contents() -> Contents {
+        Contents { is_mutable: true, ..T::contents() }
+    }
+}
+
+impl<V, M, T: Stored<V, M>> Stored<V, [M; 2]> for RefCell<T> {
+    fn contents() -> Contents {
+        // A `RefCell` may be unsized, so its contents come last, wherever their alignment puts them.
+        let sample = RefCell::new(MaybeUninit::<T>::uninit());
+        let within = sample.as_ptr().addr() - (&raw const sample).addr();
+        Contents { is_mutable: true, ..T::contents().shifted(within) }
+    }
+}
+
+impl<V, M, D: Data<V, M>> Stored<V, [M; 3]> for Vec<D> {
+    fn contents() -> Contents {
+        let sample = Vec::<D>::with_capacity(1);
+        // SAFETY: a `Vec` is a pointer, a capacity and a length, in some order.
+        Contents::of_sequence(&unsafe { transmute_copy::<_, [usize; 3]>(&sample) }, sample.as_ptr())
+    }
+}
+
+impl<V, M, D: Data<V, M>> Stored<V, [M; 4]> for Box<[D]> {
+    fn contents() -> Contents {
+        let sample = Box::<[D]>::default();
+        // SAFETY: a boxed slice is a pointer and a length, in some order.
+        Contents::of_sequence(&unsafe { transmute_copy::<_, [usize; 2]>(&sample) }, sample.as_ptr())
+    }
+}
+
+/// A field of the struct `O`, as [`member!`](crate::member) describes it.
+#[derive(Debug)]
+pub struct Member<V, O> {
+    pub(super) name: &'static str,
+    pub(super) contents: Contents,
+    owner: PhantomData<fn(V, O)>,
+}
+
+impl<V, O> Member<V, O> {
+    /// The function `_field` only tells the field's type.
+    ///
+    /// # Safety
+    /// `O` has a field of that type at this offset.
+    pub unsafe fn new<T: Stored<V, M>, M>(
+        name: &'static str,
+        offset: usize,
+        _field: fn(&O) -> &T,
+    ) -> Self {
+        Self { name, contents: T::contents().shifted(offset), owner: PhantomData }
+    }
+
+    /// What a constructor is given for it: its value, or for a sequence the length.
+    pub(super) fn given_kind(&self) -> Kind {
+        let length = Kind::Scalar(Storage::Full(Repr::I64));
+        self.contents.elements.map_or(self.contents.kind, |_| length)
+    }
+}
+
+/// Describes a field of a struct for a [`Schema`](crate::schema::Schema): `member!(Pair, first)`.
+#[macro_export]
+macro_rules! member {
+    ($owner:ty, $field:ident) => {{
+        let offset = ::std::mem::offset_of!($owner, $field);
+        // SAFETY: the offset and the type are those of the same field.
+        unsafe {
+            $crate::schema::Member::<_, $owner>::new(stringify!($field), offset, |it| &it.$field)
+        }
+    }};
+}

@@ -1,0 +1,305 @@
+//! A run as the host of the library's interpreter. Recovery builds its objects through this too.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use unheap::interp::{self, Code, Completion, Datum, Fault, FaultKind, Limits, Machine, Stop};
+use unheap::ir::{
+    Assumption, Const, Field, Func, Global, HeapClass, Layout, Module, Outside, Repr, Storage,
+};
+
+use super::abandon;
+use super::description::{Callable, Form, Place, read_bits, write_bits};
+use super::run::{Run, SLOT_BYTES};
+use crate::Status;
+use crate::outcome::{Departure, Ending, ExitHost, Outcome};
+
+fn undescribed(what: &str) -> Fault {
+    Fault::new(FaultKind::Unsupported, format!("the schema does not describe this {what}"))
+}
+
+impl Run<'_> {
+    /// Calls a thunk. Gives `Returned` with any result, or `Threw` with the exception.
+    fn call(
+        &mut self,
+        callable: &Callable,
+        arguments: impl Iterator<Item = Datum>,
+    ) -> Result<(Status, Option<Datum>), Fault> {
+        let (description, mut words) = (&self.world.description, vec![0; callable.word_count()]);
+        let mut position = 0;
+        for (&form, argument) in callable.params.iter().zip(arguments) {
+            // SAFETY: there is room for every parameter.
+            unsafe { description.write(form, words[position..].as_mut_ptr().cast(), argument) };
+            position += form.word_count();
+        }
+        // SAFETY: the words hold the arguments, and this is a run of the thunk's `Vm`.
+        let status = unsafe { (callable.thunk)((&raw mut *self).cast(), words.as_mut_ptr()) };
+        // SAFETY: the thunk has written what its status says.
+        let read = |form| unsafe { description.read(form, words.as_ptr().cast()) };
+        match Status::from_code(status) {
+            Some(Status::Returned) => Ok((Status::Returned, callable.result.map(read))),
+            Some(Status::Threw) => Ok((Status::Threw, Some(read(Form::Value)))),
+            _ => Err(Fault::new(FaultKind::Undefined, "a function of the host has panicked")),
+        }
+    }
+
+    fn field(&self, object: Datum, field: Field) -> Result<(Form, *mut u8), Fault> {
+        let place = self.world.description.fields[field].ok_or_else(|| undescribed("field"))?;
+        let owner = self.world.declarations.field(field).layout();
+        if object.tag() != self.world.declarations.layout(owner).tag() {
+            return Err(Fault::new(FaultKind::WrongType, "the object lacks the field"));
+        }
+        Ok((place.form, (object.bits() as *mut u8).wrapping_add(place.offset)))
+    }
+
+    fn element(&self, object: Datum, index: i64) -> Result<(Form, *mut u8), Fault> {
+        let class = self.world.description.find_class(object.tag());
+        let array = class.and_then(|class| class.elements).ok_or_else(|| undescribed("array"))?;
+        // SAFETY: in a defined run the object is alive.
+        let (first, length) = unsafe { array.extent(object.bits() as *const u8) };
+        if index as usize >= length {
+            return Err(Fault::new(FaultKind::Undefined, "the index is out of range"));
+        }
+        Ok((array.form, first.wrapping_add(index as usize * array.stride)))
+    }
+
+    fn global(&self, global: Global) -> Result<(Form, *mut u8), Fault> {
+        let place = self.world.description.globals.get(&global);
+        let &Place { offset, form } = place.ok_or_else(|| undescribed("global"))?;
+        Ok((form, self.context.vm.cast::<u8>().wrapping_add(offset)))
+    }
+
+    fn slot(&mut self, slot: usize, format: Repr) -> Result<(Form, *mut u8), Fault> {
+        if format != Repr::Any {
+            return Err(Fault::new(FaultKind::Unsupported, "a slot holds only an `any`"));
+        }
+        self.reserve_slots((slot + 1) * SLOT_BYTES);
+        Ok((Form::Value, self.context.slots.wrapping_add(slot * SLOT_BYTES)))
+    }
+
+    fn read(&self, (form, address): (Form, *mut u8)) -> Datum {
+        // SAFETY: the place is a field of a live object, a global or a slot.
+        unsafe { self.world.description.read(form, address) }
+    }
+
+    fn write(&self, (form, address): (Form, *mut u8), value: Datum) {
+        // SAFETY: as above. Only a place that may change is written, with a value of its type.
+        unsafe { self.world.description.write(form, address, value) }
+    }
+}
+
+impl ExitHost for Run<'_> {
+    fn declarations(&self) -> &Module {
+        &self.world.declarations
+    }
+}
+
+impl interp::Host for Run<'_> {
+    fn outside(&mut self, outside: Outside) -> Result<Datum, Fault> {
+        let word = self.world.outsides.borrow().get(&outside).map(|word| word.get());
+        let word = word.ok_or_else(|| undescribed("outside object"))?;
+        Ok(self.world.description.decode(Repr::Ref, &[word]))
+    }
+
+    fn has_layout(&mut self, object: Datum, layout: Layout) -> Result<bool, Fault> {
+        Ok(object.tag() == self.world.declarations.layout(layout).tag())
+    }
+
+    fn allocate(&mut self, layout: Layout, required: &[Datum]) -> Result<Datum, Fault> {
+        let (world, mut required) = (self.world, required.iter().copied());
+        let class = world.description.find_class(world.declarations.layout(layout).tag());
+        let made = class.and_then(|class| Some((&class.members, class.constructor.as_ref()?)));
+        let (members, constructor) = made.ok_or_else(|| undescribed("layout's constructor"))?;
+        let arguments = members.iter().filter_map(|&field| match world.declarations.field(field) {
+            field if field.is_required() => required.next(),
+            field => Datum::constant(Const::zero(field.ty().repr())),
+        });
+        Ok(self.call(constructor, arguments)?.1.unwrap_or(Datum::NULL))
+    }
+
+    fn load(&mut self, object: Datum, field: Field) -> Result<Datum, Fault> {
+        self.field(object, field).map(|place| self.read(place))
+    }
+
+    fn store(&mut self, object: Datum, field: Field, value: Datum) -> Result<(), Fault> {
+        self.field(object, field).map(|place| self.write(place, value))
+    }
+
+    fn load_element(&mut self, object: Datum, _: Field, index: i64) -> Result<Datum, Fault> {
+        self.element(object, index).map(|place| self.read(place))
+    }
+
+    fn store_element(
+        &mut self,
+        object: Datum,
+        _: Field,
+        index: i64,
+        value: Datum,
+    ) -> Result<(), Fault> {
+        self.element(object, index).map(|place| self.write(place, value))
+    }
+
+    fn load_global(&mut self, global: Global) -> Result<Datum, Fault> {
+        self.global(global).map(|place| self.read(place))
+    }
+
+    fn store_global(&mut self, global: Global, value: Datum) -> Result<(), Fault> {
+        self.global(global).map(|place| self.write(place, value))
+    }
+
+    fn load_raw(&mut self, address: u64, storage: Storage, _: HeapClass) -> Result<u64, Fault> {
+        // SAFETY: whoever started the run has promised that it is defined.
+        Ok(unsafe { read_bits(storage, address as *const u8) })
+    }
+
+    fn store_raw(
+        &mut self,
+        address: u64,
+        storage: Storage,
+        _: HeapClass,
+        bits: u64,
+    ) -> Result<(), Fault> {
+        // SAFETY: as above.
+        unsafe { write_bits(storage, address as *mut u8, bits) };
+        Ok(())
+    }
+
+    fn get_stack(&mut self, slot: usize, format: Repr) -> Result<Datum, Fault> {
+        self.slot(slot, format).map(|place| self.read(place))
+    }
+
+    fn put_stack(&mut self, slot: usize, value: Datum) -> Result<(), Fault> {
+        self.slot(slot, value.repr()).map(|place| self.write(place, value))
+    }
+
+    fn retain(&mut self, object: Datum) -> Result<(), Fault> {
+        // SAFETY: in a defined run the object is alive.
+        unsafe { self.world.description.retain(object) };
+        Ok(())
+    }
+
+    fn release(&mut self, object: Datum) -> Result<(), Fault> {
+        // SAFETY: in a defined run the function holds the reference.
+        unsafe { self.world.description.release(object) };
+        Ok(())
+    }
+
+    fn release_stack(&mut self, slot: usize) -> Result<(), Fault> {
+        let place = self.slot(slot, Repr::Any)?;
+        let old = self.read(place);
+        self.write(place, Datum::NULL);
+        self.release(old)
+    }
+
+    fn holds(&mut self, assumption: Assumption) -> bool {
+        let offset = self.world.description.assumptions.get(&assumption);
+        // SAFETY: the `Vm` has a `bool` there.
+        offset.is_some_and(|&offset| unsafe { self.context.vm.cast::<bool>().add(offset).read() })
+    }
+}
+
+/// Interprets the bodies of a module, with its slots from `first_slot`.
+pub(super) struct Interpreter<'r, 'a> {
+    pub(super) run: &'r mut Run<'a>,
+    pub(super) module: &'r Module,
+    pub(super) first_slot: usize,
+    pub(super) codes: HashMap<Func, Arc<Code>>,
+}
+
+impl Interpreter<'_, '_> {
+    fn code(&mut self, func: Func) -> Result<Arc<Code>, Fault> {
+        if !self.codes.contains_key(&func) {
+            let unsupported = |cause: String| Fault::new(FaultKind::Unsupported, cause);
+            let name = self.module.func(func).name();
+            let body = self.module.body(func);
+            let body = body.ok_or_else(|| unsupported(format!("`{name}` has no body")))?;
+            let body = abandon::with_counts(self.module, body.clone());
+            let body = body.map_err(|error| unsupported(error.to_string()))?;
+            self.codes.insert(func, Arc::new(Code::checking_types(self.module, &body)));
+        }
+        Ok(self.codes[&func].clone())
+    }
+
+    /// Runs a function. If an operation panics, its callers exit, as they do in machine code.
+    pub(super) fn run(mut self, func: Func, arguments: &[Datum]) -> Result<Outcome, Fault> {
+        let limits = Limits::new().with_steps(u64::MAX).with_allocations(u64::MAX);
+        let (mut machine, module) = (Machine::new().with_limits(limits), self.module);
+        machine.start(&self.code(func)?, arguments, &mut self)?;
+        let stop = match machine.run(module, &mut self)? {
+            Stop::Suspended => Stop::Exited(None),
+            stop => stop,
+        };
+        let mut ending = Ending { stop, results: Vec::new(), departures: Vec::new() };
+        if stop == Stop::Returned {
+            ending.results = machine.results().to_vec();
+        }
+        for call in machine.activations().rev().filter(|_| matches!(stop, Stop::Exited(_))) {
+            let (Some(state), tables) = (call.state(), call.code().tables()) else { continue };
+            let mut input = call.inputs();
+            ending.departures.push(Departure {
+                tables,
+                state,
+                first_slot: self.first_slot + call.first_slot(),
+                inputs: (0..tables.inputs(state).len()).map(|at| input(at, Repr::Any)).collect(),
+            });
+        }
+        Outcome::new(ending, self.run)
+    }
+}
+
+/// Passes methods on to the run.
+macro_rules! delegate {
+    ($($method:ident($($argument:ident: $Argument:ty),*) -> $Result:ty;)*) => {$(
+        fn $method(&mut self, $($argument: $Argument),*) -> $Result {
+            interp::Host::$method(self.run, $($argument),*)
+        }
+    )*};
+}
+
+impl interp::Host for Interpreter<'_, '_> {
+    delegate! {
+        outside(outside: Outside) -> Result<Datum, Fault>;
+        has_layout(object: Datum, layout: Layout) -> Result<bool, Fault>;
+        allocate(layout: Layout, required: &[Datum]) -> Result<Datum, Fault>;
+        load(object: Datum, field: Field) -> Result<Datum, Fault>;
+        store(object: Datum, field: Field, value: Datum) -> Result<(), Fault>;
+        load_element(object: Datum, field: Field, index: i64) -> Result<Datum, Fault>;
+        store_element(object: Datum, field: Field, index: i64, value: Datum) -> Result<(), Fault>;
+        load_global(global: Global) -> Result<Datum, Fault>;
+        store_global(global: Global, value: Datum) -> Result<(), Fault>;
+        load_raw(address: u64, storage: Storage, class: HeapClass) -> Result<u64, Fault>;
+        store_raw(address: u64, storage: Storage, class: HeapClass, bits: u64) -> Result<(), Fault>;
+        retain(object: Datum) -> Result<(), Fault>;
+        release(object: Datum) -> Result<(), Fault>;
+        holds(assumption: Assumption) -> bool;
+    }
+
+    fn get_stack(&mut self, slot: usize, format: Repr) -> Result<Datum, Fault> {
+        self.run.get_stack(self.first_slot + slot, format)
+    }
+
+    fn put_stack(&mut self, slot: usize, value: Datum) -> Result<(), Fault> {
+        self.run.put_stack(self.first_slot + slot, value)
+    }
+
+    fn release_stack(&mut self, slot: usize) -> Result<(), Fault> {
+        self.run.release_stack(self.first_slot + slot)
+    }
+
+    fn host_op(&mut self, call: &mut interp::HostCall<'_>) -> Result<Completion, Fault> {
+        let callable = self.run.world.description.operations.get(&call.op());
+        let callable = callable.ok_or_else(|| undescribed("operation"))?;
+        Ok(match self.run.call(callable, call.args().iter().copied()) {
+            Ok((Status::Threw, Some(exception))) => Completion::Threw(exception),
+            Ok((_, result)) => {
+                result.into_iter().for_each(|result| call.push_result(result));
+                Completion::Returned
+            }
+            Err(_) => Completion::Suspended,
+        })
+    }
+
+    fn enter(&mut self, func: Func, _: usize) -> Result<Option<Arc<Code>>, Fault> {
+        self.code(func).map(Some)
+    }
+}
