@@ -250,6 +250,12 @@ fn declarations_that_cannot_be_counted_are_refused() {
         ("func @f(ref owned)\nfunc @g() -> ptr {\n return @f\n}", "address of `f` is taken"),
         ("func @f(%x: any) {\n retain %x\n return\n}", "marked `counted`"),
         ("func @f(%x: any) {\n exit before 1 owns [%x]\n}", "marked `counted`"),
+        ("func @f(%x: any) counted {\n exit before 1 owns [..1]\n}", "has only 0 entries"),
+        ("func @f(%x: i64) counted {\n exit before 1 owns [%x]\n}", "not i64"),
+        (
+            "func @f(%x: any) counted {\n guard true before 1 owns [%x, %x]\n exit before 2 owns [..1, %x]\n}",
+            "only the whole",
+        ),
         (
             "layout A counted\nhost g()\nfunc @f() counted {\n host g() to a unwind b\na:\n return\nb:\n return\n}",
             "one `catch`",
@@ -259,4 +265,17 @@ fn declarations_that_cannot_be_counted_are_refused() {
         let error = parse(&format!("unheap 1\n{text}\n")).expect_err(text).to_string();
         assert!(error.contains(expected), "{text}: {error}");
     }
+}
+
+#[test]
+fn long_lists_of_owned_references_are_shared_in_the_text() {
+    let lines = |line: fn(usize) -> String| (0..60).map(line).collect::<String>();
+    let made = lines(|i| format!("%n{i} = new Node\n guard %ok before {i}\n"));
+    let dropped = lines(|i| format!("keep_alive %n{}\n guard %ok before {i}\n", (i * 7) % 60));
+    let plain = module(&format!("func @f(%ok: bool) {{\n{made}{dropped} return\n}}"));
+    let text = print(&optimized(&plain, "insert_counts", Options::new()));
+    assert!(text.contains("owns [..59, %n59]"), "{text}");
+    let read = parse(&text).unwrap();
+    assert_eq!(print(&read), text);
+    assert_eq!(Checker::new().check(&plain, &read).unwrap().complete(), 24);
 }

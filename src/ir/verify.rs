@@ -10,7 +10,8 @@ pub(crate) use states::MAX_FRAME_DEPTH;
 
 use super::error::ensure;
 use super::{
-    Block, Edge, Error, Function, Inst, Module, Op, Place, ResultTypes, Value, check_signature,
+    Block, Edge, Error, Function, Inst, Module, Op, Operand, Place, ResultTypes, Value,
+    check_signature,
 };
 use crate::analysis::{Cfg, Dominators};
 use availability::Availability;
@@ -34,6 +35,7 @@ pub fn verify(module: &Module, function: &Function) -> Result<(), Error> {
         dominators: &dominators,
         availability: Availability::new(function, &dominators),
         states: States::new(module, function),
+        owned: &[],
     };
     verifier.run().map_err(|error| error.in_function(function.name()))
 }
@@ -50,6 +52,7 @@ struct Verifier<'a> {
     dominators: &'a Dominators<Block>,
     availability: Availability<'a>,
     states: States<'a>,
+    owned: &'a [Operand],
 }
 
 impl Verifier<'_> {
@@ -114,7 +117,7 @@ impl Verifier<'_> {
             "`catch` must stand in the target of an exception edge, before any call"
         );
         self.states.check_use(inst)?;
-        counts::check_inst(self.module, function, inst)?;
+        counts::check_inst(self.module, function, inst, &mut self.owned)?;
         let at = self.availability.before(block, inst);
         function.args(inst).iter().try_for_each(|&arg| self.availability.check(arg, at))?;
         function.state_of(inst).map_or(Ok(()), |state| self.availability.check_state(state, at))

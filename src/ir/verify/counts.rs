@@ -1,10 +1,16 @@
 //! The rules of form for reference counts. Whether the counts balance is for the checker to find.
 
 use crate::ir::error::ensure;
-use crate::ir::{Error, Function, Inst, Module, Op};
+use crate::ir::{Error, Function, Inst, Module, Op, Operand};
 
+/// `checked` is the last list of owned references that was checked, which the next may begin with.
 #[inline]
-pub(super) fn check_inst(module: &Module, function: &Function, inst: Inst) -> Result<(), Error> {
+pub(super) fn check_inst<'f>(
+    module: &Module,
+    function: &'f Function,
+    inst: Inst,
+    checked: &mut &'f [Operand],
+) -> Result<(), Error> {
     let op = function.op(inst);
     let owned = function.state_of(inst).map_or(&[][..], |state| function.owned_at(state));
     if !function.is_counted() {
@@ -12,7 +18,11 @@ pub(super) fn check_inst(module: &Module, function: &Function, inst: Inst) -> Re
         ensure!(owned.is_empty(), "`owns` stands only in a function marked `counted`");
         return Ok(());
     }
-    for value in owned.iter().filter_map(|operand| operand.value()) {
+    let known = if checked.as_ptr() == owned.as_ptr() { checked.len() } else { 0 };
+    if known < owned.len() {
+        *checked = owned;
+    }
+    for value in owned.iter().skip(known).filter_map(|operand| operand.value()) {
         let repr = function.repr(value);
         ensure!(function.as_const(value).is_none(), "an exit cannot own a constant");
         ensure!(repr.is_managed(), "an exit can own a `ref` or an `any`, not {repr}");

@@ -1,5 +1,7 @@
 //! Reads a function's head, blocks and instructions.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
 use super::cursor::{Cursor, Name, Result};
@@ -192,11 +194,7 @@ impl<'a> Reader<'a> {
         let has_slots = matches!(op, Op::Host(..)) && cursor.eat("slots");
         let slots = has_slots.then(|| self.access(cursor)).transpose()?;
         let state = self.state_use(cursor)?;
-        let first_owned = self.body.uses.len();
-        if state.is_some() && cursor.eat("owns") {
-            cursor.list(["[", "]"], |cursor| self.arg(cursor))?;
-        }
-        let owned = first_owned..self.body.uses.len();
+        let owned = if state.is_some() && cursor.eat("owns") { self.owned(cursor)? } else { 0..0 };
         if cursor.peek() == "to" && !op.accepts_handler() {
             return Err(cursor.span().fault(format!("`{}` takes no exception edge", op.name())));
         }
@@ -212,6 +210,35 @@ impl<'a> Reader<'a> {
         self.body.insts.push(Inst { span, op, results, args, slots, state, owned, origin });
         self.block().insts.end += 1;
         Ok(())
+    }
+
+    /// `[%a, %b]`, `[..9]` or `[..9, %c]`. Returns its place among the body's owned values.
+    fn owned(&mut self, cursor: &mut Cursor<'a>) -> Result<Range<usize>> {
+        let end = self.body.owned.len();
+        let mut list = end..end;
+        cursor.list(["[", "]"], |cursor| {
+            let span = cursor.span();
+            if list == (end..end) && cursor.eat("..") {
+                let (count, start) =
+                    (cursor.unsigned::<usize>("a number of entries")?, self.body.last_owned);
+                if count > end - start {
+                    return Err(
+                        span.fault(format!("the `owns` above has only {} entries", end - start))
+                    );
+                }
+                list = start..start + count;
+                return Ok(());
+            }
+            if list.end != self.body.owned.len() {
+                return Err(span.fault("a value may follow only the whole of the `owns` above"));
+            }
+            let value = self.value(cursor)?;
+            self.body.owned.push(value);
+            self.body.last_owned = list.start;
+            list.end += 1;
+            Ok(())
+        })?;
+        Ok(list)
     }
 
     /// `%a, %b: ref =`, or nothing.

@@ -3,15 +3,17 @@
 //! Blocks are filled in reverse postorder, so in a valid function each reachable use comes after
 //! its definition. In an unreachable block a use may come first if the value's type is stated.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
 use super::cursor::Result;
 use super::lists::Lists;
 use super::syntax::{self, Body, Item, Use};
 use crate::ir::{
-    Block, Editor, Frame, FrameData, Function, Module, NewInst, Op, Operand, Position, Recipe,
-    RecipeData, ResultTypes, Slot, SlotOverride, State, Type, Value, Virtual, check_signature,
-    verify,
+    Block, Editor, Frame, FrameData, Function, Inst, Module, NewInst, Op, Operand, Position,
+    Recipe, RecipeData, ResultTypes, Slot, SlotOverride, State, Type, Value, Virtual,
+    check_signature, verify,
 };
 use crate::text::limits::CopyAllowance;
 use crate::text::order::reading_order;
@@ -41,6 +43,7 @@ pub(super) fn function(
         overrides: vec![None; body.accesses.len()],
         allowance,
         stand_ins: None,
+        owning: Vec::new(),
     };
     lowering.blocks()?;
     lowering.contents()?;
@@ -80,6 +83,8 @@ struct Lowering<'a> {
     allowance: &'a mut CopyAllowance,
     /// A block whose parameters stand in for values that are used before their definition.
     stand_ins: Option<Block>,
+    /// The instructions whose exits own something, each with its part of the body's list.
+    owning: Vec<(Inst, Range<usize>)>,
 }
 
 impl Lowering<'_> {
@@ -141,6 +146,9 @@ impl Lowering<'_> {
                 }
             }
         }
+        let owned = self.body.owned.iter().map(|&used| self.value(used));
+        let owned: Vec<Value> = owned.collect::<Result<_>>()?;
+        self.editor.set_owned(&owned, &self.owning);
         self.stand_ins.into_iter().for_each(|block| self.editor.remove_block(block));
         Ok(())
     }
@@ -182,17 +190,13 @@ impl Lowering<'_> {
             }
             (op, _) => op,
         };
-        let mut state = written.state.map(|state| self.state(state, written.span)).transpose()?;
-        if !written.owned.is_empty() {
-            let owned = self.body.uses[written.owned.clone()].iter().map(|&it| self.value(it));
-            let owned: Vec<Value> = owned.collect::<Result<_>>()?;
-            state = state.map(|state| self.editor.add_state_owning(state, &owned));
-        }
+        let state = written.state.map(|state| self.state(state, written.span)).transpose()?;
         let types = self.result_types(op, &args, written)?;
         let new = NewInst::new(op, &args).with_results(&types).with_state(state);
         let inst = self.editor.insert(Position::End(block), new.with_origin(written.origin));
         self.check(written.span)?;
         self.spans.insts[inst] = Some(written.span);
+        self.owning.extend((!written.owned.is_empty()).then(|| (inst, written.owned.clone())));
         for (&name, result) in written.results.iter().zip(self.editor.results(inst)) {
             self.define(name, result);
         }

@@ -147,7 +147,7 @@ pub(super) struct Inst {
     /// Into the body's `accesses`.
     pub(super) slots: Option<usize>,
     pub(super) state: Option<usize>,
-    /// What its exit owns, in the body's `uses`.
+    /// What its exit owns, in the body's `owned`.
     pub(super) owned: Range<usize>,
     pub(super) origin: Option<Origin>,
 }
@@ -180,6 +180,9 @@ pub(super) struct Body<'a> {
     pub(super) blocks: Vec<Block>,
     pub(super) insts: Vec<Inst>,
     pub(super) uses: Vec<Use>,
+    /// The lists of what exits own, and where the last one starts.
+    pub(super) owned: Vec<Use>,
+    pub(super) last_owned: usize,
     pub(super) frames: Vec<Frame>,
     pub(super) recipes: Vec<Recipe>,
     pub(super) states: Vec<State>,

@@ -56,6 +56,8 @@ pub(super) struct SharedNames<'a> {
     long_states: Vec<State>,
     pending: ListPlanner,
     bindings: ListPlanner,
+    /// The last list of owned references of which a value was written out.
+    last_owned: &'a [Operand],
 }
 
 fn is_long(function: &Function, state: State) -> bool {
@@ -186,7 +188,24 @@ impl<'a> BodyPrinter<'a> {
             Some(number) => put!(writer, "^s{number}"),
             None => self.state(writer, state, self.whole_lists(state)),
         }
-        self.operands(writer, [" owns [", ", ", "]"], self.function.owned_at(state));
+        self.owned(writer, self.function.owned_at(state));
+    }
+
+    /// A long list that shares its memory with the last one written takes its start from that.
+    fn owned(&mut self, writer: &mut Writer<'_>, owned: &'a [Operand]) {
+        let last = self.shared.last_owned;
+        let common = if last.as_ptr() == owned.as_ptr() { last.len().min(owned.len()) } else { 0 };
+        let taken = if common > INLINE_LIMIT { common } else { 0 };
+        if taken > 0 {
+            put!(writer, " owns [..{taken}");
+            self.operands(writer, [", ", ", ", ""], &owned[taken..]);
+            put!(writer, "]");
+        } else {
+            self.operands(writer, [" owns [", ", ", "]"], owned);
+        }
+        if taken < owned.len() {
+            self.shared.last_owned = owned;
+        }
     }
 
     fn state(
