@@ -61,7 +61,9 @@ pub(super) fn body(module: &Module, func: Func) -> Result<&Function, Fault> {
 
 /// The code of a module's functions, each made when it is first called.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Codes(Arc<Mutex<FxHashMap<(Func, Counts), Arc<Code>>>>);
+pub(super) struct Codes(Arc<Mutex<CodeTable>>);
+
+type CodeTable = FxHashMap<(Func, Counts), Arc<Code>>;
 
 /// Which retains and releases a function runs with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -108,10 +108,8 @@ impl Memory {
         match (op, place_of(names, inst), function.result(inst)) {
             (Op::New(_), _, Some(object)) => self.made_at[object] = self.now,
             (Op::SetLayout(_), ..) => self.forget_all(),
-            _ if op.is_call() => {
-                if !function.effects(inst, module).is_removable() {
-                    self.forget_all();
-                }
+            _ if op.is_call() && !function.effects(inst, module).is_removable() => {
+                self.forget_all()
             }
             (Op::GuardStack(_, ty), Some(place), _) if !names.may_hold_counted(ty) => {
                 self.contents.insert(place, (Old::Nothing, self.now));
