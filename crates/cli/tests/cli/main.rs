@@ -305,6 +305,18 @@ fn run_natively_prints_the_same() {
 }
 
 #[test]
+#[cfg(feature = "native")]
+fn run_natively_on_each_kind_of_heap() {
+    let plain = "unheap 1\nlayout Cell { v: i64 }\nfunc @f() -> i64 {\n%a = new Cell\n\
+        store Cell.v %a, 7\n%b = new Cell\n%v = load Cell.v %a\nreturn %v\n}\n";
+    let run = |mode| ["run", "-", "--native", "--memory", mode];
+    for mode in ["tracing", "copying", "counting"] {
+        has(&succeeds(&run(mode), plain.replace("Cell {", "Cell counted {")).stdout, &["return 7"]);
+    }
+    fails(&run("counting"), plain, &["needs a tag or a layout that is `counted`"]);
+}
+
+#[test]
 fn check_compares_and_holds_a_file_to_its_runs() {
     has(&succeeds(&["check", "-", "--runs", "5"], SMALL).stdout, &["@f: 5 runs agree"]);
     succeeds(&["check", EXAMPLE, "--runs", "2", "--steps", "1000"], "");

@@ -1,6 +1,7 @@
 //! A host of one's own: another representation of `any`, and what it leaves out.
 
 mod calls;
+mod counts;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod memory;
 mod roots;
