@@ -145,7 +145,7 @@ impl Solver {
     /// Keeps the allocations of the components that are too costly, or too slow to settle. Says whether
     /// another sweep may be made.
     pub(super) fn prepare_next(&mut self, context: &mut Context, catalog: &mut Catalog) -> bool {
-        if self.is_stuck || self.sweeps == MAX_SWEEPS || !context.work(0) {
+        if self.sweeps == MAX_SWEEPS || !context.work(0) {
             return false;
         }
         let (Catalog { roster, components, .. }, spent) =
@@ -154,10 +154,12 @@ impl Solver {
         components.keep_abandoned(roster);
         let Some(Workspace { lessons, .. }) = self.workspace.as_deref_mut() else { return true };
         let unsettled = lessons.unsettled.iter().copied();
-        if self.sweeps >= SWEEPS_WITH_JOINS || spent > self.budget / 2 {
+        let is_stuck = std::mem::take(&mut self.is_stuck);
+        let has_no_culprit = is_stuck && lessons.unsettled.is_empty();
+        if has_no_culprit || self.sweeps >= SWEEPS_WITH_JOINS || spent > self.budget / 2 {
             let joined = lessons.joins.iter().map(|join| join.object);
             components.keep_all(roster, joined.chain(unsettled), EscapeReason::Unsettled);
-        } else if self.sweeps >= SWEEPS_TO_SETTLE || spent > self.budget / 4 {
+        } else if is_stuck || self.sweeps >= SWEEPS_TO_SETTLE || spent > self.budget / 4 {
             components.keep_all(roster, unsettled, EscapeReason::Unsettled);
         } else if !has_abandoned {
             return true;

@@ -36,7 +36,7 @@ struct BackEdge<'b, 'a, 's> {
     edge: Edge,
     block: Block,
     header: Header,
-    // The rest is of one attempt.
+    // The fields below are reset for each attempt.
     /// Each object of the header with what the edge brings to it, in order and by object.
     pairs: SmallVec<[(Object, Input); 8]>,
     paired: &'b mut FxHashMap<Object, Input>,
@@ -115,6 +115,12 @@ impl<'a> BackEdge<'_, 'a, '_> {
     /// Whether the object exists before the loop.
     fn is_older(&self, object: Object) -> bool {
         self.expected(object).is_some() && !self.is_merged(object)
+    }
+
+    /// Whether the object exists before the loop, and the header has not guessed its name to be dead.
+    fn is_older_and_alive(&self, object: Object) -> bool {
+        let is_alive = |record: &Record<'_>| !matches!(record.status, Status::Moved(_));
+        !self.is_merged(object) && self.expected(object).is_some_and(is_alive)
     }
 
     fn attempt(&mut self) {
@@ -233,8 +239,7 @@ impl<'a> BackEdge<'_, 'a, '_> {
 
     /// Pairs an object from before the loop with itself, unless the loop renames it.
     fn pair_older(&mut self, object: Object) {
-        let is_alive = |record: &Record<'_>| !matches!(record.status, Status::Moved(_));
-        if self.is_merged(object) || !self.expected(object).is_some_and(is_alive) {
+        if !self.is_older_and_alive(object) {
             return;
         }
         match self
@@ -330,7 +335,7 @@ impl<'a> BackEdge<'_, 'a, '_> {
             self.fixes.push(Fix::Leak(source, EscapeReason::Conflict));
         } else if is_in_conflict {
             self.involved.push(source);
-        } else if self.is_older(source) {
+        } else if self.is_older_and_alive(source) {
             self.widen_outward(block, source, |widened| widened.moved.replace(block).is_none());
         }
     }
@@ -379,7 +384,7 @@ impl<'a> BackEdge<'_, 'a, '_> {
         let covers = |form| expected.form.join(module, form) == Some(expected.form);
         let set = |flag: &mut bool| !std::mem::replace(flag, true);
         match (expected.status, found.status) {
-            // To the analysis an allocation is free, so it makes the object before the loop.
+            // `escape` allocates nothing. It materializes the object before the loop, so that it stays private.
             (Status::Virtual, Status::Private)
                 if !self.planner.policy.rewrites() && source == target && self.is_older(target) =>
             {

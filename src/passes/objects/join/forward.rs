@@ -12,7 +12,7 @@ mod alias_pairs;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::aliases::{log_flags, may_alias};
+use super::aliases::{MAX_ALIASES, log_flags, may_alias};
 use super::inputs::{
     Fix, form_of, input_of, log_moves, managed_params, may_be_copied, mention_args, part_of,
     pass_real, record_of,
@@ -52,12 +52,14 @@ struct Merge<'m, 'a, 's> {
     block: Block,
     is_header: bool,
     edges: SmallVec<[(Edge, Snapshot); 8]>,
-    // The rest is of one attempt.
+    // The fields below are reset for each attempt.
     nodes: SmallVec<[Node<'a>; 4]>,
     /// How many of the nodes have their record.
     built: usize,
     /// For an edge and a virtual object on it, the merged node that renames the object.
     claims: &'m mut FxHashMap<(usize, Object), usize>,
+    /// For an edge and a virtual object that is in conflict on it, how many references have asked for it.
+    extra_names: FxHashMap<(usize, Object), usize>,
     /// Each parameter that may hold an object, with the object if it does.
     params: SmallVec<[(usize, Option<Object>); 4]>,
     /// The objects of the first edge that some other edge lacks.
@@ -92,6 +94,7 @@ pub(super) fn merge(
         nodes: SmallVec::new(),
         built: 0,
         claims: &mut joins.claims,
+        extra_names: FxHashMap::default(),
         params: SmallVec::new(),
         dropped: SmallVec::new(),
         involved: SmallVec::new(),
@@ -190,6 +193,7 @@ impl<'a> Merge<'_, 'a, '_> {
     fn attempt(&mut self) {
         self.nodes.clear();
         wipe(self.claims);
+        wipe(&mut self.extra_names);
         self.params.clear();
         self.dropped.clear();
         self.aliases.clear();
@@ -209,6 +213,7 @@ impl<'a> Merge<'_, 'a, '_> {
             }
             if self.fixes.is_empty() && !self.is_stale && self.find_aliases().is_none() {
                 self.is_stale = self.lessons.forbid_aliases(self.block);
+                debug_assert!(self.is_stale, "a block that forbids aliases only keeps older ones");
             }
         }
     }
@@ -305,8 +310,9 @@ impl<'a> Merge<'_, 'a, '_> {
                 || self.lessons.is_conflict(self.block, object);
             let needs_aliases = is_in_conflict
                 || (!record.aliases.is_empty() && !self.planner.aliases_of(object).is_empty());
-            let is_refused =
-                needs_aliases && !may_alias(self.planner, self.lessons, self.block, record);
+            let is_refused = (needs_aliases
+                && !may_alias(self.planner, self.lessons, self.block, record))
+                || (is_in_conflict && !self.try_add_name(position, object, record));
             let obstacle = match record.status {
                 Status::Private => Some(EscapeReason::MergedReal),
                 Status::Virtual => eager.or(is_refused.then_some(EscapeReason::Conflict)),
@@ -331,6 +337,17 @@ impl<'a> Merge<'_, 'a, '_> {
         }
         self.nodes.push(Node { object, inputs, is_merged: true, record: &Record::LOST });
         Some(object)
+    }
+
+    /// Counts one more merged object for an input in conflict, and says whether it may have that many.
+    /// Such inputs never share a merged object, so a cycle of links would otherwise unroll without end.
+    fn try_add_name(&mut self, position: usize, object: Object, record: &Record<'a>) -> bool {
+        if may_be_copied(self.planner, record) {
+            return true;
+        }
+        let names = self.extra_names.entry((position, object)).or_default();
+        *names += 1;
+        *names <= MAX_ALIASES + 1
     }
 
     /// The one object that every edge brings, the back edges included, if there is one.
@@ -401,7 +418,7 @@ impl<'a> Merge<'_, 'a, '_> {
         );
         let is_private = |record: &Record<'_>| record.status == Status::Private;
         if !is_merged {
-            // To the analysis an allocation is free, so it would rather make the object than lose sight of it.
+            // `escape` allocates nothing. It materializes the virtual inputs, so that the private ones need not leak.
             let is_read =
                 !self.planner.policy.rewrites() && sources.iter().any(|record| is_private(record));
             if let Some(reason) =
