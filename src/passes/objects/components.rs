@@ -1,13 +1,13 @@
 //! Components, and the work that each may cause.
 //!
-//! Objects that meet through a field or a join form a *component*. Nothing decided about one
-//! component affects another, so it is the unit of budget and of fallback.
+//! Objects that meet through a field or a join form a *component*. The allocations of one
+//! can be kept without keeping those of another, so it is the unit of budget and of fallback.
 //!
 //! A component earns credit for each place where the function mentions it, and spends credit on work
 //! that may exceed the size of the text: walks over links, wide joins, recipes, block parameters. It
 //! may overdraw from a shared pool, but only by as much as the pool still holds afterwards. A
 //! component that cannot pay is *abandoned*, and its allocations stay. So the work of a sweep is
-//! linear in the function, and a component that lives within its own credit is never affected.
+//! linear in the function, and a component that lives within its own credit is never abandoned.
 
 use super::heap::Object;
 use super::reason::EscapeReason;
@@ -36,7 +36,7 @@ pub(super) struct Components {
     /// The credit that one mention earns.
     share: usize,
     full_pool: usize,
-    // The rest is of the running sweep.
+    // The fields below are reset for each sweep.
     pool: usize,
     abandoned: Vec<Object>,
     /// How often work was asked for on behalf of an abandoned component.

@@ -73,7 +73,7 @@ pub(super) struct Lessons {
     /// Set once an edge that was found dead turns out to be the only forward edge into an irreducible
     /// loop. From then on every edge counts as live.
     pub(super) keeps_edges: bool,
-    // The rest is of the running sweep.
+    // The fields below are reset for each sweep.
     /// Whether the sweep has widened something, and so must be repeated.
     pub(super) has_widened: bool,
     /// Pairs of joins such that the form at the first reaches the second unchanged.

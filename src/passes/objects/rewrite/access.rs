@@ -136,7 +136,13 @@ impl<'a> Rewriter<'_, '_, 'a> {
                 self.set(object, Cell::Real(repr), converted);
                 return self.editor.remove(inst);
             }
-            _ => return self.write(object, record, linked, may_be_real),
+            Op::Store(_)
+            | Op::StoreElement(_)
+            | Op::AddField(_)
+            | Op::RemoveField(_)
+            | Op::SetLayout(_)
+            | Op::Freeze => return self.write(object, record, linked, may_be_real),
+            _ => unreachable!("{op:?} has no rewrite for a virtual object"),
         };
         let answer = if may_be_real {
             self.repeat_if_real(object, 0, Some(answer)).expect("it has a result")

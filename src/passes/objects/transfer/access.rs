@@ -221,7 +221,7 @@ impl<'a> Visit<'_, 'a, '_> {
         }
     }
 
-    /// Shows a store to the aliases of its object.
+    /// Repeats a store in the variables of each alias of its object, under their flag.
     fn mirror(&mut self, object: Object, record: &Record<'a>, part: Part) {
         self.planner.point = Point::Before(
             self.function.next_inst(self.inst).expect("a store does not end its block"),
