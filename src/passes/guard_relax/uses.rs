@@ -136,7 +136,6 @@ impl Uses<'_> {
                 self.needs(inst, args[0], Type::REF.with_tags(module.object_tags()));
                 self.needs_everything(inst, args);
             }
-            Op::CallIndirect(_) => self.needs_everything(inst, args),
             // These take any value, or pass a demand on through the graph.
             Op::Select
             | Op::IsType(_)
@@ -148,28 +147,9 @@ impl Uses<'_> {
             | Op::Release
             | Op::AssertVirtual
             | Op::Throw => {}
-            // These have no managed argument.
-            Op::Unary(_)
-            | Op::Binary(_)
-            | Op::Convert(..)
-            | Op::LoadGlobal(_)
-            | Op::LoadRaw(..)
-            | Op::StoreRaw(..)
-            | Op::GetStack(..)
-            | Op::KillStack(_)
-            | Op::ReleaseStack(_)
-            | Op::Guard(_)
-            | Op::GuardStack(..)
-            | Op::InvalidationPoint(_)
-            | Op::CheckBounds
-            | Op::Checked(_)
-            | Op::Catch
-            | Op::Jump
-            | Op::Branch
-            | Op::Switch
-            | Op::Exit
-            | Op::Trap
-            | Op::Unreachable => {}
+            // The commonest operations have no managed argument.
+            Op::Unary(_) | Op::Binary(_) | Op::Checked(_) | Op::Guard(_) | Op::Branch => {}
+            _ => self.needs_everything(inst, args),
         }
     }
 
