@@ -12,7 +12,7 @@ mod region;
 mod summary;
 mod usage;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub use region::Region;
 pub use summary::Summary;
@@ -30,7 +30,14 @@ use infer::Inferred;
 #[derive(Clone, Debug, Default)]
 pub struct Summaries {
     /// A map, so that one compile costs nothing for the other functions of a large module.
-    known: FxHashMap<Func, Arc<Summary>>,
+    known: FxHashMap<Func, Entry>,
+}
+
+#[derive(Clone, Debug)]
+struct Entry {
+    summary: Arc<Summary>,
+    /// Found on demand and kept here, so that each of many callers does not pay for the callee's size.
+    of_usual_paths: OnceLock<Arc<Summary>>,
 }
 
 impl Summaries {
@@ -93,7 +100,17 @@ impl Summaries {
 
     /// A function's summary: the worst, if it has not been computed.
     pub fn of(&self, func: Func) -> &Summary {
-        self.known.get(&func).map(Arc::as_ref).unwrap_or_else(|| Summary::worst())
+        self.known.get(&func).map_or_else(|| Summary::worst(), |known| &*known.summary)
+    }
+
+    /// The summary of a function's blocks that are not rare. It may guide a choice, but proves nothing.
+    pub(crate) fn of_usual_paths(&self, module: &Module, func: Func) -> &Summary {
+        let Some((known, body)) = self.known.get(&func).zip(module.body(func)) else {
+            return self.of(func);
+        };
+        known
+            .of_usual_paths
+            .get_or_init(|| Arc::new(region::summarize_usual_paths(self, module, body)))
     }
 
     /// What one call of a function does, given the call's frame state.
@@ -118,7 +135,7 @@ impl Summaries {
     }
 
     fn set(&mut self, func: Func, summary: Arc<Summary>) {
-        self.known.insert(func, summary);
+        self.known.insert(func, Entry { summary, of_usual_paths: OnceLock::new() });
     }
 
     fn summarize(

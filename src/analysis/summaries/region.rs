@@ -2,9 +2,12 @@
 
 use super::infer::{Inference, Inferred, Scope};
 use super::{Summaries, Summary};
-use crate::analysis::{Cfg, FirstUses};
+use crate::analysis::{Cfg, Dominators, FirstUses, Frequencies, Loops};
 use crate::dataflow::Order;
 use crate::ir::{Block, EntitySet, Function, Module, Op, Value};
+
+/// A block that runs less often than this, for each run of the entry, is off the usual paths.
+const USUAL_FREQUENCY: f32 = 0.1;
 
 /// What some blocks of a function do, and which values they create.
 ///
@@ -92,6 +95,21 @@ pub(super) fn summarize_function(
     let mut scope = scope_of(function, function.blocks());
     scope.inputs = function.params(function.entry()).to_vec();
     Inference::new(summaries, module, function, &scope).run(may_work)
+}
+
+pub(super) fn summarize_usual_paths(
+    summaries: &Summaries,
+    module: &Module,
+    function: &Function,
+) -> Summary {
+    let cfg = Cfg::new(function);
+    let dominators = Dominators::new(&cfg);
+    let loops = Loops::new(&cfg, dominators.order());
+    let mut frequencies = Frequencies::default();
+    frequencies.compute(function, &cfg, &dominators, &loops);
+    let is_usual =
+        |&block: &Block| block == function.entry() || frequencies.block(block) >= USUAL_FREQUENCY;
+    Region::new(summaries, module, function, function.blocks().filter(is_usual)).summary
 }
 
 /// The scope of those of `blocks` that are reachable. Its inputs and outputs are still empty.

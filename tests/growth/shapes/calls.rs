@@ -1,9 +1,17 @@
 //! Modules of many functions.
 
 use super::frames::wide_frame;
-use super::{cell, each, main_of};
+use super::{cell, commas, each, main_of};
 
-shapes![call_chain, many_callers, shrunken_callee, call_tree, calls_under_frame, aliasing_callee];
+shapes![
+    call_chain,
+    many_callers,
+    shrunken_callee,
+    capturing_callee,
+    call_tree,
+    calls_under_frame,
+    aliasing_callee
+];
 
 /// Functions that each make a node, guard, and hand the node to the next.
 fn call_chain(n: usize) -> String {
@@ -50,6 +58,23 @@ fn shrunken_callee(n: usize) -> String {
     let callers =
         each(n, |i| format!("func @f{i}(%x: i64) -> i64 {{\n %r = call @long(%x)\n return %r\n}}"));
     format!("func @long(%x: i64) -> i64 {{\n{dead} return %x\n}}\n{callers}")
+}
+
+/// Tiny functions that each hand a new object to a short callee, which keeps it and has a wide frame.
+fn capturing_callee(n: usize) -> String {
+    let callers = each(n / 4, |i| {
+        format!("func @f{i}(%x: i64) {{\n %o = new Cell\n call @keep(%o, %x) after 0\n return\n}}")
+    });
+    format!(
+        "func @keep(%o: ref<Cell>, %x: i64) {{
+          %valid = ne %x, -1
+          guard %valid before 0({})
+          store_global kept %o
+          return
+        }}
+        {callers}",
+        commas(4 * n, |_| "%x".into())
+    )
 }
 
 /// Pure functions that each call the last twice, in short chains.

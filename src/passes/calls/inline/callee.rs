@@ -1,7 +1,6 @@
 //! What inlining needs to know of a callee, worked out once for all its calls.
 
 use std::borrow::Cow;
-use std::cell::OnceCell;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,18 +9,15 @@ use smallvec::SmallVec;
 
 use super::caller::CallerStates;
 use super::outline::{Outline, Outlines};
-use crate::analysis::{Cfg, Dominators, Frequencies, Loops, Region, Summaries, Summary};
+use crate::analysis::{Summaries, Summary};
 use crate::ir::{
-    Block, CollectorSlots, Editor, Func, Function, Inst, MAX_FRAME_DEPTH, MAX_SLOTS, Module, Op,
-    Slot, SlotSet, Type,
+    CollectorSlots, Editor, Func, Function, Inst, MAX_FRAME_DEPTH, MAX_SLOTS, Module, Op, Slot,
+    SlotSet, Type,
 };
 use crate::passes::calls::direct_calls::is_module_call;
 use crate::passes::counts::ready_to_copy;
 use crate::passes::values::allowance::deferred_count;
 use crate::passes::{Outcome, Remark};
-
-/// A block that runs less often than this, for each run of the entry, is off the usual paths.
-const USUAL_FREQUENCY: f32 = 0.1;
 
 /// Why a call cannot be inlined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,7 +85,6 @@ pub(super) struct Callee<'m> {
     has_stateless_exit: bool,
     /// The slots that are dead on entry, or that it kills.
     dead_slots: SlotSet,
-    usual: OnceCell<Region>,
 }
 
 impl<'m> Callee<'m> {
@@ -131,7 +126,6 @@ impl<'m> Callee<'m> {
             has_stateless_call: false,
             has_stateless_exit: false,
             dead_slots: SlotSet::range(..body.slots().count()).without(body.slots().initialized()),
-            usual: OnceCell::new(),
             body: plain,
         };
         insts.into_iter().for_each(|inst| callee.note_frames(inst, summaries));
@@ -170,22 +164,6 @@ impl<'m> Callee<'m> {
     pub(super) fn narrows_result(&self, caller: &Function, call: Inst) -> bool {
         let mut pairs = caller.results(call).zip(&self.returned);
         pairs.any(|(result, &returned)| !self.module.is_subtype(caller.type_of(result), returned))
-    }
-
-    /// The summary of its blocks that are not rare.
-    pub(super) fn usual_summary(&self, summaries: &Summaries) -> &Summary {
-        let summarize = || {
-            let cfg = Cfg::new(&self.body);
-            let dominators = Dominators::new(&cfg);
-            let loops = Loops::new(&cfg, dominators.order());
-            let mut frequencies = Frequencies::default();
-            frequencies.compute(&self.body, &cfg, &dominators, &loops);
-            let is_usual = |&block: &Block| {
-                block == self.body.entry() || frequencies.block(block) >= USUAL_FREQUENCY
-            };
-            Region::new(summaries, self.module, &self.body, self.body.blocks().filter(is_usual))
-        };
-        self.usual.get_or_init(summarize).summary()
     }
 
     /// Checks that it can take the place of this call.

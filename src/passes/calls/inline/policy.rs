@@ -100,7 +100,7 @@ impl CallSite<'_> {
         let is_spared = |position| {
             gives_code
                 || self.summary().param(position).own() != ArgUse::CAPTURED
-                || self.callee.usual_summary(self.summaries).param(position).own()
+                || self.summaries.of_usual_paths(self.module(), self.callee()).param(position).own()
                     != ArgUse::CAPTURED
         };
         editor.results(self.call).any(may_go)
