@@ -2,6 +2,9 @@
 //!
 //! Every member starts at the bottom, a function that does nothing. A member is summarized again
 //! whenever the summary of one that it mentions rises.
+//!
+//! A recursive call whose frame starts above slot 0 shifts the callee's slots up on every round, so
+//! their sets would rise for ever. In such a component each set is widened to have no upper end.
 
 use std::sync::Arc;
 
@@ -12,7 +15,7 @@ use super::infer::Inferred;
 use super::summary::Summary;
 use crate::analysis::mentioned_funcs;
 use crate::dataflow::{Lists, SparseAnalysis, SparseSolution};
-use crate::ir::{Entity, Func, Function, Module, SideTable, entity};
+use crate::ir::{Entity, Func, Function, Module, Op, SideTable, entity};
 
 /// A component gets the worst summary if solving it costs more than summarizing each member so often.
 const MAX_ROUNDS: usize = 16;
@@ -31,6 +34,8 @@ struct Recursion<'a> {
     mentioned_by: Lists<Member, Member>,
     /// The members that each one was last seen to call.
     callees: SideTable<Member, Vec<Member>>,
+    /// Whether a member may call another with a frame that starts above slot 0.
+    shifts_slots: bool,
     may_work: &'a mut dyn FnMut(usize) -> bool,
 }
 
@@ -52,8 +57,11 @@ impl SparseAnalysis for Recursion<'_> {
         solution: &mut SparseSolution<Member, Arc<Summary>>,
     ) -> usize {
         let func = self.funcs[member.index()];
-        let Inferred { summary, callees } =
+        let Inferred { mut summary, callees } =
             self.summaries.summarize(self.module, func, self.may_work);
+        if self.shifts_slots {
+            summary.widen_slots();
+        }
         self.callees[member] =
             callees.iter().filter_map(|it| self.members.get(it).copied()).collect();
         if solution.update(self, member, &Arc::new(summary)) {
@@ -80,9 +88,24 @@ pub(super) fn solve(
         let mentioned = module.body(func).into_iter().flat_map(mentioned_funcs);
         mentioned.filter_map(|it| members.get(&it)).for_each(|&it| mentioned_by.push(it, user));
     }
+    let bodies = funcs.iter().filter_map(|&func| module.body(func));
+    let shifts_slots =
+        bodies.flat_map(|body| body.all_insts().map(|inst| body.op(inst))).any(|op| {
+            let may_call_member =
+                !matches!(op, Op::Call(callee, _) if !members.contains_key(&callee));
+            op.callee_base().is_some_and(|base| base.index() > 0) && may_call_member
+        });
     let callees = SideTable::new();
-    let mut problem =
-        Recursion { module, summaries, funcs, members, mentioned_by, callees, may_work };
+    let mut problem = Recursion {
+        module,
+        summaries,
+        funcs,
+        members,
+        mentioned_by,
+        callees,
+        shifts_slots,
+        may_work,
+    };
     let mut solution = SparseSolution::default();
     numbered().for_each(|(_, member)| solution.enqueue(&problem, member));
     let mut left = Some(MAX_ROUNDS * funcs.iter().map(|&func| size(module, func)).sum::<usize>());

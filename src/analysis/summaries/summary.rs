@@ -98,6 +98,16 @@ impl Summary {
         *self = joined;
         has_risen
     }
+
+    /// Extends each set of slots of an inferred summary to all slots from its lowest one up.
+    pub(super) fn widen_slots(&mut self) {
+        let widened = |slots: &SlotSet| {
+            slots.ranges().next().map_or_else(SlotSet::new, |first| SlotSet::range(first.start..))
+        };
+        self.slots = SlotAccess::none()
+            .with_reads(widened(self.slots.reads()))
+            .with_may_write(widened(self.slots.may_write()));
+    }
 }
 
 impl Summary {
