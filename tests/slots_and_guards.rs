@@ -206,6 +206,37 @@ fn a_slot_that_too_many_exits_hold_is_stored_before_them() {
     assert_eq!([0, 1, 127].map(|slot| mentions(&after, slot)), [0, 1, 1]);
 }
 
+/// After `before`, a loop keeps its counter in `slot` across 40 exits.
+fn loop_with_temporary(before: &str, slot: usize) -> String {
+    let guards = each(40, |pc| format!("guard %ok before {pc} live [s{slot}]"));
+    format!(
+        "unheap 1\nfunc @f(%x: i64, %ok: bool) {{\n{before}jump loop(0)
+         loop(%i: i64):
+           put_stack s{slot} %i\n{guards}%v = get_stack s{slot} i64
+           %next = add %v, 1\n%more = lt %next, 3\nbranch %more, loop(%next), done
+         done:\nreturn\n}}"
+    )
+}
+
+#[test]
+fn lower_slots_leave_some_pending_stores_for_the_highest() {
+    // The first group alone would use up nearly all of the pool.
+    let puts = each(255, |slot| format!("put_stack s{slot} %x"));
+    let guards = each(767, |pc| format!("guard %ok before {pc} live [s0..=s254]"));
+    let source = loop_with_temporary(&(puts + &guards), 255);
+    let (after, codes) = past_limits(&source, PutstackSink::new());
+    assert_eq!(codes, ["too_many_pending"]);
+    assert_eq!(mentions(&after, 255), 0);
+}
+
+#[test]
+fn only_the_coldest_of_too_many_slots_stay_in_memory() {
+    let puts = each(8200, |slot| format!("put_stack s{slot} %x"));
+    let (after, codes) = past_limits(&loop_with_temporary(&puts, 8200), PutstackSink::new());
+    assert_eq!(codes, ["too_many_slots"]);
+    assert_eq!([0, 8199, 8200].map(|slot| mentions(&after, slot)), [0, 1, 0]);
+}
+
 #[test]
 fn a_slot_that_needs_too_many_stores_stays_in_memory() {
     // Every return reads slots 1 to 100. Nothing reads slot 0 from memory.

@@ -122,7 +122,8 @@ impl Pass for PutstackSink {
                 ssa.clear();
                 plan.clear();
                 facts.accesses.find_points(editor, control, numbering);
-                let mut limits = Limits::new(editor, control, &facts.accesses);
+                let mut limits =
+                    Limits::new(editor, control, &facts.accesses, numbering.groups().count());
                 for group in numbering.groups() {
                     if !context.work(facts.accesses.steps_per_group()) {
                         break;

@@ -35,9 +35,10 @@ use workloads::{FAMILIES, Family};
 /// The bytes of text in the larger input of each kind of test. Valgrind is slow, but exact.
 const MEMORY_INPUT: usize = 60_000;
 const INSTRUCTIONS_INPUT: usize = 24_000;
-/// `scalar_replace` has a fixed allowance, within which a small input of these shapes is optimized in
+/// Some passes have a fixed allowance, within which a small input of these shapes is optimized in
 /// full at quadratic cost. They are tried at sizes that use it up.
-const PAST_ALLOWANCE: [&str; 3] = ["dispatch_regs", "try_block", "nest_shared"];
+const PAST_ALLOWANCE: [&str; 4] =
+    ["locals_live_at_guards", "dispatch_regs", "try_block", "nest_shared"];
 
 fn main() -> ExitCode {
     if instructions::is_counting_process() {

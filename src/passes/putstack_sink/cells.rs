@@ -5,12 +5,14 @@
 
 use std::ops::{BitAnd, BitAndAssign, BitOr, BitOrAssign, Not, Range};
 
-use crate::ir::{Function, Op, Repr, SideTable, Slot, SlotSet, Topic};
+use crate::ir::{Editor, Function, Op, Repr, SideTable, Slot, SlotSet, Topic};
+use crate::passes::manager::counted;
 use crate::passes::{Context, Outcome, Remark};
 
 pub(super) const GROUP_SIZE: usize = u128::BITS as usize;
 
-/// Each group costs a pass over the function. The slots past these stay in memory.
+/// Each group costs a pass over the function. The coldest slots of a function that would
+/// need more stay in memory.
 pub(super) const MAX_GROUPS: usize = 64;
 const MAX_CELLS: usize = MAX_GROUPS * GROUP_SIZE;
 
@@ -126,39 +128,21 @@ pub(super) struct Numbering {
 
 impl Numbering {
     /// Numbers the cells of the slots to work on, and says whether there are any.
-    pub(super) fn choose_slots(&mut self, function: &Function, context: &mut Context) -> bool {
-        self.find_formats(function);
+    pub(super) fn choose_slots(&mut self, editor: &Editor<'_>, context: &mut Context) -> bool {
+        self.find_formats(editor);
+        self.drop_aliased(editor, context);
+        self.drop_coldest(editor, context);
         self.first.clear();
         self.cells.clear();
         self.group_starts.clear();
-        let mut is_full = false;
         for (index, formats) in self.formats.values_mut().enumerate() {
             self.first.push(self.cells.len() as u32);
-            if *formats == 0 {
+            if *formats == 0 || !context.decide() {
+                *formats = 0;
                 continue;
             }
             let slot = Slot::from_index(index);
             let end = self.cells.len() + formats.count_ones() as usize;
-            let is_aliased = function.slots().aliased().contains(slot);
-            if is_aliased {
-                context.remark(|| {
-                    Remark::new(
-                        Outcome::Missed,
-                        "aliased_slots",
-                        None,
-                        format!("{slot} is aliased, so it stays in memory"),
-                    )
-                });
-            } else if end > MAX_CELLS && !std::mem::replace(&mut is_full, true) {
-                let message = format!(
-                    "past the limit of {MAX_CELLS} slots, {slot} and those above it stay in memory"
-                );
-                context.remark(|| Remark::new(Outcome::Missed, "too_many_slots", None, message));
-            }
-            if is_aliased || is_full || !context.decide() {
-                *formats = 0;
-                continue;
-            }
             if self.group_starts.last().is_none_or(|start| end - start > GROUP_SIZE) {
                 self.group_starts.push(self.cells.len());
             }
@@ -167,6 +151,48 @@ impl Numbering {
         }
         self.first.push(self.cells.len() as u32);
         !self.cells.is_empty()
+    }
+
+    fn drop_aliased(&mut self, function: &Function, context: &mut Context) {
+        for slot in function.slots().aliased().below(function.slots().count()) {
+            if self.is_tracked(slot) {
+                self.formats[slot] = 0;
+                context.remark(|| {
+                    let message = format!("{slot} is aliased, so it stays in memory");
+                    Remark::new(Outcome::Missed, "aliased_slots", None, message)
+                });
+            }
+        }
+    }
+
+    /// If there are too many cells, keeps the slots that the hottest blocks mention.
+    fn drop_coldest(&mut self, editor: &Editor<'_>, context: &mut Context) {
+        let cell_count = |formats: u8| formats.count_ones() as usize;
+        let mut cells: usize = self.formats.values_mut().map(|formats| cell_count(*formats)).sum();
+        if cells <= MAX_CELLS {
+            return;
+        }
+        let frequencies = context.frequencies(editor);
+        let mut hottest: SideTable<Slot, f32> = SideTable::new();
+        for block in editor.blocks() {
+            for slot in editor.insts(block).filter_map(|inst| editor.op(inst).slot()) {
+                hottest[slot] = hottest[slot].max(frequencies.block(block));
+            }
+        }
+        let slots = (0..editor.slots().count()).map(Slot::from_index);
+        let mut slots: Vec<_> = slots.filter(|&slot| self.is_tracked(slot)).collect();
+        slots.sort_by(|&left, &right| hottest[right].total_cmp(&hottest[left]));
+        let before = slots.len();
+        while let Some(coldest) = slots.pop_if(|_| cells > MAX_CELLS) {
+            cells -= cell_count(std::mem::take(&mut self.formats[coldest]));
+        }
+        context.remark(|| {
+            let dropped = counted(before - slots.len(), "slot");
+            let message = format!(
+                "past the limit of {MAX_CELLS} slots, the coldest stay in memory ({dropped})"
+            );
+            Remark::new(Outcome::Missed, "too_many_slots", None, message)
+        });
     }
 
     fn find_formats(&mut self, function: &Function) {

@@ -9,6 +9,8 @@
 //! | arguments of new block parameters | the slot stays in memory |
 //!
 //! Each slot has a small share of its own in each, so that hard slots cannot starve easy ones.
+//! Half of the pool for pending stores is also reserved for the groups in equal parts, since the
+//! temporaries of a frame tend to be its highest slots, which are planned last.
 
 use super::ControlFlow;
 use super::accesses::Accesses;
@@ -28,7 +30,10 @@ const STORES_PER_MENTION: usize = 2;
 /// What is left of the allowances of one function.
 pub(super) struct Limits<'a> {
     /// `None` if the frame states are past it already. To add a store to one would copy them all.
+    /// It excludes the reserves of the groups that are still to come.
     pending: Option<usize>,
+    /// What each group adds to `pending` when its turn comes.
+    pending_reserve: usize,
     stores: usize,
     /// By position in the current group: what is left of the cell's own share of stores.
     own_stores: [usize; GROUP_SIZE],
@@ -36,11 +41,17 @@ pub(super) struct Limits<'a> {
 }
 
 impl<'a> Limits<'a> {
-    pub(super) fn new(function: &Function, control: ControlFlow<'a>, accesses: &Accesses) -> Self {
+    pub(super) fn new(
+        function: &Function,
+        control: ControlFlow<'a>,
+        accesses: &Accesses,
+        groups: usize,
+    ) -> Self {
         let insts = function.inst_count();
+        let pool = (PENDING_BASE + PENDING_PER_INST * insts).checked_sub(accesses.existing_pending);
         Self {
-            pending: (PENDING_BASE + PENDING_PER_INST * insts)
-                .checked_sub(accesses.existing_pending),
+            pending: pool.map(|pool| pool / 2),
+            pending_reserve: pool.map_or(0, |pool| pool / 2 / groups),
             stores: STORES_BASE + STORES_PER_INST * insts,
             own_stores: [0; GROUP_SIZE],
             merges: MergeAllowance::new(function, control.cfg, control.dominators),
@@ -54,6 +65,7 @@ impl<'a> Limits<'a> {
         group: Group<'_>,
         accesses: &mut Accesses,
     ) {
+        self.pending = self.pending.map(|left| left + self.pending_reserve);
         // So few cannot pass the allowance even if every group has as many, and need no counting.
         let most = accesses.list.len() * accesses.puts.len();
         if self.pending.is_some_and(|left| most <= left / MAX_GROUPS) {
