@@ -37,6 +37,8 @@ pub mod report;
 #[cfg(feature = "repro")]
 pub mod repro;
 mod tables;
+#[cfg(test)]
+mod testing;
 pub mod text;
 
 /// Runs the Rust snippets of the manual. A test fails if a page that has one is missing here.

@@ -148,54 +148,34 @@ impl Lattice for Intersection {
     }
 }
 
-/// Holds `join` to the laws of a lattice, on every pair and triple of `states` and `bottom`.
-#[cfg(test)]
-pub(crate) fn assert_laws<S: Clone + PartialEq + std::fmt::Debug>(
-    bottom: S,
-    states: impl IntoIterator<Item = S>,
-    join: impl Fn(&mut S, &S) -> bool,
-) {
-    let states: Vec<S> = states.into_iter().chain([bottom.clone()]).collect();
-    assert!(states.len() > 1, "there is nothing to test");
-    let joined = |left: &S, right: &S| {
-        let mut state = left.clone();
-        let has_risen = join(&mut state, right);
-        assert_eq!(has_risen, state != *left, "the report of {left:?} with {right:?}");
-        state
-    };
-    for a in &states {
-        assert_eq!(joined(&bottom, a), *a, "bottom is the identity");
-        assert_eq!(joined(a, a), *a, "idempotent");
-        for b in &states {
-            let both = joined(a, b);
-            assert_eq!(both, joined(b, a), "commutative on {a:?}, {b:?}");
-            for c in &states {
-                let other_way = joined(a, &joined(b, c));
-                assert_eq!(joined(&both, c), other_way, "associative on {a:?}, {b:?}, {c:?}");
-            }
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::testing::{Random, assert_laws};
+
+    fn flag(random: &mut Random) -> bool {
+        random.of(&[false, true])
+    }
+
+    fn flat(random: &mut Random) -> Flat<usize> {
+        let value = Flat::exactly(random.below(3));
+        random.of(&[Flat::BOTTOM, value, value, Flat::TOP])
+    }
+
+    fn subset(random: &mut Random) -> DenseSet {
+        let (members, bound) = (random.of(&[1, 4, 400]), random.of(&[3, 65, 200]));
+        (0..members).map(|_| random.below(bound)).collect()
+    }
 
     #[test]
     fn the_stock_lattices_obey_the_laws() {
-        assert_laws(false, [true], bool::join);
-        assert_laws(None, [Some(false), Some(true)], Option::join);
-        let flats = [Flat::BOTTOM, Flat::exactly(1), Flat::exactly(2), Flat::TOP];
-        assert_laws(Flat::BOTTOM, flats, Flat::join);
-        let pairs = flats.into_iter().flat_map(|flat| [(flat, false), (flat, true)]);
-        assert_laws((Flat::BOTTOM, false), pairs, Lattice::join);
-        let vectors = flats.into_iter().flat_map(|flat| [vec![flat], vec![flats[1], flat]]);
-        assert_laws(Vec::new(), vectors, Lattice::join);
-        let subset = |bits: usize| -> DenseSet {
-            let members = [0, 63, 64, 199].into_iter().enumerate();
-            members.filter(|member| bits >> member.0 & 1 != 0).map(|member| member.1).collect()
-        };
-        assert_laws(DenseSet::new(), (0..16).map(subset), Lattice::join);
-        assert_laws(Intersection::full(200), (0..16).map(subset).map(Intersection), Lattice::join);
+        assert_laws(false, flag, bool::join);
+        assert_laws(None, |random| Some(flag(random)), Option::join);
+        assert_laws(Flat::BOTTOM, flat, Flat::join);
+        assert_laws((Flat::BOTTOM, false), |random| (flat(random), flag(random)), Lattice::join);
+        let vector = |random: &mut Random| (0..random.below(4)).map(|_| flat(random)).collect();
+        assert_laws(Vec::new(), vector, Lattice::join);
+        assert_laws(DenseSet::new(), subset, Lattice::join);
+        assert_laws(Intersection::full(200), |random| Intersection(subset(random)), Lattice::join);
     }
 }

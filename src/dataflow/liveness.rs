@@ -267,5 +267,5 @@ fn home(function: &Function, value: Value) -> Option<Block> {
 #[cfg(test)]
 #[test]
 fn subsets_obey_the_lattice_laws() {
-    super::lattice::assert_laws(Subset(0), [1, 2, 3, 6, 1 << 63].map(Subset), Subset::join);
+    crate::testing::assert_laws(Subset(0), |random| Subset(random.bits(64) as u64), Subset::join);
 }

@@ -22,8 +22,6 @@ mod worklist;
 
 pub use cursor::Cursor;
 pub use graph::{Edge, Graph, Node};
-#[cfg(test)]
-pub(crate) use lattice::assert_laws;
 pub use lattice::{DenseSet, Flat, Intersection, Lattice};
 pub(crate) use lists::Lists;
 pub use liveness::Liveness;

@@ -8,17 +8,9 @@ use crate::dataflow::Liveness;
 use crate::ir::{
     Block, Editor, Function, Module, NewInst, Op, Position, Repr, Type, UnaryOp, Value, verify,
 };
+use crate::testing::Random;
 
 const VARIABLES: usize = 4;
-
-struct Random(u64);
-
-impl Random {
-    fn below(&mut self, bound: usize) -> usize {
-        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        (self.0 >> 33) as usize % bound
-    }
-}
 
 #[derive(Clone, Copy)]
 enum Step {

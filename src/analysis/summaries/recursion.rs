@@ -191,6 +191,6 @@ fn summaries_obey_the_lattice_laws() {
     )
     .unwrap();
     let summaries = Summaries::of_module(&module);
-    let states = module.funcs().map(|func| summaries.of(func).clone());
-    crate::dataflow::assert_laws(Summary::nothing(), states, Summary::join);
+    let states: Vec<_> = module.funcs().map(|func| summaries.of(func).clone()).collect();
+    crate::testing::assert_laws(Summary::nothing(), |random| random.of(&states), Summary::join);
 }

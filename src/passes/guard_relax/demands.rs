@@ -256,7 +256,7 @@ impl Demands {
 #[cfg(test)]
 #[test]
 fn demands_and_types_obey_the_lattice_laws() {
-    use crate::dataflow::assert_laws;
+    use crate::testing::{Random, assert_laws};
     let module = crate::text::parse(
         "unheap 1
          tag int: i64
@@ -271,8 +271,9 @@ fn demands_and_types_obey_the_lattice_laws() {
     .unwrap();
     let types = Types::new(&module, false);
     let params = module.func(module.find_func("f").unwrap()).params();
-    let samples = || params.iter().map(|&ty| types.normal(ty));
-    let demands = samples().flat_map(|ty| [Demand::of(ty), Demand::held(ty)]);
-    assert_laws(Demand::of(types.top), demands, |state, other| state.join(types, other));
-    assert_laws(Type::any(TagSet::EMPTY), samples(), |ty, other| types.widen(ty, *other));
+    let ty = |random: &mut Random| types.normal(random.of(params));
+    let demand =
+        |random: &mut Random| Demand { bound: ty(random), is_held: random.of(&[false, true]) };
+    assert_laws(Demand::of(types.top), demand, |state, other| state.join(types, other));
+    assert_laws(Type::any(TagSet::EMPTY), ty, |ty, other| types.widen(ty, *other));
 }

@@ -72,11 +72,9 @@ impl Cells {
         })
     }
 
-    /// Every subset of three cells at the ends and the middle of a group.
     #[cfg(test)]
-    pub(super) fn samples() -> [Self; 8] {
-        std::array::from_fn(|bits| bits as u128)
-            .map(|n| Self(n & 1 | (n & 2) << 63 | (n & 4) << 125))
+    pub(super) fn random(random: &mut crate::testing::Random) -> Self {
+        Self(random.bits(GROUP_SIZE))
     }
 }
 

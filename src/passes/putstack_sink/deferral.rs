@@ -86,15 +86,15 @@ impl Lattice for Deferral {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::testing::{Random, assert_laws};
 
     #[test]
     fn deferrals_obey_the_lattice_laws() {
-        let pairs = Cells::samples().map(|a| Cells::samples().map(|b| (a, b)));
-        let states =
-            pairs.concat().into_iter().map(|(flushed_on_some_path, pending_on_some_path)| {
-                Deferral { flushed_on_some_path, pending_on_some_path }
-            });
-        crate::dataflow::assert_laws(Deferral::UNREACHED, states, Deferral::join);
+        let draw = |random: &mut Random| Deferral {
+            flushed_on_some_path: Cells::random(random),
+            pending_on_some_path: Cells::random(random),
+        };
+        assert_laws(Deferral::UNREACHED, draw, Deferral::join);
     }
 
     #[test]

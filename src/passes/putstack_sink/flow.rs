@@ -194,15 +194,15 @@ impl Analysis for Forward<'_> {
 #[cfg(test)]
 #[test]
 fn both_states_obey_the_lattice_laws() {
-    use crate::dataflow::assert_laws;
-    let sets = Cells::samples();
-    let triples = || (0..64).map(|n| (sets[n % 8], sets[n / 8], sets[(n * 3 + n / 8) % 8]));
-    let futures = triples().map(|(live, read, read_in_loop)| Future { live, read, read_in_loop });
-    assert_laws(Future::default(), futures, Future::join);
-    let pasts = triples().map(|(loadable, known, pending)| Past {
-        loadable,
-        known,
-        deferral: Deferral::on_one_path(pending),
-    });
-    assert_laws(Past::UNREACHED, pasts, Past::join);
+    use crate::testing::{Random, assert_laws};
+    let future = |random: &mut Random| {
+        let [live, read, read_in_loop] = std::array::from_fn(|_| Cells::random(random));
+        Future { live, read, read_in_loop }
+    };
+    assert_laws(Future::default(), future, Future::join);
+    let past = |random: &mut Random| {
+        let [loadable, known, pending] = std::array::from_fn(|_| Cells::random(random));
+        Past { loadable, known, deferral: Deferral::on_one_path(pending) }
+    };
+    assert_laws(Past::UNREACHED, past, Past::join);
 }

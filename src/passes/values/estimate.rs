@@ -176,7 +176,7 @@ impl Estimate {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::dataflow::assert_laws;
+    use crate::testing::assert_laws;
 
     #[test]
     fn estimates_obey_the_lattice_laws() {
@@ -209,8 +209,11 @@ mod tests {
             }
             constant => constant,
         };
-        assert_laws(None, types.chain(constants).map(canonical).map(Some), |state, other| {
-            match (&mut *state, other) {
+        let estimates: Vec<_> = types.chain(constants).map(canonical).collect();
+        assert_laws(
+            None,
+            |random| Some(random.of(&estimates)),
+            |state, other| match (&mut *state, other) {
                 (_, None) => false,
                 (None, _) => state.replace(other.unwrap()).is_none(),
                 (Some(state), Some(other)) => {
@@ -218,7 +221,7 @@ mod tests {
                     *state = canonical(*state);
                     has_risen
                 }
-            }
-        });
+            },
+        );
     }
 }
