@@ -39,11 +39,11 @@ pub trait SparseAnalysis {
 
 entity! {
     /// The storage of a node that has a state of its own.
-    struct Cell "cell"
+    struct Entry "entry"
 }
 
 #[derive(Clone, Debug)]
-struct CellData<N, S> {
+struct EntryData<N, S> {
     node: N,
     state: S,
     is_queued: bool,
@@ -53,15 +53,15 @@ struct CellData<N, S> {
 /// [`solve`](Self::solve). More facts may be added and solved afterwards.
 #[derive(Clone, Debug)]
 pub struct SparseSolution<N: Entity, S> {
-    cell_of: SideTable<N, Option<Cell>>,
-    cells: Store<Cell, CellData<N, S>>,
+    entry_of: SideTable<N, Option<Entry>>,
+    entries: Store<Entry, EntryData<N, S>>,
     /// First in, first out, so that a node with many inputs waits for all of them to change.
-    queue: VecDeque<Cell>,
+    queue: VecDeque<Entry>,
 }
 
 impl<N: Entity, S> Default for SparseSolution<N, S> {
     fn default() -> Self {
-        Self { cell_of: SideTable::new(), cells: Store::default(), queue: VecDeque::new() }
+        Self { entry_of: SideTable::new(), entries: Store::default(), queue: VecDeque::new() }
     }
 }
 
@@ -69,20 +69,20 @@ impl<N: Entity, S: Clone> SparseSolution<N, S> {
     /// Puts every node back in its initial state, in time proportional to those that had left it.
     /// The memory is kept.
     pub fn clear(&mut self) {
-        self.cells.iter().for_each(|cell| self.cell_of[cell.node] = None);
-        self.cells.clear();
+        self.entries.iter().for_each(|entry| self.entry_of[entry.node] = None);
+        self.entries.clear();
         self.queue.clear();
     }
 
     /// The state of `node`. `None` stands for its initial state.
     #[inline]
     pub fn get(&self, node: N) -> Option<&S> {
-        self.cell_of[node].map(|cell| &self.cells[cell].state)
+        self.entry_of[node].map(|entry| &self.entries[entry].state)
     }
 
     /// The nodes that have been raised or queued, with their states, in the order of that event.
     pub fn iter(&self) -> impl Iterator<Item = (N, &S)> {
-        self.cells.iter().map(|cell| (cell.node, &cell.state))
+        self.entries.iter().map(|entry| (entry.node, &entry.state))
     }
 
     /// Joins `state` into that of `node`. If that rises, it queues the node and returns true.
@@ -91,7 +91,7 @@ impl<N: Entity, S: Clone> SparseSolution<N, S> {
     where
         A: SparseAnalysis<Node = N, State = S>,
     {
-        self.join_cell(analysis, node, state).map(|cell| self.enqueue_cell(cell)).is_some()
+        self.join_entry(analysis, node, state).map(|entry| self.enqueue_entry(entry)).is_some()
     }
 
     /// Joins `state` into that of `node` and queues nothing, for an analysis whose transfer function
@@ -100,7 +100,7 @@ impl<N: Entity, S: Clone> SparseSolution<N, S> {
     where
         A: SparseAnalysis<Node = N, State = S>,
     {
-        self.join_cell(analysis, node, state).is_some()
+        self.join_entry(analysis, node, state).is_some()
     }
 
     /// Has the solver visit `node` although its state has not risen.
@@ -109,8 +109,8 @@ impl<N: Entity, S: Clone> SparseSolution<N, S> {
     where
         A: SparseAnalysis<Node = N, State = S>,
     {
-        let cell = self.cell_of[node].unwrap_or_else(|| self.add(node, analysis.initial(node)));
-        self.enqueue_cell(cell);
+        let entry = self.entry_of[node].unwrap_or_else(|| self.add(node, analysis.initial(node)));
+        self.enqueue_entry(entry);
     }
 
     /// Visits queued nodes until none is left, and returns true.
@@ -123,10 +123,10 @@ impl<N: Entity, S: Clone> SparseSolution<N, S> {
     where
         A: SparseAnalysis<Node = N, State = S>,
     {
-        while let Some(cell) = self.queue.pop_front() {
-            let cell = &mut self.cells[cell];
-            cell.is_queued = false;
-            if !may_work(analysis.transfer(cell.node, self)) {
+        while let Some(entry) = self.queue.pop_front() {
+            let entry = &mut self.entries[entry];
+            entry.is_queued = false;
+            if !may_work(analysis.transfer(entry.node, self)) {
                 return false;
             }
         }
@@ -139,28 +139,28 @@ impl<N: Entity, S: Clone> SparseSolution<N, S> {
         self.add(node, state);
     }
 
-    /// Returns the node's cell if its state rose.
+    /// Returns the node's entry if its state rose.
     #[inline(always)]
-    fn join_cell<A>(&mut self, analysis: &A, node: N, other: &S) -> Option<Cell>
+    fn join_entry<A>(&mut self, analysis: &A, node: N, other: &S) -> Option<Entry>
     where
         A: SparseAnalysis<Node = N, State = S>,
     {
-        if let Some(cell) = self.cell_of[node] {
-            return analysis.join(node, &mut self.cells[cell].state, other).then_some(cell);
+        if let Some(entry) = self.entry_of[node] {
+            return analysis.join(node, &mut self.entries[entry].state, other).then_some(entry);
         }
         let mut state = analysis.initial(node);
         analysis.join(node, &mut state, other).then(|| self.add(node, state))
     }
 
     #[inline]
-    fn add(&mut self, node: N, state: S) -> Cell {
-        *self.cell_of[node].insert(self.cells.add(CellData { node, state, is_queued: false }))
+    fn add(&mut self, node: N, state: S) -> Entry {
+        *self.entry_of[node].insert(self.entries.add(EntryData { node, state, is_queued: false }))
     }
 
     #[inline]
-    fn enqueue_cell(&mut self, cell: Cell) {
-        if !std::mem::replace(&mut self.cells[cell].is_queued, true) {
-            self.queue.push_back(cell);
+    fn enqueue_entry(&mut self, entry: Entry) {
+        if !std::mem::replace(&mut self.entries[entry].is_queued, true) {
+            self.queue.push_back(entry);
         }
     }
 }

@@ -66,7 +66,7 @@ struct Marks {
     values: SideTable<Value, bool>,
     first_uses: FirstUses,
     /// Marked values whose definitions have not been looked at.
-    pending: Vec<Value>,
+    worklist: Vec<Value>,
     /// The instructions that stay only if a result is used.
     removable: Vec<Inst>,
 }
@@ -92,13 +92,13 @@ impl Marks {
                 self.mark_uses(function, inst);
             }
         }
-        while let Some(value) = self.pending.pop() {
+        while let Some(value) = self.worklist.pop() {
             match function.def(value) {
                 ValueDef::Result(inst, _) => self.mark_uses(function, inst),
                 ValueDef::Param(block, position) => {
                     let incoming = cfg.incoming(block).iter();
                     for arg in incoming.map(|&edge| function.edge_args(edge)[position]) {
-                        mark_value(&mut self.values, &mut self.pending, arg);
+                        mark_value(&mut self.values, &mut self.worklist, arg);
                     }
                 }
                 ValueDef::Const(_) => {}
@@ -108,8 +108,8 @@ impl Marks {
 
     #[inline]
     fn mark_uses(&mut self, function: &Function, inst: Inst) {
-        let Self { values, pending, first_uses, .. } = self;
-        first_uses.for_each_input(function, inst, |value| mark_value(values, pending, value));
+        let Self { values, worklist, first_uses, .. } = self;
+        first_uses.for_each_input(function, inst, |value| mark_value(values, worklist, value));
     }
 
     /// Dead instructions may use each other, so removing them all is one decision.
@@ -140,8 +140,8 @@ impl Marks {
 }
 
 #[inline]
-fn mark_value(is_marked: &mut SideTable<Value, bool>, pending: &mut Vec<Value>, value: Value) {
+fn mark_value(is_marked: &mut SideTable<Value, bool>, worklist: &mut Vec<Value>, value: Value) {
     if !std::mem::replace(&mut is_marked[value], true) {
-        pending.push(value);
+        worklist.push(value);
     }
 }
