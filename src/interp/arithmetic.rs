@@ -22,6 +22,7 @@ fn width(repr: Repr) -> u32 {
 pub(super) fn unary(operator: UnaryOp, operand: Datum) -> Datum {
     let (repr, bits) = (operand.repr(), operand.bits());
     let sign = 1 << (width(repr) - 1);
+    let count = |count: u32| Datum::from_bits(repr, count.into());
     match operator {
         UnaryOp::Neg if repr.is_int() => Datum::from_bits(repr, bits.wrapping_neg()),
         UnaryOp::Neg => Datum::from_bits(repr, bits ^ sign),
@@ -31,6 +32,13 @@ pub(super) fn unary(operator: UnaryOp, operand: Datum) -> Datum {
         UnaryOp::Floor => float(repr, operand.as_float().floor(), &[operand]),
         UnaryOp::Ceil => float(repr, operand.as_float().ceil(), &[operand]),
         UnaryOp::Trunc => float(repr, operand.as_float().trunc(), &[operand]),
+        UnaryOp::LeadingZeros => {
+            count(bits.checked_ilog2().map_or(width(repr), |top| width(repr) - 1 - top))
+        }
+        UnaryOp::TrailingZeros => {
+            count(if bits == 0 { width(repr) } else { bits.trailing_zeros() })
+        }
+        UnaryOp::CountOnes => count(bits.count_ones()),
     }
 }
 
@@ -44,7 +52,13 @@ pub(super) fn binary(operator: BinaryOp, left: Datum, right: Datum) -> Option<Da
             BinaryOp::Add => first + second,
             BinaryOp::Sub => first - second,
             BinaryOp::Mul => first * second,
-            _ => first / second,
+            BinaryOp::Div => first / second,
+            BinaryOp::Rem => first % second,
+            _ if first.is_nan() || second.is_nan() => f64::NAN,
+            _ => {
+                let is_less = first < second || first == second && first.is_sign_negative();
+                if is_less == (operator == BinaryOp::Min) { first } else { second }
+            }
         };
         return Some(float(repr, result, &[left, right]));
     }
@@ -63,11 +77,20 @@ pub(super) fn binary(operator: BinaryOp, left: Datum, right: Datum) -> Option<Da
         BinaryOp::Shl => first << count(),
         BinaryOp::Shr => (left.as_int() >> count()) as u64,
         BinaryOp::UShr => first >> count(),
+        BinaryOp::Min => left.as_int().min(right.as_int()) as u64,
+        BinaryOp::Max => left.as_int().max(right.as_int()) as u64,
+        BinaryOp::UMin => first.min(second),
+        BinaryOp::UMax => first.max(second),
     };
     Some(Datum::from_bits(repr, bits))
 }
 
-/// `None` on overflow or a zero divisor.
+/// The count of a checked shift, unless it is out of range.
+fn shift_count(count: Datum) -> Option<u64> {
+    Some(count.bits()).filter(|&bits| bits < width(count.repr()).into())
+}
+
+/// `None` where the signed check fails.
 #[inline]
 pub(super) fn checked(operator: BinaryOp, left: Datum, right: Datum) -> Option<Datum> {
     let (first, second) = (left.as_int(), right.as_int());
@@ -76,10 +99,30 @@ pub(super) fn checked(operator: BinaryOp, left: Datum, right: Datum) -> Option<D
         BinaryOp::Sub => first.checked_sub(second)?,
         BinaryOp::Mul => first.checked_mul(second)?,
         BinaryOp::Div => first.checked_div(second)?,
+        BinaryOp::Shl => {
+            let shifted = first << shift_count(right)?;
+            (shifted >> second == first).then_some(shifted)?
+        }
+        BinaryOp::Shr => first >> shift_count(right)?,
         _ if second == -1 => 0,
         _ => first.checked_rem(second)?,
     };
     Some(Datum::from_bits(left.repr(), exact as u64)).filter(|result| result.as_int() == exact)
+}
+
+/// `None` where the unsigned check fails.
+pub(super) fn checked_unsigned(operator: BinaryOp, left: Datum, right: Datum) -> Option<Datum> {
+    let (first, second) = (left.bits(), right.bits());
+    let exact = match operator {
+        BinaryOp::Add => first.checked_add(second)?,
+        BinaryOp::Sub => first.checked_sub(second)?,
+        BinaryOp::Mul => first.checked_mul(second)?,
+        BinaryOp::Shl => first.checked_mul(1 << shift_count(right)?)?,
+        BinaryOp::UShr => first >> shift_count(right)?,
+        BinaryOp::UDiv => first.checked_div(second)?,
+        _ => first.checked_rem(second)?,
+    };
+    Some(Datum::from_bits(left.repr(), exact)).filter(|result| result.bits() == exact)
 }
 
 #[inline(always)]

@@ -41,13 +41,19 @@ operators! {
         Ceil "ceil",
         /// Floats only: rounds toward zero.
         Trunc "trunc",
+        /// Integers only: the zeros above the highest one. Zero gives the width.
+        LeadingZeros "clz",
+        /// Integers only: the zeros below the lowest one. Zero gives the width.
+        TrailingZeros "ctz",
+        /// Integers only: how many bits are one.
+        CountOnes "popcount",
     }
 }
 
 operators! {
     /// An operator on two numbers of one representation. Integers wrap, and integer division by
     /// zero is undefined. A float operator yields the NaN that the processor's own instruction does
-    /// for the operands in this order.
+    /// for the operands in this order; `Rem`, `Min` and `Max` pass on the NaN that `Add` would.
     BinaryOp {
         /// Also adds an `i64` to a `ptr`.
         Add "add",
@@ -57,7 +63,8 @@ operators! {
         Mul "mul",
         /// Floats, or signed integers rounding toward zero; the least integer over -1 is undefined.
         Div "div",
-        /// Signed integers, with the sign of the dividend; anything modulo -1 is zero.
+        /// Signed integers and floats, with the sign of the dividend. Any integer modulo -1 is zero.
+        /// Of floats it is exact, as C's `fmod` is.
         Rem "rem",
         /// Unsigned integers.
         UDiv "udiv",
@@ -75,7 +82,24 @@ operators! {
         Shr "shr",
         /// Shifts zeros in. The count is taken modulo the width.
         UShr "ushr",
+        /// Signed integers and floats. With a NaN the result is a NaN, and -0 is less than +0.
+        Min "min",
+        /// Signed integers and floats. With a NaN the result is a NaN, and +0 is greater than -0.
+        Max "max",
+        /// Unsigned integers.
+        UMin "umin",
+        /// Unsigned integers.
+        UMax "umax",
     }
+}
+
+impl BinaryOp {
+    /// The operators of [`Op::Checked`].
+    pub(crate) const CHECKED: [BinaryOp; 7] =
+        [Self::Add, Self::Sub, Self::Mul, Self::Div, Self::Rem, Self::Shl, Self::Shr];
+    /// The operators of [`Op::CheckedUnsigned`].
+    pub(crate) const CHECKED_UNSIGNED: [BinaryOp; 7] =
+        [Self::Add, Self::Sub, Self::Mul, Self::UDiv, Self::URem, Self::Shl, Self::UShr];
 }
 
 operators! {
@@ -219,9 +243,11 @@ pub enum Op {
     /// if it has a frame state, takes its exception edge with a null exception if it has one, and
     /// traps otherwise.
     CheckBounds,
-    /// `x, y -> z`: signed `Add`, `Sub`, `Mul`, `Div` or `Rem`. Fails, as a bounds check does, on
-    /// overflow or a zero divisor.
+    /// `x, y -> z`: signed `Add`, `Sub`, `Mul`, `Div`, `Rem`, `Shl` or `Shr`. Fails, as a bounds check
+    /// does, on overflow, a zero divisor, or a shift count that is negative or not below the width.
     Checked(BinaryOp),
+    /// `x, y -> z`: the same for unsigned `Add`, `Sub`, `Mul`, `UDiv`, `URem`, `Shl` or `UShr`.
+    CheckedUnsigned(BinaryOp),
 
     /// `arguments -> results`. The callee's slot 0 is the given slot of the caller, so it may read
     /// and write every slot from there up, and no other. Those die when it returns, unless it declares
@@ -377,6 +403,7 @@ impl Op {
             Op::InvalidationPoint(_) => ("invalidation_point", Kind::Guard),
             Op::CheckBounds => ("check_bounds", Kind::Check),
             Op::Checked(_) => ("checked", Kind::Check),
+            Op::CheckedUnsigned(_) => ("uchecked", Kind::Check),
             Op::Call(..) => ("call", Kind::Call),
             Op::CallClosure(..) => ("call_closure", Kind::Call),
             Op::CallIndirect(_) => ("call_indirect", Kind::Call),

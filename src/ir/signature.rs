@@ -61,6 +61,9 @@ impl Signature<'_> {
                 let repr = self.first(|repr| match operator {
                     UnaryOp::Neg => repr.is_int() || repr.is_float(),
                     UnaryOp::Not => repr.is_int() || repr == Repr::Bool,
+                    UnaryOp::LeadingZeros | UnaryOp::TrailingZeros | UnaryOp::CountOnes => {
+                        repr.is_int()
+                    }
                     _ => repr.is_float(),
                 })?;
                 yields(&[repr], repr.into())
@@ -70,6 +73,7 @@ impl Signature<'_> {
                     _ if repr.is_int() => true,
                     BinaryOp::Add => repr.is_float() || repr == Repr::Ptr,
                     BinaryOp::Sub | BinaryOp::Mul | BinaryOp::Div => repr.is_float(),
+                    BinaryOp::Rem | BinaryOp::Min | BinaryOp::Max => repr.is_float(),
                     BinaryOp::And | BinaryOp::Or | BinaryOp::Xor => repr == Repr::Bool,
                     _ => false,
                 })?;
@@ -164,16 +168,8 @@ impl Signature<'_> {
                 module.check(assumption).and_then(|()| nothing(&[]))
             }
             Op::CheckBounds => nothing(&[self.first(Repr::is_int)?; 2]),
-            Op::Checked(operator) => {
-                use BinaryOp::{Add, Div, Mul, Rem, Sub};
-                ensure!(
-                    matches!(operator, Add | Sub | Mul | Div | Rem),
-                    "`{}` has no checked form",
-                    operator.name()
-                );
-                let repr = self.first(Repr::is_int)?;
-                yields(&[repr, repr], repr.into())
-            }
+            Op::Checked(operator) => self.checked(operator, &BinaryOp::CHECKED),
+            Op::CheckedUnsigned(operator) => self.checked(operator, &BinaryOp::CHECKED_UNSIGNED),
             Op::CallClosure(field, _) => {
                 ensure!(
                     self.field(field)? == Type::PTR,
@@ -192,6 +188,12 @@ impl Signature<'_> {
             Op::Jump | Op::Exit | Op::Trap | Op::Unreachable => nothing(&[]),
             Op::Call(..) | Op::Host(..) => unreachable!("their signatures are declared"),
         }
+    }
+
+    fn checked(&self, operator: BinaryOp, allowed: &[BinaryOp]) -> Result<Option<Type>, Error> {
+        ensure!(allowed.contains(&operator), "`{}` has no {} form", operator.name(), self.name());
+        let repr = self.first(Repr::is_int)?;
+        self.expect(&[repr, repr]).map(|()| Some(repr.into()))
     }
 
     fn host(&self, host_op: HostOp, results: &mut ResultTypes) -> Result<(), Error> {

@@ -6,7 +6,7 @@ use unheap::text;
 use unheap_cranelift::ready::{Heap, Outcome, Runtime};
 use unheap_cranelift::{Compiler, Effort, Options};
 
-const INTEGERS: [i64; 16] = [
+const INTEGERS: [i64; 18] = [
     0,
     1,
     -1,
@@ -16,7 +16,9 @@ const INTEGERS: [i64; 16] = [
     7,
     8,
     -8,
+    32,
     33,
+    64,
     1000,
     1 << 31,
     (1 << 31) - 1,
@@ -90,12 +92,19 @@ fn operators() {
     for (reprs, unary, binary, comparisons) in [
         (
             &["i32", "i64"][..],
-            "neg,not",
-            "add,sub,mul,div,rem,udiv,urem,and,or,xor,shl,shr,ushr,\
+            "neg,not,clz,ctz,popcount",
+            "add,sub,mul,div,rem,udiv,urem,and,or,xor,shl,shr,ushr,min,max,umin,umax,\
+             uchecked add,uchecked sub,uchecked mul,uchecked udiv,uchecked urem,\
+             uchecked shl,uchecked ushr,checked shl,checked shr,\
              checked add,checked sub,checked mul,checked div,checked rem",
             "eq,ne,lt,le,gt,ge,ult,ule,ugt,uge",
         ),
-        (&["f32", "f64"], "neg,abs,sqrt,floor,ceil,trunc", "add,sub,mul,div", "eq,ne,lt,le,gt,ge"),
+        (
+            &["f32", "f64"],
+            "neg,abs,sqrt,floor,ceil,trunc",
+            "add,sub,mul,div,rem,min,max",
+            "eq,ne,lt,le,gt,ge",
+        ),
         (&["bool"], "not", "and,or,xor", "eq,ne"),
     ] {
         for repr in reprs {
@@ -150,7 +159,8 @@ fn conversions() {
 fn cranelift_changes_no_nan_when_it_combines_instructions() {
     for effort in [Effort::Standard, Effort::Thorough] {
         let mut compiler = Compiler::new(Options::new().with_effort(effort)).unwrap();
-        for (repr, op) in [("f32", "add"), ("f32", "mul"), ("f64", "add"), ("f64", "mul")] {
+        let operators = ["add", "mul", "rem", "min"].into_iter();
+        for (repr, op) in operators.flat_map(|op| [("f32", op), ("f64", op)]) {
             let [quiet, signalling] =
                 [1, 2].map(|at| format!("{repr}({:#x})", nans(repr)[at].bits()));
             for code in [

@@ -269,10 +269,12 @@ impl<'a> Inference<'a> {
                 self.summary.may.throw |= op == Op::Throw;
                 self.heap.capture(all_args);
             }
-            Op::CheckBounds | Op::Checked(_) => match function.handler(inst) {
-                Some(_) => self.throw(inst, all_args & Places::TEMPORAL),
-                None => self.summary.may.trap |= function.state_of(inst).is_none(),
-            },
+            Op::CheckBounds | Op::Checked(_) | Op::CheckedUnsigned(_) => {
+                match function.handler(inst) {
+                    Some(_) => self.throw(inst, all_args & Places::TEMPORAL),
+                    None => self.summary.may.trap |= function.state_of(inst).is_none(),
+                }
+            }
             Op::Trap => self.summary.may.trap = true,
             Op::Branch | Op::Switch => self.control |= all_args & Places::TEMPORAL,
             Op::Return if !args.is_empty() => self.returned |= all_args | self.control,

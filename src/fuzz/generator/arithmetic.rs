@@ -5,14 +5,22 @@ use crate::ir::{BinaryOp, Cond, Const, Conversion, Op, Repr, Type, UnaryOp, Valu
 
 /// The operators and comparisons of a representation.
 fn operators(repr: Repr) -> (&'static [UnaryOp], &'static [BinaryOp], &'static [Cond]) {
-    use BinaryOp::{Add, And, Div, Mul, Or, Sub, Xor};
-    use UnaryOp::{Abs, Ceil, Floor, Neg, Not, Sqrt, Trunc};
+    use BinaryOp::{Add, And, Div, Max, Min, Mul, Or, Rem, Sub, Xor};
+    use UnaryOp::{
+        Abs, Ceil, CountOnes, Floor, LeadingZeros, Neg, Not, Sqrt, TrailingZeros, Trunc,
+    };
     match repr {
         Repr::Bool => (&[Not], &[And, Or, Xor], &Cond::ALL[..2]),
-        Repr::F32 | Repr::F64 => {
-            (&[Neg, Abs, Sqrt, Floor, Ceil, Trunc], &[Add, Sub, Mul, Div], &Cond::ALL[..6])
-        }
-        _ => (&[Neg, Not], BinaryOp::ALL, Cond::ALL),
+        Repr::F32 | Repr::F64 => (
+            &[Neg, Abs, Sqrt, Floor, Ceil, Trunc],
+            &[Add, Sub, Mul, Div, Rem, Min, Max],
+            &Cond::ALL[..6],
+        ),
+        _ => (
+            &[Neg, Not, Neg, Not, LeadingZeros, TrailingZeros, CountOnes],
+            BinaryOp::ALL,
+            Cond::ALL,
+        ),
     }
 }
 
@@ -79,17 +87,24 @@ impl Writer<'_> {
     }
 
     fn checked(&mut self, left: Value, right: Value) {
-        use BinaryOp::{Add, Div, Mul, Rem, Sub};
-        let operator = self.random.of(&[Add, Sub, Mul, Div, Rem]);
+        use BinaryOp::{Add, Mul, Sub};
+        let is_signed = !self.random.one_in(3);
+        let operator = self.random.of(if is_signed {
+            &BinaryOp::CHECKED
+        } else {
+            &BinaryOp::CHECKED_UNSIGNED
+        });
         let right = match self.random.below(8) {
             0 => {
                 let edge = self.random.of(&[0, 1, -1, -1]);
                 self.int_like(right, edge)
             }
-            1..=5 if matches!(operator, Div | Rem) => self.divisor(right),
+            // A small positive number suits a shift too.
+            1..=5 if !matches!(operator, Add | Sub | Mul) => self.divisor(right),
             _ => right,
         };
-        self.check(Op::Checked(operator), &[left, right]);
+        let op = if is_signed { Op::Checked(operator) } else { Op::CheckedUnsigned(operator) };
+        self.check(op, &[left, right]);
     }
 
     fn int_like(&mut self, model: Value, value: i32) -> Value {

@@ -1,7 +1,7 @@
 //! The meaning of each instruction.
 
 use super::{Counters, Machine, Next, Stop};
-use crate::interp::arithmetic::{binary, checked, compare, convert, unary};
+use crate::interp::arithmetic::{binary, checked, checked_unsigned, compare, convert, unary};
 use crate::interp::code::{CLAIM, Step};
 use crate::interp::fault::require;
 use crate::interp::{Code, Completion, Datum, Fault, FaultKind, Host, HostCall};
@@ -185,8 +185,9 @@ impl<H: Host> Executor<'_, H> {
                 return Ok(self.exit_unless(step, passed));
             }
             Op::CheckBounds => return Ok(self.guard(step, first.bits() < self.arg(step, 1).bits())),
-            Op::Checked(operator) => {
-                let result = checked(operator, first, self.arg(step, 1));
+            op @ (Op::Checked(operator) | Op::CheckedUnsigned(operator)) => {
+                let check = if matches!(op, Op::Checked(_)) { checked } else { checked_unsigned };
+                let result = check(operator, first, self.arg(step, 1));
                 self.registers[step.result as usize] = result.unwrap_or(first);
                 return Ok(self.guard(step, result.is_some()));
             }

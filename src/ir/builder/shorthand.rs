@@ -39,6 +39,7 @@ impl Builder<'_> {
         guard_value(value: Value, expected: Value, state: State) = GuardValue, &[value, expected], state;
         assume(value: Value, ty: Type) = Assume(ty), &[value];
         checked(operator: BinaryOp, left: Value, right: Value, state: Option<State>) = Checked(operator), &[left, right], state;
+        checked_unsigned(operator: BinaryOp, left: Value, right: Value, state: Option<State>) = CheckedUnsigned(operator), &[left, right], state;
         catch() = Catch, &[];
     }
 

@@ -49,9 +49,10 @@ impl ForwardValues for Estimates<'_> {
     #[inline]
     fn follows(&self, inst: Inst) -> bool {
         use Op::{Assume, Binary, Box, Checked, Compare, Convert, GuardType, GuardValue};
-        use Op::{IsType, Select, Unary, Unbox};
+        use Op::{CheckedUnsigned, IsType, Select, Unary, Unbox};
         let op = self.function.op(inst);
-        matches!(op, Unary(_) | Binary(_) | Checked(_) | Compare(_) | Convert(..) | Select)
+        matches!(op, Unary(_) | Binary(_) | Compare(_) | Convert(..) | Select)
+            || matches!(op, Checked(_) | CheckedUnsigned(_))
             || matches!(op, Box(_) | Unbox(_) | IsType(_) | GuardType(_) | GuardValue | Assume(_))
     }
 
@@ -103,7 +104,7 @@ impl Estimates<'_> {
         let constant = |position: usize| of(args[position]).constant();
         let found = match op {
             Op::Unary(_) | Op::Convert(..) => evaluate(op, &[constant(0)?]),
-            Op::Binary(_) | Op::Checked(_) | Op::Compare(_) => {
+            Op::Binary(_) | Op::Checked(_) | Op::CheckedUnsigned(_) | Op::Compare(_) => {
                 evaluate(op, &[constant(0)?, constant(1)?])
             }
             Op::IsType(asked) => test_type(module, of(args[0]).ty(module), asked).map(Const::Bool),

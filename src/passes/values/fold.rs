@@ -69,7 +69,9 @@ pub(crate) fn fold(function: &Function, module: &Module, op: Op, args: &[Value])
     let plain = match (op, args) {
         (Op::Unary(operator), &[operand]) => site.unary(operator, operand),
         (Op::Binary(operator), &[left, right]) => site.binary(operator, left, right),
-        (Op::Checked(operator), &[left, right]) => site.checked(operator, left, right),
+        (op @ (Op::Checked(operator) | Op::CheckedUnsigned(operator)), &[left, right]) => {
+            site.checked(op, operator, left, right)
+        }
         (Op::Convert(conversion, to), &[operand]) => site.convert(conversion, to, operand),
         (Op::CheckBounds, &[index, length]) => site.bounds(index, length),
         (Op::Compare(cond), &[left, right]) if function.repr(left).is_managed() => {

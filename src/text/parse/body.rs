@@ -297,10 +297,8 @@ impl<'a> Reader<'a> {
                 )
             }
             "host" => Op::Host(cursor.host_op(module)?, None),
-            "checked" => {
-                let operator = BinaryOp::ALL.iter().find(|operator| cursor.eat(operator.name()));
-                Op::Checked(*operator.ok_or_else(|| cursor.expected("an operator, such as `add`"))?)
-            }
+            "checked" => Op::Checked(operator(cursor)?),
+            "uchecked" => Op::CheckedUnsigned(operator(cursor)?),
             _ => match Conversion::ALL.iter().find(|conversion| conversion.name() == word) {
                 Some(&conversion) => Op::Convert(conversion, cursor.repr()?),
                 None => plain_op(word)
@@ -378,4 +376,9 @@ fn with_callee_base(op: Op, base: Slot) -> Op {
         Op::CallIndirect(_) => Op::CallIndirect(base),
         _ => op,
     }
+}
+
+fn operator(cursor: &mut Cursor<'_>) -> Result<BinaryOp> {
+    let operator = BinaryOp::ALL.iter().find(|operator| cursor.eat(operator.name()));
+    operator.copied().ok_or_else(|| cursor.expected("an operator, such as `add`"))
 }

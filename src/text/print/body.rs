@@ -323,7 +323,9 @@ fn write_op(writer: &mut Writer<'_>, op: Op) {
     put!(writer, " ");
     match op {
         Op::Convert(_, repr) => put!(writer, "{repr}"),
-        Op::Checked(operator) => put!(writer, "{}", operator.name()),
+        Op::Checked(operator) | Op::CheckedUnsigned(operator) => {
+            put!(writer, "{}", operator.name())
+        }
         Op::Box(tag) | Op::Unbox(tag) => writer.tag(tag),
         Op::IsType(ty) | Op::GuardType(ty) | Op::Assume(ty) | Op::Rely(ty) => writer.ty(ty),
         Op::GetStack(_, ty) | Op::GuardStack(_, ty) => writer.ty(ty),

@@ -19,6 +19,9 @@ pub(super) fn unary(emit: &mut Emitter<'_>, op: UnaryOp, operand: Word) -> Resul
         UnaryOp::Floor => emit.ins().floor(operand),
         UnaryOp::Ceil => emit.ins().ceil(operand),
         UnaryOp::Trunc => emit.ins().trunc(operand),
+        UnaryOp::LeadingZeros => emit.ins().clz(operand),
+        UnaryOp::TrailingZeros => emit.ins().ctz(operand),
+        UnaryOp::CountOnes => emit.ins().popcnt(operand),
         _ => return Err(unknown(op)),
     };
     Ok(result.into())
@@ -31,6 +34,11 @@ pub(super) fn binary(
     right: Word,
 ) -> Result<Word, Error> {
     let is_float = emit.type_of(left).is_float();
+    match op {
+        BinaryOp::Rem if is_float => return float_remainder(emit, left, right),
+        BinaryOp::Min | BinaryOp::Max if is_float => return float_extreme(emit, op, left, right),
+        _ => {}
+    }
     let mut left = emit.value(left);
     if is_float && matches!(op, BinaryOp::Add | BinaryOp::Mul) && may_be_nan(right) {
         left = opaque(emit, left);
@@ -58,9 +66,45 @@ pub(super) fn binary(
         BinaryOp::Shl => ins.ishl(left, right),
         BinaryOp::Shr => ins.sshr(left, right),
         BinaryOp::UShr => ins.ushr(left, right),
+        BinaryOp::Min => ins.smin(left, right),
+        BinaryOp::Max => ins.smax(left, right),
+        BinaryOp::UMin => ins.umin(left, right),
+        BinaryOp::UMax => ins.umax(left, right),
         _ => return Err(unknown(op)),
     };
     Ok(result.into())
+}
+
+/// No processor has the instruction, and Rust leaves the bits of a NaN from `%` open. Where the
+/// remainder is a NaN, the product of the operands over itself is the NaN that the IR prescribes.
+fn float_remainder(emit: &mut Emitter<'_>, left: Word, right: Word) -> Result<Word, Error> {
+    let remainder = match emit.type_of(left) {
+        types::F32 => emit.call_rust(|left: f32, right: f32| left % right, [left, right]),
+        _ => emit.call_rust(|left: f64, right: f64| left % right, [left, right]),
+    };
+    let product = binary(emit, BinaryOp::Mul, left, right)?;
+    let nan = binary(emit, BinaryOp::Div, product, product)?;
+    let (remainder, nan) = (emit.value(remainder), emit.value(nan));
+    let is_nan = emit.ins().fcmp(FloatCC::Unordered, remainder, remainder);
+    Ok(emit.ins().select(is_nan, nan, remainder).into())
+}
+
+/// `min` or `max`. Cranelift does not say which NaN its own yield, so that one comes from a sum.
+fn float_extreme(
+    emit: &mut Emitter<'_>,
+    op: BinaryOp,
+    left: Word,
+    right: Word,
+) -> Result<Word, Error> {
+    let sum = binary(emit, BinaryOp::Add, left, right)?;
+    let [left, right, sum] = [left, right, sum].map(|word| emit.value(word));
+    let extreme = if op == BinaryOp::Min {
+        emit.ins().fmin(left, right)
+    } else {
+        emit.ins().fmax(left, right)
+    };
+    let has_nan = emit.ins().fcmp(FloatCC::Unordered, left, right);
+    Ok(emit.ins().select(has_nan, sum, extreme).into())
 }
 
 fn may_be_nan(float: Word) -> bool {
@@ -113,22 +157,39 @@ pub(super) fn return_if_undefined(
     }
 }
 
-/// Signed arithmetic that leaves for `failed` on overflow or a zero divisor.
+/// Arithmetic that leaves for `failed` on overflow, a zero divisor or a shift count out of range.
 pub(super) fn checked(
     emit: &mut Emitter<'_>,
     op: BinaryOp,
+    is_signed: bool,
     [left, right]: [Word; 2],
     failed: clif::Block,
 ) -> Result<Word, Error> {
-    if matches!(op, BinaryOp::Div | BinaryOp::Rem) {
+    use BinaryOp::{Add, Div, Mul, Rem, Shl, Shr, Sub, UDiv, URem, UShr};
+    if matches!(op, Div | Rem | UDiv | URem) {
         check_division(emit, op, [left, right], failed);
         return binary(emit, op, left, right);
     }
+    if matches!(op, Shl | Shr | UShr) {
+        let width = emit.type_of(left).bits().into();
+        let is_too_far = emit.compare_with(IntCC::UnsignedGreaterThanOrEqual, right, width);
+        emit.branch_if(is_too_far, failed);
+        let shifted = binary(emit, op, left, right)?;
+        if op == Shl {
+            let undone = binary(emit, if is_signed { Shr } else { UShr }, shifted, right)?;
+            let is_exact = compare(emit, Cond::Eq, undone, left)?;
+            emit.branch_unless(is_exact, failed);
+        }
+        return Ok(shifted);
+    }
     let (left, right) = (emit.value(left), emit.value(right));
     let (result, overflows) = match op {
-        BinaryOp::Add => emit.ins().sadd_overflow(left, right),
-        BinaryOp::Sub => emit.ins().ssub_overflow(left, right),
-        BinaryOp::Mul => emit.ins().smul_overflow(left, right),
+        Add if is_signed => emit.ins().sadd_overflow(left, right),
+        Sub if is_signed => emit.ins().ssub_overflow(left, right),
+        Mul if is_signed => emit.ins().smul_overflow(left, right),
+        Add => emit.ins().uadd_overflow(left, right),
+        Sub => emit.ins().usub_overflow(left, right),
+        Mul => emit.ins().umul_overflow(left, right),
         _ => return Err(unknown(op)),
     };
     emit.branch_if(overflows, failed);

@@ -45,9 +45,10 @@ impl Lowering<'_, '_> {
                 self.require_type(value, ty, failed)?;
                 return Ok(None);
             }
-            Op::Checked(op) => {
+            check @ (Op::Checked(op) | Op::CheckedUnsigned(op)) => {
+                let is_signed = matches!(check, Op::Checked(_));
                 let operands = [self.word(inst, 0)?, self.word(inst, 1)?];
-                let result = arithmetic::checked(&mut self.emit, op, operands, failed)?;
+                let result = arithmetic::checked(&mut self.emit, op, is_signed, operands, failed)?;
                 return Ok(Some(Held::single(self.argument(inst, 0)?.ty(), result)));
             }
             Op::GuardValue => {

@@ -11,6 +11,7 @@ pub(crate) fn evaluate(op: Op, args: &[Const]) -> Option<Const> {
         (Op::Unary(operator), &[operand]) => unary(operator, operand),
         (Op::Binary(operator), &[left, right]) => binary(operator, left, right),
         (Op::Checked(operator), &[left, right]) => checked(operator, left, right),
+        (Op::CheckedUnsigned(operator), &[left, right]) => checked_unsigned(operator, left, right),
         (Op::Compare(cond), &[left, right]) => compare(cond, left, right).map(Const::Bool),
         (Op::Convert(conversion, to), &[operand]) => convert(conversion, to, operand),
         _ => None,
@@ -48,9 +49,20 @@ pub(super) fn as_unsigned(constant: Const) -> Option<u64> {
     }
 }
 
+pub(super) fn width(integer: Repr) -> i64 {
+    if integer == Repr::I32 { 32 } else { 64 }
+}
+
 fn unary(operator: UnaryOp, operand: Const) -> Option<Const> {
     if let Some(value) = operand.as_int() {
-        let result = if operator == UnaryOp::Neg { value.wrapping_neg() } else { !value };
+        let (bits, width) = (as_unsigned(operand)?, width(operand.repr()));
+        let result = match operator {
+            UnaryOp::Neg => value.wrapping_neg(),
+            UnaryOp::LeadingZeros => i64::from(bits.leading_zeros()) - (64 - width),
+            UnaryOp::TrailingZeros => width.min(bits.trailing_zeros().into()),
+            UnaryOp::CountOnes => bits.count_ones().into(),
+            _ => !value,
+        };
         return Some(int(operand.repr(), result));
     }
     let value = as_float(operand)?;
@@ -61,7 +73,7 @@ fn unary(operator: UnaryOp, operand: Const) -> Option<Const> {
         UnaryOp::Floor => value.floor(),
         UnaryOp::Ceil => value.ceil(),
         UnaryOp::Trunc => value.trunc(),
-        UnaryOp::Not => return None,
+        _ => return None,
     };
     float(operand.repr(), result)
 }
@@ -73,7 +85,11 @@ fn binary(operator: BinaryOp, left: Const, right: Const) -> Option<Const> {
             BinaryOp::Add => float(repr, left + right),
             BinaryOp::Sub => float(repr, left - right),
             BinaryOp::Mul => float(repr, left * right),
-            _ => float(repr, left / right),
+            BinaryOp::Div => float(repr, left / right),
+            BinaryOp::Rem => float(repr, left % right),
+            _ if left.is_nan() || right.is_nan() => None,
+            BinaryOp::Min => float(repr, std::cmp::min_by(left, right, f64::total_cmp)),
+            _ => float(repr, std::cmp::max_by(left, right, f64::total_cmp)),
         };
     }
     if let Const::Ptr(address) = left {
@@ -81,7 +97,7 @@ fn binary(operator: BinaryOp, left: Const, right: Const) -> Option<Const> {
     }
     let (signed, by) = (left.as_int()?, right.as_int()?);
     let (unsigned, unsigned_by) = (as_unsigned(left)?, as_unsigned(right)?);
-    let count = by & if repr == Repr::I32 { 31 } else { 63 };
+    let count = by & (width(repr) - 1);
     let result = match operator {
         BinaryOp::Add => signed.wrapping_add(by),
         BinaryOp::Sub => signed.wrapping_sub(by),
@@ -95,6 +111,10 @@ fn binary(operator: BinaryOp, left: Const, right: Const) -> Option<Const> {
         BinaryOp::Shl => signed << count,
         BinaryOp::Shr => signed >> count,
         BinaryOp::UShr => (unsigned >> count) as i64,
+        BinaryOp::Min => signed.min(by),
+        BinaryOp::Max => signed.max(by),
+        BinaryOp::UMin => unsigned.min(unsigned_by) as i64,
+        BinaryOp::UMax => unsigned.max(unsigned_by) as i64,
     };
     Some(int(repr, result))
 }
@@ -106,10 +126,27 @@ fn checked(operator: BinaryOp, left: Const, right: Const) -> Option<Const> {
         BinaryOp::Sub => value.checked_sub(by)?,
         BinaryOp::Mul => value.checked_mul(by)?,
         BinaryOp::Div => value.checked_div(by)?,
+        BinaryOp::Shl | BinaryOp::Shr if !(0..width(left.repr())).contains(&by) => return None,
+        BinaryOp::Shl => (i128::from(value) << by).try_into().ok()?,
+        BinaryOp::Shr => value >> by,
         _ if by == -1 => 0,
         _ => value.checked_rem(by)?,
     };
     Some(int(left.repr(), exact)).filter(|result| result.as_int() == Some(exact))
+}
+
+fn checked_unsigned(operator: BinaryOp, left: Const, right: Const) -> Option<Const> {
+    let (value, by) = (u128::from(as_unsigned(left)?), u128::from(as_unsigned(right)?));
+    let width = width(left.repr()) as u128;
+    let exact = match operator {
+        BinaryOp::Add => value + by,
+        BinaryOp::Sub => value.checked_sub(by)?,
+        BinaryOp::Mul => value * by,
+        BinaryOp::Shl | BinaryOp::UShr if by >= width => return None,
+        BinaryOp::Shl => value << by,
+        _ => return binary(operator, left, right),
+    };
+    (exact >> width == 0).then(|| int(left.repr(), exact as i64))
 }
 
 fn compare(cond: Cond, left: Const, right: Const) -> Option<bool> {

@@ -3,7 +3,7 @@
 
 use std::cmp::Ordering;
 
-use super::constants::{as_float, as_unsigned, evaluate, float, holds, int};
+use super::constants::{as_float, as_unsigned, evaluate, float, holds, int, width};
 use super::{Fold, Site, Term, same_or_not, to, truth};
 use crate::ir::{BinaryOp, Cond, Const, Conversion, Op, Repr, UnaryOp, Value};
 
@@ -11,8 +11,9 @@ impl BinaryOp {
     /// Whether any two operands of this representation may be swapped. Floats may not, because
     /// their order decides which of two NaNs comes out.
     pub(crate) fn commutes(self, repr: Repr) -> bool {
-        use BinaryOp::{Add, And, Mul, Or, Xor};
-        matches!(self, Add | Mul | And | Or | Xor) && (repr.is_int() || repr == Repr::Bool)
+        use BinaryOp::{Add, And, Max, Min, Mul, Or, UMax, UMin, Xor};
+        matches!(self, Add | Mul | And | Or | Xor | Min | Max | UMin | UMax)
+            && (repr.is_int() || repr == Repr::Bool)
     }
 }
 
@@ -62,6 +63,7 @@ impl Site<'_> {
             (None, Some(right)) => self.with_constant(operator, left, right),
             _ if left == right && !repr.is_float() => match operator {
                 BinaryOp::And | BinaryOp::Or => to(left),
+                BinaryOp::Min | BinaryOp::Max | BinaryOp::UMin | BinaryOp::UMax => to(left),
                 BinaryOp::Sub | BinaryOp::Xor => to(Const::zero(repr)),
                 _ => None,
             },
@@ -93,20 +95,31 @@ impl Site<'_> {
         }
     }
 
-    pub(super) fn checked(self, operator: BinaryOp, left: Value, right: Value) -> Option<Fold> {
-        use BinaryOp::{Add, Div, Mul, Rem, Sub};
-        let op = Op::Checked(operator);
+    /// `op` is the signed or the unsigned check of `operator`.
+    pub(super) fn checked(
+        self,
+        op: Op,
+        operator: BinaryOp,
+        left: Value,
+        right: Value,
+    ) -> Option<Fold> {
+        use BinaryOp::{Add, Div, Mul, Rem, Shl, Shr, Sub, UDiv, URem, UShr};
         match (self.function.as_const(left), self.function.as_const(right)) {
             (Some(left), Some(right)) => evaluate(op, &[left, right]).map_or(Some(Fold::Fails), to),
             (Some(constant), None) if operator.commutes(constant.repr()) => {
                 becomes(op, right, left)
             }
             (None, Some(constant)) => match (operator, constant.as_int()?) {
-                (Add | Sub, 0) | (Mul | Div, 1) => to(left),
+                (Add | Sub | Shl | Shr | UShr, 0) | (Mul | Div | UDiv, 1) => to(left),
                 (Mul, 0) => to(right),
-                (Div | Rem, 0) => Some(Fold::Fails),
+                (Div | Rem | UDiv | URem, 0) => Some(Fold::Fails),
+                (Shl | Shr | UShr, count) if !(0..width(constant.repr())).contains(&count) => {
+                    Some(Fold::Fails)
+                }
                 (Div, -1) => None,
-                (Div | Rem, _) => becomes(Op::Binary(operator), left, right),
+                (Div | Rem | UDiv | URem | Shr | UShr, _) => {
+                    becomes(Op::Binary(operator), left, right)
+                }
                 _ => None,
             },
             _ => None,

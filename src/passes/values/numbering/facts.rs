@@ -270,11 +270,25 @@ impl Facts {
         left.exact(operator, right, function.repr(args[0]))
     }
 
+    /// Whether an operator cannot fail on unsigned operands: they and its exact result are not negative.
+    pub(super) fn is_exact_unsigned(
+        &self,
+        function: &Function,
+        operator: BinaryOp,
+        args: &[Value],
+    ) -> bool {
+        args.iter().all(|&arg| self.range(function, arg).low >= 0)
+            && self.exact(function, operator, args).is_some_and(|result| result.low >= 0)
+    }
+
     /// Learns the range of an instruction's integer result.
     pub(super) fn learn_result(&mut self, editor: &Editor<'_>, inst: Inst, result: Value) {
         let args = editor.args(inst);
         let range = match editor.op(inst) {
             Op::Binary(operator) | Op::Checked(operator) => self.exact(editor, operator, args),
+            Op::Unary(UnaryOp::LeadingZeros | UnaryOp::TrailingZeros | UnaryOp::CountOnes) => {
+                Some(Range::up_to(if editor.repr(result) == Repr::I32 { 32 } else { 64 }))
+            }
             Op::Select => Some(self.range(editor, args[1]).join(self.range(editor, args[2]))),
             Op::Convert(conversion, _) => match (conversion, editor.repr(args[0])) {
                 (Conversion::Signed, Repr::I32) => Some(self.range(editor, args[0])),

@@ -62,6 +62,9 @@ impl Range {
             BinaryOp::And if is_natural => Self::up_to(self.high),
             BinaryOp::Shr => Self { low: self.low >> count?, high: self.high >> count? },
             BinaryOp::UShr if is_natural => Self::up_to(self.high >> count?),
+            BinaryOp::Min => Self { low: self.low.min(right.low), high: self.high.min(right.high) },
+            BinaryOp::Max => Self { low: self.low.max(right.low), high: self.high.max(right.high) },
+            BinaryOp::UMin if right.low >= 0 => Self::up_to(right.high),
             _ => return None,
         };
         (result.meet(Self::whole(repr)) == result).then_some(result)

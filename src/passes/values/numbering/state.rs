@@ -103,7 +103,7 @@ impl Numbering {
         let mut key = Key::new(editor.op(inst), args)?;
         if key.args[0] > key.args[1] {
             match &mut key.op {
-                Op::Binary(operator) | Op::Checked(operator)
+                Op::Binary(operator) | Op::Checked(operator) | Op::CheckedUnsigned(operator)
                     if operator.commutes(editor.repr(editor.args(inst)[0])) => {}
                 Op::Compare(cond) => *cond = cond.swapped(),
                 _ => return Some(key),

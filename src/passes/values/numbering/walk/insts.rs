@@ -94,6 +94,9 @@ impl<H: Heap> Walk<'_, '_, H> {
                 facts.exact(editor, operator, args)?;
                 Some(Fold::Becomes(Op::Binary(operator), left, Some(right.into())))
             }
+            (Op::CheckedUnsigned(operator), args @ &[left, right]) => facts
+                .is_exact_unsigned(editor, operator, args)
+                .then(|| Fold::Becomes(Op::Binary(operator), left, Some(right.into()))),
             _ => None,
         }
     }
