@@ -581,7 +581,7 @@ mod tests {
 
     #[test]
     fn instructions_and_values_stay_small() {
-        assert_eq!(size_of::<InstData>(), 52);
-        assert_eq!(size_of::<ValueData>(), 20);
+        assert_eq!(size_of::<InstData>(), 56);
+        assert_eq!(size_of::<ValueData>(), 24);
     }
 }

@@ -86,49 +86,86 @@ impl Storage {
 }
 
 /// A set of tags.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct TagSet(u32);
+// Packed, because hosts keep one for each operand that they profile.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[repr(C, packed)]
+pub struct TagSet {
+    /// The first 64 tags.
+    low: u64,
+    /// The rest, in the low `HIGH_TAGS` bits.
+    high: u8,
+}
+
+/// The tags past the first 64, so that a host has 64 besides the two that are built in.
+const HIGH_TAGS: u32 = 2;
+const HIGH_MASK: u8 = (1 << HIGH_TAGS) - 1;
 
 impl TagSet {
-    pub(crate) const CAPACITY: usize = u32::BITS as usize;
+    pub(crate) const CAPACITY: usize = (u64::BITS + HIGH_TAGS) as usize;
     /// No tag.
-    pub const EMPTY: TagSet = TagSet(0);
+    pub const EMPTY: TagSet = TagSet { low: 0, high: 0 };
     /// Every tag, declared or not.
-    pub const ALL: TagSet = TagSet(u32::MAX);
+    pub const ALL: TagSet = TagSet { low: u64::MAX, high: HIGH_MASK };
 
     /// The set of one tag.
+    #[inline]
     pub const fn of(tag: Tag) -> Self {
-        Self(if tag.index() < Self::CAPACITY { 1 << tag.index() } else { 0 })
+        match tag.index() {
+            index @ ..64 => Self { low: 1 << index, high: 0 },
+            index @ ..Self::CAPACITY => Self { low: 0, high: 1 << (index - 64) },
+            _ => Self::EMPTY,
+        }
+    }
+
+    #[inline]
+    const fn bits(self) -> u128 {
+        (self.high as u128) << 64 | self.low as u128
     }
 
     /// Whether it has no tag.
+    #[inline]
     pub const fn is_empty(self) -> bool {
-        self.0 == 0
+        self.bits() == 0
     }
 
     /// How many tags it has.
     pub const fn len(self) -> usize {
-        self.0.count_ones() as usize
+        self.bits().count_ones() as usize
     }
 
     /// Whether it has this tag.
+    #[inline]
     pub const fn contains(self, tag: Tag) -> bool {
-        self.0 & Self::of(tag).0 != 0
+        self.bits() & Self::of(tag).bits() != 0
     }
 
     /// Whether `other` has all its tags.
+    #[inline]
     pub const fn is_subset(self, other: TagSet) -> bool {
-        self.0 & !other.0 == 0
+        self.bits() & !other.bits() == 0
     }
 
     /// Its tag, if it has exactly one.
+    #[inline]
     pub fn single(self) -> Option<Tag> {
-        self.0.is_power_of_two().then(|| Tag::from_index(self.0.trailing_zeros() as usize))
+        self.iter().next().filter(|&first| self == Self::of(first))
     }
 
     /// Its tags, in the order of declaration.
+    #[inline]
     pub fn iter(self) -> impl Iterator<Item = Tag> {
-        (0..Self::CAPACITY).map(Tag::from_index).filter(move |&tag| self.contains(tag))
+        let mut rest = self.bits();
+        std::iter::from_fn(move || {
+            let index = rest.trailing_zeros() as usize;
+            rest &= rest.checked_sub(1)?;
+            Some(Tag::from_index(index))
+        })
+    }
+}
+
+impl fmt::Debug for TagSet {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_set().entries(self.iter()).finish()
     }
 }
 
@@ -146,22 +183,28 @@ impl FromIterator<Tag> for TagSet {
 
 impl<T: Into<TagSet>> BitOr<T> for TagSet {
     type Output = TagSet;
+    #[inline]
     fn bitor(self, other: T) -> TagSet {
-        Self(self.0 | other.into().0)
+        let other = other.into();
+        Self { low: self.low | other.low, high: self.high | other.high }
     }
 }
 
 impl<T: Into<TagSet>> BitAnd<T> for TagSet {
     type Output = TagSet;
+    #[inline]
     fn bitand(self, other: T) -> TagSet {
-        Self(self.0 & other.into().0)
+        let other = other.into();
+        Self { low: self.low & other.low, high: self.high & other.high }
     }
 }
 
 impl<T: Into<TagSet>> Sub<T> for TagSet {
     type Output = TagSet;
+    #[inline]
     fn sub(self, other: T) -> TagSet {
-        Self(self.0 & !other.into().0)
+        let other = other.into();
+        Self { low: self.low & !other.low, high: self.high & !other.high }
     }
 }
 
@@ -171,14 +214,17 @@ impl<T: Into<TagSet>> Sub<T> for TagSet {
 /// A type never names a [changing](super::LayoutDecl::changing) layout, so it holds for as long as
 /// the value lives.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[repr(C, packed(4))]
 pub struct Type {
-    tags: TagSet,
-    /// The representation in the low bits; above them zero, or the layout's index plus one.
+    low_tags: u64,
+    /// From the low bits up: the representation, the high tags, and zero or the layout's index plus one.
     packed: u32,
 }
 
 const REPR_BITS: u32 = 3;
 const REPR_MASK: u32 = (1 << REPR_BITS) - 1;
+const HIGH_TAGS_MASK: u32 = (HIGH_MASK as u32) << REPR_BITS;
+const LAYOUT_SHIFT: u32 = REPR_BITS + HIGH_TAGS;
 
 impl Type {
     /// `bool`.
@@ -200,7 +246,7 @@ impl Type {
 
     /// Every value of a representation.
     pub const fn of(repr: Repr) -> Self {
-        Self { tags: TagSet::ALL, packed: repr as u32 }
+        Self { low_tags: u64::MAX, packed: HIGH_TAGS_MASK | repr as u32 }
     }
 
     /// The `any` values with one of these tags.
@@ -218,13 +264,13 @@ impl Type {
     /// those that no value of the type can have.
     #[inline]
     pub const fn tags(self) -> TagSet {
-        self.tags
+        TagSet { low: self.low_tags, high: (self.packed >> REPR_BITS) as u8 & HIGH_MASK }
     }
 
     /// The layout to which it narrows its objects.
     #[inline]
     pub const fn layout(self) -> Option<Layout> {
-        match self.packed >> REPR_BITS {
+        match self.packed >> LAYOUT_SHIFT {
             0 => None,
             stored => Some(Layout::from_index(stored as usize - 1)),
         }
@@ -232,24 +278,26 @@ impl Type {
 
     /// The same with other tags. A type that is not managed has none, and is unchanged.
     pub fn with_tags(self, tags: impl Into<TagSet>) -> Self {
-        if self.repr().is_managed() { Self { tags: tags.into(), ..self } } else { self }
+        let TagSet { low, high } = tags.into();
+        let packed = self.packed & !HIGH_TAGS_MASK | u32::from(high) << REPR_BITS;
+        if self.repr().is_managed() { Self { low_tags: low, packed } } else { self }
     }
 
     /// The same with another layout, or none. A type that is not managed is unchanged.
     pub fn with_layout(self, layout: Option<Layout>) -> Self {
         let layout = layout.filter(|_| self.repr().is_managed());
         let stored = layout.map_or(0, |layout| layout.index() as u32 + 1);
-        Self { packed: stored << REPR_BITS | self.packed & REPR_MASK, ..self }
+        Self { packed: stored << LAYOUT_SHIFT | self.packed & (HIGH_TAGS_MASK | REPR_MASK), ..self }
     }
 
     /// The same tags and layout in another representation, as between `ref` and `any`.
     pub fn with_repr(self, repr: Repr) -> Self {
-        Self::of(repr).with_tags(self.tags).with_layout(self.layout())
+        Self::of(repr).with_tags(self.tags()).with_layout(self.layout())
     }
 
     /// The same, or null.
     pub fn or_null(self) -> Self {
-        self.with_tags(self.tags | Tag::NULL)
+        self.with_tags(self.tags() | Tag::NULL)
     }
 }
 
@@ -262,9 +310,22 @@ impl From<Repr> for Type {
 impl fmt::Debug for Type {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{}", self.repr())?;
-        if self.tags != TagSet::ALL {
-            formatter.debug_set().entries(self.tags.iter()).finish()?;
+        if self.tags() != TagSet::ALL {
+            self.tags().fmt(formatter)?;
         }
         self.layout().map_or(Ok(()), |layout| write!(formatter, "<{layout}>"))
+    }
+}
+
+#[test]
+fn each_tag_keeps_apart_from_the_others_and_from_the_layout() {
+    let layout = Some(Layout::from_index((1 << 26) - 1));
+    assert_eq!(TagSet::ALL.iter().count(), TagSet::CAPACITY);
+    for tag in TagSet::ALL.iter() {
+        let ty = Type::any(tag).with_layout(layout).with_repr(Repr::Ref);
+        assert_eq!((ty.repr(), ty.tags().single(), ty.layout()), (Repr::Ref, Some(tag), layout));
+        let rest = ty.with_tags(TagSet::ALL - tag).tags();
+        assert!(!rest.contains(tag) && !ty.tags().is_subset(rest) && (rest & tag).is_empty());
+        assert_eq!((rest.len(), rest.single(), rest | tag), (65, None, TagSet::ALL));
     }
 }

@@ -226,8 +226,8 @@ fn directives() {
 #[test]
 fn limits() {
     let repeat = |count, line: fn(usize) -> String| (0..count).map(line).collect::<String>();
-    let tags = repeat(28, |index| format!("tag t{index}\n"));
-    refused_declaration(&format!("{tags}tag »last"), "past the limit of 32 tags");
+    let tags = repeat(62, |index| format!("tag t{index}\n"));
+    refused_declaration(&format!("{tags}tag »last"), "past the limit of 66 tags");
     let fields = repeat(4096, |index| format!("f{index}: i64\n"));
     refused_declaration(&format!("layout A {{\n{fields}»last: i64\n}}"), "limit of 4096 fields");
     let layouts = repeat(255, |index| format!("layout L{}: L{index}\n", index + 1));

@@ -177,3 +177,28 @@ fn cranelift_changes_no_nan_when_it_combines_instructions() {
         }
     }
 }
+
+#[test]
+fn tests_of_scattered_sets_among_64_tags() {
+    let tags: String = (0..64).map(|tag| format!("tag t{tag}\n")).collect();
+    let mut compiler = compiler();
+    // The last set spans more than one word of bits, and the second is tested by its complement.
+    let sets: [fn(&usize) -> bool; 3] =
+        [|tag| tag % 7 == 3, |tag| tag % 5 != 1, |tag| tag % 9 == 0];
+    for (is_member, null) in sets.into_iter().zip(["", "", " | null"]) {
+        let members =
+            Vec::from_iter((0..64).filter(is_member).map(|tag| format!("t{tag}"))).join(" | ");
+        let test = format!("%r = is_type any<{members}{null}> %v\nreturn %r");
+        let source = format!("unheap 1\n{tags}func @f(%v: any) -> bool {{\n{test}\n}}");
+        let module = text::parse(&source).unwrap();
+        let func = module.find_func("f").unwrap();
+        let mut runtime = Runtime::new(Heap::new(module.clone()).unwrap(), &mut compiler).unwrap();
+        for tag in 0..64 {
+            let value = Datum::any(module.find_tag(&format!("t{tag}")).unwrap(), 0);
+            // SAFETY: the function is defined for every value.
+            let outcome = unsafe { runtime.call(func, &[value], &mut ()) }.unwrap();
+            let Outcome::Returned(results) = outcome else { panic!("{outcome:?}") };
+            assert_eq!(results, [is_member(&tag).into()], "t{tag} in {members}");
+        }
+    }
+}

@@ -99,12 +99,12 @@ impl CategoryDecl {
 
 /// Tags and categories.
 impl Module {
-    /// Declares a tag. A module has at most 32, the two built in included.
+    /// Declares a tag. A module has at most 64, besides the two built in.
     pub fn add_tag(&mut self, decl: TagDecl) -> Result<Tag, Error> {
         let name = &decl.name;
         ensure!(
             self.tags.len() < TagSet::CAPACITY,
-            "tag `{name}` is past the limit of {} tags",
+            "tag `{name}` is past the limit of {} tags, with the two built in",
             TagSet::CAPACITY
         );
         ensure!(decl.payload != Some(Repr::Any), "the payload of tag `{name}` cannot be `any`");
