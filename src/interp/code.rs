@@ -235,7 +235,7 @@ impl<'a> Decoder<'a> {
             }
             Op::StoreGlobal(global) => rely(0, module.global(global).ty()),
             Op::New(layout) => {
-                for (position, &field) in module.required_fields(layout).iter().enumerate() {
+                for (position, field) in module.given_fields(layout).take(args.len()).enumerate() {
                     rely(position, module.field(field).ty());
                 }
             }

@@ -87,7 +87,7 @@ pub trait Host {
         unsupported("has_layout")
     }
 
-    /// `new`.
+    /// `new`, with the required fields and then any immutable elements.
     fn allocate(&mut self, layout: Layout, required: &[Datum]) -> Result<Datum, Fault> {
         unsupported("new")
     }

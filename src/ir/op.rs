@@ -169,7 +169,8 @@ pub enum Op {
     IsType(Type),
 
     /// `required fields -> ref`, in the order of [`Module::required_fields`](super::Module::required_fields).
-    /// Other fields and all elements start at their defaults, and optional fields absent.
+    /// Immutable elements follow them, and then the length must be the constant that counts those.
+    /// Other fields and elements start at their defaults, and optional fields absent.
     New(Layout),
     /// `object -> value`. An absent optional field gives its default.
     Load(Field),

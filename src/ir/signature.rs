@@ -4,8 +4,8 @@ use smallvec::SmallVec;
 
 use super::error::ensure;
 use super::{
-    BinaryOp, Cond, Conversion, Error, Field, FieldRole, Function, HostOp, Module, Op, Repr,
-    ResultType, Storage, Tag, Type, UnaryOp, Value,
+    BinaryOp, Cond, Conversion, Error, Field, FieldRole, Function, HostOp, Layout, Module, Op,
+    Repr, ResultType, Storage, Tag, Type, UnaryOp, Value,
 };
 
 pub(crate) type ResultTypes = SmallVec<[Type; 2]>;
@@ -108,8 +108,10 @@ impl Signature<'_> {
             Op::IsType(ty) => yields(&[self.tested(ty)?], Type::BOOL),
             Op::New(layout) => {
                 module.check(layout)?;
-                let required = module.required_fields(layout);
-                self.expect_all(required.iter().map(|&field| module.field(field).ty().repr()))?;
+                let count = module.required_fields(layout).len() + self.given_length(layout)?;
+                self.expect_count(count)?;
+                let fields = module.given_fields(layout).take(count);
+                self.expect_reprs(fields.map(|field| module.field(field).ty().repr()))?;
                 Ok(Some(module.layout_type(layout)))
             }
             Op::Load(field) => yields(&[Repr::Ref], self.field(field)?),
@@ -188,6 +190,25 @@ impl Signature<'_> {
             Op::Jump | Op::Exit | Op::Trap | Op::Unreachable => nothing(&[]),
             Op::Call(..) | Op::Host(..) => unreachable!("their signatures are declared"),
         }
+    }
+
+    /// How many elements a `new` must be given.
+    #[inline]
+    fn given_length(&self, layout: Layout) -> Result<usize, Error> {
+        let module = self.module;
+        if module.immutable_elements(layout).is_none() {
+            return Ok(0);
+        }
+        let mut given = module.required_fields(layout).iter().zip(self.args);
+        let length = given.find(|given| module.field(*given.0).role() == FieldRole::Length);
+        let length = length.and_then(|given| self.function.as_const(*given.1)?.as_int());
+        let length = length.and_then(|length| u32::try_from(length).ok());
+        length.map(|length| length as usize).ok_or_else(|| {
+            let name = module.layout(layout).name();
+            Error::new(format!(
+                "`{name}` has immutable elements, so `new` needs their number as a constant length"
+            ))
+        })
     }
 
     fn checked(&self, operator: BinaryOp, allowed: &[BinaryOp]) -> Result<Option<Type>, Error> {
@@ -295,6 +316,9 @@ impl Signature<'_> {
         self.module.check(field)?;
         let decl = self.module.field(field);
         let (fits, wanted) = match self.op {
+            Op::StoreElement(_) if !decl.is_mutable() => {
+                (false, "a field that may change after `new`")
+            }
             Op::LoadElement(_) | Op::StoreElement(_) => {
                 (decl.role() == FieldRole::Elements, "an array's elements")
             }

@@ -26,8 +26,8 @@ pub trait Rebuild {
     /// A payload boxed into an `any`. An object may not have been filled yet.
     fn boxed(&mut self, tag: Tag, payload: Self::Value) -> Self::Value;
 
-    /// A new object, as `new` makes it from its required fields, which are only lent. The objects
-    /// among those may not have been filled yet.
+    /// A new object, as `new` makes it from its required fields and then any immutable elements,
+    /// which are only lent. The objects among those may not have been filled yet.
     fn allocate(&mut self, layout: Layout, required: &[Self::Value]) -> Self::Value;
 
     /// Stores a field that is always present, truncating as `store` does.

@@ -259,8 +259,13 @@ impl<'a> Writer<'a> {
                 let mut required: SmallVec<[_; 8]> =
                     fields.iter().filter(|field| module.field(field.0).is_required()).collect();
                 required.sort_unstable_by_key(|field| module.field(field.0).position());
-                let required = self.sources(required.into_iter().map(|field| field.1));
-                let parts = self.parts(layout, fields, elements);
+                let (given, stored) = match module.immutable_elements(layout) {
+                    Some(_) => (elements, &[][..]),
+                    None => (&[][..], elements),
+                };
+                let required = required.into_iter().map(|field| field.1);
+                let required = self.sources(required.chain(given.iter().copied()));
+                let parts = self.parts(layout, fields, stored);
                 Plan::Object { layout, required, parts, frozen }
             }
             RecipeData::Box(tag, payload) => Plan::Box(tag, self.source(payload)),

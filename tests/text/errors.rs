@@ -61,7 +61,7 @@ fn declarations() {
         ("layout A { »x: i64 = 1.0 }", "the default of field `A.x` must be i64"),
         ("layout A { »x: u8 = 256i32 }", "does not fit its storage"),
         ("layout A { »x: i64 optional }", "its layout must be open"),
-        ("layout A { »x: [i64] immutable }", "cannot be immutable"),
+        ("layout A open { »x: i64 immutable optional }", "cannot be immutable"),
         ("layout A changing { »x: i64 immutable }", "cannot be required"),
         ("layout A { a: code, »b: code }", "has code already"),
         ("layout A: Vector { »more: [i64] }", "has an array part already"),
@@ -249,4 +249,26 @@ fn every_prefix_of_a_file_is_judged_without_a_panic() {
     let refusals = cuts.filter_map(|cut| Some((cut, text::parse(&source[..cut]).err()?)));
     let refusals = refusals.inspect(|(cut, error)| assert!(error.location().range().end <= *cut));
     assert!(refusals.count() > 300);
+}
+
+#[test]
+fn immutable_elements() {
+    refused_declaration("layout T { »items: [any] immutable resizable }", "cannot be resizable");
+    let recipe = "exit before 1($t) where [$t = new T";
+    for (body, cause) in [
+        ("%t = new T %n, 1\nreturn".to_owned(), "`new` needs their number as a constant length"),
+        ("%t = new T -1\nreturn".to_owned(), "`new` needs their number as a constant length"),
+        ("%t = new T\nreturn".to_owned(), "`new` needs their number as a constant length"),
+        ("%t = new T 2, %v\nreturn".to_owned(), "takes 3 arguments, not 2"),
+        ("%t = new T 1, %n\nreturn".to_owned(), "argument 2 of `new` must be ref"),
+        ("store_element T.items %v, 0, %v\nreturn".to_owned(), "may change after `new`"),
+        (format!("{recipe} {{ length = 2 }} [%v]]"), "a recipe needs their number"),
+        (format!("{recipe} {{ length = %n }} [%v]]"), "a recipe needs their number"),
+        (format!("{recipe} {{ length = 1 }} [$t]]"), "cycle"),
+    ] {
+        let layout = "layout T { items: [ref] immutable }";
+        let source = format!("unheap 1\n{layout}\nfunc @f(%n: i64, %v: ref) {{\n{body}\n}}");
+        let error = text::parse(&source).expect_err(&body).to_string();
+        assert!(error.contains(cause), "{body}: {error}");
+    }
 }

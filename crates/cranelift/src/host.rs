@@ -76,7 +76,8 @@ pub trait Host {
         Err(Error::unsupported("outside objects"))
     }
 
-    /// `new`, with the required fields. A counted object starts with a count of 1.
+    /// `new`, with the required fields and then any immutable elements. A counted object starts
+    /// with a count of 1.
     fn new_object(
         &mut self,
         emit: &mut Emitter<'_>,

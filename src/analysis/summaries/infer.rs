@@ -231,7 +231,7 @@ impl<'a> Inference<'a> {
             Op::Assume(_) | Op::GuardType(_) | Op::GuardValue => return all_args,
             Op::New(layout) => {
                 let site = self.sites[&inst];
-                for (&field, &arg) in module.required_fields(layout).iter().zip(args) {
+                for (field, &arg) in module.given_fields(layout).zip(args) {
                     self.heap.store(site, Some(field), self.of(arg));
                 }
                 self.created |= site;

@@ -279,7 +279,14 @@ fn choose_layouts(features: Features, random: &mut Random) -> Vec<Layout> {
     ];
     let groups: [(Feature, &[&str], usize); 4] = [
         (Feature::Objects, &plain, 3),
-        (Feature::Arrays, &["Ints", "Shorts", "Cells", "Cells", "Vector", "Glacier", "Mixed"], 2),
+        (
+            Feature::Arrays,
+            &[
+                "Ints", "Shorts", "Cells", "Cells", "Vector", "Glacier", "Mixed", "Tuple", "Tuple",
+                "Text", "Row",
+            ],
+            2,
+        ),
         (
             Feature::DynamicLayouts,
             &["Table", "Table", "Table", "Empty", "Full", "Fuller", "Glacier", "Mixed"],

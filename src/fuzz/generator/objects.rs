@@ -18,12 +18,13 @@ impl Writer<'_> {
         }
         let mut known_length = 0;
         let mut required = Vec::new();
+        let elements = self.module().immutable_elements(layout);
         for field in self.module().required_fields(layout).to_vec() {
             let decl = self.module().field(field);
             let (role, ty, is_mutable) = (decl.role(), decl.ty(), decl.is_mutable());
             required.push(match role {
                 FieldRole::Code => self.code.constant(code.map_or(Const::Ptr(0), Const::Func)),
-                FieldRole::Length if self.random.one_in(8) => {
+                FieldRole::Length if elements.is_none() && self.random.one_in(8) => {
                     let number = self.value(Type::I64);
                     self.masked(number, 3)
                 }
@@ -34,6 +35,9 @@ impl Writer<'_> {
                 }
                 _ => self.value(ty),
             });
+        }
+        if let Some(ty) = elements.map(|field| self.module().field(field).ty()) {
+            required.extend((0..known_length).map(|_| self.value(ty)));
         }
         let object = self.code.new_object(layout, &required);
         // This is the only time that an object without identity may be changed.

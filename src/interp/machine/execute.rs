@@ -133,7 +133,7 @@ impl<H: Host> Executor<'_, H> {
                 require!(allowed, Limit, "the run allocates too many objects");
                 self.counters.allocations += 1;
                 self.gather(step);
-                for (arg, &field) in self.args.iter_mut().zip(self.module.required_fields(layout)) {
+                for (arg, field) in self.args.iter_mut().zip(self.module.given_fields(layout)) {
                     *arg = arg.stored(self.module.field(field).storage());
                 }
                 let object = self.host.allocate(layout, self.args)?;

@@ -97,9 +97,9 @@ impl<H: Heap> Rebuild for Rebuilder<'_, H> {
 
     fn allocate(&mut self, layout: Layout, required: &[Datum]) -> Datum {
         *self.rebuilt += u64::from(self.module.layout(layout).has_identity());
-        let fields = self.module.required_fields(layout).iter().zip(required);
+        let fields = self.module.given_fields(layout).zip(required);
         let required: smallvec::SmallVec<[Datum; 4]> =
-            fields.map(|(&field, &value)| self.stored(field, value)).collect();
+            fields.map(|(field, &value)| self.stored(field, value)).collect();
         let object = self.heap.allocate(layout, &required);
         let object = self.note(object).unwrap_or(Datum::NULL);
         self.references.placed.extend(required);

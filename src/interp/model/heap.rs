@@ -221,6 +221,8 @@ impl Host for CheckedHeap<'_> {
         if let Some(length) = length.map(Datum::as_int) {
             require!(length >= 0, Undefined, "an array's length is {length}");
             self.resize(object, length as usize)?;
+            let elements = &mut self.objects[object.bits() as usize].elements;
+            elements.iter_mut().zip(required).for_each(|(element, given)| *element = given);
         }
         Ok(object)
     }

@@ -221,16 +221,29 @@ impl<H: Heap> Model<'_, H> {
         let object = match supply.random.one_of(facts.layouts(tag, ty.layout())) {
             None => self.heap.allocate_opaque(tag)?,
             Some(layout) => {
+                let elements = module.immutable_elements(layout).map(|field| module.field(field));
+                let mut length = 0;
                 for decl in module.required_fields(layout).iter().map(|&field| module.field(field))
                 {
                     required.push(match decl.role() {
-                        FieldRole::Length => (supply.random.below(5) as i64).into(),
+                        // Elements that cannot be null might otherwise nest without end.
+                        FieldRole::Length if elements.is_some() && depth > USUAL_DEPTH => {
+                            0i64.into()
+                        }
+                        FieldRole::Length => {
+                            length = supply.random.below(5);
+                            (length as i64).into()
+                        }
                         FieldRole::Code => {
                             let code = supply.random.one_of(facts.codes_of(module, layout));
                             code.map_or(Datum::from_bits(Repr::Ptr, 0), Datum::from)
                         }
                         _ => self.make_at(decl.ty(), supply, depth + 1)?.stored(decl.storage()),
                     });
+                }
+                for decl in elements.into_iter().cycle().take(length) {
+                    required
+                        .push(self.make_at(decl.ty(), supply, depth + 1)?.stored(decl.storage()));
                 }
                 self.heap.allocate(layout, &required)?
             }

@@ -215,7 +215,8 @@ impl FieldDecl {
         Self { group, ..self }
     }
 
-    /// Makes it required: given to `new`, and never changed.
+    /// Makes it required: given to `new`, and never changed. An array's elements may be, as those of
+    /// a tuple or a string are.
     pub fn immutable(self) -> Self {
         Self { mutable: false, ..self }
     }
@@ -434,6 +435,11 @@ impl Module {
             "elements cannot be named `{}`",
             elements.name
         );
+        ensure!(
+            elements.mutable || !resizable,
+            "elements `{}` are immutable, so they cannot be resizable",
+            elements.name
+        );
         let elements = FieldDecl { role: FieldRole::Elements, ..elements };
         for decl in [&elements, &length, &initialized] {
             self.check_field(layout, decl)?;
@@ -471,7 +477,7 @@ impl Module {
             "the default of {name} cannot be a counted object"
         );
         ensure!(
-            decl.mutable || decl.is_fixed(),
+            decl.mutable || decl.role != FieldRole::Optional,
             "{name} cannot be immutable, since `new` does not take it"
         );
         ensure!(
@@ -600,10 +606,25 @@ impl Module {
         &self.layouts[layout.index()].fixed
     }
 
-    /// The fields that `new` takes, in order: the immutable ones and an array's length.
+    /// The single fields that `new` takes, in order: the immutable ones and an array's length.
     #[inline]
     pub fn required_fields(&self, layout: Layout) -> &[Field] {
         &self.layouts[layout.index()].required
+    }
+
+    /// The field of a layout's elements, if they are immutable. `new` takes them after the
+    /// [required fields](Self::required_fields).
+    #[inline]
+    pub fn immutable_elements(&self, layout: Layout) -> Option<Field> {
+        self.array(layout).map(ArrayPart::elements).filter(|&field| !self.field(field).mutable)
+    }
+
+    /// The field that each argument of `new` initializes: the required fields, and then any immutable
+    /// elements without end. Zip it with the arguments.
+    #[inline]
+    pub fn given_fields(&self, layout: Layout) -> impl Iterator<Item = Field> + '_ {
+        let elements = self.immutable_elements(layout).into_iter().cycle();
+        self.required_fields(layout).iter().copied().chain(elements)
     }
 
     /// A layout's array part, its own or inherited.

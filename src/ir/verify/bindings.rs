@@ -112,10 +112,12 @@ impl<'a> Bindings<'a> {
         let (module, data) = (self.module, self.function.recipe(recipe));
         let all = distinct_names(data.operands());
         let required = match data {
-            RecipeData::Object { fields, .. } => {
+            RecipeData::Object { layout, fields, elements, .. } => {
+                module.check(layout)?;
                 fields.iter().try_for_each(|field| module.check(field.0))?;
                 let required = fields.iter().filter(|field| module.field(field.0).is_required());
-                distinct_names(required.map(|field| field.1))
+                let elements = module.immutable_elements(layout).map_or(&[][..], |_| elements);
+                distinct_names(required.map(|field| field.1).chain(elements.iter().copied()))
             }
             _ => all.clone(),
         };
@@ -219,7 +221,6 @@ impl<'a> Bindings<'a> {
         elements: &[Operand],
     ) -> Result<(), Error> {
         let module = self.module;
-        module.check(layout)?;
         let name = module.layout(layout).name();
         let mut required = 0;
         for &(field, operand) in fields {
@@ -242,6 +243,14 @@ impl<'a> Bindings<'a> {
         );
         match module.array(layout) {
             Some(array) => {
+                let length = fields.iter().find(|field| field.0 == array.length());
+                let length =
+                    length.and_then(|length| self.function.as_const(length.1.value()?)?.as_int());
+                ensure!(
+                    module.field(array.elements()).is_mutable()
+                        || length == Some(elements.len() as i64),
+                    "`{name}` has immutable elements, so a recipe needs their number as a constant length"
+                );
                 let wanted = module.field(array.elements()).ty().repr();
                 elements.iter().try_for_each(|&element| {
                     self.expect(element, wanted, format_args!("an element of `{name}`"))

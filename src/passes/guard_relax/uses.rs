@@ -77,11 +77,9 @@ impl Uses<'_> {
             Op::StoreElement(field) => {
                 self.needs_each(inst, args, [owner(field), Type::I64, contents(field)])
             }
-            Op::New(layout) => self.needs_each(
-                inst,
-                args,
-                module.required_fields(layout).iter().copied().map(contents),
-            ),
+            Op::New(layout) => {
+                self.needs_each(inst, args, module.given_fields(layout).map(contents))
+            }
             Op::HasLayout(_) | Op::IsFrozen => {
                 self.needs(inst, args[0], Type::REF.with_tags(module.object_tags()))
             }

@@ -15,7 +15,7 @@ use super::policy::Policy;
 use super::reason::EscapeReason;
 use super::roster::Birth;
 use super::transfer::{Flow, Transfer};
-use crate::ir::{Block, Editor, Op, Topic};
+use crate::ir::{Block, Editor, Inst, Op, Topic};
 use crate::passes::Context;
 
 /// After this many sweeps in a row that widen, whatever still widens is materialized instead.
@@ -62,9 +62,8 @@ impl Solver {
         roster.reset(editor.inst_bound());
         for site in editor.insts_about(Topic::New) {
             let object = roster.add(Birth::Site(site));
-            if matches!(editor.op(site), Op::New(layout) if editor.module().layout(layout).is_never_virtual())
-            {
-                roster.keep(object, EscapeReason::NeverVirtual);
+            if let Some(reason) = obstacle(editor, policy, site) {
+                roster.keep(object, reason);
             } else if policy.rewrites() && !context.decide() {
                 roster.keep(object, EscapeReason::OutOfFuel);
             }
@@ -228,6 +227,17 @@ impl Sweep<'_, '_, '_> {
         }
         Flow::Continues
     }
+}
+
+/// What keeps the object of a `new` allocated, whatever is done with it.
+fn obstacle(editor: &Editor<'_>, policy: Policy, site: Inst) -> Option<EscapeReason> {
+    let (module, Op::New(layout)) = (editor.module(), editor.op(site)) else { return None };
+    if module.layout(layout).is_never_virtual() {
+        return Some(EscapeReason::NeverVirtual);
+    }
+    // A long array can be virtual only while its elements are all at their default.
+    let given_elements = editor.args(site).len() - module.required_fields(layout).len();
+    policy.followed_length(given_elements as i64).is_none().then_some(EscapeReason::Length)
 }
 
 #[cfg(test)]

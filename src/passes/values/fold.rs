@@ -85,7 +85,8 @@ pub(crate) fn fold(function: &Function, module: &Module, op: Op, args: &[Value])
         (Op::Switch, &[index]) => {
             site.int(index).map(|index| Fold::Takes(usize::try_from(index).unwrap_or(usize::MAX)))
         }
-        (Op::Load(field), &[object]) => site.required_field(field, object),
+        (Op::Load(field), &[object]) => site.given_to_new(field, object, None),
+        (Op::LoadElement(field), &[array, index]) => site.given_to_new(field, array, Some(index)),
         (_, &[operand]) => return site.tagged(op, operand),
         _ => None,
     };

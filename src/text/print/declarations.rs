@@ -150,7 +150,7 @@ fn field(writer: &mut Writer<'_>, field: Field) {
         writer.put_if(module.field(array.length()).is_mutable(), " resizable");
     }
     writer.put_if(role == FieldRole::Optional, " optional");
-    writer.put_if(role == FieldRole::Plain && !decl.is_mutable(), " immutable");
+    writer.put_if(role != FieldRole::Code && !decl.is_mutable(), " immutable");
     if decl.default() != Const::zero(decl.ty().repr()) {
         put!(writer, " = ");
         writer.constant(decl.default());

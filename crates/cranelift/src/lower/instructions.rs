@@ -75,8 +75,8 @@ impl Lowering<'_, '_> {
             Op::Assume(_) => return Ok(first),
             Op::New(layout) => {
                 let mut required = self.all_held(self.function.args(inst))?;
-                let fields = self.emit.module.required_fields(layout);
-                for (value, &field) in required.iter_mut().zip(fields) {
+                let fields = self.emit.module.given_fields(layout);
+                for (value, field) in required.iter_mut().zip(fields) {
                     *value = self.as_stored(field, *value);
                 }
                 self.host.new_object(&mut self.emit, layout, &required)?

@@ -139,7 +139,8 @@ impl Rebuild for Rebuilder<'_> {
 
     fn allocate(&mut self, layout: Layout, required: &[Datum]) -> Datum {
         let object = self.attempt(|host| {
-            let fields = host.declarations().required_fields(layout).to_vec();
+            let fields =
+                Vec::from_iter(host.declarations().given_fields(layout).take(required.len()));
             let given = fields.iter().zip(required).map(|(&field, &it)| for_field(host, field, it));
             let given = given.collect::<Result<Vec<_>, _>>()?;
             host.allocate(layout, &given)

@@ -249,9 +249,9 @@ impl Heap {
 
         if let Some(array) = module.array(layout).filter(|array| !is_shared(array.elements())) {
             let length = self.with_field(object, array.length(), |cell| cell.get().bits)?;
-            object.set_elements(
-                (0..checked_length(length)?).map(|_| self.default_of(array.elements())),
-            );
+            object.set_elements((0..checked_length(length)?).map(|_| {
+                required.next().copied().unwrap_or_else(|| self.default_of(array.elements()))
+            }));
         }
         Ok(dropped)
     }

@@ -70,7 +70,7 @@ impl Allocations {
         let (module, args) = (editor.module(), editor.args(inst));
         let is_new = match editor.op(inst) {
             Op::New(layout) => {
-                for (&field, &arg) in module.required_fields(layout).iter().zip(args) {
+                for (field, &arg) in module.given_fields(layout).zip(args) {
                     self.note_store(field, arg);
                 }
                 !module.layout(layout).is_never_virtual()

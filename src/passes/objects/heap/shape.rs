@@ -31,6 +31,14 @@ impl Part {
     pub(in crate::passes::objects) fn decl(self, module: &Module) -> &FieldDecl {
         module.field(self.field())
     }
+
+    /// Whether it is the length of immutable elements. `new` and recipes must state that as a constant,
+    /// and so cannot take it from its variable, which a join may have made a block parameter.
+    #[inline]
+    pub(in crate::passes::objects) fn counts_given_elements(self, module: &Module) -> bool {
+        let decl = self.decl(module);
+        decl.role() == FieldRole::Length && module.immutable_elements(decl.layout()).is_some()
+    }
 }
 
 /// Everything about an object but the values of its parts.

@@ -67,10 +67,14 @@ impl<'a> Rewriter<'_, '_, 'a> {
             )
             .collect();
         let reals = self.for_each_shape(change, &otherwise, |rewriter, shape| {
-            let layout = rewriter.shapes.get(shape).layout;
-            let required = module.required_fields(layout).iter();
-            let args: SmallVec<[_; 4]> =
-                required.map(|&field| rewriter.value_of(change, Part::Field(field))).collect();
+            let made = rewriter.shapes.get(shape);
+            let (layout, mut args) = (made.layout, SmallVec::<[_; 4]>::new());
+            for part in made.parts(module).filter(|part| part.decl(module).is_required()) {
+                args.push(match made.length.filter(|_| part.counts_given_elements(module)) {
+                    Some(length) => rewriter.editor.constant(i64::from(length)),
+                    None => rewriter.value_of(change, part),
+                });
+            }
             let mut reals: SmallVec<[_; 2]> =
                 smallvec![rewriter.emit_value(Op::New(layout), &args)];
             if is_filled_at_once(change) {

@@ -169,7 +169,14 @@ impl Writer<'_, '_> {
         let (mut fields, mut elements) = (SmallVec::<[_; 8]>::new(), SmallVec::<[_; 8]>::new());
         let mut needed_elements = 0;
         for &(part, source) in parts {
-            let (decl, operand) = (part.decl(self.editor.module()), self.operand(source));
+            let operand = if part.counts_given_elements(self.editor.module()) {
+                let length =
+                    parts.iter().filter(|part| matches!(part.0, Part::Element(..))).count();
+                self.editor.constant(length as i64).into()
+            } else {
+                self.operand(source)
+            };
+            let decl = part.decl(self.editor.module());
             let constant = operand.value().and_then(|value| self.editor.as_const(value));
             let is_needed = constant != Some(decl.default())
                 || decl.is_required()

@@ -252,6 +252,13 @@ impl<'a> Visit<'_, 'a, '_> {
                 _ => links.extend(self.link_to(position, Part::Field(field))),
             }
         }
+        if let Some(elements) = module.immutable_elements(layout) {
+            for (position, index) in
+                (module.required_fields(layout).len()..self.args.len()).zip(0..)
+            {
+                links.extend(self.link_to(position, Part::Element(elements, index)));
+            }
+        }
         links.sort_unstable_by_key(|link| link.part);
         links.iter().for_each(|link| self.connect(object, link));
         self.planner.components.mention(object);

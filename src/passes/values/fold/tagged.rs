@@ -167,8 +167,13 @@ impl Site<'_> {
         fold.map(Folded::from)
     }
 
-    /// The value that `new` was given for an immutable field.
-    pub(super) fn required_field(self, field: Field, object: Value) -> Option<Fold> {
+    /// The value that `new` was given for an immutable field, or for the immutable element at `index`.
+    pub(super) fn given_to_new(
+        self,
+        field: Field,
+        object: Value,
+        index: Option<Value>,
+    ) -> Option<Fold> {
         let decl = self.module.field(field);
         if decl.is_mutable() {
             return None;
@@ -176,8 +181,12 @@ impl Site<'_> {
         let (Op::New(layout), given) = self.made_by(self.function.unrefined(object))? else {
             return None;
         };
-        let position = self.module.required_fields(layout).iter().position(|&own| own == field)?;
-        let value = given[position];
+        let required = self.module.required_fields(layout);
+        let value = match index {
+            None => given[required.iter().position(|&own| own == field)?],
+            Some(_) if self.module.immutable_elements(layout) != Some(field) => return None,
+            Some(index) => *given[required.len()..].get(usize::try_from(self.int(index)?).ok()?)?,
+        };
         if let Some(constant) = self.function.as_const(value) {
             return to(decl.storage().stored(constant));
         }
