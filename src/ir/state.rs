@@ -441,10 +441,11 @@ impl StateTables {
 
     /// Applies `change` to every operand that any frame, state or recipe holds.
     pub(super) fn substitute(&mut self, mut change: impl FnMut(Operand) -> Operand) {
-        let fields = self.fields.iter_mut().map(|field| &mut field.1);
-        let pending = self.pending.iter_mut().map(|store| &mut store.1);
-        let operands = self.operands.iter_mut().chain(fields).chain(pending).chain(&mut self.owned);
-        operands.for_each(|operand| *operand = change(*operand));
+        let mut apply = |operand: &mut Operand| *operand = change(*operand);
+        self.operands.iter_mut().for_each(&mut apply);
+        self.fields.iter_mut().for_each(|field| apply(&mut field.1));
+        self.pending.iter_mut().for_each(|store| apply(&mut store.1));
+        self.owned.iter_mut().for_each(apply);
     }
 }
 

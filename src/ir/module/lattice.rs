@@ -2,12 +2,12 @@
 
 use super::Module;
 use crate::ir::error::ensure;
-use crate::ir::{Const, Error, Repr, Tag, TagSet, Type};
+use crate::ir::{Const, Error, Layout, Repr, Tag, TagSet, Type};
 
 /// Types.
 impl Module {
     /// The tags that a value of this type can have. A type that is not managed has none.
-    #[inline]
+    #[inline(always)]
     pub fn possible_tags(&self, ty: Type) -> TagSet {
         let universe = match ty.repr() {
             Repr::Any => self.declared_tags,
@@ -92,16 +92,19 @@ impl Module {
         }
     }
 
+    #[inline]
     pub(crate) fn check_type(&self, ty: Type) -> Result<(), Error> {
-        if let Some(layout) = ty.layout() {
-            self.check(layout)?;
-            let decl = self.layout(layout);
-            ensure!(
-                !decl.is_changing(),
-                "no type may name `{}`, a changing layout: test it with `has_layout`",
-                decl.name()
-            );
-        }
+        ty.layout().map_or(Ok(()), |layout| self.check_named_layout(layout))
+    }
+
+    fn check_named_layout(&self, layout: Layout) -> Result<(), Error> {
+        self.check(layout)?;
+        let decl = self.layout(layout);
+        ensure!(
+            !decl.is_changing(),
+            "no type may name `{}`, a changing layout: test it with `has_layout`",
+            decl.name()
+        );
         Ok(())
     }
 

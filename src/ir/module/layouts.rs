@@ -646,7 +646,8 @@ impl Module {
     /// Whether `layout` is `ancestor` or extends it.
     #[inline]
     pub fn is_sublayout(&self, layout: Layout, ancestor: Layout) -> bool {
-        self.ancestors(layout).find(|&candidate| candidate <= ancestor) == Some(ancestor)
+        layout == ancestor
+            || self.ancestors(layout).find(|&candidate| candidate <= ancestor) == Some(ancestor)
     }
 
     /// The nearest of a layout's [`ancestors`](Self::ancestors) that is not changing.

@@ -287,7 +287,8 @@ impl Memory<'_> {
         }
         // A store releases what it replaces, so dropping it would delay a destructor.
         let module = editor.module();
-        let replaced = replaced_type(editor, module, inst).filter(|_| module.has_watched_layouts());
+        let replaced =
+            module.has_watched_layouts().then(|| replaced_type(editor, module, inst)).flatten();
         if !adds && !replaced.is_some_and(|ty| module.may_reach_watched(ty)) {
             if self.unread.len() == WATCHED_STORES {
                 self.unread.remove(0);

@@ -19,8 +19,11 @@ pub(super) struct Written {
     /// What stands for each object in the current state.
     operands: SideTable<View, Option<Operand>>,
     recipes: SideTable<Virtual, Option<Recipe>>,
-    /// The latest rewritten form of each original frame.
-    frames: SideTable<Frame, Option<Frame>>,
+    /// Counts the changes to `operands`. What was written since the last one is still right.
+    epoch: u32,
+    /// The latest rewritten form of each original frame, and of each drafted recipe, with its epoch.
+    frames: SideTable<Frame, Option<(Frame, u32)>>,
+    drafted: SideTable<DraftRecipe, Option<(Recipe, u32)>>,
     state: Option<State>,
     // The lists of the current state.
     pending: Vec<(Slot, Operand)>,
@@ -39,13 +42,16 @@ pub(super) fn write(
     written.operands.clear();
     written.recipes.clear();
     written.frames.clear();
-    written.state = None;
+    written.drafted.clear();
+    (written.state, written.epoch) = (None, 0);
     let mut writer = Writer { editor, symbols: &plan.symbols, drafts, repair, cfg, written };
     let (mut held_start, mut bindings_start) = (0, 0);
     for &Draft { inst, held_end, bindings_end } in &drafts.states {
         interrupt.check()?;
         for &(view, source) in &drafts.held[held_start..held_end as usize] {
-            writer.written.operands[view] = Some(writer.operand(source));
+            let operand = writer.operand(source);
+            let old = writer.written.operands[view].replace(operand);
+            writer.written.epoch += u32::from(old.is_some_and(|old| old != operand));
         }
         let old = writer.editor.state_of(inst).expect("only a state is described");
         let new = writer.state(old, &drafts.bindings[bindings_start..bindings_end as usize]);
@@ -80,13 +86,21 @@ impl Writer<'_, '_> {
         }
         for &draft in drafted {
             let (name, kind) = self.drafts.recipes[draft];
-            let recipe = self.new_recipe(name, kind);
+            let recipe = self
+                .current(self.written.drafted[draft])
+                .unwrap_or_else(|| self.new_recipe(name, kind));
+            self.written.drafted[draft] = Some((recipe, self.written.epoch));
             self.written.bindings.push((name, recipe));
         }
         let Written { pending, bindings, state: last, .. } = &mut *self.written;
         let data = StateData::new(frame).with_pending(pending).with_bindings(bindings);
         let same = last.filter(|&last| self.editor.state(last) == data);
         *last.insert(same.unwrap_or_else(|| self.editor.add_state(data)))
+    }
+
+    /// What was written earlier, unless some object has had another operand since.
+    fn current<T>(&self, earlier: Option<(T, u32)>) -> Option<T> {
+        earlier.filter(|earlier| earlier.1 == self.written.epoch).map(|earlier| earlier.0)
     }
 
     fn operand(&mut self, source: Source) -> Operand {
@@ -116,8 +130,15 @@ impl Writer<'_, '_> {
 
     /// Rewrites the frames of a state, and returns the innermost.
     fn frames(&mut self, state: State) -> Frame {
-        let frames: SmallVec<[Frame; 32]> = self.editor.frames(state).collect();
-        let innermost = frames.iter().rfold(None, |parent, &frame| Some(self.frame(frame, parent)));
+        let (mut stale, mut outer) = (SmallVec::<[Frame; 32]>::new(), None);
+        for frame in self.editor.frames(state) {
+            outer = self.current(self.written.frames[frame]);
+            if outer.is_some() {
+                break;
+            }
+            stale.push(frame);
+        }
+        let innermost = stale.iter().rfold(outer, |parent, &frame| Some(self.frame(frame, parent)));
         innermost.expect("a state has a frame")
     }
 
@@ -125,12 +146,14 @@ impl Writer<'_, '_> {
         let values = self.editor.frame(old).values().iter();
         let values: SmallVec<[Operand; 16]> =
             values.map(|&operand| self.translate(operand)).collect();
-        let last = &mut self.written.frames[old];
-        let same = [Some(old), *last].into_iter().flatten().find(|&frame| {
+        let last = self.written.frames[old].map(|last| last.0);
+        let same = [Some(old), last].into_iter().flatten().find(|&frame| {
             let data = self.editor.frame(frame);
             data.parent() == parent && data.values() == &values[..]
         });
-        *last.insert(same.unwrap_or_else(|| self.editor.vary_frame(old, parent, &values)))
+        let new = same.unwrap_or_else(|| self.editor.vary_frame(old, parent, &values));
+        self.written.frames[old] = Some((new, self.written.epoch));
+        new
     }
 
     /// A recipe from an earlier pass may hold an object that has now become virtual too.
