@@ -31,6 +31,44 @@ fn passes_keep_the_behaviour_of_generated_programs() {
     assert_eq!(findings.coverage().undefined(), 0, "{findings}");
 }
 
+/// The object engine has many rare paths, and a debug build checks each of its plans.
+#[test]
+fn the_passes_on_objects_keep_the_behaviour_of_more_programs() {
+    let generator = Generator::new().without(Feature::Slots).without(Feature::RawMemory);
+    for (passes, seeds) in
+        [("scalar_replace", 0..700), ("materialize", 700..900), ("escape", 900..1000)]
+    {
+        let fuzzer =
+            Fuzzer::new().with_generator(generator.clone()).with_pipeline(passes.parse().unwrap());
+        if let Some(failure) = fuzzer.run(seeds).failures().first() {
+            panic!("\n{failure}");
+        }
+    }
+}
+
+#[test]
+fn no_limit_on_compile_time_is_met_by_an_ordinary_program() {
+    let limits = [
+        "over_budget",
+        "gave_up",
+        "too_complex",
+        "unsettled",
+        "too_costly",
+        "hard_slots",
+        "too_many_merges",
+        "too_many_stores",
+        "too_many_pending",
+    ];
+    let mut optimizer = Optimizer::new(Options::new().with_remarks(true).with_verify(false));
+    for seed in 0..200 {
+        let reports = optimizer
+            .run_module(&Pipeline::default(), &mut Generator::new().generate(seed))
+            .unwrap();
+        let mut remarks = reports.iter().flat_map(|report| report.1.remarks());
+        assert_eq!(remarks.find(|remark| limits.contains(&remark.code())), None, "seed {seed}");
+    }
+}
+
 #[test]
 fn the_summary_lists_every_transformation_even_if_it_never_fires() {
     let idle = Fuzzer::new().run(0..0);

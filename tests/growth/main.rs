@@ -35,10 +35,6 @@ use workloads::{FAMILIES, Family};
 /// The bytes of text in the larger input of each kind of test. Valgrind is slow, but exact.
 const MEMORY_INPUT: usize = 60_000;
 const INSTRUCTIONS_INPUT: usize = 24_000;
-/// Some passes have a fixed allowance, within which a small input of these shapes is optimized in
-/// full at quadratic cost. They are tried at sizes that use it up.
-const PAST_ALLOWANCE: [&str; 4] =
-    ["locals_live_at_guards", "dispatch_regs", "try_block", "nest_shared"];
 
 fn main() -> ExitCode {
     if instructions::is_counting_process() {
@@ -69,16 +65,33 @@ fn growth_trials(
     name: &str,
     write: impl Fn(usize) -> String + Copy + Send + 'static,
 ) -> [Trial; 2] {
-    let larger = if PAST_ALLOWANCE.contains(&name) { 4 } else { 1 };
     [
         Trial::test(format!("memory::{name}"), move || {
-            check_memory(&inputs(write, larger * MEMORY_INPUT), &Pipeline::default())
+            past_allowances(|larger| {
+                check_memory(&inputs(write, larger * MEMORY_INPUT), &Pipeline::default())
+            })
         }),
         Trial::test(format!("instructions::{name}"), move || {
-            check_instructions(&inputs(write, larger * INSTRUCTIONS_INPUT), "default")
+            past_allowances(|larger| {
+                check_instructions(&inputs(write, larger * INSTRUCTIONS_INPUT), "default")
+            })
         })
         .with_ignored_flag(!instructions::can_count()),
     ]
+}
+
+/// Some passes have a fixed allowance, within which a small input is optimized in full at quadratic
+/// cost. So a cost that grows too fast is tried again at 4 and at 16 times the size. By then the
+/// allowance is used up, while a cost that is really quadratic grows on.
+fn past_allowances(check: impl Fn(usize) -> Result<(), Failed>) -> Result<(), Failed> {
+    [4, 16].into_iter().fold(check(1), |verdict, larger| match verdict {
+        Err(fault) if is_growth(&fault) => check(larger),
+        verdict => verdict,
+    })
+}
+
+fn is_growth(fault: &Failed) -> bool {
+    fault.message().is_some_and(|text| text.contains("grow faster"))
 }
 
 /// Large random programs. No two are alike, so they are not judged by growth.

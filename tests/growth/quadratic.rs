@@ -44,11 +44,7 @@ fn sums(n: usize) -> String {
 
 fn fails_by_growth(verdict: Result<(), Failed>) -> Result<(), Failed> {
     let fault = verdict.err().ok_or("a quadratic pass went unnoticed")?;
-    if fault.message().is_some_and(|text| text.contains("grow faster")) {
-        Ok(())
-    } else {
-        Err(fault)
-    }
+    if crate::is_growth(&fault) { Ok(()) } else { Err(fault) }
 }
 
 pub(crate) fn trials() -> [Trial; 2] {
