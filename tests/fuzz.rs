@@ -52,7 +52,6 @@ fn no_limit_on_compile_time_is_met_by_an_ordinary_program() {
         "over_budget",
         "gave_up",
         "too_complex",
-        "unsettled",
         "too_costly",
         "hard_slots",
         "too_many_merges",

@@ -195,6 +195,8 @@ struct Writer<'a> {
     statements_left: usize,
     nesting: usize,
     loop_nesting: usize,
+    /// How many objects are waiting for the value that is being made.
+    object_nesting: usize,
     next_token: u64,
     last_state: Option<(Block, State)>,
 }
@@ -226,6 +228,7 @@ impl<'a> Writer<'a> {
             statements_left: 0,
             nesting: 0,
             loop_nesting: 0,
+            object_nesting: 0,
             next_token: 1000 * plan.func.index() as u64,
             last_state: None,
         }

@@ -10,6 +10,7 @@ use crate::ir::{
 impl Writer<'_> {
     /// A new object, and its length if that is a constant that will not change.
     pub(super) fn new_object(&mut self, mut layout: Layout) -> (Value, usize) {
+        self.object_nesting += 1;
         let world = self.world;
         let codes = world.plans.iter().filter(|plan| plan.role == Role::Code(layout));
         let code = self.random.pick(codes.map(|plan| plan.func));
@@ -49,6 +50,7 @@ impl Writer<'_> {
                 self.code.store(object, field, value);
             }
         }
+        self.object_nesting -= 1;
         (object, known_length)
     }
 

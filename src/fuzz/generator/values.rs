@@ -142,6 +142,12 @@ impl Writer<'_> {
         self.code.constant(constant)
     }
 
+    /// Whether to avoid another new object. A tuple may hold several tuples, so chance alone does not
+    /// end the nesting.
+    fn is_deep(&self) -> bool {
+        self.object_nesting >= 4
+    }
+
     fn fresh_ref(&mut self, ty: Type) -> Value {
         let module = self.code.module();
         let origin = Outside::from_index(0);
@@ -158,7 +164,7 @@ impl Writer<'_> {
             .copied()
             .filter(|&it| module.is_subtype(module.layout_type(it), ty));
         let layout = self.random.pick(layouts).or(ty.layout().filter(|_| module.may_be_object(ty)));
-        let is_null = ty.tags().contains(Tag::NULL) && self.random.one_in(3);
+        let is_null = ty.tags().contains(Tag::NULL) && (self.is_deep() || self.random.one_in(3));
         match layout.filter(|_| !is_null) {
             Some(layout) => self.new_object(layout).0,
             None if ty.tags().contains(Tag::NULL) => self.code.constant(Const::Null),
@@ -172,6 +178,7 @@ impl Writer<'_> {
     }
 
     fn fresh_any(&mut self, ty: Type) -> Value {
+        let is_deep = self.is_deep();
         let module = self.code.module();
         let tags = module.possible_tags(ty);
         let objects = self.world.layouts.iter().map(|&layout| module.layout_type(layout));
@@ -181,7 +188,7 @@ impl Writer<'_> {
         let plain = self.random.pick(
             (tags - module.object_tags()).iter().chain(tags.iter().filter(|&it| it == tag("int"))),
         );
-        let (tag, payload) = match (object.filter(|_| self.random.one_in(2)), plain) {
+        let (tag, payload) = match (object.filter(|_| !is_deep && self.random.one_in(2)), plain) {
             (None, Some(tag)) => match module.tag(tag).payload() {
                 Some(payload) => (tag, payload.into()),
                 None => return self.code.constant(tag),
