@@ -62,7 +62,7 @@ impl Function {
         self.states.recipe_bound()
     }
 
-    /// One more than the highest index of a [`Virtual`].
+    /// One more than the highest index of a [`Virtual`](crate::ir::Virtual).
     pub fn virtual_bound(&self) -> usize {
         self.states.virtual_count
     }

@@ -18,7 +18,7 @@ use super::inputs::{
     pass_real, record_of,
 };
 use super::{Joins, Paths};
-use crate::ir::{Block, Edge};
+use crate::ir::{Block, Edge, Repr};
 use crate::passes::objects::heap::{Form, Link, Object, Part, Record, ShapeSet, Snapshot, Status};
 use crate::passes::objects::lessons::{Carried, Lessons, Widened};
 use crate::passes::objects::plan::{Event, Input, Point, Symbol};
@@ -553,6 +553,9 @@ impl<'a> Merge<'_, 'a, '_> {
             let carried = widened.parts.iter().find(|entry| entry.0 == part).map(|entry| entry.1);
             let child =
                 self.merge_reference(Reference::Part(owner, part), children, carried, is_real);
+            // A widened header may link a part to which this sweep sees no boxed object stored.
+            self.planner.plan.has_boxes |=
+                child.is_some() && part.decl(self.planner.module).ty().repr() == Repr::Any;
             links.extend(child.map(|object| Link { part, object, deferred: false, by }));
         }
         self.planner.arena.alloc_slice_copy(&links)
@@ -592,7 +595,13 @@ impl Merge<'_, '_, '_> {
         }
         let (claims, edges) = (&*self.claims, &self.edges);
         let is_unclaimed = |object| !claims.contains_key(&(position, object));
-        for (_, &(_, other)) in edges.iter().enumerate().filter(|other| other.0 != position) {
+        // At a wide join, what this edge has and another lacks is nearly always missing from these.
+        let others = [0, position.saturating_sub(1), position + 1, edges.len() - 1];
+        for &(_, other) in others
+            .into_iter()
+            .filter(|&other| other != position)
+            .filter_map(|other| edges.get(other))
+        {
             self.planner.note_survivors(other, |planner, object| {
                 planner.heap.get_in(other, object).is_none() && is_unclaimed(object)
             });

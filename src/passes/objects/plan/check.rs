@@ -4,8 +4,8 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Change, Cut, Held, Move, Plan, Point, Step};
-use crate::ir::{Block, Edge, EntitySet, Function, Inst, Module, Value};
-use crate::passes::objects::heap::{Object, Status};
+use crate::ir::{Block, Edge, EntitySet, Function, Inst, Module, Repr, Value};
+use crate::passes::objects::heap::{Link, Object, Status};
 use crate::passes::objects::policy::Policy;
 
 macro_rules! require {
@@ -26,6 +26,14 @@ pub(in crate::passes::objects) fn check(
     let mut steps = FxHashMap::<Point, Vec<Step<'_>>>::default();
     for &(point, step) in &plan.steps {
         check_step(module, step, policy).map_err(|fault| format!("at {point:?}, {fault}"))?;
+        if let Step::Move(moves) = step {
+            let is_boxed = |link: &Link| link.part.decl(module).ty().repr() == Repr::Any;
+            let links_box = moves.iter().any(|one| one.record.links.iter().any(is_boxed));
+            require!(
+                plan.has_boxes || !links_box,
+                "at {point:?}, an `any` holds an object, yet none is kept boxed"
+            );
+        }
         steps.entry(point).or_default().push(step);
     }
     let at = |point| steps.get(&point).map_or(&[][..], Vec::as_slice);
