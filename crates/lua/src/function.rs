@@ -132,7 +132,9 @@ impl Functions {
 
     /// The function of `proto`, which becomes warm if it is not yet and there is memory for that.
     pub(crate) fn of(&mut self, proto: Proto) -> Option<&Rc<Function>> {
-        if proto.hook().function.get() == 0 && allocator::has_room_to_profile(proto.code().len()) {
+        if proto.hook().function.get() == 0
+            && let Some(_room) = allocator::room_to_profile(proto.code().len())
+        {
             self.warm(proto);
         }
         self.find(proto)

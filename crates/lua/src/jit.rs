@@ -140,9 +140,9 @@ impl Jit {
             return point.countdown.set(extra);
         }
         self.free_retired();
-        if !allocator::has_room_to_compile(function.code().len()) {
+        let Some(_room) = allocator::room_to_compile(function.code().len()) else {
             return point.countdown.set(self.policy.arrivals_while_short_of_memory());
-        }
+        };
         note_entry_types(thread, &function, entry);
         let Some((unit, executable)) = self.compile(thread, &function, entry) else { return };
 

@@ -8,7 +8,7 @@ use crate::entry::Entry;
 pub(crate) const COMPILATION_LIMIT: u32 = 12;
 
 /// The most bytes that a unit's allocation sites may need together. When memory runs out, they and
-/// the next exit are served from the reserve of `vm/allocate.c`.
+/// the next exit are served from the reserve of `allocator.rs`.
 pub(crate) const ALLOCATION_LIMIT: usize = 256 << 10;
 
 /// The most frames of a unit, its own included.

@@ -33,6 +33,10 @@ fn unlimited(args: &[&str]) -> Command {
 
 /// What a script prints that can require `environment/module.c`.
 fn with_module(args: &[&str]) -> String {
+    succeed(unlimited(args).env("LUA_CPATH", module_library()))
+}
+
+fn module_library() -> &'static std::path::Path {
     static LIBRARY: LazyLock<std::path::PathBuf> = LazyLock::new(|| {
         let library = scratch("module.so");
         let mut cc = Command::new(std::env::var("CC").unwrap_or("cc".into()));
@@ -41,7 +45,7 @@ fn with_module(args: &[&str]) -> String {
         succeed(&mut cc);
         library
     });
-    succeed(unlimited(args).env("LUA_CPATH", &*LIBRARY))
+    &LIBRARY
 }
 
 macro_rules! module_cases {
@@ -134,7 +138,7 @@ fn only_a_program_that_awaits_a_collection_is_stopped_for_one() {
 
 /// Room for the binary itself, for the compiler, and for a heap that is quick to fill.
 fn with_little_memory(args: &[&str]) -> String {
-    succeed(&mut limited(libc::RLIMIT_DATA as _, 40 << 20, args))
+    succeed(&mut limited(libc::RLIMIT_DATA as _, 56 << 20, args))
 }
 
 #[test]
@@ -145,6 +149,14 @@ fn running_out_of_memory_is_an_error_that_loses_nothing() {
         let printed = with_little_memory(&["environment/memory.lua", case]);
         assert_eq!(printed, "not enough memory\ttrue\ttrue\n".repeat(2), "{case}");
     }
+}
+
+#[test]
+fn memory_that_another_thread_takes_is_an_error_too() {
+    // Any limit turns the pool off, whose addresses no other thread could take.
+    let mut run = limited(libc::RLIMIT_DATA as _, 1 << 30, &["environment/starved.lua"]);
+    let printed = succeed(run.env("LUA_CPATH", module_library()));
+    assert_eq!(printed, "not enough memory\tnil\t0\n".repeat(3));
 }
 
 #[test]

@@ -6,16 +6,12 @@
 
 #include "allocate.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
 #include "ldo.h"
 
-/* Enough for all that compiled code allocates before its next poll or step, and for the exit there.
- * `ALLOCATION_LIMIT` in src/policy.rs bounds that. */
-#define RESERVE_BYTES ((size_t)4 << 20)
 /* Under `uh_allocating` only the string table asks for more, and it can do without. */
 #define LARGEST_RESERVED_BLOCK ((size_t)64 << 10)
 
@@ -23,31 +19,16 @@ uint64_t uh_allocated_objects, uh_vm_bytes, uh_compiled_bytes;
 int uh_store_failed;
 l_mem uh_debt_slack = UH_DEBT_SLACK;
 
-static void *reserve;
-
 /* What `lua_getallocf` gives. It is never the pool: a C module may call it on any thread, or
  * replace it with a function that passes old blocks to `free`. */
 static lua_Alloc stock_allocator, public_allocator;
 static void *public_data;
 
-int uh_take_reserve(void) {
-  if (!reserve && (reserve = malloc(RESERVE_BYTES))) uh_suspended &= ~UH_NO_RESERVE;
-  return reserve != NULL;
-}
-
-void uh_spend_reserve(void) {
-  free(reserve);
-  reserve = NULL;
-  uh_suspend(UH_NO_RESERVE);
-}
+void uh_report_shortage(void) { uh_suspend(UH_SHORT_OF_MEMORY); }
 
 void *uh_resize_from_reserve(void *block, size_t old_size, size_t size) {
-  uh_spend_reserve();
-  block = block ? uh_resize(block, old_size, size) : uh_take(size);
-  if (block) return block;
-  /* Only another thread can have used up the reserve so soon. */
-  fputs("unheap-lua: not enough memory\n", stderr);
-  exit(EXIT_FAILURE);
+  uh_report_shortage();
+  return uh_move(block, old_size, uh_take_from_reserve(size), size);
 }
 
 int uh_has_address_space(size_t bytes) {
@@ -61,20 +42,20 @@ int uh_try_allocating(lua_State *L, void (*action)(lua_State *L, void *data), vo
   g->gcstopem = 1;
   int status = luaD_rawrunprotected(L, action, data);
   g->gcstopem = stopped;
-  if (status != LUA_OK) uh_spend_reserve();
+  if (status != LUA_OK) uh_report_shortage();
   if (g->GCdebt > uh_debt_slack) uh_interrupt = 1;
   return status == LUA_OK;
 }
 
 /* A module's allocator must see every request, and only blocks that stock Lua could have given it.
- * So a pooled block moves to malloc first. */
+ * So any other block moves to malloc first. */
 __attribute__((cold, noinline))
 static void *allocate_publicly(void *block, size_t old_size, size_t size) {
-  if (!uh_is_pooled(block)) return public_allocator(public_data, block, old_size, size);
+  if (uh_is_from_malloc(block)) return public_allocator(public_data, block, old_size, size);
   void *copy = malloc(old_size), *resized = NULL;
   if (copy) resized = public_allocator(public_data, memcpy(copy, block, old_size), old_size, size);
   if (resized || size == 0)
-    uh_give_back(block, old_size);
+    uh_free(block, old_size);
   else
     free(copy);
   return resized;
@@ -96,7 +77,7 @@ void *uh_allocate(void *global, void *block, size_t old_size, size_t size) {
   if (l_unlikely(uh_suspended & UH_OTHER_ALLOCATOR))
     return allocate_publicly(block, old_size, size);
   if (size > 0) return resize(global, block, old_size, size);
-  uh_is_pooled(block) ? uh_give_back(block, old_size) : uh_free_unpooled(block, old_size);
+  uh_free(block, old_size);
   return NULL;
 }
 

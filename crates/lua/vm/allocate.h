@@ -3,8 +3,8 @@
  * Compiled code holds references where the collector cannot see them, and its frames are
  * incomplete. So its allocations may neither start an emergency collection nor throw. When a small
  * one fails, it is served from a reserve. When a large one does, it has no effect, and a guard
- * exits. Either way the JIT is suspended until it has the reserve again, and the interpreter meets
- * the shortage as stock Lua does. */
+ * exits. Either way the JIT is suspended until the reserve is ready again, and the interpreter
+ * meets the shortage as stock Lua does. */
 #pragma once
 
 #include "jit.h"
@@ -22,8 +22,8 @@ void uh_adopt_state(lua_State *L);
 lua_Alloc uh_public_allocator(void **data);
 void uh_set_public_allocator(lua_Alloc allocator, void *data);
 
-int uh_take_reserve(void);
-void uh_spend_reserve(void);
+/* Suspends the JIT until the reserve is ready again. */
+void uh_report_shortage(void);
 __attribute__((cold)) void *uh_resize_from_reserve(void *block, size_t old_size, size_t size);
 int uh_has_address_space(size_t bytes);
 
@@ -45,7 +45,7 @@ extern l_mem uh_debt_slack;
   } while (0)
 
 /* Runs an action of the VM that may allocate much, and returns whether it got its memory. Callers
- * do not try while the reserve is spent, since the action could use up what the exit needs. */
+ * do not try during a shortage, since the action could use up what the exit needs. */
 int uh_try_allocating(lua_State *L, void (*action)(lua_State *L, void *data), void *data);
 
 /* Memory that belongs to an object. `size` is not zero. */

@@ -16,7 +16,7 @@ int uh_warm_after = INT_MAX;
 int uh_counting, uh_has_compiled;
 volatile sig_atomic_t uh_interrupt;
 unsigned uh_epoch;
-unsigned uh_suspended = UH_NO_RESERVE;
+unsigned uh_suspended = UH_SHORT_OF_MEMORY;
 
 /* The calls and iterations after which a function that could not be served asks again. */
 #define RETRY_AFTER 4096
@@ -26,7 +26,7 @@ static CallInfo *just_left;
 
 int uh_trace(lua_State *L, const Instruction *pc) {
   int is_watched = uh_counting || uh_hook(ci_func(L->ci)->p)->recording > 0;
-  if (!is_watched || !uh_is_jit_state(L) || (uh_suspended & UH_NO_RESERVE))
+  if (!is_watched || !uh_is_jit_state(L) || (uh_suspended & UH_SHORT_OF_MEMORY))
     return luaG_traceexec(L, pc);
   uh_on_instruction(L, pc);
   return L->hookmask & (LUA_MASKLINE | LUA_MASKCOUNT) ? luaG_traceexec(L, pc) : 1;
@@ -81,7 +81,8 @@ static inline int run(lua_State *L, CallInfo *ci, uh_Code *code) {
 
 /* Ends the suspension if it can, and returns whether it has. */
 static int resume_jit(void) {
-  if (!uh_take_reserve()) return 0;
+  if ((uh_suspended & UH_SHORT_OF_MEMORY) && !uh_is_reserve_ready()) return 0;
+  uh_suspended &= ~UH_SHORT_OF_MEMORY;
   if (uh_suspended & UH_UNPACED_CODE) {
     uh_suspended &= ~UH_UNPACED_CODE;
     uh_epoch++;

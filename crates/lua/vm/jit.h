@@ -88,7 +88,7 @@ extern unsigned uh_epoch; /* changes when running code must not go on after a ca
 
 /* The reasons for which no compiled code may start, or go on after a step. */
 enum {
-  UH_NO_RESERVE = 1,      /* see allocate.h */
+  UH_SHORT_OF_MEMORY = 1, /* see allocate.h */
   UH_OTHER_ALLOCATOR = 2, /* a C module has installed its own */
   UH_UNPACED_CODE = 4,    /* see pacing.h */
   UH_HEAP_IS_WATCHED = 8  /* likewise */

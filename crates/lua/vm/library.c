@@ -37,7 +37,7 @@ uh_Value uh_substring(lua_State *L, TString *string, size_t offset, size_t lengt
   Substring part = {getstr(string) + offset, length, NULL};
   if (length <= SMALL_STRING)
     uh_allocating(L, make_substring(L, &part));
-  else if ((uh_suspended & UH_NO_RESERVE) || !uh_try_allocating(L, make_substring, &part))
+  else if ((uh_suspended & UH_SHORT_OF_MEMORY) || !uh_try_allocating(L, make_substring, &part))
     return (uh_Value){0, LUA_VNIL};
   return (uh_Value){(uintptr_t)part.made, ctb(part.made->tt)};
 }

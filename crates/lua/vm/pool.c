@@ -100,7 +100,9 @@ static void *resize_unpooled(void *block, size_t old_size, size_t size) {
 }
 
 void uh_free_unpooled(void *block, size_t size) {
-  if (block) unpooled_bytes -= (ptrdiff_t)size;
+  if (!block) return;
+  if (uh_is_from_reserve(block)) return uh_return_to_reserve(block, size);
+  unpooled_bytes -= (ptrdiff_t)size;
   free(block);
 }
 
@@ -163,12 +165,15 @@ void uh_refile_page(uh_Page *page, size_t size) {
   *page->pointer = page;
 }
 
-void *uh_resize(void *block, size_t old_size, size_t size) {
-  if (!uh_is_pooled(block)) return resize_unpooled(block, old_size, size);
-  if (grains(size) == grains(old_size)) return block;
-  void *moved = uh_take(size);
-  if (!moved) return NULL;
-  memcpy(moved, block, size < old_size ? size : old_size);
-  uh_give_back(block, old_size);
+void *uh_move(void *block, size_t old_size, void *moved, size_t size) {
+  if (block) memcpy(moved, block, size < old_size ? size : old_size);
+  uh_free(block, old_size);
   return moved;
+}
+
+void *uh_resize(void *block, size_t old_size, size_t size) {
+  if (uh_is_from_malloc(block)) return resize_unpooled(block, old_size, size);
+  if (uh_is_pooled(block) && grains(size) == grains(old_size)) return block;
+  void *moved = uh_take(size);
+  return moved ? uh_move(block, old_size, moved, size) : NULL;
 }

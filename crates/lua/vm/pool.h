@@ -10,6 +10,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "reserve.h"
+
 #define UH_GRAIN 8
 #define UH_PAGE_BYTES ((size_t)16 << 10)
 #define UH_LARGEST_BLOCK 512
@@ -29,6 +31,8 @@ extern uintptr_t uh_pool_start, uh_pool_bytes;
 void uh_open_pool(void);
 void *uh_take_slowly(size_t size);
 void *uh_resize(void *block, size_t old_size, size_t size);
+/* Copies a block, which may be null, to `moved`, frees it, and returns `moved`. */
+void *uh_move(void *block, size_t old_size, void *moved, size_t size);
 void uh_free_unpooled(void *block, size_t size);
 /* Returns empty pages to the system, if they outnumber those in use. */
 void uh_shrink_pool(void);
@@ -50,10 +54,18 @@ static inline int uh_is_pooled(void *block) {
   return (uintptr_t)block - uh_pool_start < uh_pool_bytes;
 }
 
+static inline int uh_is_from_malloc(void *block) {
+  return !uh_is_pooled(block) && !uh_is_from_reserve(block);
+}
+
 /* `block` is pooled. */
 static inline void uh_give_back(void *block, size_t size) {
   uh_Page *page = (uh_Page *)((uintptr_t)block & -UH_PAGE_BYTES);
   void *others = *(void **)block = page->free;
   page->free = block;
   if (__builtin_expect(--page->used == 0 || !others, 0)) uh_refile_page(page, size);
+}
+
+static inline void uh_free(void *block, size_t size) {
+  uh_is_pooled(block) ? uh_give_back(block, size) : uh_free_unpooled(block, size);
 }

@@ -116,7 +116,7 @@ int uh_insert(lua_State *L, Table *table, const TValue *key, TValue *value) {
     return 1;
   }
   Insertion insertion = {table, key, value};
-  if (!(uh_suspended & UH_NO_RESERVE) && uh_try_allocating(L, perform_insertion, &insertion))
+  if (!(uh_suspended & UH_SHORT_OF_MEMORY) && uh_try_allocating(L, perform_insertion, &insertion))
     return 1;
   uh_store_failed = 1;
   return 0;

@@ -16,7 +16,7 @@ local cases = {
     local function mark(rows) for _, row in ipairs(rows) do row.extra = true; t[row] = true; count = count + 1 end end
     local function fill(row) for key = 1, 1024 do row[-key] = true end return row end
     local rows = {}
-    for i = 1, 1000 do rows[i] = fill {} end
+    for i = 1, 1500 do rows[i] = fill {} end
     for i = 1, 3000 do table.insert(rows, i, {}) end
     mark(rows)
   end,

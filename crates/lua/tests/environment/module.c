@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <sys/time.h>
 
 #include "lauxlib.h"
@@ -129,6 +130,17 @@ static int stop_after(lua_State *L) {
   return 0;
 }
 
+/* starved(f) calls f, protected, while the system grants no memory, not even what was just returned
+ * to it. It is as if another thread took all that there is. Gives the error. */
+static int starved(lua_State *L) {
+  struct rlimit before;
+  getrlimit(RLIMIT_DATA, &before);
+  setrlimit(RLIMIT_DATA, &(struct rlimit){1, before.rlim_max});
+  lua_pcall(L, 0, 0, 0);
+  setrlimit(RLIMIT_DATA, &before);
+  return 1;
+}
+
 int luaopen_module(lua_State *L) {
   static const luaL_Reg functions[] = {{"spawn", spawn},
                                        {"join", join},
@@ -138,6 +150,7 @@ int luaopen_module(lua_State *L) {
                                        {"bytes_in_use", bytes_in_use},
                                        {"set_first_local", set_first_local},
                                        {"stop_after", stop_after},
+                                       {"starved", starved},
                                        {NULL, NULL}};
   luaL_newlib(L, functions);
   return 1;
