@@ -7,11 +7,12 @@ use cranelift_codegen::ir::types;
 use unheap::recover::Tables;
 
 use crate::exit::ExitTable;
+use crate::link::Callers;
 use crate::memory::Executable;
 use crate::roots::StackMap;
-use crate::{Exit, Routine, Word};
+use crate::{Exit, Link, Routine, Word};
 
-/// The signature of every compiled function: `context`, `frame` and `transfer`, giving a [`Status`].
+/// How a host calls a compiled function: `context`, `frame` and `transfer`, giving a [`Status`].
 ///
 /// The first two mean what the host likes. `transfer` holds the words of the arguments, each
 /// zero-extended to 64 bits, and then takes those of the results or of the exception. A panic in a
@@ -51,22 +52,33 @@ impl From<Status> for Word {
 /// The machine code of one function. Dropping it frees the code, so no call may still be in it.
 #[derive(Debug)]
 pub struct Code {
+    /// Only linkable code has them. Declared first, so that its links are cleared before it is freed.
+    pub(crate) callers: Option<Callers>,
     pub(crate) executable: Executable,
+    /// The [`Entry`], if the function itself uses registers.
+    pub(crate) adapter: Option<Executable>,
     /// The size of its native frame.
     #[cfg_attr(not(feature = "ready"), expect(dead_code))]
     pub(crate) frame_bytes: usize,
     pub(crate) exits: ExitTable,
-    /// The routines that it calls, which must live as long as it does.
-    pub(crate) _routines: Vec<Routine>,
+    pub(crate) _callees: Callees,
     /// The stack maps whose addresses it holds.
     pub(crate) _maps: Vec<Arc<StackMap>>,
+}
+
+/// What some code calls, which must live as long as it does.
+#[derive(Debug)]
+pub(crate) struct Callees {
+    pub(crate) _routines: Vec<Routine>,
+    pub(crate) _links: Vec<Link>,
 }
 
 impl Code {
     /// Where to call it. The address is good for as long as this lives.
     pub fn entry(&self) -> Entry {
+        let bytes = self.adapter.as_ref().unwrap_or(&self.executable).bytes();
         // SAFETY: the bytes are executable, and are a function of this signature.
-        unsafe { std::mem::transmute::<*const u8, Entry>(self.bytes().as_ptr()) }
+        unsafe { std::mem::transmute::<*const u8, Entry>(bytes.as_ptr()) }
     }
 
     /// The machine code, for a profiler or a disassembler.

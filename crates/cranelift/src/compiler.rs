@@ -1,19 +1,23 @@
 //! Cranelift's settings, and the steps that take a function to executable code.
 
+mod adapters;
+
 use std::fmt;
 use std::sync::Arc;
 
-use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
-use cranelift_codegen::ir::{self as clif, AbiParam, Endianness, InstBuilder, Signature, types};
-use cranelift_codegen::isa::{CallConv, OwnedTargetIsa};
+use cranelift_codegen::ir::{self as clif, AbiParam, Endianness, InstBuilder, types};
+use cranelift_codegen::isa::{CallConv, OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
+use cranelift_codegen::{Context, FinalizedMachReloc};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use unheap::ir::{Function, Module, verify};
 
+use self::adapters::Adapters;
+use crate::link::Callers;
 use crate::lower::{Analyses, Lowered, lower};
 use crate::memory::{Executable, FrameShape, Pool};
-use crate::{Code, Emitter, Error, Host, Routine, Word, emitter, spill};
+use crate::{Code, Emitter, Error, Host, Routine, Signature, Word, emitter, perf_map, spill};
 
 /// A frame smaller than a page needs no probes of the stack.
 const UNPROBED_FRAME_BYTES: usize = 4096;
@@ -36,12 +40,13 @@ pub enum Effort {
 pub struct Options {
     effort: Effort,
     verify: bool,
+    perf_map: bool,
 }
 
 impl Options {
     /// Standard effort; verification only in builds with debug assertions.
     pub fn new() -> Self {
-        Self { effort: Effort::default(), verify: cfg!(debug_assertions) }
+        Self { effort: Effort::default(), verify: cfg!(debug_assertions), perf_map: false }
     }
 
     /// Sets how much work goes into a function.
@@ -53,6 +58,12 @@ impl Options {
     /// a host's mistakes into errors.
     pub fn with_verify(self, verify: bool) -> Self {
         Self { verify, ..self }
+    }
+
+    /// Sets whether to list all code in `/tmp/perf-PID.map`, under its function's name, where Linux's
+    /// `perf` finds it. The file stays when the process ends.
+    pub fn with_perf_map(self, perf_map: bool) -> Self {
+        Self { perf_map, ..self }
     }
 }
 
@@ -71,6 +82,18 @@ pub struct Compiler {
     analyses: Analyses,
     memory: Pool,
     trampoline: Option<Routine>,
+    adapters: Adapters,
+    writes_perf_map: bool,
+}
+
+/// Machine code that has no address yet.
+#[derive(Clone)]
+struct Generated {
+    bytes: Vec<u8>,
+    /// The addresses that are missing from it.
+    relocations: Vec<FinalizedMachReloc>,
+    shape: FrameShape,
+    frame_bytes: usize,
 }
 
 impl fmt::Debug for Compiler {
@@ -89,6 +112,9 @@ impl Compiler {
             ("regalloc_algorithm", if is_quick { "single_pass" } else { "backtracking" }),
             ("enable_verifier", if options.verify { "true" } else { "false" }),
             ("unwind_info", "true"),
+            // Cranelift's tail calls need them, and profilers walk the stack by them.
+            ("preserve_frame_pointers", "true"),
+            ("enable_multi_ret_implicit_sret", "true"),
             // A frame larger than the guard page must not step over it.
             ("enable_probestack", "true"),
             ("probestack_strategy", "inline"),
@@ -108,6 +134,8 @@ impl Compiler {
             analyses: Analyses::default(),
             memory: Pool::default(),
             trampoline: None,
+            adapters: Adapters::default(),
+            writes_perf_map: options.perf_map,
         };
         compiler.trampoline = Some(compiler.routine(emitter::trampoline)?);
         Ok(compiler)
@@ -141,7 +169,7 @@ impl Compiler {
     ) -> Result<(Arc<Executable>, usize), Error> {
         let (module, function) = (Module::new(), Function::new("routine", &[], &[]));
         self.start();
-        self.context.func.signature = Signature::new(CallConv::PreserveAll);
+        self.context.func.signature = clif::Signature::new(CallConv::PreserveAll);
         self.context.func.signature.params = vec![AbiParam::new(types::I64); N];
         let builder = FunctionBuilder::new(&mut self.context.func, &mut self.builder);
         let mut emit = Emitter::new(builder, &module, &function, self.isa.default_call_conv());
@@ -149,10 +177,10 @@ impl Compiler {
         body(&mut emit, params);
         emit.check()?;
         emit.ins().return_(&[]);
-        emit.builder.seal_all_blocks();
+        emit.seal();
         emit.finalize(&*self.isa);
-        self.is_building = false;
-        self.generate().map(|(code, frame_bytes)| (Arc::new(code), frame_bytes))
+        let generated = self.generate()?;
+        Ok((Arc::new(self.place(&generated, "unheap routine")?), generated.frame_bytes))
     }
 
     /// Compiles a function that [`verify`](unheap::ir::verify) accepts.
@@ -189,6 +217,47 @@ impl Compiler {
         }
     }
 
+    /// Starts a function that uses registers as `registers` says, or else takes `param_count` words as a
+    /// C function does, and gives a status.
+    fn start_function<'a>(
+        &'a mut self,
+        module: &'a Module,
+        function: &'a Function,
+        registers: Option<&Signature>,
+        param_count: usize,
+    ) -> (Emitter<'a>, &'a Analyses, &'a dyn TargetIsa) {
+        self.start();
+        let call_conv = self.isa.default_call_conv();
+        let as_in_c = || clif::Signature {
+            params: vec![AbiParam::new(types::I64); param_count],
+            returns: vec![AbiParam::new(types::I32)],
+            call_conv,
+        };
+        self.context.func.signature = registers.map_or_else(as_in_c, Signature::to_clif);
+        let builder = FunctionBuilder::new(&mut self.context.func, &mut self.builder);
+        let mut emit = Emitter::new(builder, module, function, call_conv);
+        emit.trampoline = self.trampoline.as_ref();
+        if let Some(signature) = registers {
+            emit.use_registers(signature.clone());
+        }
+        (emit, &self.analyses, &*self.isa)
+    }
+
+    /// A function that no IR describes. `body` ends its last block.
+    fn generate_adapter(
+        &mut self,
+        registers: Option<&Signature>,
+        param_count: usize,
+        body: impl FnOnce(&mut Emitter<'_>),
+    ) -> Result<Generated, Error> {
+        let (module, function) = (Module::new(), Function::new("adapter", &[], &[]));
+        let (mut emit, _, isa) = self.start_function(&module, &function, registers, param_count);
+        body(&mut emit);
+        emit.seal();
+        emit.finalize(isa);
+        self.generate()
+    }
+
     fn try_compile(
         &mut self,
         module: &Module,
@@ -196,40 +265,63 @@ impl Compiler {
         host: &mut dyn Host,
         undefined_status: Option<u32>,
     ) -> Result<Code, Error> {
-        self.start();
-        self.context.func.signature = Signature {
-            params: vec![AbiParam::new(types::I64); 3],
-            returns: vec![AbiParam::new(types::I32)],
-            call_conv: self.isa.default_call_conv(),
-        };
+        let signature = host.is_linkable().then(|| {
+            let params = function.params(function.entry()).iter();
+            let params: Vec<_> = params.map(|&param| function.type_of(param)).collect();
+            Signature::new(&params, function.result_types(), host.any_words())
+        });
+        let registers = signature.as_ref().filter(|signature| signature.uses_registers());
         self.analyses.compute(function);
-        let builder = FunctionBuilder::new(&mut self.context.func, &mut self.builder);
-        let mut emit = Emitter::new(builder, module, function, self.isa.default_call_conv());
-        (emit.trampoline, emit.frequencies) =
-            (self.trampoline.as_ref(), Some(&self.analyses.frequencies));
-        let Lowered { emit, exits, maps } = lower(emit, host, &self.analyses, undefined_status)?;
-        let routines = emit.finalize(&*self.isa);
-        self.is_building = false;
+        let (emit, analyses, isa) = self.start_function(module, function, registers, 3);
+        let Lowered { emit, exits, maps } = lower(emit, host, analyses, undefined_status)?;
+        let callees = emit.finalize(isa);
         spill::spill_long_lived(&mut self.context.func);
-        let (executable, frame_bytes) = self.generate()?;
-        Ok(Code { executable, frame_bytes, exits, _routines: routines, _maps: maps })
+        let generated = self.generate()?;
+        let executable = self.place(&generated, function.name())?;
+
+        // The entry's own compilation must not replace the latest function.
+        let latest = std::mem::replace(&mut self.context.func, clif::Function::new());
+        let adapter = registers.map(|it| self.entry_for(it, &executable, function.name()));
+        self.context.func = latest;
+        Ok(Code {
+            callers: signature.map(|signature| Callers::new(signature, &executable)),
+            executable,
+            adapter: adapter.transpose()?,
+            frame_bytes: generated.frame_bytes,
+            exits,
+            _callees: callees,
+            _maps: maps,
+        })
     }
 
-    /// Runs Cranelift on the function that was built. Gives the code, and the size of its frame.
-    fn generate(&mut self) -> Result<(Executable, usize), Error> {
+    /// Runs Cranelift on the function that has been built and finalized.
+    fn generate(&mut self) -> Result<Generated, Error> {
+        self.is_building = false;
         let compiled = self.context.compile(&*self.isa, &mut ControlPlane::default());
         compiled.map_err(|error| Error::new(format!("{:?}", error.inner)))?;
         let mut compiled = self.context.take_compiled_code().expect("it has just been compiled");
-        if let Some(relocation) = compiled.buffer.relocs().first() {
+        let frame_bytes = compiled.buffer.frame_layout().map_or(0, |it| it.frame_to_fp_offset);
+        Ok(Generated {
+            shape: FrameShape::of(&mut compiled, &*self.isa)?,
+            bytes: compiled.code_buffer().to_vec(),
+            relocations: compiled.buffer.relocs().to_vec(),
+            frame_bytes: frame_bytes as usize,
+        })
+    }
+
+    /// Makes code executable, under a name for profilers.
+    fn place(&mut self, code: &Generated, name: impl fmt::Display) -> Result<Executable, Error> {
+        if let Some(relocation) = code.relocations.first() {
             let target = relocation.target.display(None);
             return Err(Error::new(format!("this processor needs the library routine {target}")));
         }
-        let shape = FrameShape::of(&mut compiled, &*self.isa)?;
-        let executable = self.memory.place(compiled.code_buffer(), &shape);
+        let executable = self.memory.place(&code.bytes, &code.shape);
         let executable =
             executable.map_err(|it| Error::new(format!("cannot map the code: {it}")))?;
-        let frame_bytes = compiled.buffer.frame_layout().map_or(0, |it| it.frame_to_fp_offset);
-        Ok((executable, frame_bytes as usize))
+        if self.writes_perf_map {
+            perf_map::record(executable.bytes(), name)?;
+        }
+        Ok(executable)
     }
 
     /// The latest function as Cranelift left it, for this crate's benchmarks and tests.

@@ -3,7 +3,9 @@
 mod calls;
 mod codes;
 mod homes;
+mod linkage;
 
+use std::collections::HashMap;
 use std::sync::OnceLock;
 
 use cranelift_codegen::ir::condcodes::IntCC;
@@ -19,8 +21,11 @@ use unheap::ir::{Block, Function, Inst, Module};
 
 pub(crate) use self::calls::trampoline;
 pub(crate) use self::homes::Home;
+pub(crate) use self::linkage::RegisterCall;
+use self::linkage::Registers;
+use crate::code::Callees;
 use crate::held::truncate;
-use crate::{Error, Held, Routine, Word};
+use crate::{Error, Held, Link, Routine, Word};
 
 /// Appends Cranelift instructions for the IR instruction that is being lowered.
 ///
@@ -42,7 +47,11 @@ pub struct Emitter<'a> {
     pub(crate) frequencies: Option<&'a Frequencies>,
     /// The calling convention of C on this system.
     call_conv: CallConv,
+    /// None if the function has the convention of an [`Entry`](crate::Entry).
+    registers: Option<Registers>,
     routines: Vec<Routine>,
+    /// By their addresses.
+    links: HashMap<usize, Link>,
     signatures: Vec<SigRef>,
     is_cold: bool,
     /// The routine that makes rare calls. There is none while a routine is being built.
@@ -81,7 +90,9 @@ impl<'a> Emitter<'a> {
             trampoline: None,
             frequencies: None,
             call_conv,
+            registers: None,
             routines: Vec::new(),
+            links: HashMap::new(),
             trampoline_word: None,
             misuse: OnceLock::new(),
         }
@@ -112,10 +123,11 @@ impl<'a> Emitter<'a> {
         offset as i32
     }
 
-    /// Ends the function, and gives the routines that it calls.
-    pub(crate) fn finalize(self, isa: &dyn TargetIsa) -> Vec<Routine> {
+    /// Ends a function that has been [sealed](Self::seal).
+    pub(crate) fn finalize(mut self, isa: &dyn TargetIsa) -> Callees {
+        self.localize_transfer_address();
         self.builder.finalize(isa.frontend_config());
-        self.routines
+        Callees { _routines: self.routines, _links: self.links.into_values().collect() }
     }
 
     /// How often a block of the function runs, for each run of its entry.
@@ -148,9 +160,11 @@ impl<'a> Emitter<'a> {
         self.argument(1)
     }
 
-    /// The third argument of the [`Entry`](crate::Entry): the words of arguments and results.
+    /// The third argument of the [`Entry`](crate::Entry): the words of arguments and results. A
+    /// [linkable](crate::Host::is_linkable) function has its own, which hold the arguments only in
+    /// [`Host::too_deep`](crate::Host::too_deep).
     pub fn transfer(&self) -> clif::Value {
-        self.argument(2)
+        self.registers.as_ref().map_or_else(|| self.argument(2), |registers| registers.transfer)
     }
 
     /// The machine type in which to load the payload of this instruction's `any` result: that of a
@@ -354,11 +368,5 @@ impl<'a> Emitter<'a> {
         let block = self.cold_block();
         self.ins().jump(block, &[]);
         self.leaves.push(block);
-    }
-
-    /// Ends the block by returning from the machine function with this status.
-    pub fn return_status(&mut self, status: impl Into<Word>) {
-        let status = self.value_as(status.into(), types::I32);
-        self.ins().return_(&[status]);
     }
 }

@@ -247,8 +247,26 @@ pub trait Host {
         Err(Error::unsupported("functions as values, or calls"))
     }
 
-    /// For a call: the address of the [`Entry`](crate::Entry) of the function with this identity,
-    /// and the `frame` argument for a callee whose slots start at `base`.
+    /// Whether this function may be given to a [`Link`](crate::Link), and so takes its arguments and
+    /// gives its results in registers. It has an [`Entry`](crate::Entry) all the same.
+    fn is_linkable(&self) -> bool {
+        false
+    }
+
+    /// For a call in registers: the address of the [link](Emitter::link) of the function with this
+    /// identity, and the `frame` argument for a callee whose slots start at `base`. With none, the call
+    /// goes through [`callee`](Self::callee).
+    fn linked_callee(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        identity: Word,
+        base: Slot,
+    ) -> Result<Option<(Word, Word)>, Error> {
+        Ok(None)
+    }
+
+    /// For a call through memory: the address of the [`Entry`](crate::Entry) of the function with this
+    /// identity, and the `frame` argument for a callee whose slots start at `base`.
     fn callee(
         &mut self,
         emit: &mut Emitter<'_>,
@@ -292,6 +310,18 @@ pub trait Host {
     /// a frame state uses. A collector must keep those objects, and must not move them.
     fn live_references(&mut self, emit: &mut Emitter<'_>, live: &[Held]) {}
 
+    /// The lowest address of the native stack at which the function may start, with its frame made.
+    /// Below that it does only what [`too_deep`](Self::too_deep) emits. By default nothing is tested.
+    fn stack_limit(&mut self, emit: &mut Emitter<'_>) -> Option<Word> {
+        None
+    }
+
+    /// The cold code that stands in for the function when the stack is too deep. The transfer words hold
+    /// the arguments. Gives the status with which the function then returns.
+    fn too_deep(&mut self, emit: &mut Emitter<'_>) -> Result<Word, Error> {
+        Err(Error::unsupported("a stack that is too deep"))
+    }
+
     /// The start of the function, before its parameters are read.
     fn prologue(&mut self, emit: &mut Emitter<'_>) {}
 
@@ -299,7 +329,7 @@ pub trait Host {
     fn instrument(&mut self, emit: &mut Emitter<'_>) {}
 
     /// `return`, for a host with a convention of its own: ends the block and gives `true`.
-    /// Otherwise the results are written to the transfer words.
+    /// Otherwise the results go to the transfer words, or to registers.
     fn return_values(&mut self, emit: &mut Emitter<'_>, results: &[Held]) -> bool {
         false
     }

@@ -20,16 +20,21 @@ mod held;
 mod helper;
 mod host;
 mod lifetimes;
+mod link;
+#[cfg(any(feature = "ready", feature = "schema"))]
+mod link_table;
 mod lower;
 mod memory;
 #[cfg(any(feature = "ready", feature = "schema"))]
 mod outcome;
+mod perf_map;
 #[cfg(feature = "ready")]
 pub mod ready;
 mod roots;
 mod routine;
 #[cfg(feature = "schema")]
 pub mod schema;
+mod signature;
 mod spill;
 mod storage;
 
@@ -47,8 +52,10 @@ pub use exit::{Exit, ExitCause, ExitValue};
 pub use held::{Held, Word, WordShape, machine_type};
 pub use helper::Helper;
 pub use host::{FieldPlace, Host};
+pub use link::{Fallback, Link};
 pub use roots::{Root, RootChain};
 pub use routine::Routine;
+pub use signature::Signature;
 
 #[cfg(doctest)]
 #[doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]

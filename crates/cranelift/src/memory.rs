@@ -84,6 +84,10 @@ pub(crate) struct Executable {
 }
 
 impl Executable {
+    pub(crate) fn address(&self) -> usize {
+        self.bytes().as_ptr() as usize
+    }
+
     pub(crate) fn bytes(&self) -> &[u8] {
         // SAFETY: the range is in use for as long as this lives.
         unsafe { self.chunk.bytes(self.range.clone()) }

@@ -21,6 +21,6 @@ pub struct Routine {
 
 impl Routine {
     pub(crate) fn address(&self) -> Word {
-        Word::wide(self.code.bytes().as_ptr() as u64)
+        Word::wide(self.code.address() as u64)
     }
 }

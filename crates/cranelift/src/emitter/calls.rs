@@ -147,29 +147,18 @@ impl Emitter<'_> {
     ) -> clif::Inst {
         let typed = arguments.iter().zip(params);
         let values: Vec<_> = typed.map(|(&word, to)| self.value_as(word, to.value_type)).collect();
-        let (signature, address) =
-            (self.signature(call_conv, params, results), self.value(address));
+        let returns = results.iter().map(|&ty| AbiParam::new(ty)).collect();
+        let signature = self.import(Signature { params: params.to_vec(), returns, call_conv });
+        let address = self.value(address);
         self.ins().call_indirect(signature, address, &values)
     }
 
-    fn signature(
-        &mut self,
-        call_conv: CallConv,
-        params: &[AbiParam],
-        results: &[clif::Type],
-    ) -> SigRef {
-        let returns = || results.iter().map(|&ty| AbiParam::new(ty));
-        let known = self.signatures.iter().find(|&&known| {
-            let known = &self.builder.func.dfg.signatures[known];
-            known.call_conv == call_conv
-                && known.params == params
-                && known.returns.iter().copied().eq(returns())
-        });
-        if let Some(&known) = known {
+    pub(super) fn import(&mut self, signature: Signature) -> SigRef {
+        let imported = &self.builder.func.dfg.signatures;
+        if let Some(&known) = self.signatures.iter().find(|&&it| imported[it] == signature) {
             return known;
         }
-        let new = Signature { params: params.to_vec(), returns: returns().collect(), call_conv };
-        let new = self.builder.import_signature(new);
+        let new = self.builder.import_signature(signature);
         self.signatures.push(new);
         new
     }

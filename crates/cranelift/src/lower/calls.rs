@@ -1,14 +1,22 @@
 //! Calls and declared operations, with their exceptions and the exits that follow them.
 //!
-//! Every function has the signature of [`Entry`](crate::Entry). Anything but a return comes back as
-//! a status, which each caller tests and passes on.
+//! A call goes through a link, in [registers](crate::signature), or to an [`Entry`](crate::Entry), through
+//! memory. Either way anything but a return comes back as a status, which each caller tests and passes on.
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{self as clif, InstBuilder, types};
-use unheap::ir::{Const, Inst, Op, Repr, Slot, Type};
+use unheap::ir::{Const, Inst, Op, Slot, Type};
 
+use super::values::words_of;
 use super::{Lowering, unknown};
-use crate::{Error, ExitCause, Held, Status, Word};
+use crate::emitter::RegisterCall;
+use crate::{Error, ExitCause, Held, Signature, Status, Word};
+
+/// Where a callee has left its results, or its exception.
+enum Answer {
+    Registers(Vec<clif::Value>),
+    TransferWords,
+}
 
 impl Lowering<'_, '_> {
     pub(super) fn lower_call(&mut self, inst: Inst) -> Result<(), Error> {
@@ -54,28 +62,72 @@ impl Lowering<'_, '_> {
     ) -> Result<Vec<Held>, Error> {
         let result_types = self.function.results(inst).map(|result| self.function.type_of(result));
         let result_types: Vec<_> = result_types.collect();
-        let words = (arguments.iter().map(|held| held.words().len()).sum::<usize>())
-            .max(result_types.iter().map(|ty| self.word_count(ty.repr())).sum())
-            .max(self.word_count(Repr::Any));
+        let param_types: Vec<_> = arguments.iter().map(Held::ty).collect();
+        let signature = &Signature::new(&param_types, &result_types, self.host.any_words());
+        let arguments = &words_of(arguments);
 
-        let (address, frame) = self.host.callee(&mut self.emit, identity, base)?;
-        let transfer = self.transfer_words(words);
-        self.write_words(transfer, arguments);
-        let context = self.emit.context().into();
-        let [status] = self.emit.call(address, &[context, frame, transfer.into()], [types::I32]);
-
+        let (status, results, exception) = match self.callee(signature, identity, base)? {
+            (target, frame, Some(link)) if signature.uses_registers() => {
+                let call = RegisterCall { signature, target, link, frame, arguments };
+                let returned = self.emit.call_in_registers(&call);
+                let answers = [returned.results, returned.exception].map(Answer::Registers);
+                let [results, exception] = answers;
+                (returned.status, results, exception)
+            }
+            (target, frame, link) => {
+                let transfer = self.transfer_words(signature.transfer_words());
+                self.emit.store_words(arguments, transfer);
+                let fixed = [self.emit.context().into(), frame, transfer.into()];
+                let arguments: Vec<_> = fixed.into_iter().chain(link).collect();
+                let [status] = self.emit.call(target.into(), &arguments, [types::I32]);
+                (status, Answer::TransferWords, Answer::TransferWords)
+            }
+        };
         let (abrupt, returned) = (self.emit.cold_block(), self.emit.block());
         self.emit.ins().brif(status, abrupt, &[], returned, &[]);
         self.emit.switch_to(abrupt);
-        self.pass_on(inst, status)?;
-
+        self.pass_on(inst, status, &exception)?;
         self.emit.switch_to(returned);
-        let (transfer, mut position) = (self.transfer_words(words), 0);
-        Ok(result_types.iter().map(|&ty| self.read_words(transfer, &mut position, ty)).collect())
+        Ok(self.read_answer(&results, &result_types))
+    }
+
+    /// The address of the code to call, its `frame`, and its link if it has one.
+    fn callee(
+        &mut self,
+        signature: &Signature,
+        identity: Word,
+        base: Slot,
+    ) -> Result<(clif::Value, Word, Option<Word>), Error> {
+        let Some((link, frame)) = self.host.linked_callee(&mut self.emit, identity, base)? else {
+            let (entry, frame) = self.host.callee(&mut self.emit, identity, base)?;
+            return Ok((self.emit.value(entry), frame, None));
+        };
+        if self.emit.signature_of_link(link).is_some_and(|linked| linked != signature) {
+            return Err(Error::new("the link has another signature than the call"));
+        }
+        let link = self.emit.value(link);
+        Ok((self.emit.load(types::I64, link, 0), frame, Some(link.into())))
+    }
+
+    fn read_answer(&mut self, answer: &Answer, types: &[Type]) -> Vec<Held> {
+        match answer {
+            Answer::Registers(words) => {
+                self.assemble_all(types, |emit, at, ty| emit.value_as(words[at].into(), ty))
+            }
+            Answer::TransferWords => {
+                let transfer = self.transfer_words(0);
+                self.assemble_all(types, |emit, at, ty| emit.load(ty, transfer, 8 * at))
+            }
+        }
     }
 
     /// Handles a callee's status other than `Returned`: exits, throws, or returns that status.
-    fn pass_on(&mut self, inst: Inst, status: clif::Value) -> Result<(), Error> {
+    fn pass_on(
+        &mut self,
+        inst: Inst,
+        status: clif::Value,
+        exception: &Answer,
+    ) -> Result<(), Error> {
         if self.function.state_of(inst).is_some() {
             let exit = self.exit(inst, ExitCause::Callee, &[])?;
             let exited = self.emit.compare_with(IntCC::Equal, status.into(), Status::Exited as u64);
@@ -88,8 +140,7 @@ impl Lowering<'_, '_> {
         self.emit.return_status(status);
 
         self.emit.switch_to(thrown);
-        let transfer = self.transfer_words(0);
-        let exception = self.read_words(transfer, &mut 0, Type::ANY);
+        let exception = self.read_answer(exception, &[Type::ANY])[0];
         self.emit.throw(exception);
         Ok(())
     }

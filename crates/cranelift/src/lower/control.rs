@@ -4,6 +4,7 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{self as clif, BlockArg, InstBuilder, JumpTableData, TrapCode, types};
 use unheap::ir::{Block, Edge, Inst, Op, Type};
 
+use super::values::words_of;
 use super::{Lowering, unknown};
 use crate::{Error, ExitCause, Held, Status, Word};
 
@@ -54,8 +55,7 @@ impl Lowering<'_, '_> {
     }
 
     fn leave(&mut self, values: &[Held], status: Status) {
-        self.write_words(self.emit.transfer(), values);
-        self.emit.return_status(status);
+        self.emit.return_words(status, &words_of(values));
     }
 
     fn switch(&mut self, index: Word, edges: &[Edge]) -> Result<(), Error> {

@@ -145,7 +145,7 @@ impl Lowering<'_, '_> {
 
     pub(super) fn finish_exits(&mut self) -> Result<ExitTable, Error> {
         if self.exits.sites.is_empty() {
-            self.emit.builder.seal_all_blocks();
+            self.emit.seal();
             return Ok(ExitTable::default());
         }
         let cells = self.cells();
@@ -168,7 +168,7 @@ impl Lowering<'_, '_> {
         let status = self.host.exit(&mut self.emit, id, address)?;
         self.emit.return_status(status);
         // Sealing may turn the values of a host's variables into aliases.
-        self.emit.builder.seal_all_blocks();
+        self.emit.seal();
 
         for &word in self.exits.in_cells.iter().filter(|&&word| !is_late(&self.exits.usage[word])) {
             let offset = 8 * self.exits.usage[word].cell as i32;

@@ -15,6 +15,7 @@ mod values;
 use std::fmt::Debug;
 use std::sync::Arc;
 
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{self as clif, InstBuilder, types};
 use unheap::analysis::{Cfg, Dominators, Frequencies, Loops};
 use unheap::ir::{Block, Function, Inst, Op};
@@ -33,7 +34,7 @@ pub(crate) struct Analyses {
     cfg: Cfg,
     dominators: Dominators<Block>,
     loops: Loops<Block>,
-    pub(crate) frequencies: Frequencies,
+    frequencies: Frequencies,
 }
 
 impl Analyses {
@@ -76,7 +77,7 @@ struct Lowering<'a, 'b> {
     cells: Option<clif::StackSlot>,
     /// How many cells have been given out. The first holds the id of the exit that is taken.
     cell_count: usize,
-    /// The stack slot through which all calls pass their arguments and results.
+    /// The stack slot through which all calls of an `Entry` pass their arguments and results.
     transfer: Option<clif::StackSlot>,
     /// The block that returns [`Status::Trapped`].
     trapped: Option<clif::Block>,
@@ -92,9 +93,9 @@ pub(crate) struct Lowered<'a> {
 }
 
 pub(crate) fn lower<'a>(
-    emit: Emitter<'a>,
+    mut emit: Emitter<'a>,
     host: &mut dyn Host,
-    analyses: &Analyses,
+    analyses: &'a Analyses,
     undefined_status: Option<u32>,
 ) -> Result<Lowered<'a>, Error> {
     let (module, function) = (emit.module, emit.function);
@@ -104,6 +105,7 @@ pub(crate) fn lower<'a>(
     if module.counts_references() && !function.is_counted() {
         return Err(Error::new("the module counts references, so run `insert_counts` first"));
     }
+    emit.frequencies = Some(&analyses.frequencies);
     let tables = Tables::new(module, function);
     let mut lowering = Lowering {
         references: LiveReferences::default(),
@@ -145,13 +147,28 @@ pub(crate) fn lower<'a>(
 
 impl Lowering<'_, '_> {
     fn enter(&mut self) -> Result<(), Error> {
+        self.check_depth()?;
         self.host.prologue(&mut self.emit);
         self.find_references()?;
-        let (transfer, mut position) = (self.emit.transfer(), 0);
-        for &param in self.function.params(self.function.entry()) {
-            let held = self.read_words(transfer, &mut position, self.function.type_of(param));
-            self.define(param, held);
-        }
+        let params = self.function.params(self.function.entry());
+        let types: Vec<_> = params.iter().map(|&param| self.function.type_of(param)).collect();
+        let arguments = self.assemble_all(&types, Emitter::argument_word);
+        params.iter().zip(arguments).for_each(|(&param, held)| self.define(param, held));
+        Ok(())
+    }
+
+    fn check_depth(&mut self) -> Result<(), Error> {
+        let emit = &mut self.emit;
+        let Some(limit) = self.host.stack_limit(emit) else { return Ok(()) };
+        let (limit, stack) = (emit.value(limit), emit.ins().get_stack_pointer(types::I64));
+        let is_too_deep = emit.ins().icmp(IntCC::UnsignedLessThan, stack, limit);
+        let (too_deep, next) = (emit.cold_block(), emit.block());
+        emit.ins().brif(is_too_deep, too_deep, &[], next, &[]);
+        emit.switch_to(too_deep);
+        emit.save_arguments();
+        let status = self.host.too_deep(emit)?;
+        emit.return_status(status);
+        emit.switch_to(next);
         Ok(())
     }
 

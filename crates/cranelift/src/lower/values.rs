@@ -1,11 +1,11 @@
-//! The machine words of each value, and how they are passed in block parameters and in memory.
+//! The machine words of each value, and how they are passed to blocks and functions.
 
 use cranelift_codegen::ir::{self as clif, BlockArg, types};
 use unheap::ir::{Const, Function, Module, Op, Repr, Tag, Type, Value};
 
 use super::{Lowering, unknown};
 use crate::held::{MAX_WORDS, truncate};
-use crate::{Error, Held, Word, WordShape, machine_type};
+use crate::{Emitter, Error, Held, Word, WordShape, machine_type};
 
 const WRONG_WORD_COUNT: &str =
     "the host gave an `any` with another number of words than `any_words`";
@@ -28,7 +28,7 @@ pub(super) fn payload_types(module: &Module, function: &Function) -> Vec<clif::T
     wanted
 }
 
-impl Lowering<'_, '_> {
+impl<'a> Lowering<'a, '_> {
     pub(super) fn held(&self, value: Value) -> Result<Held, Error> {
         if let Some(held) = self.values[value.index()] {
             return Ok(held);
@@ -129,16 +129,23 @@ impl Lowering<'_, '_> {
         }
     }
 
-    /// Reads a value from 64-bit words, and moves `position` past it.
-    pub(super) fn read_words(&mut self, from: clif::Value, position: &mut usize, ty: Type) -> Held {
-        let first = *position;
-        *position += self.word_count(ty.repr());
-        self.assemble(ty, |this, word, ty| this.emit.load(ty, from, 8 * (first + word)))
+    /// Builds values of these types from consecutive words, each of which `make` gives by its position.
+    pub(super) fn assemble_all(
+        &mut self,
+        types: &[Type],
+        mut make: impl FnMut(&mut Emitter<'a>, usize, clif::Type) -> clif::Value,
+    ) -> Vec<Held> {
+        let mut next = 0;
+        let assemble = |&ty: &Type| {
+            let first = next;
+            next += self.word_count(ty.repr());
+            self.assemble(ty, |this, word, ty| make(&mut this.emit, first + word, ty))
+        };
+        types.iter().map(assemble).collect()
     }
+}
 
-    pub(super) fn write_words(&mut self, to: clif::Value, values: &[Held]) {
-        for (position, &word) in values.iter().flat_map(Held::words).enumerate() {
-            self.emit.store_wide(word, to, 8 * position);
-        }
-    }
+/// The words of some values, one after another.
+pub(super) fn words_of(values: &[Held]) -> Vec<Word> {
+    values.iter().flat_map(Held::words).copied().collect()
 }

@@ -19,6 +19,7 @@ use super::object::{Object, Stored, code_of, kind_of, lineage_of};
 use super::run::{self, Context, Run, checks};
 use super::{Heap, Memory};
 use crate::host::counts;
+use crate::link_table::LinkTable;
 use crate::{Emitter, Error, FieldPlace, Held, Helper, Host, Status, Word, machine_type, storage};
 
 const STORED: usize = size_of::<Stored>();
@@ -377,15 +378,16 @@ impl Host for Lowering<'_> {
         Ok(Datum::from(func).bits())
     }
 
-    fn callee(
+    fn is_linkable(&self) -> bool {
+        true
+    }
+
+    fn linked_callee(
         &mut self,
         emit: &mut Emitter<'_>,
         identity: Word,
         base: Slot,
-    ) -> Result<(Word, Word), Error> {
-        // The low half of an identity is the function's index.
-        let index = emit.cast(identity, types::I32);
-        emit.store(index, emit.context(), offset_of!(Context, callee));
+    ) -> Result<Option<(Word, Word)>, Error> {
         let inst = emit.inst().expect("only instructions call");
         for (word, offset) in [
             (Word::wide(self.func.index() as u64), offset_of!(Context, caller)),
@@ -396,13 +398,10 @@ impl Host for Lowering<'_> {
             emit.store(word, emit.context(), offset);
         }
         self.check(emit, checks::callee, [emit.context().into(), identity]);
-        let index = emit.value_as(index, types::I64);
-        let entries = context_field(emit, offset_of!(Context, entries));
-        let offset = emit.ins().ishl_imm_u(index, 3);
-        let entry = emit.ins().iadd(entries, offset);
-        let frame = emit.frame();
-        let frame = emit.ins().iadd_imm_u(frame, (STORED * base.index()) as i64);
-        Ok((emit.load(types::I64, entry, 0).into(), frame.into()))
+        let links = context_field(emit, offset_of!(Context, links));
+        let index = LinkTable::index(emit, identity);
+        let (link, frame) = (LinkTable::load_address(emit, links, index), emit.frame());
+        Ok(Some((link, emit.ins().iadd_imm_u(frame, (STORED * base.index()) as i64).into())))
     }
 
     fn holds(&mut self, emit: &mut Emitter<'_>, _: Assumption) -> Result<Word, Error> {
@@ -427,21 +426,23 @@ impl Host for Lowering<'_> {
         }
     }
 
-    /// Refuses to start without room for the frame and the slots.
+    fn stack_limit(&mut self, emit: &mut Emitter<'_>) -> Option<Word> {
+        Some(context_field(emit, offset_of!(Context, stack_limit)).into())
+    }
+
+    fn too_deep(&mut self, _: &mut Emitter<'_>) -> Result<Word, Error> {
+        Ok(status(run::TOO_DEEP))
+    }
+
+    /// Refuses to start without room for the slots.
     fn prologue(&mut self, emit: &mut Emitter<'_>) {
         let (function, frame) = (emit.function(), emit.frame());
         let caller_depth = context_field(emit, offset_of!(Context, caller_depth));
         self.depth = emit.ins().iadd_imm_u(caller_depth, 1).into();
-        let stack = emit.ins().get_stack_pointer(types::I64);
         let slots = emit.ins().iadd_imm_u(frame, (STORED * function.slots().count()) as i64);
-        for (reached, limit, cond) in [
-            (stack, offset_of!(Context, stack_limit), IntCC::UnsignedLessThan),
-            (slots, offset_of!(Context, slots_end), IntCC::UnsignedGreaterThan),
-        ] {
-            let limit = context_field(emit, limit);
-            let is_past = emit.ins().icmp(cond, reached, limit);
-            return_if(emit, is_past, status(run::TOO_DEEP));
-        }
+        let end = context_field(emit, offset_of!(Context, slots_end));
+        let is_past = emit.ins().icmp(IntCC::UnsignedGreaterThan, slots, end);
+        return_if(emit, is_past, status(run::TOO_DEEP));
         let highest = context_field(emit, offset_of!(Context, slots_top));
         let highest = emit.ins().umax(highest, slots);
         emit.store(highest, emit.context(), offset_of!(Context, slots_top));

@@ -11,7 +11,7 @@ mod operations;
 mod run;
 mod world;
 
-use unheap::interp::{Datum, Fault};
+use unheap::interp::{Datum, Fault, FaultKind};
 use unheap::ir::{Func, Function, Module, verify};
 use unheap::passes::{InsertCounts, Optimizer, Pipeline};
 
@@ -20,8 +20,9 @@ use self::heap::undefined;
 pub use self::heap::{Heap, Memory};
 use self::lowering::Lowering;
 pub use self::operations::{Callee, Operations, Request};
+use crate::link_table::LinkTable;
 pub use crate::outcome::{Frame, Outcome, Resumption};
-use crate::{Code, Compiler, Entry, Error};
+use crate::{Code, Compiler, Error, Options};
 
 /// Places the counts of a valid function, if it needs them and has none.
 fn with_counts(module: &Module, mut body: Function) -> Result<Function, Error> {
@@ -36,7 +37,7 @@ fn with_counts(module: &Module, mut body: Function) -> Result<Function, Error> {
 #[derive(Debug)]
 struct Program {
     functions: Vec<Option<(Function, Code)>>,
-    entries: Vec<Entry>,
+    links: LinkTable,
     stack_bytes: usize,
     /// A run collects at every chance until its collections have traced this many objects and slots.
     stress_budget: usize,
@@ -54,12 +55,12 @@ impl Program {
         let module = &heap.module;
         let mut program = Self {
             functions: Vec::new(),
-            entries: Vec::new(),
+            links: LinkTable::default(),
             stack_bytes: 1 << 20,
             stress_budget: 0,
             block_limit,
         };
-        program.catch_up(module);
+        program.catch_up(module, compiler)?;
         for (func, body) in funcs.iter().filter_map(|&func| Some((func, module.body(func)?))) {
             program.define(heap, func, body.clone(), compiler)?;
         }
@@ -67,9 +68,9 @@ impl Program {
     }
 
     /// Makes room for the functions that have been declared since the last time.
-    fn catch_up(&mut self, module: &Module) {
+    fn catch_up(&mut self, module: &Module, compiler: &mut Compiler) -> Result<(), Error> {
         self.functions.resize_with(module.funcs().len(), || None);
-        self.entries.resize(module.funcs().len(), run::call_undefined);
+        self.links.catch_up(module, 2, run::call_undefined, compiler)
     }
 
     fn define(
@@ -92,7 +93,7 @@ impl Program {
         let host = &mut Lowering::new(heap, func, self.block_limit.is_some());
         let undefined_status = self.block_limit.map(|_| run::UNDEFINED);
         let code = compiler.compile_with(&heap.module, &body, host, undefined_status)?;
-        self.entries[func.index()] = code.entry();
+        self.links.links[func.index()].set(&code)?;
         self.functions[func.index()] = Some((body, code));
         Ok(())
     }
@@ -134,13 +135,18 @@ impl Runtime {
         body: Function,
         compiler: &mut Compiler,
     ) -> Result<(), Error> {
+        self.program.catch_up(&self.heap.module, compiler)?;
         self.catch_up(func).map_err(Error::new)?;
         self.program.define(&self.heap, func, body, compiler)
     }
 
     /// Makes room for the declarations that were added since the last call. `func` must be declared.
     fn catch_up(&mut self, func: Func) -> Result<(), Fault> {
-        self.program.catch_up(&self.heap.module);
+        if self.program.links.links.len() < self.heap.module.funcs().len() {
+            let linked = Compiler::new(Options::new())
+                .and_then(|mut compiler| self.program.catch_up(&self.heap.module, &mut compiler));
+            linked.map_err(|error| Fault::new(FaultKind::Unsupported, error.message()))?;
+        }
         self.heap.catch_up()?;
         let is_declared = func.index() < self.heap.module.funcs().len();
         is_declared.then_some(()).ok_or_else(|| undefined("the module has no such function"))

@@ -15,7 +15,7 @@ use super::world::{Call, World};
 use super::{Heap, Program};
 use crate::helper::called_by_machine_code;
 use crate::outcome::{Departure, Ending};
-use crate::{Entry, ExitCause, ExitValue, RootChain, Status};
+use crate::{ExitCause, ExitValue, RootChain, Status};
 
 /// The status of a run that has recorded a fault.
 const FAULTED: u32 = 100;
@@ -33,7 +33,8 @@ const FIRST_COLLECTION: usize = 1 << 14;
 /// The `context` of machine code.
 #[repr(C)]
 pub(super) struct Context {
-    pub(super) entries: *const Entry,
+    /// The address of each function's link.
+    pub(super) links: *const usize,
     pub(super) stack_limit: usize,
     /// How many more blocks checked code may run.
     pub(super) blocks_left: u64,
@@ -44,12 +45,11 @@ pub(super) struct Context {
     /// How many calls were in progress at the latest call, and at the latest exit.
     pub(super) caller_depth: usize,
     pub(super) exit_depth: usize,
-    // The latest call, for a callee without a body: the indexes of the calling function, of the
-    // instruction and of the callee, and the caller's `frame`.
+    // The latest call, for a callee without a body: the indexes of the calling function and of the
+    // instruction, and the caller's `frame`.
     pub(super) caller: usize,
     pub(super) caller_frame: *const c_void,
     pub(super) call: usize,
-    pub(super) callee: u32,
     /// Whether the latest call has invalidated its caller, and has a frame state to exit through.
     pub(super) is_invalidated: bool,
 }
@@ -103,7 +103,7 @@ pub(super) unsafe fn enter<'p>(
     encode(heap, arguments, &mut transfer)?;
     let roots = &RootChain::new();
     let context = Context {
-        entries: program.entries.as_ptr(),
+        links: program.links.addresses.as_ptr(),
         stack_limit: (&raw const transfer).addr().saturating_sub(program.stack_bytes),
         blocks_left: program.block_limit.unwrap_or(0),
         slots_top: slots.start.cast(),
@@ -114,7 +114,6 @@ pub(super) unsafe fn enter<'p>(
         caller: 0,
         caller_frame: slots.start.cast(),
         call: 0,
-        callee: 0,
         is_invalidated: false,
     };
     let next_collection = FIRST_COLLECTION + 2 * heap.object_count();
@@ -131,7 +130,7 @@ pub(super) unsafe fn enter<'p>(
         exited_calls: 0,
         fault: None,
     };
-    let (entry, frame) = (program.entries[func.index()], slots.start.cast_mut().cast());
+    let (entry, frame) = (program.running(func).1.entry(), slots.start.cast_mut().cast());
     // SAFETY: the code was made for this context and these slots, and the caller vouches for the rest.
     let status = unsafe { entry((&raw mut run).cast(), frame, transfer.as_mut_ptr()) };
 
@@ -328,17 +327,18 @@ pub(super) unsafe fn perform(
     run.status(status)
 }
 
-/// The entry of every function that has no body.
+/// What stands in for every function that has no body.
 pub(super) unsafe extern "C-unwind" fn call_undefined(
     context: *mut c_void,
     _: *mut c_void,
     transfer: *mut u64,
+    callee: usize,
 ) -> u32 {
     // SAFETY: the context is the first field of the run, and machine code holds no Rust reference.
     let run = unsafe { &mut *context.cast::<Run<'_, '_>>() };
-    let Context { caller, caller_frame, call, callee, .. } = run.context;
+    let Context { caller, caller_frame, call, .. } = run.context;
     let (caller, inst) = (Func::from_index(caller), Inst::from_index(call));
-    let (callee, first_slot) = (Func::from_index(callee as usize), run.slot_at(caller_frame));
+    let (callee, first_slot) = (Func::from_index(callee), run.slot_at(caller_frame));
     let heap = run.world.heap();
     let params = heap.module.func(callee).params().iter().map(|ty| ty.repr());
     // SAFETY: the caller has written the words of the arguments.

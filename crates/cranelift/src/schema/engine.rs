@@ -19,7 +19,7 @@ use super::interpreter::Interpreter;
 use super::lowering::Lowering;
 use super::run::{self, Abort, Run, SLOT_BYTES, Unit, World, word_count};
 use crate::outcome::{Ending, Outcome};
-use crate::{Compiler, Entry, Error, RootChain, Status};
+use crate::{Compiler, Error, RootChain, Status};
 
 /// An argument, a result, or a value of a rebuilt frame.
 #[derive(Clone, Debug, PartialEq)]
@@ -50,8 +50,6 @@ impl<V> Clone for Engine<V> {
 struct Shared {
     world: World,
     units: RefCell<HashMap<Func, Rc<Unit>>>,
-    /// By the index of a function, and then one that has no code.
-    entries: RefCell<Vec<Entry>>,
     /// Code that was replaced while a call was in progress.
     retired: RefCell<Vec<Rc<Unit>>>,
     stack_bytes: Cell<usize>,
@@ -93,12 +91,12 @@ impl<V: Vm> Engine<V> {
             declarations,
             outsides: RefCell::default(),
             roots: RootChain::new(),
-            entries: Cell::default(),
+            links: RefCell::default(),
+            link_addresses: Cell::default(),
         };
         let shared = Shared {
             world,
             units: RefCell::default(),
-            entries: RefCell::default(),
             retired: RefCell::default(),
             stack_bytes: Cell::new(1 << 20),
             stack_limit: Cell::new(None),
@@ -158,13 +156,13 @@ impl<V: Vm> Engine<V> {
             convention: decl.convention().clone(),
             code: OnceCell::new(),
         });
+        let mut links = shared.world.links.borrow_mut();
+        let linked = links.catch_up(module, VALUE_WORDS, run::call_missing, compiler);
+        shared.world.link_addresses.set([links.addresses.as_ptr() as usize, links.addresses.len()]);
+        drop(links);
+        linked?;
         let code = compiler.compile(module, &body, &mut Lowering::new(&shared.world, &unit))?;
-
-        let mut entries = shared.entries.borrow_mut();
-        let count = entries.len().max(module.funcs().len() + 1);
-        entries.resize(count, run::call_missing);
-        entries[func.index()] = unit.code.get_or_init(|| code).entry();
-        shared.world.entries.set([entries.as_ptr() as usize, count - 1]);
+        shared.world.links.borrow().links[func.index()].set(unit.code.get_or_init(|| code))?;
         let replaced = shared.units.borrow_mut().insert(func, unit);
         shared.retired.borrow_mut().extend(replaced.filter(|_| shared.stack_limit.get().is_some()));
         Ok(())
@@ -195,7 +193,7 @@ impl<V: Vm> Engine<V> {
         transfer.resize(transfer.len().max(word_count(&unit.results)).max(VALUE_WORDS), 0);
 
         self.run(vm, &unit.convention, |run| {
-            let (entry, frame) = (shared.entries.borrow()[func.index()], first_slot * SLOT_BYTES);
+            let (entry, frame) = (unit.code().entry(), first_slot * SLOT_BYTES);
             let (context, words) = ((&raw mut *run).cast(), transfer.as_mut_ptr());
             // SAFETY: the code was made for this context, and the caller vouches for the rest.
             let status = shared.world.roots.enter(|| unsafe { entry(context, frame as _, words) });

@@ -7,12 +7,13 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{self as clif, InstBuilder, types};
 use unheap::interp::Datum;
 use unheap::ir::{
-    Assumption, Func, Global, HostOp, Layout, Outside, Repr, Slot, Tag, TagSet, Type,
+    Assumption, Func, Global, HostOp, Layout, Op, Outside, Repr, Slot, Tag, TagSet, Type,
 };
 
 use super::description::{ADDRESS_MASK, CODE_SHIFT, Callable, Description, Form, Place};
 use super::run::{self, Context, Run, SLOT_BYTES, Unit, World};
 use crate::host::{counts, pair};
+use crate::link_table::LinkTable;
 use crate::{Emitter, Error, FieldPlace, Held, Host, Status, Word, machine_type, storage};
 
 pub(super) struct Lowering<'a> {
@@ -194,6 +195,21 @@ impl<'a> Lowering<'a> {
         abandon(emit);
         emit.switch_to(returned);
         callable.result.map(|form| self.read(emit, form, (words, 0)))
+    }
+
+    /// The link for an indirect call. A function that was declared after the latest compilation has none.
+    fn find_link(&self, emit: &mut Emitter<'_>, identity: Word) -> Word {
+        let table = Word::wide(self.world.link_addresses.as_ptr() as u64);
+        let [addresses, count] = [0, 8].map(|offset| emit.load(types::I64, table, offset));
+        let index = LinkTable::index(emit, identity);
+        let is_linked = emit.ins().icmp(IntCC::UnsignedLessThan, index, count);
+        let (linked, missing) = (emit.block(), emit.cold_block());
+        emit.ins().brif(is_linked, linked, &[], missing, &[]);
+        emit.switch_to(missing);
+        emit.call_rust_rarely(run::refuse_missing, [emit.context().into()]);
+        emit.leave();
+        emit.switch_to(linked);
+        LinkTable::load_address(emit, addresses, index)
     }
 
     /// The offset of the count, if every object that the value may be has one at the same offset.
@@ -398,22 +414,23 @@ impl Host for Lowering<'_> {
         Ok(Datum::from(func).bits())
     }
 
-    fn callee(
+    fn is_linkable(&self) -> bool {
+        true
+    }
+
+    fn linked_callee(
         &mut self,
         emit: &mut Emitter<'_>,
         identity: Word,
         base: Slot,
-    ) -> Result<(Word, Word), Error> {
-        // The low half of an identity is the function's index.
-        let index = emit.cast(identity, types::I32);
-        let (index, frame) = (emit.value_as(index, types::I64), emit.frame());
-        let table = Word::wide(self.world.entries.as_ptr() as u64);
-        let [entries, last] = [0, 8].map(|offset| emit.load(types::I64, table, offset));
-        let index = emit.ins().umin(index, last);
-        let offset = emit.ins().ishl_imm_u(index, 3);
-        let entry = emit.ins().iadd(entries, offset);
-        let frame = emit.ins().iadd_imm_u(frame, (SLOT_BYTES * base.index()) as i64);
-        Ok((emit.load(types::I64, entry, 0).into(), frame.into()))
+    ) -> Result<Option<(Word, Word)>, Error> {
+        let link = match emit.inst().map(|call| emit.function().op(call)) {
+            Some(Op::Call(func, _)) => emit.link(&self.world.links.borrow().links[func.index()]),
+            _ => self.find_link(emit, identity),
+        };
+        let (frame, offset) = (emit.frame(), (SLOT_BYTES * base.index()) as i64);
+        let frame = if offset == 0 { frame } else { emit.ins().iadd_imm_u(frame, offset) };
+        Ok(Some((link, frame.into())))
     }
 
     fn holds(&mut self, emit: &mut Emitter<'_>, assumption: Assumption) -> Result<Word, Error> {
@@ -423,23 +440,21 @@ impl Host for Lowering<'_> {
         Ok(emit.load(types::I8, vm, offset).into())
     }
 
-    /// Refuses to start without room on the native stack, and makes room for the slots.
-    fn prologue(&mut self, emit: &mut Emitter<'_>) {
-        let (context, frame) = (emit.context(), emit.frame());
-        let stack = emit.ins().get_stack_pointer(types::I64);
-        let limit = emit.load(types::I64, context, offset_of!(Context, stack_limit));
-        let is_too_deep = emit.ins().icmp(IntCC::UnsignedLessThan, stack, limit);
-        let (too_deep, next) = (emit.cold_block(), emit.block());
-        emit.ins().brif(is_too_deep, too_deep, &[], next, &[]);
-        emit.switch_to(too_deep);
+    fn stack_limit(&mut self, emit: &mut Emitter<'_>) -> Option<Word> {
+        Some(context_field(emit, offset_of!(Context, stack_limit)))
+    }
+
+    fn too_deep(&mut self, emit: &mut Emitter<'_>) -> Result<Word, Error> {
         let refuse = |run: &mut Run<'_>, unit: &Unit, transfer| {
             // SAFETY: these are the function's own transfer words.
             unsafe { run::refuse_call(run, unit, transfer) }
         };
-        let status = emit.call_rust(refuse, [context.into(), self.unit, emit.transfer().into()]);
-        emit.return_status(status);
-        emit.switch_to(next);
+        Ok(emit.call_rust(refuse, [emit.context().into(), self.unit, emit.transfer().into()]))
+    }
 
+    /// Makes room for the slots.
+    fn prologue(&mut self, emit: &mut Emitter<'_>) {
+        let (context, frame) = (emit.context(), emit.frame());
         let slot_count = emit.function().slots().count();
         if slot_count > 0 {
             let needed = emit.ins().iadd_imm_u(frame, (SLOT_BYTES * slot_count) as i64);

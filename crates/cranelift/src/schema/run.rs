@@ -11,6 +11,7 @@ use unheap::ir::{Convention, Module, Outside, Repr, Type};
 
 use super::Vm;
 use super::description::{Description, VALUE_WORDS, Words, value_of};
+use crate::link_table::LinkTable;
 use crate::outcome::Departure;
 use crate::{Code, ExitValue, RootChain, Status};
 
@@ -26,8 +27,9 @@ pub(super) struct World {
     /// The `ref` word of each outside object. Machine code holds the address of its box.
     pub(super) outsides: RefCell<HashMap<Outside, Box<Cell<u64>>>>,
     pub(super) roots: RootChain,
-    /// The address of the functions' entries, and the index of the last, which stands for all others.
-    pub(super) entries: Cell<[usize; 2]>,
+    pub(super) links: RefCell<LinkTable>,
+    /// Where the addresses of the links are, and how many, for indirect calls.
+    pub(super) link_addresses: Cell<[usize; 2]>,
 }
 
 /// A compiled function.
@@ -38,6 +40,12 @@ pub(super) struct Unit {
     pub(super) convention: Convention,
     /// Set once the code, which holds the unit's address, has been made.
     pub(super) code: OnceCell<Code>,
+}
+
+impl Unit {
+    pub(super) fn code(&self) -> &Code {
+        self.code.get().expect("only a unit with code runs")
+    }
 }
 
 /// Why the calls in progress exit with nothing to resume.
@@ -144,7 +152,7 @@ pub(super) unsafe fn exit(
     cells: *const u64,
 ) -> u32 {
     // SAFETY: the caller's promise.
-    let code = unsafe { &*unit }.code.get().expect("only a unit with code runs");
+    let code = unsafe { &*unit }.code();
     // SAFETY: as above.
     let (exit, description) = (unsafe { code.exit(id, cells) }, &run.world.description);
     let read = |value: ExitValue| description.decode(value.ty().repr(), value.words());
@@ -173,14 +181,18 @@ pub(super) unsafe fn refuse_call(run: &mut Run<'_>, unit: &Unit, transfer: *cons
     run.abort(Abort::Fault(Fault::new(FaultKind::Limit, "calls nest too deeply")))
 }
 
-/// The entry of every function that has not been compiled.
+/// What stands in for every function that has not been compiled.
 pub(super) unsafe extern "C-unwind" fn call_missing(
     context: *mut c_void,
     _: *mut c_void,
     _: *mut u64,
+    _: usize,
 ) -> u32 {
     // SAFETY: the context is the first field of the run, and machine code holds no Rust reference.
-    let run = unsafe { &mut *context.cast::<Run<'_>>() };
+    refuse_missing(unsafe { &mut *context.cast::<Run<'_>>() })
+}
+
+pub(super) fn refuse_missing(run: &mut Run<'_>) -> u32 {
     let message = "machine code calls a function that has not been compiled";
     run.abort(Abort::Fault(Fault::new(FaultKind::Unsupported, message)))
 }

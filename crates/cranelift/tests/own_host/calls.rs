@@ -173,3 +173,17 @@ fn a_backtrace_passes_through_machine_code() {
     });
     assert_eq!(run(&code, 0)[0], 1);
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_perf_map_names_the_code_if_asked() {
+    let path = format!("/tmp/perf-{}.map", std::process::id());
+    let is_listed = |code: &Code| {
+        let line = format!("{:x} {:x} f", code.bytes().as_ptr().addr(), code.bytes().len());
+        std::fs::read_to_string(&path).unwrap().lines().any(|listed| listed == line)
+    };
+    let mut listing = Compiler::new(Options::new().with_perf_map(true)).unwrap();
+    let codes = [&mut listing, &mut compiler()].map(|it| around(it, 0, |_, word| word));
+    assert_eq!(codes.each_ref().map(is_listed), [true, false]);
+    std::fs::remove_file(&path).unwrap();
+}

@@ -2,6 +2,7 @@
 
 mod calls;
 mod counts;
+mod links;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod memory;
 mod roots;

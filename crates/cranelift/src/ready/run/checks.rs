@@ -26,7 +26,7 @@ pub(in crate::ready) fn element(run: &mut Run<'_, '_>, object: u64, index: usize
 pub(in crate::ready) fn callee(run: &mut Run<'_, '_>, identity: u64) -> u32 {
     let module = run.world.heap().module();
     let callee = Datum::from_bits(Repr::Ptr, identity).as_func();
-    let callee = callee.filter(|callee| callee.index() < run.program.entries.len());
+    let callee = callee.filter(|callee| callee.index() < run.program.functions.len());
     let fits = callee.map(|callee| {
         let caller = run.program.body(Func::from_index(run.context.caller));
         let (call, decl) = (Inst::from_index(run.context.call), module.func(callee));
