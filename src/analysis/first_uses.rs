@@ -41,7 +41,7 @@ impl FirstUses {
     }
 
     /// [`Function::for_each_operand`], without the parts that have been visited.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn for_each_operand(
         &mut self,
         function: &Function,
@@ -62,7 +62,7 @@ impl FirstUses {
     }
 
     /// Visits an instruction's arguments, and the values in the unvisited parts of its frame state.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn for_each_input(
         &mut self,
         function: &Function,

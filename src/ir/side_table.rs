@@ -4,7 +4,10 @@ use std::fmt::{self, Debug};
 use std::marker::PhantomData;
 use std::ops::{Index, IndexMut};
 
-use crate::tables::{Frugal, lengthen, refill};
+use crate::tables::{Frugal, lengthen};
+
+/// A table starts with this much room, so that a small function seldom has to move it.
+const FIRST_BYTES: usize = 2048;
 
 /// A handle that converts to and from a dense index. Every handle of the IR is one, and so is a
 /// node of a [`Graph`](crate::dataflow::Graph).
@@ -114,7 +117,8 @@ impl<K: Entity, V: Clone> SideTable<K, V> {
     /// Clears the table and makes room for the first `bound` entities, such as
     /// [`Function::value_bound`](super::Function::value_bound). That is faster than growing.
     pub fn reset(&mut self, bound: usize) {
-        refill(&mut self.entries, bound, self.default.clone());
+        self.entries.clear();
+        self.cover(bound);
     }
 
     /// The entries in order, at least up to the last that has been written.
@@ -130,7 +134,15 @@ impl<K: Entity, V: Clone> SideTable<K, V> {
     #[cold]
     fn grow_to(&mut self, index: usize) {
         // A few at a time, since entities tend to be written in the order of their making.
-        lengthen(&mut self.entries, index + 16, self.default.clone());
+        self.cover(index + 16);
+    }
+
+    #[inline]
+    fn cover(&mut self, bound: usize) {
+        if self.entries.capacity() == 0 && bound > 0 {
+            self.entries.reserve_exact(bound.max(FIRST_BYTES / size_of::<V>().max(1)));
+        }
+        lengthen(&mut self.entries, bound, self.default.clone());
     }
 }
 

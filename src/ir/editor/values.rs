@@ -16,17 +16,23 @@ impl Editor<'_> {
         self.intern(constant.into())
     }
 
+    #[inline]
     fn intern(&mut self, constant: Const) -> Value {
+        match self.function.constant_values.get(&constant) {
+            Some(&value) => value,
+            None => self.add_constant(constant),
+        }
+    }
+
+    fn add_constant(&mut self, constant: Const) -> Value {
         if !self.allows(self.module.check_const(constant)) {
             return self.intern(Const::zero(constant.repr()));
         }
-        let next = self.brand.issue(self.value_bound());
-        let value = *self.function.constant_values.entry(constant).or_insert(next);
-        if value == next {
-            self.allows(check_room::<Value>(self.value_bound()));
-            let def = StoredDef::Const(self.function.constants.add(constant) as u32);
-            self.function.push_value(self.module.const_type(constant), def);
-        }
+        let value = self.brand.issue(self.value_bound());
+        self.allows(check_room::<Value>(self.value_bound()));
+        self.function.constant_values.insert(constant, value);
+        let def = StoredDef::Const(self.function.constants.add(constant) as u32);
+        self.function.push_value(self.module.const_type(constant), def);
         value
     }
 

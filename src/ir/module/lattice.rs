@@ -66,10 +66,13 @@ impl Module {
     }
 
     /// The type of the values that both hold, which have one representation.
+    #[inline]
     pub fn meet(&self, left: Type, right: Type) -> Type {
-        if left == right || right == Type::of(left.repr()) {
-            return left;
-        }
+        let adds_nothing = left == right || right == Type::of(left.repr());
+        if adds_nothing { left } else { self.intersect(left, right) }
+    }
+
+    fn intersect(&self, left: Type, right: Type) -> Type {
         let mut tags = self.possible_tags(left) & self.possible_tags(right);
         let layout = match (left.layout(), right.layout()) {
             // A sublayout is declared after its ancestors.

@@ -106,7 +106,7 @@ impl Marks {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn mark_uses(&mut self, function: &Function, inst: Inst) {
         let Self { values, worklist, first_uses, .. } = self;
         first_uses.for_each_input(function, inst, |value| mark_value(values, worklist, value));

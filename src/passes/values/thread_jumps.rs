@@ -211,6 +211,12 @@ fn is_short_branch(editor: &Editor<'_>, block: Block) -> bool {
 /// Whether the constants and types that an edge passes decide the branch of its target.
 fn args_decide(editor: &Editor<'_>, edge: Edge) -> bool {
     let block = editor.target(edge);
+    let says_more = |(&arg, &param): (&Value, &Value)| {
+        editor.as_const(arg).is_some() || editor.type_of(arg) != editor.type_of(param)
+    };
+    if !editor.edge_args(edge).iter().zip(editor.params(block)).any(says_more) {
+        return false;
+    }
     let mut local: SmallVec<[(Value, Estimate); LARGEST_BLOCK]> = SmallVec::new();
     for inst in editor.insts(block) {
         let of = |value| match editor.def(value) {
@@ -220,12 +226,14 @@ fn args_decide(editor: &Editor<'_>, edge: Edge) -> bool {
             _ => local
                 .iter()
                 .find(|known| known.0 == value)
-                .map_or(Estimate::declared(editor, value), |known| known.1),
+                .map_or_else(|| Estimate::declared(editor, value), |known| known.1),
         };
         if editor.next_inst(inst).is_none() {
             return of(editor.args(inst)[0]).edge_taken(editor.edges(block).len()).is_some();
         }
-        local.extend(editor.result(inst).zip(Estimate::of_result(editor, inst, of)));
+        if let Some(known) = editor.result(inst).zip(Estimate::of_result(editor, inst, of)) {
+            local.push(known);
+        }
     }
     false
 }

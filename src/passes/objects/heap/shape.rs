@@ -243,7 +243,8 @@ impl Shapes {
             let is_new = |&part: &Part| {
                 !set.iter().take(position).any(|earlier| self.get(earlier).has(module, part))
             };
-            parts.extend(self.get(id).parts(module).filter(is_new));
+            // `for_each` runs a chain of iterators much faster than `extend` does.
+            self.get(id).parts(module).filter(is_new).for_each(|part| parts.push(part));
         }
         parts
     }

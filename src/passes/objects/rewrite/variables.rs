@@ -216,7 +216,9 @@ impl<'a> Rewriter<'_, '_, 'a> {
             let views =
                 if one.record.is_virtual() && form.real.is_some() { self.views() } else { &[] };
             for cell in plain.chain(selector).chain(views.iter().map(|&repr| Cell::Real(repr))) {
-                assignments.extend(self.moved(one, cell).map(|value| (one.target, cell, value)));
+                if let Some(value) = self.moved(one, cell) {
+                    assignments.push((one.target, cell, value));
+                }
             }
         }
         assignments.into_iter().for_each(|(object, cell, value)| self.assign(object, cell, value));

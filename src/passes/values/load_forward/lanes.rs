@@ -21,6 +21,8 @@ struct ClassLanes {
     own: u64,
     /// The lanes of the class and of the classes in it.
     within: u64,
+    /// The lanes that a write to the class changes, or zero until that is asked.
+    changed: u64,
 }
 
 #[derive(Debug, Default)]
@@ -89,12 +91,11 @@ impl Lanes {
     /// lane must have it by now.
     #[inline]
     pub(super) fn changed_by(&mut self, module: &Module, op: Op, writes: &[HeapClass]) -> u64 {
-        let of_class = |class| self.of_class.get(&class).copied().unwrap_or_default();
-        let add = |lanes, &class: &HeapClass| {
-            ancestors(module, class)
-                .fold(lanes | of_class(class).within, |lanes, outer| lanes | of_class(outer).own)
+        let mut find = || {
+            let each =
+                writes.iter().map(|&class| changed_by_class(&mut self.of_class, module, class));
+            each.fold(0, |all, lanes| all | lanes)
         };
-        let find = || writes.iter().fold(0, add);
         match op {
             Op::Host(op, _) if writes.len() > MOST_LISTED => {
                 *self.changed_by_op.entry(op).or_insert_with(find)
@@ -102,4 +103,20 @@ impl Lanes {
             _ => find(),
         }
     }
+}
+
+#[inline]
+fn changed_by_class(
+    of_class: &mut FxHashMap<HeapClass, ClassLanes>,
+    module: &Module,
+    class: HeapClass,
+) -> u64 {
+    let known = of_class.get(&class).copied().unwrap_or_default();
+    if known.changed != 0 {
+        return known.changed;
+    }
+    let outer = ancestors(module, class).filter_map(|outer| of_class.get(&outer));
+    let changed = outer.fold(known.within, |lanes, outer| lanes | outer.own);
+    of_class.entry(class).or_default().changed = changed;
+    changed
 }
