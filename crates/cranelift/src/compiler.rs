@@ -14,9 +14,12 @@ use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use unheap::ir::{Function, Module, verify};
 
 use self::adapters::Adapters;
+use crate::code::Callees;
+use crate::exit::ExitTable;
 use crate::link::Callers;
 use crate::lower::{Analyses, Lowered, lower};
 use crate::memory::{Executable, FrameShape, Pool};
+use crate::roots::StackMap;
 use crate::{Code, Emitter, Error, Host, Routine, Signature, Word, emitter, perf_map, spill};
 
 /// A frame smaller than a page needs no probes of the stack.
@@ -84,6 +87,19 @@ pub struct Compiler {
     trampoline: Option<Routine>,
     adapters: Adapters,
     writes_perf_map: bool,
+}
+
+/// A function as Cranelift's instructions. It needs the host no more, so any thread's [`Compiler`]
+/// may [finish](Compiler::finish) it.
+#[derive(Debug)]
+pub struct Emitted {
+    name: String,
+    function: clif::Function,
+    /// Only a linkable function has one.
+    signature: Option<Signature>,
+    exits: ExitTable,
+    callees: Callees,
+    maps: Vec<Arc<StackMap>>,
 }
 
 /// Machine code that has no address yet.
@@ -193,6 +209,22 @@ impl Compiler {
         self.compile_with(module, function, host, None)
     }
 
+    /// The first half of [`compile`](Self::compile): all that needs the host.
+    pub fn emit(
+        &mut self,
+        module: &Module,
+        function: &Function,
+        host: &mut dyn Host,
+    ) -> Result<Emitted, Error> {
+        self.emit_with(module, function, host, None)
+    }
+
+    /// The second half of [`compile`](Self::compile), which takes most of its time.
+    pub fn finish(&mut self, emitted: Emitted) -> Result<Code, Error> {
+        let name = emitted.name.clone();
+        self.try_finish(emitted).map_err(|error| error.named(name))
+    }
+
     /// With an `undefined_status`, code that divides wrongly or reaches `unreachable` returns that
     /// status, where it would otherwise raise a signal.
     pub(crate) fn compile_with(
@@ -202,10 +234,21 @@ impl Compiler {
         host: &mut dyn Host,
         undefined_status: Option<u32>,
     ) -> Result<Code, Error> {
+        let emitted = self.emit_with(module, function, host, undefined_status)?;
+        self.finish(emitted)
+    }
+
+    fn emit_with(
+        &mut self,
+        module: &Module,
+        function: &Function,
+        host: &mut dyn Host,
+        undefined_status: Option<u32>,
+    ) -> Result<Emitted, Error> {
         if self.isa.flags().enable_verifier() {
             verify(module, function).map_err(Error::new)?;
         }
-        self.try_compile(module, function, host, undefined_status)
+        self.try_emit(module, function, host, undefined_status)
             .map_err(|error| error.within(function))
     }
 
@@ -258,13 +301,13 @@ impl Compiler {
         self.generate()
     }
 
-    fn try_compile(
+    fn try_emit(
         &mut self,
         module: &Module,
         function: &Function,
         host: &mut dyn Host,
         undefined_status: Option<u32>,
-    ) -> Result<Code, Error> {
+    ) -> Result<Emitted, Error> {
         let signature = host.is_linkable().then(|| {
             let params = function.params(function.entry()).iter();
             let params: Vec<_> = params.map(|&param| function.type_of(param)).collect();
@@ -275,13 +318,24 @@ impl Compiler {
         let (emit, analyses, isa) = self.start_function(module, function, registers, 3);
         let Lowered { emit, exits, maps } = lower(emit, host, analyses, undefined_status)?;
         let callees = emit.finalize(isa);
+        self.is_building = false;
+        let name = function.name().to_owned();
+        let function = std::mem::replace(&mut self.context.func, clif::Function::new());
+        Ok(Emitted { name, function, signature, exits, callees, maps })
+    }
+
+    fn try_finish(&mut self, emitted: Emitted) -> Result<Code, Error> {
+        let Emitted { name, function, signature, exits, callees, maps } = emitted;
+        let registers = signature.as_ref().filter(|signature| signature.uses_registers());
+        self.start();
+        self.context.func = function;
         spill::spill_long_lived(&mut self.context.func);
         let generated = self.generate()?;
-        let executable = self.place(&generated, function.name())?;
+        let executable = self.place(&generated, &name)?;
 
         // The entry's own compilation must not replace the latest function.
         let latest = std::mem::replace(&mut self.context.func, clif::Function::new());
-        let adapter = registers.map(|it| self.entry_for(it, &executable, function.name()));
+        let adapter = registers.map(|it| self.entry_for(it, &executable, &name));
         self.context.func = latest;
         Ok(Code {
             callers: signature.map(|signature| Callers::new(signature, &executable)),

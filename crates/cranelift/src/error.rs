@@ -27,7 +27,11 @@ impl Error {
     }
 
     pub(crate) fn within(self, function: &Function) -> Self {
-        Self { function: Some(function.name().to_owned()), ..self }
+        self.named(function.name().to_owned())
+    }
+
+    pub(crate) fn named(self, function: String) -> Self {
+        Self { function: Some(function), ..self }
     }
 
     /// The cause, without the place.

@@ -39,7 +39,7 @@ mod spill;
 mod storage;
 
 pub use code::{Code, Entry, Status};
-pub use compiler::{Compiler, Effort, Options};
+pub use compiler::{Compiler, Effort, Emitted, Options};
 /// Cranelift's IR, which a [`Host`] emits.
 #[doc(no_inline)]
 pub use cranelift_codegen::ir as clif;

@@ -19,7 +19,7 @@ use super::interpreter::Interpreter;
 use super::lowering::Lowering;
 use super::run::{self, Abort, Run, SLOT_BYTES, Unit, World, word_count};
 use crate::outcome::{Ending, Outcome};
-use crate::{Compiler, Error, RootChain, Status};
+use crate::{Code, Compiler, Emitted, Error, RootChain, Status};
 
 /// An argument, a result, or a value of a rebuilt frame.
 #[derive(Clone, Debug, PartialEq)]
@@ -43,6 +43,29 @@ pub struct Engine<V> {
 impl<V> Clone for Engine<V> {
     fn clone(&self) -> Self {
         Self { shared: self.shared.clone(), vm: PhantomData }
+    }
+}
+
+/// The machine code of a function that no other calls. Dropping it frees the code.
+#[derive(Debug)]
+pub struct Compiled<V> {
+    unit: Rc<Unit>,
+    engine: Engine<V>,
+}
+
+impl<V: Vm> Compiled<V> {
+    /// Runs it as [`Engine::call`] runs a declared function.
+    ///
+    /// # Safety
+    /// As for [`Engine::call`].
+    pub unsafe fn call(
+        &self,
+        vm: &mut V,
+        first_slot: usize,
+        args: &[Item<V::Value>],
+    ) -> Result<Outcome<Item<V::Value>>, Fault> {
+        // SAFETY: the caller's promise.
+        unsafe { self.engine.call_unit(vm, &self.unit, first_slot, args) }
     }
 }
 
@@ -148,24 +171,51 @@ impl<V: Vm> Engine<V> {
         if !fits || body.name() != decl.name() {
             return Err(Error::new(format!("this is no body for `{}`", decl.name())).within(&body));
         }
-        self.check_module(module)?;
-        let body = with_counts(module, body)?;
-        let unit = Rc::new(Unit {
-            params: decl.params().to_vec(),
-            results: decl.results().to_vec(),
-            convention: decl.convention().clone(),
-            code: OnceCell::new(),
-        });
-        let mut links = shared.world.links.borrow_mut();
-        let linked = links.catch_up(module, VALUE_WORDS, run::call_missing, compiler);
-        shared.world.link_addresses.set([links.addresses.as_ptr() as usize, links.addresses.len()]);
-        drop(links);
-        linked?;
-        let code = compiler.compile(module, &body, &mut Lowering::new(&shared.world, &unit))?;
+        let (emitted, unit) = self.emit_unit(module, body, compiler)?;
+        let code = compiler.finish(emitted)?;
         shared.world.links.borrow().links[func.index()].set(unit.code.get_or_init(|| code))?;
         let replaced = shared.units.borrow_mut().insert(func, unit);
         shared.retired.borrow_mut().extend(replaced.filter(|_| shared.stack_limit.get().is_some()));
         Ok(())
+    }
+
+    /// Like [`compile`](Self::compile), for a function that needs no declaration. The closure takes
+    /// what [`Compiler::finish`] makes of the first result.
+    pub fn emit(
+        &self,
+        module: &Module,
+        body: Function,
+        compiler: &mut Compiler,
+    ) -> Result<(Emitted, impl FnOnce(Code) -> Compiled<V> + use<V>), Error> {
+        let ((emitted, unit), engine) = (self.emit_unit(module, body, compiler)?, self.clone());
+        Ok((emitted, move |code| {
+            unit.code.get_or_init(|| code);
+            Compiled { unit, engine }
+        }))
+    }
+
+    fn emit_unit(
+        &self,
+        module: &Module,
+        body: Function,
+        compiler: &mut Compiler,
+    ) -> Result<(Emitted, Rc<Unit>), Error> {
+        self.check_module(module)?;
+        let body = with_counts(module, body)?;
+        let unit = Rc::new(Unit {
+            params: body.params(body.entry()).iter().map(|&param| body.type_of(param)).collect(),
+            results: body.result_types().to_vec(),
+            convention: module.convention_of(&body).clone(),
+            code: OnceCell::new(),
+        });
+        let world = &self.shared.world;
+        let mut links = world.links.borrow_mut();
+        let linked = links.catch_up(module, VALUE_WORDS, run::call_missing, compiler);
+        world.link_addresses.set([links.addresses.as_ptr() as usize, links.addresses.len()]);
+        drop(links);
+        linked?;
+        let emitted = compiler.emit(module, &body, &mut Lowering::new(world, &unit))?;
+        Ok((emitted, unit))
     }
 
     /// Runs a function's machine code, with its slot 0 at `first_slot` of [`Vm::slots`]. An exit has
@@ -182,10 +232,22 @@ impl<V: Vm> Engine<V> {
         first_slot: usize,
         args: &[Item<V::Value>],
     ) -> Result<Outcome<Item<V::Value>>, Fault> {
-        let shared = &*self.shared;
-        let unit = shared.units.borrow().get(&func).cloned();
+        let unit = self.shared.units.borrow().get(&func).cloned();
         let missing = || Fault::new(FaultKind::Unsupported, "the function has not been compiled");
-        let unit = unit.ok_or_else(missing)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.call_unit(vm, &*unit.ok_or_else(missing)?, first_slot, args) }
+    }
+
+    /// # Safety
+    /// As for [`call`](Self::call).
+    unsafe fn call_unit(
+        &self,
+        vm: &mut V,
+        unit: &Unit,
+        first_slot: usize,
+        args: &[Item<V::Value>],
+    ) -> Result<Outcome<Item<V::Value>>, Fault> {
+        let shared = &*self.shared;
         let mut transfer = Vec::new();
         for argument in self.arguments(&unit.params, &unit.convention, args)? {
             shared.world.description.encode(argument, &mut transfer);

@@ -29,7 +29,7 @@ pub use self::data::{FuncPointer, Member, Pointer};
 use self::description::{
     Callable, Class, Description, Elements, Form, Place, VALUE_WORDS, Variant,
 };
-pub use self::engine::{Engine, Item};
+pub use self::engine::{Compiled, Engine, Item};
 pub use self::functions::Operation;
 use self::functions::Signature;
 use crate::Error;

@@ -1,0 +1,336 @@
+//! The life of a unit: compiled when its entry is hot, installed, discarded, and then freed.
+
+mod exits;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+use std::{fmt, ptr};
+
+use rustc_hash::FxHashMap;
+use unheap::passes;
+
+use crate::books::Books;
+use crate::compile::{Compilation, Compile};
+use crate::dump;
+use crate::function::Function;
+use crate::language::{Entry, Error, Language};
+use crate::options::{Options, Tier};
+use crate::policy::{ARRIVALS_WHILE_COMPILING, FIRST_RECORDING, NEVER, patience};
+use crate::queue::{Ended, Ending, Queue};
+use crate::stats::Stats;
+use crate::unit::{Running, Unit};
+
+/// A JIT for one interpreter, on one thread.
+///
+/// A clone is the same JIT. So a VM may hold one, and compiled code may call the interpreter, which
+/// may compile and discard code.
+pub struct Jit<L: Language>(Rc<Shared<L>>);
+
+struct Shared<L: Language> {
+    books: Rc<Books>,
+    /// It is borrowed for as long as the host translates or lowers.
+    queue: RefCell<Queue<L>>,
+    /// By the address that their points hold.
+    installed: RefCell<FxHashMap<*const L::Code, Rc<Unit<L>>>>,
+    /// Discarded while a call that holds no reference may have been in them.
+    retired: RefCell<Vec<Rc<Unit<L>>>>,
+}
+
+impl<L: Language> Clone for Jit<L> {
+    fn clone(&self) -> Self {
+        Self(Rc::clone(&self.0))
+    }
+}
+
+impl<L: Language> fmt::Debug for Jit<L> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Jit").field("options", self.options()).finish_non_exhaustive()
+    }
+}
+
+impl<L: Language> Jit<L> {
+    /// A JIT whose passes run with the `optimizer` options, such as a host's folding. It fails now,
+    /// and not after the run, if the dumps or the counts cannot be written.
+    pub fn new(options: Options, optimizer: passes::Options) -> Result<Self, Error> {
+        if options.tier == Tier::Interp && !L::INTERPRETS_IR {
+            return Err("this JIT has no tier `interp`".into());
+        }
+        if let Some(directory) = &options.dump {
+            std::fs::create_dir_all(directory).map_err(dump::cannot_write(directory))?;
+        }
+        if let Some(path) = &options.stats {
+            dump::write(path, b"")?;
+        }
+        Ok(Self(Rc::new(Shared {
+            queue: RefCell::new(Queue::new(&options, optimizer)?),
+            books: Rc::new(Books::new(options, L::INSTRUCTION_NANOS)),
+            installed: RefCell::default(),
+            retired: RefCell::default(),
+        })))
+    }
+
+    /// Its options.
+    pub fn options(&self) -> &Options {
+        &self.0.books.options
+    }
+
+    /// A cold function whose pcs are below `size`. It takes one small allocation.
+    pub fn function(&self, source: L::Source, size: usize) -> Rc<Function<L>> {
+        Rc::new(Function::new(Rc::clone(&self.0.books), source, size))
+    }
+
+    /// The arrivals that a new function may let pass before its first
+    /// [report](Function::count_cold). Until then a host need not even make the [`Function`].
+    pub fn arrivals_before_warm(&self) -> u32 {
+        match self.options().tier {
+            Tier::Off => NEVER,
+            _ => self.0.books.policy.arrivals_before_warm(),
+        }
+    }
+
+    /// Counts a call or a trip of a loop, compiles the entry if it is time, and gives its code if it
+    /// has any. Hold the unit for as long as that code runs.
+    ///
+    /// # Panics
+    /// If the loop is outside the function, or the function is another JIT's.
+    #[inline]
+    pub fn arrive(
+        &self,
+        function: &Rc<Function<L>>,
+        entry: Entry,
+        host: &mut dyn Compile<L>,
+    ) -> Option<Running<L>> {
+        if function.count_cold(1).is_some() {
+            return None;
+        }
+        let point = function.point(entry)?;
+        if point.code.get().is_null() {
+            point.countdown.update(|left| left.saturating_sub(1));
+            if point.countdown.get() >= 0 {
+                return None;
+            }
+            self.note_hot(function, entry, host);
+        }
+        self.unit(function, entry).filter(|unit| unit.is_worth_entering())
+    }
+
+    /// The code that an entry has now.
+    #[inline]
+    pub fn unit(&self, function: &Function<L>, entry: Entry) -> Option<Running<L>> {
+        self.check_owner(function);
+        self.0.installed.borrow().get(&function.point(entry)?.code.get()).map(Running::new)
+    }
+
+    /// The countdown of an entry's [`Point`](crate::Point) has run out. [`arrive`](Self::arrive)
+    /// calls this itself.
+    #[cold]
+    pub fn note_hot(&self, function: &Rc<Function<L>>, entry: Entry, host: &mut dyn Compile<L>) {
+        self.check_owner(function);
+        let books = &self.0.books;
+        let (waited, is_compiling) = {
+            let mut history = function.history(entry);
+            history.arrivals += u64::from(history.wait);
+            (history.wait, history.is_compiling)
+        };
+        if waited == NEVER {
+            return function.wait_at(entry, NEVER);
+        }
+        books.ledger.borrow_mut().note_arrivals(waited);
+        function.wait_at(entry, ARRIVALS_WHILE_COMPILING);
+        if !is_compiling && let Some(wait) = self.reason_to_wait(function, entry) {
+            return function.wait_at(entry, wait);
+        }
+        // The host's translation may run its interpreter, whose hot entries must wait their turn.
+        let Ok(has_product) = self.0.queue.try_borrow_mut().map(|mut it| it.has_product()) else {
+            return;
+        };
+        if is_compiling && !has_product {
+            return;
+        }
+        if !host.is_ready(function) {
+            return function.wait_at(entry, books.policy.arrivals_after_refusal());
+        }
+        self.poll(false, host);
+        if !is_compiling {
+            self.start(function, entry, host);
+        }
+    }
+
+    /// Compiles an entry now, however cold it is, and gives its code unless that fails.
+    ///
+    /// # Panics
+    /// If the host is translating or lowering.
+    pub fn compile(
+        &self,
+        function: &Rc<Function<L>>,
+        entry: Entry,
+        host: &mut dyn Compile<L>,
+    ) -> Option<Running<L>> {
+        self.finish_compilations(host);
+        self.unit(function, entry).inspect(|old| self.discard(old, true));
+        function.warm();
+        function.point(entry)?;
+        self.start(function, entry, host);
+        self.finish_compilations(host);
+        self.unit(function, entry)
+    }
+
+    /// Waits for the compiler thread, and installs all that it has been given.
+    ///
+    /// # Panics
+    /// If the host is translating or lowering.
+    pub fn finish_compilations(&self, host: &mut dyn Compile<L>) {
+        self.poll(true, host);
+    }
+
+    /// The counts so far.
+    pub fn stats(&self) -> Stats {
+        let (mut stats, ledger) =
+            (self.0.books.stats.borrow().clone(), self.0.books.ledger.borrow());
+        stats.estimated_cost = Duration::from_nanos(ledger.total_cost);
+        stats.estimated_saving = Duration::from_nanos(ledger.total_saving());
+        stats
+    }
+
+    /// Writes the counts, with the host's own, to the file of [`Options::stats`] if there is one.
+    pub fn write_stats(&self, host_counts: &[(&str, u64)]) -> Result<(), Error> {
+        let Some(path) = &self.options().stats else { return Ok(()) };
+        dump::write(path, self.stats().to_json(host_counts).as_bytes())
+    }
+
+    #[inline]
+    fn check_owner(&self, function: &Function<L>) {
+        assert!(Rc::ptr_eq(&function.books, &self.0.books), "the function is another JIT's");
+    }
+
+    /// The arrivals that a hot entry must still wait, for its profile or for the ledger.
+    fn reason_to_wait(&self, function: &Function<L>, entry: Entry) -> Option<u32> {
+        let arrivals = function.history(entry).arrivals + function.cold_arrivals.get();
+        let pc = if let Entry::Loop(head) = entry { head } else { L::first_pc(function.source()) };
+        self.0.books.wait(arrivals, patience(entry)).or_else(|| {
+            // The recording may have run out before it got here.
+            (function.count(pc) == 0).then(|| {
+                function.keep_recording(FIRST_RECORDING);
+                self.0.books.policy.arrivals_before_compiling(entry, 1)
+            })
+        })
+    }
+
+    fn start(&self, function: &Rc<Function<L>>, entry: Entry, host: &mut dyn Compile<L>) {
+        self.free_retired();
+        function.history(entry).arrivals += function.cold_arrivals.take();
+        // If the host panics, the entry is left to the interpreter.
+        function.wait_at(entry, NEVER);
+        let ended = self.0.queue.borrow_mut().start(Compilation::start(function, entry), host);
+        match ended {
+            Some(ended) => self.end(ended),
+            None => {
+                function.history(entry).is_compiling = true;
+                function.wait_at(entry, ARRIVALS_WHILE_COMPILING);
+            }
+        }
+    }
+
+    fn poll(&self, waits: bool, host: &mut dyn Compile<L>) {
+        let mut next = || self.0.queue.borrow_mut().poll(waits, host);
+        while let Some(ended) = next() {
+            self.end(ended);
+        }
+    }
+
+    fn end(&self, (provenance, ending): Ended<L>) {
+        let (Some(function), entry) = (provenance.function.upgrade(), provenance.entry) else {
+            return;
+        };
+        function.history(entry).is_compiling = false;
+        match ending {
+            Ending::Compiled(code) if !provenance.validity.is_invalidated.get() => {
+                self.install(&function, Rc::new(Unit::new(code, provenance)));
+            }
+            Ending::Failed => function.wait_at(entry, NEVER),
+            _ => {
+                let policy = self.0.books.policy;
+                let wait = policy.arrivals_before_compiling(entry, provenance.compilations);
+                function.wait_at(entry, wait);
+            }
+        }
+    }
+
+    fn install(&self, function: &Function<L>, unit: Rc<Unit<L>>) {
+        let (shared, weak) = (Rc::downgrade(&self.0), Rc::downgrade(&unit));
+        unit.provenance.validity.action.set(Some(Box::new(move || {
+            let Some(unit) = weak.upgrade() else { return };
+            unit.provenance.books.stats.borrow_mut().invalidated_units += 1;
+            L::invalidated(unit.code());
+            if let Some(jit) = shared.upgrade().map(Jit) {
+                jit.discard(&unit, true);
+                jit.free_retired();
+            }
+        })));
+        let address = Rc::as_ptr(&unit).cast();
+        function.set_code(unit.entry(), address);
+        let mut installed = self.0.installed.borrow_mut();
+        installed.insert(address, unit);
+        // A collector may discard code when there is no memory at all.
+        self.0.retired.borrow_mut().reserve(installed.len());
+    }
+
+    /// Takes a unit from its entry. It is freed once nothing holds it and the host is not running it.
+    fn discard(&self, unit: &Unit<L>, may_recompile: bool) {
+        if unit.is_discarded.replace(true) {
+            return;
+        }
+        let (books, entry) = (&self.0.books, unit.entry());
+        // A function that is being dropped can no longer say whether it has a link.
+        let has_link = unit.function().is_none_or(|function| function.link.get().is_some());
+        unit.was_linked.set(has_link && entry == Entry::Call && L::linkable(unit.code()).is_some());
+        if let Some(function) = unit.function() {
+            function.set_code(entry, ptr::null());
+            let saved = books.ledger.borrow().arrivals_saved(&unit.provenance.account);
+            function.history(entry).arrivals += saved;
+            let wait = books.policy.arrivals_before_compiling(entry, unit.provenance.compilations);
+            function.wait_at(entry, if may_recompile { wait } else { NEVER });
+        }
+        let removed = self.0.installed.borrow_mut().remove(&ptr::from_ref(unit).cast());
+        if self.may_be_running(unit) {
+            self.0.retired.borrow_mut().extend(removed);
+        }
+    }
+
+    /// Whether a call may be in a discarded unit without holding it.
+    fn may_be_running(&self, unit: &Unit<L>) -> bool {
+        unit.was_linked.get() && self.0.books.runs.get() > 0 || L::is_running(unit.code())
+    }
+
+    /// Dropping code may drop a function and so discard more, so no borrow is held meanwhile.
+    fn free_retired(&self) {
+        let mut position = 0;
+        loop {
+            let mut retired = self.0.retired.borrow_mut();
+            match retired.get(position) {
+                Some(unit) if self.may_be_running(unit) => position += 1,
+                Some(_) => {
+                    let unit = retired.swap_remove(position);
+                    drop((retired, unit));
+                }
+                None => return,
+            }
+        }
+    }
+}
+
+impl<L: Language> Drop for Shared<L> {
+    /// Functions may outlive their JIT, and must not point to its code. A run may outlive it too, and
+    /// then all that it could have called is kept for good.
+    fn drop(&mut self) {
+        let installed = std::mem::take(self.installed.get_mut());
+        for unit in installed.values() {
+            unit.function().inspect(|function| function.set_code(unit.entry(), ptr::null()));
+        }
+        let units = installed.into_values().chain(self.retired.take());
+        let is_in_run = self.books.runs.get() > 0;
+        let may_be_called = |unit: &Rc<Unit<L>>| is_in_run && L::linkable(unit.code()).is_some();
+        units.filter(may_be_called).for_each(std::mem::forget);
+    }
+}

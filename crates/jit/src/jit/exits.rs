@@ -1,0 +1,84 @@
+//! What becomes of a unit whose code exits: more profiling, a new compilation, or none ever again.
+
+use std::rc::Rc;
+
+use super::Jit;
+use crate::function::Function;
+use crate::language::{Language, Reason};
+use crate::policy::{COMPILATION_LIMIT, RECORDING_AFTER_EXIT, patience};
+use crate::unit::{Exit, Unit};
+
+impl<L: Language> Jit<L> {
+    /// The unit has left through the exit with this token, and the interpreter is about to go on.
+    /// Gives the exit's reason, or [`Reason::Forced`].
+    ///
+    /// If several calls exit together, report only the innermost.
+    ///
+    /// # Panics
+    /// If the unit has no such exit, or is another JIT's.
+    pub fn note_exit(&self, unit: &Unit<L>, token: u64) -> Reason {
+        let (books, exit) = (&self.0.books, unit.exit(token));
+        assert!(Rc::ptr_eq(&unit.provenance.books, books), "the unit is another JIT's");
+        let reason = if books.fuse.get() <= 0 { Reason::Forced } else { exit.reason };
+        books.stats.borrow_mut().exits[reason as usize] += 1;
+        if reason == Reason::Forced {
+            books.reset_fuse();
+            return reason;
+        }
+        exit.count.update(|count| count.saturating_add(1));
+        match (reason, unit.function(), exit.function()) {
+            (Reason::Collector | Reason::Invalidated, ..) => {}
+            (Reason::LoopEnd, Some(home), _) => {
+                let credit = books.policy.credit_for_loop() as i32;
+                let point = home.point(unit.provenance.enclosing);
+                point.inspect(|point| point.countdown.update(|left| (left - credit).max(0)));
+            }
+            (_, Some(home), Some(blamed)) => self.note_failure(unit, exit, &home, &blamed),
+            _ => {}
+        }
+        reason
+    }
+
+    fn note_failure(
+        &self,
+        unit: &Unit<L>,
+        exit: &Exit<L>,
+        home: &Function<L>,
+        blamed: &Function<L>,
+    ) {
+        let (books, made, failures) = (&self.0.books, &unit.provenance, exit.count.get());
+        let threshold = books.policy.failures_before_recompiling(made.compilations, made.size);
+        if books.policy.profiles_failure(failures, threshold) {
+            // What follows the exit, in its caller too, may never have been seen.
+            home.keep_recording(RECORDING_AFTER_EXIT);
+            blamed.keep_recording(RECORDING_AFTER_EXIT);
+        }
+        // The failure that reaches the threshold has yet to be profiled, so wait for one more.
+        if failures <= threshold || unit.is_discarded.get() {
+            return;
+        }
+
+        let record = blamed.record(exit.pc);
+        let has_widened = exit.reason == Reason::EntryType || record.has_widened_since(made.number);
+        let can_improve = exit.reason != Reason::Unsupported
+            && made.compilations < COMPILATION_LIMIT
+            && (has_widened || !record.is_generic());
+        if can_improve {
+            // Until new code is worth its price, the old code is better than none.
+            books.ledger.borrow_mut().note_arrivals(1);
+            home.history(made.entry).arrivals += 1;
+            let saved = books.ledger.borrow().arrivals_saved(&made.account);
+            let arrivals = home.history(made.entry).arrivals + saved;
+            if books.wait(arrivals, patience(made.entry)).is_some() {
+                return;
+            }
+            if !has_widened {
+                blamed.update(exit.pc, |record, clock| record.make_generic(clock));
+            }
+            self.discard(unit, true);
+        } else if failures > books.policy.failures_before_giving_up() {
+            books.stats.borrow_mut().abandoned_entries += 1;
+            self.discard(unit, false);
+        }
+    }
+}

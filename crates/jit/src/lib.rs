@@ -1,0 +1,36 @@
+//! What every JIT needs around the compiler: when to profile and compile, what to do about exits,
+//! and when code may be freed. `docs/jit.md` is the manual, and `docs/tutorial.md` builds a JIT on it.
+//!
+//! A host names its types in a [`Language`], and says how to [`Compile`] one [`Entry`] of a
+//! [`Function`]. Its interpreter then calls [`Jit::arrive`] at each call and back edge,
+//! [`Function::observe`] while a function is recording, and [`Jit::note_exit`] when a [`Unit`] exits.
+
+mod books;
+mod compile;
+mod dump;
+mod function;
+mod jit;
+mod language;
+mod ledger;
+mod lower;
+mod meter;
+mod options;
+mod policy;
+mod profile;
+mod queue;
+mod stats;
+mod tools;
+mod unit;
+mod watch;
+mod worker;
+
+pub use compile::{Compilation, Compile, Translation};
+pub use function::{Function, Point};
+pub use jit::Jit;
+pub use language::{Entry, Error, Language, Reason};
+pub use lower::{Optimized, Pending};
+pub use options::{Options, Tier};
+pub use profile::{Few, Record, Site};
+pub use stats::Stats;
+pub use unit::{Exit, Running, Unit};
+pub use watch::Watch;

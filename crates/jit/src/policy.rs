@@ -1,0 +1,84 @@
+//! The least that each step of a unit's life waits. The ledger may add to it.
+//!
+//! An *arrival* is a call of a function, or a trip of a loop, in the interpreter.
+
+use std::num::NonZeroU32;
+
+use crate::language::Entry;
+
+/// The countdown of an entry that is not to be compiled.
+pub(crate) const NEVER: u32 = i32::MAX as u32;
+/// After this many compilations an entry keeps the code that it has.
+pub(crate) const COMPILATION_LIMIT: u32 = 12;
+/// The instructions profiled in a function that has just become warm.
+pub(crate) const FIRST_RECORDING: u32 = 3000;
+/// The instructions profiled after an exit that the profile did not foresee.
+pub(crate) const RECORDING_AFTER_EXIT: u32 = 300;
+/// The arrivals between two looks at the compiler thread.
+pub(crate) const ARRIVALS_WHILE_COMPILING: u32 = 64;
+/// The runs over which a unit must pay for being entered.
+pub(crate) const RUNS_ON_TRIAL: i32 = 128;
+/// The arrivals that are interpreted before a unit that did not pay gets another trial.
+pub(crate) const ARRIVALS_PASSED_OVER: i32 = 16_384;
+
+const DEFAULT_HOT: u32 = 1000;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Policy {
+    hot: u32,
+}
+
+impl Policy {
+    pub(crate) fn new(hot: Option<NonZeroU32>) -> Self {
+        Self { hot: hot.map_or(DEFAULT_HOT, NonZeroU32::get) }
+    }
+
+    /// The arrivals at all of a function's entries after which it is profiled.
+    pub(crate) fn arrivals_before_warm(self) -> u32 {
+        self.hot / 4
+    }
+
+    /// Counted from when the function became warm, or the entry lost its last code.
+    pub(crate) fn arrivals_before_compiling(self, entry: Entry, compilations: u32) -> u32 {
+        match compilations {
+            0 => self.hot.saturating_mul(patience(entry)),
+            _ => (self.hot / 16).max(1).saturating_mul(1 << compilations.min(24)),
+        }
+    }
+
+    /// The arrivals after which an entry tries again, when the host was not ready to compile it.
+    pub(crate) fn arrivals_after_refusal(self) -> u32 {
+        self.hot.saturating_mul(64)
+    }
+
+    /// The arrivals that a run of a compiled loop counts toward compiling the code around it.
+    pub(crate) fn credit_for_loop(self) -> u32 {
+        self.hot / 32
+    }
+
+    /// The failures after which an exit's unit is discarded. They grow with what it costs to compile
+    /// its `size` instructions again.
+    pub(crate) fn failures_before_recompiling(self, compilations: u32, size: usize) -> u32 {
+        let first = (self.hot as usize).saturating_mul(size) / 300;
+        u32::try_from(first.max(1) << compilations.saturating_sub(1).min(3)).unwrap_or(u32::MAX)
+    }
+
+    /// Whether to profile what follows this failure of an exit. Profiling is slow, so few are.
+    pub(crate) fn profiles_failure(self, failures: u32, threshold: u32) -> bool {
+        failures <= threshold
+            && (failures <= 8
+                || failures.is_multiple_of(threshold / 16 + 1)
+                || failures == threshold)
+    }
+
+    /// The failures of an exit that no profile can remove, after which its entry is interpreted.
+    pub(crate) fn failures_before_giving_up(self) -> u32 {
+        self.hot.saturating_mul(10).max(100)
+    }
+}
+
+/// Calls wait twice as long as loops, so that a loop is compiled, with its callees inlined, before
+/// they are compiled alone.
+pub(crate) fn patience(entry: Entry) -> u32 {
+    if entry == Entry::Call { 2 } else { 1 }
+}

@@ -1,0 +1,181 @@
+//! What the interpreter has seen at each instruction. A profile only ever widens.
+
+use std::ops::Deref;
+
+use unheap::ir::{Layout, Tag, TagSet};
+
+/// The first few different things that a site has seen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Few<T, const N: usize = 4> {
+    known: [Option<T>; N],
+    has_others: bool,
+}
+
+impl<T, const N: usize> Default for Few<T, N> {
+    fn default() -> Self {
+        Self { known: [const { None }; N], has_others: false }
+    }
+}
+
+impl<T: PartialEq, const N: usize> Few<T, N> {
+    /// Adds a thing. `None` stands for one that has no name, and counts among the others.
+    pub fn add(&mut self, seen: impl Into<Option<T>>) {
+        let seen = seen.into();
+        match self.known.iter_mut().find(|known| known.is_none() || **known == seen) {
+            Some(place) if seen.is_some() => *place = seen,
+            _ => self.has_others = true,
+        }
+    }
+
+    /// Those that it kept, in the order in which they were first seen.
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.known.iter().flatten()
+    }
+
+    /// Whether it has seen more than it kept.
+    pub fn has_others(&self) -> bool {
+        self.has_others
+    }
+
+    /// The one thing that it has seen, if there was just one.
+    pub fn single(&self) -> Option<&T> {
+        self.iter().next().filter(|_| !self.has_others && self.iter().count() == 1)
+    }
+}
+
+/// A [site](crate::Language::Site) that suits most interpreters. A `Callee` is the host's name for a function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Site<Callee = ()> {
+    /// The tags of the first operands.
+    pub operands: [TagSet; 4],
+    /// The tags of the result.
+    pub result: TagSet,
+    /// The layouts of the object that it works on.
+    pub layouts: Few<Layout>,
+    /// What it has called.
+    pub callees: Few<Callee>,
+}
+
+impl<Callee> Default for Site<Callee> {
+    fn default() -> Self {
+        let (operands, result) = Default::default();
+        Self { operands, result, layouts: Few::default(), callees: Few::default() }
+    }
+}
+
+impl<Callee> Site<Callee> {
+    /// Adds a tag to each operand, from the first on.
+    pub fn note_operands(&mut self, tags: impl IntoIterator<Item = Tag>) {
+        self.operands.iter_mut().zip(tags).for_each(|(seen, tag)| *seen = *seen | tag);
+    }
+
+    /// Adds a tag to the result.
+    pub fn note_result(&mut self, tag: Tag) {
+        self.result = self.result | tag;
+    }
+}
+
+/// The profile of one instruction: the host's site, to which it dereferences, and what the kit counts.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Record<S> {
+    site: S,
+    count: u32,
+    /// How often a branch was not taken, and taken.
+    sides: [u32; 2],
+    is_generic: bool,
+    /// How many compilations had started when it last widened.
+    widened_at: u64,
+}
+
+impl<S> Deref for Record<S> {
+    type Target = S;
+
+    fn deref(&self) -> &S {
+        &self.site
+    }
+}
+
+impl<S: Clone + PartialEq> Record<S> {
+    /// How often the instruction ran while it was recorded. Code for one that never did should exit.
+    pub fn count(&self) -> u32 {
+        self.count
+    }
+
+    /// How often its [branch](crate::Function::note_branch) was taken.
+    pub fn taken(&self) -> u32 {
+        self.sides[1]
+    }
+
+    /// How often its branch was not taken.
+    pub fn not_taken(&self) -> u32 {
+        self.sides[0]
+    }
+
+    /// Whether code kept exiting here although the site did not widen, as when an addition
+    /// overflows. New code should handle every case.
+    pub fn is_generic(&self) -> bool {
+        self.is_generic
+    }
+
+    pub(crate) fn widen(&mut self, clock: u64, change: impl FnOnce(&mut S)) {
+        let before = self.site.clone();
+        change(&mut self.site);
+        if self.site != before {
+            self.widened_at = clock;
+        }
+    }
+
+    pub(crate) fn note_run(&mut self, clock: u64) {
+        increment(&mut self.count, &mut self.widened_at, clock);
+    }
+
+    pub(crate) fn note_branch(&mut self, clock: u64, is_taken: bool) {
+        increment(&mut self.sides[usize::from(is_taken)], &mut self.widened_at, clock);
+    }
+
+    pub(crate) fn make_generic(&mut self, clock: u64) {
+        (self.is_generic, self.widened_at) = (true, clock);
+    }
+
+    pub(crate) fn has_widened_since(&self, clock: u64) -> bool {
+        self.widened_at >= clock
+    }
+}
+
+/// A count widens its record when it leaves zero.
+fn increment(count: &mut u32, widened_at: &mut u64, clock: u64) {
+    if *count == 0 {
+        *widened_at = clock;
+    }
+    *count = count.saturating_add(1);
+}
+
+/// The records of a function. Only an instruction that has been seen takes room for one.
+#[derive(Debug, Default)]
+pub(crate) struct Profile<S> {
+    /// By pc: one more than the position of its record, or zero.
+    positions: Vec<u32>,
+    records: Vec<Record<S>>,
+}
+
+impl<S: Default> Profile<S> {
+    pub(crate) fn get(&self, pc: usize) -> Option<&Record<S>> {
+        Some(&self.records[self.positions.get(pc)?.checked_sub(1)? as usize])
+    }
+
+    pub(crate) fn get_or_add(&mut self, pc: usize) -> &mut Record<S> {
+        if self.positions.len() <= pc {
+            self.positions.resize(pc + 1, 0);
+        }
+        if self.positions[pc] == 0 {
+            self.records.push(Record::default());
+            self.positions[pc] = self.records.len() as u32;
+        }
+        &mut self.records[self.positions[pc] as usize - 1]
+    }
+
+    pub(crate) fn seen_count(&self) -> usize {
+        self.records.iter().filter(|record| record.count > 0).count()
+    }
+}

@@ -1,0 +1,231 @@
+//! Takes compilations through their steps: translate, optimize, lower, finish.
+//!
+//! The host's steps always run on its own thread. The other two are tasks, which the compiler thread
+//! performs if there is one. A job waits here for the product of its task.
+
+use std::collections::VecDeque;
+use std::panic::resume_unwind;
+use std::time::Duration;
+
+use unheap::{passes, text};
+use unheap_cranelift::Code;
+
+use crate::compile::{Compilation, Compile, Translation};
+use crate::language::{Error, Language};
+use crate::lower::{Optimized, Stage};
+use crate::options::Options;
+use crate::tools::{Passed, Product, Task, Tools, timed};
+use crate::unit::Provenance;
+use crate::worker::Worker;
+use crate::{dump, ledger, meter};
+
+/// The instructions of IR that a naive front end makes of a bytecode.
+const INSTRUCTIONS_PER_BYTECODE: f32 = 8.0;
+
+/// How a compilation has ended.
+pub(crate) enum Ending<Code> {
+    Compiled(Code),
+    /// Something that it depended on ended meanwhile.
+    Stale,
+    Failed,
+}
+
+pub(crate) type Ended<L> = (Provenance<L>, Ending<<L as Language>::Code>);
+
+struct Job<L: Language> {
+    provenance: Provenance<L>,
+    name: String,
+    /// Its instructions before the passes.
+    size: usize,
+}
+
+/// What a job will do with the product of its task.
+enum Next<L: Language> {
+    Lower(L::Draft),
+    Wrap(Box<dyn FnOnce(Code) -> L::Code>),
+}
+
+enum Step<L: Language> {
+    Perform(Task, Next<L>),
+    End(Ending<L::Code>),
+}
+
+pub(crate) struct Queue<L: Language> {
+    pub(crate) tools: Tools,
+    worker: Option<Worker>,
+    /// In the order of their tasks.
+    waiting: VecDeque<(Job<L>, Next<L>)>,
+}
+
+impl<L: Language> Queue<L> {
+    pub(crate) fn new(options: &Options, optimizer: passes::Options) -> Result<Self, Error> {
+        let spawn = || Worker::spawn(Tools::new(options, optimizer.clone()));
+        let worker = options.compiler_thread.then(spawn).transpose();
+        let worker =
+            worker.map_err(|error| format!("cannot start the compiler thread: {error}"))?;
+        Ok(Self { tools: Tools::new(options, optimizer), worker, waiting: VecDeque::new() })
+    }
+
+    /// Starts a compilation. Without a thread, that also ends it.
+    pub(crate) fn start(
+        &mut self,
+        mut compilation: Compilation<L>,
+        host: &mut dyn Compile<L>,
+    ) -> Option<Ended<L>> {
+        let (translation, time) = timed(|| host.translate(&mut compilation));
+        let provenance = compilation.provenance;
+        let (name, size) = match &translation {
+            Ok(Translation { function, .. }) => (function.name().to_owned(), function.inst_count()),
+            Err(_) => (format!("unit {}", provenance.number), 0),
+        };
+        let mut stats = provenance.books.stats.borrow_mut();
+        stats.front_end_time += time;
+        stats.instructions_before += size as u64;
+        drop(stats);
+        let step = translation.map(|Translation { module, function, draft }| {
+            Step::Perform(Task::Optimize(Box::new((module, function))), Next::Lower(draft))
+        });
+        self.drive(Job { provenance, name, size }, step, host)
+    }
+
+    /// Whether [`poll`](Self::poll) has work.
+    pub(crate) fn has_product(&mut self) -> bool {
+        self.worker.as_mut().is_some_and(Worker::has_product)
+    }
+
+    /// Goes on with the jobs whose tasks are done, until one ends.
+    pub(crate) fn poll(&mut self, waits: bool, host: &mut dyn Compile<L>) -> Option<Ended<L>> {
+        while !self.waiting.is_empty() {
+            let done = self.worker.as_mut()?.receive(waits)?;
+            let (mut job, next) = self.waiting.pop_front()?;
+            let done = done.unwrap_or_else(|panic| resume_unwind(panic));
+            let step = self.advance(&mut job, next, done, host);
+            if let Some(ended) = self.drive(job, step, host) {
+                return Some(ended);
+            }
+        }
+        None
+    }
+
+    /// Takes steps until the job ends, or has to wait for the thread.
+    fn drive(
+        &mut self,
+        mut job: Job<L>,
+        mut step: Result<Step<L>, Error>,
+        host: &mut dyn Compile<L>,
+    ) -> Option<Ended<L>> {
+        loop {
+            step = match (step, &self.worker) {
+                (Ok(Step::Perform(task, next)), Some(worker)) => {
+                    worker.send(task);
+                    self.waiting.push_back((job, next));
+                    return None;
+                }
+                (Ok(Step::Perform(task, next)), None) => {
+                    let done = self.tools.perform(task);
+                    self.advance(&mut job, next, done, host)
+                }
+                (Ok(Step::End(ending)), _) => return Some((job.provenance, ending)),
+                (Err(error), _) => {
+                    let books = &job.provenance.books;
+                    books.stats.borrow_mut().failed_compilations += 1;
+                    if books.options.verify {
+                        host.report_failure(
+                            &format!("cannot compile {}: {error}", job.name).into(),
+                        );
+                    }
+                    Ok(Step::End(Ending::Failed))
+                }
+            };
+        }
+    }
+
+    fn advance(
+        &mut self,
+        job: &mut Job<L>,
+        next: Next<L>,
+        (product, time): (Product, Duration),
+        host: &mut dyn Compile<L>,
+    ) -> Result<Step<L>, Error> {
+        match (next, product) {
+            (Next::Lower(draft), Product::Passed(passed)) => {
+                job.note_passes(passed.function.inst_count(), time);
+                self.lower(job, *passed, draft, host)
+            }
+            (Next::Wrap(wrap), Product::Finished(code)) => {
+                job.provenance.books.stats.borrow_mut().back_end_time += time;
+                let code = code?;
+                job.dump("code", host, |_| code.bytes().to_vec());
+                Ok(Step::End(if job.is_stale() {
+                    Ending::Stale
+                } else {
+                    Ending::Compiled(wrap(*code))
+                }))
+            }
+            _ => unreachable!("products come in the order of their tasks"),
+        }
+    }
+
+    fn lower(
+        &mut self,
+        job: &mut Job<L>,
+        Passed { mut module, mut function, reproducer, report }: Passed,
+        draft: L::Draft,
+        host: &mut dyn Compile<L>,
+    ) -> Result<Step<L>, Error> {
+        job.dump("before.uir", host, |_| reproducer.unwrap_or_default().into());
+        let report = report?;
+        if job.is_stale() {
+            return Ok(Step::End(Ending::Stale));
+        }
+        job.dump("after.uir", host, |_| text::print_function(&module, &function).into());
+        job.dump("remarks.txt", host, |host| {
+            dump::remarks(&report, &function, |origin| host.place(&draft, origin)).into()
+        });
+
+        let Provenance { books, account, validity, size, is_metered, .. } = &mut job.provenance;
+        let (pending, time) = timed(|| {
+            if books.ledger.borrow().is_binding() {
+                // An instruction that is left stands for those that the passes have removed too.
+                let bytecodes = job.size as f32 / INSTRUCTIONS_PER_BYTECODE / *size as f32;
+                let nanos = bytecodes * L::INSTRUCTION_NANOS as f32;
+                *is_metered = meter::add_meters(&mut module, &mut function, &account.meter, nanos)?;
+            }
+            let back_end = &mut self.tools.back_end;
+            host.lower(&mut Optimized { module, function, back_end, validity }, draft)
+        });
+        books.stats.borrow_mut().back_end_time += time;
+        Ok(match pending?.0 {
+            Stage::Ready(code) => Step::End(Ending::Compiled(code)),
+            Stage::Emitted(emitted, wrap) => Step::Perform(Task::Finish(emitted), Next::Wrap(wrap)),
+        })
+    }
+}
+
+impl<L: Language> Job<L> {
+    fn is_stale(&self) -> bool {
+        self.provenance.validity.is_invalidated.get()
+    }
+
+    fn note_passes(&mut self, size: usize, time: Duration) {
+        self.provenance.size = size;
+        let Provenance { books, account, .. } = &self.provenance;
+        books.ledger.borrow_mut().charge_unit(account, ledger::compilation_nanos(self.size, size));
+        let mut stats = books.stats.borrow_mut();
+        stats.optimizer_time += time;
+        stats.instructions_after += size as u64;
+    }
+
+    fn dump(
+        &self,
+        ending: &str,
+        host: &mut dyn Compile<L>,
+        contents: impl FnOnce(&dyn Compile<L>) -> Vec<u8>,
+    ) {
+        let Some(directory) = &self.provenance.books.options.dump else { return };
+        let path = directory.join(dump::file_name(self.provenance.number, &self.name, ending));
+        if let Err(error) = dump::write(&path, &contents(host)) {
+            host.report_lost_dump(&error);
+        }
+    }
+}
