@@ -311,7 +311,7 @@ impl Compiler {
         let signature = host.is_linkable().then(|| {
             let params = function.params(function.entry()).iter();
             let params: Vec<_> = params.map(|&param| function.type_of(param)).collect();
-            Signature::new(&params, function.result_types(), host.any_words())
+            Signature::on_host(host, &params, function.result_types())
         });
         let registers = signature.as_ref().filter(|signature| signature.uses_registers());
         self.analyses.compute(function);

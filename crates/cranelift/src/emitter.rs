@@ -294,7 +294,7 @@ impl<'a> Emitter<'a> {
 
     /// The address of a stack slot that many instructions use in turn. Makes it, or grows it, so that it
     /// has at least this many words.
-    pub(crate) fn shared_scratch(
+    pub fn shared_scratch(
         &mut self,
         slot: &mut Option<clif::StackSlot>,
         words: usize,

@@ -16,7 +16,7 @@ use crate::{Emitter, Error, Held, Word, WordShape, storage};
 /// Every method has a default, and so will any that is added. Those for `any` hold it as two words,
 /// the [code](Self::tag_code) of its tag and its payload; replace them together for another
 /// representation. Most others refuse, so a host writes only what its functions use. A `ref` is one
-/// 64-bit word, and null is zero.
+/// 64-bit word, and null is zero, unless the host [boxes references](Self::boxes_references).
 #[allow(unused_variables)]
 pub trait Host {
     /// The code of a tag in the default representation.
@@ -64,6 +64,30 @@ pub trait Host {
     /// Whether two `any` values have the same tag, and payloads with the same bits.
     fn any_equal(&mut self, emit: &mut Emitter<'_>, left: Held, right: Held) -> Word {
         pair::equal(self, emit, left, right)
+    }
+
+    /// Whether a `ref` is held as the words of the `any` that boxes it, as suits a fat pointer or an
+    /// object that lies in the value itself. The methods for `any` then serve both, and boxing an object
+    /// is free. Objects come from [`outside_boxed`](Self::outside_boxed) and
+    /// [`new_boxed`](Self::new_boxed), and a field's is [`FieldPlace::held`]. `set_layout` and freezing
+    /// get only the first word, and there can be no [`root_chain`](Self::root_chain).
+    fn boxes_references(&self) -> bool {
+        false
+    }
+
+    /// The known words of an outside object, for a host that [boxes references](Self::boxes_references).
+    fn outside_boxed(&self, outside: Outside) -> Result<Held, Error> {
+        Err(Error::unsupported("outside objects"))
+    }
+
+    /// [`new_object`](Self::new_object), for a host that [boxes references](Self::boxes_references).
+    fn new_boxed(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        layout: Layout,
+        required: &[Held],
+    ) -> Result<Held, Error> {
+        Err(Error::unsupported("`new`"))
     }
 
     /// The [code](Self::tag_code) of an object's tag, as an `i32`.
@@ -350,7 +374,7 @@ pub trait Host {
 /// A field of an object, or one of its elements.
 #[derive(Clone, Copy, Debug)]
 pub struct FieldPlace {
-    pub(crate) object: Word,
+    pub(crate) object: Held,
     pub(crate) field: Field,
     pub(crate) index: Option<Word>,
 }
@@ -358,6 +382,11 @@ pub struct FieldPlace {
 impl FieldPlace {
     /// The object, which is not null.
     pub fn object(&self) -> Word {
+        self.object.word()
+    }
+
+    /// All the words of the object, for a host that [boxes references](Host::boxes_references).
+    pub fn held(&self) -> Held {
         self.object
     }
 

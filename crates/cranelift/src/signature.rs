@@ -11,7 +11,7 @@ use cranelift_codegen::ir::{self as clif, AbiParam, types};
 use cranelift_codegen::isa::CallConv;
 use unheap::ir::{Repr, Type};
 
-use crate::machine_type;
+use crate::{Host, machine_type};
 
 /// Arguments past the registers go on the native stack, of which a return pops less than 64 KiB. With
 /// more words than this, a function has only the convention of an [`Entry`](crate::Entry).
@@ -39,6 +39,16 @@ impl Signature {
         let [params, results] =
             [params, results].map(|all| all.iter().flat_map(words_of).collect());
         Self { params, results, exception_words: any_words }
+    }
+
+    /// That of a function with these types on this host, also if it
+    /// [boxes references](Host::boxes_references).
+    pub fn on_host(host: &dyn Host, params: &[Type], results: &[Type]) -> Self {
+        let is_boxed = |ty: Type| ty.repr() == Repr::Ref && host.boxes_references();
+        let as_held = |&ty: &Type| if is_boxed(ty) { Type::ANY } else { ty };
+        let [params, results] =
+            [params, results].map(|all| Vec::from_iter(all.iter().map(as_held)));
+        Self::new(&params, &results, host.any_words())
     }
 
     /// The room that its transfer words need.

@@ -63,7 +63,7 @@ impl Lowering<'_, '_> {
         let result_types = self.function.results(inst).map(|result| self.function.type_of(result));
         let result_types: Vec<_> = result_types.collect();
         let param_types: Vec<_> = arguments.iter().map(Held::ty).collect();
-        let signature = &Signature::new(&param_types, &result_types, self.host.any_words());
+        let signature = &Signature::on_host(self.host, &param_types, &result_types);
         let arguments = &words_of(arguments);
 
         let (status, results, exception) = match self.callee(signature, identity, base)? {

@@ -70,7 +70,7 @@ impl Lowering<'_, '_> {
     }
 
     fn same_bits(&mut self, left: Held, right: Held) -> Result<Word, Error> {
-        if left.ty().repr() == Repr::Any {
+        if self.is_boxed(left.ty().repr()) {
             return Ok(self.host.any_equal(&mut self.emit, left, right));
         }
         let ty = self.emit.type_of(left.word()).as_int();
@@ -81,7 +81,7 @@ impl Lowering<'_, '_> {
     pub(super) fn is_type(&mut self, value: Held, ty: Type) -> Result<Word, Error> {
         let (module, tags) = (self.emit.module, self.emit.module.possible_tags(ty));
         let reads_object = self.layout_to_test(value, ty).is_some()
-            || value.ty().repr() == Repr::Ref && self.splits_objects(value, tags);
+            || !self.is_boxed(value.ty().repr()) && self.splits_objects(value, tags);
         if !reads_object {
             return Ok(self.has_tag_unread(value, tags & module.possible_tags(value.ty())));
         }
@@ -116,7 +116,7 @@ impl Lowering<'_, '_> {
         if possible.is_subset(tags) || (possible & tags).is_empty() {
             return Word::truth(possible.is_subset(tags));
         }
-        if value.ty().repr() == Repr::Any {
+        if self.is_boxed(value.ty().repr()) {
             return self.host.has_tag(&mut self.emit, value, tags & possible);
         }
         let has_objects = !((possible & tags) - Tag::NULL).is_empty();
@@ -140,7 +140,7 @@ impl Lowering<'_, '_> {
         self.emit.branch_unless(has_tag, failed);
 
         let layout = self.layout_to_test(value, ty);
-        let reads_tag = value.ty().repr() == Repr::Ref && self.splits_objects(value, tags);
+        let reads_tag = !self.is_boxed(value.ty().repr()) && self.splits_objects(value, tags);
         if layout.is_none() && !reads_tag {
             return Ok(());
         }
@@ -154,6 +154,10 @@ impl Lowering<'_, '_> {
             // A layout has one tag, so the test of the layout covers the tag too.
             Some(layout) => {
                 let object = match value.ty().repr() {
+                    _ if self.host.boxes_references() => {
+                        let ty = value.ty().with_repr(Repr::Ref).with_tags(objects);
+                        self.retyped(value, ty)
+                    }
                     Repr::Any => {
                         let tag = module.layout(layout).tag();
                         let object = self.host.unbox_value(&mut self.emit, tag, value);

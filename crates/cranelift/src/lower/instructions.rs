@@ -1,7 +1,7 @@
 //! Dispatches on an instruction's operation, and lowers those that map to one method of the host.
 
 use cranelift_codegen::ir::InstBuilder;
-use unheap::ir::{Block, Cond, Field, Inst, Op, Repr, Storage, Type};
+use unheap::ir::{Block, Cond, Field, Inst, Op, Storage, Type};
 
 use super::{Lowering, arithmetic, unknown};
 use crate::{Error, FieldPlace, Held, Word, storage};
@@ -46,7 +46,7 @@ impl Lowering<'_, '_> {
     pub(super) fn place(&self, inst: Inst, field: Field) -> Result<FieldPlace, Error> {
         let indexed = matches!(self.function.op(inst), Op::LoadElement(_) | Op::StoreElement(_));
         let index = indexed.then(|| self.word(inst, 1)).transpose()?;
-        Ok(FieldPlace { object: self.word(inst, 0)?, field, index })
+        Ok(FieldPlace { object: self.argument(inst, 0)?, field, index })
     }
 
     /// An instruction with one result, of type `ty`.
@@ -55,6 +55,7 @@ impl Lowering<'_, '_> {
         for (place, &argument) in held.iter_mut().zip(self.function.args(inst)) {
             *place = self.held(argument)?;
         }
+        let [is_boxed, gives_boxed] = [held[0].ty(), ty].map(|ty| self.is_boxed(ty.repr()));
         let ([first, second, third], emit) = (held, &mut self.emit);
         if let (Some(status), Op::Binary(op)) = (self.undefined_status, self.function.op(inst)) {
             arithmetic::return_if_undefined(emit, op, [first.word(), second.word()], status);
@@ -62,13 +63,14 @@ impl Lowering<'_, '_> {
         let word = match self.function.op(inst) {
             Op::Unary(op) => arithmetic::unary(emit, op, first.word())?,
             Op::Binary(op) => arithmetic::binary(emit, op, first.word(), second.word())?,
-            Op::Compare(cond) if first.ty().repr() == Repr::Any => {
+            Op::Compare(cond) if is_boxed => {
                 let equal = self.host.any_equal(emit, first, second);
                 if cond == Cond::Eq { equal } else { self.negate(equal) }
             }
             Op::Compare(cond) => arithmetic::compare(emit, cond, first.word(), second.word())?,
             Op::Convert(conversion, to) => arithmetic::convert(emit, conversion, first.word(), to)?,
             Op::Select => return Ok(self.select(first.word(), second, third, ty)),
+            Op::Box(_) | Op::Unbox(_) if is_boxed && gives_boxed => return Ok(first),
             Op::Box(tag) => return self.host.box_value(emit, tag, first.word()),
             Op::Unbox(tag) => self.host.unbox_value(emit, tag, first),
             Op::IsType(tested) => self.is_type(first, tested)?,
@@ -78,6 +80,9 @@ impl Lowering<'_, '_> {
                 let fields = self.emit.module.given_fields(layout);
                 for (value, field) in required.iter_mut().zip(fields) {
                     *value = self.as_stored(field, *value);
+                }
+                if gives_boxed {
+                    return self.host.new_boxed(&mut self.emit, layout, &required);
                 }
                 self.host.new_object(&mut self.emit, layout, &required)?
             }

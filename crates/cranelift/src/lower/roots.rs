@@ -51,6 +51,9 @@ impl Lowering<'_, '_> {
         long_lived: &[Value],
         listed: &[Value],
     ) -> Result<(), Error> {
+        if self.host.boxes_references() {
+            return Err(Error::new("a host that boxes references can have no chain of roots"));
+        }
         self.roots.is_enabled = true;
         if long_lived.is_empty() && listed.is_empty() {
             return Ok(());

@@ -41,6 +41,12 @@ impl<'a> Lowering<'a, '_> {
     pub(super) fn constant(&self, constant: Const) -> Result<Held, Error> {
         let bits = match constant {
             Const::Tag(tag) => return self.bare_tag(tag),
+            Const::Null if self.host.boxes_references() => return self.bare_tag(Tag::NULL),
+            Const::Outside(outside) if self.host.boxes_references() => {
+                let held = self.with_known_words(self.host.outside_boxed(outside)?)?;
+                let ty = self.emit.module.const_type(constant);
+                return Ok(Held::collect(ty, held.words().iter().copied()));
+            }
             Const::Bool(truth) => truth.into(),
             Const::I32(number) => number as u64,
             Const::I64(number) => number as u64,
@@ -56,11 +62,16 @@ impl<'a> Lowering<'a, '_> {
     }
 
     pub(super) fn bare_tag(&self, tag: Tag) -> Result<Held, Error> {
-        let held = self.host.bare_tag(tag);
+        self.with_known_words(self.host.bare_tag(tag))
+    }
+
+    fn with_known_words(&self, held: Held) -> Result<Held, Error> {
         let is_known = held.words().iter().all(|word| word.known().is_some());
         match (held.words().len() == self.host.any_words(), is_known) {
             (true, true) => Ok(held),
-            (true, false) => Err(Error::new("the words of a bare tag must be known")),
+            (true, false) => {
+                Err(Error::new("the words of a bare tag or an outside object must be known"))
+            }
             (false, _) => Err(Error::new(WRONG_WORD_COUNT)),
         }
     }
@@ -75,7 +86,7 @@ impl<'a> Lowering<'a, '_> {
 
     /// The same value under another type. The words that this type determines become constants.
     pub(super) fn retyped(&mut self, held: Held, ty: Type) -> Held {
-        if ty.repr() != Repr::Any {
+        if !self.is_boxed(ty.repr()) {
             return Held::single(ty, self.emit.cast(held.word(), machine_type(ty.repr())));
         }
         let fits = held.words().len() == self.host.any_words();
@@ -87,14 +98,19 @@ impl<'a> Lowering<'a, '_> {
         Held::collect(ty, words)
     }
 
+    /// Whether such a value has the words of an `any`.
+    pub(super) fn is_boxed(&self, repr: Repr) -> bool {
+        repr == Repr::Any || repr == Repr::Ref && self.host.boxes_references()
+    }
+
     pub(super) fn word_count(&self, repr: Repr) -> usize {
-        if repr == Repr::Any { self.host.any_words() } else { 1 }
+        if self.is_boxed(repr) { self.host.any_words() } else { 1 }
     }
 
     pub(super) fn shapes(&self, ty: Type) -> impl Iterator<Item = WordShape> + use<> {
         let mut shapes = [WordShape::Varying(machine_type(ty.repr())); MAX_WORDS];
         let count = self.word_count(ty.repr());
-        if ty.repr() == Repr::Any {
+        if self.is_boxed(ty.repr()) {
             for (word, shape) in shapes[..count].iter_mut().enumerate() {
                 *shape = self.host.any_shape(self.emit.module, ty, word);
             }

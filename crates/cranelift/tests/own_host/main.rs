@@ -1,5 +1,6 @@
 //! A host of one's own: another representation of `any`, and what it leaves out.
 
+mod boxed;
 mod calls;
 mod counts;
 mod links;
