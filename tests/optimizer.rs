@@ -158,7 +158,7 @@ fn the_names_of_the_default_pipeline_behave_as_it_does() {
             let reports = Optimizer::default().run_module(pipeline, &mut module).ok()?;
             let passes = reports.iter().flat_map(|report| report.1.passes());
             let work: Vec<_> = passes.map(|pass| (pass.name(), pass.work())).collect();
-            skipped += reports.len() * names.len() - work.len();
+            skipped += (reports.len() * names.len()).saturating_sub(work.len());
             Some((work, text::print(&module)))
         });
         assert_eq!(default, listed, "seed {seed}");

@@ -1,6 +1,6 @@
 //! What a fuzzer reports.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use crate::interp::Coverage;
@@ -10,7 +10,8 @@ use crate::repro::{Header, Intrinsics};
 use crate::text;
 
 /// The remark codes with which each built-in pass tells of a change. A test holds it to the passes.
-const TRANSFORMATIONS: [(&str, &[&str]); 16] = [
+const TRANSFORMATIONS: &[(&str, &[&str])] = &[
+    ("another_round", &["repeated"]),
     ("dce", &["unused"]),
     ("guard_relax", &["guard_relaxed", "guard_removed"]),
     ("gvn", &["branch_known", "guard_fails", "guard_passes", "repeated"]),
@@ -42,6 +43,7 @@ const TRANSFORMATIONS: [(&str, &[&str]); 16] = [
         "unbox",
         &["box_sunk", "branch_known", "guard_fails", "guard_passes", "params_narrowed", "unboxed"],
     ),
+    ("unroll", &["branch_known", "guard_fails", "guard_passes", "params_narrowed", "unrolled"]),
 ];
 
 /// A failed trial, reduced. It displays as a file of IR, with the cause in comments.
@@ -104,14 +106,17 @@ impl Findings {
     /// Nothing yet, with a count of zero for each transformation of these passes.
     pub(super) fn expecting(pipeline: &Pipeline) -> Self {
         let is_run = |name| pipeline.passes().any(|pass| pass.name() == name);
-        let listed = TRANSFORMATIONS.into_iter().filter(|&(pass, _)| is_run(pass));
+        let listed = TRANSFORMATIONS.iter().copied().filter(|&(pass, _)| is_run(pass));
         let codes = listed.flat_map(|(pass, codes)| codes.iter().map(move |&code| (pass, code)));
         Self { remarks: codes.map(|code| (code, 0)).collect(), ..Self::default() }
     }
 
-    pub(super) fn count_remarks(&mut self, pass: &PassReport) {
-        for remark in pass.remarks() {
-            *self.remarks.entry((pass.name(), remark.code())).or_default() += 1;
+    /// Counts the remarks of the passes that ran on one program.
+    pub(super) fn count_remarks<'a>(&mut self, passes: impl Iterator<Item = &'a PassReport>) {
+        let codes =
+            passes.flat_map(|pass| pass.remarks().iter().map(|it| (pass.name(), it.code())));
+        for code in codes.collect::<BTreeSet<_>>() {
+            *self.remarks.entry(code).or_default() += 1;
         }
     }
 
@@ -135,7 +140,7 @@ impl Findings {
         &self.coverage
     }
 
-    /// Each pass and remark code, and how often it fired. A transformation of a built-in pass is
+    /// Each pass and remark code, and in how many programs it fired. A transformation of a built-in pass is
     /// listed even if it never did.
     pub fn remarks(&self) -> impl Iterator<Item = (&'static str, &'static str, u64)> + '_ {
         self.remarks.iter().map(|(&(pass, code), &count)| (pass, code, count))

@@ -5,6 +5,7 @@
 //! other often and the passes find something to do.
 
 mod arithmetic;
+mod arrays;
 mod calls;
 mod control;
 mod counts;
@@ -264,7 +265,8 @@ impl<'a> Writer<'a> {
         let objects = usize::from(!self.world.layouts.is_empty());
         let (nests, writes) = (usize::from(self.nesting < 4), usize::from(!self.plan.only_reads));
         let loops = nests * usize::from(self.loop_nesting < 3);
-        let mut choices: [(usize, Statement<'a>); 26] = [
+        let array_loops = has(Feature::Arrays) * has(Feature::Loops) * loops * writes;
+        let mut choices: [(usize, Statement<'a>); _] = [
             (2 + 8 * has(Feature::Arithmetic), Self::arithmetic),
             (6, Self::assign),
             (2, Self::rotate),
@@ -291,6 +293,9 @@ impl<'a> Writer<'a> {
             (has(Feature::Objects) * nests, Self::assert_virtual),
             (8 * has(Feature::Intrinsics), Self::intrinsic),
             (objects * nests * writes, Self::shuffle_names),
+            (array_loops, Self::array_of_hidden_length),
+            (2 * array_loops, Self::walk_array),
+            (array_loops, Self::walk_list),
         ];
         for (position, choice) in choices.iter_mut().enumerate() {
             choice.0 *= if self.world.favourites >> position & 1 == 1 { 4 } else { 1 };

@@ -205,11 +205,9 @@ impl Trial {
             // With little fuel or budget a pass may fail an `assert_virtual`. Its other changes are still checked.
             Err(_) => return Ok(Optimized { module: after, changed: true, reports: Vec::new() }),
         };
-        let mut changed = false;
-        for pass in reports.iter().flat_map(|report| report.1.passes()) {
-            changed |= pass.changed();
-            findings.count_remarks(pass);
-        }
+        let passes = || reports.iter().flat_map(|report| report.1.passes());
+        findings.count_remarks(passes());
+        let changed = passes().any(|pass| pass.changed());
         Ok(Optimized { module: after, changed, reports })
     }
 

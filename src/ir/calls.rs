@@ -74,7 +74,12 @@ impl Function {
     }
 
     /// What a `new` gives an immutable field.
-    fn required_value(&self, inst: Inst, field: Field, module: &Module) -> Option<Value> {
+    pub(crate) fn required_value(
+        &self,
+        inst: Inst,
+        field: Field,
+        module: &Module,
+    ) -> Option<Value> {
         let Op::New(layout) = self.op(inst) else { return None };
         let position = module.required_fields(layout).iter().position(|&other| other == field)?;
         (!module.field(field).is_mutable()).then(|| self.args(inst)[position])

@@ -10,8 +10,8 @@
 //! | `counts` | placing and erasing reference counts |
 //! | `manager` | the `Pass` trait, pipelines, budgets, remarks, cached analyses |
 //! | `values` | folding, numbering, propagation, forwarding, threading, unboxing, dead code |
-//! | `loops` | peeling and merging |
 //! | `objects` | the engine behind `escape`, `scalar_replace` and `materialize` |
+//! | `loops` | peeling, unrolling and merging |
 //! | `calls` | inlining, pruning, summaries |
 //! | the files here | the five main passes, and `pipelines`, which puts all passes in order |
 
@@ -34,10 +34,10 @@ pub use calls::{CallSite, Inline, InlineError, InlinePolicy, PruneCalls, Summari
 pub(crate) use counts::counted_naively;
 pub use escape::{Allocation, Escape, EscapePath, Escapes, Escaping};
 pub use guard_relax::{GuardFate, GuardRelax, TypeDemands};
-pub use loops::{MergeLoops, Peel};
+pub use loops::{MergeLoops, Peel, Unroll};
 pub use manager::{
-    Cached, Cancellation, Chores, Context, FoldSite, HostFold, InsertCounts, OptimizeError,
-    Optimizer, Options, Outcome, Pass, PassReport, Pipeline, Remark, Report, Role,
+    AnotherRound, Cached, Cancellation, Chores, Context, FoldSite, HostFold, InsertCounts,
+    OptimizeError, Optimizer, Options, Outcome, Pass, PassReport, Pipeline, Remark, Report, Role,
 };
 pub use materialize::Materialize;
 pub use objects::EscapeReason;

@@ -5,9 +5,9 @@ use std::str::FromStr;
 
 use super::manager::Configurable;
 use super::{
-    Dce, Escape, GuardRelax, Gvn, Inline, InsertCounts, LoadForward, Materialize, MergeLoops, Pass,
-    Peel, Pipeline, Propagate, PruneCalls, PutstackSink, ScalarReplace, Simplify, Summarize,
-    ThreadJumps, Unbox,
+    AnotherRound, Dce, Escape, GuardRelax, Gvn, Inline, InsertCounts, LoadForward, Materialize,
+    MergeLoops, Pass, Peel, Pipeline, Propagate, PruneCalls, PutstackSink, ScalarReplace, Simplify,
+    Summarize, ThreadJumps, Unbox, Unroll,
 };
 
 /// Every built-in pass, once, with its default settings.
@@ -29,7 +29,9 @@ pub fn builtin_passes() -> Pipeline {
         .then(LoadForward::new())
         .then(ThreadJumps::new())
         .then(Peel::new())
+        .then(Unroll::new())
         .then(Unbox::new())
+        .then(AnotherRound::new())
         .then(InsertCounts::new())
 }
 
@@ -59,6 +61,10 @@ impl Default for Pipeline {
             .then(ThreadJumps::new())
             // The first trip dominates the loop's invariant loads and guards.
             .then(LoadForward::new())
+            // Only the objects that are left need it, and counts that were in fields are constants by now.
+            .then(Unroll::new())
+            // The fields of removed objects may have made a length, an index or a callee constant.
+            .then(AnotherRound::new())
             .then(PruneCalls::new())
             // A dead use of a box would keep it.
             .then(Dce::new())
@@ -111,10 +117,12 @@ fn parse_entry(entry: &str) -> Result<Pipeline, String> {
     let words: Vec<&str> = entry.split(':').map(str::trim).collect();
     let (name, settings) = (words[0], &words[1..]);
     let pipeline = match name {
+        "another_round" => return configured::<AnotherRound>(settings),
         "guard_relax" => return configured::<GuardRelax>(settings),
         "inline" => return configured::<Inline>(settings),
         "peel" => return configured::<Peel>(settings),
         "scalar_replace" => return configured::<ScalarReplace>(settings),
+        "unroll" => return configured::<Unroll>(settings),
         "" | "none" => Pipeline::empty(),
         "default" => Pipeline::default(),
         "quick" => Pipeline::quick(),

@@ -34,7 +34,7 @@ use self::deferral::Deferral;
 use self::effects::Effects;
 use self::flow::Flow;
 use self::limits::Limits;
-use super::{Context, Outcome, Pass, Remark};
+use super::{Chores, Context, Outcome, Pass, Remark, Role};
 use crate::analysis::{Cfg, Dominators, Loops, SsaRepair, remove_unreachable_blocks};
 use crate::ir::{Block, Editor, Function, Module, Topic};
 
@@ -100,6 +100,10 @@ impl Pass for PutstackSink {
 
     fn description(&self) -> &'static str {
         "sinks stores to stack slots to their readers, and forwards them to loads"
+    }
+
+    fn role(&self) -> Role {
+        Role::new().handling(Chores::SLOTS)
     }
 
     fn run(&self, editor: &mut Editor<'_>, context: &mut Context) {

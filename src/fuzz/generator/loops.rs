@@ -78,11 +78,34 @@ impl Writer<'_> {
         });
     }
 
+    /// A loop over the indexes below `length`, which other statements may leave or cut short.
+    pub(super) fn for_each_index(&mut self, length: Value, write: impl FnOnce(&mut Self, Value)) {
+        let counter = self.counter_of(length);
+        self.loop_with(counter, false, |this, counter, labels| {
+            let (counted, taken) = (this.code.get(counter.variable), this.int(counter.step.max(0)));
+            let index = this.code.binary(BinaryOp::Sub, counted, taken);
+            this.loop_nesting += 1;
+            this.scoped(|this| write(this, index));
+            this.loop_nesting -= 1;
+            if this.random.one_in(2) {
+                this.loop_body(counter, labels, 2);
+            }
+        });
+    }
+
     fn loop_around(&mut self, write: impl FnOnce(&mut Self, Counter, [&Label; 2])) {
-        let (counter, test, body, done) =
-            (self.counter(), self.label(), self.label(), self.label());
-        // The test is the header, or else stands at the bottom.
-        let first = if self.random.one_in(3) { &body } else { &test };
+        let (counter, tests_at_bottom) = (self.counter(), self.random.one_in(3));
+        self.loop_with(counter, tests_at_bottom, write);
+    }
+
+    fn loop_with(
+        &mut self,
+        counter: Counter,
+        tests_at_bottom: bool,
+        write: impl FnOnce(&mut Self, Counter, [&Label; 2]),
+    ) {
+        let (test, body, done) = (self.label(), self.label(), self.label());
+        let first = if tests_at_bottom { &body } else { &test };
         self.go_to(first);
         self.arrive(&body);
         write(self, counter, [&test, &done]);

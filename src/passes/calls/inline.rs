@@ -49,7 +49,7 @@ use crate::analysis::{Summaries, remove_unreachable_blocks};
 use crate::ir::{Editor, Func, Inst, Op, Topic};
 use crate::passes::counts::anchor;
 use crate::passes::manager::{Configurable, Setting};
-use crate::passes::{Context, Outcome, Pass, Remark};
+use crate::passes::{Chores, Context, Outcome, Pass, Remark, Role};
 use crate::tables::wipe;
 
 /// A function smaller than this may grow as much as one this size.
@@ -152,9 +152,15 @@ impl Pass for Inline {
         self.changed_settings() + if self.policy.is_some() { ":policy=own" } else { "" }
     }
 
+    fn role(&self) -> Role {
+        Role::new().handling(Chores::CALLS)
+    }
+
     fn run(&self, editor: &mut Editor<'_>, context: &mut Context) {
         let editor = &mut *editor.batch();
-        if let Some(module) = &mut context.module_growth {
+        if !context.is_later_round()
+            && let Some(module) = &mut context.module_growth
+        {
             module.size += editor.inst_count();
         }
         if editor.has_any(Topic::ModuleCall) {

@@ -18,14 +18,13 @@
 //! parameters afterwards, so the time is linear.
 
 mod plan;
-mod view;
 
 use std::cmp::Reverse;
 
 use smallvec::SmallVec;
 
 use self::plan::{Plan, Planner};
-use self::view::LoopView;
+use super::view::{LoopView, shallow_loops};
 use crate::analysis::{Loop, Loops};
 use crate::ir::{Block, Edge, Editor, Inst, SideTable, Value};
 use crate::passes::manager::{Configurable, Setting, counted};
@@ -35,9 +34,6 @@ use crate::passes::{Context, Outcome, Pass, Remark};
 
 /// A loop is peeled if each trip saves one part in this many of what is copied.
 const WORTHWHILE: usize = 16;
-/// Planning reads a loop together with its inner loops. To keep that linear, a loop with more levels
-/// inside it than this is not peeled.
-const TALLEST_NEST: u32 = 3;
 
 /// The pass `peel`: peels the first trip off loops that repeat guards and loads.
 #[derive(Clone, Debug)]
@@ -103,7 +99,7 @@ impl Pass for Peel {
             let view_of = |own| LoopView { cfg: &cfg, dominators: &dominators, loops: &loops, own };
             planner.clear();
             candidates.clear();
-            for own in peelable_loops(&loops, heights) {
+            for own in shallow_loops(&loops, heights) {
                 let (plan, steps) = planner.plan(editor, view_of(own));
                 if !context.work(steps) {
                     return;
@@ -167,7 +163,7 @@ impl Peel {
             Some(("too_large", "the loop is too large to peel"))
         } else if plan.saving == 0 || plan.saving * WORTHWHILE < plan.size {
             Some(("little_gain", "peeling the loop would gain too little"))
-        } else if first_trip_share(editor, view) > 0.5 {
+        } else if view.first_trip_share(editor) > 0.5 {
             Some(("few_trips", "the loop makes too few trips to be worth peeling"))
         } else {
             None
@@ -208,20 +204,6 @@ impl Candidate {
     }
 }
 
-/// The reducible loops that hold few levels of others, inner ones first.
-fn peelable_loops(
-    loops: &Loops<Block>,
-    heights: &mut SideTable<Loop, u32>,
-) -> impl Iterator<Item = Loop> {
-    heights.reset(loops.len());
-    loops.iter().rev().filter(|&own| {
-        if let Some(outer) = loops.parent(own) {
-            heights[outer] = heights[outer].max(heights[own] + 1);
-        }
-        heights[own] <= TALLEST_NEST && !loops.is_irreducible(own)
-    })
-}
-
 fn copy_first_trips<'a>(
     editor: &mut Editor<'_>,
     regions: &mut Regions,
@@ -249,13 +231,6 @@ fn copy_first_trips<'a>(
     }
 }
 
-/// The part of the header's runs that are first trips, by the host's frequencies or else a guess.
-fn first_trip_share(editor: &Editor<'_>, view: LoopView<'_>) -> f32 {
-    let entering: Option<f32> = view.edges(false).map(|(_, source)| editor.frequency(source)).sum();
-    let header = editor.frequency(view.header()).filter(|&header| header > 0.0);
-    entering.zip(header).map_or(0.125, |(entering, header)| (entering / header).min(1.0))
-}
-
 fn peel(
     editor: &mut Editor<'_>,
     regions: &mut Regions,
@@ -264,7 +239,7 @@ fn peel(
     blocks: &[Block],
 ) {
     let header = view.header();
-    let copier = regions.copy(editor, region, blocks, first_trip_share(editor, view));
+    let copier = regions.copy(editor, region, blocks, view.first_trip_share(editor));
     let first_trip = copier.block(header);
     let leaving = blocks.iter().flat_map(|&block| editor.edges(copier.block(block)));
     let second_trips: SmallVec<[Edge; 16]> =

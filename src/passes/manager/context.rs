@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use bumpalo::Bump;
 
+use super::another_round::{Obstacle, Rounds};
 use super::cache::Cache;
 use super::host_fold::HostFold;
 use super::options::{Cancellation, Options};
@@ -38,6 +39,7 @@ pub struct Context {
     pub(super) assumptions: Vec<Assumption>,
     /// Present while the functions of a whole module are optimized.
     pub(in crate::passes) module_growth: Option<ModuleGrowth>,
+    pub(super) rounds: Rounds,
     // The rest is of the running pass.
     pub(super) handled_later: Chores,
     pub(super) budget: u64,
@@ -97,6 +99,17 @@ impl Context {
         self.handled_later.overlaps(chores)
     }
 
+    /// Whether the pass has run before in this pipeline, and [`AnotherRound`](super::AnotherRound) has sent it back.
+    pub fn is_later_round(&self) -> bool {
+        self.rounds.finished > 0
+    }
+
+    /// Notes something whose removal would make another round worthwhile.
+    #[inline]
+    pub(in crate::passes) fn note_obstacle(&mut self, obstacle: Obstacle) {
+        self.rounds.obstacles.push(obstacle);
+    }
+
     pub(in crate::passes) fn host_fold(&self) -> Option<&(dyn HostFold + 'static)> {
         self.options.host_fold.as_deref()
     }
@@ -124,11 +137,13 @@ impl Context {
         let interrupt = Interrupt(self.options.cancellation.clone().filter(|_| is_long));
         let checkpoint =
             (may_fail || interrupt.0.is_some()).then(|| (editor.checkpoint(), self.remarks.len()));
+        let obstacles = self.rounds.obstacles.len();
         let result = phase(editor, self, &interrupt);
         if result.is_none() {
             let (function, remarks) = checkpoint.expect("only a phase with a checkpoint may stop");
             editor.restore(function);
             self.remarks.truncate(remarks);
+            self.rounds.obstacles.truncate(obstacles);
         }
         result
     }
@@ -142,9 +157,10 @@ impl Context {
     ) -> R {
         let quiet = self.options.clone().with_remarks(false).with_plans(false).with_fuel(None);
         let (options, decisions) = (std::mem::replace(&mut self.options, quiet), self.decisions);
-        let mut copy = Function::clone(editor);
+        let (mut copy, obstacles) = (Function::clone(editor), self.rounds.obstacles.len());
         let result = trial(&mut Editor::new(&mut copy, editor.module()).batch(), self);
         (self.options, self.decisions) = (options, decisions);
+        self.rounds.obstacles.truncate(obstacles);
         result
     }
 
@@ -192,7 +208,8 @@ impl Context {
         self.assumptions.push(assumption);
     }
 
-    /// Makes the run end with an error after this pass, which must still leave a valid function.
+    /// Makes the run end with an error after this pass, which must still leave a valid function. If a
+    /// later round may run the pass again, the error waits, and only that of its last run counts.
     pub fn fail(&mut self, inst: Inst, message: impl Into<String>) {
         self.failure.get_or_insert_with(|| Error::new(message).at(Place::Inst(inst)));
     }

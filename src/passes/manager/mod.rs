@@ -1,6 +1,7 @@
 //! Runs passes. The manager owns their order, their budget, cancellation, and the policy on memory.
 
 mod analyses;
+mod another_round;
 mod cache;
 mod context;
 mod host_fold;
@@ -15,6 +16,8 @@ mod role;
 mod settings;
 
 pub use analyses::Cached;
+pub use another_round::AnotherRound;
+pub(super) use another_round::Obstacle;
 pub use context::Context;
 pub(super) use context::Interrupt;
 pub(super) use host_fold::Proposal;

@@ -111,9 +111,8 @@ impl Optimizer {
             pipeline.passes().find(|pass| pass.role().places_counts).unwrap_or(&InsertCounts);
         self.context.cache.invalidate();
         self.context.end_phase(function);
-        let pass_report = self.run_pass(pass, module, function, &mut None);
-        let pass_report = pass_report
-            .map_err(|cause| OptimizeError { culprit: Culprit::Pass(pass.name()), cause })?;
+        let (pass_report, failure) = self.run_pass(pass, module, function, &mut None)?;
+        failure.map_or(Ok(()), Err)?;
         observe(&pass_report, function);
         report.passes.push(pass_report);
         report.cancelled = self.context.options.is_cancelled();
@@ -142,11 +141,19 @@ impl Optimizer {
             Report { passes: Vec::with_capacity(pipeline.passes().len()), ..Report::default() };
         let mut pruned_at = None;
         let mut backlog = Backlog::new();
-        for (position, pass) in pipeline.passes().enumerate() {
+        let rounds = &mut self.context.rounds;
+        (rounds.finished, rounds.first_size) = (0, function.inst_count());
+        rounds.obstacles.clear();
+        let (mut next, mut round_start) = (0, 0);
+        // A failure that a later round may mend, with the position of its pass.
+        let mut pending_failure = None;
+        while let Some(pass) = pipeline.get(next) {
+            let (position, role) = (next, pass.role());
+            next += 1;
             if self.context.options.is_cancelled() {
                 break;
             }
-            if pass.role().places_counts || !backlog.needs(pass.role()) {
+            if role.places_counts || !backlog.needs(role) {
                 continue;
             }
             if (report.passes.is_empty() || function.is_counted()) && !make_plain(module, function)
@@ -157,13 +164,33 @@ impl Optimizer {
             if !report.passes.is_empty() {
                 self.context.end_phase(function);
             }
-            self.context.handled_later = pipeline.handled_after(position);
-            let outcome = self.run_pass(pass, module, function, &mut pruned_at);
-            let pass_report = outcome
-                .map_err(|cause| OptimizeError { culprit: Culprit::Pass(pass.name()), cause })?;
-            backlog.record(pass.role(), pass_report.changed);
+            self.context.handled_later =
+                pipeline.roles_from(next).fold(Chores::NONE, |all, role| all | role.handles);
+            let (pass_report, failure) = self.run_pass(pass, module, function, &mut pruned_at)?;
+            pending_failure.take_if(|&mut (failed, _)| failed == position);
+            if let Some(failure) = failure {
+                if role.handles == Chores::NONE
+                    || !pipeline.roles_from(next).any(|it| it.ends_round)
+                {
+                    return Err(failure);
+                }
+                pending_failure.get_or_insert((position, failure));
+            }
+            backlog.record(role, pass_report.changed);
             observe(&pass_report, function);
             report.passes.push(pass_report);
+            if role.ends_round {
+                if self.end_round(&mut backlog) {
+                    next = round_start;
+                } else if pending_failure.is_some() {
+                    break;
+                } else {
+                    round_start = next;
+                }
+            }
+        }
+        if let Some((_, failure)) = pending_failure {
+            return Err(failure);
         }
         if module.has_watched_layouts() && report.passes.iter().any(|pass| pass.changed) {
             drop_idle_params(&mut Editor::batching(function, module));
@@ -178,6 +205,23 @@ impl Optimizer {
         report.assumptions.sort_unstable();
         report.assumptions.dedup();
         Ok(report)
+    }
+
+    /// Says whether `another_round` has asked for one.
+    fn end_round(&mut self, backlog: &mut Backlog) -> bool {
+        let rounds = &mut self.context.rounds;
+        rounds.obstacles.clear();
+        match std::mem::take(&mut rounds.next) {
+            Chores::NONE => {
+                rounds.finished = 0;
+                backlog.end_rounds();
+            }
+            chores => {
+                rounds.finished += 1;
+                backlog.repeat_for(chores);
+            }
+        }
+        rounds.finished > 0
     }
 
     /// Optimizes every function that a module defines, callees first, and reports in that order.
@@ -257,13 +301,15 @@ impl Optimizer {
         }
     }
 
+    /// The report of one pass, and its [failure](Context::fail). An error means that it has made invalid IR.
     fn run_pass(
         &mut self,
         pass: &dyn Pass,
         module: &Module,
         function: &mut Function,
         pruned_at: &mut Option<u64>,
-    ) -> Result<PassReport, Error> {
+    ) -> Result<(PassReport, Option<OptimizeError>), OptimizeError> {
+        let blame = |cause| OptimizeError { culprit: Culprit::Pass(pass.name()), cause };
         let context = &mut self.context;
         let start = context.options.timings.then(Instant::now);
         let (insts_before, version) = (function.inst_count(), function.version());
@@ -299,11 +345,11 @@ impl Optimizer {
             plan: context.plan.take(),
         };
         let failure = context.failure.take();
-        edited?;
+        edited.map_err(blame)?;
         if context.options.verify && report.changed {
-            verify(module, function)?;
+            verify(module, function).map_err(blame)?;
         }
-        failure.map_or(Ok(report), |failure| Err(failure.in_function(function.name())))
+        Ok((report, failure.map(|failure| blame(failure.in_function(function.name())))))
     }
 }
 

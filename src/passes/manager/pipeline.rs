@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::pass::Pass;
-use super::role::Chores;
+use super::role::Role;
 
 /// Passes in the order that they run. It parses from a list such as `"putstack_sink,dce"`, and
 /// prints as a list that behaves the same.
@@ -61,8 +61,12 @@ impl Pipeline {
         }
     }
 
-    /// What the passes after this position do.
-    pub(super) fn handled_after(&self, position: usize) -> Chores {
-        self.passes().skip(position + 1).fold(Chores::NONE, |all, pass| all | pass.role().handles)
+    pub(super) fn get(&self, position: usize) -> Option<&dyn Pass> {
+        self.passes.get(position).map(|pass| &**pass)
+    }
+
+    /// The passes from this position on.
+    pub(super) fn roles_from(&self, position: usize) -> impl Iterator<Item = Role> {
+        self.passes[position..].iter().map(|pass| pass.role())
     }
 }

@@ -4,7 +4,7 @@ use std::ops::BitOr;
 
 /// Kinds of work that one pass leaves for another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Chores(u8);
+pub struct Chores(u16);
 
 impl Chores {
     /// No work.
@@ -17,8 +17,18 @@ impl Chores {
     pub const DECIDED_BRANCHES: Self = Self(4);
     /// Allocations that can be taken apart.
     pub const OBJECTS: Self = Self(8);
+    /// Calls whose callee is known.
+    pub const CALLS: Self = Self(16);
+    /// Stores to stack slots, and loads from them.
+    pub const SLOTS: Self = Self(32);
+    /// Block parameters that always have one constant, or a narrower type.
+    pub const CONSTANTS: Self = Self(64);
+    /// Loops whose count is known.
+    pub const SHORT_LOOPS: Self = Self(128);
     /// Every kind.
-    pub const ALL: Self = Self(u8::MAX);
+    pub const ALL: Self = Self(u16::MAX);
+    /// The chores that are left over from one round to the next.
+    const TIDYING: Self = Self(Self::FOLDING.0 | Self::DEAD_CODE.0 | Self::DECIDED_BRANCHES.0);
 
     pub(super) fn overlaps(self, other: Self) -> bool {
         self.0 & other.0 != 0
@@ -45,6 +55,7 @@ pub struct Role {
     creates: Chores,
     is_cleanup: bool,
     pub(super) places_counts: bool,
+    pub(super) ends_round: bool,
 }
 
 impl Default for Role {
@@ -54,12 +65,13 @@ impl Default for Role {
             creates: Chores::ALL,
             is_cleanup: false,
             places_counts: false,
+            ends_round: false,
         }
     }
 }
 
 impl Role {
-    /// A pass that always runs, and whose changes may create any chore.
+    /// A pass that always runs in the first round, and whose changes may create any chore.
     pub fn new() -> Self {
         Self::default()
     }
@@ -75,7 +87,13 @@ impl Role {
         Self { places_counts: true, ..Self::default() }
     }
 
-    /// Says that the pass does these chores, so that earlier passes may leave them to it.
+    /// The role of `another_round`.
+    pub(super) fn ending_round() -> Self {
+        Self { ends_round: true, ..Self::default() }
+    }
+
+    /// Says that the pass does these chores. Earlier passes may leave them to it, and it runs again
+    /// in [a later round](super::AnotherRound) in which one of them is outstanding.
     pub fn handling(self, handles: Chores) -> Self {
         Self { handles, ..self }
     }
@@ -92,15 +110,30 @@ pub(super) struct Backlog {
     /// What the last pass handled, if it changed the function. A cleanup that is listed twice in a
     /// row is meant to run twice.
     repeatable: Chores,
+    /// After the first round, every pass is treated as a cleanup.
+    is_first_round: bool,
 }
 
 impl Backlog {
     pub(super) fn new() -> Self {
-        Self { outstanding: Chores::ALL, repeatable: Chores::NONE }
+        Self { outstanding: Chores::ALL, repeatable: Chores::NONE, is_first_round: true }
     }
 
     pub(super) fn needs(&self, role: Role) -> bool {
-        !role.is_cleanup || role.handles.overlaps(self.outstanding | self.repeatable)
+        role.ends_round
+            || (self.is_first_round && !role.is_cleanup)
+            || role.handles.overlaps(self.outstanding | self.repeatable)
+    }
+
+    /// Starts another round for these chores.
+    pub(super) fn repeat_for(&mut self, chores: Chores) {
+        self.outstanding = Chores(self.outstanding.0 & Chores::TIDYING.0) | chores;
+        self.is_first_round = false;
+    }
+
+    /// Goes on to the passes after the last round, which have not run yet.
+    pub(super) fn end_rounds(&mut self) {
+        self.is_first_round = true;
     }
 
     pub(super) fn record(&mut self, role: Role, changed: bool) {

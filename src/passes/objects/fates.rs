@@ -36,7 +36,23 @@ pub(in crate::passes) struct Fate {
     kept: Option<Kept>,
 }
 
+/// On which paths an allocation is still made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::passes) enum Remains {
+    Never,
+    Sometimes,
+    Always,
+}
+
 impl Fate {
+    pub(super) fn remains(&self) -> Remains {
+        match (&self.allocated, self.survival) {
+            (None, _) => Remains::Never,
+            (_, Survival::Virtual) => Remains::Sometimes,
+            _ => Remains::Always,
+        }
+    }
+
     /// Whether there is a path on which it never leaks.
     pub(in crate::passes) fn is_sometimes_unleaked(&self) -> bool {
         self.survival != Survival::Leaked
@@ -120,7 +136,7 @@ pub(super) fn fates(function: &Function, plan: &Plan<'_>, roster: &Roster) -> Ve
         plan.symbols[function.result(site)?].object().map(|_| Fate {
             site,
             allocated: history.allocated.map(|event| cause(plan, event)),
-            leaked: history.leaked.iter().map(|&event| cause(plan, event)).collect(),
+            leaked: distinct_causes(plan, &history.leaked),
             survival: history.survival,
             has_aliases: history.has_aliases,
             kept: None,
@@ -160,6 +176,18 @@ fn histories(plan: &Plan<'_>) -> SideTable<Object, History> {
         queue.extend(sources.filter(|&source| histories[source].include(&later)));
     }
     histories
+}
+
+/// One use can leak an allocation under several names, or on several edges of one branch.
+fn distinct_causes(plan: &Plan<'_>, events: &[usize]) -> Vec<Cause> {
+    let mut causes = Vec::<Cause>::new();
+    for new in events.iter().map(|&event| cause(plan, event)) {
+        if !causes.iter().any(|old| old.reason == new.reason && old.path.last() == new.path.last())
+        {
+            causes.push(new);
+        }
+    }
+    causes
 }
 
 fn cause(plan: &Plan<'_>, event: usize) -> Cause {

@@ -23,7 +23,7 @@
 //! | [`solver`], [`lessons`] | the order of visits, what is retried, and when to fall back |
 //! | [`plan`] | the result, which prints and checks itself |
 //! | [`rewrite`] | carries out a plan, and decides nothing |
-//! | [`fates`] | reads from a plan what became of each allocation |
+//! | [`fates`], [`obstacles`] | what became of each allocation, and what another round could change |
 
 mod components;
 mod cost;
@@ -31,24 +31,27 @@ mod fates;
 mod heap;
 mod join;
 mod lessons;
+mod obstacles;
 mod plan;
 mod planner;
 mod policy;
 mod reason;
 mod rewrite;
 mod roster;
+mod search;
 mod selects;
 mod solver;
 #[cfg(test)]
 mod testing;
 mod transfer;
 
-pub(super) use fates::Cause;
+pub(super) use fates::{Cause, Remains};
 pub(super) use policy::{Goal, Policy};
 pub use reason::EscapeReason;
+pub(super) use search::{Through, allocations_behind};
 
 use super::{Context, Outcome, Remark};
-use crate::ir::{Editor, Topic};
+use crate::ir::{Editor, Inst, Topic};
 use fates::{Fate, fates};
 use plan::{Catalog, Plan};
 use solver::Solver;
@@ -62,7 +65,14 @@ pub(super) fn analyze(editor: &Editor<'_>, context: &mut Context, policy: Policy
         |editor: &mut &Editor<'_>, _: &mut Context, plan: &mut Plan<'_>, catalog: &mut Catalog| {
             Some(fates(editor, plan, &catalog.roster))
         };
-    with_plan(&mut { editor }, context, policy, finish).unwrap_or_default()
+    with_plan(&mut { editor }, context, Policy { wants_fates: true, ..policy }, finish)
+        .unwrap_or_default()
+}
+
+/// What `scalar_replace` would leave of each allocation. It burns fuel as that pass does, so ask on a copy.
+pub(super) fn forecast(editor: &Editor<'_>, context: &mut Context) -> Vec<(Inst, Remains)> {
+    let fates = analyze(editor, context, Policy::new(Goal::Replace));
+    fates.iter().map(|fate| (fate.site, fate.remains())).collect()
 }
 
 /// Plans, remarks and rewrites. Says whether every allocation got its chance, with neither the fuel
@@ -87,7 +97,8 @@ pub(super) fn transform(
                     .flat_map(|fate| fate.remarks(policy.goal))
                     .for_each(|remark| context.remark(|| remark));
             }
-            rewrite::carry_out(editor, context, interrupt, plan, catalog, is_priced)?;
+            obstacles::note_kept(editor, context, policy, &catalog.roster);
+            rewrite::carry_out(editor, context, interrupt, plan, catalog, policy, is_priced)?;
             Some(!catalog.roster.ran_out_of_fuel())
         })
     });

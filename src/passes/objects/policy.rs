@@ -20,11 +20,18 @@ pub(in crate::passes) struct Policy {
     pub(in crate::passes) max_array_length: usize,
     /// Whether an object may be virtual on only some of the paths to a point.
     pub(in crate::passes) conditional: bool,
+    /// Whether the fates of allocations are wanted even without remarks.
+    pub(super) wants_fates: bool,
 }
 
 impl Policy {
     pub(in crate::passes) fn new(goal: Goal) -> Self {
-        Self { goal, max_array_length: DEFAULT_MAX_ARRAY_LENGTH, conditional: goal != Goal::Sink }
+        Self {
+            goal,
+            max_array_length: DEFAULT_MAX_ARRAY_LENGTH,
+            conditional: goal != Goal::Sink,
+            wants_fates: false,
+        }
     }
 
     /// Whether the plan will be carried out.

@@ -2,12 +2,9 @@
 
 use smallvec::SmallVec;
 
-use crate::analysis::Cfg;
-use crate::ir::{Editor, Function, Inst, NewInst, Op, Position, Topic, Value, ValueDef};
+use super::search::{MAX_SEARCH, Through, allocations_behind};
+use crate::ir::{Editor, Function, Inst, NewInst, Op, Position, Topic, Value};
 use crate::passes::Context;
-
-/// How many values are looked at in search of a `new`.
-const MAX_SEARCH: usize = 16;
 
 pub(super) fn branch_on_objects(editor: &mut Editor<'_>, context: &mut Context) {
     let chosen = |function: &Function, inst: Inst| {
@@ -22,7 +19,9 @@ pub(super) fn branch_on_objects(editor: &mut Editor<'_>, context: &mut Context) 
     }
     let cfg = context.cfg(editor);
     selects.retain(|&select| {
-        chosen(editor, select).is_some_and(|result| may_be_new(editor, &cfg, result))
+        chosen(editor, select).is_some_and(|result| {
+            !allocations_behind(editor, &cfg, result, Through::Merges).is_empty()
+        })
     });
     // Last first, so that in a block of many each instruction moves once.
     for last in selects.into_iter().rev() {
@@ -59,35 +58,4 @@ pub(super) fn branch_on_objects(editor: &mut Editor<'_>, context: &mut Context) 
         }
     }
     editor.apply_replacements();
-}
-
-fn may_be_new(function: &Function, cfg: &Cfg, value: Value) -> bool {
-    let mut values = SmallVec::<[Value; MAX_SEARCH]>::from_elem(value, 1);
-    for next in 0..MAX_SEARCH {
-        match values.get(next).map(|&value| function.def(value)) {
-            Some(ValueDef::Result(inst, _)) => match function.op(inst) {
-                Op::New(_) => return true,
-                Op::Select | Op::Box(_) | Op::Unbox(_) | Op::GuardType(_) | Op::Assume(_) => {
-                    values.extend(
-                        function
-                            .args(inst)
-                            .iter()
-                            .copied()
-                            .filter(|&arg| function.repr(arg).is_managed()),
-                    );
-                }
-                _ => {}
-            },
-            Some(ValueDef::Param(block, position)) => {
-                values.extend(
-                    cfg.incoming(block)
-                        .iter()
-                        .take(MAX_SEARCH)
-                        .map(|&edge| function.edge_args(edge)[position]),
-                );
-            }
-            _ => {}
-        }
-    }
-    false
 }

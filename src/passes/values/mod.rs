@@ -20,6 +20,7 @@ pub(crate) use estimate::{Estimate, Estimates};
 pub use gvn::Gvn;
 pub use load_forward::LoadForward;
 pub use propagate::Propagate;
+pub(super) use propagate::propagate_and_fold;
 pub use simplify::Simplify;
 pub use thread_jumps::ThreadJumps;
 pub use unbox::Unbox;

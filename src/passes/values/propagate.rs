@@ -16,10 +16,10 @@
 //!
 //! An estimate rises a bounded number of times, so the time is linear.
 
-use super::cleanup::fold_and_tidy;
+use super::cleanup::{fold_and_tidy, prune};
 use super::narrow::narrow_params;
 use crate::ir::Editor;
-use crate::passes::{Chores, Context, Pass};
+use crate::passes::{Chores, Context, Pass, Role};
 
 /// The pass `propagate`: conditional propagation of constants and types.
 #[derive(Clone, Debug, Default)]
@@ -42,10 +42,23 @@ impl Pass for Propagate {
         "propagates constants and types through merges and loops, and folds the branches they decide"
     }
 
+    fn role(&self) -> Role {
+        Role::new().handling(Chores::CONSTANTS)
+    }
+
     fn run(&self, editor: &mut Editor<'_>, context: &mut Context) {
         let editor = &mut *editor.batch();
         if narrow_params(editor, context) || !context.is_handled_later(Chores::FOLDING) {
             fold_and_tidy(editor, context);
         }
     }
+}
+
+/// Folds all that constants decide, for a pass that has copied code and must see what is left of it.
+pub(in crate::passes) fn propagate_and_fold(editor: &mut Editor<'_>, context: &mut Context) {
+    editor.apply_replacements();
+    narrow_params(editor, context);
+    fold_and_tidy(editor, context);
+    editor.apply_replacements();
+    prune(editor, context);
 }

@@ -2,9 +2,8 @@
 
 use std::ops::Range;
 
-use super::view::LoopView;
-use crate::dataflow::Graph;
 use crate::ir::{Block, Editor, EntitySet, HeapClass, Inst, Op, Value};
+use crate::passes::loops::view::LoopView;
 
 /// What a guard and an allocation count for, where other instructions count for one.
 const GUARD_COST: usize = 3;
@@ -46,13 +45,9 @@ impl Planner {
 
     /// The plan for a loop, and the steps that making it took.
     pub(super) fn plan(&mut self, editor: &Editor<'_>, view: LoopView<'_>) -> (Plan, usize) {
-        let latches = view.edges(true).map(|(_, source)| source);
-        let meeting = latches
-            .reduce(|left, right| view.dominators.common_dominator(left, right).unwrap_or(left));
-        let on_every_trip =
-            |block| meeting.is_some_and(|last| view.dominators.dominates(block, last));
+        let on_every_trip = view.on_every_trip();
         let first = self.blocks.len();
-        let cut = self.choose_blocks(view, on_every_trip);
+        let cut = self.choose_blocks(view, &on_every_trip);
         let steps = self.find_writes(editor, view);
         let positions = 0..editor.params(view.header()).len();
         let mut saving = positions.map(|position| carried_cost(editor, view, position)).sum();
@@ -64,7 +59,7 @@ impl Planner {
                     .for_each(|inst| saving += self.repeated_cost(editor, view, inst));
             }
         }
-        let size = self.add_exits(editor, view, first, cut);
+        let size = view.add_exits(editor, &mut self.blocks, first, cut);
         (Plan { blocks: first..self.blocks.len(), cut, size, saving }, steps)
     }
 
@@ -82,37 +77,6 @@ impl Planner {
         let cut = (before_inner.len() < all.len()).then_some(all[end]);
         self.blocks.extend_from_slice(if cut.is_some() { &all[..=end] } else { all });
         cut
-    }
-
-    /// Adds the blocks outside the loop that are copied with it. Returns the size of all the blocks
-    /// from position `next` on.
-    fn add_exits(
-        &mut self,
-        editor: &Editor<'_>,
-        view: LoopView<'_>,
-        mut next: usize,
-        cut: Option<Block>,
-    ) -> usize {
-        let mut size = 0;
-        while let Some(&block) = self.blocks.get(next) {
-            next += 1;
-            size +=
-                editor.insts(block).filter(|&inst| !matches!(editor.op(inst), Op::Rely(_))).count();
-            let has_handler =
-                editor.last_inst(block).is_some_and(|last| editor.handler(last).is_some());
-            // The successors of an exception edge allow no second way in. An exit is cheaper to
-            // copy than to give a parameter for every value in its state.
-            let is_private_exit = |target| {
-                view.cfg.incoming(target).len() == 1
-                    && editor.last_inst(target).is_some_and(|last| editor.op(last) == Op::Exit)
-            };
-            let outside = view
-                .cfg
-                .successors(block)
-                .filter(|&target| !view.contains(target) && cut != Some(block));
-            self.blocks.extend(outside.filter(|&target| has_handler || is_private_exit(target)));
-        }
-        size
     }
 
     /// Lists the classes that the loop writes, and returns the number of its instructions.

@@ -84,7 +84,7 @@ impl<'a, 's> Planner<'a, 's> {
         costs.start_sweep(roster.objects.len());
         conflicts.clear();
         plan.symbols.reset(editor.value_bound());
-        let explains = !policy.rewrites() || context.wants_remarks();
+        let explains = policy.wants_fates || context.wants_remarks();
         let first = editor.first_inst(editor.entry()).expect("a block has a terminator");
         Self {
             function: editor,

@@ -5,6 +5,7 @@ use smallvec::{SmallVec, smallvec};
 use super::Rewriter;
 use super::variables::Cell;
 use crate::ir::{BinaryOp, Cond, Const, Field, Inst, NewInst, Op, Repr, Storage, UnaryOp, Value};
+use crate::passes::manager::Obstacle;
 use crate::passes::objects::heap::{Object, Part, Record, ShapeId, Status};
 use crate::passes::objects::plan::{Held, Move};
 
@@ -193,7 +194,12 @@ impl<'a> Rewriter<'_, '_, 'a> {
         let Part::Element(_, position) = element else { unreachable!("it is an element") };
         let index = self.editor.args(self.inst())[1];
         let is_chosen = self.with_const(Op::Compare(Cond::Eq), index, Const::I64(position.into()));
-        self.emit_value(Op::Select, &[is_chosen, chosen, other])
+        let select = self.emit(Op::Select, &[is_chosen, chosen, other]);
+        if self.editor.repr(chosen).is_managed() {
+            // The select folds once the index is known, and either side may then be virtual.
+            (1..=2).for_each(|side| self.context.note_obstacle(Obstacle::Use(select, side)));
+        }
+        self.editor.result(select).expect("it has a result")
     }
 
     fn select_element(&mut self, object: Object, record: &Record<'a>, field: Field) -> Value {

@@ -6,6 +6,7 @@ use super::Rewriter;
 use super::variables::Cell;
 use crate::ir::{FieldRole, Op, Repr, Value};
 use crate::passes::objects::heap::{Link, Object, Part, ShapeId};
+use crate::passes::objects::obstacles::note_length;
 use crate::passes::objects::plan::Change;
 
 impl<'a> Rewriter<'_, '_, 'a> {
@@ -75,8 +76,11 @@ impl<'a> Rewriter<'_, '_, 'a> {
                     None => rewriter.value_of(change, part),
                 });
             }
-            let mut reals: SmallVec<[_; 2]> =
-                smallvec![rewriter.emit_value(Op::New(layout), &args)];
+            let site = rewriter.emit(Op::New(layout), &args);
+            if made.length.is_none() {
+                note_length(rewriter.editor, rewriter.context, rewriter.policy, site);
+            }
+            let mut reals: SmallVec<[_; 2]> = rewriter.editor.results(site).collect();
             if is_filled_at_once(change) {
                 rewriter.fill(change, shape, reals[0]);
             }

@@ -21,12 +21,14 @@ mod variables;
 use smallvec::SmallVec;
 
 use super::heap::{Object, Shapes};
+use super::obstacles::note_use;
 use super::plan::{Catalog, Cut, Plan, Point, Step};
+use super::policy::Policy;
 use super::roster::Roster;
 use crate::analysis::{RedundantParams, remove_unreachable_blocks};
 use crate::ir::{Block, Const, Editor, Inst, Module, NewInst, Op, Origin, Position, Repr, Value};
 use crate::passes::Context;
-use crate::passes::manager::Interrupt;
+use crate::passes::manager::{Interrupt, Obstacle};
 use crate::tables::Frugal;
 use drafts::Drafts;
 use leftovers::{Diamond, Leftovers};
@@ -62,6 +64,7 @@ pub(super) fn carry_out(
     interrupt: &Interrupt,
     plan: &mut Plan<'_>,
     Catalog { roster, shapes, components }: &mut Catalog,
+    policy: Policy,
     is_priced: bool,
 ) -> Option<()> {
     if plan.steps.is_empty() {
@@ -87,6 +90,8 @@ pub(super) fn carry_out(
             variables,
             drafts,
             leftovers,
+            context,
+            policy,
             point,
             block,
             arm: None,
@@ -170,6 +175,8 @@ struct Rewriter<'r, 'e, 'a> {
     variables: &'r mut Variables,
     drafts: &'r mut Drafts,
     leftovers: &'r mut Leftovers,
+    context: &'r mut Context,
+    policy: Policy,
     point: Point,
     /// The block of the point, as it was before any edge was split.
     block: Block,
@@ -234,6 +241,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
                 let base = self.editor.op(inst).callee_base().expect("it is a call");
                 let args = SmallVec::<[Value; 8]>::from_slice(self.editor.args(inst));
                 self.editor.rewrite(inst, Op::Call(callee, base), &args);
+                self.context.note_obstacle(Obstacle::Callee(inst));
             }
             Step::Move(moves) => self.make_moves(moves),
         }
@@ -245,6 +253,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
                 let real = self
                     .get(object, Cell::Real(self.editor.repr(self.editor.args(inst)[position])));
                 self.editor.set_arg(inst, position, real);
+                note_use(self.editor, self.context, inst, position);
             }
             Point::On(edge, _) => {
                 let real = self.get(
@@ -337,10 +346,11 @@ mod tests {
         };
         plan.symbols[function.result(at[0]).unwrap()] = Symbol::Object(object);
 
+        let policy = Policy::new(crate::passes::objects::Goal::Replace);
         Context::default().revocably(
             &mut Editor::batching(&mut function, &module),
             |editor, context, interrupt| {
-                carry_out(editor, context, interrupt, &mut plan, &mut catalog, false)
+                carry_out(editor, context, interrupt, &mut plan, &mut catalog, policy, false)
             },
         );
         let text = crate::text::print_body(&module, &function);

@@ -1,0 +1,100 @@
+//! Finds the allocations that a loop may be keeping. This only chooses what is tried, so it may err either way.
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use crate::ir::{Editor, Inst, Op, Value, ValueDef};
+use crate::passes::Context;
+use crate::passes::loops::view::LoopView;
+use crate::passes::objects::{Through, allocations_behind};
+
+/// How many values are looked at to learn whether one differs from trip to trip.
+const MAX_SEARCH: usize = 16;
+/// The search of a loop ends once it has found this many allocations.
+const MOST_SUSPECTS: usize = 32;
+
+/// Instructions that allocate.
+pub(super) type Sites = SmallVec<[Inst; 4]>;
+
+/// The allocations whose objects go round the loop, or are indexed or chosen by what does. Also the steps taken.
+pub(super) fn suspects(editor: &Editor<'_>, view: LoopView<'_>) -> (Sites, usize) {
+    let (mut sites, mut steps) = (Sites::new(), 0);
+    let mut add = |value: Value| {
+        if sites.len() < MOST_SUSPECTS {
+            sites.extend(allocations_behind(editor, view.cfg, value, Through::Loads));
+        }
+    };
+    for &param in editor.params(view.header()) {
+        steps += 1;
+        if editor.module().may_be_object(editor.type_of(param)) {
+            add(param);
+        }
+    }
+    for inst in view.loops.nodes(view.own).iter().flat_map(|&block| editor.insts(block)) {
+        steps += 1;
+        let result = || editor.result(inst).expect("it has a result");
+        let (object, deciding) = match (editor.op(inst), editor.args(inst)) {
+            (Op::LoadElement(_) | Op::StoreElement(_), args) => (args[0], &args[1..2]),
+            (Op::Select, args) if editor.repr(args[1]).is_managed() => (result(), &args[..1]),
+            (Op::New(layout), args) if editor.module().array(layout).is_some() => (result(), args),
+            _ => continue,
+        };
+        if deciding.iter().take(MAX_SEARCH).any(|&value| varies(editor, view, value)) {
+            add(object);
+        }
+    }
+    (sites, steps)
+}
+
+/// Whether a number or condition is computed from a parameter of the loop's header.
+fn varies(editor: &Editor<'_>, view: LoopView<'_>, value: Value) -> bool {
+    if editor.repr(value).is_managed() {
+        return false;
+    }
+    let mut values = SmallVec::<[Value; 2 * MAX_SEARCH]>::from_elem(value, 1);
+    for next in 0..MAX_SEARCH {
+        match values.get(next).map(|&value| editor.def(value)) {
+            Some(ValueDef::Param(block, _)) if block == view.header() => return true,
+            Some(ValueDef::Param(block, position)) if view.contains(block) => {
+                let edges = view.cfg.incoming(block).iter().take(2);
+                values.extend(edges.map(|&edge| editor.edge_args(edge)[position]));
+            }
+            Some(ValueDef::Result(inst, _)) => {
+                values.extend(editor.args(inst).iter().copied().take(2))
+            }
+            Some(_) => {}
+            None => break,
+        }
+    }
+    false
+}
+
+/// The allocations that plainly leave the function, about as often as they run. No trial is spent on them.
+pub(super) struct Escaping(FxHashMap<Inst, f32>);
+
+impl Escaping {
+    /// The least share of an allocation's runs in which it must leave.
+    const SHARE: f32 = 0.99;
+
+    pub(super) fn find(editor: &Editor<'_>, context: &mut Context) -> Self {
+        let (cfg, frequencies) = (context.cfg(editor), context.frequencies(editor));
+        let frequency = |inst| editor.block_of(inst).map_or(0.0, |block| frequencies.block(block));
+        let mut shares = FxHashMap::default();
+        // The caller looks at the budget next.
+        _ = context.work(editor.inst_count());
+        let leaves =
+            |inst: &Inst| matches!(editor.op(*inst), Op::Return | Op::Throw | Op::StoreGlobal(_));
+        for inst in editor.all_insts().filter(leaves) {
+            for &arg in editor.args(inst) {
+                for site in allocations_behind(editor, &cfg, arg, Through::Merges) {
+                    *shares.entry(site).or_default() += frequency(inst) / frequency(site);
+                }
+            }
+        }
+        Self(shares)
+    }
+
+    pub(super) fn contains(&self, site: Inst) -> bool {
+        self.0.get(&site).is_some_and(|&share| share >= Self::SHARE)
+    }
+}
