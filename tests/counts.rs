@@ -51,7 +51,7 @@ fn passes_keep_the_counts_of_generated_programs() {
 #[test]
 fn dropping_any_retain_or_release_that_runs_is_caught() {
     let (generator, mut caught) = (Generator::new().with_counts(true).with_size(24), [0; 2]);
-    for seed in 0..110 {
+    for seed in 0..160 {
         let plain = generator.generate(seed);
         let counted = optimized(&plain, "inline,scalar_replace,insert_counts", Options::new());
         let (main, scenario) = (

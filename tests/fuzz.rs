@@ -116,6 +116,15 @@ fn generated_programs_are_valid_and_use_every_operation() {
 }
 
 #[test]
+fn some_generated_programs_make_tail_calls() {
+    for counts in [false, true] {
+        let generator = Generator::new().with_counts(counts);
+        let found = (0..200).filter(|&seed| print(&generator.generate(seed)).contains("tail call"));
+        assert_eq!(found.take(10).count(), 10);
+    }
+}
+
+#[test]
 fn a_seed_gives_one_program_with_only_the_features_allowed() {
     let generator = Generator::new().without(Feature::Slots).without(Feature::Guards);
     for seed in 0..50 {

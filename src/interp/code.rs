@@ -28,6 +28,7 @@ pub(super) struct Step {
     pub(super) inst: Inst,
     /// The representations of the results of a call.
     pub(super) result_reprs: Span,
+    pub(super) is_tail_call: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -192,6 +193,7 @@ impl<'a> Decoder<'a> {
             state: function.state_of(inst),
             inst,
             result_reprs: Span::new(&mut self.code.reprs, &reprs),
+            is_tail_call: function.is_tail_call(inst),
         };
         self.code.steps.push(step);
     }
@@ -277,6 +279,7 @@ impl<'a> Decoder<'a> {
                 state: None,
                 inst,
                 result_reprs: Span::default(),
+                is_tail_call: false,
             });
         }
     }

@@ -236,4 +236,8 @@ pub trait Host {
 
     /// Told when a function whose code [`enter`](Self::enter) gave returns or unwinds.
     fn leave(&mut self, func: Func, base: usize) {}
+
+    /// Told when the function that was just entered takes the place of its caller, which was entered
+    /// too. [`leave`](Self::leave) is then told of the callee alone.
+    fn note_tail_call(&mut self) {}
 }

@@ -189,6 +189,11 @@ impl<'a> Activation<'a> {
         self.call.step().state
     }
 
+    /// Whether that instruction is a tail call, which leaves it nothing to do or to release.
+    pub fn is_in_tail_call(&self) -> bool {
+        self.call.step().is_tail_call
+    }
+
     /// Where its slot 0 is, among the outermost function's slots.
     pub fn first_slot(&self) -> usize {
         self.call.first_slot
@@ -347,7 +352,15 @@ impl Machine {
                     self.next = self.execute(next, module, host)?
                 }
                 Next::Enter(func, first_slot) => match host.enter(func, first_slot)? {
-                    Some(code) => self.push_call(code, Some(func), first_slot, host)?,
+                    Some(code) => {
+                        // The outermost call stays, since it is the one that ends the run.
+                        if matches!(&self.calls[..], [_, .., caller] if caller.step().is_tail_call)
+                        {
+                            self.calls.pop();
+                            host.note_tail_call();
+                        }
+                        self.push_call(code, Some(func), first_slot, host)?
+                    }
                     None => {
                         self.callee = Some(func);
                         return Ok(Stop::Suspended);

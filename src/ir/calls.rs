@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Const, Field, Func, Function, Inst, Module, Op, Repr, Value};
+use super::{Const, Field, Func, Function, Inst, Module, Op, Repr, Topic, Value};
 
 /// How many definitions are followed back from one value, so that each query takes constant time.
 const MAX_STEPS: usize = 64;
@@ -26,6 +26,11 @@ impl Function {
             _ => return None,
         };
         self.as_func(self.underlying(code, module)).filter(|&func| self.fits(call, func, module))
+    }
+
+    /// Its tail calls.
+    pub(crate) fn tail_calls(&self) -> impl Iterator<Item = Inst> + '_ {
+        self.insts_about(Topic::ModuleCall).filter(|&call| self.is_tail_call(call))
     }
 
     /// The arguments that a call's callee gets.

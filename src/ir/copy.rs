@@ -184,6 +184,7 @@ impl<'a> Copier<'a> {
     pub(crate) fn copy_inst(&mut self, editor: &mut Editor<'_>, old: Inst, at: Position) -> Inst {
         let source = self.read(editor);
         let (op, state, origin) = (source.op(old), source.state_of(old), source.origin(old));
+        let is_tail_call = source.is_tail_call(old);
         let (results, mut types) = (source.results(old), SmallVec::<[Type; 4]>::new());
         results.clone().for_each(|old| types.push(source.type_of(old)));
         let op = self.op(editor, op);
@@ -191,6 +192,9 @@ impl<'a> Copier<'a> {
         self.copy_args(editor, |source| source.args(old));
         let copy = NewInst::new(op, &self.tables.args).with_results(&types).with_state(state);
         let new = editor.insert(at, copy.with_origin(origin));
+        if is_tail_call {
+            editor.set_tail_call(new, true);
+        }
         for (old, new) in results.zip(editor.results(new)) {
             self.define(editor, old, new);
         }

@@ -12,8 +12,8 @@ use super::error::ensure;
 use super::list::{List, Span};
 use super::state::StateTables;
 use super::{
-    Block, Const, Edge, Error, Inst, Op, Origin, Repr, SlotAccess, SlotInfo, SlotOverride, State,
-    Store, Topic, Type, Value,
+    Block, Const, Edge, EntitySet, Error, Inst, Op, Origin, Repr, SlotAccess, SlotInfo,
+    SlotOverride, State, Store, Topic, Type, Value,
 };
 
 /// How many refinements of one value are looked through.
@@ -140,6 +140,8 @@ pub struct Function {
     pub(super) edges: Store<Edge, EdgeData>,
     pub(super) values: Store<Value, ValueData>,
     pub(super) is_counted: bool,
+    /// It may still hold calls that have been removed.
+    pub(super) tail_calls: EntitySet<Inst>,
     /// The arguments of instructions and edges: every use of a value outside frame states.
     pub(super) use_pool: Vec<Value>,
     pub(super) param_pool: Vec<Value>,
@@ -174,6 +176,7 @@ impl Function {
             edges: Store::default(),
             values: Store::default(),
             is_counted: false,
+            tail_calls: EntitySet::new(),
             use_pool: Vec::new(),
             param_pool: Vec::new(),
             edge_pool: Vec::new(),
@@ -459,6 +462,13 @@ impl Function {
     #[inline]
     pub fn state_of(&self, inst: Inst) -> Option<State> {
         self.insts[inst].state
+    }
+
+    /// Whether a call is a tail call, whose callee takes this function's place on the stack. It means
+    /// what any call does, and the `return` of its results follows it.
+    #[inline]
+    pub fn is_tail_call(&self, inst: Inst) -> bool {
+        self.tail_calls.contains(inst)
     }
 
     /// The host's label on an instruction.

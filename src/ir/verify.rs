@@ -5,6 +5,7 @@ mod bindings;
 mod counts;
 mod endings;
 mod states;
+mod tail_calls;
 
 pub(crate) use states::MAX_FRAME_DEPTH;
 
@@ -111,6 +112,9 @@ impl Verifier<'_> {
         );
         if !self.dominators.order().is_reachable(block) {
             return self.states.check_use(inst);
+        }
+        if function.is_tail_call(inst) {
+            tail_calls::check(self.module, function, inst)?;
         }
         ensure!(
             op != Op::Catch || has_exception,

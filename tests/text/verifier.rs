@@ -240,3 +240,23 @@ fn a_state_that_shares_a_long_list_is_held_to_its_own_part_of_it() {
         format!("{}func @f(%b: bool) {{\n{}\n}}", crate::DECLARATIONS, fine.replace(" / ", "\n"));
     unheap::text::parse(&source).unwrap();
 }
+
+#[test]
+fn tail_calls() {
+    let counted = "layout Node counted\nfunc @borrows(ref)\nfunc @lends(ref) -> ref borrowed 0";
+    for (declarations, body, cause) in [
+        ("host op()", "() {\ntail host op()\nreturn", "`host` cannot be a tail call"),
+        ("", "() {\ntail call @f() after 1\nreturn", "takes no frame state"),
+        ("", "() {\ntail call @f() to a unwind b\na:\nreturn\nb:\nreturn", "no exception edge"),
+        ("", "() {\ntail call @f()\ntrap", "followed by the `return` of its results"),
+        ("", "() -> i64 {\ntail call @f()\nreturn 0", "followed by the `return` of its results"),
+        ("", "() -> any {\ntail call @f()\nreturn #null", "followed by the `return`"),
+        (counted, "() {\ntail call @borrows(null)\nreturn", "1 of `borrows` must be `owned`"),
+        (counted, "() {\ntail call_indirect(@borrows, null)\nreturn", "can pass none"),
+        (counted, "() -> ref {\n%r = tail call @lends(null)\nreturn %r", "a borrowed result"),
+    ] {
+        let source = format!("unheap 1\n{declarations}\nfunc @f{body}\n}}");
+        let error = text::parse(&source).map(drop).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}

@@ -21,8 +21,8 @@ use unheap::ir::{Block, Function, Inst, Module};
 
 pub(crate) use self::calls::trampoline;
 pub(crate) use self::homes::Home;
-pub(crate) use self::linkage::RegisterCall;
 use self::linkage::Registers;
+pub(crate) use self::linkage::{RegisterCall, Returned};
 use crate::code::Callees;
 use crate::held::truncate;
 use crate::{Error, Held, Link, Routine, Word};

@@ -82,6 +82,45 @@ impl Writer<'_> {
         });
     }
 
+    /// Ends some paths with a tail call, if a function may take this one's place.
+    pub(super) fn tail_call(&mut self) {
+        let (world, module) = (self.world, self.code.module());
+        let own = module.func(self.plan.func);
+        let may_replace = |plan: &&Plan| {
+            let decl = module.func(plan.func);
+            let mut params = decl.params().iter().enumerate();
+            plan.role == Role::Plain
+                && decl.results() == own.results()
+                && params
+                    .all(|(at, &ty)| !module.may_be_counted(ty) || decl.convention().owns_param(at))
+        };
+        // What a plain function promises in its slots, its callee could overwrite.
+        let promises_slots =
+            self.plan.role == Role::Plain && !self.plan.slots.live_out().is_empty();
+        let callee = self.random.pick(world.plans.iter().filter(may_replace));
+        let Some(callee) = callee.filter(|_| !promises_slots) else { return };
+        let decl = module.func(callee.func).clone();
+        let may_be_indirect = decl.is_addressable() && !module.counts_references();
+
+        let (zero, one) = (self.int(0), self.int(1));
+        let has_depth = self.code.compare(Cond::Gt, self.depth, zero);
+        let (calling, other) = (self.block(), self.code.block());
+        self.code.branch(has_depth, calling, other);
+        self.aside(calling, |this| {
+            let depth = this.code.binary(BinaryOp::Sub, this.depth, one);
+            let mut args = [vec![depth], this.values(&decl.params()[1..])].concat();
+            let base = this.open_frame(Some(callee));
+            let op = if may_be_indirect && this.random.one_in(4) {
+                args.insert(0, this.function_pointer(callee.func));
+                Op::CallIndirect(base)
+            } else {
+                Op::Call(callee.func, base)
+            };
+            this.code.tail_call(op, &args);
+        });
+        self.code.switch_to(other);
+    }
+
     /// A function's identity, which is not always a constant.
     fn function_pointer(&mut self, func: Func) -> Value {
         let pointer = self.code.constant(func);

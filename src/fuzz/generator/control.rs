@@ -175,6 +175,13 @@ impl Writer<'_> {
     }
 
     pub(super) fn leave(&mut self) {
+        if self.features.has(Feature::Calls) && !self.random.one_in(3) {
+            self.tail_call();
+        }
+        self.return_results();
+    }
+
+    fn return_results(&mut self) {
         let plan = self.plan;
         let formats = (0..).map(Slot::from_index).zip(&plan.formats);
         let promised = formats.map(|(slot, &format)| {

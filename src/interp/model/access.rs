@@ -353,7 +353,11 @@ impl<H: Heap> Host for Model<'_, H> {
         self.enter_call(func, base)
     }
 
-    fn leave(&mut self, func: Func, base: usize) {
-        self.leave_call(func, base);
+    fn leave(&mut self, _: Func, _: usize) {
+        self.leave_call();
+    }
+
+    fn note_tail_call(&mut self) {
+        self.stack_mut().replace_caller();
     }
 }

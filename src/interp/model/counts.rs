@@ -386,7 +386,8 @@ impl<H: Heap> Model<'_, H> {
         results: &[Datum],
     ) -> Result<bool, Fault> {
         // A call without a frame state cannot say what it owns.
-        if !self.module.counts_references() || machine.activations().any(|it| it.state().is_none())
+        if !self.module.counts_references()
+            || machine.activations().any(|it| it.state().is_none() && !it.is_in_tail_call())
         {
             return Ok(false);
         }

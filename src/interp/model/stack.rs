@@ -35,15 +35,24 @@ pub(super) struct Stack {
     hidden: BTreeMap<usize, (Contents, Time)>,
     /// The counted objects that slots own, dead or not.
     pub(super) owned: BTreeMap<usize, Datum>,
-    /// The calls in progress, each with its start.
-    calls: Vec<(Func, Time)>,
+    calls: Vec<Call>,
     now: Time,
+}
+
+/// A call in progress.
+#[derive(Debug)]
+struct Call {
+    func: Func,
+    base: usize,
+    start: Time,
+    /// The functions whose place it has taken by tail calls, with their bases. They end when it does.
+    replaced: Vec<(Func, usize)>,
 }
 
 impl Stack {
     /// The function of the innermost call, if there is one.
     pub(super) fn callee(&self) -> Option<Func> {
-        self.calls.last().map(|call| call.0)
+        self.calls.last().map(|call| call.func)
     }
 
     /// The slots of `range` that are not dead, in order.
@@ -78,8 +87,21 @@ impl Stack {
         self.hidden.extract_if(range, |_, _| true).for_each(drop);
     }
 
+    /// Makes the innermost call take the place of the one before it.
+    pub(super) fn replace_caller(&mut self) {
+        let (Some(callee), Some(caller)) = (self.calls.pop(), self.calls.last_mut()) else {
+            return;
+        };
+        // Bases never fall along a chain of tail calls, so a repeat is among the last entries.
+        let mut recent = caller.replaced.iter().rev().take_while(|it| it.1 == caller.base);
+        if !recent.any(|it| it.0 == caller.func) {
+            caller.replaced.push((caller.func, caller.base));
+        }
+        (caller.func, caller.base) = (callee.func, callee.base);
+    }
+
     fn start_of_call(&self, depth: usize) -> Time {
-        self.calls[self.calls.len() - 1 - depth].1
+        self.calls[self.calls.len() - 1 - depth].start
     }
 }
 
@@ -156,7 +178,7 @@ impl<H: Heap> Model<'_, H> {
         self.slot_bound = self.slot_bound.max(end);
         let stack = self.stack_mut();
         stack.now += 1;
-        stack.calls.push((func, stack.now));
+        stack.calls.push(Call { func, base, start: stack.now, replaced: Vec::new() });
         for slot in self.filled_in_frame(base, [slots.initialized(), slots.aliased()]) {
             self.kill_slot(slot);
         }
@@ -175,13 +197,14 @@ impl<H: Heap> Model<'_, H> {
         Ok(Some(self.codes.get(self.module, func, body, self.role)))
     }
 
-    pub(super) fn leave_call(&mut self, func: Func, base: usize) {
-        let Some(slots) = self.module.body(func).map(|body| body.slots()) else { return };
-        for slot in self.filled_in_frame(base, [slots.live_out(), slots.aliased()]) {
-            self.take_slot(slot);
+    pub(super) fn leave_call(&mut self) {
+        let Some(call) = self.stack_mut().calls.pop() else { return };
+        for (func, base) in call.replaced.into_iter().chain([(call.func, call.base)]) {
+            let Some(slots) = self.module.body(func).map(|body| body.slots()) else { continue };
+            for slot in self.filled_in_frame(base, [slots.live_out(), slots.aliased()]) {
+                self.take_slot(slot);
+            }
+            self.stack_mut().forget_hidden(base..usize::MAX);
         }
-        let stack = self.stack_mut();
-        stack.calls.pop();
-        stack.forget_hidden(base..usize::MAX);
     }
 }

@@ -85,6 +85,18 @@ impl Builder<'_> {
         self.emit_call(NewInst::new(Op::Host(host_op, None), args).with_state(state))
     }
 
+    /// Ends the block with a [tail call](crate::ir::Function::is_tail_call) and the `return` of its
+    /// results. `op` is any call of a function; with slot 0 for its base, the callee reuses the slots too.
+    pub fn tail_call(&mut self, op: Op, args: &[Value]) -> Inst {
+        let types = self.function.result_types().to_vec();
+        let call = NewInst::new(op, args);
+        let call =
+            self.emit(if matches!(op, Op::Call(..)) { call } else { call.with_results(&types) });
+        self.edit(|editor| editor.set_tail_call(call, true));
+        self.ret(&Vec::from_iter(self.function.results(call)));
+        call
+    }
+
     fn emit_call(&mut self, new: NewInst<'_>) -> Results {
         let inst = self.emit(new);
         self.function.results(inst)

@@ -288,6 +288,15 @@ impl Editor<'_> {
         }
     }
 
+    /// Makes a call a [tail call](crate::ir::Function::is_tail_call), or an ordinary one.
+    pub fn set_tail_call(&mut self, call: Inst, is_tail_call: bool) {
+        if self.allows(self.check_inst(call).map(drop)) {
+            let calls = &mut self.function.tail_calls;
+            _ = if is_tail_call { calls.insert(call) } else { calls.remove(call) };
+            self.function.version += 1;
+        }
+    }
+
     /// Stores the slots that an [`Op::Host`] touches in place of those that it declares.
     pub fn add_slot_override(&mut self, access: SlotAccess) -> SlotOverride {
         self.cover_slots(access.extent());

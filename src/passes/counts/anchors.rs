@@ -86,7 +86,7 @@ impl<T: Fn(Value) -> bool> Finder<'_, T> {
             targets.flat_map(|target| self.liveness.live_in(target)).copied().collect();
         for inst in function.insts_rev(block) {
             match function.next_inst(inst) {
-                Some(_) if function.op(inst) == Op::KeepAlive => {}
+                Some(_) if function.op(inst) == Op::KeepAlive || function.is_tail_call(inst) => {}
                 Some(next) => self.after(inst, next, &live),
                 None => self.edges(block, inst, &live),
             }

@@ -28,13 +28,28 @@ pub(in crate::passes) fn infer_conventions(module: &mut Module, summaries: &mut 
         mentioned_funcs(body).for_each(|callee| _ = open.remove(callee));
     }
     summaries.compute(module, open.iter());
+    let in_tail_calls = in_tail_calls(module);
     let callees_first = components(module, open.iter(), |func| open.contains(func));
     for func in callees_first.into_iter().flat_map(|component| component.funcs) {
-        if summaries.of(func).writes().is_empty() {
+        if summaries.of(func).writes().is_empty() && !in_tail_calls.contains(func) {
             borrow_results(module, func);
         }
     }
     own_params(module, &open);
+}
+
+/// The functions that make or get a tail call, after which nothing could retain a borrowed result.
+fn in_tail_calls(module: &Module) -> EntitySet<Func> {
+    let mut found = EntitySet::new();
+    for (func, body) in module.funcs().filter_map(|func| Some((func, module.body(func)?))) {
+        for call in body.tail_calls() {
+            found.insert(func);
+            if let Op::Call(callee, _) = body.op(call) {
+                found.insert(callee);
+            }
+        }
+    }
+    found
 }
 
 fn body(module: &Module, func: Func) -> &Function {

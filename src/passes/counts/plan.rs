@@ -172,6 +172,9 @@ impl Planner<'_> {
         self.release_unused(at, params());
         for inst in function.insts(block) {
             self.hand_over(inst);
+            if function.is_tail_call(inst) {
+                return self.release_all(inst);
+            }
             self.note_exit(inst);
             let Some(next) = function.next_inst(inst) else { return self.leave(inst) };
             self.note_unwinding(inst);
@@ -334,11 +337,16 @@ impl Planner<'_> {
             && !proofs().any(|&proof| self.names.dominators.dominates(proof, self.block))
     }
 
+    /// Precedes an instruction that leaves the function.
+    fn release_all(&mut self, inst: Inst) {
+        let held: Vec<Value> = self.held.iter().rev().collect();
+        held.into_iter().for_each(|owner| self.release(At::Before(inst), owner));
+    }
+
     fn leave(&mut self, last: Inst) {
         let function = self.names.function;
         if matches!(function.op(last), Op::Return | Op::Throw) {
-            let held: Vec<Value> = self.held.iter().rev().collect();
-            held.into_iter().for_each(|owner| self.release(At::Before(last), owner));
+            self.release_all(last);
         }
         // Only the first edge of a call has its results, so that comes last.
         for (position, &edge) in function.edges(self.block).iter().enumerate().rev() {
@@ -410,6 +418,7 @@ fn may_move(
     let (function, module) = (names.function, names.module);
     let op = function.op(inst);
     op.is_terminator()
+        || function.is_tail_call(inst)
         || function.reads_count(inst, position, module)
         || summaries.is_some() && !(op.is_call() && names.may_reach_watched(arg))
 }

@@ -298,7 +298,7 @@ impl Accesses {
             writes,
             foreign: may_write.when(!matches!(op, Op::Host(..))),
         };
-        if effects.may_throw() && editor.handler(inst).is_none() {
+        if (effects.may_throw() && editor.handler(inst).is_none()) || editor.is_tail_call(inst) {
             operation.reads |= live_out & !writes;
         }
         if effects.may_collect() {

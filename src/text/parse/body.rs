@@ -183,6 +183,7 @@ impl<'a> Reader<'a> {
             return Err(start.fault("expected a label: the instruction above ends its block"));
         }
         let results = self.results(cursor)?;
+        let is_tail_call = cursor.eat("tail");
         let mut op = self.op(cursor)?;
         let first = self.body.uses.len();
         self.args(cursor, op)?;
@@ -207,7 +208,17 @@ impl<'a> Reader<'a> {
             cursor.eat("origin").then(|| cursor.unsigned::<u32>("an origin")).transpose()?;
         let origin = origin.map(|index| Origin::from_index(index as usize));
         let span = cursor.since(start);
-        self.body.insts.push(Inst { span, op, results, args, slots, state, owned, origin });
+        self.body.insts.push(Inst {
+            span,
+            op,
+            results,
+            args,
+            slots,
+            state,
+            owned,
+            origin,
+            is_tail_call,
+        });
         self.block().insts.end += 1;
         Ok(())
     }

@@ -194,6 +194,9 @@ impl Lowering<'_> {
         let types = self.result_types(op, &args, written)?;
         let new = NewInst::new(op, &args).with_results(&types).with_state(state);
         let inst = self.editor.insert(Position::End(block), new.with_origin(written.origin));
+        if written.is_tail_call {
+            self.editor.set_tail_call(inst, true);
+        }
         self.check(written.span)?;
         self.spans.insts[inst] = Some(written.span);
         self.owning.extend((!written.owned.is_empty()).then(|| (inst, written.owned.clone())));

@@ -150,6 +150,7 @@ pub(super) struct Inst {
     /// What its exit owns, in the body's `owned`.
     pub(super) owned: Range<usize>,
     pub(super) origin: Option<Origin>,
+    pub(super) is_tail_call: bool,
 }
 
 pub(super) struct Edge {

@@ -253,6 +253,9 @@ impl<'a> BodyPrinter<'a> {
         let access_name = access.and_then(|access| self.define_access(writer, access));
         put!(writer, "  ");
         self.results(writer, inst);
+        if function.is_tail_call(inst) {
+            put!(writer, "tail ");
+        }
         write_op(writer, op);
         if op.is_call() {
             self.values(writer, ["(", ", ", ")"], args);

@@ -174,6 +174,12 @@ impl Emitter<'_> {
         }
     }
 
+    /// Ends the block by jumping to code that uses registers, as this function does, for the same results.
+    pub(crate) fn tail_call_in_registers(&mut self, call: &RegisterCall<'_>) {
+        let (signature, arguments) = self.prepare(call);
+        self.ins().return_call_indirect(signature, call.target, &arguments);
+    }
+
     fn prepare(&mut self, call: &RegisterCall<'_>) -> (clif::SigRef, Vec<clif::Value>) {
         let signature = call.signature.to_clif();
         let fixed = [self.context().into(), call.frame];

@@ -5,12 +5,32 @@
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{self as clif, InstBuilder, types};
-use unheap::ir::{Const, Inst, Op, Slot, Type};
+use unheap::ir::{Const, Inst, Op, Type};
 
 use super::values::words_of;
 use super::{Lowering, unknown};
-use crate::emitter::RegisterCall;
+use crate::emitter::{RegisterCall, Returned};
+use crate::signature::MAX_PASSED_WORDS;
 use crate::{Error, ExitCause, Held, Signature, Status, Word};
+
+/// A call of a function, ready to be made.
+struct CallSite {
+    signature: Signature,
+    /// The address of the code.
+    target: clif::Value,
+    link: Option<Word>,
+    frame: Word,
+    arguments: Vec<Word>,
+    result_types: Vec<Type>,
+}
+
+impl CallSite {
+    fn in_registers(&self) -> Option<RegisterCall<'_>> {
+        let Self { ref signature, target, link, frame, ref arguments, .. } = *self;
+        let link = link.filter(|_| signature.uses_registers())?;
+        Some(RegisterCall { signature, target, link, frame, arguments })
+    }
+}
 
 /// Where a callee has left its results, or its exception.
 enum Answer {
@@ -20,27 +40,13 @@ enum Answer {
 
 impl Lowering<'_, '_> {
     pub(super) fn lower_call(&mut self, inst: Inst) -> Result<(), Error> {
-        let arguments = self.all_held(self.function.args(inst))?;
-        let mut results = match self.function.op(inst) {
-            Op::Host(op, _) => {
-                let mut results = Vec::new();
-                self.host.host_op(&mut self.emit, op, &arguments, &mut results)?;
-                results
-            }
-            Op::Call(func, base) => {
-                let identity = self.constant(Const::Func(func))?.word();
-                self.call(inst, identity, base, &arguments)?
-            }
-            Op::CallClosure(field, base) => {
-                let place = self.place(inst, field)?;
-                let identity = self.host.load(&mut self.emit, place, Type::PTR)?.word();
-                self.call(inst, identity, base, &arguments)?
-            }
-            Op::CallIndirect(base) => {
-                self.call(inst, arguments[0].word(), base, &arguments[1..])?
-            }
-            op => return Err(unknown(op)),
-        };
+        let mut results = Vec::new();
+        if let Op::Host(op, _) = self.function.op(inst) {
+            let arguments = self.all_held(self.function.args(inst))?;
+            self.host.host_op(&mut self.emit, op, &arguments, &mut results)?;
+        } else {
+            results = self.call(inst)?;
+        }
         let (given, declared) = (results.len(), self.function.results(inst).len());
         if given != declared {
             return Err(Error::new(format_args!("the host gave {given} results of {declared}")));
@@ -53,33 +59,33 @@ impl Lowering<'_, '_> {
         self.deliver_exceptions(inst)
     }
 
-    fn call(
-        &mut self,
-        inst: Inst,
-        identity: Word,
-        base: Slot,
-        arguments: &[Held],
-    ) -> Result<Vec<Held>, Error> {
-        let result_types = self.function.results(inst).map(|result| self.function.type_of(result));
-        let result_types: Vec<_> = result_types.collect();
-        let param_types: Vec<_> = arguments.iter().map(Held::ty).collect();
-        let signature = &Signature::on_host(self.host, &param_types, &result_types);
-        let arguments = &words_of(arguments);
+    /// Lowers a tail call, and with it the `return` that follows.
+    pub(super) fn lower_tail_call(&mut self, inst: Inst) -> Result<(), Error> {
+        let site = self.prepare_call(inst)?;
+        let Some(call) = site.in_registers().filter(|_| self.emit.register_signature().is_some())
+        else {
+            return Err(Error::new(format_args!(
+                "a tail call must go from a linkable function through a link, \
+                 and neither may pass more than {MAX_PASSED_WORDS} words"
+            )));
+        };
+        self.emit.tail_call_in_registers(&call);
+        self.fill_abrupt_blocks(inst)
+    }
 
-        let (status, results, exception) = match self.callee(signature, identity, base)? {
-            (target, frame, Some(link)) if signature.uses_registers() => {
-                let call = RegisterCall { signature, target, link, frame, arguments };
-                let returned = self.emit.call_in_registers(&call);
-                let answers = [returned.results, returned.exception].map(Answer::Registers);
-                let [results, exception] = answers;
-                (returned.status, results, exception)
+    fn call(&mut self, inst: Inst) -> Result<Vec<Held>, Error> {
+        let site = self.prepare_call(inst)?;
+        let (status, results, exception) = match site.in_registers() {
+            Some(call) => {
+                let Returned { status, results, exception } = self.emit.call_in_registers(&call);
+                (status, Answer::Registers(results), Answer::Registers(exception))
             }
-            (target, frame, link) => {
-                let transfer = self.transfer_words(signature.transfer_words());
-                self.emit.store_words(arguments, transfer);
-                let fixed = [self.emit.context().into(), frame, transfer.into()];
-                let arguments: Vec<_> = fixed.into_iter().chain(link).collect();
-                let [status] = self.emit.call(target.into(), &arguments, [types::I32]);
+            None => {
+                let transfer = self.transfer_words(site.signature.transfer_words());
+                self.emit.store_words(&site.arguments, transfer);
+                let fixed = [self.emit.context().into(), site.frame, transfer.into()];
+                let arguments: Vec<_> = fixed.into_iter().chain(site.link).collect();
+                let [status] = self.emit.call(site.target.into(), &arguments, [types::I32]);
                 (status, Answer::TransferWords, Answer::TransferWords)
             }
         };
@@ -88,25 +94,42 @@ impl Lowering<'_, '_> {
         self.emit.switch_to(abrupt);
         self.pass_on(inst, status, &exception)?;
         self.emit.switch_to(returned);
-        Ok(self.read_answer(&results, &result_types))
+        Ok(self.read_answer(&results, &site.result_types))
     }
 
-    /// The address of the code to call, its `frame`, and its link if it has one.
-    fn callee(
-        &mut self,
-        signature: &Signature,
-        identity: Word,
-        base: Slot,
-    ) -> Result<(clif::Value, Word, Option<Word>), Error> {
-        let Some((link, frame)) = self.host.linked_callee(&mut self.emit, identity, base)? else {
-            let (entry, frame) = self.host.callee(&mut self.emit, identity, base)?;
-            return Ok((self.emit.value(entry), frame, None));
+    /// Finds the callee of a call of a function.
+    fn prepare_call(&mut self, inst: Inst) -> Result<CallSite, Error> {
+        let function = self.function;
+        let mut arguments = self.all_held(function.args(inst))?;
+        let (identity, base) = match function.op(inst) {
+            Op::Call(func, base) => (self.constant(Const::Func(func))?, base),
+            Op::CallClosure(field, base) => {
+                let place = self.place(inst, field)?;
+                (self.host.load(&mut self.emit, place, Type::PTR)?, base)
+            }
+            Op::CallIndirect(base) => (arguments.remove(0), base),
+            op => return Err(unknown(op)),
         };
-        if self.emit.signature_of_link(link).is_some_and(|linked| linked != signature) {
-            return Err(Error::new("the link has another signature than the call"));
-        }
-        let link = self.emit.value(link);
-        Ok((self.emit.load(types::I64, link, 0), frame, Some(link.into())))
+        let param_types: Vec<_> = arguments.iter().map(Held::ty).collect();
+        let result_types: Vec<_> = function.results(inst).map(|it| function.type_of(it)).collect();
+        let signature = Signature::on_host(self.host, &param_types, &result_types);
+
+        let emit = &mut self.emit;
+        let (target, frame, link) = match self.host.linked_callee(emit, identity.word(), base)? {
+            Some((link, _)) if emit.signature_of_link(link).is_some_and(|it| *it != signature) => {
+                return Err(Error::new("the link has another signature than the call"));
+            }
+            Some((link, frame)) => {
+                let link = emit.value(link);
+                (emit.load(types::I64, link, 0), frame, Some(link.into()))
+            }
+            None => {
+                let (entry, frame) = self.host.callee(emit, identity.word(), base)?;
+                (emit.value(entry), frame, None)
+            }
+        };
+        let arguments = words_of(&arguments);
+        Ok(CallSite { signature, target, link, frame, arguments, result_types })
     }
 
     fn read_answer(&mut self, answer: &Answer, types: &[Type]) -> Vec<Held> {
@@ -174,6 +197,12 @@ impl Lowering<'_, '_> {
         }
         let next = self.emit.block();
         self.jump(next);
+        self.fill_abrupt_blocks(inst)?;
+        self.emit.switch_to(next);
+        Ok(())
+    }
+
+    fn fill_abrupt_blocks(&mut self, inst: Inst) -> Result<(), Error> {
         for (block, exception) in std::mem::take(&mut self.emit.throws) {
             self.emit.switch_to(block);
             let exception = self.retyped(exception, Type::ANY);
@@ -187,7 +216,6 @@ impl Lowering<'_, '_> {
                 None => self.emit.return_status(Status::Exited),
             }
         }
-        self.emit.switch_to(next);
         Ok(())
     }
 }

@@ -189,6 +189,9 @@ impl Lowering<'_, '_> {
                 self.emit.inst = Some(inst);
                 let lowered = self.lower_with_roots(block, inst);
                 next = self.emit.check().and(lowered).map_err(|error| error.at(inst))?;
+                if self.function.is_tail_call(inst) {
+                    break;
+                }
             }
         }
         Ok(())
@@ -213,6 +216,10 @@ impl Lowering<'_, '_> {
             return Ok(None);
         }
         self.load_roots(inst);
+        if self.function.is_tail_call(inst) {
+            self.publish_references(inst)?;
+            return self.lower_tail_call(inst).map(|()| None);
+        }
         let may_collect = self.publish_references(inst)?;
         let next = self.lower_inst(block, inst)?;
         if may_collect {

@@ -85,7 +85,7 @@ impl Lowering<'_, '_> {
         Ok(())
     }
 
-    /// Unlinks the frame before each return, of which the host may have emitted some itself.
+    /// Unlinks the frame before each return and tail call, of which the host may have emitted some itself.
     pub(super) fn unlink_roots(&mut self) {
         let Some(cells) = self.cells.filter(|_| self.roots.is_linked) else { return };
         let mut cursor = FuncCursor::new(self.emit.builder.func);

@@ -200,7 +200,10 @@ impl Host for Lowering<'_> {
         let boxed =
             Held::new(Type::any(tag), [Word::Known(types::I32, code_of(tag).into()), payload]);
         if self.is_checked && emit.module().tag(tag).is_allocated() {
-            emit.call_rust(|run: &mut Run<'_, '_>| run.collect_if_due(), [emit.context().into()]);
+            emit.call_rust(
+                |run: &mut Run<'_, '_>| run.collect_if_due(&[]),
+                [emit.context().into()],
+            );
         }
         Ok(emit.reload(boxed))
     }
@@ -389,11 +392,14 @@ impl Host for Lowering<'_> {
         base: Slot,
     ) -> Result<Option<(Word, Word)>, Error> {
         let inst = emit.inst().expect("only instructions call");
+        // A callee that takes this call's place has its depth.
+        let (depth, replaced) = (emit.value(self.depth), emit.function().is_tail_call(inst));
+        let depth = emit.ins().iadd_imm_s(depth, -i64::from(replaced)).into();
         for (word, offset) in [
             (Word::wide(self.func.index() as u64), offset_of!(Context, caller)),
             (Word::wide(inst.index() as u64), offset_of!(Context, call)),
             (emit.frame().into(), offset_of!(Context, caller_frame)),
-            (self.depth, offset_of!(Context, caller_depth)),
+            (depth, offset_of!(Context, caller_depth)),
         ] {
             emit.store(word, emit.context(), offset);
         }

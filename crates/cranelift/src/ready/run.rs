@@ -204,15 +204,16 @@ impl Run<'_, '_> {
         })
     }
 
-    /// Only an instruction that allocates or may collect calls this. Its arguments are roots.
-    pub(super) fn collect_if_due(&mut self) {
+    /// Only an instruction that allocates or may collect calls this. Its arguments are roots, but those
+    /// of a tail call are in no frame, and must be among the `kept`.
+    pub(super) fn collect_if_due(&mut self, kept: &[Datum]) {
         if self.stress_budget == 0 && self.world.heap().object_count() < self.next_collection {
             return;
         }
         self.note_slots_used();
         let heap = self.world.heap();
         // SAFETY: the innermost frame is in such an instruction, and the others are in calls.
-        unsafe { heap.collect_under(self.roots, &[]) };
+        unsafe { heap.collect_under(self.roots, kept) };
         self.next_collection = FIRST_COLLECTION + 2 * heap.object_count();
         self.stress_budget =
             self.stress_budget.saturating_sub(heap.object_count() + heap.slots_used);
@@ -222,7 +223,7 @@ impl Run<'_, '_> {
     fn call(&mut self, call: Call<'_>) -> Result<(u32, Vec<Datum>), Fault> {
         let (function, mut results) = (call.function, Vec::new());
         if function.effects(call.inst, self.world.heap().module()).may_collect() {
-            self.collect_if_due();
+            self.collect_if_due(call.arguments);
         }
         let completion = self.world.perform(call, &mut results)?;
         self.context.is_invalidated = matches!(completion, Completion::Invalidated(_))
@@ -251,7 +252,7 @@ impl Run<'_, '_> {
         arguments: &[Datum],
     ) -> Result<Option<Datum>, Fault> {
         if matches!(op, Op::New(_)) {
-            self.collect_if_due();
+            self.collect_if_due(&[]);
         }
         let (world, done) = (&mut *self.world, |()| None);
         Ok(match (op, arguments) {

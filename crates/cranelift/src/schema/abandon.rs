@@ -39,7 +39,7 @@ pub(super) fn with_counts(module: &Module, mut function: Function) -> Result<Fun
 fn needs_state(function: &Function, inst: Inst) -> bool {
     let op = function.op(inst);
     let may_trap = op == Op::Trap || op.is_guard() && function.handler(inst).is_none();
-    function.state_of(inst).is_none() && (op.is_call() || may_trap)
+    function.state_of(inst).is_none() && (op.is_call() && !function.is_tail_call(inst) || may_trap)
 }
 
 fn add_states(

@@ -270,3 +270,59 @@ fn a_call_below_the_stack_limit_is_refused_with_its_arguments() {
     let depth = 1_000_000 - context.refused_argument;
     assert!((200..4096).contains(&depth), "{depth} calls fit");
 }
+
+/// `odd` has arguments on the native stack and `even` has none, so the frames differ in size.
+#[test]
+fn tail_calls_take_no_stack() {
+    let mut program = Program::new(
+        "func @even(%n: i64) -> i64 {
+           %more = ne %n, 0
+           branch %more, on, done
+         on:
+           %less = sub %n, 1
+           %r = tail call @odd(%less, 1, 2, 3, 4, 5, 6, 7, 8)
+           return %r
+         done:
+           return 1
+         }
+         func @odd(%n: i64, %a: i64, %b: i64, %c: i64, %d: i64, %e: i64, %f: i64, %g: i64, %last: i64) -> i64 {
+           %more = ne %n, 0
+           branch %more, on, done
+         on:
+           %less = sub %n, 1
+           %r: i64 = tail call_indirect(@even, %less)
+           return %r
+         done:
+           return %last
+         }",
+    );
+    let even = program.compile("even");
+    assert_eq!(returned(&even, &[10])[0], 9 + 1, "the fallback of `odd` is a tail callee too");
+    let _odd = program.compile("odd");
+    for (count, result) in [(1_000_000, 1), (1_000_001, 8)] {
+        let (status, words) = call(&even, &mut with_small_stack(), &[count]);
+        assert_eq!((status, words[0]), (Status::Returned as u32, result));
+    }
+}
+
+#[test]
+fn a_tail_call_from_code_that_is_not_linkable_is_an_error() {
+    struct Unlinkable(Link);
+    impl Host for Unlinkable {
+        fn function_identity(&self, _: Func) -> Result<u64, Error> {
+            Ok(0)
+        }
+        fn linked_callee(
+            &mut self,
+            emit: &mut Emitter<'_>,
+            _: Word,
+            _: Slot,
+        ) -> Result<Option<(Word, Word)>, Error> {
+            Ok(Some((emit.link(&self.0), Word::wide(0))))
+        }
+    }
+    let source = "func @f() {\ntail call @f()\nreturn\n}";
+    let Program { mut compiler, links, .. } = Program::new(source);
+    let error = super::compile_for(&mut Unlinkable(links[0].clone()), &mut compiler, source);
+    assert!(error.unwrap_err().message().contains("from a linkable function"));
+}

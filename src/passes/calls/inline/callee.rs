@@ -180,13 +180,18 @@ impl<'m> Callee<'m> {
         if self.outline.slice.is_some() {
             return Ok(());
         }
+        // An ordinary call would keep the arguments that a tail call hands over.
+        let makes_tail_calls = || self.body.tail_calls().next().is_some();
+        if self.module.has_watched_layouts() && !caller.is_tail_call(call) && makes_tail_calls() {
+            return Err(InlineError::Destructors);
+        }
         let state = caller.state_of(call);
         let loses_frame = match state {
             Some(state) => {
                 self.has_stateless_exit
                     || (self.has_stateless_call && states.has_pinned(caller, state))
             }
-            None => self.outline.bulk.frame_depth > 0,
+            None => self.outline.bulk.frame_depth > 0 && !needs_no_frame(caller, call, base),
         };
         let frame_depth =
             state.map_or(0, |state| caller.frames(state).count()) + self.outline.bulk.frame_depth;
@@ -248,6 +253,12 @@ impl<'m> Callee<'m> {
         };
         Remark::new(Outcome::Done, code, call, message)
     }
+}
+
+/// Whether an exit from inside a call needs nothing of the caller: the call is a tail call, and no slot
+/// of the caller's own is live on return.
+fn needs_no_frame(caller: &Function, call: Inst, base: Slot) -> bool {
+    caller.is_tail_call(call) && caller.slots().live_out().below(base.index()).next().is_none()
 }
 
 /// On a path through such a callee that does not return, nothing would keep the caller's values alive.

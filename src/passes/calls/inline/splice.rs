@@ -70,6 +70,7 @@ fn copy_body(
     let block = editor.block_of(call).expect("the call is placed");
     let base = editor.op(call).callee_base().expect("it is a call");
     let preserved = callee.slots_to_preserve(editor, call, base);
+    let is_tail_site = editor.is_tail_call(call);
     let (after, handler) = cut_out(editor, call);
     copier.copy_blocks(editor, &callee.outline.blocks);
 
@@ -82,7 +83,14 @@ fn copy_body(
             kills.into_iter().for_each(|kill| editor.remove(kill));
         }
         let last = callee.body.last_inst(original).expect("a valid block is not empty");
+        let tail_call = editor.last_inst(copy).filter(|&inst| editor.is_tail_call(inst));
+        tail_call.into_iter().for_each(|inner| editor.set_tail_call(inner, is_tail_site));
         match (callee.body.op(last), handler) {
+            (Op::Return, _) if let Some(inner) = tail_call.filter(|_| is_tail_site) => {
+                let results = SmallVec::<[Value; 2]>::from_iter(editor.results(inner));
+                let ret = NewInst::new(Op::Return, &results).with_origin(editor.origin(inner));
+                editor.insert(Position::End(copy), ret);
+            }
             (Op::Return, _) => {
                 let results =
                     results_of(editor, call, callee.body.args(last), copier, Position::End(copy));

@@ -111,6 +111,8 @@ impl<'a> Visit<'_, 'a, '_> {
         for (position, &arg) in args.iter().enumerate() {
             let need = match (decl, summary) {
                 (Some(decl), _) => Need::declared(decl, position),
+                // Nothing can be stored or loaded again after a tail call.
+                _ if self.function.is_tail_call(self.inst) => Need::ANYTHING,
                 (_, Some(summary)) => Need::inferred(summary.param(position), false),
                 _ => Need::ANYTHING,
             };
