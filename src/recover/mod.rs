@@ -7,7 +7,10 @@
 //! At an exit, [`Recovery::recover`] reads those inputs and has the host [`Rebuild`] what the passes
 //! removed. It allocates every object, then fills them, and only then hands over the frames and the
 //! pending stores as [`Recovered`], for the host to publish.
+//!
+//! For an exit that is taken often, [`Tables::expand`] gives the same work as a function to compile.
 
+mod expand;
 mod rebuild;
 mod tables;
 

@@ -52,6 +52,7 @@ impl From<Status> for Word {
 /// The machine code of one function. Dropping it frees the code, so no call may still be in it.
 #[derive(Debug)]
 pub struct Code {
+    pub(crate) name: String,
     /// Only linkable code has them. Declared first, so that its links are cleared before it is freed.
     pub(crate) callers: Option<Callers>,
     pub(crate) executable: Executable,
@@ -101,6 +102,7 @@ impl Code {
     /// # Safety
     /// `id` and `cells` are what this code gave to the call that [`Host::exit`](crate::Host::exit)
     /// emitted, and that call lasts as long as the result.
+    #[inline]
     pub unsafe fn exit(&self, id: u32, cells: *const u64) -> Exit<'_> {
         // SAFETY: the caller's promise.
         unsafe { self.exits.exit(id, cells) }

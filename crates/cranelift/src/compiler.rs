@@ -1,6 +1,7 @@
 //! Cranelift's settings, and the steps that take a function to executable code.
 
 mod adapters;
+mod exits;
 
 use std::fmt;
 use std::sync::Arc;
@@ -17,7 +18,7 @@ use self::adapters::Adapters;
 use crate::code::Callees;
 use crate::exit::ExitTable;
 use crate::link::Callers;
-use crate::lower::{Analyses, Lowered, lower};
+use crate::lower::{Analyses, Lowered, Purpose, lower};
 use crate::memory::{Executable, FrameShape, Pool};
 use crate::roots::StackMap;
 use crate::{Code, Emitter, Error, Host, Routine, Signature, Word, emitter, perf_map, spill};
@@ -316,12 +317,17 @@ impl Compiler {
         let registers = signature.as_ref().filter(|signature| signature.uses_registers());
         self.analyses.compute(function);
         let (emit, analyses, isa) = self.start_function(module, function, registers, 3);
-        let Lowered { emit, exits, maps } = lower(emit, host, analyses, undefined_status)?;
+        let purpose = Purpose::Function { undefined_status };
+        let Lowered { emit, exits, maps } = lower(emit, host, analyses, purpose)?;
         let callees = emit.finalize(isa);
-        self.is_building = false;
-        let name = function.name().to_owned();
-        let function = std::mem::replace(&mut self.context.func, clif::Function::new());
+        let (name, function) = (function.name().to_owned(), self.take_built());
         Ok(Emitted { name, function, signature, exits, callees, maps })
+    }
+
+    /// The function that has just been finalized.
+    fn take_built(&mut self) -> clif::Function {
+        self.is_building = false;
+        std::mem::replace(&mut self.context.func, clif::Function::new())
     }
 
     fn try_finish(&mut self, emitted: Emitted) -> Result<Code, Error> {
@@ -338,6 +344,7 @@ impl Compiler {
         let adapter = registers.map(|it| self.entry_for(it, &executable, &name));
         self.context.func = latest;
         Ok(Code {
+            name,
             callers: signature.map(|signature| Callers::new(signature, &executable)),
             executable,
             adapter: adapter.transpose()?,

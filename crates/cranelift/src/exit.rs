@@ -1,9 +1,16 @@
 //! The values that an exit leaves in the native frame, and the table that locates them.
 
-use unheap::ir::{self, Inst, State, Type, Value};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use unheap::ir::{self, FrameData, Function, Inst, State, Type, Value};
 use unheap::recover::{Rebuild, Recovered, Recovery, Tables, Take, TakenOver};
 
 use crate::held::MAX_WORDS;
+use crate::{Code, Held};
+
+/// Marks the first cell of a compiled exit, which holds the index of its own site.
+pub(crate) const IN_COMPILED_EXIT: u32 = 1 << 31;
 
 /// Why machine code leaves through an instruction's frame state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +46,14 @@ impl Location {
         places.iter_mut().zip(words).for_each(|(place, word)| *place = word);
         Self { ty, count, places }
     }
+
+    pub(crate) fn ty(&self) -> Type {
+        self.ty
+    }
+
+    pub(crate) fn places(&self) -> &[Place] {
+        &self.places[..self.count.into()]
+    }
 }
 
 #[derive(Debug)]
@@ -47,6 +62,15 @@ struct Site {
     state: State,
     cause: ExitCause,
     passed: Box<[Location]>,
+    compiled: OnceLock<Box<CompiledExit>>,
+}
+
+/// The machine code of one exit's recovery.
+#[derive(Debug)]
+pub(crate) struct CompiledExit {
+    pub(crate) code: Code,
+    /// The ready host's code holds its address.
+    pub(crate) _function: Box<Function>,
 }
 
 /// Where the exits of one function leave their values. A value has one location for all exits, so the
@@ -58,6 +82,8 @@ pub(crate) struct ExitTable {
     locations: Vec<Location>,
     /// By the index of a value: the index of its location.
     positions: Vec<u32>,
+    /// By the id of an exit: the address of its compiled code, or zero. Machine code reads it.
+    pub(crate) targets: Vec<AtomicUsize>,
 }
 
 impl ExitTable {
@@ -80,18 +106,72 @@ impl ExitTable {
         cause: ExitCause,
         passed: Box<[Location]>,
     ) {
-        self.sites.push(Site { inst, state, cause, passed });
+        self.sites.push(Site { inst, state, cause, passed, compiled: OnceLock::new() });
     }
 
     pub(crate) fn len(&self) -> usize {
         self.sites.len()
     }
 
+    fn location(&self, value: Value) -> &Location {
+        &self.locations[self.positions[value.index()] as usize]
+    }
+
+    /// The state of an exit and the locations of its inputs, if it may be compiled.
+    ///
+    /// An exit after a call may not. A host may save a callee's inputs and recover them later, and a
+    /// caller's code would meanwhile free or move their objects.
+    pub(crate) fn compilable(&self, id: u32) -> Option<(State, Vec<Location>)> {
+        let site = &self.sites[id as usize];
+        let inputs = self.recipes.inputs(site.state).iter().map(|&value| *self.location(value));
+        (site.cause == ExitCause::Guard && site.compiled.get().is_none())
+            .then(|| (site.state, inputs.collect()))
+    }
+
+    /// Sends an exit to its compiled code, unless it has some.
+    pub(crate) fn install(&self, id: u32, compiled: CompiledExit) -> bool {
+        let address = compiled.code.executable.address();
+        let is_first = self.sites[id as usize].compiled.set(Box::new(compiled)).is_ok();
+        if is_first {
+            self.targets[id as usize].store(address, Ordering::Release);
+        }
+        is_first
+    }
+
     /// # Safety
     /// As for [`Code::exit`](crate::Code::exit).
+    #[inline]
     pub(crate) unsafe fn exit(&self, id: u32, cells: *const u64) -> Exit<'_> {
         let site = &self.sites[id as usize];
-        Exit { table: self, site, inputs: self.recipes.inputs(site.state), cells }
+        // SAFETY: every exit writes the first cell.
+        let first_cell = unsafe { cells.cast::<u32>().read() };
+        let (table, state) = match site.compiled.get() {
+            Some(compiled) if first_cell & IN_COMPILED_EXIT != 0 => {
+                let table = &compiled.code.exits;
+                (table, table.sites[(first_cell & !IN_COMPILED_EXIT) as usize].state)
+            }
+            _ => (self, site.state),
+        };
+        Exit { table, site, state, inputs: table.recipes.inputs(state), cells }
+    }
+}
+
+/// A frame at the end of a compiled exit, for [`Host::resume`](crate::Host::resume).
+#[derive(Clone, Debug)]
+pub struct ExitFrame<'a> {
+    pub(crate) data: FrameData<'a>,
+    pub(crate) values: Vec<Held>,
+}
+
+impl<'a> ExitFrame<'a> {
+    /// Its token, where it resumes, its base and its live slots.
+    pub fn data(&self) -> FrameData<'a> {
+        self.data
+    }
+
+    /// The values that it holds outside slots. Each counted one comes with a reference.
+    pub fn values(&self) -> &[Held] {
+        &self.values
     }
 }
 
@@ -110,6 +190,7 @@ impl ExitValue {
     }
 
     /// Its words, each zero-extended. Only an `any` has more than one.
+    #[inline]
     pub fn words(&self) -> &[u64] {
         &self.words[..self.count.into()]
     }
@@ -120,6 +201,7 @@ impl ExitValue {
 pub struct Exit<'a> {
     table: &'a ExitTable,
     site: &'a Site,
+    state: State,
     inputs: &'a [Value],
     cells: *const u64,
 }
@@ -146,9 +228,8 @@ impl<'a> Exit<'a> {
     where
         'a: 'r,
     {
-        let (table, state) = (self.table, self.site.state);
         let input = |position: usize, _| decode(self.input(position));
-        recovery.recover(&table.recipes, state, input, host)
+        recovery.recover(self.tables(), self.state, input, host)
     }
 
     /// As [`recover`](Self::recover), for values that own a reference: see [`Recovery::take_over`].
@@ -162,21 +243,27 @@ impl<'a> Exit<'a> {
         'a: 'r,
     {
         let input = |position: usize, _, take| decode(self.input(position), take);
-        recovery.take_over(&self.table.recipes, self.site.state, input, host)
+        recovery.take_over(self.tables(), self.state, input, host)
+    }
+
+    /// The tables of its [`state`](Self::state): the code's, unless the exit has been
+    /// [compiled](crate::Compiler::compile_exit).
+    pub fn tables(&self) -> &'a Tables {
+        &self.table.recipes
     }
 
     /// The frame state that it leaves through.
     pub fn state(&self) -> State {
-        self.site.state
+        self.state
     }
 
     /// The value at a position of that state's [inputs](Tables::inputs).
     ///
     /// # Panics
     /// If the state has no such input.
+    #[inline]
     pub fn input(&self, position: usize) -> ExitValue {
-        let value = self.inputs[position];
-        let location = &self.table.locations[self.table.positions[value.index()] as usize];
+        let location = self.table.location(self.inputs[position]);
         // SAFETY: by the time an exit is taken, all inputs of its state are in their cells.
         unsafe { self.read(location) }
     }
@@ -194,6 +281,7 @@ impl<'a> Exit<'a> {
 
     /// # Safety
     /// This exit has written the location's cells.
+    #[inline]
     unsafe fn read(&self, location: &Location) -> ExitValue {
         let words = location.places.map(|place| match place {
             Place::Known(bits) => bits,

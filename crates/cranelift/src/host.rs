@@ -9,7 +9,7 @@ use unheap::ir::{
     Tag, TagSet, Type,
 };
 
-use crate::{Emitter, Error, Held, Word, WordShape, storage};
+use crate::{Emitter, Error, ExitFrame, Held, Word, WordShape, storage};
 
 /// Lowers what only the host knows.
 ///
@@ -368,6 +368,18 @@ pub trait Host {
         cells: clif::Value,
     ) -> Result<Word, Error> {
         Err(Error::unsupported("exits"))
+    }
+
+    /// The end of a [compiled exit](crate::Compiler::compile_exit), when all that is left is to give these
+    /// frames, outermost first, to the interpreter. Gives the status with which the function then returns.
+    /// With none, and no code emitted, the exit goes on to [`exit`](Self::exit).
+    fn resume(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        id: u32,
+        frames: &[ExitFrame<'_>],
+    ) -> Result<Option<Word>, Error> {
+        Ok(None)
     }
 }
 

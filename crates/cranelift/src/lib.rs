@@ -48,7 +48,7 @@ pub use cranelift_codegen::ir as clif;
 pub use cranelift_frontend as frontend;
 pub use emitter::Emitter;
 pub use error::Error;
-pub use exit::{Exit, ExitCause, ExitValue};
+pub use exit::{Exit, ExitCause, ExitFrame, ExitValue};
 pub use held::{Held, Word, WordShape, machine_type};
 pub use helper::Helper;
 pub use host::{FieldPlace, Host};

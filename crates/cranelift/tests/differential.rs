@@ -15,35 +15,45 @@ const CONDUCTS: [Conduct; 3] = [Conduct::Calm, Conduct::Active, Conduct::Hostile
 /// The ready heap has this many slots, and refuses to enter a larger frame.
 const READY_SLOTS: usize = 1 << 16;
 
-/// Compares every function under each seed, and gives how many of those runs were defined.
+/// How many runs were defined, and how many of those had their last exit compiled.
+#[derive(Debug, Default)]
+struct Tally {
+    defined: u64,
+    compiled_exits: u64,
+}
+
+/// Compares every function under a seed. Every other run has the exit that ends it compiled.
 fn compare(
     name: &str,
     module: &Module,
-    seeds: std::ops::Range<u64>,
+    seed: u64,
     memory: Memory,
     compiler: &mut Compiler,
-) -> usize {
-    let mut defined = 0;
+    tally: &mut Tally,
+) {
     let fits = |body: &Function| body.slots().count() <= READY_SLOTS;
     for func in module.funcs().filter(|&func| module.body(func).is_some_and(fits)) {
-        for seed in seeds.clone() {
-            let scenario = Scenario::new()
-                .with_seed(seed)
-                .with_conduct(CONDUCTS[seed as usize % CONDUCTS.len()])
-                .with_limits(Limits::new().with_steps(20_000).with_call_depth(100));
-            let Ok(expected) = interp::run(module, func, &scenario) else { continue };
-            let found = ready::run_with_memory(module, func, &scenario, memory, compiler);
-            let found = found.map_or_else(|fault| fault.to_string(), |run| run.to_string());
-            assert!(
-                found == expected.to_string(),
-                "{name}, `{}`, seed {seed}, {memory:?}\n{}\nthe interpreter gives\n{expected}\nand machine code\n{found}",
-                module.func(func).name(),
-                text::print(module),
-            );
-            defined += 1;
-        }
+        let scenario = Scenario::new()
+            .with_seed(seed)
+            .with_conduct(CONDUCTS[seed as usize % CONDUCTS.len()])
+            .with_limits(Limits::new().with_steps(20_000).with_call_depth(100));
+        let Ok(expected) = interp::run(module, func, &scenario) else { continue };
+        let found = if (seed as usize + func.index()).is_multiple_of(2) {
+            ready::run_with_memory(module, func, &scenario, memory, compiler)
+        } else {
+            let found = ready::run_with_compiled_exit(module, func, &scenario, memory, compiler);
+            tally.compiled_exits += u64::from(found.as_ref().is_ok_and(|found| found.1));
+            found.map(|found| found.0)
+        };
+        let found = found.map_or_else(|fault| fault.to_string(), |run| run.to_string());
+        assert!(
+            found == expected.to_string(),
+            "{name}, `{}`, seed {seed}, {memory:?}\n{}\nthe interpreter gives\n{expected}\nand machine code\n{found}",
+            module.func(func).name(),
+            text::print(module),
+        );
+        tally.defined += 1;
     }
-    defined
 }
 
 fn optimized(module: &Module, pipeline: &Pipeline) -> Option<Module> {
@@ -59,7 +69,7 @@ fn files_under(directory: &Path) -> Vec<PathBuf> {
 
 #[test]
 fn file_tests_before_and_after_their_passes() {
-    let (mut compiler, mut defined) = (Compiler::new(Options::new()).unwrap(), 0);
+    let (mut compiler, mut tally) = (Compiler::new(Options::new()).unwrap(), Tally::default());
     for path in files_under(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/files")) {
         let (module, map) = text::parse_with_map(&std::fs::read_to_string(&path).unwrap()).unwrap();
         let passes = Directives::parse(&module, &map).unwrap().passes().map(str::parse);
@@ -67,11 +77,12 @@ fn file_tests_before_and_after_their_passes() {
         for module in std::iter::once(module).chain(after) {
             for (seed, memory) in [(1, Memory::suited_to(&module)), (2, Memory::Copying)] {
                 let name = path.display().to_string();
-                defined += compare(&name, &module, seed..seed + 1, memory, &mut compiler);
+                compare(&name, &module, seed, memory, &mut compiler, &mut tally);
             }
         }
     }
-    assert!(defined > 100, "only {defined} runs were defined");
+    println!("{tally:?}");
+    assert!(tally.defined > 100 && tally.compiled_exits > 20, "{tally:?}");
 }
 
 #[test]
@@ -95,15 +106,15 @@ fn generated_programs_before_and_after_the_default_pipeline(memory: Memory) {
     let (first, count): (u64, u64) = (number("UNHEAP_SEED", 0), number("UNHEAP_COUNT", 60));
     let mut compilers = [Effort::Standard, Effort::Standard, Effort::Quick, Effort::Thorough]
         .map(|effort| Compiler::new(Options::new().with_effort(effort).with_verify(true)).unwrap());
-    let (generator, mut defined) = (Generator::new().with_counts(memory == Memory::Counting), 0);
+    let generator = Generator::new().with_counts(memory == Memory::Counting);
+    let mut tally = Tally::default();
     for seed in first..first + count {
         let (module, compiler) = (generator.generate(seed), &mut compilers[seed as usize % 4]);
         let after = optimized(&module, &Pipeline::default()).expect("the passes take any module");
         for module in [module, after] {
-            defined +=
-                compare(&format!("program {seed}"), &module, seed..seed + 1, memory, compiler);
+            compare(&format!("program {seed}"), &module, seed, memory, compiler, &mut tally);
         }
     }
-    println!("{defined} runs agree");
-    assert!(defined as u64 > count, "only {defined} runs were defined");
+    println!("{tally:?}");
+    assert!(tally.defined > count, "{tally:?}");
 }

@@ -142,7 +142,7 @@ impl Run {
     }
 
     /// The token of the innermost frame, if it ended in an exit.
-    pub(crate) fn exit_token(&self) -> Option<u64> {
+    pub fn exit_token(&self) -> Option<u64> {
         self.exit_token
     }
 

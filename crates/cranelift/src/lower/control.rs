@@ -40,12 +40,13 @@ impl Lowering<'_, '_> {
                 }
             }
             Op::Throw => self.leave(&[self.argument(inst, 0)?], Status::Threw),
+            Op::Exit if self.try_resume(inst)? => {}
             Op::Exit => {
                 let exit = self.exit(inst, ExitCause::Guard, &[])?;
                 self.jump(exit);
             }
             Op::Trap => self.emit.return_status(Status::Trapped),
-            Op::Unreachable => match self.undefined_status {
+            Op::Unreachable => match self.purpose.undefined_status() {
                 Some(status) => self.emit.return_status(Word::Known(types::I32, status.into())),
                 None => _ = self.emit.ins().trap(TrapCode::unwrap_user(1)),
             },

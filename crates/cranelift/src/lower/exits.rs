@@ -10,15 +10,16 @@
 //!
 //! A [root](super::roots) is in its cells already, and only there is it sure to be up to date.
 //!
-//! All end in one block, which hands the exit's id and the cells to the host.
+//! All end in one block, which hands the cells to the exit's [compiled code](super::compiled_exits) if it
+//! has any, and otherwise to the host with the exit's id.
 
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{self as clif, InstBuilder, types};
 use unheap::analysis::Loop;
 use unheap::ir::{Inst, State, Value};
 
-use super::Lowering;
-use crate::exit::{ExitTable, Location, Place};
+use super::{Lowering, Purpose};
+use crate::exit::{ExitTable, IN_COMPILED_EXIT, Location, Place};
 use crate::roots::RootPlace;
 use crate::{Error, ExitCause, Held, Word, spill};
 
@@ -163,8 +164,13 @@ impl Lowering<'_, '_> {
         let shared = self.store_late(cells);
         self.emit.switch_to(shared);
         self.clear_stack_map();
-        let address = self.emit.ins().stack_addr(types::I64, cells, 0);
-        let id = self.emit.load(types::I32, address, 0);
+        let (id, targets) = match self.purpose {
+            Purpose::Function { .. } => self.dispatch_exit(self.exits.sites.len()),
+            Purpose::Exit { id, .. } => {
+                (self.emit.value(Word::Known(types::I32, id.into())), vec![])
+            }
+        };
+        let address = self.cells_address();
         let status = self.host.exit(&mut self.emit, id, address)?;
         self.emit.return_status(status);
         // Sealing may turn the values of a host's variables into aliases.
@@ -174,7 +180,9 @@ impl Lowering<'_, '_> {
             let offset = 8 * self.exits.usage[word].cell as i32;
             spill::store_at_definition(self.emit.builder.func, word, cells, offset);
         }
-        self.table()
+        let mut table = self.table()?;
+        table.targets = targets;
+        Ok(table)
     }
 
     fn tight_loops(&self) -> Vec<bool> {
@@ -189,10 +197,11 @@ impl Lowering<'_, '_> {
         let (mut tails, leaves) = share_tails(&self.exits.sites);
         let shared = self.emit.cold_block();
         tails[0].block = Some(shared);
+        let mark = if let Purpose::Exit { .. } = self.purpose { IN_COMPILED_EXIT } else { 0 };
         for (id, mut node) in leaves.into_iter().enumerate() {
             self.emit.switch_to(self.exits.sites[id].block);
             let mut address = self.emit.ins().stack_addr(types::I64, cells, 0);
-            self.emit.store(Word::Known(types::I32, id as u64), address, 0);
+            self.emit.store(Word::Known(types::I32, id as u64 | u64::from(mark)), address, 0);
             while tails[node].block.is_none() {
                 if tails[node].entrances > 1 {
                     let block = *tails[node].block.insert(self.emit.cold_block());

@@ -57,7 +57,9 @@ impl Lowering<'_, '_> {
         }
         let [is_boxed, gives_boxed] = [held[0].ty(), ty].map(|ty| self.is_boxed(ty.repr()));
         let ([first, second, third], emit) = (held, &mut self.emit);
-        if let (Some(status), Op::Binary(op)) = (self.undefined_status, self.function.op(inst)) {
+        if let (Some(status), Op::Binary(op)) =
+            (self.purpose.undefined_status(), self.function.op(inst))
+        {
             arithmetic::return_if_undefined(emit, op, [first.word(), second.word()], status);
         }
         let word = match self.function.op(inst) {

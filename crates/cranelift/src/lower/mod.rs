@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod calls;
+mod compiled_exits;
 mod control;
 mod counts;
 mod division;
@@ -24,7 +25,7 @@ use unheap::recover::Tables;
 use self::exits::Exits;
 use self::references::LiveReferences;
 use self::roots::Roots;
-use crate::exit::ExitTable;
+use crate::exit::{ExitTable, Location};
 use crate::roots::StackMap;
 use crate::{Emitter, Error, Held, Host, Status, Word};
 
@@ -81,8 +82,24 @@ struct Lowering<'a, 'b> {
     transfer: Option<clif::StackSlot>,
     /// The block that returns [`Status::Trapped`].
     trapped: Option<clif::Block>,
-    /// What to return from an undefined division or `unreachable`, if they are not to raise a signal.
-    undefined_status: Option<u32>,
+    purpose: Purpose<'b>,
+}
+
+/// What a function of the IR is lowered as.
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose<'a> {
+    Function {
+        /// What to return from an undefined division or `unreachable`, if they are not to raise a signal.
+        undefined_status: Option<u32>,
+    },
+    /// The recovery of another function's exit. Its parameters are in that function's cells.
+    Exit { id: u32, inputs: &'a [Location] },
+}
+
+impl Purpose<'_> {
+    fn undefined_status(self) -> Option<u32> {
+        if let Purpose::Function { undefined_status } = self { undefined_status } else { None }
+    }
 }
 
 /// A function as Cranelift's instructions, with the tables that its code needs at run time.
@@ -96,7 +113,7 @@ pub(crate) fn lower<'a>(
     mut emit: Emitter<'a>,
     host: &mut dyn Host,
     analyses: &'a Analyses,
-    undefined_status: Option<u32>,
+    purpose: Purpose<'_>,
 ) -> Result<Lowered<'a>, Error> {
     let (module, function) = (emit.module, emit.function);
     if !(1..=crate::held::MAX_WORDS).contains(&host.any_words()) {
@@ -123,7 +140,7 @@ pub(crate) fn lower<'a>(
         cell_count: 1,
         transfer: None,
         trapped: None,
-        undefined_status,
+        purpose,
     };
     lowering.enter()?;
     lowering.emit.check()?;
@@ -147,12 +164,19 @@ pub(crate) fn lower<'a>(
 
 impl Lowering<'_, '_> {
     fn enter(&mut self) -> Result<(), Error> {
-        self.check_depth()?;
+        if let Purpose::Function { .. } = self.purpose {
+            self.check_depth()?;
+        }
         self.host.prologue(&mut self.emit);
         self.find_references()?;
         let params = self.function.params(self.function.entry());
-        let types: Vec<_> = params.iter().map(|&param| self.function.type_of(param)).collect();
-        let arguments = self.assemble_all(&types, Emitter::argument_word);
+        let arguments = match self.purpose {
+            Purpose::Function { .. } => {
+                let types: Vec<_> = params.iter().map(|&it| self.function.type_of(it)).collect();
+                self.assemble_all(&types, Emitter::argument_word)
+            }
+            Purpose::Exit { inputs, .. } => inputs.iter().map(|it| self.read_input(it)).collect(),
+        };
         params.iter().zip(arguments).for_each(|(&param, held)| self.define(param, held));
         Ok(())
     }

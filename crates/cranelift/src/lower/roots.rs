@@ -140,6 +140,12 @@ impl Lowering<'_, '_> {
         function.args(inst).iter().chain(passed).for_each(|&value| self.load_root(value));
     }
 
+    pub(super) fn load_all_roots(&mut self, values: &[Value]) {
+        if self.roots.is_enabled {
+            values.iter().for_each(|&value| self.load_root(value));
+        }
+    }
+
     pub(super) fn load_root(&mut self, value: Value) {
         let Some(home) = self.home(value) else { return };
         let period = self.roots.period;

@@ -15,6 +15,8 @@ const CHECKED_STACK_BYTES: usize = 56 << 20;
 /// Collecting at every chance shows a lost reference at once, but is quadratic. So a run does it until
 /// its collections have traced this many objects and slots.
 const STRESS_BUDGET: usize = 1 << 19;
+/// The blocks that a compiled exit may run, for which the interpreter takes no steps.
+const COMPILED_EXIT_BLOCKS: u64 = 64;
 
 /// Does what [`interp::run`](unheap::interp::run) does, in machine code and on the ready heap. The
 /// two display the same, but this one counts nothing and forces no guard to fail.
@@ -42,10 +44,35 @@ pub fn run_with_memory(
     memory: Memory,
     compiler: &mut Compiler,
 ) -> Result<Run, Fault> {
+    run_on_thread(module, func, scenario, memory, false, compiler).map(|(run, _)| run)
+}
+
+/// For this crate's tests: [`run_with_memory`], with the exit that ends the run compiled. Also tells
+/// whether it was.
+#[doc(hidden)]
+pub fn run_with_compiled_exit(
+    module: &Module,
+    func: Func,
+    scenario: &Scenario,
+    memory: Memory,
+    compiler: &mut Compiler,
+) -> Result<(Run, bool), Fault> {
+    run_on_thread(module, func, scenario, memory, true, compiler)
+}
+
+fn run_on_thread(
+    module: &Module,
+    func: Func,
+    scenario: &Scenario,
+    memory: Memory,
+    compiles_exit: bool,
+    compiler: &mut Compiler,
+) -> Result<(Run, bool), Fault> {
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(THREAD_STACK_BYTES);
-        let thread =
-            thread.spawn_scoped(scope, || run_checked(module, func, scenario, memory, compiler));
+        let thread = thread.spawn_scoped(scope, || {
+            run_checked(module, func, scenario, memory, compiles_exit, compiler)
+        });
         let refused =
             |cause| Fault::new(FaultKind::Limit, format!("cannot start a thread: {cause}"));
         thread.map_err(refused)?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
@@ -57,8 +84,9 @@ fn run_checked(
     func: Func,
     scenario: &Scenario,
     memory: Memory,
+    compiles_exit: bool,
     compiler: &mut Compiler,
-) -> Result<Run, Fault> {
+) -> Result<(Run, bool), Fault> {
     verify_module(module).map_err(unsupported)?;
     // The model names a call by its instruction, so it must have the functions that are compiled.
     let mut counted = module.clone();
@@ -74,7 +102,8 @@ fn run_checked(
     heap.is_pinning = true;
     let mut model = Model::following(module, run, heap)?;
     model.heap_mut().is_pinning = false;
-    let (funcs, block_limit) = (callable_from(module, func), Some(run.counters().steps()));
+    let steps = run.counters().steps() + if compiles_exit { COMPILED_EXIT_BLOCKS } else { 0 };
+    let (funcs, block_limit) = (callable_from(module, func), Some(steps));
     let mut program =
         Program::new(model.heap_mut(), &funcs, block_limit, compiler).map_err(unsupported)?;
     // A function tests the stack limit only once it has its frame, so one more frame must fit.
@@ -83,6 +112,9 @@ fn run_checked(
         .checked_sub(frames.max().unwrap_or(0))
         .ok_or_else(|| Fault::new(FaultKind::Limit, "a function's frame is too large"))?;
     program.stress_budget = STRESS_BUDGET;
+    let token = run.exit_token().filter(|_| compiles_exit);
+    let compiled = token.map(|token| program.compile_exits(model.heap_mut(), token, compiler));
+    let has_compiled_exit = compiled.transpose().map_err(unsupported)? > Some(0);
 
     let arguments = model.args().to_vec();
     // SAFETY: the program is checked, and was compiled for this heap.
@@ -95,7 +127,7 @@ fn run_checked(
     if is_settled && memory == Memory::Counting {
         heap.check_counts()?;
     }
-    Ok(run)
+    Ok((run, has_compiled_exit))
 }
 
 fn unsupported(cause: impl ToString) -> Fault {

@@ -11,8 +11,8 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{self as clif, InstBuilder, types};
 use unheap::interp::Datum;
 use unheap::ir::{
-    Assumption, Field, FieldRole, Func, Global, HeapClass, HostOp, Layout, Outside, Repr, Slot,
-    Storage, Tag, Type,
+    Assumption, Field, FieldRole, Func, Function, Global, HeapClass, HostOp, Layout, Outside, Repr,
+    Slot, Storage, Tag, Type,
 };
 
 use super::object::{Object, Stored, code_of, kind_of, lineage_of};
@@ -131,10 +131,12 @@ impl<'a> Lowering<'a> {
             write(emit, values, position * STORED, argument);
         }
         let [func, inst_index] = [self.func.index(), inst.index()].map(|it| Word::wide(it as u64));
-        let arguments = [emit.context().into(), emit.frame().into(), values, func, inst_index];
-        let perform = |run: &mut Run<'_, '_>, frame, values, func, inst| {
+        let body = Word::wide(&raw const *function as u64);
+        let arguments =
+            [emit.context().into(), emit.frame().into(), values, func, body, inst_index];
+        let perform = |run: &mut Run<'_, '_>, frame, values, func, body: &Function, inst| {
             // SAFETY: the code above has made room for the values, and written the arguments.
-            unsafe { run::perform(run, frame, values, func, inst) }
+            unsafe { run::perform(run, frame, values, func, body, inst) }
         };
         let status = emit.call_rust(perform, arguments);
         let status = emit.value(status);

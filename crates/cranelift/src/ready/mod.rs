@@ -15,7 +15,7 @@ use unheap::interp::{Datum, Fault, FaultKind};
 use unheap::ir::{Func, Function, Module, verify};
 use unheap::passes::{InsertCounts, Optimizer, Pipeline};
 
-pub use self::checked::{run, run_with_memory};
+pub use self::checked::{run, run_with_compiled_exit, run_with_memory};
 use self::heap::undefined;
 pub use self::heap::{Heap, Memory};
 use self::lowering::Lowering;
@@ -36,7 +36,8 @@ fn with_counts(module: &Module, mut body: Function) -> Result<Function, Error> {
 /// The machine code of every function of a module, for one heap.
 #[derive(Debug)]
 struct Program {
-    functions: Vec<Option<(Function, Code)>>,
+    /// The code holds the address of its function.
+    functions: Vec<Option<(Box<Function>, Code)>>,
     links: LinkTable,
     stack_bytes: usize,
     /// A run collects at every chance until its collections have traced this many objects and slots.
@@ -89,7 +90,7 @@ impl Program {
             )));
         }
         verify(&heap.module, &body).map_err(Error::new)?;
-        let body = with_counts(&heap.module, body)?;
+        let body = Box::new(with_counts(&heap.module, body)?);
         let host = &mut Lowering::new(heap, func, self.block_limit.is_some());
         let undefined_status = self.block_limit.map(|_| run::UNDEFINED);
         let code = compiler.compile_with(&heap.module, &body, host, undefined_status)?;
@@ -98,7 +99,28 @@ impl Program {
         Ok(())
     }
 
-    fn running(&self, func: Func) -> &(Function, Code) {
+    /// Compiles each exit whose innermost frame has this token, and tells how many it could.
+    fn compile_exits(
+        &self,
+        heap: &Heap,
+        token: u64,
+        compiler: &mut Compiler,
+    ) -> Result<usize, Error> {
+        let mut count = 0;
+        for func in heap.module.funcs() {
+            let Some((body, code)) = &self.functions[func.index()] else { continue };
+            let has_token = |state| body.frame(body.state(state).frame()).token() == token;
+            for id in 0..code.exit_count() as u32 {
+                if code.exits.compilable(id).is_some_and(|(state, _)| has_token(state)) {
+                    let host = &mut Lowering::new(heap, func, self.block_limit.is_some());
+                    count += usize::from(compiler.compile_exit(&heap.module, code, id, host)?);
+                }
+            }
+        }
+        Ok(count)
+    }
+
+    fn running(&self, func: Func) -> &(Box<Function>, Code) {
         self.functions[func.index()].as_ref().expect("only a function with a body runs")
     }
 

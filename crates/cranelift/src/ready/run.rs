@@ -7,7 +7,7 @@ use std::ffi::c_void;
 use std::mem::take;
 
 use unheap::interp::{Completion, Datum, Fault, FaultKind, Host, Stop};
-use unheap::ir::{Func, Inst, Op, Repr};
+use unheap::ir::{Func, Function, Inst, Op, Repr};
 
 use super::heap::undefined;
 use super::object::Stored;
@@ -295,12 +295,12 @@ pub(super) unsafe fn perform(
     frame: *mut c_void,
     values: *mut Stored,
     func: usize,
+    function: &Function,
     inst: usize,
 ) -> u32 {
     let (caller, inst, first_slot) =
         (Func::from_index(func), Inst::from_index(inst), run.slot_at(frame));
     let heap = run.world.heap();
-    let function = run.program.body(caller);
     // SAFETY: machine code has written one value for each argument.
     let arguments = unsafe { std::slice::from_raw_parts(values, function.args(inst).len()) };
     let arguments: Result<Vec<_>, _> = arguments.iter().map(|&it| heap.datum(it)).collect();
@@ -382,7 +382,7 @@ pub(super) unsafe fn exit(
     let inputs: Result<Vec<_>, _> = exit.inputs().map(read).collect();
     let passed: Result<Vec<_>, _> = exit.passed().map(read).collect();
     let saved = inputs.and_then(|inputs| {
-        let (tables, state, passed) = (code.tables(), exit.state(), passed?);
+        let (tables, state, passed) = (exit.tables(), exit.state(), passed?);
         run.departures.push(Departure { tables, state, first_slot, inputs });
         for (position, &result) in passed.iter().enumerate() {
             let is_borrowed = exit.cause() == ExitCause::Returned

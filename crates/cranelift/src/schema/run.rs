@@ -157,7 +157,7 @@ pub(super) unsafe fn exit(
     let (exit, description) = (unsafe { code.exit(id, cells) }, &run.world.description);
     let read = |value: ExitValue| description.decode(value.ty().repr(), value.words());
     run.departures.push(Departure {
-        tables: code.tables(),
+        tables: exit.tables(),
         state: exit.state(),
         first_slot: frame / SLOT_BYTES,
         inputs: exit.inputs().map(read).collect(),
