@@ -24,7 +24,8 @@ pub trait Compile<L: Language> {
         compilation: &mut Compilation<L>,
     ) -> Result<Translation<L::Draft>, Error>;
 
-    /// Lowers the optimized IR. All that the unit depends on still holds.
+    /// Lowers the optimized IR. All that the unit depends on still holds. A host that finds otherwise
+    /// invalidates it and gives an error, which then counts as no failure.
     fn lower(
         &mut self,
         optimized: &mut Optimized<'_>,

@@ -4,6 +4,7 @@
 //! profile for a while, and each entry counts down to its own compilation.
 
 use std::cell::{Cell, OnceCell, RefCell, RefMut};
+use std::ops::Deref;
 use std::rc::Rc;
 use std::{fmt, ptr};
 
@@ -44,7 +45,8 @@ pub(crate) struct History {
     tags: Vec<TagSet>,
 }
 
-/// A function of the host's language. Dropping it discards its code, and all code that includes it.
+/// A function of the host's language, which dereferences to its source. Dropping it discards its code,
+/// and all code that includes it.
 pub struct Function<L: Language> {
     /// Declared first, so that the source outlives the code that is discarded with it.
     pub(crate) life: Watch,
@@ -64,6 +66,15 @@ pub struct Function<L: Language> {
     pub(crate) link: OnceCell<Link>,
     profile: RefCell<Profile<L::Site>>,
     histories: RefCell<FxHashMap<Entry, History>>,
+}
+
+impl<L: Language> Deref for Function<L> {
+    type Target = L::Source;
+
+    #[inline]
+    fn deref(&self) -> &L::Source {
+        &self.source
+    }
 }
 
 impl<L: Language> Drop for Function<L> {
@@ -111,8 +122,8 @@ impl<L: Language> Function<L> {
         self.points.get().is_some()
     }
 
-    /// Makes it warm now, unless the JIT is off. Call this for a callee that a profile has seen, since
-    /// inlining will need the callee's profile too.
+    /// Makes it warm now, unless the JIT is off. Call this for a callee that may be inlined, which
+    /// needs a profile too. The ledger is not asked, so leave out those of a site that has many.
     pub fn warm(&self) {
         if self.is_warm() || self.books.options.tier == Tier::Off {
             return;
@@ -128,12 +139,11 @@ impl<L: Language> Function<L> {
     }
 
     /// Counts arrivals at a cold function, for an interpreter that keeps that countdown itself. Gives
-    /// how many more it may let pass before it reports again, or `None` if the function is now warm.
-    /// More than the last answer count as just one more, so `u32::MAX` says that the wait is over.
+    /// how many more it may let pass before it reports again, or `None` if it is time to
+    /// [warm](Self::warm) the function. Any number above the last answer says that the wait is over.
     #[inline]
     pub fn count_cold(&self, arrivals: u32) -> Option<u32> {
         match self.countdown.get().checked_sub(arrivals) {
-            _ if self.is_warm() => None,
             Some(left) => {
                 self.countdown.set(left);
                 Some(left)
@@ -151,10 +161,8 @@ impl<L: Language> Function<L> {
             self.cold_arrivals.update(|arrivals| arrivals + u64::from(self.wait.get()));
             self.books.wait(self.cold_arrivals.get(), 1)
         };
-        match wait {
-            Some(wait) => [&self.countdown, &self.wait].into_iter().for_each(|it| it.set(wait)),
-            None => self.warm(),
-        }
+        self.countdown.set(wait.unwrap_or(0));
+        self.wait.set(wait.unwrap_or(0));
         wait
     }
 

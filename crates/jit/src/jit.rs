@@ -101,8 +101,11 @@ impl<L: Language> Jit<L> {
         entry: Entry,
         host: &mut dyn Compile<L>,
     ) -> Option<Running<L>> {
-        if function.count_cold(1).is_some() {
-            return None;
+        if !function.is_warm() {
+            if function.count_cold(1).is_some() {
+                return None;
+            }
+            function.warm();
         }
         let point = function.point(entry)?;
         if point.code.get().is_null() {

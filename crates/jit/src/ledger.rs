@@ -1,30 +1,39 @@
 //! What profiling and compiling have cost, against what compiled code has saved.
 //!
-//! Each compilation is a bet that code which has been hot will stay so. The *debt* is what past bets
-//! have cost and not won back. Code is profiled or compiled only once the interpreter has spent on it
-//! a share of the *stake*: the debt, plus the cost of an average unit. So a program whose units repay
-//! themselves gets more of them at once, while in one whose units do not, the price of the next rises
-//! until none meets it. Code that stays hot meets any price in the end.
+//! Each compilation is a bet that code which has been hot will stay so. Code is profiled or compiled
+//! only once the interpreter has spent a *price* on it, which is the sum of three parts:
+//!
+//! - a large share of what has been *lost*: the costs that no unit in use stands for, less all gains;
+//! - a small share of what is *at risk*: the costs that units in use show no sign of repaying yet;
+//! - a tiny share of all costs, so that a program that is warm all over gets only its hottest code compiled.
+//!
+//! So where units repay themselves the price stays low, and where they do not it rises until no code
+//! meets it. Code that stays hot meets any price in the end.
 //!
 //! All times are nanoseconds that are estimated from counts, so a run decides the same every time.
 
 use std::cell::Cell;
 use std::rc::Rc;
 
-/// Code must have been interpreted for the stake divided by this.
-const STAKE_DIVISOR: u64 = 4;
+const LOSS_DIVISOR: u64 = 8;
+const RISK_DIVISOR: u64 = 64;
+const COST_DIVISOR: u64 = 400;
+/// Costs beyond this no longer raise the price, unless they are lost or at risk.
+const COUNTED_COST_LIMIT: u64 = 750_000_000;
 /// The interpreter's instructions in an arrival. One figure serves all code, since a larger body
 /// also costs more to compile.
 const INSTRUCTIONS_PER_ARRIVAL: u64 = 12;
-/// The debt shrinks by the interpreter's time divided by this, so a long run gets new chances.
-const FORGIVENESS_DIVISOR: u64 = 200;
-/// What may be lost before there is a debt, at the start.
+/// The loss shrinks by the interpreter's time divided by this, so a long run gets new chances.
+const FORGIVENESS_DIVISOR: u64 = 400;
+/// What may be lost at the start without raising the price.
 const ALLOWANCE: i64 = 1_000_000;
-/// The most that earlier savings may pay for later losses.
+/// Savings beyond the loss pay for later bets: only one part in this many, and only up to a limit.
+const SURPLUS_DIVISOR: u64 = 4;
 const SURPLUS_LIMIT: i64 = 20_000_000;
-/// A unit that has run within this time is expected to save [`LEVERAGE`] times what it has so far.
-const IN_USE: u64 = 20_000_000;
-const LEVERAGE: u64 = 8;
+/// A unit that is in use is expected to save this many times what it has so far.
+const LEVERAGE: u64 = 16;
+/// A unit is in use until it has been idle for as long as it had been running, or at least for this.
+const SHORTEST_IDLENESS: u64 = 2_000_000;
 
 /// The cost of profiling an instruction, and of making room for its profile.
 pub(crate) const OBSERVATION_NANOS: u64 = 50;
@@ -42,6 +51,7 @@ pub(crate) struct Account {
     /// How much of the meter the ledger has counted.
     settled: Cell<u64>,
     cost: Cell<u64>,
+    made_at: Cell<u64>,
     used_at: Cell<u64>,
 }
 
@@ -50,15 +60,18 @@ pub(crate) struct Ledger {
     /// False if the user has said when to compile.
     is_binding: bool,
     arrival_nanos: u64,
-    /// How long the program would have run in the interpreter, plus all costs.
+    /// How long the program would have run in the interpreter.
     now: u64,
     /// Costs less savings, with a floor.
     loss: i64,
-    /// What the units in use are expected to win back, as of the last review.
-    expected: u64,
+    /// What the units in use have yet to win back, as of the last review.
+    unpaid: u64,
+    /// The part of that which they are not expected to.
+    at_risk: u64,
     reviewed_at: u64,
     accounts: Vec<Rc<Account>>,
-    mean_unit_cost: u64,
+    /// The cost of profiling since the last compilation. The next unit answers for it.
+    unassigned: u64,
     pub(crate) total_cost: u64,
     settled_saving: u64,
 }
@@ -70,10 +83,11 @@ impl Ledger {
             arrival_nanos: INSTRUCTIONS_PER_ARRIVAL * u64::from(instruction_nanos.max(1)),
             now: 0,
             loss: -ALLOWANCE,
-            expected: 0,
+            unpaid: 0,
+            at_risk: 0,
             reviewed_at: 0,
             accounts: Vec::new(),
-            mean_unit_cost: 0,
+            unassigned: 0,
             total_cost: 0,
             settled_saving: 0,
         }
@@ -90,17 +104,21 @@ impl Ledger {
     }
 
     pub(crate) fn charge(&mut self, cost: u64) {
-        self.now += cost;
         self.total_cost += cost;
         self.loss += cost as i64;
+        self.unassigned += cost;
     }
 
     /// Charges for a compilation, and follows its account from now on.
     pub(crate) fn charge_unit(&mut self, account: &Rc<Account>, cost: u64) {
         self.charge(cost);
-        self.mean_unit_cost = (3 * self.mean_unit_cost + cost) / 4;
+        let cost = std::mem::take(&mut self.unassigned);
         if self.is_binding {
             account.cost.set(cost);
+            account.made_at.set(self.now);
+            account.used_at.set(self.now);
+            self.unpaid += cost;
+            self.at_risk += cost;
             self.accounts.push(Rc::clone(account));
         }
     }
@@ -119,8 +137,10 @@ impl Ledger {
         if self.now - self.reviewed_at >= 500 * self.accounts.len() as u64 {
             self.review();
         }
-        let debt = u64::try_from(self.loss).unwrap_or(0).saturating_sub(self.expected);
-        (debt + self.mean_unit_cost) / STAKE_DIVISOR / self.arrival_nanos
+        let lost = u64::try_from(self.loss).unwrap_or(0).saturating_sub(self.unpaid);
+        let cost = self.total_cost.min(COUNTED_COST_LIMIT);
+        (lost / LOSS_DIVISOR + self.at_risk / RISK_DIVISOR + cost / COST_DIVISOR)
+            / self.arrival_nanos
     }
 
     /// Reads every meter, and closes the accounts of units that have been freed.
@@ -131,15 +151,17 @@ impl Ledger {
         self.reduce_loss(saving);
 
         self.accounts.retain(|account| Rc::strong_count(account) > 1);
-        (self.expected, self.reviewed_at) = (0, self.now);
+        (self.unpaid, self.at_risk, self.reviewed_at) = (0, 0, self.now);
         for account in &self.accounts {
             let saved = account.meter.get();
             if account.settled.replace(saved) != saved {
                 account.used_at.set(self.now);
             }
-            if self.now - account.used_at.get() < IN_USE {
+            let career = account.used_at.get() - account.made_at.get();
+            if self.now - account.used_at.get() < career.max(SHORTEST_IDLENESS) {
                 let unpaid = account.cost.get().saturating_sub(saved);
-                self.expected += unpaid.min(saved.saturating_mul(LEVERAGE));
+                self.unpaid += unpaid;
+                self.at_risk += unpaid.saturating_sub(saved.saturating_mul(LEVERAGE));
             }
         }
     }
@@ -153,6 +175,8 @@ impl Ledger {
     }
 
     fn reduce_loss(&mut self, time: u64) {
-        self.loss = self.loss.saturating_sub_unsigned(time).max(-SURPLUS_LIMIT);
+        let repaid = time.min(u64::try_from(self.loss).unwrap_or(0));
+        let reduction = repaid + (time - repaid) / SURPLUS_DIVISOR;
+        self.loss = self.loss.saturating_sub_unsigned(reduction).max(-SURPLUS_LIMIT);
     }
 }

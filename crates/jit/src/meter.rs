@@ -1,6 +1,7 @@
 //! The counters that the kit puts in compiled code. They are raw memory, so no host has to lower them.
 
 use std::cell::Cell;
+use std::cmp::Reverse;
 
 use unheap::analysis::{Cfg, Dominators, Frequencies, Loops};
 use unheap::ir::{
@@ -12,9 +13,10 @@ const WORD: Storage = Storage::Full(Repr::I64);
 /// What a call with a frame state loses, in instructions. It goes back to the host, which is no
 /// faster for being called from machine code.
 const CALL_PENALTY: f32 = 4.0;
-/// A loop with fewer instructions in a trip has no meter, which would slow it. Such a loop is also
-/// cheap to compile, so it leaves little debt.
+/// A loop with fewer instructions in a trip has no meter, which would slow it. Its likely trips count
+/// for the code around it.
 const SMALLEST_METERED_LOOP: f32 = 24.0;
+const MOST_GUESSED_TRIPS: f32 = 100.0;
 
 fn class(module: &mut Module) -> HeapClass {
     const NAME: &str = "jit_counters";
@@ -42,16 +44,10 @@ pub(crate) fn add_meters(
     meter: &Cell<u64>,
     nanos: f32,
 ) -> Result<bool, Error> {
-    let (places, class) = (instructions_per_run(function), class(module));
+    let ((places, is_complete), class) = (instructions_per_run(function), class(module));
     let mut editor = Editor::new(function, module);
     let address = editor.constant(Const::Ptr(meter.as_ptr() as u64));
-    let mut is_complete = true;
     for (block, instructions) in places {
-        let is_entry = block == editor.entry();
-        if instructions < if is_entry { 1.0 } else { SMALLEST_METERED_LOOP } {
-            is_complete &= is_entry;
-            continue;
-        }
         let saving = editor.constant((instructions * nanos) as i64);
         let first = editor.insts(block).find(|&inst| editor.op(inst) != Op::Catch);
         let place = Position::Before(first.expect("a block has a terminator"));
@@ -63,8 +59,9 @@ pub(crate) fn add_meters(
     editor.finish().map(|()| is_complete)
 }
 
-/// The entry and the head of each loop, with the instructions that are likely to run for each run of it.
-fn instructions_per_run(function: &Function) -> Vec<(Block, f32)> {
+/// The blocks that get a meter, with the instructions that are likely to run for each run of it;
+/// and whether every loop is among them.
+fn instructions_per_run(function: &Function) -> (Vec<(Block, f32)>, bool) {
     let cfg = Cfg::new(function);
     let dominators = Dominators::new(&cfg);
     let loops = Loops::new(&cfg, dominators.order());
@@ -82,6 +79,21 @@ fn instructions_per_run(function: &Function) -> Vec<(Block, f32)> {
         };
         totals[head] += share * function.insts(block).map(gain).sum::<f32>();
     }
-    let heads = loops.iter().map(|it| loops.header(it)).chain([function.entry()]);
-    heads.map(|head| (head, totals[head])).collect()
+
+    let (mut heads, mut inner_first) = (Vec::new(), Vec::from_iter(loops.iter()));
+    inner_first.sort_by_key(|&it| Reverse(loops.depth(loops.header(it))));
+    for inner in inner_first {
+        let head = loops.header(inner);
+        if totals[head] >= SMALLEST_METERED_LOOP {
+            heads.push(head);
+        } else {
+            let outer = loops.parent(inner).map_or(function.entry(), |it| loops.header(it));
+            let trips =
+                (frequencies.block(head) / frequencies.block(outer)).min(MOST_GUESSED_TRIPS);
+            totals[outer] += trips * totals[head];
+        }
+    }
+    let is_complete = heads.len() == loops.len();
+    heads.extend((totals[function.entry()] >= 1.0).then_some(function.entry()));
+    (heads.into_iter().map(|head| (head, totals[head])).collect(), is_complete)
 }

@@ -126,6 +126,7 @@ impl<L: Language> Queue<L> {
                     self.advance(&mut job, next, done, host)
                 }
                 (Ok(Step::End(ending)), _) => return Some((job.provenance, ending)),
+                (Err(_), _) if job.is_stale() => Ok(Step::End(Ending::Stale)),
                 (Err(error), _) => {
                     let books = &job.provenance.books;
                     books.stats.borrow_mut().failed_compilations += 1;

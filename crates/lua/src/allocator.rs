@@ -95,9 +95,11 @@ impl Drop for Room {
     }
 }
 
+/// The instructions of the largest function whose profile needs no room of its own.
+pub(crate) const FITS_IN_RESERVE: usize = 2048;
+
 /// Room for the profile of a function with this many instructions.
 pub(crate) fn room_to_profile(instructions: usize) -> Option<Room> {
-    const FITS_IN_RESERVE: usize = 2048;
     if instructions <= FITS_IN_RESERVE { Some(Room(())) } else { Room::claim(512 * instructions) }
 }
 

@@ -2,12 +2,12 @@
 
 use std::ffi::{CStr, c_char, c_int};
 
-use crate::compile::Executable;
-use crate::entry::Entry;
+use unheap_jit::{Entry, Reason, Unit};
+
 use crate::exit::TakenExit;
 use crate::interp::{self, Pause};
-use crate::jit::{self, Compiled, Jit};
-use crate::unit::Reason;
+use crate::jit;
+use crate::language::{Compiled, Executable, Lua};
 use crate::vm::{Proto, Thread, raw};
 
 #[unsafe(no_mangle)]
@@ -24,15 +24,16 @@ extern "C" fn uh_on_start(state: *mut raw::State) {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn uh_on_warm(proto: *mut raw::Proto) {
+extern "C" fn uh_on_cold(proto: *mut raw::Proto) -> c_int {
     // SAFETY: the function is running, and `uh_on_free` tells of its end.
-    jit::with(|jit| _ = jit.functions.of(unsafe { Proto::new(proto) }));
+    jit::with(|jit| jit.note_cold(unsafe { Proto::new(proto) }) as c_int)
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn uh_on_hot(state: *mut raw::State, point: c_int) {
+    let entry = (point as usize).checked_sub(1).map_or(Entry::Call, Entry::Loop);
     // SAFETY: the VM passes its running thread.
-    jit::with(|jit| jit.note_hot(unsafe { Thread::new(state) }, Entry::from_point(point as usize)));
+    jit::with(|jit| jit.note_hot(unsafe { Thread::new(state) }, entry));
 }
 
 #[unsafe(no_mangle)]
@@ -47,17 +48,17 @@ extern "C" fn uh_on_instruction(state: *mut raw::State, pc: *const u32) {
 #[unsafe(no_mangle)]
 extern "C" fn uh_on_free(proto: *mut raw::Proto) {
     // SAFETY: the function and its hook are still there; its arrays are not, and are not read.
-    jit::with(|jit| jit.note_freed(unsafe { Proto::new(proto) }));
+    jit::with(|jit| jit.functions.note_freed(unsafe { Proto::new(proto) }));
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn uh_on_table_free(table: *mut raw::Table) {
-    jit::with(|jit| jit.note_table_freed(table as usize));
+    jit::with(|jit| jit.functions.note_table_freed(table as usize));
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn uh_on_pacing() {
-    jit::with(Jit::start_pacing);
+    jit::with(|jit| jit.compiler.start_pacing());
 }
 
 /// `--compile-only`: compiles a chunk and every function in it, as if all had run on any values.
@@ -69,9 +70,7 @@ extern "C" fn uh_on_loaded(state: *mut raw::State, chunk: *mut raw::Proto) -> c_
         let mut all_compiled = true;
         while let Some(proto) = waiting.pop() {
             waiting.extend(proto.children());
-            let Some(function) = jit.functions.of(proto).cloned() else { return false.into() };
-            crate::recorder::guess(&function);
-            all_compiled &= jit.compile(thread, &function, Entry::Call).is_some();
+            all_compiled &= jit.compile_unseen(thread, proto);
         }
         all_compiled.into()
     })
@@ -81,10 +80,13 @@ extern "C" fn uh_on_loaded(state: *mut raw::State, chunk: *mut raw::Proto) -> c_
 #[unsafe(no_mangle)]
 extern "C" fn uh_on_exit(
     state: *mut raw::State,
-    compiled: &Compiled,
+    code: *const Compiled,
     cells: *const u64,
     id: u32,
 ) -> c_int {
+    // SAFETY: the caller is this code, which the VM took from a point and has marked as running.
+    let unit = unsafe { Unit::<Lua>::from_code(code) };
+    let compiled = unit.code();
     let Executable::Native(native) = &compiled.executable else {
         unreachable!("only machine code calls this");
     };
@@ -93,7 +95,7 @@ extern "C" fn uh_on_exit(
         let thread = Thread::new(state);
         (thread, native.leave(thread, &compiled.unit, id, cells))
     };
-    finish_exit(thread, compiled, taken)
+    finish_exit(thread, unit, taken)
 }
 
 #[unsafe(no_mangle)]
@@ -106,9 +108,12 @@ extern "C" fn uh_machine_start(stack: usize) -> usize {
 extern "C" fn uh_machine_resume(
     run: usize,
     state: *mut raw::State,
-    compiled: &Compiled,
+    code: *const Compiled,
     status: &mut c_int,
 ) -> *const raw::Step {
+    // SAFETY: the VM took this code from a point, and has marked it as running.
+    let unit = unsafe { Unit::<Lua>::from_code(code) };
+    let compiled = unit.code();
     let Executable::Interpreted(interpreted) = &compiled.executable else {
         unreachable!("only interpreted code has this driver");
     };
@@ -117,13 +122,12 @@ extern "C" fn uh_machine_resume(
     *status = match interpreted.resume(thread, &compiled.unit, run, *status) {
         Pause::Step(step) => return step,
         Pause::Returned(status) => status,
-        Pause::Exited(taken) => finish_exit(thread, compiled, taken),
+        Pause::Exited(taken) => finish_exit(thread, unit, taken),
     };
     std::ptr::null()
 }
 
-fn finish_exit(thread: Thread, compiled: &Compiled, taken: TakenExit) -> c_int {
-    let reason = compiled.unit.exits[taken.index].reason;
-    jit::with(|jit| jit.note_exit(thread, compiled, taken));
+fn finish_exit(thread: Thread, unit: &Unit<Lua>, taken: TakenExit) -> c_int {
+    let reason = jit::with(|jit| jit.note_exit(thread, unit, taken));
     if reason == Reason::Collector { raw::status::COLLECT } else { raw::status::RESUME }
 }

@@ -1,147 +1,131 @@
-//! One compilation: the front end, the library's passes, and a tier.
+//! Lua's part of a compilation: the front end, and then a tier.
 
-use std::error::Error;
-use std::fmt::Write;
-use std::rc::Rc;
-use std::time::Instant;
+use unheap::ir::{Module, Origin};
+use unheap_jit::{
+    Compilation, Compile, Entry, Error, Optimized, Options, Pending, Tier, Translation, Watch,
+};
 
-use unheap::ir::Module;
-use unheap::passes::{Optimizer, Options, Report};
-use unheap::repro::reproducer;
-
-use crate::declarations::{self, Declarations};
-use crate::entry::Entry;
+use crate::allocator::{self, Room};
+use crate::declarations::Declarations;
 use crate::front;
-use crate::function::{Function, Functions};
+use crate::function::Functions;
 use crate::interp::Interpreted;
+use crate::language::{Compiled, Executable, Function, Lua};
 use crate::library::Library;
-use crate::native::{BackEnd, Native};
-use crate::options::{Settings, Tier};
-use crate::stats::Stats;
-use crate::unit::{Program, Unit};
-use crate::vm::{Thread, raw};
+use crate::native::BackEnd;
+use crate::unit::Unit;
+use crate::vm::Thread;
 
-/// A unit's code, in the form that its tier runs.
-pub(crate) enum Executable {
-    Interpreted(Box<Interpreted>),
-    Native(Box<Native>),
-}
-
-impl Executable {
-    pub(crate) fn entry_point(&self) -> raw::Run {
-        match self {
-            Executable::Interpreted(_) => raw::uh_run_machine,
-            Executable::Native(native) => native.entry_point(),
-        }
-    }
-}
-
+/// What lasts from one compilation to the next.
 pub(crate) struct Compiler {
     common: (Module, Declarations),
-    optimizer: Optimizer,
-    /// Whether new code charges its allocations to the collector; see `vm/pacing.h`.
-    pub(crate) is_paced: bool,
-    /// Made when the first unit needs it. It is large, and start-up must fit a small stack.
-    back_end: Option<Box<BackEnd>>,
+    /// Holds until new code charges its allocations to the collector; see `vm/pacing.h`.
+    unpaced: Option<Watch>,
+    back_end: BackEnd,
 }
 
 impl Compiler {
-    pub(crate) fn new(settings: &Settings) -> Self {
-        let options = Options::new()
-            .with_host_fold(declarations::fold)
-            .with_verify(settings.verify)
-            .with_remarks(settings.dump.is_some());
+    pub(crate) fn new(options: &Options) -> Self {
         let common = Declarations::new().expect("Lua's declarations are valid");
-        Self { common, optimizer: Optimizer::new(options), is_paced: false, back_end: None }
+        Self {
+            common,
+            unpaced: Some(Watch::new()),
+            back_end: BackEnd::new(options.stats.is_some()),
+        }
     }
 
-    pub(crate) fn compile(
+    /// The program has come to depend on when the collector runs, so code that allocates must go.
+    pub(crate) fn start_pacing(&mut self) {
+        self.unpaced = None;
+    }
+}
+
+/// The compiler, while `thread` stands at a hot entry.
+pub(crate) struct Session<'a> {
+    pub(crate) compiler: &'a mut Compiler,
+    pub(crate) thread: Thread,
+    pub(crate) library: &'a Library,
+    pub(crate) functions: &'a Functions,
+    pub(crate) options: &'a Options,
+    /// False for `--compile-only`, which runs nothing.
+    pub(crate) is_at_entry: bool,
+    pub(crate) room: Option<Room>,
+}
+
+impl Compile<Lua> for Session<'_> {
+    fn is_ready(&mut self, function: &Function) -> bool {
+        self.room = allocator::room_to_compile(function.code().len());
+        self.room.is_some()
+    }
+
+    fn translate(
         &mut self,
-        (thread, library, functions): (Thread, &Library, &Functions),
-        settings: &Settings,
-        stats: &mut Stats,
-        function: &Rc<Function>,
-        entry: Entry,
-    ) -> Result<(Unit, Executable), Box<dyn Error>> {
+        compilation: &mut Compilation<Lua>,
+    ) -> Result<Translation<Unit>, Error> {
+        let (function, entry) = (compilation.function(), compilation.entry());
+        if self.is_at_entry {
+            note_entry_tags(self.thread, function, entry);
+        }
         let context = front::Context {
-            thread,
-            library,
-            functions,
-            common: &self.common,
-            is_paced: self.is_paced,
-            counts_bytecodes: settings.stats.is_some(),
-            forces_exits: settings.fail_guard_every.is_some(),
+            thread: self.thread,
+            library: self.library,
+            functions: self.functions,
+            common: &self.compiler.common,
+            compilation,
+            is_paced: self.compiler.unpaced.is_none(),
+            counts_bytecodes: self.options.stats.is_some(),
         };
-        let dump = Dump { settings, number: stats.compilations };
-        let started = Instant::now();
-        let (mut program, mut unit) = front::translate(context, function, entry)?;
-        stats.front_end_time += started.elapsed();
-        stats.instructions_before += program.function.inst_count() as u64;
-        dump.write(&program, "before.uir", || {
-            reproducer(&self.optimizer, &settings.passes, &program.module, &program.function)
-        });
-
-        let started = Instant::now();
-        let report =
-            self.optimizer.run(&settings.passes, &program.module, &mut program.function)?;
-        stats.optimizer_time += started.elapsed();
-        unit.size = program.function.inst_count();
-        stats.instructions_after += unit.size as u64;
-        dump.write(&program, "after.uir", || print(&program));
-        dump.write(&program, "remarks.txt", || remarks(&report, &program, &unit, functions));
-
-        let started = Instant::now();
-        let executable = if settings.tier == Tier::Native {
-            let back_end =
-                self.back_end.take().map_or_else(|| BackEnd::new(settings).map(Box::new), Ok)?;
-            let native = self.back_end.insert(back_end).compile(thread, &program, &unit)?;
-            dump.write(&program, "code", || native.bytes().to_vec());
-            Executable::Native(Box::new(native))
-        } else {
-            Executable::Interpreted(Box::new(Interpreted::new(program, settings.verify)))
-        };
-        stats.back_end_time += started.elapsed();
-        Ok((unit, executable))
-    }
-}
-
-struct Dump<'a> {
-    settings: &'a Settings,
-    number: u64,
-}
-
-impl Dump<'_> {
-    fn write<T: AsRef<[u8]>>(&self, program: &Program, suffix: &str, contents: impl FnOnce() -> T) {
-        let Some(directory) = &self.settings.dump else { return };
-        let name = program.function.name().replace(|c: char| !c.is_alphanumeric() && c != '.', "-");
-        let path = directory.join(format!("{:04}-{name}.{suffix}", self.number));
-        if let Err(error) = std::fs::write(&path, contents()) {
-            crate::fail(format_args!("cannot write {}: {error}", path.display()));
+        let translation = front::translate(context, function, entry)?;
+        if let Entry::Loop(head) = entry {
+            compilation.set_enclosing(function.entry_around(head));
         }
-    }
-}
 
-fn print(program: &Program) -> String {
-    unheap::text::print_function(&program.module, &program.function)
-}
-
-/// One line for each remark: the Lua line that it is about, its text, and the Lua line that it blames.
-fn remarks(report: &Report, program: &Program, unit: &Unit, functions: &Functions) -> String {
-    let place = |inst| {
-        let (id, pc) = unit.origins[program.function.origin(inst?)?.index()];
-        Some(functions.get(id)?.proto().place(pc))
-    };
-    let mut text = String::new();
-    for pass in report.passes() {
-        for remark in pass.remarks() {
-            let subject =
-                place(remark.subject()).unwrap_or_else(|| program.function.name().to_owned());
-            let blamed =
-                place(remark.blame()).map(|place| format!(" [{place}]")).unwrap_or_default();
-            let (name, outcome, code, message) =
-                (pass.name(), remark.outcome(), remark.code(), remark.message());
-            _ = writeln!(text, "{subject}: {name}: {outcome} {code}: {message}{blamed}");
+        let unit = &translation.draft;
+        let function = |id| self.functions.get(id).expect("no collector runs in a translation");
+        for exit in &unit.exits {
+            compilation.add_exit(exit.reason, function(exit.blame.0), exit.blame.1);
         }
+        unit.functions.iter().for_each(|&id| compilation.include(function(id)));
+        let tables = unit.declarations.tables().filter_map(|it| self.functions.life_of_table(it));
+        let unpaced = self.compiler.unpaced.iter().filter(|_| unit.allocates);
+        tables.chain(unpaced).for_each(|watch| compilation.depend_on(watch));
+        Ok(translation)
     }
-    text
+
+    fn lower(&mut self, ir: &mut Optimized<'_>, unit: Unit) -> Result<Pending<Compiled>, Error> {
+        // With a compiler thread, the collector has run since the translation. It frees a function's
+        // constants, which the lowering reads, before the function.
+        let mut functions = unit.functions.iter().filter_map(|&id| self.functions.get(id));
+        if let Some(dead) = functions.find(|function| self.thread.is_dead(function.proto())) {
+            dead.invalidate();
+            return Err("the collector is freeing one of its functions".into());
+        }
+        if self.options.tier == Tier::Interp {
+            let code = Interpreted::new(ir.module(), ir.function(), self.options.verify);
+            return Ok(Pending::ready(Compiled::new(unit, Executable::Interpreted(code.into()))));
+        }
+        let native = self.compiler.back_end.lower(self.thread, ir, &unit)?;
+        Ok(native.map(|native| Compiled::new(unit, Executable::Native(native.into()))))
+    }
+
+    fn place(&self, unit: &Unit, origin: Origin) -> Option<String> {
+        let (id, pc) = unit.origins[origin.index()];
+        let proto = self.functions.get(id)?.proto();
+        (!self.thread.is_dead(proto)).then(|| proto.place(pc))
+    }
+
+    fn report_failure(&mut self, error: &Error) {
+        eprintln!("unheap-lua: {error}");
+        std::process::exit(crate::INTERNAL_ERROR);
+    }
+
+    fn report_lost_dump(&mut self, error: &Error) {
+        crate::fail(format_args!("{error}"));
+    }
+}
+
+/// Notes the tags of the live registers of the running frame, which is at this entry.
+pub(crate) fn note_entry_tags(thread: Thread, function: &Function, entry: Entry) {
+    let live = function.flow().live(function.start(entry));
+    function.note_entry_tags(entry, live.iter().map(|it| (it, thread.frame().register(it).tag())));
 }

@@ -89,8 +89,6 @@ operations! {
     MakeReal "make_real",
     /// `COUNT`: adds to the compiled bytecodes of the statistics.
     Count "count",
-    /// `-> bool`: false at every Nth run, for `--fail-guard-every`.
-    Survive "survive",
     /// `-> i64`: `L->top` as a slot.
     Top "top",
     /// `FROM, TO`: `uh_move_open_values`.
@@ -262,8 +260,9 @@ impl Declarations {
         self.outsides[outside.index()]
     }
 
-    pub(crate) fn has_table(&self, address: usize) -> bool {
-        self.objects.contains_key(&(tag::TABLE, address))
+    /// The addresses of the tables that are constants.
+    pub(crate) fn tables(&self) -> impl Iterator<Item = usize> {
+        self.objects.keys().filter(|object| object.0 == tag::TABLE).map(|object| object.1)
     }
 
     /// The field for a short string.
@@ -419,9 +418,7 @@ fn describe(operation: Operation, name: &str, classes: Classes) -> HostOpDecl {
             .with_rest(used(reference(tag::CELL), ArgUse::CAPTURED))
             .with_result(Type::I32)
             .with_may_throw(false),
-        Operation::Poll | Operation::Survive => {
-            decl(&[], &[Type::BOOL]).with_reads(runtime).with_writes(runtime)
-        }
+        Operation::Poll => decl(&[], &[Type::BOOL]).with_reads(runtime).with_writes(runtime),
         Operation::Count | Operation::Charge => decl(&[integer], &[]).with_writes(runtime),
         Operation::IsStored => decl(&[integer], &[Type::BOOL]).with_reads(entries),
         Operation::MakeReal => decl(&[table], &[]).with_writes(array),

@@ -7,7 +7,7 @@ use std::ffi::c_int;
 use std::sync::Arc;
 
 use unheap::interp::{Code, Completion, Datum, Fault, Host, HostCall, Limits, Machine, Stop};
-use unheap::ir::{Const, Field, Layout, Module, Outside, Repr};
+use unheap::ir::{Const, Field, Function, HeapClass, Layout, Module, Outside, Repr, Storage};
 use unheap::recover::Rebuild;
 
 use crate::declarations::{Declarations, Object, Operation};
@@ -15,7 +15,7 @@ use crate::exit::{self, TakenExit};
 use crate::heap::{Heap, datum, nullable, pointer, value};
 use crate::library::FLOAT_FUNCTIONS;
 use crate::stats;
-use crate::unit::{Program, Unit};
+use crate::unit::Unit;
 use crate::vm::{Thread, Value, raw, tag};
 
 pub(crate) struct Interpreted {
@@ -24,9 +24,9 @@ pub(crate) struct Interpreted {
 }
 
 impl Interpreted {
-    pub(crate) fn new(Program { module, function }: Program, checks_types: bool) -> Self {
+    pub(crate) fn new(module: &Module, function: &Function, checks_types: bool) -> Self {
         let decode = if checks_types { Code::checking_types } else { Code::new };
-        Self { code: Arc::new(decode(&module, &function)), module }
+        Self { code: Arc::new(decode(module, function)), module: module.clone() }
     }
 }
 
@@ -169,6 +169,23 @@ impl Host for LuaHost<'_> {
         Ok(())
     }
 
+    fn load_raw(&mut self, address: u64, _: Storage, _: HeapClass) -> Result<u64, Fault> {
+        // SAFETY: the only raw memory is the word that `Compilation::force_exits` counts down.
+        Ok(unsafe { *(address as *const u64) })
+    }
+
+    fn store_raw(
+        &mut self,
+        address: u64,
+        _: Storage,
+        _: HeapClass,
+        bits: u64,
+    ) -> Result<(), Fault> {
+        // SAFETY: as above.
+        unsafe { *(address as *mut u64) = bits };
+        Ok(())
+    }
+
     fn get_stack(&mut self, slot: usize, _: Repr) -> Result<Datum, Fault> {
         Ok(datum(self.0.thread.frame().slot(slot)))
     }
@@ -220,7 +237,6 @@ unsafe fn perform(thread: Thread, operation: Operation, call: &mut HostCall<'_>)
                 stats::uh_count_compiled(int(0));
                 return None;
             }
-            Operation::Survive => stats::uh_survive().into(),
             Operation::Top => (thread.top() as i64).into(),
             Operation::MoveOpenValues => {
                 raw::uh_move_open_values(state, int(0) as c_int, int(1) as c_int);

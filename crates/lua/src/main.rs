@@ -3,9 +3,9 @@
 //! | Part | Job |
 //! |---|---|
 //! | `vm/` (C), [`vm`], [`callbacks`], [`allocator`] | hooks in the VM, views of it, memory, and all that can longjmp |
-//! | [`bytecode`], [`entry`], [`profile`], [`function`], [`recorder`] | what is known of a Lua function |
-//! | [`declarations`], [`front`], [`mod@unit`] | from that to IR |
-//! | [`compile`], [`jit`], [`policy`] | when code is made, discarded and freed |
+//! | [`bytecode`], [`source`], [`profile`], [`function`], [`recorder`] | what is known of a Lua function |
+//! | [`declarations`], [`front`], [`policy`], [`mod@unit`] | from that to IR |
+//! | [`language`], [`compile`], [`jit`] | what `unheap-jit` asks of a host |
 //! | [`native`], [`interp`], [`exit`], [`heap`] | running it, and leaving it |
 
 mod allocator;
@@ -13,19 +13,20 @@ mod bytecode;
 mod callbacks;
 mod compile;
 mod declarations;
-mod entry;
 mod exit;
 mod front;
 mod function;
 mod heap;
 mod interp;
 mod jit;
+mod language;
 mod library;
 mod native;
 mod options;
 mod policy;
 mod profile;
 mod recorder;
+mod source;
 mod stats;
 mod unit;
 mod vm;
@@ -36,9 +37,10 @@ use std::os::unix::ffi::OsStringExt;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches};
+use unheap_jit::Tier;
 
 use crate::jit::Jit;
-use crate::options::{Settings, Tier};
+use crate::options::Settings;
 use crate::vm::raw;
 
 /// The exit status when `--verify` finds a fault in the JIT or the library.
@@ -47,7 +49,7 @@ const INTERNAL_ERROR: i32 = 70;
 fn main() -> ExitCode {
     let matches = Settings::command().try_get_matches().unwrap_or_else(|error| refuse(&error));
     let settings = Settings::from_arg_matches(&matches).unwrap_or_else(|error| refuse(&error));
-    if settings.compile_only && settings.tier == Tier::Off {
+    if settings.compile_only && settings.jit.tier == Tier::Off {
         fail(format_args!("`--compile-only` needs a JIT, and `--jit=off` has none"));
     }
     if settings.script.is_empty()
@@ -56,7 +58,6 @@ fn main() -> ExitCode {
     {
         fail(format_args!("there is no interactive mode; give a script, `-e CODE` or `-`"));
     }
-    prepare_outputs(&settings);
 
     let words: Vec<CString> = std::env::args_os().map(c_string).collect();
     let word_pointers: Vec<_> = words.iter().map(|word| word.as_ptr()).collect();
@@ -84,7 +85,7 @@ fn main() -> ExitCode {
         only_compiles: settings.compile_only.into(),
     };
 
-    Jit::start(settings);
+    Jit::start(settings).unwrap_or_else(|error| fail(format_args!("{error}")));
     // SAFETY: the command's pointers outlive the call, and the callback does not unwind.
     let status = unsafe {
         raw::atexit(write_stats);
@@ -103,24 +104,11 @@ fn c_string(word: OsString) -> CString {
     CString::new(word.into_vec()).expect("the system passes no zero in an argument")
 }
 
-/// Refuses a place that cannot be written before the script runs, not after.
-fn prepare_outputs(settings: &Settings) {
-    let dump = settings.dump.iter().map(|path| (path, std::fs::create_dir_all(path)));
-    let stats = settings.stats.iter().map(|path| (path, std::fs::write(path, "")));
-    for (path, outcome) in dump.chain(stats) {
-        if let Err(error) = outcome {
-            fail(format_args!("cannot write {}: {error}", path.display()));
-        }
-    }
-}
-
 /// Runs when the process ends, which `os.exit` may cause at any time.
 extern "C" fn write_stats() {
     jit::if_idle(|jit| {
-        let Some(path) = &jit.settings.stats else { return };
-        let json = jit.stats.to_json();
-        if let Err(error) = std::fs::write(path, format!("{json:#}\n")) {
-            eprintln!("unheap-lua: cannot write {}: {error}", path.display());
+        if let Err(error) = jit.write_stats() {
+            eprintln!("unheap-lua: {error}");
         }
     });
 }

@@ -1,23 +1,10 @@
 //! The command line: that of `lua`, and the JIT's own options.
 
-use std::ffi::{CStr, OsString, c_int};
-use std::path::PathBuf;
+use std::ffi::{CStr, OsString};
 
-use clap::{ArgMatches, Parser, ValueEnum, value_parser};
-use unheap::passes::Pipeline;
+use clap::{ArgMatches, Parser};
 
 use crate::vm::raw;
-
-/// What runs hot code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub(crate) enum Tier {
-    /// The stock interpreter alone.
-    Off,
-    /// Optimized IR on the library's reference interpreter, which is slow.
-    Interp,
-    /// Optimized IR as machine code.
-    Native,
-}
 
 /// The binary contains Lua, whose licence asks that its notice go with it.
 fn version(notice: &str) -> &'static str {
@@ -30,31 +17,13 @@ fn version(notice: &str) -> &'static str {
 #[derive(Parser)]
 #[command(name = "unheap-lua", args_override_self = true, version = version(""))]
 #[command(long_version = version(concat!("\n\n", include_str!("../LICENSE-LUA")).trim_end()))]
+#[command(mut_arg("tier", |tier| tier.help("What runs hot code; also `interp`, which interprets the IR")))]
 pub(crate) struct Settings {
-    /// What runs hot code
-    #[arg(long = "jit", value_name = "TIER", default_value = "native")]
-    pub(crate) tier: Tier,
-    /// Compile a loop after about N iterations, and a function after twice as many calls
-    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(c_int).range(1..))]
-    pub(crate) hot: c_int,
-    /// The passes to run, between commas, or `none`; by default the library's default pipeline
-    #[arg(long, value_name = "LIST", default_value_t = Pipeline::default(), hide_default_value = true)]
-    pub(crate) passes: Pipeline,
-    /// Leave compiled code before every Nth bytecode, as if a guard had failed there
-    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
-    pub(crate) fail_guard_every: Option<u64>,
+    #[command(flatten)]
+    pub(crate) jit: unheap_jit::Options,
     /// Seed the hashes of strings with N, so that `pairs` has the same order in every run
     #[arg(long, value_name = "N")]
     pub(crate) seed: Option<u32>,
-    /// Write each unit's IR, before and after the passes, and their remarks to DIR
-    #[arg(long, value_name = "DIR")]
-    pub(crate) dump: Option<PathBuf>,
-    /// Write counts to FILE as JSON; counting makes the run slower
-    #[arg(long, value_name = "FILE")]
-    pub(crate) stats: Option<PathBuf>,
-    /// Verify the IR after every pass, and stop at a unit that does not compile
-    #[arg(long)]
-    pub(crate) verify: bool,
     /// Run nothing: compile every function of each SCRIPT, with a guessed profile
     #[arg(long, requires = "script")]
     pub(crate) compile_only: bool,

@@ -2,16 +2,16 @@
 
 use unheap::dataflow::{Flat, Lattice};
 use unheap::ir::TagSet;
+use unheap_jit::{Few, Record};
 
-use crate::entry::FunctionId;
 use crate::library::Builtin;
+use crate::source::FunctionId;
 use crate::vm::Table;
 
 /// The longest chain of `__index` tables that is followed in line.
 pub(crate) const CHAIN_LIMIT: usize = 5;
 /// The most elements that are reserved for a table that is filled after its constructor.
 pub(crate) const SMALL_KEY_LIMIT: u8 = 32;
-const CALLEE_LIMIT: usize = 4;
 
 /// Things that have happened at an instruction, as a set.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -95,30 +95,12 @@ pub(crate) enum Callee {
     Builtin(Builtin),
 }
 
-/// The first few functions that an instruction has called.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Callees {
-    known: [Option<Callee>; CALLEE_LIMIT],
-    pub(crate) has_others: bool,
-}
-
-impl Callees {
-    pub(crate) fn add(&mut self, callee: Option<Callee>) {
-        let place = self.known.iter_mut().find(|known| known.is_none() || **known == callee);
-        match place {
-            Some(place) if callee.is_some() => *place = callee,
-            _ => self.has_others = true,
-        }
-    }
-
-    pub(crate) fn iter(&self) -> impl Iterator<Item = Callee> + use<> {
-        self.known.into_iter().flatten()
-    }
-}
+/// What one instruction has seen, with what the kit has counted.
+pub(crate) type Site = Record<Seen>;
 
 /// What one instruction has seen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Site {
+pub(crate) struct Seen {
     /// In the order of the instruction's operands. A call has its callee, then its arguments.
     pub(crate) operands: [TagSet; 4],
     /// Of a load, or the first of a call.
@@ -129,29 +111,43 @@ pub(crate) struct Site {
     pub(crate) chain: [Cases; CHAIN_LIMIT],
     /// The metatable that a lookup or an operator used, or that a call set, while it lives.
     pub(crate) metatable: Flat<Table>,
-    pub(crate) callees: Callees,
+    pub(crate) callees: Few<Callee>,
     /// The greatest key of a store, while all have been small positive integers and none has made a
     /// hole; else `u8::MAX`.
     pub(crate) greatest_key: u8,
     /// How many values there were where the bytecode does not say, or `table.unpack` gave.
     pub(crate) open_count: Flat<usize>,
-    /// Speculation failed here for a reason that the profile cannot express.
-    pub(crate) is_generic: bool,
+    pub(crate) last_object: LastObject,
 }
 
-impl Site {
-    const BLANK: Site = Site {
-        operands: [TagSet::EMPTY; 4],
-        result: TagSet::EMPTY,
-        cases: Cases(0),
-        chain: [Cases(0); CHAIN_LIMIT],
-        metatable: Flat::BOTTOM,
-        callees: Callees { known: [None; CALLEE_LIMIT], has_others: false },
-        greatest_key: 0,
-        open_count: Flat::BOTTOM,
-        is_generic: false,
-    };
+/// The address of the last object whose metatable was noted. All are equal, since a new one does not
+/// widen the site.
+#[derive(Clone, Copy, Debug, Eq)]
+pub(crate) struct LastObject(pub(crate) usize);
 
+impl PartialEq for LastObject {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Default for Seen {
+    fn default() -> Self {
+        Self {
+            operands: [TagSet::EMPTY; 4],
+            result: TagSet::EMPTY,
+            cases: Cases(0),
+            chain: [Cases(0); CHAIN_LIMIT],
+            metatable: Flat::BOTTOM,
+            callees: Few::default(),
+            greatest_key: 0,
+            open_count: Flat::BOTTOM,
+            last_object: LastObject(0),
+        }
+    }
+}
+
+impl Seen {
     pub(crate) fn note_count(&mut self, count: usize) {
         self.open_count.join(&Flat::exactly(count));
     }
@@ -163,20 +159,4 @@ impl Site {
             .map(|table| table.address())
             .filter(|_| self.cases.has(Cases::SHARED_METATABLE))
     }
-}
-
-/// A [`Site`], and its history.
-#[derive(Clone, Copy)]
-pub(crate) struct Record {
-    pub(crate) site: Site,
-    pub(crate) count: u32,
-    /// How many compilations had started when the site last widened.
-    pub(crate) widened_at: u64,
-    /// The address of the last object whose metatable was noted.
-    pub(crate) last_object: usize,
-}
-
-impl Record {
-    pub(crate) const BLANK: Record =
-        Record { site: Site::BLANK, count: 0, widened_at: 0, last_object: 0 };
 }

@@ -1,19 +1,13 @@
-//! A unit: the IR for one entry of a function, and the tables that its steps and exits refer to.
+//! The tables that the steps and exits of one entry's code refer to.
 
 use std::rc::Rc;
 
-use unheap::ir::{self, Module};
+use unheap_jit::Reason;
 
 use crate::bytecode::Pc;
 use crate::declarations::Declarations;
-use crate::entry::FunctionId;
+use crate::source::FunctionId;
 use crate::vm::raw;
-
-/// The IR, which a tier consumes. It takes no argument and returns a [`raw::status`].
-pub(crate) struct Program {
-    pub(crate) module: Module,
-    pub(crate) function: ir::Function,
-}
 
 /// All that compiled code needs while it runs, in whichever tier.
 pub(crate) struct Unit {
@@ -32,8 +26,6 @@ pub(crate) struct Unit {
     pub(crate) live_top: usize,
     /// Whether its bytecode allocates, so that paced code for it would differ.
     pub(crate) allocates: bool,
-    /// Its instructions after the passes, by which the cost of compiling it again is judged.
-    pub(crate) size: usize,
 }
 
 /// Work that compiled code hands to the VM.
@@ -41,35 +33,6 @@ pub(crate) struct Step {
     pub(crate) raw: raw::Step,
     /// What `raw.frames` points to.
     pub(crate) _frames: Box<[raw::Frame]>,
-}
-
-/// Why compiled code may be left.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Reason {
-    /// A register has a type on entry that it never had before.
-    EntryType,
-    /// A value is not as the profile said.
-    Speculation,
-    /// An instruction that the profile never saw run.
-    UnseenPath,
-    /// An instruction that only the interpreter can run.
-    Unsupported,
-    LoopEnd,
-    /// A poll: the collector is due, a hook has been set, or the JIT is suspended.
-    Collector,
-    Forced,
-}
-
-impl Reason {
-    pub(crate) const ALL: [(Reason, &str); 7] = [
-        (Reason::EntryType, "entry_type"),
-        (Reason::Speculation, "speculation"),
-        (Reason::UnseenPath, "unseen_path"),
-        (Reason::Unsupported, "unsupported"),
-        (Reason::LoopEnd, "loop_end"),
-        (Reason::Collector, "collector"),
-        (Reason::Forced, "forced"),
-    ];
 }
 
 /// Where the interpreter takes over.

@@ -97,9 +97,11 @@ fn a_repeated_option_takes_its_last_value() {
 
 #[test]
 fn the_statistics_have_every_documented_key() {
-    let page = include_str!("../../../docs/lua.md");
-    let table = page.split("| Count | Meaning |").nth(1).unwrap().split("\n\n").next().unwrap();
-    let documented = table.split('`').skip(1).step_by(2);
+    let pages = [include_str!("../../../docs/lua.md"), include_str!("../../../docs/jit.md")];
+    let documented = pages.into_iter().flat_map(|page| {
+        let table = page.split("| Count | Meaning |").nth(1).unwrap().split("\n\n").next().unwrap();
+        table.split('`').skip(1).step_by(2)
+    });
     let (_, stats) = output_and_stats(&["-e", ""]);
     assert_eq!(documented.collect::<BTreeSet<_>>(), stats.keys().collect());
 }

@@ -65,3 +65,39 @@ fn the_code_of_a_collected_function_is_freed() {
         assert!(stats.get("freed_units") >= 9, "{stats:?}");
     });
 }
+
+#[test]
+fn chunks_that_are_only_just_hot_are_soon_left_alone_and_hot_code_is_still_compiled() {
+    let code = "local sum = 0
+        for _ = 1, 300 do
+            sum = sum + load('local n = 0 for i = 1, 2000 do n = n + 1 end return n')()
+        end
+        local function last() for i = 1, 1000000 do sum = sum + 1 end end
+        last()
+        print(sum)";
+    let (printed, stats) = output_and_stats(&["-e", code]);
+    assert_eq!(printed, "1600000\n");
+    assert!(stats.get("compilations") < 10, "{stats:?}");
+    assert!(stats.get("profiled_bytecodes") < 60_000, "{stats:?}");
+    assert!(stats.get("compiled_bytecodes") > 3_000_000, "{stats:?}");
+}
+
+#[test]
+fn functions_may_be_collected_while_the_compiler_thread_has_them() {
+    let code = "local sum, step = 0, 0
+        for _ = 1, 40 do
+            sum = sum + load('local t = {n = 0} for i = 1, 100 do t.n = t.n + 1 end return t.n')()
+            collectgarbage('step')
+        end
+        -- This ends only in compiled code, where the table is not made.
+        repeat
+            collectgarbage()
+            local before = collectgarbage('count')
+            for i = 1, 100 do step = ({ i })[1] end
+        until collectgarbage('count') - before < 1
+        print(sum, step)";
+    let (printed, stats) =
+        output_and_stats(&["--compiler-thread", "--hot=8", "--verify", "-e", code]);
+    assert_eq!(printed, "4000\t100\n");
+    assert!(stats.get("compilations") > 40 && stats.get("failed_compilations") == 0, "{stats:?}");
+}

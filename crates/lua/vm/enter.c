@@ -21,11 +21,15 @@ unsigned uh_suspended = UH_SHORT_OF_MEMORY;
 /* The calls and iterations after which a function that could not be served asks again. */
 #define RETRY_AFTER 4096
 
+/* A warm function that keeps finding no code reports only one in this many arrivals, so that it runs
+ * as fast as a cold one. It is a prime, so that the samples seldom fall in step with the program. */
+#define UH_STRIDE 61
+
 /* A frame that has just left compiled code at its first instruction, and must not enter again. */
 static CallInfo *just_left;
 
 int uh_trace(lua_State *L, const Instruction *pc) {
-  int is_watched = uh_counting || uh_hook(ci_func(L->ci)->p)->recording > 0;
+  int is_watched = uh_counting || uh_hook(ci_func(L->ci)->p)->is_recording;
   if (!is_watched || !uh_is_jit_state(L) || (uh_suspended & UH_SHORT_OF_MEMORY))
     return luaG_traceexec(L, pc);
   uh_on_instruction(L, pc);
@@ -94,17 +98,34 @@ static int resume_jit(void) {
 
 static inline int may_run(lua_State *L) { return !(L->hookmask | uh_suspended); }
 
+/* Counts an arrival at a point that has no code, and compiles it if it is time. */
+static void count_miss(lua_State *L, uh_Hook *hook, int index) {
+  int is_sample = hook->misses == UH_STRIDE;
+  hook->points[index].countdown -= is_sample ? UH_STRIDE : 1;
+  if (hook->points[index].countdown < 0) uh_on_hot(L, index);
+  /* With a small `--hot`, or with `--stats`, every arrival counts. */
+  if (hook->is_recording || uh_warm_after < 4 * UH_STRIDE || hook->points[index].code)
+    hook->misses = 0;
+  else if (!is_sample)
+    hook->misses++;
+  if (hook->misses == UH_STRIDE) hook->countdown = UH_STRIDE - 1;
+}
+
 static int reach_once(lua_State *L, CallInfo *ci, int index) {
   Proto *p = ci_func(ci)->p;
   uh_Hook *hook = uh_hook(p);
   int is_served = uh_is_jit_state(L) && (l_likely(!uh_suspended) || resume_jit());
-  if (is_served && l_unlikely(!hook->points)) uh_on_warm(p);
-  if (l_unlikely(!is_served || !hook->points)) {
+  if (l_unlikely(!is_served)) {
     hook->countdown = RETRY_AFTER;
     return UH_FALSE;
   }
+  if (l_unlikely(!hook->points)) hook->countdown = uh_on_cold(p);
+  if (l_unlikely(!hook->points)) {
+    if (uh_counting) ci->u.l.trap = 1;
+    return UH_FALSE;
+  }
   hook->countdown = 0;
-  ci->u.l.trap = (hook->recording > 0) | uh_counting;
+  ci->u.l.trap = hook->is_recording | uh_counting;
   /* Tested after that store, which may have undone a signal handler's. */
   if (L->hookmask) {
     ci->u.l.trap = 1;
@@ -116,11 +137,10 @@ static int reach_once(lua_State *L, CallInfo *ci, int index) {
   }
 
   uh_Point *point = &hook->points[index];
-  if (!point->code && uh_has_stack(uh_stack_address()) && --point->countdown < 0) {
-    uh_on_hot(L, index);
-    uh_has_compiled |= point->code != NULL;
-  }
+  if (!point->code && uh_has_stack(uh_stack_address())) count_miss(L, hook, index);
   if (!point->code) return UH_FALSE;
+  hook->misses = 0;
+  uh_has_compiled = 1;
 
   if (index == 0 && p->is_vararg) {
     ci->u.l.savedpc++;

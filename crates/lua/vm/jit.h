@@ -44,7 +44,7 @@ typedef struct uh_Code {
   int live_top;        /* the first slot that is dead on entry */
 } uh_Code;
 
-/* A place where compiled code may be entered. */
+/* A place where compiled code may be entered: the `Point` of unheap-jit. */
 typedef struct uh_Point {
   uh_Code *code;
   int countdown; /* arrivals left before it is compiled */
@@ -52,8 +52,9 @@ typedef struct uh_Point {
 
 /* Lives right behind every Proto. */
 typedef struct uh_Hook {
-  int countdown;    /* calls and iterations left before the function is warm */
-  int recording;    /* instructions left to profile */
+  int countdown;    /* calls and iterations that may pass before the next uh_reach */
+  lu_byte is_recording;
+  lu_byte misses;   /* arrivals in a row that found no code */
   uh_Point *points; /* once warm: one for calls, then one per instruction for loops */
   uint64_t function; /* its id on the Rust side, or 0 */
 } uh_Hook;
@@ -118,7 +119,7 @@ void uh_run_callee(lua_State *L, CallInfo *callee);
 int uh_reserve_slots(lua_State *L, CallInfo *root, int extent);
 
 /* Implemented in Rust. */
-void uh_on_warm(Proto *p);
+int uh_on_cold(Proto *p); /* returns the next countdown, unless it makes the function warm */
 void uh_on_hot(lua_State *L, int point);
 void uh_on_instruction(lua_State *L, const Instruction *pc);
 void uh_on_free(Proto *p);

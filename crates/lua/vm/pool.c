@@ -36,12 +36,14 @@ static int is_limited(int resource) {
   return getrlimit(resource, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY;
 }
 
+int uh_has_memory_limit(void) { return is_limited(RLIMIT_AS) || is_limited(RLIMIT_DATA); }
+
 void uh_open_pool(void) {
 #ifdef HARDMEMTESTS
   return; /* a memory checker sees only what malloc hands out */
 #endif
   /* The whole range would count against these limits. */
-  if (is_limited(RLIMIT_AS) || is_limited(RLIMIT_DATA)) return;
+  if (uh_has_memory_limit()) return;
   size_t list_bytes = RESERVED_BYTES / UH_PAGE_BYTES * sizeof *released;
   size_t bytes = list_bytes + HUGE_PAGE_BYTES + RESERVED_BYTES;
   int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;

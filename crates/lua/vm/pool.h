@@ -29,6 +29,7 @@ extern uintptr_t uh_pool_start, uh_pool_bytes;
 
 /* Without this call, or where the addresses cannot be had, every block comes from malloc. */
 void uh_open_pool(void);
+int uh_has_memory_limit(void);
 void *uh_take_slowly(size_t size);
 void *uh_resize(void *block, size_t old_size, size_t size);
 /* Copies a block, which may be null, to `moved`, frees it, and returns `moved`. */

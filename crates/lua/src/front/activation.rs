@@ -7,13 +7,13 @@ use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use unheap::ir::{self, Block, FrameData, Operand, Resume, Slot, SlotSet, State, StateData, Value};
+use unheap_jit::{Entry, Reason};
 
 use super::hints::Hint;
 use super::{End, Translator};
 use crate::bytecode::{Count, Pc, Register, Registers};
-use crate::entry::Entry;
-use crate::function::Function;
-use crate::unit::{Exit, Reason};
+use crate::language::Function;
+use crate::unit::Exit;
 use crate::vm::raw;
 
 /// The iterations that a loop is taken to run each time that it is entered.
@@ -125,7 +125,7 @@ impl Activation {
 
     pub(super) fn outermost(function: &Rc<Function>, entry: Entry) -> Self {
         let linkage = Linkage { callers: Rc::default(), origin: 0, wanted: None, status: 0 };
-        let pc = entry.pc(function.proto());
+        let pc = function.start(entry);
         match entry {
             Entry::Call => Self::new(function, linkage, pc, 1.0),
             Entry::Loop(_) => Self {

@@ -76,7 +76,7 @@ impl Translator<'_> {
     pub(super) fn operator_cases(&self, site: &Site) -> Option<Cases> {
         let handlers = Cases::LEFT_HANDLER | Cases::RIGHT_HANDLER;
         let cases = site.cases.only(Cases::INTEGERS | Cases::FLOATS | handlers);
-        let is_slow = site.is_generic
+        let is_slow = site.is_generic()
             || site.cases.has(Cases::OTHER)
             || cases.is_empty()
             || cases.has(handlers) && !self.can_inline_handlers();

@@ -5,18 +5,17 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use unheap::ir::{Block, Cond, TagSet, Value};
+use unheap_jit::{Entry, Reason};
 
 use super::Translator;
 use super::activation::{Activation, Linkage, Top};
 use super::steps::Span;
 use crate::bytecode::{Count, Op, Register};
 use crate::declarations::Operation;
-use crate::entry::Entry;
-use crate::function::Function;
+use crate::language::Function;
 use crate::library::{Builtin, Name};
 use crate::policy;
 use crate::profile::Callee;
-use crate::unit::Reason;
 use crate::vm::{raw, tag};
 
 /// The paths out of a call, each with where its results end.
@@ -156,7 +155,7 @@ impl Translator<'_> {
     ) -> Option<()> {
         let Some(slots) = call.known() else { return Some(()) };
         let (targets, is_complete) = match self.hinted_target(slots.clone()) {
-            Some(target) => (vec![target], !self.site().is_generic),
+            Some(target) => (vec![target], !self.site().is_generic()),
             None => self.targets(Some(slots.clone())),
         };
         let callee = self.get_slot(call.first);
@@ -192,9 +191,9 @@ impl Translator<'_> {
     fn hinted_target(&self, call: Range<usize>) -> Option<Target> {
         let function = self.context.functions.find(self.hints.of_slot(call.start)?.proto()?)?;
         let callees = self.site().callees;
-        let is_one_of_several = callees.has_others
+        let is_one_of_several = callees.has_others()
             || callees.iter().count() > 1
-                && callees.iter().any(|it| it == Callee::Lua(function.id()));
+                && callees.iter().copied().any(|it| it == Callee::Lua(function.id()));
         (is_one_of_several && self.should_inline(function, call))
             .then(|| Target::Inline(Rc::clone(function)))
     }
@@ -215,8 +214,8 @@ impl Translator<'_> {
                 .suits(builtin, &site, call.as_ref()?.len() - 1)
                 .then_some(Target::Builtin(builtin)),
         };
-        let is_open = site.is_generic || site.callees.has_others;
-        let callees = site.callees.iter().filter(|_| !is_open);
+        let is_open = site.is_generic() || site.callees.has_others();
+        let callees = site.callees.iter().copied().filter(|_| !is_open);
         let targets: Vec<Target> = callees.filter_map(target).collect();
         let is_complete = !targets.is_empty() && targets.len() == site.callees.iter().count();
         (targets, is_complete)
@@ -231,7 +230,7 @@ impl Translator<'_> {
             call.any(|slot| self.hints.of_slot(slot).is_some_and(|hint| hint.proto().is_some()));
         let nesting = self.inlining.iter().filter(|&&id| id == callee.id()).count();
         if self.context.thread.is_dead(proto)
-            || callee.count(Entry::Call.pc(proto)) == 0
+            || callee.count(callee.start(Entry::Call)) == 0
             || nesting > usize::from(has_closure && callee.id() != frame.function.id())
             || self.inlining.len() >= policy::DEPTH_LIMIT
             || callee.code().iter().any(|inst| matches!(inst.op, Op::MarkToBeClosed { .. }))
@@ -305,7 +304,7 @@ impl Translator<'_> {
         linkage: Linkage,
     ) -> Returns {
         let (proto, origin) = (callee.proto(), linkage.origin);
-        let (start, parameters) = (Entry::Call.pc(proto), proto.parameter_count());
+        let (start, parameters) = (callee.start(Entry::Call), proto.parameter_count());
         let mut frame = Activation::new(callee, linkage, start, self.frequency());
         frame.closure = Some(closure);
         frame.hint = self.hints.of_slot(origin).filter(|hint| hint.proto() == Some(proto));

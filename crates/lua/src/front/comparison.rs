@@ -117,15 +117,15 @@ impl Translator<'_> {
         match kind.single() {
             Some(tag::NIL | tag::FALSE | tag::TRUE) => self.is(value, kind),
             Some(tag::SHORT_STRING) => self.builder.compare(Cond::Eq, value, constant),
-            Some(number @ (tag::INTEGER | tag::FLOAT)) if !site.is_generic && seen == kind => {
+            Some(number @ (tag::INTEGER | tag::FLOAT)) if !site.is_generic() && seen == kind => {
                 let [value, constant] = [value, constant].map(|side| self.unbox(side, number));
                 self.builder.compare(Cond::Eq, value, constant)
             }
-            Some(tag::INTEGER) if !site.is_generic && !seen.contains(tag::FLOAT) => {
+            Some(tag::INTEGER) if !site.is_generic() && !seen.contains(tag::FLOAT) => {
                 self.require(value, tag::all() - tag::FLOAT);
                 self.builder.compare(Cond::Eq, value, constant)
             }
-            Some(tag::INTEGER) if !site.is_generic && seen.is_subset(tag::numbers()) => {
+            Some(tag::INTEGER) if !site.is_generic() && seen.is_subset(tag::numbers()) => {
                 let value = self.exact_float(value, seen);
                 let constant = self.exact_float(constant, kind);
                 self.builder.compare(Cond::Eq, value, constant)
@@ -135,7 +135,7 @@ impl Translator<'_> {
     }
 
     fn equals_without_handlers(&mut self, [left, right]: [Value; 2], site: &Site) -> Option<Value> {
-        if site.is_generic {
+        if site.is_generic() {
             return None;
         }
         let (lefts, rights) = (site.operands[0], site.operands[1]);

@@ -91,7 +91,7 @@ impl Translator<'_> {
     /// Guards that a value has one of the tags that the profile has `seen`. Nothing depends on that
     /// yet, so the library may relax the guard.
     pub(super) fn speculate(&mut self, value: Value, seen: TagSet) -> Value {
-        if seen.is_empty() || self.site().is_generic {
+        if seen.is_empty() || self.site().is_generic() {
             return value;
         }
         let state = self.state();

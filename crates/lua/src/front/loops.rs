@@ -1,12 +1,12 @@
 //! Numeric and generic `for`.
 
 use unheap::ir::{BinaryOp, Block, Cond, Conversion, Repr, TagSet, UnaryOp, Value};
+use unheap_jit::Reason;
 
 use super::Translator;
 use crate::bytecode::{Op, Operand, Pc, Register};
 use crate::library::Builtin;
 use crate::profile::{Callee, Cases};
-use crate::unit::Reason;
 use crate::vm::tag;
 
 /// The iterations between the polls of an integer loop that does not allocate. A power of two.
@@ -17,7 +17,7 @@ impl Translator<'_> {
         let site = self.site();
         let [start, limit, step] = [base, base + 1, base + 2].map(|register| self.get(register));
         let [starts, limits, steps, _] = site.operands;
-        if site.is_generic || !(starts | limits | steps).is_subset(tag::numbers()) {
+        if site.is_generic() || !(starts | limits | steps).is_subset(tag::numbers()) {
             return self.exit(Reason::Unsupported);
         }
         if (starts & steps).contains(tag::INTEGER) {
@@ -178,11 +178,11 @@ impl Translator<'_> {
             Callee::Lua(_) | Callee::Callable(_) => true,
         };
         (body..self.frame.pc).any(|pc| {
-            let site = function.record(pc).site;
+            let site = function.record(pc);
             match function.code()[pc].op {
                 Op::NewTable { .. } | Op::Closure { .. } => true,
                 Op::Set { .. } => site.cases.has(Cases::ABSENT),
-                _ => site.callees.has_others || site.callees.iter().any(allocates),
+                _ => site.callees.has_others() || site.callees.iter().copied().any(allocates),
             }
         })
     }
@@ -235,7 +235,7 @@ impl Translator<'_> {
     }
 
     pub(super) fn iterate_prepare(&mut self, base: Register, call: Pc) {
-        if self.site().is_generic {
+        if self.site().is_generic() {
             return self.exit(Reason::Unsupported);
         }
         // Any other value would have to be closed when the loop ends.

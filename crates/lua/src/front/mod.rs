@@ -29,14 +29,16 @@ use activation::{Activation, Top};
 use hints::Hints;
 use stores::TableUse;
 use unheap::ir::{Block, Builder, Error, Module, Repr, SlotInfo, State, Type};
+use unheap_jit::{Compilation, Entry, Reason, Translation};
 
 use crate::bytecode::{Op, Pc};
 use crate::declarations::Declarations;
-use crate::entry::{Entry, FunctionId};
-use crate::function::{Function, Functions};
+use crate::function::Functions;
+use crate::language::{Function, Lua};
 use crate::library::Library;
 use crate::profile::Site;
-use crate::unit::{Exit, Program, Reason, Step, Unit};
+use crate::source::FunctionId;
+use crate::unit::{Exit, Step, Unit};
 use crate::vm::{Thread, tag};
 
 /// What every translation reads.
@@ -46,9 +48,9 @@ pub(crate) struct Context<'a> {
     pub(crate) library: &'a Library,
     pub(crate) functions: &'a Functions,
     pub(crate) common: &'a (Module, Declarations),
+    pub(crate) compilation: &'a Compilation<Lua>,
     pub(crate) is_paced: bool,
     pub(crate) counts_bytecodes: bool,
-    pub(crate) forces_exits: bool,
 }
 
 /// A path that has got through an instruction.
@@ -81,12 +83,12 @@ struct Translator<'a> {
     abandon: Option<Block>,
 }
 
-/// Translates the code that starts at `entry`.
+/// Translates the code that starts at `entry`. It takes no argument, and returns a status of the VM.
 pub(crate) fn translate(
     context: Context<'_>,
     function: &Rc<Function>,
     entry: Entry,
-) -> Result<(Program, Unit), Error> {
+) -> Result<Translation<Unit>, Error> {
     let mut table_use = TableUse::default();
     loop {
         if let Some(translated) = translate_knowing(context, function, entry, &mut table_use)? {
@@ -102,9 +104,9 @@ fn translate_knowing(
     function: &Rc<Function>,
     entry: Entry,
     table_use: &mut TableUse,
-) -> Result<Option<(Program, Unit)>, Error> {
+) -> Result<Option<Translation<Unit>>, Error> {
     let (mut module, declarations) = context.common.clone();
-    let pc = entry.pc(function.proto());
+    let pc = function.start(entry);
     let builder = Builder::new(&mut module, function.proto().place(pc), &[], &[Type::I32]);
     let frame = Activation::outermost(function, entry);
     let mut translator = Translator {
@@ -146,18 +148,8 @@ fn translate_knowing(
     let function = builder.finish()?;
     steps.iter_mut().for_each(|step| step.raw.extent = extent as i32);
     let (steps, exits) = (steps.into(), exits.into());
-    let unit = Unit {
-        declarations,
-        steps,
-        exits,
-        origins,
-        functions,
-        extent,
-        live_top,
-        allocates,
-        size: 0,
-    };
-    Ok(Some((Program { module, function }, unit)))
+    let unit = Unit { declarations, steps, exits, origins, functions, extent, live_top, allocates };
+    Ok(Some(Translation { module, function, draft: unit }))
 }
 
 impl Translator<'_> {
@@ -174,20 +166,19 @@ impl Translator<'_> {
         self.frame.closure = Some(self.builder.unbox(tag::LUA_FUNCTION, closure));
         captured.iter().for_each(|register| self.adopt_cell(register));
 
-        let seen = std::mem::take(&mut function.history(entry).tags);
+        let seen = function.entry_tags(entry);
         let state = self.exit_state(Reason::EntryType, pc, pc);
         for register in live.without(captured).iter() {
             if let Some(&tags) = seen.get(register).filter(|tags| !tags.is_empty()) {
                 self.builder.guard_stack(self.frame.slot(register), Type::any(tags), state);
             }
         }
-        function.history(entry).tags = seen;
         1 + function.flow().occupied(pc)
     }
 
     /// The profile of the instruction being translated.
     fn site(&self) -> Site {
-        self.frame.function.record(self.frame.pc).site
+        self.frame.function.record(self.frame.pc)
     }
 
     /// The state for the instruction's own guards.

@@ -7,13 +7,13 @@
 use std::rc::Rc;
 
 use unheap::ir::{Cond, NewInst, Op, Slot, SlotAccess, SlotSet, Type, Value};
+use unheap_jit::Reason;
 
 use super::Translator;
 use super::activation::Top;
 use super::hints::{Fresh, Hint};
 use crate::bytecode::{Count, Operand, Register};
 use crate::declarations::{Object, Operation};
-use crate::unit::Reason;
 use crate::vm::{Capture, raw, tag};
 
 impl Translator<'_> {

@@ -6,13 +6,14 @@
 use std::rc::Rc;
 
 use unheap::ir::{Cond, Op, SlotAccess, SlotSet, Type, Value};
+use unheap_jit::Reason;
 
 use super::Translator;
 use super::activation::{Callers, Top};
 use crate::bytecode::{Count, Register};
 use crate::declarations::Operation;
 use crate::profile::Site;
-use crate::unit::{Reason, Step};
+use crate::unit::Step;
 use crate::vm::raw;
 
 /// The largest number of open values (those that end at `L->top`) that code is specialized for.
@@ -40,7 +41,7 @@ impl Translator<'_> {
         site.open_count
             .value()
             .copied()
-            .filter(|&count| count <= OPEN_COUNT_LIMIT && !site.is_generic)
+            .filter(|&count| count <= OPEN_COUNT_LIMIT && !site.is_generic())
     }
 
     /// The slots from register `first`: `fixed` of them, and then `count` more. Where only the run
@@ -178,7 +179,7 @@ impl Translator<'_> {
     /// Guards the first result of a call that has been made, so the exit resumes after it.
     pub(super) fn speculate_on_result(&mut self, register: Register) {
         let site = self.site();
-        if !site.result.is_empty() && !site.is_generic {
+        if !site.result.is_empty() && !site.is_generic() {
             let top = std::mem::replace(&mut self.frame.top, Top::Unused);
             let state = self.exit_state(Reason::Speculation, self.frame.next(), self.frame.pc);
             self.builder.guard_stack(self.frame.slot(register), Type::any(site.result), state);

@@ -78,7 +78,7 @@ impl Translator<'_> {
         let may_add = site.cases.has(Cases::ABSENT);
         // These may be errors, or need converting.
         let odd_keys = TagSet::of(tag::NIL) | tag::FLOAT;
-        if site.is_generic
+        if site.is_generic()
             || site.cases.has(Cases::OTHER)
             || site.chain[0].is_empty()
             || may_add && site.cases.has(Cases::GUARDED_TABLE)

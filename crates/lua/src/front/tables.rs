@@ -6,6 +6,7 @@
 use std::rc::Rc;
 
 use unheap::ir::{self, BinaryOp, Cond, Field, NewInst, SlotSet, TagSet, Value};
+use unheap_jit::Reason;
 
 use super::Translator;
 use super::hints::Fresh;
@@ -14,7 +15,6 @@ use crate::bytecode::{Count, Instruction, Op, Operand, Register};
 use crate::declarations::{Object, Operation, UNBOUNDED};
 use crate::library::Name;
 use crate::profile::{Cases, SMALL_KEY_LIMIT, Site};
-use crate::unit::Reason;
 use crate::vm::{self, raw, tag};
 
 /// A key, in the most specific form that its profile allows. Only the first two keep a table virtual.
@@ -115,7 +115,7 @@ impl Translator<'_> {
                 Op::Set { object, key, value }
                     if is_table(object) && !is_table(key) && !is_table(value) =>
                 {
-                    greatest = greatest.max(function.record(pc).site.greatest_key);
+                    greatest = greatest.max(function.record(pc).greatest_key);
                 }
                 Op::Get { key, .. } if !is_table(key) => {}
                 Op::Length { .. } => {}
@@ -148,7 +148,7 @@ impl Translator<'_> {
 
     /// A table may stay virtual while it grows only if its constructor has left no hole.
     fn start_filling(&mut self, table: Value, offset: usize, values: &[Value]) {
-        if self.site().is_generic {
+        if self.site().is_generic() {
             self.host(Operation::MakeReal, &[table]);
         } else {
             values.iter().for_each(|&value| _ = self.require(value, present()));
@@ -210,7 +210,7 @@ impl Translator<'_> {
         let site = self.site();
         let is_string = site.operands[0].is_subset(tag::strings());
         let calls = site.chain.iter().any(|level| level.has(Cases::HANDLER_FUNCTION));
-        if site.is_generic
+        if site.is_generic()
             || site.cases.has(Cases::OTHER)
             || site.chain[0].is_empty()
             || !is_string && site.operands[0] != tag::TABLE.into()
@@ -310,7 +310,7 @@ impl Translator<'_> {
         let (site, value) = (self.site(), self.get(source));
         let (seen, calls) = (site.operands[0], site.cases.has(Cases::LEFT_HANDLER));
         let is_plain = site.cases.has(Cases::NO_METATABLE | Cases::NO_HANDLER);
-        if site.is_generic
+        if site.is_generic()
             || site.cases.has(Cases::OTHER)
             || seen.is_empty()
             || !seen.is_subset(tag::strings() | tag::TABLE)

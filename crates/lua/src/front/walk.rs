@@ -4,12 +4,12 @@ use std::mem::{replace, take};
 use std::rc::Rc;
 
 use unheap::ir::{Block, Origin, Value};
+use unheap_jit::Reason;
 
 use super::activation::{Top, Work};
 use super::{End, Translator};
 use crate::bytecode::{Instruction, Op, Pc};
 use crate::declarations::{Operation, reference};
-use crate::unit::Reason;
 use crate::vm::tag;
 
 impl Translator<'_> {
@@ -55,10 +55,11 @@ impl Translator<'_> {
             let count = self.integer(self.frame.counted as i64);
             self.host(Operation::Count, &[count]);
         }
-        if self.context.forces_exits && !matches!(op, Op::Clear { .. } | Op::Jump { .. }) {
-            let survives = self.host_value(Operation::Survive, &[]);
+        if self.context.compilation.forces_exits()
+            && !matches!(op, Op::Clear { .. } | Op::Jump { .. })
+        {
             let state = self.exit_state(Reason::Forced, pc, pc);
-            self.builder.guard(survives, state);
+            self.context.compilation.force_exits(&mut self.builder, state);
         }
     }
 

@@ -13,15 +13,15 @@ mod tables;
 
 use unheap::interp::Datum;
 use unheap::ir::Repr;
-use unheap_cranelift::{Code, Compiler, Entry, Error, ExitValue, Options};
+use unheap_cranelift::{Code, Entry, ExitValue};
+use unheap_jit::{Error, Optimized, Pending};
 
 use self::host::LuaHost;
 use self::search::{Routines, Site};
 use self::shapes::Shape;
 use crate::exit::{self, TakenExit};
 use crate::heap::{datum, nullable};
-use crate::options::Settings;
-use crate::unit::{Program, Unit};
+use crate::unit::Unit;
 use crate::vm::{Thread, Value, raw};
 
 pub(crate) struct Native {
@@ -32,30 +32,31 @@ pub(crate) struct Native {
 }
 
 pub(crate) struct BackEnd {
-    compiler: Compiler,
-    routines: Routines,
+    /// Made when the first unit needs them.
+    routines: Option<Routines>,
     counts: bool,
 }
 
 impl BackEnd {
-    pub(crate) fn new(settings: &Settings) -> Result<Self, Error> {
-        let mut compiler = Compiler::new(Options::new().with_verify(settings.verify))?;
-        Ok(Self {
-            routines: Routines::new(&mut compiler)?,
-            compiler,
-            counts: settings.stats.is_some(),
-        })
+    /// With `counts`, the code counts what it executes.
+    pub(crate) fn new(counts: bool) -> Self {
+        Self { routines: None, counts }
     }
 
-    pub(crate) fn compile(
+    pub(crate) fn lower(
         &mut self,
         thread: Thread,
-        program: &Program,
+        ir: &mut Optimized<'_>,
         unit: &Unit,
-    ) -> Result<Native, Error> {
-        let mut host = LuaHost::new(thread, unit, &self.routines, self.counts);
-        let code = self.compiler.compile(&program.module, &program.function, &mut host)?;
-        Ok(Native { code, _data: (host.shapes, host.tables.searches.sites) })
+    ) -> Result<Pending<Native>, Error> {
+        let routines = match &self.routines {
+            Some(routines) => routines,
+            None => self.routines.insert(Routines::new(ir.compiler()?)?),
+        };
+        let mut host = LuaHost::new(thread, unit, routines, self.counts);
+        let code = ir.emit(&mut host)?;
+        let data = (host.shapes, host.tables.searches.sites);
+        Ok(code.map(|code| Native { code, _data: data }))
     }
 }
 
@@ -63,10 +64,6 @@ impl Native {
     pub(crate) fn entry_point(&self) -> raw::Run {
         // SAFETY: both take three pointers, and return a 32-bit integer.
         unsafe { std::mem::transmute::<Entry, raw::Run>(self.code.entry()) }
-    }
-
-    pub(crate) fn bytes(&self) -> &[u8] {
-        self.code.bytes()
     }
 
     /// Takes an exit.

@@ -162,7 +162,6 @@ impl LuaHost<'_> {
             }
             Operation::Poll => is_clear(emit, address!(static raw::uh_interrupt)),
             Operation::IsStored => is_clear(emit, address!(static raw::uh_store_failed)),
-            Operation::Survive => emit.call_rarely(address!(stats::uh_survive), []),
             Operation::Top => {
                 let (top, origin) =
                     (load_pointer(emit, state, offset_of!(raw::State, top)), self.origin(emit));

@@ -175,16 +175,11 @@ pub(crate) struct Code {
 }
 
 #[repr(C)]
-pub(crate) struct Point {
-    pub(crate) code: std::cell::Cell<*const Code>,
-    pub(crate) countdown: std::cell::Cell<c_int>,
-}
-
-#[repr(C)]
 pub(crate) struct Hook {
     pub(crate) countdown: std::cell::Cell<c_int>,
-    pub(crate) recording: std::cell::Cell<c_int>,
-    pub(crate) points: std::cell::Cell<*const Point>,
+    pub(crate) is_recording: std::cell::Cell<bool>,
+    pub(crate) misses: std::cell::Cell<u8>,
+    pub(crate) points: std::cell::Cell<*const std::ffi::c_void>,
     pub(crate) function: std::cell::Cell<u64>,
 }
 

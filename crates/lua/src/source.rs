@@ -1,0 +1,65 @@
+//! A Lua function as the JIT reads it: its `Proto`, and what is derived from the bytecode.
+
+use std::cell::OnceCell;
+
+use unheap_jit::Entry;
+
+use crate::bytecode::{self, Flow, Instruction, Op, Pc};
+use crate::vm::Proto;
+
+/// Names a function. An id is never reused, while the address of a `Proto` may be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct FunctionId(pub(crate) u64);
+
+/// Most functions never become warm, so nothing is decoded until it is needed.
+pub(crate) struct Source {
+    id: FunctionId,
+    proto: Proto,
+    code: OnceCell<Vec<Instruction>>,
+    flow: OnceCell<Flow>,
+}
+
+impl Source {
+    pub(crate) fn new(id: FunctionId, proto: Proto) -> Self {
+        Self { id, proto, code: OnceCell::new(), flow: OnceCell::new() }
+    }
+
+    pub(crate) fn id(&self) -> FunctionId {
+        self.id
+    }
+
+    pub(crate) fn proto(&self) -> Proto {
+        self.proto
+    }
+
+    pub(crate) fn code(&self) -> &[Instruction] {
+        self.code.get_or_init(|| bytecode::decode(self.proto))
+    }
+
+    pub(crate) fn flow(&self) -> &Flow {
+        self.flow.get_or_init(|| Flow::new(self.proto, self.code()))
+    }
+
+    /// Where compiled code starts. The VM has moved the arguments of a vararg function by then.
+    pub(crate) fn start(&self, entry: Entry) -> Pc {
+        match entry {
+            Entry::Call => self.proto.is_vararg().into(),
+            Entry::Loop(head) => head,
+        }
+    }
+
+    /// The entry of the innermost loop, or else the function, that contains the loop at `head`.
+    pub(crate) fn entry_around(&self, head: Pc) -> Entry {
+        let inner = self.flow().loop_at(self.code(), head);
+        let mut later = self.code().iter().enumerate().skip(inner.end() + 1);
+        let outer = later.find_map(|(pc, instruction)| {
+            let target = instruction.successors().find(|target| target < inner.start())?;
+            Some(match instruction.op {
+                Op::ForLoop { .. } => pc,
+                Op::IterateLoop { .. } => pc - 1,
+                _ => target,
+            })
+        });
+        outer.map_or(Entry::Call, Entry::Loop)
+    }
+}
