@@ -10,7 +10,7 @@ use crate::function::Function;
 use crate::language::{Entry, Error, Language, Reason};
 use crate::lower::{Optimized, Pending};
 use crate::meter;
-use crate::unit::{Exit, Provenance};
+use crate::unit::{Exit, Handle, Provenance};
 use crate::watch::Watch;
 
 /// How a host turns an entry into code. The kit runs the passes between the two steps.
@@ -91,6 +91,7 @@ impl<L: Language> Compilation<L> {
             exits: Vec::new(),
             validity: Rc::default(),
             account: Rc::default(),
+            handle: Handle(Rc::default()),
         };
         function.life.add(&provenance.validity);
         Self { function: Rc::clone(function), provenance }
@@ -104,6 +105,11 @@ impl<L: Language> Compilation<L> {
     /// Where to start.
     pub fn entry(&self) -> Entry {
         self.provenance.entry
+    }
+
+    /// A handle on the unit to come. The unit's own code may hold it.
+    pub fn handle(&self) -> Handle<L> {
+        self.provenance.handle.clone()
     }
 
     /// Declares an exit, and gives a token for its innermost frame. Tokens count from zero, so they

@@ -139,11 +139,12 @@ impl<L: Language> Function<L> {
     }
 
     /// Counts arrivals at a cold function, for an interpreter that keeps that countdown itself. Gives
-    /// how many more it may let pass before it reports again, or `None` if it is time to
-    /// [warm](Self::warm) the function. Any number above the last answer says that the wait is over.
+    /// how many more it may let pass before it reports again, or `None` if the function is warm or it
+    /// is time to [warm](Self::warm) it. Any number above the last answer says that the wait is over.
     #[inline]
     pub fn count_cold(&self, arrivals: u32) -> Option<u32> {
         match self.countdown.get().checked_sub(arrivals) {
+            _ if self.is_warm() => None,
             Some(left) => {
                 self.countdown.set(left);
                 Some(left)

@@ -262,6 +262,7 @@ impl<L: Language> Jit<L> {
 
     fn install(&self, function: &Function<L>, unit: Rc<Unit<L>>) {
         let (shared, weak) = (Rc::downgrade(&self.0), Rc::downgrade(&unit));
+        unit.provenance.handle.0.get_or_init(|| weak.clone());
         unit.provenance.validity.action.set(Some(Box::new(move || {
             let Some(unit) = weak.upgrade() else { return };
             unit.provenance.books.stats.borrow_mut().invalidated_units += 1;

@@ -38,6 +38,8 @@ const SHORTEST_IDLENESS: u64 = 2_000_000;
 /// The cost of profiling an instruction, and of making room for its profile.
 pub(crate) const OBSERVATION_NANOS: u64 = 50;
 
+pub(crate) const EXIT_COMPILATION_NANOS: u64 = 300_000;
+
 /// The cost of a compilation, from the size of its IR before and after the passes.
 pub(crate) fn compilation_nanos(before: usize, after: usize) -> u64 {
     200_000 + 2_000 * before as u64 + 10_000 * after as u64

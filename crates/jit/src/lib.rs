@@ -32,5 +32,5 @@ pub use lower::{Optimized, Pending};
 pub use options::{Options, Tier};
 pub use profile::{Few, Record, Site};
 pub use stats::Stats;
-pub use unit::{Exit, Running, Unit};
+pub use unit::{Exit, Handle, Running, Unit};
 pub use watch::Watch;

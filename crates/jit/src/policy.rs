@@ -71,6 +71,13 @@ impl Policy {
                 || failures == threshold)
     }
 
+    /// Whether to compile an exit that has now been taken this often. Several exits of the machine code
+    /// may share a token, so it gets a few chances.
+    pub(crate) fn compiles_exit(self, count: u32) -> bool {
+        [2, 8, 32].map(|factor| self.hot.saturating_mul(factor)).contains(&count)
+            && count < u32::MAX
+    }
+
     /// The failures of an exit that no profile can remove, after which its entry is interpreted.
     pub(crate) fn failures_before_giving_up(self) -> u32 {
         self.hot.saturating_mul(10).max(100)

@@ -1,6 +1,6 @@
 //! A unit: the code of one entry, and what the kit knows of how it was made.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::fmt;
 use std::ops::Deref;
 use std::rc::{Rc, Weak};
@@ -62,6 +62,7 @@ pub(crate) struct Provenance<L: Language> {
     pub(crate) exits: Vec<Exit<L>>,
     pub(crate) validity: Rc<Validity>,
     pub(crate) account: Rc<Account>,
+    pub(crate) handle: Handle<L>,
 }
 
 /// The code of one entry.
@@ -188,5 +189,27 @@ impl<L: Language> Drop for Running<L> {
 impl<L: Language> fmt::Debug for Running<L> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(formatter)
+    }
+}
+
+/// Finds a unit from its own code. Code that a link has called needs this to report its exits.
+pub struct Handle<L: Language>(pub(crate) Rc<OnceCell<Weak<Unit<L>>>>);
+
+impl<L: Language> Handle<L> {
+    /// The unit, from when it is installed until it is freed.
+    pub fn unit(&self) -> Option<Running<L>> {
+        self.0.get()?.upgrade().as_ref().map(Running::new)
+    }
+}
+
+impl<L: Language> Clone for Handle<L> {
+    fn clone(&self) -> Self {
+        Self(Rc::clone(&self.0))
+    }
+}
+
+impl<L: Language> fmt::Debug for Handle<L> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("Handle").field(&self.unit()).finish()
     }
 }

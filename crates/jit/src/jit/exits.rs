@@ -2,10 +2,14 @@
 
 use std::rc::Rc;
 
+use unheap_cranelift::Compiler;
+
 use super::Jit;
 use crate::function::Function;
-use crate::language::{Language, Reason};
+use crate::language::{Error, Language, Reason};
+use crate::ledger::EXIT_COMPILATION_NANOS;
 use crate::policy::{COMPILATION_LIMIT, RECORDING_AFTER_EXIT, patience};
+use crate::tools::timed;
 use crate::unit::{Exit, Unit};
 
 impl<L: Language> Jit<L> {
@@ -37,6 +41,34 @@ impl<L: Language> Jit<L> {
             _ => {}
         }
         reason
+    }
+
+    /// Call this after [`note_exit`](Self::note_exit). If the exit has just become hot, and the unit is
+    /// to stay, `compile` gets the compiler for [`Compiler::compile_exit`].
+    #[inline]
+    pub fn compile_exit_if_hot(
+        &self,
+        unit: &Unit<L>,
+        token: u64,
+        compile: impl FnOnce(&mut Compiler) -> Result<bool, unheap_cranelift::Error>,
+    ) -> Result<bool, Error> {
+        let (books, made, exit) = (&self.0.books, &unit.provenance, unit.exit(token));
+        let count = exit.count.get();
+        if !books.policy.compiles_exit(count) || unit.is_discarded.get() {
+            return Ok(false);
+        }
+        let may_be_mended = !matches!(exit.reason, Reason::LoopEnd | Reason::Collector)
+            && count <= books.policy.failures_before_recompiling(made.compilations, made.size);
+        let (Ok(mut queue), false) = (self.0.queue.try_borrow_mut(), may_be_mended) else {
+            return Ok(false);
+        };
+        // A forced exit does not count, and must not ask again.
+        exit.count.set(count + 1);
+        books.ledger.borrow_mut().charge(EXIT_COMPILATION_NANOS);
+        let compiler = queue.tools.back_end.compiler()?;
+        let (outcome, time) = timed(|| compile(compiler));
+        books.stats.borrow_mut().back_end_time += time;
+        Ok(outcome?)
     }
 
     fn note_failure(

@@ -1,0 +1,8 @@
+//! Each policy of the kit, on a toy host that makes real machine code.
+
+mod exits;
+mod ledger;
+mod lifetimes;
+mod options;
+mod thread;
+mod toy;
