@@ -6,8 +6,10 @@
 //! | `state` | [`Numbering`], all that the walk knows at its current point |
 //! | `table` | the computations so far, and where each is available |
 //! | `facts`, `ranges` | what guards and branches have shown of types, ranges and comparisons |
+//! | `history` | the same for the blocks that the walk has left, which a guard after a merge asks |
 
 mod facts;
+mod history;
 mod ranges;
 mod state;
 mod table;

@@ -3,6 +3,7 @@
 //! A guard's result is its argument under a narrower type. The *root* of a value is the first of such
 //! a chain of refinements, and all facts are kept under roots.
 
+use super::history::{Claim, History};
 use super::ranges::{Orders, Range};
 use crate::ir::{
     BinaryOp, Cond, Const, Conversion, Editor, FieldRole, Function, Inst, Op, Repr, SideTable,
@@ -55,12 +56,14 @@ pub(in crate::passes) struct Facts {
     /// Each fact with its root, and the fact that it hides.
     facts: Store<FactId, (Fact, Value, Option<FactId>)>,
     relations: Store<RelationId, Relation>,
+    pub(super) history: History,
 }
 
 impl Facts {
     pub(super) fn clear(&mut self, values: usize) {
         self.forget_all();
         self.entries.reset(values);
+        self.history.clear();
     }
 
     /// Keeps only what holds everywhere: which values refine which.
@@ -147,6 +150,9 @@ impl Facts {
             let range = constant.as_int().map_or(fact.range, Range::only);
             self.set(value, Fact { best: other, range, ..fact });
         }
+        if !function.repr(value).is_float() {
+            self.history.record(self.root(value), Claim::Order(Orders::EQUAL, self.root(other)));
+        }
     }
 
     pub(super) fn learn_range(&mut self, function: &Function, value: Value, range: Range) {
@@ -160,6 +166,7 @@ impl Facts {
 
     fn learn_type(&mut self, editor: &Editor<'_>, value: Value, ty: Type) {
         let fact = self.get(editor, value);
+        self.history.record(self.root(value), Claim::Type(ty));
         self.set(value, Fact { tested: editor.module().meet(fact.tested, ty), ..fact });
     }
 
@@ -225,6 +232,7 @@ impl Facts {
         for (pair, orders) in [([left, right], orders), ([right, left], orders.swapped())] {
             let latest = &mut self.entries[pair[0]].relation;
             *latest = Some(self.relations.add(Relation { pair, orders, older: *latest }));
+            self.history.record(pair[0], Claim::Order(orders, pair[1]));
         }
     }
 
@@ -245,6 +253,13 @@ impl Facts {
             return learned;
         }
         learned & self.range(function, pair[0]).orders(self.range(function, pair[1]))
+    }
+
+    /// The same, and also that two conditions which are known to be the same are equal.
+    pub(super) fn orders_of_identities(&self, function: &Function, pair: [Value; 2]) -> Orders {
+        let [left, right] = pair.map(|value| self.identity(function, value));
+        let is_same = left == right && function.repr(left) == Repr::Bool;
+        if is_same { Orders::EQUAL } else { self.orders(function, pair) }
     }
 
     /// Whether a comparison is known to hold, or known not to.

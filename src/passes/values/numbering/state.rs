@@ -35,9 +35,21 @@ pub(in crate::passes) struct Numbering {
     pub(super) edge_starts: SideTable<Edge, Option<u32>>,
     /// The arguments of edges, each replaced by the [best](Facts::best) equal value at the edge.
     pub(super) best_args: Vec<Value>,
+    pub(super) merges: SideTable<Block, Merges>,
     inst_times: SideTable<Inst, Time>,
     block_times: SideTable<Block, Time>,
     time: u32,
+}
+
+/// The merges that dominate a block, of those with a guard or a check on some way in.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Merges {
+    /// The nearest, which may be the block itself.
+    pub(super) nearest: Option<Block>,
+    /// The nearest other than the block itself.
+    pub(super) outer: Option<Block>,
+    /// How many guards and checks the walk had kept when it left the block.
+    pub(super) guards_before: u32,
 }
 
 /// When the walk came to something. What it has not come to is later than all that it has.
@@ -91,6 +103,7 @@ impl Numbering {
         self.facts.clear(function.value_bound());
         self.edge_starts.reset(function.edge_bound());
         self.best_args.clear();
+        self.merges.reset(function.block_bound());
         self.inst_times.reset(function.inst_bound());
         self.block_times.reset(function.block_bound());
         self.time = 0;
@@ -100,17 +113,7 @@ impl Numbering {
     #[inline]
     pub(in crate::passes) fn key(&self, editor: &Editor<'_>, inst: Inst) -> Option<Key> {
         let args = editor.args(inst).iter().map(|&arg| self.facts.root(arg));
-        let mut key = Key::new(editor.op(inst), args)?;
-        if key.args[0] > key.args[1] {
-            match &mut key.op {
-                Op::Binary(operator) | Op::Checked(operator) | Op::CheckedUnsigned(operator)
-                    if operator.commutes(editor.repr(editor.args(inst)[0])) => {}
-                Op::Compare(cond) => *cond = cond.swapped(),
-                _ => return Some(key),
-            }
-            key.args.swap(0, 1);
-        }
-        Some(key)
+        Some(Key::new(editor.op(inst), args)?.ordered(editor))
     }
 
     /// Notes that an instruction that stays makes a computation.

@@ -43,6 +43,22 @@ impl Key {
         Some(key)
     }
 
+    /// The same computation, with the older argument first if the operation allows that.
+    #[inline]
+    pub(super) fn ordered(mut self, function: &Function) -> Self {
+        let [Some(first), Some(second), ..] = self.args else { return self };
+        if first > second {
+            match &mut self.op {
+                Op::Binary(operator) | Op::Checked(operator) | Op::CheckedUnsigned(operator)
+                    if operator.commutes(function.repr(first)) => {}
+                Op::Compare(cond) => *cond = cond.swapped(),
+                _ => return self,
+            }
+            self.args.swap(0, 1);
+        }
+        self
+    }
+
     #[inline]
     fn newest_arg(&self) -> Option<Value> {
         self.args.into_iter().max().flatten()

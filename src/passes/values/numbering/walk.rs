@@ -1,9 +1,10 @@
 //! Visits the blocks in a preorder of the dominator tree, and skips those that folding has cut off.
 
 mod insts;
+mod merges;
 
 use super::facts::Mark;
-use super::state::Numbering;
+use super::state::{Merges, Numbering};
 use crate::analysis::{Cfg, Dominators};
 use crate::ir::{BinaryOp, Block, Cond, Const, Edge, Editor, Inst, Op, Value};
 use crate::passes::Context;
@@ -79,6 +80,8 @@ pub(in crate::passes) fn walk(
             open,
             replaced_params,
             has_spare_params: false,
+            guards: 0,
+            merge: None,
         };
         if dominators.preorder().iter().all(|&block| walk.block(block, ways_in)) {
             walk.numbering.facts.forget_all();
@@ -107,6 +110,10 @@ struct Walk<'a, 'f, H> {
     replaced_params: &'a mut Vec<Value>,
     /// Whether a loop passes a parameter back to itself.
     has_spare_params: bool,
+    /// How many guards and checks it has kept.
+    guards: u32,
+    /// The current block's [nearest](Merges::nearest) merge.
+    merge: Option<Block>,
 }
 
 impl<H: Heap> Walk<'_, '_, H> {
@@ -132,6 +139,7 @@ impl<H: Heap> Walk<'_, '_, H> {
         for position in 0..self.editor.edges(block).len() {
             self.pass_edge(block, self.editor.edges(block)[position]);
         }
+        self.numbering.merges[block].guards_before = self.guards;
         self.heap.leave(block);
         true
     }
@@ -160,11 +168,20 @@ impl<H: Heap> Walk<'_, '_, H> {
         if earliest.is_none() && block != self.editor.entry() {
             return false;
         }
-        let Numbering { table, facts, .. } = self.numbering;
+        let Numbering { table, facts, merges, .. } = self.numbering;
         while let Some((left, mark)) = self.open.pop_if(|(top, _)| table.opened(*top) > earliest) {
             table.close(left);
             facts.forget_since(mark);
         }
+        let parent = self.open.last().map_or_else(Merges::default, |&(parent, _)| merges[parent]);
+        // A guard before the paths part matters only to a parameter; dominance covers the rest.
+        let guards_before =
+            if self.editor.params(block).is_empty() { parent.guards_before } else { 0 };
+        let is_merge = ways_in.len() > 1 && !is_header && guards_before < self.guards;
+        self.merge = if is_merge { Some(block) } else { parent.nearest };
+        merges[block] = Merges { nearest: self.merge, outer: parent.nearest, guards_before: 0 };
+        // What the entry learns holds everywhere, so no way into a merge has to show it.
+        facts.history.enter(Some(block).filter(|_| !self.open.is_empty()));
         table.open(block);
         self.open.add((block, facts.mark()));
         if has_side_entry || ways_in.is_empty() {

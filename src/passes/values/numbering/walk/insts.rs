@@ -3,6 +3,7 @@
 use super::{Heap, Walk};
 use crate::ir::{Cond, Const, Inst, NewInst, Op, Position};
 use crate::passes::values::fold::{Fate, Fold, apply, test_type};
+use crate::passes::values::numbering::history::Claim;
 use crate::passes::values::numbering::state::Reuse;
 
 impl<H: Heap> Walk<'_, '_, H> {
@@ -19,6 +20,12 @@ impl<H: Heap> Walk<'_, '_, H> {
         }
         if fate != Fate::Kept {
             return fate;
+        }
+        if self.editor.op(inst).is_guard() {
+            if self.merge.is_some_and(|merge| self.drop_if_made_on_every_path(inst, merge)) {
+                return Fate::Removed;
+            }
+            self.guards += 1;
         }
         if self.number(inst) {
             return Fate::Removed;
@@ -134,7 +141,8 @@ impl<H: Heap> Walk<'_, '_, H> {
             (Op::CheckBounds, &[index, length], _) if editor.handler(inst).is_none() => {
                 facts.learn_order(editor, Cond::ULt, [index, length], true);
             }
-            (Op::GuardType(_) | Op::Assume(_), &[value], Some(refined)) => {
+            (Op::GuardType(ty) | Op::Assume(ty), &[value], Some(refined)) => {
+                facts.history.record(facts.root(value), Claim::Type(ty));
                 facts.learn_refinement(editor, value, refined);
                 if let Some(block) =
                     editor.block_of(inst).filter(|_| H::ADDS_PARAMS && editor.block_bound() > 1)

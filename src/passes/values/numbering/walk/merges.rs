@@ -1,0 +1,164 @@
+//! Removes a guard that every way into an earlier merge has made.
+//!
+//! The search goes back from the guard through the merges that dominate it. At each it restates the
+//! guard's claim for every incoming edge, with the edge's arguments for the parameters, and asks the
+//! [history](super::super::history) of that edge. Values never change, so a claim that holds on every
+//! edge holds at the guard.
+
+use super::{Heap, Walk};
+use crate::ir::{Block, Cond, Edge, Inst, NewInst, Op, Position, Repr, Value, ValueDef};
+use crate::passes::values::numbering::history::Claim;
+use crate::passes::values::numbering::ranges::Orders;
+use crate::passes::values::numbering::{Key, Known};
+use crate::passes::{Outcome, Remark};
+
+/// The edges that one search may ask.
+const MOST_EDGES: usize = 16;
+/// How many of the merges that dominate a point are tried, nearest first.
+const MOST_MERGES: usize = 3;
+/// How many instructions deep a value is restated for an edge.
+const DEEPEST_RESTATEMENT: u32 = 2;
+
+/// A root, and what a guard claims of it.
+type Question = (Value, Claim);
+
+#[derive(Default)]
+struct Search {
+    edges_asked: usize,
+    /// Whether the claim holds on some edge.
+    has_hit: bool,
+}
+
+impl<H: Heap> Walk<'_, '_, H> {
+    /// Says whether it removed the guard. A type guard becomes an `assume` instead.
+    pub(super) fn drop_if_made_on_every_path(&mut self, guard: Inst, merge: Block) -> bool {
+        let Some(question) = self.question_of(guard) else { return false };
+        let mut search = Search::default();
+        let holds = self.holds_after(question, Some(merge), &mut search);
+        _ = self.context.work(search.edges_asked);
+        if !holds && search.has_hit {
+            let message = "only some of the paths to this guard have made it, so it stays";
+            self.context
+                .remark(|| Remark::new(Outcome::Missed, "made_on_some_paths", guard, message));
+        }
+        if !holds || !self.context.decide() {
+            return false;
+        }
+        let message = "every path to this guard has made it, so it is gone";
+        self.context.remark(|| Remark::new(Outcome::Done, "made_on_every_path", guard, message));
+        let editor = &mut *self.editor;
+        match (editor.op(guard), editor.args(guard)) {
+            (Op::GuardType(ty), &[value]) => {
+                // This keeps `guard_relax` from weakening the guards on the paths.
+                editor.insert(Position::Before(guard), NewInst::new(Op::Rely(ty), &[value]));
+                editor.set_state(guard, None);
+                editor.rewrite(guard, Op::Assume(ty), &[value]);
+                return false;
+            }
+            (Op::GuardValue, &[_, expected]) => editor.fold(guard, &[expected]),
+            _ => editor.fold(guard, &[]),
+        }
+        true
+    }
+
+    fn question_of(&mut self, guard: Inst) -> Option<Question> {
+        let (editor, facts) = (&mut *self.editor, &self.numbering.facts);
+        let (orders, [left, right]) = match (editor.op(guard), editor.args(guard)) {
+            (Op::GuardType(ty), &[value]) => return Some((facts.root(value), Claim::Type(ty))),
+            (Op::CheckBounds, &[index, length]) => (Orders::of(Cond::ULt), [index, length]),
+            (Op::GuardValue, &[value, expected]) => {
+                let result = editor.type_of(editor.result(guard)?);
+                let can_stand_in = editor.module().is_subtype(editor.type_of(expected), result);
+                (can_stand_in && editor.repr(value) != Repr::Any && !editor.repr(value).is_float())
+                    .then_some((Orders::EQUAL, [value, expected]))?
+            }
+            (Op::Guard(holds), &[condition]) => {
+                match editor.defining_inst(condition).map(|it| (editor.op(it), editor.args(it))) {
+                    Some((Op::Compare(cond), &[left, right])) => {
+                        (if holds { Orders::of(cond) } else { !Orders::of(cond) }, [left, right])
+                    }
+                    _ => (Orders::EQUAL, [condition, editor.constant(holds)]),
+                }
+            }
+            _ => return None,
+        };
+        Some((facts.root(left), Claim::Order(orders, facts.root(right))))
+    }
+
+    /// Whether the claim holds on every edge into this merge, or into one that dominates it.
+    fn holds_after(
+        &self,
+        question: Question,
+        mut next: Option<Block>,
+        search: &mut Search,
+    ) -> bool {
+        for _ in 0..MOST_MERGES {
+            let Some(merge) = next.filter(|_| search.edges_asked < MOST_EDGES) else { break };
+            let incoming = self.cfg.incoming(merge);
+            let mut live = incoming.iter().filter(|&&edge| self.numbering.is_live(edge));
+            if incoming.len() <= MOST_EDGES
+                && live.all(|&edge| self.holds_on(question, edge, search))
+            {
+                return true;
+            }
+            next = self.numbering.merges[merge].outer;
+        }
+        false
+    }
+
+    fn holds_on(&self, (root, claim): Question, edge: Edge, search: &mut Search) -> bool {
+        search.edges_asked += 1;
+        let restate = |value| self.restated(value, edge, DEEPEST_RESTATEMENT);
+        let mut question = match claim {
+            // `rely` could not pin the guards on another value. Parameters get their types from the edges.
+            Claim::Type(_) if restate(root) == Some(root) => (root, claim),
+            Claim::Type(_) => return false,
+            Claim::Order(orders, other) => {
+                let (Some(root), Some(other)) = (restate(root), restate(other)) else {
+                    return false;
+                };
+                (root, Claim::Order(orders, other))
+            }
+        };
+        if let (left, Claim::Order(orders, right)) = question
+            && self.editor.as_const(left).is_some()
+        {
+            question = (right, Claim::Order(orders.swapped(), left));
+        }
+        let (source, numbering) = (self.editor.source(edge), &*self.numbering);
+        let code = (self.editor.module(), &**self.editor);
+        // What is known at the guard of an edge's argument was true of it on the edge.
+        let is_known_here = matches!(question, (left, Claim::Order(orders, right))
+            if !numbering.facts.orders_of_identities(code.1, [left, right]).has(!orders));
+        let is_shown = is_known_here
+            || numbering.facts.history.shows(code, &numbering.table, question, source);
+        search.has_hit |= is_shown;
+        is_shown || self.holds_after(question, numbering.merges[source].nearest, search)
+    }
+
+    /// The root that has, on an edge, what this root will have after it.
+    fn restated(&self, root: Value, edge: Edge, depth: u32) -> Option<Value> {
+        let (editor, numbering) = (&*self.editor, &*self.numbering);
+        let (merge, root_of) = (editor.target(edge), |value| numbering.facts.root(value));
+        if numbering.defined_at(editor, root) < numbering.entered_at(merge) {
+            return Some(root);
+        }
+        match editor.def(root) {
+            ValueDef::Param(block, position) if block == merge => {
+                Some(root_of(editor.edge_args(edge)[position]))
+            }
+            // Only what reads no mutable memory is in the table without a version.
+            ValueDef::Result(inst, _) if depth > 0 => {
+                let mut key: Key = numbering.key(editor, inst)?;
+                for arg in key.args.iter_mut().flatten() {
+                    *arg = self.restated(*arg, edge, depth - 1)?;
+                }
+                match numbering.table.get(&key.ordered(editor), editor.source(edge))? {
+                    Known::Value(value) => Some(root_of(value)),
+                    Known::ResultsOf(_) => None,
+                }
+            }
+            _ => None,
+        }
+    }
+}
