@@ -14,6 +14,8 @@
 //! it goes. Types then flow forward again and stay within the demands, so no operation receives a
 //! value outside what it relies on.
 //!
+//! A guard also stays as strong as the later guards that it makes redundant (`repeats`).
+//!
 //! Both directions are problems on the sparse solver (`demands`, `reflow`), over a graph of values and
 //! versions of slots (`graph`, `slots`). A demand or a type changes at most once per tag and per level
 //! of layouts, so the pass is linear. A function with no `guard_type` or `guard_stack` costs nothing.
@@ -22,6 +24,7 @@ mod demands;
 mod graph;
 mod query;
 mod reflow;
+mod repeats;
 mod slots;
 mod testable;
 mod uses;
@@ -36,6 +39,7 @@ use crate::passes::manager::{Configurable, Setting, counted};
 use demands::Demands;
 use graph::{Guard, Source, TypeGraph};
 use reflow::Widened;
+use repeats::Repeats;
 use slots::SlotLinks;
 use testable::Types;
 
@@ -86,7 +90,9 @@ impl Pass for GuardRelax {
         }
         let types = Types::new(editor.module(), self.exact_tags);
         context.with_scratch(|scratch: &mut Scratch, context| {
-            if !scratch.solve_demands(editor, context, types) {
+            if !scratch.solve_demands(editor, context, types)
+                || !scratch.keep_repeated(editor, context, types)
+            {
                 return;
             }
             let Scratch { graph, demands, widened, .. } = scratch;
@@ -115,10 +121,28 @@ struct Scratch {
     graph: TypeGraph,
     slots: SlotLinks,
     demands: Demands,
+    repeats: Repeats,
     widened: Widened,
 }
 
 impl Scratch {
+    /// Tightens the guards that make later ones redundant, and says whether the budget lasted.
+    fn keep_repeated(
+        &mut self,
+        editor: &Editor<'_>,
+        context: &mut Context,
+        types: Types<'_>,
+    ) -> bool {
+        if !Repeats::are_possible(&self.graph) {
+            return true;
+        }
+        let (cfg, dominators, frequencies) =
+            (context.cfg(editor), context.dominators(editor), context.frequencies(editor));
+        let source = Source { types, function: editor, cfg: &cfg };
+        !self.demands.add(self.repeats.demands(source, &self.graph, &dominators, &frequencies))
+            || self.demands.solve(source, &mut self.graph, |steps| context.work(steps))
+    }
+
     /// Finds each guard's widest type, and says whether the budget lasted.
     fn solve_demands(
         &mut self,

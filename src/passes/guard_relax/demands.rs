@@ -166,6 +166,13 @@ impl Demands {
         graph.build(source, collector(source, &mut self.seen_recipes, &mut self.uses));
     }
 
+    /// Adds demands, and says whether there were any. They count once it is solved again.
+    pub(super) fn add(&mut self, uses: impl Iterator<Item = Use>) -> bool {
+        let before = self.uses.len();
+        self.uses.extend(uses);
+        self.uses.len() > before
+    }
+
     /// Follows every demand, and gives each guard its relaxed type and the use to blame for that.
     /// Says whether `may_work` let it finish.
     pub(super) fn solve(

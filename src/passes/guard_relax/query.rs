@@ -4,9 +4,10 @@ use super::GuardRelax;
 use super::demands::Demands;
 use super::graph::{Guard, Source, TypeGraph};
 use super::reflow::Widened;
+use super::repeats::Repeats;
 use super::slots::SlotLinks;
 use super::testable::Types;
-use crate::analysis::{Cfg, Dominators, SsaRepair};
+use crate::analysis::{Cfg, Dominators, Frequencies, Loops, SsaRepair};
 use crate::ir::{Category, Function, Inst, Module, Op, Type, Value};
 
 /// What [`GuardRelax`] would do to a function, and what one more demand would cost.
@@ -35,6 +36,11 @@ impl<'a> TypeDemands<'a> {
         let (dominators, ssa) = (Dominators::new(&cfg), &mut SsaRepair::default());
         SlotLinks::default().add_to(&mut graph, source, &dominators, ssa, |_| true);
         demands.solve(source, &mut graph, |_| true);
+        let mut frequencies = Frequencies::default();
+        frequencies.compute(function, &cfg, &dominators, &Loops::new(&cfg, dominators.order()));
+        if demands.add(Repeats::default().demands(source, &graph, &dominators, &frequencies)) {
+            demands.solve(source, &mut graph, |_| true);
+        }
         relaxed.after_relaxing(types, &graph, &demands, |_| true);
         unguarded.without_guards(types, &graph);
         Self { types, function, graph, demands, relaxed, unguarded }
