@@ -13,6 +13,7 @@ mod declarations;
 mod guards;
 mod loops;
 mod objects;
+mod repeats;
 mod slots;
 mod values;
 
@@ -296,6 +297,8 @@ impl<'a> Writer<'a> {
             (array_loops, Self::array_of_hidden_length),
             (2 * array_loops, Self::walk_array),
             (array_loops, Self::walk_list),
+            (2 * objects * nests * writes, Self::overwrite),
+            (2 * has(Feature::Guards) * nests, Self::guard_again),
         ];
         for (position, choice) in choices.iter_mut().enumerate() {
             choice.0 *= if self.world.favourites >> position & 1 == 1 { 4 } else { 1 };

@@ -336,6 +336,8 @@ pub(crate) enum Topic {
     ModuleCall = 1 << 9,
     /// `call_closure` and `call_indirect`.
     IndirectCall = 1 << 10,
+    /// `store`, `store_element` and `store_global`.
+    HeapStore = 1 << 15,
 }
 
 impl Op {
@@ -353,6 +355,7 @@ impl Op {
             Op::CallClosure(..) | Op::CallIndirect(_) => {
                 Topic::ModuleCall as u16 | Topic::IndirectCall as u16
             }
+            Op::Store(_) | Op::StoreElement(_) | Op::StoreGlobal(_) => Topic::HeapStore as u16,
             Op::AssertVirtual => Topic::Assertion as u16,
             Op::InvalidationPoint(_) => Topic::Invalidation as u16,
             Op::Guard(_) | Op::CheckBounds => Topic::PlainGuard as u16,

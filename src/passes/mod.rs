@@ -45,5 +45,7 @@ pub use pipelines::{UnknownPass, builtin_passes};
 pub use putstack_sink::PutstackSink;
 pub(crate) use putstack_sink::describe_deferrals;
 pub use scalar_replace::ScalarReplace;
-pub use values::{Dce, Gvn, LoadForward, Propagate, Simplify, ThreadJumps, Unbox};
+pub use values::{
+    Dce, ExitSink, Gvn, LoadForward, Propagate, Simplify, StoreSink, ThreadJumps, Unbox,
+};
 pub(crate) use values::{Estimate, Estimates};

@@ -5,9 +5,9 @@ use std::str::FromStr;
 
 use super::manager::Configurable;
 use super::{
-    AnotherRound, Dce, Escape, GuardRelax, Gvn, Inline, InsertCounts, LoadForward, Materialize,
-    MergeLoops, Pass, Peel, Pipeline, Propagate, PruneCalls, PutstackSink, ScalarReplace, Simplify,
-    Summarize, ThreadJumps, Unbox, Unroll,
+    AnotherRound, Dce, Escape, ExitSink, GuardRelax, Gvn, Inline, InsertCounts, LoadForward,
+    Materialize, MergeLoops, Pass, Peel, Pipeline, Propagate, PruneCalls, PutstackSink,
+    ScalarReplace, Simplify, StoreSink, Summarize, ThreadJumps, Unbox, Unroll,
 };
 
 /// Every built-in pass, once, with its default settings.
@@ -30,8 +30,10 @@ pub fn builtin_passes() -> Pipeline {
         .then(ThreadJumps::new())
         .then(Peel::new())
         .then(Unroll::new())
-        .then(Unbox::new())
         .then(AnotherRound::new())
+        .then(StoreSink::new())
+        .then(Unbox::new())
+        .then(ExitSink::new())
         .then(InsertCounts::new())
 }
 
@@ -61,6 +63,8 @@ impl Default for Pipeline {
             .then(ThreadJumps::new())
             // The first trip dominates the loop's invariant loads and guards.
             .then(LoadForward::new())
+            // A loop no longer loads what it stores, nor has its invariant guards.
+            .then(StoreSink::new())
             // Only the objects that are left need it, and counts that were in fields are constants by now.
             .then(Unroll::new())
             // The fields of removed objects may have made a length, an index or a callee constant.

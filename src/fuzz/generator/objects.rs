@@ -145,7 +145,11 @@ impl Writer<'_> {
     }
 
     /// A field that an object of this stable layout has, or may have.
-    fn some_field(&mut self, local: Local, suits: impl Fn(&FieldDecl) -> bool) -> Option<Field> {
+    pub(super) fn some_field(
+        &mut self,
+        local: Local,
+        suits: impl Fn(&FieldDecl) -> bool,
+    ) -> Option<Field> {
         let (module, stable) = (self.code.module(), local.ty.layout()?);
         let widest = if stable == layout("Shape") { layout("Fuller") } else { stable };
         let fields = module.ancestors(widest).flat_map(|owner| module.own_fields(owner)).copied();
@@ -159,7 +163,7 @@ impl Writer<'_> {
     }
 
     /// Runs `access` where the object is sure to have the field, with an index if it is the elements.
-    fn with_field(
+    pub(super) fn with_field(
         &mut self,
         object: Value,
         local: Local,
@@ -265,7 +269,7 @@ impl Writer<'_> {
         );
     }
 
-    fn is_freezable(&self, local: Local) -> bool {
+    pub(super) fn is_freezable(&self, local: Local) -> bool {
         local.ty.layout().is_some_and(|it| self.module().is_sublayout(it, layout("Ice")))
     }
 

@@ -31,6 +31,8 @@ pub(in crate::passes) enum Obstacle {
     Callee(Inst),
     /// A loop, which has been unrolled since.
     Loop,
+    /// A store of a new object, which has been delayed since.
+    Store(Inst),
 }
 
 /// A reason for another round.
@@ -70,6 +72,9 @@ impl Obstacle {
             Obstacle::Callee(call) => {
                 editor.known_callee(call, editor.module()).filter(|_| is_placed(call))?;
                 (Chores::CALLS, Some(call), "a callee is known now")
+            }
+            Obstacle::Store(store) => {
+                (Chores::OBJECTS, Some(store), "a new object is stored later now")
             }
             Obstacle::Loop => (Chores::OBJECTS, None, "a loop has been unrolled"),
         };

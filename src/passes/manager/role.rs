@@ -25,6 +25,8 @@ impl Chores {
     pub const CONSTANTS: Self = Self(64);
     /// Loops whose count is known.
     pub const SHORT_LOOPS: Self = Self(128);
+    /// Stores to the heap that later ones may overwrite.
+    pub const STORES: Self = Self(1 << 12);
     /// Every kind.
     pub const ALL: Self = Self(u16::MAX);
     /// The chores that are left over from one round to the next.

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crate::ir::{Block, Editor, EntitySet, HeapClass, Inst, Op, Value};
 use crate::passes::loops::view::LoopView;
+use crate::passes::values::stores_new_object;
 
 /// What a guard and an allocation count for, where other instructions count for one.
 const GUARD_COST: usize = 3;
@@ -51,13 +52,25 @@ impl Planner {
         let steps = self.find_writes(editor, view);
         let positions = 0..editor.params(view.header()).len();
         let mut saving = positions.map(|position| carried_cost(editor, view, position)).sum();
+        // Counted in halves of a trip, since two conditional stores may cover every trip.
+        let (mut halves, mut store) = (0, None);
         for index in first..self.blocks.len() {
             let block = self.blocks[index];
-            if on_every_trip(block) {
-                editor
-                    .insts(block)
-                    .for_each(|inst| saving += self.repeated_cost(editor, view, inst));
+            let is_on_every_trip = on_every_trip(block);
+            for inst in editor.insts(block) {
+                if self.overwrites_with_new(editor, view, inst) {
+                    halves += 1 + usize::from(is_on_every_trip);
+                    store = Some(inst);
+                } else if is_on_every_trip {
+                    saving += self.repeated_cost(editor, view, inst);
+                }
             }
+        }
+        // Once a first trip has made a store, `store_sink` can delay it through the later ones.
+        let every_trip = self.blocks[first..].iter().filter(|&&block| on_every_trip(block));
+        let mut insts = every_trip.flat_map(|&block| editor.insts(block));
+        if store.is_some_and(|store| !insts.any(|inst| is_call_that_sees(editor, inst, store))) {
+            saving += halves / 2 * ALLOCATION_COST;
         }
         let size = view.add_exits(editor, &mut self.blocks, first, cut);
         (Plan { blocks: first..self.blocks.len(), cut, size, saving }, steps)
@@ -99,17 +112,30 @@ impl Planner {
         count
     }
 
+    fn is_invariant(&self, editor: &Editor<'_>, view: LoopView<'_>, value: Value) -> bool {
+        self.invariant.contains(value)
+            || !editor.defining_block(value).is_some_and(|block| view.contains(block))
+    }
+
+    /// Whether an instruction stores a new object to an invariant place.
+    #[inline]
+    fn overwrites_with_new(&self, editor: &Editor<'_>, view: LoopView<'_>, inst: Inst) -> bool {
+        let (Op::Store(_) | Op::StoreElement(_) | Op::StoreGlobal(_), [address @ .., _]) =
+            (editor.op(inst), editor.args(inst))
+        else {
+            return false;
+        };
+        address.iter().all(|&arg| self.is_invariant(editor, view, arg))
+            && stores_new_object(editor, editor.module(), inst)
+    }
+
     /// What later trips would save because an instruction repeats its work of the first.
     fn repeated_cost(&mut self, editor: &Editor<'_>, view: LoopView<'_>, inst: Inst) -> usize {
         let (module, op) = (editor.module(), editor.op(inst));
         let effects = editor.effects(inst, module);
-        let is_invariant = |&arg: &Value| {
-            self.invariant.contains(arg)
-                || !editor.defining_block(arg).is_some_and(|block| view.contains(block))
-        };
         if !effects.is_repeatable()
             || effects.reads().len() > MOST_CLASSES
-            || !editor.args(inst).iter().all(is_invariant)
+            || !editor.args(inst).iter().all(|&arg| self.is_invariant(editor, view, arg))
         {
             return 0;
         }
@@ -158,4 +184,13 @@ fn carried_cost(editor: &Editor<'_>, view: LoopView<'_>, position: usize) -> usi
         module.possible_tags(round).single().is_some() && !module.is_subtype(entering, round)
     });
     if narrows { GUARD_COST } else { 0 }
+}
+
+fn is_call_that_sees(editor: &Editor<'_>, inst: Inst, store: Inst) -> bool {
+    let module = editor.module();
+    let (effects, class) =
+        (editor.effects(inst, module), editor.effects(store, module).writes()[0]);
+    let touches =
+        || [effects.reads(), effects.writes()].iter().any(|it| module.may_alias(class, it));
+    editor.op(inst).is_call() && (effects.may_throw() || effects.may_collect() || touches())
 }

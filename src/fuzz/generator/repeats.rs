@@ -1,0 +1,101 @@
+//! Statements that do again what an earlier one may have done: stores to one place, and guards.
+
+use super::{Feature, Writer};
+use crate::ir::{Cond, FieldRole, NewInst, Op, Type, Value};
+
+impl Writer<'_> {
+    /// Stores to one field several times, in branches and loops, with other statements in between.
+    pub(super) fn overwrite(&mut self) {
+        self.with_object(
+            |this, layout| this.module().layout(layout).has_identity(),
+            |this, object, local| {
+                let field = this
+                    .some_field(local, |it| !it.is_required() && it.role() != FieldRole::Optional);
+                let Some(field) = field.filter(|_| !this.is_freezable(local)) else { return };
+                if this.module().layout(this.module().field(field).layout()).is_changing()
+                    || this.module().field(field).role() == FieldRole::Elements
+                        && local.made.is_none()
+                {
+                    return;
+                }
+                if this.features.has(Feature::Globals) && this.random.one_in(2) {
+                    this.publish(object);
+                }
+                this.with_field(object, local, field, |this, index| {
+                    let ty = this.module().field(field).ty();
+                    this.on_several_paths(&|this| {
+                        let value =
+                            if this.random.one_in(3) { this.value(ty) } else { this.fresh(ty) };
+                        match index {
+                            Some(index) => this.code.store_element(object, field, index, value),
+                            None => this.code.store(object, field, value),
+                        };
+                    });
+                });
+            },
+        );
+    }
+
+    /// Makes about the same guard on several paths, on a variable that some of them assign.
+    pub(super) fn guard_again(&mut self) {
+        let managed = self.find_local(|_, local| local.ty.repr().is_managed());
+        if let Some(local) = managed.filter(|_| self.random.one_in(2)) {
+            let (value, likely) = (self.read(local), self.locals[local].likely);
+            let usual = self.some_test(likely);
+            return self.on_several_paths(&|this| {
+                let ty = if this.random.one_in(5) { this.some_test(likely) } else { usual };
+                this.guard_type(value, ty);
+            });
+        }
+        let (first, variable) = (self.value(Type::I64), self.code.variable(Type::I64));
+        self.code.set(variable, first);
+        let (cond, bound) =
+            self.random.of(&[(Cond::Lt, 100), (Cond::Gt, -9), (Cond::ULt, 50), (Cond::Ne, 7)]);
+        let other = self.random.one_in(4).then(|| self.value(Type::I64));
+        self.on_several_paths(&|this| {
+            if this.random.one_in(4) {
+                let number = this.value(Type::I64);
+                this.code.set(variable, number);
+            }
+            let bound = bound + this.random.of(&[0, 0, 0, 1, -1]);
+            let (number, bound) = (this.code.get(variable), other.unwrap_or(this.int(bound)));
+            this.guard_order(cond, [number, bound]);
+        });
+    }
+
+    fn guard_order(&mut self, cond: Cond, pair: [Value; 2]) {
+        let state = self.state_before();
+        if cond == Cond::ULt && self.random.one_in(2) {
+            self.code.emit(NewInst::new(Op::CheckBounds, &pair).with_state(state));
+        } else {
+            let condition = self.code.compare(cond, pair[0], pair[1]);
+            self.code.emit(NewInst::new(Op::Guard(true), &[condition]).with_state(state));
+        }
+    }
+
+    /// Writes a statement two or three times: alone, in one or both arms of a branch, or in a loop.
+    fn on_several_paths(&mut self, statement: &dyn Fn(&mut Self)) {
+        let write = |this: &mut Self| {
+            match this.random.below(6) {
+                0 => this.statement(),
+                1 | 2 if this.features.has(Feature::Guards) => this.guard(),
+                _ => {}
+            }
+            statement(this);
+        };
+        for _ in 0..2 + self.random.below(2) {
+            let may_loop = self.features.has(Feature::Loops) && self.loop_nesting < 3;
+            match self.random.below(6) {
+                0 | 1 if may_loop => self.repeat(write),
+                0..=3 => {
+                    let condition = self.condition();
+                    match self.random.one_in(4) {
+                        true => self.when(condition, write),
+                        false => self.either(condition, write, write),
+                    }
+                }
+                _ => self.scoped(write),
+            }
+        }
+    }
+}

@@ -1,0 +1,272 @@
+//! The locations that are stored to more than once, and what each instruction means for them.
+
+use std::ops::{BitAnd, BitOr, Not, Range};
+
+use rustc_hash::FxHashMap;
+
+use super::stores_new_object;
+use crate::ir::{ArgUse, Block, Editor, HeapClass, Inst, Op, SideTable, Topic, Value};
+use crate::passes::Context;
+use crate::passes::counts::replaced_type;
+use crate::passes::values::exit_paths::can_spell_out_exit;
+use crate::tables::wipe;
+
+/// An operation that names more classes than this is taken to see every location.
+const MOST_CLASSES: usize = 16;
+
+/// A field of one object, one of its elements, or a global.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Location(u8);
+
+impl Location {
+    pub(super) fn index(self) -> usize {
+        self.0.into()
+    }
+}
+
+/// A set of locations.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Set(u64);
+
+impl Set {
+    pub(super) const CAPACITY: usize = u64::BITS as usize;
+    pub(super) const NONE: Self = Self(0);
+    pub(super) const ALL: Self = Self(u64::MAX);
+
+    pub(super) fn is_empty(self) -> bool {
+        self == Self::NONE
+    }
+
+    pub(super) fn has(self, location: Location) -> bool {
+        self.0 >> location.0 & 1 == 1
+    }
+
+    pub(super) fn iter(mut self) -> impl Iterator<Item = Location> {
+        std::iter::from_fn(move || {
+            let lowest = (self.0 != 0).then(|| Location(self.0.trailing_zeros() as u8))?;
+            self.0 &= self.0 - 1;
+            Some(lowest)
+        })
+    }
+}
+
+impl FromIterator<Location> for Set {
+    fn from_iter<I: IntoIterator<Item = Location>>(locations: I) -> Self {
+        Self(locations.into_iter().fold(0, |bits, location| bits | 1 << location.0))
+    }
+}
+
+impl BitAnd for Set {
+    type Output = Self;
+    fn bitand(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+}
+
+impl BitOr for Set {
+    type Output = Self;
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+impl Not for Set {
+    type Output = Self;
+    fn not(self) -> Self {
+        Self(!self.0)
+    }
+}
+
+/// An instruction that matters to some location.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Step {
+    pub(super) inst: Inst,
+    /// The locations whose stores must have been made before it.
+    pub(super) observed: Set,
+    pub(super) stored: Option<Location>,
+    /// Whether it may exit, and can make pending stores on its way out.
+    pub(super) is_exit: bool,
+}
+
+/// A store's operation, and the values behind its object and its index.
+type Address = (Op, [Option<Value>; 2]);
+
+fn address_of(editor: &Editor<'_>, store: Inst) -> Address {
+    let (_, address) = editor.args(store).split_last().expect("a store has a value");
+    (editor.op(store), [0, 1].map(|at| address.get(at).map(|&arg| editor.unrefined(arg))))
+}
+
+#[derive(Default)]
+pub(super) struct Locations {
+    /// The first store to each address, and whether there is another.
+    stores: FxHashMap<Address, (Inst, bool)>,
+    /// A store to each location.
+    examples: Vec<Inst>,
+    at: FxHashMap<Address, Location>,
+    /// The locations that an access to a class may touch.
+    in_class: FxHashMap<HeapClass, Set>,
+    /// The locations whose object or index each block defines. In a loop, each trip has its own.
+    defined: SideTable<Block, Set>,
+    pub(super) steps: Vec<Step>,
+    runs: SideTable<Block, Range<usize>>,
+}
+
+impl Locations {
+    /// Says whether there are any, and the budget has lasted.
+    pub(super) fn find(&mut self, editor: &Editor<'_>, context: &mut Context) -> bool {
+        wipe(&mut self.stores);
+        wipe(&mut self.at);
+        self.examples.clear();
+        for store in editor.insts_about(Topic::HeapStore) {
+            let (first, is_repeated) =
+                self.stores.entry(address_of(editor, store)).or_insert((store, false));
+            if *first != store && !std::mem::replace(is_repeated, true) {
+                self.examples.push(store);
+            }
+        }
+        if self.examples.is_empty() {
+            return false;
+        }
+        let has_barriers = has_barriers(editor);
+        self.examples.retain(|&store| may_wait(editor, store, has_barriers));
+        if self.examples.len() > Set::CAPACITY {
+            let loops = context.loops(editor);
+            self.examples.sort_by_cached_key(|&store| {
+                let depth = editor.block_of(store).map_or(0, |block| loops.depth(block));
+                std::cmp::Reverse((stores_new_object(editor, editor.module(), store), depth))
+            });
+            self.examples.truncate(Set::CAPACITY);
+        }
+        self.defined.clear();
+        for (location, &store) in (0..).map(Location).zip(&self.examples) {
+            let address = address_of(editor, store);
+            self.at.insert(address, location);
+            for block in address.1.into_iter().flatten().filter_map(|it| editor.defining_block(it))
+            {
+                self.defined[block] = self.defined[block] | Set::from_iter([location]);
+            }
+        }
+        !self.examples.is_empty() && self.find_steps(editor, context)
+    }
+
+    fn find_steps(&mut self, editor: &Editor<'_>, context: &mut Context) -> bool {
+        wipe(&mut self.in_class);
+        self.steps.clear();
+        self.runs.reset(editor.block_bound());
+        for block in editor.blocks() {
+            let start = self.steps.len();
+            for inst in editor.insts(block) {
+                let is_exit = can_spell_out_exit(editor, inst);
+                let stored = self.of(editor, inst);
+                let observed = if is_exit { Set::NONE } else { self.observed_by(editor, inst) };
+                if is_exit || !observed.is_empty() {
+                    let observed = observed & !stored.into_iter().collect::<Set>();
+                    self.steps.push(Step { inst, observed, stored, is_exit });
+                }
+            }
+            self.runs[block] = start..self.steps.len();
+        }
+        context.work(self.steps.len() + self.in_class.len() * self.examples.len() / 8)
+    }
+
+    /// The location that an instruction stores to.
+    #[inline]
+    pub(super) fn of(&self, editor: &Editor<'_>, inst: Inst) -> Option<Location> {
+        let is_store =
+            matches!(editor.op(inst), Op::Store(_) | Op::StoreElement(_) | Op::StoreGlobal(_));
+        is_store.then(|| self.at.get(&address_of(editor, inst)).copied()).flatten()
+    }
+
+    pub(super) fn defined_in(&self, block: Block) -> Set {
+        self.defined[block]
+    }
+
+    pub(super) fn example(&self, location: Location) -> Inst {
+        self.examples[location.index()]
+    }
+
+    /// The positions of a block's steps.
+    pub(super) fn run(&self, block: Block) -> Range<usize> {
+        self.runs[block].clone()
+    }
+
+    /// An instruction that sees the location, in one of these blocks.
+    pub(super) fn observer(&self, location: Location, blocks: &[Block]) -> Option<Inst> {
+        let mut steps = blocks.iter().flat_map(|&block| &self.steps[self.run(block)]);
+        steps.find(|step| step.observed.has(location)).map(|step| step.inst)
+    }
+
+    /// What could tell that a store is late: a read, a write that the store would undo, a change to
+    /// what may be stored, a collector, and whatever leaves the function.
+    #[inline]
+    fn observed_by(&mut self, editor: &Editor<'_>, inst: Inst) -> Set {
+        let (op, effects) = (editor.op(inst), editor.effects(inst, editor.module()));
+        let sees_all = match op {
+            // A host may keep an object's fields in the order of their coming and going.
+            Op::KeepAlive | Op::AddField(_) | Op::RemoveField(_) => true,
+            _ if op.is_guard() => editor.handler(inst).is_none(),
+            _ if op.is_call() => {
+                let takes_objects =
+                    || editor.args(inst).iter().any(|&arg| editor.repr(arg).is_managed());
+                effects.may_throw()
+                    || effects.may_collect()
+                    || editor.state_of(inst).is_some()
+                    || !effects.is_removable() && takes_objects()
+                    || effects.reads().len() + effects.writes().len() > MOST_CLASSES
+            }
+            _ => false,
+        };
+        if sees_all || editor.module().may_alias(HeapClass::HEADER, effects.writes()) {
+            return Set::ALL;
+        }
+        let classes = effects.reads().iter().chain(effects.writes());
+        classes.fold(Set::NONE, |all, &class| all | self.touched_by(editor, class))
+    }
+
+    fn touched_by(&mut self, editor: &Editor<'_>, class: HeapClass) -> Set {
+        let module = editor.module();
+        let is_touched = |store: Inst| {
+            // An element may be gone once its array's length has been written.
+            let length = match editor.op(store) {
+                Op::StoreElement(field) => {
+                    module.array(module.field(field).layout()).map(|it| it.length())
+                }
+                _ => None,
+            };
+            module.may_alias(class, editor.effects(store, module).writes())
+                || length.is_some_and(|it| module.may_alias(class, &[module.field(it).class()]))
+        };
+        let all = (0..).map(Location).zip(&self.examples);
+        *self
+            .in_class
+            .entry(class)
+            .or_insert_with(|| all.filter(|it| is_touched(*it.1)).map(|it| it.0).collect())
+    }
+}
+
+/// Whether the host writes its barriers as operations, which would not move with a store.
+fn has_barriers(editor: &Editor<'_>) -> bool {
+    editor.all_insts().any(|inst| {
+        let Op::Host(op, _) = editor.op(inst) else { return false };
+        let usage = |at| editor.module().host_op(op).param(at).map(|param| param.usage());
+        (0..editor.args(inst).len())
+            .filter_map(usage)
+            .any(|it| it.contains(ArgUse::IGNORED_WHEN_VIRTUAL))
+    })
+}
+
+/// Whether the stores to a location may be made late.
+fn may_wait(editor: &Editor<'_>, store: Inst, has_barriers: bool) -> bool {
+    let module = editor.module();
+    let (&value, address) = editor.args(store).split_last().expect("a store has a value");
+    // An object without identity must be complete before it is shared.
+    let owner = editor.op(store).field().map(|field| module.field(field).layout());
+    // The object, the old value and the new would all live longer.
+    let mut kept = address
+        .iter()
+        .map(|&arg| editor.type_of(editor.unrefined(arg)))
+        .chain(replaced_type(editor, module, store));
+    owner.is_none_or(|layout| module.layout(layout).has_identity())
+        && !(has_barriers && editor.repr(value).is_managed())
+        && !(module.has_watched_layouts() && kept.any(|ty| module.may_reach_watched(ty)))
+}
