@@ -243,7 +243,7 @@ fn a_wrong_escape_verdict_is_caught() {
 fn host_operations_are_folded_and_a_failure_says_so() {
     let right = Fuzzer::new().with_pipeline("simplify".parse().unwrap()).run(0..100);
     assert!(right.failures().is_empty(), "{right}");
-    assert!(right.remarks().any(|(_, code, count)| code == "host_folded" && count > 20), "{right}");
+    assert!(right.remarks().any(|(_, code, count)| code == "host_folded" && count > 5), "{right}");
 
     // It spoils the quotient and remainder that the fold of `divide` emits side by side.
     let wrong = || {

@@ -13,8 +13,9 @@ use crate::text;
 const TRANSFORMATIONS: &[(&str, &[&str])] = &[
     ("another_round", &["repeated"]),
     ("dce", &["unused"]),
+    ("exit_sink", &["left_to_exits"]),
     ("guard_relax", &["guard_relaxed", "guard_removed"]),
-    ("gvn", &["branch_known", "guard_fails", "guard_passes", "repeated"]),
+    ("gvn", &["branch_known", "guard_fails", "guard_passes", "made_on_every_path", "repeated"]),
     ("inline", &["inlined", "made_direct", "removed", "results_inlined", "sunk"]),
     ("insert_counts", &["placed"]),
     (
@@ -25,6 +26,7 @@ const TRANSFORMATIONS: &[(&str, &[&str])] = &[
             "forwarded",
             "guard_fails",
             "guard_passes",
+            "made_on_every_path",
             "repeated",
             "store_dead",
             "store_redundant",
@@ -38,6 +40,7 @@ const TRANSFORMATIONS: &[(&str, &[&str])] = &[
     ("putstack_sink", &["stores_sunk"]),
     ("scalar_replace", &["removed", "sunk", "two_names"]),
     ("simplify", &["branch_known", "guard_fails", "guard_passes"]),
+    ("store_sink", &["store_dead", "store_delayed"]),
     ("thread_jumps", &["branch_known", "guard_fails", "guard_passes", "threaded"]),
     (
         "unbox",
