@@ -2,7 +2,16 @@
 
 use super::{commas, each, main_of, nest, return_sum};
 
-shapes![many_classes, globals_across_diamonds, stores_in_nest, loops_in_sequence];
+shapes![
+    many_classes,
+    globals_across_diamonds,
+    stores_in_nest,
+    loops_in_sequence,
+    stores_past_guards,
+    stores_before_a_switch,
+    guards_after_merges,
+    guards_on_a_passed_value
+];
 
 fn globals(n: usize) -> String {
     each(n, |i| format!("global g{i}: i64"))
@@ -64,4 +73,71 @@ fn loops_in_sequence(n: usize) -> String {
         )
     });
     globals(n) + &main_of(&(loops + &return_sum(n, |i| format!("add %v{i}, %next{i}"))))
+}
+
+/// A loop that stores a new object to each of many globals, with a guard before each store.
+fn stores_past_guards(n: usize) -> String {
+    let stores = |name: &'static str| {
+        each(n, move |i| {
+            format!(
+                "check_bounds %x, {} before {i}(%x)\n %{name}{i} = new Cell\n store_global r{i} %{name}{i}",
+                n + 99 - i
+            )
+        })
+    };
+    each(n, |i| format!("global r{i}: ref"))
+        + &main_of(&format!("{}{} return %x", stores("first"), nest(1, &stores("later"))))
+}
+
+/// Stores that one case of a wide switch overwrites.
+fn stores_before_a_switch(n: usize) -> String {
+    let stores = |value: usize| each(n, move |i| format!("store_global g{i} {value}"));
+    let (targets, cases) =
+        (commas(n, |i| format!("case{i}")), each(n, |i| format!("case{i}:\n return {i}")));
+    globals(n)
+        + &main_of(&format!(
+            "{} switch %x, {targets}, again\n{cases}again:\n{} return %x",
+            stores(1),
+            stores(2)
+        ))
+}
+
+/// Each guard could be implied by any of the merges before it.
+fn guards_after_merges(n: usize) -> String {
+    let diamonds = each(n, |i| {
+        format!(
+            "%c{i} = eq %v{i}, {i}
+              branch %c{i}, left{i}, join{i}(%v{i})
+            left{i}:
+              %w{i} = mul %v{i}, 3
+              check_bounds %w{i}, 1000 before 1(%w{i})
+              jump join{i}(%w{i})
+            join{i}(%v{}: i64):
+              check_bounds %v{}, {} before 2(%x)",
+            i + 1,
+            i + 1,
+            1000 + i % 7
+        )
+    });
+    main_of(&format!("%v0 = add %x, 0\n{diamonds} return %v{n}"))
+}
+
+/// Type guards whose values all come, through a chain of parameters, from one that nothing needs.
+fn guards_on_a_passed_value(n: usize) -> String {
+    let steps = each(n, |i| {
+        format!(
+            "%c{i} = eq %x, {i}
+              branch %c{i}, use{i}, next{i}(%v{i})
+            use{i}:
+              %cell{i} = guard_type ref<Cell> %v{i} before {i}
+              store Cell.v %cell{i}, {i}
+              %other{i} = load_global kept
+              jump next{i}(%other{i})
+            next{i}(%v{}: ref):",
+            i + 1
+        )
+    });
+    main_of(&format!(
+        "%v0 = load_global kept\n %unused = guard_type ref<Cell> %v0 before 0\n{steps} return %x"
+    ))
 }
