@@ -115,9 +115,11 @@ fn summarize(mutants: &[Mutant]) {
         }
         let listed: u32 = counts.iter().sum();
         let [_, failed, timed_out, survived, _] = counts;
-        let killed =
-            100.0 * f64::from(failed + timed_out) / f64::from(failed + timed_out + survived);
+        let killed = match failed + timed_out + survived {
+            0 => "none tried".to_owned(),
+            tried => format!("{:.1}%", 100.0 * f64::from(failed + timed_out) / f64::from(tried)),
+        };
         let counts = counts.map(|count| count.to_string()).join(" | ");
-        println!("| `{directory}` | {listed} | {counts} | {killed:.1}% |");
+        println!("| `{directory}` | {listed} | {counts} | {killed} |");
     }
 }

@@ -33,7 +33,7 @@ pub use query::{GuardFate, TypeDemands};
 
 use super::{Context, Outcome, Pass, Remark};
 use crate::analysis::SsaRepair;
-use crate::ir::{Editor, Inst, Module, Op, Topic, Type, Value};
+use crate::ir::{Editor, EntitySet, Inst, Module, Op, Topic, Type, Value};
 use crate::passes::manager::{Configurable, Setting, counted};
 
 use demands::Demands;
@@ -97,15 +97,17 @@ impl Pass for GuardRelax {
             }
             let Scratch { graph, demands, widened, .. } = scratch;
             // A guard that keeps its type is always safe, so fuel may run out anywhere.
+            let mut unfueled = EntitySet::new();
             for guard in graph.guards.iter_mut().filter(|guard| guard.changes()) {
                 if !context.decide() {
                     guard.relaxed = Some(guard.tested);
+                    unfueled.insert(guard.inst);
                 }
             }
             if !widened.after_relaxing(types, graph, demands, |steps| context.work(steps)) {
                 return;
             }
-            for guard in graph.guards.iter() {
+            for guard in graph.guards.iter().filter(|guard| !unfueled.contains(guard.inst)) {
                 context.remark(|| report(editor, types, guard));
             }
             retype_values(editor, types, widened.values(graph));
