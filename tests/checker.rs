@@ -38,6 +38,8 @@ host scribble() only slots(may_write [s0])
 host barrier(ref ignored_when_virtual) only writes [io]
 host each(ref<Closure> called) only reads [all] writes [all]
 host arithmetic(any shallow demand numeric) only writes [io]
+host lock(ref shallow) only writes [io] enters
+host unlock(ref shallow) only writes [io] leaves lock
 func @bump(%self: ref<Closure>) {
   %env = load Closure.env %self
   store Cell.v %env, 9
@@ -583,4 +585,40 @@ fn a_summary_that_claims_too_little_fails() {
         assert!(check(truthful, body).unwrap().complete() > 0);
         assert!(check(READS_ONLY, body).is_err(), "{body}");
     }
+}
+
+#[test]
+fn a_lock_may_wait_until_its_object_is_seen() {
+    given(
+        "()",
+        "%c = new Cell; host lock(%c); host log(1); host look(%c); host unlock(%c); return",
+    )
+    .accepts("host log(1); %c = new Cell; host lock(%c); host look(%c); host unlock(%c); return")
+    .rejects(
+        "host log(1); %c = new Cell; host look(%c); host lock(%c); host unlock(%c); return",
+        EFFECT,
+    )
+    .rejects("host log(1); %c = new Cell; host lock(%c); host look(%c); return", END);
+    given("()", "%c = new Cell; host lock(%c); host log(1); host unlock(%c); return")
+        .accepts("host log(1); return");
+    given("(%c: ref<Cell>)", "host lock(%c); host log(1); host unlock(%c); return")
+        .rejects("host log(1); return", EFFECT);
+}
+
+#[test]
+fn locks_are_taken_again_in_order() {
+    given(
+        "() -> (ref, ref)",
+        "%a = new Cell; %b = new Cell; host lock(%b); host lock(%a); return %a, %b",
+    )
+    .accepts("%b = new Cell; host lock(%b); %a = new Cell; host lock(%a); return %a, %b")
+    .rejects("%a = new Cell; %b = new Cell; host lock(%a); host lock(%b); return %a, %b", END);
+    let exit = |locks| {
+        format!("guard %ok before 1($a, $b) where [$a = new Cell, $b = new Cell{locks}]; return")
+    };
+    given("(%ok: bool)", "%a = new Cell; %b = new Cell; host lock(%b); host lock(%a); guard %ok before 1(%a, %b); return")
+        .accepts(&exit(", $l = locked lock $b, $m = locked lock $a"))
+        .rejects(&exit(", $m = locked lock $a, $l = locked lock $b"), "")
+        .rejects(&exit(", $l = locked lock $b"), "")
+        .rejects(&exit(", $l = locked lock $b, $m = locked lock $a, $n = locked lock $a"), "");
 }

@@ -101,7 +101,7 @@ fn operations(module: &Module) -> impl Iterator<Item = Op> {
 fn generated_programs_are_valid_and_use_every_operation() {
     let all = "neg not abs sqrt floor ceil trunc add sub mul div rem udiv urem and or xor shl shr ushr \
         eq ne lt le gt ge ult ule ugt uge convert uconvert bitcast select box unbox is_type new load store \
-        load_element store_element has_layout set_layout freeze is_frozen keep_alive has_field add_field \
+        load_element store_element fill copy has_layout set_layout freeze is_frozen keep_alive has_field add_field \
         remove_field load_global store_global load_raw store_raw put_stack get_stack kill_stack guard \
         guard_not guard_type guard_value guard_stack assume invalidation_point check_bounds checked call \
         call_closure call_indirect host catch jump branch switch return throw exit trap unreachable rely \
@@ -259,8 +259,11 @@ fn host_operations_are_folded_and_a_failure_says_so() {
     };
     let pipeline = || "simplify".parse::<Pipeline>().unwrap().then(wrong());
     let generator = Generator::new().with_size(40).without(Feature::Guards);
-    let findings = Fuzzer::new().with_generator(generator).with_pipeline(pipeline()).run(0..2000);
-    let file = findings.failures().first().expect("the fuzzer found nothing").to_string();
+    let fuzzer = Fuzzer::new().with_generator(generator).with_pipeline(pipeline());
+    // An input that other passes have prepared may hold the fold's result already.
+    let failures = (0..2000).flat_map(|seed| fuzzer.run(seed..seed + 1).failures().to_vec());
+    let file = failures.map(|it| it.to_string()).find(|file| file.contains("host divide"));
+    let file = file.expect("the fuzzer found nothing");
     let (before, map) = parse_with_map(&file).unwrap();
     let (directives, mut after) = (Directives::parse(&before, &map).unwrap(), before.clone());
     assert!(directives.intrinsics(), "{file}");

@@ -237,7 +237,9 @@ fn growth_past_the_budget_keeps_one_allocation() {
 #[test]
 fn the_settings_take_effect() {
     let long = "%a = new Ints 100\n%r = load_element Ints.items %a, 99\nreturn %r\n";
-    assert_eq!(optimize(long).codes, ["array_length"]);
+    assert_eq!(optimize(long).codes, ["sparse", "removed"]);
+    let dense = ScalarReplace::new().with_max_sparse_elements(0);
+    assert_eq!(optimize_with(dense, long).codes, ["array_length"]);
     assert_eq!(
         optimize_with(ScalarReplace::new().with_max_array_length(100), long).codes,
         ["removed"]

@@ -11,6 +11,7 @@ mod control;
 mod counts;
 mod declarations;
 mod guards;
+mod locks;
 mod loops;
 mod objects;
 mod repeats;
@@ -56,11 +57,13 @@ pub enum Feature {
     /// Host operations that the [`Fuzzer`](super::Fuzzer) gives a meaning, and folds with a
     /// [`HostFold`](crate::passes::HostFold).
     Intrinsics,
+    /// Host operations that enter and leave locks.
+    Locks,
 }
 
 impl Feature {
     /// Each feature, with how many modules in eight use it.
-    const SHARES: [(Feature, usize); 15] = [
+    const SHARES: &[(Feature, usize)] = &[
         (Feature::Arithmetic, 3),
         (Feature::Objects, 7),
         (Feature::Arrays, 2),
@@ -76,6 +79,7 @@ impl Feature {
         (Feature::Loops, 6),
         (Feature::IrreducibleLoops, 2),
         (Feature::Intrinsics, 2),
+        (Feature::Locks, 2),
     ];
 }
 
@@ -145,6 +149,8 @@ impl Generator {
             });
         let uses_intrinsics = features.has(Feature::Intrinsics) && features.has(Feature::HostOps);
         let features = features.with(Feature::Intrinsics, uses_intrinsics);
+        let features = features
+            .with(Feature::Locks, features.has(Feature::Locks) && features.has(Feature::HostOps));
         let (mut module, world) = World::declare(features, self.counts, &mut random);
         for plan in &world.plans {
             let most = if plan.role == Role::Main { self.size } else { self.size / 3 };
@@ -299,6 +305,9 @@ impl<'a> Writer<'a> {
             (array_loops, Self::walk_list),
             (2 * objects * nests * writes, Self::overwrite),
             (2 * has(Feature::Guards) * nests, Self::guard_again),
+            (6 * has(Feature::Arrays) * writes, Self::write_range),
+            (3 * has(Feature::Arrays) * writes * nests, Self::long_array),
+            (6 * has(Feature::Locks) * objects * writes * nests, Self::hold_locks),
         ];
         for (position, choice) in choices.iter_mut().enumerate() {
             choice.0 *= if self.world.favourites >> position & 1 == 1 { 4 } else { 1 };

@@ -228,7 +228,7 @@ fn unproven_claims(module: &Module, function: &Function) -> usize {
     });
     let passed = passed.map(|(&arg, &param)| (arg, function.type_of(param)));
     let stored = function.all_insts().filter_map(|inst| match function.op(inst) {
-        Op::Store(field) | Op::AddField(field) | Op::StoreElement(field) => {
+        Op::Store(field) | Op::AddField(field) | Op::StoreElement(field) | Op::Fill(field) => {
             Some((*function.args(inst).last()?, module.field(field).ty()))
         }
         Op::Unbox(tag) => Some((function.args(inst)[0], Type::any(tag))),

@@ -232,7 +232,7 @@ impl<'a> Decoder<'a> {
             Op::Box(tag) if function.repr(args[0]) == Repr::Ref => {
                 rely(0, Type::REF.with_tags(tag))
             }
-            Op::Store(field) | Op::AddField(field) | Op::StoreElement(field) => {
+            Op::Store(field) | Op::AddField(field) | Op::StoreElement(field) | Op::Fill(field) => {
                 rely(args.len() - 1, module.field(field).ty())
             }
             Op::StoreGlobal(global) => rely(0, module.global(global).ty()),

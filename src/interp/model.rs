@@ -6,6 +6,7 @@ mod exits;
 mod facts;
 mod heap;
 mod improvise;
+mod locks;
 mod log;
 mod operations;
 mod raw;
@@ -31,7 +32,7 @@ pub(super) use script::Script;
 use super::fault::require;
 use super::{Code, Completion, Counters, Datum, Fault, FaultKind, Host, Machine, Stop};
 use crate::ir::{
-    ArgUse, Assumption, Func, Function, HeapClass, Inst, Module, Op, Operand, Slot, Type,
+    ArgUse, Assumption, Func, Function, HeapClass, HostOp, Inst, Module, Op, Operand, Slot, Type,
 };
 use crate::passes::counted_naively;
 
@@ -188,6 +189,8 @@ pub struct Model<'m, H> {
     initial_names: u32,
     /// What operations have captured, each with the classes that its captor writes.
     kept: Vec<(Datum, &'m [HeapClass])>,
+    /// The locks that are held, in the order of their taking.
+    locks: Vec<(HostOp, Datum)>,
     sharing: sharing::Sharing,
     counting: counts::Counting,
     ended_assumptions: FxHashSet<Assumption>,
@@ -250,6 +253,7 @@ impl<'m, H: Heap> Model<'m, H> {
             names: FxHashMap::default(),
             initial_names: 0,
             kept: Vec::new(),
+            locks: Vec::new(),
             sharing: Default::default(),
             counting: Default::default(),
             ended_assumptions: FxHashSet::default(),
@@ -436,6 +440,7 @@ impl<'m, H: Heap> Model<'m, H> {
         let decl = self.module.host_op(op);
         let mut params = decl.params().iter().chain(decl.rest());
         !decl.writes().is_empty()
+            && decl.lock().is_none()
             && !params.any(|it| it.usage().contains(ArgUse::IGNORED_WHEN_VIRTUAL))
     }
 

@@ -78,6 +78,13 @@ impl Function {
         found
     }
 
+    /// The length that a `new` gives its array, if it has one.
+    pub(crate) fn array_length(&self, inst: Inst, module: &Module) -> Option<Value> {
+        let Op::New(layout) = self.op(inst) else { return None };
+        let length = module.array(layout)?.length();
+        Some(self.args(inst)[module.required_fields(layout).iter().position(|&it| it == length)?])
+    }
+
     /// What a `new` gives an immutable field.
     pub(crate) fn required_value(
         &self,

@@ -83,9 +83,16 @@ impl Function {
             }
             Op::Store(field)
             | Op::StoreElement(field)
+            | Op::Fill(field)
             | Op::AddField(field)
             | Op::RemoveField(field) => {
                 effects.writes = from_ref(&module.field(*field).class);
+            }
+            Op::Copy(field, source) => {
+                effects.writes = from_ref(&module.field(*field).class);
+                if module.field(*source).is_mutable() {
+                    effects.reads = from_ref(&module.field(*source).class);
+                }
             }
             Op::HasLayout(layout) if module.layout(*layout).is_changing() => {
                 effects.reads = &HEADER

@@ -58,8 +58,8 @@ pub(crate) use list::Span;
 pub(crate) use module::ClassKind;
 pub use module::{
     ArgUse, ArrayPart, CategoryDecl, CollectorSlots, Convention, Demand, FieldDecl, FieldRole,
-    FuncDecl, GlobalDecl, HostOpDecl, LayoutDecl, Module, OutsideDecl, Param, Passing, ResultType,
-    TagDecl,
+    FuncDecl, GlobalDecl, HostOpDecl, LayoutDecl, Lock, Module, OutsideDecl, Param, Passing,
+    ResultType, TagDecl,
 };
 pub use op::{BinaryOp, Cond, Conversion, Op, UnaryOp};
 pub(crate) use op::{StateRule, Topic};

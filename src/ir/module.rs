@@ -6,6 +6,7 @@ mod heap;
 mod host_ops;
 mod lattice;
 mod layouts;
+mod locks;
 mod names;
 mod shared;
 mod symbols;
@@ -15,6 +16,7 @@ pub use counts::{Convention, Passing};
 pub(crate) use heap::ClassKind;
 pub use host_ops::{ArgUse, Demand, HostOpDecl, Param, ResultType};
 pub use layouts::{ArrayPart, FieldDecl, FieldRole, LayoutDecl};
+pub use locks::Lock;
 pub use symbols::{FuncDecl, GlobalDecl, OutsideDecl};
 pub use tags::{CategoryDecl, TagDecl};
 
@@ -66,6 +68,8 @@ pub struct Module {
     globals: SharedVec<GlobalDecl>,
     outsides: SharedVec<OutsideDecl>,
     host_ops: SharedVec<HostOpDecl>,
+    /// One class that each operation on a lock writes.
+    lock_classes: Vec<HeapClass>,
     assumptions: SharedVec<String>,
     funcs: SharedVec<FuncDecl>,
     bodies: SharedVec<Option<Arc<Function>>>,
@@ -82,6 +86,7 @@ impl Module {
             object_tags: TagSet::EMPTY,
             counted_tags: TagSet::EMPTY,
             has_watched_layouts: false,
+            lock_classes: Vec::new(),
             has_count_readers: false,
             categories: Vec::new(),
             classes: SharedVec::default(),

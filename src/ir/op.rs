@@ -180,6 +180,12 @@ pub enum Op {
     LoadElement(Field),
     /// `object, index, value`.
     StoreElement(Field),
+    /// `array, start, count, value`. Stores the value in `count` elements from `start` on. With a count
+    /// below one it does nothing, as does the next.
+    Fill(Field),
+    /// `array, start, source, source start, count`. Copies elements of the second field to the first, as
+    /// if through a buffer. They must have the same storage, and the source's type must fit.
+    Copy(Field, Field),
     /// `object -> bool`: whether it now has this layout or a sublayout.
     HasLayout(Layout),
     /// `object`. Both the old layout and the new must be changing, with the same
@@ -338,6 +344,8 @@ pub(crate) enum Topic {
     IndirectCall = 1 << 10,
     /// `store`, `store_element` and `store_global`.
     HeapStore = 1 << 15,
+    /// `copy` and `fill`.
+    Bulk = 1 << 11,
 }
 
 impl Op {
@@ -356,6 +364,7 @@ impl Op {
                 Topic::ModuleCall as u16 | Topic::IndirectCall as u16
             }
             Op::Store(_) | Op::StoreElement(_) | Op::StoreGlobal(_) => Topic::HeapStore as u16,
+            Op::Fill(_) | Op::Copy(..) => Topic::Bulk as u16,
             Op::AssertVirtual => Topic::Assertion as u16,
             Op::InvalidationPoint(_) => Topic::Invalidation as u16,
             Op::Guard(_) | Op::CheckBounds => Topic::PlainGuard as u16,
@@ -380,6 +389,8 @@ impl Op {
             Op::Store(_) => ("store", Kind::Acts),
             Op::LoadElement(_) => ("load_element", Kind::Reads),
             Op::StoreElement(_) => ("store_element", Kind::Acts),
+            Op::Fill(_) => ("fill", Kind::Acts),
+            Op::Copy(..) => ("copy", Kind::Acts),
             Op::HasLayout(_) => ("has_layout", Kind::Reads),
             Op::SetLayout(_) => ("set_layout", Kind::Acts),
             Op::Freeze => ("freeze", Kind::Acts),
@@ -499,6 +510,8 @@ impl Op {
             self,
             Op::Store(_)
                 | Op::StoreElement(_)
+                | Op::Fill(_)
+                | Op::Copy(..)
                 | Op::AddField(_)
                 | Op::RemoveField(_)
                 | Op::SetLayout(_)
@@ -512,6 +525,7 @@ impl Op {
         match self {
             Op::Load(field) | Op::Store(field) | Op::CallClosure(field, _) => Some(field),
             Op::LoadElement(field) | Op::StoreElement(field) => Some(field),
+            Op::Fill(field) | Op::Copy(field, _) => Some(field),
             Op::HasField(field) | Op::AddField(field) | Op::RemoveField(field) => Some(field),
             _ => None,
         }

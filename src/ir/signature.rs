@@ -120,6 +120,13 @@ impl Signature<'_> {
             }
             Op::LoadElement(field) => yields(&[Repr::Ref, Repr::I64], self.field(field)?),
             Op::StoreElement(field) => nothing(&[Repr::Ref, Repr::I64, self.field(field)?.repr()]),
+            Op::Fill(field) => {
+                nothing(&[Repr::Ref, Repr::I64, Repr::I64, self.field(field)?.repr()])
+            }
+            Op::Copy(field, source) => {
+                self.copyable(field, source)?;
+                nothing(&[Repr::Ref, Repr::I64, Repr::Ref, Repr::I64, Repr::I64])
+            }
             Op::HasField(field) => self.field(field).and_then(|_| yields(&[Repr::Ref], Type::BOOL)),
             Op::RemoveField(field) => self.field(field).and_then(|_| nothing(&[Repr::Ref])),
             Op::HasLayout(layout) => {
@@ -209,6 +216,24 @@ impl Signature<'_> {
                 "`{name}` has immutable elements, so `new` needs their number as a constant length"
             ))
         })
+    }
+
+    fn copyable(&self, field: Field, source: Field) -> Result<(), Error> {
+        let (module, ty) = (self.module, self.field(field)?);
+        module.check(source)?;
+        let (to, from) = (module.field(field), module.field(source));
+        ensure!(
+            from.role() == FieldRole::Elements,
+            "`copy` needs an array's elements, and `{}` is not",
+            from.name()
+        );
+        ensure!(
+            to.storage() == from.storage() && module.is_subtype(from.ty(), ty),
+            "the elements of `{}` do not fit those of `{}`",
+            module.layout(from.layout()).name(),
+            module.layout(to.layout()).name()
+        );
+        Ok(())
     }
 
     fn checked(&self, operator: BinaryOp, allowed: &[BinaryOp]) -> Result<Option<Type>, Error> {
@@ -316,10 +341,10 @@ impl Signature<'_> {
         self.module.check(field)?;
         let decl = self.module.field(field);
         let (fits, wanted) = match self.op {
-            Op::StoreElement(_) if !decl.is_mutable() => {
+            Op::StoreElement(_) | Op::Fill(_) | Op::Copy(..) if !decl.is_mutable() => {
                 (false, "a field that may change after `new`")
             }
-            Op::LoadElement(_) | Op::StoreElement(_) => {
+            Op::LoadElement(_) | Op::StoreElement(_) | Op::Fill(_) | Op::Copy(..) => {
                 (decl.role() == FieldRole::Elements, "an array's elements")
             }
             Op::HasField(_) | Op::AddField(_) | Op::RemoveField(_) => {

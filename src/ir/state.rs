@@ -16,7 +16,7 @@ use std::sync::LazyLock;
 use smallvec::SmallVec;
 
 use super::list::Span;
-use super::{Field, Frame, Layout, Recipe, Slot, SlotSet, State, Tag, Value, Virtual};
+use super::{Field, Frame, HostOp, Layout, Recipe, Slot, SlotSet, State, Tag, Value, Virtual};
 use crate::tables::Frugal;
 
 /// A value as a frame state holds it.
@@ -192,7 +192,7 @@ impl<'a> StateData<'a> {
         self.pending
     }
 
-    /// The recipe of each name. An exit builds each name at most once, and only if it is reached.
+    /// The recipe of each name. An exit builds each name at most once, and only if it is reached or is a lock.
     pub fn bindings(&self) -> &'a [(Virtual, Recipe)] {
         self.bindings
     }
@@ -215,6 +215,17 @@ pub enum RecipeData<'a> {
         /// Whether it is frozen once filled.
         frozen: bool,
     },
+    /// A new array of which only a few elements differ from the default, as a `ref`.
+    #[non_exhaustive]
+    SparseArray {
+        /// Its layout.
+        layout: Layout,
+        /// As for an object.
+        fields: &'a [(Field, Operand)],
+        /// Pairs of an index and an element. The indexes are `i64` constants that fit a `u32`, in ascending
+        /// order. An element at or past the length is left out.
+        elements: &'a [[Operand; 2]],
+    },
     /// A payload boxed into an `any`.
     Box(Tag, Operand),
     /// The option that an integer or a `bool` (as 0 or 1) selects. The others are not built, and
@@ -222,6 +233,9 @@ pub enum RecipeData<'a> {
     Choice(Value, &'a [Operand]),
     /// Another operand, as for an object that exists by now.
     Same(Operand),
+    /// A `ref`, whose lock the exit takes with this [operation](super::Lock::Enter). It does so whether or not
+    /// anything holds the name, and in the order of the state's bindings.
+    Locked(HostOp, Operand),
 }
 
 impl<'a> RecipeData<'a> {
@@ -235,6 +249,15 @@ impl<'a> RecipeData<'a> {
         Self::Object { layout, fields, elements, frozen }
     }
 
+    /// [`RecipeData::SparseArray`], with these fields.
+    pub const fn sparse_array(
+        layout: Layout,
+        fields: &'a [(Field, Operand)],
+        elements: &'a [[Operand; 2]],
+    ) -> Self {
+        Self::SparseArray { layout, fields, elements }
+    }
+
     /// The same recipe made from others in place of its [`operands`](Self::operands).
     pub(crate) fn with_operands<'b>(
         self,
@@ -246,8 +269,13 @@ impl<'a> RecipeData<'a> {
                 fields.extend(old.iter().map(|field| field.0).zip(operands.iter().copied()));
                 RecipeData::object(layout, fields, &operands[old.len()..], frozen)
             }
+            Self::SparseArray { layout, fields: old, .. } => {
+                fields.extend(old.iter().map(|field| field.0).zip(operands.iter().copied()));
+                RecipeData::sparse_array(layout, fields, operands[old.len()..].as_chunks().0)
+            }
             Self::Box(tag, _) => RecipeData::Box(tag, operands[0]),
             Self::Same(_) => RecipeData::Same(operands[0]),
+            Self::Locked(enter, _) => RecipeData::Locked(enter, operands[0]),
             Self::Choice(..) => choice(operands),
         }
     }
@@ -256,7 +284,12 @@ impl<'a> RecipeData<'a> {
     pub fn operands(self) -> impl Iterator<Item = Operand> + 'a {
         let (first, fields, rest): (_, &[(Field, Operand)], &[Operand]) = match self {
             RecipeData::Object { fields, elements, .. } => (None, fields, elements),
-            RecipeData::Box(_, operand) | RecipeData::Same(operand) => (Some(operand), &[], &[]),
+            RecipeData::SparseArray { fields, elements, .. } => {
+                (None, fields, elements.as_flattened())
+            }
+            RecipeData::Box(_, operand)
+            | RecipeData::Same(operand)
+            | RecipeData::Locked(_, operand) => (Some(operand), &[], &[]),
             RecipeData::Choice(selector, options) => (Some(selector.into()), &[], options),
         };
         first.into_iter().chain(fields.iter().map(|field| field.1)).chain(rest.iter().copied())
@@ -289,9 +322,11 @@ struct StoredState {
 #[derive(Clone, Copy, Debug)]
 enum RecipeKind {
     Object { layout: Layout, frozen: bool },
+    SparseArray(Layout),
     Box(Tag),
     Choice,
     Same,
+    Locked(HostOp),
 }
 
 #[derive(Clone, Debug)]
@@ -397,8 +432,12 @@ impl StateTables {
             &RecipeData::Object { layout, fields, elements, frozen } => {
                 (RecipeKind::Object { layout, frozen }, fields, elements)
             }
+            &RecipeData::SparseArray { layout, fields, elements } => {
+                (RecipeKind::SparseArray(layout), fields, elements.as_flattened())
+            }
             RecipeData::Box(tag, payload) => (RecipeKind::Box(*tag), &[], &[*payload]),
             RecipeData::Same(operand) => (RecipeKind::Same, &[], &[*operand]),
+            RecipeData::Locked(enter, object) => (RecipeKind::Locked(*enter), &[], &[*object]),
             RecipeData::Choice(..) => {
                 let operands: SmallVec<[Operand; 4]> = data.operands().collect();
                 return self.store_recipe(RecipeKind::Choice, &[], &operands);
@@ -494,8 +533,14 @@ impl StateTables {
                 let fields = stored.fields.of(&self.fields);
                 RecipeData::Object { layout, fields, elements: operands, frozen }
             }
+            RecipeKind::SparseArray(layout) => RecipeData::sparse_array(
+                layout,
+                stored.fields.of(&self.fields),
+                operands.as_chunks().0,
+            ),
             RecipeKind::Box(tag) => RecipeData::Box(tag, operands[0]),
             RecipeKind::Same => RecipeData::Same(operands[0]),
+            RecipeKind::Locked(enter) => RecipeData::Locked(enter, operands[0]),
             RecipeKind::Choice => choice(operands),
         }
     }

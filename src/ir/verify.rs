@@ -110,6 +110,14 @@ impl Verifier<'_> {
             "`{}` must be the last instruction of its block",
             op.name()
         );
+        if let Op::Host(host_op, Some(_)) = op {
+            let decl = self.module.host_op(host_op);
+            ensure!(
+                decl.lock().is_none(),
+                "`{}` is for a lock, so it touches no slots",
+                decl.name()
+            );
+        }
         if !self.dominators.order().is_reachable(block) {
             return self.states.check_use(inst);
         }

@@ -46,6 +46,13 @@ impl ScalarReplace {
         self
     }
 
+    /// Sets at how many constant indexes the longer arrays of one layout, and those of unknown length, may be
+    /// used and stay virtual. The default is 16. With none, no recipe is a [sparse array](crate::ir::RecipeData::SparseArray).
+    pub fn with_max_sparse_elements(mut self, count: usize) -> Self {
+        self.policy.max_sparse_elements = count;
+        self
+    }
+
     /// Sets whether an object may be virtual on only some paths into a join, which adds branches and
     /// needs a host that recovers a choice. It may by default.
     pub fn with_conditional_objects(mut self, allowed: bool) -> Self {
@@ -64,6 +71,7 @@ impl Configurable for ScalarReplace {
     fn settings_mut(&mut self) -> Vec<(&'static str, Setting<'_>)> {
         vec![
             ("max_array_length", Setting::Count(&mut self.policy.max_array_length)),
+            ("max_sparse_elements", Setting::Count(&mut self.policy.max_sparse_elements)),
             ("conditional_objects", Setting::Flag(&mut self.policy.conditional)),
             ("assertions", Setting::Flag(&mut self.checks_assertions)),
         ]

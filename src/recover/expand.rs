@@ -14,7 +14,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::tables::{Plan, Source};
+use super::tables::{Part, Plan, Source};
 use super::{Rebuild, Recovered, Recovery, Tables};
 use crate::ir::{
     Block, Const, Editor, Error, Field, FrameData, Function, Layout, Module, NewInst, Op, Operand,
@@ -29,7 +29,8 @@ impl Tables {
     /// the state's [inputs](Self::inputs), which have these types, and ends in an `exit` with only the frames.
     ///
     /// In a module that counts, it takes over what the state owns, and its `exit` owns one reference for
-    /// each value of a frame. Gives `None` if the state's choices have more than 16 combinations.
+    /// each value of a frame. Gives `None` if the state's choices have more than 16 combinations, or
+    /// if it has a sparse array, whose code would be as long as the array.
     pub fn expand(
         &self,
         module: &Module,
@@ -51,9 +52,15 @@ impl Tables {
 
         let mut selectors = Vec::new();
         for &(_, plan) in exit.bindings.of(&self.bindings) {
-            if let Plan::Choice(selector, options) = self.plans[plan as usize] {
-                selectors
-                    .extend(param_of(selector).map(|it| (it, options.of(&self.sources).len())));
+            match self.plans[plan as usize] {
+                Plan::Choice(selector, options) => selectors
+                    .extend(param_of(selector).map(|it| (it, options.of(&self.sources).len()))),
+                Plan::Object { parts, .. }
+                    if matches!(parts.of(&self.parts), [(Part::Length, _), ..]) =>
+                {
+                    return Ok(None);
+                }
+                _ => {}
             }
         }
         selectors.sort_unstable_by_key(|&(selector, count)| (selector, std::cmp::Reverse(count)));
@@ -171,6 +178,9 @@ impl<'a, 'f> Writer<'a, 'f> {
                 self.emit(Op::ReleaseStack(slot), &[]);
             }
             self.emit(Op::PutStack(slot), &[value]);
+        }
+        for &(enter, object) in recovered.locks() {
+            self.emit(Op::Host(enter, None), &[object]);
         }
         for value in std::mem::take(&mut self.held) {
             if self.take_spare(value) {

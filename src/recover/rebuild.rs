@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::tables::{Part, Plan, Source, Tables};
 use crate::ir::{
-    Const, Error, Field, Layout, Repr, Resume, SideTable, Slot, SlotSet, Span, State, Tag, Value,
-    Virtual,
+    Const, Error, Field, HostOp, Layout, Repr, Resume, SideTable, Slot, SlotSet, Span, State, Tag,
+    Value, Virtual,
 };
 
 /// How a host makes the values that an exit needs.
@@ -70,6 +70,7 @@ pub struct Recovery<V> {
     frames: Vec<(u32, Range<usize>)>,
     pending: Vec<(Slot, V)>,
     owned: Vec<V>,
+    locks: Vec<(HostOp, V)>,
     object_count: usize,
 }
 
@@ -86,6 +87,7 @@ impl<V: Clone> Default for Recovery<V> {
             frames: Vec::new(),
             pending: Vec::new(),
             owned: Vec::new(),
+            locks: Vec::new(),
             object_count: 0,
         }
     }
@@ -159,6 +161,10 @@ impl<V: Clone> Recovery<V> {
             let value = run.value(source)?;
             run.scratch.pending.push((slot, value));
         }
+        for &(enter, name) in exit.locks.of(&tables.locks) {
+            let object = run.value(Source::Name(name))?;
+            run.scratch.locks.push((enter, object));
+        }
         run.fill_objects()
     }
 
@@ -175,6 +181,7 @@ impl<V: Clone> Recovery<V> {
         self.frames.clear();
         self.pending.clear();
         self.owned.clear();
+        self.locks.clear();
     }
 }
 
@@ -245,12 +252,25 @@ impl<H: Rebuild, I: FnMut(usize, Repr, Take) -> H::Value> Run<'_, H, I> {
         self.scratch.object_count = self.scratch.objects.len();
         let mut values = self.scratch.parts.drain(..);
         for (object, parts, frozen) in self.scratch.objects.drain(..) {
+            // The elements of a sparse array that are still to be set.
+            let mut unset = 0..0;
             for (&(part, _), value) in parts.of(&self.tables.parts).iter().zip(&mut values) {
                 let object = object.clone();
                 match part {
                     Part::Field(field) => self.host.set_field(object, field, value),
                     Part::Optional(field) => self.host.add_field(object, field, value),
                     Part::Element(field, index) => {
+                        self.host.set_element(object, field, index as usize, value)
+                    }
+                    Part::Length => unset.end = self.host.selector(value),
+                    Part::SparseElement(_, index, _) if index as usize >= unset.end => {}
+                    Part::SparseElement(field, index, gap) => {
+                        for at in
+                            std::mem::replace(&mut unset.start, index as usize + 1)..index as usize
+                        {
+                            let default = self.host.constant(self.tables.constants[gap as usize]);
+                            self.host.set_element(object.clone(), field, at, default);
+                        }
                         self.host.set_element(object, field, index as usize, value)
                     }
                 }
@@ -385,6 +405,12 @@ impl<'a, V> Recovered<'a, V> {
     /// releases each, once it has retained what the frames and pending stores hold.
     pub fn owned(&self) -> &'a [V] {
         &self.scratch.owned
+    }
+
+    /// The locks that the host must take before it resumes, in this order: each as the operation that
+    /// [enters](crate::ir::Lock::Enter) it, and the object. Those of an outer call come first.
+    pub fn locks(&self) -> &'a [(HostOp, V)] {
+        &self.scratch.locks
     }
 
     /// How many objects were allocated.

@@ -4,8 +4,8 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::ir::{
-    Const, Field, FieldRole, Frame, Function, Layout, Module, Operand, Recipe, RecipeData, Repr,
-    Resume, SideTable, Slot, SlotSet, Span, State, Tag, Value, Virtual,
+    Const, Field, FieldRole, Frame, Function, HostOp, Layout, Module, Operand, Recipe, RecipeData,
+    Repr, Resume, SideTable, Slot, SlotSet, Span, State, Tag, Value, Virtual,
 };
 
 /// Where recovery finds an operand.
@@ -22,6 +22,10 @@ pub(super) enum Part {
     Field(Field),
     Optional(Field),
     Element(Field, u32),
+    /// The length of a sparse array, which comes before its elements.
+    Length,
+    /// An element of a sparse array, with the constant that fills the gap before it.
+    SparseElement(Field, u32, u32),
 }
 
 /// A recipe, with an object's required fields kept apart from the parts that are filled in later.
@@ -49,6 +53,7 @@ pub(super) struct ExitEntry {
     pub(super) pending: Span,
     pub(super) bindings: Span,
     pub(super) owned: Span,
+    pub(super) locks: Span,
     /// Sorted, so that a value's position is found by bisection.
     pub(super) inputs: Span,
 }
@@ -71,6 +76,7 @@ pub struct Tables {
     pub(super) bindings: Vec<(Virtual, u32)>,
     pub(super) inputs: Vec<Value>,
     pub(super) owned: Vec<Source>,
+    pub(super) locks: Vec<(HostOp, Virtual)>,
 }
 
 impl Tables {
@@ -106,6 +112,7 @@ impl Tables {
             + size_of_val(&*self.bindings)
             + size_of_val(&*self.inputs)
             + size_of_val(&*self.owned)
+            + size_of_val(&*self.locks)
     }
 
     #[inline]
@@ -170,21 +177,28 @@ impl<'a> Writer<'a> {
             data.bindings().iter().map(|&(name, recipe)| (name, self.plan(recipe))).collect();
         let owned: Vec<_> =
             self.function.owned_at(state).iter().map(|&operand| self.source(operand)).collect();
-        let inputs = self.inputs(state);
+        let lock = |&(name, recipe): &(Virtual, Recipe)| match self.function.recipe(recipe) {
+            RecipeData::Locked(enter, _) => Some((enter, name)),
+            _ => None,
+        };
+        let bound = if self.module.has_locks() { data.bindings() } else { &[] };
+        let locks: Vec<_> = bound.iter().filter_map(lock).collect();
+        let inputs = self.inputs(state, &locks);
         let tables = &mut self.tables;
         let exit = ExitEntry {
             frame,
             pending: Span::sharing(&mut tables.pending, &mut self.recent_pending, &pending),
             bindings: Span::sharing(&mut tables.bindings, &mut self.recent_bindings, &bindings),
             owned: Span::sharing(&mut tables.owned, &mut self.recent_owned, &owned),
+            locks: Span::new(&mut tables.locks, &locks),
             inputs: Span::sharing(&mut tables.inputs, &mut self.recent_inputs, &inputs),
         };
         tables.exits.push((state, exit));
     }
 
-    /// The values that the frames and pending stores hold or reach through recipes, and those that the
+    /// The values that the frames, pending stores and locks hold or reach through recipes, and those that the
     /// exit owns.
-    fn inputs(&mut self, state: State) -> Vec<Value> {
+    fn inputs(&mut self, state: State, locks: &[(HostOp, Virtual)]) -> Vec<Value> {
         let (function, data) = (self.function, self.function.state(state));
         for &(name, recipe) in data.bindings() {
             self.unreached[name] = Some(recipe);
@@ -195,6 +209,7 @@ impl<'a> Writer<'a> {
         let mut work: Vec<Operand> =
             held.chain(data.pending().iter().map(|store| &store.1)).copied().collect();
         work.extend_from_slice(function.owned_at(state));
+        work.extend(locks.iter().map(|lock| Operand::Virtual(lock.1)));
         let mut inputs = Vec::new();
         while let Some(operand) = work.pop() {
             if let Operand::Virtual(name) = operand {
@@ -255,39 +270,63 @@ impl<'a> Writer<'a> {
         }
         let plan = match self.function.recipe(recipe) {
             RecipeData::Object { layout, fields, elements, frozen } => {
-                let module = self.module;
-                let mut required: SmallVec<[_; 8]> =
-                    fields.iter().filter(|field| module.field(field.0).is_required()).collect();
-                required.sort_unstable_by_key(|field| module.field(field.0).position());
-                let (given, stored) = match module.immutable_elements(layout) {
+                let (given, stored) = match self.module.immutable_elements(layout) {
                     Some(_) => (elements, &[][..]),
                     None => (&[][..], elements),
                 };
-                let required = required.into_iter().map(|field| field.1);
-                let required = self.sources(required.chain(given.iter().copied()));
-                let parts = self.parts(layout, fields, stored);
+                let stored = self.module.array(layout).into_iter().flat_map(|array| {
+                    (0..)
+                        .map(move |at| Part::Element(array.elements(), at))
+                        .zip(stored.iter().copied())
+                });
+                let (required, parts) = (self.required(fields, given), self.parts(fields, stored));
                 Plan::Object { layout, required, parts, frozen }
+            }
+            RecipeData::SparseArray { layout, fields, elements } => {
+                let (function, array) =
+                    (self.function, self.module.array(layout).expect("it is an array"));
+                let gap = self.constant(self.module.field(array.elements()).default());
+                let length = fields.iter().filter(|field| field.0 == array.length());
+                let stored = elements.iter().filter_map(|&[index, element]| {
+                    let index = function.as_const(index.value()?)?.as_int()? as u32;
+                    Some((Part::SparseElement(array.elements(), index, gap), element))
+                });
+                let stored = length.map(|length| (Part::Length, length.1)).chain(stored);
+                let (required, parts) = (self.required(fields, &[]), self.parts(fields, stored));
+                Plan::Object { layout, required, parts, frozen: false }
             }
             RecipeData::Box(tag, payload) => Plan::Box(tag, self.source(payload)),
             RecipeData::Choice(selector, options) => {
                 Plan::Choice(self.source(selector.into()), self.sources(options.iter().copied()))
             }
-            RecipeData::Same(operand) => Plan::Same(self.source(operand)),
+            RecipeData::Same(operand) | RecipeData::Locked(_, operand) => {
+                Plan::Same(self.source(operand))
+            }
         };
         let stored = self.stored(self.tables.plans.len(), self.function.recipe(recipe).operands());
         self.tables.plans.push(plan);
         self.plans[recipe].insert(stored).index
     }
 
-    fn parts(&mut self, layout: Layout, fields: &[(Field, Operand)], elements: &[Operand]) -> Span {
+    /// What `new` takes: the required fields in order, and then the immutable elements.
+    fn required(&mut self, fields: &[(Field, Operand)], given: &[Operand]) -> Span {
+        let module = self.module;
+        let mut required: SmallVec<[_; 8]> =
+            fields.iter().filter(|field| module.field(field.0).is_required()).collect();
+        required.sort_unstable_by_key(|field| module.field(field.0).position());
+        self.sources(required.into_iter().map(|field| field.1).chain(given.iter().copied()))
+    }
+
+    fn parts(
+        &mut self,
+        fields: &[(Field, Operand)],
+        elements: impl Iterator<Item = (Part, Operand)>,
+    ) -> Span {
         let module = self.module;
         let fields = fields.iter().filter_map(|&(field, operand)| match module.field(field) {
             decl if decl.is_required() => None,
             decl if decl.role() == FieldRole::Optional => Some((Part::Optional(field), operand)),
             _ => Some((Part::Field(field), operand)),
-        });
-        let elements = module.array(layout).into_iter().flat_map(|array| {
-            (0..).map(move |at| Part::Element(array.elements(), at)).zip(elements.iter().copied())
         });
         let parts: Vec<_> =
             elements.chain(fields).map(|(part, operand)| (part, self.source(operand))).collect();
@@ -307,9 +346,13 @@ impl<'a> Writer<'a> {
         let Some(constant) = self.function.as_const(value) else {
             return Source::Input(value, self.function.repr(value));
         };
-        Source::Constant(*self.constants.entry(constant).or_insert_with(|| {
+        Source::Constant(self.constant(constant))
+    }
+
+    fn constant(&mut self, constant: Const) -> u32 {
+        *self.constants.entry(constant).or_insert_with(|| {
             self.tables.constants.push(constant);
             self.tables.constants.len() as u32 - 1
-        }))
+        })
     }
 }

@@ -246,11 +246,21 @@ impl<'a> Inference<'a> {
                 self.read(first, effects.reads());
                 return Places::TEMPORAL;
             }
-            Op::Store(_) | Op::StoreElement(_) | Op::AddField(_) | Op::RemoveField(_) => {
+            Op::Store(_)
+            | Op::StoreElement(_)
+            | Op::Fill(_)
+            | Op::AddField(_)
+            | Op::RemoveField(_) => {
                 self.write(first, effects.writes());
                 let stored = args[1..].last().map_or(Places::NONE, |&value| self.of(value));
                 let marks = all_args & Places::TEMPORAL | self.control;
                 self.heap.store(first, op.field(), stored | marks);
+            }
+            Op::Copy(field, source) => {
+                let copied = self.load(self.of(args[2]), source);
+                self.write(first, effects.writes());
+                let marks = all_args & Places::TEMPORAL | self.control;
+                self.heap.store(first, Some(field), copied | marks);
             }
             Op::SetLayout(_) | Op::Freeze => {
                 self.write(first, effects.writes());

@@ -1,7 +1,7 @@
-//! Arrays and lists that `scalar_replace` alone cannot remove.
+//! Long arrays, ranges of elements, and arrays and lists that `scalar_replace` alone cannot remove.
 
-use super::Writer;
 use super::declarations::layout;
+use super::{Feature, Local, Writer};
 use crate::ir::{BinaryOp, Cond, Const, Field, Type, Value};
 
 impl Writer<'_> {
@@ -94,5 +94,101 @@ impl Writer<'_> {
         self.code.set(head, rest);
         self.go_to(&test);
         self.arrive(&done);
+    }
+
+    /// A start within an array, and how many elements follow it.
+    fn some_start(&mut self, array: Value, local: Local) -> (Value, Value) {
+        if let Some(length) = local.made.filter(|&length| length > 0 && !self.random.one_in(4)) {
+            let start = self.random.below(length.min(3));
+            return (self.int(start as i64), self.int((length - start) as i64));
+        }
+        let fields =
+            local.ty.layout().and_then(|it| self.module().array(it)).expect("it is an array");
+        let (length, number) = (self.code.load(array, fields.length()), self.value(Type::I64));
+        let start = if self.random.one_in(2) { self.int(0) } else { self.masked(number, 3) };
+        let start = self.code.binary(BinaryOp::Min, start, length);
+        (start, self.code.binary(BinaryOp::Sub, length, start))
+    }
+
+    /// A count of at most `room`, which is constant if that is. Now and then it is zero or negative.
+    fn count_within(&mut self, room: [Value; 2]) -> Value {
+        let wanted = self.random.of(&[-1, 0, 1, 2, 2, 3, 3, 100]);
+        match room.map(|it| self.code.function().as_const(it).and_then(|it| it.as_int())) {
+            [Some(left), Some(right)] => self.int(wanted.min(left).min(right)),
+            _ => {
+                let wanted = self.int(wanted);
+                room.into_iter()
+                    .fold(wanted, |count, room| self.code.binary(BinaryOp::Min, count, room))
+            }
+        }
+    }
+
+    /// Fills part of an array, or copies to it from itself or another.
+    pub(super) fn write_range(&mut self) {
+        let elements =
+            |this: &Self, layout| this.module().array(layout).map(|array| array.elements());
+        let is_writable = |this: &Self, it| {
+            elements(this, it).is_some_and(|field| this.module().field(field).is_mutable())
+                && !this.module().is_sublayout(it, layout("Ice"))
+        };
+        self.with_object(is_writable, |this, array, local| {
+            let field =
+                local.ty.layout().and_then(|it| elements(this, it)).expect("it is an array");
+            let (start, room) = this.some_start(array, local);
+            if this.random.one_in(3) {
+                let (count, value) =
+                    (this.count_within([room; 2]), this.value(this.module().field(field).ty()));
+                this.code.fill(array, field, start, count, value);
+                return;
+            }
+            let fits = |this: &Self, it| {
+                let (module, to) = (this.module(), this.module().field(field));
+                let from = elements(this, it).map(|source| module.field(source));
+                from.is_some_and(|from| {
+                    from.storage() == to.storage() && module.is_subtype(from.ty(), to.ty())
+                })
+            };
+            this.with_object(fits, |this, source, local| {
+                let source_field =
+                    local.ty.layout().and_then(|it| elements(this, it)).expect("it is an array");
+                let (from, source_room) = this.some_start(source, local);
+                let count = this.count_within([room, source_room]);
+                this.code.copy((array, field, start), (source, source_field, from), count);
+            });
+        });
+    }
+
+    /// An array that is long or of unknown length, and a few uses of it.
+    pub(super) fn long_array(&mut self) {
+        let kind = layout(self.random.of(&["Ints", "Ints", "Shorts", "Cells", "Vector", "Mixed"]));
+        let array = self.module().array(kind).expect("it is an array");
+        let (number, is_long) = (self.value(Type::I64), self.random.one_in(2));
+        let length = if is_long { self.int(66) } else { self.masked(number, 7) };
+        let required = self.module().required_fields(kind).to_vec().into_iter();
+        let required: Vec<_> =
+            required.map(|field| if field == array.length() { length } else { number }).collect();
+        let object = self.code.new_object(kind, &required);
+        let is_fixed = is_long && !self.module().field(array.length()).is_mutable();
+        self.declare_as(object, self.type_of(object), is_fixed.then_some(66));
+        for _ in 0..1 + self.random.below(4) {
+            let statement = self.random.of(&[
+                Self::write_field,
+                Self::write_field,
+                Self::read_field,
+                Self::write_range,
+                Self::statement,
+            ]);
+            match self.features.has(Feature::Loops)
+                && self.loop_nesting < 3
+                && self.random.one_in(6)
+            {
+                true => self.repeat(statement),
+                false => self.scoped(statement),
+            }
+        }
+        if self.features.has(Feature::Globals) && self.random.one_in(3) {
+            let condition = self.condition();
+            self.when(condition, |this| this.publish(object));
+        }
     }
 }

@@ -237,7 +237,7 @@ impl World {
     ) {
         let only_reads =
             role == Role::Code(layout("Reader")) || role != Role::Main && random.one_in(4);
-        for (feature, _) in Feature::SHARES {
+        for &(feature, _) in Feature::SHARES {
             let is_harmless =
                 matches!(feature, Feature::Arithmetic | Feature::Loops | Feature::IrreducibleLoops);
             // Callees with few effects have the summaries that let passes do most.

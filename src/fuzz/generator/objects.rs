@@ -181,7 +181,9 @@ impl Writer<'_> {
         };
         let number = self.value(Type::I64);
         if let Some(length) = local.made.filter(|&length| length > 0) {
-            let (bound, constant) = (self.int(length as i64), self.random.below(length));
+            let (bound, constant) = (self.int(length as i64), self.random.below(length.min(4)));
+            // Few indexes of a long array are used, so that stores and loads meet.
+            let constant = if constant == 3 { length - 1 } else { constant };
             let index = if self.random.one_in(3) {
                 self.code.binary(BinaryOp::URem, number, bound)
             } else {

@@ -5,7 +5,7 @@ use crate::interp::arithmetic::{binary, checked, checked_unsigned, compare, conv
 use crate::interp::code::{CLAIM, Step};
 use crate::interp::fault::require;
 use crate::interp::{Code, Completion, Datum, Fault, FaultKind, Host, HostCall};
-use crate::ir::{Cond, Module, Op, Repr, Slot, Tag, Type};
+use crate::ir::{Cond, Field, Module, Op, Repr, Slot, Tag, Type};
 
 /// The innermost call, with the parts of the machine that its instructions touch.
 struct Executor<'a, H> {
@@ -254,6 +254,7 @@ impl<H: Host> Executor<'_, H> {
                 let (index, value) = (self.arg(step, 1).as_int(), stored(2, field));
                 self.host.store_element(object(first)?, field, index, value)
             }
+            Op::Fill(field) | Op::Copy(field, _) => self.write_range(step, field),
             Op::RemoveField(field) => self.host.remove_field(object(first)?, field),
             Op::SetLayout(layout) => self.host.set_layout(object(first)?, layout),
             Op::Freeze => self.host.freeze(object(first)?),
@@ -277,6 +278,33 @@ impl<H: Host> Executor<'_, H> {
             Op::Rely(ty) => self.test_type(first, ty, step.first_args[1] == CLAIM),
             op => Err(Fault::new(FaultKind::Unsupported, op.name())),
         }
+    }
+
+    /// `fill` and `copy`. Each element counts as a step.
+    fn write_range(&mut self, step: &Step, field: Field) -> Result<(), Fault> {
+        self.gather(step);
+        let (array, start) = (self.args[0], self.args[1].as_int());
+        let count = self.args[if let Op::Copy(..) = step.op { 4 } else { 2 }].as_int();
+        for finished in 0..count {
+            require!(self.counters.steps < self.last_step, Limit, "the run takes too many steps");
+            self.counters.steps += 1;
+            let (offset, value) = if let Op::Copy(_, source) = step.op {
+                let from = self.args[3].as_int();
+                let offset = if start > from { count - 1 - finished } else { finished };
+                (
+                    offset,
+                    self.host.load_element(
+                        object(self.args[2])?,
+                        source,
+                        from.wrapping_add(offset),
+                    )?,
+                )
+            } else {
+                (finished, self.args[3].stored(self.module.field(field).storage()))
+            };
+            self.host.store_element(object(array)?, field, start.wrapping_add(offset), value)?;
+        }
+        Ok(())
     }
 
     #[inline(always)]

@@ -7,7 +7,7 @@ use super::script::Observer;
 use super::view::{EVERYTHING, Naming, View};
 use super::{Heap, Model};
 use crate::interp::{Datum, Fault, FaultKind, Machine, Stop};
-use crate::ir::{Const, Field, Layout, Module, Repr, Resume, Slot, SlotSet, State, Tag};
+use crate::ir::{Const, Field, HostOp, Layout, Module, Repr, Resume, Slot, SlotSet, State, Tag};
 use crate::recover::{Rebuild, Recovery, Tables};
 
 #[derive(Debug)]
@@ -29,6 +29,8 @@ pub(super) struct Exit {
     live: Vec<SlotSet>,
     /// What slots hold once the exit is made, where that is not what they hold now.
     pending: BTreeMap<usize, Option<Datum>>,
+    /// The locks that the exit takes.
+    locks: Vec<(HostOp, Datum)>,
     /// How many objects with identity were rebuilt.
     rebuilt: u64,
     pub(super) references: References,
@@ -142,7 +144,8 @@ impl<H: Heap> Model<'_, H> {
         first_slot: usize,
         input: impl FnMut(usize, Repr) -> Datum,
     ) -> Result<(), Fault> {
-        let Exit { recovery, frames, values, live, pending, rebuilt, references } = &mut self.exit;
+        let Exit { recovery, frames, values, live, pending, locks, rebuilt, references } =
+            &mut self.exit;
         let mut rebuilder = Rebuilder {
             module: self.module,
             heap: &mut self.heap,
@@ -162,6 +165,7 @@ impl<H: Heap> Model<'_, H> {
             }
             rebuilder.references.owned.extend(recovered.owned());
         }
+        locks.extend(recovered.locks());
         let mut listed = SlotSet::new();
         for frame in recovered.frames() {
             let start = values.len();
@@ -261,12 +265,14 @@ impl<H: Heap> Model<'_, H> {
         let outcome_length = view.text.as_ref().map_or(0, String::len);
         if is_observed {
             self.show_world(&mut view, reads, true)?;
+            self.show_locks(&mut view, &exit.locks)?;
         }
         self.log(kind, view, std::mem::take(&mut exit.rebuilt));
         exit.frames.clear();
         exit.values.clear();
         exit.pending.clear();
         exit.live.clear();
+        exit.locks.clear();
         exit.references = References::default();
         self.exit = exit;
         Ok(outcome_length)

@@ -82,10 +82,13 @@ impl<'m, H: Heap> Model<'m, H> {
         let pinned = std::mem::take(&mut self.pinned);
         self.check_nesting(&operation)?;
         let is_barrier = operation.args_used(ArgUse::IGNORED_WHEN_VIRTUAL).next().is_some();
-        let start = self.start_operation(&operation, operation.has_effect && !is_barrier)?;
-        let completion = match is_barrier {
-            true => self.barrier(&operation).map(|()| Completion::Returned),
-            false => self.act(&operation, pinned, results),
+        let lock = operation.decl.lock();
+        let start = self
+            .start_operation(&operation, operation.has_effect && !is_barrier && lock.is_none())?;
+        let completion = match lock {
+            Some(lock) => self.use_lock(&operation, lock).map(|()| Completion::Returned),
+            None if is_barrier => self.barrier(&operation).map(|()| Completion::Returned),
+            None => self.act(&operation, pinned, results),
         }?;
         self.end_operation(&operation, start, completion, results).map(|()| completion)
     }
@@ -215,7 +218,7 @@ impl<'m, H: Heap> Model<'m, H> {
         Ok(())
     }
 
-    fn show_call(
+    pub(super) fn show_call(
         &mut self,
         view: &mut View,
         operation: &Operation<'_, '_>,
@@ -265,6 +268,10 @@ impl<'m, H: Heap> Model<'m, H> {
         }
         operation.args_used(ArgUse::READ).for_each(|(_, arg)| self.reach(&mut view, arg));
         self.expand(&mut view, reads)?;
+
+        if has_effect {
+            self.show_locks(&mut view, &[])?;
+        }
 
         let mut reach = Reach::default();
         if !self.scenario.hooks.is_empty() {

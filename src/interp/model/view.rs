@@ -54,6 +54,10 @@ impl View {
         self.say(text);
     }
 
+    pub(super) fn has_met(&self, object: Datum) -> bool {
+        self.met.contains_key(&object.bits())
+    }
+
     /// Adds text that says nothing which the hash does not, such as punctuation.
     #[inline]
     pub(super) fn say(&mut self, text: std::fmt::Arguments<'_>) {

@@ -46,6 +46,8 @@ impl Builder<'_> {
     shorthand! { emit -> Inst:
         store(object: Value, field: Field, value: Value) = Store(field), &[object, value];
         store_element(array: Value, elements: Field, index: Value, value: Value) = StoreElement(elements), &[array, index, value];
+        fill(array: Value, elements: Field, start: Value, count: Value, value: Value) = Fill(elements), &[array, start, count, value];
+        copy(to: (Value, Field, Value), from: (Value, Field, Value), count: Value) = Copy(to.1, from.1), &[to.0, to.2, from.0, from.2, count];
         add_field(object: Value, field: Field, value: Value) = AddField(field), &[object, value];
         remove_field(object: Value, field: Field) = RemoveField(field), &[object];
         store_global(global: Global, value: Value) = StoreGlobal(global), &[value];

@@ -271,6 +271,19 @@ impl Editor<'_> {
         tail
     }
 
+    /// Moves each `catch` to the start of its block, so that the block can be split or given a call anywhere after.
+    pub(crate) fn hoist_catches(&mut self) {
+        let landings =
+            self.blocks().filter_map(|block| Some(self.handler(self.last_inst(block)?)?.1));
+        let late = landings.flat_map(|block| {
+            let insts = self.insts(block).skip_while(|&inst| self.op(inst) == Op::Catch);
+            insts.filter(|&inst| self.op(inst) == Op::Catch).map(move |inst| (block, inst))
+        });
+        for (block, catch) in late.collect::<Vec<_>>() {
+            self.move_to(catch, Position::Start(block));
+        }
+    }
+
     /// Merges the target of a jump, which no other edge may enter, into the block that jumps.
     pub(crate) fn merge_along(&mut self, edge: Edge) {
         if !self.allows(self.check_edge(edge)) {

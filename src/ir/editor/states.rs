@@ -126,11 +126,13 @@ impl Editor<'_> {
 
     fn check_recipe(&self, data: RecipeData<'_>) -> Result<(), Error> {
         match data {
-            RecipeData::Object { layout, fields, .. } => {
+            RecipeData::Object { layout, fields, .. }
+            | RecipeData::SparseArray { layout, fields, .. } => {
                 self.module.check(layout)?;
                 fields.iter().try_for_each(|field| self.module.check(field.0))?;
             }
             RecipeData::Box(tag, _) => self.module.check(tag)?,
+            RecipeData::Locked(enter, _) => self.module.check(enter)?,
             RecipeData::Choice(..) | RecipeData::Same(_) => {}
         }
         data.operands().try_for_each(|operand| self.check_operand(operand))

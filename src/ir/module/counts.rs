@@ -192,6 +192,13 @@ impl Module {
     }
 }
 
+impl Op {
+    /// Whether it is a `copy` or `fill` of `ref`s or `any`s, which no counted function has.
+    pub(crate) fn writes_references(self, module: &Module) -> bool {
+        matches!(self, Op::Fill(field) | Op::Copy(field, _) if module.field(field).ty().repr().is_managed())
+    }
+}
+
 /// Reference counts.
 impl Function {
     /// Whether an instruction takes over a reference to its argument at this position.

@@ -2,7 +2,7 @@
 
 use std::ops::BitOr;
 
-use super::{Convention, Module, Passing};
+use super::{Convention, Lock, Module, Passing};
 use crate::ir::error::ensure;
 use crate::ir::{Category, Error, HeapClass, HostOp, SlotAccess, Type};
 
@@ -143,6 +143,7 @@ pub struct HostOpDecl {
     may_throw: bool,
     may_collect: bool,
     may_allocate: bool,
+    lock: Option<Lock>,
 }
 
 impl HostOpDecl {
@@ -171,6 +172,7 @@ impl HostOpDecl {
             may_throw: false,
             may_collect: false,
             may_allocate: false,
+            lock: None,
         }
     }
 
@@ -241,6 +243,17 @@ impl HostOpDecl {
     /// Sets whether a result may be a new object, so that two runs of it differ.
     pub fn with_may_allocate(self, may_allocate: bool) -> Self {
         Self { may_allocate, ..self }
+    }
+
+    /// Says that it enters or leaves the lock of its one argument, a `ref`. It must write some class, and have no
+    /// result. It cannot throw, collect, touch a slot or invalidate its caller.
+    pub fn with_lock(self, lock: Lock) -> Self {
+        Self { lock: Some(lock), ..self }
+    }
+
+    /// What it does with the lock of its argument.
+    pub fn lock(&self) -> Option<Lock> {
+        self.lock
     }
 
     /// Its name.
@@ -328,7 +341,11 @@ impl Module {
         }
         decl.reads.iter().chain(&decl.writes).try_for_each(|&class| self.check(class))?;
         self.check_ownership(&decl)?;
+        decl.lock.map_or(Ok(()), |lock| self.check_lock(&decl, lock))?;
         let host_op = self.claim(None, name)?;
+        if decl.lock.is_some() && !self.lock_classes.contains(&decl.writes[0]) {
+            self.lock_classes.push(decl.writes[0]);
+        }
         self.has_count_readers |= decl.all_params().any(|param| param.passing.reads_count());
         self.host_ops.push(self.ordered_with_destructors(decl));
         Ok(host_op)

@@ -4,8 +4,8 @@ use smallvec::SmallVec;
 
 use crate::ir::error::ensure;
 use crate::ir::{
-    Error, Field, FieldRole, Function, Layout, Module, Operand, Recipe, RecipeData, Repr,
-    SideTable, Virtual,
+    Const, Error, Field, FieldRole, Function, Layout, Lock, Module, Operand, Recipe, RecipeData,
+    Repr, SideTable, Virtual,
 };
 
 /// Of some names, the one whose binding comes last, after its position.
@@ -112,12 +112,14 @@ impl<'a> Bindings<'a> {
         let (module, data) = (self.module, self.function.recipe(recipe));
         let all = distinct_names(data.operands());
         let required = match data {
-            RecipeData::Object { layout, fields, elements, .. } => {
+            RecipeData::Object { layout, fields, .. }
+            | RecipeData::SparseArray { layout, fields, .. } => {
                 module.check(layout)?;
                 fields.iter().try_for_each(|field| module.check(field.0))?;
                 let required = fields.iter().filter(|field| module.field(field.0).is_required());
-                let elements = module.immutable_elements(layout).map_or(&[][..], |_| elements);
-                distinct_names(required.map(|field| field.1).chain(elements.iter().copied()))
+                let elements = data.operands().skip(fields.len());
+                let given = elements.filter(|_| module.immutable_elements(layout).is_some());
+                distinct_names(required.map(|field| field.1).chain(given))
             }
             _ => all.clone(),
         };
@@ -163,7 +165,9 @@ impl<'a> Bindings<'a> {
                 }
                 work.pop();
                 self.progress[position] = Progress::Yields(match self.function.recipe(recipe) {
-                    RecipeData::Object { .. } => Repr::Ref,
+                    RecipeData::Object { .. }
+                    | RecipeData::SparseArray { .. }
+                    | RecipeData::Locked(..) => Repr::Ref,
                     RecipeData::Box(..) => Repr::Any,
                     RecipeData::Same(operand) | RecipeData::Choice(_, &[operand, ..]) => {
                         self.repr(operand)?
@@ -191,6 +195,31 @@ impl<'a> Bindings<'a> {
             RecipeData::Object { layout, fields, elements, .. } => {
                 self.check_object(layout, fields, elements)
             }
+            RecipeData::SparseArray { layout, fields, elements } => {
+                let name = self.module.layout(layout).name();
+                let is_mutable = self.module.array(layout).is_some()
+                    && self.module.immutable_elements(layout).is_none();
+                ensure!(
+                    is_mutable,
+                    "a recipe of `{name}` has indexes, which need mutable elements"
+                );
+                let mut least = 0;
+                for element in elements {
+                    let index = element[0].value().and_then(|index| self.function.as_const(index));
+                    let Some(Const::I64(index @ 0..=0xffff_ffff)) = index else {
+                        return Err(Error::new(format!(
+                            "an index in a recipe of `{name}` must be an i64 constant from 0 to 2^32 - 1"
+                        )));
+                    };
+                    ensure!(index >= least, "the indexes in a recipe of `{name}` must ascend");
+                    least = index + 1;
+                }
+                self.check_object(
+                    layout,
+                    fields,
+                    &elements.iter().map(|it| it[1]).collect::<Vec<_>>(),
+                )
+            }
             RecipeData::Box(tag, payload) => {
                 self.module.check(tag)?;
                 let decl = self.module.tag(tag);
@@ -209,6 +238,12 @@ impl<'a> Bindings<'a> {
                 options
                     .iter()
                     .try_for_each(|&option| self.expect(option, wanted, "every option of a choice"))
+            }
+            RecipeData::Locked(enter, object) => {
+                self.module.check(enter)?;
+                let decl = self.module.host_op(enter);
+                ensure!(decl.lock() == Some(Lock::Enter), "`{}` enters no lock", decl.name());
+                self.expect(object, Repr::Ref, "what is locked")
             }
             RecipeData::Same(operand) => self.repr(operand).map(drop),
         }

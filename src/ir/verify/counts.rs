@@ -18,6 +18,11 @@ pub(super) fn check_inst<'f>(
         ensure!(owned.is_empty(), "`owns` stands only in a function marked `counted`");
         return Ok(());
     }
+    ensure!(
+        !(module.counts_references() && op.writes_references(module)),
+        "`{}` counts no references, so a counted function must store them one by one",
+        op.name()
+    );
     let known = if checked.as_ptr() == owned.as_ptr() { checked.len() } else { 0 };
     if known < owned.len() {
         *checked = owned;

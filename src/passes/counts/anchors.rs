@@ -22,12 +22,13 @@ const ANCHORS_PER_INST: usize = 32;
 const SPARE_ANCHORS: usize = 4096;
 
 /// Anchors a plain function. If that would take too many instructions, it
-/// returns false and changes nothing; no pass may then change the function.
+/// returns false and anchors nothing; no pass may then change the function.
 pub(in crate::passes) fn anchor(editor: &mut Editor<'_>) -> bool {
     let module = editor.module();
     if !module.has_watched_layouts() {
         return true;
     }
+    super::bulk::loop_over_references(editor);
     let (function, cfg) = (&**editor, Cfg::new(editor));
     let is_tracked = |value| {
         function.as_const(value).is_none() && module.may_reach_watched(function.type_of(value))

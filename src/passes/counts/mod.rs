@@ -21,6 +21,7 @@
 
 mod anchors;
 mod apply;
+mod bulk;
 mod conventions;
 mod erase;
 mod hazards;
@@ -51,6 +52,7 @@ pub(super) fn place(
     mut may_work: impl FnMut(usize) -> bool,
 ) -> Option<Plan> {
     may_work(editor.inst_count()).then_some(())?;
+    bulk::loop_over_references(editor);
     apply::catch_once(editor);
     let cfg = Cfg::new(editor);
     let dominators = Dominators::new(&cfg);
@@ -64,6 +66,7 @@ pub(super) fn place(
 
 /// Counts naively. Unless it `trusts_types`, it counts every `ref` and `any`.
 pub(super) fn place_naively(editor: &mut Editor<'_>, trusts_types: bool) -> Plan {
+    bulk::loop_over_references(editor);
     apply::catch_once(editor);
     let cfg = Cfg::new(editor);
     let dominators = Dominators::new(&cfg);

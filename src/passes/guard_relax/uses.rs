@@ -77,6 +77,12 @@ impl Uses<'_> {
             Op::StoreElement(field) => {
                 self.needs_each(inst, args, [owner(field), Type::I64, contents(field)])
             }
+            Op::Fill(field) => {
+                self.needs_each(inst, args, [owner(field), Type::I64, Type::I64, contents(field)])
+            }
+            Op::Copy(field, source) => {
+                self.needs_each(inst, args, [owner(field), Type::I64, owner(source)])
+            }
             Op::New(layout) => {
                 self.needs_each(inst, args, module.given_fields(layout).map(contents))
             }
@@ -209,7 +215,7 @@ impl Uses<'_> {
                         .for_each(|value| self.needs(inst, value, types.module.field(field).ty()));
                 }
             } else {
-                // A `choice` or a `same` may fill any field, so its operands keep their types.
+                // The operands of any other recipe keep their types. A `choice` or a `same` may fill any field.
                 data.operands()
                     .filter_map(Operand::value)
                     .for_each(|value| self.needs_everything(inst, &[value]));

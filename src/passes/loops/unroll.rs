@@ -22,13 +22,13 @@ use std::cmp::Reverse;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use self::suspects::{Escaping, Sites, suspects};
+use self::suspects::{Sites, suspects};
 use self::trips::{Trips, count_trips};
 use super::view::{LoopView, TALLEST_NEST, shallow_loops};
 use crate::analysis::Loop;
 use crate::ir::{Block, Edge, Editor, Inst, Op, SideTable, Topic};
 use crate::passes::manager::{Configurable, Obstacle, Setting, counted};
-use crate::passes::objects::{self, Remains};
+use crate::passes::objects::{self, PlainUses, Remains};
 use crate::passes::values::allowance::too_costly;
 use crate::passes::values::propagate_and_fold;
 use crate::passes::values::regions::{Region, Regions};
@@ -99,43 +99,41 @@ impl Pass for Unroll {
     fn run(&self, editor: &mut Editor<'_>, context: &mut Context) {
         let editor = &mut *editor.batch();
         if editor.block_bound() == 1
+            || *context.has_unrolled_enough()
             || !editor.has_any(Topic::New)
             || context.loops(editor).is_empty()
         {
             return;
         }
-        let mut run = Run::new(self, editor);
-        let candidates = run.find(editor, context);
-        let mut refusals = std::mem::take(&mut run.refusals);
+        let mut trial = Run::new(self, editor);
+        let candidates = trial.find(editor, context);
+        let mut refusals = std::mem::take(&mut trial.refusals);
+        *context.has_unrolled_enough() = refusals.iter().any(|it| it.1 == Refusal::NoRoom);
+        let mut helpful = FxHashSet::default();
         if !candidates.is_empty() {
-            let helpful = context.on_copy(editor, |copy, context| {
-                run.unroll_from(copy, context, candidates);
+            let forecast = context.on_copy(editor, |copy, context| {
+                trial.unroll_from(copy, context, candidates);
                 objects::forecast(copy, context)
             });
-            let helpful = run.helpful_nests(editor, context, &helpful);
-            for nest in run.nests.iter().filter(|nest| !helpful.contains(&nest.header)) {
-                refusals.push((nest.header, nest.refusal));
-            }
-            refusals.retain(|refusal| !helpful.contains(&refusal.0));
-            // The trial's verdict on a loop comes later in the list, and is the better informed.
-            refusals.reverse();
-            refusals.sort_by_key(|refusal| refusal.0);
-            refusals.dedup_by_key(|refusal| refusal.0);
-            remark_on(editor, context, &refusals);
-            if !helpful.is_empty() {
-                let mut run = Run { only: Some(helpful), ..Run::new(self, editor) };
-                let candidates = run.find(editor, context);
-                run.unroll_from(editor, context, candidates);
-                context.note_obstacle(Obstacle::Loop);
-            }
-        } else {
-            remark_on(editor, context, &refusals);
+            helpful = trial.helpful_nests(editor, context, &forecast);
+        }
+        // The trial's verdict on a loop is the better informed, so it comes first and is the one kept.
+        refusals.splice(..0, trial.nests.iter().map(|nest| (nest.header, nest.refusal)));
+        refusals.retain(|refusal| !helpful.contains(&refusal.0));
+        refusals.sort_by_key(|refusal| refusal.0);
+        refusals.dedup_by_key(|refusal| refusal.0);
+        remark_on(editor, context, &refusals);
+        if !helpful.is_empty() {
+            let mut run = Run { only: Some(helpful), ..Run::new(self, editor) };
+            let candidates = run.find(editor, context);
+            run.unroll_from(editor, context, candidates);
+            context.note_obstacle(Obstacle::Loop);
         }
     }
 }
 
 /// Why a loop whose trips tell objects apart is not unrolled.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Refusal {
     UnknownCount,
     TooManyTrips,
@@ -230,7 +228,7 @@ impl<'a> Run<'a> {
                 shallow_loops(&loops, heights).collect()
             });
         let (mut candidates, mut taken) = (Vec::new(), FxHashSet::default());
-        let (mut room, mut escaping) = (self.limit.saturating_sub(editor.inst_count()), None);
+        let mut room = self.limit.saturating_sub(editor.inst_count());
         for &own in shallow.iter().rev() {
             let view = LoopView { cfg: &cfg, dominators: &dominators, loops: &loops, own };
             let header = view.header();
@@ -260,8 +258,8 @@ impl<'a> Run<'a> {
                 let mut blocks = loops.nodes(own).to_vec();
                 let growth = copies.saturating_mul(view.add_exits(editor, &mut blocks, 0, None));
                 (growth <= self.settings.max_growth).then_some(()).ok_or(Refusal::TooLarge)?;
-                let escaping = escaping.get_or_insert_with(|| Escaping::find(editor, context));
-                suspects.retain(|site| !escaping.contains(*site));
+                let uses = context.analysis::<PlainUses>(editor);
+                suspects.retain(|site| !uses.escapes(*site));
                 (!suspects.is_empty()).then_some(()).ok_or(Refusal::NoGain)?;
                 room = room.checked_sub(growth).ok_or(Refusal::NoRoom)?;
                 blocks.sort_unstable_by_key(|&block| dominators.order().position(block));
@@ -400,10 +398,8 @@ impl<'a> Run<'a> {
         if !self.nests.iter().any(|nest| may_help(&nest)) {
             return FxHashSet::default();
         }
-        let before: FxHashMap<Inst, Remains> = context
-            .on_copy(editor, |copy, context| objects::forecast(copy, context))
-            .into_iter()
-            .collect();
+        let before: FxHashMap<Inst, Remains> =
+            context.on_copy(editor, objects::forecast).into_iter().collect();
         let gains = |site: &Inst| {
             after.get(site).zip(before.get(site)).is_some_and(|(after, before)| after < before)
         };

@@ -10,7 +10,7 @@
 //! calls. A later round runs only the passes that handle an outstanding chore; see [`Backlog`](super::role::Backlog).
 
 use super::{Chores, Configurable, Context, Outcome, Pass, Remark, Role, Setting};
-use crate::ir::{Editor, Inst, Op, Topic};
+use crate::ir::{Editor, Inst, Topic};
 
 /// Each round may inline as much as the first. To bound that, no round inlines into a function that
 /// has grown by this factor.
@@ -46,20 +46,16 @@ impl Obstacle {
     /// What a round would gain, if the obstacle is gone.
     fn opening(self, editor: &Editor<'_>) -> Option<Opening> {
         let is_placed = |inst| editor.block_of(inst).is_some();
-        let constant =
-            |inst, position| editor.as_const(*editor.args(inst).get(position)?)?.as_int();
+        let constant = |value| editor.as_const(value)?.as_int();
         let (chores, subject, what) = match self {
             Obstacle::Index(inst, position) => {
-                constant(inst, position.into()).filter(|_| is_placed(inst))?;
+                constant(*editor.args(inst).get(usize::from(position))?)
+                    .filter(|_| is_placed(inst))?;
                 (Chores::OBJECTS, Some(inst), "an index is constant now")
             }
             Obstacle::Length(site, limit) => {
-                let (module, Op::New(layout)) = (editor.module(), editor.op(site)) else {
-                    return None;
-                };
-                let field = module.array(layout)?.length();
-                let position = module.required_fields(layout).iter().position(|&it| it == field)?;
-                constant(site, position).filter(|&it| is_placed(site) && it <= limit.into())?;
+                constant(editor.array_length(site, editor.module())?)
+                    .filter(|&length| is_placed(site) && length <= limit.into())?;
                 (Chores::OBJECTS, Some(site), "a length is constant now")
             }
             Obstacle::Use(inst, _) if is_placed(inst) => return None,
@@ -91,6 +87,8 @@ pub(super) struct Rounds {
     pub(super) first_size: usize,
     /// Those of the current round.
     pub(super) obstacles: Vec<Obstacle>,
+    /// Whether `unroll` has reached its limit on growth, which a later round must not renew.
+    pub(super) has_unrolled_enough: bool,
     /// What the next round is for, if there is to be one.
     pub(super) next: Chores,
 }

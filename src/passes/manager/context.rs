@@ -104,10 +104,21 @@ impl Context {
         self.rounds.finished > 0
     }
 
+    /// Whether `unroll` has reached its limit on growth in this run.
+    pub(in crate::passes) fn has_unrolled_enough(&mut self) -> &mut bool {
+        &mut self.rounds.has_unrolled_enough
+    }
+
     /// Notes something whose removal would make another round worthwhile.
     #[inline]
     pub(in crate::passes) fn note_obstacle(&mut self, obstacle: Obstacle) {
         self.rounds.obstacles.push(obstacle);
+    }
+
+    /// Forgets the uses that the pass has noted and then rewritten itself, which would look as if they had gone.
+    pub(in crate::passes) fn forget_rewritten_uses(&mut self, function: &Function) {
+        let is_rewritten = |it: &Obstacle| matches!(*it, Obstacle::Use(inst, _) if function.block_of(inst).is_none());
+        self.rounds.obstacles.retain(|obstacle| !is_rewritten(obstacle));
     }
 
     pub(in crate::passes) fn host_fold(&self) -> Option<&(dyn HostFold + 'static)> {

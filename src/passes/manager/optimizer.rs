@@ -144,6 +144,7 @@ impl Optimizer {
         let rounds = &mut self.context.rounds;
         (rounds.finished, rounds.first_size) = (0, function.inst_count());
         rounds.obstacles.clear();
+        rounds.has_unrolled_enough = false;
         let (mut next, mut round_start) = (0, 0);
         // A failure that a later round may mend, with the position of its pass.
         let mut pending_failure = None;

@@ -62,7 +62,7 @@ impl Components {
     }
 
     #[inline]
-    fn root(&mut self, mut object: Object) -> Object {
+    pub(super) fn root(&mut self, mut object: Object) -> Object {
         while let Some(parent) = self.members[object].parent {
             if let grandparent @ Some(_) = self.members[parent].parent {
                 self.members[object].parent = grandparent;

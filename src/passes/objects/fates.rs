@@ -16,6 +16,13 @@ const MAX_PATH: usize = 16;
 /// The most leaks that are listed for one allocation.
 const MAX_LEAKS: usize = 8;
 
+/// The code and the message for each [`Note`](super::plan::Note), in the order of its variants.
+const NOTES: [(&str, &str); 3] = [
+    ("two_names", "past a join the object may have two names, and stays virtual under both"),
+    ("sparse", "the array is long or of unknown length, and only the elements in use are followed"),
+    ("lock_removed", "the object is locked and unlocked while it is virtual, which takes no code"),
+];
+
 /// A reason, with the stores that lead to the use to blame, and that use last.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(in crate::passes) struct Cause {
@@ -31,7 +38,8 @@ pub(in crate::passes) struct Fate {
     allocated: Option<Cause>,
     pub(in crate::passes) leaked: Vec<Cause>,
     survival: Survival,
-    has_aliases: bool,
+    /// Whether each of the [`NOTES`] applies.
+    notes: [bool; NOTES.len()],
     /// Set if the `new` stays as it is written.
     kept: Option<Kept>,
 }
@@ -59,10 +67,11 @@ impl Fate {
     }
 
     pub(super) fn remarks(self, goal: Goal) -> impl Iterator<Item = Remark> {
-        let message = "past a join the object may have two names, and stays virtual under both";
-        let aliases =
-            self.has_aliases.then(|| Remark::new(Outcome::Done, "two_names", self.site, message));
-        aliases.into_iter().chain([self.verdict(goal)])
+        let (site, notes) = (self.site, NOTES.into_iter().zip(self.notes));
+        let noted = notes
+            .filter(|note| note.1)
+            .map(move |((code, message), _)| Remark::new(Outcome::Done, code, site, message));
+        noted.chain([self.verdict(goal)])
     }
 
     fn verdict(self, goal: Goal) -> Remark {
@@ -93,14 +102,15 @@ struct History {
     allocated: Option<usize>,
     leaked: SmallVec<[usize; 2]>,
     survival: Survival,
-    has_aliases: bool,
+    /// Whether each of the [`NOTES`] applies.
+    notes: [bool; NOTES.len()],
 }
 
 impl History {
     /// Adds the history of another object, and says whether that changed anything.
     fn include(&mut self, other: &History) -> bool {
         let summary = |history: &Self| {
-            (history.allocated, history.leaked.len(), history.survival, history.has_aliases)
+            (history.allocated, history.leaked.len(), history.survival, history.notes)
         };
         let before = summary(self);
         self.allocated = self.allocated.or(other.allocated);
@@ -110,7 +120,7 @@ impl History {
             }
         }
         self.survival = self.survival.max(other.survival);
-        self.has_aliases |= other.has_aliases;
+        self.notes.iter_mut().zip(other.notes).for_each(|(own, other)| *own |= other);
         summary(self) != before
     }
 }
@@ -129,7 +139,7 @@ pub(super) fn fates(function: &Function, plan: &Plan<'_>, roster: &Roster) -> Ve
                 allocated,
                 leaked,
                 survival: Survival::Leaked,
-                has_aliases: false,
+                notes: Default::default(),
                 kept: entry.kept,
             });
         }
@@ -138,7 +148,7 @@ pub(super) fn fates(function: &Function, plan: &Plan<'_>, roster: &Roster) -> Ve
             allocated: history.allocated.map(|event| cause(plan, event)),
             leaked: distinct_causes(plan, &history.leaked),
             survival: history.survival,
-            has_aliases: history.has_aliases,
+            notes: history.notes,
             kept: None,
         })
     };
@@ -158,7 +168,7 @@ fn histories(plan: &Plan<'_>) -> SideTable<Object, History> {
                 );
                 histories[object].include(&History { allocated, leaked, ..History::default() });
             }
-            Event::Aliased(object) => histories[object].has_aliases = true,
+            Event::Noted(object, note) => histories[object].notes[note as usize] = true,
             Event::Merged(source, target) => merges.push((target, source)),
         }
     }

@@ -16,6 +16,9 @@
 //! |---|---|
 //! | [`heap`] | the abstract heap: records, shapes and the persistent table |
 //! | [`roster`], [`components`] | the objects of the function, and the work that each group of them may cause |
+//! | [`bulk`], [`selects`] | edits that come first, and leave the sweep only simpler instructions |
+//! | [`sparse`] | which elements of long arrays are followed |
+//! | [`locks`] | the locks that are held on virtual objects |
 //! | [`policy`], [`cost`] | what the host allows, and what pays at run time |
 //! | [`planner`] | the current point of a sweep, and making objects real |
 //! | [`transfer`] | what one instruction does to the heap |
@@ -25,12 +28,14 @@
 //! | [`rewrite`] | carries out a plan, and decides nothing |
 //! | [`fates`], [`obstacles`] | what became of each allocation, and what another round could change |
 
+mod bulk;
 mod components;
 mod cost;
 mod fates;
 mod heap;
 mod join;
 mod lessons;
+mod locks;
 mod obstacles;
 mod plan;
 mod planner;
@@ -41,6 +46,7 @@ mod roster;
 mod search;
 mod selects;
 mod solver;
+mod sparse;
 #[cfg(test)]
 mod testing;
 mod transfer;
@@ -48,7 +54,7 @@ mod transfer;
 pub(super) use fates::{Cause, Remains};
 pub(super) use policy::{Goal, Policy};
 pub use reason::EscapeReason;
-pub(super) use search::{Through, allocations_behind};
+pub(super) use search::{PlainUses, Through, allocations_behind};
 
 use super::{Context, Outcome, Remark};
 use crate::ir::{Editor, Inst, Topic};
@@ -69,9 +75,11 @@ pub(super) fn analyze(editor: &Editor<'_>, context: &mut Context, policy: Policy
         .unwrap_or_default()
 }
 
-/// What `scalar_replace` would leave of each allocation. It burns fuel as that pass does, so ask on a copy.
-pub(super) fn forecast(editor: &Editor<'_>, context: &mut Context) -> Vec<(Inst, Remains)> {
-    let fates = analyze(editor, context, Policy::new(Goal::Replace));
+/// What `scalar_replace` would leave of each allocation. It edits and burns fuel, so ask on a copy.
+pub(super) fn forecast(editor: &mut Editor<'_>, context: &mut Context) -> Vec<(Inst, Remains)> {
+    let policy = Policy::new(Goal::Replace);
+    bulk::split_short_ranges(editor, context, policy);
+    let fates = analyze(editor, context, policy);
     fates.iter().map(|fate| (fate.site, fate.remains())).collect()
 }
 
@@ -86,6 +94,7 @@ pub(super) fn transform(
         return true;
     }
     if policy.goal == Goal::Replace {
+        bulk::split_short_ranges(editor, context, policy);
         selects::branch_on_objects(editor, context);
     }
     let outcome = with_plan(&mut editor, context, policy, |editor, context, plan, catalog| {

@@ -11,9 +11,10 @@ use crate::passes::manager::Obstacle;
 #[inline]
 pub(super) fn note_use(editor: &Editor<'_>, context: &mut Context, inst: Inst, position: usize) {
     let needs_object = match editor.op(inst) {
-        Op::LoadElement(_) | Op::StoreElement(_) if position == 0 => {
+        Op::LoadElement(_) | Op::StoreElement(_) | Op::Fill(_) if position == 0 => {
             return note_index(editor, context, inst);
         }
+        Op::Copy(..) => return note_index(editor, context, inst),
         Op::New(_) | Op::StoreGlobal(_) | Op::PutStack(_) | Op::Return | Op::Throw => true,
         op => op.is_call() || (position > 0 && op.writes_object()),
     };
@@ -22,9 +23,16 @@ pub(super) fn note_use(editor: &Editor<'_>, context: &mut Context, inst: Inst, p
     }
 }
 
+/// Notes the index of an access to one element, or the count of a range, unless it is constant.
 fn note_index(editor: &Editor<'_>, context: &mut Context, access: Inst) {
-    if editor.as_const(editor.args(access)[1]).is_none() {
-        context.note_obstacle(Obstacle::Index(access, 1));
+    let position = match editor.op(access) {
+        Op::LoadElement(_) | Op::StoreElement(_) => 1,
+        Op::Fill(_) => 2,
+        Op::Copy(..) => 4,
+        _ => return,
+    };
+    if editor.as_const(editor.args(access)[usize::from(position)]).is_none() {
+        context.note_obstacle(Obstacle::Index(access, position));
     }
 }
 
@@ -46,12 +54,13 @@ pub(super) fn note_kept(
 ) {
     for entry in roster.objects.iter() {
         let (Birth::Site(site), Some(kept)) = (entry.birth, entry.kept) else { continue };
-        match (kept.reason, kept.blame.map(|blame| (blame, editor.op(blame)))) {
-            (EscapeReason::Length, Some(_)) => note_length(editor, context, policy, site),
-            (EscapeReason::Index, Some((access, Op::LoadElement(_) | Op::StoreElement(_)))) => {
-                note_index(editor, context, access)
+        let Some(blame) = kept.blame else { continue };
+        if matches!(kept.reason, EscapeReason::Length | EscapeReason::Index | EscapeReason::Range) {
+            note_index(editor, context, blame);
+            let length = editor.array_length(site, editor.module());
+            if length.is_some_and(|length| editor.as_const(length).is_none()) {
+                note_length(editor, context, policy, site);
             }
-            _ => {}
         }
     }
 }

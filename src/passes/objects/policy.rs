@@ -3,6 +3,9 @@
 /// The longest array that is taken apart unless a host says otherwise.
 const DEFAULT_MAX_ARRAY_LENGTH: usize = 64;
 
+/// The most elements of a longer array that are followed, likewise.
+const DEFAULT_MAX_SPARSE_ELEMENTS: usize = 16;
+
 /// What a plan is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::passes) enum Goal {
@@ -18,6 +21,7 @@ pub(in crate::passes) enum Goal {
 pub(in crate::passes) struct Policy {
     pub(super) goal: Goal,
     pub(in crate::passes) max_array_length: usize,
+    pub(in crate::passes) max_sparse_elements: usize,
     /// Whether an object may be virtual on only some of the paths to a point.
     pub(in crate::passes) conditional: bool,
     /// Whether the fates of allocations are wanted even without remarks.
@@ -29,6 +33,7 @@ impl Policy {
         Self {
             goal,
             max_array_length: DEFAULT_MAX_ARRAY_LENGTH,
+            max_sparse_elements: DEFAULT_MAX_SPARSE_ELEMENTS,
             conditional: goal != Goal::Sink,
             wants_fates: false,
         }
@@ -47,6 +52,11 @@ impl Policy {
     /// Whether one virtual object may have two names. That needs selects, and `choice` recipes.
     pub(super) fn allows_aliases(self) -> bool {
         self.goal == Goal::Replace && self.conditional
+    }
+
+    /// Whether an array that is long or of unknown length may stay virtual when its elements are used.
+    pub(super) fn allows_sparse_arrays(self) -> bool {
+        self.goal == Goal::Replace
     }
 
     /// The length of an array whose elements are followed one by one.

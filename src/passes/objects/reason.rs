@@ -38,6 +38,8 @@ reasons! {
     Selected "selected" "a `select` chooses between it and another value",
     Index "variable_index" "an index that is not constant reaches it, or costs more than the array",
     Length "array_length" "its length is not constant, or is over the limit",
+    Range "variable_range" "a `copy` or `fill` whose range is not constant, or is too long, needs it",
+    Locked "locked" "a lock must really be taken here, and its own cannot wait",
     MaybeReal "owner_may_be_real" "it is loaded from an object that may be real",
     Conflict "merge_conflict" "past a join it has two names that are both in use, and a change of shape, a stored object or the cost rules out following both",
     MergedReal "merged_with_real" "it exists already when it meets a different object at a join",

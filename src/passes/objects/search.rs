@@ -1,9 +1,11 @@
-//! A quick look for the allocations that a value may come from, for deciding what is worth trying.
+//! Quick looks at where objects come from and go to. They only decide what is worth trying, so they may err.
 
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use crate::analysis::Cfg;
-use crate::ir::{Function, Inst, Op, Value, ValueDef};
+use crate::ir::{Editor, Function, Inst, Op, Value, ValueDef};
+use crate::passes::{Cached, Context};
 
 /// How many values are looked at.
 pub(super) const MAX_SEARCH: usize = 16;
@@ -56,4 +58,55 @@ pub(in crate::passes) fn allocations_behind(
         }
     }
     sites
+}
+
+/// The uses of each allocation that show without following any field.
+#[derive(Default)]
+pub(in crate::passes) struct PlainUses {
+    /// The share of its runs in which it leaves the function.
+    leaving: FxHashMap<Inst, f32>,
+    read_whole: FxHashSet<Inst>,
+    copied: FxHashSet<Inst>,
+}
+
+impl PlainUses {
+    /// Whether it leaves the function about as often as it is made.
+    pub(in crate::passes) fn escapes(&self, site: Inst) -> bool {
+        self.leaving.get(&site).is_some_and(|&share| share >= 0.99)
+    }
+
+    /// Whether it is the source of a `copy`.
+    pub(super) fn is_copied(&self, site: Inst) -> bool {
+        self.copied.contains(&site)
+    }
+
+    /// Whether it may leave the function, or be read by a variable index.
+    pub(super) fn is_read_whole(&self, site: Inst) -> bool {
+        self.read_whole.contains(&site) || self.leaving.contains_key(&site)
+    }
+}
+
+impl Cached for PlainUses {
+    fn refresh(&mut self, editor: &Editor<'_>, context: &mut Context) {
+        let (cfg, frequencies) = (context.cfg(editor), context.frequencies(editor));
+        let frequency = |inst| editor.block_of(inst).map_or(0.0, |block| frequencies.block(block));
+        let behind = |&value: &Value| allocations_behind(editor, &cfg, value, Through::Merges);
+        *self = Self::default();
+        // The caller looks at the budget next.
+        _ = context.work(editor.inst_count());
+        for inst in editor.all_insts() {
+            match (editor.op(inst), editor.args(inst)) {
+                (Op::Return | Op::Throw | Op::StoreGlobal(_), args) => {
+                    for site in args.iter().flat_map(behind) {
+                        *self.leaving.entry(site).or_default() += frequency(inst) / frequency(site);
+                    }
+                }
+                (Op::LoadElement(_), [array, index]) if editor.as_const(*index).is_none() => {
+                    self.read_whole.extend(behind(array))
+                }
+                (Op::Copy(..), args) => self.copied.extend(behind(&args[2])),
+                _ => {}
+            }
+        }
+    }
 }

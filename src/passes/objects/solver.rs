@@ -9,6 +9,7 @@ use bumpalo::Bump;
 use super::heap::Snapshot;
 use super::join::{Joins, Paths};
 use super::lessons::Lessons;
+use super::locks::LockFlow;
 use super::plan::{Catalog, Cut, Plan, Symbol};
 use super::planner::{Planner, PlannerMemory};
 use super::policy::Policy;
@@ -56,7 +57,9 @@ impl Solver {
         policy: Policy,
         catalog: &mut Catalog,
     ) -> Self {
-        let Catalog { roster, shapes, components } = catalog;
+        let Catalog { roster, shapes, components, sparse, real_locks } = catalog;
+        real_locks.clear();
+        sparse.clear();
         components.reset(editor.inst_count(), context.budget_per_inst());
         shapes.clear();
         roster.reset(editor.inst_bound());
@@ -124,21 +127,30 @@ impl Solver {
 
         if catalog.components.any_abandoned() || !context.work(0) {
             false
+        } else if catalog.sparse.adopt_indexes() | catalog.real_locks.adopt() {
+            // This sweep went on as if it had known those, so its other lessons may be wrong.
+            self.start_afresh()
         } else if lessons.has_widened {
             // `prepare_next` looks at the budget.
             _ = context.work(lessons.propagate(editor.module(), |block| joins.is_header(block)));
             self.widening_streak += 1;
             false
         } else if lessons.add_conflicts(&memory.conflicts)
+            || catalog.sparse.restrict_stores(&mut catalog.components)
             || memory.costs.restrict(self.policy, editor.inst_count(), &mut catalog.roster, lessons)
         {
-            lessons.forget_widenings();
-            self.widening_streak = 0;
-            false
+            self.start_afresh()
         } else {
             self.is_stuck = !is_sound;
             is_sound
         }
+    }
+
+    /// Forgets the widenings, after a restriction. The plan is not settled, so it returns false.
+    fn start_afresh(&mut self) -> bool {
+        self.workspace.iter_mut().for_each(|workspace| workspace.lessons.forget_widenings());
+        self.widening_streak = 0;
+        false
     }
 
     /// Keeps the allocations of the components that are too costly, or too slow to settle. Says whether
@@ -182,11 +194,16 @@ impl Sweep<'_, '_, '_> {
         let function = self.planner.function;
         // The heap at the last return or throw. What has not changed since has been noted there.
         let mut last_end = Snapshot::default();
+        let mut locks = self.planner.module.has_locks().then(LockFlow::default);
         for &block in self.paths.order.reverse_postorder() {
+            locks.iter().for_each(|locks| locks.approach(self.planner, block));
             let is_live = block == function.entry()
                 || self.joins.enter(self.planner, self.lessons, self.paths, block);
             if self.planner.must_stop() {
                 return;
+            }
+            if let Some(locks) = locks.as_mut().filter(|_| is_live) {
+                locks.enter(self.planner, block);
             }
             if !is_live || self.apply_insts(block) == Flow::Ends {
                 continue;
@@ -205,6 +222,10 @@ impl Sweep<'_, '_, '_> {
                     }
                 }
                 _ => {}
+            }
+            if let Some(locks) = &mut locks {
+                self.planner.forget_taken_locks();
+                edges.iter().for_each(|&edge| locks.send(self.planner, function.target(edge)));
             }
             self.joins.leave(self.planner, self.lessons, self.paths, edges);
         }

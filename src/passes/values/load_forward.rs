@@ -136,7 +136,7 @@ impl Heap for Memory<'_> {
         if is_removed {
             return true;
         }
-        if op.is_guard() || op.is_call() {
+        if op.is_guard() || op.is_call() || matches!(op, Op::Copy(..)) {
             self.unread.clear();
         }
         if writes {

@@ -282,6 +282,8 @@ impl<'a> Reader<'a> {
             "store" => Op::Store(cursor.field(module)?),
             "load_element" => Op::LoadElement(cursor.field(module)?),
             "store_element" => Op::StoreElement(cursor.field(module)?),
+            "fill" => Op::Fill(cursor.field(module)?),
+            "copy" => Op::Copy(cursor.field(module)?, cursor.field(module)?),
             "has_layout" => Op::HasLayout(cursor.layout(module)?),
             "set_layout" => Op::SetLayout(cursor.layout(module)?),
             "has_field" => Op::HasField(cursor.field(module)?),

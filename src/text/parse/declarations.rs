@@ -4,7 +4,7 @@ use super::cursor::{Cursor, Result};
 use super::{body, lower};
 use crate::ir::{
     ArgUse, CategoryDecl, Demand, FieldDecl, FuncDecl, GlobalDecl, HeapClass, HostOpDecl,
-    LayoutDecl, Module, OutsideDecl, Param, ResultType, Tag, TagDecl, TagSet,
+    LayoutDecl, Lock, Module, OutsideDecl, Param, ResultType, Tag, TagDecl, TagSet,
 };
 use crate::text::lexer::Kind;
 use crate::text::limits::CopyAllowance;
@@ -362,8 +362,12 @@ fn host_effects(
             decl.with_may_collect(true)
         } else if cursor.eat_once("allocates", seen) {
             decl.with_may_allocate(true)
+        } else if decl.lock().is_none() && cursor.eat_once("enters", seen) {
+            decl.with_lock(Lock::Enter)
+        } else if decl.lock().is_none() && cursor.eat_once("leaves", seen) {
+            decl.with_lock(Lock::Leave(cursor.host_op(module)?))
         } else {
-            let effects = "`reads`, `writes`, `slots`, `throws`, `collects` or `allocates`";
+            let effects = "`reads`, `writes`, `slots`, `throws`, `collects`, `allocates`, or `enters` or `leaves`";
             return Err(cursor.expected(&format!("{effects}, once each")));
         };
     }

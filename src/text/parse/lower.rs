@@ -11,7 +11,7 @@ use super::cursor::Result;
 use super::lists::Lists;
 use super::syntax::{self, Body, Item, Use};
 use crate::ir::{
-    Block, Editor, Frame, FrameData, Function, Inst, Module, NewInst, Op, Operand, Position,
+    Block, Editor, Field, Frame, FrameData, Function, Inst, Module, NewInst, Op, Operand, Position,
     Recipe, RecipeData, ResultTypes, Slot, SlotOverride, State, Type, Value, Virtual,
     check_signature, verify,
 };
@@ -269,6 +269,10 @@ impl Lowering<'_> {
         Ok(self.frames[index].expect("it ends the chain"))
     }
 
+    fn fields(&mut self, written: &[(Field, syntax::Operand)]) -> Result<Vec<(Field, Operand)>> {
+        written.iter().map(|&(field, value)| Ok((field, self.operand(value)?))).collect()
+    }
+
     fn recipe(&mut self, index: usize) -> Result<Recipe> {
         if let Some(recipe) = self.recipes[index] {
             return Ok(recipe);
@@ -276,17 +280,21 @@ impl Lowering<'_> {
         let (fields, operands): (Vec<_>, _);
         let data = match &self.body.recipes[index] {
             &syntax::Recipe::Object { layout, fields: ref written, ref elements, frozen } => {
-                let lowered =
-                    written.iter().map(|&(field, value)| Ok((field, self.operand(value)?)));
-                fields = lowered.collect::<Result<_>>()?;
-                operands = self.operands(elements)?;
+                (fields, operands) = (self.fields(written)?, self.operands(elements)?);
                 RecipeData::Object { layout, fields: &fields, elements: &operands, frozen }
+            }
+            syntax::Recipe::SparseArray { layout, fields: written, elements } => {
+                (fields, operands) = (self.fields(written)?, self.operands(elements)?);
+                RecipeData::sparse_array(*layout, &fields, operands.as_chunks().0)
             }
             syntax::Recipe::Choice(selector, options) => {
                 operands = self.operands(options)?;
                 RecipeData::Choice(self.value(*selector)?, &operands)
             }
             &syntax::Recipe::Box(tag, payload) => RecipeData::Box(tag, self.operand(payload)?),
+            &syntax::Recipe::Locked(enter, object) => {
+                RecipeData::Locked(enter, self.operand(object)?)
+            }
             &syntax::Recipe::Same(operand) => RecipeData::Same(self.operand(operand)?),
         };
         Ok(*self.recipes[index].insert(self.editor.add_recipe(data)))

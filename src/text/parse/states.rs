@@ -191,13 +191,17 @@ impl<'a> Reader<'a> {
             Recipe::Choice(self.value(cursor)?, self.operands(cursor, ["[", "]"])?)
         } else if cursor.eat("same") {
             Recipe::Same(self.operand(cursor)?)
+        } else if cursor.eat("locked") {
+            Recipe::Locked(cursor.host_op(self.module)?, self.operand(cursor)?)
         } else {
-            return Err(cursor.expected("a recipe: `new`, `box`, `choice`, `same` or a `^name`"));
+            return Err(
+                cursor.expected("a recipe: `new`, `box`, `choice`, `same`, `locked` or a `^name`")
+            );
         };
         Ok(push(&mut self.body.recipes, recipe))
     }
 
-    /// `Layout { field = operand } [elements] frozen`.
+    /// `Layout { field = operand } [elements] frozen`, or `Layout { field = operand } sparse [index = element]`.
     fn object(&mut self, cursor: &mut Cursor<'a>) -> Result<Recipe> {
         let layout = cursor.layout(self.module)?;
         let mut fields = Vec::new();
@@ -210,6 +214,14 @@ impl<'a> Reader<'a> {
                 cursor.expect("=")?;
                 Ok((field, self.operand(cursor)?))
             })?;
+        }
+        if cursor.eat("sparse") {
+            let pairs = cursor.list(["[", "]"], |cursor| {
+                let index = self.operand(cursor)?;
+                cursor.expect("=")?;
+                Ok([index, self.operand(cursor)?])
+            })?;
+            return Ok(Recipe::SparseArray { layout, fields, elements: pairs.into_flattened() });
         }
         let elements = self.operands(cursor, ["[", "]"])?;
         Ok(Recipe::Object { layout, fields, elements, frozen: cursor.eat("frozen") })

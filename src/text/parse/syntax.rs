@@ -8,7 +8,8 @@ use smallvec::SmallVec;
 
 use super::cursor::{Name, Result};
 use crate::ir::{
-    Const, Field, Layout, Op, Origin, Resume, Slot, SlotAccess, SlotInfo, SlotSet, Tag, Type,
+    Const, Field, HostOp, Layout, Op, Origin, Resume, Slot, SlotAccess, SlotInfo, SlotSet, Tag,
+    Type,
 };
 use crate::text::span::Span;
 
@@ -84,9 +85,11 @@ pub(super) struct Frame {
 
 pub(super) enum Recipe {
     Object { layout: Layout, fields: Vec<(Field, Operand)>, elements: Vec<Operand>, frozen: bool },
+    SparseArray { layout: Layout, fields: Vec<(Field, Operand)>, elements: Vec<Operand> },
     Box(Tag, Operand),
     Choice(Use, Vec<Operand>),
     Same(Operand),
+    Locked(HostOp, Operand),
 }
 
 /// Some entries of the same kind of list in an earlier state.

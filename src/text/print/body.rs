@@ -343,6 +343,11 @@ fn write_op(writer: &mut Writer<'_>, op: Op) {
             writer.mention(Item::Assumption(assumption), "", module.assumption_name(assumption));
         }
         Op::Call(callee, _) => writer.func(callee),
+        Op::Copy(field, source) => {
+            writer.field(field);
+            put!(writer, " ");
+            writer.field(source);
+        }
         Op::Host(host_op, _) => writer.host_op(host_op),
         _ => match op.field() {
             Some(field) => writer.field(field),

@@ -4,7 +4,7 @@ use super::body;
 use super::terms::{Item, Spelled, Writer, put};
 use crate::ir::{
     ArgUse, CollectorSlots, Const, Demand, Field, FieldRole, HeapClass, HostOpDecl, Layout,
-    LayoutDecl, Param, ResultType, SlotAccess, Storage, Tag,
+    LayoutDecl, Lock, Param, ResultType, SlotAccess, Storage, Tag,
 };
 use crate::text::spelling::{ARG_USES, COLLECTOR_POLICIES, PASSINGS, word_for};
 
@@ -194,6 +194,14 @@ fn host_op(writer: &mut Writer<'_>, decl: &HostOpDecl) {
         writer.slot_access(decl.slots());
     }
     flags.into_iter().for_each(|(wanted, word)| writer.put_if(wanted, word));
+    match decl.lock() {
+        Some(Lock::Enter) => put!(writer, " enters"),
+        Some(Lock::Leave(enter)) => {
+            put!(writer, " leaves ");
+            writer.host_op(enter);
+        }
+        None => {}
+    }
     let word = if writer.text.len() == start { " pure" } else { " only" };
     writer.text.insert_str(start, word);
 }

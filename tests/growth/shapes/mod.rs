@@ -7,6 +7,7 @@ macro_rules! shapes {
     };
 }
 
+mod arrays;
 mod calls;
 mod control;
 mod counts;
@@ -21,6 +22,7 @@ pub(crate) type Shape = (&'static str, fn(usize) -> String);
 
 pub(crate) fn all() -> Vec<Shape> {
     [
+        arrays::SHAPES,
         calls::SHAPES,
         control::SHAPES,
         counts::SHAPES,

@@ -14,7 +14,7 @@ impl Compiler {
     ///
     /// `module` and `host` are as they were for `code`, but for added declarations. The code may be running.
     /// Gives `false` if the exit stays as it is: it follows a call, has too many
-    /// [choices](unheap::recover::Tables::expand), would gain nothing, or has been compiled already.
+    /// [choices or a sparse array](unheap::recover::Tables::expand), would gain nothing, or has been compiled already.
     pub fn compile_exit(
         &mut self,
         module: &Module,

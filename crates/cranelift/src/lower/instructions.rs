@@ -22,6 +22,8 @@ impl Lowering<'_, '_> {
             self.lower_guard(inst)?;
         } else if matches!(op, Op::Retain | Op::Release | Op::ReleaseStack(_)) {
             self.lower_count(inst)?;
+        } else if let Op::Fill(field) | Op::Copy(field, _) = op {
+            self.lower_range(inst, field)?;
         } else if let Some(result) = result {
             let held = self.compute(inst, self.function.type_of(result))?;
             self.define(result, held);
@@ -149,7 +151,7 @@ impl Lowering<'_, '_> {
         }
     }
 
-    fn as_stored(&mut self, field: Field, value: Held) -> Held {
+    pub(super) fn as_stored(&mut self, field: Field, value: Held) -> Held {
         match self.emit.module.field(field).storage() {
             Storage::Full(_) => value,
             narrow => {

@@ -9,6 +9,7 @@ mod division;
 mod exits;
 mod guards;
 mod instructions;
+mod ranges;
 mod references;
 mod roots;
 mod values;

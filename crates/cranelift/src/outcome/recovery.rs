@@ -1,7 +1,7 @@
 //! From what the calls of a run left at their exits to frames, on any host of the interpreter.
 
 use unheap::interp::{Datum, Fault, FaultKind, Host, Stop};
-use unheap::ir::{Const, Field, Layout, Module, Repr, Resume, Slot, State, Tag};
+use unheap::ir::{Const, Field, HostOp, Layout, Module, Repr, Resume, Slot, State, Tag};
 use unheap::recover::{Rebuild, Recovery, Tables};
 
 use super::{Frame, Outcome, Resumption};
@@ -29,13 +29,18 @@ pub(crate) trait ExitHost: Host {
 
 impl Outcome {
     /// Recovers an exit. Each value of the outcome has a reference of its own.
-    pub(crate) fn new(ending: Ending<'_>, host: &mut dyn ExitHost) -> Result<Self, Fault> {
+    /// `lock` runs an operation that enters the lock of an object.
+    pub(crate) fn new<H: ExitHost>(
+        ending: Ending<'_>,
+        host: &mut H,
+        lock: impl FnMut(&mut H, HostOp, Datum) -> Result<(), Fault>,
+    ) -> Result<Self, Fault> {
         let Ending { stop, results, departures } = ending;
         Ok(match stop {
             Stop::Returned => Outcome::Returned(results),
             Stop::Threw(exception) => Outcome::Threw(exception),
             Stop::Exited(exception) => {
-                let frames = recover_all(&departures, host)?;
+                let frames = recover_all(&departures, host, lock)?;
                 Outcome::Exited(Resumption { frames, results, exception })
             }
             _ => Outcome::Trapped,
@@ -44,13 +49,19 @@ impl Outcome {
 }
 
 /// Releases nothing until every call is recovered, since one's frames may borrow from another's.
-fn recover_all(departures: &[Departure<'_>], host: &mut dyn ExitHost) -> Result<Vec<Frame>, Fault> {
+fn recover_all<H: ExitHost>(
+    departures: &[Departure<'_>],
+    host: &mut H,
+    mut lock: impl FnMut(&mut H, HostOp, Datum) -> Result<(), Fault>,
+) -> Result<Vec<Frame>, Fault> {
     let mut rebuilder = Rebuilder { host, held: Vec::new(), fault: None };
     let (mut frames, mut pending, mut recovery) = (Vec::new(), Vec::new(), Recovery::new());
+    let mut locks = Vec::new();
     for &Departure { tables, state, first_slot, ref inputs } in departures.iter().rev() {
         let recovered = recovery.recover(tables, state, |at, _| inputs[at], &mut rebuilder);
         let recovered = recovered.map_err(|it| Fault::new(FaultKind::Undefined, it.message()))?;
         rebuilder.held.extend(recovered.owned());
+        locks.extend_from_slice(recovered.locks());
         let shifted = |slot: Slot| Slot::from_index(first_slot + slot.index());
         pending.extend(recovered.pending().iter().map(|&(slot, value)| (shifted(slot), value)));
         frames.extend(recovered.frames().map(|frame| Frame {
@@ -77,7 +88,9 @@ fn recover_all(departures: &[Departure<'_>], host: &mut dyn ExitHost) -> Result<
         }
         rebuilder.attempt(|host| host.put_stack(slot.index(), value));
     }
-    let Rebuilder { host, held, fault } = rebuilder;
+    let Rebuilder { held, fault, .. } = rebuilder;
+    let fault = fault
+        .or_else(|| locks.into_iter().find_map(|(enter, object)| lock(host, enter, object).err()));
     for value in held {
         counted(host, value).map_or(Ok(()), |object| host.release(object))?;
     }

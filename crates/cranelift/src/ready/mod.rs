@@ -12,7 +12,7 @@ mod run;
 mod world;
 
 use unheap::interp::{Datum, Fault, FaultKind};
-use unheap::ir::{Func, Function, Module, verify};
+use unheap::ir::{Func, Function, Module, SlotAccess, verify};
 use unheap::passes::{InsertCounts, Optimizer, Pipeline};
 
 pub use self::checked::{run, run_with_compiled_exit, run_with_memory};
@@ -216,6 +216,11 @@ impl Runtime {
         let mut world = (&mut self.heap, operations);
         // SAFETY: the caller's promise.
         let (ending, _) = unsafe { run::enter(&self.program, &mut world, func, args) }?;
-        Outcome::new(ending, &mut self.heap)
+        let (heap, operations) = world;
+        Outcome::new(ending, heap, |heap, enter, object| {
+            let (callee, slots) = (Callee::Op(enter), &SlotAccess::none());
+            let request = Request { callee, args: &[object], first_slot: 0, slots };
+            operations.perform(heap, &request, &mut Vec::new()).map(drop)
+        })
     }
 }

@@ -268,7 +268,11 @@ impl<V: Vm> Engine<V> {
             let results = if stop == Stop::Returned { &unit.results[..] } else { &[] };
             let results = run.decode(results, &transfer);
             let _paused = Setting::new(&shared.is_collection_paused, true);
-            Outcome::new(Ending { stop, results, departures: take(&mut run.departures) }, run)
+            Outcome::new(
+                Ending { stop, results, departures: take(&mut run.departures) },
+                run,
+                Run::lock,
+            )
         })
     }
 

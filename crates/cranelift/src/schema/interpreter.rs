@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use unheap::interp::{self, Code, Completion, Datum, Fault, FaultKind, Limits, Machine, Stop};
 use unheap::ir::{
-    Assumption, Const, Field, Func, Global, HeapClass, Layout, Module, Outside, Repr, Storage,
+    Assumption, Const, Field, Func, Global, HeapClass, HostOp, Layout, Module, Outside, Repr,
+    Storage,
 };
 
 use super::abandon;
@@ -85,6 +86,14 @@ impl Run<'_> {
     fn write(&self, (form, address): (Form, *mut u8), value: Datum) {
         // SAFETY: as above. Only a place that may change is written, with a value of its type.
         unsafe { self.world.description.write(form, address, value) }
+    }
+}
+
+impl Run<'_> {
+    /// Takes a lock for an exit.
+    pub(super) fn lock(&mut self, enter: HostOp, object: Datum) -> Result<(), Fault> {
+        let callable = self.world.description.operations.get(&enter);
+        self.call(callable.ok_or_else(|| undescribed("operation"))?, [object].into_iter()).map(drop)
     }
 }
 
@@ -243,7 +252,7 @@ impl Interpreter<'_, '_> {
                 inputs: (0..tables.inputs(state).len()).map(|at| input(at, Repr::Any)).collect(),
             });
         }
-        Outcome::new(ending, self.run)
+        Outcome::new(ending, self.run, Run::lock)
     }
 }
 

@@ -75,7 +75,7 @@ impl Allocations {
                 }
                 !module.layout(layout).is_never_virtual()
             }
-            Op::Store(field) | Op::StoreElement(field) | Op::AddField(field) => {
+            Op::Store(field) | Op::StoreElement(field) | Op::Fill(field) | Op::AddField(field) => {
                 return self.note_store(field, args[args.len() - 1]);
             }
             Op::Load(field) | Op::LoadElement(field) => {

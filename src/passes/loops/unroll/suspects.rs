@@ -1,10 +1,8 @@
 //! Finds the allocations that a loop may be keeping. This only chooses what is tried, so it may err either way.
 
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::ir::{Editor, Inst, Op, Value, ValueDef};
-use crate::passes::Context;
 use crate::passes::loops::view::LoopView;
 use crate::passes::objects::{Through, allocations_behind};
 
@@ -35,6 +33,7 @@ pub(super) fn suspects(editor: &Editor<'_>, view: LoopView<'_>) -> (Sites, usize
         let result = || editor.result(inst).expect("it has a result");
         let (object, deciding) = match (editor.op(inst), editor.args(inst)) {
             (Op::LoadElement(_) | Op::StoreElement(_), args) => (args[0], &args[1..2]),
+            (Op::Fill(_) | Op::Copy(..), args) => (args[0], &args[1..]),
             (Op::Select, args) if editor.repr(args[1]).is_managed() => (result(), &args[..1]),
             (Op::New(layout), args) if editor.module().array(layout).is_some() => (result(), args),
             _ => continue,
@@ -67,34 +66,4 @@ fn varies(editor: &Editor<'_>, view: LoopView<'_>, value: Value) -> bool {
         }
     }
     false
-}
-
-/// The allocations that plainly leave the function, about as often as they run. No trial is spent on them.
-pub(super) struct Escaping(FxHashMap<Inst, f32>);
-
-impl Escaping {
-    /// The least share of an allocation's runs in which it must leave.
-    const SHARE: f32 = 0.99;
-
-    pub(super) fn find(editor: &Editor<'_>, context: &mut Context) -> Self {
-        let (cfg, frequencies) = (context.cfg(editor), context.frequencies(editor));
-        let frequency = |inst| editor.block_of(inst).map_or(0.0, |block| frequencies.block(block));
-        let mut shares = FxHashMap::default();
-        // The caller looks at the budget next.
-        _ = context.work(editor.inst_count());
-        let leaves =
-            |inst: &Inst| matches!(editor.op(*inst), Op::Return | Op::Throw | Op::StoreGlobal(_));
-        for inst in editor.all_insts().filter(leaves) {
-            for &arg in editor.args(inst) {
-                for site in allocations_behind(editor, &cfg, arg, Through::Merges) {
-                    *shares.entry(site).or_default() += frequency(inst) / frequency(site);
-                }
-            }
-        }
-        Self(shares)
-    }
-
-    pub(super) fn contains(&self, site: Inst) -> bool {
-        self.0.get(&site).is_some_and(|&share| share >= Self::SHARE)
-    }
 }

@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::ir::{Entity, Field, FieldDecl, FieldRole, Func, Layout, Module, Op, Store, entity};
+use crate::passes::objects::sparse::Indexes;
 use crate::tables::wipe;
 
 /// The most shapes that one object may choose among at run time.
@@ -48,6 +49,8 @@ pub(in crate::passes::objects) struct Shape {
     pub(in crate::passes::objects) frozen: bool,
     /// The length of an array whose elements are followed one by one.
     pub(in crate::passes::objects) length: Option<u32>,
+    /// Of any other array, the few elements that are followed. Some may lie past its length.
+    pub(in crate::passes::objects) sparse: Indexes,
     /// A closure's function, where it is a constant.
     pub(in crate::passes::objects) code: Option<Func>,
     /// The optional fields, in the order of their addition.
@@ -56,7 +59,14 @@ pub(in crate::passes::objects) struct Shape {
 
 impl Shape {
     pub(in crate::passes::objects) fn new(layout: Layout) -> Self {
-        Self { layout, frozen: false, length: None, code: None, present: SmallVec::new() }
+        Self {
+            layout,
+            frozen: false,
+            length: None,
+            sparse: Indexes::new(),
+            code: None,
+            present: SmallVec::new(),
+        }
     }
 
     /// Whether the layout has the field. An optional field may still be absent.
@@ -73,17 +83,30 @@ impl Shape {
             }
             Part::Field(field) => self.admits(module, field),
             Part::Element(field, index) => {
-                self.admits(module, field) && self.length.is_some_and(|length| index < length)
+                self.admits(module, field)
+                    && self
+                        .length
+                        .map_or_else(|| self.sparse.contains(&index), |length| index < length)
             }
         }
+    }
+
+    /// Whether it is an array of which only some elements, if any, are followed.
+    #[inline]
+    pub(in crate::passes::objects) fn is_sparse(&self, module: &Module) -> bool {
+        self.length.is_none() && module.array(self.layout).is_some()
+    }
+
+    /// The number of its elements that are followed.
+    #[inline]
+    pub(in crate::passes::objects) fn element_count(&self) -> u32 {
+        self.length.unwrap_or(self.sparse.len() as u32)
     }
 
     /// The number of its [parts](Self::parts).
     #[inline]
     pub(in crate::passes::objects) fn size(&self, module: &Module) -> usize {
-        module.fixed_fields(self.layout).len()
-            + self.length.unwrap_or(0) as usize
-            + self.present.len()
+        module.fixed_fields(self.layout).len() + self.element_count() as usize + self.present.len()
     }
 
     /// Its parts, in the order in which a materialization or an exit fills them. Optional fields come
@@ -93,9 +116,11 @@ impl Shape {
         module: &'s Module,
     ) -> impl Iterator<Item = Part> {
         let parts = |fields: &'s [Field]| fields.iter().map(|&field| Part::Field(field));
-        let array = module.array(self.layout).zip(self.length);
-        let elements = array.into_iter().flat_map(|(array, length)| {
-            (0..length).map(move |index| Part::Element(array.elements(), index))
+        let count = self.element_count();
+        let array = if count == 0 { None } else { module.array(self.layout) };
+        let elements = array.into_iter().flat_map(move |array| {
+            let index = |at: u32| self.sparse.get(at as usize).copied().unwrap_or(at);
+            (0..count).map(move |at| Part::Element(array.elements(), index(at)))
         });
         parts(module.fixed_fields(self.layout)).chain(elements).chain(parts(&self.present))
     }
@@ -117,7 +142,11 @@ impl Shape {
     fn after(&self, module: &Module, op: Op) -> Option<Self> {
         Some(match op {
             Op::AddField(field) if !self.present.contains(&field) && self.admits(module, field) => {
-                Self { present: self.present.iter().copied().chain([field]).collect(), ..*self }
+                Self {
+                    present: self.present.iter().copied().chain([field]).collect(),
+                    sparse: self.sparse.clone(),
+                    ..*self
+                }
             }
             Op::RemoveField(field) => self.keeping(self.layout, |other| other != field),
             Op::Freeze => Self { frozen: true, ..self.clone() },
@@ -131,6 +160,7 @@ impl Shape {
         Self {
             layout,
             present: self.present.iter().copied().filter(|&field| stays(field)).collect(),
+            sparse: self.sparse.clone(),
             ..*self
         }
     }

@@ -8,8 +8,10 @@ pub(super) use print::print;
 
 use super::components::Components;
 use super::heap::{Object, Part, Record, ShapeId, Shapes};
+use super::locks::{HeldLock, RealLocks};
 use super::reason::EscapeReason;
 use super::roster::Roster;
+use super::sparse::SparseArrays;
 use crate::ir::{Block, Const, Edge, Entity, Func, Inst, Repr, SideTable, Value, entity};
 use crate::tables::recycle;
 
@@ -150,6 +152,10 @@ pub(super) enum Step<'a> {
     Reload(Object, Part),
     /// Allocates and fills. An object comes after those that its required fields link to.
     Materialize(&'a [Change<'a>]),
+    /// Takes these locks, whose objects have just been materialized.
+    TakeLocks(&'a [HeldLock]),
+    /// Has an exit take these locks. It comes just before the [`Describe`](Self::Describe) that holds their objects.
+    DescribeLocks(&'a [HeldLock]),
     /// Gives the instruction's frame state a recipe for each of these objects that is virtual. One that
     /// lists aliases gets a choice between its own recipe and theirs.
     Describe(&'a [Held<'a>]),
@@ -182,8 +188,18 @@ pub(super) enum Event {
     Realized(Realized),
     /// A join renamed the first object to the second.
     Merged(Object, Object),
-    /// A join gave the object an alias.
-    Aliased(Object),
+    Noted(Object, Note),
+}
+
+/// Something that it took to keep an object virtual.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Note {
+    /// A join gave it an alias.
+    Aliased,
+    /// An element was used, and it stayed a sparse array.
+    Sparse,
+    /// A lock of it was entered and left.
+    Unlocked,
 }
 
 /// An object was materialized, leaked, or both.
@@ -213,6 +229,8 @@ pub(super) struct Catalog {
     pub(super) roster: Roster,
     pub(super) shapes: Shapes,
     pub(super) components: Components,
+    pub(super) sparse: SparseArrays,
+    pub(super) real_locks: RealLocks,
 }
 
 #[derive(Default)]

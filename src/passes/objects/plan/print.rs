@@ -136,6 +136,15 @@ impl Printer<'_> {
                     })
                     .collect();
             }
+            Step::TakeLocks(locks) => {
+                return locks.iter().map(|lock| format!("lock {:?}", lock.object)).collect();
+            }
+            Step::DescribeLocks(locks) => {
+                return locks
+                    .iter()
+                    .map(|lock| format!("the exit locks {:?}", lock.object))
+                    .collect();
+            }
             Step::Describe(objects) => return held("the exit holds", objects),
             Step::KeepAlive(objects) => return held("keep alive the contents of", objects),
             Step::CallDirectly(callee) => {
@@ -196,6 +205,7 @@ impl Printer<'_> {
         let mut text = if shape.frozen { "frozen " } else { "" }.to_owned()
             + self.module.layout(shape.layout).name();
         text.extend(shape.length.map(|length| format!("[{length}]")));
+        text.extend((!shape.sparse.is_empty()).then(|| format!(" sparse {:?}", shape.sparse)));
         text.extend(shape.code.map(|code| format!("(@{})", self.module.func(code).name())));
         text.extend(
             shape.present.iter().map(|&field| format!("+{}", self.module.field(field).name())),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::analysis::{Frequencies, Loops, Summaries};
 use crate::ir::{Block, Editor};
 use crate::passes::Context;
+use crate::passes::objects::search::PlainUses;
 
 pub(in crate::passes::objects) struct Analyses<'s> {
     editor: &'s Editor<'s>,
@@ -25,6 +26,10 @@ impl<'s> Analyses<'s> {
 
     pub(in crate::passes::objects) fn summaries(&mut self) -> Arc<Summaries> {
         self.summaries.get_or_insert_with(|| self.context.summaries(self.editor)).clone()
+    }
+
+    pub(in crate::passes::objects) fn plain_uses(&mut self) -> Arc<PlainUses> {
+        self.context.analysis(self.editor)
     }
 
     /// The headers of the loops around the loop that `header` heads, innermost first.

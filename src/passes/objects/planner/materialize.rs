@@ -7,6 +7,7 @@ use super::Planner;
 use crate::ir::{FieldRole, Value};
 use crate::passes::objects::cost::Materialization;
 use crate::passes::objects::heap::{Form, Link, Object, Real, Record, ShapeSet, Status};
+use crate::passes::objects::locks::{HeldLock, HeldLocks};
 use crate::passes::objects::plan::{Change, Event, Point, Realized, Step, Symbol};
 use crate::passes::objects::reason::EscapeReason;
 use crate::passes::objects::roster::Birth;
@@ -142,15 +143,31 @@ impl<'a> Planner<'a, '_> {
         self.unpaid += roots.len() / 4;
         roots.iter().for_each(|&root| self.come_to(&mut walk, root, None));
         let mut next = 0;
-        while let Some(&owner) = walk.get(next) {
-            for link in owner.record.links {
-                if follows(self, owner, link) {
-                    self.come_to(&mut walk, link.object, Some((next, link)));
+        loop {
+            while let Some(&owner) = walk.get(next) {
+                for link in owner.record.links {
+                    if follows(self, owner, link) {
+                        self.come_to(&mut walk, link.object, Some((next, link)));
+                    }
                 }
+                next += 1;
             }
-            next += 1;
+            if !self.locks.is_empty() {
+                self.come_to_earlier_locks(&mut walk);
+            }
+            if next == walk.len() {
+                return walk;
+            }
         }
-        walk
+    }
+
+    /// Adds the objects that were locked before one of the walk was, since locks must be taken in order.
+    fn come_to_earlier_locks(&mut self, walk: &mut Walk<'a>) {
+        let waiting = self.locks.iter().map(|lock| lock.object).filter(|&it| self.is_virtual(it));
+        let waiting: SmallVec<[Object; 4]> = waiting.collect();
+        let earlier =
+            waiting.iter().rposition(|&object| self.reached.contains(object)).unwrap_or(0);
+        waiting[..earlier].iter().for_each(|&object| self.come_to(walk, object, None));
     }
 
     fn come_to(&mut self, walk: &mut Walk<'a>, object: Object, from: Option<(usize, &'a Link)>) {
@@ -208,6 +225,9 @@ impl<'a> Planner<'a, '_> {
         outcome: impl Fn(&mut Self, &Record<'a>) -> Record<'a>,
     ) {
         let first_event = self.plan.events.len();
+        let is_due =
+            |lock: &&HeldLock| self.reached.contains(lock.object) && self.is_virtual(lock.object);
+        let due: HeldLocks = self.locks.iter().filter(is_due).copied().collect();
         let mut changes = SmallVec::<[Change<'a>; 8]>::new();
         // Once an object is real, its aliases no longer count it as one.
         let aliases = walk.iter().map(|reached| match reached.record.aliases {
@@ -232,6 +252,7 @@ impl<'a> Planner<'a, '_> {
                 }));
             }
             if before.is_virtual() {
+                self.need_whole(object, before);
                 self.count_materialization(object, before, reason);
             }
             if after != *before {
@@ -255,6 +276,9 @@ impl<'a> Planner<'a, '_> {
                 change.aliases = self.arena.alloc_slice_copy(&later);
             }
             self.log(Step::Materialize(changes));
+            if !due.is_empty() {
+                self.log(Step::TakeLocks(self.arena.alloc_slice_copy(&due)));
+            }
         }
     }
 

@@ -15,10 +15,12 @@ pub(super) use marks::Marks;
 
 use super::components::Components;
 use super::cost::Costs;
-use super::heap::{Heap, Object, Record, Shapes, Snapshot, Status, Tables};
+use super::heap::{Heap, Object, Record, Shape, Shapes, Snapshot, Status, Tables};
+use super::locks::{HeldLocks, RealLocks};
 use super::plan::{Catalog, Event, Plan, Point, Returned, Step, Survival, Symbol};
 use super::policy::Policy;
 use super::roster::Roster;
+use super::sparse::SparseArrays;
 use crate::ir::{Block, Editor, Entity, Function, Inst, Module, Repr, Value};
 use crate::passes::Context;
 use crate::tables::Frugal;
@@ -50,7 +52,12 @@ pub(super) struct Planner<'a, 's> {
     pub(super) shapes: &'s mut Shapes,
     pub(super) components: &'s mut Components,
     pub(super) costs: &'s mut Costs,
+    pub(super) sparse: &'s mut SparseArrays,
+    pub(super) real_locks: &'s mut RealLocks,
     pub(super) heap: Heap<'a>,
+    /// The locks that the sweep has removed and that are still held. One whose object is no longer virtual
+    /// has been taken since.
+    pub(super) locks: HeldLocks,
     pub(super) plan: Plan<'a>,
     pub(super) point: Point,
     /// Work that has not yet been reported to the pass manager.
@@ -75,13 +82,14 @@ impl<'a, 's> Planner<'a, 's> {
         editor: &'s Editor<'s>,
         context: &'s mut Context,
         policy: Policy,
-        Catalog { roster, shapes, components }: &'s mut Catalog,
+        Catalog { roster, shapes, components, sparse, real_locks }: &'s mut Catalog,
         PlannerMemory { costs, conflicts, tables, reached }: &'s mut PlannerMemory,
         arena: &'a Bump,
         mut plan: Plan<'a>,
     ) -> Self {
         components.start_sweep();
         costs.start_sweep(roster.objects.len());
+        sparse.start_sweep();
         conflicts.clear();
         plan.symbols.reset(editor.value_bound());
         let explains = policy.wants_fates || context.wants_remarks();
@@ -96,6 +104,9 @@ impl<'a, 's> Planner<'a, 's> {
             shapes,
             components,
             costs,
+            sparse,
+            real_locks,
+            locks: HeldLocks::new(),
             heap: Heap::new(arena, tables),
             plan,
             point: Point::Before(first),
@@ -177,12 +188,42 @@ impl<'a, 's> Planner<'a, 's> {
         listed(object).iter().copied().filter(|&alias| listed(alias).contains(&object)).collect()
     }
 
+    pub(super) fn is_virtual(&self, object: Object) -> bool {
+        self.heap.get(object).is_some_and(Record::is_virtual)
+    }
+
+    /// Whether an object is virtual in every run, in one shape and under one name.
+    pub(super) fn is_plainly_virtual(&self, object: Object) -> bool {
+        self.heap.get(object).is_some_and(|record| record.is_virtual() && !record.is_conditional())
+            && self.aliases_of(object).is_empty()
+    }
+
+    /// Drops from the list the locks that materializations have taken.
+    pub(super) fn forget_taken_locks(&mut self) {
+        let heap = &self.heap;
+        self.locks.retain(|lock| heap.get(lock.object).is_some_and(Record::is_virtual));
+    }
+
     /// Whether an object can only be leaked, and not made private: at run time it may be real already,
-    /// or reachable under a name that is.
+    /// or reachable under a name that is. So can a sparse array, whose variables may lie past its length.
     #[inline]
     pub(super) fn cannot_be_private(&self, object: Object, record: &Record<'_>) -> bool {
         record.is_conditional()
             || (!record.aliases.is_empty() && !self.aliases_of(object).is_empty())
+            || (self.sparse.are_present
+                && self.shapes.each(record.form.shapes).any(|it| !it.sparse.is_empty()))
+    }
+
+    /// Notes that all the parts of a virtual object may be seen, not only those that have variables.
+    #[inline]
+    pub(super) fn need_whole(&mut self, object: Object, record: &Record<'_>) {
+        let is_sparse = |shape: &Shape| shape.is_sparse(self.module);
+        if self.sparse.are_present
+            && record.is_virtual()
+            && self.shapes.each(record.form.shapes).any(is_sparse)
+        {
+            self.sparse.need_whole(object);
+        }
     }
 
     /// Notes that a block should not have renamed an object.

@@ -5,7 +5,6 @@ use smallvec::{SmallVec, smallvec};
 use super::Rewriter;
 use super::variables::Cell;
 use crate::ir::{BinaryOp, Cond, Const, Field, Inst, NewInst, Op, Repr, Storage, UnaryOp, Value};
-use crate::passes::manager::Obstacle;
 use crate::passes::objects::heap::{Object, Part, Record, ShapeId, Status};
 use crate::passes::objects::plan::{Held, Move};
 
@@ -36,7 +35,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
 
     /// What a load would give after storing the value.
     #[inline]
-    fn narrow(&mut self, value: Value, storage: Storage) -> Value {
+    pub(super) fn narrow(&mut self, value: Value, storage: Storage) -> Value {
         let (bits, is_signed) = match storage {
             Storage::Full(_) => return value,
             Storage::I8 => (8, true),
@@ -55,7 +54,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
         self.with_const(Op::Binary(BinaryOp::Shr), raised, Const::I32(32 - bits))
     }
 
-    fn with_const(&mut self, op: Op, left: Value, right: Const) -> Value {
+    pub(super) fn with_const(&mut self, op: Op, left: Value, right: Const) -> Value {
         let right = self.editor.constant(right);
         self.emit_value(op, &[left, right])
     }
@@ -143,6 +142,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
             | Op::RemoveField(_)
             | Op::SetLayout(_)
             | Op::Freeze => return self.write(object, record, linked, may_be_real),
+            Op::Fill(field) | Op::Copy(field, _) => return self.write_range(object, record, field),
             _ => unreachable!("{op:?} has no rewrite for a virtual object"),
         };
         let answer = if may_be_real {
@@ -181,34 +181,6 @@ impl<'a> Rewriter<'_, '_, 'a> {
             )),
             _ => Some(Part::Field(field)),
         }
-    }
-
-    fn elements(&self, record: &Record<'a>, field: Field) -> SmallVec<[Part; 8]> {
-        let mut parts = self.shapes.parts(self.module, record.form.shapes);
-        parts.retain(|part| part.field() == field);
-        parts
-    }
-
-    /// `chosen` if the instruction's index is that of the element, and else `other`.
-    fn select_at(&mut self, element: Part, chosen: Value, other: Value) -> Value {
-        let Part::Element(_, position) = element else { unreachable!("it is an element") };
-        let index = self.editor.args(self.inst())[1];
-        let is_chosen = self.with_const(Op::Compare(Cond::Eq), index, Const::I64(position.into()));
-        let select = self.emit(Op::Select, &[is_chosen, chosen, other]);
-        if self.editor.repr(chosen).is_managed() {
-            // The select folds once the index is known, and either side may then be virtual.
-            (1..=2).for_each(|side| self.context.note_obstacle(Obstacle::Use(select, side)));
-        }
-        self.editor.result(select).expect("it has a result")
-    }
-
-    fn select_element(&mut self, object: Object, record: &Record<'a>, field: Field) -> Value {
-        let elements = self.elements(record, field);
-        let first = self.get(object, Cell::Part(elements[0]));
-        elements[1..].iter().fold(first, |other, &element| {
-            let chosen = self.get(object, Cell::Part(element));
-            self.select_at(element, chosen, other)
-        })
     }
 
     fn write(&mut self, object: Object, record: &Record<'a>, linked: bool, may_be_real: bool) {

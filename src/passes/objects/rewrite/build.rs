@@ -4,7 +4,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::Rewriter;
 use super::variables::Cell;
-use crate::ir::{FieldRole, Op, Repr, Value};
+use crate::ir::{Cond, Const, FieldRole, Op, Repr, Value};
 use crate::passes::objects::heap::{Link, Object, Part, ShapeId};
 use crate::passes::objects::obstacles::note_length;
 use crate::passes::objects::plan::Change;
@@ -16,10 +16,14 @@ impl<'a> Rewriter<'_, '_, 'a> {
             self.allocate(change);
             change.aliases.iter().for_each(|&alias| self.share_real(change.object, alias));
         }
-        for change in changes.iter().filter(|change| !is_filled_at_once(change)) {
+        for change in changes {
+            if self.is_filled_at_once(change) {
+                continue;
+            }
             self.take_origin(change.object);
             let real = self.get(change.object, Cell::Real(Repr::Ref));
             if change.before.is_virtual() {
+                self.fill_sparse_elements(change, real);
                 self.for_each_shape(change, &[], |rewriter, shape| {
                     rewriter.fill(change, shape, real);
                     smallvec![]
@@ -34,6 +38,12 @@ impl<'a> Rewriter<'_, '_, 'a> {
                 }
             }
         }
+    }
+
+    /// An object without links can be filled as soon as it is allocated, unless that takes branches of its own.
+    fn is_filled_at_once(&self, change: &Change<'a>) -> bool {
+        change.before.links.is_empty()
+            && self.shapes.each(change.before.form.shapes).all(|it| it.sparse.is_empty())
     }
 
     fn take_origin(&mut self, object: Object) {
@@ -81,7 +91,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
                 note_length(rewriter.editor, rewriter.context, rewriter.policy, site);
             }
             let mut reals: SmallVec<[_; 2]> = rewriter.editor.results(site).collect();
-            if is_filled_at_once(change) {
+            if rewriter.is_filled_at_once(change) {
                 rewriter.fill(change, shape, reals[0]);
             }
             if views.contains(&Repr::Any) {
@@ -102,7 +112,12 @@ impl<'a> Rewriter<'_, '_, 'a> {
 
     fn fill(&mut self, change: &Change<'a>, shape: ShapeId, real: Value) {
         let (module, shape) = (self.module, self.shapes.get(shape));
-        for part in shape.parts(module).filter(|part| !part.decl(module).is_required()) {
+        let is_sparse_element =
+            |part: &Part| shape.length.is_none() && matches!(part, Part::Element(..));
+        for part in shape
+            .parts(module)
+            .filter(|part| !part.decl(module).is_required() && !is_sparse_element(part))
+        {
             if change.before.link(part).is_none_or(|link| is_due(change, link)) {
                 let value = self.value_of(change, part);
                 self.store(real, part, value);
@@ -110,6 +125,40 @@ impl<'a> Rewriter<'_, '_, 'a> {
         }
         if shape.frozen {
             self.emit(Op::Freeze, &[real]);
+        }
+    }
+
+    /// Stores each followed element of a sparse array that lies within its length.
+    fn fill_sparse_elements(&mut self, change: &Change<'a>, real: Value) {
+        let (module, shapes, object) = (self.module, self.shapes, change.object);
+        for id in change.before.form.shapes.iter().filter(|&id| !shapes.get(id).sparse.is_empty()) {
+            let array = module.array(shapes.get(id).layout).expect("it has elements");
+            let mut length = self.get(object, Cell::Part(Part::Field(array.length())));
+            if change.before.is_conditional() {
+                let (is_selected, none) =
+                    (self.is_selected(object, Some(id)), self.zero(Repr::I64));
+                length = self.emit_value(Op::Select, &[is_selected, length, none]);
+            }
+            for &index in &shapes.get(id).sparse {
+                let part = Part::Element(array.elements(), index);
+                let value = self.value_of(change, part);
+                match self.editor.as_const(length).and_then(|length| length.as_int()) {
+                    _ if self.editor.as_const(value) == Some(part.decl(module).default()) => {}
+                    Some(length) if length <= index.into() => {}
+                    Some(_) => self.store(real, part, value),
+                    None => {
+                        let is_inside = self.with_const(
+                            Op::Compare(Cond::Gt),
+                            length,
+                            Const::I64(index.into()),
+                        );
+                        self.when(is_inside, &[], |rewriter| {
+                            rewriter.store(real, part, value);
+                            smallvec![]
+                        });
+                    }
+                }
+            }
         }
     }
 
@@ -130,11 +179,6 @@ impl<'a> Rewriter<'_, '_, 'a> {
         };
         self.leftovers.fills.push(store);
     }
-}
-
-/// An object without links can be filled as soon as it is allocated.
-fn is_filled_at_once(change: &Change<'_>) -> bool {
-    change.before.links.is_empty()
 }
 
 /// Whether the change makes the store of this link: it was not in memory before, and is afterwards.

@@ -6,8 +6,9 @@ use rustc_hash::FxHashMap;
 use super::Rewriter;
 use super::variables::Cell;
 use crate::analysis::Reaching;
-use crate::ir::{Inst, Layout, Repr, SideTable, Store, Tag, Value, Virtual, entity};
+use crate::ir::{HostOp, Inst, Layout, Repr, SideTable, Store, Tag, Value, Virtual, entity};
 use crate::passes::objects::heap::{Object, Part, ShapeId};
+use crate::passes::objects::locks::HeldLock;
 use crate::passes::objects::plan::{Held, View};
 use crate::tables::{Frugal, wipe};
 
@@ -20,6 +21,8 @@ enum Role {
     Choice(ShapeId),
     /// The choice between this alias and the alternatives before it.
     Alias(Object),
+    /// The lock at this position among those that are held.
+    Lock(usize),
 }
 
 /// Where an operand comes from.
@@ -36,10 +39,12 @@ pub(super) enum Kind {
     Object {
         layout: Layout,
         frozen: bool,
+        is_sparse: bool,
         /// A range of `parts`.
         parts: (u32, u32),
     },
     Box(Tag, Virtual),
+    Locked(HostOp, View),
     /// The second source if the value is true, and otherwise the first.
     Choice(Value, [Source; 2]),
 }
@@ -122,6 +127,13 @@ impl Drafts {
 }
 
 impl<'a> Rewriter<'_, '_, 'a> {
+    pub(super) fn describe_locks(&mut self, locks: &[HeldLock]) {
+        for (position, lock) in locks.iter().enumerate() {
+            let name = self.name(lock.object, Role::Lock(position), Repr::Ref);
+            self.drafts.bind(name, Kind::Locked(lock.enter, View::of(lock.object, Repr::Ref)));
+        }
+    }
+
     pub(super) fn describe(&mut self, held: &[Held<'a>]) {
         for &Held { object, repr, record } in held {
             let mut source =
@@ -174,8 +186,15 @@ impl<'a> Rewriter<'_, '_, 'a> {
                 self.drafts.parts.add((part, source));
             }
             let parts = (first, self.drafts.parts.len() as u32);
-            self.drafts
-                .bind(name, Kind::Object { layout: shape.layout, frozen: shape.frozen, parts });
+            self.drafts.bind(
+                name,
+                Kind::Object {
+                    layout: shape.layout,
+                    frozen: shape.frozen,
+                    is_sparse: !shape.sparse.is_empty(),
+                    parts,
+                },
+            );
         }
         if repr == Repr::Ref {
             return Source::Name(name);

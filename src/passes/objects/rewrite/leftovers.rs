@@ -21,6 +21,8 @@ pub(super) struct Leftovers {
     pub(super) fills: Vec<Inst>,
     /// Instructions that were made in case something needs them.
     pub(super) speculative: Vec<Inst>,
+    /// Whether a step has made a call, which may stand before a `catch`.
+    pub(super) has_new_calls: bool,
     guards: Vec<Inst>,
     used: EntitySet<Value>,
 }
@@ -35,6 +37,9 @@ impl Leftovers {
 
     /// Splits the blocks at the diamonds, last first, so that each instruction moves to a new block once.
     pub(super) fn split_diamonds(&mut self, editor: &mut Editor<'_>) {
+        if std::mem::take(&mut self.has_new_calls) || !self.diamonds.is_empty() {
+            editor.hoist_catches();
+        }
         for Diamond { branch, arm, results } in self.diamonds.drain(..).rev() {
             let head = editor.block_of(branch).expect("the branch was inserted");
             let tail = editor

@@ -14,6 +14,7 @@ mod access;
 mod aliases;
 mod build;
 mod drafts;
+mod elements;
 mod leftovers;
 mod states;
 mod variables;
@@ -63,7 +64,7 @@ pub(super) fn carry_out(
     context: &mut Context,
     interrupt: &Interrupt,
     plan: &mut Plan<'_>,
-    Catalog { roster, shapes, components }: &mut Catalog,
+    Catalog { roster, shapes, components, .. }: &mut Catalog,
     policy: Policy,
     is_priced: bool,
 ) -> Option<()> {
@@ -121,6 +122,7 @@ pub(super) fn carry_out(
         }
         interrupt.check()?;
         leftovers.tidy(editor, first_new);
+        context.forget_rewritten_uses(editor);
         Some(())
     })?;
     drop((cfg, dominators));
@@ -234,6 +236,15 @@ impl<'a> Rewriter<'_, '_, 'a> {
             }
             Step::Reload(object, part) => self.reload(object, part),
             Step::Materialize(changes) => self.materialize(changes),
+            Step::TakeLocks(locks) => {
+                for lock in locks {
+                    let object = self.get(lock.object, Cell::Real(Repr::Ref));
+                    self.origin = self.editor.origin(lock.site);
+                    self.emit(Op::Host(lock.enter, None), &[object]);
+                }
+                self.leftovers.has_new_calls = true;
+            }
+            Step::DescribeLocks(locks) => self.describe_locks(locks),
             Step::Describe(held) => self.describe(held),
             Step::KeepAlive(held) => self.keep_alive(held),
             Step::CallDirectly(callee) => {

@@ -79,11 +79,25 @@ impl Writer<'_, '_> {
             self.written.pending.push((slot, self.translate(operand)));
         }
         self.written.bindings.clear();
+        // The locks that an earlier pass has put off were taken after all that it left real.
+        let is_lock =
+            |&&draft: &&DraftRecipe| matches!(self.drafts.recipes[draft].1, Kind::Locked(..));
+        let (locks, others) = drafted.split_at(drafted.iter().take_while(is_lock).count());
+        self.bind_drafts(locks);
         for position in 0..self.editor.state(old).bindings().len() {
             let (name, recipe) = self.editor.state(old).bindings()[position];
             let recipe = self.old_recipe(name, recipe);
             self.written.bindings.push((name, recipe));
         }
+        self.bind_drafts(others);
+        let Written { pending, bindings, state: last, .. } = &mut *self.written;
+        let data = StateData::new(frame).with_pending(pending).with_bindings(bindings);
+        let same = last.filter(|&last| self.editor.state(last) == data);
+        *last.insert(same.unwrap_or_else(|| self.editor.add_state(data)))
+    }
+
+    #[inline]
+    fn bind_drafts(&mut self, drafted: &[DraftRecipe]) {
         for &draft in drafted {
             let (name, kind) = self.drafts.recipes[draft];
             let recipe = self
@@ -92,10 +106,6 @@ impl Writer<'_, '_> {
             self.written.drafted[draft] = Some((recipe, self.written.epoch));
             self.written.bindings.push((name, recipe));
         }
-        let Written { pending, bindings, state: last, .. } = &mut *self.written;
-        let data = StateData::new(frame).with_pending(pending).with_bindings(bindings);
-        let same = last.filter(|&last| self.editor.state(last) == data);
-        *last.insert(same.unwrap_or_else(|| self.editor.add_state(data)))
     }
 
     /// What was written earlier, unless some object has had another operand since.
@@ -169,11 +179,14 @@ impl Writer<'_, '_> {
 
     fn new_recipe(&mut self, name: Virtual, kind: Kind) -> Recipe {
         match kind {
-            Kind::Object { layout, frozen, parts } => {
-                self.object(name, layout, frozen, self.drafts.parts(parts))
+            Kind::Object { layout, frozen, is_sparse, parts } => {
+                self.object(name, layout, frozen, is_sparse, self.drafts.parts(parts))
             }
             Kind::Box(tag, object) => {
                 self.share(name, RecipeData::Box(tag, Operand::Virtual(object)))
+            }
+            Kind::Locked(enter, object) => {
+                self.share(name, RecipeData::Locked(enter, self.held(object)))
             }
             Kind::Choice(selector, options) => {
                 let options = options.map(|source| self.operand(source));
@@ -187,6 +200,7 @@ impl Writer<'_, '_> {
         name: Virtual,
         layout: Layout,
         frozen: bool,
+        is_sparse: bool,
         parts: &[(Part, Source)],
     ) -> Recipe {
         let (mut fields, mut elements) = (SmallVec::<[_; 8]>::new(), SmallVec::<[_; 8]>::new());
@@ -206,13 +220,22 @@ impl Writer<'_, '_> {
                 || decl.role() == FieldRole::Optional;
             match part {
                 Part::Field(field) => fields.extend(is_needed.then_some((field, operand))),
-                Part::Element(..) => {
+                Part::Element(..) if is_sparse && !is_needed => {}
+                Part::Element(_, index) => {
+                    elements
+                        .extend(is_sparse.then(|| self.editor.constant(i64::from(index)).into()));
                     elements.push(operand);
                     needed_elements = if is_needed { elements.len() } else { needed_elements };
                 }
             }
         }
-        self.share(name, RecipeData::object(layout, &fields, &elements[..needed_elements], frozen))
+        let data = match &elements[..needed_elements] {
+            pairs @ [_, ..] if is_sparse => {
+                RecipeData::sparse_array(layout, &fields, pairs.as_chunks().0)
+            }
+            elements => RecipeData::object(layout, &fields, elements, frozen),
+        };
+        self.share(name, data)
     }
 
     fn share(&mut self, name: Virtual, data: RecipeData<'_>) -> Recipe {

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::Visit;
-use crate::ir::{Const, Field, Op};
+use crate::ir::Op;
 use crate::passes::objects::cost::SELECT_COST;
 use crate::passes::objects::heap::{
     Form, Link, MAX_PRESENT, Object, Part, Real, Record, Shape, Status,
@@ -16,19 +16,14 @@ impl<'a> Visit<'_, 'a, '_> {
     pub(super) fn access(&mut self, object: Object) {
         let (module, op) = (self.module, self.op);
         let record = self.planner.record(object);
-        let shapes = || self.planner.shapes.each(record.form.shapes);
         let part = match op {
             Op::LoadElement(field) | Op::StoreElement(field) => {
-                if shapes().any(|shape| shape.length.is_none() && shape.admits(module, field)) {
-                    return self.leak_accessed(object, EscapeReason::Length);
-                }
-                let Some(Const::I64(index)) = self.function.as_const(self.args[1]) else {
-                    return self.access_by_variable(object, field);
-                };
-                Some(Part::Element(field, u32::try_from(index).unwrap_or(u32::MAX)))
+                let Some(element) = self.element(object, record, field) else { return };
+                Some(element)
             }
             _ => op.field().map(Part::Field),
         };
+        let shapes = || self.planner.shapes.each(record.form.shapes);
         let reads = matches!(op, Op::Load(_) | Op::LoadElement(_));
         let is_defined = shapes().any(|shape| self.is_defined_on(shape, part));
         if record.status == Status::Leaked {
@@ -44,6 +39,9 @@ impl<'a> Visit<'_, 'a, '_> {
         let obstacle = match op {
             Op::SetLayout(layout) if module.layout(layout).is_never_virtual() => {
                 Some(EscapeReason::NeverVirtual)
+            }
+            Op::SetLayout(_) | Op::Freeze if shapes().any(|shape| !shape.sparse.is_empty()) => {
+                Some(EscapeReason::Length)
             }
             Op::SetLayout(_) if record.form.shapes.has_several() => {
                 Some(EscapeReason::TooManyShapes)
@@ -93,7 +91,7 @@ impl<'a> Visit<'_, 'a, '_> {
     }
 
     /// Leaves the access as it is, on the leaked object.
-    fn leak_accessed(&mut self, object: Object, reason: EscapeReason) {
+    pub(super) fn leak_accessed(&mut self, object: Object, reason: EscapeReason) {
         self.planner.leak(object, reason);
         self.leak_args();
     }
@@ -136,6 +134,7 @@ impl<'a> Visit<'_, 'a, '_> {
         let source = planner.record(child);
         if child == owner
             || !source.is_virtual()
+            || planner.locks.iter().any(|lock| lock.object == child)
             || !planner.aliases_of(child).is_empty()
             || self.lessons.is_conflict(block, child)
             || !planner.afford(owner, planner.size_of(source) + record.links.len() / 4)
@@ -262,51 +261,5 @@ impl<'a> Visit<'_, 'a, '_> {
             self.planner.materialize(&[child], EscapeReason::Stored);
         }
         self.link_to(position, part).inspect(|_| self.pass_real(position))
-    }
-
-    /// An element access whose index is not constant becomes a select for each element.
-    fn access_by_variable(&mut self, object: Object, field: Field) {
-        let record = self.planner.record(object);
-        let arrays = self
-            .planner
-            .shapes
-            .each(record.form.shapes)
-            .filter(|shape| shape.admits(self.module, field));
-        let length = arrays.filter_map(|shape| shape.length).max().unwrap_or(0);
-        let stores = matches!(self.op, Op::StoreElement(_));
-        if stores && !self.planner.aliases_of(object).is_empty() {
-            return self.leak_accessed(object, EscapeReason::Conflict);
-        }
-        if !record.is_virtual() || length == 0 || !self.selects_pay(object, length) {
-            if stores || record.is_conditional() {
-                return self.leak_accessed(object, EscapeReason::Index);
-            }
-            self.planner.materialize(&[object], EscapeReason::Index);
-        }
-        self.planner.unlink(object, EscapeReason::Index, |link| link.part.field() == field);
-        if stores {
-            self.leak_arg(2, EscapeReason::Index);
-        }
-        let record = self.planner.record(object);
-        if record.is_virtual() && self.planner.afford(object, 2 * length as usize) {
-            self.planner.costs.note_useful(object);
-            self.on_variables(object, record);
-        } else {
-            self.pass_real(0);
-        }
-    }
-
-    fn selects_pay(&mut self, object: Object, length: u32) -> bool {
-        let planner = &mut *self.planner;
-        let home = match planner.roster.objects[object].birth {
-            Birth::Site(inst) | Birth::Loaded(inst) => {
-                self.function.block_of(inst).expect("the sweep changes nothing")
-            }
-            Birth::Merged(block, _) => block,
-        };
-        !planner.policy.rewrites() || {
-            let (here, at_home) = (planner.frequency(), planner.analyses.frequencies().block(home));
-            planner.costs.try_selects(object, length, here, at_home)
-        }
     }
 }

@@ -180,7 +180,7 @@ impl<'a> Visit<'_, 'a, '_> {
     }
 
     /// The function that the call is known to run.
-    fn callee(&mut self) -> Option<Func> {
+    pub(super) fn callee(&mut self) -> Option<Func> {
         let module = self.module;
         match self.op {
             Op::Call(callee, _) => Some(callee),

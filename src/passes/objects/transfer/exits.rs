@@ -38,7 +38,11 @@ impl<'a> Visit<'_, 'a, '_> {
     #[inline]
     pub(super) fn describe_state(&mut self) {
         let Some(state) = self.function.state_of(self.inst) else { return };
-        let roots = self.roots(state);
+        let mut roots = self.roots(state);
+        if !self.planner.locks.is_empty() {
+            self.planner.forget_taken_locks();
+            roots.extend(self.planner.locks.iter().map(|lock| (lock.object, Repr::Ref)));
+        }
         if roots.is_empty() {
             return;
         }
@@ -51,6 +55,12 @@ impl<'a> Visit<'_, 'a, '_> {
         let mut held = self.hold(&roots, EscapeReason::Exit);
         if held.iter().any(|held| !held.record.aliases.is_empty()) {
             held = self.hold_aliases(held);
+        }
+        if !self.planner.locks.is_empty() {
+            // Holding the objects may have materialized some.
+            self.planner.forget_taken_locks();
+            self.planner
+                .log(Step::DescribeLocks(self.planner.arena.alloc_slice_copy(&self.planner.locks)));
         }
         self.planner.log(Step::Describe(held));
     }
@@ -157,8 +167,10 @@ impl<'a> Visit<'_, 'a, '_> {
                 return &[];
             }
             if self.planner.plan.steps.len() == step_count {
-                held.iter()
-                    .for_each(|held| self.planner.count_branches(held.record, BRANCHES_PER_CHOICE));
+                for held in &held {
+                    self.planner.count_branches(held.record, BRANCHES_PER_CHOICE);
+                    self.planner.need_whole(held.object, held.record);
+                }
                 return self.planner.arena.alloc_slice_copy(&held);
             }
         }

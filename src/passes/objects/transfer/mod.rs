@@ -5,7 +5,9 @@
 
 mod access;
 mod calls;
+mod elements;
 mod exits;
+mod locks;
 mod queries;
 #[cfg(test)]
 mod tests;
@@ -65,7 +67,8 @@ impl Transfer {
         let (op, args) = (function.op(inst), function.args(inst));
         let is_involved = matches!(op, Op::New(_))
             || args.iter().any(|&arg| planner.symbol(arg) != Symbol::Plain);
-        if !is_involved && function.state_of(inst).is_none() {
+        let may_lock = module.has_locks() && op.is_call();
+        if !is_involved && !may_lock && function.state_of(inst).is_none() {
             return Flow::Continues;
         }
         planner.point = Point::Before(inst);
@@ -80,6 +83,9 @@ impl Transfer {
             args,
             flow: Flow::Continues,
         };
+        if may_lock && visit.try_remove_lock() {
+            return Flow::Continues;
+        }
         if is_involved {
             visit.dispatch()
         } else {
@@ -135,6 +141,9 @@ impl<'a> Visit<'_, 'a, '_> {
                 Op::IsType(_) | Op::HasLayout(_) | Op::HasField(_) | Op::IsFrozen,
                 Symbol::Object(object),
             ) => self.test(object),
+            (Op::Fill(field) | Op::Copy(field, _), Symbol::Object(object)) => {
+                self.write_range(object, field)
+            }
             (Op::GuardType(ty), Symbol::Object(object)) => self.guard_type(object, ty),
             (Op::Box(_) | Op::Unbox(_) | Op::Assume(_), Symbol::Object(object)) => {
                 self.convert(object)
@@ -155,6 +164,7 @@ impl<'a> Visit<'_, 'a, '_> {
             Op::Throw => EscapeReason::Thrown,
             Op::PutStack(_) => EscapeReason::Slot,
             Op::Select => EscapeReason::Selected,
+            Op::Fill(_) | Op::Copy(..) => EscapeReason::Range,
             Op::New(_)
             | Op::Store(_)
             | Op::StoreElement(_)
@@ -258,6 +268,10 @@ impl<'a> Visit<'_, 'a, '_> {
             {
                 links.extend(self.link_to(position, Part::Element(elements, index)));
             }
+        }
+        if let Some(array) = module.array(layout).filter(|_| shape.length.is_none()) {
+            self.planner.sparse.are_present = true;
+            shape.sparse.extend_from_slice(self.planner.sparse.followed(array.elements()));
         }
         links.sort_unstable_by_key(|link| link.part);
         links.iter().for_each(|link| self.connect(object, link));

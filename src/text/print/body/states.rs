@@ -9,8 +9,8 @@ use rustc_hash::FxHashMap;
 
 use super::BodyPrinter;
 use crate::ir::{
-    Block, EntitySet, Frame, Function, Operand, Recipe, RecipeData, Resume, SideTable, SlotAccess,
-    SlotSet, State, Virtual,
+    Block, EntitySet, Field, Frame, Function, Layout, Operand, Recipe, RecipeData, Resume,
+    SideTable, SlotAccess, SlotSet, State, Virtual,
 };
 use crate::text::print::lists::{ListPlanner, Piece};
 use crate::text::print::terms::{Writer, put};
@@ -307,24 +307,34 @@ impl<'a> BodyPrinter<'a> {
         }
     }
 
-    fn recipe_in_full(&mut self, writer: &mut Writer<'_>, recipe: Recipe) {
+    fn object(&mut self, writer: &mut Writer<'_>, layout: Layout, fields: &[(Field, Operand)]) {
         let module = writer.module;
+        put!(writer, "new ");
+        writer.layout(layout);
+        if !fields.is_empty() {
+            writer.list([" { ", ", ", " }"], fields, |writer, &(field, operand)| {
+                match module.find_field(layout, module.field(field).name()) == Some(field) {
+                    true => writer.bare_field(field),
+                    false => writer.field(field),
+                }
+                put!(writer, " = ");
+                self.operand(writer, operand);
+            });
+        }
+    }
+
+    fn recipe_in_full(&mut self, writer: &mut Writer<'_>, recipe: Recipe) {
         match self.function.recipe(recipe) {
             RecipeData::Object { layout, fields, elements, frozen } => {
-                put!(writer, "new ");
-                writer.layout(layout);
-                if !fields.is_empty() {
-                    writer.list([" { ", ", ", " }"], fields, |writer, &(field, operand)| {
-                        match module.find_field(layout, module.field(field).name()) == Some(field) {
-                            true => writer.bare_field(field),
-                            false => writer.field(field),
-                        }
-                        put!(writer, " = ");
-                        self.operand(writer, operand);
-                    });
-                }
+                self.object(writer, layout, fields);
                 self.operands(writer, [" [", ", ", "]"], elements);
                 writer.put_if(frozen, " frozen");
+            }
+            RecipeData::SparseArray { layout, fields, elements } => {
+                self.object(writer, layout, fields);
+                writer.list([" sparse [", ", ", "]"], elements, |writer, pair| {
+                    self.operands(writer, ["", " = ", ""], pair)
+                });
             }
             RecipeData::Box(tag, payload) => {
                 put!(writer, "box ");
@@ -334,6 +344,11 @@ impl<'a> BodyPrinter<'a> {
             RecipeData::Choice(selector, options) => {
                 self.operands(writer, ["choice ", "", ""], &[selector.into()]);
                 self.operands(writer, [" [", ", ", "]"], options);
+            }
+            RecipeData::Locked(enter, object) => {
+                put!(writer, "locked ");
+                writer.host_op(enter);
+                self.operands(writer, [" ", "", ""], &[object]);
             }
             RecipeData::Same(operand) => self.operands(writer, ["same ", "", ""], &[operand]),
         }

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use unheap::interp::Fault;
-use unheap::ir::{Func, HostOpDecl, LayoutDecl, Module};
+use unheap::ir::{Func, HeapClass, HostOpDecl, LayoutDecl, Lock, Module};
 use unheap::passes::{Optimizer, Pipeline};
 use unheap::text;
 use unheap_cranelift::schema::{Engine, FuncPointer, Item, Outcome, Pointer, Schema, Vm, member};
@@ -30,6 +30,8 @@ enum Value {
 }
 
 thread_local!(static ALIVE: Cell<usize> = const { Cell::new(0) });
+
+thread_local!(static LOCKED: RefCell<Vec<i8>> = const { RefCell::new(Vec::new()) });
 
 /// Counts the objects of this thread.
 #[derive(Debug)]
@@ -169,6 +171,10 @@ fn engine(module: &mut Module) -> Result<Engine<Machine>, Error> {
         let Ok(Outcome::Returned(results)) = outcome else { panic!("{outcome:?}") };
         let Item::Value(result) = &results[0] else { panic!("{results:?}") };
         result.clone()
+    })?;
+    let lock = HostOpDecl::pure("lock").with_writes(&[HeapClass::IO]).with_lock(Lock::Enter);
+    schema.operation(lock, |_: &mut Machine, node: &Rc<Node>| {
+        LOCKED.with_borrow_mut(|locked| locked.push(node.small.get()));
     })?;
     let engine = schema.finish();
     let fixed = Node { small: 5.into(), item: Value::Nil.into(), next: None, _life: Life::new() };
@@ -394,4 +400,22 @@ fn a_long_list_is_freed_without_recursion() {
     let source = holding("-> i64", code);
     let small = std::thread::Builder::new().stack_size(1 << 20);
     small.spawn(move || check(&source, "100000 | (0 Nil Nil)")).unwrap().join().unwrap();
+}
+
+#[test]
+fn an_exit_takes_the_locks_of_virtual_objects_in_order() {
+    let code = "%m = new Node null; store Node.small %n, 1i32; store Node.small %m, 2i32; \
+        host lock(%m); host lock(%n); host lock(%m); exit before 3(%n, %m)";
+    check(&holding("", code), "<3: (1 Nil Nil), (2 Nil Nil)> | (0 Nil Nil)");
+    assert_eq!(LOCKED.take(), [2, 1, 2].repeat(3));
+}
+
+#[test]
+fn ranges_are_copied_and_filled_with_their_counts() {
+    let code = "%l = new List 5; %i = box int 7; fill List.items %l, 0, 2, %v; \
+        store_element List.items %l, 2, %i; copy List.items List.items %l, 2, %l, 1, 3; \
+        %b = new Bytes 4; fill Bytes.items %b, 1, 2, 258i32; copy Bytes.items Bytes.items %b, 0, %b, 1, 3; \
+        return %l, %b";
+    let expected = "[(0 Nil Nil) (0 Nil Nil) (0 Nil Nil) 7 Nil], [2, 2, 0, 0] | (0 Nil Nil)";
+    check(&holding("-> (ref, ref)", code), expected);
 }

@@ -6,14 +6,14 @@ use super::Merge;
 use crate::passes::objects::heap::{Form, Object, Record, Status};
 use crate::passes::objects::join::aliases::log_flags;
 use crate::passes::objects::join::inputs::{log_moves, may_be_copied, pass_real};
-use crate::passes::objects::plan::{Event, Symbol};
+use crate::passes::objects::plan::{Event, Note, Symbol};
 
 impl Merge<'_, '_, '_> {
     pub(super) fn log_edges(&mut self) {
         self.aliases
             .iter()
             .flatten()
-            .for_each(|&object| self.planner.note_event(Event::Aliased(object)));
+            .for_each(|&object| self.planner.note_event(Event::Noted(object, Note::Aliased)));
         let aliased = if self.aliases.is_empty() { SmallVec::new() } else { self.virtual_nodes() };
         for position in 0..self.edges.len() {
             self.go_to(position);
