@@ -1,15 +1,18 @@
-//! Summaries and inlining through the API: what file tests cannot reach.
+//! Summaries, inlining, splitting and frame-local marks through the API: what file tests cannot reach.
 
 use std::fmt::Write;
 
 use unheap::analysis::{Cfg, Loops, Summaries};
 use unheap::dataflow::Order;
 use unheap::fuzz::Fuzzer;
-use unheap::interp::Checker;
-use unheap::ir::{ArgUse, Editor, Func, Function, Inst, Module, Op, Value, verify};
-use unheap::passes::{
-    CallSite, Inline, InlineError, Optimizer, Options, Pipeline, PruneCalls, inline_call,
+use unheap::interp::{Checker, Scenario, run};
+use unheap::ir::{
+    ArgUse, Const, Editor, Field, Func, Function, Inst, Layout, Module, Op, Tag, Value, verify,
 };
+use unheap::passes::{
+    CallSite, Inline, InlineError, Optimizer, Options, Pipeline, PruneCalls, Report, inline_call,
+};
+use unheap::recover::{Rebuild, Recovery, Tables};
 use unheap::text;
 
 /// A whole function may stand on one line, with `;` between its instructions.
@@ -386,4 +389,129 @@ fn a_callee_that_is_redefined_is_examined_again() {
         assert!(calls(after.body(func(&after, "main")).unwrap()).is_empty());
         assert!(Checker::new().check(&before, &after).unwrap().complete() > 0);
     }
+}
+
+const COUNTING: &str = "
+    layout Cell { v: i64 }
+    func @count(%c: ref<Cell>, %n: i64) { store Cell.v %c, %n; %more = gt %n, 0; guard %more before 1(%c); %less = sub %n, 1; call @count(%c, %less) after 2(%c); return }
+    func @main(%n: i64) -> i64 { %c = new Cell; call @count(%c, %n) after 3(%c); %v = load Cell.v %c; return %v }";
+
+fn split(options: Options) -> (Module, Vec<(Func, Report)>) {
+    let (mut module, pipeline) = (parse(COUNTING), Pipeline::default().without("inline"));
+    let reports = Optimizer::new(options).run_module(&pipeline, &mut module).unwrap();
+    (module, reports)
+}
+
+#[test]
+fn no_function_is_added_unless_the_host_allows_it() {
+    let (module, reports) = split(Options::new().with_remarks(true));
+    assert_eq!(module.funcs().len(), 2);
+    let mut remarks = reports.iter().flat_map(|report| report.1.remarks());
+    assert!(remarks.any(|remark| remark.code() == "no_new_functions"));
+
+    let (module, reports) = split(Options::new().with_new_functions(true));
+    let variant = func(&module, "count_split1");
+    assert!(module.func(variant).is_internal());
+    assert_eq!(reports.last().map(|report| report.0), Some(variant));
+}
+
+#[test]
+fn recovery_without_the_callees_handover_is_an_error() {
+    struct Nothing;
+    impl Rebuild for Nothing {
+        type Value = u8;
+        fn constant(&mut self, _: Const) -> u8 {
+            0
+        }
+        fn selector(&mut self, _: u8) -> usize {
+            0
+        }
+        fn boxed(&mut self, _: Tag, _: u8) -> u8 {
+            0
+        }
+        fn allocate(&mut self, _: Layout, _: &[u8]) -> u8 {
+            0
+        }
+        fn set_field(&mut self, _: u8, _: Field, _: u8) {}
+        fn add_field(&mut self, _: u8, _: Field, _: u8) {}
+        fn set_element(&mut self, _: u8, _: Field, _: usize, _: u8) {}
+        fn freeze(&mut self, _: u8) {}
+    }
+    let (module, _) = split(Options::new().with_new_functions(true));
+    let main = module.body(func(&module, "main")).unwrap();
+    let (tables, state) = (Tables::new(&module, main), main.state_of(calls(main)[0]).unwrap());
+    let mut recovery = Recovery::new();
+    recovery.receive([42]);
+    let recovered = recovery.recover(&tables, state, |_, _| 0, &mut Nothing).unwrap();
+    assert_eq!(recovered.frames().next().unwrap().values(), [42]);
+    let error = recovery.recover(&tables, state, |_, _| 0, &mut Nothing).unwrap_err();
+    assert!(error.message().contains("Recovery::receive"), "{error}");
+}
+
+#[test]
+fn the_model_host_faults_on_each_kind_of_wrong_frame_local_mark() {
+    let expired = "is used after its function has ended, or its `new` has run again";
+    for (functions, cause) in [
+        ("func @main() -> ref { %c = new Cell frame_local; return %c }", expired),
+        (
+            "func @make() -> ref<Cell> { %c = new Cell frame_local; return %c }
+             func @main() -> i64 { %c = call @make(); %v = load Cell.v %c; return %v }",
+            expired,
+        ),
+        (
+            "func @main() { %first = new Cell; jump loop(%first, 2); loop(%old: ref<Cell>, %n: i64):; %c = new Cell frame_local; %v = load Cell.v %old; %m = sub %n, 1; %more = gt %m, 0; branch %more, loop(%c, %m), done; done:; return }",
+            expired,
+        ),
+        (
+            "func @read(%c: ref<Cell>) { %v = load Cell.v %c; return }
+             func @main() { %c = new Cell frame_local; tail call @read(%c); return }",
+            expired,
+        ),
+        (
+            "func @main() { %c = new Cell frame_local; store_global last %c; return }",
+            "outside code can reach",
+        ),
+        ("func @main() { %c = new Cell frame_local; exit before 1(%c) }", "an exit hands"),
+    ] {
+        let source = format!("layout Cell {{ v: i64 }}\nglobal last: ref\n{functions}");
+        let (marked, plain) = (parse(&source), parse(&source.replace(" frame_local", "")));
+        let fault = run(&marked, func(&marked, "main"), &Scenario::new()).unwrap_err();
+        assert!(fault.message().contains(cause), "{functions}: {fault}");
+        let mismatch = Checker::new().with_steps(100).check(&plain, &marked).unwrap_err();
+        assert!(mismatch.message().contains(cause), "{functions}: {mismatch}");
+    }
+}
+
+#[test]
+fn a_guard_may_exit_only_at_a_profile_that_has_its_state() {
+    let with = |first: &str| parse(&format!("func @main(%ok: bool) {{ {first}; return }}"));
+    let check = |before, after| Checker::new().check(&with(before), &with(after));
+    assert!(check("profile before 1(%ok)", "guard %ok before 1(%ok)").is_ok());
+    assert!(check("profile before 1(%ok)", "guard %ok before 2(%ok)").is_err());
+    assert!(check("profile", "guard %ok before 1(%ok)").is_err());
+}
+
+#[test]
+fn summaries_are_charged_and_a_huge_callee_costs_a_small_one_nothing() {
+    let sums: String = (0..2000).map(|i| format!("%x{} = add %x{i}, 1; ", i + 1)).collect();
+    let module = parse(&format!(
+        "func @huge(%x0: i64) {{ {sums}return }}
+         func @small() {{ return }}
+         func @main() {{ call @huge(1); call @small(); return }}"
+    ));
+    let prune = |budget, summaries: &mut Summaries| {
+        let mut main = module.body(func(&module, "main")).unwrap().clone();
+        let mut optimizer = Optimizer::new(Options::new().with_budget(budget).with_remarks(true));
+        let pipeline = Pipeline::empty().then(PruneCalls::new());
+        let report =
+            optimizer.run_with_summaries(&pipeline, &module, &mut main, summaries).unwrap();
+        let is_cut = report.remarks().any(|remark| remark.code() == "summaries_too_costly");
+        (calls(&main).len(), is_cut, report.passes()[0].work())
+    };
+    let mut summaries = Summaries::new();
+    let (left, is_cut, work) = prune(10, &mut summaries);
+    assert!((left, is_cut) == (1, true) && work < 100, "{left} {is_cut} {work}");
+    // The worst summary that the small budget gave `huge` is not kept.
+    let (left, is_cut, work) = prune(1000, &mut summaries);
+    assert!((left, is_cut) == (0, false) && work > 2000, "{left} {is_cut} {work}");
 }

@@ -208,7 +208,8 @@ fn check_fixed_point(module: &Module) -> Result<(), Failed> {
 /// What a function has become, unless it reads as it did.
 fn change(before: &Module, after: &Module, func: Func) -> Option<String> {
     let printed = text::print_body(after, after.body(func)?);
-    (printed != text::print_body(before, before.body(func)?)).then_some(printed)
+    let original = before.body(func).map(|body| text::print_body(before, body));
+    (Some(&printed) != original.as_ref()).then_some(printed)
 }
 
 /// The functions that changed, each followed by its remarks. A remark quotes its instructions, so
@@ -218,7 +219,7 @@ fn output(before: &Module, after: &Module, reports: &[(Func, Report)], map: &Sou
     reports.sort_by_key(|report| report.0);
     let mut output = String::new();
     for (func, report) in reports {
-        let name = before.func(*func).name();
+        let name = after.func(*func).name();
         let quote = |inst: Inst| match map.locate(name, Place::Inst(inst)) {
             Some(location) => {
                 map.text()[location.range()].lines().next().unwrap_or_default().to_owned()

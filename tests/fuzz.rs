@@ -73,7 +73,7 @@ fn the_summary_lists_every_transformation_even_if_it_never_fires() {
     let idle = Fuzzer::new().run(0..0);
     assert!(idle.to_string().contains("         0  merge_loops: loops_merged\n"), "{idle}");
     let listed: BTreeSet<_> = idle.remarks().map(|(pass, code, _)| (pass, code)).collect();
-    let mut optimizer = Optimizer::new(Options::new().with_remarks(true));
+    let mut optimizer = Optimizer::new(Options::new().with_remarks(true).with_new_functions(true));
     let mut fired = BTreeSet::new();
     let modules: Vec<_> = (0..60).map(|seed| Generator::new().generate(seed)).collect();
     for name in builtin_passes().passes().map(Pass::name) {
@@ -105,7 +105,7 @@ fn generated_programs_are_valid_and_use_every_operation() {
         remove_field load_global store_global load_raw store_raw put_stack get_stack kill_stack guard \
         guard_not guard_type guard_value guard_stack assume invalidation_point check_bounds checked call \
         call_closure call_indirect host catch jump branch switch return throw exit trap unreachable rely \
-        assert_virtual";
+        assert_virtual profile";
     let mut unseen: BTreeSet<&str> = all.split_whitespace().collect();
     for seed in 0..600 {
         let module = Generator::new().generate(seed);

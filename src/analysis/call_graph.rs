@@ -31,7 +31,7 @@ pub(crate) struct Component {
 pub(crate) fn components(
     module: &Module,
     roots: impl IntoIterator<Item = Func>,
-    wanted: impl Fn(Func) -> bool,
+    mut wanted: impl FnMut(Func) -> bool,
 ) -> Vec<Component> {
     let mut graph = DiGraph::<Func, ()>::default();
     let mut nodes = FxHashMap::default();

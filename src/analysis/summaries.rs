@@ -31,6 +31,22 @@ use infer::Inferred;
 pub struct Summaries {
     /// A map, so that one compile costs nothing for the other functions of a large module.
     known: FxHashMap<Func, Entry>,
+    provisional: Vec<Func>,
+}
+
+/// How many visits to each of its instructions are set aside for a function that is to be summarized.
+const RESERVED_SWEEPS: usize = 4;
+
+/// The steps that summarizing may take.
+#[derive(Clone, Copy)]
+pub(crate) struct Allowance {
+    pub(crate) steps: usize,
+    /// So many more for each instruction of the functions that are summarized.
+    pub(crate) per_inst: usize,
+}
+
+impl Allowance {
+    pub(crate) const UNLIMITED: Self = Self { steps: usize::MAX, per_inst: 0 };
 }
 
 #[derive(Clone, Debug)]
@@ -55,20 +71,44 @@ impl Summaries {
 
     /// Summarizes these functions and all that they mention, where that has not been done.
     pub fn compute(&mut self, module: &Module, funcs: impl IntoIterator<Item = Func>) {
-        self.compute_until(module, funcs, || false);
+        self.compute_within(module, funcs, Allowance::UNLIMITED, || false);
     }
 
-    /// The same, but once `is_cancelled` holds it leaves the rest without a summary.
-    pub(crate) fn compute_until(
+    /// The same within an allowance, and until `is_cancelled` holds. Returns the steps taken.
+    ///
+    /// A function that the allowance does not cover gets the worst summary. That one, and those of its
+    /// callers, are then [provisional](Self::forget_provisional).
+    pub(crate) fn compute_within(
         &mut self,
         module: &Module,
         funcs: impl IntoIterator<Item = Func>,
+        allowance: Allowance,
         is_cancelled: impl Fn() -> bool,
-    ) {
-        let declared = module.funcs().len();
-        let is_missing = |func: Func| func.index() < declared && !self.known.contains_key(&func);
-        for component in components(module, funcs, is_missing) {
-            let mut may_work = |_| !is_cancelled();
+    ) -> usize {
+        // The search of the call graph reserves a few sweeps for each function, and passes over one that
+        // they would not fit. So a huge callee costs the small ones nothing.
+        let (declared, mut is_covered) = (module.funcs().len(), FxHashMap::default());
+        let (mut limit, mut reserved, mut spent) = (allowance.steps, 0, 0);
+        let mut admit = |func: Func| {
+            let size = module.body(func).map_or(0, Function::inst_count);
+            let raised = limit.saturating_add(size.saturating_mul(allowance.per_inst));
+            let fits = reserved + RESERVED_SWEEPS * size <= raised;
+            if fits {
+                (limit, reserved, spent) =
+                    (raised, reserved + RESERVED_SWEEPS * size, spent + size);
+            }
+            fits
+        };
+        let found = components(module, funcs, |func| {
+            func.index() < declared
+                && !self.known.contains_key(&func)
+                && *is_covered.entry(func).or_insert_with(|| admit(func))
+        });
+        for component in found {
+            let mut may_work = |steps| {
+                spent += steps;
+                spent <= limit && !is_cancelled()
+            };
             if component.is_recursive {
                 recursion::solve(self, module, &component.funcs, &mut may_work);
             } else {
@@ -78,9 +118,29 @@ impl Summaries {
             }
             if is_cancelled() {
                 component.funcs.iter().for_each(|&func| self.forget(func));
-                return;
+                return spent;
             }
         }
+        if spent > limit || is_covered.values().any(|&is_covered| !is_covered) {
+            let worst = Arc::new(Summary::worst().clone());
+            for (func, is_covered) in is_covered {
+                if !is_covered {
+                    self.set(func, worst.clone());
+                }
+                self.provisional.push(func);
+            }
+        }
+        spent.min(limit)
+    }
+
+    /// How many summaries were computed with too small an allowance.
+    pub(crate) fn provisional_count(&self) -> usize {
+        self.provisional.len()
+    }
+
+    /// Drops those summaries. They are true, but a larger allowance may find better ones.
+    pub(crate) fn forget_provisional(&mut self) {
+        self.provisional.drain(..).for_each(|func| _ = self.known.remove(&func));
     }
 
     /// Whether every function that this one mentions has been summarized.
@@ -96,6 +156,7 @@ impl Summaries {
     /// Drops every summary, as a change to another module needs.
     pub fn clear(&mut self) {
         self.known.clear();
+        self.provisional.clear();
     }
 
     /// A function's summary: the worst, if it has not been computed.

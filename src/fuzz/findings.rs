@@ -14,9 +14,21 @@ const TRANSFORMATIONS: &[(&str, &[&str])] = &[
     ("another_round", &["repeated"]),
     ("dce", &["unused"]),
     ("exit_sink", &["left_to_exits"]),
+    ("frame_allocate", &["frame_local"]),
     ("guard_relax", &["guard_relaxed", "guard_removed"]),
     ("gvn", &["branch_known", "guard_fails", "guard_passes", "made_on_every_path", "repeated"]),
-    ("inline", &["inlined", "made_direct", "removed", "results_inlined", "sunk"]),
+    (
+        "inline",
+        &[
+            "callee_guarded",
+            "callee_guessed",
+            "callee_tested",
+            "loop_copied",
+            "inlined",
+            "made_direct",
+            "results_inlined",
+        ],
+    ),
     ("insert_counts", &["placed"]),
     (
         "load_forward",
@@ -41,6 +53,7 @@ const TRANSFORMATIONS: &[(&str, &[&str])] = &[
     ("scalar_replace", &["lock_removed", "range_split", "removed", "sparse", "sunk", "two_names"]),
     ("simplify", &["branch_known", "guard_fails", "guard_passes"]),
     ("store_sink", &["store_dead", "store_delayed"]),
+    ("split_calls", &["argument_handed", "argument_split", "result_split"]),
     ("thread_jumps", &["branch_known", "guard_fails", "guard_passes", "threaded"]),
     (
         "unbox",

@@ -207,6 +207,8 @@ struct Writer<'a> {
     object_nesting: usize,
     next_token: u64,
     last_state: Option<(Block, State)>,
+    /// Values that the next frame is to hold.
+    to_hold: Vec<Value>,
 }
 
 type Statement<'a> = fn(&mut Writer<'a>);
@@ -239,6 +241,7 @@ impl<'a> Writer<'a> {
             object_nesting: 0,
             next_token: 1000 * plan.func.index() as u64,
             last_state: None,
+            to_hold: Vec::new(),
         }
     }
 

@@ -28,7 +28,7 @@ enum Restraint {
 
 impl Restraint {
     fn options(self) -> Options {
-        let options = Options::new().with_verify(true).with_remarks(true);
+        let options = Options::new().with_verify(true).with_remarks(true).with_new_functions(true);
         match self {
             Restraint::None | Restraint::Cancelled => options,
             Restraint::Fuel(fuel) => options.with_fuel(fuel),

@@ -108,7 +108,8 @@ impl Checker {
         Self { relaxation, ..self }
     }
 
-    /// Checks every function that has a body. Both modules must be valid, with the same declarations.
+    /// Checks every function that has a body. Both modules must be valid, with the same declarations, but for
+    /// functions that the passes have added.
     pub fn check(&self, before: &Module, after: &Module) -> Result<Coverage, Mismatch> {
         let (pair, mut coverage) = (ModulePair::new(before, after), Coverage::default());
         for func in before.funcs().filter(|&func| before.body(func).is_some()) {
@@ -243,7 +244,8 @@ pub struct ModulePair<'m> {
 }
 
 impl<'m> ModulePair<'m> {
-    /// Both modules must be valid, with the same declarations.
+    /// Both modules must be valid, with the same declarations, but for
+    /// functions that the passes have added.
     pub fn new(before: &'m Module, after: &'m Module) -> Self {
         let facts = Arc::new(ModuleFacts::of(before));
         let has_own_counts = before.counts_references()
@@ -262,10 +264,9 @@ fn comparable<'a>(before: &'a Module, after: &Module, func: Func) -> Result<&'a 
             module.globals().len(),
             module.outsides().len(),
             module.host_ops().len(),
-            module.funcs().len(),
         ]
     };
-    if counts(before) != counts(after) {
+    if counts(before) != counts(after) || before.funcs().len() > after.funcs().len() {
         return Err("the two modules have different declarations".to_owned());
     }
     body(after, func).and(body(before, func)).map_err(|fault| fault.to_string())

@@ -26,6 +26,7 @@ pub(super) struct Step {
     pub(super) edges: Span,
     pub(super) state: Option<State>,
     pub(super) inst: Inst,
+    pub(super) is_frame_local: bool,
     /// The representations of the results of a call.
     pub(super) result_reprs: Span,
     pub(super) is_tail_call: bool,
@@ -168,7 +169,8 @@ impl<'a> Decoder<'a> {
             if self.checks_types {
                 self.demands(inst);
             }
-            if !matches!(function.op(inst), Op::Rely(_) | Op::AssertVirtual) {
+            let is_hint = function.op(inst) == Op::Profile && function.state_of(inst).is_none();
+            if !is_hint && !matches!(function.op(inst), Op::Rely(_) | Op::AssertVirtual) {
                 self.inst(inst, block);
             }
             if function.handler(inst).is_none() {
@@ -192,6 +194,7 @@ impl<'a> Decoder<'a> {
             edges: if is_last { self.edges(block) } else { Span::default() },
             state: function.state_of(inst),
             inst,
+            is_frame_local: function.is_frame_local(inst),
             result_reprs: Span::new(&mut self.code.reprs, &reprs),
             is_tail_call: function.is_tail_call(inst),
         };
@@ -278,6 +281,7 @@ impl<'a> Decoder<'a> {
                 edges: Span::default(),
                 state: None,
                 inst,
+                is_frame_local: false,
                 result_reprs: Span::default(),
                 is_tail_call: false,
             });

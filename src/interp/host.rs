@@ -95,6 +95,12 @@ pub trait Host {
     /// Told which instruction of the running function made the object that was just allocated.
     fn note_allocation(&mut self, object: Datum, site: Inst) {}
 
+    /// Told when a [frame-local](crate::ir::Function::is_frame_local) `new` has made an object.
+    fn note_frame_local(&mut self, object: Datum) {}
+
+    /// Told when such an object loses its place: its function has ended, or its `new` has run again.
+    fn note_expiry(&mut self, object: Datum) {}
+
     /// `load`.
     fn load(&mut self, object: Datum, field: Field) -> Result<Datum, Fault> {
         unsupported("load")

@@ -153,6 +153,8 @@ struct Call {
     position: usize,
     first_register: usize,
     first_slot: usize,
+    /// The latest object of each frame-local `new` that has run.
+    frame_locals: Vec<(Inst, Datum)>,
 }
 
 impl Call {
@@ -353,6 +355,11 @@ impl Machine {
                 }
                 Next::Enter(func, first_slot) => match host.enter(func, first_slot)? {
                     Some(code) => {
+                        if let Some(caller) =
+                            self.calls.last_mut().filter(|it| it.step().is_tail_call)
+                        {
+                            caller.frame_locals.drain(..).for_each(|it| host.note_expiry(it.1));
+                        }
                         // The outermost call stays, since it is the one that ends the run.
                         if matches!(&self.calls[..], [_, .., caller] if caller.step().is_tail_call)
                         {
@@ -370,7 +377,9 @@ impl Machine {
                     if exception.is_some() {
                         host.note_unwinding();
                     }
-                    let Some(Call { func: Some(func), first_slot, .. }) = self.calls.pop() else {
+                    let call = self.calls.pop().expect("the machine has been started");
+                    call.frame_locals.iter().for_each(|local| host.note_expiry(local.1));
+                    let Call { func: Some(func), first_slot, .. } = call else {
                         return Ok(exception.map_or(Stop::Returned, Stop::Threw));
                     };
                     host.leave(func, first_slot);
@@ -410,7 +419,14 @@ impl Machine {
         for &(register, outside) in &code.outsides {
             constants[register as usize] = host.outside(outside)?;
         }
-        self.calls.push(Call { code, func, position: 0, first_register, first_slot });
+        self.calls.push(Call {
+            code,
+            func,
+            position: 0,
+            first_register,
+            first_slot,
+            frame_locals: Vec::new(),
+        });
         self.next = Next::Execute;
         Ok(())
     }

@@ -4,6 +4,7 @@ mod access;
 mod counts;
 mod exits;
 mod facts;
+mod frame_locals;
 mod heap;
 mod improvise;
 mod locks;
@@ -192,6 +193,7 @@ pub struct Model<'m, H> {
     /// The locks that are held, in the order of their taking.
     locks: Vec<(HostOp, Datum)>,
     sharing: sharing::Sharing,
+    frame_locals: frame_locals::FrameLocals,
     counting: counts::Counting,
     ended_assumptions: FxHashSet<Assumption>,
     /// One more than the highest slot of any frame so far.
@@ -255,6 +257,7 @@ impl<'m, H: Heap> Model<'m, H> {
             kept: Vec::new(),
             locks: Vec::new(),
             sharing: Default::default(),
+            frame_locals: Default::default(),
             counting: Default::default(),
             ended_assumptions: FxHashSet::default(),
             permits: Vec::new(),
@@ -417,7 +420,8 @@ impl<'m, H: Heap> Model<'m, H> {
                             is_audited && self.closure_stacks.is_empty();
                         return Ok(stop);
                     }
-                    let kind = if machine.guard_failed {
+                    // At either of these, the optimized run may end.
+                    let kind = if machine.guard_failed || function.op(inst) == Op::Profile {
                         EntryKind::PassedGuard
                     } else {
                         EntryKind::Guard

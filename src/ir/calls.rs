@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Const, Field, Func, Function, Inst, Module, Op, Repr, Topic, Value};
+use super::{Const, Field, Func, Function, Inst, Module, Op, Repr, Topic, Type, Value};
 
 /// How many definitions are followed back from one value, so that each query takes constant time.
 const MAX_STEPS: usize = 64;
@@ -83,6 +83,31 @@ impl Function {
         let Op::New(layout) = self.op(inst) else { return None };
         let length = module.array(layout)?.length();
         Some(self.args(inst)[module.required_fields(layout).iter().position(|&it| it == length)?])
+    }
+
+    /// The length that a `new` gives its array, if that is a constant which never changes. It is zero
+    /// for a layout without an array.
+    pub(crate) fn fixed_length(&self, new: Inst, module: &Module) -> Option<usize> {
+        let Op::New(layout) = self.op(new) else { return None };
+        let Some(array) = module.array(layout) else { return Some(0) };
+        let length = self.as_const(self.required_value(new, array.length(), module)?)?;
+        usize::try_from(length.as_int()?).ok()
+    }
+
+    /// The fields and elements of a `new`'s object, if a native frame can hold it: it keeps its size,
+    /// and nothing has to happen when it dies.
+    pub(crate) fn frame_size(&self, new: Inst, module: &Module) -> Option<usize> {
+        let Op::New(layout) = self.op(new) else { return None };
+        let (decl, fields) = (module.layout(layout), module.fixed_fields(layout));
+        let is_counted = |ty: Type| {
+            ty.repr().is_managed() && !(module.possible_tags(ty) & module.counted_tags()).is_empty()
+        };
+        let elements = module.array(layout).map(|array| array.elements());
+        let mut parts = fields.iter().copied().chain(elements).map(|it| module.field(it).ty());
+        let is_plain = !(decl.is_open() || decl.is_changing() || decl.is_never_virtual())
+            && !is_counted(module.layout_type(layout))
+            && !parts.any(is_counted);
+        self.fixed_length(new, module).filter(|_| is_plain)?.checked_add(fields.len())
     }
 
     /// What a `new` gives an immutable field.

@@ -371,7 +371,7 @@ impl Copier<'_> {
             Resume::After { results, handler } => {
                 Resume::After { results: results.map(|slot| self.slot(slot)), handler }
             }
-            before => before,
+            other => other,
         };
         editor.add_frame(
             FrameData::new(data.token())

@@ -67,6 +67,17 @@ impl<'a> Editor<'a> {
         Self { function, module, error: None, is_batching: true, uses: None }
     }
 
+    /// Makes a batch of edits with a module that has more declarations than its own.
+    pub(crate) fn with_module(&mut self, module: &Module, edit: impl FnOnce(&mut Editor<'_>)) {
+        self.apply_replacements();
+        self.uses = None;
+        let mut editor = Editor::batching(self.function, module);
+        edit(&mut editor);
+        let error = editor.error.take();
+        drop(editor);
+        self.error = self.error.take().or(error);
+    }
+
     /// A copy of the function to [`restore`](Self::restore). It leaves out the names, which cost more
     /// to copy than the code and which no pass changes.
     pub(crate) fn checkpoint(&mut self) -> Function {

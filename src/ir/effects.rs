@@ -104,7 +104,7 @@ impl Function {
             Op::StoreGlobal(global) => effects.writes = from_ref(&module.global(*global).class),
             Op::LoadRaw(_, class) => effects.reads = from_ref(class),
             Op::StoreRaw(_, class) => effects.writes = from_ref(class),
-            Op::New(_) | Op::GetStack(..) | Op::GuardStack(..) | Op::Catch => {
+            Op::New(_) | Op::GetStack(..) | Op::GuardStack(..) | Op::Catch | Op::Profile => {
                 effects.repeatable = false
             }
             Op::InvalidationPoint(_) => effects.reads = &EVERYTHING,

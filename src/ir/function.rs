@@ -5,7 +5,7 @@ mod states;
 use std::ops::Range;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::entities::{Brand, Issued};
 use super::error::ensure;
@@ -150,6 +150,7 @@ pub struct Function {
     pub(super) constant_values: FxHashMap<Const, Value>,
     pub(super) slot_overrides: Vec<SlotAccess>,
     pub(super) states: StateTables,
+    pub(super) frame_locals: FxHashSet<Inst>,
     pub(super) value_names: FxHashMap<Value, Box<str>>,
     pub(super) block_names: FxHashMap<Block, Box<str>>,
     /// What an editor has replaced each value with, by the index of the old value. It lives here so
@@ -184,6 +185,7 @@ impl Function {
             constant_values: FxHashMap::default(),
             slot_overrides: Vec::new(),
             states: StateTables::default(),
+            frame_locals: FxHashSet::default(),
             value_names: FxHashMap::default(),
             block_names: FxHashMap::default(),
             replacements: Vec::new(),
@@ -469,6 +471,18 @@ impl Function {
     #[inline]
     pub fn is_tail_call(&self, inst: Inst) -> bool {
         self.tail_calls.contains(inst)
+    }
+
+    /// Whether a `new` is marked frame-local: nothing uses its object once the function has ended, or
+    /// the instruction has run again, and no exit hands it to the interpreter. A back end may then put
+    /// the object in the native frame.
+    #[inline]
+    pub fn is_frame_local(&self, inst: Inst) -> bool {
+        self.frame_locals.contains(&inst)
+    }
+
+    pub(crate) fn has_frame_locals(&self) -> bool {
+        !self.frame_locals.is_empty()
     }
 
     /// The host's label on an instruction.

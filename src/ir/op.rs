@@ -265,6 +265,10 @@ pub enum Op {
     CallClosure(Field, Slot),
     /// `ptr, arguments -> results`. Calls the function with this identity.
     CallIndirect(Slot),
+    /// `function, f64, function, f64, ...`, all constants. No code: says which functions the indirect
+    /// call just after it has been seen to run, each with its share of the calls. With a frame state,
+    /// which resumes before that call, the function may exit here whenever it likes.
+    Profile,
     /// A declared operation. Like a call, it may have a frame state, with which it exits afterwards
     /// if it has invalidated its caller.
     Host(HostOp, Option<SlotOverride>),
@@ -346,6 +350,7 @@ pub(crate) enum Topic {
     HeapStore = 1 << 15,
     /// `copy` and `fill`.
     Bulk = 1 << 11,
+    Profile = 1 << 14,
 }
 
 impl Op {
@@ -365,6 +370,7 @@ impl Op {
             }
             Op::Store(_) | Op::StoreElement(_) | Op::StoreGlobal(_) => Topic::HeapStore as u16,
             Op::Fill(_) | Op::Copy(..) => Topic::Bulk as u16,
+            Op::Profile => Topic::Profile as u16,
             Op::AssertVirtual => Topic::Assertion as u16,
             Op::InvalidationPoint(_) => Topic::Invalidation as u16,
             Op::Guard(_) | Op::CheckBounds => Topic::PlainGuard as u16,
@@ -422,6 +428,7 @@ impl Op {
             Op::Call(..) => ("call", Kind::Call),
             Op::CallClosure(..) => ("call_closure", Kind::Call),
             Op::CallIndirect(_) => ("call_indirect", Kind::Call),
+            Op::Profile => ("profile", Kind::Guard),
             Op::Host(..) => ("host", Kind::Call),
             Op::Catch => ("catch", Kind::Reads),
             Op::Jump => ("jump", Kind::Ends),
@@ -473,6 +480,7 @@ impl Op {
 
     pub(crate) const fn state_rule(self) -> StateRule {
         match (self, self.kind()) {
+            (Op::Profile, _) => StateRule::OptionalBefore,
             (Op::Exit, _) | (_, Kind::Guard) => StateRule::RequiredBefore,
             (_, Kind::Check) => StateRule::OptionalBefore,
             (_, Kind::Call) => StateRule::OptionalAfter,

@@ -4,8 +4,8 @@ use smallvec::SmallVec;
 
 use super::error::ensure;
 use super::{
-    BinaryOp, Cond, Conversion, Error, Field, FieldRole, Function, HostOp, Layout, Module, Op,
-    Repr, ResultType, Storage, Tag, Type, UnaryOp, Value,
+    BinaryOp, Cond, Const, Conversion, Error, Field, FieldRole, Function, HostOp, Layout, Module,
+    Op, Repr, ResultType, Storage, Tag, Type, UnaryOp, Value,
 };
 
 pub(crate) type ResultTypes = SmallVec<[Type; 2]>;
@@ -187,6 +187,18 @@ impl Signature<'_> {
                 self.first(|repr| repr == Repr::Ref).map(|_| None)
             }
             Op::CallIndirect(_) => self.first(|repr| repr == Repr::Ptr).map(|_| None),
+            Op::Profile => {
+                let is_entry = |pair: &[Value]| {
+                    let constant = |at: usize| self.function.as_const(*pair.get(at)?);
+                    matches!((constant(0), constant(1)), (Some(Const::Func(_)), Some(Const::F64(share)))
+                        if (0.0..=1.0).contains(&f64::from_bits(share)))
+                };
+                ensure!(
+                    self.args.chunks(2).all(is_entry),
+                    "`profile` takes pairs of constants: a function, and an `f64` from 0 to 1"
+                );
+                Ok(None)
+            }
             Op::Catch => yields(&[], Type::ANY),
             Op::Switch => nothing(&[self.first(Repr::is_int)?]),
             Op::Return => self

@@ -73,6 +73,9 @@ pub enum Resume {
         /// The token at which an exception resumes. Without one it unwinds the frame.
         handler: Option<u64>,
     },
+    /// No frame of the interpreter's. Its values go to the [`RecipeData::Handed`] recipes of the call
+    /// that is in progress in the caller. It stands outside all other frames of its state.
+    Handover,
 }
 
 impl Resume {
@@ -236,6 +239,9 @@ pub enum RecipeData<'a> {
     /// A `ref`, whose lock the exit takes with this [operation](super::Lock::Enter). It does so whether or not
     /// anything holds the name, and in the order of the state's bindings.
     Locked(HostOp, Operand),
+    /// In the state of a call: the value at this position of the callee's [handover](Resume::Handover),
+    /// if the exit comes from a state that has one. Otherwise the operand.
+    Handed(u32, Operand),
 }
 
 impl<'a> RecipeData<'a> {
@@ -276,6 +282,7 @@ impl<'a> RecipeData<'a> {
             Self::Box(tag, _) => RecipeData::Box(tag, operands[0]),
             Self::Same(_) => RecipeData::Same(operands[0]),
             Self::Locked(enter, _) => RecipeData::Locked(enter, operands[0]),
+            Self::Handed(position, _) => RecipeData::Handed(position, operands[0]),
             Self::Choice(..) => choice(operands),
         }
     }
@@ -289,6 +296,7 @@ impl<'a> RecipeData<'a> {
             }
             RecipeData::Box(_, operand)
             | RecipeData::Same(operand)
+            | RecipeData::Handed(_, operand)
             | RecipeData::Locked(_, operand) => (Some(operand), &[], &[]),
             RecipeData::Choice(selector, options) => (Some(selector.into()), &[], options),
         };
@@ -327,6 +335,7 @@ enum RecipeKind {
     Choice,
     Same,
     Locked(HostOp),
+    Handed(u32),
 }
 
 #[derive(Clone, Debug)]
@@ -438,6 +447,7 @@ impl StateTables {
             RecipeData::Box(tag, payload) => (RecipeKind::Box(*tag), &[], &[*payload]),
             RecipeData::Same(operand) => (RecipeKind::Same, &[], &[*operand]),
             RecipeData::Locked(enter, object) => (RecipeKind::Locked(*enter), &[], &[*object]),
+            RecipeData::Handed(at, operand) => (RecipeKind::Handed(*at), &[], &[*operand]),
             RecipeData::Choice(..) => {
                 let operands: SmallVec<[Operand; 4]> = data.operands().collect();
                 return self.store_recipe(RecipeKind::Choice, &[], &operands);
@@ -541,6 +551,7 @@ impl StateTables {
             RecipeKind::Box(tag) => RecipeData::Box(tag, operands[0]),
             RecipeKind::Same => RecipeData::Same(operands[0]),
             RecipeKind::Locked(enter) => RecipeData::Locked(enter, operands[0]),
+            RecipeKind::Handed(position) => RecipeData::Handed(position, operands[0]),
             RecipeKind::Choice => choice(operands),
         }
     }

@@ -118,6 +118,10 @@ impl Verifier<'_> {
                 decl.name()
             );
         }
+        ensure!(
+            !function.is_frame_local(inst) || function.frame_size(inst, self.module).is_some(),
+            "only a `new` can be `frame_local`, if its length is constant and its layout is not open, changing or never virtual, and is not counted nor holds what is"
+        );
         if !self.dominators.order().is_reachable(block) {
             return self.states.check_use(inst);
         }

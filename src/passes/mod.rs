@@ -12,7 +12,7 @@
 //! | `values` | folding, numbering, propagation, forwarding, threading, unboxing, dead code |
 //! | `objects` | the engine behind `escape`, `scalar_replace` and `materialize` |
 //! | `loops` | peeling, unrolling and merging |
-//! | `calls` | inlining, pruning, summaries |
+//! | `calls` | inlining, speculation, splitting, frame-local objects, pruning, summaries |
 //! | the files here | the five main passes, and `pipelines`, which puts all passes in order |
 
 mod calls;
@@ -29,7 +29,10 @@ mod scalar_replace;
 mod slot_merges;
 mod values;
 
-pub use calls::{CallSite, Inline, InlineError, InlinePolicy, PruneCalls, Summarize, inline_call};
+pub use calls::{
+    CallSite, FrameAllocate, Inline, InlineError, InlinePolicy, PruneCalls, SplitCalls, Summarize,
+    inline_call,
+};
 #[cfg(feature = "check")]
 pub(crate) use counts::counted_naively;
 pub use escape::{Allocation, Escape, EscapePath, Escapes, Escaping};

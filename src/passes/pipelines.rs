@@ -5,9 +5,10 @@ use std::str::FromStr;
 
 use super::manager::Configurable;
 use super::{
-    AnotherRound, Dce, Escape, ExitSink, GuardRelax, Gvn, Inline, InsertCounts, LoadForward,
-    Materialize, MergeLoops, Pass, Peel, Pipeline, Propagate, PruneCalls, PutstackSink,
-    ScalarReplace, Simplify, StoreSink, Summarize, ThreadJumps, Unbox, Unroll,
+    AnotherRound, Dce, Escape, ExitSink, FrameAllocate, GuardRelax, Gvn, Inline, InsertCounts,
+    LoadForward, Materialize, MergeLoops, Pass, Peel, Pipeline, Propagate, PruneCalls,
+    PutstackSink, ScalarReplace, Simplify, SplitCalls, StoreSink, Summarize, ThreadJumps, Unbox,
+    Unroll,
 };
 
 /// Every built-in pass, once, with its default settings.
@@ -18,6 +19,7 @@ pub fn builtin_passes() -> Pipeline {
         .then(Materialize::new())
         .then(Summarize::new())
         .then(Inline::new())
+        .then(SplitCalls::new())
         .then(PruneCalls::new())
         .then(MergeLoops::new())
         .then(PutstackSink::new())
@@ -34,6 +36,7 @@ pub fn builtin_passes() -> Pipeline {
         .then(StoreSink::new())
         .then(Unbox::new())
         .then(ExitSink::new())
+        .then(FrameAllocate::new())
         .then(InsertCounts::new())
 }
 
@@ -54,6 +57,8 @@ impl Default for Pipeline {
             .then(Dce::new())
             // An inlined filter is no loop of its own, and should not be peeled as one.
             .then(MergeLoops::new())
+            // The calls that are left can take fields. Peeling would only give it more calls to look at.
+            .then(SplitCalls::new())
             .then(Peel::new())
             // After peeling, a loop that carries a new object is also entered with one.
             .then(ScalarReplace::new())
@@ -122,10 +127,12 @@ fn parse_entry(entry: &str) -> Result<Pipeline, String> {
     let (name, settings) = (words[0], &words[1..]);
     let pipeline = match name {
         "another_round" => return configured::<AnotherRound>(settings),
+        "frame_allocate" => return configured::<FrameAllocate>(settings),
         "guard_relax" => return configured::<GuardRelax>(settings),
         "inline" => return configured::<Inline>(settings),
         "peel" => return configured::<Peel>(settings),
         "scalar_replace" => return configured::<ScalarReplace>(settings),
+        "split_calls" => return configured::<SplitCalls>(settings),
         "unroll" => return configured::<Unroll>(settings),
         "" | "none" => Pipeline::empty(),
         "default" => Pipeline::default(),

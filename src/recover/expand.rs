@@ -18,7 +18,7 @@ use super::tables::{Part, Plan, Source};
 use super::{Rebuild, Recovered, Recovery, Tables};
 use crate::ir::{
     Block, Const, Editor, Error, Field, FrameData, Function, Layout, Module, NewInst, Op, Operand,
-    Position, Repr, State, StateData, Tag, Type, Value,
+    Position, Repr, Resume, State, StateData, Tag, Type, Value,
 };
 
 /// The most combinations of options that an expanded exit may have.
@@ -29,8 +29,8 @@ impl Tables {
     /// the state's [inputs](Self::inputs), which have these types, and ends in an `exit` with only the frames.
     ///
     /// In a module that counts, it takes over what the state owns, and its `exit` owns one reference for
-    /// each value of a frame. Gives `None` if the state's choices have more than 16 combinations, or
-    /// if it has a sparse array, whose code would be as long as the array.
+    /// each value of a frame. Gives `None` if the state's choices have more than 16 combinations, if it has a
+    /// sparse array, whose code would be as long as the array, or if it takes part in a [handover](Resume::Handover).
     pub fn expand(
         &self,
         module: &Module,
@@ -43,6 +43,14 @@ impl Tables {
         let exit =
             exit.ok_or_else(|| Error::new(format!("{state} is no exit with such inputs")))?;
         types.iter().try_for_each(|&ty| module.check_type(ty))?;
+        let mut frames =
+            std::iter::successors(Some(exit.frame), |&it| self.frames[it as usize].parent);
+        let mut plans = exit.bindings.of(&self.bindings).iter().map(|it| self.plans[it.1 as usize]);
+        if frames.any(|frame| self.frames[frame as usize].resume == Resume::Handover)
+            || plans.any(|plan| matches!(plan, Plan::Handed(..)))
+        {
+            return Ok(None);
+        }
         let mut function = Function::new(name, types, &[]);
         let params = function.params(function.entry()).to_vec();
         let param_of = |source| match source {

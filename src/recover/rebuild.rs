@@ -71,6 +71,9 @@ pub struct Recovery<V> {
     pending: Vec<(Slot, V)>,
     owned: Vec<V>,
     locks: Vec<(HostOp, V)>,
+    /// What the callee's exit has handed over to this one, and what this one hands to the caller's.
+    received: Option<Vec<V>>,
+    handover: Vec<V>,
     object_count: usize,
 }
 
@@ -88,6 +91,8 @@ impl<V: Clone> Default for Recovery<V> {
             pending: Vec::new(),
             owned: Vec::new(),
             locks: Vec::new(),
+            received: None,
+            handover: Vec::new(),
             object_count: 0,
         }
     }
@@ -97,6 +102,13 @@ impl<V: Clone> Recovery<V> {
     /// Empty scratch memory.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Gives the next recovery the [handover](Recovered::handover) of the call that its state is
+    /// waiting for, or nothing for the innermost call. Only a host that [lets the optimizer add functions](crate::passes::Options::with_new_functions)
+    /// meets one, and it recovers the innermost call first.
+    pub fn receive(&mut self, handover: impl IntoIterator<Item = V>) {
+        self.received = Some(handover.into_iter().collect());
     }
 
     /// Rebuilds what the exit with this state holds, in time linear in its size.
@@ -114,8 +126,9 @@ impl<V: Clone> Recovery<V> {
         mut input: impl FnMut(usize, Repr) -> V,
         host: &mut impl Rebuild<Value = V>,
     ) -> Result<Recovered<'a, V>, Error> {
-        self.rebuild(tables, state, |position, repr, _| input(position, repr), host)?;
-        Ok(Recovered { tables, scratch: self })
+        let outcome = self.rebuild(tables, state, |position, repr, _| input(position, repr), host);
+        self.received = None;
+        outcome.map(|()| Recovered { tables, scratch: self })
     }
 
     /// As [`recover`](Self::recover), for values that own a reference, which `clone` retains and
@@ -182,6 +195,7 @@ impl<V: Clone> Recovery<V> {
         self.pending.clear();
         self.owned.clear();
         self.locks.clear();
+        self.handover.clear();
     }
 }
 
@@ -212,6 +226,7 @@ impl<V: Clone> TakenOver<'_, V> {
 impl<V: Clone> Drop for TakenOver<'_, V> {
     fn drop(&mut self) {
         self.scratch.clear();
+        self.scratch.received = None;
     }
 }
 
@@ -233,7 +248,11 @@ impl<H: Rebuild, I: FnMut(usize, Repr, Take) -> H::Value> Run<'_, H, I> {
                 let value = self.value(source)?;
                 self.scratch.values.push(value);
             }
-            self.scratch.frames.push((frame, start..self.scratch.values.len()));
+            let Recovery { frames, values, handover, .. } = &mut *self.scratch;
+            match tables.frames[frame as usize].resume {
+                Resume::Handover => handover.extend(values.drain(start..)),
+                _ => frames.push((frame, start..values.len())),
+            }
         }
         Ok(())
     }
@@ -328,6 +347,15 @@ impl<H: Rebuild, I: FnMut(usize, Repr, Take) -> H::Value> Run<'_, H, I> {
         let tables = self.tables;
         match plan {
             Plan::Same(source) => self.ready_value(source),
+            Plan::Handed(position, own) => match &self.scratch.received {
+                Some(values) if (position as usize) < values.len() => {
+                    Ok(Some(values[position as usize].clone()))
+                }
+                None => Err(Error::new(
+                    "an object is the callee's to rebuild: recover that call first, and give its handover to `Recovery::receive`",
+                )),
+                Some(_) => self.ready_value(own),
+            },
             Plan::Box(tag, payload) => {
                 Ok(self.ready_value(payload)?.map(|payload| self.host.boxed(tag, payload)))
             }
@@ -411,6 +439,11 @@ impl<'a, V> Recovered<'a, V> {
     /// [enters](crate::ir::Lock::Enter) it, and the object. Those of an outer call come first.
     pub fn locks(&self) -> &'a [(HostOp, V)] {
         &self.scratch.locks
+    }
+
+    /// The objects that the caller's frames may name too, for [`Recovery::receive`].
+    pub fn handover(&self) -> &'a [V] {
+        &self.scratch.handover
     }
 
     /// How many objects were allocated.

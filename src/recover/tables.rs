@@ -35,6 +35,7 @@ pub(super) enum Plan {
     Box(Tag, Source),
     Choice(Source, Span),
     Same(Source),
+    Handed(u32, Source),
 }
 
 #[derive(Clone, Debug)]
@@ -302,6 +303,7 @@ impl<'a> Writer<'a> {
             RecipeData::Same(operand) | RecipeData::Locked(_, operand) => {
                 Plan::Same(self.source(operand))
             }
+            RecipeData::Handed(position, operand) => Plan::Handed(position, self.source(operand)),
         };
         let stored = self.stored(self.tables.plans.len(), self.function.recipe(recipe).operands());
         self.tables.plans.push(plan);

@@ -65,7 +65,8 @@ impl Directives {
     }
 
     /// Optimizes the function that is named by [`only`](Self::only), or else the whole module, as
-    /// [`Optimizer::run_module_observed`] does. Any intrinsics become the optimizer's `HostFold`.
+    /// [`Optimizer::run_module_observed`] does when it may [add functions](crate::passes::Options::with_new_functions).
+    /// Any intrinsics become the optimizer's `HostFold`.
     pub fn optimize(
         &self,
         optimizer: &mut Optimizer,
@@ -78,6 +79,8 @@ impl Directives {
                 .set_options(optimizer.options().clone().with_host_fold(self.intrinsics.clone()));
         }
         let Some(func) = self.only() else {
+            // A file is a whole program, so nothing keeps a list of its functions.
+            optimizer.set_options(optimizer.options().clone().with_new_functions(true));
             return optimizer.run_module_observed(pipeline, module, observe);
         };
         let Some(mut function) = module.body(func).cloned() else { return Ok(Vec::new()) };

@@ -125,7 +125,9 @@ fn inputs(write: impl Fn(usize) -> String, bytes: usize) -> [String; 2] {
 
 fn optimize(module: &mut Module, pipeline: &Pipeline, remarks: bool) {
     let options = Options::new().with_verify(false).with_remarks(remarks);
-    Optimizer::new(options).run_module(pipeline, module).expect("the passes succeed");
+    Optimizer::new(options.with_new_functions(true))
+        .run_module(pipeline, module)
+        .expect("the passes succeed");
 }
 
 fn check_memory(inputs: &[String], pipeline: &Pipeline) -> Result<(), Failed> {

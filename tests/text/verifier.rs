@@ -37,6 +37,13 @@ fn signatures() {
         ("guard_type ref %a before 1", "must be ref, not any"),
         ("guard_stack s0 f64 before 1", "needs a `ref` or `any` type"),
         ("guard_value %i, %f before 1", "must be i64, not f64"),
+        ("profile %p, 0.5", "takes pairs of constants"),
+        ("add %i, %i frame_local", "only a `new` can be `frame_local`"),
+        (
+            "guard %b before 1 in handover in after 2",
+            "a handover must stand outside all other frames",
+        ),
+        ("guard %b before 1($x) where [$x = handed 0 else %i]", "what is handed over must be ref"),
         ("guard %i before 1", "must be bool, not i64"),
         ("rely any %r", "must be any, not ref"),
         ("new Point", "`new` takes 1 argument, not 0"),

@@ -111,6 +111,21 @@ pub trait Host {
         Err(Error::unsupported("`new`"))
     }
 
+    /// A `new` that is [marked frame-local](unheap::ir::Function::is_frame_local). By default it is an
+    /// ordinary one. A host opts in by making the object in [`Emitter::scratch`] memory, which every
+    /// run of the instruction reuses.
+    ///
+    /// The stack maps list such an object like any other. A collector must then leave it in place, and
+    /// trace its fields.
+    fn new_in_frame(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        layout: Layout,
+        required: &[Held],
+    ) -> Result<Word, Error> {
+        self.new_object(emit, layout, required)
+    }
+
     /// `load`, or with an index `load_element`. The result has type `ty`. The value of a narrow field
     /// must be extended to 32 bits, as it was when [`store`](Self::store) got it.
     fn load(&mut self, emit: &mut Emitter<'_>, place: FieldPlace, ty: Type) -> Result<Held, Error> {

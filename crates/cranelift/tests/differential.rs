@@ -58,7 +58,8 @@ fn compare(
 
 fn optimized(module: &Module, pipeline: &Pipeline) -> Option<Module> {
     let mut module = module.clone();
-    Optimizer::new(Default::default()).run_module(pipeline, &mut module).ok().map(|_| module)
+    let options = unheap::passes::Options::new().with_new_functions(true);
+    Optimizer::new(options).run_module(pipeline, &mut module).ok().map(|_| module)
 }
 
 fn files_under(directory: &Path) -> Vec<PathBuf> {

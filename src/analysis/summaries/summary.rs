@@ -213,6 +213,11 @@ impl Summary {
         self.may.exit
     }
 
+    /// Whether it may end an assumption, so that its caller exits once it has returned.
+    pub(crate) fn may_invalidate(&self) -> bool {
+        self.may.act
+    }
+
     /// Whether it may trap.
     pub fn may_trap(&self) -> bool {
         self.may.trap

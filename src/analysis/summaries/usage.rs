@@ -169,9 +169,25 @@ impl Usage {
     /// What happens to the object and all that it reaches, as a host operation would declare it.
     /// [`ArgUse::CALLED`] is said only of the object itself: to call one that it reaches captures.
     pub fn deep(&self) -> ArgUse {
+        self.own() | self.beyond()
+    }
+
+    /// The same for all that the object reaches, without the object itself.
+    pub(crate) fn beyond(&self) -> ArgUse {
         let inner = self.bindings.iter().map(|binding| binding.1.deep());
         let inner = inner.fold(self.reached(), BitOr::bitor);
-        if inner.contains(ArgUse::CALLED) { ArgUse::CAPTURED } else { self.own() | inner }
+        if inner.contains(ArgUse::CALLED) { ArgUse::CAPTURED } else { inner }
+    }
+
+    /// Whether a frame state may hold the object.
+    pub(crate) fn is_held(&self) -> bool {
+        self.own.contains(Uses::HELD)
+    }
+
+    /// Whether a frame state may hold something that the object reaches.
+    pub(crate) fn holds_more(&self) -> bool {
+        self.reached.contains(Uses::HELD)
+            || self.bindings.iter().any(|(_, inner)| inner.is_held() || inner.holds_more())
     }
 
     /// What happens to the object itself.

@@ -58,15 +58,20 @@ impl Writer<'_> {
         };
         self.within_depth(callee.func > self.plan.func, |this, depth| {
             let decl = this.module().func(callee.func).clone();
-            let mut args = [vec![depth], this.values(&decl.params()[1..])].concat();
+            let mut args = vec![depth];
+            args.extend(decl.params()[1..].iter().map(|&ty| this.argument(ty)));
             let base = this.open_frame(Some(callee));
-            let op = if this.random.one_in(6) && decl.is_addressable() {
+            let op = if this.random.one_in(5) && decl.is_addressable() {
                 args.insert(0, this.function_pointer(callee.func));
+                this.profile(Role::Plain);
                 Op::CallIndirect(base)
             } else {
                 Op::Call(callee.func, base)
             };
             let block = this.code.current_block();
+            if this.random.one_in(2) {
+                this.to_hold.clone_from(&args);
+            }
             this.emit_call(NewInst::new(op, &args).with_results(decl.results()), true);
             // Unless a handler has joined in, the callee has returned, with its live slots filled.
             let live_out = callee.slots.live_out().below(callee.formats.len());
@@ -79,6 +84,7 @@ impl Writer<'_> {
                     .get_stack(Slot::from_index(base.index() + slot.index()), format.into());
                 this.keep(value);
             }
+            this.read_field();
         });
     }
 
@@ -121,6 +127,36 @@ impl Writer<'_> {
         self.code.switch_to(other);
     }
 
+    /// An argument of a direct call. It is often an object made for the call, which a variable names too.
+    fn argument(&mut self, ty: Type) -> Value {
+        if !ty.repr().is_managed() || self.random.one_in(2) {
+            return self.value(ty);
+        }
+        let value = self.fresh(ty);
+        self.declare(value);
+        value
+    }
+
+    /// Now and then claims that the next call runs some functions of this role, rightly or not.
+    fn profile(&mut self, role: Role) {
+        if self.random.one_in(2) {
+            return;
+        }
+        let world = self.world;
+        let mut callees = Vec::new();
+        for &share in
+            self.random.of::<&[f64]>(&[&[1.0], &[1.0], &[0.7], &[0.6, 0.4], &[0.3, 0.5, 0.1]])
+        {
+            let plans = world.plans.iter().filter(|plan| plan.role == role);
+            let func = self.random.pick(plans.map(|plan| plan.func));
+            let func = func.filter(|&func| self.module().func(func).is_addressable());
+            callees.extend(func.map(|func| (func, share)));
+        }
+        let may_exit = self.features.has(Feature::Guards) && !self.random.one_in(3);
+        let state = may_exit.then(|| self.state_before());
+        self.code.profile(&callees, state);
+    }
+
     /// A function's identity, which is not always a constant.
     fn function_pointer(&mut self, func: Func) -> Value {
         let pointer = self.code.constant(func);
@@ -138,10 +174,33 @@ impl Writer<'_> {
             } else {
                 "Closure"
             });
-        if self.random.one_in(3) {
-            let closure = self.new_object(kind).0;
-            self.declare(closure);
+        match self.random.below(6) {
+            0 | 1 => {
+                let closure = self.new_object(kind).0;
+                self.declare(closure);
+            }
+            2 | 3 if self.nesting < 4 => return self.scoped(|this| this.call_merged_closure(kind)),
+            _ => {}
         }
+        self.call_some_closure(kind);
+    }
+
+    /// Calls a closure that is new on only some paths, perhaps in a loop.
+    fn call_merged_closure(&mut self, kind: Layout) {
+        let (condition, old) = (self.condition(), self.value(self.module().layout_type(kind)));
+        self.declare_as(old, self.module().layout_type(kind), None);
+        let local = self.locals.len() - 1;
+        self.when(condition, |this| {
+            let closure = this.new_object(kind).0;
+            this.write_local(local, closure);
+        });
+        match self.features.has(Feature::Loops) && self.loop_nesting < 3 && self.random.one_in(2) {
+            true => self.repeat(|this| this.call_some_closure(kind)),
+            false => self.call_some_closure(kind),
+        }
+    }
+
+    fn call_some_closure(&mut self, kind: Layout) {
         self.with_object(
             |_, layout| layout == kind,
             |this, closure, _| {
@@ -155,11 +214,13 @@ impl Writer<'_> {
                     let base = this.open_frame(None);
                     if this.random.one_in(5) {
                         let args = [&[this.code.load(closure, field)], &args[..]].concat();
+                        this.profile(Role::Code(kind));
                         this.emit_call(
                             NewInst::new(Op::CallIndirect(base), &args).with_results(&[Type::ANY]),
                             true,
                         );
                     } else {
+                        this.profile(Role::Code(kind));
                         this.emit_call(
                             NewInst::new(Op::CallClosure(field, base), &args)
                                 .with_results(&[Type::ANY]),
@@ -224,6 +285,7 @@ impl Writer<'_> {
 
     fn emit_call(&mut self, call: NewInst<'_>, may_throw: bool) {
         let state = self.state_after();
+        self.to_hold.clear();
         let inst = self.code.emit(call.with_state(state));
         let results = self.code.function().results(inst);
         let odds = if may_throw { 2 } else { 16 };

@@ -198,6 +198,9 @@ impl Writer<'_> {
                     self.value(Type::ANY)
                 })
             }
+            [ty, _] if plan.role == Role::Plain && self.random.one_in(2) => {
+                results.extend([self.fresh(ty), checksum])
+            }
             [ty, _] => results.extend([self.value(ty), checksum]),
             _ => results.push(checksum),
         }

@@ -245,6 +245,18 @@ impl World {
                 features = features.with(feature, false);
             }
         }
+        // A callee that can exit but ends no assumption may take fields from a call with a frame state.
+        if role == Role::Plain && random.one_in(2) {
+            for feature in [
+                Feature::HostOps,
+                Feature::Intrinsics,
+                Feature::Closures,
+                Feature::Globals,
+                Feature::Slots,
+            ] {
+                features = features.with(feature, false);
+            }
+        }
         let mut some_types = |most: usize| {
             (0..random.below(most + 1)).map(|_| self.some_type(module, random)).collect::<Vec<_>>()
         };
@@ -257,6 +269,15 @@ impl World {
                 [some_types(1), vec![Type::I64]].concat(),
             ),
         };
+        // Many take and give objects of one layout, as a fold does.
+        let (mut params, mut results) = (params, results);
+        if let Some(&layout) = random.pick(&self.layouts).filter(|_| role == Role::Plain) {
+            let object = module.layout_type(layout);
+            params.extend((0..random.below(3)).map(|_| object));
+            if random.one_in(2) {
+                results = vec![random.of(&[object, object, object.or_null()]), Type::I64];
+            }
+        }
         let name =
             if role == Role::Main { "main".to_owned() } else { format!("f{}", self.plans.len()) };
         let mut decl = FuncDecl::new(name, &params, &results);

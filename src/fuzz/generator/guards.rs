@@ -13,7 +13,7 @@ impl Writer<'_> {
         resume: Resume,
         use_frame: impl FnOnce(&mut Self, FrameData<'_>) -> R,
     ) -> R {
-        let mut values = Vec::new();
+        let mut values: Vec<Operand> = self.to_hold.drain(..).map(Operand::from).collect();
         for _ in 0..self.random.below(4) {
             let object = self
                 .find_local(|_, local| local.ty.repr().is_managed())

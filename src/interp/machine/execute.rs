@@ -5,7 +5,7 @@ use crate::interp::arithmetic::{binary, checked, checked_unsigned, compare, conv
 use crate::interp::code::{CLAIM, Step};
 use crate::interp::fault::require;
 use crate::interp::{Code, Completion, Datum, Fault, FaultKind, Host, HostCall};
-use crate::ir::{Cond, Field, Module, Op, Repr, Slot, Tag, Type};
+use crate::ir::{Cond, Field, Inst, Module, Op, Repr, Slot, Tag, Type};
 
 /// The innermost call, with the parts of the machine that its instructions touch.
 struct Executor<'a, H> {
@@ -15,6 +15,7 @@ struct Executor<'a, H> {
     registers: &'a mut [Datum],
     position: usize,
     first_slot: usize,
+    frame_locals: &'a mut Vec<(Inst, Datum)>,
     args: &'a mut Vec<Datum>,
     results: &'a mut Vec<Datum>,
     exception: &'a mut Option<Datum>,
@@ -45,6 +46,7 @@ impl Machine {
             registers: &mut self.registers[call.first_register..],
             position: call.position,
             first_slot: call.first_slot,
+            frame_locals: &mut call.frame_locals,
             args: &mut self.args,
             results: &mut self.results,
             exception: &mut self.exception,
@@ -138,6 +140,9 @@ impl<H: Host> Executor<'_, H> {
                 }
                 let object = self.host.allocate(layout, self.args)?;
                 self.host.note_allocation(object, step.inst);
+                if step.is_frame_local {
+                    self.place_in_frame(step.inst, object);
+                }
                 object
             }
             Op::Load(field) => self.host.load(object(first)?, field)?,
@@ -184,6 +189,7 @@ impl<H: Host> Executor<'_, H> {
                 let passed = self.host.holds(assumption);
                 return Ok(self.exit_unless(step, passed));
             }
+            Op::Profile => return Ok(self.exit_unless(step, true)),
             Op::CheckBounds => return Ok(self.guard(step, first.bits() < self.arg(step, 1).bits())),
             op @ (Op::Checked(operator) | Op::CheckedUnsigned(operator)) => {
                 let check = if matches!(op, Op::Checked(_)) { checked } else { checked_unsigned };
@@ -232,6 +238,15 @@ impl<H: Host> Executor<'_, H> {
         self.registers[step.result as usize] = result;
         self.position += 1;
         Ok(None)
+    }
+
+    /// An object takes the place of the last one that its `new` made in this call.
+    fn place_in_frame(&mut self, site: Inst, object: Datum) {
+        match self.frame_locals.iter_mut().find(|local| local.0 == site) {
+            Some(local) => self.host.note_expiry(std::mem::replace(&mut local.1, object)),
+            None => self.frame_locals.push((site, object)),
+        }
+        self.host.note_frame_local(object);
     }
 
     /// The operations that have no result and go on to the next.

@@ -122,12 +122,14 @@ impl<H: Heap> Model<'_, H> {
 
     fn read_field(&self, object: Datum, field: Field) -> Result<(), Fault> {
         self.check_alive(object)?;
+        self.frame_locals.check_use(object)?;
         let decl = self.module.field(field);
         self.permit_read(Some(object), decl.is_mutable().then(|| decl.class()), decl.name())
     }
 
     fn write_field(&mut self, object: Datum, field: Field, value: Datum) -> Result<(), Fault> {
         self.check_alive(object)?;
+        self.frame_locals.check_use(object)?;
         let decl = self.module.field(field);
         self.permit_write(Some(object), decl.class(), value, decl.name())?;
         self.permit_change(object)?;
@@ -173,6 +175,7 @@ impl<H: Heap> Host for Model<'_, H> {
     }
 
     fn has_layout(&mut self, object: Datum, layout: Layout) -> Result<bool, Fault> {
+        self.frame_locals.check_use(object)?;
         if self.module.layout(layout).is_changing() {
             self.permit_read(Some(object), Some(HeapClass::HEADER), "header")?;
         }
@@ -197,6 +200,14 @@ impl<H: Heap> Host for Model<'_, H> {
 
     fn note_allocation(&mut self, object: Datum, site: Inst) {
         self.watch_if_confined(object, self.stack().callee().unwrap_or(self.func), site);
+    }
+
+    fn note_frame_local(&mut self, object: Datum) {
+        self.frame_locals.add(object);
+    }
+
+    fn note_expiry(&mut self, object: Datum) {
+        self.frame_locals.expire(object);
     }
 
     fn load(&mut self, object: Datum, field: Field) -> Result<Datum, Fault> {
@@ -262,6 +273,7 @@ impl<H: Heap> Host for Model<'_, H> {
     }
 
     fn freeze(&mut self, object: Datum) -> Result<(), Fault> {
+        self.frame_locals.check_use(object)?;
         self.permit_write(Some(object), HeapClass::HEADER, Datum::NULL, "header")?;
         if !self.heap.is_frozen(object)? {
             self.permit_change(object)?;
@@ -270,6 +282,7 @@ impl<H: Heap> Host for Model<'_, H> {
     }
 
     fn is_frozen(&mut self, object: Datum) -> Result<bool, Fault> {
+        self.frame_locals.check_use(object)?;
         self.permit_read(Some(object), Some(HeapClass::HEADER), "header")?;
         self.heap.is_frozen(object)
     }
@@ -281,6 +294,7 @@ impl<H: Heap> Host for Model<'_, H> {
     }
 
     fn compare_objects(&mut self, left: Datum, right: Datum) -> Result<(), Fault> {
+        [left, right].into_iter().try_for_each(|object| self.frame_locals.check_use(object))?;
         let comparable = self.has_identity(left) || self.has_identity(right);
         require!(comparable, Undefined, "two objects without identity are compared");
         Ok(())

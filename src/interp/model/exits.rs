@@ -23,7 +23,10 @@ struct ExitFrame {
 #[derive(Debug, Default)]
 pub(super) struct Exit {
     recovery: Recovery<Datum>,
+    /// Innermost first.
     frames: Vec<ExitFrame>,
+    /// What the call that was recovered last hands to its caller.
+    handover: Vec<Datum>,
     values: Vec<Datum>,
     /// For each call that has a state: the slots that its frames list.
     live: Vec<SlotSet>,
@@ -50,7 +53,7 @@ pub(super) struct References {
 
 impl Exit {
     pub(super) fn innermost_token(&self) -> Option<u64> {
-        self.frames.last().map(|frame| frame.token)
+        self.frames.first().map(|frame| frame.token)
     }
 }
 
@@ -136,7 +139,7 @@ impl<H: Heap> Rebuild for Rebuilder<'_, H> {
 
 impl<H: Heap> Model<'_, H> {
     /// Recovers the frames of one active call, whose slot 0 is `first_slot`, for
-    /// [`finish`](Self::finish) to show. Go from the outermost call inward.
+    /// [`finish`](Self::finish) to show. Go from the innermost call outward.
     pub fn recover(
         &mut self,
         tables: &Tables,
@@ -144,8 +147,9 @@ impl<H: Heap> Model<'_, H> {
         first_slot: usize,
         input: impl FnMut(usize, Repr) -> Datum,
     ) -> Result<(), Fault> {
-        let Exit { recovery, frames, values, live, pending, locks, rebuilt, references } =
+        let Exit { recovery, frames, handover, values, live, pending, locks, rebuilt, references } =
             &mut self.exit;
+        recovery.receive(handover.drain(..));
         let mut rebuilder = Rebuilder {
             module: self.module,
             heap: &mut self.heap,
@@ -165,9 +169,10 @@ impl<H: Heap> Model<'_, H> {
             }
             rebuilder.references.owned.extend(recovered.owned());
         }
-        locks.extend(recovered.locks());
+        locks.splice(0..0, recovered.locks().iter().copied());
         let mut listed = SlotSet::new();
-        for frame in recovered.frames() {
+        handover.extend(recovered.handover());
+        for frame in recovered.frames().rev() {
             let start = values.len();
             values.extend_from_slice(frame.values());
             let (token, resume, base) = (frame.token(), frame.resume(), frame.base().index());
@@ -175,18 +180,15 @@ impl<H: Heap> Model<'_, H> {
             listed.union_with(frame.live());
         }
         live.push(listed.shifted(Slot::from_index(first_slot)));
-        pending.extend(
-            recovered
-                .pending()
-                .iter()
-                .map(|&(slot, value)| (first_slot + slot.index(), Some(value))),
-        );
+        for &(slot, value) in recovered.pending() {
+            pending.entry(first_slot + slot.index()).or_insert(Some(value));
+        }
         rebuilder.fault.map_or(Ok(()), Err)
     }
 
     /// Recovers the frames of every active call.
     pub(super) fn recover_all(&mut self, machine: &Machine) -> Result<(), Fault> {
-        for call in machine.activations() {
+        for call in machine.activations().rev() {
             if let Some(state) = call.state() {
                 self.recover(call.code().tables(), state, call.first_slot(), call.inputs())?;
             }
@@ -194,7 +196,7 @@ impl<H: Heap> Model<'_, H> {
         // From the innermost call outward: the slots that the frames so far list, and the callee.
         let (mut claimed, mut callee) = (SlotSet::new(), None);
         let live = std::mem::take(&mut self.exit.live);
-        let mut lists = live.iter().rev();
+        let mut lists = live.iter();
         for (depth, call) in machine.activations().rev().enumerate() {
             if let Some(listed) = call.state().and_then(|_| lists.next()) {
                 if let Some((depth, base)) = callee {
@@ -262,6 +264,9 @@ impl<H: Heap> Model<'_, H> {
             self.show_frames(&mut view, &exit)?;
             self.expand(&mut view, reads)?;
         }
+        for &object in &view.objects {
+            self.frame_locals.check_departure(object, "an exit hands the interpreter")?;
+        }
         let outcome_length = view.text.as_ref().map_or(0, String::len);
         if is_observed {
             self.show_world(&mut view, reads, true)?;
@@ -269,6 +274,7 @@ impl<H: Heap> Model<'_, H> {
         }
         self.log(kind, view, std::mem::take(&mut exit.rebuilt));
         exit.frames.clear();
+        exit.handover.clear();
         exit.values.clear();
         exit.pending.clear();
         exit.live.clear();
@@ -279,10 +285,11 @@ impl<H: Heap> Model<'_, H> {
     }
 
     fn show_frames(&mut self, view: &mut View, exit: &Exit) -> Result<(), Fault> {
-        for frame in &exit.frames {
+        for frame in exit.frames.iter().rev() {
             let token = frame.token;
             match frame.resume {
                 Resume::Before => view.put(token, format_args!("frame before {token}")),
+                Resume::Handover => unreachable!("recovery lists no handover as a frame"),
                 Resume::After { results, handler } => {
                     view.put(!token, format_args!("frame after {token}"));
                     if let Some(slot) = results.map(|slot| frame.first_slot + slot.index()) {

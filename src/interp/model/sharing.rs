@@ -30,6 +30,7 @@ impl<H: Heap> Model<'_, H> {
         let mut fields = Vec::new();
         while let Some(value) = work.pop() {
             let Some(object) = self.object_in(value) else { continue };
+            self.frame_locals.check_departure(object, "outside code can reach")?;
             let sharing = &mut self.sharing;
             if !sharing.published.insert(object.bits()) {
                 continue;

@@ -210,6 +210,7 @@ impl<H: Heap> Model<'_, H> {
     /// Shows the objects reached so far, and those that they reach, as far as `reads` lets one see.
     pub(super) fn expand(&mut self, view: &mut View, reads: &[HeapClass]) -> Result<(), Fault> {
         while let Some(&object) = view.objects.get(view.expanded) {
+            self.frame_locals.check_use(object)?;
             self.show_label(view, view.labels[view.expanded]);
             view.expanded += 1;
             match self.heap.layout_of(object) {

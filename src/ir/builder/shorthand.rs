@@ -82,6 +82,15 @@ impl Builder<'_> {
         self.emit_call(NewInst::new(op, args).with_results(results).with_state(state))
     }
 
+    /// Appends an [`Op::Profile`] for the indirect call that comes next: the functions that it has run,
+    /// each with its share of the calls.
+    pub fn profile(&mut self, callees: &[(Func, f64)], state: Option<State>) -> Inst {
+        let pairs =
+            callees.iter().map(|&(func, share)| [self.constant(func), self.constant(share)]);
+        let args: Vec<Value> = pairs.flatten().collect();
+        self.emit(NewInst::new(Op::Profile, &args).with_state(state))
+    }
+
     /// Appends an [`Op::Host`] that touches the slots of its declaration.
     pub fn host(&mut self, host_op: HostOp, args: &[Value], state: Option<State>) -> Results {
         self.emit_call(NewInst::new(Op::Host(host_op, None), args).with_state(state))

@@ -279,6 +279,20 @@ impl Editor<'_> {
         Ok(())
     }
 
+    /// Marks a `new` as [frame-local](crate::ir::Function::is_frame_local).
+    pub fn mark_frame_local(&mut self, inst: Inst) {
+        if self.allows(self.check_inst(inst).map(drop)) {
+            self.function.frame_locals.insert(inst);
+            self.function.version += 1;
+        }
+    }
+
+    /// Removes every mark of a frame-local `new`.
+    pub(crate) fn clear_frame_locals(&mut self) {
+        self.function.frame_locals.clear();
+        self.function.version += 1;
+    }
+
     /// Changes an instruction's frame state.
     pub fn set_state(&mut self, inst: Inst, state: impl Into<Option<State>>) {
         let state = state.into();

@@ -133,7 +133,7 @@ impl Editor<'_> {
             }
             RecipeData::Box(tag, _) => self.module.check(tag)?,
             RecipeData::Locked(enter, _) => self.module.check(enter)?,
-            RecipeData::Choice(..) | RecipeData::Same(_) => {}
+            RecipeData::Choice(..) | RecipeData::Same(_) | RecipeData::Handed(..) => {}
         }
         data.operands().try_for_each(|operand| self.check_operand(operand))
     }

@@ -1,7 +1,7 @@
 //! Reading the frames, states and recipes of a function.
 
 use super::Function;
-use crate::ir::{Frame, FrameData, Operand, Recipe, RecipeData, State, StateData};
+use crate::ir::{Frame, FrameData, Operand, Recipe, RecipeData, Resume, State, StateData};
 
 /// Frame states.
 impl Function {
@@ -45,6 +45,18 @@ impl Function {
             self.recipe(recipe).operands().for_each(&mut visit);
         }
         self.owned_at(state).iter().copied().for_each(visit);
+    }
+
+    /// The most values that one of its exits [hands over](Resume::Handover).
+    pub(crate) fn handover_size(&self) -> usize {
+        let frames = (0..self.frame_bound()).map(|index| self.frame(Frame::from_index(index)));
+        let size = |first| {
+            let chain = std::iter::successors(Some(first), |it: &FrameData<'_>| {
+                Some(self.frame(it.parent()?))
+            });
+            chain.map(|frame| frame.values().len()).sum()
+        };
+        frames.filter(|frame| frame.resume() == Resume::Handover).map(size).max().unwrap_or(0)
     }
 
     /// One more than the highest index of a [`Frame`].

@@ -172,6 +172,7 @@ impl<'a> Bindings<'a> {
                     RecipeData::Same(operand) | RecipeData::Choice(_, &[operand, ..]) => {
                         self.repr(operand)?
                     }
+                    RecipeData::Handed(_, operand) => self.repr(operand)?,
                     RecipeData::Choice(..) => return Err(Error::new("a choice needs an option")),
                 });
             }
@@ -246,6 +247,9 @@ impl<'a> Bindings<'a> {
                 self.expect(object, Repr::Ref, "what is locked")
             }
             RecipeData::Same(operand) => self.repr(operand).map(drop),
+            RecipeData::Handed(_, operand) => {
+                self.expect(operand, Repr::Ref, "what is handed over")
+            }
         }
     }
 

@@ -76,7 +76,9 @@ impl<'a> States<'a> {
             self.check_frames(state)?;
             self.check_pending(data.pending())?;
         }
-        let before = function.frame(data.frame()).resume() == Resume::Before;
+        let resume = function.frame(data.frame()).resume();
+        ensure!(resume != Resume::Handover, "a handover needs a frame inside it");
+        let before = resume == Resume::Before;
         if rule == StateRule::OptionalAfter {
             ensure!(!before, "the frame state of a call must resume after its token");
             let access = function.slot_access(inst, self.module);
@@ -108,6 +110,13 @@ impl<'a> States<'a> {
                 data.parent()
                     .is_none_or(|parent| function.frame(parent).resume() != Resume::Before),
                 "a parent frame must resume after its token"
+            );
+            ensure!(
+                data.resume() != Resume::Handover
+                    || data
+                        .parent()
+                        .is_none_or(|it| function.frame(it).resume() == Resume::Handover),
+                "a handover must stand outside all other frames"
             );
             let names = distinct_names(data.values().iter().copied());
             self.frames[frame] = FrameFacts { depth, names, ..FrameFacts::default() };

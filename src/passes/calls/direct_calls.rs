@@ -12,7 +12,7 @@ pub(super) fn is_module_call(op: Op) -> bool {
     op.callee_base().is_some()
 }
 
-fn is_indirect(op: Op) -> bool {
+pub(super) fn is_indirect(op: Op) -> bool {
     matches!(op, Op::CallClosure(..) | Op::CallIndirect(_))
 }
 

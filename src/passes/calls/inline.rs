@@ -11,7 +11,7 @@
 //! Calls within a module are transparent, so the copy behaves as the call did once its slots are
 //! renumbered, its frames are chained onto the call's, and its exceptions go to the call's handler.
 //!
-//! The pass works in rounds. Each makes direct the calls whose code is known, asks the policy about
+//! The pass works in rounds. Each makes direct the calls whose code is known or [likely](super::speculate), asks the policy about
 //! every direct call, hottest first, and splices in those that the budgets allow. When only closures
 //! made here are left unknown, it asks the object engine for their code. A round is linear in the
 //! function and its growth, and there are at most two for each level of depth. A function with no
@@ -45,8 +45,10 @@ pub use policy::{CallSite, InlinePolicy};
 use splice::Splicer;
 
 use super::direct_calls::{is_module_call, make_calls_direct, make_calls_direct_through_fields};
+use super::speculate::{follow_profiles, guess_from_merges};
+use super::versions::copy_loops_for_closures;
 use crate::analysis::{Summaries, remove_unreachable_blocks};
-use crate::ir::{Editor, Func, Inst, Op, Topic};
+use crate::ir::{Editor, Func, Inst, MAX_FRAME_DEPTH, Op, Topic};
 use crate::passes::counts::anchor;
 use crate::passes::manager::{Configurable, Setting};
 use crate::passes::{Chores, Context, Outcome, Pass, Remark, Role};
@@ -61,6 +63,8 @@ const MODULE_FACTOR: usize = 4;
 const MODULE_HEAD_START: usize = 500;
 /// A callee up to this many times the size limit is examined, as its results may need little of it.
 const EXAMINED_FACTOR: usize = 8;
+/// How often the pass may guess the code of closures that merge with others.
+const MAX_GUESSES: usize = 3;
 
 /// The pass `inline`: replaces calls with their callees' code.
 #[derive(Clone)]
@@ -163,7 +167,7 @@ impl Pass for Inline {
         {
             module.size += editor.inst_count();
         }
-        if editor.has_any(Topic::ModuleCall) {
+        if editor.has_any(Topic::ModuleCall) || editor.has_any(Topic::Profile) {
             context.with_scratch(|scratch, context| self.run_rounds(editor, context, scratch));
         }
     }
@@ -194,14 +198,19 @@ impl Inline {
             depth: 0,
         };
         let mut field_searches = 0..=self.max_depth;
+        let mut guesses = 0..if self.policy.is_none() { MAX_GUESSES } else { 0 };
         while context.work(editor.inst_count()) {
             make_calls_direct(editor, context);
+            follow_profiles(editor, context);
             match run.round(editor, context) {
                 Progress::Inlined => {}
                 Progress::NeedsFields
                     if field_searches.next().is_some()
                         && make_calls_direct_through_fields(editor, context) =>
                 {
+                    continue;
+                }
+                Progress::NeedsFields if guesses.next().is_some() && run.guess(editor, context) => {
                     continue;
                 }
                 Progress::NeedsFields | Progress::Finished => break,
@@ -253,6 +262,24 @@ pub fn inline_call(editor: &mut Editor<'_>, call: Inst) -> Result<(), InlineErro
     );
     splicer.finish(editor);
     Ok(())
+}
+
+/// Inlines the one call of a wrapper that is to take its callee's place, and so loses no frame by that.
+/// Returns the weight that is added.
+pub(super) fn absorb_callee(
+    editor: &mut Editor<'_>,
+    call: Inst,
+    summaries: &Summaries,
+) -> Result<usize, InlineError> {
+    let Op::Call(func, _) = editor.op(call) else { return Err(InlineError::UnknownCallee) };
+    let callee = Callee::examine(&mut Outlines::default(), editor.module(), func, summaries, 0)?;
+    if callee.outline.bulk.frame_depth >= MAX_FRAME_DEPTH {
+        return Err(InlineError::PastLimit);
+    }
+    let (weight, mut splicer) = (callee.weight(editor, call), Splicer::default());
+    splicer.splice(editor, call, &callee, summaries, Some(1.0));
+    splicer.finish(editor);
+    Ok(weight)
 }
 
 enum Progress {
@@ -348,6 +375,24 @@ impl<'m> Run<'_, 'm> {
         self.scratch.kept.clear();
         self.depth += 1;
         Progress::Inlined
+    }
+
+    /// Parts the closures that are made here from the others that they merge with. Says whether it did.
+    fn guess(&mut self, editor: &mut Editor<'_>, context: &mut Context) -> bool {
+        let Scratch { sites, allocations, .. } = &mut *self.scratch;
+        sites.sort_unstable_by_key(|site| site.position);
+        let may_go = |site: &&Site| {
+            allocations.may_know_code(editor, site.call)
+                && allocations.may_go(editor.args(site.call)[0], site.frequency)
+        };
+        let calls: Vec<Inst> = sites.iter().filter(may_go).map(|site| site.call).collect();
+        let (module, largest) = (editor.module(), self.settings.max_callee_size.min(self.room));
+        let is_small = |func| module.body(func).is_some_and(|body| body.inst_count() <= largest);
+        let size = editor.inst_count();
+        let has_guessed = copy_loops_for_closures(editor, context, &calls, largest, is_small)
+            || guess_from_merges(editor, context, &calls, is_small);
+        self.room = self.room.saturating_sub(editor.inst_count().saturating_sub(size));
+        has_guessed
     }
 
     /// Lists the calls, hottest first, and finds the allocations that they may keep.

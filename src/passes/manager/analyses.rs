@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use super::cache::Stamp;
 use super::context::{Context, is_large};
-use crate::analysis::{Cfg, Dominators, Frequencies, Loops, Summaries, mentioned_funcs};
+use super::remark::{Outcome, Remark};
+use crate::analysis::{Allowance, Cfg, Dominators, Frequencies, Loops, Summaries, mentioned_funcs};
 use crate::dataflow::Order;
-use crate::ir::{Block, Editor};
+use crate::ir::{Block, Editor, Func};
 
 /// An analysis of one function that a [`Context`] caches. A host may write its own.
 pub trait Cached: Any + Default + Send + Sync {
@@ -57,15 +58,33 @@ impl Context {
 
     /// The summaries of every function that this one calls or takes the identity of. It scans the
     /// function, so ask once.
+    ///
+    /// Those that are missing are computed, for at most half of the work that the pass has left. A
+    /// callee that this does not cover counts as unknown code. While a whole module is optimized each
+    /// summary serves all callers, so there the callee's own budget pays for it.
     pub fn summaries(&mut self, editor: &Editor<'_>) -> Arc<Summaries> {
         if !self.summaries.covers_callees(editor) {
-            Arc::make_mut(&mut self.summaries).compute_until(
-                editor.module(),
-                mentioned_funcs(editor),
-                || self.options.is_cancelled(),
-            );
+            let per_inst = self.module_growth.map_or(0, |_| self.budget_per_inst());
+            let allowance = Allowance { steps: self.work_left() / 2, per_inst };
+            let summaries = Arc::make_mut(&mut self.summaries);
+            let provisional = summaries.provisional_count();
+            let callees = mentioned_funcs(editor);
+            let steps = summaries.compute_within(editor.module(), callees, allowance, || {
+                self.options.is_cancelled()
+            });
+            self.work += steps as u64;
+            self.budget = self.budget.saturating_add(if per_inst > 0 { steps as u64 } else { 0 });
+            if self.summaries.provisional_count() > provisional {
+                let message = "the budget does not cover the callees' summaries, so some count as unknown code";
+                self.remark(|| Remark::new(Outcome::Missed, "summaries_too_costly", None, message));
+            }
         }
         self.summaries.clone()
+    }
+
+    /// Drops the summary of a function that has changed.
+    pub(in crate::passes) fn forget_summary(&mut self, func: Func) {
+        Arc::make_mut(&mut self.summaries).forget(func);
     }
 
     /// The frequencies of blocks and edges.

@@ -10,7 +10,7 @@
 //! calls. A later round runs only the passes that handle an outstanding chore; see [`Backlog`](super::role::Backlog).
 
 use super::{Chores, Configurable, Context, Outcome, Pass, Remark, Role, Setting};
-use crate::ir::{Editor, Inst, Topic};
+use crate::ir::{Editor, Inst, Op, Topic, Value};
 
 /// Each round may inline as much as the first. To bound that, no round inlines into a function that
 /// has grown by this factor.
@@ -29,6 +29,8 @@ pub(in crate::passes) enum Obstacle {
     Use(Inst, u32),
     /// The call was indirect when `inline` saw it.
     Callee(Inst),
+    /// The call has been split, and passes or returns fields that may hold objects.
+    Split(Inst),
     /// A loop, which has been unrolled since.
     Loop,
     /// A store of a new object, which has been delayed since.
@@ -71,6 +73,18 @@ impl Obstacle {
             }
             Obstacle::Store(store) => {
                 (Chores::OBJECTS, Some(store), "a new object is stored later now")
+            }
+            Obstacle::Split(call) => {
+                let is_new = |&arg: &Value| {
+                    let site = editor.defining_inst(editor.underlying(arg, editor.module()));
+                    site.is_some_and(|site| matches!(editor.op(site), Op::New(_) | Op::Call(..)))
+                };
+                let is_object =
+                    |&value: &Value| editor.module().may_be_object(editor.type_of(value));
+                let has_objects = editor.args(call).iter().any(|arg| is_object(arg) && is_new(arg))
+                    || editor.results(call).any(|result| is_object(&result));
+                (is_placed(call) && has_objects).then_some(())?;
+                (Chores::CALLS, Some(call), "a split call passes objects that were in fields")
             }
             Obstacle::Loop => (Chores::OBJECTS, None, "a loop has been unrolled"),
         };

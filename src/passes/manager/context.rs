@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use bumpalo::Bump;
 
+use super::additions::Additions;
 use super::another_round::{Obstacle, Rounds};
 use super::cache::Cache;
 use super::host_fold::HostFold;
@@ -39,6 +40,8 @@ pub struct Context {
     pub(super) assumptions: Vec<Assumption>,
     /// Present while the functions of a whole module are optimized.
     pub(in crate::passes) module_growth: Option<ModuleGrowth>,
+    /// Present then too, if passes may add functions.
+    pub(super) additions: Option<Additions>,
     pub(super) rounds: Rounds,
     // The rest is of the running pass.
     pub(super) handled_later: Chores,
@@ -166,10 +169,16 @@ impl Context {
         editor: &Editor<'_>,
         trial: impl FnOnce(&mut Editor<'_>, &mut Self) -> R,
     ) -> R {
+        let mut copy = Function::clone(editor);
+        self.quietly(|context| trial(&mut Editor::new(&mut copy, editor.module()).batch(), context))
+    }
+
+    /// Works on some other function than the pass's own, with no fuel burnt and no remark left.
+    pub(in crate::passes) fn quietly<R>(&mut self, work: impl FnOnce(&mut Self) -> R) -> R {
         let quiet = self.options.clone().with_remarks(false).with_plans(false).with_fuel(None);
         let (options, decisions) = (std::mem::replace(&mut self.options, quiet), self.decisions);
-        let (mut copy, obstacles) = (Function::clone(editor), self.rounds.obstacles.len());
-        let result = trial(&mut Editor::new(&mut copy, editor.module()).batch(), self);
+        let obstacles = self.rounds.obstacles.len();
+        let result = work(self);
         (self.options, self.decisions) = (options, decisions);
         self.rounds.obstacles.truncate(obstacles);
         result

@@ -1,5 +1,6 @@
 //! Runs passes. The manager owns their order, their budget, cancellation, and the policy on memory.
 
+mod additions;
 mod analyses;
 mod another_round;
 mod cache;

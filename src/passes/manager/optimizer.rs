@@ -4,12 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::additions::{self, Additions};
 use super::role::{Backlog, Chores};
 use super::{
     Cached, Context, InsertCounts, Options, Outcome, Pass, PassReport, Pipeline, Remark, Report,
 };
-use crate::analysis::{Summaries, components, remove_unreachable_blocks};
-use crate::ir::{Editor, Error, Func, Function, Module, Op, Topic, verify};
+use crate::analysis::{Allowance, Summaries, components, remove_unreachable_blocks};
+use crate::ir::{Editor, EntitySet, Error, Func, Function, Module, Op, Topic, verify};
 use crate::passes::counts::{anchor, drop_idle_params, erase, infer_conventions};
 
 /// Runs pipelines on functions. Keep one for many: it reuses its memory.
@@ -70,6 +71,7 @@ impl Optimizer {
         std::mem::swap(Arc::make_mut(&mut self.context.summaries), summaries);
         let outcome = self.run_all(pipeline, module, function, |_, _| {});
         std::mem::swap(Arc::make_mut(&mut self.context.summaries), summaries);
+        summaries.forget_provisional();
         outcome
     }
 
@@ -90,8 +92,11 @@ impl Optimizer {
         function: &mut Function,
         mut observe: impl FnMut(&PassReport, &Function),
     ) -> Result<Report, OptimizeError> {
+        // A run on a module leaves these behind if a host's pass panics.
+        (self.context.module_growth, self.context.additions) = (None, None);
         let must_count = must_count(pipeline, module, function);
-        let mut report = self.run_passes(pipeline, module, function, &mut observe)?;
+        let mut report = self
+            .run_passes(pipeline, module, function, |_, pass, function| observe(pass, function))?;
         if must_count {
             self.count(pipeline, module, function, &mut report, observe)?;
         }
@@ -125,7 +130,7 @@ impl Optimizer {
         pipeline: &Pipeline,
         module: &Module,
         function: &mut Function,
-        mut observe: impl FnMut(&PassReport, &Function),
+        mut observe: impl FnMut(&Module, &PassReport, &Function),
     ) -> Result<Report, OptimizeError> {
         if let Some(misuse) = &pipeline.misuse {
             return Err(OptimizeError { culprit: Culprit::Pipeline, cause: Error::new(misuse) });
@@ -148,6 +153,7 @@ impl Optimizer {
         let (mut next, mut round_start) = (0, 0);
         // A failure that a later round may mend, with the position of its pass.
         let mut pending_failure = None;
+        let mut grown = None;
         while let Some(pass) = pipeline.get(next) {
             let (position, role) = (next, pass.role());
             next += 1;
@@ -167,7 +173,9 @@ impl Optimizer {
             }
             self.context.handled_later =
                 pipeline.roles_from(next).fold(Chores::NONE, |all, role| all | role.handles);
-            let (pass_report, failure) = self.run_pass(pass, module, function, &mut pruned_at)?;
+            let (pass_report, failure) =
+                self.run_pass(pass, grown.as_deref().unwrap_or(module), function, &mut pruned_at)?;
+            grown = self.context.grown_module();
             pending_failure.take_if(|&mut (failed, _)| failed == position);
             if let Some(failure) = failure {
                 if role.handles == Chores::NONE
@@ -178,7 +186,7 @@ impl Optimizer {
                 pending_failure.get_or_insert((position, failure));
             }
             backlog.record(role, pass_report.changed);
-            observe(&pass_report, function);
+            observe(grown.as_deref().unwrap_or(module), &pass_report, function);
             report.passes.push(pass_report);
             if role.ends_round {
                 if self.end_round(&mut backlog) {
@@ -194,7 +202,7 @@ impl Optimizer {
             return Err(failure);
         }
         if module.has_watched_layouts() && report.passes.iter().any(|pass| pass.changed) {
-            drop_idle_params(&mut Editor::batching(function, module));
+            drop_idle_params(&mut Editor::batching(function, grown.as_deref().unwrap_or(module)));
         }
         report.cancelled = self.context.options.is_cancelled();
         report.assumptions.append(&mut self.context.assumptions);
@@ -225,7 +233,8 @@ impl Optimizer {
         rounds.finished > 0
     }
 
-    /// Optimizes every function that a module defines, callees first, and reports in that order.
+    /// Optimizes every function that a module defines, callees first, and reports in that order. A
+    /// function that a pass [adds](Options::with_new_functions) comes just after the one that needed it.
     pub fn run_module(
         &mut self,
         pipeline: &Pipeline,
@@ -242,38 +251,23 @@ impl Optimizer {
         mut observe: impl FnMut(&Module, &PassReport, &Function),
     ) -> Result<Vec<(Func, Report)>, OptimizeError> {
         Arc::make_mut(&mut self.context.summaries).clear();
-        let (mut reports, mut growth) = (Vec::new(), Some(Default::default()));
-        let mut to_count = Vec::new();
-        for component in components(module, module.funcs(), |func| module.body(func).is_some()) {
-            for &func in &component.funcs {
-                // A function that may call itself stays in the module, to be summarized or inlined.
-                let body = match component.is_recursive {
-                    true => module.body(func).cloned(),
-                    false => module.take_body(func),
-                };
-                let Some(mut function) = body else { continue };
-                to_count.extend(must_count(pipeline, module, &function).then_some(reports.len()));
-                self.context.module_growth = growth;
-                let outcome = self.run_passes(pipeline, module, &mut function, |pass, function| {
-                    observe(module, pass, function);
-                });
-                growth = self.context.module_growth.take();
-                module.put_body(func, function);
-                reports.push((func, outcome?));
-            }
-            // The optimized bodies may have better summaries.
-            let summaries = Arc::make_mut(&mut self.context.summaries);
-            component.funcs.iter().for_each(|&func| summaries.forget(func));
-        }
+        self.context.module_growth = Some(Default::default());
+        self.context.additions = self.context.options.new_functions.then(Additions::default);
+        let outcome = self.run_functions(pipeline, module, &mut observe);
+        (self.context.module_growth, self.context.additions) = (None, None);
+        let (mut reports, to_count) = outcome?;
         // Counts come last, when every call that stays is known.
         if !to_count.is_empty() && !self.context.options.is_cancelled() {
             infer_conventions(module, Arc::make_mut(&mut self.context.summaries));
         }
-        for position in to_count {
-            let (func, report) = &mut reports[position];
+        for (func, report) in reports.iter_mut().filter(|report| to_count.contains(report.0)) {
             // A function that may call itself is summarized while it is still in the module.
-            Arc::make_mut(&mut self.context.summaries)
-                .compute_until(module, [*func], || self.context.options.is_cancelled());
+            Arc::make_mut(&mut self.context.summaries).compute_within(
+                module,
+                [*func],
+                Allowance::UNLIMITED,
+                || self.context.options.is_cancelled(),
+            );
             let mut function = module.take_body(*func).expect("it was put back");
             let outcome = self.count(pipeline, module, &mut function, report, |pass, function| {
                 observe(module, pass, function);
@@ -282,6 +276,51 @@ impl Optimizer {
             outcome?;
         }
         Ok(reports)
+    }
+
+    /// Runs every pass but `insert_counts` on each function. Also returns those that are to be counted.
+    fn run_functions(
+        &mut self,
+        pipeline: &Pipeline,
+        module: &mut Module,
+        mut observe: impl FnMut(&Module, &PassReport, &Function),
+    ) -> Result<(Vec<(Func, Report)>, EntitySet<Func>), OptimizeError> {
+        let (mut reports, mut to_count) = (Vec::new(), EntitySet::new());
+        let declared = module.funcs().len();
+        let mut waiting = components(module, module.funcs(), |func| module.body(func).is_some());
+        waiting.reverse();
+        while let Some(component) = waiting.pop() {
+            let known = module.funcs().len();
+            for &func in &component.funcs {
+                // A function that may call itself stays in the module, to be summarized or inlined.
+                let body = match component.is_recursive {
+                    true => module.body(func).cloned(),
+                    false => module.take_body(func),
+                };
+                let Some(mut function) = body else { continue };
+                let is_for_counted = func.index() >= declared && !to_count.is_empty();
+                if is_for_counted || must_count(pipeline, module, &function) {
+                    to_count.insert(func);
+                }
+                let outcome = self.run_passes(pipeline, module, &mut function, &mut observe);
+                if let Some(grown) = self.context.take_grown_module() {
+                    *module = grown;
+                }
+                module.put_body(func, function);
+                reports.push((func, outcome?));
+            }
+            // The optimized bodies may have better summaries.
+            component.funcs.iter().for_each(|&func| self.context.forget_summary(func));
+            if module.funcs().len() > known {
+                let added = (known..module.funcs().len()).map(Func::from_index);
+                waiting.extend(
+                    components(module, added, |func| func.index() >= known).into_iter().rev(),
+                );
+            }
+        }
+        additions::drop_unused(module, declared);
+        reports.retain(|report| module.body(report.0).is_some());
+        Ok((reports, to_count))
     }
 
     /// The report of the first pass, for a function whose lifetimes cannot be anchored.
@@ -321,6 +360,12 @@ impl Optimizer {
         prune(&mut editor, context, pruned_at);
         pass.run(&mut editor, context);
         prune(&mut editor, context, pruned_at);
+        if editor.has_frame_locals()
+            && editor.version() != version
+            && !pass.role().keeps_frame_locals
+        {
+            editor.clear_frame_locals();
+        }
         let edited = editor.finish();
         function.swap_replacements(&mut context.replacements);
         if context.work > context.budget {
@@ -348,7 +393,7 @@ impl Optimizer {
         let failure = context.failure.take();
         edited.map_err(blame)?;
         if context.options.verify && report.changed {
-            verify(module, function).map_err(blame)?;
+            verify(context.grown_module().as_deref().unwrap_or(module), function).map_err(blame)?;
         }
         Ok((report, failure.map(|failure| blame(failure.in_function(function.name())))))
     }

@@ -40,6 +40,7 @@ pub struct Options {
     pub(super) remarks: bool,
     pub(super) plans: bool,
     pub(super) timings: bool,
+    pub(super) new_functions: bool,
     pub(crate) work_per_inst: u64,
     pub(crate) fuel: Option<u64>,
     pub(super) cancellation: Option<Cancellation>,
@@ -53,6 +54,7 @@ impl Default for Options {
             remarks: false,
             plans: false,
             timings: false,
+            new_functions: false,
             work_per_inst: 1000,
             fuel: None,
             cancellation: None,
@@ -86,6 +88,14 @@ impl Options {
     /// Times each pass.
     pub fn with_timings(self, timings: bool) -> Self {
         Self { timings, ..self }
+    }
+
+    /// Lets [`run_module`](super::Optimizer::run_module) add internal functions to the module, as
+    /// `split_calls` needs. The host must then compile every function that has a body afterwards. If its
+    /// code has exits, it must also recover the innermost call first, and pass each
+    /// [handover](crate::recover::Recovery::receive) on.
+    pub fn with_new_functions(self, new_functions: bool) -> Self {
+        Self { new_functions, ..self }
     }
 
     /// Sets each pass's budget, in steps for each instruction of the function, counted as at least

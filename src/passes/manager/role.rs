@@ -58,6 +58,8 @@ pub struct Role {
     is_cleanup: bool,
     pub(super) places_counts: bool,
     pub(super) ends_round: bool,
+    /// Whether the marks of frame-local objects are still true after its changes.
+    pub(super) keeps_frame_locals: bool,
 }
 
 impl Default for Role {
@@ -68,6 +70,7 @@ impl Default for Role {
             is_cleanup: false,
             places_counts: false,
             ends_round: false,
+            keeps_frame_locals: false,
         }
     }
 }
@@ -86,7 +89,12 @@ impl Role {
 
     /// The role of `insert_counts`.
     pub(super) fn placing_counts() -> Self {
-        Self { places_counts: true, ..Self::default() }
+        Self { places_counts: true, keeps_frame_locals: true, ..Self::default() }
+    }
+
+    /// The role of `frame_allocate`.
+    pub(in crate::passes) fn marking_frame_locals() -> Self {
+        Self { keeps_frame_locals: true, ..Self::default() }.creating(Chores::NONE)
     }
 
     /// The role of `another_round`.

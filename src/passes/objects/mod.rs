@@ -57,7 +57,7 @@ pub use reason::EscapeReason;
 pub(super) use search::{PlainUses, Through, allocations_behind};
 
 use super::{Context, Outcome, Remark};
-use crate::ir::{Editor, Inst, Topic};
+use crate::ir::{Editor, EntitySet, Inst, Topic};
 use fates::{Fate, fates};
 use plan::{Catalog, Plan};
 use solver::Solver;
@@ -85,10 +85,33 @@ pub(super) fn forecast(editor: &mut Editor<'_>, context: &mut Context) -> Vec<(I
 
 /// Plans, remarks and rewrites. Says whether every allocation got its chance, with neither the fuel
 /// nor the budget running out.
-pub(super) fn transform(
+pub(super) fn transform(editor: &mut Editor<'_>, context: &mut Context, policy: Policy) -> bool {
+    transform_observed(editor, context, policy, |_| {})
+}
+
+/// The same, and returns those of `sites` that are still allocated on some path.
+pub(super) fn remove_all(
+    editor: &mut Editor<'_>,
+    context: &mut Context,
+    policy: Policy,
+    sites: &[Inst],
+) -> Vec<Inst> {
+    let mut removed = EntitySet::new();
+    let is_done =
+        transform_observed(editor, context, Policy { wants_fates: true, ..policy }, |fates| {
+            removed.clear();
+            removed
+                .extend(fates.iter().filter(|it| it.remains() == Remains::Never).map(|it| it.site));
+        });
+    sites.iter().copied().filter(|&site| !is_done || !removed.contains(site)).collect()
+}
+
+/// Shows `observe` the fates of each plan that it tries to carry out, if the policy wants them.
+fn transform_observed(
     mut editor: &mut Editor<'_>,
     context: &mut Context,
     policy: Policy,
+    mut observe: impl FnMut(&[Fate]),
 ) -> bool {
     if !editor.has_any(Topic::New) {
         return true;
@@ -100,6 +123,9 @@ pub(super) fn transform(
     let outcome = with_plan(&mut editor, context, policy, |editor, context, plan, catalog| {
         let is_priced = rewrite::may_be_costly(editor, context, catalog);
         context.tentatively(editor, is_priced, |editor, context, interrupt| {
+            if policy.wants_fates {
+                observe(&fates(editor, plan, &catalog.roster));
+            }
             if context.wants_remarks() {
                 fates(editor, plan, &catalog.roster)
                     .into_iter()

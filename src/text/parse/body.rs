@@ -16,7 +16,7 @@ const BLOCK: &str = "block `";
 const FIRST_SLOT: Slot = Slot::from_index(0);
 
 /// The operations that are nothing but their name and their arguments.
-const PLAIN_OPS: [Op; 21] = [
+const PLAIN_OPS: [Op; 22] = [
     Op::Select,
     Op::Freeze,
     Op::IsFrozen,
@@ -28,6 +28,7 @@ const PLAIN_OPS: [Op; 21] = [
     Op::GuardValue,
     Op::CheckBounds,
     Op::CallIndirect(FIRST_SLOT),
+    Op::Profile,
     Op::Catch,
     Op::Jump,
     Op::Branch,
@@ -188,6 +189,7 @@ impl<'a> Reader<'a> {
         let first = self.body.uses.len();
         self.args(cursor, op)?;
         let args = first..self.body.uses.len();
+        let is_frame_local = cursor.eat("frame_local");
         self.edges(cursor, op)?;
         if op.callee_base().is_some() && cursor.eat("base") {
             op = with_callee_base(op, cursor.slot()?);
@@ -218,6 +220,7 @@ impl<'a> Reader<'a> {
             owned,
             origin,
             is_tail_call,
+            is_frame_local,
         });
         self.block().insts.end += 1;
         Ok(())

@@ -198,6 +198,9 @@ impl Lowering<'_> {
             self.editor.set_tail_call(inst, true);
         }
         self.check(written.span)?;
+        if written.is_frame_local {
+            self.editor.mark_frame_local(inst);
+        }
         self.spans.insts[inst] = Some(written.span);
         self.owning.extend((!written.owned.is_empty()).then(|| (inst, written.owned.clone())));
         for (&name, result) in written.results.iter().zip(self.editor.results(inst)) {
@@ -296,6 +299,7 @@ impl Lowering<'_> {
                 RecipeData::Locked(enter, self.operand(object)?)
             }
             &syntax::Recipe::Same(operand) => RecipeData::Same(self.operand(operand)?),
+            &syntax::Recipe::Handed(at, operand) => RecipeData::Handed(at, self.operand(operand)?),
         };
         Ok(*self.recipes[index].insert(self.editor.add_recipe(data)))
     }

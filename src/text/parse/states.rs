@@ -153,6 +153,18 @@ impl<'a> Reader<'a> {
     }
 
     fn one_frame(&mut self, cursor: &mut Cursor<'a>) -> Result<Frame> {
+        if cursor.eat("handover") {
+            let (values, base) = (self.operands(cursor, ["(", ")"])?, Slot::from_index(0));
+            let live = push(&mut self.body.slot_sets, SlotSet::new());
+            return Ok(Frame {
+                token: 0,
+                resume: Resume::Handover,
+                base,
+                values,
+                live,
+                parent: None,
+            });
+        }
         let is_after = cursor.eat("after");
         if !is_after && !cursor.eat("before") {
             return Err(cursor.expected("a frame: `before`, `after` or a `^name`"));
@@ -193,6 +205,10 @@ impl<'a> Reader<'a> {
             Recipe::Same(self.operand(cursor)?)
         } else if cursor.eat("locked") {
             Recipe::Locked(cursor.host_op(self.module)?, self.operand(cursor)?)
+        } else if cursor.eat("handed") {
+            let position = cursor.unsigned("a position in the callee's handover")?;
+            cursor.expect("else")?;
+            Recipe::Handed(position, self.operand(cursor)?)
         } else {
             return Err(
                 cursor.expected("a recipe: `new`, `box`, `choice`, `same`, `locked` or a `^name`")

@@ -90,6 +90,7 @@ pub(super) enum Recipe {
     Choice(Use, Vec<Operand>),
     Same(Operand),
     Locked(HostOp, Operand),
+    Handed(u32, Operand),
 }
 
 /// Some entries of the same kind of list in an earlier state.
@@ -154,6 +155,7 @@ pub(super) struct Inst {
     pub(super) owned: Range<usize>,
     pub(super) origin: Option<Origin>,
     pub(super) is_tail_call: bool,
+    pub(super) is_frame_local: bool,
 }
 
 pub(super) struct Edge {

@@ -262,6 +262,7 @@ impl<'a> BodyPrinter<'a> {
         } else if !args.is_empty() {
             self.values(writer, [" ", ", ", ""], args);
         }
+        writer.put_if(function.is_frame_local(inst), " frame_local");
         let edges = if function.next_inst(inst).is_none() { function.edges(block) } else { &[] };
         if !edges.is_empty() && !op.accepts_handler() {
             let opening = if args.is_empty() { " " } else { ", " };

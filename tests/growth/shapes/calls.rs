@@ -1,7 +1,7 @@
 //! Modules of many functions.
 
 use super::frames::wide_frame;
-use super::{cell, commas, each, main_of};
+use super::{cell, commas, each, main_of, return_sum};
 
 shapes![
     call_chain,
@@ -10,7 +10,9 @@ shapes![
     capturing_callee,
     call_tree,
     calls_under_frame,
-    aliasing_callee
+    aliasing_callee,
+    split_calls,
+    split_chain
 ];
 
 /// Functions that each make a node, guard, and hand the node to the next.
@@ -108,4 +110,38 @@ fn aliasing_callee(n: usize) -> String {
         {}",
         main_of(&(calls + "return %x"))
     )
+}
+
+/// A function that counts in its cell, and calls itself twice and then `next`.
+fn recursion(name: &str, next: &str) -> String {
+    format!(
+        "func @{name}(%cell: ref<Cell>, %x: i64) {{
+          %v = load Cell.v %cell
+          %more = add %v, 1
+          store Cell.v %cell, %more
+          %stop = ne %x, 77
+          branch %stop, done, on
+        on:
+          call @{name}(%cell, 1)
+          call @{name}(%cell, 2)
+          {next}
+          jump done
+        done:
+          return
+        }}\n"
+    )
+}
+
+/// One function hands many new objects to a recursive callee.
+fn split_calls(n: usize) -> String {
+    let calls = each(n, |i| format!("{}\n call @count(%o{i}, %x)", cell(&format!("o{i}"), "%x")));
+    recursion("count", "") + &main_of(&(calls + &return_sum(n, |i| format!("load Cell.v %o{i}"))))
+}
+
+/// One object goes down a chain of recursive functions, each of which would need a variant.
+fn split_chain(n: usize) -> String {
+    let links = each(n, |i| recursion(&format!("f{}", i + 1), &format!("call @f{i}(%cell, %x)")));
+    let main =
+        format!("{}\n call @f{n}(%o, %x)\n %v = load Cell.v %o\n return %v", cell("o", "%x"));
+    recursion("f0", "") + &links + &main_of(&main)
 }

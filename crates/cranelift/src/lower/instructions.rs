@@ -16,6 +16,9 @@ impl Lowering<'_, '_> {
         if op.is_terminator() {
             return self.lower_terminator(block, inst);
         }
+        if op == Op::Profile {
+            return Ok(None);
+        }
         if op.is_call() {
             self.lower_call(inst)?;
         } else if op.is_guard() {
@@ -88,7 +91,10 @@ impl Lowering<'_, '_> {
                 if gives_boxed {
                     return self.host.new_boxed(&mut self.emit, layout, &required);
                 }
-                self.host.new_object(&mut self.emit, layout, &required)?
+                match self.function.is_frame_local(inst) {
+                    true => self.host.new_in_frame(&mut self.emit, layout, &required)?,
+                    false => self.host.new_object(&mut self.emit, layout, &required)?,
+                }
             }
             Op::Load(field) | Op::LoadElement(field) => {
                 let place = self.place(inst, field)?;

@@ -56,15 +56,17 @@ fn recover_all<H: ExitHost>(
 ) -> Result<Vec<Frame>, Fault> {
     let mut rebuilder = Rebuilder { host, held: Vec::new(), fault: None };
     let (mut frames, mut pending, mut recovery) = (Vec::new(), Vec::new(), Recovery::new());
-    let mut locks = Vec::new();
-    for &Departure { tables, state, first_slot, ref inputs } in departures.iter().rev() {
+    let (mut locks, mut handover) = (Vec::new(), Vec::new());
+    for &Departure { tables, state, first_slot, ref inputs } in departures {
+        recovery.receive(handover.drain(..));
         let recovered = recovery.recover(tables, state, |at, _| inputs[at], &mut rebuilder);
         let recovered = recovered.map_err(|it| Fault::new(FaultKind::Undefined, it.message()))?;
         rebuilder.held.extend(recovered.owned());
-        locks.extend_from_slice(recovered.locks());
+        handover.extend(recovered.handover());
+        locks.extend(recovered.locks().iter().rev().copied());
         let shifted = |slot: Slot| Slot::from_index(first_slot + slot.index());
         pending.extend(recovered.pending().iter().map(|&(slot, value)| (shifted(slot), value)));
-        frames.extend(recovered.frames().map(|frame| Frame {
+        frames.extend(recovered.frames().rev().map(|frame| Frame {
             token: frame.token(),
             resume: match frame.resume() {
                 Resume::After { results, handler, .. } => {
@@ -77,6 +79,8 @@ fn recover_all<H: ExitHost>(
             live: frame.live().shifted(Slot::from_index(first_slot)),
         }));
     }
+    frames.reverse();
+    locks.reverse();
 
     let in_frames = frames.iter().flat_map(|frame| &frame.values);
     for &value in in_frames.chain(pending.iter().map(|store| &store.1)) {

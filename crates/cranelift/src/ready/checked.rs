@@ -119,7 +119,7 @@ fn run_checked(
     let arguments = model.args().to_vec();
     // SAFETY: the program is checked, and was compiled for this heap.
     let (ending, is_settled) = unsafe { enter(&program, &mut model, func, &arguments) }?;
-    for departure in ending.departures.iter().rev() {
+    for departure in &ending.departures {
         let Departure { tables, state, first_slot, inputs } = departure;
         model.recover(tables, *state, *first_slot, |at, _| inputs[at])?;
     }

@@ -38,7 +38,8 @@ pub(super) fn with_counts(module: &Module, mut function: Function) -> Result<Fun
 
 fn needs_state(function: &Function, inst: Inst) -> bool {
     let op = function.op(inst);
-    let may_trap = op == Op::Trap || op.is_guard() && function.handler(inst).is_none();
+    let may_trap =
+        op == Op::Trap || op.is_guard() && op != Op::Profile && function.handler(inst).is_none();
     function.state_of(inst).is_none() && (op.is_call() && !function.is_tail_call(inst) || may_trap)
 }
 

@@ -21,6 +21,8 @@ pub(super) struct Bulk {
     entries: usize,
     /// The most frames of any state.
     pub(super) frame_depth: usize,
+    /// Whether they hand objects over to the caller's.
+    pub(super) hands_over: bool,
 }
 
 impl Bulk {
@@ -59,6 +61,7 @@ impl Scales {
                 self.first_uses.for_each_operand(function, state, |_| bulk.entries += 1);
             }
         }
+        bulk.hands_over = bulk.states > 0 && function.handover_size() > 0;
         bulk
     }
 }

@@ -42,6 +42,8 @@ pub enum InlineError {
     Destructors,
     /// The caller has its retains and releases already.
     Counted,
+    /// The callee's exits hand objects over to the caller's, which takes a call.
+    Handover,
 }
 
 impl InlineError {
@@ -58,6 +60,7 @@ impl InlineError {
             Self::LiveSlots => ("live_slots", "the caller's frame lists a slot of the callee's"),
             Self::PastLimit => ("past_limit", "there would be too many frames or slots"),
             Self::Counted => ("counted", "the caller has its retains and releases already"),
+            Self::Handover => ("handover", "its callee's exits hand objects over to the caller's"),
             Self::Destructors => ("destructors", "a destructor could then run before an effect"),
         }
     }
@@ -195,7 +198,9 @@ impl<'m> Callee<'m> {
         };
         let frame_depth =
             state.map_or(0, |state| caller.frames(state).count()) + self.outline.bulk.frame_depth;
-        if loses_frame {
+        if self.outline.bulk.hands_over {
+            Err(InlineError::Handover)
+        } else if loses_frame {
             Err(InlineError::NoFrameState)
         } else if frame_depth > MAX_FRAME_DEPTH {
             Err(InlineError::PastLimit)

@@ -9,7 +9,7 @@ use crate::ir::{
     Block, Copier, CopyTables, Edge, Editor, Inst, NewInst, Op, Position, Slot, SlotSet, Type,
     Value,
 };
-
+use crate::passes::calls::seams::{cut_out, unwind_to};
 use crate::passes::values::fold::guard_may_be_behind;
 
 type Edges = SmallVec<[Edge; 8]>;
@@ -161,28 +161,6 @@ fn results_of(
     results.collect()
 }
 
-/// Removes a call, and leaves its block unfinished. Returns the block that continues after the call,
-/// with the results as parameters, and any handler, with the exception as a parameter.
-fn cut_out(editor: &mut Editor<'_>, call: Inst) -> (Block, Option<Block>) {
-    let (after, handler) = match (editor.handler(call), editor.next_inst(call)) {
-        (Some((normal, handler)), _) => (normal, Some(handler)),
-        (None, next) => (editor.split_block(next.expect("a terminator follows")), None),
-    };
-    for result in editor.results(call) {
-        let param = editor.add_param(after, editor.type_of(result));
-        editor.replace(result, param);
-    }
-    if let Some(handler) = handler {
-        let exception = editor.add_param(handler, Type::ANY);
-        let catches = editor.insts(handler).filter(|&inst| editor.op(inst) == Op::Catch);
-        for catch in catches.collect::<SmallVec<[Inst; 1]>>() {
-            editor.fold(catch, &[exception]);
-        }
-    }
-    editor.remove(call);
-    (after, handler)
-}
-
 /// Gives an exception edge to each call of a block that would have unwound out of the callee.
 fn catch_in(
     editor: &mut Editor<'_>,
@@ -198,12 +176,7 @@ fn catch_in(
     };
     for call in editor.insts_rev(block).filter(unwinds).collect::<SmallVec<[Inst; 4]>>() {
         let normal = editor.split_block(editor.next_inst(call).expect("a terminator follows"));
-        let landing = editor.add_block();
-        editor.add_edge(block, normal, &[]);
-        editor.add_edge(block, landing, &[]);
-        let catch = NewInst::new(Op::Catch, &[]).with_origin(editor.origin(call));
-        let exception = editor.insert_value(Position::End(landing), catch);
-        throws.push(editor.add_jump(landing, handler, &[exception]));
+        throws.push(unwind_to(editor, call, normal, handler));
     }
 }
 

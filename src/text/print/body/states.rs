@@ -256,8 +256,11 @@ impl<'a> BodyPrinter<'a> {
             return put!(writer, "^f{number}");
         }
         let data = self.function.frame(frame);
-        let word = if data.resume() == Resume::Before { "before" } else { "after" };
-        put!(writer, "{word} {}", data.token());
+        match data.resume() {
+            Resume::Before => put!(writer, "before {}", data.token()),
+            Resume::After { .. } => put!(writer, "after {}", data.token()),
+            Resume::Handover => put!(writer, "handover"),
+        }
         self.operands(writer, ["(", ", ", ")"], data.values());
         match self.define_live(writer, frame) {
             Some(number) => put!(writer, " live ^l{number}"),
@@ -351,6 +354,10 @@ impl<'a> BodyPrinter<'a> {
                 self.operands(writer, [" ", "", ""], &[object]);
             }
             RecipeData::Same(operand) => self.operands(writer, ["same ", "", ""], &[operand]),
+            RecipeData::Handed(position, operand) => {
+                put!(writer, "handed {position}");
+                self.operands(writer, [" else ", "", ""], &[operand]);
+            }
         }
     }
 
