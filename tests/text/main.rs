@@ -18,6 +18,7 @@ tag yes
 layout Point { x: f64, id: i64 immutable }
 layout Node { next: ref, first: ref immutable }
 layout Vector { items: [i64] }
+layout Text { bytes: [u8] immutable }
 layout Closure { code: code }
 layout Table open { key: any optional }
 layout Shape changing

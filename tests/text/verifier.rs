@@ -55,6 +55,11 @@ fn signatures() {
         ("store Vector.length %r, %i", "a field that may change after `new`"),
         ("load_element Point.x %r, 0", "needs an array's elements"),
         ("store_element Vector.items %r, 0i32, 1", "must be i64, not i32"),
+        ("fill Point.x %r, 0, 1, %f", "needs an array's elements"),
+        ("fill Vector.items %r, 0, 1, %f", "argument 4 of `fill` must be i64"),
+        ("copy Vector.items Point.id %r, 0, %r, 0, 1", "needs an array's elements"),
+        ("copy Vector.items Text.bytes %r, 0, %r, 0, 1", "of `Text` do not fit those of `Vector`"),
+        ("copy Text.bytes Text.bytes %r, 0, %r, 0, 1", "a field that may change after `new`"),
         ("has_field Point.x %r", "needs an optional field"),
         ("add_field Table.key %r, %i", "must be any, not i64"),
         ("remove_field Point.x %r", "needs an optional field"),
@@ -153,6 +158,12 @@ fn frame_states() {
 fn recipes() {
     for (bindings, cause) in [
         ("$p = same 1, $p = same 2", "`$p` is bound twice"),
+        ("$p = new Vector { length = 9 } sparse [3 = 1, 3 = 2]", "must ascend"),
+        ("$p = new Vector { length = 9 } sparse [-1 = 1]", "must be an i64 constant"),
+        ("$p = new Vector { length = 9 } sparse [%i = 1]", "must be an i64 constant"),
+        ("$p = new Vector { length = 9 } sparse [3 = %f]", "must be i64, not f64"),
+        ("$p = new Text { length = 0 } sparse []", "need mutable elements"),
+        ("$p = locked effect %r", "`effect` enters no lock"),
         ("$p = same $q", "`$q` has no recipe"),
         ("$p = same $p", "`$p` needs itself"),
         ("$p = new Node { first = $p }", "a cycle of recipes must pass through a mutable field"),
@@ -265,5 +276,19 @@ fn tail_calls() {
         let source = format!("unheap 1\n{declarations}\nfunc @f{body}\n}}");
         let error = text::parse(&source).map(drop).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn locks() {
+    for (declaration, cause) in [
+        ("(any) only writes [io] enters", "must take one borrowed `ref`"),
+        ("(ref owned) only writes [io] enters", "must take one borrowed `ref`"),
+        ("(ref) -> i64 only writes [io] enters", "have no result"),
+        ("(ref) only writes [io] throws enters", "cannot throw, collect or touch a slot"),
+        ("(ref shallow) only enters", "must write some class"),
+        ("(ref) only writes [io] leaves effect", "which enters no lock"),
+    ] {
+        crate::refused_declaration(&format!("host »lock{declaration}"), cause);
     }
 }

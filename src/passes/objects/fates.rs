@@ -7,7 +7,7 @@ use super::plan::{Event, Plan, Realized, Survival};
 use super::policy::Goal;
 use super::reason::EscapeReason;
 use super::roster::{Birth, Kept, Roster};
-use crate::ir::{Function, Inst, SideTable};
+use crate::ir::{Editor, Function, Inst, Op, SideTable};
 use crate::passes::manager::counted;
 use crate::passes::{Outcome, Remark};
 
@@ -49,16 +49,25 @@ pub(in crate::passes) struct Fate {
 pub(in crate::passes) enum Remains {
     Never,
     Sometimes,
+    /// It is a closure that is only called, so `inline` may yet remove it.
+    UnlessInlined,
     Always,
 }
 
 impl Fate {
-    pub(super) fn remains(&self) -> Remains {
+    pub(super) fn remains(&self, editor: &Editor<'_>) -> Remains {
+        let is_closure = matches!(editor.op(self.site), Op::New(layout) if editor.module().code_field(layout).is_some());
         match (&self.allocated, self.survival) {
             (None, _) => Remains::Never,
             (_, Survival::Virtual) => Remains::Sometimes,
+            _ if is_closure && self.leaked.is_empty() => Remains::UnlessInlined,
             _ => Remains::Always,
         }
+    }
+
+    /// Whether it is allocated on no path.
+    pub(super) fn is_removed(&self) -> bool {
+        self.allocated.is_none()
     }
 
     /// Whether there is a path on which it never leaks.

@@ -80,7 +80,7 @@ pub(super) fn forecast(editor: &mut Editor<'_>, context: &mut Context) -> Vec<(I
     let policy = Policy::new(Goal::Replace);
     bulk::split_short_ranges(editor, context, policy);
     let fates = analyze(editor, context, policy);
-    fates.iter().map(|fate| (fate.site, fate.remains())).collect()
+    fates.iter().map(|fate| (fate.site, fate.remains(editor))).collect()
 }
 
 /// Plans, remarks and rewrites. Says whether every allocation got its chance, with neither the fuel
@@ -100,8 +100,7 @@ pub(super) fn remove_all(
     let is_done =
         transform_observed(editor, context, Policy { wants_fates: true, ..policy }, |fates| {
             removed.clear();
-            removed
-                .extend(fates.iter().filter(|it| it.remains() == Remains::Never).map(|it| it.site));
+            removed.extend(fates.iter().filter(|it| it.is_removed()).map(|it| it.site));
         });
     sites.iter().copied().filter(|&site| !is_done || !removed.contains(site)).collect()
 }

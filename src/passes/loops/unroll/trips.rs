@@ -6,7 +6,7 @@
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::ir::{Block, Cond, Const, Editor, Field, Inst, Op, Value, ValueDef};
+use crate::ir::{Block, Cond, Const, Edge, Editor, Field, Inst, Op, Value, ValueDef};
 use crate::passes::loops::view::LoopView;
 use crate::passes::values::fold::evaluate;
 
@@ -98,12 +98,34 @@ impl Evaluator<'_> {
                 known
             }
             ValueDef::Param(block, position) if view.loops.headed_by(block).is_none() => {
-                let args =
-                    view.cfg.incoming(block).iter().map(|&edge| editor.edge_args(edge)[position]);
-                self.common(args, trip, depth + 1)
+                let incoming = view.cfg.incoming(block);
+                self.steps_left = self.steps_left.checked_sub(incoming.len())?;
+                let taken =
+                    incoming.iter().filter(|&&edge| self.may_be_taken(edge, trip, depth + 1));
+                let args: SmallVec<[Value; 2]> =
+                    taken.map(|&edge| editor.edge_args(edge)[position]).collect();
+                self.common(args.into_iter(), trip, depth + 1)
             }
             ValueDef::Param(..) => None,
         }
+    }
+
+    /// False if the branch that an edge leaves, or the one just before its block, goes the other way.
+    fn may_be_taken(&mut self, mut edge: Edge, trip: usize, depth: usize) -> bool {
+        let editor = self.editor;
+        if let ([_], &[way_in]) =
+            (editor.edges(editor.source(edge)), self.view.cfg.incoming(editor.source(edge)))
+        {
+            edge = way_in;
+        }
+        let source = editor.source(edge);
+        let Some(branch) = editor.last_inst(source).filter(|&last| editor.op(last) == Op::Branch)
+        else {
+            return true;
+        };
+        let is_first = editor.edges(source)[0] == edge;
+        self.value(editor.args(branch)[0], trip, depth)
+            != Some(Known::Const(Const::Bool(!is_first)))
     }
 
     /// What all these values are, if they are the same.

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::Visit;
-use crate::ir::{ArgUse, HostOp, Lock, Op};
+use crate::ir::{HostOp, Lock, Op};
 use crate::passes::objects::heap::Object;
 use crate::passes::objects::locks::{HeldLock, MOST_HELD};
 use crate::passes::objects::plan::{Event, Note, Step};
@@ -68,10 +68,8 @@ impl Visit<'_, '_, '_> {
     fn may_take_lock(&mut self) -> bool {
         let module = self.module;
         if let Op::Host(op, _) = self.op {
-            let decl = module.host_op(op);
-            let calls = |usage: ArgUse| usage.contains(ArgUse::CALLED) && usage != ArgUse::CAPTURED;
-            return decl.all_params().any(|param| calls(param.usage()))
-                && module.may_lock(decl.writes());
+            // It may call a closure that it has been given, now or earlier.
+            return module.may_lock(module.host_op(op).writes());
         }
         let Some(callee) = self.callee() else { return true };
         let summaries = self.planner.analyses.summaries();
