@@ -129,7 +129,7 @@ fn a_name_that_no_pass_has_fails_the_run() {
 
 #[test]
 fn one_pass_of_the_default_pipeline_can_be_configured() {
-    let short = ScalarReplace::new().with_max_array_length(1);
+    let short = ScalarReplace::new().with_max_array_length(1).with_max_sparse_elements(0);
     let configured = Pipeline::default().replacing("scalar_replace", short);
     let source = "unheap 1
         layout Array { items: [i64] }
