@@ -308,6 +308,7 @@ impl<'a> Writer<'a> {
             (array_loops, Self::walk_list),
             (2 * objects * nests * writes, Self::overwrite),
             (2 * has(Feature::Guards) * nests, Self::guard_again),
+            (has(Feature::Guards) * nests, Self::compute_for_exits),
             (6 * has(Feature::Arrays) * writes, Self::write_range),
             (3 * has(Feature::Arrays) * writes * nests, Self::long_array),
             (6 * has(Feature::Locks) * objects * writes * nests, Self::hold_locks),

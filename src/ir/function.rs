@@ -346,13 +346,14 @@ impl Function {
     }
 
     /// The normal and the exceptional successor of a call or check that has an exception edge.
-    #[inline]
+    #[inline(always)]
     pub fn handler(&self, inst: Inst) -> Option<(Block, Block)> {
         let data = &self.insts[inst];
-        if data.next.is_some() || !data.op.accepts_handler() {
-            return None;
-        }
-        match *self.edges(data.block?) {
+        if data.next.is_some() { None } else { self.handler_of_last(data) }
+    }
+
+    fn handler_of_last(&self, data: &InstData) -> Option<(Block, Block)> {
+        match *self.edges(data.block.filter(|_| data.op.accepts_handler())?) {
             [normal, exceptional] => Some((self.target(normal), self.target(exceptional))),
             _ => None,
         }

@@ -478,6 +478,11 @@ impl Op {
         matches!(self.kind(), Kind::Call | Kind::Check)
     }
 
+    #[inline]
+    pub(crate) const fn is_pure(self) -> bool {
+        matches!(self.kind(), Kind::Pure)
+    }
+
     pub(crate) const fn state_rule(self) -> StateRule {
         match (self, self.kind()) {
             (Op::Profile, _) => StateRule::OptionalBefore,

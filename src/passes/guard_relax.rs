@@ -141,8 +141,8 @@ impl Scratch {
         let (cfg, dominators, frequencies) =
             (context.cfg(editor), context.dominators(editor), context.frequencies(editor));
         let source = Source { types, function: editor, cfg: &cfg };
-        !self.demands.add(self.repeats.demands(source, &self.graph, &dominators, &frequencies))
-            || self.demands.solve(source, &mut self.graph, |steps| context.work(steps))
+        let uses = self.repeats.demands(source, &self.graph, &dominators, &frequencies);
+        self.demands.tighten(types, &mut self.graph, uses, |steps| context.work(steps))
     }
 
     /// Finds each guard's widest type, and says whether the budget lasted.

@@ -1,7 +1,8 @@
 //! Statements that do again what an earlier one may have done: stores to one place, and guards.
+//! Also arithmetic that nothing but a guard needs.
 
 use super::{Feature, Writer};
-use crate::ir::{Cond, FieldRole, NewInst, Op, Type, Value};
+use crate::ir::{BinaryOp, Cond, FieldRole, NewInst, Op, Type, Value};
 
 impl Writer<'_> {
     /// Stores to one field several times, in branches and loops, with other statements in between.
@@ -60,6 +61,19 @@ impl Writer<'_> {
             let bound = bound + this.random.of(&[0, 0, 0, 1, -1]);
             let (number, bound) = (this.code.get(variable), other.unwrap_or(this.int(bound)));
             this.guard_order(cond, [number, bound]);
+        });
+    }
+
+    /// Computes numbers that only the frame states of a few guards can hold.
+    pub(super) fn compute_for_exits(&mut self) {
+        self.scoped(|this| {
+            for _ in 0..1 + this.random.below(3) {
+                let (left, right) = (this.value(Type::I64), this.value(Type::I64));
+                let operator = this.random.of(&[BinaryOp::Add, BinaryOp::Mul, BinaryOp::Xor]);
+                let result = this.code.binary(operator, left, right);
+                this.declare(result);
+            }
+            (0..1 + this.random.below(3)).for_each(|_| this.guard());
         });
     }
 

@@ -166,13 +166,6 @@ impl Demands {
         graph.build(source, collector(source, &mut self.seen_recipes, &mut self.uses));
     }
 
-    /// Adds demands, and says whether there were any. They count once it is solved again.
-    pub(super) fn add(&mut self, uses: impl Iterator<Item = Use>) -> bool {
-        let before = self.uses.len();
-        self.uses.extend(uses);
-        self.uses.len() > before
-    }
-
     /// Follows every demand, and gives each guard its relaxed type and the use to blame for that.
     /// Says whether `may_work` let it finish.
     pub(super) fn solve(
@@ -213,12 +206,27 @@ impl Demands {
         }
 
         graph.guards.iter_mut().for_each(|guard| (guard.relaxed, guard.blame) = (None, None));
-        for &(guard, test, user) in &*tests {
-            let guard = &mut graph.guards[guard];
-            if std::mem::replace(&mut guard.relaxed, test) != test {
-                guard.blame = user;
-            }
-        }
+        apply_tests(tests, graph);
+        is_solved
+    }
+
+    /// Follows further demands on top of the solution. Says whether `may_work` let it finish.
+    pub(super) fn tighten(
+        &mut self,
+        types: Types<'_>,
+        graph: &mut TypeGraph,
+        uses: &[Use],
+        mut may_work: impl FnMut(usize) -> bool,
+    ) -> bool {
+        let Self { solution, tests, .. } = self;
+        tests.clear();
+        let mut problem = Backward { types, graph, base: None, user: None, tests };
+        let is_solved = uses.iter().all(|&(value, ty, user)| {
+            let Some((node, demand)) = problem.demand_of_use(value, ty) else { return true };
+            problem.user = Some(user);
+            !solution.raise(&problem, node, &demand) || solution.solve(&mut problem, &mut may_work)
+        });
+        apply_tests(tests, graph);
         is_solved
     }
 
@@ -257,6 +265,16 @@ impl Demands {
             let _ = dry_run.solve(&mut problem, |_| true);
         }
         tests.iter().any(|&(guard, test, _)| graph.guards[guard].relaxed != test)
+    }
+}
+
+/// Gives each guard the last test that it needed, and the use that last changed that.
+fn apply_tests(tests: &[Test], graph: &mut TypeGraph) {
+    for &(guard, test, user) in tests {
+        let guard = &mut graph.guards[guard];
+        if std::mem::replace(&mut guard.relaxed, test) != test {
+            guard.blame = user;
+        }
     }
 }
 

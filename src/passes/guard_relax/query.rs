@@ -38,9 +38,9 @@ impl<'a> TypeDemands<'a> {
         demands.solve(source, &mut graph, |_| true);
         let mut frequencies = Frequencies::default();
         frequencies.compute(function, &cfg, &dominators, &Loops::new(&cfg, dominators.order()));
-        if demands.add(Repeats::default().demands(source, &graph, &dominators, &frequencies)) {
-            demands.solve(source, &mut graph, |_| true);
-        }
+        let mut repeats = Repeats::default();
+        let uses = repeats.demands(source, &graph, &dominators, &frequencies);
+        demands.tighten(types, &mut graph, uses, |_| true);
         relaxed.after_relaxing(types, &graph, &demands, |_| true);
         unguarded.without_guards(types, &graph);
         Self { types, function, graph, demands, relaxed, unguarded }

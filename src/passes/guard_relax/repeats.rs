@@ -43,6 +43,7 @@ pub(super) struct Repeats {
     /// The guards' places in reverse postorder.
     ranks: SideTable<GuardId, u32>,
     later: SideTable<GuardId, Option<Later>>,
+    demands: Vec<Use>,
     staying: Vec<(f32, GuardId)>,
     /// Values, each at the end of a block or before a guard of it.
     worklist: Vec<(Value, Block, Option<GuardId>)>,
@@ -57,15 +58,15 @@ impl Repeats {
     }
 
     /// The demands that keep such guards. It takes a bounded number of steps for each guard and edge argument.
-    pub(super) fn demands<'s>(
-        &'s mut self,
-        source: Source<'s>,
-        graph: &'s TypeGraph,
+    pub(super) fn demands(
+        &mut self,
+        source: Source<'_>,
+        graph: &TypeGraph,
         dominators: &Dominators<Block>,
-        frequencies: &'s Frequencies,
-    ) -> impl Iterator<Item = Use> + 's {
+        frequencies: &Frequencies,
+    ) -> &[Use] {
         let function = source.function;
-        let block_of = move |guard: &Guard| function.block_of(guard.inst).expect("it is placed");
+        let block_of = |guard: &Guard| function.block_of(guard.inst).expect("it is placed");
         wipe(&mut self.guards_of);
         self.searches.clear();
         self.later.reset(graph.guards.len());
@@ -101,12 +102,14 @@ impl Repeats {
             self.worklist.push((function.args(guard.inst)[0], block_of(guard), Some(id)));
             self.search(source, graph, dominators, later);
         }
-        self.later.iter().filter_map(move |(id, later)| {
+        self.demands.clear();
+        self.demands.extend(self.later.iter().filter_map(|(id, later)| {
             let (later, guard) = (later.as_ref()?, &graph.guards[id]);
             let pays = guard.relaxed.is_some()
                 || later.frequency > HOTTER * frequencies.block(block_of(guard));
             pays.then_some((function.result(guard.inst)?, later.ty, later.hottest))
-        })
+        }));
+        &self.demands
     }
 
     /// Credits a guard that stays to those that would make it redundant.

@@ -155,7 +155,7 @@ impl Locations {
         self.runs.reset(editor.block_bound());
         for block in editor.blocks() {
             let start = self.steps.len();
-            for inst in editor.insts(block) {
+            for inst in editor.insts(block).filter(|&inst| !editor.op(inst).is_pure()) {
                 let is_exit = can_spell_out_exit(editor, inst);
                 let stored = self.of(editor, inst);
                 let observed = if is_exit { Set::NONE } else { self.observed_by(editor, inst) };
@@ -216,7 +216,10 @@ impl Locations {
             }
             _ => false,
         };
-        if sees_all || editor.module().may_alias(HeapClass::HEADER, effects.writes()) {
+        if sees_all
+            || !effects.writes().is_empty()
+                && editor.module().may_alias(HeapClass::HEADER, effects.writes())
+        {
             return Set::ALL;
         }
         let classes = effects.reads().iter().chain(effects.writes());
