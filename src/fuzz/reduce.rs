@@ -231,7 +231,7 @@ fn unproven_claims(module: &Module, function: &Function) -> usize {
         Op::Store(field) | Op::AddField(field) | Op::StoreElement(field) | Op::Fill(field) => {
             Some((*function.args(inst).last()?, module.field(field).ty()))
         }
-        Op::Unbox(tag) => Some((function.args(inst)[0], Type::any(tag))),
+        Op::Unbox(tag) | Op::UnboxSecond(tag) => Some((function.args(inst)[0], Type::any(tag))),
         _ => None,
     });
     passed

@@ -232,7 +232,7 @@ impl<'a> Decoder<'a> {
         let mut rely = |position: usize, ty: Type| self.test(args[position], ty, 0, inst);
         match function.op(inst) {
             Op::Rely(ty) => rely(0, ty),
-            Op::Box(tag) if function.repr(args[0]) == Repr::Ref => {
+            Op::Box(tag) | Op::BoxPair(tag) if function.repr(args[0]) == Repr::Ref => {
                 rely(0, Type::REF.with_tags(tag))
             }
             Op::Store(field) | Op::AddField(field) | Op::StoreElement(field) | Op::Fill(field) => {

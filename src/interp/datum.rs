@@ -1,6 +1,6 @@
 //! Values at run time.
 
-use crate::ir::{Const, Func, Repr, Storage, Tag};
+use crate::ir::{Const, Func, Module, Repr, Storage, Tag};
 
 /// The high half of the address that stands for a function.
 const FUNC_SPACE: u64 = 0xF00C_F00C << 32;
@@ -8,10 +8,12 @@ const FUNC_SPACE: u64 = 0xF00C_F00C << 32;
 /// A value at run time: a representation, 64 bits and, for a `ref` or `any`, a tag.
 ///
 /// The bits of an object are the host's handle or address for it. Those of an `any` are its
-/// payload's. `==` compares all three parts, so it tells NaNs and zeros apart.
+/// payload's, which may take two more [words](Self::words). `==` compares every part, so it tells
+/// NaNs and zeros apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Datum {
     bits: u64,
+    more: [u64; 2],
     tag: Tag,
     repr: Repr,
 }
@@ -28,19 +30,31 @@ impl Datum {
             Repr::I32 | Repr::F32 => bits as u32 as u64,
             _ => bits,
         };
-        Self { bits, tag: Tag::NULL, repr }
+        Self { bits, more: [0; 2], tag: Tag::NULL, repr }
     }
 
     /// A `ref` to the object with this tag and handle.
     #[inline]
     pub const fn object(tag: Tag, handle: u64) -> Self {
-        Self { bits: handle, tag, repr: Repr::Ref }
+        Self { bits: handle, more: [0; 2], tag, repr: Repr::Ref }
     }
 
     /// An `any` with the [`bits`](Self::bits) of its payload, which are zero if the tag has none.
     #[inline]
     pub const fn any(tag: Tag, bits: u64) -> Self {
-        Self { bits, tag, repr: Repr::Any }
+        Self::wide(tag, [bits, 0, 0])
+    }
+
+    /// An `any` with the [`words`](Self::words) of its payload.
+    #[inline]
+    pub const fn wide(tag: Tag, [bits, second, third]: [u64; 3]) -> Self {
+        Self { bits, more: [second, third], tag, repr: Repr::Any }
+    }
+
+    /// The `any` that holds a pair under this tag.
+    #[inline]
+    pub const fn pair(tag: Tag, first: Datum, second: Datum) -> Self {
+        Self::wide(tag, [first.bits, second.bits, 0])
     }
 
     /// A constant's value. Only a host knows that of an outside object.
@@ -76,6 +90,21 @@ impl Datum {
     #[inline]
     pub const fn bits(self) -> u64 {
         self.bits
+    }
+
+    /// Its bits, the bits of the second word of a pair, and a third word. What an opaque tag does not
+    /// declare is the host's to fill, and otherwise zero.
+    #[inline]
+    pub const fn words(self) -> [u64; 3] {
+        [self.bits, self.more[0], self.more[1]]
+    }
+
+    /// What `retain` and `release` act on, if its tag is counted: a `ref`, or the `any` of an opaque tag.
+    #[inline]
+    pub fn counted(self, module: &Module) -> Option<Self> {
+        let object =
+            || if module.tag(self.tag).is_opaque() { self } else { self.unboxed(Repr::Ref) };
+        module.counted_tags().contains(self.tag).then(object)
     }
 
     /// A `bool` as 0 or 1, or an integer sign-extended.

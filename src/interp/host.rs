@@ -206,12 +206,12 @@ pub trait Host {
     /// `kill_stack`.
     fn kill_stack(&mut self, slot: usize) {}
 
-    /// `retain`, of a `ref` to an object whose tag is counted.
+    /// `retain`, of a [counted](Datum::counted) object.
     fn retain(&mut self, object: Datum) -> Result<(), Fault> {
         unsupported("retain")
     }
 
-    /// `release`, of a `ref` to an object whose tag is counted.
+    /// `release`, of a [counted](Datum::counted) object.
     fn release(&mut self, object: Datum) -> Result<(), Fault> {
         unsupported("release")
     }

@@ -59,7 +59,9 @@ impl Function {
             value = match self.op(inst) {
                 Op::GuardValue if self.as_const(args[1]).is_some() => args[1],
                 Op::Assume(_) | Op::GuardType(_) | Op::GuardValue => args[0],
-                Op::Box(tag) | Op::Unbox(tag) if module.tag(tag).payload() == Some(Repr::Ref) => {
+                Op::Box(tag) | Op::BoxPair(tag) | Op::Unbox(tag)
+                    if module.tag(tag).payload() == Some(Repr::Ref) =>
+                {
                     args[0]
                 }
                 Op::Load(field) if !module.field(field).is_mutable() => {

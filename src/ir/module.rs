@@ -53,6 +53,8 @@ pub struct Module {
     tags: Vec<TagDecl>,
     declared_tags: TagSet,
     object_tags: TagSet,
+    /// Null, and the object tags that are not opaque.
+    ref_tags: TagSet,
     counted_tags: TagSet,
     has_watched_layouts: bool,
     has_count_readers: bool,
@@ -84,6 +86,7 @@ impl Module {
             tags: Vec::new(),
             declared_tags: TagSet::EMPTY,
             object_tags: TagSet::EMPTY,
+            ref_tags: TagSet::EMPTY,
             counted_tags: TagSet::EMPTY,
             has_watched_layouts: false,
             lock_classes: Vec::new(),

@@ -163,8 +163,12 @@ pub enum Op {
     Select,
     /// `payload -> any`. A `ref` must be an object of this tag, and keeps its identity.
     Box(Tag),
-    /// `any -> payload`. The value must have this tag.
+    /// `any -> payload`, or the first word of a pair. The value must have this tag.
     Unbox(Tag),
+    /// `first, second -> any`: `Box`, for a tag whose payload is a pair.
+    BoxPair(Tag),
+    /// `any -> second`: the second word of a pair. The value must have this tag.
+    UnboxSecond(Tag),
     /// `value -> bool`: whether a `ref` or `any` has the type.
     IsType(Type),
 
@@ -360,7 +364,7 @@ impl Op {
         match self {
             Op::New(_) => Topic::New as u16,
             Op::Select => Topic::Select as u16,
-            Op::Box(_) => Topic::Box as u16,
+            Op::Box(_) | Op::BoxPair(_) => Topic::Box as u16,
             Op::GuardType(_) => Topic::TypeGuard as u16,
             Op::GuardStack(..) => Topic::TypeGuard as u16 | Topic::SlotGuard as u16,
             Op::PutStack(_) | Op::GetStack(..) => Topic::SlotValue as u16,
@@ -389,6 +393,8 @@ impl Op {
             Op::Select => ("select", Kind::Pure),
             Op::Box(_) => ("box", Kind::Pure),
             Op::Unbox(_) => ("unbox", Kind::Pure),
+            Op::BoxPair(_) => ("box_pair", Kind::Pure),
+            Op::UnboxSecond(_) => ("unbox_second", Kind::Pure),
             Op::IsType(_) => ("is_type", Kind::Pure),
             Op::New(_) => ("new", Kind::Reads),
             Op::Load(_) => ("load", Kind::Reads),

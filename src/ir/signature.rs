@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::error::ensure;
 use super::{
     BinaryOp, Cond, Const, Conversion, Error, Field, FieldRole, Function, HostOp, Layout, Module,
-    Op, Repr, ResultType, Storage, Tag, Type, UnaryOp, Value,
+    Op, Repr, ResultType, Storage, Type, UnaryOp, Value,
 };
 
 pub(crate) type ResultTypes = SmallVec<[Type; 2]>;
@@ -96,14 +96,22 @@ impl Signature<'_> {
                 self.expect(&[Repr::Bool, repr, repr])?;
                 Ok(Some(module.join(self.arg_type(1), self.arg_type(2))))
             }
-            Op::Box(tag) => {
-                self.expect(&[self.payload(tag)?])?;
+            Op::Box(tag) | Op::BoxPair(tag) => {
+                let (first, second) = module.boxed_words(tag, self.op == Op::BoxPair(tag))?;
+                self.expect_count(1 + usize::from(second.is_some()))?;
+                self.expect_reprs([first].into_iter().chain(second))?;
                 Ok(Some(Type::any(tag).with_layout(self.arg_type(0).layout())))
             }
             Op::Unbox(tag) => {
-                let payload = Type::of(self.payload(tag)?).with_tags(tag);
+                let payload = Type::of(module.reachable_payload(tag, "unbox")?).with_tags(tag);
                 self.expect(&[Repr::Any])?;
                 Ok(Some(payload.with_layout(self.arg_type(0).layout())))
+            }
+            Op::UnboxSecond(tag) => {
+                module.check(tag)?;
+                let decl = module.tag(tag);
+                let no_pair = || Error::new(format!("the payload of `{}` is no pair", decl.name()));
+                yields(&[Repr::Any], decl.second().ok_or_else(no_pair)?.into())
             }
             Op::IsType(ty) => yields(&[self.tested(ty)?], Type::BOOL),
             Op::New(layout) => {
@@ -326,14 +334,6 @@ impl Signature<'_> {
         let repr = self.arg_type(0).repr();
         ensure!(allowed(repr), "this `{}` does not apply to {repr}", self.name());
         Ok(repr)
-    }
-
-    fn payload(&self, tag: Tag) -> Result<Repr, Error> {
-        self.module.check(tag)?;
-        let decl = self.module.tag(tag);
-        decl.payload().ok_or_else(|| {
-            Error::new(format!("tag `{}` has no payload to {}", decl.name(), self.name()))
-        })
     }
 
     fn tested(&self, ty: Type) -> Result<Repr, Error> {

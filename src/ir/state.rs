@@ -231,6 +231,8 @@ pub enum RecipeData<'a> {
     },
     /// A payload boxed into an `any`.
     Box(Tag, Operand),
+    /// A payload of two words boxed into an `any`.
+    BoxPair(Tag, &'a [Operand; 2]),
     /// The option that an integer or a `bool` (as 0 or 1) selects. The others are not built, and
     /// their operands may hold anything.
     Choice(Value, &'a [Operand]),
@@ -280,6 +282,7 @@ impl<'a> RecipeData<'a> {
                 RecipeData::sparse_array(layout, fields, operands[old.len()..].as_chunks().0)
             }
             Self::Box(tag, _) => RecipeData::Box(tag, operands[0]),
+            Self::BoxPair(tag, _) => box_pair(tag, operands),
             Self::Same(_) => RecipeData::Same(operands[0]),
             Self::Locked(enter, _) => RecipeData::Locked(enter, operands[0]),
             Self::Handed(position, _) => RecipeData::Handed(position, operands[0]),
@@ -298,10 +301,15 @@ impl<'a> RecipeData<'a> {
             | RecipeData::Same(operand)
             | RecipeData::Handed(_, operand)
             | RecipeData::Locked(_, operand) => (Some(operand), &[], &[]),
+            RecipeData::BoxPair(_, words) => (None, &[], words),
             RecipeData::Choice(selector, options) => (Some(selector.into()), &[], options),
         };
         first.into_iter().chain(fields.iter().map(|field| field.1)).chain(rest.iter().copied())
     }
+}
+
+fn box_pair(tag: Tag, operands: &[Operand]) -> RecipeData<'_> {
+    RecipeData::BoxPair(tag, operands.first_chunk().expect("a pair has two operands"))
 }
 
 /// The choice whose selector and options these are.
@@ -332,6 +340,7 @@ enum RecipeKind {
     Object { layout: Layout, frozen: bool },
     SparseArray(Layout),
     Box(Tag),
+    BoxPair(Tag),
     Choice,
     Same,
     Locked(HostOp),
@@ -445,6 +454,7 @@ impl StateTables {
                 (RecipeKind::SparseArray(layout), fields, elements.as_flattened())
             }
             RecipeData::Box(tag, payload) => (RecipeKind::Box(*tag), &[], &[*payload]),
+            &RecipeData::BoxPair(tag, words) => (RecipeKind::BoxPair(tag), &[], words),
             RecipeData::Same(operand) => (RecipeKind::Same, &[], &[*operand]),
             RecipeData::Locked(enter, object) => (RecipeKind::Locked(*enter), &[], &[*object]),
             RecipeData::Handed(at, operand) => (RecipeKind::Handed(*at), &[], &[*operand]),
@@ -549,6 +559,7 @@ impl StateTables {
                 operands.as_chunks().0,
             ),
             RecipeKind::Box(tag) => RecipeData::Box(tag, operands[0]),
+            RecipeKind::BoxPair(tag) => box_pair(tag, operands),
             RecipeKind::Same => RecipeData::Same(operands[0]),
             RecipeKind::Locked(enter) => RecipeData::Locked(enter, operands[0]),
             RecipeKind::Handed(position) => RecipeData::Handed(position, operands[0]),

@@ -26,6 +26,11 @@ pub trait Rebuild {
     /// A payload boxed into an `any`. An object may not have been filled yet.
     fn boxed(&mut self, tag: Tag, payload: Self::Value) -> Self::Value;
 
+    /// The same for a payload of two words. Only a host that declares such a tag needs it.
+    fn boxed_pair(&mut self, _tag: Tag, _words: [Self::Value; 2]) -> Option<Self::Value> {
+        None
+    }
+
     /// A new object, as `new` makes it from its required fields and then any immutable elements,
     /// which are only lent. The objects among those may not have been filled yet.
     fn allocate(&mut self, layout: Layout, required: &[Self::Value]) -> Self::Value;
@@ -358,6 +363,11 @@ impl<H: Rebuild, I: FnMut(usize, Repr, Take) -> H::Value> Run<'_, H, I> {
             },
             Plan::Box(tag, payload) => {
                 Ok(self.ready_value(payload)?.map(|payload| self.host.boxed(tag, payload)))
+            }
+            Plan::BoxPair(tag, [first, second]) => {
+                let words = self.ready_value(first)?.zip(self.ready_value(second)?);
+                let refused = || Error::new("the host has no `boxed_pair`");
+                words.map(|it| self.host.boxed_pair(tag, it.into()).ok_or_else(refused)).transpose()
             }
             Plan::Choice(selector, options) => {
                 let selector = self.value(selector)?;

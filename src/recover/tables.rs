@@ -33,6 +33,7 @@ pub(super) enum Part {
 pub(super) enum Plan {
     Object { layout: Layout, required: Span, parts: Span, frozen: bool },
     Box(Tag, Source),
+    BoxPair(Tag, [Source; 2]),
     Choice(Source, Span),
     Same(Source),
     Handed(u32, Source),
@@ -297,6 +298,7 @@ impl<'a> Writer<'a> {
                 Plan::Object { layout, required, parts, frozen: false }
             }
             RecipeData::Box(tag, payload) => Plan::Box(tag, self.source(payload)),
+            RecipeData::BoxPair(tag, words) => Plan::BoxPair(tag, words.map(|it| self.source(it))),
             RecipeData::Choice(selector, options) => {
                 Plan::Choice(self.source(selector.into()), self.sources(options.iter().copied()))
             }

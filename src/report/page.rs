@@ -94,7 +94,7 @@ impl Page {
 
 fn blocks(module: &Module, function: &Function) -> String {
     let allocates = |op| match op {
-        Op::Box(tag) => module.tag(tag).is_allocated(),
+        Op::Box(tag) | Op::BoxPair(tag) => module.tag(tag).is_allocated(),
         _ => matches!(op, Op::New(_)),
     };
     let block = |listed: ListedBlock| {

@@ -227,7 +227,7 @@ impl<'a> Inference<'a> {
         let effects = function.effects(inst, module);
         let from_outside = Places::OUTSIDE | Places::TEMPORAL;
         match op {
-            Op::Select | Op::Box(_) | Op::Unbox(_) => return all_args,
+            Op::Select | Op::Box(_) | Op::BoxPair(_) | Op::Unbox(_) => return all_args,
             Op::Assume(_) | Op::GuardType(_) | Op::GuardValue => return all_args,
             Op::New(layout) => {
                 let site = self.sites[&inst];

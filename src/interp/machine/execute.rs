@@ -124,10 +124,17 @@ impl<H: Host> Executor<'_, H> {
                 self.counters.boxes += u64::from(self.module.tag(tag).is_allocated());
                 first.boxed(tag)
             }
-            Op::Unbox(tag) => {
+            Op::BoxPair(tag) => {
+                self.counters.boxes += u64::from(self.module.tag(tag).is_allocated());
+                Datum::pair(tag, first, self.arg(step, 1))
+            }
+            Op::Unbox(tag) | Op::UnboxSecond(tag) => {
                 let decl = self.module.tag(tag);
                 require!(first.tag() == tag, WrongType, "this is not a `{}`", decl.name());
-                first.unboxed(decl.payload().unwrap_or(Repr::Ref))
+                match (step.op, decl.second()) {
+                    (Op::UnboxSecond(_), Some(repr)) => Datum::from_bits(repr, first.words()[1]),
+                    _ => first.unboxed(decl.payload().unwrap_or(Repr::Ref)),
+                }
             }
             Op::IsType(ty) => self.has_type(first, ty)?.into(),
             Op::New(layout) => {
@@ -276,11 +283,11 @@ impl<H: Host> Executor<'_, H> {
             Op::KeepAlive => self.host.keep_alive(first),
             Op::Retain => {
                 self.counters.retains += 1;
-                self.counted(first).map_or(Ok(()), |object| self.host.retain(object))
+                first.counted(self.module).map_or(Ok(()), |object| self.host.retain(object))
             }
             Op::Release => {
                 self.counters.releases += 1;
-                self.counted(first).map_or(Ok(()), |object| self.host.release(object))
+                first.counted(self.module).map_or(Ok(()), |object| self.host.release(object))
             }
             Op::ReleaseStack(slot) => {
                 self.counters.releases += 1;
@@ -342,12 +349,6 @@ impl<H: Host> Executor<'_, H> {
     #[inline]
     fn is_object(&self, value: Datum) -> bool {
         self.module.object_tags().contains(value.tag())
-    }
-
-    /// The object that a `ref` or `any` holds, if it is counted.
-    #[inline]
-    fn counted(&self, value: Datum) -> Option<Datum> {
-        self.module.counted_tags().contains(value.tag()).then(|| value.unboxed(Repr::Ref))
     }
 
     #[inline]

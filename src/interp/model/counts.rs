@@ -198,6 +198,7 @@ impl<H: Heap> Model<'_, H> {
 
     /// A `retain` of the code's or of a hook's. The model counts for a hook, which need not.
     pub(super) fn retain_for_actor(&mut self, object: Datum) -> Result<(), Fault> {
+        let object = object.unboxed(Repr::Ref);
         if self.counting.actor != Actor::Code {
             return Ok(());
         }
@@ -207,6 +208,7 @@ impl<H: Heap> Model<'_, H> {
     }
 
     pub(super) fn release_for_actor(&mut self, object: Datum) -> Result<(), Fault> {
+        let object = object.unboxed(Repr::Ref);
         if self.counting.actor != Actor::Code {
             return Ok(());
         }

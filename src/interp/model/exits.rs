@@ -100,6 +100,10 @@ impl<H: Heap> Rebuild for Rebuilder<'_, H> {
         payload.boxed(tag)
     }
 
+    fn boxed_pair(&mut self, tag: Tag, [first, second]: [Datum; 2]) -> Option<Datum> {
+        Some(Datum::pair(tag, self.boxed(tag, first), second))
+    }
+
     fn allocate(&mut self, layout: Layout, required: &[Datum]) -> Datum {
         *self.rebuilt += u64::from(self.module.layout(layout).has_identity());
         let fields = self.module.given_fields(layout).zip(required);

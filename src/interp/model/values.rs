@@ -142,7 +142,7 @@ impl<H: Heap> Model<'_, H> {
     }
 
     pub(super) fn fits(&self, object: Datum, ty: Type) -> bool {
-        ty.tags().contains(object.tag())
+        self.module.possible_tags(ty).contains(object.tag())
             && ty.layout().is_none_or(|wanted| {
                 self.heap.layout_of(object).is_some_and(|it| self.module.is_sublayout(it, wanted))
             })
@@ -165,6 +165,18 @@ impl<H: Heap> Model<'_, H> {
     }
 
     fn make_at(&mut self, ty: Type, supply: &mut Supply, depth: usize) -> Result<Datum, Fault> {
+        let first = self.make_first_word(ty, supply, depth)?;
+        let second = self.module.tag(first.tag()).second().filter(|_| ty.repr() == Repr::Any);
+        let pair = |repr| Datum::pair(first.tag(), first, number(repr, &mut supply.random));
+        Ok(second.map_or(first, pair))
+    }
+
+    fn make_first_word(
+        &mut self,
+        ty: Type,
+        supply: &mut Supply,
+        depth: usize,
+    ) -> Result<Datum, Fault> {
         let module = self.module;
         if !ty.repr().is_managed() {
             return Ok(number(ty.repr(), &mut supply.random));

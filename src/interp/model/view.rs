@@ -114,6 +114,14 @@ impl<H: Heap> Model<'_, H> {
 
     /// Shows a value. If `deep`, the next [`expand`](Self::expand) shows its object's contents.
     pub(super) fn show(&mut self, view: &mut View, value: Datum, deep: bool) {
+        self.show_first_word(view, value, deep);
+        let second = self.module.tag(value.tag()).second().filter(|_| value.repr() == Repr::Any);
+        if let Some(second) = second.map(|repr| Datum::from_bits(repr, value.words()[1])) {
+            view.put(second.bits(), format_args!("({})", number_text(self.module, second)));
+        }
+    }
+
+    fn show_first_word(&mut self, view: &mut View, value: Datum, deep: bool) {
         let module = self.module;
         view.hash = mix(view.hash, (value.tag().index() as u64) << 8 | value.repr() as u64);
         if let Some(object) = self.object_in(value) {

@@ -27,6 +27,8 @@ impl Builder<'_> {
         select(condition: Value, if_true: Value, if_false: Value) = Select, &[condition, if_true, if_false];
         boxed(tag: Tag, payload: Value) = Box(tag), &[payload];
         unbox(tag: Tag, value: Value) = Unbox(tag), &[value];
+        box_pair(tag: Tag, first: Value, second: Value) = BoxPair(tag), &[first, second];
+        unbox_second(tag: Tag, value: Value) = UnboxSecond(tag), &[value];
         is_type(value: Value, ty: Type) = IsType(ty), &[value];
         new_object(layout: Layout, required: &[Value]) = New(layout), required;
         load(object: Value, field: Field) = Load(field), &[object];

@@ -131,7 +131,7 @@ impl Editor<'_> {
                 self.module.check(layout)?;
                 fields.iter().try_for_each(|field| self.module.check(field.0))?;
             }
-            RecipeData::Box(tag, _) => self.module.check(tag)?,
+            RecipeData::Box(tag, _) | RecipeData::BoxPair(tag, _) => self.module.check(tag)?,
             RecipeData::Locked(enter, _) => self.module.check(enter)?,
             RecipeData::Choice(..) | RecipeData::Same(_) | RecipeData::Handed(..) => {}
         }

@@ -11,7 +11,7 @@ impl Module {
     pub fn possible_tags(&self, ty: Type) -> TagSet {
         let universe = match ty.repr() {
             Repr::Any => self.declared_tags,
-            Repr::Ref => self.object_tags | Tag::NULL,
+            Repr::Ref => self.ref_tags,
             _ => return TagSet::EMPTY,
         };
         match ty.layout() {

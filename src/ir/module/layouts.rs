@@ -364,6 +364,11 @@ impl Module {
             decl.name
         );
         ensure!(
+            !self.tag(decl.tag()).is_opaque(),
+            "the tag of layout `{}` cannot be opaque",
+            decl.name
+        );
+        ensure!(
             !decl.watched || decl.identity,
             "layout `{}` is watched, so it needs identity",
             decl.name

@@ -9,6 +9,8 @@ use crate::ir::{Category, Error, Repr, Tag, TagSet};
 pub struct TagDecl {
     name: String,
     payload: Option<Repr>,
+    second: Option<Repr>,
+    opaque: bool,
     allocated: bool,
     counted: bool,
 }
@@ -16,13 +18,25 @@ pub struct TagDecl {
 impl TagDecl {
     /// A tag with a single value, such as `true` or a hole.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), payload: None, allocated: false, counted: false }
+        let name = name.into();
+        Self { name, payload: None, second: None, opaque: false, allocated: false, counted: false }
     }
 
     /// Gives it a payload. With `ref` its values are objects; with a number, the `any` holds the
     /// number itself, so that boxing allocates nothing.
     pub fn with_payload(self, payload: Repr) -> Self {
         Self { payload: Some(payload), ..self }
+    }
+
+    /// Gives it a payload of two words, such as a range or a fat pointer. Only the first may be a `ref`.
+    pub fn with_pair(self, first: Repr, second: Repr) -> Self {
+        Self { payload: Some(first), second: Some(second), ..self }
+    }
+
+    /// Says that its objects exist only as an `any`, because one word cannot stand for them. Only host
+    /// operations make one or look inside it. Its payload, or the first of its pair, must be `ref`.
+    pub fn opaque(self) -> Self {
+        Self { opaque: true, ..self }
     }
 
     /// Says that boxing its number allocates. Such a box has no identity.
@@ -45,9 +59,19 @@ impl TagDecl {
         &self.name
     }
 
-    /// What `box` takes and `unbox` yields.
+    /// What `box` takes and `unbox` yields. Of a pair, this is the first word.
     pub fn payload(&self) -> Option<Repr> {
         self.payload
+    }
+
+    /// The second word of its payload, if that is a pair.
+    pub fn second(&self) -> Option<Repr> {
+        self.second
+    }
+
+    /// Whether its objects exist only as an `any`.
+    pub fn is_opaque(&self) -> bool {
+        self.opaque
     }
 
     /// Whether boxing allocates.
@@ -108,6 +132,14 @@ impl Module {
             TagSet::CAPACITY
         );
         ensure!(decl.payload != Some(Repr::Any), "the payload of tag `{name}` cannot be `any`");
+        ensure!(
+            !decl.second.is_some_and(Repr::is_managed),
+            "the second word of tag `{name}` cannot be `ref` or `any`"
+        );
+        ensure!(
+            decl.payload == Some(Repr::Ref) || !decl.opaque,
+            "tag `{name}` is opaque, so its payload must be `ref`"
+        );
         let is_number = decl.payload.is_some_and(|payload| payload != Repr::Ref);
         ensure!(
             is_number || !decl.allocated,
@@ -125,6 +157,9 @@ impl Module {
         if decl.payload == Some(Repr::Ref) {
             self.object_tags = self.object_tags | tag;
         }
+        if tag == Tag::NULL || decl.payload == Some(Repr::Ref) && !decl.opaque {
+            self.ref_tags = self.ref_tags | tag;
+        }
         self.tags.push(decl);
         Ok(tag)
     }
@@ -139,6 +174,27 @@ impl Module {
     #[inline]
     pub fn object_tags(&self) -> TagSet {
         self.object_tags
+    }
+
+    /// The first word of a tag's payload, if code may `box` or `unbox` it, as `verb` says.
+    pub(crate) fn reachable_payload(&self, tag: Tag, verb: &str) -> Result<Repr, Error> {
+        self.check(tag)?;
+        let TagDecl { name, payload, opaque, .. } = self.tag(tag);
+        ensure!(!opaque, "tag `{name}` is opaque, so there is nothing to {verb}");
+        payload.ok_or_else(|| Error::new(format!("tag `{name}` has no payload to {verb}")))
+    }
+
+    /// The words that `box` takes for a tag, or that `box_pair` does.
+    pub(crate) fn boxed_words(
+        &self,
+        tag: Tag,
+        is_pair: bool,
+    ) -> Result<(Repr, Option<Repr>), Error> {
+        let first = self.reachable_payload(tag, "box")?;
+        let TagDecl { name, second, .. } = self.tag(tag);
+        ensure!(is_pair || second.is_none(), "the payload of `{name}` is a pair: use `box_pair`");
+        ensure!(!is_pair || second.is_some(), "the payload of `{name}` is no pair: use `box`");
+        Ok((first, *second))
     }
 
     /// Declares a category. Declare them from coarse to fine.

@@ -168,7 +168,7 @@ impl<'a> Bindings<'a> {
                     RecipeData::Object { .. }
                     | RecipeData::SparseArray { .. }
                     | RecipeData::Locked(..) => Repr::Ref,
-                    RecipeData::Box(..) => Repr::Any,
+                    RecipeData::Box(..) | RecipeData::BoxPair(..) => Repr::Any,
                     RecipeData::Same(operand) | RecipeData::Choice(_, &[operand, ..]) => {
                         self.repr(operand)?
                     }
@@ -221,13 +221,15 @@ impl<'a> Bindings<'a> {
                     &elements.iter().map(|it| it[1]).collect::<Vec<_>>(),
                 )
             }
-            RecipeData::Box(tag, payload) => {
-                self.module.check(tag)?;
-                let decl = self.module.tag(tag);
-                let Some(wanted) = decl.payload() else {
-                    return Err(Error::new(format!("tag `{}` has no payload to box", decl.name())));
-                };
-                self.expect(payload, wanted, format_args!("the payload of `{}`", decl.name()))
+            data @ (RecipeData::Box(tag, _) | RecipeData::BoxPair(tag, _)) => {
+                let is_pair = matches!(data, RecipeData::BoxPair(..));
+                let (first, second) = self.module.boxed_words(tag, is_pair)?;
+                let name = self.module.tag(tag).name();
+                data.operands().zip([first].into_iter().chain(second)).try_for_each(
+                    |(word, wanted)| {
+                        self.expect(word, wanted, format_args!("the payload of `{name}`"))
+                    },
+                )
             }
             RecipeData::Choice(selector, options) => {
                 let repr = self.function.repr(selector);

@@ -6,7 +6,8 @@ use crate::ir::{Block, Function, Inst, Module, Op, Repr, SideTable, Type, Value}
 /// The argument that an instruction's result is, under another type or representation.
 pub(super) fn renamed(function: &Function, module: &Module, inst: Inst) -> Option<Value> {
     match function.op(inst) {
-        Op::Box(tag) | Op::Unbox(tag) if module.tag(tag).payload() == Some(Repr::Ref) => {}
+        Op::Box(tag) | Op::BoxPair(tag) | Op::Unbox(tag)
+            if module.tag(tag).payload() == Some(Repr::Ref) => {}
         Op::GuardType(_) | Op::GuardValue | Op::Assume(_) => {}
         _ => return None,
     }

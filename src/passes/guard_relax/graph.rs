@@ -118,8 +118,10 @@ impl TypeGraph {
                 Op::GuardValue if function.as_const(args[1]).is_some() => {
                     (Rule::Narrow(source.type_of(args[1])), &args[..1])
                 }
-                Op::Box(tag) | Op::Unbox(tag) if types.module.object_tags().contains(tag) => {
-                    (Rule::Narrow(Type::any(tag)), args)
+                Op::Box(tag) | Op::BoxPair(tag) | Op::Unbox(tag)
+                    if types.module.object_tags().contains(tag) =>
+                {
+                    (Rule::Narrow(Type::any(tag)), &args[..1])
                 }
                 Op::Select => (Rule::Merge, &args[1..]),
                 Op::GetStack(_, ty) => {

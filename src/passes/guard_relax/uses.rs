@@ -90,8 +90,8 @@ impl Uses<'_> {
                 self.needs(inst, args[0], Type::REF.with_tags(module.object_tags()))
             }
             Op::StoreGlobal(global) => self.needs(inst, args[0], module.global(global).ty()),
-            Op::Unbox(tag) => self.needs(inst, args[0], Type::any(tag)),
-            Op::Box(tag) => {
+            Op::Unbox(tag) | Op::UnboxSecond(tag) => self.needs(inst, args[0], Type::any(tag)),
+            Op::Box(tag) | Op::BoxPair(tag) => {
                 self.needs(inst, args[0], Type::of(function.repr(args[0])).with_tags(tag))
             }
             Op::Rely(ty) => self.needs(inst, args[0], ty),

@@ -231,7 +231,7 @@ impl Plan {
                     && editor.as_const(value).is_none()
                     && !editor
                         .defining_inst(value)
-                        .is_some_and(|inst| matches!(editor.op(inst), Op::Box(_)))
+                        .is_some_and(|inst| matches!(editor.op(inst), Op::Box(_) | Op::BoxPair(_)))
             };
             match relied_on.filter(may_widen) {
                 Some(value) => {

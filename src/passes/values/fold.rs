@@ -87,6 +87,7 @@ pub(crate) fn fold(function: &Function, module: &Module, op: Op, args: &[Value])
         }
         (Op::Load(field), &[object]) => site.given_to_new(field, object, None),
         (Op::LoadElement(field), &[array, index]) => site.given_to_new(field, array, Some(index)),
+        (Op::BoxPair(tag), &[first, second]) => return site.boxed_again(tag, first, Some(second)),
         (_, &[operand]) => return site.tagged(op, operand),
         _ => None,
     };

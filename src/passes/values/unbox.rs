@@ -17,12 +17,14 @@
 
 mod sink;
 
+use smallvec::SmallVec;
+
 use super::cleanup::{fold_and_tidy, prune};
 use super::fold::Folder;
 use super::narrow::narrow_params;
 use crate::analysis::Cfg;
 use crate::ir::{
-    Block, Editor, Inst, NewInst, Op, Position, Repr, Tag, Topic, Type, Value, chosen_name,
+    Block, Editor, Inst, Module, NewInst, Op, Position, Repr, Tag, Topic, Type, Value, chosen_name,
 };
 use crate::passes::{Context, Outcome, Pass, Remark};
 
@@ -69,11 +71,14 @@ impl Pass for Unbox {
     }
 }
 
+/// The one or two words of a payload.
+type Words<T = Value> = SmallVec<[T; 2]>;
+
 #[derive(Default)]
 struct Merges {
     folder: Folder,
-    /// The boxed parameters that get a *twin*, a new parameter for the raw payload. They are listed by
-    /// block and position, in the order that the twins were added.
+    /// The boxed parameters that get a *twin*, a new parameter for each word of the raw payload. They
+    /// are listed by block and position, in the order that the twins were added.
     params: Vec<(Block, usize, Tag)>,
     replaced: Vec<Value>,
 }
@@ -102,7 +107,7 @@ impl Merges {
                     let last = editor.last_inst(editor.source(edge)).filter(|_| is_sure);
                     last.map_or_else(|| editor.position_on(edge), Position::Before)
                 });
-                editor.push_edge_arg(edge, payload);
+                payload.into_iter().for_each(|word| editor.push_edge_arg(edge, word));
             }
         }
         if !self.replaced.is_empty() {
@@ -136,18 +141,18 @@ impl Merges {
         if (editor.module().tag(tag).is_allocated() && !saves_a_box) || !context.decide() {
             return;
         }
-        let twin = editor.add_param(block, raw);
-        let boxed =
-            editor.insert_value(Position::Start(block), NewInst::new(Op::Box(tag), &[twin]));
+        let twins: Words = raw.iter().map(|&ty| editor.add_param(block, ty)).collect();
+        let boxed = NewInst::new(boxing(editor.module(), tag), &twins);
+        let boxed = editor.insert_value(Position::Start(block), boxed);
         if let Some(name) = chosen_name(editor.value_name(param)) {
-            editor.set_value_name(twin, &name);
+            editor.set_value_name(twins[0], &name);
         }
         editor.replace(param, boxed);
         self.params.push((block, position, tag));
         self.replaced.push(param);
         context.remark(|| {
-            let message =
-                format!("a block parameter now carries a raw {} instead of a box", raw.repr());
+            let raw = if raw.len() == 1 { raw[0].repr().name() } else { "pair" };
+            let message = format!("a block parameter now carries a raw {raw} instead of a box");
             Remark::new(Outcome::Done, "unboxed", editor.defining_inst(boxed), message)
         });
     }
@@ -160,10 +165,13 @@ impl Merges {
         if let [Some(if_true), Some(if_false)] = options
             && context.decide()
         {
-            let args = [condition, if_true, if_false];
-            let raw = NewInst::new(Op::Select, &args).with_origin(editor.origin(select));
-            let raw = editor.insert_value(Position::Before(select), raw);
-            editor.rewrite(select, Op::Box(tag), &[raw]);
+            let choose = |(if_true, if_false)| {
+                let args = [condition, if_true, if_false];
+                let raw = NewInst::new(Op::Select, &args).with_origin(editor.origin(select));
+                editor.insert_value(Position::Before(select), raw)
+            };
+            let raw: Words = if_true.into_iter().zip(if_false).map(choose).collect();
+            editor.rewrite(select, boxing(editor.module(), tag), &raw);
         }
     }
 
@@ -175,7 +183,7 @@ impl Merges {
         value: Value,
         tag: Tag,
         place: impl FnOnce(&mut Editor<'_>, bool) -> Position,
-    ) -> Value {
+    ) -> Words {
         boxed_payload(editor, value, tag).unwrap_or_else(|| {
             let is_sure = editor.module().is_subtype(editor.type_of(value), Type::any(tag));
             let position = place(editor, is_sure);
@@ -186,19 +194,28 @@ impl Merges {
             } else {
                 editor.insert(position, NewInst::new(Op::Rely(Type::any(tag)), &[value]));
             }
-            editor.insert_value(position, NewInst::new(Op::Unbox(tag), &[value]))
+            let second = editor.module().tag(tag).second().map(|_| Op::UnboxSecond(tag));
+            let ops = [Op::Unbox(tag)].into_iter().chain(second);
+            ops.map(|op| editor.insert_value(position, NewInst::new(op, &[value]))).collect()
         })
     }
 }
 
-/// The one tag that an `any` can have, and the type of its payload.
-fn only_tag(editor: &Editor<'_>, value: Value) -> Option<(Tag, Type)> {
+/// The one tag that an `any` can have, and the types of its payload.
+fn only_tag(editor: &Editor<'_>, value: Value) -> Option<(Tag, Words<Type>)> {
     let (module, ty) = (editor.module(), editor.type_of(value));
     let tag = module.possible_tags(ty).single().filter(|_| ty.repr() == Repr::Any)?;
-    Some((tag, Type::of(module.tag(tag).payload()?).with_tags(tag).with_layout(ty.layout())))
+    let decl = Some(module.tag(tag)).filter(|decl| !decl.is_opaque())?;
+    let first = Type::of(decl.payload()?).with_tags(tag).with_layout(ty.layout());
+    Some((tag, [first].into_iter().chain(decl.second().map(Type::of)).collect()))
 }
 
-fn boxed_payload(editor: &Editor<'_>, value: Value, tag: Tag) -> Option<Value> {
-    let inst = editor.defining_inst(value).filter(|&inst| editor.op(inst) == Op::Box(tag))?;
-    Some(editor.args(inst)[0])
+fn boxing(module: &Module, tag: Tag) -> Op {
+    if module.tag(tag).second().is_some() { Op::BoxPair(tag) } else { Op::Box(tag) }
+}
+
+fn boxed_payload(editor: &Editor<'_>, value: Value, tag: Tag) -> Option<Words> {
+    let op = boxing(editor.module(), tag);
+    let inst = editor.defining_inst(value).filter(|&inst| editor.op(inst) == op)?;
+    Some(editor.args(inst).into())
 }

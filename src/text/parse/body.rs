@@ -279,6 +279,8 @@ impl<'a> Reader<'a> {
         Ok(match word {
             "box" => Op::Box(cursor.tag(module)?),
             "unbox" => Op::Unbox(cursor.tag(module)?),
+            "box_pair" => Op::BoxPair(cursor.tag(module)?),
+            "unbox_second" => Op::UnboxSecond(cursor.tag(module)?),
             "is_type" => Op::IsType(cursor.ty(module)?),
             "new" => Op::New(cursor.layout(module)?),
             "load" => Op::Load(cursor.field(module)?),

@@ -120,7 +120,18 @@ fn tag(cursor: &mut Cursor<'_>, module: &mut Module) -> Result<Read> {
     }
     let mut decl = TagDecl::new(name.text);
     if cursor.eat(":") {
-        decl = decl.with_payload(cursor.repr()?);
+        decl = if cursor.eat("(") {
+            let first = cursor.repr()?;
+            cursor.expect(",")?;
+            let second = cursor.repr()?;
+            cursor.expect(")")?;
+            decl.with_pair(first, second)
+        } else {
+            decl.with_payload(cursor.repr()?)
+        };
+    }
+    if cursor.eat("opaque") {
+        decl = decl.opaque();
     }
     if cursor.eat("allocated") {
         decl = decl.allocated();

@@ -129,7 +129,7 @@ impl Literal {
         }
         let own = module.const_type(self.constant);
         let tags = (module.possible_tags(ty) & own.tags()).iter();
-        let mut tags = tags.filter(|&tag| module.tag(tag).payload() == Some(own.repr()));
+        let mut tags = tags.filter(|&tag| module.boxed_words(tag, false) == Ok((own.repr(), None)));
         match (tags.next(), tags.next()) {
             (Some(tag), None) => Ok(Self { tag: Some(tag), ..self }),
             _ => Err(format!("{refusal}; write `box TAG` before it, or `#TAG`")),
@@ -146,7 +146,7 @@ impl Literal {
         let literal = Self { tag, constant: cursor.constant(module, "a constant")? };
         let payload = literal.constant.repr();
         let cause = match wanted {
-            _ if tag.is_some_and(|tag| module.tag(tag).payload() != Some(payload)) => {
+            _ if tag.is_some_and(|tag| module.boxed_words(tag, false) != Ok((payload, None))) => {
                 format!("this tag's payload is not {payload}")
             }
             Some(wanted) if wanted != literal.repr() => {

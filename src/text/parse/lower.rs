@@ -298,6 +298,9 @@ impl Lowering<'_> {
             &syntax::Recipe::Locked(enter, object) => {
                 RecipeData::Locked(enter, self.operand(object)?)
             }
+            &syntax::Recipe::BoxPair(tag, [first, second]) => {
+                RecipeData::BoxPair(tag, &[self.operand(first)?, self.operand(second)?])
+            }
             &syntax::Recipe::Same(operand) => RecipeData::Same(self.operand(operand)?),
             &syntax::Recipe::Handed(at, operand) => RecipeData::Handed(at, self.operand(operand)?),
         };

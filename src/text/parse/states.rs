@@ -199,6 +199,14 @@ impl<'a> Reader<'a> {
             self.object(cursor)?
         } else if cursor.eat("box") {
             Recipe::Box(cursor.tag(self.module)?, self.operand(cursor)?)
+        } else if cursor.eat("box_pair") {
+            let tag = cursor.tag(self.module)?;
+            cursor.expect("(")?;
+            let first = self.operand(cursor)?;
+            cursor.expect(",")?;
+            let second = self.operand(cursor)?;
+            cursor.expect(")")?;
+            Recipe::BoxPair(tag, [first, second])
         } else if cursor.eat("choice") {
             Recipe::Choice(self.value(cursor)?, self.operands(cursor, ["[", "]"])?)
         } else if cursor.eat("same") {
@@ -211,7 +219,7 @@ impl<'a> Reader<'a> {
             Recipe::Handed(position, self.operand(cursor)?)
         } else {
             return Err(
-                cursor.expected("a recipe: `new`, `box`, `choice`, `same`, `locked` or a `^name`")
+                cursor.expected("a recipe: `new`, `box`, `box_pair`, `choice`, `same`, `locked` or a `^name`")
             );
         };
         Ok(push(&mut self.body.recipes, recipe))

@@ -87,6 +87,7 @@ pub(super) enum Recipe {
     Object { layout: Layout, fields: Vec<(Field, Operand)>, elements: Vec<Operand>, frozen: bool },
     SparseArray { layout: Layout, fields: Vec<(Field, Operand)>, elements: Vec<Operand> },
     Box(Tag, Operand),
+    BoxPair(Tag, [Operand; 2]),
     Choice(Use, Vec<Operand>),
     Same(Operand),
     Locked(HostOp, Operand),

@@ -297,8 +297,8 @@ impl<'a> BodyPrinter<'a> {
         let mut inferred = ResultTypes::new();
         // The parser infers from the printed types, which have no layout if they hold no object. Boxing
         // and unboxing would otherwise carry such a layout over to the result.
-        let keeps_idle_layout = matches!(op, Op::Box(_) | Op::Unbox(_))
-            && args.iter().any(|&arg| !module.may_be_object(function.type_of(arg)));
+        let keeps_idle_layout = matches!(op, Op::Box(_) | Op::BoxPair(_) | Op::Unbox(_))
+            && args.first().is_some_and(|&arg| !module.may_be_object(function.type_of(arg)));
         if self.is_reachable
             && check_signature(module, function, op, args, &mut inferred).is_ok()
             && keeps_idle_layout
@@ -330,7 +330,7 @@ fn write_op(writer: &mut Writer<'_>, op: Op) {
         Op::Checked(operator) | Op::CheckedUnsigned(operator) => {
             put!(writer, "{}", operator.name())
         }
-        Op::Box(tag) | Op::Unbox(tag) => writer.tag(tag),
+        Op::Box(tag) | Op::Unbox(tag) | Op::BoxPair(tag) | Op::UnboxSecond(tag) => writer.tag(tag),
         Op::IsType(ty) | Op::GuardType(ty) | Op::Assume(ty) | Op::Rely(ty) => writer.ty(ty),
         Op::GetStack(_, ty) | Op::GuardStack(_, ty) => writer.ty(ty),
         Op::New(layout) | Op::HasLayout(layout) | Op::SetLayout(layout) => writer.layout(layout),

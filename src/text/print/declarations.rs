@@ -21,7 +21,12 @@ pub(super) fn write(writer: &mut Writer<'_>, item: Item) {
         Item::Tag(tag) if tag > Tag::OBJECT => {
             let decl = module.tag(tag);
             put!(writer, "tag {}", Spelled("", decl.name()));
-            decl.payload().into_iter().for_each(|payload| put!(writer, ": {payload}"));
+            match (decl.payload(), decl.second()) {
+                (Some(first), Some(second)) => put!(writer, ": ({first}, {second})"),
+                (Some(payload), None) => put!(writer, ": {payload}"),
+                (None, _) => {}
+            }
+            writer.put_if(decl.is_opaque(), " opaque");
             writer.put_if(decl.is_allocated(), " allocated");
             writer.put_if(decl.is_counted(), " counted");
         }

@@ -81,7 +81,7 @@ impl Allocations {
             Op::Load(field) | Op::LoadElement(field) => {
                 self.is_allocation(args[0]) && self.fields.contains(&field)
             }
-            Op::Box(tag) if module.tag(tag).is_allocated() => true,
+            Op::Box(tag) | Op::BoxPair(tag) if module.tag(tag).is_allocated() => true,
             Op::Box(_) | Op::Unbox(_) | Op::Assume(_) | Op::GuardType(_) => {
                 let result = editor.result(inst).filter(|&result| editor.repr(result).is_managed());
                 return result.into_iter().for_each(|it| self.roots[it] = self.roots[args[0]]);

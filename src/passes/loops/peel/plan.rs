@@ -154,7 +154,7 @@ impl Planner {
         self.invariant.extend(editor.results(inst).filter(|_| !is_stored));
         match op {
             _ if op.is_guard() => GUARD_COST,
-            Op::Box(_) | Op::Unbox(_) | Op::Assume(_) => 0,
+            Op::Box(_) | Op::BoxPair(_) | Op::Unbox(_) | Op::UnboxSecond(_) | Op::Assume(_) => 0,
             _ => usize::from(!is_of_new),
         }
     }

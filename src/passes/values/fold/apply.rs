@@ -89,7 +89,9 @@ impl Folder {
                 return host::offer(editor, context, self, inst);
             }
             Op::Branch | Op::Switch => simplify_branch(editor, context, inst),
-            Op::Box(_) | Op::Unbox(_) | Op::Select => narrow_result(editor, context, inst),
+            Op::Box(_) | Op::BoxPair(_) | Op::Unbox(_) | Op::Select => {
+                narrow_result(editor, context, inst)
+            }
             Op::GuardType(_) | Op::GuardValue | Op::Assume(_) => {
                 narrow_result(editor, context, inst)
             }

@@ -28,7 +28,7 @@ pub(crate) fn other_tags(module: &Module, ty: Type) -> Type {
 #[inline]
 pub(crate) fn result_type(module: &Module, op: Op, arg: impl Fn(usize) -> Type) -> Option<Type> {
     Some(match op {
-        Op::Box(tag) => Type::any(tag).with_layout(arg(0).layout()),
+        Op::Box(tag) | Op::BoxPair(tag) => Type::any(tag).with_layout(arg(0).layout()),
         Op::Unbox(tag) => Type::REF.with_tags(tag).with_layout(arg(0).layout()),
         Op::GuardType(ty) | Op::Assume(ty) => module.meet(arg(0), ty),
         Op::GuardValue => module.meet(arg(0), arg(1)),
@@ -50,7 +50,7 @@ pub(crate) fn guard_may_be_behind(
         ValueDef::Param(..) => Type::of(needed.repr()),
         ValueDef::Result(inst, _) => match function.op(inst) {
             Op::New(_) | Op::Call(..) => return false,
-            Op::Box(tag) => Type::any(tag),
+            Op::Box(tag) | Op::BoxPair(tag) => Type::any(tag),
             Op::Unbox(tag) => Type::REF.with_tags(tag),
             Op::Load(field) | Op::LoadElement(field) => module.field(field).ty(),
             Op::LoadGlobal(global) => module.global(global).ty(),
@@ -60,20 +60,17 @@ pub(crate) fn guard_may_be_behind(
     !module.is_subtype(certain, needed)
 }
 
-impl Site<'_> {
+impl<'a> Site<'a> {
     pub(super) fn tagged(self, op: Op, operand: Value) -> Option<Folded> {
         let known = self.function.type_of(operand);
         match op {
-            Op::Box(tag) => match self.made_by(operand)? {
-                (Op::Unbox(inner), &[boxed]) if inner == tag => {
-                    let needed = Type::any(tag);
-                    self.module.is_subtype(self.function.type_of(boxed), needed).then_some(())?;
-                    Some(self.relying(to(boxed)?, boxed, needed))
-                }
-                _ => None,
-            },
+            Op::Box(tag) => self.boxed_again(tag, operand, None),
+            Op::UnboxSecond(tag) => {
+                let (_, words) = self.boxed(operand).filter(|boxed| boxed.0 == tag)?;
+                to(words[1]).map(Folded::from)
+            }
             Op::Unbox(tag) => {
-                let (_, payload) = self.boxed(operand).filter(|boxed| boxed.0 == tag)?;
+                let payload = self.boxed(operand).filter(|boxed| boxed.0 == tag)?.1[0];
                 // A guard on the box may have learned a layout that the payload's type lacks.
                 let wanted = Type::of(self.function.repr(payload)).with_layout(known.layout());
                 self.module.is_subtype(self.function.type_of(payload), wanted).then_some(())?;
@@ -108,6 +105,21 @@ impl Site<'_> {
         }
     }
 
+    /// A box of what was unboxed from one value is that value.
+    pub(super) fn boxed_again(
+        self,
+        tag: Tag,
+        first: Value,
+        second: Option<Value>,
+    ) -> Option<Folded> {
+        let source =
+            |word, op| self.made_by(word).filter(|made| made.0 == op).map(|made| made.1[0]);
+        let (boxed, needed) = (source(first, Op::Unbox(tag))?, Type::any(tag));
+        second.is_none_or(|it| source(it, Op::UnboxSecond(tag)) == Some(boxed)).then_some(())?;
+        self.module.is_subtype(self.function.type_of(boxed), needed).then_some(())?;
+        Some(self.relying(to(boxed)?, boxed, needed))
+    }
+
     fn relying(self, fold: Fold, value: Value, needed: Type) -> Folded {
         let is_needed = guard_may_be_behind(self.function, self.module, value, needed);
         Folded { fold, relies: is_needed.then_some((value, needed)) }
@@ -131,9 +143,10 @@ impl Site<'_> {
         same_or_not(condition, on_true?).map(Folded::from)
     }
 
-    fn boxed(self, value: Value) -> Option<(Tag, Value)> {
+    /// The tag and the words that a value was boxed from.
+    fn boxed(self, value: Value) -> Option<(Tag, &'a [Value])> {
         match self.made_by(self.function.unrefined(value))? {
-            (Op::Box(tag), &[payload]) => Some((tag, payload)),
+            (Op::Box(tag) | Op::BoxPair(tag), words) => Some((tag, words)),
             _ => None,
         }
     }
@@ -158,8 +171,10 @@ impl Site<'_> {
             _ => match (self.boxed(left), self.boxed(right)) {
                 (Some(left), Some(right)) if left.0 != right.0 => truth(!equal),
                 // Boxed floats compare by their bits, unlike raw ones.
-                (Some(left), Some(right)) if !self.function.repr(left.1).is_float() => {
-                    Some(Fold::Becomes(op, left.1, Some(right.1.into())))
+                (Some((_, &[left])), Some((_, &[right])))
+                    if !self.function.repr(left).is_float() =>
+                {
+                    Some(Fold::Becomes(op, left, Some(right.into())))
                 }
                 _ => None,
             },

@@ -1,6 +1,7 @@
 //! Removes each box that its own block does not need: frame states get a recipe, and colder blocks
 //! a box of their own.
 
+use super::Words;
 use crate::ir::{
     Block, Edge, Editor, Frame, HeldValues, Inst, NewInst, Op, Operand, Position, Recipe,
     RecipeData, SideTable, Slot, State, StateData, Store, Topic, Value, Virtual, entity,
@@ -201,7 +202,7 @@ impl Boxes {
             let original = candidate.inst;
             let mut copy = candidate.last.filter(|last| last.0 == block).and_then(|last| last.1);
             let copy_at = |editor: &mut Editor<'_>, position| {
-                let args = [editor.args(original)[0]];
+                let args = Words::from_slice(editor.args(original));
                 let new =
                     NewInst::new(editor.op(original), &args).with_origin(editor.origin(original));
                 editor.insert_value(position, new)
@@ -276,8 +277,13 @@ impl Boxes {
         data.bindings().clone_into(&mut self.bindings);
         for &place in &self.held {
             let candidate = &mut self.candidates[place];
-            let Op::Box(tag) = editor.op(candidate.inst) else { continue };
-            let recipe = RecipeData::Box(tag, editor.args(candidate.inst)[0].into());
+            let args = editor.args(candidate.inst);
+            let words = [args[0], args[args.len() - 1]].map(Operand::from);
+            let recipe = match editor.op(candidate.inst) {
+                Op::Box(tag) => RecipeData::Box(tag, words[0]),
+                Op::BoxPair(tag) => RecipeData::BoxPair(tag, &words),
+                _ => continue,
+            };
             self.bindings.push(
                 *candidate
                     .binding

@@ -344,6 +344,11 @@ impl<'a> BodyPrinter<'a> {
                 writer.tag(tag);
                 self.operands(writer, [" ", "", ""], &[payload]);
             }
+            RecipeData::BoxPair(tag, words) => {
+                put!(writer, "box_pair ");
+                writer.tag(tag);
+                self.operands(writer, [" (", ", ", ")"], words);
+            }
             RecipeData::Choice(selector, options) => {
                 self.operands(writer, ["choice ", "", ""], &[selector.into()]);
                 self.operands(writer, [" [", ", ", "]"], options);

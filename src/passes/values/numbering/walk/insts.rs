@@ -46,6 +46,8 @@ impl<H: Heap> Walk<'_, '_, H> {
             let wants_types = match self.editor.op(inst) {
                 Op::GuardType(_) | Op::IsType(_) | Op::HasLayout(_) | Op::Assume(_) => true,
                 Op::Unbox(_) | Op::Box(_) | Op::Rely(_) | Op::Select => true,
+                Op::UnboxSecond(_) => true,
+                Op::BoxPair(_) => position == 0,
                 Op::Host(..) => self.context.host_fold().is_some(),
                 _ => false,
             };
