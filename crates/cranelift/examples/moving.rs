@@ -5,12 +5,11 @@ mod common;
 use std::ptr::NonNull;
 
 use unheap::ir::{Func, HostOpDecl, LayoutDecl, Module};
-use unheap_cranelift::schema::{Engine, Item, Outcome, Schema, Vm, member};
+use unheap_cranelift::schema::{Engine, Item, Outcome, Schema, Vm, member, variant};
 
 use self::common::{Result, compile_powers};
 
 #[derive(Clone, Copy)]
-#[repr(u64)]
 enum Value {
     Nil,
     Int(i64),
@@ -97,13 +96,13 @@ fn sum(_: &mut Machine, mut list: Value) -> i64 {
 
 fn start() -> Result<(Machine, Func)> {
     let mut module = Module::new();
-    // SAFETY: `Value` is `repr(u64)`, all its variants follow, and `new_pair` stores its arguments.
+    // SAFETY: a clone of a `Value` has the same bytes, and `new_pair` stores its arguments.
     let mut schema = unsafe { Schema::<Machine>::new(&mut module, Value::Nil) }?;
-    schema.number("int", Value::Int)?;
-    schema.object(LayoutDecl::new("Pair"), Value::Pair)?;
+    schema.number("int", variant!(Value::Int))?;
+    schema.object(LayoutDecl::new("Pair"), variant!(Value::Pair))?;
     schema.fields([member!(Pair, first), member!(Pair, rest)], new_pair)?;
     schema.operation(HostOpDecl::new("sum"), sum)?;
-    let engine = schema.finish();
+    let engine = schema.finish()?;
     let powers = compile_powers(&engine, &module)?;
     Ok((Machine { engine, stack: Vec::new(), pairs: Vec::new() }, powers))
 }

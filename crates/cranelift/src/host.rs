@@ -37,7 +37,7 @@ pub trait Host {
 
     /// The `any` of a tag without a payload. Its words must be known.
     fn bare_tag(&self, tag: Tag) -> Held {
-        Held::new(Type::any(tag), [pair::code_word(self, tag), Word::wide(0)])
+        pair::boxed(self, tag, Word::wide(0))
     }
 
     /// `box`.
@@ -47,12 +47,28 @@ pub trait Host {
         tag: Tag,
         payload: Word,
     ) -> Result<Held, Error> {
-        Ok(Held::new(Type::any(tag), [pair::code_word(self, tag), payload]))
+        Ok(pair::boxed(self, tag, payload))
     }
 
     /// `unbox`. The payload may have any machine type that keeps its bits.
     fn unbox_value(&mut self, emit: &mut Emitter<'_>, tag: Tag, value: Held) -> Word {
-        pair::payload(emit, value)
+        pair::word(emit, value, 1)
+    }
+
+    /// `box_pair`. The default needs an `any` of three [words](Self::any_words), whose third is the
+    /// second of the pair.
+    fn box_pair(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        tag: Tag,
+        [first, second]: [Word; 2],
+    ) -> Result<Held, Error> {
+        Ok(Held::new(Type::any(tag), [pair::code_word(self, tag), first, second]))
+    }
+
+    /// `unbox_second`, likewise.
+    fn unbox_second(&mut self, emit: &mut Emitter<'_>, tag: Tag, value: Held) -> Word {
+        pair::word(emit, value, 2)
     }
 
     /// Whether an `any` has one of these tags.

@@ -1,6 +1,7 @@
 //! How the hosts of this crate link the functions of a module.
 
 use cranelift_codegen::ir::{self as clif, InstBuilder, types};
+use unheap::interp::Datum;
 use unheap::ir::{Func, Module};
 
 use crate::{Compiler, Emitter, Error, Fallback, Link, Signature, Word};
@@ -32,7 +33,12 @@ impl LinkTable {
         Ok(())
     }
 
-    /// Emits the index of the function whose identity is this `Datum`'s bits: their low half.
+    /// A function's identity is the same as in the interpreter.
+    pub(crate) fn identity(func: Func) -> u64 {
+        Datum::from(func).bits()
+    }
+
+    /// Emits the index of the function with this identity, which is its low half.
     pub(crate) fn index(emit: &mut Emitter<'_>, identity: Word) -> clif::Value {
         let index = emit.cast(identity, types::I32);
         emit.value_as(index, types::I64)

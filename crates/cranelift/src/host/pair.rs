@@ -1,8 +1,9 @@
-//! The default representation of `any`: a 32-bit code for the tag, then the payload.
+//! The default representation of `any`: a 32-bit code for the tag, then the payload. A third word, if
+//! the host has one, is the second of a pair.
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{InstBuilder, types};
-use unheap::ir::{Module, Tag, TagSet, Type};
+use unheap::ir::{Module, Repr, Tag, TagSet, Type};
 
 use super::Host;
 use crate::{Emitter, Held, Word, WordShape, machine_type};
@@ -11,10 +12,20 @@ pub(super) fn code_word(host: &(impl Host + ?Sized), tag: Tag) -> Word {
     Word::Known(types::I32, host.tag_code(tag).into())
 }
 
-pub(super) fn payload(emit: &Emitter<'_>, value: Held) -> Word {
-    let words = value.words();
-    emit.expect(words.len() == 2, "an `any` that is not two words needs the host's own methods");
-    words[words.len() - 1]
+pub(crate) fn boxed(host: &(impl Host + ?Sized), tag: Tag, payload: Word) -> Held {
+    let words = [code_word(host, tag), payload, Word::wide(0)];
+    Held::collect(Type::any(tag), words.into_iter().take(host.any_words().max(2)))
+}
+
+pub(super) fn word(emit: &Emitter<'_>, value: Held, position: usize) -> Word {
+    let found = value.words().get(position).copied();
+    emit.expect(found.is_some(), "an `any` with too few words needs the host's own methods");
+    found.unwrap_or(value.word())
+}
+
+/// What a tag has in the word of an `any` at this position, after its code.
+fn held_in(module: &Module, tag: Tag, position: usize) -> Option<Repr> {
+    if position == 1 { module.tag(tag).payload() } else { module.tag(tag).second() }
 }
 
 pub(super) fn shape(
@@ -28,7 +39,7 @@ pub(super) fn shape(
         let fixed = |tag| WordShape::Fixed(types::I32, host.tag_code(tag).into());
         return tags.single().map_or(WordShape::Varying(types::I32), fixed);
     }
-    let mut payloads = tags.iter().filter_map(|tag| module.tag(tag).payload()).map(machine_type);
+    let mut payloads = tags.iter().filter_map(|tag| held_in(module, tag, word)).map(machine_type);
     match payloads.next() {
         None => WordShape::Fixed(types::I64, 0),
         Some(first) if payloads.all(|other| other == first) => WordShape::Varying(first),
@@ -48,7 +59,7 @@ pub(crate) fn is_among(
     emit.is_among(code, &codes(wanted & possible), &codes(possible - wanted))
 }
 
-/// The payload of a tag that has none may hold anything, so it is not compared.
+/// A word that the tag does not use may hold anything, so it is not compared.
 pub(crate) fn equal(
     host: &mut (impl Host + ?Sized),
     emit: &mut Emitter<'_>,
@@ -65,20 +76,27 @@ pub(crate) fn equal(
             }
         }
     }
-    let payloads = [left, right].map(|held| payload(emit, held));
-    let mut same = |words: [Word; 2], ty| {
-        let [left, right] = words.map(|word| emit.value_as(word, ty));
+    let same = |emit: &mut Emitter<'_>, position, ty| {
+        let [left, right] = [left, right].map(|held| {
+            let word = word(emit, held, position);
+            emit.value_as(word, ty)
+        });
         emit.ins().icmp(IntCC::Equal, left, right)
     };
-    let same_tag = same([left.word(), right.word()], types::I32);
-    if common == bare {
-        return same_tag.into();
+    let mut is_equal = same(emit, 0, types::I32);
+    for position in [1, 2] {
+        let unused: TagSet =
+            common.iter().filter(|&it| held_in(module, it, position).is_none()).collect();
+        if unused == common {
+            continue;
+        }
+        let mut same_word = same(emit, position, types::I64);
+        if !unused.is_empty() {
+            let is_unused = is_among(host, emit, left.word(), unused, common);
+            let is_unused = emit.value(is_unused);
+            same_word = emit.ins().bor(same_word, is_unused);
+        }
+        is_equal = emit.ins().band(is_equal, same_word);
     }
-    let mut same_payload = same(payloads, types::I64);
-    if !bare.is_empty() {
-        let is_bare = is_among(host, emit, left.word(), bare, common);
-        let is_bare = emit.value(is_bare);
-        same_payload = emit.ins().bor(same_payload, is_bare);
-    }
-    emit.ins().band(same_tag, same_payload).into()
+    is_equal.into()
 }

@@ -80,6 +80,10 @@ impl Lowering<'_, '_> {
             Op::Box(_) | Op::Unbox(_) if is_boxed && gives_boxed => return Ok(first),
             Op::Box(tag) => return self.host.box_value(emit, tag, first.word()),
             Op::Unbox(tag) => self.host.unbox_value(emit, tag, first),
+            Op::BoxPair(tag) => {
+                return self.host.box_pair(emit, tag, [first.word(), second.word()]);
+            }
+            Op::UnboxSecond(tag) => self.host.unbox_second(emit, tag, first),
             Op::IsType(tested) => self.is_type(first, tested)?,
             Op::Assume(_) => return Ok(first),
             Op::New(layout) => {

@@ -89,7 +89,7 @@ fn may_refer(module: &Module, ty: Type) -> bool {
 fn may_collect(module: &Module, function: &Function, inst: Inst) -> bool {
     match function.op(inst) {
         Op::New(_) => true,
-        Op::Box(tag) => module.tag(tag).is_allocated(),
+        Op::Box(tag) | Op::BoxPair(tag) => module.tag(tag).is_allocated(),
         _ => function.effects(inst, module).may_collect(),
     }
 }

@@ -1,7 +1,7 @@
 //! From what the calls of a run left at their exits to frames, on any host of the interpreter.
 
 use unheap::interp::{Datum, Fault, FaultKind, Host, Stop};
-use unheap::ir::{Const, Field, HostOp, Layout, Module, Repr, Resume, Slot, State, Tag};
+use unheap::ir::{Const, Field, HostOp, Layout, Module, Resume, Slot, State, Tag};
 use unheap::recover::{Rebuild, Recovery, Tables};
 
 use super::{Frame, Outcome, Resumption};
@@ -96,17 +96,13 @@ fn recover_all<H: ExitHost>(
     let fault = fault
         .or_else(|| locks.into_iter().find_map(|(enter, object)| lock(host, enter, object).err()));
     for value in held {
-        counted(host, value).map_or(Ok(()), |object| host.release(object))?;
+        value.counted(host.declarations()).map_or(Ok(()), |object| host.release(object))?;
     }
     fault.map_or(Ok(frames), Err)
 }
 
-fn counted(host: &dyn ExitHost, value: Datum) -> Option<Datum> {
-    host.declarations().counted_tags().contains(value.tag()).then(|| value.unboxed(Repr::Ref))
-}
-
 fn retain(host: &mut dyn ExitHost, value: Datum) -> Result<(), Fault> {
-    counted(host, value).map_or(Ok(()), |object| host.retain(object))
+    value.counted(host.declarations()).map_or(Ok(()), |object| host.retain(object))
 }
 
 /// What a field takes over when this value is stored in it.
@@ -152,6 +148,10 @@ impl Rebuild for Rebuilder<'_> {
 
     fn boxed(&mut self, tag: Tag, payload: Datum) -> Datum {
         payload.boxed(tag)
+    }
+
+    fn boxed_pair(&mut self, tag: Tag, [first, second]: [Datum; 2]) -> Option<Datum> {
+        Some(Datum::pair(tag, first, second))
     }
 
     fn allocate(&mut self, layout: Layout, required: &[Datum]) -> Datum {

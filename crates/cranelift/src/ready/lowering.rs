@@ -9,7 +9,6 @@ use std::mem::offset_of;
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{self as clif, InstBuilder, types};
-use unheap::interp::Datum;
 use unheap::ir::{
     Assumption, Field, FieldRole, Func, Function, Global, HeapClass, HostOp, Layout, Outside, Repr,
     Slot, Storage, Tag, Type,
@@ -380,7 +379,7 @@ impl Host for Lowering<'_> {
     }
 
     fn function_identity(&self, func: Func) -> Result<u64, Error> {
-        Ok(Datum::from(func).bits())
+        Ok(LinkTable::identity(func))
     }
 
     fn is_linkable(&self) -> bool {

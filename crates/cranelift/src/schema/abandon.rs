@@ -2,21 +2,29 @@
 //!
 //! `insert_counts` tells what a function holds only at its frame states, and a trap or a panic has
 //! none. So first each call, check and `trap` without a state gets an empty one. Abandoning the calls
-//! in progress is then an exit like any other, whose empty frames are dropped.
+//! in progress is then an exit like any other, whose empty frames are dropped. A `new` can have no
+//! state, so it gives null if its constructor panics, and a guard follows it.
 
 use unheap::ir::{
-    Editor, FrameData, Function, Inst, Module, Op, Resume, SlotSet, StateData, verify,
+    Cond, Const, Editor, FrameData, Function, Inst, Module, NewInst, Op, Operand, Position, Resume,
+    SlotSet, State, StateData, Value, verify,
 };
 use unheap::passes::{Dce, InsertCounts, Optimizer, Pipeline};
 
+use super::encoding::Encoding;
 use crate::Error;
 
 /// The token of an added frame. It resumes after a call, or stands before a trap.
 pub(super) const ADDED_TOKEN: u64 = u64::MAX;
 
 /// Verifies a function, and in a module that counts gives it the states and the counts.
-pub(super) fn with_counts(module: &Module, mut function: Function) -> Result<Function, Error> {
+pub(super) fn with_counts(
+    module: &Module,
+    encoding: &Encoding,
+    mut function: Function,
+) -> Result<Function, Error> {
     verify(module, &function).map_err(Error::new)?;
+    encoding.check_comparisons(module, &function)?;
     let states = function.all_insts().filter_map(|inst| function.state_of(inst));
     let mut frames = states.flat_map(|state| function.frames(state));
     if frames.any(|frame| function.frame(frame).token() == ADDED_TOKEN) {
@@ -40,7 +48,8 @@ fn needs_state(function: &Function, inst: Inst) -> bool {
     let op = function.op(inst);
     let may_trap =
         op == Op::Trap || op.is_guard() && op != Op::Profile && function.handler(inst).is_none();
-    function.state_of(inst).is_none() && (op.is_call() && !function.is_tail_call(inst) || may_trap)
+    let may_be_abandoned = op.is_call() && !function.is_tail_call(inst) || matches!(op, Op::New(_));
+    function.state_of(inst).is_none() && (may_be_abandoned || may_trap)
 }
 
 fn add_states(
@@ -48,17 +57,34 @@ fn add_states(
     function: &mut Function,
     stateless: &[Inst],
 ) -> Result<(), unheap::ir::Error> {
-    let (mut editor, no_slots) = (Editor::new(function, module), SlotSet::new());
-    let [before, after] = [Resume::Before, Resume::after(None, None)].map(|resume| {
-        let frame = FrameData::new(ADDED_TOKEN).with_resume(resume).with_live(&no_slots);
-        let frame = editor.add_frame(frame);
-        editor.add_state(StateData::new(frame))
-    });
+    let mut editor = Editor::new(function, module);
+    let [before, after] =
+        [Resume::Before, Resume::after(None, None)].map(|it| add_state(&mut editor, it, &[]));
     for &inst in stateless {
-        if editor.op(inst) == Op::Trap {
-            editor.rewrite(inst, Op::Exit, &[]);
+        match (editor.op(inst), editor.result(inst)) {
+            (Op::New(_), Some(object)) => guard_against_null(&mut editor, inst, object),
+            (Op::Trap, _) => {
+                editor.rewrite(inst, Op::Exit, &[]);
+                editor.set_state(inst, before);
+            }
+            (op, _) => editor.set_state(inst, if op.is_call() { after } else { before }),
         }
-        editor.set_state(inst, if editor.op(inst).is_call() { after } else { before });
     }
     editor.finish()
+}
+
+fn add_state(editor: &mut Editor<'_>, resume: Resume, values: &[Operand]) -> State {
+    let no_slots = SlotSet::new();
+    let frame = FrameData::new(ADDED_TOKEN).with_resume(resume).with_live(&no_slots);
+    let frame = editor.add_frame(frame.with_values(values));
+    editor.add_state(StateData::new(frame))
+}
+
+/// The guard's frame holds the object, so that no release of it comes before the guard.
+fn guard_against_null(editor: &mut Editor<'_>, new: Inst, object: Value) {
+    let state = add_state(editor, Resume::Before, &[object.into()]);
+    let args = [object, editor.constant(Const::Null)];
+    let test = editor.insert(Position::After(new), NewInst::new(Op::Compare(Cond::Ne), &args));
+    let is_made = Vec::from_iter(editor.results(test));
+    editor.insert(Position::After(test), NewInst::new(Op::Guard(true), &is_made).with_state(state));
 }

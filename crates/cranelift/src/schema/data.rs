@@ -9,10 +9,12 @@ use std::mem::{MaybeUninit, transmute_copy};
 use std::ptr::NonNull;
 use std::rc::Rc;
 
+use smallvec::SmallVec;
 use unheap::interp::Datum;
 use unheap::ir::{Func, Repr, Storage};
 
 use super::Vm;
+use super::sequence::Sequence;
 
 /// A pointer of one word to an object, such as `Rc<T>`, or `NonNull<T>` for a collected heap.
 ///
@@ -157,32 +159,33 @@ scalars! {
 pub struct Contents {
     /// Of the value, or of each element.
     pub(super) kind: Kind,
-    /// Of the value, or of the length.
+    /// Of the value, or of the sequence.
     pub(super) offset: usize,
-    /// Whether that can change.
     pub(super) is_mutable: bool,
-    /// For an array: the offset of the pointer to its elements, and the size of each.
-    pub(super) elements: Option<(usize, usize)>,
+    pub(super) sequence: Option<Sequence>,
 }
 
 impl Contents {
-    fn shifted(self, by: usize) -> Self {
-        let elements = self.elements.map(|(pointer, stride)| (pointer + by, stride));
-        Self { offset: self.offset + by, elements, ..self }
+    fn new(kind: Kind, sequence: Option<Sequence>) -> Self {
+        Self { kind, offset: 0, is_mutable: false, sequence }
     }
 
-    /// Finds the pointer and the length among the words of an empty sequence that has room.
-    fn of_sequence<V, M, D: Data<V, M>>(words: &[usize], start: *const D) -> Self {
-        let find = |wanted| words.iter().position(|&word| word == wanted).map(|at| 8 * at);
-        let (pointer, length) = find(start.addr()).zip(find(0)).expect("a sequence has both");
-        let elements = Some((pointer, size_of::<D>()));
-        Self { kind: D::kind(), offset: length, is_mutable: false, elements }
+    fn shifted(self, by: usize) -> Self {
+        Self { offset: self.offset + by, ..self }
+    }
+
+    /// The same, counted from a `RefCell` around the `T` that has it.
+    fn in_ref_cell<T>(self) -> Self {
+        // A `RefCell` may be unsized, so its contents come last, wherever their alignment puts them.
+        let sample = RefCell::new(MaybeUninit::<T>::uninit());
+        let within = sample.as_ptr().addr() - (&raw const sample).addr();
+        Self { is_mutable: true, ..self.shifted(within) }
     }
 }
 
 /// The type of a field: [`Data`] or a sequence of it, perhaps in a `Cell` or a `RefCell`.
 #[diagnostic::on_unimplemented(
-    note = "a field holds a `Value`, a number, a pointer, or a `Vec` or boxed slice of those"
+    note = "a field holds a `Value`, a number, a pointer, or a `Vec`, `SmallVec` or boxed slice of those"
 )]
 pub trait Stored<V, M> {
     fn contents() -> Contents;
@@ -190,7 +193,7 @@ pub trait Stored<V, M> {
 
 impl<V, M, D: Data<V, M>> Stored<V, [M; 0]> for D {
     fn contents() -> Contents {
-        Contents { kind: D::kind(), offset: 0, is_mutable: false, elements: None }
+        Contents::new(D::kind(), None)
     }
 }
 
@@ -202,26 +205,25 @@ impl<V, M, T: Stored<V, M>> Stored<V, [M; 1]> for Cell<T> {
 
 impl<V, M, T: Stored<V, M>> Stored<V, [M; 2]> for RefCell<T> {
     fn contents() -> Contents {
-        // A `RefCell` may be unsized, so its contents come last, wherever their alignment puts them.
-        let sample = RefCell::new(MaybeUninit::<T>::uninit());
-        let within = sample.as_ptr().addr() - (&raw const sample).addr();
-        Contents { is_mutable: true, ..T::contents().shifted(within) }
+        T::contents().in_ref_cell::<T>()
     }
 }
 
 impl<V, M, D: Data<V, M>> Stored<V, [M; 3]> for Vec<D> {
     fn contents() -> Contents {
-        let sample = Vec::<D>::with_capacity(1);
-        // SAFETY: a `Vec` is a pointer, a capacity and a length, in some order.
-        Contents::of_sequence(&unsafe { transmute_copy::<_, [usize; 3]>(&sample) }, sample.as_ptr())
+        Contents::new(D::kind(), Some(Sequence::of_vec::<D>()))
     }
 }
 
 impl<V, M, D: Data<V, M>> Stored<V, [M; 4]> for Box<[D]> {
     fn contents() -> Contents {
-        let sample = Box::<[D]>::default();
-        // SAFETY: a boxed slice is a pointer and a length, in some order.
-        Contents::of_sequence(&unsafe { transmute_copy::<_, [usize; 2]>(&sample) }, sample.as_ptr())
+        Contents::new(D::kind(), Some(Sequence::of_boxed_slice::<D>()))
+    }
+}
+
+impl<V, M, D: Data<V, M>, const N: usize> Stored<V, [M; 5]> for SmallVec<[D; N]> {
+    fn contents() -> Contents {
+        Contents::new(D::kind(), Some(Sequence::of_small_vec::<D, N>()))
     }
 }
 
@@ -246,10 +248,41 @@ impl<V, O> Member<V, O> {
         Self { name, contents: T::contents().shifted(offset), owner: PhantomData }
     }
 
-    /// What a constructor is given for it: its value, or for a sequence the length.
-    pub(super) fn given_kind(&self) -> Kind {
-        let length = Kind::Scalar(Storage::Full(Repr::I64));
-        self.contents.elements.map_or(self.contents.kind, |_| length)
+    /// The object itself, where that is a value, a sequence or a cell, as in `Rc<RefCell<Vec<Value>>>`.
+    pub fn whole<M>(name: &'static str) -> Self
+    where
+        O: Stored<V, M>,
+    {
+        Self { name, contents: O::contents(), owner: PhantomData }
+    }
+
+    /// The same field of a struct that is in a `RefCell`, as in `Rc<RefCell<Point>>`. It is mutable.
+    pub fn in_ref_cell(self) -> Member<V, RefCell<O>> {
+        Member { name: self.name, contents: self.contents.in_ref_cell::<O>(), owner: PhantomData }
+    }
+
+    /// What a constructor takes for it: its value, all its immutable elements, or else their number.
+    pub(super) fn parameter(&self) -> Parameter {
+        let Contents { kind, is_mutable, sequence, .. } = self.contents;
+        match sequence {
+            Some(_) if is_mutable => Parameter::owned(Kind::Scalar(Storage::Full(Repr::I64))),
+            _ => Parameter { is_rest: sequence.is_some(), ..Parameter::owned(kind) },
+        }
+    }
+}
+
+/// A parameter of a Rust function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Parameter {
+    pub(super) kind: Kind,
+    pub(super) is_owned: bool,
+    /// Whether it is a `Vec` or a slice of any number of arguments.
+    pub(super) is_rest: bool,
+}
+
+impl Parameter {
+    pub(super) fn owned(kind: Kind) -> Self {
+        Self { kind, is_owned: true, is_rest: false }
     }
 }
 

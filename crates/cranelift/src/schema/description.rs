@@ -1,27 +1,31 @@
 //! What a schema has learnt, as plain data, and how Rust reads and writes values by it.
 //!
-//! In machine code an `any` is the words of the runtime's `Value`. A `ref` is a pointer with the code of
+//! In machine code an `any` is the words of the runtime's `Value`. A `ref` is a pointer with the index of
 //! its tag in the top byte, because the object itself does not tell which variant points to it.
 
+use std::any::Any;
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::mem::{ManuallyDrop, forget};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use unheap::interp::Datum;
 use unheap::ir::{
-    Assumption, Field, Global, HostOp, Layout, Module, Repr, SideTable, Storage, Tag, Type,
+    Assumption, Field, FieldRole, Global, HostOp, Layout, Module, Repr, SideTable, Storage, Tag,
+    Type,
 };
 
 use super::Vm;
+use super::bytes::{Words, read_words, value_of};
+use super::encoding::Encoding;
+use super::sequence::Sequence;
 use crate::storage::in_memory;
 
-/// The words of a `Value`: its discriminant, and then its payload.
-pub(super) const VALUE_WORDS: usize = 2;
-/// Where the code of its tag starts in a `ref`.
+/// Where the index of its tag starts in a `ref`.
 pub(super) const CODE_SHIFT: u32 = 56;
 pub(super) const ADDRESS_MASK: u64 = (1 << CODE_SHIFT) - 1;
 
-pub(super) type Words = [u64; VALUE_WORDS];
+pub(super) type Panic = Box<dyn Any + Send>;
 
 /// Takes a `Run` and the words of the arguments, and gives a [`Status`](crate::Status). That is
 /// `Exited` if the run is to be aborted.
@@ -44,10 +48,6 @@ impl Form {
             Form::Pointer { layout, .. } => module.layout_type(layout).or_null(),
         }
     }
-
-    pub(super) fn word_count(self) -> usize {
-        if self == Form::Value { VALUE_WORDS } else { 1 }
-    }
 }
 
 /// A field, counted from the address in its object's pointer, or a global, from that of the `Vm`.
@@ -57,68 +57,62 @@ pub(super) struct Place {
     pub(super) form: Form,
 }
 
-/// An array part. The offsets are counted as those of fields.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Elements {
-    /// The offsets of the pointer to the first element, and of their number.
-    pub(super) pointer: usize,
-    pub(super) length: usize,
-    pub(super) stride: usize,
-    pub(super) form: Form,
-}
-
-impl Elements {
-    /// The address of the first element, and their number.
-    ///
-    /// # Safety
-    /// `object` is the address in a pointer to a live object with this array part.
-    pub(super) unsafe fn extent(self, object: *const u8) -> (*mut u8, usize) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            let first = object.add(self.pointer).cast::<*mut u8>().read();
-            (first, object.add(self.length).cast::<usize>().read())
-        }
-    }
-}
-
 #[derive(Debug)]
 pub(super) struct Callable {
     pub(super) thunk: Thunk,
+    /// The parameters that take one argument each.
     pub(super) params: Vec<Form>,
+    /// The parameter that takes all further arguments: its position among the others, and their form.
+    pub(super) rest: Option<(usize, Form)>,
     pub(super) result: Option<Form>,
     pub(super) throws: bool,
 }
 
-impl Callable {
-    /// The room that its thunk needs.
-    pub(super) fn word_count(&self) -> usize {
-        self.params.iter().map(|form| form.word_count()).sum::<usize>().max(VALUE_WORDS)
-    }
+/// Where a thunk finds the arguments of one call, in bytes from the start of its words.
+pub(super) struct Arguments {
+    pub(super) places: Vec<Place>,
+    /// For a parameter that takes the rest: where it lies, as the address of the first and their number,
+    /// then where that first lies, and the number.
+    pub(super) rest: Option<[usize; 3]>,
+    pub(super) word_count: usize,
 }
 
 /// The objects that one variant points to.
 #[derive(Debug)]
 pub(super) struct Class {
     pub(super) object_offset: usize,
-    pub(super) count_offset: Option<usize>,
     /// In the order of the constructor's parameters.
     pub(super) members: Vec<Field>,
-    pub(super) elements: Option<Elements>,
+    /// The array part, with its offsets counted as those of fields.
+    pub(super) elements: Option<(Sequence, Form)>,
     pub(super) constructor: Option<Callable>,
 }
 
-#[derive(Debug)]
-pub(super) struct Variant {
-    /// Its discriminant.
-    pub(super) code: u8,
-    pub(super) payload: Option<Repr>,
-    pub(super) class: Option<Class>,
+impl Class {
+    /// The constructor's arguments, from those of `new`. A mutable field gets the `zero` of its type.
+    pub(super) fn arguments<T: Copy>(
+        &self,
+        module: &Module,
+        given: &[T],
+        zero: impl Fn(Type) -> T,
+    ) -> Vec<T> {
+        let takes_elements = self.constructor.as_ref().is_some_and(|it| it.rest.is_some());
+        let mut given = given.iter().copied();
+        let mut arguments = Vec::new();
+        for field in self.members.iter().map(|&field| module.field(field)) {
+            let argument = if field.is_required() { given.next() } else { Some(zero(field.ty())) };
+            arguments
+                .extend(argument.filter(|_| !takes_elements || field.role() != FieldRole::Length));
+        }
+        arguments.extend(given);
+        arguments
+    }
 }
 
 pub(super) struct Description {
+    pub(super) encoding: Encoding,
     /// By the index of a tag.
-    variants: Vec<Option<Variant>>,
-    tags_by_code: [Option<Tag>; 256],
+    classes: Vec<Option<Class>>,
     pub(super) fields: SideTable<Field, Option<Place>>,
     pub(super) globals: HashMap<Global, Place>,
     /// The offset of each one's `bool` in the `Vm`.
@@ -128,107 +122,106 @@ pub(super) struct Description {
     clone_value: unsafe fn(&Words),
     drop_value: unsafe fn(&Words),
     /// The memory of [`release`](Self::release)'s work list.
-    unreleased: Cell<Vec<Datum>>,
+    unreleased: Cell<Vec<Words>>,
 }
 
 impl std::fmt::Debug for Description {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         formatter
             .debug_struct("Description")
-            .field("variants", &self.variants)
+            .field("encoding", &self.encoding)
             .finish_non_exhaustive()
     }
-}
-
-/// The `Value` with these words, which owns nothing.
-///
-/// # Safety
-/// They are the words of a `V::Value`.
-pub(super) unsafe fn value_of<V: Vm>(words: &Words) -> ManuallyDrop<V::Value> {
-    // SAFETY: the caller's promise.
-    unsafe { words.as_ptr().cast::<ManuallyDrop<V::Value>>().read() }
 }
 
 impl Description {
     pub(super) fn of<V: Vm>() -> Self {
         Self {
-            variants: Vec::new(),
-            tags_by_code: [None; 256],
+            encoding: Encoding::new(size_of::<V::Value>() / 8),
+            classes: Vec::new(),
             fields: SideTable::new(),
             globals: HashMap::new(),
             assumptions: HashMap::new(),
             operations: HashMap::new(),
             // SAFETY: these are called only on the words of a live value.
-            clone_value: |words| forget(V::Value::clone(&*unsafe { value_of::<V>(words) })),
+            clone_value: |words| forget(V::Value::clone(&*unsafe { value_of::<V::Value>(words) })),
             // SAFETY: as above, and the caller gives it up.
-            drop_value: |words| drop(ManuallyDrop::into_inner(unsafe { value_of::<V>(words) })),
+            drop_value: |words| {
+                drop(ManuallyDrop::into_inner(unsafe { value_of::<V::Value>(words) }))
+            },
             unreleased: Cell::default(),
         }
     }
 
-    pub(super) fn add_variant(&mut self, tag: Tag, variant: Variant) {
-        self.tags_by_code[usize::from(variant.code)] = Some(tag);
-        self.variants.resize_with(self.variants.len().max(tag.index() + 1), || None);
-        self.variants[tag.index()] = Some(variant);
+    /// The size of a `Value`, and so of a slot.
+    pub(super) fn value_bytes(&self) -> usize {
+        8 * self.encoding.word_count
     }
 
-    pub(super) fn variant(&self, tag: Tag) -> Option<&Variant> {
-        self.variants.get(tag.index())?.as_ref()
+    /// The words in which machine code passes values of these types.
+    pub(super) fn word_count(&self, types: &[Type]) -> usize {
+        types
+            .iter()
+            .map(|ty| if ty.repr() == Repr::Any { self.encoding.word_count } else { 1 })
+            .sum()
     }
 
-    pub(super) fn tag_of(&self, code: u8) -> Option<Tag> {
-        self.tags_by_code[usize::from(code)]
-    }
-
-    /// A tag that no variant stands for, such as `object`, gets a code that no value has.
-    pub(super) fn code_of(&self, tag: Tag) -> u32 {
-        self.variant(tag).map_or(256 + tag.index() as u32, |variant| variant.code.into())
-    }
-
-    pub(super) fn find_class(&self, tag: Tag) -> Option<&Class> {
-        self.variant(tag)?.class.as_ref()
-    }
-
-    pub(super) fn class(&self, tag: Tag) -> &Class {
-        self.find_class(tag).expect("the tag is that of a described object")
-    }
-
-    pub(super) fn class_mut(&mut self, tag: Tag) -> &mut Class {
-        let class = self.variants[tag.index()].as_mut().and_then(|variant| variant.class.as_mut());
-        class.expect("the tag is that of a described object")
-    }
-
-    pub(super) fn null_words(&self) -> Words {
-        self.value_words(Datum::NULL)
-    }
-
-    /// The `Value` that an `any` or a `ref` is.
-    pub(super) fn value_words(&self, value: Datum) -> Words {
-        [self.code_of(value.tag()).into(), value.bits()]
-    }
-
-    /// The word of a `ref` in machine code.
-    pub(super) fn ref_word(&self, object: Datum) -> u64 {
-        match object.bits() {
-            0 => 0,
-            address => address | u64::from(self.code_of(object.tag())) << CODE_SHIFT,
+    pub(super) fn size_of(&self, form: Form) -> usize {
+        match form {
+            Form::Value => self.value_bytes(),
+            Form::Scalar(storage) => in_memory(storage).0.bytes() as usize,
+            Form::Pointer { .. } => 8,
         }
     }
 
-    fn described_tag(&self, code: u64) -> Tag {
-        self.tag_of(code as u8).expect("the schema describes every variant")
+    /// Lays out a call with `count` arguments. Each parameter starts a word.
+    pub(super) fn arrange(&self, callable: &Callable, count: usize) -> Arguments {
+        let (mut places, mut end, mut header) = (Vec::with_capacity(count), 0, 0);
+        for position in 0..=callable.params.len() {
+            if callable.rest.is_some_and(|rest| rest.0 == position) {
+                (header, end) = (end, end + 16);
+            }
+            if let Some(&form) = callable.params.get(position) {
+                places.push(Place { offset: end, form });
+                end += self.size_of(form).next_multiple_of(8);
+            }
+        }
+        let rest = callable.rest.map(|(_, form)| {
+            let (first, count, stride) = (end, count - places.len(), self.size_of(form));
+            places.extend((0..count).map(|index| Place { offset: first + index * stride, form }));
+            end += count * stride;
+            [header, first, count]
+        });
+        Arguments { places, rest, word_count: end.div_ceil(8).max(self.encoding.word_count) }
+    }
+
+    pub(super) fn add_class(&mut self, tag: Tag, class: Class) {
+        self.classes.resize_with(self.classes.len().max(tag.index() + 1), || None);
+        self.classes[tag.index()] = Some(class);
+    }
+
+    pub(super) fn find_class(&self, tag: Tag) -> Option<&Class> {
+        self.classes.get(tag.index())?.as_ref()
+    }
+
+    pub(super) fn class_mut(&mut self, tag: Tag) -> &mut Class {
+        self.classes[tag.index()].as_mut().expect("the tag is that of a described object")
+    }
+
+    pub(super) fn null_words(&self) -> Words {
+        self.encoding.encode(Datum::NULL)
     }
 
     /// A value from its words in machine code.
     pub(super) fn decode(&self, repr: Repr, words: &[u64]) -> Datum {
         match (repr, words[0]) {
-            // SAFETY: the words of an `any` are a `Value`.
-            (Repr::Any, _) => unsafe {
-                self.read(Form::Value, words[..VALUE_WORDS].as_ptr().cast())
-            },
-            (Repr::Ref, 0) => Datum::NULL,
+            (Repr::Any, _) => {
+                let (mut value, count) = (Words::default(), self.encoding.word_count);
+                value[..count].copy_from_slice(&words[..count]);
+                self.encoding.decode(&value)
+            }
             (Repr::Ref, word) => {
-                Datum::object(self.described_tag(word >> CODE_SHIFT), word & ADDRESS_MASK)
+                Datum::object(Tag::from_index((word >> CODE_SHIFT) as usize), word & ADDRESS_MASK)
             }
             (_, bits) => Datum::from_bits(repr, bits),
         }
@@ -237,18 +230,18 @@ impl Description {
     /// Appends the words that a value has in machine code.
     pub(super) fn encode(&self, value: Datum, words: &mut Vec<u64>) {
         match value.repr() {
-            Repr::Any => words.extend(self.value_words(value)),
-            Repr::Ref => words.push(self.ref_word(value)),
+            Repr::Any => words.extend(&self.encoding.encode(value)[..self.encoding.word_count]),
+            Repr::Ref => words.push(ref_word(value)),
             _ => words.push(value.bits()),
         }
     }
 
-    /// Reads no byte of padding, and changes no count.
+    /// Changes no count.
     ///
     /// # Safety
     /// There is something of this form at the address.
     pub(super) unsafe fn read(&self, form: Form, address: *const u8) -> Datum {
-        // SAFETY: the caller's promise. A payload follows the word of the discriminant.
+        // SAFETY: the caller's promise.
         unsafe {
             match form {
                 Form::Scalar(storage) => {
@@ -258,12 +251,7 @@ impl Description {
                     0 => Datum::NULL,
                     object => Datum::object(tag, object),
                 },
-                Form::Value => {
-                    let tag = self.described_tag(address.read().into());
-                    let payload = self.variant(tag).and_then(|variant| variant.payload);
-                    let bits = |repr| read_bits(Storage::Full(repr), address.add(8));
-                    Datum::any(tag, payload.map_or(0, bits))
-                }
+                Form::Value => self.encoding.decode(&read_words(address, self.encoding.word_count)),
             }
         }
     }
@@ -278,64 +266,93 @@ impl Description {
             match form {
                 Form::Scalar(storage) => write_bits(storage, address, value.bits()),
                 Form::Pointer { .. } => address.cast::<u64>().write(value.bits()),
-                Form::Value => address.cast::<Words>().write(self.value_words(value)),
+                Form::Value => {
+                    let words = self.encoding.encode(value);
+                    address.cast::<u64>().copy_from(words.as_ptr(), self.encoding.word_count)
+                }
             }
         }
     }
 
     /// # Safety
-    /// The value is an `any` or a `ref`, and its object, if it has one, is alive.
-    pub(super) unsafe fn retain(&self, value: Datum) {
+    /// These are the words of a live value.
+    pub(super) unsafe fn retain(&self, value: &Words) {
         // SAFETY: the caller's promise.
-        unsafe { (self.clone_value)(&self.value_words(value)) }
+        unsafe { (self.clone_value)(value) }
     }
 
     /// Gives up a reference. Before an object is freed, this retains what its described fields hold, so
-    /// Rust's `drop` frees one object at a time and a long list needs no stack.
+    /// Rust's `drop` frees one object at a time and a long list needs no stack. If a `drop` panics, the
+    /// others still run, and this gives the first panic.
     ///
     /// # Safety
-    /// The value is an `any` or a `ref`, and the caller holds a reference to its object, if it has one.
-    pub(super) unsafe fn release(&self, value: Datum) {
-        let (mut unreleased, mut next) = (self.unreleased.take(), Some(value));
+    /// These are the words of a value that the caller owns.
+    pub(super) unsafe fn release(&self, value: Words) -> Result<(), Panic> {
+        let (mut unreleased, mut next, mut outcome) = (self.unreleased.take(), Some(value), Ok(()));
         while let Some(value) = next.take().or_else(|| unreleased.pop()) {
-            let address = value.bits() as *const u8;
-            // SAFETY: the object is alive until `drop_value`, and has the places that were measured.
-            unsafe {
-                let is_last = |offset| address.add(offset).cast::<u64>().read() == 1;
-                let dying = self.find_class(value.tag());
-                let dying = dying.filter(|class| class.count_offset.is_some_and(is_last));
-                if let Some(class) = dying {
-                    self.retain_contents(class, address, &mut unreleased);
+            // SAFETY: the value is alive until `drop_value`.
+            let dropped = unsafe {
+                if let Some((class, object)) = self.counted_object(&value, |count| count == 1) {
+                    self.retain_contents(class, object, &mut unreleased);
                 }
-                (self.drop_value)(&self.value_words(value));
-            }
+                catch_unwind(AssertUnwindSafe(|| (self.drop_value)(&value)))
+            };
+            outcome = outcome.and(dropped);
         }
         self.unreleased.set(unreleased);
+        outcome
+    }
+
+    /// The class and the address of a value's object, if it has described fields and a count that `fits`.
+    ///
+    /// # Safety
+    /// These are the words of a live value.
+    #[inline]
+    unsafe fn counted_object(
+        &self,
+        value: &Words,
+        fits: impl Fn(u64) -> bool,
+    ) -> Option<(&Class, *const u8)> {
+        let tag = self.encoding.tag_of(value);
+        let (class, case) = (self.find_class(tag)?, self.encoding.case(tag));
+        let object = value[case.parts[0].offset / 8] as *const u8;
+        // SAFETY: the object is alive, and has its count there.
+        let count = unsafe { object.add(case.count_offset?).cast::<u64>().read() };
+        fits(count).then_some((class, object))
     }
 
     /// Retains and appends the counted objects that an object holds, last first.
     ///
     /// # Safety
     /// `object` is the address in a pointer to a live object of this class.
-    unsafe fn retain_contents(&self, class: &Class, object: *const u8, retained: &mut Vec<Datum>) {
+    unsafe fn retain_contents(&self, class: &Class, object: *const u8, retained: &mut Vec<Words>) {
         // SAFETY: the object has the places that were measured, and keeps what they hold alive.
         unsafe {
             let mut keep = |form, address: *const u8| {
-                let held = self.read(form, address);
-                if self.find_class(held.tag()).is_some_and(|it| it.count_offset.is_some()) {
-                    self.retain(held);
+                let held = match form {
+                    Form::Scalar(_) => return,
+                    Form::Value => read_words(address, self.encoding.word_count),
+                    Form::Pointer { .. } => self.encoding.encode(self.read(form, address)),
+                };
+                if self.counted_object(&held, |_| true).is_some() {
+                    self.retain(&held);
                     retained.push(held);
                 }
             };
-            if let Some(array) = class.elements.filter(|it| !matches!(it.form, Form::Scalar(_))) {
-                let (first, length) = array.extent(object);
-                (0..length).rev().for_each(|at| keep(array.form, first.add(at * array.stride)));
+            if let Some((sequence, form @ (Form::Value | Form::Pointer { .. }))) = class.elements {
+                let (first, length) = sequence.extent(object);
+                (0..length).rev().for_each(|at| keep(form, first.add(at * self.size_of(form))));
             }
             for place in class.members.iter().rev().filter_map(|&field| self.fields[field]) {
                 keep(place.form, object.add(place.offset));
             }
         }
     }
+}
+
+/// The word of a `ref` in machine code.
+pub(super) fn ref_word(object: Datum) -> u64 {
+    object.bits() | (object.tag().index() as u64) << CODE_SHIFT
 }
 
 /// # Safety

@@ -9,15 +9,16 @@ use std::rc::Rc;
 
 use unheap::interp::{Datum, Fault, FaultKind, Stop};
 use unheap::ir::{
-    Convention, Func, Function, Module, Outside, OutsideDecl, Repr, Resume, Tag, Type,
+    Convention, Func, Function, Module, Op, Outside, OutsideDecl, Repr, Resume, Tag, Type,
 };
 
 use super::Vm;
 use super::abandon::{ADDED_TOKEN, with_counts};
-use super::description::{Description, Form, VALUE_WORDS, value_of};
+use super::bytes::{value_of, words_of};
+use super::description::{Description, ref_word};
 use super::interpreter::Interpreter;
 use super::lowering::Lowering;
-use super::run::{self, Abort, Run, SLOT_BYTES, Unit, World, word_count};
+use super::run::{self, Abort, Run, Unit, World};
 use crate::outcome::{Ending, Outcome};
 use crate::{Code, Compiler, Emitted, Error, RootChain, Status};
 
@@ -85,10 +86,12 @@ struct Shared {
 impl Drop for Shared {
     fn drop(&mut self) {
         let description = &self.world.description;
-        for word in self.world.outsides.take().into_values() {
+        let released = self.world.outsides.take().into_values().map(|word| {
+            let object = description.decode(Repr::Ref, &[word.get()]);
             // SAFETY: the engine holds a reference to each outside object.
-            unsafe { description.release(description.decode(Repr::Ref, &[word.get()])) };
-        }
+            unsafe { description.release(description.encoding.encode(object)) }
+        });
+        released.fold(Ok(()), Result::and).unwrap_or_else(|panic| resume_unwind(panic));
     }
 }
 
@@ -116,6 +119,7 @@ impl<V: Vm> Engine<V> {
             roots: RootChain::new(),
             links: RefCell::default(),
             link_addresses: Cell::default(),
+            owning_callees: RefCell::default(),
         };
         let shared = Shared {
             world,
@@ -141,14 +145,14 @@ impl<V: Vm> Engine<V> {
         name: &str,
         object: V::Value,
     ) -> Result<Outside, Error> {
-        let World { description, declarations, outsides, .. } = &self.shared.world;
+        let World { declarations, outsides, .. } = &self.shared.world;
         let datum = self.datum(&object);
         let layout =
             declarations.layouts().find(|&it| declarations.layout(it).tag() == datum.tag());
         let layout = layout.ok_or_else(|| Error::new(format!("`{name}` is not an object")))?;
         let decl = OutsideDecl::new(name, declarations.layout_type(layout));
         let outside = module.add_outside(decl).map_err(Error::new)?;
-        outsides.borrow_mut().insert(outside, Box::new(Cell::new(description.ref_word(datum))));
+        outsides.borrow_mut().insert(outside, Box::new(Cell::new(ref_word(datum))));
         std::mem::forget(object);
         Ok(outside)
     }
@@ -201,7 +205,15 @@ impl<V: Vm> Engine<V> {
         compiler: &mut Compiler,
     ) -> Result<(Emitted, Rc<Unit>), Error> {
         self.check_module(module)?;
-        let body = with_counts(module, body)?;
+        let body = with_counts(module, &self.shared.world.description.encoding, body)?;
+        for inst in body.all_insts() {
+            if let Op::Call(callee, _) = body.op(inst)
+                && !module.func(callee).convention().is_standard()
+            {
+                let decl = Rc::new(module.func(callee).clone());
+                self.shared.world.owning_callees.borrow_mut().insert(callee.index(), decl);
+            }
+        }
         let unit = Rc::new(Unit {
             params: body.params(body.entry()).iter().map(|&param| body.type_of(param)).collect(),
             results: body.result_types().to_vec(),
@@ -210,7 +222,7 @@ impl<V: Vm> Engine<V> {
         });
         let world = &self.shared.world;
         let mut links = world.links.borrow_mut();
-        let linked = links.catch_up(module, VALUE_WORDS, run::call_missing, compiler);
+        let linked = links.catch_up(module, size_of::<V::Value>() / 8, run::call_missing, compiler);
         world.link_addresses.set([links.addresses.as_ptr() as usize, links.addresses.len()]);
         drop(links);
         linked?;
@@ -252,10 +264,12 @@ impl<V: Vm> Engine<V> {
         for argument in self.arguments(&unit.params, &unit.convention, args)? {
             shared.world.description.encode(argument, &mut transfer);
         }
-        transfer.resize(transfer.len().max(word_count(&unit.results)).max(VALUE_WORDS), 0);
+        let description = &shared.world.description;
+        let room = description.word_count(&unit.results).max(description.encoding.word_count);
+        transfer.resize(transfer.len().max(room), 0);
 
         self.run(vm, &unit.convention, |run| {
-            let (entry, frame) = (unit.code().entry(), first_slot * SLOT_BYTES);
+            let (entry, frame) = (unit.code().entry(), first_slot * size_of::<V::Value>());
             let (context, words) = ((&raw mut *run).cast(), transfer.as_mut_ptr());
             // SAFETY: the code was made for this context, and the caller vouches for the rest.
             let status = shared.world.roots.enter(|| unsafe { entry(context, frame as _, words) });
@@ -277,7 +291,7 @@ impl<V: Vm> Engine<V> {
     }
 
     /// Does the same in the library's interpreter, for a function that has a body in `module`. It also
-    /// checks the claims of types. No collector may run meanwhile, and a fault may leak.
+    /// checks the claims of types. No collector may run meanwhile.
     ///
     /// # Safety
     /// As for [`call`](Self::call).
@@ -296,7 +310,7 @@ impl<V: Vm> Engine<V> {
         let arguments = self.arguments(decl.params(), decl.convention(), args)?;
         let _paused = Setting::new(&self.shared.is_collection_paused, true);
         self.run(vm, decl.convention(), |run| {
-            Interpreter { run, module, first_slot, codes: HashMap::new() }.run(func, &arguments)
+            Interpreter::new(run, module, first_slot).run(func, &arguments)
         })
     }
 
@@ -318,12 +332,11 @@ impl<V: Vm> Engine<V> {
             let object = description.decode(repr, words);
             if traced.contains(object.tag()) {
                 // SAFETY: these are the words of a value that points to a live object.
-                let mut value = unsafe { value_of::<V>(&description.value_words(object)) };
+                let mut value = unsafe { value_of(&description.encoding.encode(object)) };
                 visit(&mut value);
-                let moved = self.datum(&value);
                 match repr {
-                    Repr::Any => words.copy_from_slice(&description.value_words(moved)),
-                    _ => words[0] = description.ref_word(moved),
+                    Repr::Any => words.copy_from_slice(&words_of(&value)[..words.len()]),
+                    _ => words[0] = ref_word(self.datum(&value)),
                 }
             }
         };
@@ -341,7 +354,14 @@ impl<V: Vm> Engine<V> {
     /// the data is.
     pub fn free(&self, value: V::Value) {
         // SAFETY: the value's reference is handed over.
-        unsafe { self.shared.world.description.release(self.datum(&ManuallyDrop::new(value))) };
+        let released =
+            unsafe { self.shared.world.description.release(words_of(&ManuallyDrop::new(value))) };
+        released.unwrap_or_else(|panic| resume_unwind(panic));
+    }
+
+    /// The tag that a value has in the IR, as a profile needs it.
+    pub fn tag_of(&self, value: &V::Value) -> Tag {
+        self.shared.world.description.encoding.tag_of(&words_of(value))
     }
 
     /// The description is by handle, so the module's handles must mean what they did. And code could
@@ -358,7 +378,7 @@ impl<V: Vm> Engine<V> {
         {
             return Err(Error::new("this is not the module that the schema described"));
         }
-        let is_described = |tag| self.shared.world.description.variant(tag).is_some();
+        let is_described = |tag| self.shared.world.description.encoding.find(tag).is_some();
         match module.tags().find(|&tag| tag != Tag::OBJECT && !is_described(tag)) {
             Some(tag) => Err(Error::new(format!("no variant is `{}`", module.tag(tag).name()))),
             None => Ok(()),
@@ -367,8 +387,7 @@ impl<V: Vm> Engine<V> {
 
     /// A value as an `any` that borrows from it.
     fn datum(&self, value: &V::Value) -> Datum {
-        // SAFETY: there is a `Value` at the address.
-        unsafe { self.shared.world.description.read(Form::Value, (&raw const *value).cast()) }
+        self.shared.world.description.encoding.decode(&words_of(value))
     }
 
     /// Takes over the reference that a value has.
@@ -376,9 +395,9 @@ impl<V: Vm> Engine<V> {
         if !value.repr().is_managed() {
             return Item::Scalar(value);
         }
-        let words = self.shared.world.description.value_words(value);
+        let words = self.shared.world.description.encoding.encode(value);
         // SAFETY: they are the words of a value, which the run has given up.
-        Item::Value(ManuallyDrop::into_inner(unsafe { value_of::<V>(&words) }))
+        Item::Value(ManuallyDrop::into_inner(unsafe { value_of(&words) }))
     }
 
     /// Checks the arguments, and retains those that the function takes over.
@@ -388,7 +407,7 @@ impl<V: Vm> Engine<V> {
         convention: &Convention,
         args: &[Item<V::Value>],
     ) -> Result<Vec<Datum>, Fault> {
-        let World { description, declarations, .. } = &self.shared.world;
+        let declarations = &self.shared.world.declarations;
         let convert = |(argument, &ty): (&Item<V::Value>, &Type)| match argument {
             Item::Scalar(scalar) => {
                 (scalar.repr() == ty.repr() && !ty.repr().is_managed()).then_some(*scalar)
@@ -405,7 +424,7 @@ impl<V: Vm> Engine<V> {
         let arguments = arguments.filter(|_| args.len() == params.len()).ok_or_else(refuse)?;
         for position in (0..args.len()).filter(|&position| convention.owns_param(position)) {
             // SAFETY: the caller's value keeps the object alive.
-            unsafe { description.retain(arguments[position]) };
+            unsafe { self.shared.world.retain(arguments[position]) };
         }
         Ok(arguments)
     }
@@ -431,7 +450,7 @@ impl<V: Vm> Engine<V> {
         if let Ok(Outcome::Returned(results)) = &outcome {
             for position in (0..results.len()).filter(|&it| convention.lender(it).is_some()) {
                 // SAFETY: the argument that it borrows from keeps it alive.
-                unsafe { shared.world.description.retain(results[position]) };
+                unsafe { shared.world.retain(results[position]) };
             }
         }
         let outcome = outcome.map(|outcome| outcome.map(|value| self.item(value)));

@@ -8,7 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use unheap::ir::{HostOpDecl, Module, Param, ResultType, Type};
 
 use super::Vm;
-use super::data::{Data, Kind};
+use super::data::{Data, Kind, Parameter};
 use super::description::Thunk;
 use super::run::{Abort, Run};
 use crate::Status;
@@ -16,12 +16,16 @@ use crate::Status;
 /// A function, or a closure that captures nothing, that takes `&mut V` and up to six more arguments.
 ///
 /// An argument is the runtime's `Value`, a number, a `bool`, a [`Pointer`](super::Pointer) or an
-/// `Option` of one, or a `&` of one of those. The result is one of them by value, or `()`, or a
-/// `Result` of that with a `Value` to throw. `M` is inferred.
+/// `Option` of one, or a `&` of one of those. A last `Vec` or slice of them takes any number of
+/// arguments. The result is one of them by value, or `()`, or a `Result` of that with a `Value` to
+/// throw. `M` is inferred.
 #[diagnostic::on_unimplemented(
     note = "an operation takes `&mut` of the `Vm`, and then values, numbers or pointers"
 )]
 pub trait Operation<V, M> {
+    /// What it returns.
+    type Output;
+
     #[doc(hidden)]
     fn signature() -> Signature;
 }
@@ -29,8 +33,7 @@ pub trait Operation<V, M> {
 #[derive(Debug)]
 pub struct Signature {
     pub(super) thunk: Thunk,
-    /// Each with whether it is taken by value.
-    pub(super) params: Vec<(Kind, bool)>,
+    pub(super) params: Vec<Parameter>,
     pub(super) result: Option<Kind>,
     pub(super) throws: bool,
 }
@@ -39,7 +42,7 @@ pub trait Argument<V, M> {
     /// This type, with the lifetime of the call if it is a reference.
     type Passed<'a>;
 
-    fn param() -> (Kind, bool);
+    fn param() -> Parameter;
 
     /// Reads it, and moves `words` past it.
     unsafe fn read<'a>(words: &mut *mut u64) -> Self::Passed<'a>;
@@ -53,8 +56,8 @@ fn next<D>(words: &mut *mut u64) -> *mut D {
 impl<V, M, D: Data<V, M>> Argument<V, [M; 0]> for D {
     type Passed<'a> = D;
 
-    fn param() -> (Kind, bool) {
-        (D::kind(), true)
+    fn param() -> Parameter {
+        Parameter::owned(D::kind())
     }
 
     unsafe fn read<'a>(words: &mut *mut u64) -> Self::Passed<'a> {
@@ -66,13 +69,41 @@ impl<V, M, D: Data<V, M>> Argument<V, [M; 0]> for D {
 impl<V, M, D: Data<V, M>> Argument<V, [M; 1]> for &D {
     type Passed<'a> = &'a D;
 
-    fn param() -> (Kind, bool) {
-        (D::kind(), false)
+    fn param() -> Parameter {
+        Parameter { is_owned: false, ..Parameter::owned(D::kind()) }
     }
 
     unsafe fn read<'a>(words: &mut *mut u64) -> Self::Passed<'a> {
         // SAFETY: the caller of the thunk has written a `D`, and keeps it alive.
         unsafe { &*next::<D>(words) }
+    }
+}
+
+impl<V, M, D: Data<V, M>> Argument<V, [M; 2]> for &[D] {
+    type Passed<'a> = &'a [D];
+
+    fn param() -> Parameter {
+        Parameter { kind: D::kind(), is_owned: false, is_rest: true }
+    }
+
+    unsafe fn read<'a>(words: &mut *mut u64) -> Self::Passed<'a> {
+        // SAFETY: the caller of the thunk has written the address and the number of its `D`s.
+        unsafe { std::slice::from_raw_parts(*next::<*const D>(words), *next::<usize>(words)) }
+    }
+}
+
+impl<V, M, D: Data<V, M>> Argument<V, [M; 3]> for Vec<D> {
+    type Passed<'a> = Vec<D>;
+
+    fn param() -> Parameter {
+        Parameter { kind: D::kind(), is_owned: true, is_rest: true }
+    }
+
+    unsafe fn read<'a>(words: &mut *mut u64) -> Self::Passed<'a> {
+        // SAFETY: as for a slice, and the caller hands each over.
+        unsafe {
+            <&[D] as Argument<V, [M; 2]>>::read(words).iter().map(|it| std::ptr::read(it)).collect()
+        }
     }
 }
 
@@ -138,7 +169,10 @@ unsafe fn guarded<V: Vm>(run: *mut (), call: impl FnOnce(&mut V) -> Status) -> u
     let run = unsafe { &mut *run.cast::<Run<'_>>() };
     // SAFETY: as above.
     let vm = unsafe { &mut *run.context.vm.cast::<V>() };
-    let status = catch_unwind(AssertUnwindSafe(|| call(vm)));
+    // After a panic in a `drop`, the arguments are only dropped.
+    let is_refused = std::mem::take(&mut run.is_interrupted);
+    let status =
+        catch_unwind(AssertUnwindSafe(|| if is_refused { Status::Exited } else { call(vm) }));
     run.context.find_slots(vm, || run.world.description.null_words());
     status.map_or_else(|panic| run.abort(Abort::Panic(panic)), |status| status as u32)
 }
@@ -156,6 +190,8 @@ macro_rules! operations {
             R: Returned<V, M>,
             $($Argument: Argument<V, $Marker>,)*
         {
+            type Output = R;
+
             fn signature() -> Signature {
                 #[allow(unused_mut, unused_variables, clippy::too_many_arguments)]
                 unsafe extern "C" fn thunk<V, F, R, M, $($Argument, $Marker),*>(
@@ -172,8 +208,8 @@ macro_rules! operations {
                     // SAFETY: the caller has written the arguments. `F` has no bytes and is `Copy`, so
                     // `zeroed` copies the function that the schema was given.
                     unsafe {
-                        guarded(run, |vm: &mut V| {
-                            $(let $argument = $Argument::read(&mut unread);)*
+                        $(let $argument = $Argument::read(&mut unread);)*
+                        guarded(run, move |vm: &mut V| {
                             std::mem::zeroed::<F>()(vm, $($argument),*).write(words)
                         })
                     }
@@ -208,6 +244,7 @@ pub(super) fn agrees(
     module: &Module,
     decl: &HostOpDecl,
     params: &[Param],
+    rest: Option<&Param>,
     result: Option<Type>,
 ) -> bool {
     let fits = |(declared, taken): (&Param, &Param)| {
@@ -221,7 +258,8 @@ pub(super) fn agrees(
     };
     gives
         && decl.lender(0).is_none()
-        && decl.rest().is_none()
+        && decl.rest().is_some() == rest.is_some()
+        && decl.rest().zip(rest).is_none_or(fits)
         && decl.params().len() == params.len()
         && decl.params().iter().zip(params).all(fits)
 }

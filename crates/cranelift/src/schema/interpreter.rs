@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use unheap::interp::{self, Code, Completion, Datum, Fault, FaultKind, Limits, Machine, Stop};
 use unheap::ir::{
-    Assumption, Const, Field, Func, Global, HeapClass, HostOp, Layout, Module, Outside, Repr,
-    Storage,
+    Assumption, Const, Field, FieldRole, Func, Global, HeapClass, HostOp, Layout, Module, Outside, Repr,
+    Storage, Type,
 };
 
 use super::abandon;
-use super::description::{Callable, Form, Place, read_bits, write_bits};
-use super::run::{Run, SLOT_BYTES};
+use super::description::{Arguments, Callable, Form, Place, read_bits, write_bits};
+use super::ledger::Ledger;
+use super::run::{Run, World};
 use crate::Status;
 use crate::outcome::{Departure, Ending, ExitHost, Outcome};
 
@@ -24,17 +25,23 @@ impl Run<'_> {
     fn call(
         &mut self,
         callable: &Callable,
-        arguments: impl Iterator<Item = Datum>,
+        arguments: &[Datum],
     ) -> Result<(Status, Option<Datum>), Fault> {
-        let (description, mut words) = (&self.world.description, vec![0; callable.word_count()]);
-        let mut position = 0;
-        for (&form, argument) in callable.params.iter().zip(arguments) {
-            // SAFETY: there is room for every parameter.
-            unsafe { description.write(form, words[position..].as_mut_ptr().cast(), argument) };
-            position += form.word_count();
+        let description = &self.world.description;
+        let Arguments { places, rest, word_count } = description.arrange(callable, arguments.len());
+        let mut words = vec![0_u64; word_count];
+        let start = words.as_mut_ptr().cast::<u8>();
+        // SAFETY: there is room for every argument.
+        unsafe {
+            for (place, &argument) in places.iter().zip(arguments) {
+                description.write(place.form, start.add(place.offset), argument);
+            }
+            if let Some([header, first, count]) = rest {
+                start.add(header).cast::<[usize; 2]>().write([start.add(first) as usize, count]);
+            }
         }
         // SAFETY: the words hold the arguments, and this is a run of the thunk's `Vm`.
-        let status = unsafe { (callable.thunk)((&raw mut *self).cast(), words.as_mut_ptr()) };
+        let status = unsafe { (callable.thunk)((&raw mut *self).cast(), start.cast()) };
         // SAFETY: the thunk has written what its status says.
         let read = |form| unsafe { description.read(form, words.as_ptr().cast()) };
         match Status::from_code(status) {
@@ -53,15 +60,22 @@ impl Run<'_> {
         Ok((place.form, (object.bits() as *mut u8).wrapping_add(place.offset)))
     }
 
-    fn element(&self, object: Datum, index: i64) -> Result<(Form, *mut u8), Fault> {
+    /// The form of an array's elements, the address of the first, and their number.
+    fn extent(&self, object: Datum) -> Result<(Form, *mut u8, usize), Fault> {
         let class = self.world.description.find_class(object.tag());
-        let array = class.and_then(|class| class.elements).ok_or_else(|| undescribed("array"))?;
+        let array = class.and_then(|class| class.elements);
+        let (sequence, form) = array.ok_or_else(|| undescribed("array"))?;
         // SAFETY: in a defined run the object is alive.
-        let (first, length) = unsafe { array.extent(object.bits() as *const u8) };
+        let (first, length) = unsafe { sequence.extent(object.bits() as *const u8) };
+        Ok((form, first, length))
+    }
+
+    fn element(&self, object: Datum, index: i64) -> Result<(Form, *mut u8), Fault> {
+        let (form, first, length) = self.extent(object)?;
         if index as usize >= length {
             return Err(Fault::new(FaultKind::Undefined, "the index is out of range"));
         }
-        Ok((array.form, first.wrapping_add(index as usize * array.stride)))
+        Ok((form, first.wrapping_add(index as usize * self.world.description.size_of(form))))
     }
 
     fn global(&self, global: Global) -> Result<(Form, *mut u8), Fault> {
@@ -74,8 +88,9 @@ impl Run<'_> {
         if format != Repr::Any {
             return Err(Fault::new(FaultKind::Unsupported, "a slot holds only an `any`"));
         }
-        self.reserve_slots((slot + 1) * SLOT_BYTES);
-        Ok((Form::Value, self.context.slots.wrapping_add(slot * SLOT_BYTES)))
+        let size = self.world.description.value_bytes();
+        self.reserve_slots((slot + 1) * size);
+        Ok((Form::Value, self.context.slots.wrapping_add(slot * size)))
     }
 
     fn read(&self, (form, address): (Form, *mut u8)) -> Datum {
@@ -114,19 +129,24 @@ impl interp::Host for Run<'_> {
         Ok(object.tag() == self.world.declarations.layout(layout).tag())
     }
 
+    /// Takes over the arguments even if it fails.
     fn allocate(&mut self, layout: Layout, required: &[Datum]) -> Result<Datum, Fault> {
-        let (world, mut required) = (self.world, required.iter().copied());
-        let class = world.description.find_class(world.declarations.layout(layout).tag());
-        let made = class.and_then(|class| Some((&class.members, class.constructor.as_ref()?)));
-        let (members, constructor) = made.ok_or_else(|| undescribed("layout's constructor"))?;
-        let arguments = members.iter().filter_map(|&field| match world.declarations.field(field) {
-            field if field.is_required() => required.next(),
-            field => Datum::constant(Const::zero(field.ty().repr())),
-        });
-        Ok(self.call(constructor, arguments)?.1.unwrap_or(Datum::NULL))
+        let World { description, declarations, .. } = self.world;
+        let class = description.find_class(declarations.layout(layout).tag());
+        let Some((class, constructor)) = class.and_then(|it| Some((it, it.constructor.as_ref()?)))
+        else {
+            required.iter().for_each(|&value| self.release_value(value));
+            return Err(undescribed("layout's constructor"));
+        };
+        let zero = |ty: Type| Datum::constant(Const::zero(ty.repr())).unwrap_or(Datum::NULL);
+        let arguments = class.arguments(declarations, required, zero);
+        Ok(self.call(constructor, &arguments)?.1.unwrap_or(Datum::NULL))
     }
 
     fn load(&mut self, object: Datum, field: Field) -> Result<Datum, Fault> {
+        if self.world.declarations.field(field).role() == FieldRole::Length {
+            return self.extent(object).map(|extent| Datum::from(extent.2 as i64));
+        }
         self.field(object, field).map(|place| self.read(place))
     }
 
@@ -183,13 +203,12 @@ impl interp::Host for Run<'_> {
 
     fn retain(&mut self, object: Datum) -> Result<(), Fault> {
         // SAFETY: in a defined run the object is alive.
-        unsafe { self.world.description.retain(object) };
+        unsafe { self.world.retain(object) };
         Ok(())
     }
 
     fn release(&mut self, object: Datum) -> Result<(), Fault> {
-        // SAFETY: in a defined run the function holds the reference.
-        unsafe { self.world.description.release(object) };
+        self.release_value(object);
         Ok(())
     }
 
@@ -209,20 +228,36 @@ impl interp::Host for Run<'_> {
 
 /// Interprets the bodies of a module, with its slots from `first_slot`.
 pub(super) struct Interpreter<'r, 'a> {
-    pub(super) run: &'r mut Run<'a>,
-    pub(super) module: &'r Module,
-    pub(super) first_slot: usize,
-    pub(super) codes: HashMap<Func, Arc<Code>>,
+    run: &'r mut Run<'a>,
+    module: &'r Module,
+    first_slot: usize,
+    codes: HashMap<Func, Arc<Code>>,
+    ledger: Ledger<'a>,
 }
 
-impl Interpreter<'_, '_> {
+impl<'r, 'a> Interpreter<'r, 'a> {
+    pub(super) fn new(run: &'r mut Run<'a>, module: &'r Module, first_slot: usize) -> Self {
+        Self { ledger: Ledger::new(run.world), run, module, first_slot, codes: HashMap::new() }
+    }
+
+    /// Stores a value, which the place takes over. The code gets the reference to the old one.
+    fn replace(&mut self, place: (Form, *mut u8), value: Datum) {
+        self.ledger.add(self.run.read(place), 1);
+        self.ledger.add(value, -1);
+        self.run.write(place, value);
+    }
+
     fn code(&mut self, func: Func) -> Result<Arc<Code>, Fault> {
         if !self.codes.contains_key(&func) {
             let unsupported = |cause: String| Fault::new(FaultKind::Unsupported, cause);
             let name = self.module.func(func).name();
             let body = self.module.body(func);
             let body = body.ok_or_else(|| unsupported(format!("`{name}` has no body")))?;
-            let body = abandon::with_counts(self.module, body.clone());
+            let body = abandon::with_counts(
+                self.module,
+                &self.run.world.description.encoding,
+                body.clone(),
+            );
             let body = body.map_err(|error| unsupported(error.to_string()))?;
             self.codes.insert(func, Arc::new(Code::checking_types(self.module, &body)));
         }
@@ -233,8 +268,13 @@ impl Interpreter<'_, '_> {
     pub(super) fn run(mut self, func: Func, arguments: &[Datum]) -> Result<Outcome, Fault> {
         let limits = Limits::new().with_steps(u64::MAX).with_allocations(u64::MAX);
         let (mut machine, module) = (Machine::new().with_limits(limits), self.module);
-        machine.start(&self.code(func)?, arguments, &mut self)?;
-        let stop = match machine.run(module, &mut self)? {
+        let convention = module.func(func).convention();
+        for position in (0..arguments.len()).filter(|&position| convention.owns_param(position)) {
+            self.ledger.add(arguments[position], 1);
+        }
+        let started = self.code(func).and_then(|code| machine.start(&code, arguments, &mut self));
+        let stopped = started.and_then(|()| machine.run(module, &mut self));
+        let stop = match stopped.inspect_err(|_| self.ledger.settle(self.run))? {
             Stop::Suspended => Stop::Exited(None),
             stop => stop,
         };
@@ -269,17 +309,11 @@ impl interp::Host for Interpreter<'_, '_> {
     delegate! {
         outside(outside: Outside) -> Result<Datum, Fault>;
         has_layout(object: Datum, layout: Layout) -> Result<bool, Fault>;
-        allocate(layout: Layout, required: &[Datum]) -> Result<Datum, Fault>;
         load(object: Datum, field: Field) -> Result<Datum, Fault>;
-        store(object: Datum, field: Field, value: Datum) -> Result<(), Fault>;
         load_element(object: Datum, field: Field, index: i64) -> Result<Datum, Fault>;
-        store_element(object: Datum, field: Field, index: i64, value: Datum) -> Result<(), Fault>;
         load_global(global: Global) -> Result<Datum, Fault>;
-        store_global(global: Global, value: Datum) -> Result<(), Fault>;
         load_raw(address: u64, storage: Storage, class: HeapClass) -> Result<u64, Fault>;
         store_raw(address: u64, storage: Storage, class: HeapClass, bits: u64) -> Result<(), Fault>;
-        retain(object: Datum) -> Result<(), Fault>;
-        release(object: Datum) -> Result<(), Fault>;
         holds(assumption: Assumption) -> bool;
     }
 
@@ -288,7 +322,40 @@ impl interp::Host for Interpreter<'_, '_> {
     }
 
     fn put_stack(&mut self, slot: usize, value: Datum) -> Result<(), Fault> {
-        self.run.put_stack(self.first_slot + slot, value)
+        self.run.slot(self.first_slot + slot, value.repr()).map(|place| self.replace(place, value))
+    }
+
+    fn allocate(&mut self, layout: Layout, required: &[Datum]) -> Result<Datum, Fault> {
+        required.iter().for_each(|&value| self.ledger.add(value, -1));
+        self.run.allocate(layout, required).inspect(|&object| self.ledger.add(object, 1))
+    }
+
+    fn store(&mut self, object: Datum, field: Field, value: Datum) -> Result<(), Fault> {
+        self.run.field(object, field).map(|place| self.replace(place, value))
+    }
+
+    fn store_element(
+        &mut self,
+        object: Datum,
+        _: Field,
+        index: i64,
+        value: Datum,
+    ) -> Result<(), Fault> {
+        self.run.element(object, index).map(|place| self.replace(place, value))
+    }
+
+    fn store_global(&mut self, global: Global, value: Datum) -> Result<(), Fault> {
+        self.run.global(global).map(|place| self.replace(place, value))
+    }
+
+    fn retain(&mut self, object: Datum) -> Result<(), Fault> {
+        self.ledger.add(object, 1);
+        self.run.retain(object)
+    }
+
+    fn release(&mut self, object: Datum) -> Result<(), Fault> {
+        self.ledger.add(object, -1);
+        self.run.release(object)
     }
 
     fn release_stack(&mut self, slot: usize) -> Result<(), Fault> {
@@ -298,7 +365,14 @@ impl interp::Host for Interpreter<'_, '_> {
     fn host_op(&mut self, call: &mut interp::HostCall<'_>) -> Result<Completion, Fault> {
         let callable = self.run.world.description.operations.get(&call.op());
         let callable = callable.ok_or_else(|| undescribed("operation"))?;
-        Ok(match self.run.call(callable, call.args().iter().copied()) {
+        let decl = self.module.host_op(call.op());
+        for (position, &argument) in call.args().iter().enumerate() {
+            let is_owned = decl.param(position).is_some_and(|param| param.passing().is_owned());
+            self.ledger.add(argument, -i64::from(is_owned));
+        }
+        let ended = self.run.call(callable, call.args());
+        ended.iter().filter_map(|ended| ended.1).for_each(|given| self.ledger.add(given, 1));
+        Ok(match ended {
             Ok((Status::Threw, Some(exception))) => Completion::Threw(exception),
             Ok((_, result)) => {
                 result.into_iter().for_each(|result| call.push_result(result));

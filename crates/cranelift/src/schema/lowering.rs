@@ -1,24 +1,30 @@
 //! The [`Host`] that a description implies. All is inline but constructors, operations and frees.
 
+mod values;
+
 use std::collections::HashMap;
 use std::mem::offset_of;
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{self as clif, InstBuilder, types};
-use unheap::interp::Datum;
 use unheap::ir::{
-    Assumption, Func, Global, HostOp, Layout, Op, Outside, Repr, Slot, Tag, TagSet, Type,
+    Assumption, FieldRole, Func, Global, HostOp, Layout, Module, Op, Outside, Repr, Slot, Tag,
+    TagSet, Type,
 };
 
-use super::description::{ADDRESS_MASK, CODE_SHIFT, Callable, Description, Form, Place};
-use super::run::{self, Context, Run, SLOT_BYTES, Unit, World};
+use super::bytes::Words;
+use super::description::{ADDRESS_MASK, Arguments, CODE_SHIFT, Callable, Description, Form, Place};
+use super::encoding::Encoding;
+use super::run::{self, Context, Run, Unit, World};
+use super::sequence::Sequence;
 use crate::host::{counts, pair};
 use crate::link_table::LinkTable;
-use crate::{Emitter, Error, FieldPlace, Held, Host, Status, Word, machine_type, storage};
+use crate::{Emitter, Error, FieldPlace, Held, Host, Status, Word, WordShape, storage};
 
 pub(super) struct Lowering<'a> {
     world: &'a World,
     description: &'a Description,
+    encoding: &'a Encoding,
     /// The address of the function's [`Unit`].
     unit: Word,
     /// For each `ref` that this code has made from an address, that address.
@@ -35,24 +41,26 @@ fn context_field(emit: &mut Emitter<'_>, offset: usize) -> Word {
     emit.load(types::I64, emit.context(), offset).into()
 }
 
-/// The address of the function's slots, and the offset of one that has this format.
-fn locate_slot(emit: &mut Emitter<'_>, slot: Slot, format: Repr) -> Result<(Word, usize), Error> {
-    if format != Repr::Any {
-        return Err(Error::new("a slot holds only an `any`"));
-    }
-    let slots = emit.load(types::I64, emit.context(), offset_of!(Context, slots));
-    let frame = emit.frame();
-    Ok((emit.ins().iadd(slots, frame).into(), SLOT_BYTES * slot.index()))
-}
-
 impl<'a> Lowering<'a> {
     pub(super) fn new(world: &'a World, unit: &Unit) -> Self {
         let (description, unit) = (&world.description, Word::wide(&raw const *unit as u64));
-        Self { world, description, unit, addresses: HashMap::new(), words: None }
+        let encoding = &description.encoding;
+        Self { world, description, encoding, unit, addresses: HashMap::new(), words: None }
     }
 
-    fn code_word(&self, tag: Tag) -> Word {
-        Word::Known(types::I32, self.tag_code(tag).into())
+    /// The address of the function's slots, and the offset of one that has this format.
+    fn locate_slot(
+        &self,
+        emit: &mut Emitter<'_>,
+        slot: Slot,
+        format: Repr,
+    ) -> Result<(Word, usize), Error> {
+        if format != Repr::Any {
+            return Err(Error::new("a slot holds only an `any`"));
+        }
+        let slots = emit.load(types::I64, emit.context(), offset_of!(Context, slots));
+        let frame = emit.frame();
+        Ok((emit.ins().iadd(slots, frame).into(), self.description.value_bytes() * slot.index()))
     }
 
     /// The address in a `ref`.
@@ -84,24 +92,19 @@ impl<'a> Lowering<'a> {
         object.into()
     }
 
-    /// The words of the `Value` that points to an object.
-    fn as_value(&mut self, emit: &mut Emitter<'_>, object: Held) -> Result<[Word; 2], Error> {
-        Ok(match *object.words() {
-            [code, address] => [code, address],
-            _ => [self.object_tag(emit, object.word())?, self.address(emit, object.word())],
-        })
+    /// The address of the object in a `ref`, or in an `any` whose tags all have it in one place.
+    fn object_address(&self, emit: &mut Emitter<'_>, object: Held) -> Word {
+        let tags = emit.module().possible_tags(object.ty());
+        match (object.ty().repr(), self.encoding.described(tags).first()) {
+            (Repr::Any, Some(case)) => values::part(emit, object, case.parts[0]),
+            _ => self.address(emit, object.word()),
+        }
     }
 
     fn read(&mut self, emit: &mut Emitter<'_>, form: Form, (base, offset): (Word, usize)) -> Held {
         let ty = form.ty(emit.module());
         match form {
-            Form::Value => {
-                let code = emit.load(types::I32, base, offset);
-                Held::new(
-                    ty,
-                    [code.into(), emit.load(emit.payload_type(), base, offset + 8).into()],
-                )
-            }
+            Form::Value => self.encoding.load(emit, base, offset),
             Form::Scalar(storage) => {
                 let stored = emit.load(storage::in_memory(storage).0, base, offset);
                 Held::single(ty, storage::extend(emit, storage, stored))
@@ -142,17 +145,21 @@ impl<'a> Lowering<'a> {
         emit: &mut Emitter<'_>,
         at: FieldPlace,
     ) -> Result<(Form, (Word, usize)), Error> {
-        let (object, module) = (self.address(emit, at.object()), emit.module());
+        let object = self.address(emit, at.object());
         let Some(index) = at.index() else {
             let place = self.description.fields[at.field()].ok_or_else(|| undescribed("field"))?;
             return Ok((place.form, (object, place.offset)));
         };
+        let (sequence, form) = self.array(emit.module(), at)?;
+        let ([first, _], index) = (sequence.emit_extent(emit, object), emit.value(index));
+        let offset = emit.ins().imul_imm_u(index, self.description.size_of(form) as i64);
+        Ok((form, (emit.ins().iadd(first, offset).into(), 0)))
+    }
+
+    fn array(&self, module: &Module, at: FieldPlace) -> Result<(Sequence, Form), Error> {
         let class =
             self.description.find_class(module.layout(module.field(at.field()).layout()).tag());
-        let array = class.and_then(|class| class.elements).ok_or_else(|| undescribed("array"))?;
-        let (first, index) = (emit.load(types::I64, object, array.pointer), emit.value(index));
-        let offset = emit.ins().imul_imm_u(index, array.stride as i64);
-        Ok((array.form, (emit.ins().iadd(first, offset).into(), 0)))
+        class.and_then(|class| class.elements).ok_or_else(|| undescribed("array"))
     }
 
     fn global(
@@ -165,19 +172,25 @@ impl<'a> Lowering<'a> {
         Ok((form, (context_field(emit, offset_of!(Context, vm)), offset)))
     }
 
-    /// Calls a thunk, and gives its result. `abandon` ends the block in which it has panicked.
+    /// Calls a thunk, and gives its result. If it panics, an operation leaves and a constructor gives null.
     fn call(
         &mut self,
         emit: &mut Emitter<'_>,
         callable: &Callable,
         arguments: &[Held],
-        abandon: fn(&mut Emitter<'_>),
+        is_constructor: bool,
     ) -> Option<Held> {
-        let words = emit.shared_scratch(&mut self.words, callable.word_count()).into();
-        let mut offset = 0;
-        for (&form, &argument) in callable.params.iter().zip(arguments) {
-            self.write(emit, form, (words, offset), argument);
-            offset += 8 * form.word_count();
+        let Arguments { places, rest, word_count } =
+            self.description.arrange(callable, arguments.len());
+        let start = emit.shared_scratch(&mut self.words, word_count);
+        let words = start.into();
+        for (place, &argument) in places.iter().zip(arguments) {
+            self.write(emit, place.form, (words, place.offset), argument);
+        }
+        if let Some([header, first, count]) = rest {
+            let first = emit.ins().iadd_imm_u(start, first as i64);
+            emit.store(first, words, header);
+            emit.store(Word::wide(count as u64), words, header + 8);
         }
         let thunk = Word::wide(callable.thunk as usize as u64);
         let [status] = emit.call(thunk, &[emit.context().into(), words], [types::I32]);
@@ -192,9 +205,24 @@ impl<'a> Lowering<'a> {
             emit.throw(exception);
             emit.switch_to(panicked);
         }
-        abandon(emit);
+        // Only a module that counts has a guard after each `new`. In any other, nothing can leak.
+        let is_guarded = is_constructor && emit.module().counts_references();
+        if is_guarded {
+            emit.store(Word::wide(0), words, 0);
+            emit.ins().jump(returned, &[]);
+        } else if is_constructor {
+            emit.return_status(Status::Exited);
+        } else {
+            emit.leave();
+        }
         emit.switch_to(returned);
-        callable.result.map(|form| self.read(emit, form, (words, 0)))
+        let form = match callable.result? {
+            Form::Pointer { layout, tag, .. } if is_guarded => {
+                Form::Pointer { layout, tag, is_nullable: true }
+            }
+            form => form,
+        };
+        Some(self.read(emit, form, (words, 0)))
     }
 
     /// The link for an indirect call. A function that was declared after the latest compilation has none.
@@ -212,37 +240,97 @@ impl<'a> Lowering<'a> {
         LinkTable::load_address(emit, addresses, index)
     }
 
-    /// The offset of the count, if every object that the value may be has one at the same offset.
-    fn count_offset(&self, emit: &Emitter<'_>, object: Held) -> Option<usize> {
-        let tags = emit.module().possible_tags(object.ty());
-        let mut offsets = tags.iter().map(|tag| self.description.find_class(tag)?.count_offset);
-        let first = offsets.next()?;
-        first.filter(|_| offsets.all(|offset| offset == first))
+    /// Changes a count: inline for each group of tags that keep it alike, and through Rust for the rest.
+    fn change_count(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        object: Held,
+        inline: Change<'a>,
+        through_rust: Change<'a>,
+    ) -> Result<(), Error> {
+        let (encoding, is_ref) = (self.encoding, object.ty().repr() == Repr::Ref);
+        let count_place = |tag| {
+            let case = encoding.find(tag)?;
+            Some((case.count_offset?, if is_ref { 0 } else { case.parts[0].offset }))
+        };
+        let mut left = emit.module().possible_tags(object.ty());
+        let mut done = None;
+        while let Some(place) = left.iter().find_map(count_place) {
+            let group: TagSet =
+                left.iter().filter(|&tag| count_place(tag) == Some(place)).collect();
+            let (whole, next) = (with_tags(object, left), (group != left).then(|| emit.block()));
+            if let Some(next) = next {
+                let is_in_group = self.is_among(emit, whole, group)?;
+                emit.branch_unless(is_in_group, next);
+            }
+            inline(self, emit, with_tags(object, group))?;
+            if let Some(next) = next {
+                let done = *done.get_or_insert_with(|| emit.block());
+                emit.ins().jump(done, &[]);
+                emit.switch_to(next);
+            }
+            left = left - group;
+        }
+        if !left.is_empty() {
+            through_rust(self, emit, with_tags(object, left))?;
+        }
+        if let Some(done) = done {
+            emit.ins().jump(done, &[]);
+            emit.switch_to(done);
+        }
+        Ok(())
     }
 
-    /// An `any` with zeros above a narrow payload, where Rust leaves anything.
-    fn without_padding(&mut self, emit: &mut Emitter<'_>, value: Held) -> Held {
-        let (module, mut payload) = (emit.module(), value.words()[1]);
-        for narrow in [types::I8, types::I32] {
-            let has_width = |repr| machine_type(repr).as_int() == narrow;
-            let tags = module.possible_tags(value.ty()).iter();
-            let tags: TagSet =
-                tags.filter(|&it| module.tag(it).payload().is_some_and(has_width)).collect();
-            if !tags.is_empty() {
-                let (is_narrow, cut) =
-                    (self.has_tag(emit, value, tags), emit.cast(payload, narrow));
-                let [cut, whole] = [cut, payload].map(|word| emit.value_as(word, types::I64));
-                let is_narrow = emit.value(is_narrow);
-                payload = emit.ins().select(is_narrow, cut, whole).into();
-            }
+    /// Whether a `ref` or an `any` has one of these tags.
+    fn is_among(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        value: Held,
+        tags: TagSet,
+    ) -> Result<Word, Error> {
+        if value.ty().repr() == Repr::Any {
+            return Ok(self.has_tag(emit, value, tags));
         }
-        Held::new(value.ty(), [value.word(), payload])
+        let code = self.object_tag(emit, value.word())?;
+        Ok(pair::is_among(self, emit, code, tags, emit.module().possible_tags(value.ty())))
+    }
+
+    /// The arguments with which Rust is told of a value: the run, whether it is a `ref`, and its words.
+    fn for_rust(emit: &Emitter<'_>, value: Held) -> [Word; 5] {
+        let word = |position: usize| value.words().get(position).copied().unwrap_or(Word::wide(0));
+        [
+            emit.context().into(),
+            Word::truth(value.ty().repr() == Repr::Ref),
+            word(0),
+            word(1),
+            word(2),
+        ]
     }
 }
 
+type Change<'a> = fn(&mut Lowering<'a>, &mut Emitter<'_>, Held) -> Result<(), Error>;
+
+fn with_tags(value: Held, tags: TagSet) -> Held {
+    Held::collect(value.ty().with_tags(tags), value.words().iter().copied())
+}
+
+/// The `Value` that [`Lowering::for_rust`] has told of.
+fn value_words(run: &Run<'_>, is_ref: bool, words: Words) -> Words {
+    let description = &run.world.description;
+    if is_ref { description.encoding.encode(description.decode(Repr::Ref, &words)) } else { words }
+}
+
 impl Host for Lowering<'_> {
-    fn tag_code(&self, tag: Tag) -> u32 {
-        self.description.code_of(tag)
+    fn any_words(&self) -> usize {
+        self.encoding.word_count
+    }
+
+    fn any_shape(&self, module: &Module, ty: Type, word: usize) -> WordShape {
+        self.encoding.shape(module.possible_tags(ty), word)
+    }
+
+    fn bare_tag(&self, tag: Tag) -> Held {
+        self.encoding.blank(tag)
     }
 
     fn box_value(
@@ -251,19 +339,39 @@ impl Host for Lowering<'_> {
         tag: Tag,
         payload: Word,
     ) -> Result<Held, Error> {
-        let variant = self.description.variant(tag).ok_or_else(|| undescribed("tag"))?;
-        let payload = if variant.class.is_some() { self.address(emit, payload) } else { payload };
-        Ok(Held::new(Type::any(tag), [self.code_word(tag), payload]))
+        self.encoding.find(tag).ok_or_else(|| undescribed("tag"))?;
+        let is_object = self.description.find_class(tag).is_some();
+        let payload = if is_object { self.address(emit, payload) } else { payload };
+        Ok(self.encoding.boxed(emit, tag, &[payload]))
+    }
+
+    fn box_pair(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        tag: Tag,
+        words: [Word; 2],
+    ) -> Result<Held, Error> {
+        Ok(self.encoding.boxed(emit, tag, &words))
     }
 
     fn unbox_value(&mut self, emit: &mut Emitter<'_>, tag: Tag, value: Held) -> Word {
-        let (payload, is_object) = (value.words()[1], self.description.find_class(tag).is_some());
+        // No value has the tag `object`, so code that unboxes it never runs.
+        let Some(case) = self.encoding.find(tag) else { return Word::wide(0) };
+        let (payload, is_object) =
+            (values::part(emit, value, case.parts[0]), self.description.find_class(tag).is_some());
         if is_object { self.reference(emit, payload, tag, false) } else { payload }
     }
 
+    fn unbox_second(&mut self, emit: &mut Emitter<'_>, tag: Tag, value: Held) -> Word {
+        values::part(emit, value, self.encoding.case(tag).parts[1])
+    }
+
+    fn has_tag(&mut self, emit: &mut Emitter<'_>, value: Held, tags: TagSet) -> Word {
+        self.encoding.has_tag(emit, value, tags)
+    }
+
     fn any_equal(&mut self, emit: &mut Emitter<'_>, left: Held, right: Held) -> Word {
-        let [left, right] = [left, right].map(|value| self.without_padding(emit, value));
-        pair::equal(self, emit, left, right)
+        self.encoding.equal(emit, left, right)
     }
 
     fn object_tag(&mut self, emit: &mut Emitter<'_>, object: Word) -> Result<Word, Error> {
@@ -278,9 +386,7 @@ impl Host for Lowering<'_> {
         object: Held,
         layout: Layout,
     ) -> Result<Word, Error> {
-        let (tag, module) = (emit.module().layout(layout).tag(), emit.module());
-        let code = self.object_tag(emit, object.word())?;
-        Ok(pair::is_among(self, emit, code, tag.into(), module.possible_tags(object.ty())))
+        self.is_among(emit, object, emit.module().layout(layout).tag().into())
     }
 
     fn outside(&self, outside: Outside) -> Result<u64, Error> {
@@ -295,7 +401,7 @@ impl Host for Lowering<'_> {
     /// Only a collector needs stack maps, and a heap whose objects are all counted has none.
     fn root_chain(&mut self, emit: &mut Emitter<'_>) -> Option<Word> {
         let uncounted = emit.module().object_tags() - emit.module().counted_tags();
-        let is_traced = uncounted.iter().any(|tag| self.description.find_class(tag).is_some());
+        let is_traced = uncounted.iter().any(|tag| self.encoding.find(tag).is_some());
         is_traced.then_some(Word::wide(&raw const self.world.roots as u64))
     }
 
@@ -305,22 +411,24 @@ impl Host for Lowering<'_> {
         layout: Layout,
         required: &[Held],
     ) -> Result<Word, Error> {
-        let (module, mut required) = (emit.module(), required.iter().copied());
-        let class = self.description.find_class(module.layout(layout).tag());
-        let made = class.and_then(|class| Some((&class.members, class.constructor.as_ref()?)));
-        let (members, constructor) = made.ok_or_else(|| undescribed("layout's constructor"))?;
-        let arguments = members.iter().filter_map(|&field| match module.field(field) {
-            field if field.is_required() => required.next(),
-            field if field.ty().repr() == Repr::Any => Some(self.bare_tag(Tag::NULL)),
-            field => Some(Held::single(field.ty(), Word::wide(0))),
-        });
-        let arguments: Vec<_> = arguments.collect();
-        let made =
-            self.call(emit, constructor, &arguments, |emit| emit.return_status(Status::Exited));
+        let class = self.description.find_class(emit.module().layout(layout).tag());
+        let made = class.and_then(|class| Some((class, class.constructor.as_ref()?)));
+        let (class, constructor) = made.ok_or_else(|| undescribed("layout's constructor"))?;
+        let zero = |ty: Type| match ty.repr() {
+            Repr::Any => self.bare_tag(Tag::NULL),
+            _ => Held::single(ty, Word::wide(0)),
+        };
+        let arguments = class.arguments(emit.module(), required, zero);
+        let made = self.call(emit, constructor, &arguments, true);
         made.map(|object| object.word()).ok_or_else(|| undescribed("layout's constructor"))
     }
 
-    fn load(&mut self, emit: &mut Emitter<'_>, place: FieldPlace, _: Type) -> Result<Held, Error> {
+    fn load(&mut self, emit: &mut Emitter<'_>, place: FieldPlace, ty: Type) -> Result<Held, Error> {
+        if emit.module().field(place.field()).role() == FieldRole::Length {
+            let (sequence, object) =
+                (self.array(emit.module(), place)?.0, self.address(emit, place.object()));
+            return Ok(Held::single(ty, sequence.emit_extent(emit, object)[1]));
+        }
         let (form, at) = self.locate(emit, place)?;
         Ok(self.read(emit, form, at))
     }
@@ -349,51 +457,47 @@ impl Host for Lowering<'_> {
     }
 
     fn get_stack(&mut self, emit: &mut Emitter<'_>, slot: Slot, ty: Type) -> Result<Held, Error> {
-        locate_slot(emit, slot, ty.repr()).map(|at| self.read(emit, Form::Value, at))
+        self.locate_slot(emit, slot, ty.repr()).map(|at| self.read(emit, Form::Value, at))
     }
 
     fn put_stack(&mut self, emit: &mut Emitter<'_>, slot: Slot, value: Held) -> Result<(), Error> {
-        let at = locate_slot(emit, slot, value.ty().repr())?;
+        let at = self.locate_slot(emit, slot, value.ty().repr())?;
         self.write(emit, Form::Value, at, value);
         Ok(())
     }
 
     fn count_address(&mut self, emit: &mut Emitter<'_>, object: Held) -> Result<Word, Error> {
-        let offset = self.count_offset(emit, object).ok_or_else(|| undescribed("count"))?;
-        let [_, address] = self.as_value(emit, object)?;
+        let cases = self.encoding.described(emit.module().possible_tags(object.ty()));
+        let offset = cases.first().and_then(|case| case.count_offset);
+        let (offset, address) =
+            (offset.ok_or_else(|| undescribed("count"))?, self.object_address(emit, object));
         let address = emit.value_as(address, types::I64);
         Ok(if offset == 0 { address } else { emit.ins().iadd_imm_u(address, offset as i64) }.into())
     }
 
     fn retain(&mut self, emit: &mut Emitter<'_>, object: Held) -> Result<(), Error> {
-        if self.count_offset(emit, object).is_some() {
-            return counts::retain(self, emit, object);
-        }
-        let ([code, address], context) = (self.as_value(emit, object)?, emit.context().into());
-        let retain = |run: &Run<'_>, code: u64, address: u64| {
-            let description = &run.world.description;
-            // SAFETY: in a defined run the object is alive.
-            unsafe { description.retain(description.decode(Repr::Any, &[code, address])) }
-        };
-        emit.call_rust(retain, [context, code, address]);
-        Ok(())
+        self.change_count(emit, object, counts::retain, |_, emit, object| {
+            let retain = |run: &Run<'_>, is_ref, first, second, third| {
+                // SAFETY: in a defined run the object is alive.
+                unsafe {
+                    run.world.description.retain(&value_words(run, is_ref, [first, second, third]))
+                }
+            };
+            emit.call_rust(retain, Self::for_rust(emit, object));
+            Ok(())
+        })
     }
 
     fn release(&mut self, emit: &mut Emitter<'_>, object: Held) -> Result<(), Error> {
-        match self.count_offset(emit, object) {
-            Some(_) => counts::release(self, emit, object),
-            None => self.free(emit, object),
-        }
+        self.change_count(emit, object, counts::release, Self::free)
     }
 
     fn free(&mut self, emit: &mut Emitter<'_>, object: Held) -> Result<(), Error> {
-        let ([code, address], context) = (self.as_value(emit, object)?, emit.context().into());
-        let release = |run: &Run<'_>, code: u64, address: u64| {
-            let description = &run.world.description;
+        let release = |run: &mut Run<'_>, is_ref, first, second, third| {
             // SAFETY: in a defined run the function holds the reference.
-            unsafe { description.release(description.decode(Repr::Any, &[code, address])) }
+            unsafe { run.release_words(value_words(run, is_ref, [first, second, third])) }
         };
-        emit.call_rust_rarely(release, [context, code, address]);
+        emit.call_rust_rarely(release, Self::for_rust(emit, object));
         Ok(())
     }
 
@@ -406,12 +510,12 @@ impl Host for Lowering<'_> {
     ) -> Result<(), Error> {
         let callable =
             self.description.operations.get(&op).ok_or_else(|| undescribed("operation"))?;
-        results.extend(self.call(emit, callable, arguments, |emit| emit.leave()));
+        results.extend(self.call(emit, callable, arguments, false));
         Ok(())
     }
 
     fn function_identity(&self, func: Func) -> Result<u64, Error> {
-        Ok(Datum::from(func).bits())
+        Ok(LinkTable::identity(func))
     }
 
     fn is_linkable(&self) -> bool {
@@ -428,7 +532,8 @@ impl Host for Lowering<'_> {
             Some(Op::Call(func, _)) => emit.link(&self.world.links.borrow().links[func.index()]),
             _ => self.find_link(emit, identity),
         };
-        let (frame, offset) = (emit.frame(), (SLOT_BYTES * base.index()) as i64);
+        let (frame, offset) =
+            (emit.frame(), (self.description.value_bytes() * base.index()) as i64);
         let frame = if offset == 0 { frame } else { emit.ins().iadd_imm_u(frame, offset) };
         Ok(Some((link, frame.into())))
     }
@@ -457,7 +562,8 @@ impl Host for Lowering<'_> {
         let (context, frame) = (emit.context(), emit.frame());
         let slot_count = emit.function().slots().count();
         if slot_count > 0 {
-            let needed = emit.ins().iadd_imm_u(frame, (SLOT_BYTES * slot_count) as i64);
+            let needed =
+                emit.ins().iadd_imm_u(frame, (self.description.value_bytes() * slot_count) as i64);
             let reserved = emit.load(types::I64, context, offset_of!(Context, slot_bytes));
             let is_short = emit.ins().icmp(IntCC::UnsignedGreaterThan, needed, reserved);
             let (short, next) = (emit.cold_block(), emit.block());

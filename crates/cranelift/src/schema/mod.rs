@@ -6,36 +6,44 @@
 //! globals. `docs/memory.md` has a complete host for each of counting, tracing and moving.
 
 mod abandon;
+mod bytes;
 mod data;
 mod description;
+mod encoding;
 mod engine;
 mod functions;
 mod interpreter;
+mod ledger;
 mod lowering;
 mod run;
+mod sequence;
+mod variant;
 
 use std::any::{TypeId, type_name};
 use std::collections::HashMap;
 use std::marker::PhantomData;
 use std::mem::{ManuallyDrop, needs_drop, transmute_copy};
+use std::rc::Rc;
 
 use unheap::ir::{
     Assumption, Field, FieldDecl, Global, GlobalDecl, HostOp, HostOpDecl, Layout, LayoutDecl,
-    Module, Param, Passing, Repr, Storage, Tag, TagDecl,
+    Module, Param, Passing, Repr, Storage, Tag, TagDecl, TagSet,
 };
 
-use self::data::{AsScalar, Contents, Data, Kind};
+use self::bytes::{Words, words_of};
+use self::data::{AsScalar, Contents, Data, Kind, Parameter};
 pub use self::data::{FuncPointer, Member, Pointer};
-use self::description::{
-    Callable, Class, Description, Elements, Form, Place, VALUE_WORDS, Variant,
-};
+use self::description::{Callable, Class, Description, Form, Place};
+use self::encoding::{Case, Part, is_exhaustive};
 pub use self::engine::{Compiled, Engine, Item};
 pub use self::functions::Operation;
 use self::functions::Signature;
+use self::variant::{Location, test_of};
+pub use self::variant::{Variant, span};
 use crate::Error;
-#[doc(inline)]
-pub use crate::member;
 pub use crate::outcome::{Frame, Outcome, Resumption};
+#[doc(inline)]
+pub use crate::{member, variant};
 
 /// The state of a runtime, which operations get and in which globals lie.
 pub trait Vm: Sized + 'static {
@@ -52,8 +60,8 @@ pub trait Vm: Sized + 'static {
 pub struct Schema<'m, V> {
     module: &'m mut Module,
     description: Description,
-    /// For each type of pointer: its layout, and the type that it points to.
-    pointers: HashMap<TypeId, (Layout, TypeId)>,
+    /// The layout for each type of pointer.
+    pointers: HashMap<TypeId, Layout>,
     vm: PhantomData<fn(V)>,
 }
 
@@ -61,20 +69,21 @@ impl<'m, V: Vm> Schema<'m, V> {
     /// Starts with the variant that stands for the tag `null`.
     ///
     /// # Safety
-    /// - `V::Value` is an `enum` with `#[repr(u64)]`. Each variant that the engine can meet is
-    ///   described, by its own constructor, and its `Clone` is the derived one.
+    /// - A clone of a `V::Value` has the same bytes, padding aside, as with `Rc` and unlike with `Box` or
+    ///   `String`. Its discriminants are below 256.
+    /// - `null`, and each variant given to [`unit`](Self::unit), has no payload.
     /// - The constructor given with an object's [`fields`](Self::fields) puts each argument in its field,
-    ///   and makes a sequence of as many zeros or nulls as it is asked for.
+    ///   and makes a mutable sequence of as many zeros or nulls as it is asked for.
     /// - No `RefCell` that is described is borrowed while the engine runs, but by the operation in progress.
     pub unsafe fn new(module: &'m mut Module, null: V::Value) -> Result<Self, Error> {
-        if size_of::<V::Value>() != 8 * VALUE_WORDS || align_of::<V::Value>() != 8 {
+        if size_of::<V::Value>() > size_of::<Words>() || align_of::<V::Value>() != 8 {
             let name = type_name::<V::Value>();
-            return Err(Error::new(format!("`{name}` must be one word and a payload of one word")));
+            return Err(Error::new(format!("`{name}` must be one, two or three aligned words")));
         }
         let description = Description::of::<V>();
         let mut schema = Self { module, description, pointers: HashMap::new(), vm: PhantomData };
-        let code = schema.new_code("null", &null)?;
-        schema.description.add_variant(Tag::NULL, Variant { code, payload: None, class: None });
+        let case = Case { tests: vec![test_of(&null)?], ..Case::default() };
+        schema.description.encoding.add(Tag::NULL, case);
         Ok(schema)
     }
 
@@ -85,22 +94,71 @@ impl<'m, V: Vm> Schema<'m, V> {
 
     /// Declares the tag of a variant that has no payload.
     pub fn unit(&mut self, name: &str, variant: V::Value) -> Result<Tag, Error> {
-        let code = self.new_code(name, &variant)?;
-        self.add_variant(TagDecl::new(name), code, None)
+        self.add_case(
+            TagDecl::new(name),
+            Case { tests: vec![test_of(&variant)?], ..Case::default() },
+        )
     }
 
     /// Declares the tag of a variant that holds a `bool`, or a number of 32 or 64 bits.
     pub fn number<N: Data<V, AsScalar>>(
         &mut self,
         name: &str,
-        variant: fn(N) -> V::Value,
+        variant: Variant<V::Value, N>,
     ) -> Result<Tag, Error> {
-        let Kind::Scalar(Storage::Full(payload)) = N::kind() else {
-            return Err(Error::new(format!("the payload of `{name}` is too narrow for a tag")));
-        };
+        let payload = payload_repr(name, N::kind())?;
         // SAFETY: zero is a value of every scalar type.
-        let code = self.new_code(name, &variant(unsafe { std::mem::zeroed() }))?;
-        self.add_variant(TagDecl::new(name).with_payload(payload), code, None)
+        let location = variant.measure(unsafe { std::mem::zeroed() }).1?;
+        self.add_case(TagDecl::new(name).with_payload(payload), case_of(location, &[payload]))
+    }
+
+    /// Declares the tag of a variant that holds two such numbers, as a range does.
+    pub fn pair<A: Data<V, AsScalar>, B: Data<V, AsScalar>>(
+        &mut self,
+        name: &str,
+        variant: Variant<V::Value, (A, B)>,
+    ) -> Result<Tag, Error> {
+        let (first, second) = (payload_repr(name, A::kind())?, payload_repr(name, B::kind())?);
+        // SAFETY: zero is a value of every scalar type.
+        let location = variant.measure(unsafe { std::mem::zeroed() }).1?;
+        self.add_case(
+            TagDecl::new(name).with_pair(first, second),
+            case_of(location, &[first, second]),
+        )
+    }
+
+    /// Declares the opaque tag of a variant that holds an `Rc` of a `str`, a slice or a `dyn` trait. It is
+    /// counted inline, and the second word of its pair is the length or the address of the vtable.
+    pub fn fat_pointer<T: ?Sized + 'static>(
+        &mut self,
+        name: &str,
+        variant: Variant<V::Value, Rc<T>>,
+        sample: Rc<T>,
+    ) -> Result<Tag, Error> {
+        const { assert!(size_of::<Rc<T>>() == 16, "a fat pointer is two words") };
+        // The counts come first, and then the object, wherever its alignment puts it.
+        let start =
+            Rc::as_ptr(&sample).addr() - <Rc<()>>::object_offset().max(align_of_val(&*sample));
+        let address = words_of(&sample).iter().position(|&word| word == start as u64);
+        let address = 8 * address.ok_or_else(|| Error::new("`Rc` has changed its layout"))?;
+        let Location { tests, offsets } = measure_sample(&variant, sample)?;
+        let location =
+            Location { tests, offsets: vec![offsets[0] + address, offsets[0] + 8 - address] };
+        let count_offset = <Rc<()>>::count_offset();
+        let case = Case { count_offset, ..case_of(location, &[Repr::Ref, Repr::I64]) };
+        self.add_case(TagDecl::new(name).with_pair(Repr::Ref, Repr::I64).opaque().counted(), case)
+    }
+
+    /// Declares the opaque tag of a variant with any other payload. Code can test for it, pass it and
+    /// store it, but not compare two. It is counted, by `clone` and `drop`, if the payload has a `Drop`.
+    pub fn opaque<P: 'static>(
+        &mut self,
+        name: &str,
+        variant: Variant<V::Value, P>,
+        sample: P,
+    ) -> Result<Tag, Error> {
+        let tests = measure_sample(&variant, sample)?.tests;
+        self.add_case(opaque_tag::<P>(name), Case { tests, is_raw: true, ..Case::default() })
     }
 
     /// Declares a variant that points to an object: a layout, and a tag of the same name. Both are
@@ -109,7 +167,7 @@ impl<'m, V: Vm> Schema<'m, V> {
     pub fn object<P: Pointer>(
         &mut self,
         layout: LayoutDecl,
-        variant: fn(P) -> V::Value,
+        variant: Variant<V::Value, P>,
     ) -> Result<Layout, Error> {
         const { assert!(size_of::<P>() == 8, "a pointer is one word") };
         let name = layout.name().to_owned();
@@ -120,22 +178,22 @@ impl<'m, V: Vm> Schema<'m, V> {
             )));
         }
         // SAFETY: the variant's constructor only moves the pointer, which is never followed or dropped.
-        let sample = ManuallyDrop::new(variant(unsafe { transmute_copy(&(1_usize << 16)) }));
-        let code = self.new_code(&name, &sample)?;
+        let location = variant.measure(unsafe { transmute_copy(&(1_usize << 16)) }).1?;
+        let case = Case { count_offset: P::count_offset(), ..case_of(location, &[Repr::Ref]) };
         let mut decls = (TagDecl::new(name).with_payload(Repr::Ref), layout);
         if needs_drop::<P>() {
             decls = (decls.0.counted(), decls.1.counted());
         }
         let class = Class {
             object_offset: P::object_offset(),
-            count_offset: P::count_offset(),
             members: Vec::new(),
             elements: None,
             constructor: None,
         };
-        let tag = self.add_variant(decls.0, code, Some(class))?;
+        let tag = self.add_case(decls.0, case)?;
+        self.description.add_class(tag, class);
         let layout = self.module.add_layout(decls.1.with_tag(tag)).map_err(Error::new)?;
-        self.pointers.insert(TypeId::of::<P>(), (layout, TypeId::of::<P::Object>()));
+        self.pointers.insert(TypeId::of::<P>(), layout);
         Ok(layout)
     }
 
@@ -143,36 +201,22 @@ impl<'m, V: Vm> Schema<'m, V> {
     /// and starts as zero or null. The constructor takes them all, in this order and by value, and
     /// gives the pointer. It may collect.
     ///
-    /// One `Vec` or boxed slice may be the array part, which in a cell is resizable. The constructor
-    /// takes its length, and its [`Field`] is that of the elements.
-    pub fn fields<O: 'static, M, C: Operation<V, M>, const N: usize>(
+    /// One `Vec`, `SmallVec` or boxed slice may be the array part, and its [`Field`] is that of the
+    /// elements. In a cell it is resizable, and the constructor takes its length. Otherwise the elements
+    /// are immutable, and the constructor takes a `Vec` of them.
+    pub fn fields<P: Pointer, M, C: Operation<V, M, Output = P>, const N: usize>(
         &mut self,
-        members: [Member<V, O>; N],
+        members: [Member<V, P::Object>; N],
         _constructor: C,
     ) -> Result<[Field; N], Error> {
-        let (signature, name) = (C::signature(), type_name::<O>());
-        let made = match signature.result {
-            Some(Kind::Pointer { id, is_nullable: false, .. }) if !signature.throws => {
-                self.pointers.get(&id).filter(|made| made.1 == TypeId::of::<O>())
-            }
-            _ => None,
-        };
-        let Some(&(layout, _)) = made else {
-            let message =
-                format!("the constructor of `{name}` must give the pointer of its variant");
-            return Err(Error::new(message));
-        };
-        if !signature
-            .params
-            .iter()
-            .copied()
-            .eq(members.iter().map(|member| (member.given_kind(), true)))
-        {
+        let (signature, name) = (C::signature(), type_name::<P::Object>());
+        let layout = self.layout_of(TypeId::of::<P>(), type_name::<P>())?;
+        if !signature.params.iter().copied().eq(members.iter().map(Member::parameter)) {
             let message = format!("the constructor of `{name}` must take each field, by value");
             return Err(Error::new(message));
         }
         let (tag, constructor) = (self.module.layout(layout).tag(), self.callable(&signature)?);
-        if self.description.class(tag).constructor.is_some() {
+        if self.description.class_mut(tag).constructor.is_some() {
             return Err(Error::new(format!("the fields of `{name}` are described twice")));
         }
         let mut declared = Vec::new();
@@ -185,7 +229,7 @@ impl<'m, V: Vm> Schema<'m, V> {
 
     /// Declares a field of the [`Vm`] as a global.
     pub fn global(&mut self, member: Member<V, V>) -> Result<Global, Error> {
-        let Contents { kind, offset, elements: None, .. } = member.contents else {
+        let Contents { kind, offset, sequence: None, .. } = member.contents else {
             return Err(Error::new(format!("the global `{}` cannot be a sequence", member.name)));
         };
         let form = self.form(kind)?;
@@ -197,7 +241,7 @@ impl<'m, V: Vm> Schema<'m, V> {
 
     /// Declares an assumption that holds while this `bool` of the [`Vm`] is true.
     pub fn assumption(&mut self, member: Member<V, V>) -> Result<Assumption, Error> {
-        if member.given_kind() != Kind::Scalar(Storage::Full(Repr::Bool)) {
+        if member.parameter() != Parameter::owned(Kind::Scalar(Storage::Full(Repr::Bool))) {
             return Err(Error::new(format!("the assumption `{}` must be a `bool`", member.name)));
         }
         let assumption = self.module.add_assumption(member.name).map_err(Error::new)?;
@@ -216,19 +260,29 @@ impl<'m, V: Vm> Schema<'m, V> {
         let signature = F::signature();
         let callable = self.callable(&signature)?;
         let type_of = |form: Form| form.ty(self.module);
-        let params = callable.params.iter().zip(&signature.params).map(|(&form, param)| {
-            let is_owned = param.1 && type_of(form).repr().is_managed();
+        let param = |form: Form, taken: &Parameter| {
+            let is_owned = taken.is_owned && type_of(form).repr().is_managed();
             let passing = if is_owned { Passing::Owned } else { Passing::Borrowed };
             Param::new(type_of(form)).with_passing(passing)
-        });
-        let (params, result): (Vec<_>, _) = (params.collect(), callable.result.map(type_of));
-        if decl.params().is_empty() {
+        };
+        if callable.rest.is_some_and(|rest| rest.0 < callable.params.len()) {
+            let name = decl.name();
+            return Err(Error::new(format!(
+                "only the last parameter of `{name}` can be a sequence"
+            )));
+        }
+        let params = callable.params.iter().zip(&signature.params);
+        let params = Vec::from_iter(params.map(|(&form, taken)| param(form, taken)));
+        let rest = callable.rest.map(|(position, form)| param(form, &signature.params[position]));
+        let result = callable.result.map(type_of);
+        if decl.params().is_empty() && decl.rest().is_none() {
             decl = params.iter().cloned().fold(decl, HostOpDecl::with_param);
+            decl = rest.iter().cloned().fold(decl, HostOpDecl::with_rest);
         }
         if let (Some(result), []) = (result, decl.results()) {
             decl = decl.with_result(result);
         }
-        if !functions::agrees(self.module, &decl, &params, result) {
+        if !functions::agrees(self.module, &decl, &params, rest.as_ref(), result) {
             let name = decl.name();
             return Err(Error::new(format!(
                 "the declaration and the function of `{name}` disagree"
@@ -240,26 +294,29 @@ impl<'m, V: Vm> Schema<'m, V> {
         Ok(op)
     }
 
-    /// Ends the description. The module may go on to get functions and
+    /// Ends the description. If the enum may have variants that it has left out, they share one more
+    /// [opaque](Self::opaque) tag, `other`. The module may go on to get functions and
     /// [constants](Engine::constant), but no more tags, fields or operations.
-    pub fn finish(self) -> Engine<V> {
-        Engine::new(self.description, self.module.clone())
+    pub fn finish(mut self) -> Result<Engine<V>, Error> {
+        if !is_exhaustive(&self.description.encoding.described(TagSet::ALL), 0) {
+            let other = self.module.add_tag(opaque_tag::<V::Value>("other")).map_err(Error::new)?;
+            self.description.encoding.add(other, Case { is_raw: true, ..Case::default() });
+        }
+        Ok(Engine::new(self.description, self.module.clone()))
     }
 
-    /// The discriminant of a variant that has not been described yet.
-    fn new_code(&self, name: &str, sample: &V::Value) -> Result<u8, Error> {
-        // SAFETY: an `enum` with `#[repr(u64)]` starts with its discriminant.
-        let code = unsafe { transmute_copy::<_, u64>(sample) };
-        let refuse = |cause| Error::new(format!("the variant of `{name}` {cause}"));
-        let code = u8::try_from(code).map_err(|_| refuse("has a discriminant above 255"))?;
-        self.description.tag_of(code).map_or(Ok(code), |_| Err(refuse("is described twice")))
-    }
-
-    fn add_variant(&mut self, decl: TagDecl, code: u8, class: Option<Class>) -> Result<Tag, Error> {
-        let payload = decl.payload();
+    fn add_case(&mut self, decl: TagDecl, case: Case) -> Result<Tag, Error> {
+        if self.description.encoding.overlaps(&case) {
+            return Err(Error::new(format!("the variant of `{}` is described twice", decl.name())));
+        }
         let tag = self.module.add_tag(decl).map_err(Error::new)?;
-        self.description.add_variant(tag, Variant { code, payload, class });
+        self.description.encoding.add(tag, case);
         Ok(tag)
+    }
+
+    fn layout_of(&self, pointer: TypeId, name: &str) -> Result<Layout, Error> {
+        let unknown = || Error::new(format!("no variant has been described for `{name}`"));
+        self.pointers.get(&pointer).copied().ok_or_else(unknown)
     }
 
     fn form(&self, kind: Kind) -> Result<Form, Error> {
@@ -267,18 +324,23 @@ impl<'m, V: Vm> Schema<'m, V> {
             Kind::Value => Form::Value,
             Kind::Scalar(storage) => Form::Scalar(storage),
             Kind::Pointer { id, name, is_nullable } => {
-                let unknown = || Error::new(format!("no variant has been described for `{name}`"));
-                let layout = self.pointers.get(&id).ok_or_else(unknown)?.0;
+                let layout = self.layout_of(id, name)?;
                 Form::Pointer { layout, tag: self.module.layout(layout).tag(), is_nullable }
             }
         })
     }
 
     fn callable(&self, signature: &Signature) -> Result<Callable, Error> {
-        let params = signature.params.iter().map(|param| self.form(param.0));
+        let mut rests = signature.params.iter().enumerate().filter(|param| param.1.is_rest);
+        let rest = rests.next().map(|(at, param)| self.form(param.kind).map(|form| (at, form)));
+        if rests.next().is_some() {
+            return Err(Error::new("a function can take only one sequence"));
+        }
+        let params = signature.params.iter().filter(|param| !param.is_rest);
         Ok(Callable {
             thunk: signature.thunk,
-            params: params.collect::<Result<_, _>>()?,
+            params: params.map(|param| self.form(param.kind)).collect::<Result<_, _>>()?,
+            rest: rest.transpose()?,
             result: signature.result.map(|kind| self.form(kind)).transpose()?,
             throws: signature.throws,
         })
@@ -286,10 +348,12 @@ impl<'m, V: Vm> Schema<'m, V> {
 
     fn add_member<O>(&mut self, layout: Layout, member: &Member<V, O>) -> Result<Field, Error> {
         let (tag, name) = (self.module.layout(layout).tag(), member.name);
-        let Contents { kind, offset, is_mutable, elements } = member.contents;
-        let (form, is_required) = (self.form(kind)?, !is_mutable && elements.is_none());
+        let Contents { kind, offset, is_mutable, sequence } = member.contents;
+        let (form, is_required) = (self.form(kind)?, !is_mutable);
         let decl = match form {
-            Form::Scalar(Storage::Full(Repr::Ptr)) if is_required => FieldDecl::code(name),
+            Form::Scalar(Storage::Full(Repr::Ptr)) if is_required && sequence.is_none() => {
+                FieldDecl::code(name)
+            }
             Form::Scalar(storage) => FieldDecl::stored_as(name, storage),
             Form::Pointer { is_nullable: false, .. } if !is_required => {
                 return Err(Error::new(format!(
@@ -300,19 +364,42 @@ impl<'m, V: Vm> Schema<'m, V> {
         };
         let class = self.description.class_mut(tag);
         let offset = class.object_offset + offset;
-        let Some((pointer, stride)) = elements else {
-            let decl = if is_required { decl.immutable() } else { decl };
+        let decl = if is_required { decl.immutable() } else { decl };
+        let Some(sequence) = sequence else {
             let field = self.module.add_field(layout, decl).map_err(Error::new)?;
             class.members.push(field);
             self.description.fields[field] = Some(Place { offset, form });
             return Ok(field);
         };
         let array = self.module.add_array(layout, decl, is_mutable).map_err(Error::new)?;
-        let pointer = class.object_offset + pointer;
         class.members.push(array.length());
-        class.elements = Some(Elements { pointer, length: offset, stride, form });
-        let form = Form::Scalar(Storage::Full(Repr::I64));
-        self.description.fields[array.length()] = Some(Place { offset, form });
+        class.elements = Some((sequence.shifted(offset), form));
         Ok(array.elements())
     }
+}
+
+fn payload_repr(name: &str, kind: Kind) -> Result<Repr, Error> {
+    match kind {
+        Kind::Scalar(Storage::Full(repr)) => Ok(repr),
+        _ => Err(Error::new(format!("the payload of `{name}` is too narrow for a tag"))),
+    }
+}
+
+fn case_of(Location { tests, offsets }: Location, reprs: &[Repr]) -> Case {
+    let parts = offsets.into_iter().zip(reprs).map(|(offset, &repr)| Part { offset, repr });
+    Case { tests, parts: parts.collect(), ..Case::default() }
+}
+
+fn measure_sample<E: 'static, P: 'static>(
+    variant: &Variant<E, P>,
+    sample: P,
+) -> Result<Location, Error> {
+    let (sample, location) = variant.measure(sample);
+    drop(ManuallyDrop::into_inner(sample));
+    location
+}
+
+fn opaque_tag<P>(name: &str) -> TagDecl {
+    let decl = TagDecl::new(name).with_payload(Repr::Ref).opaque();
+    if needs_drop::<P>() { decl.counted() } else { decl }
 }

@@ -1,22 +1,20 @@
 //! One call into an engine: the state that machine code shares with Rust, and the functions that it calls.
 
-use std::any::Any;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;
+use std::rc::Rc;
 
 use unheap::interp::{Datum, Fault, FaultKind};
-use unheap::ir::{Convention, Module, Outside, Repr, Type};
+use unheap::ir::{Convention, FuncDecl, Module, Outside, Type};
 
 use super::Vm;
-use super::description::{Description, VALUE_WORDS, Words, value_of};
+use super::bytes::{Words, value_of};
+use super::description::{Description, Panic};
 use crate::link_table::LinkTable;
 use crate::outcome::Departure;
 use crate::{Code, ExitValue, RootChain, Status};
-
-/// The size of a slot.
-pub(super) const SLOT_BYTES: usize = 8 * VALUE_WORDS;
 
 /// What lasts from one run to the next, but for the code.
 #[derive(Debug)]
@@ -30,6 +28,17 @@ pub(super) struct World {
     pub(super) links: RefCell<LinkTable>,
     /// Where the addresses of the links are, and how many, for indirect calls.
     pub(super) link_addresses: Cell<[usize; 2]>,
+    /// By its index, each callee that takes arguments over, for when it has no code to do so.
+    pub(super) owning_callees: RefCell<HashMap<usize, Rc<FuncDecl>>>,
+}
+
+impl World {
+    /// # Safety
+    /// The object of the value, if it has one, is alive.
+    pub(super) unsafe fn retain(&self, value: Datum) {
+        // SAFETY: the caller's promise.
+        unsafe { self.description.retain(&self.description.encoding.encode(value)) }
+    }
 }
 
 /// A compiled function.
@@ -50,7 +59,7 @@ impl Unit {
 
 /// Why the calls in progress exit with nothing to resume.
 pub(super) enum Abort {
-    Panic(Box<dyn Any + Send>),
+    Panic(Panic),
     Fault(Fault),
 }
 
@@ -69,11 +78,10 @@ impl Context {
     /// Follows any code that has had the `Vm`.
     #[inline]
     pub(super) fn find_slots<V: Vm>(&mut self, vm: &mut V, null: impl Fn() -> Words) {
-        let (slots, count) = (vm.slots(), self.slot_bytes / SLOT_BYTES);
+        let (slots, count) = (vm.slots(), self.slot_bytes / size_of::<V::Value>());
         if slots.len() < count {
             // SAFETY: these are the words of the variant for null.
-            slots
-                .resize_with(count, || ManuallyDrop::into_inner(unsafe { value_of::<V>(&null()) }));
+            slots.resize_with(count, || ManuallyDrop::into_inner(unsafe { value_of(&null()) }));
         }
         self.slots = slots.as_mut_ptr().cast();
     }
@@ -88,6 +96,8 @@ pub(super) struct Run<'a> {
     /// Innermost first.
     pub(super) departures: Vec<Departure<'a>>,
     pub(super) abort: Option<Abort>,
+    /// Whether a `drop` has panicked, and the code has not yet come to where it can be abandoned.
+    pub(super) is_interrupted: bool,
 }
 
 impl<'a> Run<'a> {
@@ -108,6 +118,7 @@ impl<'a> Run<'a> {
             },
             departures: Vec::new(),
             abort: None,
+            is_interrupted: false,
         }
     }
 
@@ -116,6 +127,27 @@ impl<'a> Run<'a> {
             self.context.slot_bytes = bytes;
             // SAFETY: the function was made for this context.
             unsafe { (self.find_slots)(&mut self.context, &self.world.description) };
+        }
+    }
+
+    /// Gives up a reference that the code holds. A release has no frame state, so after a panic the code
+    /// goes on until its next call, operation or constructor, which is refused.
+    ///
+    /// # Safety
+    /// These are the words of a value that the code owns.
+    pub(super) unsafe fn release_words(&mut self, value: Words) {
+        // SAFETY: the caller's promise.
+        if let Err(panic) = unsafe { self.world.description.release(value) } {
+            (self.is_interrupted, self.context.stack_limit) = (true, usize::MAX);
+            self.abort(Abort::Panic(panic));
+        }
+    }
+
+    /// The same for a value of any representation.
+    pub(super) fn release_value(&mut self, value: Datum) {
+        if value.repr().is_managed() {
+            // SAFETY: whoever started the run has promised that it is defined, so the code holds it.
+            unsafe { self.release_words(self.world.description.encoding.encode(value)) }
         }
     }
 
@@ -129,15 +161,11 @@ impl<'a> Run<'a> {
     pub(super) fn decode(&self, types: &[Type], mut words: &[u64]) -> Vec<Datum> {
         let next = |ty: &Type| {
             let value = self.world.description.decode(ty.repr(), words);
-            words = &words[word_count(&[*ty])..];
+            words = &words[self.world.description.word_count(&[*ty])..];
             value
         };
         types.iter().map(next).collect()
     }
-}
-
-pub(super) fn word_count(types: &[Type]) -> usize {
-    types.iter().map(|ty| if ty.repr() == Repr::Any { VALUE_WORDS } else { 1 }).sum()
 }
 
 /// Saves the inputs of the frame state that one call exits through.
@@ -159,7 +187,7 @@ pub(super) unsafe fn exit(
     run.departures.push(Departure {
         tables: exit.tables(),
         state: exit.state(),
-        first_slot: frame / SLOT_BYTES,
+        first_slot: frame / description.value_bytes(),
         inputs: exit.inputs().map(read).collect(),
     });
     Status::Exited as u32
@@ -171,25 +199,43 @@ pub(super) unsafe fn exit(
 /// `transfer` holds the arguments of `unit`.
 pub(super) unsafe fn refuse_call(run: &mut Run<'_>, unit: &Unit, transfer: *const u64) -> u32 {
     // SAFETY: the caller's promise.
-    let words = unsafe { std::slice::from_raw_parts(transfer, word_count(&unit.params)) };
-    for (position, argument) in run.decode(&unit.params, words).into_iter().enumerate() {
-        if unit.convention.owns_param(position) {
-            // SAFETY: the reference was handed over.
-            unsafe { run.world.description.release(argument) };
+    unsafe { release_arguments(run, &unit.params, &unit.convention, transfer) };
+    run.abort(Abort::Fault(Fault::new(FaultKind::Limit, "calls nest too deeply")))
+}
+
+/// # Safety
+/// `transfer` holds arguments of these types.
+unsafe fn release_arguments(
+    run: &mut Run<'_>,
+    params: &[Type],
+    convention: &Convention,
+    transfer: *const u64,
+) {
+    let count = run.world.description.word_count(params);
+    // SAFETY: the caller's promise.
+    let words = unsafe { std::slice::from_raw_parts(transfer, count) };
+    for (position, argument) in run.decode(params, words).into_iter().enumerate() {
+        if convention.owns_param(position) {
+            run.release_value(argument);
         }
     }
-    run.abort(Abort::Fault(Fault::new(FaultKind::Limit, "calls nest too deeply")))
 }
 
 /// What stands in for every function that has not been compiled.
 pub(super) unsafe extern "C-unwind" fn call_missing(
     context: *mut c_void,
     _: *mut c_void,
-    _: *mut u64,
-    _: usize,
+    transfer: *mut u64,
+    func: usize,
 ) -> u32 {
     // SAFETY: the context is the first field of the run, and machine code holds no Rust reference.
-    refuse_missing(unsafe { &mut *context.cast::<Run<'_>>() })
+    let run = unsafe { &mut *context.cast::<Run<'_>>() };
+    let callee = run.world.owning_callees.borrow().get(&func).cloned();
+    if let Some(callee) = callee {
+        // SAFETY: the caller has written the arguments.
+        unsafe { release_arguments(run, callee.params(), callee.convention(), transfer) };
+    }
+    refuse_missing(run)
 }
 
 pub(super) fn refuse_missing(run: &mut Run<'_>) -> u32 {

@@ -1,32 +1,83 @@
 //! A described host with `Rc`: machine code and the interpreter must agree, and leave nothing alive.
 
+mod leaks;
 mod refusals;
+mod variants;
 
 use std::cell::{Cell, RefCell};
+use std::fmt::Debug;
+use std::mem::{MaybeUninit, offset_of};
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
 use unheap::interp::Fault;
 use unheap::ir::{Func, HeapClass, HostOpDecl, LayoutDecl, Lock, Module};
 use unheap::passes::{Optimizer, Pipeline};
 use unheap::text;
-use unheap_cranelift::schema::{Engine, FuncPointer, Item, Outcome, Pointer, Schema, Vm, member};
+use unheap_cranelift::schema::{
+    Engine, FuncPointer, Item, Member, Outcome, Pointer, Schema, Vm, member, variant,
+};
 use unheap_cranelift::{Compiler, Error, Options};
 
+/// Rust keeps its discriminant in the `bool` of `Function`, and that of `Number` in another word.
 #[derive(Clone, Debug)]
-#[repr(u64)]
 enum Value {
-    Int(i64) = 7,
     Nil,
+    Number(Number),
     Bool(bool),
-    Float(f64),
     Missing,
     Node(Rc<Node>),
     Closure(Rc<Closure>),
     Shared(Shared),
     List(Rc<List>),
-    Bytes(Rc<Bytes>),
+    Bytes(Rc<RefCell<Box<[u8]>>>),
+    Tuple(Rc<Vec<Value>>),
+    Point(Rc<RefCell<Point>>),
+    Small(Rc<RefCell<SmallVec<[Value; 2]>>>),
+    Range(Range<i64>),
+    Scaled(f32, i32),
+    Text(Rc<str>),
+    Printable(Rc<dyn Debug>),
+    Function(Function),
+    Undescribed(Rc<Life>, u8),
+    Bomb(Rc<Bomb>),
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Number {
+    Int(i64),
+    Float(f64),
+}
+
+#[derive(Clone, Debug)]
+struct Function {
+    lives: [Rc<Life>; 2],
+    start: u32,
+    is_generator: bool,
+}
+
+#[derive(Debug)]
+struct Point {
+    x: f64,
+    label: Value,
+}
+
+/// Its constructor panics if `fuse` is 0, and its `drop` if that is 1.
+#[derive(Debug)]
+struct Bomb {
+    fuse: i64,
+    load: Value,
+}
+
+impl Drop for Bomb {
+    fn drop(&mut self) {
+        if self.fuse == 1 {
+            resume_unwind(Box::new(()));
+        }
+    }
 }
 
 thread_local!(static ALIVE: Cell<usize> = const { Cell::new(0) });
@@ -72,11 +123,6 @@ struct List {
     _life: Life,
 }
 
-#[derive(Debug)]
-struct Bytes {
-    items: Box<[u8]>,
-}
-
 /// A pointer whose count machine code cannot change itself.
 #[derive(Clone, Debug)]
 #[repr(transparent)]
@@ -111,15 +157,15 @@ fn new_node(_: &mut Machine, small: i8, item: Value, next: Option<Rc<Node>>) -> 
 }
 
 fn schema(module: &mut Module) -> Result<Schema<'_, Machine>, Error> {
-    // SAFETY: the enum is `repr(u64)`, all its variants follow, and the constructors are plain.
+    // SAFETY: a clone of a `Value` has the same bytes, and the constructors are plain.
     let mut schema = unsafe { Schema::<Machine>::new(module, Value::Nil) }?;
-    schema.number("int", Value::Int)?;
-    schema.number("truth", Value::Bool)?;
-    schema.number("float", Value::Float)?;
+    schema.number("int", variant!(Value::Number, Number::Int))?;
+    schema.number("truth", variant!(Value::Bool))?;
+    schema.number("float", variant!(Value::Number, Number::Float))?;
     schema.unit("missing", Value::Missing)?;
-    schema.object(LayoutDecl::new("Node"), Value::Node)?;
-    schema.object(LayoutDecl::new("Closure"), Value::Closure)?;
-    schema.object(LayoutDecl::new("Shared"), Value::Shared)?;
+    schema.object(LayoutDecl::new("Node"), variant!(Value::Node))?;
+    schema.object(LayoutDecl::new("Closure"), variant!(Value::Closure))?;
+    schema.object(LayoutDecl::new("Shared"), variant!(Value::Shared))?;
     schema.fields([member!(Node, small), member!(Node, item), member!(Node, next)], new_node)?;
     schema.fields(
         [member!(Closure, code), member!(Closure, captured)],
@@ -127,14 +173,37 @@ fn schema(module: &mut Module) -> Result<Schema<'_, Machine>, Error> {
             Rc::new(Closure { code, captured, _life: Life::new() })
         },
     )?;
-    schema.object(LayoutDecl::new("List"), Value::List)?;
+    schema.object(LayoutDecl::new("List"), variant!(Value::List))?;
     schema.fields([member!(List, items)], |_: &mut Machine, length: usize| {
         Rc::new(List { items: vec![Value::Nil; length].into(), _life: Life::new() })
     })?;
-    schema.object(LayoutDecl::new("Bytes"), Value::Bytes)?;
-    schema.fields([member!(Bytes, items)], |_: &mut Machine, length: usize| {
-        Rc::new(Bytes { items: vec![0; length].into() })
+    schema.object(LayoutDecl::new("Bytes"), variant!(Value::Bytes))?;
+    schema.fields([Member::whole("items")], |_: &mut Machine, length: usize| {
+        Rc::new(RefCell::new(vec![0_u8; length].into_boxed_slice()))
     })?;
+    schema.object(LayoutDecl::new("Tuple"), variant!(Value::Tuple))?;
+    schema.fields([Member::whole("items")], |_: &mut Machine, items: Vec<Value>| Rc::new(items))?;
+    schema.object(LayoutDecl::new("Point"), variant!(Value::Point))?;
+    schema.fields(
+        [member!(Point, x), member!(Point, label)].map(Member::in_ref_cell),
+        |_: &mut Machine, x: f64, label: Value| Rc::new(RefCell::new(Point { x, label })),
+    )?;
+    schema.object(LayoutDecl::new("Small"), variant!(Value::Small))?;
+    schema.fields([Member::whole("items")], |_: &mut Machine, length: usize| {
+        Rc::new(RefCell::new(SmallVec::<[Value; 2]>::from_elem(Value::Nil, length)))
+    })?;
+    schema.object(LayoutDecl::new("Bomb").never_virtual(), variant!(Value::Bomb))?;
+    schema.fields(
+        [member!(Bomb, fuse), member!(Bomb, load)],
+        |_: &mut Machine, fuse: i64, load: Value| {
+            if fuse == 0 { resume_unwind(Box::new(())) } else { Rc::new(Bomb { fuse, load }) }
+        },
+    )?;
+    schema.pair("range", variant!(Value::Range, Range { start, end }))?;
+    schema.pair("scaled", variant!(Value::Scaled(scale, by)))?;
+    schema.fat_pointer("text", variant!(Value::Text), "".into())?;
+    schema.fat_pointer("printable", variant!(Value::Printable), Rc::new(()))?;
+    schema.opaque("function", variant!(Value::Function), variants::function(false))?;
     schema.global(member!(Machine, kept))?;
     schema.assumption(member!(Machine, is_stable))?;
     Ok(schema)
@@ -159,9 +228,29 @@ fn engine(module: &mut Module) -> Result<Engine<Machine>, Error> {
     )?;
     schema.operation(op("move_stack"), |vm: &mut Machine| vm.stack = vm.stack.clone())?;
     schema.operation(op("padded"), |_: &mut Machine, padding: i64| {
-        // SAFETY: these are the discriminant of `Bool`, and `true` with anything after it.
-        unsafe { std::mem::transmute::<[i64; 2], Value>([9, padding << 8 | 1]) }
+        let mut padded = MaybeUninit::new(Value::Bool(true));
+        // SAFETY: only padding lies between the payload of `Bool` and the discriminant.
+        unsafe {
+            let Value::Bool(truth) = padded.assume_init_ref() else { unreachable!() };
+            let offset = (&raw const *truth).addr() - padded.as_ptr().addr();
+            assert!(offset < 8 && offset_of!(Function, is_generator) >= 16);
+            padded
+                .as_mut_ptr()
+                .cast::<u8>()
+                .add(offset + 1)
+                .write_bytes(padding as u8, 15 - offset);
+            padded.assume_init()
+        }
     })?;
+    schema.operation(op("sample"), |_: &mut Machine, which: usize| {
+        variants::samples().swap_remove(which)
+    })?;
+    schema.operation(op("gather"), |_: &mut Machine, first: Value, mut rest: Vec<Value>| {
+        rest.insert(0, first);
+        Rc::new(rest)
+    })?;
+    schema
+        .operation(op("total"), |_: &mut Machine, numbers: &[i32]| numbers.iter().sum::<i32>())?;
     schema.operation(op("reenter"), |vm: &mut Machine, callee: FuncPointer, argument: Value| {
         let (engine, first_slot) = (vm.engine.clone(), vm.stack.len());
         // SAFETY: the callee is defined for every argument.
@@ -176,7 +265,7 @@ fn engine(module: &mut Module) -> Result<Engine<Machine>, Error> {
     schema.operation(lock, |_: &mut Machine, node: &Rc<Node>| {
         LOCKED.with_borrow_mut(|locked| locked.push(node.small.get()));
     })?;
-    let engine = schema.finish();
+    let engine = schema.finish()?;
     let fixed = Node { small: 5.into(), item: Value::Nil.into(), next: None, _life: Life::new() };
     engine.constant(module, "fixed", Value::Node(Rc::new(fixed)))?;
     Ok(engine)
@@ -184,21 +273,33 @@ fn engine(module: &mut Module) -> Result<Engine<Machine>, Error> {
 
 fn show(value: &Value) -> String {
     match value {
-        Value::Int(number) => number.to_string(),
+        Value::Number(Number::Int(number)) => number.to_string(),
         Value::Bool(truth) => truth.to_string(),
-        Value::Float(number) => format!("{number:?}"),
+        Value::Number(Number::Float(number)) => format!("{number:?}"),
         Value::Node(node) => {
             let next = node.next.clone().map_or(Value::Nil, Value::Node);
             format!("({} {} {})", node.small.get(), show(&node.item.borrow()), show(&next))
         }
-        Value::List(list) => {
-            format!("[{}]", list.items.borrow().iter().map(show).collect::<Vec<_>>().join(" "))
-        }
-        Value::Bytes(bytes) => format!("{:?}", bytes.items),
+        Value::List(list) => show_all(&list.items.borrow()),
+        Value::Tuple(items) => show_all(items),
+        Value::Small(items) => show_all(&items.borrow()),
+        Value::Bytes(bytes) => format!("{:?}", bytes.borrow()),
+        Value::Point(point) => format!("{:?} {}", point.borrow().x, show(&point.borrow().label)),
+        Value::Range(range) => format!("{range:?}"),
+        Value::Scaled(scale, by) => format!("{scale:?}x{by}"),
+        Value::Text(text) => text.to_string(),
+        Value::Printable(printable) => format!("{printable:?}"),
+        Value::Function(it) => format!("{:?} at {} {}", it.lives, it.start, it.is_generator),
+        Value::Undescribed(life, number) => format!("{life:?} {number}"),
+        Value::Bomb(bomb) => format!("bomb {}", show(&bomb.load)),
         Value::Closure(closure) => format!("closure {}", show(&closure.captured)),
         Value::Shared(shared) => format!("shared {:?}", shared.0),
         other => format!("{other:?}"),
     }
+}
+
+fn show_all(values: &[Value]) -> String {
+    format!("[{}]", values.iter().map(show).collect::<Vec<_>>().join(" "))
 }
 
 fn show_outcome(outcome: Result<Outcome<Item<Value>>, Fault>) -> String {
@@ -247,7 +348,7 @@ fn run(source: &str, way: Way) -> String {
     let mut vm =
         Machine { engine: engine.clone(), stack: vec![], kept: Value::Nil, is_stable: true };
     let first = Value::Node(new_node(&mut vm, 0, Value::Nil, None));
-    vm.stack = vec![Value::Int(-1), first];
+    vm.stack = vec![Value::Number(Number::Int(-1)), first];
     let func: Func = module.find_func("f").unwrap();
     // SAFETY: every function of these tests is defined.
     let outcome = catch_unwind(AssertUnwindSafe(|| unsafe {
@@ -307,7 +408,7 @@ fn operations_take_and_give_rust_types() {
         "store Node.small %n, -3i32; %x = host mix(%n, 0.5, true); %b = box float %x; return %b";
     check(&holding("-> any", mix), "-1.5 | (0 Nil Nil)");
     let padded = "%a = host padded(1); %b = host padded(2); %no = box truth false; \
-        %same = eq %a, %b; %other = eq %a, %no; return %same, %other, %a";
+        %t = guard_type any<truth|int> %b before 1(); %same = eq %a, %t; %other = eq %a, %no; return %same, %other, %a";
     check(&holding("-> (bool, bool, any)", padded), "1, 0, true | (0 Nil Nil)");
 }
 
@@ -353,43 +454,6 @@ fn an_exit_rebuilds_objects_and_drops_what_it_overwrites() {
         &(inner.to_owned() + &holding("", code)),
         &format!("<1: {outer}><2: {node}, {node}> | {outer}"),
     );
-}
-
-#[test]
-fn nothing_leaks_however_a_call_ends() {
-    for (ending, outcome) in [
-        ("host raise(%mine)", "throw (0 Nil Nil)"),
-        ("%r = host panic(%mine, %x)", "panic"),
-        ("trap; never:", "Trapped"),
-        (
-            "%t = host padded(0); %no = is_type any<int> %t; %i = uconvert i64 %no; check_bounds %i, 0",
-            "Trapped",
-        ),
-        ("host unsettle(); invalidation_point is_stable before 3()", "<3: >"),
-    ] {
-        let inner = format!(
-            "func @inner(%x: any) -> ref {{; %m = new Node null; %mine = box Node %m; \
-             store_global kept %mine; store_global kept #null; {ending}; return %m; }}\n"
-        );
-        let code = "%m = call @inner(%v) base s2; return %n, %m";
-        let source = inner.replace("never:; return %m", "") + &holding("-> (ref, ref)", code);
-        check(&source, &format!("{outcome} | (0 Nil Nil)"));
-    }
-}
-
-#[test]
-fn endless_recursion_and_a_missing_callee_are_faults_that_leak_nothing() {
-    let deep = "func @deep(%x: any) -> any {; %m = new Node null; store Node.item %m, %x; \
-        %b = box Node %m; %r = call @deep(%b); store Node.item %m, %r; return %b; }
-        func @absent(%x: any) -> any\n";
-    for (callee, cause) in [
-        ("deep", "calls nest too deeply"),
-        ("absent", "machine code calls a function that has not been compiled"),
-    ] {
-        let code = format!("%r = call @{callee}(%v) base s2; return %v");
-        let source = deep.to_owned() + &holding("-> any", &code);
-        check_in(&[Way::Compiled], &source, &format!("{cause} | (0 Nil Nil)"));
-    }
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use unheap::ir::{HostOpDecl, LayoutDecl, Module, TagDecl, Type};
 use unheap::text;
-use unheap_cranelift::schema::{Item, Schema, member};
+use unheap_cranelift::schema::{Item, Schema, member, variant};
 use unheap_cranelift::{Compiler, Error, Options};
 
 use super::{Machine, Node, Value, engine, new_node, schema};
@@ -13,10 +13,19 @@ use super::{Machine, Node, Value, engine, new_node, schema};
 fn a_description_that_contradicts_itself_is_refused() {
     type Step = fn(&mut Schema<'_, Machine>) -> Result<(), Error>;
     let steps: [(Step, &str); 7] = [
-        (|it| it.number("again", Value::Int).map(drop), "described twice"),
-        (|it| it.object(LayoutDecl::new("Again"), Value::Node).map(drop), "second variant"),
+        (|it| it.number("again", variant!(Value::Bool)).map(drop), "described twice"),
+        (
+            |it| it.object(LayoutDecl::new("Again"), variant!(Value::Node)).map(drop),
+            "second variant",
+        ),
         (|it| it.fields([member!(Node, next)], new_node).map(drop), "each field, by value"),
-        (|it| it.fields([member!(Machine, kept)], new_node).map(drop), "pointer of its variant"),
+        (
+            |it| {
+                it.operation(HostOpDecl::new("op"), |_: &mut Machine, _: &[i64], _: i64| {})
+                    .map(drop)
+            },
+            "only the last",
+        ),
         (|it| it.assumption(member!(Machine, kept)).map(drop), "must be a `bool`"),
         (
             |it| it.operation(HostOpDecl::new("op"), |_: &mut Machine, _: Rc<u8>| {}).map(drop),
@@ -54,6 +63,7 @@ fn code_and_arguments_that_the_description_does_not_cover_are_refused() {
     declarations.add_tag(TagDecl::new("late")).unwrap();
     for (declarations, code, cause) in [
         (&described, "%s = new Shared\n%b = box Shared %s\nput_stack s0 %b", "constructor"),
+        (&described, "%a = load_global kept\n%same = eq %a, %a", "both values may be `function`"),
         (&described, "put_stack s0 1", "only an `any`"),
         (&described, "guard true before 18446744073709551615()", "reserved"),
         (&text::print(&declarations), "", "no variant is `late`"),

@@ -1,0 +1,66 @@
+//! Rust values as plain words, for types whose layout the compiler has chosen.
+
+use std::arch::asm;
+use std::mem::{ManuallyDrop, MaybeUninit};
+
+use crate::held::MAX_WORDS;
+
+/// The bytes of a `Value`, followed by zeros.
+pub(super) type Words = [u64; MAX_WORDS];
+
+/// Reads `count` words. Padding gives whatever the memory holds.
+///
+/// # Safety
+/// That many aligned words are readable at the address.
+#[inline]
+pub(super) unsafe fn read_words(address: *const u8, count: usize) -> Words {
+    let mut words = [MaybeUninit::new(0_u64); MAX_WORDS];
+    // SAFETY: the caller's promise. The compiler must assume that the empty assembly has written
+    // every byte, so none is uninitialized after it.
+    unsafe {
+        for (position, word) in words.iter_mut().enumerate().take(count) {
+            *word = address.cast::<MaybeUninit<u64>>().add(position).read();
+        }
+        asm!("/* {} */", in(reg) words.as_mut_ptr(), options(nostack, preserves_flags));
+        words.map(|word| word.assume_init())
+    }
+}
+
+/// The words of a value, or its first three.
+#[inline]
+pub(super) fn words_of<T>(value: &T) -> Words {
+    let mut copy = [MaybeUninit::new(0_u64); MAX_WORDS];
+    let size = size_of::<T>().min(size_of::<Words>());
+    // SAFETY: both places have that many bytes.
+    unsafe {
+        copy.as_mut_ptr().cast::<u8>().copy_from((&raw const *value).cast(), size);
+        read_words(copy.as_ptr().cast(), MAX_WORDS)
+    }
+}
+
+/// The value with these words, which owns nothing.
+///
+/// # Safety
+/// They are the words of a `T`, which has at most three.
+#[inline]
+pub(super) unsafe fn value_of<T>(words: &Words) -> ManuallyDrop<T> {
+    // SAFETY: the caller's promise.
+    unsafe { words.as_ptr().cast::<ManuallyDrop<T>>().read_unaligned() }
+}
+
+/// The `size` bytes at an offset, which lie within one word.
+#[inline]
+pub(super) fn extract(words: &Words, offset: usize, size: usize) -> u64 {
+    words[offset / 8] >> (8 * (offset % 8)) & mask(size)
+}
+
+/// Replaces the `size` bytes at an offset, which lie within one word.
+#[inline]
+pub(super) fn insert(words: &mut Words, offset: usize, size: usize, bits: u64) {
+    let (word, shift) = (&mut words[offset / 8], 8 * (offset % 8));
+    *word = *word & !(mask(size) << shift) | (bits & mask(size)) << shift;
+}
+
+fn mask(size: usize) -> u64 {
+    u64::MAX >> (64 - 8 * size)
+}
