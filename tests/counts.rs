@@ -205,6 +205,55 @@ fn a_callee_that_was_counted_earlier_is_inlined_without_its_counts() {
     assert_eq!((counters.allocations(), counters.retains(), counters.releases()), (0, 0, 0));
 }
 
+const WEAK: &str = "layout Child counted { parent: ref<File> weak }
+func @f() -> (bool, bool) MARK {
+  %child = new Child
+  %file = new File
+  store_weak Child.parent %child, %file
+  EARLY
+  %first = load_weak Child.parent %child
+  %was_alive = ne %first, null
+  LATE
+  %second = load_weak Child.parent %child
+  %is_alive = ne %second, null
+  END
+  return %was_alive, %is_alive
+}";
+
+fn weak(parts: [&str; 4]) -> Module {
+    let named = ["MARK", "EARLY", "LATE", "END"].into_iter().zip(parts);
+    module(&named.fold(WEAK.to_owned(), |text, (name, part)| text.replace(name, part)))
+}
+
+#[test]
+fn a_weak_field_is_null_from_the_last_use_of_its_object_even_if_that_is_removed() {
+    let plain = weak(["", "", "%unused = load File.fd %file", ""]);
+    let (func, after) =
+        (plain.find_func("f").unwrap(), optimized(&plain, "default", Options::new()));
+    for module in [&plain, &after] {
+        assert_eq!(
+            run(module, func, &Scenario::new()).unwrap().results(),
+            [true.into(), false.into()]
+        );
+    }
+    Checker::new().check(&plain, &after).unwrap();
+}
+
+#[test]
+fn the_checker_sees_a_release_that_crosses_a_weak_load() {
+    let plain = weak(["", "", "keep_alive %file", ""]);
+    let (file, first, end) =
+        ("release %file", "release %first", "release %second\n release %child");
+    let right = weak(["counted", "", &format!("{first}\n keep_alive %file\n {file}"), end]);
+    Checker::new().check(&plain, &right).unwrap();
+    let early = weak(["counted", file, first, end]);
+    let late = weak(["counted", "", first, &format!("{file}\n {end}")]);
+    let leaking = weak(["counted", "", file, end]);
+    for wrong in [early, late, leaking] {
+        assert!(Checker::new().check(&plain, &wrong).is_err(), "{}", print(&wrong));
+    }
+}
+
 #[test]
 fn counted_kernels_allocate_nothing_and_their_loops_count_nothing() {
     let text = include_str!("files/scalar_replace/kernels.uir");
@@ -244,6 +293,29 @@ fn declarations_that_cannot_be_counted_are_refused() {
         ("layout A counted { other: ref = &a }\noutside a: ref<A>", "cannot be a counted object"),
         ("layout A watched no_identity", "needs identity"),
         ("layout A counted\nhost f(ref<A> reads_count)", "must name a watched layout"),
+        ("layout A counted { up: ref<A> weak }", "must name a watched layout"),
+        ("layout A { up: any weak }", "a mutable `ref` that starts as null"),
+        ("layout A { up: ref weak immutable }", "a mutable `ref` that starts as null"),
+        ("layout A { up: [ref] weak }", "cannot be weak"),
+        ("layout A no_identity { up: ref weak }", "must have identity"),
+        (
+            "layout A { up: ref weak }\nfunc @f(%a: ref) {\n %x = load A.up %a\n return\n}",
+            "owns what it holds",
+        ),
+        (
+            "layout A { up: ref }\nfunc @f(%a: ref) {\n store_weak A.up %a, %a\n return\n}",
+            "a weak field",
+        ),
+        ("tag t: (i64, ref)", "second word"),
+        ("tag t: i64 opaque", "payload must be `ref`"),
+        ("tag t: ref opaque\nlayout A tag t", "cannot be opaque"),
+        ("tag t: ref opaque\nfunc @f(%a: any) {\n %x = unbox t %a\n return\n}", "nothing to unbox"),
+        ("tag t: (i64, i64)\nfunc @f() {\n %x = box t 1\n return\n}", "use `box_pair`"),
+        ("tag t: i64\nfunc @f(%a: any) {\n %x = unbox_second t %a\n return\n}", "is no pair"),
+        (
+            "tag t: (i64, f64)\nfunc @f() {\n exit before 1($p) where [$p = box_pair t (1, 2)]\n}",
+            "f64",
+        ),
         ("host f(i64 owned)", "must be a `ref` or an `any`"),
         ("host f(ref read) -> ref borrowed 0", "`returned`"),
         ("func @f(ref owned) -> ref borrowed 0", "parameter that is borrowed"),

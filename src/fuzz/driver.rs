@@ -90,7 +90,12 @@ impl Session {
             if random.one_in(4) { pipeline.then(Escape::new()) } else { pipeline }
         });
         let counts = module.counts_references() && fixed.is_none() && !random.one_in(8);
-        let pipeline = if counts { pipeline.then(InsertCounts::new()) } else { pipeline };
+        let pipeline = match counts {
+            // No generated function is large enough to pass the default limit.
+            true if random.one_in(3) => pipeline.then(InsertCounts::new().with_max_range(0)),
+            true => pipeline.then(InsertCounts::new()),
+            false => pipeline,
+        };
         let trial = Trial::new(seed, pipeline, &mut random);
         if random.one_in(3) && verify_module(&module).is_ok() {
             // A failure of these passes is ignored here, since other trials test them.

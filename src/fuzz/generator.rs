@@ -14,9 +14,11 @@ mod guards;
 mod locks;
 mod loops;
 mod objects;
+mod pairs;
 mod repeats;
 mod slots;
 mod values;
+mod weak;
 
 use crate::interp::Random;
 use crate::ir::{Block, Builder, Function, Module, Origin, State, Type, Value, Variable};
@@ -59,6 +61,10 @@ pub enum Feature {
     Intrinsics,
     /// Host operations that enter and leave locks.
     Locks,
+    /// Tags whose payload is two words, and with host operations, opaque tags.
+    Pairs,
+    /// Weak fields.
+    WeakFields,
 }
 
 impl Feature {
@@ -80,6 +86,8 @@ impl Feature {
         (Feature::IrreducibleLoops, 2),
         (Feature::Intrinsics, 2),
         (Feature::Locks, 2),
+        (Feature::Pairs, 2),
+        (Feature::WeakFields, 2),
     ];
 }
 
@@ -312,6 +320,8 @@ impl<'a> Writer<'a> {
             (6 * has(Feature::Arrays) * writes, Self::write_range),
             (3 * has(Feature::Arrays) * writes * nests, Self::long_array),
             (6 * has(Feature::Locks) * objects * writes * nests, Self::hold_locks),
+            (6 * has(Feature::Pairs), Self::use_pair),
+            (8 * has(Feature::WeakFields) * objects, Self::use_weak_field),
         ];
         for (position, choice) in choices.iter_mut().enumerate() {
             choice.0 *= if self.world.favourites >> position & 1 == 1 { 4 } else { 1 };

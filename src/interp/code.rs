@@ -235,9 +235,11 @@ impl<'a> Decoder<'a> {
             Op::Box(tag) | Op::BoxPair(tag) if function.repr(args[0]) == Repr::Ref => {
                 rely(0, Type::REF.with_tags(tag))
             }
-            Op::Store(field) | Op::AddField(field) | Op::StoreElement(field) | Op::Fill(field) => {
-                rely(args.len() - 1, module.field(field).ty())
-            }
+            Op::Store(field)
+            | Op::AddField(field)
+            | Op::StoreElement(field)
+            | Op::Fill(field)
+            | Op::StoreWeak(field) => rely(args.len() - 1, module.field(field).ty()),
             Op::StoreGlobal(global) => rely(0, module.global(global).ty()),
             Op::New(layout) => {
                 for (position, field) in module.given_fields(layout).take(args.len()).enumerate() {

@@ -142,6 +142,16 @@ pub trait Host {
         unsupported("remove_field")
     }
 
+    /// `load_weak`. A counted result comes with a new reference.
+    fn load_weak(&mut self, object: Datum, field: Field) -> Result<Datum, Fault> {
+        unsupported("load_weak")
+    }
+
+    /// `store_weak`.
+    fn store_weak(&mut self, object: Datum, field: Field, value: Datum) -> Result<(), Fault> {
+        unsupported("store_weak")
+    }
+
     /// `set_layout`.
     fn set_layout(&mut self, object: Datum, layout: Layout) -> Result<(), Fault> {
         unsupported("set_layout")

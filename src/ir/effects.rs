@@ -56,6 +56,7 @@ impl<'a> Effects<'a> {
 }
 
 static EVERYTHING: [HeapClass; 1] = [HeapClass::ALL];
+static IO: [HeapClass; 1] = [HeapClass::IO];
 static HEADER: [HeapClass; 1] = [HeapClass::HEADER];
 
 /// Effects.
@@ -97,6 +98,7 @@ impl Function {
             Op::HasLayout(layout) if module.layout(*layout).is_changing() => {
                 effects.reads = &HEADER
             }
+            Op::LoadWeak(_) | Op::StoreWeak(_) => (effects.reads, effects.writes) = (&IO, &IO),
             Op::IsFrozen => effects.reads = &HEADER,
             Op::Freeze => effects.writes = &HEADER,
             Op::SetLayout(layout) => effects.writes = module.written_by_change_to(*layout),

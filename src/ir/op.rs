@@ -208,6 +208,11 @@ pub enum Op {
     AddField(Field),
     /// `object`. Makes an optional field absent, if it is not.
     RemoveField(Field),
+    /// `object -> ref`: the object in a weak field, or null if that has died. It reads and writes `io`,
+    /// and a counted function owns the result.
+    LoadWeak(Field),
+    /// `object, ref`. It reads and writes `io`, and takes nothing over.
+    StoreWeak(Field),
 
     /// `-> value`.
     LoadGlobal(Global),
@@ -411,6 +416,8 @@ impl Op {
             Op::HasField(_) => ("has_field", Kind::Reads),
             Op::AddField(_) => ("add_field", Kind::Acts),
             Op::RemoveField(_) => ("remove_field", Kind::Acts),
+            Op::LoadWeak(_) => ("load_weak", Kind::Acts),
+            Op::StoreWeak(_) => ("store_weak", Kind::Acts),
             Op::LoadGlobal(_) => ("load_global", Kind::Reads),
             Op::StoreGlobal(_) => ("store_global", Kind::Acts),
             Op::LoadRaw(..) => ("load_raw", Kind::Reads),
@@ -546,6 +553,7 @@ impl Op {
             Op::LoadElement(field) | Op::StoreElement(field) => Some(field),
             Op::Fill(field) | Op::Copy(field, _) => Some(field),
             Op::HasField(field) | Op::AddField(field) | Op::RemoveField(field) => Some(field),
+            Op::LoadWeak(field) | Op::StoreWeak(field) => Some(field),
             _ => None,
         }
     }

@@ -122,8 +122,8 @@ impl Signature<'_> {
                 self.expect_reprs(fields.map(|field| module.field(field).ty().repr()))?;
                 Ok(Some(module.layout_type(layout)))
             }
-            Op::Load(field) => yields(&[Repr::Ref], self.field(field)?),
-            Op::Store(field) | Op::AddField(field) => {
+            Op::Load(field) | Op::LoadWeak(field) => yields(&[Repr::Ref], self.field(field)?),
+            Op::Store(field) | Op::AddField(field) | Op::StoreWeak(field) => {
                 nothing(&[Repr::Ref, self.field(field)?.repr()])
             }
             Op::LoadElement(field) => yields(&[Repr::Ref, Repr::I64], self.field(field)?),
@@ -362,6 +362,8 @@ impl Signature<'_> {
             Op::HasField(_) | Op::AddField(_) | Op::RemoveField(_) => {
                 (decl.role() == FieldRole::Optional, "an optional field")
             }
+            Op::LoadWeak(_) | Op::StoreWeak(_) => (decl.role() == FieldRole::Weak, "a weak field"),
+            _ if decl.role() == FieldRole::Weak => (false, "a field that owns what it holds"),
             Op::Store(_) if decl.is_required() => (false, "a field that may change after `new`"),
             _ => (decl.role() != FieldRole::Elements, "a single field"),
         };

@@ -130,6 +130,7 @@ fn parse_entry(entry: &str) -> Result<Pipeline, String> {
         "frame_allocate" => return configured::<FrameAllocate>(settings),
         "guard_relax" => return configured::<GuardRelax>(settings),
         "inline" => return configured::<Inline>(settings),
+        "insert_counts" => return configured::<InsertCounts>(settings),
         "peel" => return configured::<Peel>(settings),
         "scalar_replace" => return configured::<ScalarReplace>(settings),
         "split_calls" => return configured::<SplitCalls>(settings),

@@ -22,6 +22,7 @@
 mod accesses;
 mod cells;
 mod deferral;
+mod destructors;
 mod effects;
 mod flow;
 mod limits;
@@ -34,7 +35,7 @@ use self::deferral::Deferral;
 use self::effects::Effects;
 use self::flow::Flow;
 use self::limits::Limits;
-use super::{Chores, Context, Outcome, Pass, Remark, Role};
+use super::{Chores, Context, Pass, Role};
 use crate::analysis::{Cfg, Dominators, Loops, SsaRepair, remove_unreachable_blocks};
 use crate::ir::{Block, Editor, Function, Module, Topic};
 
@@ -111,10 +112,6 @@ impl Pass for PutstackSink {
         if !editor.has_any(Topic::SlotValue) {
             return;
         }
-        if editor.module().has_watched_layouts() {
-            let message = "any store to a slot may run a destructor, so all stay where they are";
-            return context.remark(|| Remark::new(Outcome::Missed, "destructors", None, message));
-        }
         context.with_scratch(|Scratch { numbering, facts, sweep, plan }, context| {
             if !context.work(editor.inst_count()) || !numbering.choose_slots(editor, context) {
                 return;
@@ -125,7 +122,11 @@ impl Pass for PutstackSink {
             context.with_scratch(|ssa: &mut SsaRepair, context| {
                 ssa.clear();
                 plan.clear();
-                facts.accesses.find_points(editor, control, numbering);
+                let Some(fixed) = destructors::fixed_stores(editor, context, control, numbering)
+                else {
+                    return;
+                };
+                facts.accesses.find_points(editor, control, numbering, &fixed);
                 let mut limits =
                     Limits::new(editor, control, &facts.accesses, numbering.groups().count());
                 for group in numbering.groups() {
@@ -165,7 +166,8 @@ pub(crate) fn describe_deferrals(
     let (cfg, dominators, loops) =
         (context.cfg(editor), context.dominators(editor), context.loops(editor));
     let control = ControlFlow { cfg: &cfg, dominators: &dominators, loops: &loops };
-    facts.accesses.find_points(editor, control, &numbering);
+    let fixed = destructors::fixed_stores(editor, context, control, &numbering).unwrap_or_default();
+    facts.accesses.find_points(editor, control, &numbering, &fixed);
     for group in numbering.groups() {
         facts.accesses.describe(editor, control, group);
         facts.solve(control, group, |_| true);

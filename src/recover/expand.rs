@@ -236,6 +236,14 @@ impl Rebuild for Writer<'_, '_> {
         boxed
     }
 
+    fn boxed_pair(&mut self, tag: Tag, words: [Value; 2]) -> Option<Value> {
+        let boxed = self.emit_value(Op::BoxPair(tag), &words);
+        if self.editor.repr(words[0]) == Repr::Ref {
+            self.unboxed.insert(boxed, words[0]);
+        }
+        Some(boxed)
+    }
+
     fn allocate(&mut self, layout: Layout, required: &[Value]) -> Value {
         required.iter().for_each(|&value| self.give(value));
         let object = self.emit_value(Op::New(layout), required);

@@ -179,6 +179,21 @@ pub trait Host {
         Err(Error::unsupported("`remove_field`"))
     }
 
+    /// `load_weak`: the object, with a new reference if it is counted, or null if it has died.
+    fn load_weak(&mut self, emit: &mut Emitter<'_>, place: FieldPlace) -> Result<Word, Error> {
+        Err(Error::unsupported("weak fields"))
+    }
+
+    /// `store_weak`, of a `ref`.
+    fn store_weak(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        place: FieldPlace,
+        value: Held,
+    ) -> Result<(), Error> {
+        Err(Error::unsupported("weak fields"))
+    }
+
     /// Whether an object has this layout or a sublayout.
     fn has_layout(
         &mut self,

@@ -279,6 +279,12 @@ impl<'a> Inference<'a> {
                 self.summary.may.throw |= op == Op::Throw;
                 self.heap.capture(all_args);
             }
+            Op::LoadWeak(_) | Op::StoreWeak(_) => {
+                self.summary.reads.extend(effects.reads());
+                self.summary.writes.extend(effects.writes());
+                self.heap.capture(all_args);
+                return from_outside;
+            }
             Op::CheckBounds | Op::Checked(_) | Op::CheckedUnsigned(_) => {
                 match function.handler(inst) {
                     Some(_) => self.throw(inst, all_args & Places::TEMPORAL),

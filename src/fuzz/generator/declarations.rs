@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::{Feature, Features, counts};
+use super::{Feature, Features, counts, pairs, weak};
 use crate::interp::Random;
 use crate::ir::{
     ArgUse, CollectorSlots, Demand, Func, FuncDecl, HeapClass, HostOp, HostOpDecl, Layout, Module,
@@ -86,6 +86,13 @@ impl World {
         if module.has_watched_layouts() && features.has(Feature::Objects) {
             layouts.extend(["File", "File", "Holder"].map(layout));
         }
+        if features.has(Feature::Pairs) {
+            let slice = pairs::declare(&mut module, features);
+            layouts.extend(features.has(Feature::Objects).then_some(slice));
+        }
+        if features.has(Feature::WeakFields) && features.has(Feature::Objects) {
+            layouts.extend(weak::declare(&mut module).into_iter().flatten());
+        }
         let mut world = Self {
             layouts,
             host_ops: Vec::new(),
@@ -118,6 +125,10 @@ impl World {
     /// The type of a variable, a parameter or a result.
     pub(super) fn some_type(&self, module: &Module, random: &mut Random) -> Type {
         let object = random.pick(self.layouts.iter().map(|&layout| module.layout_type(layout)));
+        let pair = random.pick(module.tags().filter(|&tag| module.tag(tag).second().is_some()));
+        if let Some(pair) = pair.filter(|_| random.one_in(5)) {
+            return Type::any(pair);
+        }
         match (random.below(12), object) {
             (0..=4, Some(object)) => object,
             (5..=6, Some(object)) => object.or_null(),

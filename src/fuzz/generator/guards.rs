@@ -148,10 +148,9 @@ impl Writer<'_> {
     /// Uses a value whose type is now known: through its refinement, or as it was.
     fn use_refined(&mut self, original: Value, refined: Value) {
         let (ty, module) = (self.type_of(refined), self.code.module());
-        let tag = module
-            .possible_tags(ty)
-            .single()
-            .filter(|&tag| ty.repr() == Repr::Any && module.tag(tag).payload().is_some());
+        let tag = module.possible_tags(ty).single().filter(|&tag| {
+            ty.repr() == Repr::Any && module.reachable_payload(tag, "unbox").is_ok()
+        });
         match (self.random.below(12), tag) {
             (0, _) => _ = self.emit(Op::Rely(ty), &[refined]),
             (1, _) => {

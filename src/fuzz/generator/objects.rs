@@ -159,6 +159,7 @@ impl Writer<'_> {
                 if module.field(field).role() == FieldRole::Elements { 6 } else { 1 },
             )
         });
+        let suits = |decl: &FieldDecl| decl.role() != FieldRole::Weak && suits(decl);
         self.random.pick(weighted.filter(|&field| suits(module.field(field))))
     }
 
@@ -336,7 +337,7 @@ impl Writer<'_> {
     fn identity_test(&mut self, object: Value, ty: Type) -> Value {
         let cond = self.random.of(&[Cond::Eq, Cond::Ne]);
         let (object, other) = match (self.random.below(4), (ty.tags() - Tag::NULL).single()) {
-            (0, Some(tag)) => (self.code.boxed(tag, object), self.value(Type::ANY)),
+            (0, Some(tag)) => (self.boxed(tag, object), self.value(Type::ANY)),
             (1, _) => (object, self.value(Type::REF)),
             _ => (object, self.value(ty.or_null())),
         };
@@ -360,7 +361,7 @@ impl Writer<'_> {
         if let Some(tag) =
             ty.tags().single().filter(|_| ty.layout().is_some() && ty.repr() == Repr::Ref)
         {
-            value = self.code.boxed(tag, value);
+            value = self.boxed(tag, value);
         }
         let (module, ty) = (self.code.module(), self.type_of(value));
         let fitting = module.globals().filter(|&it| module.is_subtype(ty, module.global(it).ty()));

@@ -188,6 +188,10 @@ impl Writer<'_> {
         let plain = self.random.pick(
             (tags - module.object_tags()).iter().chain(tags.iter().filter(|&it| it == tag("int"))),
         );
+        let opaque = self.random.pick(tags.iter().filter(|&it| module.tag(it).is_opaque()));
+        if let Some(tag) = opaque.filter(|_| plain.is_none() || self.random.one_in(8)) {
+            return self.opaque(tag);
+        }
         let (tag, payload) = match (object.filter(|_| !is_deep && self.random.one_in(2)), plain) {
             (None, Some(tag)) => match module.tag(tag).payload() {
                 Some(payload) => (tag, payload.into()),
@@ -200,7 +204,7 @@ impl Writer<'_> {
             }
         };
         let payload = self.value(payload);
-        self.code.boxed(tag, payload)
+        self.boxed(tag, payload)
     }
 
     /// A `bool` that is true on some runs and false on others.

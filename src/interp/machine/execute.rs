@@ -159,6 +159,7 @@ impl<H: Host> Executor<'_, H> {
             Op::HasLayout(layout) => self.host.has_layout(object(first)?, layout)?.into(),
             Op::IsFrozen => self.host.is_frozen(object(first)?)?.into(),
             Op::HasField(field) => self.host.has_field(object(first)?, field)?.into(),
+            Op::LoadWeak(field) => self.host.load_weak(object(first)?, field)?,
             Op::LoadGlobal(global) => self.host.load_global(global)?,
             Op::LoadRaw(storage, class) => {
                 let bits = self.host.load_raw(first.bits(), storage, class)?;
@@ -277,6 +278,7 @@ impl<H: Host> Executor<'_, H> {
                 self.host.store_element(object(first)?, field, index, value)
             }
             Op::Fill(field) | Op::Copy(field, _) => self.write_range(step, field),
+            Op::StoreWeak(field) => self.host.store_weak(object(first)?, field, self.arg(step, 1)),
             Op::RemoveField(field) => self.host.remove_field(object(first)?, field),
             Op::SetLayout(layout) => self.host.set_layout(object(first)?, layout),
             Op::Freeze => self.host.freeze(object(first)?),
@@ -354,6 +356,14 @@ impl<H: Host> Executor<'_, H> {
     #[inline]
     fn note_comparison(&mut self, left: Datum, right: Datum) -> Result<(), Fault> {
         if self.is_object(left) && self.is_object(right) {
+            let decl = self.module.tag(left.tag());
+            let is_defined = left.tag() != right.tag() || decl.is_comparable();
+            require!(
+                is_defined,
+                Undefined,
+                "two values of the opaque tag `{}` are compared",
+                decl.name()
+            );
             self.host.compare_objects(left.unboxed(Repr::Ref), right.unboxed(Repr::Ref))?;
         }
         Ok(())

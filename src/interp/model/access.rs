@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
-use super::counts::Cell;
+use super::counts::{Actor, Cell};
 use super::view::covers;
 use super::{Heap, Model};
 use crate::interp::fault::require;
@@ -140,6 +140,23 @@ impl<H: Heap> Model<'_, H> {
         Ok(())
     }
 
+    /// An access to a weak field is an effect, which orders it with the deaths of watched objects.
+    fn start_weak_access(
+        &mut self,
+        what: &str,
+        object: Datum,
+        field: Field,
+        value: Datum,
+    ) -> Result<(), Fault> {
+        self.check_alive(object)?;
+        self.permit_write(None, HeapClass::IO, value, self.module.field(field).name())?;
+        self.note_moment();
+        self.counting.timeline.effects +=
+            u64::from(self.counting.actor == Actor::Code && self.quiet == 0);
+        self.log_fixed(what, field.index(), object);
+        Ok(())
+    }
+
     /// Notes what a hook puts in an object that it has made.
     fn wrap(&mut self, value: Datum) {
         let object = self.object_in(value);
@@ -255,6 +272,21 @@ impl<H: Heap> Host for Model<'_, H> {
             self.log_fixed("remove a field of", field.index(), object);
         }
         self.write(Cell::Removed(object, field), Datum::NULL)
+    }
+
+    fn load_weak(&mut self, object: Datum, field: Field) -> Result<Datum, Fault> {
+        self.start_weak_access("load_weak of", object, field, Datum::NULL)?;
+        self.heap.load_weak(object, field).inspect(|&held| self.take(held))
+    }
+
+    fn store_weak(&mut self, object: Datum, field: Field, value: Datum) -> Result<(), Fault> {
+        self.start_weak_access("store_weak to", object, field, value)?;
+        self.check_alive(value)?;
+        self.publish(value)?;
+        if self.object_in(value).is_some() {
+            self.log_fixed("weakly hold", field.index(), value);
+        }
+        self.heap.store_weak(object, field, value)
     }
 
     fn set_layout(&mut self, object: Datum, layout: Layout) -> Result<(), Fault> {

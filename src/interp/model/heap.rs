@@ -71,6 +71,8 @@ pub(super) struct CheckedHeap<'m> {
     /// By object and optional field: the number of the addition, and the value.
     optional: FxHashMap<(usize, Field), (u64, Datum)>,
     additions: u64,
+    /// By object and weak field. No collector runs, so only a release clears one.
+    weak: FxHashMap<(usize, Field), Datum>,
     globals: SideTable<Global, Datum>,
     outsides: SideTable<Outside, Datum>,
     /// `None` for a dead one.
@@ -97,6 +99,7 @@ impl<'m> CheckedHeap<'m> {
             other_cells: 0,
             optional: FxHashMap::default(),
             additions: 0,
+            weak: FxHashMap::default(),
             globals: SideTable::with_default(Datum::NULL),
             outsides: SideTable::with_default(Datum::NULL),
             slots: Vec::new(),
@@ -288,6 +291,20 @@ impl Host for CheckedHeap<'_> {
         if let Some((addition, _)) = self.optional.remove(&(owner, field)) {
             self.objects[owner].optional.remove(&addition);
         }
+        Ok(())
+    }
+
+    fn load_weak(&mut self, object: Datum, field: Field) -> Result<Datum, Fault> {
+        let held = self.weak.get(&(self.owner(object, field)?, field)).copied();
+        let Some(held) = held.filter(|&it| it != Datum::NULL && self.count(it) != Some(0)) else {
+            return Ok(Datum::NULL);
+        };
+        held.counted(self.module).map_or(Ok(()), |it| self.retain(it)).map(|()| held)
+    }
+
+    fn store_weak(&mut self, object: Datum, field: Field, value: Datum) -> Result<(), Fault> {
+        self.mutable_owner(object, field)?;
+        self.weak.insert((object.bits() as usize, field), value);
         Ok(())
     }
 

@@ -274,7 +274,12 @@ impl<'m, H: Heap> Model<'m, H> {
         let may_write = |field: Field| covers(module, classes, module.field(field).class());
         for &field in module.ancestors(layout).flat_map(|owner| module.own_fields(owner)) {
             self.charge(1)?;
-            if module.field(field).is_mutable() && may_write(field) && supply.random.one_in(2) {
+            let decl = module.field(field);
+            if decl.is_mutable()
+                && decl.role() != FieldRole::Weak
+                && may_write(field)
+                && supply.random.one_in(2)
+            {
                 self.write_field_at_random(object, layout, field, classes, supply)?;
             }
         }

@@ -272,6 +272,7 @@ impl<H: Heap> Model<'_, H> {
             let decl = module.field(field);
             let count = match (decl.role(), module.array(layout)) {
                 _ if decl.is_required() => 0,
+                (FieldRole::Weak, _) => 0,
                 (FieldRole::Optional, _) => supply.random.below(2) as i64,
                 (FieldRole::Elements, Some(array)) => {
                     self.heap.load(object, array.length())?.as_int()

@@ -35,6 +35,7 @@ impl Builder<'_> {
         load_element(array: Value, elements: Field, index: Value) = LoadElement(elements), &[array, index];
         has_layout(object: Value, layout: Layout) = HasLayout(layout), &[object];
         has_field(object: Value, field: Field) = HasField(field), &[object];
+        load_weak(object: Value, field: Field) = LoadWeak(field), &[object];
         load_global(global: Global) = LoadGlobal(global), &[];
         get_stack(slot: Slot, ty: Type) = GetStack(slot, ty), &[];
         guard_type(value: Value, ty: Type, state: State) = GuardType(ty), &[value], state;
@@ -52,6 +53,7 @@ impl Builder<'_> {
         copy(to: (Value, Field, Value), from: (Value, Field, Value), count: Value) = Copy(to.1, from.1), &[to.0, to.2, from.0, from.2, count];
         add_field(object: Value, field: Field, value: Value) = AddField(field), &[object, value];
         remove_field(object: Value, field: Field) = RemoveField(field), &[object];
+        store_weak(object: Value, field: Field, value: Value) = StoreWeak(field), &[object, value];
         store_global(global: Global, value: Value) = StoreGlobal(global), &[value];
         put_stack(slot: Slot, value: Value) = PutStack(slot), &[value];
         kill_stack(slot: Slot) = KillStack(slot), &[];

@@ -2,7 +2,9 @@
 
 use super::{HostOpDecl, Module};
 use crate::ir::error::ensure;
-use crate::ir::{Const, Error, Function, HeapClass, Inst, Op, Tag, TagSet, Type};
+use crate::ir::{
+    Const, Error, FieldDecl, FieldRole, Function, HeapClass, Inst, Op, Tag, TagSet, Type,
+};
 
 /// How a host operation takes an argument that is counted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -133,6 +135,13 @@ impl Module {
             !self.fields().any(|field| has_tag(self.field(field).default())),
             "tag `{name}` cannot be counted, since the default of a field may have it"
         );
+        let holds_weakly = |field: &FieldDecl| {
+            field.role() == FieldRole::Weak && self.possible_tags(field.ty()).contains(tag)
+        };
+        ensure!(
+            !self.fields().any(|field| holds_weakly(self.field(field))),
+            "tag `{name}` cannot be counted, since a weak field may have it"
+        );
         self.counted_tags = self.counted_tags | tag;
         self.tags[tag.index()] = self.tag(tag).clone().counted();
         Ok(())
@@ -214,6 +223,13 @@ impl Function {
             }
             _ => false,
         }
+    }
+
+    /// Whether an instruction can tell which watched objects have died, or acts in their order.
+    pub(crate) fn is_effect(&self, inst: Inst, module: &Module) -> bool {
+        let op = self.op(inst);
+        matches!(op, Op::LoadWeak(_) | Op::StoreWeak(_))
+            || op.is_call() && !self.effects(inst, module).is_removable()
     }
 
     /// Whether a host operation looks at the count of its argument at this position.

@@ -153,6 +153,8 @@ pub enum FieldRole {
     Code,
     /// One value of an open layout, present or absent.
     Optional,
+    /// A `ref` that does not keep its object alive. Only `load_weak` and `store_weak` touch it.
+    Weak,
     /// The number of elements: given to `new`, not negative, and never stored.
     Length,
     /// A counter, from zero, of the elements that the host has initialized. It restricts no access.
@@ -226,6 +228,12 @@ impl FieldDecl {
         Self { role: FieldRole::Optional, ..self }
     }
 
+    /// Makes it weak: a `ref` that starts as null, and is null again once its object has died. If that
+    /// may be counted, the type must name a [watched](LayoutDecl::watched) layout.
+    pub fn weak(self) -> Self {
+        Self { role: FieldRole::Weak, ..self }
+    }
+
     /// Its name.
     pub fn name(&self) -> &str {
         &self.name
@@ -278,15 +286,15 @@ impl FieldDecl {
         self.layout
     }
 
-    /// Its index in [`Module::fixed_fields`] of every layout that has it. Optional fields and
-    /// elements have none.
+    /// Its index in [`Module::fixed_fields`] of every layout that has it. Optional fields, weak
+    /// ones and elements have none.
     #[inline]
     pub fn position(&self) -> Option<usize> {
         self.is_fixed().then_some(self.position as usize)
     }
 
     fn is_fixed(&self) -> bool {
-        !matches!(self.role, FieldRole::Optional | FieldRole::Elements)
+        !matches!(self.role, FieldRole::Optional | FieldRole::Weak | FieldRole::Elements)
     }
 }
 
@@ -325,6 +333,7 @@ pub(super) struct LayoutData {
     /// layouts whose stable ancestor it is.
     pub(super) changes: Option<u32>,
     own: Vec<Field>,
+    own_weak: Vec<Field>,
     // These include what is inherited.
     fixed: Vec<Field>,
     required: Vec<Field>,
@@ -395,6 +404,7 @@ impl Module {
             elder: None,
             changes: None,
             own: Vec::new(),
+            own_weak: Vec::new(),
             fixed: Vec::new(),
             required: Vec::new(),
             array: None,
@@ -445,6 +455,7 @@ impl Module {
             "elements `{}` are immutable, so they cannot be resizable",
             elements.name
         );
+        ensure!(elements.role != FieldRole::Weak, "elements `{}` cannot be weak", elements.name);
         let elements = FieldDecl { role: FieldRole::Elements, ..elements };
         for decl in [&elements, &length, &initialized] {
             self.check_field(layout, decl)?;
@@ -489,6 +500,22 @@ impl Module {
             !(decl.is_required() && owner.changing),
             "{name} cannot be required, since its layout is changing"
         );
+        if decl.role == FieldRole::Weak {
+            ensure!(
+                decl.mutable && decl.default == Const::Null,
+                "{name} is weak, so it must be a mutable `ref` that starts as null"
+            );
+            ensure!(
+                owner.identity && !owner.changing,
+                "{name} is weak, so its layout must have identity and be stable"
+            );
+            ensure!(
+                !self.may_be_counted(decl.ty)
+                    || decl.ty.layout().is_some_and(|it| self.layout(it).watched),
+                "{name} is weak and may hold a counted object, so its type must name a watched layout"
+            );
+            return Ok(());
+        }
         if decl.role == FieldRole::Optional {
             ensure!(owner.open, "{name} is optional, so its layout must be open");
             return Ok(());
@@ -522,6 +549,9 @@ impl Module {
             decl.ty = self.join(decl.ty, self.const_type(decl.default));
         }
         self.layouts[layout.index()].own.push(field);
+        if decl.role == FieldRole::Weak {
+            self.layouts[layout.index()].own_weak.push(field);
+        }
         self.fields.push(decl);
         if self.field(field).is_fixed() {
             self.insert_fixed(layout, field);
@@ -603,6 +633,11 @@ impl Module {
     /// The fields that a layout itself declares, of every role.
     pub fn own_fields(&self, layout: Layout) -> &[Field] {
         &self.layouts[layout.index()].own
+    }
+
+    /// The weak fields that a layout itself declares.
+    pub(crate) fn weak_fields(&self, layout: Layout) -> &[Field] {
+        &self.layouts[layout.index()].own_weak
     }
 
     /// The single values that every object of a layout has, inherited ones first.

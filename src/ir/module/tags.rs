@@ -74,6 +74,11 @@ impl TagDecl {
         self.opaque
     }
 
+    /// Whether two of its values may be compared. Those of an opaque tag may only if they are pairs.
+    pub fn is_comparable(&self) -> bool {
+        !self.opaque || self.second.is_some()
+    }
+
     /// Whether boxing allocates.
     pub fn is_allocated(&self) -> bool {
         self.allocated

@@ -266,8 +266,8 @@ impl<'a> Bindings<'a> {
         let mut required = 0;
         for &(field, operand) in fields {
             let decl = module.field(field);
-            let belongs =
-                module.is_sublayout(layout, decl.layout()) && decl.role() != FieldRole::Elements;
+            let belongs = module.is_sublayout(layout, decl.layout())
+                && !matches!(decl.role(), FieldRole::Elements | FieldRole::Weak);
             ensure!(belongs, "a recipe of `{name}` cannot set `{}`", decl.name());
             self.expect(operand, decl.ty().repr(), format_args!("`{name}.{}`", decl.name()))?;
             required += usize::from(decl.is_required());

@@ -105,10 +105,6 @@ impl<T: Fn(Value) -> bool> Finder<'_, T> {
         true
     }
 
-    fn is_effect(&self, inst: Inst) -> bool {
-        self.function.op(inst).is_call() && !self.function.effects(inst, self.module).is_removable()
-    }
-
     /// What an instruction needs until it ends. An argument whose count it reads is given away.
     fn needed(&self, inst: Inst) -> BTreeSet<Value> {
         let (function, mut needed) = (self.function, BTreeSet::new());
@@ -140,7 +136,7 @@ impl<T: Fn(Value) -> bool> Finder<'_, T> {
     fn after(&mut self, inst: Inst, next: Inst, live: &BTreeSet<Value>) {
         let mut values = self.needed(inst);
         values.extend(self.function.results(inst).filter(|&it| (self.is_tracked)(it)));
-        match self.is_effect(inst) {
+        match self.function.is_effect(inst, self.module) {
             true => values.extend(live),
             false => values.retain(|value| !live.contains(value)),
         }
@@ -159,7 +155,7 @@ impl<T: Fn(Value) -> bool> Finder<'_, T> {
             values.extend(
                 function.results(last).filter(|&it| position == 0 && (self.is_tracked)(it)),
             );
-            if !self.is_effect(last) {
+            if !function.is_effect(last, self.module) {
                 values.retain(|&value| !self.liveness.is_live_in(target, value));
                 function.edge_args(edge).iter().for_each(|arg| _ = values.remove(arg));
             }

@@ -1,8 +1,9 @@
 //! Carries out a plan, and decides nothing.
 
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::plan::{At, Plan, Step};
+use super::plan::{At, Plan, Scope, Scopes, Step, Way};
 use crate::analysis::Cfg;
 use crate::ir::{Block, Edge, Editor, Inst, NewInst, Op, Position, Type, Value};
 
@@ -35,6 +36,7 @@ pub(super) fn apply(editor: &mut Editor<'_>, cfg: &Cfg, plan: &Plan) {
     editor.set_counted(true);
     editor.set_owned(&plan.owned, &plan.exits);
     insert_steps(editor, cfg, plan);
+    leave_scopes(editor, &plan.scopes);
     add_cleanups(editor, plan);
 }
 
@@ -85,6 +87,74 @@ fn load_of(editor: &Editor<'_>, store: Inst) -> (Op, SmallVec<[Value; 2]>) {
         op => (Op::Load(op.field().expect("every other store is to a field")), 1),
     };
     (op, editor.args(store)[..count].into())
+}
+
+/// Where a way out of some scopes leads.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Destination {
+    Block(Block),
+    End(Op),
+}
+
+/// Sends each way out of some scopes through the releases of their owners. Ways with one destination
+/// share those. A block starts only where ways enter, since it must pass their arguments on.
+fn leave_scopes(editor: &mut Editor<'_>, scopes: &Scopes) {
+    let (mut passed, mut heads, mut in_order) =
+        (FxHashSet::default(), FxHashMap::default(), Vec::new());
+    for leaving in &scopes.leavings {
+        let (destination, types): (_, Vec<Type>) = match leaving.way {
+            Way::Edge(edge) => {
+                let params = editor.params(editor.target(edge)).iter();
+                (
+                    Destination::Block(editor.target(edge)),
+                    params.map(|&it| editor.type_of(it)).collect(),
+                )
+            }
+            Way::End(end) if editor.op(end) == Op::Throw => {
+                (Destination::End(Op::Throw), vec![Type::ANY])
+            }
+            Way::End(_) => (Destination::End(Op::Return), editor.result_types().to_vec()),
+        };
+        let below = std::iter::successors(Some(leaving.top), |&scope| scopes.owners[scope].1);
+        let mut released = below.take_while(|&scope| Some(scope) != leaving.kept);
+        let joined = released.find(|&scope| !passed.insert((destination, scope)));
+        for scope in [leaving.top].into_iter().chain(joined) {
+            heads.entry((destination, scope)).or_insert_with(|| {
+                let block = editor.add_block();
+                types.iter().for_each(|&ty| _ = editor.add_param(block, ty));
+                in_order.push((block, destination, scope, leaving.kept));
+                block
+            });
+        }
+        let head = heads[&(destination, leaving.top)];
+        match leaving.way {
+            Way::Edge(edge) => editor.redirect(edge, head),
+            Way::End(end) => {
+                let (block, args) =
+                    (editor.block_of(end).expect("it is placed"), editor.args(end).to_vec());
+                editor.remove(end);
+                editor.add_jump(block, head, &args);
+            }
+        }
+    }
+    for (block, destination, first, kept) in in_order {
+        let head_of = |scope: Option<Scope>| heads.get(&(destination, scope?)).copied();
+        let mut next = Some(first);
+        while let Some((owner, below)) = next.map(|scope| scopes.owners[scope]) {
+            editor.insert(Position::End(block), NewInst::new(Op::Release, &[owner]));
+            next = below;
+            if next == kept || head_of(next).is_some() {
+                break;
+            }
+        }
+        let args = editor.params(block).to_vec();
+        match head_of(next).map_or(destination, Destination::Block) {
+            Destination::Block(target) => _ = editor.add_jump(block, target, &args),
+            Destination::End(op) => {
+                _ = editor.insert(Position::End(block), NewInst::new(op, &args))
+            }
+        }
+    }
 }
 
 /// Gives each call that would unwind with references an edge to the chain that releases them.

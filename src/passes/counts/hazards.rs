@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::names::Names;
 use super::overwrites::{Old, Overwrites};
+use super::ranges::Ranges;
 use crate::analysis::Summaries;
 use crate::dataflow::Liveness;
 use crate::ir::{Block, FieldRole, HeapClass, Inst, Module, Op, SideTable, SlotSet, Value};
@@ -134,12 +135,20 @@ impl Crossings<'_> {
         may_work: &mut impl FnMut(usize) -> bool,
     ) -> Option<SideTable<Value, Hazards>> {
         let names = self.names;
-        let liveness = Liveness::of_proxies(names.function, names.cfg, |it| names.counted_name(it));
+        let Ranges { liveness, long, has_long } =
+            Ranges::find(names, |it| names.counted_name(it), |_| true);
         may_work(liveness.size()).then_some(())?;
         let (mut crossed, mut ends) = (SideTable::new(), SideTable::new());
         for &block in names.blocks() {
             let steps = self.walk(block, &liveness, &mut ends, &mut crossed);
             may_work(steps).then_some(())?;
+        }
+        if has_long {
+            let all = names
+                .function
+                .all_insts()
+                .fold(Hazards::NONE, |all, inst| all | self.of_inst(inst));
+            names.counted.iter().filter(|&&it| long.contains(it)).for_each(|&it| crossed[it] = all);
         }
         Some(crossed)
     }

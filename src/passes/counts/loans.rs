@@ -70,7 +70,7 @@ pub(super) fn comes_owned(names: &Names<'_>, value: Value) -> bool {
             block != function.entry() || module.convention_of(function).owns_param(position)
         }
         ValueDef::Result(inst, position) => match function.op(inst) {
-            Op::New(_) | Op::Catch => true,
+            Op::New(_) | Op::Catch | Op::LoadWeak(_) => true,
             op => op.is_call() && function.lender(inst, position, module).is_none(),
         },
         ValueDef::Const(_) => false,

@@ -14,7 +14,7 @@
 //! what each store replaces. `loans` decides which values *own* a reference and which borrow, from
 //! the writes that each is live across (`hazards`). `plan` follows the owners through each block by
 //! their liveness, and `apply` makes the edits. Naive counting is the same with every value an owner
-//! and no moves.
+//! and no moves. `ranges` keeps the liveness that both use linear in size.
 //!
 //! No other pass sees counts. The manager [`erase`]s them first, and [`anchor`]s the lifetimes that a
 //! destructor could observe.
@@ -29,6 +29,7 @@ mod loans;
 mod names;
 mod overwrites;
 mod plan;
+mod ranges;
 
 use std::borrow::Cow;
 
@@ -37,6 +38,7 @@ pub(super) use conventions::infer_conventions;
 pub(super) use erase::erase;
 pub(super) use overwrites::replaced_type;
 pub(super) use plan::{Plan, Why};
+pub(super) use ranges::MAX_RANGE;
 
 use crate::analysis::{Cfg, Dominators, Summaries};
 use crate::ir::{Editor, Function, Module};
@@ -49,6 +51,7 @@ use overwrites::Overwrites;
 pub(super) fn place(
     editor: &mut Editor<'_>,
     summaries: &Summaries,
+    max_range: usize,
     mut may_work: impl FnMut(usize) -> bool,
 ) -> Option<Plan> {
     may_work(editor.inst_count()).then_some(())?;
@@ -56,7 +59,7 @@ pub(super) fn place(
     apply::catch_once(editor);
     let cfg = Cfg::new(editor);
     let dominators = Dominators::new(&cfg);
-    let names = Names::new(editor, editor.module(), &cfg, &dominators, true);
+    let names = Names::new(editor, editor.module(), &cfg, &dominators, true, max_range);
     let overwrites = Overwrites::find(&names);
     let owners = Owners::fewest(&names, &overwrites, summaries, &mut may_work)?;
     let plan = Plan::new(&names, &owners, &overwrites, Some(summaries));
@@ -70,7 +73,7 @@ pub(super) fn place_naively(editor: &mut Editor<'_>, trusts_types: bool) -> Plan
     apply::catch_once(editor);
     let cfg = Cfg::new(editor);
     let dominators = Dominators::new(&cfg);
-    let names = Names::new(editor, editor.module(), &cfg, &dominators, trusts_types);
+    let names = Names::new(editor, editor.module(), &cfg, &dominators, trusts_types, MAX_RANGE);
     let plan = Plan::new(&names, &Owners::all(&names), &Overwrites::default(), None);
     apply::apply(editor, &cfg, &plan);
     plan

@@ -21,6 +21,8 @@ pub(super) struct Names<'a> {
     pub(super) cfg: &'a Cfg,
     pub(super) dominators: &'a Dominators<Block>,
     trusts_types: bool,
+    /// How many edges a value may be live across before it draws on the pool of `ranges`.
+    pub(super) max_range: usize,
     /// `None` for a value that is its own first name.
     first: SideTable<Value, Option<Value>>,
     /// The first names that may be counted, each after those that dominate it. No constant is one.
@@ -34,9 +36,11 @@ impl<'a> Names<'a> {
         cfg: &'a Cfg,
         dominators: &'a Dominators<Block>,
         trusts_types: bool,
+        max_range: usize,
     ) -> Self {
         let (first, counted) = (SideTable::new(), Vec::new());
-        let mut names = Self { function, module, cfg, dominators, trusts_types, first, counted };
+        let mut names =
+            Self { function, module, cfg, dominators, trusts_types, max_range, first, counted };
         for &block in names.blocks() {
             function.params(block).iter().for_each(|&param| names.define(param));
             for inst in function.insts(block) {

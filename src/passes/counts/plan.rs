@@ -3,8 +3,10 @@
 //! The function *holds* an owner's reference from its definition to its last use, which either takes
 //! the reference over or is followed by a release. An edge releases what its target no longer needs.
 //! So the references held at the start of a block are its live owners, whichever way it is entered.
+//! The exception is a *scoped* owner, which never moves and is held for longer (`scopes`).
 
 mod held;
+mod scopes;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -12,11 +14,13 @@ use smallvec::SmallVec;
 use super::loans::{Owners, comes_owned, is_merge};
 use super::names::{Names, renamed};
 use super::overwrites::{Old, Overwrites};
+use super::ranges::Ranges;
 use crate::analysis::Summaries;
 use crate::dataflow::Liveness;
 use crate::ir::{Block, Edge, EntitySet, Inst, Op, SideTable, Slot, Value};
 use held::Held;
 pub(super) use held::{Cleanup, CleanupStep};
+pub(super) use scopes::{Scope, Scopes, Way};
 
 /// How many places are remembered at which one value is shown not to be counted.
 const MAX_PROOFS: usize = 4;
@@ -65,6 +69,7 @@ pub(in crate::passes) struct Plan {
     /// The calls that need an exception edge, each block's in order.
     pub(super) unwinds: Vec<(Inst, Cleanup)>,
     pub(super) cleanups: Vec<CleanupStep>,
+    pub(super) scopes: Scopes,
 }
 
 impl Plan {
@@ -75,15 +80,17 @@ impl Plan {
         overwrites: &Overwrites,
         summaries: Option<&Summaries>,
     ) -> Self {
-        let liveness = Liveness::of_proxies(names.function, names.cfg, |it| owners.of(names, it));
+        let Ranges { liveness, long, has_long } =
+            Ranges::find(names, |it| owners.of(names, it), |it| !names.may_reach_watched(it));
         let mut planner = Planner {
             names,
             owners,
             overwrites,
             summaries,
             liveness: &liveness,
+            scoped: &long,
             plan: Plan::default(),
-            held: Held::new(&names.counted),
+            held: Held::new(&names.counted, |it| long.contains(it)),
             block: names.function.entry(),
             last_use: SideTable::new(),
             needed_by: SideTable::new(),
@@ -92,7 +99,9 @@ impl Plan {
             recent_retains: SideTable::new(),
             first_cancellable: 0,
         };
-        names.blocks().iter().for_each(|&block| planner.block(block));
+        // In a preorder of the dominator tree, each scope is opened once.
+        let order = if has_long { names.dominators.preorder() } else { names.blocks() };
+        order.iter().for_each(|&block| planner.block(block));
         Plan { cleanups: planner.held.into_cleanups(), ..planner.plan }
     }
 
@@ -109,7 +118,7 @@ impl Plan {
         let count =
             |wanted: fn(&Step) -> bool| self.steps.iter().filter(|it| wanted(&it.1)).count();
         [
-            count(|step| matches!(step, Step::Release(_))),
+            count(|step| matches!(step, Step::Release(_))) + self.scopes.owners.len(),
             count(|step| matches!(step, Step::ReleaseOld | Step::ReleaseStack(_))),
             self.cleanups.len(),
         ]
@@ -122,6 +131,7 @@ struct Planner<'a> {
     overwrites: &'a Overwrites,
     summaries: Option<&'a Summaries>,
     liveness: &'a Liveness,
+    scoped: &'a EntitySet<Value>,
     plan: Plan,
     held: Held,
     block: Block,
@@ -157,7 +167,8 @@ impl Planner<'_> {
         self.block = block;
         self.find_last_uses();
         self.forbid_cancelling();
-        self.held.clear();
+        self.held.clear_unscoped();
+        self.enter_scopes();
         for &owner in self.liveness.live_in(block) {
             if self.needs_count(owner) {
                 self.held.insert(owner);
@@ -194,13 +205,40 @@ impl Planner<'_> {
         }
     }
 
+    /// Lets go of the scoped owners that this block is outside, and takes up the results of a call that
+    /// leads here.
+    fn enter_scopes(&mut self) {
+        let (names, function) = (self.names, self.names.function);
+        while let Some(owner) = self.plan.scopes.close_before(self.block, names.dominators) {
+            self.held.remove(owner);
+        }
+        let &[edge] = names.cfg.incoming(self.block) else { return };
+        let last = function.last_inst(function.source(edge));
+        let call = last.filter(|&it| function.handler(it).is_some_and(|to| to.0 == self.block));
+        for result in call.into_iter().flat_map(|call| function.results(call)) {
+            if self.scoped.contains(result) {
+                self.hold(result);
+            }
+        }
+    }
+
+    fn hold(&mut self, owner: Value) {
+        self.held.insert(owner);
+        if self.scoped.contains(owner) {
+            self.last_use[owner] = LastUse::LaterBlock;
+            self.plan.scopes.open(owner, self.block);
+        }
+    }
+
     /// An owner that is live in the block but has no use there is live in a later one, so none keeps
     /// what an earlier block has noted.
     fn find_last_uses(&mut self) {
         let (names, function) = (self.names, self.names.function);
         for inst in function.insts(self.block) {
             function.for_each_use(inst, |used| {
-                if let Some(owner) = self.owners.of(names, used) {
+                if let Some(owner) =
+                    self.owners.of(names, used).filter(|&it| !self.scoped.contains(it))
+                {
                     self.last_use[owner] = LastUse::At(inst);
                 }
             });
@@ -218,7 +256,9 @@ impl Planner<'_> {
                 let why = if is_merge(self.names, owner) { Why::Merged } else { Why::MayBeFreed };
                 self.retain(at, owner, why, inst);
             }
-            self.held.insert(owner);
+            if matches!(at, At::Before(_)) || !self.scoped.contains(owner) {
+                self.hold(owner);
+            }
         }
     }
 
@@ -226,7 +266,8 @@ impl Planner<'_> {
     /// for the end of the block, if nobody can tell.
     fn let_go(&mut self, owner: Value) -> bool {
         let may_wait = !self.names.may_reach_watched(owner);
-        !(may_wait && self.held.is_buried(owner)) && self.held.remove(owner)
+        let stays = self.scoped.contains(owner) || may_wait && self.held.is_buried(owner);
+        !stays && self.held.remove(owner)
     }
 
     fn release_unused(&mut self, at: At, values: impl Iterator<Item = Value>) {
@@ -346,7 +387,9 @@ impl Planner<'_> {
     fn leave(&mut self, last: Inst) {
         let function = self.names.function;
         if matches!(function.op(last), Op::Return | Op::Throw) {
-            self.release_all(last);
+            let held: Vec<Value> = self.held.unscoped().rev().collect();
+            held.into_iter().for_each(|owner| self.release(At::Before(last), owner));
+            self.plan.scopes.leave(Way::End(last), |_| false);
         }
         // Only the first edge of a call has its results, so that comes last.
         for (position, &edge) in function.edges(self.block).iter().enumerate().rev() {
@@ -365,7 +408,9 @@ impl Planner<'_> {
         let (at, target, args) = (At::On(edge), function.target(edge), function.edge_args(edge));
         for (&param, &arg) in function.params(target).iter().zip(args) {
             let name = names.first(arg);
-            let is_free = self.held.contains(name) && !self.liveness.is_live_in(target, name);
+            let is_free = self.held.contains(name)
+                && !self.scoped.contains(name)
+                && !self.liveness.is_live_in(target, name);
             if self.owners.is_owner(param)
                 && self.needs_count(arg)
                 && !(is_free && self.moved.insert(name))
@@ -376,8 +421,11 @@ impl Planner<'_> {
         let ends = |&owner: &Value| {
             !self.liveness.is_live_in(target, owner) && !self.moved.contains(owner)
         };
-        let ending: SmallVec<[Value; 8]> = self.held.iter().rev().filter(ends).collect();
+        let ending: SmallVec<[Value; 8]> = self.held.unscoped().rev().filter(ends).collect();
         ending.into_iter().for_each(|owner| self.release(at, owner));
+        self.plan
+            .scopes
+            .leave(Way::Edge(edge), |home| names.dominators.strictly_dominates(home, target));
         args.iter().for_each(|&arg| _ = self.moved.remove(names.first(arg)));
     }
 

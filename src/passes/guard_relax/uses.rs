@@ -69,9 +69,10 @@ impl Uses<'_> {
         match op {
             Op::Load(field)
             | Op::LoadElement(field)
+            | Op::LoadWeak(field)
             | Op::HasField(field)
             | Op::RemoveField(field) => self.needs(inst, args[0], owner(field)),
-            Op::Store(field) | Op::AddField(field) => {
+            Op::Store(field) | Op::AddField(field) | Op::StoreWeak(field) => {
                 self.needs_each(inst, args, [owner(field), contents(field)])
             }
             Op::StoreElement(field) => {
@@ -192,7 +193,10 @@ impl Uses<'_> {
         let is_plain_constant = |&value: &Value| {
             function.as_const(value).is_some() && !module.may_be_object(function.type_of(value))
         };
-        !args.iter().any(is_plain_constant) && module.has_layout_without_identity()
+        let is_incomparable = |tag| !module.tag(tag).is_comparable();
+        !args.iter().any(is_plain_constant)
+            && (module.has_layout_without_identity()
+                || module.object_tags().iter().any(is_incomparable))
     }
 
     /// An exit takes any value, but the fields that it fills have types.

@@ -1,22 +1,41 @@
 //! The pass that places reference counts. The work is in `counts`; the pass lives with the manager
 //! because it is not optional: the manager runs it last, and even when the run is cancelled.
 
-use super::{Context, Outcome, Pass, Remark, Role, counted};
+use super::{Configurable, Context, Outcome, Pass, Remark, Role, Setting, counted};
 use crate::ir::Editor;
-use crate::passes::counts::{Plan, Why, place, place_naively};
+use crate::passes::counts::{MAX_RANGE, Plan, Why, place, place_naively};
 
 /// The pass `insert_counts`: places retains and releases, and marks the function counted.
 ///
 /// Wherever a pipeline lists it, it runs after all other passes. Out of budget or fuel, or cancelled,
 /// it counts naively. In a module that counts nothing it does not run.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct InsertCounts;
+#[derive(Clone, Debug)]
+pub struct InsertCounts {
+    max_range: usize,
+}
 
 impl InsertCounts {
     /// The pass.
-    pub fn new() -> Self {
-        Self
+    pub const fn new() -> Self {
+        Self { max_range: MAX_RANGE }
+    }
+
+    /// Sets how many edges each value may be live across, and as many again for each instruction: 16 by
+    /// default. A value past that is released only where the code that its definition dominates ends.
+    pub fn with_max_range(self, max_range: usize) -> Self {
+        Self { max_range }
+    }
+}
+
+impl Default for InsertCounts {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Configurable for InsertCounts {
+    fn settings_mut(&mut self) -> Vec<(&'static str, Setting<'_>)> {
+        vec![("max_range", Setting::Count(&mut self.max_range))]
     }
 }
 
@@ -27,6 +46,10 @@ impl Pass for InsertCounts {
 
     fn description(&self) -> &'static str {
         "places the retains and releases of counted objects"
+    }
+
+    fn settings(&self) -> String {
+        self.changed_settings()
     }
 
     fn role(&self) -> Role {
@@ -40,7 +63,7 @@ impl Pass for InsertCounts {
         }
         let plan = context.decide().then(|| {
             let summaries = context.summaries(editor);
-            place(editor, &summaries, |steps| context.work(steps))
+            place(editor, &summaries, self.max_range, |steps| context.work(steps))
         });
         match plan.flatten() {
             Some(plan) => explain(&plan, context),

@@ -112,8 +112,10 @@ impl Optimizer {
         report: &mut Report,
         mut observe: impl FnMut(&PassReport, &Function),
     ) -> Result<(), OptimizeError> {
-        let pass =
-            pipeline.passes().find(|pass| pass.role().places_counts).unwrap_or(&InsertCounts);
+        let pass = pipeline
+            .passes()
+            .find(|pass| pass.role().places_counts)
+            .unwrap_or(const { &InsertCounts::new() });
         self.context.cache.invalidate();
         self.context.end_phase(function);
         let (pass_report, failure) = self.run_pass(pass, module, function, &mut None)?;

@@ -6,8 +6,8 @@ use super::ControlFlow;
 use super::cells::{Cells, GROUP_SIZE, Group, Numbering};
 use crate::dataflow::Graph;
 use crate::ir::{
-    Block, CollectorSlots, Editor, Frame, Function, Inst, Module, NewInst, Op, Position, Repr,
-    SideTable, Slot, State, Store, TagSet, Type, Value, entity,
+    Block, CollectorSlots, Editor, EntitySet, Frame, Function, Inst, Module, NewInst, Op, Position,
+    Repr, SideTable, Slot, State, Store, TagSet, Type, Value, entity,
 };
 use crate::tables::Frugal;
 
@@ -107,12 +107,14 @@ pub(super) fn reference_tags(module: &Module) -> TagSet {
 }
 
 impl Accesses {
-    /// Lists what may concern a tracked slot, turning each `guard_stack` into a load and a guard.
+    /// Lists what may concern a tracked slot, turning each `guard_stack` into a load and a guard. A
+    /// `fixed` store is an operation that writes its slot.
     pub(super) fn find_points(
         &mut self,
         editor: &mut Editor<'_>,
         control: ControlFlow<'_>,
         numbering: &Numbering,
+        fixed: &EntitySet<Inst>,
     ) {
         self.points.clear();
         self.point_ends.clear();
@@ -126,6 +128,7 @@ impl Accesses {
                     self.existing_bindings += state.bindings().len();
                 }
                 let point = match editor.op(inst) {
+                    Op::PutStack(_) if fixed.contains(inst) => Some(Point::Operation),
                     Op::PutStack(slot) if numbering.is_tracked(slot) => {
                         let value = editor.args(inst)[0];
                         Some(Point::Put(numbering.cell(slot, editor.repr(value)), value))
@@ -281,6 +284,18 @@ impl Accesses {
         live_out: Cells,
     ) -> Operation {
         let op = editor.op(inst);
+        if let Op::PutStack(slot) = op {
+            let cells = group.of_slot(slot);
+            return match editor.slots().format() == Some(editor.repr(editor.args(inst)[0])) {
+                true => Operation { writes: cells, ..Operation::default() },
+                false => Operation {
+                    reads: cells,
+                    may_write: cells,
+                    foreign: cells,
+                    ..Operation::default()
+                },
+            };
+        }
         if !op.is_call() {
             return Operation { reads: live_out, ..Operation::default() };
         }

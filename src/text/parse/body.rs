@@ -291,6 +291,8 @@ impl<'a> Reader<'a> {
             "copy" => Op::Copy(cursor.field(module)?, cursor.field(module)?),
             "has_layout" => Op::HasLayout(cursor.layout(module)?),
             "set_layout" => Op::SetLayout(cursor.layout(module)?),
+            "load_weak" => Op::LoadWeak(cursor.field(module)?),
+            "store_weak" => Op::StoreWeak(cursor.field(module)?),
             "has_field" => Op::HasField(cursor.field(module)?),
             "add_field" => Op::AddField(cursor.field(module)?),
             "remove_field" => Op::RemoveField(cursor.field(module)?),

@@ -281,7 +281,9 @@ fn layout_fields(cursor: &mut Cursor<'_>, module: &mut Module) -> Result<Read> {
                 decl.in_class(cursor.class(module)?)
             } else if cursor.eat_once("immutable", seen) {
                 decl.immutable()
-            } else if !is_array && cursor.eat_once("optional", seen) {
+            } else if !is_code && !seen.contains(&"optional") && cursor.eat_once("weak", seen) {
+                decl.weak()
+            } else if !is_array && !seen.contains(&"weak") && cursor.eat_once("optional", seen) {
                 decl.optional()
             } else if is_array && cursor.eat_once("resizable", seen) {
                 decl

@@ -218,9 +218,9 @@ impl<'a> Reader<'a> {
             cursor.expect("else")?;
             Recipe::Handed(position, self.operand(cursor)?)
         } else {
-            return Err(
-                cursor.expected("a recipe: `new`, `box`, `box_pair`, `choice`, `same`, `locked` or a `^name`")
-            );
+            return Err(cursor.expected(
+                "a recipe: `new`, `box`, `box_pair`, `choice`, `same`, `locked` or a `^name`",
+            ));
         };
         Ok(push(&mut self.body.recipes, recipe))
     }

@@ -128,7 +128,8 @@ fn layout_head(writer: &mut Writer<'_>, layout: Layout) {
     }
     // A JIT may have met thousands of keys, so an optional field is printed only where it is used.
     let elements = module.array(layout).map(|array| array.elements());
-    for field in module.fixed_fields(layout).iter().copied().chain(elements) {
+    let weak = module.weak_fields(layout).iter().copied();
+    for field in module.fixed_fields(layout).iter().copied().chain(elements).chain(weak) {
         if module.field(field).layout() == layout {
             writer.need_field(field);
         }
@@ -155,6 +156,7 @@ fn field(writer: &mut Writer<'_>, field: Field) {
         writer.put_if(module.field(array.length()).is_mutable(), " resizable");
     }
     writer.put_if(role == FieldRole::Optional, " optional");
+    writer.put_if(role == FieldRole::Weak, " weak");
     writer.put_if(role != FieldRole::Code && !decl.is_mutable(), " immutable");
     if decl.default() != Const::zero(decl.ty().repr()) {
         put!(writer, " = ");

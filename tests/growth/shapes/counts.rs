@@ -6,6 +6,9 @@ shapes![
     held_across_calls,
     released_oldest_first,
     held_at_guards,
+    held_across_blocks,
+    held_at_returns,
+    held_at_continues,
     chain_of_loans,
     handed_over_in_nest,
     destructors_in_sequence,
@@ -39,6 +42,36 @@ fn held_at_guards(n: usize) -> String {
     let made =
         each(n, |i| format!("%o{i} = host make()\n %c{i} = ne %x, {i}\n guard %c{i} before {i}"));
     counted_main(&(made + &each(n, |i| format!("host keep(%o{i})"))))
+}
+
+/// All the objects are held through as many steps, each of which may go to `aside`.
+fn held_through(n: usize, aside: impl Fn(usize) -> String) -> String {
+    let made = each(n, |i| format!("%o{i} = host make()"));
+    let steps = each(n, |i| {
+        format!(
+            "%c{i} = eq %x, {i}\n branch %c{i}, aside{i}, next{i}\naside{i}:\n {}\nnext{i}:",
+            aside(i)
+        )
+    });
+    made + &steps + &each(n, |i| format!("host keep(%o{i})"))
+}
+
+fn held_across_blocks(n: usize) -> String {
+    counted_main(&held_through(n, |i| format!("host keep(null)\n jump next{i}")))
+}
+
+/// Each return must release them all.
+fn held_at_returns(n: usize) -> String {
+    counted_main(&held_through(n, |i| format!("return {i}")))
+}
+
+/// So must each of the edges to one block.
+fn held_at_continues(n: usize) -> String {
+    let body = held_through(n, |i| format!("jump done({i})"));
+    counted_main(&format!(
+        "%skip = lt %x, 0\n branch %skip, done(0), body\nbody:\n{body} jump done(%x)
+        done(%r: i64):\n host keep(null)\n"
+    ))
 }
 
 /// Each load borrows from the one before.

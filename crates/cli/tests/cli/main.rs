@@ -241,6 +241,15 @@ fn files_read_alike_however_they_were_saved() {
 }
 
 #[test]
+fn run_counts_retains_releases_and_allocated_boxes() {
+    let counted = "unheap 1\ntag big: i64 allocated\nlayout Node counted\n\
+        func @f(%x: i64) -> any counted {\n%n = new Node\nretain %n\nrelease %n\nrelease %n\n\
+        %b = box big %x\nreturn %b\n}";
+    let stats = succeeds(&["run", "-", "1", "--stats"], counted).stderr;
+    has(&stats, &["allocations 2", "retains 1", "releases 2"]);
+}
+
+#[test]
 fn run_prints_effects_results_and_exits() {
     has(&succeeds(&["run", "-", "-7"], SMALL).stdout, &["keep(", "return -7\n"]);
     let plain = succeeds(&["run", EXAMPLE, "4", "0.5", "--stats"], "");

@@ -104,6 +104,10 @@ impl Lowering<'_, '_> {
                 let place = self.place(inst, field)?;
                 return self.host.load(&mut self.emit, place, ty);
             }
+            Op::LoadWeak(field) => {
+                let place = self.place(inst, field)?;
+                self.host.load_weak(&mut self.emit, place)?
+            }
             Op::HasField(field) => {
                 let place = self.place(inst, field)?;
                 self.host.has_field(&mut self.emit, place)?
@@ -144,6 +148,10 @@ impl Lowering<'_, '_> {
             Op::AddField(field) => {
                 let (place, value) = (self.place(inst, field)?, self.as_stored(field, last));
                 self.host.add_field(&mut self.emit, place, value)
+            }
+            Op::StoreWeak(field) => {
+                let place = self.place(inst, field)?;
+                self.host.store_weak(&mut self.emit, place, last)
             }
             Op::RemoveField(field) => {
                 let place = self.place(inst, field)?;

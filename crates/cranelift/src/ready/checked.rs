@@ -1,7 +1,7 @@
 //! A run of checked machine code on the interpreter's model host.
 
 use unheap::interp::{Fault, FaultKind, Model, Run, Scenario};
-use unheap::ir::{Func, Module, Op, verify_module};
+use unheap::ir::{FieldRole, Func, Module, Op, verify_module};
 
 use super::run::enter;
 use super::{Heap, Memory, Program, with_counts};
@@ -101,7 +101,9 @@ fn run_checked(
     let mut heap = Heap::with_memory(module.clone(), memory)?;
     heap.is_pinning = true;
     let mut model = Model::following(module, run, heap)?;
-    model.heap_mut().is_pinning = false;
+    // The model host never collects, and a weak field would show the difference.
+    model.heap_mut().is_pinning =
+        module.fields().any(|it| module.field(it).role() == FieldRole::Weak);
     let steps = run.counters().steps() + if compiles_exit { COMPILED_EXIT_BLOCKS } else { 0 };
     let (funcs, block_limit) = (callable_from(module, func), Some(steps));
     let mut program =

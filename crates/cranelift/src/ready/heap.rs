@@ -12,8 +12,8 @@ use unheap::interp::{Datum, Fault, FaultKind};
 use unheap::ir::{Const, Field, Global, Layout, Module, Repr, Tag};
 
 use super::object::{
-    Cells, FIRST_PLAIN_KIND, Lineage, Object, PLAIN_REPRS, Stored, address_of, code_of, kind_of,
-    lineage_of,
+    Cells, FIRST_PLAIN_KIND, Lineage, Object, PLAIN_REPRS, Stored, address_of, any_words, code_of,
+    kind_of, lineage_of,
 };
 
 /// The slots that all calls in progress share.
@@ -55,6 +55,7 @@ pub struct Heap {
     /// The lineage of each layout that some object has had.
     lineages: RefCell<HashMap<Layout, Lineage>>,
     pub(super) memory: Memory,
+    pub(super) any_words: usize,
     by_handle: HashMap<u64, Rc<Object>>,
     by_address: HashMap<u64, Rc<Object>>,
     /// The handle of the latest object. None is used twice.
@@ -88,6 +89,7 @@ impl Heap {
     /// A heap that frees its objects in this way.
     pub fn with_memory(module: Module, memory: Memory) -> Result<Self, Fault> {
         let mut heap = Self {
+            any_words: any_words(&module),
             module,
             lineages: RefCell::default(),
             memory,
@@ -154,7 +156,7 @@ impl Heap {
     pub(super) fn stored(&self, datum: Datum) -> Result<Stored, Fault> {
         let repr = datum.repr();
         let kind = if repr == Repr::Any { code_of(datum.tag()) } else { kind_of(repr) };
-        let mut stored = Stored { bits: datum.bits(), kind };
+        let mut stored = Stored { bits: datum.bits(), second: datum.words()[1], kind };
         if stored.is_reference(&self.module) && stored.bits != 0 {
             stored.bits = address_of(self.object(datum)?);
         }
@@ -163,7 +165,7 @@ impl Heap {
 
     /// A value as Rust holds it: an object by its handle.
     pub(super) fn datum(&self, stored: Stored) -> Result<Datum, Fault> {
-        let Stored { kind, mut bits } = stored;
+        let Stored { kind, mut bits, second } = stored;
         if stored.is_reference(&self.module) && bits != 0 {
             let object = self.object_at(bits)?;
             object.is_pinned.set(object.is_pinned.get() || self.is_pinning);
@@ -181,7 +183,11 @@ impl Heap {
             }
             None => {
                 let tag = Tag::from_index(kind as usize - 1);
-                Ok(Datum::any(tag, self.module.tag(tag).payload().map_or(0, |_| bits)))
+                let decl = self.module.tag(tag);
+                Ok(Datum::wide(
+                    tag,
+                    [decl.payload().map_or(0, |_| bits), decl.second().map_or(0, |_| second), 0],
+                ))
             }
         }
     }
@@ -194,7 +200,9 @@ impl Heap {
     ) -> Result<Datum, Fault> {
         let mut next = || words.next().unwrap_or(0);
         let kind = if repr == Repr::Any { next() as u32 } else { kind_of(repr) };
-        self.datum(Stored { kind, bits: next() })
+        let bits = next();
+        let second = if repr == Repr::Any && self.any_words == 3 { next() } else { 0 };
+        self.datum(Stored { kind, bits, second })
     }
 
     pub(super) fn constant(&self, constant: Const) -> Datum {

@@ -17,7 +17,7 @@ use unheap::ir::{
 use super::object::{Object, Stored, code_of, kind_of, lineage_of};
 use super::run::{self, Context, Run, checks};
 use super::{Heap, Memory};
-use crate::host::counts;
+use crate::host::{counts, pair};
 use crate::link_table::LinkTable;
 use crate::{Emitter, Error, FieldPlace, Held, Helper, Host, Status, Word, machine_type, storage};
 
@@ -33,21 +33,16 @@ pub(super) struct Lowering<'a> {
     values: Option<clif::StackSlot>,
 }
 
-fn read(emit: &mut Emitter<'_>, address: Word, offset: usize, ty: Type) -> Held {
-    if ty.repr() != Repr::Any {
-        return Held::single(ty, emit.load(machine_type(ty.repr()), address, offset));
-    }
-    let code = emit.load(types::I32, address, offset + offset_of!(Stored, kind));
-    Held::new(ty, [code.into(), emit.load(emit.payload_type(), address, offset).into()])
-}
-
 fn write(emit: &mut Emitter<'_>, address: Word, offset: usize, value: Held) {
     let (kind, bits) = match *value.words() {
-        [code, payload] => (code, payload),
+        [code, payload, ..] => (code, payload),
         _ => (Word::Known(types::I32, kind_of(value.ty().repr()).into()), value.word()),
     };
     emit.store(kind, address, offset + offset_of!(Stored, kind));
     emit.store_wide(bits, address, offset);
+    if let Some(&second) = value.words().get(2) {
+        emit.store_wide(second, address, offset + offset_of!(Stored, second));
+    }
 }
 
 fn reference(object: Word) -> Held {
@@ -87,6 +82,19 @@ impl<'a> Lowering<'a> {
         Self { heap, func, is_checked, depth: Word::wide(0), values: None }
     }
 
+    fn read(&self, emit: &mut Emitter<'_>, address: Word, offset: usize, ty: Type) -> Held {
+        if ty.repr() != Repr::Any {
+            return Held::single(ty, emit.load(machine_type(ty.repr()), address, offset));
+        }
+        let words = [
+            (types::I32, offset_of!(Stored, kind)),
+            (emit.payload_type(), offset_of!(Stored, bits)),
+            (types::I64, offset_of!(Stored, second)),
+        ];
+        let load = |&(ty, at): &(_, usize)| emit.load(ty, address, offset + at).into();
+        Held::collect(ty, words[..self.heap.any_words].iter().map(load))
+    }
+
     /// In checked code, calls one of [`checks`] and returns if it fails.
     fn check<Params, const N: usize>(
         &self,
@@ -117,7 +125,7 @@ impl<'a> Lowering<'a> {
         self.check(emit, checks::element, [emit.context().into(), object, index]);
         let elements = emit.load(types::I64, object, offset_of!(Object, elements_address));
         let index = emit.value(index);
-        let offset = emit.ins().ishl_imm_u(index, i64::from(STORED.ilog2()));
+        let offset = emit.ins().imul_imm_u(index, STORED as i64);
         (emit.ins().iadd(elements, offset).into(), 0)
     }
 
@@ -148,7 +156,7 @@ impl<'a> Lowering<'a> {
             let has_thrown = emit.compare_with(IntCC::Equal, status.into(), Status::Threw as u64);
             emit.ins().brif(has_thrown, threw, &[], faulted, &[]);
             emit.switch_to(threw);
-            let exception = read(emit, values, 0, Type::ANY);
+            let exception = self.read(emit, values, 0, Type::ANY);
             emit.throw(exception);
             emit.switch_to(faulted);
         }
@@ -159,12 +167,23 @@ impl<'a> Lowering<'a> {
 
     fn ask(&mut self, emit: &mut Emitter<'_>, arguments: &[Held], ty: Type) -> Held {
         let results = self.perform(emit, arguments);
-        read(emit, results, 0, ty)
+        self.read(emit, results, 0, ty)
     }
 
     fn tell(&mut self, emit: &mut Emitter<'_>, arguments: &[Held]) -> Result<(), Error> {
         self.perform(emit, arguments);
         Ok(())
+    }
+
+    /// No box takes memory here, but checked code collects wherever another host's might.
+    fn allocate_box(&self, emit: &mut Emitter<'_>, tag: Tag, boxed: Held) -> Held {
+        if self.is_checked && emit.module().tag(tag).is_allocated() {
+            emit.call_rust(
+                |run: &mut Run<'_, '_>| run.collect_if_due(&[]),
+                [emit.context().into()],
+            );
+        }
+        emit.reload(boxed)
     }
 
     fn global(&self, global: Global) -> Word {
@@ -191,22 +210,27 @@ impl Host for Lowering<'_> {
         (self.heap.memory == Memory::Copying).then_some((cell + offset_of!(Stored, bits)) as u64)
     }
 
-    /// No box takes memory here, but checked code collects wherever another host's might.
+    fn any_words(&self) -> usize {
+        self.heap.any_words
+    }
+
     fn box_value(
         &mut self,
         emit: &mut Emitter<'_>,
         tag: Tag,
         payload: Word,
     ) -> Result<Held, Error> {
-        let boxed =
-            Held::new(Type::any(tag), [Word::Known(types::I32, code_of(tag).into()), payload]);
-        if self.is_checked && emit.module().tag(tag).is_allocated() {
-            emit.call_rust(
-                |run: &mut Run<'_, '_>| run.collect_if_due(&[]),
-                [emit.context().into()],
-            );
-        }
-        Ok(emit.reload(boxed))
+        Ok(self.allocate_box(emit, tag, pair::boxed(self, tag, payload)))
+    }
+
+    fn box_pair(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        tag: Tag,
+        [first, second]: [Word; 2],
+    ) -> Result<Held, Error> {
+        let boxed = Held::new(Type::any(tag), [self.bare_tag(tag).word(), first, second]);
+        Ok(self.allocate_box(emit, tag, boxed))
     }
 
     fn new_object(
@@ -223,7 +247,7 @@ impl Host for Lowering<'_> {
             return Ok(self.ask(emit, &[reference(place.object())], ty));
         }
         let (address, offset) = self.locate(emit, place);
-        Ok(read(emit, address, offset, ty))
+        Ok(self.read(emit, address, offset, ty))
     }
 
     fn store(
@@ -255,6 +279,19 @@ impl Host for Lowering<'_> {
 
     fn remove_field(&mut self, emit: &mut Emitter<'_>, place: FieldPlace) -> Result<(), Error> {
         self.tell(emit, &[reference(place.object())])
+    }
+
+    fn load_weak(&mut self, emit: &mut Emitter<'_>, place: FieldPlace) -> Result<Word, Error> {
+        Ok(self.ask(emit, &[reference(place.object())], Type::REF).word())
+    }
+
+    fn store_weak(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        place: FieldPlace,
+        value: Held,
+    ) -> Result<(), Error> {
+        self.tell(emit, &[reference(place.object()), value])
     }
 
     fn has_layout(
@@ -292,7 +329,7 @@ impl Host for Lowering<'_> {
     }
 
     fn load_global(&mut self, emit: &mut Emitter<'_>, global: Global) -> Result<Held, Error> {
-        Ok(read(emit, self.global(global), 0, emit.module().global(global).ty()))
+        Ok(self.read(emit, self.global(global), 0, emit.module().global(global).ty()))
     }
 
     fn store_global(
@@ -328,7 +365,7 @@ impl Host for Lowering<'_> {
     }
 
     fn get_stack(&mut self, emit: &mut Emitter<'_>, slot: Slot, ty: Type) -> Result<Held, Error> {
-        Ok(read(emit, emit.frame().into(), slot_offset(emit, slot)?, ty))
+        Ok(self.read(emit, emit.frame().into(), slot_offset(emit, slot)?, ty))
     }
 
     fn put_stack(&mut self, emit: &mut Emitter<'_>, slot: Slot, value: Held) -> Result<(), Error> {
@@ -343,7 +380,7 @@ impl Host for Lowering<'_> {
     }
 
     fn count_address(&mut self, emit: &mut Emitter<'_>, object: Held) -> Result<Word, Error> {
-        let object = object.words()[object.words().len() - 1];
+        let object = object.words()[usize::from(object.ty().repr() == Repr::Any)];
         self.check_object(emit, object, 0);
         let object = emit.value_as(object, types::I64);
         Ok(emit.ins().iadd_imm_u(object, offset_of!(Object, count) as i64).into())
@@ -373,7 +410,7 @@ impl Host for Lowering<'_> {
         let (function, values) = (emit.function(), self.perform(emit, arguments));
         let declared = emit.inst().into_iter().flat_map(|inst| function.results(inst));
         for (position, result) in declared.enumerate() {
-            results.push(read(emit, values, position * STORED, function.type_of(result)));
+            results.push(self.read(emit, values, position * STORED, function.type_of(result)));
         }
         Ok(())
     }

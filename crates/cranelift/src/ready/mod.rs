@@ -71,7 +71,7 @@ impl Program {
     /// Makes room for the functions that have been declared since the last time.
     fn catch_up(&mut self, module: &Module, compiler: &mut Compiler) -> Result<(), Error> {
         self.functions.resize_with(module.funcs().len(), || None);
-        self.links.catch_up(module, 2, run::call_undefined, compiler)
+        self.links.catch_up(module, object::any_words(module), run::call_undefined, compiler)
     }
 
     fn define(

@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
+use unheap::interp::Datum;
 use unheap::ir::{Field, Layout, Module, Repr, Tag};
 
 /// A value in a field, an element, a global or a slot, with its kind, so that Rust can decode it.
@@ -10,6 +11,8 @@ use unheap::ir::{Field, Layout, Module, Repr, Tag};
 #[repr(C)]
 pub(super) struct Stored {
     pub(super) bits: u64,
+    /// The second word of a pair. For any other value it holds anything.
+    pub(super) second: u64,
     /// For an `any` the [`code_of`] its tag, for another value the [`kind_of`] its representation,
     /// and zero in a slot that was never written.
     pub(super) kind: u32,
@@ -27,7 +30,16 @@ pub(super) fn kind_of(repr: Repr) -> u32 {
     FIRST_PLAIN_KIND + PLAIN_REPRS.iter().take_while(|&&plain| plain != repr).count() as u32
 }
 
+/// The words of an `any`: the code of its tag, its bits, and in a module with pairs a third.
+pub(super) fn any_words(module: &Module) -> usize {
+    2 + usize::from(module.tags().any(|tag| module.tag(tag).second().is_some()))
+}
+
 impl Stored {
+    pub(super) fn new(kind: u32, bits: u64) -> Self {
+        Self { kind, bits, second: 0 }
+    }
+
     /// Whether its bits are null or the address of an object.
     pub(super) fn is_reference(self, module: &Module) -> bool {
         let tag = (self.kind as usize).checked_sub(1).filter(|&tag| tag < module.tags().len());
@@ -79,6 +91,8 @@ pub(super) struct Object {
     pub(super) elements: RefCell<Cells>,
     /// In the order of their addition.
     pub(super) optional: RefCell<Vec<(Field, Stored)>>,
+    /// What weak fields hold. A handle follows its object when that moves, and is never used again.
+    pub(super) weak: RefCell<Vec<(Field, Datum)>>,
 }
 
 impl Object {
@@ -100,6 +114,7 @@ impl Object {
             fields: RefCell::default(),
             elements: RefCell::default(),
             optional: RefCell::default(),
+            weak: RefCell::default(),
         })
     }
 

@@ -99,7 +99,7 @@ pub(super) unsafe fn enter<'p>(
         return Err(undefined(&format!("`{}` has no body that takes such arguments", decl.name())));
     }
     let (results, slots) = (decl.results().to_vec(), heap.slots.as_ptr_range());
-    let mut transfer = vec![0; 2 * arguments.len().max(results.len()).max(1)];
+    let mut transfer = vec![0; heap.any_words * arguments.len().max(results.len()).max(1)];
     encode(heap, arguments, &mut transfer)?;
     let roots = &RootChain::new();
     let context = Context {
@@ -166,9 +166,13 @@ fn fault_of(status: u32) -> Fault {
 fn encode(heap: &Heap, values: &[Datum], transfer: &mut [u64]) -> Result<(), Fault> {
     let mut places = transfer.iter_mut();
     for &value in values {
-        let Stored { kind, bits } = heap.stored(value)?;
-        let code = (value.repr() == Repr::Any).then_some(kind.into());
-        code.into_iter().chain([bits]).zip(&mut places).for_each(|(word, place)| *place = word);
+        let Stored { kind, bits, second } = heap.stored(value)?;
+        let words = if value.repr() == Repr::Any {
+            &[kind.into(), bits, second][..heap.any_words]
+        } else {
+            &[bits]
+        };
+        words.iter().zip(&mut places).for_each(|(&word, place)| *place = word);
     }
     Ok(())
 }
@@ -182,8 +186,8 @@ fn decode(
     reprs.into_iter().map(|repr| heap.read_words(repr, &mut words)).collect()
 }
 
-fn word_count(reprs: impl Iterator<Item = Repr>) -> usize {
-    reprs.map(|repr| 1 + usize::from(repr == Repr::Any)).sum()
+fn word_count(heap: &Heap, reprs: impl Iterator<Item = Repr>) -> usize {
+    reprs.map(|repr| if repr == Repr::Any { heap.any_words } else { 1 }).sum()
 }
 
 impl Run<'_, '_> {
@@ -265,6 +269,10 @@ impl Run<'_, '_> {
             (Op::RemoveField(field), &[object]) => {
                 world.heap().remove_field(object, field).map(done)?
             }
+            (Op::LoadWeak(field), &[object]) => Some(world.heap().load_weak(object, field)?),
+            (Op::StoreWeak(field), &[object, value]) => {
+                world.heap().store_weak(object, field, value).map(done)?
+            }
             (Op::SetLayout(layout), &[object]) => {
                 world.heap().set_layout(object, layout).map(done)?
             }
@@ -343,14 +351,15 @@ pub(super) unsafe extern "C-unwind" fn call_undefined(
     let heap = run.world.heap();
     let params = heap.module.func(callee).params().iter().map(|ty| ty.repr());
     // SAFETY: the caller has written the words of the arguments.
-    let words = unsafe { std::slice::from_raw_parts(transfer, word_count(params.clone())) };
+    let words = unsafe { std::slice::from_raw_parts(transfer, word_count(heap, params.clone())) };
     let status = decode(heap, params, words).and_then(|arguments| {
         let (function, callee, arguments) =
             (run.program.body(caller), Some(callee), &arguments[..]);
         let (status, results) = called_by_machine_code(|| {
             run.call(Call { caller, function, inst, first_slot, callee, arguments })
         })?;
-        let mut words = vec![0; word_count(results.iter().map(|result| result.repr()))];
+        let mut words =
+            vec![0; word_count(run.world.heap(), results.iter().map(|result| result.repr()))];
         encode(run.world.heap(), &results, &mut words)?;
         // SAFETY: the caller has made room for its results, or an exception.
         unsafe { transfer.copy_from_nonoverlapping(words.as_ptr(), words.len()) };

@@ -70,10 +70,10 @@ impl World for Model<'_, Heap> {
     /// The model remembers objects, so each one that it sees is pinned against collection.
     fn perform(&mut self, call: Call<'_>, results: &mut Vec<Datum>) -> Result<Completion, Fault> {
         let Call { caller, inst, first_slot, callee, arguments, .. } = call;
-        self.heap_mut().is_pinning = true;
+        let was_pinning = std::mem::replace(&mut self.heap_mut().is_pinning, true);
         arguments.iter().for_each(|argument| self.heap_mut().pin(*argument));
         let completion = Model::perform(self, caller, inst, first_slot, callee, arguments, results);
-        self.heap_mut().is_pinning = false;
+        self.heap_mut().is_pinning = was_pinning;
         completion
     }
 }

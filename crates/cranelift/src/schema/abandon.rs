@@ -11,20 +11,14 @@ use unheap::ir::{
 };
 use unheap::passes::{Dce, InsertCounts, Optimizer, Pipeline};
 
-use super::encoding::Encoding;
 use crate::Error;
 
 /// The token of an added frame. It resumes after a call, or stands before a trap.
 pub(super) const ADDED_TOKEN: u64 = u64::MAX;
 
 /// Verifies a function, and in a module that counts gives it the states and the counts.
-pub(super) fn with_counts(
-    module: &Module,
-    encoding: &Encoding,
-    mut function: Function,
-) -> Result<Function, Error> {
+pub(super) fn with_counts(module: &Module, mut function: Function) -> Result<Function, Error> {
     verify(module, &function).map_err(Error::new)?;
-    encoding.check_comparisons(module, &function)?;
     let states = function.all_insts().filter_map(|inst| function.state_of(inst));
     let mut frames = states.flat_map(|state| function.frames(state));
     if frames.any(|frame| function.frame(frame).token() == ADDED_TOKEN) {

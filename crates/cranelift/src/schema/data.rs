@@ -7,7 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
 use std::mem::{MaybeUninit, transmute_copy};
 use std::ptr::NonNull;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 
 use smallvec::SmallVec;
 use unheap::interp::Datum;
@@ -15,6 +15,7 @@ use unheap::ir::{Func, Repr, Storage};
 
 use super::Vm;
 use super::sequence::Sequence;
+use super::weak::WeakAccess;
 
 /// A pointer of one word to an object, such as `Rc<T>`, or `NonNull<T>` for a collected heap.
 ///
@@ -163,11 +164,12 @@ pub struct Contents {
     pub(super) offset: usize,
     pub(super) is_mutable: bool,
     pub(super) sequence: Option<Sequence>,
+    pub(super) weak: Option<WeakAccess>,
 }
 
 impl Contents {
     fn new(kind: Kind, sequence: Option<Sequence>) -> Self {
-        Self { kind, offset: 0, is_mutable: false, sequence }
+        Self { kind, offset: 0, is_mutable: false, sequence, weak: None }
     }
 
     fn shifted(self, by: usize) -> Self {
@@ -227,6 +229,15 @@ impl<V, M, D: Data<V, M>, const N: usize> Stored<V, [M; 5]> for SmallVec<[D; N]>
     }
 }
 
+impl<V, T: 'static> Stored<V, ()> for Weak<T> {
+    fn contents() -> Contents {
+        Contents {
+            weak: Some(WeakAccess::counted::<T>()),
+            ..Contents::new(Kind::pointer::<Rc<T>>(true), None)
+        }
+    }
+}
+
 /// A field of the struct `O`, as [`member!`](crate::member) describes it.
 #[derive(Debug)]
 pub struct Member<V, O> {
@@ -261,13 +272,21 @@ impl<V, O> Member<V, O> {
         Member { name: self.name, contents: self.contents.in_ref_cell::<O>(), owner: PhantomData }
     }
 
-    /// What a constructor takes for it: its value, all its immutable elements, or else their number.
-    pub(super) fn parameter(&self) -> Parameter {
-        let Contents { kind, is_mutable, sequence, .. } = self.contents;
-        match sequence {
+    /// Makes an `Option` of a pointer without a `Drop` a weak field, which the host's collector clears.
+    /// A `Weak` is one already.
+    pub fn weak(self) -> Self {
+        let weak = self.contents.weak.or(Some(WeakAccess::TRACED));
+        Self { contents: Contents { weak, ..self.contents }, ..self }
+    }
+
+    /// What a constructor takes for it: its value, all its immutable elements, or else their number. It
+    /// takes nothing for a weak field.
+    pub(super) fn parameter(&self) -> Option<Parameter> {
+        let Contents { kind, is_mutable, sequence, weak, .. } = self.contents;
+        weak.is_none().then(|| match sequence {
             Some(_) if is_mutable => Parameter::owned(Kind::Scalar(Storage::Full(Repr::I64))),
             _ => Parameter { is_rest: sequence.is_some(), ..Parameter::owned(kind) },
-        }
+        })
     }
 }
 

@@ -19,6 +19,7 @@ use super::Vm;
 use super::bytes::{Words, read_words, value_of};
 use super::encoding::Encoding;
 use super::sequence::Sequence;
+use super::weak::WeakAccess;
 use crate::storage::in_memory;
 
 /// Where the index of its tag starts in a `ref`.
@@ -114,6 +115,7 @@ pub(super) struct Description {
     /// By the index of a tag.
     classes: Vec<Option<Class>>,
     pub(super) fields: SideTable<Field, Option<Place>>,
+    pub(super) weak_fields: HashMap<Field, (Place, WeakAccess)>,
     pub(super) globals: HashMap<Global, Place>,
     /// The offset of each one's `bool` in the `Vm`.
     pub(super) assumptions: HashMap<Assumption, usize>,
@@ -140,6 +142,7 @@ impl Description {
             encoding: Encoding::new(size_of::<V::Value>() / 8),
             classes: Vec::new(),
             fields: SideTable::new(),
+            weak_fields: HashMap::new(),
             globals: HashMap::new(),
             assumptions: HashMap::new(),
             operations: HashMap::new(),

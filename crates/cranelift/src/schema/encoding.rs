@@ -1,11 +1,11 @@
 //! Which tag the bytes of a `Value` have, and where its payload lies among them.
 
 use unheap::interp::Datum;
-use unheap::ir::{Function, Module, Op, Repr, Tag, TagSet};
+use unheap::ir::{Repr, Tag, TagSet};
 
 use super::bytes::{Words, extract, insert};
 use super::variant::Test;
-use crate::{Error, machine_type};
+use crate::machine_type;
 
 /// One word of a payload, at its offset in the `Value`. A `ref` is there as a plain address.
 #[derive(Clone, Copy, Debug)]
@@ -115,31 +115,6 @@ impl Encoding {
     /// Whether some value of this case has a tag already.
     pub(super) fn overlaps(&self, case: &Case) -> bool {
         self.described(TagSet::ALL).iter().any(|known| known.overlaps(case))
-    }
-
-    /// Refuses a comparison of two values that may both be raw, since their padding would decide it.
-    pub(super) fn check_comparisons(
-        &self,
-        module: &Module,
-        function: &Function,
-    ) -> Result<(), Error> {
-        for inst in function.all_insts() {
-            let (Op::Compare(_) | Op::GuardValue, &[left, right]) =
-                (function.op(inst), function.args(inst))
-            else {
-                continue;
-            };
-            let [left, right] = [left, right].map(|it| module.possible_tags(function.type_of(it)));
-            if let Some(raw) =
-                (left & right).iter().find(|&it| self.find(it).is_some_and(|it| it.is_raw))
-            {
-                let name = module.tag(raw).name();
-                let message =
-                    format!("both values may be `{name}`, which only an operation can compare");
-                return Err(Error::new(message).at(inst).within(function));
-            }
-        }
-        Ok(())
     }
 
     #[inline]

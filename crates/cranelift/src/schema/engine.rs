@@ -205,7 +205,7 @@ impl<V: Vm> Engine<V> {
         compiler: &mut Compiler,
     ) -> Result<(Emitted, Rc<Unit>), Error> {
         self.check_module(module)?;
-        let body = with_counts(module, &self.shared.world.description.encoding, body)?;
+        let body = with_counts(module, body)?;
         for inst in body.all_insts() {
             if let Op::Call(callee, _) = body.op(inst)
                 && !module.func(callee).convention().is_standard()

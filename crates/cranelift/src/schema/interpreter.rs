@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use unheap::interp::{self, Code, Completion, Datum, Fault, FaultKind, Limits, Machine, Stop};
 use unheap::ir::{
-    Assumption, Const, Field, FieldRole, Func, Global, HeapClass, HostOp, Layout, Module, Outside, Repr,
-    Storage, Type,
+    Assumption, Const, Field, FieldRole, Func, Global, HeapClass, HostOp, Layout, Module, Outside,
+    Repr, Storage, Type,
 };
 
 use super::abandon;
 use super::description::{Arguments, Callable, Form, Place, read_bits, write_bits};
 use super::ledger::Ledger;
 use super::run::{Run, World};
+use super::weak::WeakAccess;
 use crate::Status;
 use crate::outcome::{Departure, Ending, ExitHost, Outcome};
 
@@ -53,6 +54,20 @@ impl Run<'_> {
 
     fn field(&self, object: Datum, field: Field) -> Result<(Form, *mut u8), Fault> {
         let place = self.world.description.fields[field].ok_or_else(|| undescribed("field"))?;
+        self.locate(object, field, place)
+    }
+
+    fn weak_field(
+        &self,
+        object: Datum,
+        field: Field,
+    ) -> Result<(Form, *mut u8, WeakAccess), Fault> {
+        let found = self.world.description.weak_fields.get(&field);
+        let &(place, access) = found.ok_or_else(|| undescribed("field"))?;
+        self.locate(object, field, place).map(|(form, address)| (form, address, access))
+    }
+
+    fn locate(&self, object: Datum, field: Field, place: Place) -> Result<(Form, *mut u8), Fault> {
         let owner = self.world.declarations.field(field).layout();
         if object.tag() != self.world.declarations.layout(owner).tag() {
             return Err(Fault::new(FaultKind::WrongType, "the object lacks the field"));
@@ -253,11 +268,7 @@ impl<'r, 'a> Interpreter<'r, 'a> {
             let name = self.module.func(func).name();
             let body = self.module.body(func);
             let body = body.ok_or_else(|| unsupported(format!("`{name}` has no body")))?;
-            let body = abandon::with_counts(
-                self.module,
-                &self.run.world.description.encoding,
-                body.clone(),
-            );
+            let body = abandon::with_counts(self.module, body.clone());
             let body = body.map_err(|error| unsupported(error.to_string()))?;
             self.codes.insert(func, Arc::new(Code::checking_types(self.module, &body)));
         }
@@ -360,6 +371,22 @@ impl interp::Host for Interpreter<'_, '_> {
 
     fn release_stack(&mut self, slot: usize) -> Result<(), Fault> {
         self.run.release_stack(self.first_slot + slot)
+    }
+
+    fn load_weak(&mut self, object: Datum, field: Field) -> Result<Datum, Fault> {
+        let (form, address, access) = self.run.weak_field(object, field)?;
+        // SAFETY: the place is that field of a live object.
+        let mut word = unsafe { (access.load)(address) };
+        let held = self.run.read((form, (&raw mut word).cast()));
+        self.ledger.add(held, 1);
+        Ok(held)
+    }
+
+    fn store_weak(&mut self, object: Datum, field: Field, value: Datum) -> Result<(), Fault> {
+        let (_, address, access) = self.run.weak_field(object, field)?;
+        // SAFETY: as above, and the value has the field's type.
+        unsafe { (access.store)(address, value.bits()) };
+        Ok(())
     }
 
     fn host_op(&mut self, call: &mut interp::HostCall<'_>) -> Result<Completion, Fault> {

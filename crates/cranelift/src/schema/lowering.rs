@@ -17,6 +17,7 @@ use super::description::{ADDRESS_MASK, Arguments, CODE_SHIFT, Callable, Descript
 use super::encoding::Encoding;
 use super::run::{self, Context, Run, Unit, World};
 use super::sequence::Sequence;
+use super::weak::WeakAccess;
 use crate::host::{counts, pair};
 use crate::link_table::LinkTable;
 use crate::{Emitter, Error, FieldPlace, Held, Host, Status, Word, WordShape, storage};
@@ -154,6 +155,21 @@ impl<'a> Lowering<'a> {
         let ([first, _], index) = (sequence.emit_extent(emit, object), emit.value(index));
         let offset = emit.ins().imul_imm_u(index, self.description.size_of(form) as i64);
         Ok((form, (emit.ins().iadd(first, offset).into(), 0)))
+    }
+
+    /// The tag of what a weak field holds, the field's address, and the functions that take that.
+    fn weak_field(
+        &self,
+        emit: &mut Emitter<'_>,
+        at: FieldPlace,
+    ) -> Result<(Tag, Word, WeakAccess), Error> {
+        let found = self.description.weak_fields.get(&at.field());
+        let Some(&(Place { offset, form: Form::Pointer { tag, .. } }, access)) = found else {
+            return Err(undescribed("field"));
+        };
+        let object = self.address(emit, at.object());
+        let object = emit.value(object);
+        Ok((tag, emit.ins().iadd_imm_u(object, offset as i64).into(), access))
     }
 
     fn array(&self, module: &Module, at: FieldPlace) -> Result<(Sequence, Form), Error> {
@@ -440,6 +456,24 @@ impl Host for Lowering<'_> {
         value: Held,
     ) -> Result<(), Error> {
         self.locate(emit, place).map(|(form, at)| self.write(emit, form, at, value))
+    }
+
+    fn load_weak(&mut self, emit: &mut Emitter<'_>, place: FieldPlace) -> Result<Word, Error> {
+        let (tag, field, access) = self.weak_field(emit, place)?;
+        let [address] = emit.call(Word::wide(access.load as usize as u64), &[field], [types::I64]);
+        Ok(self.reference(emit, address.into(), tag, true))
+    }
+
+    fn store_weak(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        place: FieldPlace,
+        value: Held,
+    ) -> Result<(), Error> {
+        let ((_, field, access), object) =
+            (self.weak_field(emit, place)?, self.address(emit, value.word()));
+        emit.call(Word::wide(access.store as usize as u64), &[field, object], []);
+        Ok(())
     }
 
     fn load_global(&mut self, emit: &mut Emitter<'_>, global: Global) -> Result<Held, Error> {

@@ -18,6 +18,7 @@ mod lowering;
 mod run;
 mod sequence;
 mod variant;
+mod weak;
 
 use std::any::{TypeId, type_name};
 use std::collections::HashMap;
@@ -199,7 +200,7 @@ impl<'m, V: Vm> Schema<'m, V> {
 
     /// Declares the fields of an [`object`](Self::object). One in a `Cell` or a `RefCell` is mutable,
     /// and starts as zero or null. The constructor takes them all, in this order and by value, and
-    /// gives the pointer. It may collect.
+    /// gives the pointer. It may collect. It takes nothing for a weak field, which must be in a cell.
     ///
     /// One `Vec`, `SmallVec` or boxed slice may be the array part, and its [`Field`] is that of the
     /// elements. In a cell it is resizable, and the constructor takes its length. Otherwise the elements
@@ -211,7 +212,7 @@ impl<'m, V: Vm> Schema<'m, V> {
     ) -> Result<[Field; N], Error> {
         let (signature, name) = (C::signature(), type_name::<P::Object>());
         let layout = self.layout_of(TypeId::of::<P>(), type_name::<P>())?;
-        if !signature.params.iter().copied().eq(members.iter().map(Member::parameter)) {
+        if !signature.params.iter().copied().eq(members.iter().filter_map(Member::parameter)) {
             let message = format!("the constructor of `{name}` must take each field, by value");
             return Err(Error::new(message));
         }
@@ -229,8 +230,11 @@ impl<'m, V: Vm> Schema<'m, V> {
 
     /// Declares a field of the [`Vm`] as a global.
     pub fn global(&mut self, member: Member<V, V>) -> Result<Global, Error> {
-        let Contents { kind, offset, sequence: None, .. } = member.contents else {
-            return Err(Error::new(format!("the global `{}` cannot be a sequence", member.name)));
+        let Contents { kind, offset, sequence: None, weak: None, .. } = member.contents else {
+            return Err(Error::new(format!(
+                "the global `{}` cannot be a sequence, or weak",
+                member.name
+            )));
         };
         let form = self.form(kind)?;
         let decl = GlobalDecl::new(member.name, form.ty(self.module));
@@ -241,7 +245,7 @@ impl<'m, V: Vm> Schema<'m, V> {
 
     /// Declares an assumption that holds while this `bool` of the [`Vm`] is true.
     pub fn assumption(&mut self, member: Member<V, V>) -> Result<Assumption, Error> {
-        if member.parameter() != Parameter::owned(Kind::Scalar(Storage::Full(Repr::Bool))) {
+        if member.parameter() != Some(Parameter::owned(Kind::Scalar(Storage::Full(Repr::Bool)))) {
             return Err(Error::new(format!("the assumption `{}` must be a `bool`", member.name)));
         }
         let assumption = self.module.add_assumption(member.name).map_err(Error::new)?;
@@ -348,7 +352,7 @@ impl<'m, V: Vm> Schema<'m, V> {
 
     fn add_member<O>(&mut self, layout: Layout, member: &Member<V, O>) -> Result<Field, Error> {
         let (tag, name) = (self.module.layout(layout).tag(), member.name);
-        let Contents { kind, offset, is_mutable, sequence } = member.contents;
+        let Contents { kind, offset, is_mutable, sequence, weak } = member.contents;
         let (form, is_required) = (self.form(kind)?, !is_mutable);
         let decl = match form {
             Form::Scalar(Storage::Full(Repr::Ptr)) if is_required && sequence.is_none() => {
@@ -365,6 +369,17 @@ impl<'m, V: Vm> Schema<'m, V> {
         let class = self.description.class_mut(tag);
         let offset = class.object_offset + offset;
         let decl = if is_required { decl.immutable() } else { decl };
+        if let Some(access) = weak {
+            if sequence.is_some() || access.is_counted != self.module.may_be_counted(decl.ty()) {
+                let message = format!(
+                    "`{name}` must be a `Weak`, or an `Option` of a pointer without a `Drop`"
+                );
+                return Err(Error::new(message));
+            }
+            let field = self.module.add_field(layout, decl.weak()).map_err(Error::new)?;
+            self.description.weak_fields.insert(field, (Place { offset, form }, access));
+            return Ok(field);
+        }
         let Some(sequence) = sequence else {
             let field = self.module.add_field(layout, decl).map_err(Error::new)?;
             class.members.push(field);

@@ -1,10 +1,10 @@
 //! References that machine code holds while every object moves.
 
-use unheap::interp::{self, Host, Scenario};
-use unheap_cranelift::ready::{self, Heap, Memory};
+use unheap::interp::{self, Datum, Host, Scenario};
+use unheap_cranelift::ready::{self, Heap, Memory, Outcome, Runtime};
 use unheap_cranelift::{Compiler, Effort, Options};
 
-use super::parse;
+use super::{call, parse};
 
 /// What `@f` ends with, which must be the same in the interpreter and on a copying heap.
 fn outcome(code: &str) -> String {
@@ -54,4 +54,37 @@ fn a_datum_names_its_object_after_a_move_and_none_after_its_death() {
     heap.allocate(layout, &[]).unwrap();
     assert_eq!(heap.load(kept, field), Ok(7_i64.into()));
     assert!(heap.load(lost, field).is_err());
+}
+
+#[test]
+fn a_collection_clears_a_weak_field_or_follows_its_object() {
+    let module = parse(
+        "layout Cell { v: i64, kept: ref<Cell> weak, lost: ref<Cell> weak }
+        func @f(%n: i64) -> (i64, ref) {
+          %holder = new Cell
+          %kept = new Cell
+          %lost = new Cell
+          store Cell.v %kept, 7
+          store_weak Cell.kept %holder, %kept
+          store_weak Cell.lost %holder, %lost
+          jump loop(0)
+        loop(%i: i64):
+          %garbage = new Cell
+          %next = add %i, 1
+          %more = lt %next, %n
+          branch %more, loop(%next), done
+        done:
+          %found = load_weak Cell.kept %holder
+          %gone = load_weak Cell.lost %holder
+          keep_alive %kept
+          %v = load Cell.v %found
+          return %v, %gone
+        }",
+    );
+    for memory in [Memory::Tracing, Memory::Copying] {
+        let heap = Heap::with_memory(module.clone(), memory).unwrap();
+        let mut runtime = Runtime::new(heap, &mut Compiler::new(Options::new()).unwrap()).unwrap();
+        let results = vec![7_i64.into(), Datum::NULL];
+        assert_eq!(call(&mut runtime, 20_000, &mut ()), Ok(Outcome::Returned(results)));
+    }
 }

@@ -268,9 +268,8 @@ fn needs_no_frame(caller: &Function, call: Inst, base: Slot) -> bool {
 
 /// On a path through such a callee that does not return, nothing would keep the caller's values alive.
 fn may_act_and_not_return(module: &Module, body: &Function, summary: &Summary) -> bool {
-    let is_effect = |inst| body.op(inst).is_call() && !body.effects(inst, module).is_removable();
     (summary.may_exit() || summary.may_trap() || summary.may_throw() || summary.may_diverge())
-        && body.all_insts().any(is_effect)
+        && body.all_insts().any(|inst| body.is_effect(inst, module))
 }
 
 fn pending_slots(function: &Function) -> impl Iterator<Item = Slot> + '_ {

@@ -20,8 +20,9 @@ pub(in crate::passes::counts) type Cleanup = usize;
 pub(in crate::passes::counts) type CleanupStep = (Value, Option<Cleanup>);
 
 pub(super) struct Held {
-    /// The place of each value in the order of definition, from 1.
+    /// The place of each value in the order of definition, from 1. The scoped ones come first.
     ranks: SideTable<Value, u32>,
+    first_unscoped: u32,
     owners: BTreeMap<u32, Value>,
     /// For some of the oldest owners, the chain that starts with each.
     chains: Vec<(u32, Cleanup)>,
@@ -33,16 +34,18 @@ pub(super) struct Held {
 }
 
 impl Held {
-    pub(super) fn new(in_order: &[Value]) -> Self {
-        let mut ranks = SideTable::new();
-        in_order.iter().zip(1..).for_each(|(&value, rank)| ranks[value] = rank);
+    pub(super) fn new(in_order: &[Value], is_scoped: impl Fn(Value) -> bool) -> Self {
+        let (scoped, others): (Vec<Value>, Vec<Value>) =
+            in_order.iter().partition(|&&it| is_scoped(it));
+        let (mut ranks, first_unscoped) = (SideTable::new(), scoped.len() as u32 + 1);
+        scoped.into_iter().chain(others).zip(1..).for_each(|(value, rank)| ranks[value] = rank);
         let (owners, chains, steps, known_steps, listed) = Default::default();
-        Self { ranks, owners, chains, steps, known_steps, listed, list_start: 0 }
+        Self { ranks, first_unscoped, owners, chains, steps, known_steps, listed, list_start: 0 }
     }
 
-    pub(super) fn clear(&mut self) {
-        self.owners.clear();
-        self.note_change(0);
+    pub(super) fn clear_unscoped(&mut self) {
+        self.owners.split_off(&self.first_unscoped);
+        self.note_change(self.first_unscoped);
     }
 
     pub(super) fn insert(&mut self, owner: Value) {
@@ -78,9 +81,14 @@ impl Held {
         self.owners.is_empty()
     }
 
-    /// Oldest first.
+    /// Oldest first, but for the scoped ones, which come before all others.
     pub(super) fn iter(&self) -> impl DoubleEndedIterator<Item = Value> {
         self.owners.values().copied()
+    }
+
+    /// Oldest first.
+    pub(super) fn unscoped(&self) -> impl DoubleEndedIterator<Item = Value> {
+        self.owners.range(self.first_unscoped..).map(|entry| *entry.1)
     }
 
     /// Where the owners are in `pool`, to which they are added if they are not there yet.

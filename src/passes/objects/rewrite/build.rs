@@ -94,8 +94,12 @@ impl<'a> Rewriter<'_, '_, 'a> {
             if rewriter.is_filled_at_once(change) {
                 rewriter.fill(change, shape, reals[0]);
             }
-            if views.contains(&Repr::Any) {
-                reals.push(rewriter.emit_value(Op::Box(module.layout(layout).tag()), &reals[..1]));
+            let tag = module.layout(layout).tag();
+            if views.contains(&Repr::Any) && module.tag(tag).second().is_some() {
+                // No defined run uses this view, since `box_pair` does not keep an object virtual.
+                reals.push(rewriter.zero(Repr::Any));
+            } else if views.contains(&Repr::Any) {
+                reals.push(rewriter.emit_value(Op::Box(tag), &reals[..1]));
                 rewriter.leftovers.speculative.extend(rewriter.editor.defining_inst(reals[1]));
             }
             reals

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use super::drafts::{Draft, DraftRecipe, Drafts, Kind, Source};
 use crate::analysis::{Cfg, SsaRepair};
 use crate::ir::{
-    Editor, FieldRole, Frame, Layout, Operand, Recipe, RecipeData, SideTable, Slot, State,
+    Const, Editor, FieldRole, Frame, Layout, Operand, Recipe, RecipeData, SideTable, Slot, State,
     StateData, Value, Virtual,
 };
 use crate::passes::manager::Interrupt;
@@ -182,9 +182,14 @@ impl Writer<'_, '_> {
             Kind::Object { layout, frozen, is_sparse, parts } => {
                 self.object(name, layout, frozen, is_sparse, self.drafts.parts(parts))
             }
-            Kind::Box(tag, object) => {
-                self.share(name, RecipeData::Box(tag, Operand::Virtual(object)))
-            }
+            Kind::Box(tag, object) => match self.editor.module().tag(tag).second() {
+                None => self.share(name, RecipeData::Box(tag, Operand::Virtual(object))),
+                // No defined run chooses this, since `box_pair` does not keep an object virtual.
+                Some(repr) => {
+                    let zero = self.editor.constant(Const::zero(repr)).into();
+                    self.share(name, RecipeData::BoxPair(tag, &[Operand::Virtual(object), zero]))
+                }
+            },
             Kind::Locked(enter, object) => {
                 self.share(name, RecipeData::Locked(enter, self.held(object)))
             }

@@ -169,6 +169,7 @@ impl<'a> Visit<'_, 'a, '_> {
             | Op::Store(_)
             | Op::StoreElement(_)
             | Op::AddField(_)
+            | Op::StoreWeak(_)
             | Op::StoreGlobal(_) => EscapeReason::Stored,
             _ => EscapeReason::Other,
         };

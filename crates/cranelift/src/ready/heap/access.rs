@@ -85,6 +85,25 @@ impl interp::Host for Heap {
         Ok(())
     }
 
+    fn load_weak(&mut self, object: Datum, field: Field) -> Result<Datum, Fault> {
+        let object = self.object(object)?;
+        self.check_field(object, field)?;
+        let held = object.weak.borrow().iter().find(|entry| entry.0 == field).map(|entry| entry.1);
+        match held.filter(|&held| self.object(held).is_ok()) {
+            Some(held) => self.retain(held).map(|()| held),
+            None => Ok(Datum::NULL),
+        }
+    }
+
+    fn store_weak(&mut self, object: Datum, field: Field, value: Datum) -> Result<(), Fault> {
+        let object = self.writable(object)?;
+        self.check_field(object, field)?;
+        let mut weak = object.weak.borrow_mut();
+        weak.retain(|entry| entry.0 != field);
+        weak.push((field, value));
+        Ok(())
+    }
+
     fn set_layout(&mut self, object: Datum, layout: Layout) -> Result<(), Fault> {
         self.catch_up()?;
         self.writable(object)?;

@@ -42,13 +42,13 @@ impl Trace<'_> {
 
     fn forward_root(&mut self, mut root: Root<'_>) {
         match root.words() {
-            [code, bits] => *bits = self.forward(Stored { kind: *code as u32, bits: *bits }).bits,
+            [code, bits, ..] => *bits = self.forward(Stored::new(*code as u32, *bits)).bits,
             words => words[0] = self.keep(words[0]),
         }
     }
 
     fn keep(&mut self, address: u64) -> u64 {
-        self.forward(Stored { kind: kind_of(Repr::Ref), bits: address }).bits
+        self.forward(Stored::new(kind_of(Repr::Ref), address)).bits
     }
 }
 

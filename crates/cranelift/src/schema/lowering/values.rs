@@ -134,13 +134,14 @@ impl Encoding {
         separate(emit, value, sides, has_other(possible), 0)
     }
 
-    /// Whether two values have the same tag and payload. One of them cannot be raw.
+    /// Whether two values have the same tag and payload. Raw values cannot be compared, and never do.
     pub(super) fn equal(&self, emit: &mut Emitter<'_>, left: Held, right: Held) -> Word {
         let [own, others] = [left, right].map(|value| emit.module().possible_tags(value.ty()));
         let mut is_equal = Word::truth(false);
         // Tags whose payloads lie alike share the comparison of those.
         let mut compared: Vec<((usize, usize), Word)> = Vec::new();
-        for (tag, case) in (own & others).iter().filter_map(|tag| Some((tag, self.find(tag)?))) {
+        let cases = (own & others).iter().filter_map(|tag| Some((tag, self.find(tag)?)));
+        for (tag, case) in cases.filter(|(_, case)| !case.is_raw) {
             let [first, second] = [left, right].map(|it| self.has_tag(emit, it, tag.into()));
             let mut same = both(emit, first, second);
             for part in &case.parts {

@@ -3,6 +3,7 @@
 mod leaks;
 mod refusals;
 mod variants;
+mod weak;
 
 use std::cell::{Cell, RefCell};
 use std::fmt::Debug;

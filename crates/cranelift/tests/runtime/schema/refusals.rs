@@ -63,7 +63,6 @@ fn code_and_arguments_that_the_description_does_not_cover_are_refused() {
     declarations.add_tag(TagDecl::new("late")).unwrap();
     for (declarations, code, cause) in [
         (&described, "%s = new Shared\n%b = box Shared %s\nput_stack s0 %b", "constructor"),
-        (&described, "%a = load_global kept\n%same = eq %a, %a", "both values may be `function`"),
         (&described, "put_stack s0 1", "only an `any`"),
         (&described, "guard true before 18446744073709551615()", "reserved"),
         (&text::print(&declarations), "", "no variant is `late`"),

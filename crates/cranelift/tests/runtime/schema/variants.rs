@@ -5,7 +5,7 @@ use std::rc::Rc;
 use unheap::ir::Module;
 use unheap_cranelift::schema::{Schema, Vm, variant};
 
-use super::{Function, Life, Number, Value, check, holding, show};
+use super::{Function, Life, Number, Value, Way, check, check_in, holding, show};
 
 pub(super) fn function(is_generator: bool) -> Function {
     Function { lives: [(); 2].map(|()| Rc::new(Life::new())), start: u32::MAX, is_generator }
@@ -113,6 +113,13 @@ fn fat_pointers_are_compared_by_identity() {
         put_stack s0 %a; host move_stack(); %c = get_stack s0 any; %same = eq %t, %c; \
         %other = eq %t, %b; return %same, %other";
     check(&holding("-> (bool, bool)", fat), "1, 0 | hello");
+}
+
+#[test]
+fn the_interpreter_faults_on_a_comparison_of_two_opaque_values() {
+    let code = "%a = host sample(11); %b = host sample(12); %same = eq %a, %b; return %same";
+    let fault = "two values of the opaque tag `function` are compared | (0 Nil Nil)";
+    check_in(&[Way::Interpreted], &holding("-> bool", code), fault);
 }
 
 #[test]
