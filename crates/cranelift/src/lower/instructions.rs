@@ -80,6 +80,9 @@ impl Lowering<'_, '_> {
             Op::Box(_) | Op::Unbox(_) if is_boxed && gives_boxed => return Ok(first),
             Op::Box(tag) => return self.host.box_value(emit, tag, first.word()),
             Op::Unbox(tag) => self.host.unbox_value(emit, tag, first),
+            Op::BoxPair(_) if is_boxed => {
+                return Err(Error::unsupported("a pair that holds a `ref`"));
+            }
             Op::BoxPair(tag) => {
                 return self.host.box_pair(emit, tag, [first.word(), second.word()]);
             }

@@ -123,7 +123,7 @@ impl Run<'_> {
     /// Takes a lock for an exit.
     pub(super) fn lock(&mut self, enter: HostOp, object: Datum) -> Result<(), Fault> {
         let callable = self.world.description.operations.get(&enter);
-        self.call(callable.ok_or_else(|| undescribed("operation"))?, [object].into_iter()).map(drop)
+        self.call(callable.ok_or_else(|| undescribed("operation"))?, &[object]).map(drop)
     }
 }
 

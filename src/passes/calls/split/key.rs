@@ -2,7 +2,7 @@
 
 use crate::ir::{
     Const, Editor, Field, FieldRole, Func, Function, Inst, Layout, Module, NewInst, Op, Position,
-    Repr, Type, Value,
+    Repr, Tag, Type, Value,
 };
 
 /// A field, or an element with its index.
@@ -124,7 +124,11 @@ impl Shape {
         let tag = editor.module().layout(self.layout).tag();
         match to {
             _ if editor.repr(object) == to => object,
-            Repr::Any => emit(editor, at, Op::Box(tag), &[object]),
+            Repr::Any => match editor.module().tag(tag).second() {
+                None => emit(editor, at, Op::Box(tag), &[object]),
+                // No defined run gets here, since the object of a pair is not followed into its box.
+                Some(_) => editor.constant(Tag::NULL),
+            },
             _ => emit(editor, at, Op::Unbox(tag), &[object]),
         }
     }
