@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use unheap::ir::{Function, Module};
-use unheap::passes::{self, Optimizer, Pipeline, Report};
+use unheap::passes::{self, InsertCounts, Optimizer, Pipeline, Report};
 use unheap::repro::reproducer;
 use unheap_cranelift::{Code, Compiler, Emitted};
 
@@ -59,9 +59,14 @@ impl Tools {
         let back_end = unheap_cranelift::Options::new()
             .with_verify(options.verify)
             .with_perf_map(options.perf_map);
+        // The back end needs the counts of a module that has them, whichever passes were chosen.
+        let mut passes = options.passes.clone();
+        if !passes.passes().any(|pass| pass.name() == "insert_counts") {
+            passes = passes.then(InsertCounts::new());
+        }
         Self {
             optimizer: Optimizer::new(optimizer),
-            passes: options.passes.clone(),
+            passes,
             dumps,
             back_end: BackEnd { options: back_end, compiler: None },
         }
