@@ -1,4 +1,4 @@
-//! A tiny bytecode interpreter, and a speculating native JIT for it. `docs/tutorial.md` explains it.
+//! A tiny bytecode interpreter on the ready runtime, and a speculating native JIT for it.
 //!
 //! `cargo run -p unheap-cranelift --example tutorial` prints the hot loop as it is compiled.
 

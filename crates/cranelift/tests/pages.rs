@@ -13,14 +13,6 @@ fn assert_quotes(page: &str, examples: &[&str]) {
 }
 
 #[test]
-fn every_snippet_of_the_tutorial_is_in_its_example() {
-    assert_quotes(
-        include_str!("../../../docs/tutorial.md"),
-        &[include_str!("../examples/tutorial.rs")],
-    );
-}
-
-#[test]
 fn every_snippet_on_memory_is_in_one_of_the_hosts() {
     let hosts = [
         include_str!("../examples/counting.rs"),

@@ -129,7 +129,9 @@ impl<L: Language> Jit<L> {
     /// calls this itself.
     #[cold]
     pub fn note_hot(&self, function: &Rc<Function<L>>, entry: Entry, host: &mut dyn Compile<L>) {
-        self.check_owner(function);
+        if self.unit(function, entry).is_some() || !function.is_warm() {
+            return;
+        }
         let books = &self.0.books;
         let (waited, is_compiling) = {
             let mut history = function.history(entry);

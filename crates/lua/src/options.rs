@@ -17,7 +17,7 @@ fn version(notice: &str) -> &'static str {
 #[derive(Parser)]
 #[command(name = "unheap-lua", args_override_self = true, version = version(""))]
 #[command(long_version = version(concat!("\n\n", include_str!("../LICENSE-LUA")).trim_end()))]
-#[command(mut_arg("tier", |tier| tier.help("What runs hot code; also `interp`, which interprets the IR")))]
+#[command(mut_arg("tier", |tier| tier.help("What runs hot code; `interp` interprets the IR")))]
 pub(crate) struct Settings {
     #[command(flatten)]
     pub(crate) jit: unheap_jit::Options,

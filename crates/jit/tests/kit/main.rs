@@ -6,3 +6,4 @@ mod lifetimes;
 mod options;
 mod thread;
 mod toy;
+mod tutorial;
