@@ -26,5 +26,5 @@ pub use frontiers::Frontiers;
 pub use loops::{Loop, Loops};
 pub(crate) use redundant_params::RedundantParams;
 pub(crate) use ssa::{Reaching, SsaRepair, Variable};
-pub(crate) use summaries::Allowance;
+pub(crate) use summaries::WorkLimit;
 pub use summaries::{Region, Summaries, Summary, Usage};

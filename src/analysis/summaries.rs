@@ -39,13 +39,13 @@ const RESERVED_SWEEPS: usize = 4;
 
 /// The steps that summarizing may take.
 #[derive(Clone, Copy)]
-pub(crate) struct Allowance {
+pub(crate) struct WorkLimit {
     pub(crate) steps: usize,
     /// So many more for each instruction of the functions that are summarized.
     pub(crate) per_inst: usize,
 }
 
-impl Allowance {
+impl WorkLimit {
     pub(crate) const UNLIMITED: Self = Self { steps: usize::MAX, per_inst: 0 };
 }
 
@@ -71,27 +71,27 @@ impl Summaries {
 
     /// Summarizes these functions and all that they mention, where that has not been done.
     pub fn compute(&mut self, module: &Module, funcs: impl IntoIterator<Item = Func>) {
-        self.compute_within(module, funcs, Allowance::UNLIMITED, || false);
+        self.compute_within(module, funcs, WorkLimit::UNLIMITED, || false);
     }
 
-    /// The same within an allowance, and until `is_cancelled` holds. Returns the steps taken.
+    /// The same within a limit, and until `is_cancelled` holds. Returns the steps taken.
     ///
-    /// A function that the allowance does not cover gets the worst summary. That one, and those of its
+    /// A function that the limit does not cover gets the worst summary. That one, and those of its
     /// callers, are then [provisional](Self::forget_provisional).
     pub(crate) fn compute_within(
         &mut self,
         module: &Module,
         funcs: impl IntoIterator<Item = Func>,
-        allowance: Allowance,
+        most: WorkLimit,
         is_cancelled: impl Fn() -> bool,
     ) -> usize {
         // The search of the call graph reserves a few sweeps for each function, and passes over one that
         // they would not fit. So a huge callee costs the small ones nothing.
         let (declared, mut is_covered) = (module.funcs().len(), FxHashMap::default());
-        let (mut limit, mut reserved, mut spent) = (allowance.steps, 0, 0);
+        let (mut limit, mut reserved, mut spent) = (most.steps, 0, 0);
         let mut admit = |func: Func| {
             let size = module.body(func).map_or(0, Function::inst_count);
-            let raised = limit.saturating_add(size.saturating_mul(allowance.per_inst));
+            let raised = limit.saturating_add(size.saturating_mul(most.per_inst));
             let fits = reserved + RESERVED_SWEEPS * size <= raised;
             if fits {
                 (limit, reserved, spent) =
@@ -133,12 +133,12 @@ impl Summaries {
         spent.min(limit)
     }
 
-    /// How many summaries were computed with too small an allowance.
+    /// How many summaries were computed with too low a limit.
     pub(crate) fn provisional_count(&self) -> usize {
         self.provisional.len()
     }
 
-    /// Drops those summaries. They are true, but a larger allowance may find better ones.
+    /// Drops those summaries. They are true, but a higher limit may find better ones.
     pub(crate) fn forget_provisional(&mut self) {
         self.provisional.drain(..).for_each(|func| _ = self.known.remove(&func));
     }

@@ -101,15 +101,13 @@ impl Function {
     pub(crate) fn frame_size(&self, new: Inst, module: &Module) -> Option<usize> {
         let Op::New(layout) = self.op(new) else { return None };
         let (decl, fields) = (module.layout(layout), module.fixed_fields(layout));
-        let is_counted = |ty: Type| {
-            ty.repr().is_managed() && !(module.possible_tags(ty) & module.counted_tags()).is_empty()
-        };
+        let is_counted = |ty: Type| module.may_be_counted(ty);
         let elements = module.array(layout).map(|array| array.elements());
         let mut parts = fields.iter().copied().chain(elements).map(|it| module.field(it).ty());
-        let is_plain = !(decl.is_open() || decl.is_changing() || decl.is_never_virtual())
-            && !is_counted(module.layout_type(layout))
-            && !parts.any(is_counted);
-        self.fixed_length(new, module).filter(|_| is_plain)?.checked_add(fields.len())
+        let may_resize = decl.is_open() || decl.is_changing();
+        let needs_work = decl.is_never_virtual() || is_counted(module.layout_type(layout));
+        let is_unfit = may_resize || needs_work || parts.any(is_counted);
+        self.fixed_length(new, module).filter(|_| !is_unfit)?.checked_add(fields.len())
     }
 
     /// What a `new` gives an immutable field.

@@ -45,15 +45,20 @@ impl Writer<'_> {
 
     pub(super) fn call(&mut self) {
         let world = self.world;
-        if let Some(&callee) = world.bodiless.first().filter(|_| self.random.one_in(3)) {
+        let is_fold = self.plan.is_fold;
+        if let Some(&callee) = world.bodiless.first().filter(|_| !is_fold && self.random.one_in(3))
+        {
             let params = self.module().func(callee).params().to_vec();
             let args = self.values(&params);
             let base = self.open_frame(None);
             return self.emit_call(NewInst::new(Op::Call(callee, base), &args), true);
         }
-        let Some(callee) =
-            self.random.pick(world.plans.iter().filter(|plan| plan.role == Role::Plain))
-        else {
+        let Some(callee) = self.random.pick(
+            world
+                .plans
+                .iter()
+                .filter(|plan| plan.role == Role::Plain && (plan.is_fold || !is_fold)),
+        ) else {
             return;
         };
         self.within_depth(callee.func > self.plan.func, |this, depth| {
@@ -69,7 +74,7 @@ impl Writer<'_> {
                 Op::Call(callee.func, base)
             };
             let block = this.code.current_block();
-            if this.random.one_in(2) {
+            if callee.is_fold && !this.random.one_in(4) {
                 this.to_hold.clone_from(&args);
             }
             this.emit_call(NewInst::new(op, &args).with_results(decl.results()), true);
@@ -104,7 +109,7 @@ impl Writer<'_> {
         let promises_slots =
             self.plan.role == Role::Plain && !self.plan.slots.live_out().is_empty();
         let callee = self.random.pick(world.plans.iter().filter(may_replace));
-        let Some(callee) = callee.filter(|_| !promises_slots) else { return };
+        let Some(callee) = callee.filter(|_| !promises_slots && !self.plan.is_fold) else { return };
         let decl = module.func(callee.func).clone();
         let may_be_indirect = decl.is_addressable() && !module.counts_references();
 
@@ -129,7 +134,7 @@ impl Writer<'_> {
 
     /// An argument of a direct call. It is often an object made for the call, which a variable names too.
     fn argument(&mut self, ty: Type) -> Value {
-        if !ty.repr().is_managed() || self.random.one_in(2) {
+        if !ty.repr().is_managed() || self.random.one_in(3) {
             return self.value(ty);
         }
         let value = self.fresh(ty);

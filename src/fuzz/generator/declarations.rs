@@ -50,6 +50,8 @@ pub(super) struct Plan {
     pub(super) features: Features,
     /// It has no effect, so that a call of it may be dropped.
     pub(super) only_reads: bool,
+    /// It takes objects and may exit, but ends no assumption and makes no tail call. So its calls can be split.
+    pub(super) is_fold: bool,
     pub(super) slots: SlotInfo,
     /// The usual format of each slot, which it has on entry and on return.
     pub(super) formats: Vec<Repr>,
@@ -246,8 +248,10 @@ impl World {
         mut features: Features,
         random: &mut Random,
     ) {
-        let only_reads =
-            role == Role::Code(layout("Reader")) || role != Role::Main && random.one_in(4);
+        let (is_fold, has_guards) =
+            (role == Role::Plain && random.one_in(2), features.has(Feature::Guards));
+        let only_reads = role == Role::Code(layout("Reader"))
+            || role != Role::Main && !is_fold && random.one_in(4);
         for &(feature, _) in Feature::SHARES {
             let is_harmless =
                 matches!(feature, Feature::Arithmetic | Feature::Loops | Feature::IrreducibleLoops);
@@ -256,8 +260,8 @@ impl World {
                 features = features.with(feature, false);
             }
         }
-        // A callee that can exit but ends no assumption may take fields from a call with a frame state.
-        if role == Role::Plain && random.one_in(2) {
+        if is_fold {
+            features = features.with(Feature::Guards, has_guards);
             for feature in [
                 Feature::HostOps,
                 Feature::Intrinsics,
@@ -280,11 +284,11 @@ impl World {
                 [some_types(1), vec![Type::I64]].concat(),
             ),
         };
-        // Many take and give objects of one layout, as a fold does.
+        // A fold takes objects of one layout, and may give one.
         let (mut params, mut results) = (params, results);
-        if let Some(&layout) = random.pick(&self.layouts).filter(|_| role == Role::Plain) {
+        if let Some(&layout) = random.pick(&self.layouts).filter(|_| is_fold) {
             let object = module.layout_type(layout);
-            params.extend((0..random.below(3)).map(|_| object));
+            params.extend((0..=random.below(2)).map(|_| object));
             if random.one_in(2) {
                 results = vec![random.of(&[object, object, object.or_null()]), Type::I64];
             }
@@ -300,7 +304,7 @@ impl World {
             true => some_slots(role, random),
             false => Default::default(),
         };
-        self.plans.push(Plan { func, role, features, only_reads, slots, formats });
+        self.plans.push(Plan { func, role, features, only_reads, is_fold, slots, formats });
     }
 }
 

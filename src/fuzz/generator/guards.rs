@@ -56,7 +56,8 @@ impl Writer<'_> {
     /// The state of a call, in a program that has guards.
     pub(super) fn state_after(&mut self) -> Option<State> {
         let resume = self.after();
-        let is_wanted = self.features.has(Feature::Guards) && !self.random.one_in(4);
+        let is_wanted = self.features.has(Feature::Guards)
+            && !(self.to_hold.is_empty() && self.random.one_in(4));
         is_wanted.then(|| self.with_frame(resume, |this, frame| this.code.state(frame)))
     }
 

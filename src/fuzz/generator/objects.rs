@@ -313,7 +313,7 @@ impl Writer<'_> {
                     local.ty.layout().is_some_and(|it| this.module().layout(it).has_identity());
                 let optional = this.some_field(local, |decl| decl.role() == FieldRole::Optional);
                 let answer = match (this.random.below(8), optional) {
-                    (0, _) => {
+                    (0, _) if !this.plan.is_fold => {
                         let kept =
                             if this.random.one_in(3) { this.value(Type::ANY) } else { object };
                         this.emit(Op::KeepAlive, &[kept]);

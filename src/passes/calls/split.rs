@@ -72,7 +72,8 @@ impl SplitCalls {
         Self::default()
     }
 
-    /// Sets the most fields and elements of an object that is taken apart, up to 64. The default is 12.
+    /// Sets the most values that stand for one object. The default is 12. A callee with no loop or
+    /// recursion may get twice as many.
     pub fn with_max_fields(self, max_fields: usize) -> Self {
         Self { max_fields, ..self }
     }

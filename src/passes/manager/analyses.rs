@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::cache::Stamp;
 use super::context::{Context, is_large};
 use super::remark::{Outcome, Remark};
-use crate::analysis::{Allowance, Cfg, Dominators, Frequencies, Loops, Summaries, mentioned_funcs};
+use crate::analysis::{Cfg, Dominators, Frequencies, Loops, Summaries, WorkLimit, mentioned_funcs};
 use crate::dataflow::Order;
 use crate::ir::{Block, Editor, Func};
 
@@ -65,13 +65,12 @@ impl Context {
     pub fn summaries(&mut self, editor: &Editor<'_>) -> Arc<Summaries> {
         if !self.summaries.covers_callees(editor) {
             let per_inst = self.module_growth.map_or(0, |_| self.budget_per_inst());
-            let allowance = Allowance { steps: self.work_left() / 2, per_inst };
+            let limit = WorkLimit { steps: self.work_left() / 2, per_inst };
             let summaries = Arc::make_mut(&mut self.summaries);
             let provisional = summaries.provisional_count();
             let callees = mentioned_funcs(editor);
-            let steps = summaries.compute_within(editor.module(), callees, allowance, || {
-                self.options.is_cancelled()
-            });
+            let steps = summaries
+                .compute_within(editor.module(), callees, limit, || self.options.is_cancelled());
             self.work += steps as u64;
             self.budget = self.budget.saturating_add(if per_inst > 0 { steps as u64 } else { 0 });
             if self.summaries.provisional_count() > provisional {

@@ -9,7 +9,7 @@ use super::role::{Backlog, Chores};
 use super::{
     Cached, Context, InsertCounts, Options, Outcome, Pass, PassReport, Pipeline, Remark, Report,
 };
-use crate::analysis::{Allowance, Summaries, components, remove_unreachable_blocks};
+use crate::analysis::{Summaries, WorkLimit, components, remove_unreachable_blocks};
 use crate::ir::{Editor, EntitySet, Error, Func, Function, Module, Op, Topic, verify};
 use crate::passes::counts::{anchor, drop_idle_params, erase, infer_conventions};
 
@@ -255,9 +255,10 @@ impl Optimizer {
         Arc::make_mut(&mut self.context.summaries).clear();
         self.context.module_growth = Some(Default::default());
         self.context.additions = self.context.options.new_functions.then(Additions::default);
-        let outcome = self.run_functions(pipeline, module, &mut observe);
+        let mut to_count = EntitySet::new();
+        let outcome = self.run_functions(pipeline, module, &mut to_count, &mut observe);
         (self.context.module_growth, self.context.additions) = (None, None);
-        let (mut reports, to_count) = outcome?;
+        let mut reports = outcome?;
         // Counts come last, when every call that stays is known.
         if !to_count.is_empty() && !self.context.options.is_cancelled() {
             infer_conventions(module, Arc::make_mut(&mut self.context.summaries));
@@ -267,7 +268,7 @@ impl Optimizer {
             Arc::make_mut(&mut self.context.summaries).compute_within(
                 module,
                 [*func],
-                Allowance::UNLIMITED,
+                WorkLimit::UNLIMITED,
                 || self.context.options.is_cancelled(),
             );
             let mut function = module.take_body(*func).expect("it was put back");
@@ -280,15 +281,15 @@ impl Optimizer {
         Ok(reports)
     }
 
-    /// Runs every pass but `insert_counts` on each function. Also returns those that are to be counted.
+    /// Runs every pass but `insert_counts` on each function. Adds those that are to be counted to `to_count`.
     fn run_functions(
         &mut self,
         pipeline: &Pipeline,
         module: &mut Module,
+        to_count: &mut EntitySet<Func>,
         mut observe: impl FnMut(&Module, &PassReport, &Function),
-    ) -> Result<(Vec<(Func, Report)>, EntitySet<Func>), OptimizeError> {
-        let (mut reports, mut to_count) = (Vec::new(), EntitySet::new());
-        let declared = module.funcs().len();
+    ) -> Result<Vec<(Func, Report)>, OptimizeError> {
+        let (mut reports, declared) = (Vec::new(), module.funcs().len());
         let mut waiting = components(module, module.funcs(), |func| module.body(func).is_some());
         waiting.reverse();
         while let Some(component) = waiting.pop() {
@@ -322,7 +323,7 @@ impl Optimizer {
         }
         additions::drop_unused(module, declared);
         reports.retain(|report| module.body(report.0).is_some());
-        Ok((reports, to_count))
+        Ok(reports)
     }
 
     /// The report of the first pass, for a function whose lifetimes cannot be anchored.

@@ -49,20 +49,15 @@ pub(super) struct Shape {
 }
 
 impl Shape {
-    /// The shape of a `new`'s object, if that is fixed and has at most `max_fields` parts.
-    pub(super) fn of(
-        function: &Function,
-        new: Inst,
-        module: &Module,
-        max_fields: usize,
-    ) -> Option<Self> {
+    /// The shape of a `new`'s object, if that is fixed and has at most 64 parts.
+    pub(super) fn of(function: &Function, new: Inst, module: &Module) -> Option<Self> {
         let Op::New(layout) = function.op(new) else { return None };
-        let (decl, most) = (module.layout(layout), max_fields.min(Parts::CAPACITY));
+        let decl = module.layout(layout);
         let length = function.fixed_length(new, module)?;
         let shape = Self { layout, length, code: function.code_of_new(new, module) };
         let is_plain = |part: Part| !module.may_reach_watched(part.ty(module));
         let fits = !(decl.is_open() || decl.is_changing() || decl.is_never_virtual())
-            && shape.parts(module).nth(most).is_none()
+            && shape.parts(module).nth(Parts::CAPACITY).is_none()
             && shape.parts(module).all(is_plain);
         fits.then_some(shape)
     }
@@ -148,6 +143,10 @@ impl Parts {
 
     pub(super) fn of(self, shape: Shape, module: &Module) -> impl Iterator<Item = Part> {
         shape.parts(module).enumerate().filter(move |it| self.0 >> it.0 & 1 == 1).map(|it| it.1)
+    }
+
+    pub(super) fn len(self) -> usize {
+        self.0.count_ones() as usize
     }
 
     pub(super) fn is_empty(self) -> bool {

@@ -75,8 +75,7 @@ impl Forecasts {
                 let size = body.inst_count();
                 let is_affordable = size <= settings.max_callee_size && context.work(size);
                 let known = self.0[&(func, position)].1.clone().filter(|_| is_affordable);
-                let found = known
-                    .and_then(|it| self.extend(it, settings, module, body, position, &mut open));
+                let found = known.and_then(|it| self.extend(it, module, body, position, &mut open));
                 let entry = self.0.get_mut(&(func, position)).expect("it was opened");
                 changed |= entry.1 != found;
                 entry.1 = found;
@@ -98,7 +97,6 @@ impl Forecasts {
     fn extend(
         &mut self,
         mut origins: Vec<Origin>,
-        settings: &SplitCalls,
         module: &Module,
         body: &Function,
         position: usize,
@@ -117,7 +115,7 @@ impl Forecasts {
             ValueDef::Param(_, position) => add(Origin::Param(position)),
             ValueDef::Result(inst, position) => {
                 let Op::Call(callee, _) = body.op(inst) else {
-                    return add(Origin::Fresh(Shape::of(body, inst, module, settings.max_fields)?));
+                    return add(Origin::Fresh(Shape::of(body, inst, module)?));
                 };
                 let inner = self.so_far(module, (callee, position), open)?;
                 inner.into_iter().try_for_each(|origin| {

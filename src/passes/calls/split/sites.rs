@@ -96,7 +96,7 @@ impl Survey {
                 Candidate::new(settings, editor, context, knowledge, &summaries, call)
             })
             .collect();
-        let facts = Facts::new(settings, editor, context, &candidates);
+        let facts = Facts::new(editor, context, &candidates);
         let mut survey = Self { sites: Vec::new(), missed: Vec::new(), facts };
         if let Scope::WebsOf(values) = scope {
             let webs: Vec<Value> = values.iter().map(|&it| survey.facts.web_of(it)).collect();
@@ -265,6 +265,9 @@ impl Judge<'_> {
             self.check(settings, knowledge, place).map_err(|why| (place, why))?;
         }
         let mut arguments = self.arguments()?;
+        // A callee with no loop or recursion cannot multiply the cost of passing them.
+        let most_fields =
+            settings.max_fields.saturating_mul(if summary.may_diverge() { 1 } else { 2 });
         let mut named = Vec::new();
         for (index, argument) in arguments.iter_mut().enumerate() {
             let place = Place::Arg(argument.positions[0]);
@@ -275,6 +278,9 @@ impl Judge<'_> {
             argument.is_handed = !names.is_empty();
             if argument.is_handed {
                 argument.passed.add(argument.shape, module, |_| true);
+            }
+            if argument.passed.len() > most_fields {
+                return Err((place, Why::TooManyFields));
             }
             named.extend(names.into_iter().map(|name| (name, index)));
         }
@@ -289,6 +295,9 @@ impl Judge<'_> {
                 false => Ok(Vec::new()),
             };
             key.results.push(alternatives.map_err(|why| (place, why))?);
+            if key.types_of_result(module, position).len() > most_fields.max(1) {
+                return Err((place, Why::TooManyFields));
+            }
         }
         let (first_handed, frequency) =
             (candidate.traits.handover_size as u32, facts.frequency(editor, call));

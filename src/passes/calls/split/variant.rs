@@ -116,15 +116,7 @@ impl Draft {
         let mut sites: Vec<(Value, Inst)> = self.stand_ins.iter().filter_map(site_of).collect();
         let (cfg, mut faulty) = (context.cfg(&editor), Vec::new());
         for &(position, result) in &self.results {
-            let found = returned_sites(
-                settings,
-                &editor,
-                &cfg,
-                &self.key,
-                &self.stand_ins,
-                position,
-                result,
-            );
+            let found = returned_sites(&editor, &cfg, &self.key, &self.stand_ins, position, result);
             // The caller would make two objects of one that is returned twice.
             let is_own = |site: &Inst| sites.iter().all(|known| known.1 != *site);
             match found.filter(|found| found.iter().all(is_own)) {
@@ -158,7 +150,6 @@ fn tidy(editor: &mut Editor<'_>, context: &mut Context, results: &mut Vec<(usize
 /// The `new`s behind a result, other than stand-ins. `None` if it may be something that is not among
 /// its alternatives.
 fn returned_sites(
-    settings: &SplitCalls,
     editor: &Editor<'_>,
     cfg: &Cfg,
     key: &Key,
@@ -172,7 +163,7 @@ fn returned_sites(
             ValueDef::Const(constant) => Alternative::Constant(constant),
             ValueDef::Param(..) => return None,
             ValueDef::Result(inst, _) => {
-                let shape = Shape::of(editor, inst, module, settings.max_fields)?;
+                let shape = Shape::of(editor, inst, module)?;
                 match stand_ins.iter().position(|&it| editor.result(inst) == Some(it)) {
                     Some(_) if shape.is_value(module) => Alternative::Fresh(shape),
                     Some(index) => Alternative::Argument(index),

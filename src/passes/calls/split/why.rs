@@ -18,6 +18,7 @@ pub(super) enum Why {
     MayInvalidate,
     TailCall,
     Destructors,
+    TooManyFields,
     TooLarge,
     NoRoom,
 }
@@ -27,9 +28,7 @@ impl Why {
     pub(super) fn describe(self) -> (&'static str, &'static str) {
         match self {
             Self::NoNewFunctions => ("no_new_functions", "this run may not add functions"),
-            Self::NotFresh => {
-                ("not_fresh", "it is not always a new object of one shape that is small and fixed")
-            }
+            Self::NotFresh => ("not_fresh", "it is not always a new object of one fixed shape"),
             Self::Leaks => ("leaks", "the caller needs the object anyway"),
             Self::NeededByCallee => ("needed_by_callee", "the callee needs the object itself"),
             Self::MayAlias => (
@@ -45,6 +44,7 @@ impl Why {
             ),
             Self::TailCall => ("tail_call", "a tail call would be left with work to do after it"),
             Self::Destructors => ("destructors", "a destructor could then run at another time"),
+            Self::TooManyFields => ("too_many_fields", "it would take too many values"),
             Self::TooLarge => ("too_large", "the callee is too large"),
             Self::NoRoom => ("no_room", "the module or the pass has reached its limit"),
         }

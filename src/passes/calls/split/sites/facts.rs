@@ -6,7 +6,6 @@ use super::{Candidate, value_at};
 use crate::analysis::{FirstUses, Frequencies};
 use crate::ir::{ArgUse, Const, Editor, Inst, Op, Operand, SideTable, Value};
 use crate::passes::Context;
-use crate::passes::calls::split::SplitCalls;
 use crate::passes::calls::split::key::Shape;
 use crate::passes::calls::split::origins::Origin;
 use crate::passes::calls::split::why::Place;
@@ -55,13 +54,11 @@ pub(super) struct Facts {
     /// Of each instruction, in reverse postorder.
     positions: SideTable<Inst, u32>,
     frequencies: Arc<Frequencies>,
-    max_fields: usize,
 }
 
 impl Facts {
     /// The facts if every open place of the candidates is split.
     pub(super) fn new(
-        settings: &SplitCalls,
         editor: &Editor<'_>,
         context: &mut Context,
         candidates: &[Candidate],
@@ -79,8 +76,7 @@ impl Facts {
             }
         }
         let (of_web, roots, positions) = Default::default();
-        let max_fields = settings.max_fields;
-        let mut facts = Self { webs, of_web, roots, positions, frequencies, max_fields };
+        let mut facts = Self { webs, of_web, roots, positions, frequencies };
         for flow in &facts.webs.flows {
             if let Some(constant) = editor.as_const(flow.from) {
                 facts.of_web[facts.webs.of(flow.to)].add_constant(constant);
@@ -133,7 +129,7 @@ impl Facts {
             _ => return,
         }
         for result in editor.results(inst).filter(|&result| editor.repr(result).is_managed()) {
-            let shape = Shape::of(editor, inst, module, self.max_fields);
+            let shape = Shape::of(editor, inst, module);
             let frequency = self.frequency(editor, inst);
             let web = self.web(result);
             web.has_unknown |= shape.is_none();
@@ -206,7 +202,7 @@ impl Facts {
     pub(super) fn shape(&self, editor: &Editor<'_>, value: Value) -> Option<Shape> {
         let (module, web) = (editor.module(), self.of(value));
         if let Some(site) = self.site(editor, value) {
-            return Shape::of(editor, site, module, self.max_fields);
+            return Shape::of(editor, site, module);
         }
         let is_object = module.possible_tags(editor.type_of(value)).is_subset(module.object_tags());
         web.shape.filter(|_| !web.is_mixed && (is_object || !web.has_constant))
