@@ -118,10 +118,11 @@ impl Context {
         self.rounds.obstacles.push(obstacle);
     }
 
-    /// Forgets the uses that the pass has noted and then rewritten itself, which would look as if they had gone.
-    pub(in crate::passes) fn forget_rewritten_uses(&mut self, function: &Function) {
-        let is_rewritten = |it: &Obstacle| matches!(*it, Obstacle::Use(inst, _) if function.block_of(inst).is_none());
-        self.rounds.obstacles.retain(|obstacle| !is_rewritten(obstacle));
+    /// Forgets the uses that a phase has noted and then rewritten itself, which would look as if they
+    /// had gone. The obstacles before `first` may be those of another function.
+    fn forget_rewritten_uses(&mut self, first: usize, function: &Function) {
+        let is_rewritten = |it: &mut Obstacle| matches!(*it, Obstacle::Use(inst, _) if function.block_of(inst).is_none());
+        self.rounds.obstacles.extract_if(first.., is_rewritten).for_each(drop);
     }
 
     pub(in crate::passes) fn host_fold(&self) -> Option<&(dyn HostFold + 'static)> {
@@ -159,6 +160,7 @@ impl Context {
             self.remarks.truncate(remarks);
             self.rounds.obstacles.truncate(obstacles);
         }
+        self.forget_rewritten_uses(obstacles, editor);
         result
     }
 

@@ -122,7 +122,6 @@ pub(super) fn carry_out(
         }
         interrupt.check()?;
         leftovers.tidy(editor, first_new);
-        context.forget_rewritten_uses(editor);
         Some(())
     })?;
     drop((cfg, dominators));
