@@ -21,7 +21,8 @@
 //!
 //! A call is split only if nothing but the caller's own values can reach the argument, so the callee
 //! sees it through its parameter alone. A variant is kept only if it allocates neither an argument nor
-//! a result. So the pass allocates no more than before, whether or not `scalar_replace` follows.
+//! a result. Where the variant's exits rebuild an argument, the pass also removes the caller's own object.
+//! So it allocates no more than before, whether or not `scalar_replace` follows.
 
 mod caller;
 mod key;
@@ -36,8 +37,9 @@ use why::Why;
 use workshop::{Ledger, Workshop};
 
 use crate::analysis::Summaries;
-use crate::ir::{ArgUse, Editor, Inst, Op, Topic};
-use crate::passes::manager::{Configurable, Obstacle, Setting};
+use crate::ir::{ArgUse, Editor, Func, Inst, Op, Topic};
+use crate::passes::manager::{Configurable, Setting};
+use crate::passes::objects::{Goal, Policy, remove_all};
 use crate::passes::{Chores, Context, Pass, Role};
 
 /// How often a function is surveyed again because a variant could not be made.
@@ -95,11 +97,22 @@ impl SplitCalls {
         Self { conditional_objects, ..self }
     }
 
-    fn split(&self, editor: &mut Editor<'_>, context: &mut Context, ledger: &mut Ledger) {
+    fn policy(&self) -> Policy {
+        let mut policy = Policy::new(Goal::Replace);
+        policy.conditional = self.conditional_objects;
+        policy
+    }
+
+    fn split(
+        &self,
+        editor: &mut Editor<'_>,
+        context: &mut Context,
+        ledger: &mut Ledger,
+        scope: Scope<'_>,
+    ) {
         let mut workshop = Workshop::new(self, editor.module(), ledger);
         let mut attempts = 0..MAX_ATTEMPTS;
         let mut survey = loop {
-            let scope = Scope::Everything;
             let Some(mut survey) = Survey::new(self, editor, context, workshop.knowledge(), scope)
             else {
                 return;
@@ -119,16 +132,21 @@ impl SplitCalls {
             }
         };
         survey.sites.retain(|_| context.decide());
-        survey.explain(editor.module(), context);
-        let variants: Vec<_> = survey.sites.iter().map(|site| workshop.find(&site.key)).collect();
+        let variants =
+            survey.sites.iter().map(|site| workshop.find(&site.key).expect("it was obtained"));
+        let variants: Vec<Func> = variants.collect();
         let grown = workshop.finish(context);
         editor.with_module(grown.as_deref().unwrap_or(editor.module()), |editor| {
-            // Last first, so that splitting a block at each of its calls moves an instruction only once.
-            for (site, variant) in survey.sites.iter().zip(variants).rev() {
-                let call = caller::rewrite(editor, site, variant.expect("it was obtained"));
-                if site.key.passes_objects(editor.module()) {
-                    context.note_obstacle(Obstacle::Split(call));
-                }
+            let may_fail = survey.sites.iter().any(|site| !site.rebuilt.is_empty());
+            let outcome = context.tentatively(editor, may_fail, |editor, context, _| {
+                survey.explain(editor.module(), context);
+                let doomed =
+                    caller::rewrite_all(editor, context, &survey.sites, &variants, &mut [])?;
+                let remove = |context: &mut _| remove_all(editor, context, self.policy(), &doomed);
+                (doomed.is_empty() || context.quietly(remove).is_empty()).then_some(())
+            });
+            if outcome.is_none() {
+                self.split(editor, context, ledger, Scope::NotRebuilt);
             }
         });
     }
@@ -170,7 +188,9 @@ impl Pass for SplitCalls {
         let summaries = context.summaries(editor);
         if editor.insts_about(Topic::ModuleCall).any(|call| may_gain(editor, &summaries, call)) {
             drop(summaries);
-            context.with_module_memory(|ledger, context| self.split(editor, context, ledger));
+            context.with_module_memory(|ledger, context| {
+                self.split(editor, context, ledger, Scope::Everything)
+            });
         }
     }
 }

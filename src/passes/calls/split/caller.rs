@@ -1,18 +1,56 @@
 //! Rewrites a call to go to a variant. The objects stay in the caller, for `scalar_replace` to remove.
 
 use super::key::{Alternative, Part, emit};
+use super::origins::trace;
 use super::sites::Site;
 use crate::ir::{
     Block, Const, Editor, Func, Inst, NewInst, Op, Operand, Position, RecipeData, Repr, State,
-    StateData, Type, Value,
+    StateData, Type, Value, ValueDef,
 };
+use crate::passes::Context;
 use crate::passes::calls::seams::{append_call, cut_out, fork};
+use crate::passes::manager::Obstacle;
 
 /// How often a call is taken to throw.
 const THROWING_SHARE: f32 = 1.0 / 1024.0;
 
+/// Sends each site to its variant. Returns the `new`s that must now be removed, since an exit of a variant
+/// would make their objects a second time, or `None` if some such object has no `new` here. The values in
+/// `followed` are kept up to date.
+pub(super) fn rewrite_all(
+    editor: &mut Editor<'_>,
+    context: &mut Context,
+    sites: &[Site],
+    variants: &[Func],
+    followed: &mut [(usize, Value)],
+) -> Option<Vec<Inst>> {
+    let mut rebuilt = Vec::new();
+    // Last first, so that splitting a block at each of its calls moves an instruction only once.
+    for (site, &variant) in sites.iter().zip(variants).rev() {
+        rebuilt.extend(site.rebuilt.iter().map(|&position| editor.args(site.call)[position]));
+        let call = rewrite(editor, site, variant);
+        if site.key.passes_objects(editor.module()) {
+            context.note_obstacle(Obstacle::Split(call));
+        }
+    }
+    followed.iter_mut().for_each(|entry| entry.1 = editor.resolve(entry.1));
+    let mut doomed = Vec::new();
+    if !rebuilt.is_empty() {
+        rebuilt.iter_mut().for_each(|value| *value = editor.resolve(*value));
+        editor.apply_replacements();
+        trace(editor, &context.cfg(editor), rebuilt, |def, _| match def {
+            ValueDef::Result(site, _) if matches!(editor.op(site), Op::New(_)) => {
+                doomed.push(site);
+                Some(())
+            }
+            def => matches!(def, ValueDef::Const(_)).then_some(()),
+        })?;
+    }
+    Some(doomed)
+}
+
 /// Returns the new call.
-pub(super) fn rewrite(editor: &mut Editor<'_>, site: &Site, variant: Func) -> Inst {
+fn rewrite(editor: &mut Editor<'_>, site: &Site, variant: Func) -> Inst {
     let (module, &Site { call, ref key, .. }) = (editor.module(), site);
     let (old_args, before) = (editor.args(call).to_vec(), Position::Before(call));
     let whole = old_args.iter().enumerate().filter(|arg| key.argument_at(arg.0).is_none());

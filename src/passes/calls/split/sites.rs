@@ -44,6 +44,8 @@ struct Traits {
 #[derive(Clone, Copy)]
 pub(super) enum Scope<'a> {
     Everything,
+    /// All but the arguments that a variant's exits would rebuild.
+    NotRebuilt,
     WebsOf(&'a [Value]),
 }
 
@@ -53,6 +55,8 @@ pub(super) struct Site {
     pub(super) key: Key,
     /// The values of the call's frame state that are an argument which is handed over, with its index.
     pub(super) named: Vec<(Value, usize)>,
+    /// The positions of the arguments that the variant's exits may rebuild.
+    pub(super) rebuilt: Vec<usize>,
     /// How many values the callee hands over already, if it is a variant itself. Those come first.
     pub(super) first_handed: u32,
     /// Whether the call may exit through its state once the callee has finished.
@@ -114,7 +118,15 @@ impl Survey {
                 while !candidate.open.is_empty() {
                     let mut steps = editor.args(call).len() * candidate.open.len();
                     let judge = Judge { editor, facts: &survey.facts, candidate, summary };
-                    let verdict = judge.site(settings, knowledge, &mut steps);
+                    let verdict =
+                        judge.site(settings, knowledge, &mut steps).and_then(|site| {
+                            match (scope, site.rebuilt.first()) {
+                                (Scope::NotRebuilt, Some(&at)) => {
+                                    Err((Place::Arg(at), Why::HeldByExit))
+                                }
+                                _ => Ok(site),
+                            }
+                        });
                     context.work(steps).then_some(())?;
                     let (place, why) = match verdict {
                         Ok(site) => {
@@ -268,7 +280,7 @@ impl Judge<'_> {
         // A callee with no loop or recursion cannot multiply the cost of passing them.
         let most_fields =
             settings.max_fields.saturating_mul(if summary.may_diverge() { 1 } else { 2 });
-        let mut named = Vec::new();
+        let (mut named, mut rebuilt) = (Vec::new(), Vec::new());
         for (index, argument) in arguments.iter_mut().enumerate() {
             let place = Place::Arg(argument.positions[0]);
             if may_exit_after && !argument.written.is_empty() {
@@ -278,6 +290,9 @@ impl Judge<'_> {
             argument.is_handed = !names.is_empty();
             if argument.is_handed {
                 argument.passed.add(argument.shape, module, |_| true);
+            }
+            if argument.is_handed || self.is_held_by_exits(argument) {
+                rebuilt.push(argument.positions[0]);
             }
             if argument.passed.len() > most_fields {
                 return Err((place, Why::TooManyFields));
@@ -301,7 +316,7 @@ impl Judge<'_> {
         }
         let (first_handed, frequency) =
             (candidate.traits.handover_size as u32, facts.frequency(editor, call));
-        Ok(Site { call, key, named, first_handed, may_exit_after, frequency })
+        Ok(Site { call, key, named, rebuilt, first_handed, may_exit_after, frequency })
     }
 
     /// The rules for one place alone.
@@ -391,16 +406,20 @@ impl Judge<'_> {
         Ok(arguments)
     }
 
+    /// Whether the callee's own frames may name an argument that is more than a value.
+    fn is_held_by_exits(&self, argument: &Argument) -> bool {
+        let mut usages = argument.positions.iter().map(|&position| self.summary.param(position));
+        self.candidate.traits.has_states
+            && !argument.shape.is_value(self.editor.module())
+            && usages.any(|usage| usage.is_held() || usage.own().contains(ArgUse::CALLED))
+    }
+
     /// The values by which the call's frames name an argument that the callee's exits must rebuild for
     /// them. `None` if some value may or may not be the argument.
     fn names_in_state(&self, argument: &Argument, steps: &mut usize) -> Option<Vec<Value>> {
-        let Self { editor, facts, candidate, summary } = *self;
-        let is_held = |&at: &usize| {
-            summary.param(at).is_held() || summary.param(at).own().contains(ArgUse::CALLED)
-        };
-        let matters = candidate.traits.has_states
-            && !argument.shape.is_value(editor.module())
-            && (!argument.written.is_empty() || argument.positions.iter().any(is_held));
+        let Self { editor, facts, candidate, .. } = *self;
+        let is_changed = candidate.traits.has_states && !argument.written.is_empty();
+        let matters = is_changed || self.is_held_by_exits(argument);
         let arg = editor.args(candidate.call)[argument.positions[0]];
         let (mut names, mut is_certain) = (Vec::new(), true);
         if let Some(state) = editor.state_of(candidate.call).filter(|_| matters) {

@@ -107,9 +107,14 @@ impl Draft {
         variants: &[Func],
     ) -> Result<Function, Failure> {
         let mut editor = Editor::batching(&mut self.body, module);
-        for (site, &variant) in self.survey.sites.iter().zip(variants).rev() {
-            caller::rewrite(&mut editor, site, variant);
-        }
+        let doomed = caller::rewrite_all(
+            &mut editor,
+            context,
+            &self.survey.sites,
+            variants,
+            &mut self.results,
+        );
+        let doomed = doomed.ok_or_else(|| Failure::of_all(&self.key, Why::NeededByCallee))?;
         tidy(&mut editor, context, &mut self.results);
         // Each value to blame, with a `new` that must go for it.
         let site_of = |&stand_in: &Value| Some((stand_in, editor.defining_inst(stand_in)?));
@@ -125,11 +130,12 @@ impl Draft {
             }
         }
         if faulty.is_empty() {
-            let mut policy = objects::Policy::new(objects::Goal::Replace);
-            policy.conditional = settings.conditional_objects;
-            let wanted: Vec<Inst> = sites.iter().map(|site| site.1).collect();
-            let left = objects::remove_all(&mut editor, context, policy, &wanted);
+            let wanted = Vec::from_iter(sites.iter().map(|site| site.1).chain(doomed));
+            let left = objects::remove_all(&mut editor, context, settings.policy(), &wanted);
             faulty.extend(sites.iter().filter(|site| left.contains(&site.1)).map(|site| site.0));
+            if faulty.is_empty() && !left.is_empty() {
+                return Err(Failure::of_all(&self.key, Why::NeededByCallee));
+            }
         }
         tidy(&mut editor, context, &mut Vec::new());
         editor.finish().map_err(|_| Failure::of_all(&self.key, Why::TooLarge))?;

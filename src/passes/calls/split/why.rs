@@ -14,6 +14,7 @@ pub(super) enum Why {
     Leaks,
     NeededByCallee,
     MayAlias,
+    HeldByExit,
     NoFrameState,
     MayInvalidate,
     TailCall,
@@ -34,6 +35,10 @@ impl Why {
             Self::MayAlias => (
                 "may_alias",
                 "another argument, or a value of the frame state, may be the same object",
+            ),
+            Self::HeldByExit => (
+                "held_by_exit",
+                "the callee's exits would make it again, and the caller's own cannot be removed",
             ),
             Self::NoFrameState => {
                 ("no_frame_state", "the callee can exit, and the call has no frame state")
