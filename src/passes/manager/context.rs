@@ -175,14 +175,14 @@ impl Context {
         self.quietly(|context| trial(&mut Editor::new(&mut copy, editor.module()).batch(), context))
     }
 
-    /// Works on some other function than the pass's own, with no fuel burnt and no remark left.
+    /// Works with no fuel burnt and no remark left, perhaps on another function than the pass's own.
     pub(in crate::passes) fn quietly<R>(&mut self, work: impl FnOnce(&mut Self) -> R) -> R {
         let quiet = self.options.clone().with_remarks(false).with_plans(false).with_fuel(None);
         let (options, decisions) = (std::mem::replace(&mut self.options, quiet), self.decisions);
-        let obstacles = self.rounds.obstacles.len();
+        // The obstacles name instructions of the pass's own function.
+        let obstacles = std::mem::take(&mut self.rounds.obstacles);
         let result = work(self);
-        (self.options, self.decisions) = (options, decisions);
-        self.rounds.obstacles.truncate(obstacles);
+        (self.options, self.decisions, self.rounds.obstacles) = (options, decisions, obstacles);
         result
     }
 

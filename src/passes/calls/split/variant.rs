@@ -131,7 +131,10 @@ impl Draft {
         }
         if faulty.is_empty() {
             let wanted = Vec::from_iter(sites.iter().map(|site| site.1).chain(doomed));
-            let left = objects::remove_all(&mut editor, context, settings.policy(), &wanted);
+            let remove = |context: &mut _| {
+                objects::remove_all(&mut editor, context, settings.policy(), &wanted)
+            };
+            let left = context.quietly(remove);
             faulty.extend(sites.iter().filter(|site| left.contains(&site.1)).map(|site| site.0));
             if faulty.is_empty() && !left.is_empty() {
                 return Err(Failure::of_all(&self.key, Why::NeededByCallee));
