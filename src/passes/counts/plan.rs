@@ -80,8 +80,9 @@ impl Plan {
         overwrites: &Overwrites,
         summaries: Option<&Summaries>,
     ) -> Self {
+        let (owner, may_scope) = (|it| owners.of(names, it), |it| !names.may_reach_watched(it));
         let Ranges { liveness, long, has_long } =
-            Ranges::find(names, |it| owners.of(names, it), |it| !names.may_reach_watched(it));
+            Ranges::find(names, owner, may_scope).nested(names, owner, may_scope);
         let mut planner = Planner {
             names,
             owners,

@@ -58,4 +58,30 @@ impl Ranges {
         let tracked = |used| stands_for(used).filter(|&value| !long.contains(value));
         Self { liveness: Liveness::of_proxies(function, names.cfg, tracked), long, has_long }
     }
+
+    /// Also leaves out the values that may be live where a long one is defined. The others are then all
+    /// newer than the long ones, which keeps a chain of releases from being made again for each.
+    pub(super) fn nested(
+        mut self,
+        names: &Names<'_>,
+        stands_for: impl Fn(Value) -> Option<Value>,
+        may_be_long: impl Fn(Value) -> bool,
+    ) -> Self {
+        if !self.has_long {
+            return self;
+        }
+        let mut block_of_long = None;
+        for &value in names.counted.iter().rev().filter(|&&it| stands_for(it) == Some(it)) {
+            let Some(home) = names.function.defining_block(value) else { continue };
+            if block_of_long == Some(home) && may_be_long(value) {
+                self.long.insert(value);
+            } else if block_of_long != Some(home) && self.long.contains(value) {
+                block_of_long = Some(home);
+                let older = self.liveness.live_in(home).iter().copied();
+                self.long.extend(older.filter(|&it| may_be_long(it)));
+            }
+        }
+        let tracked = |used| stands_for(used).filter(|&value| !self.long.contains(value));
+        Self { liveness: Liveness::of_proxies(names.function, names.cfg, tracked), ..self }
+    }
 }
