@@ -148,8 +148,8 @@ impl Description {
             operations: HashMap::new(),
             // SAFETY: these are called only on the words of a live value.
             clone_value: |words| forget(V::Value::clone(&*unsafe { value_of::<V::Value>(words) })),
-            // SAFETY: as above, and the caller gives it up.
             drop_value: |words| {
+                // SAFETY: as above, and the caller gives it up.
                 drop(ManuallyDrop::into_inner(unsafe { value_of::<V::Value>(words) }))
             },
             unreleased: Cell::default(),
