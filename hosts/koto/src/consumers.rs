@@ -8,6 +8,7 @@ use std::rc::Weak;
 
 use koto_runtime::{Result, hook, prelude::*};
 
+use crate::values::words;
 use crate::world::World;
 
 /// A call in a cold function gets its stand-in once it has been given this many values.
@@ -59,7 +60,7 @@ fn stand_in(
         KValue::List(list) => list.len(),
         KValue::Tuple(tuple) => tuple.len(),
         KValue::Range(range) => range.size()?,
-        KValue::Iterator(it) if world.shape(iterable).is_some() => it.size_hint().1?,
+        KValue::Iterator(it) if world.vtables.contains(&words(iterable)[1]) => it.size_hint().1?,
         _ => return None,
     };
     let fits = !calls_last(name, rest.len())? || rest.last()?.is_callable();
@@ -71,6 +72,7 @@ fn stand_in(
     let (given, copy) = consumers.entry((ip, name)).or_default();
     *given = given.saturating_add(size);
     (*given >= WARM || function.is_warm()).then_some(())?;
+    (!matches!(iterable, KValue::Iterator(_)) || world.shape(iterable).is_some()).then_some(())?;
     let copy = copy.get_or_insert_with(|| compile(world, call.vm, name).expect("it is valid"));
     Some((copy.clone(), [iterable].into_iter().chain(rest).cloned().collect()))
 }
