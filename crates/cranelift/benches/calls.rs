@@ -126,8 +126,14 @@ fn run(code: &Code) -> i64 {
 
 fn main() {
     let Some(_) = Arguments::read() else { return };
-    let head =
-        ["`fib(32)`", "Rust, ms", "Through memory", "In registers", "Inlined once", "Inlined twice"];
+    let head = [
+        "`fib(32)`",
+        "Rust, ms",
+        "Through memory",
+        "In registers",
+        "Inlined once",
+        "Inlined twice",
+    ];
     println!("{}", table_head(head));
     let rust: [fn(i64) -> i64; 2] = [fib, |n| checked_fib(n).unwrap_or(0)];
     let rows = [("wrapping", PLAIN.to_owned()), ("checked, with frame states", speculative())];
@@ -136,7 +142,8 @@ fn main() {
             .map(|(inlinings, is_linked)| compile(&source, inlinings, is_linked));
         assert!(codes.iter().all(|code| run(code) == rust(N)));
         let [theirs, ours @ ..] = minima(|| {
-            let [memory, registers, once, twice] = codes.each_ref().map(|it| cpu_seconds(|| run(it)));
+            let [memory, registers, once, twice] =
+                codes.each_ref().map(|it| cpu_seconds(|| run(it)));
             [cpu_seconds(|| rust(black_box(N))), memory, registers, once, twice]
         });
         let ratios = ours.map(|seconds| format!("{:.2}", seconds / theirs));

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::{self as clif, AbiParam, Endianness, InstBuilder, types};
-use cranelift_codegen::isa::{CallConv, OwnedTargetIsa, TargetIsa};
+use cranelift_codegen::isa::{self, CallConv, OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_codegen::{Context, FinalizedMachReloc};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
@@ -122,6 +122,19 @@ impl fmt::Debug for Compiler {
 impl Compiler {
     /// Fails on a machine that is not 64-bit and little-endian, or that Cranelift does not know.
     pub fn new(options: Options) -> Result<Self, Error> {
+        Self::with_isa(options, cranelift_native::builder().map_err(Error::new)?)
+    }
+
+    /// For this crate's tests: a compiler for another machine, which Cranelift must have been built for.
+    ///
+    /// # Safety
+    /// None of its code is run.
+    #[doc(hidden)]
+    pub unsafe fn for_target(options: Options, triple: &str) -> Result<Self, Error> {
+        Self::with_isa(options, isa::lookup_by_name(triple).map_err(Error::new)?)
+    }
+
+    fn with_isa(options: Options, isa: isa::Builder) -> Result<Self, Error> {
         let mut flags = settings::builder();
         let is_quick = options.effort == Effort::Quick;
         for (name, value) in [
@@ -138,7 +151,6 @@ impl Compiler {
         ] {
             flags.set(name, value).map_err(Error::new)?;
         }
-        let isa = cranelift_native::builder().map_err(Error::new)?;
         let isa = isa.finish(settings::Flags::new(flags)).map_err(Error::new)?;
         if isa.pointer_type() != types::I64 || isa.endianness() != Endianness::Little {
             return Err(Error::new("machine code needs a 64-bit little-endian machine"));

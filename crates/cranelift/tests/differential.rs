@@ -68,10 +68,37 @@ fn files_under(directory: &Path) -> Vec<PathBuf> {
     files.filter(|path| path.extension().is_some_and(|extension| extension == "uir")).collect()
 }
 
+fn file_tests() -> Vec<PathBuf> {
+    files_under(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/files"))
+}
+
+/// Not every instruction, type and convention that Cranelift has for one machine exists for another.
+#[test]
+fn file_tests_and_generated_programs_are_lowered_for_aarch64() {
+    // SAFETY: no function is called.
+    let compiler = unsafe {
+        Compiler::for_target(Options::new().with_verify(false), "aarch64-unknown-linux-gnu")
+    };
+    let mut compiler = compiler.unwrap();
+    assert!(format!("{compiler:?}").contains("aarch64"));
+    let files = file_tests().into_iter().map(|path| {
+        let module = text::parse(&std::fs::read_to_string(&path).unwrap()).unwrap();
+        (path.display().to_string(), module)
+    });
+    let generated = (0..30).map(|seed| {
+        let module = Generator::new().with_counts(seed % 2 == 1).generate(seed);
+        (format!("program {seed}"), optimized(&module, &Pipeline::default()).unwrap())
+    });
+    for (name, module) in files.chain(generated) {
+        let runtime = ready::Runtime::new(ready::Heap::new(module).unwrap(), &mut compiler);
+        runtime.unwrap_or_else(|error| panic!("{name}: {error}"));
+    }
+}
+
 #[test]
 fn file_tests_before_and_after_their_passes() {
     let (mut compiler, mut tally) = (Compiler::new(Options::new()).unwrap(), Tally::default());
-    for path in files_under(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/files")) {
+    for path in file_tests() {
         let (module, map) = text::parse_with_map(&std::fs::read_to_string(&path).unwrap()).unwrap();
         let passes = Directives::parse(&module, &map).unwrap().passes().map(str::parse);
         let after = passes.and_then(|pipeline| optimized(&module, &pipeline.unwrap()));

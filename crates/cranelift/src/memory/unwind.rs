@@ -33,7 +33,7 @@ impl FrameShape {
     pub(crate) fn of(compiled: &mut CompiledCode, isa: &dyn TargetIsa) -> Result<Self, Error> {
         // On x86-64 no caller expects a vector register back, and LLVM's unwinder refuses to restore one.
         compiled.buffer.unwind_info.retain(|(_, step)| match *step {
-            UnwindInst::SaveReg { reg, .. } if cfg!(target_arch = "x86_64") => isa
+            UnwindInst::SaveReg { reg, .. } if isa.name() == "x64" => isa
                 .map_regalloc_reg_to_dwarf(reg.into())
                 .is_ok_and(|number| number < FIRST_VECTOR_REGISTER),
             _ => true,
