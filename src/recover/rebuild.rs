@@ -183,12 +183,14 @@ impl<V: Clone> Recovery<V> {
             let object = run.value(Source::Name(name))?;
             run.scratch.locks.push((enter, object));
         }
-        run.fill_objects()
+        run.scratch.object_count = 0;
+        if run.scratch.objects.is_empty() { Ok(()) } else { run.fill_objects() }
     }
 
     /// Drops every value.
+    #[inline]
     fn clear(&mut self) {
-        for name in self.built.drain(..) {
+        while let Some(name) = self.built.pop() {
             self.bindings[name] = Binding::Unbound;
         }
         self.waiting.clear();
@@ -264,6 +266,7 @@ impl<H: Rebuild, I: FnMut(usize, Repr, Take) -> H::Value> Run<'_, H, I> {
 
     /// Allocates all that the objects so far reach, and then fills every one. Nothing fails once the
     /// filling has begun, so an error leaves no cycle of counted objects behind.
+    #[inline(never)]
     fn fill_objects(&mut self) -> Result<(), Error> {
         let mut next = 0;
         while let Some(&(_, parts, _)) = self.scratch.objects.get(next) {
@@ -306,27 +309,42 @@ impl<H: Rebuild, I: FnMut(usize, Repr, Take) -> H::Value> Run<'_, H, I> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn value(&mut self, source: Source) -> Result<H::Value, Error> {
         self.read(source, Take::Shared)
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(&mut self, source: Source, take: Take) -> Result<H::Value, Error> {
         match source {
             Source::Constant(at) => Ok(self.host.constant(self.tables.constants[at as usize])),
-            Source::Input(value, repr) => {
-                let position = self.inputs.partition_point(|&input| input < value);
-                Ok((self.input)(position, repr, take))
-            }
-            Source::Name(name) => match &self.scratch.bindings[name] {
-                Binding::Built(value) => Ok(value.clone()),
+            Source::Input(value, repr) => Ok(self.input(value, repr, take)),
+            Source::Name(name) => match self.scratch.bindings[name] {
+                Binding::Built(ref value) => Ok(value.clone()),
+                // The commonest recipe waits for nothing, and so needs no stack.
+                Binding::Planned(plan)
+                    if let Plan::Box(tag, Source::Input(value, repr)) =
+                        self.tables.plans[plan as usize] =>
+                {
+                    let payload = self.input(value, repr, Take::Shared);
+                    let boxed = self.host.boxed(tag, payload);
+                    self.scratch.bindings[name] = Binding::Built(boxed.clone());
+                    self.scratch.built.push(name);
+                    Ok(boxed)
+                }
                 _ => self.build(name),
             },
         }
     }
 
+    #[inline]
+    fn input(&mut self, value: Value, repr: Repr, take: Take) -> H::Value {
+        let position = self.inputs.partition_point(|&input| input < value);
+        (self.input)(position, repr, take)
+    }
+
     /// Builds a name after all that it requires, with a stack of its own.
+    #[inline(never)]
     fn build(&mut self, wanted: Virtual) -> Result<H::Value, Error> {
         self.scratch.waiting.push(wanted);
         while let Some(&name) = self.scratch.waiting.last() {

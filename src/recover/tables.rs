@@ -97,6 +97,7 @@ impl Tables {
     /// value's place in this list is the position by which it is asked for.
     ///
     /// The list is empty for a state that no instruction holds.
+    #[inline]
     pub fn inputs(&self, state: State) -> &[Value] {
         self.exit(state).map_or(&[], |exit| exit.inputs.of(&self.inputs))
     }
