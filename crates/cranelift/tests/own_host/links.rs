@@ -132,6 +132,7 @@ fn call(code: &Code, context: &mut Context<'_>, arguments: &[u64]) -> (u32, Vec<
     (status, words)
 }
 
+#[inline(never)]
 fn returned(code: &Code, arguments: &[u64]) -> Vec<u64> {
     let (status, words) = call(code, &mut Context::default(), arguments);
     assert_eq!(Status::from_code(status), Some(Status::Returned));
@@ -256,6 +257,35 @@ fn a_host_that_finishes_the_callee_at_its_exit_keeps_the_callers_compiled() {
     assert_eq!((status, words[0], context.exits.len()), (Status::Returned as u32, 110, 1));
 }
 
+#[cfg(unix)]
+#[test]
+fn a_backtrace_passes_through_linked_calls() {
+    unsafe extern "C-unwind" fn sees_the_test(
+        _: *mut c_void,
+        _: *mut c_void,
+        transfer: *mut u64,
+        _: usize,
+    ) -> u32 {
+        let trace = std::backtrace::Backtrace::force_capture().to_string();
+        // SAFETY: there is room for the result.
+        unsafe { transfer.write(trace.contains("links::returned").into()) };
+        Status::Returned as u32
+    }
+    let mut program = Program::new(CALLER);
+    let signature = program.link("doubled").signature().clone();
+    program.links[1] = program.compiler.link(&signature, sees_the_test, 0).unwrap();
+    assert_eq!(returned(&program.compile("caller"), &[0])[0], 1001);
+}
+
+#[test]
+fn the_exit_of_a_caller_is_not_compiled() {
+    let mut program =
+        Program::new(&COUNTDOWN.replace("after 2(%n)", "after 2($b) where [$b = box int %n]"));
+    let (code, host) = (program.compile("down"), &mut Linking(&program.links));
+    assert_eq!(code.exit_count(), 2);
+    assert_eq!(program.compiler.compile_exit(&program.module, &code, 1, host), Ok(false));
+}
+
 /// A context that allows 64 KiB of stack.
 fn with_small_stack<'a>() -> Context<'a> {
     let here = 0_u8;
@@ -298,6 +328,10 @@ fn tail_calls_take_no_stack() {
     );
     let even = program.compile("even");
     assert_eq!(returned(&even, &[10])[0], 9 + 1, "the fallback of `odd` is a tail callee too");
+    if cfg!(unix) {
+        let panic = catch_unwind(std::panic::AssertUnwindSafe(|| returned(&even, &[2])));
+        assert_eq!(panic.unwrap_err().downcast_ref(), Some(&1_usize));
+    }
     let _odd = program.compile("odd");
     for (count, result) in [(1_000_000, 1), (1_000_001, 8)] {
         let (status, words) = call(&even, &mut with_small_stack(), &[count]);

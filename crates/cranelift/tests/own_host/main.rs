@@ -3,6 +3,7 @@
 mod boxed;
 mod calls;
 mod counts;
+mod exits;
 mod frames;
 mod links;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]

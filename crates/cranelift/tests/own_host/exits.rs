@@ -1,0 +1,116 @@
+//! Compiled exits. The differential tests hold their objects and counts to the interpreter's.
+
+use unheap::ir::{Func, Module, Slot};
+use unheap::text;
+use unheap_cranelift::clif::{Value, types};
+use unheap_cranelift::{
+    Code, Compiler, Emitter, Error, ExitFrame, Held, Host, Options, Status, Word,
+};
+
+const SOURCE: &str = "unheap 1
+    tag int: i64
+    func @f(%n: i64) {
+      %small = lt %n, 10
+      %odd = and %n, 1
+      guard %small before 7($either) pending [s0 = $n] where [
+        $n = box int %n, $zero = box int 0, $either = choice %odd [$zero, $n]
+      ]
+      exit before 8(%n)
+    }";
+
+/// The context, in which the code notes what it does.
+#[derive(Debug, Default, PartialEq)]
+#[repr(C)]
+struct Seen {
+    /// The payload that machine code has put in the slot.
+    slot: u64,
+    /// The token that `resume` was given, and the payload of the frame's value.
+    resumed: [u64; 2],
+    /// The id that `exit` was given, and how many inputs its state has.
+    exited: Option<(u32, usize)>,
+}
+
+/// Its frame is the address of the code.
+struct Noting {
+    resumes: bool,
+}
+
+impl Host for Noting {
+    fn put_stack(&mut self, emit: &mut Emitter<'_>, _: Slot, value: Held) -> Result<(), Error> {
+        emit.store(value.words()[1], emit.context(), 0);
+        Ok(())
+    }
+
+    fn exit(&mut self, emit: &mut Emitter<'_>, id: Value, cells: Value) -> Result<Word, Error> {
+        let leave = |seen: &mut Seen, code: &Code, id, cells| {
+            // SAFETY: the code passes its own id and cells.
+            let exit = unsafe { code.exit(id, cells) };
+            seen.exited = Some((id, exit.tables().inputs(exit.state()).len()));
+            Status::Exited as u32
+        };
+        Ok(emit.call_rust(leave, [emit.context(), emit.frame(), id, cells].map(Word::from)))
+    }
+
+    fn resume(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        _: u32,
+        frames: &[ExitFrame<'_>],
+    ) -> Result<Option<Word>, Error> {
+        Ok(self.resumes.then(|| {
+            let payload = emit.cast(*frames[0].values()[0].words().last().unwrap(), types::I64);
+            emit.store(Word::wide(frames[0].data().token()), emit.context(), 8);
+            emit.store(payload, emit.context(), 16);
+            Status::Exited.into()
+        }))
+    }
+}
+
+fn run(code: &Code, argument: u64) -> Seen {
+    let (mut seen, frame) = (Seen::default(), (&raw const *code).cast_mut().cast());
+    // SAFETY: the context and the frame are the host's, and the words hold the argument.
+    let status = unsafe { code.entry()((&raw mut seen).cast(), frame, [argument].as_mut_ptr()) };
+    assert_eq!(Status::from_code(status), Some(Status::Exited));
+    seen
+}
+
+fn compile(source: &str, host: &mut Noting) -> (Module, Compiler, Code) {
+    let (module, mut compiler) =
+        (text::parse(source).unwrap(), Compiler::new(Options::new()).unwrap());
+    let code = compiler.compile(&module, module.body(Func::from_index(0)).unwrap(), host).unwrap();
+    (module, compiler, code)
+}
+
+#[test]
+fn a_compiled_exit_makes_its_stores_and_keeps_its_id() {
+    let host = &mut Noting { resumes: false };
+    let (module, mut compiler, code) = compile(SOURCE, host);
+    assert_eq!(run(&code, 41), Seen { exited: Some((0, 2)), ..Seen::default() });
+    let mut compile_exit = |id| compiler.compile_exit(&module, &code, id, host);
+    assert_eq!([0, 0, 1].map(&mut compile_exit), [true, false, false].map(Ok));
+    assert_eq!(
+        compile_exit(2).unwrap_err().to_string(),
+        "in `f (exit 2)`: the code has no such exit"
+    );
+    assert_eq!(run(&code, 41), Seen { slot: 41, exited: Some((0, 1)), ..Seen::default() });
+    assert_eq!(run(&code, 3), Seen { exited: Some((1, 1)), ..Seen::default() });
+}
+
+#[test]
+fn a_host_that_resumes_gets_the_frames_of_the_chosen_option() {
+    let host = &mut Noting { resumes: true };
+    let (module, mut compiler, code) = compile(SOURCE, host);
+    assert_eq!([0, 1].map(|id| compiler.compile_exit(&module, &code, id, host)), [true; 2].map(Ok));
+    for (argument, slot, resumed) in [(41, 41, [7, 41]), (42, 42, [7, 0]), (3, 0, [8, 3])] {
+        assert_eq!(run(&code, argument), Seen { slot, resumed, exited: None });
+    }
+}
+
+#[test]
+fn an_exit_with_too_many_options_stays_in_the_tables() {
+    let host = &mut Noting { resumes: true };
+    let options = format!("[{}]", ["$n"; 17].join(", "));
+    let (module, mut compiler, code) = compile(&SOURCE.replace("[$zero, $n]", &options), host);
+    assert_eq!(compiler.compile_exit(&module, &code, 0, host), Ok(false));
+    assert_eq!(run(&code, 41).exited, Some((0, 2)));
+}
