@@ -18,6 +18,7 @@ fn every_snippet_on_memory_is_in_one_of_the_hosts() {
         include_str!("../examples/counting.rs"),
         include_str!("../examples/tracing.rs"),
         include_str!("../examples/moving.rs"),
+        include_str!("../examples/common/collected.rs"),
     ];
     assert_quotes(include_str!("../../../docs/memory.md"), &hosts);
 }
