@@ -17,26 +17,32 @@ use rustc_hash::FxHashMap;
 use super::tables::{Part, Plan, Source};
 use super::{Rebuild, Recovered, Recovery, Tables};
 use crate::ir::{
-    Block, Const, Editor, Error, Field, FrameData, Function, Layout, Module, NewInst, Op, Operand,
-    Position, Repr, Resume, State, StateData, Tag, Type, Value,
+    Block, Cond, Const, Editor, Error, Field, FrameData, Function, Layout, Module, NewInst, Op,
+    Operand, Position, Repr, Resume, State, StateData, Tag, Type, Value,
 };
 
 /// The most combinations of options that an expanded exit may have.
 const MAX_CASES: usize = 16;
+/// The most recipes. The guards after allocations take space that grows with its square.
+const MAX_RECIPES: usize = 512;
 
 impl Tables {
     /// A function that does all that recovery does at this state, and makes the pending stores. It takes
     /// the state's [inputs](Self::inputs), which have these types, and ends in an `exit` with only the frames.
     ///
     /// In a module that counts, it takes over what the state owns, and its `exit` owns one reference for
-    /// each value of a frame. Gives `None` if the state's choices have more than 16 combinations, if it has a
-    /// sparse array, whose code would be as long as the array, or if it takes part in a [handover](Resume::Handover).
+    /// each value of a frame. With a `failure_token`, `new` may give null: a guard follows each, and exits
+    /// to an empty frame with that token, owning all that the function holds.
+    ///
+    /// Gives `None` if the state has more than 512 recipes or 16 combinations of options, if it has a sparse
+    /// array, whose code would be as long as the array, or if it takes part in a [handover](Resume::Handover).
     pub fn expand(
         &self,
         module: &Module,
         state: State,
         name: &str,
         types: &[Type],
+        failure_token: Option<u64>,
     ) -> Result<Option<Function>, Error> {
         let inputs = self.inputs(state);
         let exit = self.exit(state).filter(|_| types.len() == inputs.len());
@@ -46,7 +52,8 @@ impl Tables {
         let mut frames =
             std::iter::successors(Some(exit.frame), |&it| self.frames[it as usize].parent);
         let mut plans = exit.bindings.of(&self.bindings).iter().map(|it| self.plans[it.1 as usize]);
-        if frames.any(|frame| self.frames[frame as usize].resume == Resume::Handover)
+        if plans.len() > MAX_RECIPES
+            || frames.any(|frame| self.frames[frame as usize].resume == Resume::Handover)
             || plans.any(|plan| matches!(plan, Plan::Handed(..)))
         {
             return Ok(None);
@@ -82,7 +89,7 @@ impl Tables {
         let owned = exit.owned.of(&self.owned).iter().filter_map(|&source| param_of(source));
         let (owned, mut recovery) = (Vec::from_iter(owned), Recovery::new());
         for (block, chosen) in split_cases(&mut editor, &selectors) {
-            let mut writer = Writer::new(&mut editor, block, chosen, &owned);
+            let mut writer = Writer::new(&mut editor, block, chosen, &owned, failure_token);
             // Choices that share a selector may have different numbers of options.
             match recovery.recover(self, state, |position, _| params[position], &mut writer) {
                 Ok(recovered) => writer.publish(recovered),
@@ -123,6 +130,7 @@ struct Writer<'a, 'f> {
     block: Block,
     /// The option that each selector has here.
     chosen: FxHashMap<Value, usize>,
+    failure_token: Option<u64>,
     /// The references that the function holds and has not placed yet, in the order that it got them.
     held: Vec<Value>,
     /// How many of the entries of `held` are left, for each value.
@@ -137,9 +145,10 @@ impl<'a, 'f> Writer<'a, 'f> {
         block: Block,
         chosen: FxHashMap<Value, usize>,
         owned: &[Value],
+        failure_token: Option<u64>,
     ) -> Self {
         let (held, spare, unboxed) = Default::default();
-        let mut writer = Self { editor, block, chosen, held, spare, unboxed };
+        let mut writer = Self { editor, block, chosen, failure_token, held, spare, unboxed };
         owned.iter().for_each(|&value| writer.hold(value));
         writer
     }
@@ -174,6 +183,21 @@ impl<'a, 'f> Writer<'a, 'f> {
         if self.may_be_counted(value) && !self.take_spare(value) {
             self.emit(Op::Retain, &[value]);
         }
+    }
+
+    /// No object has been filled yet, so releasing what the function holds frees all that it has made.
+    fn exit_if_null(&mut self, object: Value, token: u64) {
+        let mut left = self.spare.clone();
+        let is_left =
+            |value: &Value| left.get_mut(value).filter(|it| **it > 0).map(|it| *it -= 1).is_some();
+        let owned = Vec::from_iter(self.held.iter().copied().filter(is_left));
+        let frame = self.editor.add_frame(FrameData::new(token));
+        let state = self.editor.add_state(StateData::new(frame));
+        let (state, null) =
+            (self.editor.add_state_owning(state, &owned), self.editor.constant(Const::Null));
+        let is_made = [self.emit_value(Op::Compare(Cond::Ne), &[object, null])];
+        let guard = NewInst::new(Op::Guard(true), &is_made).with_state(state);
+        self.editor.insert(Position::End(self.block), guard);
     }
 
     /// Nothing is released until every place has its reference, since a value may borrow from a slot.
@@ -247,6 +271,9 @@ impl Rebuild for Writer<'_, '_> {
     fn allocate(&mut self, layout: Layout, required: &[Value]) -> Value {
         required.iter().for_each(|&value| self.give(value));
         let object = self.emit_value(Op::New(layout), required);
+        if let Some(token) = self.failure_token {
+            self.exit_if_null(object, token);
+        }
         self.hold(object);
         object
     }

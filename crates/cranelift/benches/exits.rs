@@ -30,7 +30,8 @@ fn function(count: usize, exits: bool) -> String {
     } else {
         list(|at| format!("%b{at} = box int %x{at}\nput_stack s{at} %b{at}\n"), "") + "return"
     };
-    format!("func @f(%n: i64) {{\n{sums}{ending}\n}}")
+    let slots = list(|at| format!("s{at}"), ", ");
+    format!("func @f(%n: i64) live_out [{slots}] {{\n{sums}{ending}\n}}")
 }
 
 /// The code of a tag, and a payload.
@@ -132,16 +133,71 @@ fn sample(code: &Code, count: usize) -> f64 {
     seconds
 }
 
-fn print_row(count: usize, seconds: &[f64]) {
+/// A host with a schema, whose slots may hold counted objects.
+mod described {
+    use std::rc::Rc;
+
+    use unheap::ir::{LayoutDecl, Module};
+    use unheap::text;
+    use unheap_cranelift::Compiler;
+    use unheap_cranelift::schema::{Item, Schema, Vm, variant};
+
+    #[derive(Clone)]
+    enum Value {
+        Nil,
+        Int(i64),
+        Text(Rc<String>),
+    }
+
+    struct Stack(Vec<Value>);
+
+    impl Vm for Stack {
+        type Value = Value;
+
+        fn slots(&mut self) -> &mut Vec<Value> {
+            &mut self.0
+        }
+    }
+
+    /// Compiles a function, and gives what takes one sample of it.
+    pub(super) fn sampler(
+        source: &str,
+        hot_count: u32,
+        compiler: &mut Compiler,
+    ) -> impl Fn() -> f64 + use<> {
+        let mut module = Module::new();
+        // SAFETY: a clone of a `Value` has the same bytes.
+        let mut schema = unsafe { Schema::<Stack>::new(&mut module, Value::Nil) }.unwrap();
+        schema.number("int", variant!(Value::Int)).unwrap();
+        schema.object(LayoutDecl::new("Text"), variant!(Value::Text)).unwrap();
+        let engine = schema.finish().unwrap();
+        let mut module = text::parse(&(text::print(&module) + source)).unwrap();
+        let func = module.find_func("f").unwrap();
+        let body = module.take_body(func).unwrap();
+        engine.compile(&module, func, body, compiler).unwrap();
+        engine.set_hot_exit_count(hot_count);
+        move || {
+            let (mut stack, args) = (Stack(Vec::new()), [Item::Scalar(100_i64.into())]);
+            super::cpu_seconds(|| {
+                for _ in 0..super::CALLS {
+                    // SAFETY: the function is defined for every argument.
+                    unsafe { engine.call(&mut stack, func, 0, &args) }.unwrap();
+                }
+            })
+        }
+    }
+}
+
+fn print_row(host: &str, count: usize, seconds: &[f64]) {
     let cell = |time: &f64| format!("{:.1} ({:.1})", time * 1e9 / CALLS as f64, time / seconds[0]);
-    println!("| {count} | {} |", Vec::from_iter(seconds.iter().map(cell)).join(" | "));
+    println!("| {host} | {count} | {} |", Vec::from_iter(seconds.iter().map(cell)).join(" | "));
 }
 
 fn main() {
     let Some(_) = Arguments::read() else { return };
     let mut compiler = Compiler::new(Options::new()).unwrap();
     println!("Nanoseconds for a call, and times the first column.\n");
-    let head = ["Boxes", "Stores and a return", "Exit", "Compiled exit", "With `resume`"];
+    let head = ["Host", "Boxes", "Stores and a return", "Exit", "Compiled exit", "With `resume`"];
     println!("{}", table_head(head));
     for count in [0, 8, 32] {
         let [plain, exiting] = [false, true].map(|exits| {
@@ -150,6 +206,12 @@ fn main() {
         let ways =
             [(&plain, None), (&exiting, None), (&exiting, Some(false)), (&exiting, Some(true))];
         let codes = ways.map(|(module, resumes)| compile(module, resumes, &mut compiler));
-        print_row(count, &minima(|| codes.each_ref().map(|code| sample(code, count))));
+        print_row("own", count, &minima(|| codes.each_ref().map(|code| sample(code, count))));
+    }
+    for count in [0, 8, 32] {
+        let samplers = [(false, 0), (true, 0), (true, 1)].map(|(exits, hot_count)| {
+            described::sampler(&function(count, exits), hot_count, &mut compiler)
+        });
+        print_row("schema", count, &minima(|| samplers.each_ref().map(|sample| sample())));
     }
 }

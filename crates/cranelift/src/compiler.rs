@@ -87,7 +87,7 @@ pub struct Compiler {
     memory: Pool,
     trampoline: Option<Routine>,
     adapters: Adapters,
-    writes_perf_map: bool,
+    pub(crate) options: Options,
 }
 
 /// A function as Cranelift's instructions. It needs the host no more, so any thread's [`Compiler`]
@@ -164,7 +164,7 @@ impl Compiler {
             memory: Pool::default(),
             trampoline: None,
             adapters: Adapters::default(),
-            writes_perf_map: options.perf_map,
+            options,
         };
         compiler.trampoline = Some(compiler.routine(emitter::trampoline)?);
         Ok(compiler)
@@ -391,7 +391,7 @@ impl Compiler {
         let executable = self.memory.place(&code.bytes, &code.shape);
         let executable =
             executable.map_err(|it| Error::new(format!("cannot map the code: {it}")))?;
-        if self.writes_perf_map {
+        if self.options.perf_map {
             perf_map::record(executable.bytes(), name)?;
         }
         Ok(executable)

@@ -416,6 +416,12 @@ pub trait Host {
         Err(Error::unsupported("exits"))
     }
 
+    /// For a host whose `new` gives null when it fails: the token of the empty frame through which a
+    /// [compiled exit](crate::Compiler::compile_exit) then leaves, owning all that it holds.
+    fn failed_new_token(&self) -> Option<u64> {
+        None
+    }
+
     /// The end of a [compiled exit](crate::Compiler::compile_exit), when all that is left is to give these
     /// frames, outermost first, to the interpreter. Gives the status with which the function then returns.
     /// With none, and no code emitted, the exit goes on to [`exit`](Self::exit).

@@ -13,8 +13,8 @@ impl Compiler {
     /// [resumes](Host::resume), or reaches [`Host::exit`] under the same id with only its frames left.
     ///
     /// `module` and `host` are as they were for `code`, but for added declarations. The code may be running.
-    /// Gives `false` if the exit stays as it is: it follows a call, has too many
-    /// [choices or a sparse array](unheap::recover::Tables::expand), would gain nothing, or has been compiled already.
+    /// Gives `false` if the exit stays as it is: it follows a call, cannot be
+    /// [expanded](unheap::recover::Tables::expand), would gain nothing, or has been compiled already.
     pub fn compile_exit(
         &mut self,
         module: &Module,
@@ -39,7 +39,8 @@ impl Compiler {
         }
         let Some((state, inputs)) = code.exits.compilable(id) else { return Ok(false) };
         let types: Vec<_> = inputs.iter().map(|location| location.ty()).collect();
-        let expanded = code.tables().expand(module, state, name, &types).map_err(Error::new)?;
+        let expanded = code.tables().expand(module, state, name, &types, host.failed_new_token());
+        let expanded = expanded.map_err(Error::new)?;
         let Some(function) = expanded.map(Box::new) else { return Ok(false) };
         if self.isa.flags().enable_verifier() {
             verify(module, &function).map_err(Error::new)?;

@@ -16,6 +16,7 @@ use super::Vm;
 use super::abandon::{ADDED_TOKEN, with_counts};
 use super::bytes::{value_of, words_of};
 use super::description::{Description, ref_word};
+use super::hot_exits::HotExits;
 use super::interpreter::Interpreter;
 use super::lowering::Lowering;
 use super::run::{self, Abort, Run, Unit, World};
@@ -76,6 +77,7 @@ struct Shared {
     units: RefCell<HashMap<Func, Rc<Unit>>>,
     /// Code that was replaced while a call was in progress.
     retired: RefCell<Vec<Rc<Unit>>>,
+    hot_exits: HotExits,
     stack_bytes: Cell<usize>,
     /// The lowest address that the stack may reach, while a call is in progress.
     stack_limit: Cell<Option<usize>>,
@@ -125,6 +127,7 @@ impl<V: Vm> Engine<V> {
             world,
             units: RefCell::default(),
             retired: RefCell::default(),
+            hot_exits: HotExits::new(),
             stack_bytes: Cell::new(1 << 20),
             stack_limit: Cell::new(None),
             is_collection_paused: Cell::new(false),
@@ -136,6 +139,12 @@ impl<V: Vm> Engine<V> {
     /// fault: 1 MiB by default. The thread needs room beyond that for one more frame, and for operations.
     pub fn set_stack_bytes(&self, stack_bytes: usize) {
         self.shared.stack_bytes.set(stack_bytes);
+    }
+
+    /// Sets how often an exit is taken before it is [compiled](Compiler::compile_exit): 200 times by
+    /// default. With zero none is. The constructors that a compiled exit calls may collect.
+    pub fn set_hot_exit_count(&self, count: u32) {
+        self.shared.hot_exits.count.set(count);
     }
 
     /// Declares an object as an outside object of the module. The engine keeps it alive.
@@ -219,7 +228,9 @@ impl<V: Vm> Engine<V> {
             results: body.result_types().to_vec(),
             convention: module.convention_of(&body).clone(),
             code: OnceCell::new(),
+            exit_counts: OnceCell::new(),
         });
+        self.shared.hot_exits.follow(module, compiler);
         let world = &self.shared.world;
         let mut links = world.links.borrow_mut();
         let linked = links.catch_up(module, size_of::<V::Value>() / 8, run::call_missing, compiler);
@@ -281,6 +292,9 @@ impl<V: Vm> Engine<V> {
             };
             let results = if stop == Stop::Returned { &unit.results[..] } else { &[] };
             let results = run.decode(results, &transfer);
+            if let Some((unit, id)) = run.first_exit.filter(|_| run.abort.is_none()) {
+                shared.hot_exits.note(&shared.world, unit, id);
+            }
             let _paused = Setting::new(&shared.is_collection_paused, true);
             Outcome::new(
                 Ending { stop, results, departures: take(&mut run.departures) },

@@ -12,6 +12,7 @@ use unheap::ir::{
     TagSet, Type,
 };
 
+use super::abandon::ADDED_TOKEN;
 use super::bytes::Words;
 use super::description::{ADDRESS_MASK, Arguments, CODE_SHIFT, Callable, Description, Form, Place};
 use super::encoding::Encoding;
@@ -608,6 +609,10 @@ impl Host for Lowering<'_> {
             emit.ins().jump(next, &[]);
             emit.switch_to(next);
         }
+    }
+
+    fn failed_new_token(&self) -> Option<u64> {
+        self.world.declarations.counts_references().then_some(ADDED_TOKEN)
     }
 
     fn exit(

@@ -12,6 +12,7 @@ mod description;
 mod encoding;
 mod engine;
 mod functions;
+mod hot_exits;
 mod interpreter;
 mod ledger;
 mod lowering;

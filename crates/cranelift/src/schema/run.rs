@@ -49,6 +49,8 @@ pub(super) struct Unit {
     pub(super) convention: Convention,
     /// Set once the code, which holds the unit's address, has been made.
     pub(super) code: OnceCell<Code>,
+    /// How often each exit has been taken. Empty until one is.
+    pub(super) exit_counts: OnceCell<Vec<Cell<u64>>>,
 }
 
 impl Unit {
@@ -95,6 +97,8 @@ pub(super) struct Run<'a> {
     find_slots: unsafe fn(&mut Context, &Description),
     /// Innermost first.
     pub(super) departures: Vec<Departure<'a>>,
+    /// The innermost call's unit, and the id of its exit.
+    pub(super) first_exit: Option<(&'a Unit, u32)>,
     pub(super) abort: Option<Abort>,
     /// Whether a `drop` has panicked, and the code has not yet come to where it can be abandoned.
     pub(super) is_interrupted: bool,
@@ -117,6 +121,7 @@ impl<'a> Run<'a> {
                 context.find_slots(vm, || description.null_words());
             },
             departures: Vec::new(),
+            first_exit: None,
             abort: None,
             is_interrupted: false,
         }
@@ -180,9 +185,10 @@ pub(super) unsafe fn exit(
     cells: *const u64,
 ) -> u32 {
     // SAFETY: the caller's promise.
-    let code = unsafe { &*unit }.code();
+    let unit = unsafe { &*unit };
+    run.first_exit.get_or_insert((unit, id));
     // SAFETY: as above.
-    let (exit, description) = (unsafe { code.exit(id, cells) }, &run.world.description);
+    let (exit, description) = (unsafe { unit.code().exit(id, cells) }, &run.world.description);
     let read = |value: ExitValue| description.decode(value.ty().repr(), value.words());
     run.departures.push(Departure {
         tables: exit.tables(),

@@ -50,6 +50,13 @@ fn a_panic_in_a_constructor_leaks_nothing() {
 }
 
 #[test]
+fn a_panic_in_a_constructor_that_a_compiled_exit_calls_leaks_nothing() {
+    let code = "store_global kept %v; %m = new Node null; %b = new Bomb 2, %v; %x = box Bomb %b; \
+        store Node.item %m, %x; exit before 1(%m, %n)";
+    check_in(&[Way::Hot], &holding("", code), "panic | (0 Nil Nil)");
+}
+
+#[test]
 fn a_panic_in_a_drop_leaks_nothing_and_no_operation_runs_after_it() {
     let start = "%a = new Bomb 1, %v; %x = box Bomb %a; %b = new Bomb 1, %x; %y = box Bomb %b; \
         store_global kept %y; host move_stack(); store_global kept #null";

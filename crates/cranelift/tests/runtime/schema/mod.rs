@@ -66,7 +66,7 @@ struct Point {
     label: Value,
 }
 
-/// Its constructor panics if `fuse` is 0, and its `drop` if that is 1.
+/// Its constructor panics if `fuse` is 0, and for the second with a `fuse` of 2. Its `drop` does if that is 1.
 #[derive(Debug)]
 struct Bomb {
     fuse: i64,
@@ -82,6 +82,8 @@ impl Drop for Bomb {
 }
 
 thread_local!(static ALIVE: Cell<usize> = const { Cell::new(0) });
+
+thread_local!(static IS_ARMED: Cell<bool> = const { Cell::new(false) });
 
 thread_local!(static LOCKED: RefCell<Vec<i8>> = const { RefCell::new(Vec::new()) });
 
@@ -197,7 +199,11 @@ fn schema(module: &mut Module) -> Result<Schema<'_, Machine>, Error> {
     schema.fields(
         [member!(Bomb, fuse), member!(Bomb, load)],
         |_: &mut Machine, fuse: i64, load: Value| {
-            if fuse == 0 { resume_unwind(Box::new(())) } else { Rc::new(Bomb { fuse, load }) }
+            if fuse == 0 || fuse == 2 && IS_ARMED.replace(true) {
+                resume_unwind(Box::new(()))
+            } else {
+                Rc::new(Bomb { fuse, load })
+            }
         },
     )?;
     schema.pair("range", variant!(Value::Range, Range { start, end }))?;
@@ -329,6 +335,8 @@ enum Way {
     Interpreted,
     Compiled,
     Optimized,
+    /// Optimized, and run a second time, with the exit that ended the first run compiled.
+    Hot,
 }
 
 /// Runs `@f`, with a node in slot 0, and shows its outcome and that slot.
@@ -338,14 +346,21 @@ fn run(source: &str, way: Way) -> String {
     let source = text::print(&module) + &source.replace("; ", "\n");
     let mut module = text::parse(&source).unwrap_or_else(|error| panic!("{error}\n{source}"));
     let mut compiler = Compiler::new(Options::new()).unwrap();
-    if way == Way::Optimized {
+    if matches!(way, Way::Optimized | Way::Hot) {
         Optimizer::default().run_module(&Pipeline::default(), &mut module).unwrap();
     }
     for (func, body) in module.funcs().filter_map(|func| Some((func, module.body(func)?))) {
         engine.compile(&module, func, body.clone(), &mut compiler).unwrap();
     }
     engine.set_stack_bytes(64 << 10);
+    if way == Way::Hot {
+        engine.set_hot_exit_count(1);
+        run_on(&engine, &module, way);
+    }
+    run_on(&engine, &module, way)
+}
 
+fn run_on(engine: &Engine<Machine>, module: &Module, way: Way) -> String {
     let mut vm =
         Machine { engine: engine.clone(), stack: vec![], kept: Value::Nil, is_stable: true };
     let first = Value::Node(new_node(&mut vm, 0, Value::Nil, None));
@@ -354,7 +369,7 @@ fn run(source: &str, way: Way) -> String {
     // SAFETY: every function of these tests is defined.
     let outcome = catch_unwind(AssertUnwindSafe(|| unsafe {
         match way {
-            Way::Interpreted => engine.interpret(&module, &mut vm, func, 1, &[]),
+            Way::Interpreted => engine.interpret(module, &mut vm, func, 1, &[]),
             _ => engine.call(&mut vm, func, 1, &[]),
         }
     }));
@@ -372,7 +387,7 @@ fn check_in(ways: &[Way], source: &str, expected: &str) {
 
 #[track_caller]
 fn check(source: &str, expected: &str) {
-    check_in(&[Way::Interpreted, Way::Compiled, Way::Optimized], source, expected);
+    check_in(&[Way::Interpreted, Way::Compiled, Way::Optimized, Way::Hot], source, expected);
 }
 
 /// A function `@f` that holds a node `%n`, boxed as `%v`.
@@ -472,7 +487,7 @@ fn an_exit_takes_the_locks_of_virtual_objects_in_order() {
     let code = "%m = new Node null; store Node.small %n, 1i32; store Node.small %m, 2i32; \
         host lock(%m); host lock(%n); host lock(%m); exit before 3(%n, %m)";
     check(&holding("", code), "<3: (1 Nil Nil), (2 Nil Nil)> | (0 Nil Nil)");
-    assert_eq!(LOCKED.take(), [2, 1, 2].repeat(3));
+    assert_eq!(LOCKED.take(), [2, 1, 2].repeat(5));
 }
 
 #[test]
