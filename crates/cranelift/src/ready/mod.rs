@@ -12,7 +12,7 @@ mod run;
 mod world;
 
 use unheap::interp::{Datum, Fault, FaultKind};
-use unheap::ir::{Func, Function, Module, SlotAccess, verify};
+use unheap::ir::{Func, Function, Module, RecipeData, SlotAccess, verify};
 use unheap::passes::{InsertCounts, Optimizer, Pipeline};
 
 pub use self::checked::{run, run_with_compiled_exit, run_with_memory};
@@ -110,8 +110,15 @@ impl Program {
         for func in heap.module.funcs() {
             let Some((body, code)) = &self.functions[func.index()] else { continue };
             let has_token = |state| body.frame(body.state(state).frame()).token() == token;
+            // The model finds an operation by its instruction in the module. One that takes a lock in a
+            // compiled exit is in no function there.
+            let takes_lock = |state| {
+                let mut recipes = body.state(state).bindings().iter().map(|it| body.recipe(it.1));
+                recipes.any(|recipe| matches!(recipe, RecipeData::Locked(..)))
+            };
             for id in 0..code.exit_count() as u32 {
-                if code.exits.compilable(id).is_some_and(|(state, _)| has_token(state)) {
+                if code.exits.compilable(id).is_some_and(|(it, _)| has_token(it) && !takes_lock(it))
+                {
                     let host = &mut Lowering::new(heap, func, self.block_limit.is_some());
                     count += usize::from(compiler.compile_exit(&heap.module, code, id, host)?);
                 }
