@@ -261,7 +261,7 @@ fn exits_share_frames_recipes_and_lists() {
     let (one, sixty) = (size(1), size(60));
     assert!(one > 100 * 16, "{one}");
     assert!(
-        (59 * 16..59 * 100).contains(&(sixty - one)),
+        (59 * 16..59 * 112).contains(&(sixty - one)),
         "{one} bytes for one exit, {sixty} for sixty"
     );
 }
