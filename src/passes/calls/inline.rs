@@ -65,6 +65,10 @@ const MODULE_HEAD_START: usize = 500;
 const EXAMINED_FACTOR: usize = 8;
 /// How often the pass may guess the code of closures that merge with others.
 const MAX_GUESSES: usize = 3;
+/// A search for callees through fields runs the object engine. One that takes more steps than these is
+/// the last, since the function is hard for the engine and each further search would be too.
+const FREE_SEARCH_STEPS: usize = 8192;
+const SEARCH_STEPS_PER_INST: usize = 24;
 
 /// The pass `inline`: replaces calls with their callees' code.
 #[derive(Clone)]
@@ -197,17 +201,23 @@ impl Inline {
             scratch,
             depth: 0,
         };
-        let mut field_searches = 0..=self.max_depth;
+        let mut field_searches = 0..self.max_depth.saturating_add(1);
         let mut guesses = 0..if self.policy.is_none() { MAX_GUESSES } else { 0 };
         while context.work(editor.inst_count()) {
             make_calls_direct(editor, context);
             follow_profiles(editor, context);
-            match run.round(editor, context) {
+            let progress = run.round(editor, context);
+            let work_before_search = context.work_left();
+            match progress {
                 Progress::Inlined => {}
                 Progress::NeedsFields
                     if field_searches.next().is_some()
                         && make_calls_direct_through_fields(editor, context) =>
                 {
+                    let most = FREE_SEARCH_STEPS + SEARCH_STEPS_PER_INST * editor.inst_count();
+                    if work_before_search.saturating_sub(context.work_left()) > most {
+                        field_searches = 0..0;
+                    }
                     continue;
                 }
                 Progress::NeedsFields if guesses.next().is_some() && run.guess(editor, context) => {

@@ -51,6 +51,7 @@ struct JoinTally {
     branches: f32,
     /// How often the join is entered, if it gives the object aliases.
     aliased_entries: Option<f32>,
+    may_reach_watched: bool,
 }
 
 impl JoinTally {
@@ -149,6 +150,11 @@ impl Costs {
         tally.virtual_entries += if is_virtual { frequency } else { 0.0 };
     }
 
+    /// Notes that a join's object must not be conditional, whatever that would save.
+    pub(super) fn note_watched(&mut self, join: JoinId) {
+        self.joins[join].may_reach_watched = true;
+    }
+
     /// Notes that a join, which runs this often, gives its object aliases.
     pub(super) fn note_aliased(&mut self, join: JoinId, frequency: f32) {
         self.joins[join].aliased_entries = Some(frequency);
@@ -190,8 +196,8 @@ impl Costs {
                 changed |= lessons.forbid_aliases(lessons.joins[join].block);
             }
             let is_fine = !tally.form.is_conditional()
-                || tally.branches == 0.0
-                || (policy.conditional && tally.pays());
+                || !tally.may_reach_watched
+                    && (tally.branches == 0.0 || (policy.conditional && tally.pays()));
             if is_fine || !lessons.make_eager(join, EscapeReason::Unprofitable) {
                 continue;
             }

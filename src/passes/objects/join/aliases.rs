@@ -20,6 +20,7 @@ pub(super) type Relations = SmallVec<[Relation; 4]>;
 
 /// Whether a block may give an object a second name. An object whose `new` takes other objects may
 /// not, since the recipes of an exit could then form a cycle that no order of allocation satisfies.
+/// Nor may one that must never be conditional, as an alias may have to become.
 pub(super) fn may_alias(
     planner: &Planner<'_, '_>,
     lessons: &Lessons,
@@ -27,6 +28,7 @@ pub(super) fn may_alias(
     record: &Record<'_>,
 ) -> bool {
     planner.policy.allows_aliases()
+        && !planner.may_reach_watched(record)
         && !lessons.forbids_aliases(block)
         && record.links.iter().all(|link| !link.part.decl(planner.module).is_required())
 }

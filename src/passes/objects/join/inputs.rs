@@ -186,5 +186,8 @@ fn tally(
             planner.costs.add_feed(earlier, join, frequency);
         }
     }
+    if planner.may_reach_watched(record) {
+        planner.costs.note_watched(join);
+    }
     planner.costs.add_entry(join, record.form, frequency, source.is_virtual());
 }

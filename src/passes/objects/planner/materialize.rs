@@ -301,7 +301,7 @@ impl<'a> Planner<'a, '_> {
     }
 
     /// Orders the changes so that each object comes after the objects that its `new` takes.
-    fn required_first(&self, changes: &mut [Change<'a>]) -> &'a mut [Change<'a>] {
+    fn required_first(&mut self, changes: &mut [Change<'a>]) -> &'a mut [Change<'a>] {
         let is_required = |link: &&Link| link.part.decl(self.module).is_required();
         changes.sort_unstable_by_key(|change| change.object);
         if !changes.iter().any(|change| change.before.links.iter().any(|link| is_required(&link))) {
@@ -319,8 +319,11 @@ impl<'a> Planner<'a, '_> {
                 }
             }
         }
-        let order =
-            petgraph::algo::toposort(&needs, None).expect("no object is given to its own `new`");
+        let Ok(order) = petgraph::algo::toposort(&needs, None) else {
+            // A wrong guess at a loop's header can close such a cycle before its back edge disproves it.
+            changes.iter().for_each(|change| self.components.abandon(change.object));
+            return self.arena.alloc_slice_copy(changes);
+        };
         self.arena.alloc_slice_fill_iter(order.into_iter().map(|node| changes[node.index()]))
     }
 }

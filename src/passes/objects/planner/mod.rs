@@ -246,6 +246,16 @@ impl<'a, 's> Planner<'a, 's> {
         is_paid
     }
 
+    /// Whether an object may hold a watched one. It must then not be conditional: on the paths where it
+    /// is real or absent, its variables would keep what they hold alive too long.
+    #[inline]
+    pub(super) fn may_reach_watched(&self, record: &Record<'_>) -> bool {
+        let module = self.module;
+        let may_reach =
+            |shape| module.may_reach_watched(module.layout_type(self.shapes.get(shape).layout));
+        module.has_watched_layouts() && record.form.shapes.iter().any(may_reach)
+    }
+
     /// The number of variables that an object has.
     #[inline]
     pub(super) fn size_of(&self, record: &Record<'_>) -> usize {
