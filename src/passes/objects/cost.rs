@@ -52,6 +52,7 @@ struct JoinTally {
     /// How often the join is entered, if it gives the object aliases.
     aliased_entries: Option<f32>,
     may_reach_watched: bool,
+    is_kept_alive: bool,
 }
 
 impl JoinTally {
@@ -150,9 +151,13 @@ impl Costs {
         tally.virtual_entries += if is_virtual { frequency } else { 0.0 };
     }
 
-    /// Notes that a join's object must not be conditional, whatever that would save.
+    /// Notes that a join's object must not be conditional if it is used, whatever that would save.
     pub(super) fn note_watched(&mut self, join: JoinId) {
         self.joins[join].may_reach_watched = true;
+    }
+
+    pub(super) fn note_kept_alive(&mut self, join: JoinId) {
+        self.joins[join].is_kept_alive = true;
     }
 
     /// Notes that a join, which runs this often, gives its object aliases.
@@ -195,9 +200,12 @@ impl Costs {
             {
                 changed |= lessons.forbid_aliases(lessons.joins[join].block);
             }
+            // An object that nothing uses stays as it is: materializing it would revive what it holds.
             let is_fine = !tally.form.is_conditional()
-                || !tally.may_reach_watched
-                    && (tally.branches == 0.0 || (policy.conditional && tally.pays()));
+                || match tally.may_reach_watched {
+                    true => tally.branches == 0.0 && !tally.is_kept_alive,
+                    false => tally.branches == 0.0 || (policy.conditional && tally.pays()),
+                };
             if is_fine || !lessons.make_eager(join, EscapeReason::Unprofitable) {
                 continue;
             }

@@ -67,6 +67,9 @@ impl<'a> Visit<'_, 'a, '_> {
 
     pub(super) fn keep_alive(&mut self, object: Object) {
         let held = self.hold(&[(object, self.function.repr(self.args[0]))], EscapeReason::Other);
+        for join in held.iter().filter_map(|held| held.record.join) {
+            self.planner.costs.note_kept_alive(join);
+        }
         self.planner.log(Step::KeepAlive(held));
     }
 
