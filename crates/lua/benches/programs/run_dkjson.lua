@@ -1,4 +1,4 @@
--- Encodes and decodes a list of records with dkjson.
+-- Encodes and decodes a list of records with dkjson. Arguments: its directory, and the rounds.
 local json = require "dkjson"
 
 local records = {}
@@ -13,7 +13,11 @@ for id = 1, 2000 do
   }
 end
 
-for _ = 1, 12 do
-  local decoded = json.decode(json.encode(records))
+local sum = 0
+for _ = 1, tonumber(arg[2]) do
+  local text = json.encode(records)
+  local decoded = json.decode(text)
   assert(#decoded == #records and decoded[#records].position.y == -#records)
+  sum = sum + #text
 end
+print(sum)
