@@ -199,6 +199,8 @@ impl<L: Language> Function<L> {
         self.point(entry).expect("a function with code is warm").code.set(code);
         if entry == Entry::Call {
             self.update_link();
+            // SAFETY: the code lives.
+            L::call_code_changed(&self.source, unsafe { code.as_ref() });
         }
     }
 

@@ -74,6 +74,10 @@ pub trait Language: Sized + 'static {
         None
     }
 
+    /// The code of a function's [`Entry::Call`] has been installed, or taken away. This is for a host
+    /// that keeps its address in the function's own object.
+    fn call_code_changed(_source: &Self::Source, _code: Option<&Self::Code>) {}
+
     /// A function has started or stopped [recording](crate::Function::is_recording). This is for an
     /// interpreter that keeps a flag of its own.
     fn recording_changed(_source: &Self::Source, _is_recording: bool) {}

@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_char, c_int};
 
-use unheap_jit::{Entry, Reason, Unit};
+use unheap_jit::{Entry, Handle, Reason, Unit};
 
 use crate::exit::TakenExit;
 use crate::interp::{self, Pause};
@@ -80,12 +80,11 @@ extern "C" fn uh_on_loaded(state: *mut raw::State, chunk: *mut raw::Proto) -> c_
 #[unsafe(no_mangle)]
 extern "C" fn uh_on_exit(
     state: *mut raw::State,
-    code: *const Compiled,
+    handle: &Handle<Lua>,
     cells: *const u64,
     id: u32,
 ) -> c_int {
-    // SAFETY: the caller is this code, which the VM took from a point and has marked as running.
-    let unit = unsafe { Unit::<Lua>::from_code(code) };
+    let unit = handle.unit().expect("code that is running has not been freed");
     let compiled = unit.code();
     let Executable::Native(native) = &compiled.executable else {
         unreachable!("only machine code calls this");
@@ -95,7 +94,7 @@ extern "C" fn uh_on_exit(
         let thread = Thread::new(state);
         (thread, native.leave(thread, &compiled.unit, id, cells))
     };
-    finish_exit(thread, unit, taken)
+    finish_exit(thread, &unit, taken)
 }
 
 #[unsafe(no_mangle)]

@@ -75,9 +75,14 @@ macro_rules! operations {
 }
 
 operations! {
-    /// `INDEX, cells.. -> status`: calls `perform` of the unit's step with this index. It is the only
-    /// operation that may collect, longjmp or move the stack. The cells only need to exist.
+    /// `INDEX, cells.. -> status`: calls `perform` of the unit's step with this index. It may collect,
+    /// longjmp or move the stack, and from `UH_RESUME` up the unit returns the status at once. The
+    /// cells only need to exist.
     Step "step",
+    /// `INDEX, ptr, cells.. -> status`: a step that calls a Lua function with this `Proto`, directly if it can.
+    Call "call",
+    /// Has no code. It reads the slots of the results that the unit is about to return.
+    Results "results",
     /// `-> bool`: whether `uh_interrupt` is clear.
     Poll "poll",
     /// `BYTES`: takes them from `uh_credit`, and calls `uh_settle` if that leaves it negative.
@@ -418,6 +423,13 @@ fn describe(operation: Operation, name: &str, classes: Classes) -> HostOpDecl {
             .with_rest(used(reference(tag::CELL), ArgUse::CAPTURED))
             .with_result(Type::I32)
             .with_may_throw(false),
+        Operation::Call => HostOpDecl::new(name)
+            .with_param(integer)
+            .with_param(looked_at(Type::PTR))
+            .with_rest(used(reference(tag::CELL), ArgUse::CAPTURED))
+            .with_result(Type::I32)
+            .with_may_throw(false),
+        Operation::Results => decl(&[], &[]).with_writes(runtime),
         Operation::Poll => decl(&[], &[Type::BOOL]).with_reads(runtime).with_writes(runtime),
         Operation::Count | Operation::Charge => decl(&[integer], &[]).with_writes(runtime),
         Operation::IsStored => decl(&[integer], &[Type::BOOL]).with_reads(entries),

@@ -84,6 +84,9 @@ impl Interpreted {
             let run = &mut runs.active[index];
             let mut host = LuaHost(Heap { thread, declarations: &unit.declarations });
             let is_new = run.machine.is_none();
+            if !is_new && status >= raw::status::RESUME {
+                return Pause::Returned(status);
+            }
             let machine = run.machine.get_or_insert_with(|| {
                 runs.spare.pop().unwrap_or_else(|| Machine::new().with_limits(Limits::none()))
             });
@@ -198,7 +201,7 @@ impl Host for LuaHost<'_> {
 
     fn host_op(&mut self, call: &mut HostCall<'_>) -> Result<Completion, Fault> {
         let operation = Declarations::operation(call.op());
-        if operation == Operation::Step {
+        if matches!(operation, Operation::Step | Operation::Call) {
             return Ok(Completion::Suspended);
         }
         // SAFETY: the arguments have the types that the operation declares.
@@ -222,10 +225,10 @@ unsafe fn perform(thread: Thread, operation: Operation, call: &mut HostCall<'_>)
     // SAFETY: the caller's promise; none of these helpers collects or throws, and there is one thread.
     let result = unsafe {
         match operation {
-            Operation::Step => unreachable!("the machine suspends for a step"),
+            Operation::Step | Operation::Call => unreachable!("the machine suspends for a step"),
             Operation::Poll => ((&raw const raw::uh_interrupt).read_volatile() == 0).into(),
             Operation::IsStored => (raw::uh_store_failed == 0).into(),
-            Operation::MakeReal => return None,
+            Operation::MakeReal | Operation::Results => return None,
             Operation::Charge => {
                 raw::uh_credit -= int(0) as isize;
                 if raw::uh_credit < 0 {

@@ -1,5 +1,8 @@
 //! Lua as `unheap-jit` knows it.
 
+use std::cell::OnceCell;
+use std::ffi::c_int;
+
 use unheap_jit::{Entry, Language};
 
 use crate::interp::Interpreted;
@@ -20,6 +23,9 @@ pub(crate) struct Compiled {
     raw: raw::Code,
     pub(crate) unit: Unit,
     pub(crate) executable: Executable,
+    /// The values of `uh_epoch` when it was made, and when it was discarded.
+    first_epoch: u32,
+    last_epoch: OnceCell<u32>,
 }
 
 /// A unit's code, in the form that its tier runs.
@@ -34,8 +40,13 @@ impl Compiled {
             Executable::Interpreted(_) => raw::uh_run_machine,
             Executable::Native(native) => native.entry_point(),
         };
-        let (extent, live_top) = (unit.extent as _, unit.live_top as _);
-        Self { raw: raw::Code { run, outermost: 0.into(), extent, live_top }, unit, executable }
+        let raw = raw::Code { run, extent: unit.extent as c_int, live_top: unit.live_top as c_int };
+        // SAFETY: only the thread that runs the JIT's state uses these.
+        let first_epoch = unsafe {
+            raw::uh_greatest_extent = raw.extent.max(raw::uh_greatest_extent);
+            raw::uh_epoch
+        };
+        Self { raw, unit, executable, first_epoch, last_epoch: OnceCell::new() }
     }
 }
 
@@ -51,10 +62,21 @@ impl Language for Lua {
         source.start(Entry::Call)
     }
 
-    /// A longjmp may end a run, so runs are known by their place on the C stack. That grows down, so
-    /// only a run that was marked above here can be in progress.
+    /// A direct call leaves no record of whose code it runs, so any run of the code's time counts. The
+    /// kit first asks as it discards the code.
     fn is_running(code: &Compiled) -> bool {
-        code.raw.outermost.get() > raw::uh_main_stack_address()
+        // SAFETY: only the thread that runs the JIT's state uses these.
+        unsafe {
+            let last_epoch = *code.last_epoch.get_or_init(|| raw::uh_epoch);
+            raw::uh_has_run(code.first_epoch, last_epoch) != 0
+        }
+    }
+
+    fn call_code_changed(source: &Source, code: Option<&Compiled>) {
+        let direct = code.filter(|code| {
+            code.unit.parameters.is_some() && matches!(code.executable, Executable::Native(_))
+        });
+        source.proto().hook().direct.set(direct.map_or(raw::uh_decline_call, |code| code.raw.run));
     }
 
     fn recording_changed(source: &Source, is_recording: bool) {
@@ -66,6 +88,6 @@ impl Language for Lua {
     /// All running code stops after its current step.
     fn invalidated(_: &Compiled) {
         // SAFETY: only the thread that runs the JIT's state uses it.
-        unsafe { raw::uh_epoch = raw::uh_epoch.wrapping_add(1) };
+        unsafe { raw::uh_stop_running_code() };
     }
 }

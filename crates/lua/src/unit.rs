@@ -2,10 +2,11 @@
 
 use std::rc::Rc;
 
-use unheap_jit::Reason;
+use unheap_jit::{Handle, Reason};
 
 use crate::bytecode::Pc;
 use crate::declarations::Declarations;
+use crate::language::Lua;
 use crate::source::FunctionId;
 use crate::vm::raw;
 
@@ -24,6 +25,10 @@ pub(crate) struct Unit {
     pub(crate) extent: usize,
     /// The first slot that is dead on entry.
     pub(crate) live_top: usize,
+    /// How many parameters it has, if it may be called directly: it is for calls, without varargs.
+    pub(crate) parameters: Option<usize>,
+    /// Machine code passes its address to `uh_on_exit`.
+    pub(crate) handle: Box<Handle<Lua>>,
     /// Whether its bytecode allocates, so that paced code for it would differ.
     pub(crate) allocates: bool,
 }

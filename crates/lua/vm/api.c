@@ -5,7 +5,7 @@
 #include "lprefix.h"
 
 #include "allocate.h"
-#include "jit.h"
+#include "enter.h"
 #include "pacing.h"
 #include "pool.h"
 
@@ -16,6 +16,8 @@ static void collect_fully(lua_State *L, int is_emergency) {
 
 #undef gettotalbytes
 #define gettotalbytes uh_read_heap_size
+#define luaD_call(L, func, wanted) uh_call(L, func, wanted, 1)
+#define luaD_callnoyield(L, func, wanted) uh_call(L, func, wanted, nyci)
 #define luaC_fullgc collect_fully
 #define luaC_checkfinalizer uh_note_metatable
 #define lua_getallocf uh_stock_getallocf
@@ -48,6 +50,6 @@ LUA_API void lua_sethook(lua_State *L, lua_Hook hook, int mask, int count) {
 
 /* Compiled code keeps locals in registers across calls, so it must not go on after this one. */
 LUA_API const char *lua_setlocal(lua_State *L, const lua_Debug *frame, int index) {
-  if (uh_is_jit_state(L)) uh_epoch++;
+  if (uh_is_jit_state(L)) uh_stop_running_code();
   return uh_stock_setlocal(L, frame, index);
 }

@@ -5,9 +5,7 @@
 #include <limits.h>
 
 #include "allocate.h"
-#include "jit.h"
-#include "ldebug.h"
-#include "ldo.h"
+#include "enter.h"
 #include "lgc.h"
 #include "lvm.h"
 #include "pacing.h"
@@ -15,7 +13,7 @@
 int uh_warm_after = INT_MAX;
 int uh_counting, uh_has_compiled;
 volatile sig_atomic_t uh_interrupt;
-unsigned uh_epoch;
+unsigned uh_epoch, uh_entry_epoch;
 unsigned uh_suspended = UH_SHORT_OF_MEMORY;
 
 /* The calls and iterations after which a function that could not be served asks again. */
@@ -28,6 +26,33 @@ unsigned uh_suspended = UH_SHORT_OF_MEMORY;
 /* A frame that has just left compiled code at its first instruction, and must not enter again. */
 static CallInfo *just_left;
 
+/* The runs in progress, oldest first, but for those in the same epoch as the one before. A run is
+ * compiled code that C has entered, with all that it calls directly. A longjmp may end it, which
+ * shows in that the C stack has since been above its address. The first is a sentinel. */
+static struct Run {
+  uintptr_t address;
+  unsigned epoch;
+} runs[256] = {{.address = UINTPTR_MAX}}, *newest_run = runs;
+
+/* Whether a run from one of these epochs may be in progress. Only such a run can be in code that
+ * was in use for just those. */
+int uh_has_run(unsigned first, unsigned last) {
+  uintptr_t here = uh_main_stack_address();
+  for (struct Run *run = runs + 1; run <= newest_run && run->address > here; run++)
+    if (run->epoch - first <= last - first) return 1;
+  return 0;
+}
+
+void uh_stop_running_code(void) {
+  uh_epoch++;
+  uh_interrupt = 1;
+}
+
+int uh_decline_call(lua_State *L, CallInfo *ci, uintptr_t arguments) {
+  UNUSED(L), UNUSED(ci), UNUSED(arguments);
+  return UH_FALSE;
+}
+
 int uh_trace(lua_State *L, const Instruction *pc) {
   int is_watched = uh_counting || uh_hook(ci_func(L->ci)->p)->is_recording;
   if (!is_watched || !uh_is_jit_state(L) || (uh_suspended & UH_SHORT_OF_MEMORY))
@@ -37,20 +62,22 @@ int uh_trace(lua_State *L, const Instruction *pc) {
 }
 
 /* Returns 0 near the stack's limit, where only the interpreter overflows at the right moment. */
-int uh_reserve_slots(lua_State *L, CallInfo *root, int extent) {
+static int reserve_slots(lua_State *L, CallInfo *root, int extent) {
   ptrdiff_t size = 2 * (root->func.p - L->stack.p + extent + 1);
   return size <= LUAI_MAXSTACK && luaD_reallocstack(L, (int)size, 0);
 }
 
-/* After an exit at a poll. The interpreter finds a hook by itself. */
-static void serve_interrupt(lua_State *L) {
+void uh_serve_poll(lua_State *L) {
   uh_interrupt = 0;
   luaC_checkGC(L);
   L->top.p = L->ci->top.p;
 }
 
-/* The interpreter runs a metamethod in a nested loop; so must those that an exit rebuilt. */
-static void finish_metamethods(lua_State *L, CallInfo *root) {
+void uh_take_over(lua_State *L, CallInfo *root) {
+  uh_store_failed = 0;
+  /* This brings the frames to the profiler, which switches it off again. */
+  for (CallInfo *ci = L->ci; ci != root->previous; ci = ci->previous) ci->u.l.trap = 1;
+  /* The interpreter runs a metamethod in a nested loop; so must those that compiled code began. */
   CallInfo *ci = L->ci;
   while (ci != root) {
     if (ci->callstatus & CIST_FRESH) {
@@ -62,24 +89,33 @@ static void finish_metamethods(lua_State *L, CallInfo *root) {
   }
 }
 
-static inline int run(lua_State *L, CallInfo *ci, uh_Code *code) {
+static inline int run(lua_State *L, CallInfo *ci, const Proto *p, uh_Code *code) {
   uintptr_t here = uh_stack_address();
   if (l_unlikely(!uh_has_stack(here) || L->tbclist.p > ci->func.p)) return UH_FALSE;
   if (l_unlikely(L->stack_last.p - ci->func.p <= code->extent) &&
-      !uh_reserve_slots(L, ci, code->extent))
+      !reserve_slots(L, ci, code->extent))
     return UH_FALSE;
+  /* How far VARARGPREP has moved the frame. */
+  int shift = p->is_vararg ? ci->u.l.nextraargs + p->numparams + 1 : 0;
 
-  /* Records the outermost run, so that running code is not freed. A recorded address at or below
-   * this frame is stale: a longjmp ended that run. */
-  int is_outermost = code->outermost <= here;
-  if (is_outermost) code->outermost = here;
-  int status = code->run(L, ci, code);
-  if (is_outermost) code->outermost = 0;
+  struct Run *outer = newest_run;
+  while (l_unlikely(outer->address <= here)) outer--;
+  newest_run = outer;
+  if (outer == runs || outer->epoch != uh_epoch) {
+    if (l_unlikely(outer + 1 == runs + sizeof runs / sizeof *runs)) return UH_FALSE;
+    *++newest_run = (struct Run){here, uh_epoch};
+  }
+  uh_entry_epoch = uh_epoch;
+  int status = code->run(L, ci, (uintptr_t)code);
+  newest_run = outer;
 
-  if (l_likely(status == UH_RETURNED || status == UH_TAIL_CALLED)) return status;
-  uh_store_failed = 0;
-  if (status == UH_COLLECT) serve_interrupt(L);
-  finish_metamethods(L, ci);
+  if (l_likely(status >= UH_RETURNED)) {
+    uh_pop_call(L, ci, ci->func.p - shift, ci->func.p, status - UH_RETURNED);
+    return UH_RETURNED;
+  }
+  if (status == UH_FALSE || status == UH_TAIL_CALLED) return status;
+  if (status == UH_COLLECT) uh_serve_poll(L);
+  uh_take_over(L, ci);
   return UH_RESUME;
 }
 
@@ -89,7 +125,7 @@ static int resume_jit(void) {
   uh_suspended &= ~UH_SHORT_OF_MEMORY;
   if (uh_suspended & UH_UNPACED_CODE) {
     uh_suspended &= ~UH_UNPACED_CODE;
-    uh_epoch++;
+    uh_stop_running_code();
     uh_on_pacing();
   }
   if (!uh_is_heap_watched()) uh_suspended &= ~UH_HEAP_IS_WATCHED;
@@ -147,8 +183,9 @@ static int reach_once(lua_State *L, CallInfo *ci, int index) {
     luaT_adjustvarargs(L, p->numparams, ci, p);
   }
   /* Compiled code allocates without collecting. A finalizer may discard the code or set a hook. */
+  uh_interrupt = 0;
   luaC_condGC(L, L->top.p = ci->func.p + point->code->live_top, L->top.p = ci->top.p);
-  return point->code && may_run(L) ? run(L, ci, point->code) : UH_FALSE;
+  return point->code && may_run(L) ? run(L, ci, p, point->code) : UH_FALSE;
 }
 
 /* Counts an arrival at a call (0) or a loop (1 + its pc), and runs the code that it has. */
@@ -159,25 +196,47 @@ int uh_reach(lua_State *L, CallInfo *ci, int point) {
   return status;
 }
 
-/* Runs a Lua function whose frame is new, and marked fresh, until it returns. */
+void uh_interpret(lua_State *L) {
+  if (L->ci->u.l.savedpc == ci_func(L->ci)->p->code) just_left = L->ci;
+  luaV_execute(L, L->ci);
+}
+
+static inline void run_callee(lua_State *L, CallInfo *callee, const Proto *p, uh_Code *code) {
+  int is_plain = !p->is_vararg && !uh_interrupt && may_run(L);
+  int status = l_likely(is_plain) ? run(L, callee, p, code) : uh_reach(L, callee, 0);
+  if (status == UH_TAIL_CALLED) status = uh_reach(L, callee, 0);
+  if (l_unlikely(status != UH_RETURNED)) uh_interpret(L);
+}
+
+static inline uh_Code *code_for_calls(const Proto *p) {
+  return uh_hook(p)->points ? uh_hook(p)->points->code : NULL;
+}
+
 void uh_run_callee(lua_State *L, CallInfo *callee) {
   Proto *p = ci_func(callee)->p;
-  uh_Point *point = uh_hook(p)->points;
-  if (l_likely(point && point->code)) {
-    int status = l_likely(!p->is_vararg && may_run(L)) ? run(L, callee, point->code)
-                                                       : uh_reach(L, callee, 0);
-    if (status == UH_TAIL_CALLED) status = uh_reach(L, callee, 0);
-    if (l_likely(status == UH_RETURNED)) return;
-    if (L->ci->u.l.savedpc == ci_func(L->ci)->p->code) just_left = L->ci;
-  }
-  luaV_execute(L, L->ci);
+  uh_Code *code = code_for_calls(p);
+  code ? run_callee(L, callee, p, code) : luaV_execute(L, callee);
+}
+
+void uh_call(lua_State *L, StkId func, int wanted, l_uint32 increment) {
+  Proto *p = ttisLclosure(s2v(func)) ? clLvalue(s2v(func))->p : NULL;
+  uh_Code *code = p ? code_for_calls(p) : NULL;
+  if (!code || l_unlikely(L->hookmask || getCcalls(L) + 1 >= LUAI_MAXCCALLS ||
+                          L->stack_last.p - L->top.p <= p->maxstacksize))
+    return increment == 1 ? luaD_call(L, func, wanted) : luaD_callnoyield(L, func, wanted);
+  L->nCcalls += increment;
+  CallInfo *ci = uh_push_call(L, func, func + 1 + p->maxstacksize, wanted, CIST_FRESH);
+  ci->u.l.savedpc = p->code;
+  while (L->top.p <= func + p->numparams) setnilvalue(s2v(L->top.p++));
+  run_callee(L, ci, p, code);
+  L->nCcalls -= increment;
 }
 
 /* The reference interpreter is Rust, so it returns here for every step that may longjmp. */
 size_t uh_machine_start(uintptr_t stack);
-const uh_Step *uh_machine_resume(size_t machine, lua_State *L, uh_Code *code, int *status);
+const uh_Step *uh_machine_resume(size_t machine, lua_State *L, uintptr_t code, int *status);
 
-int uh_run_machine(lua_State *L, CallInfo *ci, uh_Code *code) {
+int uh_run_machine(lua_State *L, CallInfo *ci, uintptr_t code) {
   UNUSED(ci);
   size_t machine = uh_machine_start(uh_stack_address());
   int status = UH_FALSE;

@@ -10,7 +10,7 @@
 static GCObject *new_object(lua_State *L, int tag, size_t size) {
   if (tag != LUA_VPROTO) return luaC_newobj(L, tag, size);
   GCObject *object = luaC_newobj(L, tag, size + sizeof(uh_Hook));
-  *uh_hook(gco2p(object)) = (uh_Hook){.countdown = uh_warm_after};
+  *uh_hook(gco2p(object)) = (uh_Hook){.countdown = uh_warm_after, .direct = uh_decline_call};
   return object;
 }
 

@@ -23,12 +23,13 @@
 
 /* How compiled code, or a step that it asked the VM for, ended. */
 enum {
-  UH_FALSE,       /* the step is done; or, from uh_reach, no compiled code ran */
+  UH_FALSE,       /* the step is done; or no compiled code ran */
   UH_TRUE,        /* the step is done, and its comparison held */
   UH_RESUME,      /* the VM's frames are complete: the interpreter goes on from L->ci */
-  UH_RETURNED,    /* the function has returned */
   UH_TAIL_CALLED, /* the frame now belongs to another function, which has yet to start */
-  UH_COLLECT      /* as UH_RESUME, after a poll; L->top ends the live slots, for the collector */
+  UH_COLLECT,     /* as UH_RESUME, after a poll; L->top ends the live slots, for the collector */
+  UH_RETURNED     /* the function has returned. Its code adds the number of its results, which it
+                   * leaves from slot 0 on */
 };
 
 /* A TValue as it travels in two registers. Every kind of nil is LUA_VNIL. */
@@ -36,12 +37,16 @@ typedef struct uh_Value {
   uint64_t bits, tag;
 } uh_Value;
 
+/* Runs compiled code on the frame L->ci. A direct call gives the number of its arguments, and any
+ * other gives the address of the uh_Code, which counts as UH_ALL_ARGUMENTS. */
+typedef int (*uh_Run)(lua_State *L, CallInfo *ci, uintptr_t arguments);
+#define UH_ALL_ARGUMENTS 256
+
 /* Slots count from the function of the frame that entered compiled code, which is slot 0. */
 typedef struct uh_Code {
-  int (*run)(lua_State *L, CallInfo *ci, struct uh_Code *code);
-  uintptr_t outermost; /* C stack address of the oldest run that may be in progress, or 0 */
-  int extent;          /* slots used, inlined frames included */
-  int live_top;        /* the first slot that is dead on entry */
+  uh_Run run;
+  int extent;   /* slots used, inlined frames included */
+  int live_top; /* the first slot that is dead on entry */
 } uh_Code;
 
 /* A place where compiled code may be entered: the `Point` of unheap-jit. */
@@ -57,6 +62,7 @@ typedef struct uh_Hook {
   lu_byte misses;   /* arrivals in a row that found no code */
   uh_Point *points; /* once warm: one for calls, then one per instruction for loops */
   uint64_t function; /* its id on the Rust side, or 0 */
+  uh_Run direct;     /* what a direct call runs: machine code, or uh_decline_call */
 } uh_Hook;
 
 #define uh_hook(p) ((uh_Hook *)((p) + 1))
@@ -74,18 +80,23 @@ typedef struct uh_Step {
   int (*perform)(lua_State *L, const struct uh_Step *step);
   const uh_Frame *frames;
   const Instruction *pc;
-  int depth, extent;
-  int func;     /* of a call */
-  int top;      /* the end of the operands, or -1 where L->top already is that */
-  int nresults; /* of a call */
+  int depth;
+  int func;                  /* of a call */
+  int top;                   /* the end of the operands, or -1 where L->top already is that */
+  int nresults;              /* of a call */
+  unsigned short callstatus; /* of a callee that takes the place of an inlined frame */
 } uh_Step;
 
 extern int uh_warm_after; /* the first countdown of every function */
 extern int uh_counting;   /* whether every interpreted instruction is reported */
 extern int uh_has_compiled;
-/* Makes compiled loops exit at their next poll: for the collector, a hook or a suspension. */
+extern int uh_greatest_extent; /* of all units so far */
+/* Makes compiled code stop at its next poll, call or return: for the collector, a hook, a suspension
+ * or a new epoch. */
 extern volatile sig_atomic_t uh_interrupt;
-extern unsigned uh_epoch; /* changes when running code must not go on after a call */
+/* Code goes on after a step or a call only in the epoch in which it was entered from C. */
+extern unsigned uh_epoch, uh_entry_epoch;
+void uh_stop_running_code(void);
 
 /* The reasons for which no compiled code may start, or go on after a step. */
 enum {
@@ -115,8 +126,7 @@ void uh_probe_nans(void);
 TString *uh_permanent_string(lua_State *L, const char *text);
 int uh_reach(lua_State *L, CallInfo *ci, int point);
 int uh_trace(lua_State *L, const Instruction *pc);
-void uh_run_callee(lua_State *L, CallInfo *callee);
-int uh_reserve_slots(lua_State *L, CallInfo *root, int extent);
+int uh_decline_call(lua_State *L, CallInfo *ci, uintptr_t arguments);
 
 /* Implemented in Rust. */
 int uh_on_cold(Proto *p); /* returns the next countdown, unless it makes the function warm */

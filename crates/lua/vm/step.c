@@ -1,6 +1,6 @@
-/* The instructions that compiled code leaves to the VM: calls, returns and every slow case.
+/* The instructions that compiled code leaves to the VM: every slow case. call.c has the calls.
  *
- * Before a step, all live values are in their slots. The step gives inlined frames their CallInfos,
+ * Before a step, all live values are in their slots. The step completes the CallInfos (frames.h),
  * so the VM's state is complete: after an error, a yield or a debug hook the interpreter simply
  * carries on, and the compiled code is abandoned. */
 #define LUA_CORE
@@ -8,8 +8,7 @@
 
 #include <string.h>
 
-#include "allocate.h"
-#include "jit.h"
+#include "frames.h"
 #include "ldebug.h"
 #include "ldo.h"
 #include "lfunc.h"
@@ -17,115 +16,6 @@
 #include "lopcodes.h"
 #include "ltable.h"
 #include "lvm.h"
-
-/* The first frame is the one that entered compiled code; a tail call may have changed it. */
-static inline void push_frames(lua_State *L, const uh_Frame *frame, int depth) {
-  CallInfo *ci = L->ci;
-  StkId origin = ci->func.p;
-  ci->u.l.savedpc = frame->savedpc;
-  ci->top.p = origin + frame->top;
-  ci->callstatus |= frame->callstatus;
-  while (--depth > 0) {
-    frame++;
-    if (l_unlikely(!ci->next)) uh_allocating(L, luaE_extendCI(L, 1));
-    L->ci = ci = ci->next;
-    ci->func.p = origin + frame->func;
-    ci->top.p = origin + frame->top;
-    ci->u.l.savedpc = frame->savedpc;
-    ci->u.l.nextraargs = frame->nextraargs;
-    ci->nresults = frame->nresults;
-    ci->callstatus = frame->callstatus;
-  }
-}
-
-/* Makes frames interpretable; `trap` brings them to the profiler, which switches it off again. */
-static void watch_frames(lua_State *L, CallInfo *root) {
-  for (CallInfo *ci = L->ci; ci != root->previous; ci = ci->previous) ci->u.l.trap = 1;
-}
-
-/* At an exit, after the slots are written. A negative `top` keeps L->top. */
-void uh_write_frames(lua_State *L, const uh_Frame *frames, int depth, int top) {
-  CallInfo *root = L->ci;
-  push_frames(L, frames, depth);
-  if (top >= 0) L->top.p = root->func.p + top;
-  watch_frames(L, root);
-}
-
-/* Pops the inlined frames, unless compiled code cannot go on. */
-static inline int pop_frames(lua_State *L, CallInfo *root, const uh_Step *step, unsigned epoch) {
-  if (l_unlikely(L->hookmask | uh_suspended | (epoch ^ uh_epoch)) ||
-      (l_unlikely(L->stack_last.p - root->func.p <= step->extent) &&
-       !uh_reserve_slots(L, root, step->extent))) {
-    watch_frames(L, root);
-    return 0;
-  }
-  L->ci = root;
-  return 1;
-}
-
-static inline int call(lua_State *L, const uh_Step *step, unsigned short callstatus) {
-  CallInfo *root = L->ci;
-  unsigned epoch = uh_epoch;
-  push_frames(L, step->frames, step->depth);
-  if (step->top >= 0) L->top.p = root->func.p + step->top;
-  luaC_checkGC(L);
-  CallInfo *callee = luaD_precall(L, root->func.p + step->func, step->nresults);
-  if (callee) {
-    callee->callstatus = callstatus;
-    uh_run_callee(L, callee);
-  }
-  if (l_likely(pop_frames(L, root, step, epoch))) return UH_FALSE;
-  luaV_finishOp(L);
-  return UH_RESUME;
-}
-
-int uh_step_call(lua_State *L, const uh_Step *step) { return call(L, step, CIST_FRESH); }
-
-/* A Lua function that takes the place of an inlined frame, which is no longer among the frames. */
-int uh_step_replacing_call(lua_State *L, const uh_Step *step) {
-  return call(L, step, CIST_FRESH | CIST_TAIL);
-}
-
-/* How far VARARGPREP moved the frame that the instruction at `step` is about to end. */
-static inline int vararg_shift(CallInfo *ci, const uh_Step *step) {
-  Instruction instruction = *step->pc;
-  int has_count = GET_OPCODE(instruction) == OP_RETURN || GET_OPCODE(instruction) == OP_TAILCALL;
-  int fixed = has_count ? GETARG_C(instruction) : 0;
-  return fixed ? ci->u.l.nextraargs + fixed : 0;
-}
-
-/* A Lua function, or a callable value, that takes the place of the outermost frame. */
-int uh_step_tail_call(lua_State *L, const uh_Step *step) {
-  CallInfo *ci = L->ci;
-  push_frames(L, step->frames, 1);
-  if (step->top >= 0) L->top.p = ci->func.p + step->top;
-  luaC_checkGC(L);
-  StkId func = ci->func.p + step->func;
-  int shift = vararg_shift(ci, step);
-  int results = luaD_pretailcall(L, ci, func, (int)(L->top.p - func), shift);
-  if (results < 0) return UH_TAIL_CALLED;
-  ci->func.p -= shift; /* a table's `__call` was a C function */
-  luaD_poscall(L, ci, results);
-  return UH_RETURNED;
-}
-
-/* Returns the slots from `func` to `top` from the outermost frame. */
-int uh_step_return(lua_State *L, const uh_Step *step) {
-  CallInfo *ci = L->ci;
-  StkId first = ci->func.p + step->func;
-  if (step->top >= 0) L->top.p = ci->func.p + step->top;
-  lua_assert(!L->openupval || uplevel(L->openupval) < ci->func.p);
-  ci->func.p -= vararg_shift(ci, step);
-  luaD_poscall(L, ci, (int)(L->top.p - first));
-  return UH_RETURNED;
-}
-
-/* Moves the slots from `from` to L->top down to `to`. */
-void uh_move_open_values(lua_State *L, int from, int to) {
-  StkId source = L->ci->func.p + from, target = L->ci->func.p + to;
-  for (; source < L->top.p; source++, target++) setobjs2s(L, target, source);
-  L->top.p = target;
-}
 
 static void get(lua_State *L, const TValue *object, TValue *key, StkId result) {
   const TValue *found;
@@ -202,11 +92,7 @@ static int compare(lua_State *L, StkId base, Instruction instruction) {
 
 /* Any instruction but a call, on whatever operands it meets. */
 int uh_step_instruction(lua_State *L, const uh_Step *step) {
-  CallInfo *root = L->ci;
-  unsigned epoch = uh_epoch;
-  push_frames(L, step->frames, step->depth);
-  if (step->top >= 0) L->top.p = root->func.p + step->top;
-
+  uh_Waiting waiting = uh_begin_step(L, step);
   CallInfo *ci = L->ci;
   LClosure *closure = ci_func(ci);
   Instruction i = *step->pc;
@@ -253,7 +139,7 @@ int uh_step_instruction(lua_State *L, const uh_Step *step) {
       break;
     default: arithmetic(L, base, constants, step->pc);
   }
-  if (l_likely(pop_frames(L, root, step, epoch))) return holds;
+  if (l_likely(uh_end_step(L, waiting))) return holds;
   ci->u.l.savedpc += skips_jump;
   return UH_RESUME;
 }

@@ -1,4 +1,4 @@
-//! Calls, returns and metamethods: inlined where the profile names the callee, else left to the VM.
+//! Calls, returns and metamethods: inlined where the profile names the callee, and else direct or steps.
 
 use std::mem::replace;
 use std::ops::Range;
@@ -42,10 +42,29 @@ impl Translator<'_> {
         });
         if rest.is_some() {
             let callers = self.suspend(call.first);
-            let top = self.step_call(raw::uh_step_call, &callers, call, wanted);
-            self.speculate_on_result(function);
-            self.fall_through_with(top);
+            let linkage = Linkage { callers, origin: call.first, wanted, status: 0 };
+            self.for_each_kind(call, |this, closure| {
+                let top = this.step_call(call, &linkage, closure);
+                this.speculate_on_result(function);
+                this.fall_through_with(top);
+            });
         }
+    }
+
+    /// Gives Lua functions, which come with their closure, another path than other callees.
+    fn for_each_kind(&mut self, call: Span, mut make_call: impl FnMut(&mut Self, Option<Value>)) {
+        let site = self.site();
+        if site.operands[0].contains(tag::LUA_FUNCTION) {
+            let is_last = site.operands[0].single().is_some() && !site.is_generic();
+            let callee = self.get_slot(call.first);
+            let (callee, rest) = self.case_of(callee, tag::LUA_FUNCTION, is_last);
+            let closure = self.builder.unbox(tag::LUA_FUNCTION, callee);
+            make_call(self, Some(closure));
+            if self.next_case(rest).is_none() {
+                return;
+            }
+        }
+        make_call(self, None);
     }
 
     pub(super) fn tail_call(&mut self, function: Register, arguments: Count) {
@@ -80,19 +99,22 @@ impl Translator<'_> {
         }
         self.require(callee, c_functions);
         let (callers, wanted) = (self.suspend(call.first), self.frame.linkage.wanted);
-        self.step_call(raw::uh_step_call, &callers, call, wanted);
+        self.step_call(call, &Linkage { callers, origin: call.first, wanted, status: 0 }, None);
         self.fall_through_with(wanted.map_or(Top::Dynamic, |count| Top::Known(call.first + count)));
     }
 
     fn replace_frame(&mut self, call: Span, callee: Value) {
         if self.frame.is_outermost() {
-            return self.step_out(raw::uh_step_tail_call, call);
+            return self.step_tail_call(call);
         }
         self.require_lua_code(callee);
-        let Linkage { callers, origin, wanted, .. } = self.frame.linkage.clone();
-        let call = self.move_down(call, origin);
-        let top = self.step_call(raw::uh_step_replacing_call, &callers, call, wanted);
-        self.frame.returns.push((self.builder.current_block(), top));
+        let mut linkage = self.frame.linkage.clone();
+        linkage.status |= raw::CIST_TAIL;
+        self.for_each_kind(call, |this, closure| {
+            let call = this.move_down(call, linkage.origin);
+            let top = this.step_call(call, &linkage, closure);
+            this.frame.returns.push((this.builder.current_block(), top));
+        });
     }
 
     /// Guards that a value is a Lua function, or has one as its `__call`. Anything else needs the
@@ -120,7 +142,8 @@ impl Translator<'_> {
         let results = self.span(first, 0, count);
         self.close_cells(0);
         if self.frame.is_outermost() {
-            return self.step_out(raw::uh_step_return, results);
+            let results = self.move_down(results, 0);
+            return self.return_from_unit(results);
         }
         let Linkage { origin, wanted, .. } = self.frame.linkage;
         let top = match (results.known(), wanted) {

@@ -79,8 +79,6 @@ struct Translator<'a> {
     budgeted_bytes: usize,
     table_use: TableUse,
     has_loop: bool,
-    /// Returns the status of a step that has abandoned the code.
-    abandon: Option<Block>,
 }
 
 /// Translates the code that starts at `entry`. It takes no argument, and returns a status of the VM.
@@ -125,7 +123,6 @@ fn translate_knowing(
         budgeted_bytes: 0,
         table_use: std::mem::take(table_use),
         has_loop: false,
-        abandon: None,
     };
     let live_top = translator.enter(entry);
     translator.walk(pc);
@@ -137,7 +134,7 @@ fn translate_knowing(
     let Translator {
         builder,
         declarations,
-        mut steps,
+        steps,
         exits,
         origins,
         functions,
@@ -145,10 +142,22 @@ fn translate_knowing(
         allocates,
         ..
     } = translator;
-    let function = builder.finish()?;
-    steps.iter_mut().for_each(|step| step.raw.extent = extent as i32);
+    let proto = function.proto();
+    let parameters = (entry == Entry::Call && !proto.is_vararg()).then(|| proto.parameter_count());
+    let (function, handle) = (builder.finish()?, Box::new(context.compilation.handle()));
     let (steps, exits) = (steps.into(), exits.into());
-    let unit = Unit { declarations, steps, exits, origins, functions, extent, live_top, allocates };
+    let unit = Unit {
+        declarations,
+        steps,
+        exits,
+        origins,
+        functions,
+        extent,
+        live_top,
+        parameters,
+        handle,
+        allocates,
+    };
     Ok(Some(Translation { module, function, draft: unit }))
 }
 

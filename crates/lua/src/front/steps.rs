@@ -1,20 +1,20 @@
-//! Hands an instruction or a call to the VM; see `vm/step.c`.
+//! Hands an instruction or a call to the VM; see `vm/step.c` and `vm/call.c`.
 //!
 //! A step reads every live slot and takes every open cell, so the library materializes all that the
 //! VM can see. It has no frame state: if the code cannot go on, there is nothing left to rebuild.
 
 use std::rc::Rc;
 
-use unheap::ir::{Cond, Op, SlotAccess, SlotSet, Type, Value};
+use unheap::ir::{BinaryOp, Cond, Conversion, Repr, SlotAccess, SlotSet, Type, Value};
 use unheap_jit::Reason;
 
 use super::Translator;
-use super::activation::{Callers, Top};
+use super::activation::{Callers, Linkage, Top};
 use crate::bytecode::{Count, Register};
 use crate::declarations::Operation;
 use crate::profile::Site;
 use crate::unit::Step;
-use crate::vm::raw;
+use crate::vm::{raw, tag};
 
 /// The largest number of open values (those that end at `L->top`) that code is specialized for.
 const OPEN_COUNT_LIMIT: usize = 16;
@@ -61,28 +61,35 @@ impl Translator<'_> {
         Span { first, top: self.frame.top }
     }
 
-    fn step(
-        &mut self,
-        perform: raw::Perform,
-        frames: &Callers,
-        (operands, wanted): (Span, Count),
-        access: SlotAccess,
-    ) -> Value {
+    /// A step of the current instruction, on these operands.
+    fn describe_step(&self, perform: raw::Perform, frames: &Callers, operands: Span) -> Step {
         let copy: Box<[raw::Frame]> = frames.frames.as_ref().into();
         let raw = raw::Step {
             perform,
             frames: copy.as_ptr(),
             pc: self.frame.function.proto().address_of(self.frame.pc),
             depth: copy.len() as i32,
-            extent: 0,
             func: operands.first as i32,
             top: operands.known().map_or(-1, |slots| slots.end as i32),
-            nresults: wanted.map_or(-1, |count| count as i32),
+            nresults: -1,
+            callstatus: 0,
         };
+        Step { raw, _frames: copy }
+    }
+
+    /// With the `Proto` of a callee, the step is a direct call.
+    fn emit_step(
+        &mut self,
+        step: Step,
+        proto: Option<Value>,
+        frames: &Callers,
+        access: SlotAccess,
+    ) -> Value {
         let mut args = vec![self.integer(self.steps.len() as i64)];
-        args.extend(&frames.cells);
-        self.steps.push(Step { raw, _frames: copy });
-        self.host_with_slots(Operation::Step, &args, access).expect("a step has a status")
+        args.extend(proto.iter().chain(&frames.cells));
+        self.steps.push(step);
+        let operation = if proto.is_some() { Operation::Call } else { Operation::Step };
+        self.host_with_slots(operation, &args, access).expect("a step has a status")
     }
 
     /// The VM and the collector may overwrite whatever is not live.
@@ -97,34 +104,13 @@ impl Translator<'_> {
         SlotAccess::none().with_reads(reads).with_writes(writes)
     }
 
-    /// Goes on unless the step has abandoned the code.
-    fn check(&mut self, status: Value) {
-        let abandon = self.abandon.unwrap_or_else(|| {
-            let (current, block) = (self.builder.current_block(), self.builder.block());
-            self.builder.set_frequency(block, 0.0);
-            self.builder.switch_to(block);
-            let status = self.builder.constant(raw::status::RESUME);
-            self.builder.ret(&[status]);
-            self.builder.switch_to(current);
-            block
-        });
-        self.abandon = Some(abandon);
-        let (next, may_go_on) =
-            (self.builder.block(), self.compare_with(Cond::Lt, status, raw::status::RESUME));
-        self.builder.set_frequency(next, self.frequency());
-        self.builder.terminate(Op::Branch, &[may_go_on], &[(next, &[]), (abandon, &[])]);
-        self.builder.switch_to(next);
-    }
-
     /// Has the VM run the instruction, with `L->top` at `top` if that matters. Returns its status.
     pub(super) fn step_instruction(&mut self, results: SlotSet, top: Top) -> Value {
         let frames = self.suspend(self.frame.end());
         let top = if top == Top::Unused { Top::Known(self.frame.end()) } else { top };
         let access = Self::access(&frames.live, self.frame.live_slots(self.frame.pc), results);
-        let operands = (Span { first: 0, top }, None);
-        let status = self.step(raw::uh_step_instruction, &frames, operands, access);
-        self.check(status);
-        status
+        let step = self.describe_step(raw::uh_step_instruction, &frames, Span { first: 0, top });
+        self.emit_step(step, None, &frames, access)
     }
 
     /// Ends the path with an instruction that the VM runs, and that writes these registers.
@@ -140,31 +126,55 @@ impl Translator<'_> {
         self.fall_through();
     }
 
-    /// Has the VM make a call from within `frames`, and returns where its results end.
+    /// Makes a call that is not inlined, and returns where its results end. It is direct if the
+    /// callee is known to be the Lua function `closure`.
     pub(super) fn step_call(
         &mut self,
-        perform: raw::Perform,
-        frames: &Callers,
         call: Span,
-        wanted: Count,
+        linkage: &Linkage,
+        closure: Option<Value>,
     ) -> Top {
-        let access = Self::access(&frames.live, call.slots(), SlotSet::range(call.first..));
-        let status = self.step(perform, frames, (call, wanted), access);
-        self.check(status);
+        let Linkage { ref callers, wanted, status, .. } = *linkage;
+        let mut step = self.describe_step(raw::uh_step_call, callers, call);
+        (step.raw.nresults, step.raw.callstatus) = (wanted.map_or(-1, |it| it as i32), status);
+        let proto = closure.map(|it| self.builder.load(it, self.declarations.fields.proto));
+        let access = Self::access(&callers.live, call.slots(), SlotSet::range(call.first..));
+        self.emit_step(step, proto, callers, access);
         self.hints.forget_from(call.first);
         self.extent = self.extent.max(call.first + wanted.unwrap_or(0));
         wanted.map_or(Top::Dynamic, |_| Top::Unused)
     }
 
-    /// Ends the outermost frame with a return or a tail call, whose cells are closed.
-    pub(super) fn step_out(&mut self, perform: raw::Perform, operands: Span) {
+    /// Ends the outermost frame, whose cells are closed, with a tail call.
+    pub(super) fn step_tail_call(&mut self, call: Span) {
         let frames: Rc<[raw::Frame]> = Rc::new([self.frame.describe(self.frame.next())]);
-        let mut reads = operands.slots();
+        let frames = Callers { frames, ..Callers::default() };
+        let mut reads = call.slots();
         // A finalizer or a stack overflow may still look at the frame's function.
         reads.insert_range(0..1);
-        let access = SlotAccess::none().with_reads(reads);
-        let status =
-            self.step(perform, &Callers { frames, ..Callers::default() }, (operands, None), access);
+        let step = self.describe_step(raw::uh_step_tail_call, &frames, call);
+        let status = self.emit_step(step, None, &frames, SlotAccess::none().with_reads(reads));
+        self.builder.ret(&[status]);
+    }
+
+    /// Returns from the outermost frame, whose results have been moved down to slot 0.
+    pub(super) fn return_from_unit(&mut self, results: Span) {
+        let returned = self.builder.constant(raw::status::RETURNED);
+        let (count, slots) = match results.known() {
+            // A caller that wants one result takes it without looking at their number.
+            Some(slots) if slots.is_empty() => {
+                let nil = self.builder.constant(tag::NIL);
+                self.put_slot(0, nil);
+                (self.builder.constant(0_i32), SlotSet::range(0..1))
+            }
+            Some(slots) => (self.builder.constant(slots.end as i32), results.slots()),
+            None => {
+                let top = self.host_value(Operation::Top, &[]);
+                (self.builder.convert(Conversion::Signed, top, Repr::I32), SlotSet::new())
+            }
+        };
+        self.host_with_slots(Operation::Results, &[], SlotAccess::none().with_reads(slots));
+        let status = self.builder.binary(BinaryOp::Add, returned, count);
         self.builder.ret(&[status]);
     }
 

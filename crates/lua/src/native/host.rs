@@ -33,6 +33,10 @@ pub(super) struct LuaHost<'a> {
     origin: Option<clif::Value>,
     /// The objects made in this block since the last step. They are white, and need no barrier.
     young: Vec<Word>,
+    /// The block that returns the status of a step which has ended the code.
+    pub(super) ended: Option<clif::Block>,
+    /// Unused room in the native frame; see [`call_directly`](Self::call_directly).
+    pub(super) ballast: Option<clif::StackSlot>,
 }
 
 impl<'a> LuaHost<'a> {
@@ -42,9 +46,9 @@ impl<'a> LuaHost<'a> {
         routines: &'a Routines,
         counts: bool,
     ) -> Self {
-        let (shapes, filled, young) = Default::default();
+        let (shapes, filled, block, origin, young, ended, ballast) = Default::default();
         let tables = Tables::new(Searches::new(routines));
-        Self { thread, counts, unit, tables, shapes, filled, block: None, origin: None, young }
+        Self { thread, counts, unit, tables, shapes, filled, block, origin, young, ended, ballast }
     }
 
     /// Drops the cached addresses. After a join or a step, the stack and any table may have moved.
@@ -196,6 +200,10 @@ impl Host for LuaHost<'_> {
 
     fn prologue(&mut self, emit: &mut Emitter<'_>) {
         self.tables.searches.plan(emit, &self.unit.declarations);
+        if let Some(parameters) = self.unit.parameters {
+            self.block = Some(emit.function().entry());
+            self.accept_call(emit, parameters);
+        }
     }
 
     fn instrument(&mut self, emit: &mut Emitter<'_>) {
@@ -333,7 +341,8 @@ impl Host for LuaHost<'_> {
         id: clif::Value,
         cells: clif::Value,
     ) -> Result<Word, Error> {
-        let arguments = [emit.context(), emit.transfer(), cells, id].map(Word::from);
+        let handle = Word::wide(&raw const *self.unit.handle as u64);
+        let arguments = [emit.context().into(), handle, cells.into(), id.into()];
         Ok(emit.call(address!(helpers::uh_on_exit), &arguments, [types::I32])[0].into())
     }
 }

@@ -1,8 +1,9 @@
 //! The tier that runs IR as machine code. `docs/lua-speed.md` says what that code looks like.
 //!
 //! The code is a `uh_Code.run`: its context is the `lua_State`, its frame the `CallInfo`, and its
-//! third argument the unit itself. It holds no Rust frame, so a step may longjmp across it.
+//! third argument the number of arguments. It holds no Rust frame, so a step may longjmp across it.
 
+mod calls;
 mod helpers;
 mod host;
 mod layout;
@@ -62,7 +63,7 @@ impl BackEnd {
 
 impl Native {
     pub(crate) fn entry_point(&self) -> raw::Run {
-        // SAFETY: both take three pointers, and return a 32-bit integer.
+        // SAFETY: both take three words, and return a 32-bit integer.
         unsafe { std::mem::transmute::<Entry, raw::Run>(self.code.entry()) }
     }
 

@@ -97,7 +97,11 @@ impl LuaHost<'_> {
         match operation {
             Operation::Count => _ = emit.call_rarely(address!(stats::uh_count_compiled), [word(0)]),
             Operation::Charge => charge(emit, word(0)),
-            Operation::MakeReal => {}
+            Operation::MakeReal | Operation::Results => {}
+            Operation::Call => {
+                self.call_directly(emit, &self.unit.steps[constant(arguments[0])?].raw, word(1));
+                results.push(Held::single(Type::I32, Word::Known(types::I32, 0)));
+            }
             Operation::MoveOpenValues => {
                 emit.call(address!(raw::uh_move_open_values), &[state, word(0), word(1)], []);
             }
@@ -152,14 +156,7 @@ impl LuaHost<'_> {
             emit.call(function, arguments, [types::F64])[0]
         };
         Ok(match operation {
-            Operation::Step => {
-                let step = &self.unit.steps[constant(arguments[0])?].raw;
-                let arguments = [state, Word::wide(&raw const *step as u64)];
-                let [status] =
-                    emit.call(Word::wide(step.perform as usize as u64), &arguments, [types::I32]);
-                self.forget();
-                status
-            }
+            Operation::Step => self.step(emit, &self.unit.steps[constant(arguments[0])?].raw),
             Operation::Poll => is_clear(emit, address!(static raw::uh_interrupt)),
             Operation::IsStored => is_clear(emit, address!(static raw::uh_store_failed)),
             Operation::Top => {

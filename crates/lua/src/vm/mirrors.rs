@@ -134,6 +134,8 @@ pub(crate) const LUA_TNUMBER: usize = 3;
 pub(crate) const LUA_TSTRING: usize = 4;
 pub(crate) const CIST_FRESH: u16 = 1 << 2;
 pub(crate) const CIST_TAIL: u16 = 1 << 5;
+/// `UH_CIST_PENDING` of `vm/frames.h`.
+pub(crate) const CIST_PENDING: u16 = 1 << 14;
 
 /// `lua_State`. Prefix.
 #[repr(C)]
@@ -157,11 +159,12 @@ pub(crate) struct Global {
 pub(crate) mod status {
     pub(crate) const FALSE: i32 = 0;
     pub(crate) const RESUME: i32 = 2;
-    pub(crate) const COLLECT: i32 = 5;
+    pub(crate) const COLLECT: i32 = 4;
+    pub(crate) const RETURNED: i32 = 5;
 }
 
 /// Runs compiled code on the running frame and returns a [`status`].
-pub(crate) type Run = unsafe extern "C" fn(*mut State, *mut CallInfo, *mut Code) -> c_int;
+pub(crate) type Run = unsafe extern "C" fn(*mut State, *mut CallInfo, usize) -> c_int;
 
 /// Performs a [`Step`] and returns a [`status`]. It may longjmp: never call it from Rust.
 pub(crate) type Perform = unsafe extern "C" fn(*mut State, *const Step) -> c_int;
@@ -169,7 +172,6 @@ pub(crate) type Perform = unsafe extern "C" fn(*mut State, *const Step) -> c_int
 #[repr(C)]
 pub(crate) struct Code {
     pub(crate) run: Run,
-    pub(crate) outermost: std::cell::Cell<usize>,
     pub(crate) extent: c_int,
     pub(crate) live_top: c_int,
 }
@@ -181,6 +183,7 @@ pub(crate) struct Hook {
     pub(crate) misses: std::cell::Cell<u8>,
     pub(crate) points: std::cell::Cell<*const std::ffi::c_void>,
     pub(crate) function: std::cell::Cell<u64>,
+    pub(crate) direct: std::cell::Cell<Run>,
 }
 
 #[repr(C)]
@@ -200,10 +203,10 @@ pub(crate) struct Step {
     pub(crate) frames: *const Frame,
     pub(crate) pc: *const u32,
     pub(crate) depth: c_int,
-    pub(crate) extent: c_int,
     pub(crate) func: c_int,
     pub(crate) top: c_int,
     pub(crate) nresults: c_int,
+    pub(crate) callstatus: u16,
 }
 
 #[repr(C)]

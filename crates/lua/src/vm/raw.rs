@@ -15,6 +15,8 @@ unsafe extern "C" {
     pub(crate) static mut uh_credit: isize;
     pub(crate) static mut uh_store_failed: c_int;
     pub(crate) static mut uh_epoch: u32;
+    pub(crate) static mut uh_greatest_extent: c_int;
+    pub(crate) static mut uh_stack_limit: usize;
     pub(crate) static mut uh_allocated_objects: u64;
     pub(crate) static mut uh_vm_bytes: u64;
     pub(crate) static mut uh_compiled_bytes: u64;
@@ -27,16 +29,16 @@ unsafe extern "C" {
     pub(crate) safe fn uh_has_memory_limit() -> c_int;
     pub(crate) fn uh_report_shortage();
     pub(crate) safe fn uh_has_address_space(bytes: usize) -> c_int;
-    pub(crate) safe fn uh_main_stack_address() -> usize;
+    pub(crate) fn uh_has_run(first_epoch: u32, last_epoch: u32) -> c_int;
+    pub(crate) fn uh_stop_running_code();
     pub(crate) fn uh_main(command: *const Command) -> c_int;
     pub(crate) fn uh_permanent_string(state: *mut State, text: *const c_char) -> *mut TString;
     pub(crate) fn uh_is_dead(state: *mut State, proto: *mut Proto) -> c_int;
-    pub(crate) fn uh_run_machine(state: *mut State, ci: *mut CallInfo, code: *mut Code) -> c_int;
+    pub(crate) fn uh_run_machine(state: *mut State, ci: *mut CallInfo, code: usize) -> c_int;
+    pub(crate) fn uh_decline_call(state: *mut State, ci: *mut CallInfo, count: usize) -> c_int;
 
     pub(crate) fn uh_step_call(state: *mut State, step: *const Step) -> c_int;
-    pub(crate) fn uh_step_replacing_call(state: *mut State, step: *const Step) -> c_int;
     pub(crate) fn uh_step_tail_call(state: *mut State, step: *const Step) -> c_int;
-    pub(crate) fn uh_step_return(state: *mut State, step: *const Step) -> c_int;
     pub(crate) fn uh_step_instruction(state: *mut State, step: *const Step) -> c_int;
 
     // The rest neither collect, nor throw, nor move the stack.

@@ -1,0 +1,120 @@
+/* The calls that compiled code leaves to the VM, and the slow ends of those that it makes itself. */
+#define LUA_CORE
+#include "lprefix.h"
+
+#include "enter.h"
+#include "frames.h"
+#include "lopcodes.h"
+#include "lvm.h"
+
+/* With less C stack left than this, compiled code is abandoned at its next call. */
+#define LOW_STACK_BYTES 8192
+
+static inline int end_call(lua_State *L, uh_Waiting waiting) {
+  if (l_likely(uh_end_step(L, waiting))) return UH_FALSE;
+  luaV_finishOp(L);
+  return UH_RESUME;
+}
+
+/* What `luaD_precall` does for a C function, while there is no hook and the stack has room. */
+static inline void call_c(lua_State *L, StkId func, lua_CFunction function, int wanted) {
+  CallInfo *ci = uh_push_call(L, func, L->top.p + LUA_MINSTACK, wanted, CIST_C);
+  int count = function(L);
+  /* The function may have set a hook, or marked a slot to be closed. */
+  if (l_unlikely(L->hookmask || ci->nresults != wanted)) return luaD_poscall(L, ci, count);
+  uh_pop_call(L, ci, ci->func.p, L->top.p - count, count);
+}
+
+int uh_step_call(lua_State *L, const uh_Step *step) {
+  uh_Waiting waiting = uh_begin_step(L, step);
+  luaC_checkGC(L);
+  StkId func = waiting.root->func.p + step->func;
+  const TValue *callee = s2v(func);
+  if ((ttislcf(callee) || ttisCclosure(callee)) &&
+      l_likely(!L->hookmask && L->stack_last.p - L->top.p > LUA_MINSTACK)) {
+    call_c(L, func, ttislcf(callee) ? fvalue(callee) : clCvalue(callee)->f, step->nresults);
+    return end_call(L, waiting);
+  }
+  CallInfo *ci = luaD_precall(L, func, step->nresults);
+  if (!ci) return end_call(L, waiting);
+  ci->callstatus = step->callstatus;
+  /* The interpreter takes over all the frames, so that deeper calls have the C stack again. */
+  if (l_unlikely(uh_stack_address() < uh_stack_limit + LOW_STACK_BYTES)) {
+    uh_stop_running_code();
+    return UH_RESUME;
+  }
+  ci->callstatus |= CIST_FRESH;
+  uh_run_callee(L, ci);
+  return end_call(L, waiting);
+}
+
+/* The callee has left `count` results, and the caller needs more, or must serve an interrupt. */
+static int finish_return(lua_State *L, CallInfo *root, const uh_Step *step, int count) {
+  StkId first = root->func.p + step->func;
+  for (; count < step->nresults; count++) setnilvalue(s2v(first + count));
+  L->top.p = first + (step->nresults < 0 ? count : step->nresults);
+  L->ci = root;
+  if (l_likely(!uh_interrupt)) return UH_FALSE;
+  uh_Waiting waiting = uh_waiting(L, root);
+  uh_push_frames(L, step->frames, step->depth);
+  uh_interrupt = 0;
+  luaC_checkGC(L);
+  return end_call(L, waiting);
+}
+
+/* Ends a direct call from the frame `root`, whose callee's code gave `status`, as if it were a step. */
+int uh_finish_call(lua_State *L, CallInfo *root, const uh_Step *step, int status) {
+  if (status == UH_FALSE) {
+    L->ci = root;
+    return uh_step_call(L, step);
+  }
+  while (status == UH_TAIL_CALLED)
+    status = uh_hook(ci_func(L->ci)->p)->direct(L, L->ci, UH_ALL_ARGUMENTS);
+  if (status >= UH_RETURNED) return finish_return(L, root, step, status - UH_RETURNED);
+
+  uh_Waiting waiting = uh_waiting(L, root);
+  if (L->ci->callstatus & UH_CIST_PENDING) uh_complete_callers(L);
+  if (status == UH_COLLECT) uh_serve_poll(L);
+  if (!uh_may_go_on(L, waiting)) return UH_RESUME;
+  CallInfo *callee = root;
+  for (int i = 0; i < step->depth; i++) callee = callee->next;
+  callee->callstatus |= CIST_FRESH;
+  if (status == UH_FALSE)
+    uh_run_callee(L, callee);
+  else {
+    uh_take_over(L, callee);
+    uh_interpret(L);
+  }
+  return end_call(L, waiting);
+}
+
+/* A Lua function, or a callable value, that takes the place of the outermost frame. */
+int uh_step_tail_call(lua_State *L, const uh_Step *step) {
+  CallInfo *ci = L->ci;
+  StkId func = ci->func.p + step->func, top = step->top < 0 ? L->top.p : ci->func.p + step->top;
+  int count = (int)(top - func), fixed = GETARG_C(*step->pc);
+  Proto *p = ttisLclosure(s2v(func)) ? clLvalue(s2v(func))->p : NULL;
+  /* Nothing can look at the frames meanwhile, so they may stay pending. */
+  if (l_likely(p && !fixed && L->stack_last.p - top > p->maxstacksize)) {
+    StkId home = ci->func.p;
+    for (int i = 0; i < count; i++) setobjs2s(L, home + i, func + i);
+    for (; count <= p->numparams; count++) setnilvalue(s2v(home + count));
+    ci->top.p = home + 1 + p->maxstacksize;
+    ci->u.l.savedpc = p->code;
+    ci->callstatus |= CIST_TAIL;
+    L->top.p = home + count;
+    return UH_TAIL_CALLED;
+  }
+  uh_Waiting waiting = uh_begin_step(L, step);
+  int results = luaD_pretailcall(L, ci, func, count, fixed ? ci->u.l.nextraargs + fixed : 0);
+  /* After a table's `__call` that was a C function, the next instruction returns its results. */
+  return uh_end_step(L, waiting) && results < 0 ? UH_TAIL_CALLED : UH_RESUME;
+}
+
+/* Moves the slots from `from` to L->top down to `to`, where no values at all leave a nil. */
+void uh_move_open_values(lua_State *L, int from, int to) {
+  StkId source = L->ci->func.p + from, target = L->ci->func.p + to;
+  if (source == L->top.p) setnilvalue(s2v(target));
+  for (; source < L->top.p; source++, target++) setobjs2s(L, target, source);
+  L->top.p = target;
+}

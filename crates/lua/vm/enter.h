@@ -1,0 +1,38 @@
+/* How C code calls a Lua function that may be compiled, and takes over from its code. */
+#pragma once
+
+#include "jit.h"
+#include "ldebug.h"
+#include "ldo.h"
+
+/* Runs a Lua function whose frame is new, and marked fresh, until it returns. */
+void uh_run_callee(lua_State *L, CallInfo *callee);
+/* What `luaD_call` and `luaD_callnoyield` do, with the amount that each adds to `nCcalls`. */
+void uh_call(lua_State *L, StkId func, int wanted, l_uint32 increment);
+
+/* After an exit at a poll. The interpreter finds a hook by itself. */
+void uh_serve_poll(lua_State *L);
+/* Makes the frames that compiled code has left, from `root` on, fit for one loop of the interpreter. */
+void uh_take_over(lua_State *L, CallInfo *root);
+/* Interprets from L->ci, which compiled code has just left, until a fresh frame returns. */
+void uh_interpret(lua_State *L);
+
+static inline CallInfo *uh_push_call(lua_State *L, StkId func, StkId top, int wanted, int status) {
+  CallInfo *ci = L->ci = l_likely(L->ci->next) ? L->ci->next : luaE_extendCI(L, 1);
+  ci->func.p = func;
+  ci->top.p = top;
+  ci->nresults = (short)wanted;
+  ci->callstatus = (unsigned short)status;
+  return ci;
+}
+
+/* Ends a call whose `count` results are at `first`, and belong at `home`. It calls no hook. */
+static inline void uh_pop_call(lua_State *L, CallInfo *ci, StkId home, StkId first, int count) {
+  int wanted = ci->nresults < 0 ? count : ci->nresults;
+  if (count > wanted) count = wanted;
+  if (home != first)
+    for (int i = 0; i < count; i++) setobjs2s(L, home + i, first + i);
+  for (; count < wanted; count++) setnilvalue(s2v(home + count));
+  L->top.p = home + wanted;
+  L->ci = ci->previous;
+}

@@ -1,0 +1,50 @@
+/* The parts of frames.h that are not inline. */
+#define LUA_CORE
+#include "lprefix.h"
+
+#include "frames.h"
+#include "ldo.h"
+
+int uh_greatest_extent;
+
+/* Moves an unused CallInfo to just before `callee`. */
+static CallInfo *insert_before(lua_State *L, CallInfo *callee) {
+  CallInfo *ci = uh_spare_frame(L);
+  L->ci->next = ci->next;
+  if (ci->next) ci->next->previous = L->ci;
+  ci->previous = callee->previous;
+  ci->previous->next = ci;
+  ci->next = callee;
+  return callee->previous = ci;
+}
+
+void uh_complete_callers(lua_State *L) {
+  CallInfo *callee = L->ci;
+  do {
+    CallInfo *caller = callee->previous;
+    const uh_Step *call = (const uh_Step *)callee->u.c.ctx;
+    callee->callstatus &= ~UH_CIST_PENDING;
+    uh_describe_root(caller, call->frames);
+    for (int i = 1; i < call->depth; i++)
+      uh_describe_inlined(insert_before(L, callee), caller->func.p, call->frames + i);
+    callee = caller;
+  } while (callee->callstatus & UH_CIST_PENDING);
+}
+
+/* The collector shrinks a stack to what its CallInfos use. Neither this code nor its callers, which
+ * test nothing when it returns, may need more than the stack had, or than the largest unit does. */
+int uh_regrow_stack(lua_State *L, CallInfo *root, int old_size) {
+  ptrdiff_t size = root->func.p - L->stack.p + uh_greatest_extent + 1;
+  if (size > old_size) size = old_size;
+  if (size <= stacksize(L) || (size <= LUAI_MAXSTACK && luaD_reallocstack(L, (int)size, 0)))
+    return 1;
+  uh_stop_running_code();
+  return 0;
+}
+
+/* At an exit, after the slots are written. A negative `top` keeps L->top. */
+void uh_write_frames(lua_State *L, const uh_Frame *frames, int depth, int top) {
+  CallInfo *root = L->ci;
+  uh_push_frames(L, frames, depth);
+  if (top >= 0) L->top.p = root->func.p + top;
+}
