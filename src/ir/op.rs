@@ -377,12 +377,12 @@ impl Op {
             Op::CallClosure(..) | Op::CallIndirect(_) => {
                 Topic::ModuleCall as u16 | Topic::IndirectCall as u16
             }
-            Op::Store(_) | Op::StoreElement(_) | Op::StoreGlobal(_) => Topic::HeapStore as u16,
             Op::Fill(_) | Op::Copy(..) => Topic::Bulk as u16,
             Op::Profile => Topic::Profile as u16,
             Op::AssertVirtual => Topic::Assertion as u16,
             Op::InvalidationPoint(_) => Topic::Invalidation as u16,
             Op::Guard(_) | Op::CheckBounds => Topic::PlainGuard as u16,
+            _ if self.is_heap_store() => Topic::HeapStore as u16,
             _ => 0,
         }
     }
@@ -528,6 +528,12 @@ impl Op {
             Op::Call(_, base) | Op::CallClosure(_, base) | Op::CallIndirect(base) => Some(base),
             _ => None,
         }
+    }
+
+    /// Whether it stores its last argument in one field, element or global, which the others name.
+    #[inline]
+    pub(crate) const fn is_heap_store(self) -> bool {
+        matches!(self, Op::Store(_) | Op::StoreElement(_) | Op::StoreGlobal(_))
     }
 
     /// Whether it changes the object that is its first argument.

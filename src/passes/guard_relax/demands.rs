@@ -108,6 +108,27 @@ impl SparseAnalysis for Backward<'_> {
 }
 
 impl Backward<'_> {
+    /// Solves one demand before any other is added, so that a guard's change has one use to blame. Says
+    /// whether `may_work` let it finish.
+    #[inline]
+    fn follow(
+        &mut self,
+        solution: &mut Solution,
+        (node, demand): (NodeId, Demand),
+        user: Option<Inst>,
+        may_work: &mut impl FnMut(usize) -> bool,
+    ) -> bool {
+        self.user = user;
+        !solution.raise(self, node, &demand) || solution.solve(self, may_work)
+    }
+
+    /// Follows the demand of each use in turn.
+    fn follow_uses(&mut self, solution: &mut Solution, uses: &[Use], may_work: &mut impl FnMut(usize) -> bool) -> bool {
+        uses.iter().all(|&(value, ty, user)| {
+            self.demand_of_use(value, ty).is_none_or(|demand| self.follow(solution, demand, Some(user), may_work))
+        })
+    }
+
     /// What a guard must test to meet `demand`. `None` if it can go.
     #[inline]
     fn test_for(&self, guard: &Guard, demand: Demand) -> Option<Type> {
@@ -179,31 +200,19 @@ impl Demands {
         solution.clear();
         tests.clear();
         let mut problem = Backward { types, graph, base: None, user: None, tests };
-        // Each demand is solved before the next, so that a guard's change has one use to blame.
-        let mut is_solved = true;
-        let mut follow = |problem: &mut Backward<'_>, node, demand, user| {
-            if is_solved && solution.raise(problem, node, &demand) {
-                problem.user = user;
-                is_solved = solution.solve(problem, &mut may_work);
-            }
+        let (held, may_work) = (Demand::held(Type::any(TagSet::EMPTY)), &mut may_work);
+        let definer = |node: NodeId| {
+            graph.nodes[node].value.and_then(|value| match function.def(value) {
+                ValueDef::Param(block, _) => function.first_inst(block),
+                _ => function.defining_inst(value),
+            })
         };
-        for &(value, ty, user) in &*uses {
-            if let Some((node, demand)) = problem.demand_of_use(value, ty) {
-                follow(&mut problem, node, demand, Some(user));
-            }
-        }
-        for &(node, access) in &graph.at_hard_slots {
-            follow(&mut problem, node, Demand::held(Type::any(TagSet::EMPTY)), Some(access));
-        }
-        for node in graph.nodes.keys() {
-            if problem.has_unexplained_type(node) {
-                let user = graph.nodes[node].value.and_then(|value| match function.def(value) {
-                    ValueDef::Param(block, _) => function.first_inst(block),
-                    _ => function.defining_inst(value),
-                });
-                follow(&mut problem, node, Demand::of(graph.nodes[node].ty), user);
-            }
-        }
+        let is_solved = problem.follow_uses(solution, uses, may_work)
+            && graph.at_hard_slots.iter().all(|&(node, access)| problem.follow(solution, (node, held), Some(access), may_work))
+            && graph.nodes.keys().all(|node| {
+                let demand = Demand::of(graph.nodes[node].ty);
+                !problem.has_unexplained_type(node) || problem.follow(solution, (node, demand), definer(node), may_work)
+            });
 
         graph.guards.iter_mut().for_each(|guard| (guard.relaxed, guard.blame) = (None, None));
         apply_tests(tests, graph);
@@ -221,11 +230,7 @@ impl Demands {
         let Self { solution, tests, .. } = self;
         tests.clear();
         let mut problem = Backward { types, graph, base: None, user: None, tests };
-        let is_solved = uses.iter().all(|&(value, ty, user)| {
-            let Some((node, demand)) = problem.demand_of_use(value, ty) else { return true };
-            problem.user = Some(user);
-            !solution.raise(&problem, node, &demand) || solution.solve(&mut problem, &mut may_work)
-        });
+        let is_solved = problem.follow_uses(solution, uses, &mut may_work);
         apply_tests(tests, graph);
         is_solved
     }

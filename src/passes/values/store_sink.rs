@@ -22,16 +22,15 @@
 
 mod flow;
 mod locations;
+mod remarks;
 mod rewrite;
-
-use rustc_hash::FxHashMap;
 
 use self::flow::{Flow, Place};
 use self::locations::{Locations, Set};
 use crate::analysis::SsaRepair;
-use crate::ir::{Editor, EntitySet, Function, Inst, Module, Op, Topic};
+use crate::ir::{Editor, Function, Inst, Module, Op, Topic};
 use crate::passes::manager::Obstacle;
-use crate::passes::{Chores, Context, Outcome, Pass, Remark, Role};
+use crate::passes::{Chores, Context, Pass, Role};
 
 /// A location may gain one copy for each time that this many of its stores are saved.
 const STORES_FOR_A_COPY: f32 = 2.0;
@@ -80,7 +79,7 @@ impl Pass for StoreSink {
             };
             flow.places.retain(|place| delayed.has(place.0));
             if context.wants_remarks() {
-                report(editor, context, locations, flow);
+                remarks::report(editor, context, locations, &flow.places);
             }
             let mut stores = flow.places.iter().filter_map(|place| place.1.delayed());
             if let Some(store) = stores.find(|&it| stores_new_object(editor, editor.module(), it)) {
@@ -109,9 +108,12 @@ fn choose(
     locations: &Locations,
     flow: &mut Flow,
 ) -> Set {
+    if !flow.find_live(editor, context, locations) {
+        return Set::NONE;
+    }
     let mut stopped_by_exits = Set::NONE;
     loop {
-        if !flow.solve(editor, context, locations, stopped_by_exits) || flow.places.is_empty() {
+        if !flow.find_places(editor, context, locations, stopped_by_exits) || flow.places.is_empty() {
             return Set::NONE;
         }
         let frequencies = context.frequencies(editor);
@@ -182,63 +184,5 @@ pub(in crate::passes) fn stores_new_object(
             made(function.args(inst)[0]).is_some_and(|it| matches!(function.op(it), Op::New(_)))
         }
         op => matches!(op, Op::New(_)),
-    }
-}
-
-fn report(editor: &Editor<'_>, context: &mut Context, locations: &Locations, flow: &Flow) {
-    let is_copy = |place: &&(_, Place)| place.1.delayed().is_none();
-    let copied: Set = flow.places.iter().filter(is_copy).map(|place| place.0).collect();
-    let mut delayed = EntitySet::new();
-    for &(location, place) in &flow.places {
-        let Place::Delayed(store) = place else { continue };
-        delayed.insert(store);
-        let (code, message) = match copied.has(location) {
-            true => (
-                "store_delayed",
-                "a later store may overwrite this one, so it is made only where none does",
-            ),
-            false => (
-                "store_dead",
-                "every path overwrites this store before anything can see it, so it is gone",
-            ),
-        };
-        context.remark(|| Remark::new(Outcome::Done, code, store, message));
-    }
-    let (loops, mut observers) = (context.loops(editor), FxHashMap::default());
-    for store in editor.insts_about(Topic::HeapStore).filter(|&store| !delayed.contains(store)) {
-        let Some(within) = editor.block_of(store).and_then(|block| loops.innermost(block)) else {
-            continue;
-        };
-        if !loops.is_innermost(within) {
-            continue;
-        }
-        let is_in_loop = |block| loops.contains(within, block);
-        let (_, address) = editor.args(store).split_last().expect("a store has a value");
-        let varies = |&arg| editor.defining_block(editor.unrefined(arg)).is_some_and(is_in_loop);
-        if address.iter().any(varies) || !stores_new_object(editor, editor.module(), store) {
-            continue;
-        }
-        let (code, why, blame) = match locations.of(editor, store) {
-            None => (
-                "store_stays",
-                "no store before the loop starts it off, or the place allows no delay",
-                None,
-            ),
-            Some(location) => match *observers
-                .entry((within, location.index()))
-                .or_insert_with(|| locations.observer(location, loops.nodes(within)))
-            {
-                Some(observer) => {
-                    ("store_observed", "the loop may see what it has stored", Some(observer))
-                }
-                None => (
-                    "store_stays",
-                    "not every way into the loop makes it, or the loop has too many exits",
-                    None,
-                ),
-            },
-        };
-        let message = format!("each trip stores a new object here: {why}");
-        context.remark(|| Remark::new(Outcome::Missed, code, store, message).blaming(blame));
     }
 }

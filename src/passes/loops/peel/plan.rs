@@ -120,12 +120,9 @@ impl Planner {
     /// Whether an instruction stores a new object to an invariant place.
     #[inline]
     fn overwrites_with_new(&self, editor: &Editor<'_>, view: LoopView<'_>, inst: Inst) -> bool {
-        let (Op::Store(_) | Op::StoreElement(_) | Op::StoreGlobal(_), [address @ .., _]) =
-            (editor.op(inst), editor.args(inst))
-        else {
-            return false;
-        };
-        address.iter().all(|&arg| self.is_invariant(editor, view, arg))
+        let [address @ .., _] = editor.args(inst) else { return false };
+        editor.op(inst).is_heap_store()
+            && address.iter().all(|&arg| self.is_invariant(editor, view, arg))
             && stores_new_object(editor, editor.module(), inst)
     }
 

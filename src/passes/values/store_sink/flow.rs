@@ -165,8 +165,20 @@ pub(super) struct Flow {
 }
 
 impl Flow {
-    /// Finds the places. Says whether the budget has lasted.
-    pub(super) fn solve(
+    /// Finds where each location is live. Says whether the budget has lasted.
+    pub(super) fn find_live(&mut self, editor: &Editor<'_>, context: &mut Context, locations: &Locations) -> bool {
+        let (cfg, order, live) = (context.cfg(editor), context.order(editor), Live(locations));
+        if !self.backward.compute_while(&*cfg, &order, &live, |count| context.work(count)) {
+            return false;
+        }
+        for &block in order.reverse_postorder() {
+            self.live[block] = live.at_start(&self.backward, block);
+        }
+        true
+    }
+
+    /// Finds the places, after [`find_live`](Self::find_live). Says whether the budget has lasted.
+    pub(super) fn find_places(
         &mut self,
         editor: &Editor<'_>,
         context: &mut Context,
@@ -177,13 +189,8 @@ impl Flow {
         let (steps, mut may_work) =
             (Steps { locations, stopped_by_exits }, |count| context.work(count));
         self.places.clear();
-        if !self.settled.compute_while(&*cfg, &order, &Settled(steps), &mut may_work)
-            || !self.backward.compute_while(&*cfg, &order, &Live(locations), &mut may_work)
-        {
+        if !self.settled.compute_while(&*cfg, &order, &Settled(steps), &mut may_work) {
             return false;
-        }
-        for &block in order.reverse_postorder() {
-            self.live[block] = Live(locations).at_start(&self.backward, block);
         }
         let overwritten = Overwritten { steps, settled: &self.settled, live: &self.live };
         if !self.backward.compute_while(&*cfg, &order, &overwritten, may_work) {

@@ -172,8 +172,7 @@ impl Locations {
     /// The location that an instruction stores to.
     #[inline]
     pub(super) fn of(&self, editor: &Editor<'_>, inst: Inst) -> Option<Location> {
-        let is_store =
-            matches!(editor.op(inst), Op::Store(_) | Op::StoreElement(_) | Op::StoreGlobal(_));
+        let is_store = editor.op(inst).is_heap_store();
         is_store.then(|| self.at.get(&address_of(editor, inst)).copied()).flatten()
     }
 

@@ -1,0 +1,75 @@
+//! Tells which stores were delayed, and why a loop still stores a new object on each trip.
+
+use rustc_hash::FxHashMap;
+
+use super::flow::Place;
+use super::locations::{Location, Locations, Set};
+use super::stores_new_object;
+use crate::ir::{Editor, EntitySet, Inst, Topic};
+use crate::passes::{Context, Outcome, Remark};
+
+pub(super) fn report(editor: &Editor<'_>, context: &mut Context, locations: &Locations, places: &[(Location, Place)]) {
+let delayed = report_delayed(context, places); report_missed(editor, context, locations, &delayed); }
+
+/// Returns the stores that it has told of.
+fn report_delayed(context: &mut Context, places: &[(Location, Place)]) -> EntitySet<Inst> {
+    let is_copy = |place: &&(_, Place)| place.1.delayed().is_none();
+    let copied: Set = places.iter().filter(is_copy).map(|place| place.0).collect();
+    let mut delayed = EntitySet::new();
+    for &(location, place) in places {
+        let Place::Delayed(store) = place else { continue };
+        delayed.insert(store);
+        let (code, message) = match copied.has(location) {
+            true => (
+                "store_delayed",
+                "a later store may overwrite this one, so it is made only where none does",
+            ),
+            false => (
+                "store_dead",
+                "every path overwrites this store before anything can see it, so it is gone",
+            ),
+        };
+        context.remark(|| Remark::new(Outcome::Done, code, store, message));
+    }
+    delayed
+}
+
+fn report_missed(editor: &Editor<'_>, context: &mut Context, locations: &Locations, delayed: &EntitySet<Inst>) {
+    let (loops, mut observers) = (context.loops(editor), FxHashMap::default());
+    for store in editor.insts_about(Topic::HeapStore).filter(|&store| !delayed.contains(store)) {
+        let Some(within) = editor.block_of(store).and_then(|block| loops.innermost(block)) else {
+            continue;
+        };
+        if !loops.is_innermost(within) {
+            continue;
+        }
+        let is_in_loop = |block| loops.contains(within, block);
+        let (_, address) = editor.args(store).split_last().expect("a store has a value");
+        let varies = |&arg| editor.defining_block(editor.unrefined(arg)).is_some_and(is_in_loop);
+        if address.iter().any(varies) || !stores_new_object(editor, editor.module(), store) {
+            continue;
+        }
+        let (code, why, blame) = match locations.of(editor, store) {
+            None => (
+                "store_stays",
+                "no store before the loop starts it off, or the place allows no delay",
+                None,
+            ),
+            Some(location) => match *observers
+                .entry((within, location.index()))
+                .or_insert_with(|| locations.observer(location, loops.nodes(within)))
+            {
+                Some(observer) => {
+                    ("store_observed", "the loop may see what it has stored", Some(observer))
+                }
+                None => (
+                    "store_stays",
+                    "not every way into the loop makes it, or the loop has too many exits",
+                    None,
+                ),
+            },
+        };
+        let message = format!("each trip stores a new object here: {why}");
+        context.remark(|| Remark::new(Outcome::Missed, code, store, message).blaming(blame));
+    }
+}
