@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use unheap::ir::{Function, Module};
-use unheap::{report, text};
+use unheap::passes::{Optimizer, Options, PassReport};
+use unheap::report::{self, Page};
+use unheap::text;
 
 const HOSTILE: &str = "</script><img src=x onerror=window.hit=1><!-- &amp; \" \\N %v";
 
@@ -43,8 +45,27 @@ fn page(source: &str, passes: &str) -> String {
     report::html(&passes.parse().unwrap(), &module, last_function(&module))
 }
 
-/// Runs a script in a page. The script calls `same(found, expected)`, and the test fails with the
-/// first that does not hold, or with any error of the page's own.
+/// The page of every function of a module, as `unheap opt --html` makes it.
+fn module_page(source: &str, passes: &str) -> String {
+    let (mut module, mut page) = (text::parse(source).unwrap(), Page::new());
+    module
+        .funcs()
+        .filter_map(|func| module.body(func))
+        .for_each(|body| page.add_input(&module, body));
+    let mut optimizer = Optimizer::new(Options::new().with_remarks(true));
+    let observe = |module: &Module, pass: &PassReport, function: &Function| {
+        page.add_pass(module, pass, function)
+    };
+    if let Err(error) =
+        optimizer.run_module_observed(&passes.parse().unwrap(), &mut module, observe)
+    {
+        page.set_error(&error);
+    }
+    page.to_html()
+}
+
+/// Runs a script in a page, with the functions of `report/harness.js`. The test fails with the first of its
+/// checks that does not hold, or with any error of the page's own.
 fn probe(name: &str, page: &str, script: &str) {
     let Some(browser) = find_tool(&["chromium", "chromium-browser", "google-chrome"]) else {
         return;
@@ -52,19 +73,8 @@ fn probe(name: &str, page: &str, script: &str) {
     let catcher =
         "<head><script>const errors = []; onerror = (error) => errors.push(error);</script>";
     let harness = format!(
-        r#"<script>
-        const all = (selector) => [...document.querySelectorAll(selector)];
-        const texts = (selector) => all(selector).map((node) => node.textContent.trim());
-        const click = (selector, text) => all(selector).find((node) => node.textContent.includes(text))
-          .dispatchEvent(new MouseEvent("click", {{ bubbles: true }}));
-        const lit = (selector) => all(selector).filter((node) => getComputedStyle(node).color === "rgb(0, 0, 0)");
-        const same = (...pair) => {{
-          const [found, expected] = pair.map((value) => JSON.stringify(value));
-          if (found !== expected) throw `${{found}} is not ${{expected}}`;
-        }};
-        try {{ {script} }} catch (error) {{ errors.push(error); }}
-        document.documentElement.textContent = errors.join("; ") || "all is well";
-        </script></body>"#
+        "<script>'use strict'; {{{}\n{script}}}</script></body>",
+        include_str!("report/harness.js")
     );
     let directory = scratch(name);
     let file = directory.join("page.html");
@@ -80,6 +90,7 @@ fn probe(name: &str, page: &str, script: &str) {
         "--disable-component-update",
         "--disable-sync",
         "--window-size=1400,900",
+        "--virtual-time-budget=60000",
         "--dump-dom",
     ]);
     // Chromium refuses to start as root with its sandbox on.
@@ -97,15 +108,8 @@ fn probe(name: &str, page: &str, script: &str) {
     );
 }
 
-const FATES: &str = "unheap 1
-layout Box { inner: ref, value: i64 }
-host keep(ref)
-func @f(%x: i64, %ok: bool) {
-  %gone = new Box
-  store Box.value %gone, %x
-  guard %ok before 3(%gone)
-  %kept = new Box
-  host keep(%kept)
+const BRANCHING: &str = "unheap 1
+func @f(%ok: bool) {
   branch %ok, yes, no
 yes:
   return
@@ -114,50 +118,16 @@ no:
 }";
 
 #[test]
-fn the_page_shows_changes_fates_exits_and_the_graph() {
-    let script = r##"
-        same(texts("nav button"), ["input", "putstack_sink", "scalar_replace"]);
-        same(texts("nav .idle"), ["putstack_sink"]);
-        same(all("main section").length, 2);
-        same(texts("main .doomed").slice(0, 2), ["%gone = new Box", "store Box.value %gone, %x"]);
-        same(texts("main .changed")[0].startsWith("guard %ok before 3($0)"), true);
-        same(texts("#exits .entry > code"), ["$0 = new Box { value = %x }"]);
-        same(texts("#graph text"), ["b0", "yes", "no"]);
-        same(all("#graph svg > path").length, 2);
-        const fate = (name) => texts("#allocations .entry").find((text) => text.startsWith(name));
-        same(texts("#allocations h2 small"), ["2 before, 1 after"]);
-        same(fate("%gone").includes("removed by scalar_replace"), true);
-        same(/scalar_replace\/\w+: .*host keep\(%kept\)$/.test(fate("%kept")), true);
-
-        click("main [data-name]", "%x");
-        same(lit("main [data-name]").map((node) => node.textContent), ["%x", "%x", "%x", "%x"]);
-        click("#allocations .step", "host keep");
-        same(lit("main [data-name]").length, 0);
-        same(lit("main .row").map((node) => node.textContent.includes("host keep")), [true, true]);
-        click("#graph g", "yes");
-        same(lit("main .row").map((node) => node.textContent), ["yes:", "yes:"]);
-        click("nav button", "input");
-        same(texts("#exits .empty"), ["Only its frames."]);
-    "##;
-    probe("fates", &page(FATES, "putstack_sink,scalar_replace"), script);
+fn the_page_tells_what_happened_to_each_instruction_and_why() {
+    let page = module_page(include_str!("report/fates.uir"), "default");
+    probe("fates", &page, include_str!("report/fates.js"));
 }
 
 #[test]
-fn the_page_opens_on_the_input_and_the_result_with_the_file_s_numbers() {
+fn the_page_can_be_read_in_both_schemes_and_by_keyboard() {
     let source =
         include_str!("../examples/particles.uir").replace("%dx", "%40").replace("body", "b7");
-    let script = r##"
-        const isSeen = (section) => {
-          const { left, right, top } = section.getBoundingClientRect();
-          return [left + 9, right - 9].every((x) => section.contains(document.elementFromPoint(x, top + 9)));
-        };
-        const columns = all("main section");
-        same([columns.length > 4, isSeen(columns[0]), isSeen(columns.at(-1))], [true, true, true]);
-        for (const row of ["b7:", "%40 = unbox float %number"]) same(texts("main section:first-child .row").includes(row), true);
-        click("nav button", "putstack_sink");
-        same(isSeen(columns[1]), true);
-    "##;
-    probe("opening", &page(&source, "default"), script);
+    probe("reading", &page(&source, "default"), include_str!("report/reading.js"));
 }
 
 fn hostile_source() -> String {
@@ -171,50 +141,57 @@ fn names_from_the_input_stay_text() {
     assert_eq!(page.matches("</script>").count(), 2);
     let name = format!("{HOSTILE:?}").replace('<', "\\x3c");
     let script = format!(
-        r#"same([all("img").length, window.hit], [0, undefined]);
-        same(texts("option"), ["@" + {name}]);
-        same(texts("main .row")[1], `%${{JSON.stringify({name})}} = new ${{JSON.stringify({name})}}`);
-        click("main [data-name]", "img");
-        same(lit("main section:first-child [data-name]").length, 2);"#
+        r#"run(() => {{
+            same(texts("option"), ["@" + {name}]);
+            same(texts("main .row")[1], `%${{JSON.stringify({name})}} = new ${{JSON.stringify({name})}}`);
+            click("main .row:not(.head) [data-name]", "img");
+            same(lit("main section:first-child [data-name]").length, 2);
+            click("svg g", "img");
+            same([all("img").length, window.hit], [0, undefined]);
+        }});"#
     );
     probe("hostile", &page, &script);
 }
 
 #[test]
-fn a_large_function_is_drawn_only_where_it_is_seen() {
+fn a_large_function_is_whole_and_can_be_searched() {
     let mut source =
         String::from("unheap 1\nlayout Box { value: i64 }\nfunc @f(%x: i64, %ok: bool) {\n");
     for step in 0..1250 {
         source += &format!(
-            "%o{step} = new Box\nstore Box.value %o{step}, %x\nguard %ok before {step}(%o{step})\njump next{step}\nnext{step}:\n"
+            "%o{step} = new Box\nstore Box.value %o{step}, %x\nput_stack s{} %o{step}
+            guard %ok before {step} live [s0..=s{}]\njump a_long_label_{step}\na_long_label_{step}:\n",
+            step % 40,
+            step.min(39),
         );
     }
-    let script = r##"
-        same(texts("main h2 small")[0], "5001 instructions");
-        same(all("main *").length < 2000, true);
-        same(texts("main .code")[0].includes("%o1249 = new Box"), true);
-        same(all("#graph g").length, 1251);
-        while (all("#allocations .more").length) click("#allocations .more", "more");
-        same(all("#allocations .entry").length, 1250);
-        click("#allocations button", "%o1249 ");
-        same(Math.round(all("main .code")[0].scrollTop / all("main .code")[0].scrollHeight * 10), 10);
-    "##;
-    probe("large", &page(&(source + "return\n}"), "scalar_replace"), script);
+    let page = page(&(source + "return\n}"), "putstack_sink,scalar_replace");
+    probe("large", &page, include_str!("report/large.js"));
 }
 
 #[test]
-fn the_page_needs_no_other_file_and_tells_of_a_failed_pass() {
-    let page = page(
-        &FATES.replace("host keep(%kept)", "host keep(%kept)\nassert_virtual %kept"),
-        "scalar_replace",
-    );
-    assert!(page.contains(r#""error":"pass `scalar_replace` failed"#));
+fn the_page_opens_on_the_function_that_failed_and_needs_no_other_file() {
+    let source = include_str!("report/fates.uir")
+        .replace("host keep(%kept)", "host keep(%kept)\nassert_virtual %kept");
+    let page = module_page(&source, "scalar_replace");
     assert!(["src=", "href=", "url(http", "@import"].iter().all(|link| !page.contains(link)));
+    let script = r##"run(() => {
+        matches(texts("#error")[0], /^pass `scalar_replace` failed/);
+        same([document.title, subject()], ["unheap: removed", "assert_virtual %kept"]);
+    });"##;
+    probe("failed", &page, script);
+}
+
+#[test]
+fn the_page_of_an_empty_module_says_so() {
+    let script =
+        r##"run(() => same(document.body.innerText.includes("defines no function"), true));"##;
+    probe("empty", &module_page("unheap 1", "default"), script);
 }
 
 #[test]
 fn graphviz_draws_each_block_and_edge() {
-    let module = text::parse(FATES).unwrap();
+    let module = text::parse(BRANCHING).unwrap();
     let dot = report::graphviz(&module, last_function(&module));
     assert!(dot.contains("b0 -> b1 [label=true];\n  b0 -> b2 [label=false];"), "{dot}");
     assert!(dot.contains(r#"b2 [label="no:\l  trap\l"];"#), "{dot}");

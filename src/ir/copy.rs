@@ -91,6 +91,8 @@ impl CopyTables {
 pub(crate) struct Copier<'a> {
     /// `None` for a copy within the edited function.
     source: Option<&'a Function>,
+    /// The call that a callee's body takes the place of.
+    call: Option<Inst>,
     base: Slot,
     caller: Option<State>,
     frequency_scale: Option<f32>,
@@ -115,18 +117,19 @@ impl<'a> Copier<'a> {
         tables.names.clear();
         wipe(&mut tables.host_ops);
         let base = Slot::from_index(0);
-        Self { source: None, base, caller: None, frequency_scale: Some(1.0), tables }
+        Self { source: None, call: None, base, caller: None, frequency_scale: Some(1.0), tables }
     }
 
-    /// Copies from a function that is called with its slot 0 at `base`. Its frames are chained onto
+    /// Copies from a function that `call` calls with its slot 0 at `base`. Its frames are chained onto
     /// the `caller`'s, and its states also get that state's pending stores and recipes.
     pub(crate) fn of_callee(
         tables: &'a mut CopyTables,
         source: &'a Function,
+        call: Inst,
         base: Slot,
         caller: Option<State>,
     ) -> Self {
-        Self { source: Some(source), base, caller, ..Self::within(tables) }
+        Self { source: Some(source), call: Some(call), base, caller, ..Self::within(tables) }
     }
 
     /// Multiplies the frequencies of the copies, or with `None` leaves them unstated.
@@ -191,7 +194,8 @@ impl<'a> Copier<'a> {
         let state = state.map(|state| self.state(editor, state));
         self.copy_args(editor, |source| source.args(old));
         let copy = NewInst::new(op, &self.tables.args).with_results(&types).with_state(state);
-        let new = editor.insert(at, copy.with_origin(origin));
+        let new =
+            editor.insert(at, copy.made_from(editor, self.call.unwrap_or(old)).with_origin(origin));
         if is_tail_call {
             editor.set_tail_call(new, true);
         }

@@ -12,7 +12,7 @@ use super::error::ensure;
 use super::list::{List, Span};
 use super::state::StateTables;
 use super::{
-    Block, Const, Edge, EntitySet, Error, Inst, Op, Origin, Repr, SlotAccess, SlotInfo,
+    Block, Const, Edge, EntitySet, Error, Inst, Op, Origin, Repr, SideTable, SlotAccess, SlotInfo,
     SlotOverride, State, Store, Topic, Type, Value,
 };
 
@@ -151,6 +151,8 @@ pub struct Function {
     pub(super) slot_overrides: Vec<SlotAccess>,
     pub(super) states: StateTables,
     pub(super) frame_locals: FxHashSet<Inst>,
+    /// `None` until [`keep_lineage`](Self::keep_lineage), since only reports need it.
+    pub(super) lineage: Option<SideTable<Inst, Option<Inst>>>,
     pub(super) value_names: FxHashMap<Value, Box<str>>,
     pub(super) block_names: FxHashMap<Block, Box<str>>,
     /// What an editor has replaced each value with, by the index of the old value. It lives here so
@@ -186,6 +188,7 @@ impl Function {
             slot_overrides: Vec::new(),
             states: StateTables::default(),
             frame_locals: FxHashSet::default(),
+            lineage: None,
             value_names: FxHashMap::default(),
             block_names: FxHashMap::default(),
             replacements: Vec::new(),
@@ -490,6 +493,18 @@ impl Function {
     #[inline]
     pub fn origin(&self, inst: Inst) -> Option<Origin> {
         self.insts[inst].origin
+    }
+
+    /// The earlier instruction that a pass made this one from: the original of a copy, the allocation that
+    /// it materializes, the call that it was inlined at, or the instruction that it serves. Only an optimizer
+    /// with remarks on records it.
+    pub fn made_from(&self, inst: Inst) -> Option<Inst> {
+        self.lineage.as_ref()?[inst]
+    }
+
+    /// Records from now on what each instruction is [made from](Self::made_from).
+    pub(crate) fn keep_lineage(&mut self) {
+        self.lineage.get_or_insert_default();
     }
 
     /// Visits every value that an instruction uses: its arguments, those of its edges, and what its

@@ -1,14 +1,29 @@
 //! One self-contained HTML page with a column for each pass.
 //!
-//! This side only records: each function's text after each pass, and the remarks, as JSON. The
-//! script beside it compares the columns and draws, and sets the input's names only as text.
+//! This side only records: each function's text after each pass, and the remarks, as JSON in the form
+//! that `page/record.d.ts` gives. The scripts beside that compare the columns and draw.
+
+mod columns;
 
 use rustc_hash::FxHashMap;
 
+use self::columns::Pool;
 use super::json::{array, object, string};
-use crate::ir::{Function, Module, Op};
-use crate::passes::{OptimizeError, Optimizer, Options, PassReport, Pipeline, Remark};
-use crate::text::{ListedBlock, listing};
+use crate::ir::{Function, Module, Place};
+use crate::passes::{OptimizeError, Optimizer, Options, PassReport, Pipeline};
+
+/// They share one scope, and only the last does anything as it loads.
+const SCRIPTS: [&str; 9] = [
+    include_str!("page/dom.js"),
+    include_str!("page/history.js"),
+    include_str!("page/fates.js"),
+    include_str!("page/view.js"),
+    include_str!("page/columns.js"),
+    include_str!("page/story.js"),
+    include_str!("page/lists.js"),
+    include_str!("page/graph.js"),
+    include_str!("page/main.js"),
+];
 
 /// Runs a pipeline on a copy of a valid function, and returns the [`Page`] of that run. If a pass
 /// fails, the page ends with the error.
@@ -29,11 +44,21 @@ pub fn html(pipeline: &Pipeline, module: &Module, function: &Function) -> String
 /// calls [`add_pass`](Self::add_pass) from [`Optimizer::run_observed`], with remarks on.
 #[derive(Clone, Debug, Default)]
 pub struct Page {
-    /// Each function's name, and its columns as JSON.
-    functions: Vec<(String, Vec<String>)>,
+    functions: Vec<Recording>,
     /// The last of those with each name.
     positions: FxHashMap<String, usize>,
-    error: Option<String>,
+    pool: Pool,
+    /// As JSON.
+    failure: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+struct Recording {
+    name: String,
+    /// As JSON.
+    columns: Vec<String>,
+    /// The instructions below this number existed at the last column.
+    inst_bound: usize,
 }
 
 impl Page {
@@ -44,87 +69,60 @@ impl Page {
 
     /// Adds a function as it is before the passes.
     pub fn add_input(&mut self, module: &Module, function: &Function) {
-        let column =
-            object([("name", Some(string("input"))), ("blocks", Some(blocks(module, function)))]);
+        let column = columns::input(&mut self.pool, module, function);
         self.start(function, column);
     }
 
     /// Adds a column to the last input with this function's name, or starts one with it.
     pub fn add_pass(&mut self, module: &Module, pass: &PassReport, function: &Function) {
-        let known = self.positions.get(function.name()).copied();
-        let column = object([
-            ("name", Some(string(pass.name()))),
-            ("blocks", (pass.changed() || known.is_none()).then(|| blocks(module, function))),
-            ("remarks", Some(array(pass.remarks().iter().map(remark)))),
-        ]);
+        let known = self.positions.get(function.name()).map(|&at| &mut self.functions[at]);
+        let old_bound = known.as_ref().map(|recording| recording.inst_bound);
+        let column = columns::after(&mut self.pool, module, pass, function, old_bound);
         match known {
-            Some(position) => self.functions[position].1.push(column),
+            Some(recording) => {
+                recording.columns.push(column);
+                recording.inst_bound = function.inst_bound();
+            }
             None => self.start(function, column),
         }
     }
 
     fn start(&mut self, function: &Function, column: String) {
-        self.positions.insert(function.name().to_owned(), self.functions.len());
-        self.functions.push((function.name().to_owned(), vec![column]));
+        let (name, inst_bound) = (function.name().to_owned(), function.inst_bound());
+        self.positions.insert(name.clone(), self.functions.len());
+        self.functions.push(Recording { name, columns: vec![column], inst_bound });
     }
 
-    /// Shows why the passes stopped.
+    /// Shows why the passes stopped. The page then opens on the function that failed.
     pub fn set_error(&mut self, error: &OptimizeError) {
-        self.error = Some(error.to_string());
+        let position = error.cause().function().and_then(|name| self.positions.get(name));
+        let row = match error.cause().place() {
+            Some(Place::Inst(inst)) => Some(format!("i{}", inst.index())),
+            Some(Place::Block(block)) => Some(format!("b{}", block.index())),
+            _ => None,
+        };
+        self.failure = Some(object([
+            ("message", Some(string(&error.to_string()))),
+            ("func", position.map(usize::to_string)),
+            ("row", row.as_deref().map(string)),
+        ]));
     }
 
     /// The page.
     pub fn to_html(&self) -> String {
-        let functions = self.functions.iter().map(|(name, columns)| {
+        let functions = self.functions.iter().map(|Recording { name, columns, .. }| {
             object([("name", Some(string(name))), ("columns", Some(array(columns)))])
         });
         let data = object([
             ("functions", Some(array(functions))),
-            ("error", self.error.as_deref().map(string)),
+            ("pool", Some(self.pool.to_json())),
+            ("failure", self.failure.clone()),
         ]);
         format!(
-            include_str!("page.html"),
-            style = include_str!("page.css"),
+            include_str!("page/page.html"),
+            style = include_str!("page/page.css"),
             data = data,
-            graph = include_str!("graph.js"),
-            script = include_str!("page.js"),
+            script = SCRIPTS.concat(),
         )
     }
-}
-
-fn blocks(module: &Module, function: &Function) -> String {
-    let allocates = |op| match op {
-        Op::Box(tag) | Op::BoxPair(tag) => module.tag(tag).is_allocated(),
-        _ => matches!(op, Op::New(_)),
-    };
-    let block = |listed: ListedBlock| {
-        let targets =
-            function.edges(listed.block).iter().map(|&edge| function.target(edge).index());
-        let insts = listed.insts.iter().map(|listed| {
-            object([
-                ("id", Some(listed.inst.index().to_string())),
-                ("text", Some(string(listed.text.trim_end()))),
-                ("allocates", allocates(function.op(listed.inst)).then(|| true.to_string())),
-                ("rebuilt", listed.rebuilt.as_deref().map(|rebuilt| string(rebuilt.trim_end()))),
-            ])
-        });
-        object([
-            ("id", Some(listed.block.index().to_string())),
-            ("label", Some(string(&listed.label))),
-            ("head", Some(string(listed.head.trim_end()))),
-            ("targets", Some(array(targets))),
-            ("insts", Some(array(insts))),
-        ])
-    };
-    array(listing(module, function).into_iter().map(block))
-}
-
-fn remark(remark: &Remark) -> String {
-    object([
-        ("outcome", Some(string(&remark.outcome().to_string()))),
-        ("code", Some(string(remark.code()))),
-        ("message", Some(string(remark.message()))),
-        ("subject", remark.subject().map(|subject| subject.index().to_string())),
-        ("path", Some(array(remark.path().iter().map(|inst| inst.index())))),
-    ])
 }

@@ -30,7 +30,9 @@ pub use limits::MAX_TEXT_BYTES;
 #[cfg(all(feature = "repro", feature = "check"))]
 pub(crate) use parse::directives;
 pub use parse::{parse, parse_with_map};
-pub(crate) use print::{ListedBlock, Spelled, Wording, listing};
+pub(crate) use print::{
+    ListedBlock, ListedInst, Prefix, Spelled, Wording, listing, listing_with_exits,
+};
 pub use print::{print, print_body, print_function};
 pub use source_map::SourceMap;
 

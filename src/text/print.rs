@@ -16,7 +16,7 @@ use std::mem::discriminant;
 use super::VERSION;
 use super::limits::CopyAllowance;
 use crate::ir::{Function, Module};
-pub(crate) use listing::{ListedBlock, listing};
+pub(crate) use listing::{ListedBlock, ListedInst, Prefix, listing, listing_with_exits};
 pub(crate) use terms::Spelled;
 use terms::{Item, Writer};
 pub(crate) use wording::Wording;

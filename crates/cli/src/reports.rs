@@ -37,16 +37,27 @@ impl<'a> Optimized<'a> {
         (location, written.unwrap_or_else(made))
     }
 
+    /// Where an instruction stands, or else the one that a pass made it from.
+    fn nearest_location(&self, func: Func, inst: Inst) -> Option<Location> {
+        let function = self.module.body(func)?;
+        let mut lineage = std::iter::successors(Some(inst), |&inst| function.made_from(inst));
+        lineage.find_map(|inst| self.source(func, inst).0)
+    }
+
     fn quote(&self, func: Func, inst: Inst) -> String {
         match self.source(func, inst) {
             (Some(location), written) => format!("line {}: {written}", location.line()),
-            (None, operation) => format!("a `{operation}` that a pass made"),
+            (None, operation) => {
+                let from =
+                    self.nearest_location(func, inst).map(|it| format!(" from line {}", it.line()));
+                format!("a `{operation}` that a pass made{}", from.unwrap_or_default())
+            }
         }
     }
 
     /// A remark as a `file:line:column` line, and one more for each instruction that it names.
     pub(crate) fn remark(&self, func: Func, pass: &PassReport, remark: &Remark) -> String {
-        let location = remark.subject().and_then(|subject| self.source(func, subject).0);
+        let location = remark.subject().and_then(|subject| self.nearest_location(func, subject));
         let location = location.or_else(|| self.input.map.locate_function(self.name(func)));
         let place = location.map(|location| format!(":{location}")).unwrap_or_default();
         let (path, outcome, message) = (&self.input.path, remark.outcome(), remark.message());

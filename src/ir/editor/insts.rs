@@ -5,8 +5,8 @@ use crate::ir::error::ensure;
 use crate::ir::function::{InstData, StoredDef};
 use crate::ir::list::Span;
 use crate::ir::{
-    Block, Error, Inst, Op, Origin, Place, ResultTypes, SlotAccess, SlotOverride, State, Type,
-    Value, check_signature,
+    Block, Error, Function, Inst, Op, Origin, Place, ResultTypes, SlotAccess, SlotOverride, State,
+    Type, Value, check_signature,
 };
 use crate::tables::Frugal;
 
@@ -32,13 +32,14 @@ pub struct NewInst<'a> {
     results: Option<&'a [Type]>,
     state: Option<State>,
     pub(in crate::ir) origin: Option<Origin>,
+    made_from: Option<Inst>,
 }
 
 impl<'a> NewInst<'a> {
     /// An operation on these arguments.
     #[inline]
     pub fn new(op: Op, args: &'a [Value]) -> Self {
-        Self { op, args, results: None, state: None, origin: None }
+        Self { op, args, results: None, state: None, origin: None, made_from: None }
     }
 
     /// Sets its frame state.
@@ -51,6 +52,13 @@ impl<'a> NewInst<'a> {
     #[inline]
     pub fn with_origin(self, origin: impl Into<Option<Origin>>) -> Self {
         Self { origin: origin.into(), ..self }
+    }
+
+    /// Says which instruction it is [made from](Function::made_from), and takes the host's label from that.
+    #[inline]
+    pub fn made_from(self, function: &Function, earlier: impl Into<Option<Inst>>) -> Self {
+        let made_from = earlier.into();
+        Self { made_from, origin: made_from.and_then(|inst| function.origin(inst)), ..self }
     }
 
     /// States the types of its results, which otherwise follow from the operation and the
@@ -92,6 +100,9 @@ impl Editor<'_> {
             prev: None,
             next: None,
         });
+        if let Some(lineage) = &mut self.function.lineage {
+            lineage[inst] = new.made_from;
+        }
         self.note_uses(0..0);
         self.note_op(new.op);
         self.link(inst, position);

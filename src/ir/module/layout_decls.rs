@@ -290,4 +290,3 @@ impl FieldDecl {
         !matches!(self.role, FieldRole::Optional | FieldRole::Weak | FieldRole::Elements)
     }
 }
-

@@ -5,7 +5,7 @@ use super::Module;
 use super::heap::{ClassKind, MAX_TREE_DEPTH};
 use super::layout_decls::{FieldDecl, FieldRole, LayoutDecl};
 use crate::ir::error::ensure;
-use crate::ir::{Const, Error, Field, HeapClass, Layout, Repr, Storage, Tag, Type};
+use crate::ir::{Const, Error, Field, Layout, Repr, Type};
 
 /// The most fields of a layout, with those it inherits and without the optional ones.
 const MAX_FIELDS: usize = 4096;

@@ -37,7 +37,7 @@ pub(super) fn unwind_to(
     let (block, landing) = (editor.block_of(call).expect("the call is placed"), editor.add_block());
     editor.add_edge(block, normal, &[]);
     editor.add_edge(block, landing, &[]);
-    let catch = NewInst::new(Op::Catch, &[]).with_origin(editor.origin(call));
+    let catch = NewInst::new(Op::Catch, &[]).made_from(editor, call);
     let exception = editor.insert_value(Position::End(landing), catch);
     editor.add_jump(landing, handler, &[exception])
 }

@@ -183,14 +183,14 @@ fn dispatch(
     exit: Option<State>,
     frequency: f32,
 ) {
-    let (op, state, origin) = (editor.op(call), editor.state_of(call), editor.origin(call));
+    let (op, state) = (editor.op(call), editor.state_of(call));
     let base = op.callee_base().expect("it is a call");
     let args = editor.args(call).to_vec();
     let direct_args = editor.callee_args(call).to_vec();
     let types: Vec<Type> = editor.results(call).map(|result| editor.type_of(result)).collect();
     let code = match op {
         Op::CallClosure(field, _) => {
-            let load = NewInst::new(Op::Load(field), &args[..1]).with_origin(origin);
+            let load = NewInst::new(Op::Load(field), &args[..1]).made_from(editor, call);
             editor.insert_value(Position::Before(call), load)
         }
         _ => args[0],
@@ -199,14 +199,15 @@ fn dispatch(
     let is_tail_call = editor.is_tail_call(call);
     let (after, handler) = cut_out(editor, call);
     let finish = |editor: &mut Editor<'_>, block, op, args: &[Value]| {
-        let new = NewInst::new(op, args).with_results(&types).with_state(state).with_origin(origin);
+        let new =
+            NewInst::new(op, args).with_results(&types).with_state(state).made_from(editor, call);
         let (call, block) = append_call(editor, block, new, handler);
         let results: Vec<Value> = editor.results(call).collect();
         if is_tail_call {
             editor.set_tail_call(call, true);
             editor.insert(
                 Position::End(block),
-                NewInst::new(Op::Return, &results).with_origin(origin),
+                NewInst::new(Op::Return, &results).made_from(editor, call),
             );
         } else {
             editor.add_jump(block, after, &results);
@@ -216,11 +217,12 @@ fn dispatch(
     for (position, &(callee, share)) in callees.iter().enumerate() {
         let pair = [code, editor.constant(callee)];
         if exit.is_some() && position + 1 == callees.len() {
-            let guard = NewInst::new(Op::GuardValue, &pair).with_state(exit).with_origin(origin);
+            let guard =
+                NewInst::new(Op::GuardValue, &pair).with_state(exit).made_from(editor, call);
             editor.insert(Position::End(block), guard);
             return finish(editor, block, Op::Call(callee, base), &direct_args);
         }
-        let test = NewInst::new(Op::Compare(Cond::Eq), &pair).with_origin(origin);
+        let test = NewInst::new(Op::Compare(Cond::Eq), &pair).made_from(editor, call);
         let is_callee = editor.insert_value(Position::End(block), test);
         let [direct, other] = fork(editor, block, is_callee);
         rest = UNKNOWN_SHARE.max(rest - share);

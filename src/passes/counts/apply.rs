@@ -23,7 +23,7 @@ pub(super) fn catch_once(editor: &mut Editor<'_>) {
             _ => false,
         };
         if !is_right {
-            let catch = NewInst::new(Op::Catch, &[]).with_origin(editor.origin(thrower));
+            let catch = NewInst::new(Op::Catch, &[]).made_from(editor, thrower);
             let exception = editor.insert_value(Position::Start(landing), catch);
             // Each keeps the type that is claimed of it.
             let assume = Op::Assume(Type::ANY);
@@ -46,11 +46,11 @@ fn insert_steps(editor: &mut Editor<'_>, cfg: &Cfg, plan: &Plan) {
         if steps.iter().all(|step| matches!(step.1, Step::Cancelled)) {
             continue;
         }
-        let (at, origin) = match steps[0].0 {
-            At::Before(inst) => (Position::Before(inst), editor.origin(inst)),
+        let (at, served) = match steps[0].0 {
+            At::Before(inst) => (Position::Before(inst), Some(inst)),
             At::On(edge) => {
                 let last = editor.last_inst(editor.source(edge));
-                (position_on(editor, cfg, edge), last.and_then(|last| editor.origin(last)))
+                (position_on(editor, cfg, edge), last)
             }
         };
         for &(_, step) in steps {
@@ -62,7 +62,7 @@ fn insert_steps(editor: &mut Editor<'_>, cfg: &Cfg, plan: &Plan) {
                 Step::ReleaseOld => (Op::Release, old.into_iter().collect()),
                 Step::Cancelled => continue,
             };
-            let inst = editor.insert(at, NewInst::new(op, &args).with_origin(origin));
+            let inst = editor.insert(at, NewInst::new(op, &args).made_from(editor, served));
             old = editor.result(inst).or(old);
         }
     }
@@ -177,7 +177,7 @@ fn add_cleanups(editor: &mut Editor<'_>, plan: &Plan) {
         let landing = editor.add_block();
         editor.add_edge(block, normal, &[]);
         editor.add_edge(block, landing, &[]);
-        let catch = NewInst::new(Op::Catch, &[]).with_origin(editor.origin(call));
+        let catch = NewInst::new(Op::Catch, &[]).made_from(editor, call);
         let exception = editor.insert_value(Position::End(landing), catch);
         editor.add_jump(landing, blocks[cleanup], &[exception]);
     }

@@ -19,12 +19,13 @@ pub(super) fn loop_over_references(editor: &mut Editor<'_>) {
 
 fn make_loop(editor: &mut Editor<'_>, inst: Inst) {
     let (op, args) = (editor.op(inst), SmallVec::<[Value; 5]>::from_slice(editor.args(inst)));
-    let (head, origin) = (editor.block_of(inst).expect("it is placed"), editor.origin(inst));
+    let head = editor.block_of(inst).expect("it is placed");
     let done = editor.split_block(inst);
     editor.remove(inst);
     let [test, body] = [(); 2].map(|()| editor.add_block());
     let emit = |editor: &mut Editor<'_>, block: Block, op, args: &[Value]| {
-        let new = editor.insert(Position::End(block), NewInst::new(op, args).with_origin(origin));
+        let new =
+            editor.insert(Position::End(block), NewInst::new(op, args).made_from(editor, inst));
         editor.result(new)
     };
     let compute = |editor: &mut Editor<'_>, block, op, args: &[Value]| {

@@ -123,9 +123,15 @@ impl Backward<'_> {
     }
 
     /// Follows the demand of each use in turn.
-    fn follow_uses(&mut self, solution: &mut Solution, uses: &[Use], may_work: &mut impl FnMut(usize) -> bool) -> bool {
+    fn follow_uses(
+        &mut self,
+        solution: &mut Solution,
+        uses: &[Use],
+        may_work: &mut impl FnMut(usize) -> bool,
+    ) -> bool {
         uses.iter().all(|&(value, ty, user)| {
-            self.demand_of_use(value, ty).is_none_or(|demand| self.follow(solution, demand, Some(user), may_work))
+            self.demand_of_use(value, ty)
+                .is_none_or(|demand| self.follow(solution, demand, Some(user), may_work))
         })
     }
 
@@ -208,10 +214,13 @@ impl Demands {
             })
         };
         let is_solved = problem.follow_uses(solution, uses, may_work)
-            && graph.at_hard_slots.iter().all(|&(node, access)| problem.follow(solution, (node, held), Some(access), may_work))
+            && graph.at_hard_slots.iter().all(|&(node, access)| {
+                problem.follow(solution, (node, held), Some(access), may_work)
+            })
             && graph.nodes.keys().all(|node| {
                 let demand = Demand::of(graph.nodes[node].ty);
-                !problem.has_unexplained_type(node) || problem.follow(solution, (node, demand), definer(node), may_work)
+                !problem.has_unexplained_type(node)
+                    || problem.follow(solution, (node, demand), definer(node), may_work)
             });
 
         graph.guards.iter_mut().for_each(|guard| (guard.relaxed, guard.blame) = (None, None));

@@ -37,12 +37,12 @@ impl<'a> TypeDemands<'a> {
         SlotLinks::default().add_to(&mut graph, source, &dominators, ssa, |_| true);
         demands.solve(source, &mut graph, |_| true);
         if Repeats::are_possible(&graph) {
-        let mut frequencies = Frequencies::default();
-        frequencies.compute(function, &cfg, &dominators, &Loops::new(&cfg, dominators.order()));
-        let mut repeats = Repeats::default();
-        let uses = repeats.demands(source, &graph, &dominators, &frequencies);
-        demands.tighten(types, &mut graph, uses, |_| true);
-}
+            let mut frequencies = Frequencies::default();
+            frequencies.compute(function, &cfg, &dominators, &Loops::new(&cfg, dominators.order()));
+            let mut repeats = Repeats::default();
+            let uses = repeats.demands(source, &graph, &dominators, &frequencies);
+            demands.tighten(types, &mut graph, uses, |_| true);
+        }
         relaxed.after_relaxing(types, &graph, &demands, |_| true);
         unguarded.without_guards(types, &graph);
         Self { types, function, graph, demands, relaxed, unguarded }

@@ -99,7 +99,7 @@ impl FoldSite<'_, '_> {
     /// Computes a value just before the operation, with one that has a result and no effect.
     /// Anything else makes the run end with an error.
     pub fn emit(&mut self, op: Op, args: &[Value]) -> Value {
-        let new = NewInst::new(op, args).with_origin(self.editor.origin(self.inst));
+        let new = NewInst::new(op, args).made_from(self.editor, self.inst);
         let inst = self.editor.insert(Position::Before(self.inst), new);
         let has_effect = !self.editor.effects(inst, self.editor.module()).is_removable();
         if let (Some(value), false) = (self.editor.result(inst), has_effect) {

@@ -333,6 +333,7 @@ impl Optimizer {
         let remark = || Remark::new(Outcome::Missed, "too_costly", None, message);
         PassReport {
             name: pass.name(),
+            description: pass.description(),
             changed: false,
             insts_before: function.inst_count(),
             insts_after: function.inst_count(),
@@ -357,6 +358,9 @@ impl Optimizer {
         let start = context.options.timings.then(Instant::now);
         let (insts_before, version) = (function.inst_count(), function.version());
         context.start(function);
+        if context.wants_remarks() {
+            function.keep_lineage();
+        }
 
         function.swap_replacements(&mut context.replacements);
         let mut editor = Editor::new(function, module);
@@ -384,6 +388,7 @@ impl Optimizer {
 
         let report = PassReport {
             name: pass.name(),
+            description: pass.description(),
             changed: function.version() != version,
             insts_before,
             insts_after: function.inst_count(),

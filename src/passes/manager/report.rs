@@ -9,6 +9,7 @@ use crate::ir::Assumption;
 #[derive(Clone, Debug)]
 pub struct PassReport {
     pub(super) name: &'static str,
+    pub(super) description: &'static str,
     pub(super) changed: bool,
     pub(super) insts_before: usize,
     pub(super) insts_after: usize,
@@ -23,6 +24,11 @@ impl PassReport {
     /// The pass's name.
     pub fn name(&self) -> &'static str {
         self.name
+    }
+
+    /// What the pass does, in a line.
+    pub fn description(&self) -> &'static str {
+        self.description
     }
 
     /// Whether it edited the function.

@@ -55,7 +55,7 @@ pub(super) fn split_short_ranges(editor: &mut Editor<'_>, context: &mut Context,
 fn split(editor: &mut Editor<'_>, inst: Inst, count: i64) {
     let (op, args) = (editor.op(inst), SmallVec::<[Value; 5]>::from_slice(editor.args(inst)));
     let emit = |editor: &mut Editor<'_>, op, args: &[Value]| {
-        let new = NewInst::new(op, args).with_origin(editor.origin(inst));
+        let new = NewInst::new(op, args).made_from(editor, inst);
         let new = editor.insert(Position::Before(inst), new);
         editor.result(new)
     };

@@ -40,7 +40,7 @@ impl From<EscapeReason> for Kept {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Entry {
     pub(super) birth: Birth,
-    /// An allocation that the object may come from. A materialization takes its origin from it.
+    /// An allocation that the object may come from. Each materialization counts as made from it.
     pub(super) site: Option<Inst>,
     pub(super) kept: Option<Kept>,
 }

@@ -44,7 +44,7 @@ pub(super) fn branch_on_objects(editor: &mut Editor<'_>, context: &mut Context) 
         let tail = editor.split_block(group[group.len() - 1]);
         editor.insert(
             Position::End(head),
-            NewInst::new(Op::Branch, &[condition]).with_origin(editor.origin(last)),
+            NewInst::new(Op::Branch, &[condition]).made_from(editor, last),
         );
         for side in [1, 2] {
             let args: SmallVec<[Value; 2]> =

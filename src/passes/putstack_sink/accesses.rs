@@ -154,11 +154,12 @@ impl Accesses {
     }
 
     fn split_guard(&mut self, editor: &mut Editor<'_>, old: Inst, slot: Slot, ty: Type, cell: u32) {
-        let (state, origin) = (editor.state_of(old), editor.origin(old));
-        let load = NewInst::new(Op::GetStack(slot, ty.repr().into()), &[]).with_origin(origin);
+        let state = editor.state_of(old);
+        let load = NewInst::new(Op::GetStack(slot, ty.repr().into()), &[]).made_from(editor, old);
         let load = editor.insert(Position::Before(old), load);
         let loaded = [editor.result(load).expect("a load has a result")];
-        let guard = NewInst::new(Op::GuardType(ty), &loaded).with_state(state).with_origin(origin);
+        let guard =
+            NewInst::new(Op::GuardType(ty), &loaded).with_state(state).made_from(editor, old);
         let guard = editor.insert(Position::Before(old), guard);
         editor.remove(old);
         self.points.add((load, Point::Get(cell, loaded[0])));

@@ -248,13 +248,13 @@ impl Plan {
 
 impl Store {
     fn make(&self, editor: &mut Editor<'_>, context: &mut Context, value: Value) {
-        let (position, origin) = match self.cause {
-            Cause::Reader(reader) => (Position::Before(reader), editor.origin(reader)),
+        let (position, reader) = match self.cause {
+            Cause::Reader(reader) => (Position::Before(reader), Some(reader)),
             Cause::Join(edge) | Cause::Conflict(edge) => (editor.position_on(edge), None),
         };
         let slot = self.slot;
-        let store =
-            editor.insert(position, NewInst::new(Op::PutStack(slot), &[value]).with_origin(origin));
+        let store = editor
+            .insert(position, NewInst::new(Op::PutStack(slot), &[value]).made_from(editor, reader));
         context.remark(|| {
             let missed = |code, why: &str| {
                 Remark::new(Outcome::Missed, code, store, format!("{slot} is stored {why}"))

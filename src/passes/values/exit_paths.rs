@@ -27,14 +27,16 @@ pub(super) fn can_spell_out_exit(function: &Function, inst: Inst) -> bool {
 pub(super) fn spell_out_exit(editor: &mut Editor<'_>, guard: Inst) -> Inst {
     let block = editor.block_of(guard).expect("the guard is placed");
     let passed = editor.split_block(editor.next_inst(guard).expect("a terminator follows"));
-    let (failed, origin) = (editor.add_block(), editor.origin(guard));
+    let failed = editor.add_block();
     editor.set_frequency(failed, editor.frequency(block).map(|_| 0.0));
-    let exit = NewInst::new(Op::Exit, &[]).with_state(editor.state_of(guard)).with_origin(origin);
+    let exit =
+        NewInst::new(Op::Exit, &[]).with_state(editor.state_of(guard)).made_from(editor, guard);
     let exit = editor.insert(Position::End(failed), exit);
     editor.set_state(guard, None);
 
     let emit = |editor: &mut Editor<'_>, op, args: &[_]| {
-        let inst = editor.insert(Position::End(block), NewInst::new(op, args).with_origin(origin));
+        let inst =
+            editor.insert(Position::End(block), NewInst::new(op, args).made_from(editor, guard));
         editor.result(inst)
     };
     editor.resolve_args(guard);

@@ -113,7 +113,8 @@ fn choose(
     }
     let mut stopped_by_exits = Set::NONE;
     loop {
-        if !flow.find_places(editor, context, locations, stopped_by_exits) || flow.places.is_empty() {
+        if !flow.find_places(editor, context, locations, stopped_by_exits) || flow.places.is_empty()
+        {
             return Set::NONE;
         }
         let frequencies = context.frequencies(editor);

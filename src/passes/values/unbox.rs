@@ -167,7 +167,7 @@ impl Merges {
         {
             let choose = |(if_true, if_false)| {
                 let args = [condition, if_true, if_false];
-                let raw = NewInst::new(Op::Select, &args).with_origin(editor.origin(select));
+                let raw = NewInst::new(Op::Select, &args).made_from(editor, select);
                 editor.insert_value(Position::Before(select), raw)
             };
             let raw: Words = if_true.into_iter().zip(if_false).map(choose).collect();

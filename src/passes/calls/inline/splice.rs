@@ -34,8 +34,9 @@ impl Splicer {
     ) {
         let body = &*callee.body;
         let base = editor.op(call).callee_base().expect("it is a call");
-        let mut copier = Copier::of_callee(&mut self.tables, body, base, editor.state_of(call))
-            .with_frequency_scale(frequency);
+        let mut copier =
+            Copier::of_callee(&mut self.tables, body, call, base, editor.state_of(call))
+                .with_frequency_scale(frequency);
         let params = body.params(body.entry());
         for (position, &param) in params.iter().enumerate() {
             let arg = editor.callee_args(call)[position];
@@ -88,7 +89,7 @@ fn copy_body(
         match (callee.body.op(last), handler) {
             (Op::Return, _) if let Some(inner) = tail_call.filter(|_| is_tail_site) => {
                 let results = SmallVec::<[Value; 2]>::from_iter(editor.results(inner));
-                let ret = NewInst::new(Op::Return, &results).with_origin(editor.origin(inner));
+                let ret = NewInst::new(Op::Return, &results).made_from(editor, inner);
                 editor.insert(Position::End(copy), ret);
             }
             (Op::Return, _) => {
@@ -187,15 +188,14 @@ fn claim(editor: &mut Editor<'_>, call: Inst, at: Position, value: Value, ty: Ty
     if module.is_subtype(ty.repr().into(), ty) {
         return value;
     }
-    let origin = editor.origin(call);
     let is_known = module.is_subtype(editor.type_of(value), ty);
     if !is_known || guard_may_be_behind(editor, module, value, ty) {
-        editor.insert(at, NewInst::new(Op::Rely(ty), &[value]).with_origin(origin));
+        editor.insert(at, NewInst::new(Op::Rely(ty), &[value]).made_from(editor, call));
     }
     if is_known {
         return value;
     }
-    editor.insert_value(at, NewInst::new(Op::Assume(ty), &[value]).with_origin(origin))
+    editor.insert_value(at, NewInst::new(Op::Assume(ty), &[value]).made_from(editor, call))
 }
 
 /// Gives the caller the callee's aliased slots, and drops its slot format if the callee's differs.

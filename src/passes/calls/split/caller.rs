@@ -64,7 +64,7 @@ fn rewrite(editor: &mut Editor<'_>, site: &Site, variant: Func) -> Inst {
     }
     let state = editor.state_of(call).map(|state| expect_handover(editor, site, state, &objects));
     let op = Op::Call(variant, editor.op(call).callee_base().expect("it is a call"));
-    let new = NewInst::new(op, &args).with_state(state).with_origin(editor.origin(call));
+    let new = NewInst::new(op, &args).with_state(state).made_from(editor, call);
     let block = editor.block_of(call).expect("the call is placed");
     let (after, handler) = cut_out(editor, call);
     let (new, mut block) = append_call(editor, block, new, handler.filter(|_| !key.catches));

@@ -87,8 +87,9 @@ impl<'a> Rewriter<'_, '_, 'a> {
     /// Emits an instruction that takes over the frame state of the current one.
     fn stand_in(&mut self, op: Op, args: &[Value]) -> Inst {
         let (old, position) = (self.inst(), self.position());
-        let new =
-            NewInst::new(op, args).with_state(self.editor.state_of(old)).with_origin(self.origin);
+        let new = NewInst::new(op, args)
+            .with_state(self.editor.state_of(old))
+            .made_from(self.editor, self.made_from);
         let new = self.editor.insert(position, new);
         self.drafts.hand_over(old, new);
         new

@@ -5,14 +5,14 @@ use smallvec::{SmallVec, smallvec};
 use super::Rewriter;
 use super::variables::Cell;
 use crate::ir::{Cond, Const, FieldRole, Op, Repr, Value};
-use crate::passes::objects::heap::{Link, Object, Part, ShapeId};
+use crate::passes::objects::heap::{Link, Part, ShapeId};
 use crate::passes::objects::obstacles::note_length;
 use crate::passes::objects::plan::Change;
 
 impl<'a> Rewriter<'_, '_, 'a> {
     pub(super) fn materialize(&mut self, changes: &[Change<'a>]) {
         for change in changes.iter().filter(|change| change.before.is_virtual()) {
-            self.take_origin(change.object);
+            self.made_from = self.roster.objects[change.object].site;
             self.allocate(change);
             change.aliases.iter().for_each(|&alias| self.share_real(change.object, alias));
         }
@@ -20,7 +20,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
             if self.is_filled_at_once(change) {
                 continue;
             }
-            self.take_origin(change.object);
+            self.made_from = self.roster.objects[change.object].site;
             let real = self.get(change.object, Cell::Real(Repr::Ref));
             if change.before.is_virtual() {
                 self.fill_sparse_elements(change, real);
@@ -44,10 +44,6 @@ impl<'a> Rewriter<'_, '_, 'a> {
     fn is_filled_at_once(&self, change: &Change<'a>) -> bool {
         change.before.links.is_empty()
             && self.shapes.each(change.before.form.shapes).all(|it| it.sparse.is_empty())
-    }
-
-    fn take_origin(&mut self, object: Object) {
-        self.origin = self.roster.objects[object].site.and_then(|site| self.editor.origin(site));
     }
 
     /// Runs `build` for the shape that the object has. If it is real, the results are `otherwise`.

@@ -27,7 +27,7 @@ use super::plan::{Catalog, Cut, Plan, Point, Step};
 use super::policy::Policy;
 use super::roster::Roster;
 use crate::analysis::{RedundantParams, remove_unreachable_blocks};
-use crate::ir::{Block, Const, Editor, Inst, Module, NewInst, Op, Origin, Position, Repr, Value};
+use crate::ir::{Block, Const, Editor, Inst, Module, NewInst, Op, Position, Repr, Value};
 use crate::passes::Context;
 use crate::passes::manager::{Interrupt, Obstacle};
 use crate::tables::Frugal;
@@ -96,7 +96,7 @@ pub(super) fn carry_out(
             point,
             block,
             arm: None,
-            origin: None,
+            made_from: None,
         };
         for steps in plan.steps.chunks(STEPS_PER_CHECK) {
             interrupt.check()?;
@@ -154,10 +154,8 @@ fn cut_dead_code(
         while let Some(last) = editor.last_inst(block).filter(|&last| last != inst) {
             editor.remove(last);
         }
-        let end = editor.insert(
-            Position::End(block),
-            NewInst::new(ending, &[]).with_origin(editor.origin(inst)),
-        );
+        let end =
+            editor.insert(Position::End(block), NewInst::new(ending, &[]).made_from(editor, inst));
         exits.push((inst, end));
     }
     if !plan.cuts.is_empty() {
@@ -183,18 +181,19 @@ struct Rewriter<'r, 'e, 'a> {
     block: Block,
     /// The arm of the diamond that is being filled.
     arm: Option<Block>,
-    origin: Option<Origin>,
+    /// What the instructions that are being emitted stand for.
+    made_from: Option<Inst>,
 }
 
 impl<'a> Rewriter<'_, '_, 'a> {
     #[inline]
     fn go_to(&mut self, point: Point) {
         self.point = point;
-        (self.block, self.origin) = match point {
+        (self.block, self.made_from) = match point {
             Point::Before(inst) => {
                 self.variables.leave_edges();
                 let block = self.editor.block_of(inst);
-                (block.expect("a removal is an instruction's last step"), self.editor.origin(inst))
+                (block.expect("a removal is an instruction's last step"), Some(inst))
             }
             Point::On(_, source) => (source, None),
         };
@@ -238,7 +237,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
             Step::TakeLocks(locks) => {
                 for lock in locks {
                     let object = self.get(lock.object, Cell::Real(Repr::Ref));
-                    self.origin = self.editor.origin(lock.site);
+                    self.made_from = Some(lock.site);
                     self.emit(Op::Host(lock.enter, None), &[object]);
                 }
                 self.leftovers.has_new_calls = true;
@@ -285,7 +284,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
 
     fn emit(&mut self, op: Op, args: &[Value]) -> Inst {
         let position = self.position();
-        self.editor.insert(position, NewInst::new(op, args).with_origin(self.origin))
+        self.editor.insert(position, NewInst::new(op, args).made_from(self.editor, self.made_from))
     }
 
     fn emit_value(&mut self, op: Op, args: &[Value]) -> Value {

@@ -207,12 +207,12 @@ pub(crate) fn apply(
 /// Replaces a guard or check that always fails, and all after it, with what it does on failing.
 fn end_block_at(editor: &mut Editor<'_>, failing: Inst) {
     let block = editor.block_of(failing).expect("it is being folded");
-    let (state, origin) = (editor.state_of(failing), editor.origin(failing));
+    let state = editor.state_of(failing);
     while let Some(last) = editor.last_inst(block).filter(|_| editor.block_of(failing).is_some()) {
         editor.remove(last);
     }
     let ending = NewInst::new(if state.is_some() { Op::Exit } else { Op::Trap }, &[]);
-    editor.insert(Position::End(block), ending.with_state(state).with_origin(origin));
+    editor.insert(Position::End(block), ending.with_state(state).made_from(editor, failing));
 }
 
 /// Turns a branch whose edges are all the same into a jump, and removes a `not` from its condition.

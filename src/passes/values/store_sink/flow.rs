@@ -166,7 +166,12 @@ pub(super) struct Flow {
 
 impl Flow {
     /// Finds where each location is live. Says whether the budget has lasted.
-    pub(super) fn find_live(&mut self, editor: &Editor<'_>, context: &mut Context, locations: &Locations) -> bool {
+    pub(super) fn find_live(
+        &mut self,
+        editor: &Editor<'_>,
+        context: &mut Context,
+        locations: &Locations,
+    ) -> bool {
         let (cfg, order, live) = (context.cfg(editor), context.order(editor), Live(locations));
         if !self.backward.compute_while(&*cfg, &order, &live, |count| context.work(count)) {
             return false;

@@ -8,8 +8,15 @@ use super::stores_new_object;
 use crate::ir::{Editor, EntitySet, Inst, Topic};
 use crate::passes::{Context, Outcome, Remark};
 
-pub(super) fn report(editor: &Editor<'_>, context: &mut Context, locations: &Locations, places: &[(Location, Place)]) {
-let delayed = report_delayed(context, places); report_missed(editor, context, locations, &delayed); }
+pub(super) fn report(
+    editor: &Editor<'_>,
+    context: &mut Context,
+    locations: &Locations,
+    places: &[(Location, Place)],
+) {
+    let delayed = report_delayed(context, places);
+    report_missed(editor, context, locations, &delayed);
+}
 
 /// Returns the stores that it has told of.
 fn report_delayed(context: &mut Context, places: &[(Location, Place)]) -> EntitySet<Inst> {
@@ -34,7 +41,12 @@ fn report_delayed(context: &mut Context, places: &[(Location, Place)]) -> Entity
     delayed
 }
 
-fn report_missed(editor: &Editor<'_>, context: &mut Context, locations: &Locations, delayed: &EntitySet<Inst>) {
+fn report_missed(
+    editor: &Editor<'_>,
+    context: &mut Context,
+    locations: &Locations,
+    delayed: &EntitySet<Inst>,
+) {
     let (loops, mut observers) = (context.loops(editor), FxHashMap::default());
     for store in editor.insts_about(Topic::HeapStore).filter(|&store| !delayed.contains(store)) {
         let Some(within) = editor.block_of(store).and_then(|block| loops.innermost(block)) else {

@@ -65,10 +65,7 @@ pub(super) fn apply(
             }
         };
         let example = locations.example(location);
-        editor.insert(
-            position,
-            NewInst::new(editor.op(example), args).with_origin(editor.origin(example)),
-        );
+        editor.insert(position, NewInst::new(editor.op(example), args).made_from(editor, example));
     }
     places.iter().filter_map(|place| place.1.delayed()).for_each(|store| editor.remove(store));
 }

@@ -203,8 +203,7 @@ impl Boxes {
             let mut copy = candidate.last.filter(|last| last.0 == block).and_then(|last| last.1);
             let copy_at = |editor: &mut Editor<'_>, position| {
                 let args = Words::from_slice(editor.args(original));
-                let new =
-                    NewInst::new(editor.op(original), &args).with_origin(editor.origin(original));
+                let new = NewInst::new(editor.op(original), &args).made_from(editor, original);
                 editor.insert_value(position, new)
             };
             match found {

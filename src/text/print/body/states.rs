@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::BodyPrinter;
 use crate::ir::{
     Block, EntitySet, Field, Frame, Function, Layout, Operand, Recipe, RecipeData, Resume,
-    SideTable, SlotAccess, SlotSet, State, Virtual,
+    SideTable, Slot, SlotAccess, SlotSet, State, Virtual,
 };
 use crate::text::print::lists::{ListPlanner, Piece};
 use crate::text::print::terms::{Writer, put};
@@ -285,29 +285,24 @@ impl<'a> BodyPrinter<'a> {
         self.recipe_in_full(writer, recipe);
     }
 
-    /// What an exit through this state stores and builds, an entry a line, up to `most` of them.
-    pub(in crate::text::print) fn rebuilt(
+    /// Writes an object that an exit builds, with its whole recipe.
+    pub(in crate::text::print) fn built(
         &mut self,
         writer: &mut Writer<'_>,
-        state: State,
-        most: usize,
+        (name, recipe): (Virtual, Recipe),
     ) {
-        let data = self.function.state(state);
-        for &(name, recipe) in data.bindings().iter().take(most) {
-            self.operands(writer, ["", "", " = "], &[Operand::Virtual(name)]);
-            self.recipe_in_full(writer, recipe);
-            put!(writer, "\n");
-        }
-        for &(slot, operand) in
-            data.pending().iter().take(most.saturating_sub(data.bindings().len()))
-        {
-            put!(writer, "put_stack {slot}");
-            self.operands(writer, [" ", "", "\n"], &[operand]);
-        }
-        let count = data.bindings().len() + data.pending().len();
-        if count > most {
-            put!(writer, "and {} more\n", count - most);
-        }
+        self.operands(writer, ["", "", " = "], &[Operand::Virtual(name)]);
+        self.recipe_in_full(writer, recipe);
+    }
+
+    /// Writes a pending store as the instruction that it stands for.
+    pub(in crate::text::print) fn stored(
+        &mut self,
+        writer: &mut Writer<'_>,
+        (slot, operand): (Slot, Operand),
+    ) {
+        put!(writer, "put_stack {slot}");
+        self.operands(writer, [" ", "", ""], &[operand]);
     }
 
     fn object(&mut self, writer: &mut Writer<'_>, layout: Layout, fields: &[(Field, Operand)]) {

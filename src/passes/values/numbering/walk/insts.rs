@@ -77,8 +77,7 @@ impl<H: Heap> Walk<'_, '_, H> {
         if !decides(own, asked) && decides(module.meet(own, tested), asked) && self.context.decide()
         {
             let new = NewInst::new(Op::Assume(tested), std::slice::from_ref(&arg));
-            let refined =
-                editor.insert_value(Position::Before(inst), new.with_origin(editor.origin(inst)));
+            let refined = editor.insert_value(Position::Before(inst), new.made_from(editor, inst));
             facts.learn_refinement(editor, arg, refined);
             editor.set_arg(inst, position, refined);
         }
