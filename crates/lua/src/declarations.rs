@@ -132,8 +132,20 @@ operations! {
     StringLength "string_length",
     /// `any string, i64 -> i64`: the byte at this offset from 0, which exists.
     StringByte "string_byte",
-    /// `any string, i64, i64 -> any`: `uh_substring`, which gives nil if memory has run out.
+    /// `i64 -> short string`: the string of this one byte.
+    Character "character",
+    /// `any string, i64, i64 -> any`: `uh_substring`. A cell's tag means that memory has run out.
     Substring "substring",
+    /// `any -> short string`: what `type` gives.
+    TypeName "type_name",
+    /// `INDEX, any.. -> any`: calls a [leaf](crate::leaves). A cell's tag means that it has declined.
+    Leaf "leaf",
+    /// The same for a leaf that may change the elements of a table.
+    ListLeaf "list_leaf",
+    /// `POSITION -> any`: a result of the last leaf, counted from 0.
+    LeafResult "leaf_result",
+    /// `SLOT`: `uh_push_results`.
+    PushResults "push_results",
     /// `C closure -> ptr`: its function.
     ClosureCode "closure_code",
     /// `C closure -> f64`: `uh_random`.
@@ -464,9 +476,22 @@ fn describe(operation: Operation, name: &str, classes: Classes) -> HostOpDecl {
         Operation::StringLength => decl(&[string], &[Type::I64]),
         Operation::StringByte => decl(&[string, integer], &[Type::I64]),
         Operation::Substring => {
-            decl(&[string, integer, integer], &[Type::any(tag::strings() | tag::NIL)])
+            decl(&[string, integer, integer], &[Type::any(tag::strings() | tag::CELL)])
                 .with_may_allocate(true)
         }
+        Operation::Character => decl(&[integer], &[reference(tag::SHORT_STRING)]),
+        Operation::TypeName => decl(&[looked_at(Type::ANY)], &[reference(tag::SHORT_STRING)]),
+        // Leaves are ordered among themselves, and with the reads of their results, through `runtime`.
+        Operation::Leaf | Operation::ListLeaf => {
+            let written = [classes.runtime, classes.array];
+            decl(&[integer], &[Type::ANY])
+                .with_rest(value)
+                .with_may_allocate(true)
+                .with_reads(&[classes.entries, classes.links, classes.metatables, classes.runtime])
+                .with_writes(&written[..1 + usize::from(operation == Operation::ListLeaf)])
+        }
+        Operation::LeafResult => decl(&[integer], &[Type::ANY]).with_reads(runtime),
+        Operation::PushResults => decl(&[integer], &[]).with_reads(runtime).with_writes(runtime),
         Operation::ClosureCode => decl(&[c_closure], &[Type::PTR]),
         Operation::Random => {
             decl(&[c_closure], &[Type::F64]).with_reads(runtime).with_writes(runtime)

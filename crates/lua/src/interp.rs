@@ -13,6 +13,7 @@ use unheap::recover::Rebuild;
 use crate::declarations::{Declarations, Object, Operation};
 use crate::exit::{self, TakenExit};
 use crate::heap::{Heap, datum, nullable, pointer, value};
+use crate::leaves::Leaf;
 use crate::library::FLOAT_FUNCTIONS;
 use crate::stats;
 use crate::unit::Unit;
@@ -276,7 +277,33 @@ unsafe fn perform(thread: Thread, operation: Operation, call: &mut HostCall<'_>)
             Operation::StringLength => (any(0).as_bytes()?.len() as i64).into(),
             Operation::StringByte => i64::from(any(0).as_bytes()?[int(1) as usize]).into(),
             Operation::Substring => {
-                datum(raw::uh_substring(state, pointer(args[0]), int(1) as usize, int(2) as usize))
+                datum(raw::uh_substring(state, pointer(args[0]), int(1), int(2)))
+            }
+            Operation::Character => {
+                nullable(tag::SHORT_STRING, raw::uh_characters[int(0) as usize] as usize)
+            }
+            Operation::TypeName => {
+                let basic_type = tag::TYPE_BYTES[args[0].tag().index()] & 0xF;
+                nullable(tag::SHORT_STRING, raw::uh_type_names[usize::from(basic_type)] as usize)
+            }
+            Operation::Leaf | Operation::ListLeaf => {
+                let tagged = |it: &Datum| raw::TValue {
+                    bits: it.bits(),
+                    tt: tag::TYPE_BYTES[it.tag().index()],
+                };
+                let values: Vec<_> = args[1..].iter().map(tagged).collect();
+                datum(Leaf::from_index(int(0) as usize).code()(
+                    state,
+                    values.as_ptr(),
+                    values.len(),
+                ))
+            }
+            Operation::LeafResult => {
+                datum(Value::read(&raw const raw::uh_results[int(0) as usize]))
+            }
+            Operation::PushResults => {
+                raw::uh_push_results(state, int(0) as c_int);
+                return None;
             }
             Operation::ClosureCode => Datum::from_bits(Repr::Ptr, any(0).as_c_function()? as u64),
             Operation::Random => raw::uh_random(state, pointer(args[0])).into(),

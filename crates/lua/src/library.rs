@@ -5,6 +5,7 @@ use std::ffi::CStr;
 use rustc_hash::FxHashMap;
 
 use crate::bytecode::Operator;
+use crate::leaves::Leaf;
 use crate::vm::{Thread, Value};
 
 /// A library function that the front end can express in IR.
@@ -18,6 +19,7 @@ pub(crate) enum Builtin {
     Pairs,
     RawEqual,
     RawGet,
+    RawSet,
     Select,
     SetMetatable,
     Type,
@@ -36,6 +38,8 @@ pub(crate) enum Builtin {
     Insert,
     Pack,
     Unpack,
+    /// One that has no inline form.
+    Leaf(Leaf),
 }
 
 unsafe extern "C" {
@@ -48,40 +52,56 @@ unsafe extern "C" {
 
 /// The C library's own functions, so that results match the interpreter's to the bit.
 pub(crate) const FLOAT_FUNCTIONS: [(&str, extern "C" fn(f64) -> f64); 5] =
-    [("sin", sin), ("cos", cos), ("tan", tan), ("exp", exp), ("log", log)];
+    [("math.sin", sin), ("math.cos", cos), ("math.tan", tan), ("math.exp", exp), ("math.log", log)];
+
+/// The builtins that have an inline form, other than the functions on floats.
+const INLINE: [(&str, Builtin); 25] = [
+    ("_G.assert", Builtin::Assert),
+    ("_G.getmetatable", Builtin::GetMetatable),
+    ("_G.ipairs", Builtin::Ipairs),
+    ("ipairs step", Builtin::IpairsStep),
+    ("_G.next", Builtin::Next),
+    ("_G.pairs", Builtin::Pairs),
+    ("_G.rawequal", Builtin::RawEqual),
+    ("_G.rawget", Builtin::RawGet),
+    ("_G.select", Builtin::Select),
+    ("_G.setmetatable", Builtin::SetMetatable),
+    ("_G.type", Builtin::Type),
+    ("math.abs", Builtin::Abs),
+    ("math.ceil", Builtin::Ceil),
+    ("math.floor", Builtin::Floor),
+    ("math.max", Builtin::Max),
+    ("math.min", Builtin::Min),
+    ("math.random", Builtin::Random),
+    ("math.sqrt", Builtin::Sqrt),
+    ("string.byte", Builtin::Byte),
+    ("string.len", Builtin::Len),
+    ("string.sub", Builtin::Sub),
+    ("table.insert", Builtin::Insert),
+    ("table.pack", Builtin::Pack),
+    ("table.unpack", Builtin::Unpack),
+    ("_G.rawset", Builtin::RawSet),
+];
 
 impl Builtin {
     fn named(name: &str) -> Option<Self> {
-        Some(match name {
-            "_G.assert" => Self::Assert,
-            "_G.getmetatable" => Self::GetMetatable,
-            "_G.ipairs" => Self::Ipairs,
-            "ipairs step" => Self::IpairsStep,
-            "_G.next" => Self::Next,
-            "_G.pairs" => Self::Pairs,
-            "_G.rawequal" => Self::RawEqual,
-            "_G.rawget" => Self::RawGet,
-            "_G.select" => Self::Select,
-            "_G.setmetatable" => Self::SetMetatable,
-            "_G.type" => Self::Type,
-            "math.abs" => Self::Abs,
-            "math.ceil" => Self::Ceil,
-            "math.floor" => Self::Floor,
-            "math.max" => Self::Max,
-            "math.min" => Self::Min,
-            "math.random" => Self::Random,
-            "math.sqrt" => Self::Sqrt,
-            "string.byte" => Self::Byte,
-            "string.len" => Self::Len,
-            "string.sub" => Self::Sub,
-            "table.insert" => Self::Insert,
-            "table.pack" => Self::Pack,
-            "table.unpack" => Self::Unpack,
-            _ => {
-                let name = name.strip_prefix("math.")?;
-                Self::Float(FLOAT_FUNCTIONS.iter().position(|known| known.0 == name)? as u8)
-            }
-        })
+        let inline = INLINE.iter().find(|known| known.0 == name).map(|known| known.1);
+        let float = FLOAT_FUNCTIONS.iter().position(|known| known.0 == name);
+        inline.or(float.map(|index| Self::Float(index as u8))).or(Leaf::named(name).map(Self::Leaf))
+    }
+
+    /// The leaf for the calls that the inline form does not handle.
+    pub(crate) fn leaf(self) -> Option<Leaf> {
+        match self {
+            Self::Leaf(leaf) => Some(leaf),
+            Self::Float(index) => Leaf::named(FLOAT_FUNCTIONS[usize::from(index)].0),
+            _ => Leaf::named(INLINE.iter().find(|known| known.1 == self)?.0),
+        }
+    }
+
+    /// Whether it is a C closure, and not a light C function.
+    pub(crate) fn is_closure(self) -> bool {
+        matches!(self, Self::Random | Self::Leaf(Leaf::GMATCH_STEP))
     }
 }
 

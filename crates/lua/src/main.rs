@@ -20,6 +20,7 @@ mod heap;
 mod interp;
 mod jit;
 mod language;
+mod leaves;
 mod library;
 mod native;
 mod options;

@@ -53,6 +53,12 @@ impl Cases {
     /// At `#`: the border was not at the table's `alimit`.
     pub(crate) const BORDER_ELSEWHERE: Cases = Cases(1 << 16);
 
+    // At a call of `select`, `string.byte` or `string.sub`.
+    pub(crate) const FROM_END: Cases = Cases(1 << 29);
+    /// The range was one byte within the string, counted from its start.
+    pub(crate) const ONE_BYTE: Cases = Cases(1 << 30);
+    pub(crate) const OTHER_RANGE: Cases = Cases(1 << 31);
+
     /// Whether any of `cases` has happened.
     pub(crate) fn has(self, cases: Cases) -> bool {
         self.0 & cases.0 != 0

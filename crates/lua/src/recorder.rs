@@ -77,6 +77,13 @@ impl Recorder<'_> {
                 let count = self.count(function + 1, arguments, site);
                 self.call(function, count, site);
             }
+            Op::Concat { first, count } => {
+                let has_text =
+                    |at| (tag::strings() | tag::numbers()).contains(frame.register(at).tag());
+                if !(first..first + count).all(has_text) {
+                    site.cases |= Cases::OTHER;
+                }
+            }
             Op::IterateCall { base, .. } => self.call(base, 2, site),
             Op::Return { first, count } => _ = self.count(first, count, site),
             Op::SetList { table, count, .. } => _ = self.count(table + 1, count, site),
@@ -231,6 +238,33 @@ impl Recorder<'_> {
             (Some(Builtin::SetMetatable), 2..) => {
                 let metatable = frame.register(function + 2).as_table();
                 note_metatable(frame.register(function + 1), metatable, site);
+            }
+            (Some(Builtin::Byte | Builtin::Sub), 2..) => {
+                let [first, last] =
+                    [2, count.min(3)].map(|at| frame.register(function + at).as_integer());
+                let length = frame.register(function + 1).as_bytes().map_or(0, <[u8]>::len) as i64;
+                let is_one_byte = count > 2
+                    && first == last
+                    && first.is_some_and(|at| (1..=length).contains(&at));
+                site.cases |= if is_one_byte { Cases::ONE_BYTE } else { Cases::OTHER_RANGE };
+                if first.is_some_and(|at| at < 0) {
+                    site.cases |= Cases::FROM_END;
+                }
+            }
+            (Some(Builtin::Select), 1..)
+                if frame.register(function + 1).as_integer().is_some_and(|at| at < 0) =>
+            {
+                site.cases |= Cases::FROM_END;
+            }
+            (Some(Builtin::Unpack), 3) => {
+                let [first, last] = [2, 3].map(|at| frame.register(function + at).as_integer());
+                let size = frame.register(function + 1).as_table().map_or(0, Table::array_size);
+                match first.zip(last) {
+                    Some((first @ 1.., last)) if (first - 1..=size.into()).contains(&last) => {
+                        site.note_count((last - first + 1) as usize);
+                    }
+                    _ => site.cases |= Cases::OUTSIDE_ARRAY,
+                }
             }
             (Some(Builtin::Unpack), 1) => {
                 let list = frame.register(function + 1).as_table();

@@ -10,6 +10,7 @@
 #include "allocate.h"
 #include "lauxlib.h"
 #include "lualib.h"
+#include "library/leaf.h"
 #include "pacing.h"
 
 typedef struct uh_Action {
@@ -49,7 +50,13 @@ static void announce_libraries(lua_State *L) {
   lua_newtable(L);
   lua_call(L, 1, 1);
   uh_on_library("ipairs step", lua_tocfunction(L, -1));
-  lua_pop(L, 1);
+  lua_pushliteral(L, "");
+  lua_getfield(L, -1, "gmatch");
+  lua_insert(L, -2);
+  lua_pushliteral(L, "");
+  lua_call(L, 2, 1);
+  uh_on_library("gmatch step", lua_tocfunction(L, -1));
+  lua_pop(L, 2);
 }
 
 /* A short string that is never collected. */
@@ -166,7 +173,9 @@ static int run_command(lua_State *L) {
     lua_pushboolean(L, 1);
     lua_setfield(L, LUA_REGISTRYINDEX, "LUA_NOENV");
   }
+  uh_make_characters(L);
   luaL_openlibs(L);
+  uh_make_names(L);
   announce_libraries(L);
   uh_on_start(L);
   uh_start_pacing(L);

@@ -160,15 +160,21 @@ lua_Integer uh_peek_border(Table *table) {
   return border;
 }
 
+/* By a hash of a table's address, the node that `uh_next` last gave. It spares looking up the key. */
+static unsigned cursors[64];
+
 /* Writes the key and value that follow `key`, or two nils. Returns 0 if the table lacks `key`. */
 int uh_next(Table *table, uh_Value key, uh_Value pair[2]) {
   TValue previous = uh_to_tvalue(key);
   unsigned array_size = luaH_realasize(table), position = 0;
+  unsigned *cursor = &cursors[(uintptr_t)table / sizeof(Table) % 64];
   pair[0] = pair[1] = (uh_Value){0, LUA_VNIL};
   if (ttisinteger(&previous) && key.bits - 1 < array_size)
     position = (unsigned)key.bits;
   else if (!ttisnil(&previous)) {
-    const TValue *entry = getgeneric(table, &previous, 1);
+    Node *last = gnode(table, lmod(*cursor, sizenode(table)));
+    int is_last = keytt(last) == key.tag && (uint64_t)keyival(last) == key.bits;
+    const TValue *entry = is_last ? gval(last) : getgeneric(table, &previous, 1);
     if (isabstkey(entry)) return 0;
     position = array_size + 1 + (unsigned)(nodefromval(entry) - table->node);
   }
@@ -183,6 +189,7 @@ int uh_next(Table *table, uh_Value key, uh_Value pair[2]) {
     if (isempty(gval(node))) continue;
     pair[0] = (uh_Value){(uint64_t)keyival(node), keytt(node)};
     pair[1] = uh_from_tvalue(gval(node));
+    *cursor = (unsigned)(node - table->node);
     break;
   }
   return 1;

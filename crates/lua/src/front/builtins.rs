@@ -5,19 +5,25 @@ use std::ops::Range;
 use unheap::ir::{BinaryOp, Cond, TagSet, UnaryOp, Value};
 
 use super::Translator;
-use crate::bytecode::Count;
+use crate::bytecode::{Count, Op};
 use crate::declarations::Operation;
+use crate::leaves::{Leaf, PADDED_RESULTS};
 use crate::library::{Builtin, Name};
 use crate::profile::{Cases, Site};
 use crate::vm::{self, tag};
 
 /// The call of a builtin, on the path that has established which it is.
-struct Call {
-    first: usize,
-    wanted: Count,
+pub(super) struct Call {
+    pub(super) first: usize,
+    pub(super) wanted: Count,
     /// The function, and then the arguments.
-    values: Vec<Value>,
+    pub(super) values: Vec<Value>,
     seen: [TagSet; 4],
+}
+
+/// The keys that a store takes as they are, with no error.
+fn plain_keys() -> TagSet {
+    tag::all() - tag::NIL - tag::FLOAT
 }
 
 fn type_names() -> [(TagSet, Name); 8] {
@@ -34,8 +40,16 @@ fn type_names() -> [(TagSet, Name); 8] {
 }
 
 impl Translator<'_> {
-    /// Whether the arguments that a call has had are the kind that its inline form handles.
+    /// Whether the arguments that a call has had are the kind that its inline form or its leaf handles.
     pub(super) fn suits(&self, builtin: Builtin, site: &Site, count: usize) -> bool {
+        let op = self.frame.function.code()[self.frame.pc].op;
+        let wants_many = matches!(op, Op::Call { results: Some(wanted), .. }
+            | Op::IterateCall { results: wanted, .. } if wanted > PADDED_RESULTS);
+        let fits = |leaf: Leaf| !wants_many && leaf.suits(count, &site.operands[1..]);
+        self.suits_inline(builtin, site, count) || builtin.leaf().is_some_and(fits)
+    }
+
+    fn suits_inline(&self, builtin: Builtin, site: &Site, count: usize) -> bool {
         let (any, table, integer) = (tag::all(), tag::TABLE.into(), tag::INTEGER.into());
         let (number, string) = (tag::numbers(), tag::strings());
         let takes = |least: usize, kinds: &[TagSet]| {
@@ -46,12 +60,14 @@ impl Translator<'_> {
         match builtin {
             Builtin::Assert => count > 0,
             Builtin::Type => takes(1, &[any]),
+            Builtin::Leaf(_) => false,
             Builtin::GetMetatable | Builtin::Ipairs | Builtin::Pairs => takes(1, &[table]),
             Builtin::SetMetatable => takes(2, &[table, table]),
             Builtin::IpairsStep => takes(2, &[table, integer]),
             Builtin::Next => takes(1, &[table, any]),
             Builtin::RawEqual => takes(2, &[any, any]),
             Builtin::RawGet => takes(2, &[table, any]),
+            Builtin::RawSet => takes(3, &[table, plain_keys(), any]),
             Builtin::Select => {
                 let selector = site.operands[1].single();
                 count > 0 && matches!(selector, Some(tag::SHORT_STRING | tag::INTEGER))
@@ -64,12 +80,13 @@ impl Translator<'_> {
             Builtin::Byte => takes(1, &[string, integer]),
             Builtin::Len => takes(1, &[string]),
             Builtin::Sub => takes(2, &[string, integer, integer]),
-            Builtin::Insert => takes(2, &[table, any]),
+            Builtin::Insert => takes(2, &[table, any]) && site.chain[0] == Cases::NO_METATABLE,
             Builtin::Pack => true,
             Builtin::Unpack => {
                 let is_plain =
                     site.chain[0] == Cases::NO_METATABLE && !site.cases.has(Cases::OUTSIDE_ARRAY);
-                takes(1, &[table]) && is_plain && self.expected_count(site).is_some()
+                let has_form = takes(1, &[table]) || takes(3, &[table, integer, integer]);
+                has_form && is_plain && self.expected_count(site).is_some()
             }
         }
     }
@@ -78,7 +95,11 @@ impl Translator<'_> {
         let (first, seen) = (slots.start, self.site().operands);
         let call = &Call { first, wanted, values: self.get_slots(slots), seen };
         let arguments = &call.values[1..];
+        if !self.suits_inline(builtin, &self.site(), arguments.len()) {
+            return self.leaf(builtin.leaf().expect("the call suits"), call);
+        }
         match builtin {
+            Builtin::Leaf(_) => unreachable!("it has no inline form"),
             Builtin::Assert => {
                 self.require(arguments[0], tag::all() - tag::falsy());
                 self.give(call, arguments);
@@ -108,6 +129,12 @@ impl Translator<'_> {
                 let value = self.host_value(Operation::Get, &[table, arguments[1]]);
                 self.keep_read(value);
                 self.give(call, &[value]);
+            }
+            Builtin::RawSet => {
+                let table = self.unbox(arguments[0], tag::TABLE);
+                let key = self.require(arguments[1], plain_keys());
+                self.set_in_real(Operation::Set, [table, key, arguments[2]]);
+                self.give(call, &arguments[..1]);
             }
             Builtin::Select => self.select(call),
             Builtin::Abs | Builtin::Ceil | Builtin::Floor => self.round(builtin, call),
@@ -148,12 +175,12 @@ impl Translator<'_> {
     }
 
     /// Ends the path with the call's results.
-    fn give(&mut self, call: &Call, results: &[Value]) {
+    pub(super) fn give(&mut self, call: &Call, results: &[Value]) {
         let top = self.put_slots(call.first, results, call.wanted);
         self.fall_through_with(top);
     }
 
-    fn give_number(&mut self, call: &Call, number: Value) {
+    pub(super) fn give_number(&mut self, call: &Call, number: Value) {
         let is_float = self.builder.function().repr(number).is_float();
         let number = self.builder.boxed(if is_float { tag::FLOAT } else { tag::INTEGER }, number);
         self.give(call, &[number]);
@@ -167,9 +194,15 @@ impl Translator<'_> {
 
     fn type_name(&mut self, call: &Call) {
         let mut unmet = call.seen[1];
-        for (tags, name) in
-            type_names().into_iter().filter(|kind| !(kind.0 & call.seen[1]).is_empty())
-        {
+        let is_seen = |kind: &(TagSet, Name)| !(kind.0 & call.seen[1]).is_empty();
+        let kinds: Vec<_> = type_names().into_iter().filter(is_seen).collect();
+        // A site with this many types is likely to meet more.
+        if kinds.len() > 2 {
+            let name = self.host_value(Operation::TypeName, &call.values[1..]);
+            let name = self.builder.boxed(tag::SHORT_STRING, name);
+            return self.give(call, &[name]);
+        }
+        for (tags, name) in kinds {
             unmet = unmet - tags;
             let (_, rest) = self.case_of(call.values[1], tags, unmet.is_empty());
             let name = self.constant(self.context.library.string(name));
@@ -262,12 +295,28 @@ impl Translator<'_> {
         let count = self.expected_count(&self.site()).expect("the call suits") as i64;
         let table = self.unbox(call.values[1], tag::TABLE);
         self.require_no_handler(table, Name::Length, Cases::NO_METATABLE);
-        let length = self.border_of_full_array(table);
+        let (start, end) = match call.values[2..] {
+            [first, last] => {
+                let [first, last] = [first, last].map(|key| self.unbox(key, tag::INTEGER));
+                let start = self.with_constant(BinaryOp::Sub, first, 1);
+                let size = self.array_size(table);
+                for (low, high) in [(start, last), (last, size)] {
+                    let is_ordered = self.builder.compare(Cond::ULe, low, high);
+                    self.guard(is_ordered);
+                }
+                (start, last)
+            }
+            _ => (self.integer(0), self.border_of_full_array(table)),
+        };
+        let length = self.builder.binary(BinaryOp::Sub, end, start);
         let is_expected = self.compare_with(Cond::Eq, length, count);
         self.guard(is_expected);
-        let indexes: Vec<Value> = (0..count).map(|index| self.integer(index)).collect();
-        let values: Vec<Value> =
-            indexes.into_iter().map(|index| self.element(table, index)).collect();
+        let values: Vec<Value> = (0..count)
+            .map(|offset| {
+                let index = self.with_constant(BinaryOp::Add, start, offset);
+                self.element(table, index)
+            })
+            .collect();
         values.iter().for_each(|&value| self.keep_read(value));
         self.give(call, &values);
     }
@@ -282,7 +331,12 @@ impl Translator<'_> {
             let count = self.integer(choices.len() as i64);
             return self.give_number(call, count);
         }
-        let position = self.unbox(selector, tag::INTEGER);
+        let mut position = self.unbox(selector, tag::INTEGER);
+        if self.site().cases.has(Cases::FROM_END) {
+            let is_negative = self.compare_with(Cond::Lt, position, 0_i64);
+            let from_end = self.with_constant(BinaryOp::Add, position, choices.len() as i64 + 1);
+            position = self.builder.select(is_negative, from_end, position);
+        }
         for skipped in 0..choices.len() {
             let is_here = self.compare_with(Cond::Eq, position, skipped as i64 + 1);
             let rest = self.fork(is_here);
@@ -338,55 +392,6 @@ impl Translator<'_> {
         }
         let chosen = self.builder.select(takes_second, values[2], values[1]);
         self.give(call, &[chosen]);
-    }
-
-    fn string(&mut self, value: Value) -> (Value, Value) {
-        let string = self.require(value, tag::strings());
-        (string, self.host_value(Operation::StringLength, &[string]))
-    }
-
-    /// A position from 1, where a negative one counts from the end.
-    fn position(&mut self, position: Value, length: Value) -> Value {
-        let position = self.unbox(position, tag::INTEGER);
-        let is_negative = self.compare_with(Cond::Lt, position, 0_i64);
-        let past_end = self.with_constant(BinaryOp::Add, length, 1);
-        let from_end = self.builder.binary(BinaryOp::Add, past_end, position);
-        self.builder.select(is_negative, from_end, position)
-    }
-
-    fn byte(&mut self, call: &Call) {
-        let (string, length) = self.string(call.values[1]);
-        let position = match call.values.get(2) {
-            Some(&position) => self.position(position, length),
-            None => self.integer(1),
-        };
-        let (offset, frequency) =
-            (self.with_constant(BinaryOp::Sub, position, 1), self.frequency());
-        let exists = self.builder.compare(Cond::ULt, offset, length);
-        let outside = self.fork(exists);
-        self.builder.set_frequency(self.builder.current_block(), frequency);
-        let byte = self.host_value(Operation::StringByte, &[string, offset]);
-        self.give_number(call, byte);
-        self.builder.switch_to(outside);
-        self.builder.set_frequency(outside, frequency / 16.0);
-        self.give(call, &[]);
-    }
-
-    fn substring(&mut self, call: &Call) {
-        let (string, length) = self.string(call.values[1]);
-        let start = self.position(call.values[2], length);
-        let end = call.values.get(3).map_or(length, |&end| self.position(end, length));
-        let (zero, one) = (self.integer(0), self.integer(1));
-        let start = self.pick(Cond::Gt, start, one);
-        let offset = self.with_constant(BinaryOp::Sub, start, 1);
-        let offset = self.pick(Cond::Lt, offset, length);
-        let end = self.pick(Cond::Lt, end, length);
-        let end = self.pick(Cond::Gt, end, zero);
-        let size = self.builder.binary(BinaryOp::Sub, end, offset);
-        let size = self.pick(Cond::Gt, size, zero);
-        let part = self.host_value(Operation::Substring, &[string, offset, size]);
-        let part = self.require(part, tag::strings());
-        self.give(call, &[part]);
     }
 
     /// The lesser or the greater of two integers.

@@ -294,7 +294,7 @@ impl Translator<'_> {
     }
 
     fn builtin_case(&mut self, callee: Value, builtin: Builtin, is_last: bool) -> Option<Block> {
-        let kind = if builtin == Builtin::Random { tag::C_CLOSURE } else { tag::C_FUNCTION };
+        let kind = if builtin.is_closure() { tag::C_CLOSURE } else { tag::C_FUNCTION };
         let (callee, other_type) = self.case_of(callee, kind, is_last);
         let mut code = self.builder.unbox(kind, callee);
         if kind == tag::C_CLOSURE {

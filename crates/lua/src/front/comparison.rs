@@ -48,6 +48,9 @@ impl Translator<'_> {
             return self.branch(equal, sides, true);
         }
         let seen = site.operands[0] | site.operands[1];
+        if relation != Relation::Equal && seen.is_subset(tag::strings()) && !site.is_generic() {
+            return self.compare_strings(relation, values, sides);
+        }
         let has_handlers = site.cases.has(Cases::LEFT_HANDLER | Cases::OTHER);
         if relation == Relation::Equal && !has_handlers && !seen.is_subset(tag::numbers()) {
             return match self.equals_without_handlers(values, &site) {

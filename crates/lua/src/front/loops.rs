@@ -173,14 +173,23 @@ impl Translator<'_> {
         let function = &self.frame.function;
         let allocates = |callee| match callee {
             Callee::Builtin(builtin) => {
-                matches!(builtin, Builtin::Sub | Builtin::Insert | Builtin::Pack)
+                let is_numeric = matches!(
+                    builtin,
+                    Builtin::Byte
+                        | Builtin::Max
+                        | Builtin::Min
+                        | Builtin::Random
+                        | Builtin::Float(_)
+                );
+                matches!(builtin, Builtin::Pack | Builtin::RawSet)
+                    || builtin.leaf().is_some() && !is_numeric
             }
             Callee::Lua(_) | Callee::Callable(_) => true,
         };
         (body..self.frame.pc).any(|pc| {
             let site = function.record(pc);
             match function.code()[pc].op {
-                Op::NewTable { .. } | Op::Closure { .. } => true,
+                Op::NewTable { .. } | Op::Closure { .. } | Op::Concat { .. } => true,
                 Op::Set { .. } => site.cases.has(Cases::ABSENT),
                 _ => site.callees.has_others() || site.callees.iter().copied().any(allocates),
             }

@@ -16,10 +16,12 @@ mod calls;
 mod comparison;
 mod emit;
 mod hints;
+mod leaves;
 mod loops;
 mod registers;
 mod steps;
 mod stores;
+mod strings;
 mod tables;
 mod walk;
 

@@ -120,12 +120,6 @@ impl Translator<'_> {
         self.fall_through();
     }
 
-    pub(super) fn concatenate(&mut self, first: Register, count: usize) {
-        let (first, end) = (self.frame.index(first), self.frame.index(first + count));
-        self.step_instruction(SlotSet::range(first..), Top::Known(end));
-        self.fall_through();
-    }
-
     /// Makes a call that is not inlined, and returns where its results end. It is direct if the
     /// callee is known to be the Lua function `closure`.
     pub(super) fn step_call(

@@ -37,6 +37,8 @@ pub(super) struct LuaHost<'a> {
     pub(super) ended: Option<clif::Block>,
     /// Unused room in the native frame; see [`call_directly`](Self::call_directly).
     pub(super) ballast: Option<clif::StackSlot>,
+    /// Where values are passed to and from helpers.
+    pub(super) scratch: Option<clif::StackSlot>,
 }
 
 impl<'a> LuaHost<'a> {
@@ -46,9 +48,22 @@ impl<'a> LuaHost<'a> {
         routines: &'a Routines,
         counts: bool,
     ) -> Self {
-        let (shapes, filled, block, origin, young, ended, ballast) = Default::default();
+        let (shapes, filled, block, origin, young, ended, ballast, scratch) = Default::default();
         let tables = Tables::new(Searches::new(routines));
-        Self { thread, counts, unit, tables, shapes, filled, block, origin, young, ended, ballast }
+        Self {
+            thread,
+            counts,
+            unit,
+            tables,
+            shapes,
+            filled,
+            block,
+            origin,
+            young,
+            ended,
+            ballast,
+            scratch,
+        }
     }
 
     /// Drops the cached addresses. After a join or a step, the stack and any table may have moved.

@@ -14,6 +14,7 @@ use super::layout::{
 };
 use super::tables::{Key, forget_absent_handlers};
 use crate::declarations::Operation;
+use crate::leaves::Leaf;
 use crate::library::FLOAT_FUNCTIONS;
 use crate::stats;
 use crate::vm::{raw, tag};
@@ -70,6 +71,14 @@ fn string_length(emit: &mut Emitter<'_>, string: Held) -> clif::Value {
     emit.ins().select(is_long, long, short)
 }
 
+/// An element of an array of strings in the VM.
+fn string_at(emit: &mut Emitter<'_>, array: Word, index: Word) -> clif::Value {
+    let (array, index) = (emit.value(array), emit.value_as(index, types::I64));
+    let offset = emit.ins().ishl_imm_u(index, i64::from(size_of::<usize>().ilog2()));
+    let place = emit.ins().iadd(array, offset);
+    load_pointer(emit, place, 0)
+}
+
 /// The key of a table that a value of this type is, if code can find it inline.
 fn inline_key(emit: &mut Emitter<'_>, key: Held) -> Option<Key> {
     let payload = emit.cast(key.words()[1], types::I64);
@@ -121,7 +130,8 @@ impl LuaHost<'_> {
                 results.push(call_for_value(emit, address!(raw::uh_inherit), &arguments));
             }
             Operation::Next => {
-                let (pair, [bits, code]) = (emit.scratch(4), as_arguments(emit, arguments[1]));
+                let (pair, [bits, code]) =
+                    (emit.shared_scratch(&mut self.scratch, 4), as_arguments(emit, arguments[1]));
                 let has_key =
                     is_true(emit, address!(raw::uh_next), &[word(0), bits, code, pair.into()]);
                 results.push(Held::single(Type::BOOL, has_key));
@@ -137,6 +147,18 @@ impl LuaHost<'_> {
                     address!(raw::uh_substring),
                     &[state, string, word(1), word(2)],
                 ));
+            }
+            Operation::Leaf | Operation::ListLeaf => {
+                let leaf = Leaf::from_index(constant(arguments[0])?);
+                results.push(self.call_leaf(emit, leaf, &arguments[1..]));
+            }
+            Operation::LeafResult => {
+                let base = emit.value(address!(static raw::uh_results));
+                let offset = constant(arguments[0])? * VALUE_SIZE;
+                results.push(Place { base, offset }.read(emit, Type::ANY));
+            }
+            Operation::PushResults => {
+                emit.call(address!(raw::uh_push_results), &[state, word(0)], []);
             }
             // The type of a result is the declaration's, whatever is given here.
             _ => results.push(Held::single(Type::I64, self.compute(emit, operation, arguments)?)),
@@ -190,6 +212,12 @@ impl LuaHost<'_> {
                 let place = emit.ins().iadd(string, offset);
                 load_byte(emit, place.into(), offset_of!(raw::TString, contents))
             }
+            Operation::Character => string_at(emit, address!(static raw::uh_characters), word(0)),
+            Operation::TypeName => {
+                let code = emit.value(word(0));
+                let basic_type = emit.ins().band_imm_u(code, 0xF);
+                string_at(emit, address!(static raw::uh_type_names), basic_type.into())
+            }
             Operation::ClosureCode => load_pointer(emit, word(0), offset_of!(raw::CClosure, f)),
             Operation::Random => float(emit, address!(raw::uh_random), &[state, word(0)]),
             Operation::FloatModulo => {
@@ -202,6 +230,19 @@ impl LuaHost<'_> {
             }
             _ => return Err(Error::new(format_args!("{operation:?} has no machine code"))),
         })
+    }
+
+    fn call_leaf(&mut self, emit: &mut Emitter<'_>, leaf: Leaf, arguments: &[Held]) -> Held {
+        let words = arguments.len() * VALUE_SIZE / size_of::<u64>();
+        let base = emit.shared_scratch(&mut self.scratch, words);
+        for (position, &argument) in arguments.iter().enumerate() {
+            Place { base, offset: position * VALUE_SIZE }.write(emit, argument);
+        }
+        if leaf.writes_list() {
+            self.tables.forget_places();
+        }
+        let passed = [emit.context().into(), base.into(), Word::wide(arguments.len() as u64)];
+        call_for_value(emit, Word::wide(leaf.code() as usize as u64), &passed)
     }
 
     /// The varargs lie right below the frame's function.

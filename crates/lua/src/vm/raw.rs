@@ -20,6 +20,9 @@ unsafe extern "C" {
     pub(crate) static mut uh_allocated_objects: u64;
     pub(crate) static mut uh_vm_bytes: u64;
     pub(crate) static mut uh_compiled_bytes: u64;
+    pub(crate) static mut uh_results: [TValue; 32];
+    pub(crate) static mut uh_characters: [*mut TString; 256];
+    pub(crate) static mut uh_type_names: [*mut TString; 9];
     pub(crate) static uh_lua_copyright: c_char;
 
     pub(crate) fn atexit(callback: extern "C" fn()) -> c_int;
@@ -65,7 +68,8 @@ unsafe extern "C" {
     pub(crate) fn uh_peek_border(table: *mut Table) -> i64;
     pub(crate) fn uh_next(table: *mut Table, key: Value, pair: *mut [Value; 2]) -> c_int;
     pub(crate) fn uh_raw_equal(left: Value, right: Value) -> c_int;
-    pub(crate) fn uh_substring(state: *mut State, s: *mut TString, at: usize, len: usize) -> Value;
+    pub(crate) fn uh_substring(state: *mut State, s: *mut TString, first: i64, last: i64) -> Value;
+    pub(crate) fn uh_push_results(state: *mut State, first: c_int);
     pub(crate) fn uh_random(state: *mut State, random: *mut CClosure) -> f64;
     pub(crate) safe fn uh_float_modulo(left: f64, right: f64) -> f64;
     pub(crate) safe fn uh_power(base: f64, exponent: f64) -> f64;

@@ -10,7 +10,8 @@ local expressions = {
     "($int >> 2)", "(~$int)", "#$list", "#$text", "#$vec", "select('#', $any, spread($int))",
     "math.floor($int / 7 % 9)", "math.ceil($int % 9 / 2)", "math.abs($int)", "(($text):byte($int % 7 - 3) or 0)",
     "math.max($int, $int)", "($bool and $int or $int)", "counter()", "($int % 9 * 1.0 | 2)", "('12' + $int)",
-    "table.pack(rotate(spread($int))).n" },
+    "table.pack(rotate(spread($int))).n", "(($text):find('[el]+', $int % 4) or 0)", "(tonumber($text, 36) or 0)",
+    "select('#', ($text):byte(1, $int % 4))", "math.max($int, $int, $int)" },
   num = { "@num", "@num", "@num", "$int", "0.5", "$vec.x", "$vec.y", "($num + $num)", "($num - $num)",
     "($num * $num % 1000)", "($num / 4)", "(- $num)", "($num // 2)", "(($num % 7) ^ 2)",
     "math.min($num, $num)", "math.sqrt($num % 50)", "($vec:dot($vec) % 100)", "$fn($num)",
@@ -43,13 +44,16 @@ local expressions = {
   fn = { "@fn", "@fn", "identity", "(function(a) return a + $num end)", "adder($num)", "math.abs",
     "(function(a) @num = a % 100; return @num end)", "($bool and $fn or $fn)", "(shared($num))" },
   text = { "('ab')", "('hello')", "(($text):sub($int % 5 - 2, $int % 7 - 3))", "('n' .. $int % 10)",
-    "($int % 3 / 2 .. '')", "type($any)", "(('long'):rep(12))" },
+    "($int % 3 / 2 .. '')", "type($any)", "(('long'):rep(12))", "($text .. $text)", "tostring($int)",
+    "(($text):sub(i % 4, i % 4))", "(($text):gsub('[al]', '%0%0', 2))", "(($text):match('^(%a)%a') or '')",
+    "(('%s:%3d'):format($text, $int))", "table.concat({ $text, $int }, '-')", "string.char(97 + $int % 3):upper()" },
   any = { "@any", "$int", "$num", "$edge", "$opt", "$bool", "$text", "$list", "$fn", "nil", "heap.any", "($map)[$key]",
     "($map).a" },
   -- Each of these may raise an error.
   risky = { "$edge // $edge", "$edge % $edge", "$edge | $edge", "$edge >> $edge", "~$edge", "$any + $num", "$any < $num",
     "($any).x", "#$any", "($fn)($any)", "1 + forward($bool and $any or Make, 1, 2).x", "require_that($bool, $any)", "select($int % 5 - 2, 1, 2)",
-    "('abc'):sub($edge, $edge)", "({ [$edge] = 1 })", "setmetatable({}, $bool and Vec or nil)" },
+    "('abc'):sub($edge, $edge)", "$text .. $opt", "table.remove({ 1, 2 }, $int % 6)", "('%d'):format($edge)",
+    "({ [$edge] = 1 })", "setmetatable({}, $bool and Vec or nil)" },
 }
 
 -- For where an expression has grown too deep and no variable of its kind exists.
@@ -72,6 +76,9 @@ local simple = {
   "do local record = { a = $num, [2] = 1 }; record.b = i; record[$key] = 0; record.c = 1; if $late then note(order(record)) end end",
   "do local class = { __index = $vec }; local two = { setmetatable({}, class), setmetatable({}, class) }; rawlen(two);\z
     @num = x_of(two[1]) + x_of(two[2]); class.__index = $vec; total = (total + x_of(two[1])) % 1e6 end collectgarbage('step')",
+  "do local list = @list; table.insert(list, 1 + $int % 2, $num); @num = table.remove(list, 1 + $int % 3) or 0 end",
+  "for word in ($text):gmatch('%a%a?') do check = check + #word end", "rawset(@map, $key, $any)",
+  "@any, @any = table.unpack($list, $int % 3, 2)",
   "for key in pairs(@map) do check = check + #type(key) end",
   "do local map = @map; for key in next, map do if key ~= 'b' then map[key] = nil end end end",
   "for at = $edge % 1 == 0 and math.maxinteger - 2 or 0, math.huge do check = check + at; if at == 2 then break end end",

@@ -1,0 +1,183 @@
+//! The library functions and operators that compiled code calls without a frame; see `vm/library/leaf.h`.
+
+use unheap::ir::TagSet;
+
+use crate::vm::{Value, raw, tag};
+
+/// The most arguments of a leaf.
+pub(crate) const ARGUMENT_LIMIT: usize = 32;
+/// The most arguments of a stock function that a leaf calls.
+const MATH_ARGUMENT_LIMIT: usize = 8;
+/// The most results of a leaf.
+pub(crate) const RESULT_LIMIT: usize = 32;
+/// How many results of a leaf may be read without knowing their number.
+pub(crate) const PADDED_RESULTS: usize = 8;
+
+pub(crate) type Code = unsafe extern "C" fn(*mut raw::State, *const raw::TValue, usize) -> Value;
+
+/// What a leaf is likely to take as an argument. It checks them itself.
+#[derive(Clone, Copy)]
+enum Takes {
+    Any,
+    String,
+    Table,
+    Number,
+    /// A number, or nil for the default.
+    Position,
+    /// A string, or nil for none.
+    Separator,
+    /// What `string.gsub` replaces with, other than a function.
+    Replacement,
+    /// What has a text without being given one by a metamethod.
+    Printable,
+}
+
+impl Takes {
+    fn tags(self) -> TagSet {
+        match self {
+            Self::Any => tag::all(),
+            Self::String => tag::strings(),
+            Self::Table => tag::TABLE.into(),
+            Self::Number => tag::numbers(),
+            Self::Position => tag::numbers() | tag::NIL,
+            Self::Separator => tag::strings() | tag::NIL,
+            Self::Replacement => tag::strings() | tag::TABLE,
+            Self::Printable => tag::strings() | tag::numbers() | tag::falsy() | tag::TRUE,
+        }
+    }
+}
+
+/// How many results a leaf has.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Gives {
+    Nothing,
+    One,
+    /// Any number, which it leaves in `uh_results`.
+    Several,
+}
+
+struct Description {
+    name: &'static str,
+    code: Code,
+    /// The least and the most arguments.
+    counts: (usize, usize),
+    /// The last entry stands for all further arguments.
+    takes: &'static [Takes],
+    gives: Gives,
+}
+
+macro_rules! leaves {
+    ($($name:literal $code:ident $least:literal..=$most:tt [$($takes:ident)*] $gives:ident;)*) => {
+        const LEAVES: &[Description] = &[$(Description {
+            name: $name,
+            code: {
+                unsafe extern "C" {
+                    fn $code(state: *mut raw::State, args: *const raw::TValue, count: usize) -> Value;
+                }
+                $code
+            },
+            counts: ($least, $most),
+            takes: &[$(Takes::$takes),*],
+            gives: Gives::$gives,
+        },)*];
+    };
+}
+
+leaves! {
+    ".." uh_leaf_concatenate 2..=ARGUMENT_LIMIT [Any] One;
+    "<" uh_leaf_less 2..=2 [String] One;
+    "<=" uh_leaf_less_or_equal 2..=2 [String] One;
+    "gmatch step" uh_leaf_gmatch_step 0..=2 [Any] Several;
+    "_G.getmetatable" uh_leaf_getmetatable 1..=1 [Any] One;
+    "_G.rawlen" uh_leaf_rawlen 1..=1 [Any] One;
+    "_G.tonumber" uh_leaf_tonumber 1..=2 [Any Position] One;
+    "_G.tostring" uh_leaf_tostring 1..=1 [Printable] One;
+    "math.acos" uh_leaf_math 1..=1 [Number] One;
+    "math.asin" uh_leaf_math 1..=1 [Number] One;
+    "math.atan" uh_leaf_math 1..=2 [Number] One;
+    "math.deg" uh_leaf_math 1..=1 [Number] One;
+    "math.fmod" uh_leaf_fmod 2..=2 [Number] One;
+    "math.log" uh_leaf_math 1..=2 [Number] One;
+    "math.max" uh_leaf_math 1..=MATH_ARGUMENT_LIMIT [Number] One;
+    "math.min" uh_leaf_math 1..=MATH_ARGUMENT_LIMIT [Number] One;
+    "math.modf" uh_leaf_math 1..=1 [Number] Several;
+    "math.pow" uh_leaf_math 2..=2 [Number] One;
+    "math.rad" uh_leaf_math 1..=1 [Number] One;
+    "math.random" uh_leaf_random 1..=2 [Number] One;
+    "math.tointeger" uh_leaf_math 1..=1 [Number] One;
+    "math.type" uh_leaf_math_type 1..=1 [Any] One;
+    "string.byte" uh_leaf_byte 1..=3 [String Position] Several;
+    "string.char" uh_leaf_char 0..=ARGUMENT_LIMIT [Number] One;
+    "string.find" uh_leaf_find 2..=4 [String String Position Any] Several;
+    "string.format" uh_leaf_format 1..=ARGUMENT_LIMIT [String Printable] One;
+    "string.gsub" uh_leaf_gsub 3..=4 [String String Replacement Position] Several;
+    "string.lower" uh_leaf_lower 1..=1 [String] One;
+    "string.match" uh_leaf_match 2..=3 [String String Position] Several;
+    "string.rep" uh_leaf_rep 2..=3 [String Number Separator] One;
+    "string.sub" uh_leaf_sub 2..=3 [String Number Position] One;
+    "string.upper" uh_leaf_upper 1..=1 [String] One;
+    "table.concat" uh_leaf_concat 1..=4 [Table Separator Position] One;
+    "table.insert" uh_leaf_insert 2..=3 [Table Any] Nothing;
+    "table.remove" uh_leaf_remove 1..=2 [Table Position] One;
+    "table.unpack" uh_leaf_unpack 1..=3 [Table Position] Several;
+}
+
+/// A leaf, by its position in the list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Leaf(u8);
+
+impl Leaf {
+    pub(crate) const CONCATENATE: Leaf = Leaf(0);
+    pub(crate) const LESS: Leaf = Leaf(1);
+    pub(crate) const LESS_OR_EQUAL: Leaf = Leaf(2);
+    pub(crate) const GMATCH_STEP: Leaf = Leaf(3);
+
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        LEAVES.iter().position(|leaf| leaf.name == name).map(Self::from_index)
+    }
+
+    pub(crate) fn from_index(index: usize) -> Self {
+        Self(index as u8)
+    }
+
+    pub(crate) fn index(self) -> usize {
+        self.0.into()
+    }
+
+    fn description(self) -> &'static Description {
+        &LEAVES[self.index()]
+    }
+
+    pub(crate) fn code(self) -> Code {
+        self.description().code
+    }
+
+    pub(crate) fn gives(self) -> Gives {
+        self.description().gives
+    }
+
+    /// Whether it takes this many arguments, of which the first have had these tags.
+    pub(crate) fn suits(self, count: usize, seen: &[TagSet]) -> bool {
+        let Description { counts: (least, most), takes, .. } = *self.description();
+        let fits =
+            |(at, seen): (usize, &TagSet)| seen.is_subset(takes[at.min(takes.len() - 1)].tags());
+        (least..=most).contains(&count) && seen.iter().take(count).enumerate().all(fits)
+    }
+
+    /// Whether the function that was called is passed before the arguments.
+    pub(crate) fn takes_callee(self) -> bool {
+        let name = self.description().name;
+        self == Self::GMATCH_STEP || name.starts_with("math.") && name != "math.type"
+    }
+
+    /// Whether it may change a table's elements, or its `alimit`.
+    pub(crate) fn writes_list(self) -> bool {
+        let name = self.description().name;
+        name.starts_with("table.") || name == "_G.rawlen"
+    }
+
+    /// Whether it has an effect, after which nothing may exit to before the call.
+    pub(crate) fn has_effect(self) -> bool {
+        self.writes_list() || self.takes_callee()
+    }
+}

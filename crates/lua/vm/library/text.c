@@ -1,0 +1,169 @@
+/* Making strings: from bytes, from numbers, and by `..`. */
+#define LUA_CORE
+#include "lprefix.h"
+
+#include <locale.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "leaf.h"
+#include "ltable.h"
+#include "ltm.h"
+
+/* A string up to this length is made without a way to fail. */
+#define SMALL_STRING 256
+
+TString *uh_characters[256], *uh_type_names[LUA_NUMTYPES], *uh_names[UH_NAME_COUNT];
+
+void uh_make_characters(lua_State *L) {
+  for (int code = 0; code < 256; code++) {
+    char byte = (char)code;
+    uh_characters[code] = luaS_newlstr(L, &byte, 1);
+    luaC_fix(L, obj2gco(uh_characters[code]));
+  }
+}
+
+void uh_make_names(lua_State *L) {
+  static const char *const texts[] = {"false", "true", "integer", "float", "__tostring", "__metatable"};
+  for (int name = 0; name < UH_NAME_COUNT; name++) uh_names[name] = uh_permanent_string(L, texts[name]);
+  for (int type = 0; type < LUA_NUMTYPES; type++)
+    uh_type_names[type] = uh_permanent_string(L, ttypename(type));
+}
+
+typedef struct LongString {
+  size_t length;
+  TString *made;
+} LongString;
+
+static void make_long_string(lua_State *L, void *data) {
+  LongString *string = data;
+  string->made = luaS_createlngstrobj(L, string->length);
+}
+
+/* A long string whose bytes the caller writes, or null. */
+static TString *new_long_string(lua_State *L, size_t length) {
+  LongString string = {length, NULL};
+  if (length <= SMALL_STRING)
+    uh_allocating(L, make_long_string(L, &string));
+  else if (!(uh_suspended & UH_SHORT_OF_MEMORY))
+    uh_try_allocating(L, make_long_string, &string);
+  return string.made;
+}
+
+TString *uh_new_string(lua_State *L, const char *bytes, size_t length) {
+  TString *string;
+  if (length == 1) return uh_characters[(unsigned char)bytes[0]];
+  if (length <= LUAI_MAXSHORTLEN)
+    uh_allocating(L, string = luaS_newlstr(L, bytes, length));
+  else if ((string = new_long_string(L, length)))
+    memcpy(getlngstr(string), bytes, length);
+  return string;
+}
+
+__attribute__((noinline))
+static int grow_text(uh_Text *text, size_t more) {
+  int is_initial = text->bytes == text->initial;
+  size_t room = 2 * text->length + more;
+  char *bytes = text->has_failed ? NULL : realloc(is_initial ? NULL : text->bytes, room);
+  if (!bytes) return text->has_failed = 1, 0;
+  text->bytes = is_initial ? memcpy(bytes, text->initial, text->length) : bytes;
+  text->room = room;
+  return 1;
+}
+
+void uh_add_bytes(uh_Text *text, const char *bytes, size_t length) {
+  if (l_unlikely(length > text->room - text->length) && !grow_text(text, length)) return;
+  if (length == 1)
+    text->bytes[text->length] = bytes[0];
+  else
+    memcpy(text->bytes + text->length, bytes, length);
+  text->length += length;
+}
+
+void uh_add_value(uh_Text *text, const TValue *value) {
+  char digits[UH_NUMBER_BYTES];
+  if (l_likely(ttisstring(value)))
+    uh_add_bytes(text, getstr(tsvalue(value)), tsslen(tsvalue(value)));
+  else if (ttisnumber(value))
+    uh_add_bytes(text, digits, uh_write_number(value, digits));
+  else
+    text->has_failed = 1;
+}
+
+uh_Value uh_finish_text(lua_State *L, uh_Text *text) {
+  TString *string = text->has_failed ? NULL : uh_new_string(L, text->bytes, text->length);
+  if (text->bytes != text->initial) free(text->bytes);
+  return uh_string(string);
+}
+
+static size_t write_integer(lua_Integer number, char *bytes) {
+  lua_Unsigned size = number < 0 ? -(lua_Unsigned)number : (lua_Unsigned)number;
+  size_t length = 1 + (number < 0);
+  for (lua_Unsigned rest = size; rest >= 10; rest /= 10) length++;
+  char *digit = bytes + length;
+  bytes[0] = '-';
+  do *--digit = (char)('0' + size % 10);
+  while (size /= 10);
+  return length;
+}
+
+size_t uh_write_number(const TValue *number, char bytes[UH_NUMBER_BYTES]) {
+  if (ttisinteger(number)) return write_integer(ivalue(number), bytes);
+  lua_Number real = fltvalue(number);
+  size_t length;
+  /* The format has 14 digits. Zero has a sign that an integer would lose. */
+  if (fabs(real) < 1e14 && real != 0 && real == (lua_Number)(lua_Integer)real)
+    length = write_integer((lua_Integer)real, bytes);
+  else {
+    length = (size_t)lua_number2str(bytes, UH_NUMBER_BYTES, real);
+    if (strspn(bytes, "-0123456789") < length) return length;
+  }
+  bytes[length] = lua_getlocaledecpoint();
+  bytes[length + 1] = '0';
+  return length + 2;
+}
+
+/* Whether the value is nil, a boolean, a number or a string, and has no `__tostring`. */
+static int has_plain_text(lua_State *L, const TValue *value) {
+  int is_plain_type = ttisstring(value) || ttisnumber(value) || ttisboolean(value) || ttisnil(value);
+  Table *metatable = is_plain_type ? G(L)->mt[ttype(value)] : NULL;
+  return is_plain_type && (!metatable || isempty(luaH_getshortstr(metatable, uh_names[UH_TOSTRING])));
+}
+
+UH_LEAF(tostring) {
+  UNUSED(count);
+  char digits[UH_NUMBER_BYTES];
+  if (!has_plain_text(L, args)) return UH_DECLINED;
+  if (ttisnumber(args)) return uh_string(uh_new_string(L, digits, uh_write_number(args, digits)));
+  if (ttisboolean(args)) return uh_string(uh_names[ttistrue(args) ? UH_TRUE_NAME : UH_FALSE_NAME]);
+  return uh_string(ttisnil(args) ? uh_type_names[LUA_TNIL] : tsvalue(args));
+}
+
+/* As in src/leaves.rs. */
+#define ARGUMENT_LIMIT 32
+
+/* The operator `..`. A long result is written in place, since `s = s .. x` would otherwise copy twice. */
+UH_LEAF(concatenate) {
+  char digits[ARGUMENT_LIMIT][UH_NUMBER_BYTES], short_bytes[LUAI_MAXSHORTLEN];
+  size_t lengths[ARGUMENT_LIMIT], total = 0;
+  for (size_t i = 0; i < count; total += lengths[i++]) {
+    if (l_likely(ttisstring(&args[i])))
+      lengths[i] = tsslen(tsvalue(&args[i]));
+    else if (ttisnumber(&args[i]))
+      lengths[i] = uh_write_number(&args[i], digits[i]);
+    else
+      return UH_DECLINED;
+  }
+  /* Lua keeps a string that only meets empty ones, and `%p` shows that. */
+  for (size_t i = 0; i < count; i++)
+    if (lengths[i] == total && ttisstring(&args[i])) return uh_string(tsvalue(&args[i]));
+
+  TString *string = NULL;
+  if (total > LUAI_MAXSHORTLEN && !(string = new_long_string(L, total))) return UH_DECLINED;
+  char *end = string ? getlngstr(string) : short_bytes;
+  for (size_t i = 0; i < count; end += lengths[i++])
+    memcpy(end, ttisstring(&args[i]) ? getstr(tsvalue(&args[i])) : digits[i], lengths[i]);
+  return uh_string(string ? string : uh_new_string(L, short_bytes, total));
+}
