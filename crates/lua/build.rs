@@ -5,8 +5,17 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 /// Stock files that a file in `vm/` includes, and that are therefore not compiled alone.
-const WRAPPED: [&str; 7] =
-    ["lapi.c", "ldebug.c", "lfunc.c", "lgc.c", "lstrlib.c", "ltable.c", "lvm.c"];
+const WRAPPED: &[&str] = &[
+    "lapi.c",
+    "lcorolib.c",
+    "ldebug.c",
+    "ldo.c",
+    "lfunc.c",
+    "lgc.c",
+    "lstrlib.c",
+    "ltable.c",
+    "lvm.c",
+];
 
 fn main() -> Result<(), Box<dyn Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
@@ -18,6 +27,8 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let mut build = cc::Build::new();
     build.include("vm").include(&stock).opt_level(2).warnings(false).file(out.join("lvm.c"));
+    // The VM is part of an executable, so it may reach its own functions and variables directly.
+    build.pic(false).flag("-fPIE");
     build.files(c_files(Path::new("vm"))?).files(c_files(Path::new("vm/library"))?);
     build.files(c_files(&stock)?.iter().filter(|file| !WRAPPED.iter().any(|w| file.ends_with(w))));
     build.define("STOCK_JUMPTAB", quoted(stock.join("ljumptab.h").display()).as_str());

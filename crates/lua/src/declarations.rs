@@ -96,6 +96,8 @@ operations! {
     Count "count",
     /// `-> i64`: `L->top` as a slot.
     Top "top",
+    /// `SLOT -> bool`: whether no variable from there up is to be closed.
+    NothingToClose "nothing_to_close",
     /// `FROM, TO`: `uh_move_open_values`.
     MoveOpenValues "move_open_values",
     /// `SLOT -> cell`: `uh_find_cell`.
@@ -447,6 +449,7 @@ fn describe(operation: Operation, name: &str, classes: Classes) -> HostOpDecl {
         Operation::IsStored => decl(&[integer], &[Type::BOOL]).with_reads(entries),
         Operation::MakeReal => decl(&[table], &[]).with_writes(array),
         Operation::Top => decl(&[], &[Type::I64]).with_reads(runtime),
+        Operation::NothingToClose => decl(&[integer], &[Type::BOOL]).with_reads(runtime),
         Operation::MoveOpenValues => decl(&[integer, integer], &[]).with_writes(runtime),
         Operation::FindCell => decl(&[integer], &[reference(tag::CELL)]).with_writes(runtime),
         Operation::VarargCount => decl(&[], &[Type::I64]),

@@ -242,6 +242,7 @@ unsafe fn perform(thread: Thread, operation: Operation, call: &mut HostCall<'_>)
                 return None;
             }
             Operation::Top => (thread.top() as i64).into(),
+            Operation::NothingToClose => (!thread.has_variable_to_close(int(0) as usize)).into(),
             Operation::MoveOpenValues => {
                 raw::uh_move_open_values(state, int(0) as c_int, int(1) as c_int);
                 return None;

@@ -73,10 +73,12 @@ impl Language for Lua {
     }
 
     fn call_code_changed(source: &Source, code: Option<&Compiled>) {
-        let direct = code.filter(|code| {
-            code.unit.parameters.is_some() && matches!(code.executable, Executable::Native(_))
+        let proto = source.proto();
+        proto.hook().direct.set(match code.map(|code| &code.executable) {
+            Some(Executable::Native(_)) if proto.is_vararg() => raw::uh_run_with_varargs,
+            Some(Executable::Native(native)) => native.entry_point(),
+            _ => raw::uh_decline_call,
         });
-        source.proto().hook().direct.set(direct.map_or(raw::uh_decline_call, |code| code.raw.run));
     }
 
     fn recording_changed(source: &Source, is_recording: bool) {

@@ -26,3 +26,19 @@ pub(crate) fn callee_size_limit(
         _ => 10,
     }
 }
+
+/// The bytecodes that the copies of a function inside itself may have together.
+const RECURSION_SIZE: usize = 200;
+
+/// How many levels deep to inline a function of `size` instructions that has `calls` of itself.
+pub(crate) fn recursion_depth(size: usize, calls: usize, unit_size: usize) -> usize {
+    let copies =
+        |depth: usize| (1..=depth as u32).map(|it| calls.saturating_pow(it)).sum::<usize>();
+    let fits = |depth: &usize| size.saturating_mul(copies(*depth)) <= RECURSION_SIZE;
+    if unit_size > UNIT_SIZE / 2 { 0 } else { (1..=3).take_while(fits).count() }
+}
+
+/// Whether to make a function's tail calls of itself jumps, which takes `size` more instructions.
+pub(crate) fn repeats_in_place(size: usize, unit_size: usize) -> bool {
+    size <= RECURSION_SIZE && unit_size <= UNIT_SIZE
+}

@@ -118,6 +118,8 @@ pub(crate) struct Seen {
     /// The metatable that a lookup or an operator used, or that a call set, while it lives.
     pub(crate) metatable: Flat<Table>,
     pub(crate) callees: Few<Callee>,
+    /// Whether a call has had any callee but the closure that made it.
+    pub(crate) calls_others: bool,
     /// The greatest key of a store, while all have been small positive integers and none has made a
     /// hole; else `u8::MAX`.
     pub(crate) greatest_key: u8,
@@ -146,6 +148,7 @@ impl Default for Seen {
             chain: [Cases(0); CHAIN_LIMIT],
             metatable: Flat::BOTTOM,
             callees: Few::default(),
+            calls_others: false,
             greatest_key: 0,
             open_count: Flat::BOTTOM,
             last_object: LastObject(0),

@@ -2,7 +2,7 @@
 
 use unheap::dataflow::{Flat, Lattice};
 
-use crate::bytecode::{Count, Op, Operand, Pc, Register, Relation};
+use crate::bytecode::{Count, Instruction, Op, Operand, Pc, Register, Relation};
 use crate::function::Functions;
 use crate::language::Function;
 use crate::library::{Builtin, Library, Name};
@@ -30,6 +30,9 @@ impl Recorder<'_> {
         function.observe(pc, |site| {
             let had_metatable = site.metatable.value().is_some();
             self.observe(op, site);
+            if meets_closable(self.thread, function.code()[pc]) {
+                site.cases |= Cases::OTHER;
+            }
             if let Some(&metatable) = site.metatable.value().filter(|_| !had_metatable) {
                 self.functions.watch(metatable, (function.id(), pc));
             }
@@ -228,6 +231,7 @@ impl Recorder<'_> {
             site.chain[0] |= plain_case(frame.register(function + 1));
         }
         let callee = frame.register(function);
+        site.calls_others |= callee != frame.slot(0);
         match self.handler(callee.as_table().and_then(Table::metatable), Name::Call).as_proto() {
             Some(proto) => {
                 site.callees.add(self.functions.warm(proto).map(|it| Callee::Callable(it.id())))
@@ -289,6 +293,16 @@ impl Recorder<'_> {
         let function =
             callee.as_proto().and_then(|proto| Some(Callee::Lua(self.functions.warm(proto)?.id())));
         site.callees.add(function.or(self.library.builtin(callee).map(Callee::Builtin)));
+    }
+}
+
+/// Whether the instruction is about to mark a variable that has something to close, or to close one.
+fn meets_closable(thread: Thread, instruction: Instruction) -> bool {
+    match (instruction.marked_to_close(), instruction.op) {
+        (Some(register), _) => !tag::falsy().contains(thread.frame().register(register).tag()),
+        (_, Op::Close { first }) => thread.has_variable_to_close(first + 1),
+        (_, Op::Return { .. }) => thread.has_variable_to_close(1),
+        _ => false,
     }
 }
 

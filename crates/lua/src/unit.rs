@@ -25,7 +25,7 @@ pub(crate) struct Unit {
     pub(crate) extent: usize,
     /// The first slot that is dead on entry.
     pub(crate) live_top: usize,
-    /// How many parameters it has, if it may be called directly: it is for calls, without varargs.
+    /// How many parameters it has, if direct calls enter it: it is for calls, without varargs.
     pub(crate) parameters: Option<usize>,
     /// Machine code passes its address to `uh_on_exit`.
     pub(crate) handle: Box<Handle<Lua>>,

@@ -42,9 +42,10 @@ fn a_failure_that_no_profile_explains_makes_the_instruction_generic() {
 
 #[test]
 fn code_that_always_exits_is_left_to_the_interpreter() {
-    let code = "local function scoped(i) local guard <close> = nil; return i end
+    let code = "debug.setmetatable(0, { __call = math.abs })
+        local function call(number) return number() end
         local sum = 0
-        for i = 1, 5000 do sum = sum + scoped(1) end
+        for i = 1, 5000 do sum = sum + select(2, pcall(call, -1)) end
         print(sum)";
     in_each_tier(code, "5000", |stats| {
         assert_eq!(stats.get("abandoned_entries"), 1);

@@ -5,7 +5,6 @@
 #include "enter.h"
 #include "frames.h"
 #include "lopcodes.h"
-#include "lvm.h"
 
 /* With less C stack left than this, compiled code is abandoned at its next call. */
 #define LOW_STACK_BYTES 8192
@@ -17,24 +16,31 @@ static inline int end_call(lua_State *L, uh_Waiting waiting) {
 }
 
 /* What `luaD_precall` does for a C function, while there is no hook and the stack has room. */
-static inline void call_c(lua_State *L, StkId func, lua_CFunction function, int wanted) {
+static inline int call_c(lua_State *L, uh_Waiting waiting, StkId func, int wanted) {
+  lua_CFunction function = ttislcf(s2v(func)) ? fvalue(s2v(func)) : clCvalue(s2v(func))->f;
   CallInfo *ci = uh_push_call(L, func, L->top.p + LUA_MINSTACK, wanted, CIST_C);
+  if (function == uh_library_yield && yieldable(L)) {
+    L->status = LUA_YIELD;
+    ci->u2.nyield = (int)(L->top.p - func) - 1;
+    ci->u.c.k = NULL;
+    return UH_YIELDED;
+  }
   int count = function(L);
   /* The function may have set a hook, or marked a slot to be closed. */
-  if (l_unlikely(L->hookmask || ci->nresults != wanted)) return luaD_poscall(L, ci, count);
-  uh_pop_call(L, ci, ci->func.p, L->top.p - count, count);
+  if (l_unlikely(L->hookmask || ci->nresults != wanted))
+    luaD_poscall(L, ci, count);
+  else
+    uh_pop_call(L, ci, ci->func.p, L->top.p - count, count);
+  return end_call(L, waiting);
 }
 
 int uh_step_call(lua_State *L, const uh_Step *step) {
   uh_Waiting waiting = uh_begin_step(L, step);
   luaC_checkGC(L);
   StkId func = waiting.root->func.p + step->func;
-  const TValue *callee = s2v(func);
-  if ((ttislcf(callee) || ttisCclosure(callee)) &&
-      l_likely(!L->hookmask && L->stack_last.p - L->top.p > LUA_MINSTACK)) {
-    call_c(L, func, ttislcf(callee) ? fvalue(callee) : clCvalue(callee)->f, step->nresults);
-    return end_call(L, waiting);
-  }
+  if ((ttislcf(s2v(func)) || ttisCclosure(s2v(func))) &&
+      l_likely(!L->hookmask && L->stack_last.p - L->top.p > LUA_MINSTACK))
+    return call_c(L, waiting, func, step->nresults);
   CallInfo *ci = luaD_precall(L, func, step->nresults);
   if (!ci) return end_call(L, waiting);
   ci->callstatus = step->callstatus;
@@ -71,6 +77,7 @@ int uh_finish_call(lua_State *L, CallInfo *root, const uh_Step *step, int status
   while (status == UH_TAIL_CALLED)
     status = uh_hook(ci_func(L->ci)->p)->direct(L, L->ci, UH_ALL_ARGUMENTS);
   if (status >= UH_RETURNED) return finish_return(L, root, step, status - UH_RETURNED);
+  if (status == UH_YIELDED) return status;
 
   uh_Waiting waiting = uh_waiting(L, root);
   if (L->ci->callstatus & UH_CIST_PENDING) uh_complete_callers(L);
@@ -88,15 +95,46 @@ int uh_finish_call(lua_State *L, CallInfo *root, const uh_Step *step, int status
   return end_call(L, waiting);
 }
 
+/* What a direct call of a vararg function runs: VARARGPREP, the function's code, and the move of its
+ * results back to where the frame was. */
+int uh_run_with_varargs(lua_State *L, CallInfo *ci, uintptr_t arguments) {
+  StkId home = ci->func.p, top = arguments < UH_ALL_ARGUMENTS ? home + 1 + arguments : L->top.p;
+  Proto *p = ci_func(ci)->p;
+  uh_Code *code = uh_hook(p)->points->code;
+  if (l_unlikely(uh_interrupt || uh_stack_address() < uh_stack_limit ||
+                 L->stack_last.p - top <= p->numparams + code->extent))
+    return UH_FALSE;
+  for (; top <= home + p->numparams; top++) setnilvalue(s2v(top));
+  int shift = (int)(top - home);
+  ci->u.l.nextraargs = shift - 1 - p->numparams;
+  setobjs2s(L, top, home);
+  for (int i = 1; i <= p->numparams; i++) {
+    setobjs2s(L, top + i, home + i);
+    setnilvalue(s2v(home + i));
+  }
+  ci->func.p = top;
+  int status = code->run(L, ci, UH_ALL_ARGUMENTS);
+  if (l_unlikely(status < UH_RETURNED)) return status;
+  StkId results = ci->func.p;
+  ci->func.p -= shift;
+  /* No results at all leave a nil. */
+  int i = 0;
+  do {
+    setobjs2s(L, results - shift + i, results + i);
+  } while (++i < status - UH_RETURNED);
+  return status;
+}
+
 /* A Lua function, or a callable value, that takes the place of the outermost frame. */
 int uh_step_tail_call(lua_State *L, const uh_Step *step) {
   CallInfo *ci = L->ci;
   StkId func = ci->func.p + step->func, top = step->top < 0 ? L->top.p : ci->func.p + step->top;
   int count = (int)(top - func), fixed = GETARG_C(*step->pc);
+  int shift = fixed ? ci->u.l.nextraargs + fixed : 0;
   Proto *p = ttisLclosure(s2v(func)) ? clLvalue(s2v(func))->p : NULL;
   /* Nothing can look at the frames meanwhile, so they may stay pending. */
-  if (l_likely(p && !fixed && L->stack_last.p - top > p->maxstacksize)) {
-    StkId home = ci->func.p;
+  if (l_likely(p && L->stack_last.p - top > p->maxstacksize)) {
+    StkId home = ci->func.p -= shift;
     for (int i = 0; i < count; i++) setobjs2s(L, home + i, func + i);
     for (; count <= p->numparams; count++) setnilvalue(s2v(home + count));
     ci->top.p = home + 1 + p->maxstacksize;
@@ -106,7 +144,7 @@ int uh_step_tail_call(lua_State *L, const uh_Step *step) {
     return UH_TAIL_CALLED;
   }
   uh_Waiting waiting = uh_begin_step(L, step);
-  int results = luaD_pretailcall(L, ci, func, count, fixed ? ci->u.l.nextraargs + fixed : 0);
+  int results = luaD_pretailcall(L, ci, func, count, shift);
   /* After a table's `__call` that was a C function, the next instruction returns its results. */
   return uh_end_step(L, waiting) && results < 0 ? UH_TAIL_CALLED : UH_RESUME;
 }

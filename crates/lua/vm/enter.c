@@ -81,7 +81,7 @@ void uh_take_over(lua_State *L, CallInfo *root) {
   CallInfo *ci = L->ci;
   while (ci != root) {
     if (ci->callstatus & CIST_FRESH) {
-      luaV_execute(L, L->ci);
+      uh_execute(L, L->ci);
       luaV_finishOp(L);
       ci = L->ci;
     } else
@@ -89,15 +89,11 @@ void uh_take_over(lua_State *L, CallInfo *root) {
   }
 }
 
-static inline int run(lua_State *L, CallInfo *ci, const Proto *p, uh_Code *code) {
+/* Starts a run of `code` on a frame that VARARGPREP has moved by `shift` slots. */
+__attribute__((always_inline)) static inline int run(lua_State *L, CallInfo *ci, uh_Run code,
+                                                     uintptr_t arguments, int shift) {
   uintptr_t here = uh_stack_address();
-  if (l_unlikely(!uh_has_stack(here) || L->tbclist.p > ci->func.p)) return UH_FALSE;
-  if (l_unlikely(L->stack_last.p - ci->func.p <= code->extent) &&
-      !reserve_slots(L, ci, code->extent))
-    return UH_FALSE;
-  /* How far VARARGPREP has moved the frame. */
-  int shift = p->is_vararg ? ci->u.l.nextraargs + p->numparams + 1 : 0;
-
+  if (l_unlikely(!uh_has_stack(here))) return UH_FALSE;
   struct Run *outer = newest_run;
   while (l_unlikely(outer->address <= here)) outer--;
   newest_run = outer;
@@ -106,14 +102,14 @@ static inline int run(lua_State *L, CallInfo *ci, const Proto *p, uh_Code *code)
     *++newest_run = (struct Run){here, uh_epoch};
   }
   uh_entry_epoch = uh_epoch;
-  int status = code->run(L, ci, (uintptr_t)code);
+  int status = code(L, ci, arguments);
   newest_run = outer;
 
   if (l_likely(status >= UH_RETURNED)) {
     uh_pop_call(L, ci, ci->func.p - shift, ci->func.p, status - UH_RETURNED);
     return UH_RETURNED;
   }
-  if (status == UH_FALSE || status == UH_TAIL_CALLED) return status;
+  if (status != UH_RESUME && status != UH_COLLECT) return status;
   if (status == UH_COLLECT) uh_serve_poll(L);
   uh_take_over(L, ci);
   return UH_RESUME;
@@ -185,7 +181,13 @@ static int reach_once(lua_State *L, CallInfo *ci, int index) {
   /* Compiled code allocates without collecting. A finalizer may discard the code or set a hook. */
   uh_interrupt = 0;
   luaC_condGC(L, L->top.p = ci->func.p + point->code->live_top, L->top.p = ci->top.p);
-  return point->code && may_run(L) ? run(L, ci, p, point->code) : UH_FALSE;
+  uh_Code *code = point->code;
+  if (l_unlikely(!code || !may_run(L))) return UH_FALSE;
+  if (l_unlikely(L->stack_last.p - ci->func.p <= code->extent) &&
+      !reserve_slots(L, ci, code->extent))
+    return UH_FALSE;
+  int shift = p->is_vararg ? ci->u.l.nextraargs + p->numparams + 1 : 0;
+  return run(L, ci, code->run, (uintptr_t)code, shift);
 }
 
 /* Counts an arrival at a call (0) or a loop (1 + its pc), and runs the code that it has. */
@@ -198,37 +200,34 @@ int uh_reach(lua_State *L, CallInfo *ci, int point) {
 
 void uh_interpret(lua_State *L) {
   if (L->ci->u.l.savedpc == ci_func(L->ci)->p->code) just_left = L->ci;
-  luaV_execute(L, L->ci);
+  uh_execute(L, L->ci);
 }
 
-static inline void run_callee(lua_State *L, CallInfo *callee, const Proto *p, uh_Code *code) {
-  int is_plain = !p->is_vararg && !uh_interrupt && may_run(L);
-  int status = l_likely(is_plain) ? run(L, callee, p, code) : uh_reach(L, callee, 0);
-  if (status == UH_TAIL_CALLED) status = uh_reach(L, callee, 0);
-  if (l_unlikely(status != UH_RETURNED)) uh_interpret(L);
-}
-
-static inline uh_Code *code_for_calls(const Proto *p) {
-  return uh_hook(p)->points ? uh_hook(p)->points->code : NULL;
+__attribute__((always_inline)) static inline void run_callee(lua_State *L, CallInfo *callee,
+                                                             uh_Run code) {
+  int status = l_likely(may_run(L)) ? run(L, callee, code, UH_ALL_ARGUMENTS, 0) : UH_FALSE;
+  if (l_likely(status == UH_RETURNED)) return;
+  if (status == UH_FALSE || status == UH_TAIL_CALLED) status = uh_reach(L, callee, 0);
+  if (status == UH_YIELDED) luaD_throw(L, LUA_YIELD);
+  if (status != UH_RETURNED) uh_interpret(L);
 }
 
 void uh_run_callee(lua_State *L, CallInfo *callee) {
-  Proto *p = ci_func(callee)->p;
-  uh_Code *code = code_for_calls(p);
-  code ? run_callee(L, callee, p, code) : luaV_execute(L, callee);
+  uh_Run code = uh_hook(ci_func(callee)->p)->direct;
+  code == uh_decline_call ? uh_execute(L, callee) : run_callee(L, callee, code);
 }
 
 void uh_call(lua_State *L, StkId func, int wanted, l_uint32 increment) {
   Proto *p = ttisLclosure(s2v(func)) ? clLvalue(s2v(func))->p : NULL;
-  uh_Code *code = p ? code_for_calls(p) : NULL;
-  if (!code || l_unlikely(L->hookmask || getCcalls(L) + 1 >= LUAI_MAXCCALLS ||
-                          L->stack_last.p - L->top.p <= p->maxstacksize))
+  if (!p || uh_hook(p)->direct == uh_decline_call ||
+      l_unlikely(L->hookmask || getCcalls(L) + 1 >= LUAI_MAXCCALLS ||
+                 L->stack_last.p - L->top.p <= p->maxstacksize))
     return increment == 1 ? luaD_call(L, func, wanted) : luaD_callnoyield(L, func, wanted);
   L->nCcalls += increment;
   CallInfo *ci = uh_push_call(L, func, func + 1 + p->maxstacksize, wanted, CIST_FRESH);
   ci->u.l.savedpc = p->code;
   while (L->top.p <= func + p->numparams) setnilvalue(s2v(L->top.p++));
-  run_callee(L, ci, p, code);
+  run_callee(L, ci, uh_hook(p)->direct);
   L->nCcalls -= increment;
 }
 

@@ -4,6 +4,10 @@
 #include "jit.h"
 #include "ldebug.h"
 #include "ldo.h"
+#include "lvm.h"
+
+/* `coroutine.yield`. */
+extern const lua_CFunction uh_library_yield;
 
 /* Runs a Lua function whose frame is new, and marked fresh, until it returns. */
 void uh_run_callee(lua_State *L, CallInfo *callee);
@@ -16,6 +20,13 @@ void uh_serve_poll(lua_State *L);
 void uh_take_over(lua_State *L, CallInfo *root);
 /* Interprets from L->ci, which compiled code has just left, until a fresh frame returns. */
 void uh_interpret(lua_State *L);
+
+/* The interpreter's loop, for a caller that a yield must unwind; see coroutine.c. */
+static inline void uh_execute(lua_State *L, CallInfo *ci) {
+  luaV_execute(L, ci);
+  /* A finalizer may run on a suspended thread, where nothing can yield. */
+  if (l_unlikely(L->status == LUA_YIELD) && yieldable(L)) luaD_throw(L, LUA_YIELD);
+}
 
 static inline CallInfo *uh_push_call(lua_State *L, StkId func, StkId top, int wanted, int status) {
   CallInfo *ci = L->ci = l_likely(L->ci->next) ? L->ci->next : luaE_extendCI(L, 1);

@@ -28,6 +28,7 @@ enum {
   UH_RESUME,      /* the VM's frames are complete: the interpreter goes on from L->ci */
   UH_TAIL_CALLED, /* the frame now belongs to another function, which has yet to start */
   UH_COLLECT,     /* as UH_RESUME, after a poll; L->top ends the live slots, for the collector */
+  UH_YIELDED,     /* the coroutine has yielded; see coroutine.c */
   UH_RETURNED     /* the function has returned. Its code adds the number of its results, which it
                    * leaves from slot 0 on */
 };
@@ -37,10 +38,11 @@ typedef struct uh_Value {
   uint64_t bits, tag;
 } uh_Value;
 
-/* Runs compiled code on the frame L->ci. A direct call gives the number of its arguments, and any
- * other gives the address of the uh_Code, which counts as UH_ALL_ARGUMENTS. */
+/* Runs compiled code on the frame L->ci. A direct call gives the number of its arguments.
+ * UH_ALL_ARGUMENTS says that every parameter has one, and that they end at L->top. So does anything
+ * greater, such as the address of the uh_Code, which the reference interpreter needs. */
 typedef int (*uh_Run)(lua_State *L, CallInfo *ci, uintptr_t arguments);
-#define UH_ALL_ARGUMENTS 256
+#define UH_ALL_ARGUMENTS LUAI_MAXSTACK
 
 /* Slots count from the function of the frame that entered compiled code, which is slot 0. */
 typedef struct uh_Code {

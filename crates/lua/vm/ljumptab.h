@@ -15,6 +15,7 @@
       trap = L->hookmask;                                                                          \
       goto ret;                                                                                    \
     }                                                                                              \
+    if ((status) == UH_YIELDED) return;                                                            \
     ci = L->ci;                                                                                    \
     cl = uh_closure(ci);                                                                           \
     k = cl->p->k;                                                                                  \

@@ -9,8 +9,11 @@
 
 #include "allocate.h"
 #include "jit.h"
+#include "pool.h"
 
 #define MOST_BYTES ((size_t)1 << 20)
+/* With a stack of the usual size, and no limit on memory, compiled code gets half of that size. */
+#define USUAL_STACK_BYTES ((size_t)8 << 20)
 /* What the compiler itself needs below the limit, with room to spare. */
 #define COMPILER_BYTES ((size_t)256 << 10)
 
@@ -34,9 +37,10 @@ void uh_measure_stack(void) {
     map_stack(quarter + COMPILER_BYTES);
   }
   stack_base = uh_stack_address();
-  uh_stack_bytes = quarter;
-  uh_stack_limit = stack_base - quarter;
-  stack_floor = stack_base - 3 * quarter;
+  int is_ample = stack.rlim_cur >= USUAL_STACK_BYTES && !uh_has_memory_limit();
+  uh_stack_bytes = is_ample ? USUAL_STACK_BYTES / 2 : quarter;
+  uh_stack_limit = stack_base - uh_stack_bytes;
+  stack_floor = uh_stack_limit - 2 * quarter;
 }
 
 uintptr_t uh_main_stack_address(void) {

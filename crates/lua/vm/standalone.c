@@ -226,6 +226,6 @@ const size_t uh_offsets[] = {
     offsetof(Table, metatable),   sizeof(UpVal),                   offsetof(LClosure, upvals),
     offsetof(CClosure, f),        sizeof(Proto),                   offsetof(Proto, source),
     sizeof(LocVar),               sizeof(Upvaldesc),               sizeof(CallInfo),
-    offsetof(CallInfo, nresults), offsetof(lua_State, stack_last), offsetof(global_State, mt),
+    offsetof(CallInfo, nresults), offsetof(lua_State, tbclist),    offsetof(global_State, mt),
     sizeof(uh_Step),              sizeof(uh_Frame),
 };

@@ -90,6 +90,16 @@ static int compare(lua_State *L, StkId base, Instruction instruction) {
   }
 }
 
+/* Leaves the instruction ready to run again, with nothing more to close. */
+static void close_for_return(lua_State *L, CallInfo *ci, Instruction i) {
+  int first = 1 + GETARG_A(i);
+  int count = GETARG_B(i) ? GETARG_B(i) - 1 : (int)(L->top.p - ci->func.p) - first;
+  ci->u2.nres = count;
+  if (L->top.p < ci->top.p) L->top.p = ci->top.p;
+  luaF_close(L, ci->func.p + 1, CLOSEKTOP, 1);
+  L->top.p = ci->func.p + first + count;
+}
+
 /* Any instruction but a call, on whatever operands it meets. */
 int uh_step_instruction(lua_State *L, const uh_Step *step) {
   uh_Waiting waiting = uh_begin_step(L, step);
@@ -98,7 +108,7 @@ int uh_step_instruction(lua_State *L, const uh_Step *step) {
   Instruction i = *step->pc;
   StkId base = ci->func.p + 1, a = base + GETARG_A(i);
   TValue index, *constants = closure->p->k;
-  int holds = 0, skips_jump = 0;
+  int holds = 0, skipped = 0; /* the instructions after this one that are not to run */
 #define B s2v(base + GETARG_B(i))
 #define C_OR_CONSTANT (TESTARG_k(i) ? constants + GETARG_C(i) : s2v(base + GETARG_C(i)))
   switch (GET_OPCODE(i)) {
@@ -132,14 +142,24 @@ int uh_step_instruction(lua_State *L, const uh_Step *step) {
     case OP_SETLIST:
       set_list(L, a + 1, GETARG_B(i) ? GETARG_B(i) : (int)(L->top.p - a) - 1, step->pc);
       break;
+    case OP_TBC: luaF_newtbcupval(L, a); break;
+    case OP_TFORPREP:
+      luaF_newtbcupval(L, a + 3);
+      skipped = GETARG_Bx(i);
+      break;
+    case OP_CLOSE: luaF_close(L, a, LUA_OK, 1); break;
+    case OP_RETURN:
+      close_for_return(L, ci, i);
+      skipped = -1;
+      break;
     case OP_VARARG: luaT_getvarargs(L, ci, a, GETARG_C(i) - 1); break;
     case OP_EQ: case OP_LT: case OP_LE: case OP_LTI: case OP_LEI: case OP_GTI: case OP_GEI:
       holds = compare(L, base, i);
-      skips_jump = holds != GETARG_k(i);
+      skipped = holds != GETARG_k(i);
       break;
     default: arithmetic(L, base, constants, step->pc);
   }
   if (l_likely(uh_end_step(L, waiting))) return holds;
-  ci->u.l.savedpc += skips_jump;
+  ci->u.l.savedpc += skipped;
   return UH_RESUME;
 }

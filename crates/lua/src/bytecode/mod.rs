@@ -219,6 +219,15 @@ impl Instruction {
         [jump, falls_through.then_some(self.next)].into_iter().flatten()
     }
 
+    /// The register whose variable this marks to be closed.
+    pub(crate) fn marked_to_close(&self) -> Option<Register> {
+        match self.op {
+            Op::MarkToBeClosed { register } => Some(register),
+            Op::IteratePrepare { base, .. } => Some(base + 3),
+            _ => None,
+        }
+    }
+
     /// The first register of the values that this leaves up to the top of the stack.
     pub(crate) fn open_results(&self) -> Option<Register> {
         match self.op {

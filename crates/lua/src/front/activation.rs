@@ -10,7 +10,7 @@ use unheap::ir::{self, Block, FrameData, Operand, Resume, Slot, SlotSet, State, 
 use unheap_jit::{Entry, Reason};
 
 use super::hints::Hint;
-use super::{End, Translator};
+use super::{End, Translator, closing, recursion};
 use crate::bytecode::{Count, Pc, Register, Registers};
 use crate::language::Function;
 use crate::unit::Exit;
@@ -71,6 +71,12 @@ pub(super) struct Activation {
     pub(super) varargs: usize,
     /// The instructions of a loop that is compiled alone.
     pub(super) region: Option<RangeInclusive<Pc>>,
+    /// How many calls of the same closure it is inlined in.
+    pub(super) level: usize,
+    /// Whether its tail calls of itself are jumps.
+    pub(super) may_repeat: bool,
+    /// The highest register that may hold a variable to be closed.
+    pub(super) closable: Option<Register>,
     /// From a count in the profile to a block frequency.
     pub(super) scale: f32,
 
@@ -102,6 +108,9 @@ impl Activation {
         Self {
             function: Rc::clone(function),
             func: linkage.origin,
+            level: 0,
+            may_repeat: recursion::may_repeat(function, linkage.status),
+            closable: None,
             linkage,
             closure: None,
             hint: None,
@@ -128,10 +137,14 @@ impl Activation {
         let pc = function.start(entry);
         match entry {
             Entry::Call => Self::new(function, linkage, pc, 1.0),
-            Entry::Loop(_) => Self {
-                region: Some(function.flow().loop_at(function.code(), pc)),
-                ..Self::new(function, linkage, pc, ITERATIONS)
-            },
+            Entry::Loop(_) => {
+                let region = function.flow().loop_at(function.code(), pc);
+                Self {
+                    closable: closing::highest_marked(&function.code()[..*region.start()]),
+                    region: Some(region),
+                    ..Self::new(function, linkage, pc, ITERATIONS)
+                }
+            }
         }
     }
 

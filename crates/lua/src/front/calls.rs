@@ -9,6 +9,7 @@ use unheap_jit::{Entry, Reason};
 
 use super::Translator;
 use super::activation::{Activation, Linkage, Top};
+use super::recursion::calls_itself;
 use super::steps::Span;
 use crate::bytecode::{Count, Op, Register};
 use crate::declarations::Operation;
@@ -24,6 +25,8 @@ type Returns = Vec<(Block, Top)>;
 /// A callee that gets a path of its own.
 enum Target {
     Inline(Rc<Function>),
+    /// The running closure.
+    Itself,
     /// A table whose `__call` is this.
     Callable(Rc<Function>),
     Builtin(Builtin),
@@ -77,6 +80,9 @@ impl Translator<'_> {
                 Span { top: Top::Known(call.first + 1 + count), ..call },
                 linkage.origin,
             );
+            if this.frame.may_repeat && this.frame.closure == Some(closure) {
+                return this.repeat_frame(count);
+            }
             let returns = this.inline(callee, closure, count, linkage.clone());
             this.frame.returns.extend(returns);
         });
@@ -140,7 +146,7 @@ impl Translator<'_> {
 
     pub(super) fn return_values(&mut self, first: Register, count: Count) {
         let results = self.span(first, 0, count);
-        self.close_cells(0);
+        self.close_from(0);
         if self.frame.is_outermost() {
             let results = self.move_down(results, 0);
             return self.return_from_unit(results);
@@ -178,6 +184,9 @@ impl Translator<'_> {
     ) -> Option<()> {
         let Some(slots) = call.known() else { return Some(()) };
         let (targets, is_complete) = match self.hinted_target(slots.clone()) {
+            _ if calls_itself(&self.frame.function, self.frame.pc) && self.should_unroll() => {
+                (vec![Target::Itself], true)
+            }
             Some(target) => (vec![target], !self.site().is_generic()),
             None => self.targets(Some(slots.clone())),
         };
@@ -189,6 +198,12 @@ impl Translator<'_> {
                     let (closure, rest) = self.lua_case(callee, function, is_last);
                     inline(self, function, closure, slots.len() - 1);
                     rest
+                }
+                Target::Itself => {
+                    let function = Rc::clone(&self.frame.function);
+                    let closure = self.require_itself(callee);
+                    inline(self, &function, closure, slots.len() - 1);
+                    None
                 }
                 Target::Callable(ref function) => {
                     let (handler, rest) = self.callable_case(callee, is_last);
@@ -256,7 +271,6 @@ impl Translator<'_> {
             || callee.count(callee.start(Entry::Call)) == 0
             || nesting > usize::from(has_closure && callee.id() != frame.function.id())
             || self.inlining.len() >= policy::DEPTH_LIMIT
-            || callee.code().iter().any(|inst| matches!(inst.op, Op::MarkToBeClosed { .. }))
         {
             return false;
         }
@@ -330,6 +344,9 @@ impl Translator<'_> {
         let (start, parameters) = (callee.start(Entry::Call), proto.parameter_count());
         let mut frame = Activation::new(callee, linkage, start, self.frequency());
         frame.closure = Some(closure);
+        if frame.closure == self.frame.closure {
+            frame.level = self.frame.level + usize::from(origin != self.frame.linkage.origin);
+        }
         frame.hint = self.hints.of_slot(origin).filter(|hint| hint.proto() == Some(proto));
         self.put_slots(origin + 1 + count, &[], Some(parameters.saturating_sub(count)));
         if proto.is_vararg() {

@@ -244,12 +244,7 @@ impl Translator<'_> {
     }
 
     pub(super) fn iterate_prepare(&mut self, base: Register, call: Pc) {
-        if self.site().is_generic() {
-            return self.exit(Reason::Unsupported);
-        }
-        // Any other value would have to be closed when the loop ends.
-        let closing = self.get(base + 3);
-        self.require(closing, tag::falsy());
+        self.mark_to_close(base + 3);
         self.go_to(call);
     }
 

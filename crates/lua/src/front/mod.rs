@@ -13,11 +13,13 @@ mod allocation;
 mod arithmetic;
 mod builtins;
 mod calls;
+mod closing;
 mod comparison;
 mod emit;
 mod hints;
 mod leaves;
 mod loops;
+mod recursion;
 mod registers;
 mod steps;
 mod stores;
@@ -247,10 +249,14 @@ impl Translator<'_> {
             Op::IterateLoop { base, body } => self.iterate_loop(base, body),
             Op::Closure { target, child } => self.closure(target, child),
             Op::Close { first } => {
-                self.close_cells(first);
+                self.close_from(first);
                 self.fall_through();
             }
-            Op::MarkToBeClosed { .. } | Op::Skip => self.exit(Reason::Unsupported),
+            Op::MarkToBeClosed { register } => {
+                self.mark_to_close(register);
+                self.fall_through();
+            }
+            Op::Skip => self.exit(Reason::Unsupported),
         }
     }
 }

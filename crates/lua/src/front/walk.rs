@@ -17,7 +17,8 @@ impl Translator<'_> {
     pub(super) fn walk(&mut self, start: Pc) {
         self.go_to(start);
         let first = self.frame.ends.remove(0);
-        if self.frame.function.flow().is_join(start) || self.frame.region.is_some() {
+        let is_loop_head = self.frame.region.is_some() || self.frame.may_repeat;
+        if is_loop_head || self.frame.function.flow().is_join(start) {
             self.jump(first);
         } else {
             self.continue_in(first, false);

@@ -100,10 +100,10 @@ impl LuaHost<'_> {
 
     /// Makes the call that `step` describes, of a Lua function with this `Proto`.
     pub(super) fn call_directly(&mut self, emit: &mut Emitter<'_>, step: &raw::Step, proto: Word) {
-        // The frames inlined here may get their `CallInfo`s when only the reserve has memory. They
-        // take as much of the C stack, so that its limit is theirs too.
+        // Under a limit on memory, the frames inlined here may get their `CallInfo`s from the reserve.
+        // They then take as much of the C stack, so that its limit is theirs too.
         let words = (step.depth as usize - 1) * size_of::<raw::CallInfo>() / size_of::<u64>();
-        if words > 0 {
+        if words > 0 && raw::uh_has_memory_limit() != 0 {
             emit.shared_scratch(&mut self.ballast, words);
         }
         let (state, frame) = (emit.context(), emit.frame());
@@ -161,7 +161,11 @@ impl LuaHost<'_> {
         emit.switch_to(slow);
         let arguments = [state.into(), frame.into(), description, slow_status.into()];
         let [status] = emit.call(address!(helpers::uh_finish_call), &arguments, [types::I32]);
-        self.go_on_unless_ended(emit, status, done);
+        // Moves on the way back belong in a cold block too.
+        let back = emit.cold_block();
+        self.go_on_unless_ended(emit, status, back);
+        emit.switch_to(back);
+        emit.ins().jump(done, &[]);
         emit.switch_to(done);
     }
 }

@@ -187,6 +187,12 @@ impl LuaHost<'_> {
                 let bytes = emit.ins().isub(top, origin);
                 emit.ins().sshr_imm_u(bytes, i64::from(VALUE_SIZE.ilog2()))
             }
+            Operation::NothingToClose => {
+                let (origin, slot) = (self.origin(emit), emit.value(word(0)));
+                let first = value_at(emit, origin, slot);
+                let highest = load_pointer(emit, state, offset_of!(raw::State, tbclist));
+                emit.ins().icmp(IntCC::UnsignedLessThan, highest, first)
+            }
             Operation::FindCell => {
                 emit.call(address!(raw::uh_find_cell), &[state, word(0)], [types::I64])[0]
             }

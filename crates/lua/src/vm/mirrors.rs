@@ -145,6 +145,9 @@ pub(crate) struct State {
     pub(crate) global: *mut Global,
     pub(crate) ci: *mut CallInfo,
     pub(crate) stack_last: *mut TValue,
+    pub(crate) stack: *mut TValue,
+    pub(crate) openupval: *mut UpVal,
+    pub(crate) tbclist: *mut TValue,
 }
 
 /// `global_State`. Prefix.
@@ -160,7 +163,7 @@ pub(crate) mod status {
     pub(crate) const FALSE: i32 = 0;
     pub(crate) const RESUME: i32 = 2;
     pub(crate) const COLLECT: i32 = 4;
-    pub(crate) const RETURNED: i32 = 5;
+    pub(crate) const RETURNED: i32 = 6;
 }
 
 /// Runs compiled code on the running frame and returns a [`status`].
@@ -256,7 +259,7 @@ mod tests {
             size_of::<Upvaldesc>(),
             size_of::<CallInfo>(),
             offset_of!(CallInfo, nresults),
-            offset_of!(State, stack_last),
+            offset_of!(State, tbclist),
             offset_of!(Global, mt),
             size_of::<Step>(),
             size_of::<Frame>(),

@@ -38,6 +38,7 @@ unsafe extern "C" {
     pub(crate) fn uh_permanent_string(state: *mut State, text: *const c_char) -> *mut TString;
     pub(crate) fn uh_is_dead(state: *mut State, proto: *mut Proto) -> c_int;
     pub(crate) fn uh_run_machine(state: *mut State, ci: *mut CallInfo, code: usize) -> c_int;
+    pub(crate) fn uh_run_with_varargs(state: *mut State, ci: *mut CallInfo, count: usize) -> c_int;
     pub(crate) fn uh_decline_call(state: *mut State, ci: *mut CallInfo, count: usize) -> c_int;
 
     pub(crate) fn uh_step_call(state: *mut State, step: *const Step) -> c_int;

@@ -31,6 +31,12 @@ impl Thread {
         unsafe { (*self.0).top.offset_from((*(*self.0).ci).func) as usize }
     }
 
+    /// Whether a variable in this slot of the running frame, or above, is still to be closed.
+    pub(crate) fn has_variable_to_close(self, slot: usize) -> bool {
+        // SAFETY: the thread and its frame are live.
+        unsafe { (*self.0).tbclist >= (*(*self.0).ci).func.wrapping_add(slot) }
+    }
+
     /// The metatable of a basic type, such as `raw::LUA_TSTRING`.
     pub(crate) fn type_metatable(self, basic_type: usize) -> Option<Table> {
         // SAFETY: the global state outlives its threads.

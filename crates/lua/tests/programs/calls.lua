@@ -75,7 +75,7 @@ print(table.concat(lines, " "))
 
 -- A tail call of what is no Lua function is blamed on the frame that makes it, inlined or not.
 do
-  local function never_inlined(n) local _ <close> = nil; return n end
+  local never_inlined = load("return function(n) " .. ("n = n + 0 "):rep(200) .. "return n end")()
   local function pass_on(list, at) return list[at](at) end
   local function call_all(list)
     local sum = 0
