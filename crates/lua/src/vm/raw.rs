@@ -20,7 +20,7 @@ unsafe extern "C" {
     pub(crate) static mut uh_allocated_objects: u64;
     pub(crate) static mut uh_vm_bytes: u64;
     pub(crate) static mut uh_compiled_bytes: u64;
-    pub(crate) static mut uh_results: [TValue; 32];
+    pub(crate) static mut uh_results: [TValue; 40];
     pub(crate) static mut uh_characters: [*mut TString; 256];
     pub(crate) static mut uh_type_names: [*mut TString; 9];
     pub(crate) static uh_lua_copyright: c_char;

@@ -5,6 +5,8 @@
  * it *declines*: it has no effect, and the code exits so that the stock function runs. */
 #pragma once
 
+#include <string.h>
+
 #include "allocate.h"
 #include "jit.h"
 #include "lstring.h"
@@ -22,14 +24,46 @@
 #define UH_RESULT_LIMIT 32
 #define UH_PADDED_RESULTS 8
 
-/* All results of the last leaf that may have several, with nils after them up to UH_PADDED_RESULTS. */
-extern TValue uh_results[UH_RESULT_LIMIT];
+/* All results of the last leaf that may have several, and then UH_PADDED_RESULTS nils. */
+extern TValue uh_results[UH_RESULT_LIMIT + UH_PADDED_RESULTS];
 extern size_t uh_result_count;
+
+/* Writes the two fields apart, since the processor cannot forward them to a load of the whole. */
+static inline void uh_put(TValue *place, uh_Value value) {
+  place->value_.i = (lua_Integer)value.bits;
+  place->tt_ = (lu_byte)value.tag;
+}
+
+/* Most strings are a few bytes, for which a call of `memcmp` or `memcpy` costs more than the work.
+ * These two cover a range with words that may overlap. */
+#define UH_LOAD(type, address) ({ type word_; memcpy(&word_, address, sizeof word_); word_; })
+#define UH_ENDS_ARE_SAME(type, a, b, length)                                                       \
+  (UH_LOAD(type, a) == UH_LOAD(type, b) &&                                                         \
+   UH_LOAD(type, a + length - sizeof(type)) == UH_LOAD(type, b + length - sizeof(type)))
+#define UH_COPY_ENDS(size, to, from, length)                                                       \
+  (memcpy(to, from, size), memcpy(to + length - size, from + length - size, size))
+
+static inline int uh_are_same_bytes(const char *a, const char *b, size_t length) {
+  if (length > 16) return !memcmp(a, b, length);
+  if (length >= 8) return UH_ENDS_ARE_SAME(uint64_t, a, b, length);
+  if (length >= 4) return UH_ENDS_ARE_SAME(uint32_t, a, b, length);
+  if (length >= 2) return UH_ENDS_ARE_SAME(uint16_t, a, b, length);
+  return length == 0 || *a == *b;
+}
+
+static inline void uh_copy_bytes(char *to, const char *from, size_t length) {
+  if (length > 16) memcpy(to, from, length);
+  else if (length >= 8) UH_COPY_ENDS(8, to, from, length);
+  else if (length >= 4) UH_COPY_ENDS(4, to, from, length);
+  else if (length >= 2) UH_COPY_ENDS(2, to, from, length);
+  else if (length == 1) *to = *from;
+}
 
 /* Ends a leaf that has put this many values in `uh_results`. */
 static inline uh_Value uh_give_results(size_t count) {
   uh_result_count = count;
-  for (; count < UH_PADDED_RESULTS; count++) setnilvalue(&uh_results[count]);
+#pragma GCC unroll 8
+  for (size_t i = 0; i < UH_PADDED_RESULTS; i++) setnilvalue(&uh_results[count + i]);
   return uh_from_tvalue(&uh_results[0]);
 }
 

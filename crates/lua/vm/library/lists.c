@@ -142,7 +142,7 @@ UH_LEAF(unpack) {
   for (size_t i = 0; i < given; i++) {
     const TValue *value = element(&list, first + (lua_Integer)i);
     if (isempty(value) && list.inherits) return decline(&list);
-    uh_results[i] = uh_to_tvalue(uh_from_tvalue(value));
+    uh_put(&uh_results[i], uh_from_tvalue(value));
   }
   return uh_give_results(given);
 }

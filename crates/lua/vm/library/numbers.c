@@ -32,9 +32,10 @@ static inline uh_Value call_on_the_side(lua_State *L, const TValue *args, size_t
   thread.ci = &frame;
   thread.tbclist.p = slots;
   thread.top.p = slots + count;
-  for (size_t i = 0; i < count; i++) *s2v(slots + i) = args[i];
+  for (size_t i = 0; i < count; i++) uh_put(s2v(slots + i), uh_from_tvalue(&args[i]));
   int given = (ttislcf(args) ? fvalue(args) : clCvalue(args)->f)(&thread);
-  for (int i = 0; i < given; i++) uh_results[i] = uh_to_tvalue(uh_from_tvalue(s2v(thread.top.p - given + i)));
+  for (int i = 0; i < given; i++)
+    uh_put(&uh_results[i], uh_from_tvalue(s2v(thread.top.p - given + i)));
   return uh_give_results((size_t)given);
 }
 

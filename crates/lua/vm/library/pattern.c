@@ -146,7 +146,8 @@ const uh_Pattern *uh_pattern(TString *text) {
   for (unsigned at = hash;; at++) {
     uh_Pattern *slot = &cache[at % CACHE_SLOTS];
     if (!slot->text) return add_pattern(slot, text);
-    if (slot->hash == hash && slot->length == length && !memcmp(slot->text, getstr(text), length))
+    if (slot->hash == hash && slot->length == length &&
+        uh_are_same_bytes(slot->text, getstr(text), length))
       return slot;
   }
 }

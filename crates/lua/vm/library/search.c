@@ -31,7 +31,7 @@ static uh_Value give_captures(lua_State *L, const uh_Pattern *pattern, uh_Match 
   for (unsigned index = 0; index < pattern->capture_count || !given; index++) {
     uh_Value value = capture(L, pattern, found, index);
     if (value.tag == UH_DECLINED.tag) return value;
-    uh_results[given++] = uh_to_tvalue(value);
+    uh_put(&uh_results[given++], value);
   }
   return uh_give_results(given);
 }
@@ -154,7 +154,7 @@ UH_LEAF(gsub) {
   if (has_changed) add_range(&text, copied, found.subject_end);
   uh_Value result = has_changed || text.has_failed ? uh_finish_text(L, &text) : uh_from_tvalue(args);
   if (result.tag == UH_DECLINED.tag) return result;
-  uh_results[0] = uh_to_tvalue(result);
+  uh_put(&uh_results[0], result);
   setivalue(&uh_results[1], matches);
   return uh_give_results(2);
 }

@@ -52,13 +52,42 @@ static TString *new_long_string(lua_State *L, size_t length) {
   return string.made;
 }
 
-TString *uh_new_string(lua_State *L, const char *bytes, size_t length) {
-  TString *string;
-  if (length == 1) return uh_characters[(unsigned char)bytes[0]];
-  if (length <= LUAI_MAXSHORTLEN)
+/* Finds or adds a string in the VM's table of short strings. Unlike the stock function, it compares
+ * hashes before bytes, and allocates straight from the pool. */
+static inline TString *intern(lua_State *L, const char *bytes, size_t length) {
+  global_State *g = G(L);
+  unsigned hash = luaS_hash(bytes, length, g->seed);
+  TString **chain = &g->strt.hash[lmod(hash, g->strt.size)], *string;
+  for (string = *chain; string; string = string->u.hnext) {
+    if (string->hash != hash || string->shrlen != length) continue;
+    if (!uh_are_same_bytes(getshrstr(string), bytes, length)) continue;
+    /* The sweep has yet to free it, and now must not. */
+    if (isdead(g, string)) changewhite(string);
+    return string;
+  }
+  if (l_unlikely(g->strt.nuse >= g->strt.size)) {
     uh_allocating(L, string = luaS_newlstr(L, bytes, length));
-  else if ((string = new_long_string(L, length)))
-    memcpy(getlngstr(string), bytes, length);
+    return string;
+  }
+  string = (TString *)uh_new_object(L, LUA_VSHRSTR, sizelstring(length));
+  /* Paced code is not charged for strings, so they count as the VM's. */
+  uh_compiled_bytes -= sizelstring(length);
+  uh_vm_bytes += sizelstring(length);
+  string->extra = 0;
+  string->shrlen = (lu_byte)length;
+  string->hash = hash;
+  string->u.hnext = *chain;
+  uh_copy_bytes(getshrstr(string), bytes, length);
+  getshrstr(string)[length] = 0;
+  g->strt.nuse++;
+  return *chain = string;
+}
+
+TString *uh_new_string(lua_State *L, const char *bytes, size_t length) {
+  if (length == 1) return uh_characters[(unsigned char)bytes[0]];
+  if (length <= LUAI_MAXSHORTLEN) return intern(L, bytes, length);
+  TString *string = new_long_string(L, length);
+  if (string) memcpy(getlngstr(string), bytes, length);
   return string;
 }
 
@@ -75,10 +104,7 @@ static int grow_text(uh_Text *text, size_t more) {
 
 void uh_add_bytes(uh_Text *text, const char *bytes, size_t length) {
   if (l_unlikely(length > text->room - text->length) && !grow_text(text, length)) return;
-  if (length == 1)
-    text->bytes[text->length] = bytes[0];
-  else
-    memcpy(text->bytes + text->length, bytes, length);
+  uh_copy_bytes(text->bytes + text->length, bytes, length);
   text->length += length;
 }
 
@@ -109,17 +135,28 @@ static size_t write_integer(lua_Integer number, char *bytes) {
   return length;
 }
 
+/* Writes a float that is the nearest to a number of at most 8 digits and 6 decimals, which are then
+ * the 14 digits of Lua's format. Returns 0 for any other. */
+static size_t write_short_float(lua_Number real, char *bytes) {
+  lua_Number size = fabs(real);
+  /* Smaller numbers are written with an exponent. */
+  if (!(size >= 1e-4 && size < 1e8)) return 0;
+  lua_Integer millionths = (lua_Integer)(size * 1e6 + 0.5);
+  if ((lua_Number)millionths / 1e6 != size || strcmp(localeconv()->decimal_point, ".")) return 0;
+  bytes[0] = '-';
+  size_t point = (real < 0) + write_integer(millionths / 1000000, bytes + (real < 0));
+  size_t length = point + write_integer(1000000 + millionths % 1000000, bytes + point);
+  bytes[point] = '.';
+  while (length > point + 2 && bytes[length - 1] == '0') length--;
+  return length;
+}
+
 size_t uh_write_number(const TValue *number, char bytes[UH_NUMBER_BYTES]) {
   if (ttisinteger(number)) return write_integer(ivalue(number), bytes);
-  lua_Number real = fltvalue(number);
-  size_t length;
-  /* The format has 14 digits. Zero has a sign that an integer would lose. */
-  if (fabs(real) < 1e14 && real != 0 && real == (lua_Number)(lua_Integer)real)
-    length = write_integer((lua_Integer)real, bytes);
-  else {
-    length = (size_t)lua_number2str(bytes, UH_NUMBER_BYTES, real);
-    if (strspn(bytes, "-0123456789") < length) return length;
-  }
+  size_t length = write_short_float(fltvalue(number), bytes);
+  if (length) return length;
+  length = (size_t)lua_number2str(bytes, UH_NUMBER_BYTES, fltvalue(number));
+  if (strspn(bytes, "-0123456789") < length) return length;
   bytes[length] = lua_getlocaledecpoint();
   bytes[length + 1] = '0';
   return length + 2;
@@ -164,6 +201,6 @@ UH_LEAF(concatenate) {
   if (total > LUAI_MAXSHORTLEN && !(string = new_long_string(L, total))) return UH_DECLINED;
   char *end = string ? getlngstr(string) : short_bytes;
   for (size_t i = 0; i < count; end += lengths[i++])
-    memcpy(end, ttisstring(&args[i]) ? getstr(tsvalue(&args[i])) : digits[i], lengths[i]);
+    uh_copy_bytes(end, ttisstring(&args[i]) ? getstr(tsvalue(&args[i])) : digits[i], lengths[i]);
   return uh_string(string ? string : uh_new_string(L, short_bytes, total));
 }

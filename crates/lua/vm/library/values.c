@@ -5,7 +5,7 @@
 #include "leaf.h"
 #include "ltable.h"
 
-TValue uh_results[UH_RESULT_LIMIT];
+TValue uh_results[UH_RESULT_LIMIT + UH_PADDED_RESULTS];
 size_t uh_result_count;
 
 /* Puts the last leaf's results in the slots from `first` up to L->top. */
