@@ -52,6 +52,8 @@ pub(crate) enum Part {
     CellHome,
     /// How many elements a virtual table with reserved room has so far. A real table ignores it.
     Filled,
+    /// Tells which keys a virtual table has got, and in what order. A real table has 0, for unknown.
+    History,
 }
 
 /// What `new` makes.
@@ -116,6 +118,8 @@ operations! {
     Set "set",
     /// `table or null, short string -> any`: `uh_inherit`. A cell's tag means that it gave up.
     Inherit "inherit",
+    /// `table or null, i64 -> bool`: `uh_inherits_nothing`.
+    InheritsNothing "inherits_nothing",
     /// `table -> i64`: `uh_border`.
     Border "border",
     /// `table -> i64`: `uh_peek_border`.
@@ -166,6 +170,7 @@ pub(crate) struct Fields {
     pub(crate) metatable: Field,
     pub(crate) array_size: Field,
     pub(crate) filled: Field,
+    pub(crate) history: Field,
     pub(crate) elements: Field,
     pub(crate) proto: Field,
     pub(crate) cell_value: Field,
@@ -399,6 +404,9 @@ fn declare_layouts(module: &mut Module, classes: Classes) -> Result<(Fields, Vec
         Part::Metatable,
         FieldDecl::new("metatable", reference(tag::TABLE)).in_class(classes.links),
     )?;
+    // In this class, whatever may add a key to a real table makes the library forget it.
+    let history = FieldDecl::new("history", Type::I64).in_class(classes.array);
+    let history = field(Object::Table, Part::History, history)?;
     let proto =
         field(Object::Closure, Part::Proto, FieldDecl::new("proto", Type::PTR).immutable())?;
     field(Object::Closure, Part::CellCount, FieldDecl::new("cells", Type::I64).immutable())?;
@@ -412,7 +420,10 @@ fn declare_layouts(module: &mut Module, classes: Classes) -> Result<(Fields, Vec
     parts.resize(parts.len() + 3, Part::Filled);
     parts[array_size.index()] = Part::ArraySize;
     parts[elements.index()] = Part::Element;
-    Ok((Fields { metatable, array_size, filled, elements, proto, cell_value, cell_home }, parts))
+    Ok((
+        Fields { metatable, array_size, filled, history, elements, proto, cell_value, cell_home },
+        parts,
+    ))
 }
 
 fn describe(operation: Operation, name: &str, classes: Classes) -> HostOpDecl {
@@ -462,6 +473,10 @@ fn describe(operation: Operation, name: &str, classes: Classes) -> HostOpDecl {
             let metatable = used(reference(tag::TABLE).or_null(), ArgUse::READ | ArgUse::RETURNED);
             decl(&[metatable, looked_at(reference(tag::SHORT_STRING))], &[Type::ANY])
                 .with_reads(&[classes.entries, classes.links])
+        }
+        Operation::InheritsNothing => {
+            let metatable = used(reference(tag::TABLE).or_null(), ArgUse::READ);
+            decl(&[metatable, integer], &[Type::BOOL]).with_reads(&[classes.entries, classes.links])
         }
         // `#` and reads of elements both move the table's `alimit`, where the next `#` starts to search.
         Operation::Border => decl(&[table], &[Type::I64]).with_reads(array).with_writes(array),

@@ -53,7 +53,7 @@ impl Heap<'_> {
                     nullable(tag::TABLE, (*pointer::<raw::Table>(object)).metatable as usize)
                 }
                 Part::ArraySize => UNBOUNDED.into(),
-                Part::Filled => 0_i64.into(),
+                Part::Filled | Part::History => 0_i64.into(),
                 Part::Proto => {
                     Datum::from_bits(Repr::Ptr, (*pointer::<raw::LClosure>(object)).p as u64)
                 }
@@ -125,7 +125,7 @@ impl Rebuild for Heap<'_> {
                 Part::CellHome => {
                     raw::uh_set_cell_home(state, pointer(object), stored.bits() as i32)
                 }
-                Part::Filled => {}
+                Part::Filled | Part::History => {}
                 part => unreachable!("nothing stores {part:?}"),
             }
         }

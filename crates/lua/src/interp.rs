@@ -263,6 +263,9 @@ unsafe fn perform(thread: Thread, operation: Operation, call: &mut HostCall<'_>)
                 return None;
             }
             Operation::Inherit => datum(raw::uh_inherit(state, pointer(args[0]), pointer(args[1]))),
+            Operation::InheritsNothing => {
+                (raw::uh_inherits_nothing(state, pointer(args[0]), int(1)) != 0).into()
+            }
             Operation::Border => raw::uh_border(pointer(args[0])).into(),
             Operation::PeekBorder => raw::uh_peek_border(pointer(args[0])).into(),
             Operation::ArrayLimit => i64::from((*pointer::<raw::Table>(args[0])).alimit).into(),

@@ -241,44 +241,6 @@ impl Translator<'_> {
         self.give(call, &[call.values[1]]);
     }
 
-    fn ipairs_step(&mut self, call: &Call) {
-        let table = self.unbox(call.values[1], tag::TABLE);
-        let index = self.unbox(call.values[2], tag::INTEGER);
-        let is_element = self.compare_with(Cond::ULt, index, i64::MAX);
-        self.guard(is_element);
-        let (size, nil) = (self.array_size(table), self.builder.constant(tag::NIL));
-        let is_inside = self.builder.compare(Cond::ULt, index, size);
-        let frequency = self.frequency();
-        let outside = self.fork(is_inside);
-        let value = self.element(table, index);
-        let (value, missing) = self.case_of(value, tag::all() - tag::NIL, false);
-        self.builder.set_frequency(self.builder.current_block(), frequency);
-        let key = self.with_constant(BinaryOp::Add, index, 1);
-        let key = self.builder.boxed(tag::INTEGER, key);
-        self.give(call, &[key, value]);
-
-        self.next_case(missing);
-        self.builder.jump(outside, &[]);
-        self.builder.switch_to(outside);
-        self.builder.set_frequency(outside, frequency / 8.0);
-        self.require_no_handler(table, Name::Index, self.site().chain[0]);
-        self.give(call, &[nil]);
-    }
-
-    fn next(&mut self, call: &Call) {
-        let (table, nil) =
-            (self.unbox(call.values[1], tag::TABLE), self.builder.constant(tag::NIL));
-        let previous = call.values.get(2).copied().unwrap_or(nil);
-        let results: Vec<Value> = self.host(Operation::Next, &[table, previous]).collect();
-        self.guard(results[0]);
-        if call.wanted.is_none() {
-            let (_, rest) = self.case_of(results[1], tag::NIL, false);
-            self.give(call, &[nil]);
-            self.next_case(rest);
-        }
-        self.give(call, &results[1..]);
-    }
-
     fn pack(&mut self, call: &Call) {
         let values = &call.values[1..];
         let (table, boxed) = self.table([1, values.len(), values.len()]);
@@ -288,6 +250,7 @@ impl Translator<'_> {
             self.constant(vm::Value::integer(values.len() as i64)),
         );
         self.builder.add_field(table, key, count);
+        self.extend_history(table, None);
         self.give(call, &[boxed]);
     }
 

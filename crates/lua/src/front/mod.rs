@@ -17,6 +17,7 @@ mod closing;
 mod comparison;
 mod emit;
 mod hints;
+mod iteration;
 mod leaves;
 mod loops;
 mod recursion;
@@ -31,6 +32,7 @@ use std::rc::Rc;
 
 use activation::{Activation, Top};
 use hints::Hints;
+use iteration::Histories;
 use stores::TableUse;
 use unheap::ir::{Block, Builder, Error, Module, Repr, SlotInfo, State, Type};
 use unheap_jit::{Compilation, Entry, Reason, Translation};
@@ -82,6 +84,7 @@ struct Translator<'a> {
     allocates: bool,
     budgeted_bytes: usize,
     table_use: TableUse,
+    histories: Histories,
     has_loop: bool,
 }
 
@@ -125,6 +128,7 @@ fn translate_knowing(
         origins: Vec::new(),
         allocates: false,
         budgeted_bytes: 0,
+        histories: Histories::new(table_use.walks_tables),
         table_use: std::mem::take(table_use),
         has_loop: false,
     };

@@ -38,6 +38,8 @@ const CONSTRUCTOR_WINDOW: usize = 256;
 pub(super) struct TableUse {
     pub(super) makes_tables: bool,
     pub(super) makes_arrays: bool,
+    /// It calls `next` on a table that it has made.
+    pub(super) walks_tables: bool,
     /// The addresses of the string keys that it may remove.
     removed_keys: FxHashSet<u64>,
     has_stored: bool,
@@ -51,6 +53,10 @@ impl TableUse {
         self.was_learned_late |= is_news && self.has_stored;
         self.makes_tables = true;
         self.makes_arrays |= has_array;
+    }
+
+    pub(super) fn note_walk(&mut self) {
+        self.was_learned_late |= !std::mem::replace(&mut self.walks_tables, true);
     }
 
     fn note_removal(&mut self, key: vm::Value) {
@@ -95,6 +101,7 @@ impl Translator<'_> {
             Some(_) => {}
         }
         let table = self.unbox(boxed, tag::TABLE);
+        self.hints.attach(table, self.hints.of(boxed));
         let operand = key;
         let key = self.table_key(table, key, &site);
         if may_add {
@@ -208,6 +215,7 @@ impl Translator<'_> {
         let removal = self.declarations.removal(self.builder.module_mut(), name);
         self.builder.store(table, field, value);
         self.builder.add_field(table, removal, value);
+        self.extend_history(table, None);
         self.fall_through();
     }
 
@@ -235,6 +243,7 @@ impl Translator<'_> {
         }
         self.builder.add_field(table, field, value);
         self.require_stored(size);
+        self.extend_history(table, Some(name));
     }
 
     /// Whether the store is part of a constructor with a list. That has room for all its keys.

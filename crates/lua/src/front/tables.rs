@@ -75,10 +75,12 @@ impl Translator<'_> {
         let [hash_size, _, length] = sizes;
         self.charge(table_bytes(hash_size, length));
         self.table_use.note_table(length > 0);
-        let sizes = sizes.map(|size| self.integer(size as i64));
-        let table = self.builder.new_object(Object::Table.layout(), &sizes);
+        let required = sizes.map(|size| self.integer(size as i64));
+        let table = self.builder.new_object(Object::Table.layout(), &required);
         let boxed = self.builder.boxed(tag::TABLE, table);
-        (table, self.hints.attach(boxed, Some(Rc::new(Fresh::Table(hash_size.into())))))
+        self.hints.attach(boxed, Some(Rc::new(Fresh::Table(hash_size.into()))));
+        self.start_history(table, boxed, sizes);
+        (table, boxed)
     }
 
     pub(super) fn store_elements(&mut self, table: Value, offset: usize, values: &[Value]) {

@@ -262,7 +262,7 @@ impl Host for LuaHost<'_> {
         }
         let offset = match self.part(place) {
             Part::ArraySize => return Ok(Held::single(ty, Word::wide(UNBOUNDED as u64))),
-            Part::Filled => return Ok(Held::single(ty, Word::wide(0))),
+            Part::Filled | Part::History => return Ok(Held::single(ty, Word::wide(0))),
             Part::CellValue => return Ok(cell_value(emit, place.object()).read(emit, ty)),
             Part::Metatable => offset_of!(raw::Table, metatable),
             Part::Proto => offset_of!(raw::LClosure, p),
@@ -303,7 +303,7 @@ impl Host for LuaHost<'_> {
                 let arguments = [emit.context().into(), object, value.word()];
                 emit.call(address!(raw::uh_set_cell_home), &arguments, []);
             }
-            Part::Filled => {}
+            Part::Filled | Part::History => {}
             part => return Err(unexpected("stores", part)),
         }
         self.mark_referent(emit, object, value);

@@ -197,6 +197,9 @@ impl LuaHost<'_> {
                 emit.call(address!(raw::uh_find_cell), &[state, word(0)], [types::I64])[0]
             }
             Operation::VarargCount => vararg_count(emit),
+            Operation::InheritsNothing => {
+                is_true(emit, address!(raw::uh_inherits_nothing), &[state, word(0), word(1)])
+            }
             Operation::Border => emit.call(address!(raw::uh_border), &[word(0)], [types::I64])[0],
             Operation::PeekBorder => {
                 emit.call(address!(raw::uh_peek_border), &[word(0)], [types::I64])[0]

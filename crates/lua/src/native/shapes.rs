@@ -54,7 +54,7 @@ impl Filling {
                 arguments.first().copied() == table && function.result(inst).is_none();
             let part = op.field().filter(|_| is_stored_to).map(|field| declarations.part(field));
             match part {
-                Some(Part::Metatable | Part::Filled) => {}
+                Some(Part::Metatable | Part::Filled | Part::History) => {}
                 Some(Part::Key(key)) if filling.keys.iter().any(|known| known.1 == key) => break,
                 Some(Part::Key(_)) if !matches!(op, Op::AddField(_)) => break,
                 // A rehash would also resize the array part.

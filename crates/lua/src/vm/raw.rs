@@ -70,6 +70,7 @@ unsafe extern "C" {
     pub(crate) fn uh_next(table: *mut Table, key: Value, pair: *mut [Value; 2]) -> c_int;
     pub(crate) fn uh_raw_equal(left: Value, right: Value) -> c_int;
     pub(crate) fn uh_substring(state: *mut State, s: *mut TString, first: i64, last: i64) -> Value;
+    pub(crate) fn uh_inherits_nothing(state: *mut State, metatable: *mut Table, key: i64) -> c_int;
     pub(crate) fn uh_push_results(state: *mut State, first: c_int);
     pub(crate) fn uh_random(state: *mut State, random: *mut CClosure) -> f64;
     pub(crate) safe fn uh_float_modulo(left: f64, right: f64) -> f64;

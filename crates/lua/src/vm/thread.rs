@@ -49,6 +49,21 @@ impl Thread {
         unsafe { raw::uh_is_dead(self.0, proto.as_ptr()) != 0 }
     }
 
+    /// The order of `pairs` for a table that was made with room for `hash_size` keys, and got these.
+    pub(crate) fn order_of_keys(self, hash_size: usize, keys: &[Value]) -> Vec<Value> {
+        // SAFETY: the keys are live strings, and the helpers neither collect nor throw.
+        unsafe {
+            let (table, mut pair) =
+                (raw::uh_new_table(self.0, 0, hash_size as u32), [Value::NIL; 2]);
+            keys.iter().for_each(|&key| raw::uh_set(self.0, table, key, Value::boolean(true)));
+            let next = || {
+                raw::uh_next(table, pair[0], &mut pair);
+                Some(pair[0]).filter(|key| !key.is_nil())
+            };
+            std::iter::from_fn(next).collect()
+        }
+    }
+
     /// A short string that is never collected. Only for start-up, while the collector is stopped.
     pub(crate) fn permanent_string(self, text: &CStr) -> Value {
         // SAFETY: the helper anchors the string in the registry.

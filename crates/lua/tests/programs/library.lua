@@ -91,11 +91,11 @@ local changed = as_text("x")
 getmetatable("").__tostring = nil
 print(changed)
 
--- Random patterns, many of them malformed. One that a leaf declines makes its site generic, so the
--- function is loaded again after each error.
+-- Random patterns. Those that a leaf declines make its site generic, so they come just before a new load.
 local pieces = { "a", "b", "a", ".", "%a", "%d", "%S", "[ab]", "[^a]", "[a-c1]", "[%d-]", "[]]", "[^]]", "[a-%%]", "*",
-  "+", "-", "?", "*", "+", "(a)", "(.-)", "(%w+)", "()", "(", ")", "^", "$", "%1", "%b()", "%baa", "%f[%w]", "%f[^a]",
-  "%", "[", "]", "\0", "%z", "%.", "\200" }
+  "+", "-", "?", "*", "+", "(a)", "(.-)", "(%w+)", "()", "((a?)b*)", "$", "%b()", "%baa", "%f[%w]", "%f[^a]", "]",
+  "\0", "%z", "%.", "\200", "[%a\200]" }
+local any_pieces = table.move(pieces, 1, #pieces, 10, { "(", ")", "^", "%1", "%", "[", "%b", "%f", "%0" })
 local letters = { "a", "a", "b", "1", " ", "(", ")", "]", "^", "%", "\0", "\200" }
 local function pick(list, most)
   local text = ""
@@ -105,7 +105,8 @@ end
 local function searcher()
   local search = assert(load([[local subject, pattern, start = ...
     local all = {}
-    for first, second in subject:gmatch(pattern) do all[#all + 1] = first .. "/" .. tostring(second) end
+    local unanchored = pattern:gsub("^%^", "")
+    for first, second in subject:gmatch(unanchored) do all[#all + 1] = first .. "/" .. tostring(second) end
     local from, to, captured = subject:find(pattern, start)
     return table.concat(all, ","), from, to, captured, subject:gsub(pattern, "<%1>"), subject:match(pattern, start)]]))
   for _ = 1, 24 do search("ab a", "a(.?)", 1) end
@@ -113,9 +114,10 @@ local function searcher()
 end
 local search = searcher()
 for round = 1, tonumber(arg[1]) or 400 do
-  local subject, pattern, start = pick(letters, 9), pick(pieces, 4), math.random(-3, 4)
+  local subject, start = pick(letters, 9), math.random(-3, 4)
+  local pattern = pick({ "^", "", "", "(.)%1" }, 1) .. pick(round % 100 < 85 and pieces or any_pieces, 4)
   print(shown(subject, pattern, pcall(search, subject, pattern, start)))
-  if round % 100 == 0 then search = searcher() end
+  if round % 100 == 99 then search = searcher() end
 end
 
 -- Random edits of lists with holes, fields and metatables. `#` and the order of keys show their history.

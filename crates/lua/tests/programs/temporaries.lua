@@ -78,6 +78,22 @@ local bodies = {
     local a, b = table.unpack { packed.n, packed[1] }
     return a + b
   end },
+  { "walked_record", function(i)
+    local sum = 0
+    for name, cost in pairs({ wood = i, stone = i % 7, ore = 3 }) do sum = sum + #name * cost end
+    return sum
+  end },
+  { "walked_options", function(i)
+    local options, sum = {}, 0
+    options.width, options.height = i, i % 2 == 0 and 2 or 3
+    for _, value in next, options do sum = sum + value end
+    return sum
+  end },
+  { "walked_list", function(i)
+    local sum = 0
+    for at, value in pairs({ i, 2, 3 }) do sum = sum + at * value end
+    return sum
+  end },
   { "curried", function(i) return (function(a) return function(b) return a + b + i end end)(1)(2) end },
 }
 

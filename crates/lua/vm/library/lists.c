@@ -152,3 +152,14 @@ UH_LEAF(rawlen) {
   if (ttistable(args)) return uh_integer((lua_Integer)luaH_getn(hvalue(args)));
   return ttisstring(args) ? uh_integer((lua_Integer)tsslen(tsvalue(args))) : UH_DECLINED;
 }
+
+/* Whether a table that lacks an element surely gets nil for it through `metatable`, which may be null. */
+int uh_inherits_nothing(lua_State *L, Table *metatable, lua_Integer key) {
+  for (int depth = 0; depth < 16; depth++) {
+    const TValue *parent = fasttm(L, metatable, TM_INDEX);
+    if (!parent) return 1;
+    if (!ttistable(parent) || !isempty(luaH_getint(hvalue(parent), key))) break;
+    metatable = hvalue(parent)->metatable;
+  }
+  return 0;
+}
