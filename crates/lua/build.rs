@@ -26,7 +26,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::copy("vm/ljumptab.h", out.join("ljumptab.h"))?;
 
     let mut build = cc::Build::new();
-    build.include("vm").include(&stock).opt_level(2).warnings(false).file(out.join("lvm.c"));
+    build.include("vm").include(&stock).opt_level(2).warnings(false);
+    build.define("COPIED_INTERPRETER", quoted(out.join("lvm.c").display()).as_str());
     // The VM is part of an executable, so it may reach its own functions and variables directly.
     build.pic(false).flag("-fPIE");
     build.files(c_files(Path::new("vm"))?).files(c_files(Path::new("vm/library"))?);

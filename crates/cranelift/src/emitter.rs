@@ -41,6 +41,10 @@ pub struct Emitter<'a> {
     pub(crate) throws: Vec<(clif::Block, Held)>,
     /// The blocks at which the current instruction leaves through its frame state.
     pub(crate) leaves: Vec<clif::Block>,
+    /// Whether the current instruction may take the exit of the guard after it.
+    pub(crate) may_exit_early: bool,
+    /// The block of that exit, if the host has asked for it.
+    pub(crate) early_exit: Option<clif::Block>,
     pub(crate) arguments: Vec<clif::Value>,
     /// The words of the current instruction's operands that a collector may change, and where it does.
     pub(crate) homes: Vec<(Word, Home)>,
@@ -83,6 +87,8 @@ impl<'a> Emitter<'a> {
             payload_type: types::I64,
             throws: Vec::new(),
             leaves: Vec::new(),
+            may_exit_early: false,
+            early_exit: None,
             arguments,
             homes: Vec::new(),
             signatures: Vec::new(),
@@ -348,6 +354,19 @@ impl<'a> Emitter<'a> {
         let (if_true, if_false) = if truth { (target, next) } else { (next, target) };
         self.ins().brif(condition, if_true, &[], if_false, &[]);
         self.switch_to(next);
+    }
+
+    /// While a load is lowered whose result the next instruction guards with `guard_type`: the block
+    /// at which that guard exits, unless its frame state holds the result.
+    ///
+    /// A host may go there in place of a slow path, such as a search for a field that is not where the
+    /// profile saw it. If it also tests the tag, it can give the result a [`Word::Known`] code, and the
+    /// guard then has no code of its own.
+    pub fn exit_of_next_guard(&mut self) -> Option<clif::Block> {
+        if self.may_exit_early && self.early_exit.is_none() {
+            self.early_exit = Some(self.cold_block());
+        }
+        self.early_exit.filter(|_| self.may_exit_early)
     }
 
     /// Ends the block by throwing an `any` from the current declared operation: to its exception edge,

@@ -52,8 +52,18 @@ extern "C" fn uh_on_free(proto: *mut raw::Proto) {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn uh_on_table_free(table: *mut raw::Table) {
-    jit::with(|jit| jit.functions.note_table_freed(table as usize));
+extern "C" fn uh_on_object_free(object: usize) {
+    jit::with(|jit| jit.functions.note_object_freed(object));
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn uh_on_change(object: usize, key: usize) {
+    jit::with(|jit| jit.functions.facts.note_change(object, (key != 0).then_some(key)));
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn uh_has_watch(table: usize, key: usize) -> c_int {
+    jit::with(|jit| jit.functions.facts.has_watch(table, key)).into()
 }
 
 #[unsafe(no_mangle)]

@@ -86,9 +86,8 @@ impl Compile<Lua> for Session<'_> {
             compilation.add_exit(exit.reason, function(exit.blame.0), exit.blame.1);
         }
         unit.functions.iter().for_each(|&id| compilation.include(function(id)));
-        let tables = unit.declarations.tables().filter_map(|it| self.functions.life_of_table(it));
         let unpaced = self.compiler.unpaced.iter().filter(|_| unit.allocates);
-        tables.chain(unpaced).for_each(|watch| compilation.depend_on(watch));
+        unpaced.for_each(|watch| compilation.depend_on(watch));
         Ok(translation)
     }
 

@@ -31,6 +31,11 @@ pub(crate) enum Part {
     /// Marks, among the optional fields of a virtual table, the point at which it lost this key.
     /// Adding or storing it sets the key to nil. A real table never has it.
     Removal(Value),
+    /// Whether compiled code has taken the entry under this key as a constant; see `facts.rs`. Only a
+    /// step changes that, and no virtual table has it.
+    IsEntryWatched(Value),
+    /// The same for the value of a cell.
+    IsCellWatched,
     /// Null, or a table without `__gc`.
     Metatable,
     /// The elements that a virtual table may hold. `new` ignores it; a load gives [`UNBOUNDED`].
@@ -116,6 +121,8 @@ operations! {
     Get "get",
     /// `table, any, any`: `uh_set`.
     Set "set",
+    /// `table, any -> bool`: `uh_is_entry_watched`.
+    IsEntryWatched "is_entry_watched",
     /// `table or null, short string -> any`: `uh_inherit`. A cell's tag means that it gave up.
     Inherit "inherit",
     /// `table or null, i64 -> bool`: `uh_inherits_nothing`.
@@ -175,6 +182,7 @@ pub(crate) struct Fields {
     pub(crate) proto: Field,
     pub(crate) cell_value: Field,
     pub(crate) cell_home: Field,
+    pub(crate) is_cell_watched: Field,
 }
 
 #[derive(Clone, Copy)]
@@ -187,8 +195,8 @@ struct Classes {
     links: HeapClass,
     /// State of the VM and of the JIT that only host operations touch.
     runtime: HeapClass,
-    /// The metatables of the basic types, which only a step changes.
-    metatables: HeapClass,
+    /// What only a step changes: the metatables of the basic types, and what is watched.
+    settings: HeapClass,
 }
 
 /// The meaning of one unit's module: the common declarations, plus the keys and objects that it meets.
@@ -200,6 +208,9 @@ pub(crate) struct Declarations {
     outsides: Vec<(Tag, usize)>,
     keys: FxHashMap<u64, Field>,
     removals: FxHashMap<u64, Field>,
+    watches: FxHashMap<u64, Field>,
+    /// The address of the `Proto` of each closure that is a constant, by the closure's address.
+    pub(crate) protos: FxHashMap<usize, usize>,
     objects: FxHashMap<(Tag, usize), Outside>,
     cells: Vec<Field>,
 }
@@ -249,13 +260,13 @@ impl Declarations {
             array: module.add_class("array", entries)?,
             links: module.add_class("metatables", HeapClass::ALL)?,
             runtime: module.add_class("runtime", HeapClass::ALL)?,
-            metatables: module.add_class("type_metatables", HeapClass::ALL)?,
+            settings: module.add_class("settings", HeapClass::ALL)?,
         };
         let (fields, parts) = declare_layouts(&mut module, classes)?;
         for &(operation, name) in OPERATIONS {
             module.add_host_op(describe(operation, name, classes))?;
         }
-        let (keys, removals, objects) = Default::default();
+        let (keys, removals, watches, protos, objects) = Default::default();
         Ok((
             module,
             Self {
@@ -265,6 +276,8 @@ impl Declarations {
                 outsides: vec![],
                 keys,
                 removals,
+                watches,
+                protos,
                 objects,
                 cells: vec![],
             },
@@ -284,9 +297,16 @@ impl Declarations {
         self.outsides[outside.index()]
     }
 
-    /// The addresses of the tables that are constants.
-    pub(crate) fn tables(&self) -> impl Iterator<Item = usize> {
-        self.objects.keys().filter(|object| object.0 == tag::TABLE).map(|object| object.1)
+    pub(crate) fn outside_value(&self, outside: Outside) -> Value {
+        let (tag, address) = self.outside(outside);
+        // SAFETY: a unit is discarded before an object that it can reach is freed.
+        unsafe { Value::new(tag, address as u64) }
+    }
+
+    /// Whether an instruction that writes this class may change the entries of tables.
+    pub(crate) fn overlaps_entries(&self, module: &Module, class: HeapClass) -> bool {
+        let entries = self.classes.entries;
+        module.class_contains(class, entries) || module.class_contains(entries, class)
     }
 
     /// The field for a short string.
@@ -308,6 +328,16 @@ impl Declarations {
             let name = format!("removed_{}", key.as_bytes().unwrap_or_default().escape_ascii());
             let decl = FieldDecl::new(name, Type::ANY).optional().in_class(self.classes.entries);
             self.parts.push(Part::Removal(key));
+            module.add_field(Object::Table.layout(), decl).expect(NEW_NAME)
+        })
+    }
+
+    /// The field that says whether the entry under a short string is watched.
+    pub(crate) fn watch(&mut self, module: &mut Module, key: Value) -> Field {
+        *self.watches.entry(key.bits()).or_insert_with(|| {
+            let name = format!("watched_{}", key.as_bytes().unwrap_or_default().escape_ascii());
+            let decl = FieldDecl::new(name, Type::BOOL).optional().in_class(self.classes.settings);
+            self.parts.push(Part::IsEntryWatched(key));
             module.add_field(Object::Table.layout(), decl).expect(NEW_NAME)
         })
     }
@@ -412,6 +442,8 @@ fn declare_layouts(module: &mut Module, classes: Classes) -> Result<(Fields, Vec
     field(Object::Closure, Part::CellCount, FieldDecl::new("cells", Type::I64).immutable())?;
     let cell_value = field(Object::Cell, Part::CellValue, FieldDecl::new("value", Type::ANY))?;
     let cell_home = field(Object::Cell, Part::CellHome, FieldDecl::new("home", Type::I64))?;
+    let is_watched = FieldDecl::new("is_watched", Type::BOOL).in_class(classes.settings);
+    let is_cell_watched = field(Object::Cell, Part::IsCellWatched, is_watched)?;
 
     let elements = FieldDecl::new("elements", Type::ANY).in_class(classes.array);
     let array = module.add_array(Object::Table.layout(), elements, true)?;
@@ -421,7 +453,17 @@ fn declare_layouts(module: &mut Module, classes: Classes) -> Result<(Fields, Vec
     parts[array_size.index()] = Part::ArraySize;
     parts[elements.index()] = Part::Element;
     Ok((
-        Fields { metatable, array_size, filled, history, elements, proto, cell_value, cell_home },
+        Fields {
+            metatable,
+            array_size,
+            filled,
+            history,
+            elements,
+            proto,
+            cell_value,
+            cell_home,
+            is_cell_watched,
+        },
         parts,
     ))
 }
@@ -469,6 +511,9 @@ fn describe(operation: Operation, name: &str, classes: Classes) -> HostOpDecl {
         Operation::SetIndex => decl(&[table, integer, value], &[]).with_writes(array),
         Operation::Get => decl(&[table, value], &[Type::ANY]).with_reads(entries),
         Operation::Set => decl(&[table, value, value], &[]).with_writes(entries),
+        Operation::IsEntryWatched => {
+            decl(&[table, value], &[Type::BOOL]).with_reads(&[classes.settings])
+        }
         Operation::Inherit => {
             let metatable = used(reference(tag::TABLE).or_null(), ArgUse::READ | ArgUse::RETURNED);
             decl(&[metatable, looked_at(reference(tag::SHORT_STRING))], &[Type::ANY])
@@ -489,7 +534,7 @@ fn describe(operation: Operation, name: &str, classes: Classes) -> HostOpDecl {
         }
         Operation::RawEqual => decl(&[value, value], &[Type::BOOL]),
         Operation::StringMetatable | Operation::NumberMetatable => {
-            decl(&[], &[reference(tag::TABLE).or_null()]).with_reads(&[classes.metatables])
+            decl(&[], &[reference(tag::TABLE).or_null()]).with_reads(&[classes.settings])
         }
         Operation::StringLength => decl(&[string], &[Type::I64]),
         Operation::StringByte => decl(&[string, integer], &[Type::I64]),
@@ -505,7 +550,7 @@ fn describe(operation: Operation, name: &str, classes: Classes) -> HostOpDecl {
             decl(&[integer], &[Type::ANY])
                 .with_rest(value)
                 .with_may_allocate(true)
-                .with_reads(&[classes.entries, classes.links, classes.metatables, classes.runtime])
+                .with_reads(&[classes.entries, classes.links, classes.settings, classes.runtime])
                 .with_writes(&written[..1 + usize::from(operation == Operation::ListLeaf)])
         }
         Operation::LeafResult => decl(&[integer], &[Type::ANY]).with_reads(runtime),

@@ -1,36 +1,27 @@
-//! The functions that the JIT follows, and the metatables that their profiles name.
+//! The functions that the JIT follows, and the facts of the heap that their profiles and code name.
 
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
-use unheap::dataflow::Flat;
-use unheap_jit::{Jit, Watch};
+use unheap_jit::Jit;
 
 use crate::allocator;
-use crate::bytecode::Pc;
+use crate::facts::Facts;
 use crate::language::{Function, Lua};
 use crate::source::{FunctionId, Source};
-use crate::vm::{Proto, Table};
-
-#[derive(Default)]
-struct Metatable {
-    /// The sites that have named it.
-    sites: Vec<(FunctionId, Pc)>,
-    life: Watch,
-}
+use crate::vm::Proto;
 
 /// Every function whose first countdown has run out, and that the VM has not freed.
 pub(crate) struct Functions {
     jit: Jit<Lua>,
     by_id: FxHashMap<FunctionId, Rc<Function>>,
     last_id: u64,
-    /// By address.
-    metatables: FxHashMap<usize, Metatable>,
+    pub(crate) facts: Facts,
 }
 
 impl Functions {
     pub(crate) fn new(jit: Jit<Lua>) -> Self {
-        Self { jit, by_id: FxHashMap::default(), last_id: 0, metatables: FxHashMap::default() }
+        Self { jit, by_id: FxHashMap::default(), last_id: 0, facts: Facts::default() }
     }
 
     pub(crate) fn get(&self, id: FunctionId) -> Option<&Rc<Function>> {
@@ -72,23 +63,10 @@ impl Functions {
         self.by_id.remove(&FunctionId(proto.hook().function.get()));
     }
 
-    /// Notes that a site's profile has come to name a metatable.
-    pub(crate) fn watch(&mut self, metatable: Table, site: (FunctionId, Pc)) {
-        metatable.watch();
-        self.metatables.entry(metatable.address()).or_default().sites.push(site);
-    }
-
-    /// Ends when the table at this address is freed, if a profile has named it.
-    pub(crate) fn life_of_table(&self, address: usize) -> Option<&Watch> {
-        self.metatables.get(&address).map(|metatable| &metatable.life)
-    }
-
-    /// The VM is freeing a metatable that profiles have named. Compiled code may make a table at its
-    /// address, while the library takes a new object to differ from every constant.
-    pub(crate) fn note_table_freed(&mut self, address: usize) {
-        let Some(metatable) = self.metatables.remove(&address) else { return };
-        for &(id, pc) in &metatable.sites {
-            self.get(id).inspect(|it| it.widen(pc, |site| site.metatable = Flat::TOP));
+    /// The VM is freeing an object that is watched.
+    pub(crate) fn note_object_freed(&mut self, address: usize) {
+        for (id, pc) in self.facts.note_freed(address) {
+            self.get(id).inspect(|it| it.widen(pc, |site| site.forget(address)));
         }
     }
 }

@@ -52,6 +52,13 @@ impl Heap<'_> {
                 Part::Metatable => {
                     nullable(tag::TABLE, (*pointer::<raw::Table>(object)).metatable as usize)
                 }
+                Part::IsEntryWatched(key) => {
+                    (raw::uh_is_entry_watched(pointer(object), key) != 0).into()
+                }
+                Part::IsCellWatched => {
+                    let marked = (*pointer::<raw::Header>(object)).marked;
+                    (marked & (raw::WATCHED | raw::ASSIGNED) == raw::WATCHED).into()
+                }
                 Part::ArraySize => UNBOUNDED.into(),
                 Part::Filled | Part::History => 0_i64.into(),
                 Part::Proto => {
@@ -125,7 +132,7 @@ impl Rebuild for Heap<'_> {
                 Part::CellHome => {
                     raw::uh_set_cell_home(state, pointer(object), stored.bits() as i32)
                 }
-                Part::Filled | Part::History => {}
+                Part::Filled | Part::History | Part::IsCellWatched => {}
                 part => unreachable!("nothing stores {part:?}"),
             }
         }

@@ -262,6 +262,9 @@ unsafe fn perform(thread: Thread, operation: Operation, call: &mut HostCall<'_>)
                 raw::uh_set(state, pointer(args[0]), any(1), any(2));
                 return None;
             }
+            Operation::IsEntryWatched => {
+                (raw::uh_is_entry_watched(pointer(args[0]), any(1)) != 0).into()
+            }
             Operation::Inherit => datum(raw::uh_inherit(state, pointer(args[0]), pointer(args[1]))),
             Operation::InheritsNothing => {
                 (raw::uh_inherits_nothing(state, pointer(args[0]), int(1)) != 0).into()

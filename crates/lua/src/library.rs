@@ -145,6 +145,10 @@ impl Library {
 
     pub(crate) fn add_strings(&mut self, thread: Thread) {
         self.strings = NAMES.iter().map(|(_, text)| thread.permanent_string(text)).collect();
+        // SAFETY: only the thread that runs the JIT's state uses it.
+        unsafe {
+            crate::vm::raw::uh_metatable_name = self.string(Name::Metatable).bits() as *mut _
+        };
     }
 
     pub(crate) fn builtin(&self, function: Value) -> Option<Builtin> {

@@ -8,12 +8,14 @@
 //! | [`language`], [`compile`], [`jit`] | what `unheap-jit` asks of a host |
 //! | [`native`], [`interp`], [`exit`], [`heap`] | running it, and leaving it |
 
+mod access;
 mod allocator;
 mod bytecode;
 mod callbacks;
 mod compile;
 mod declarations;
 mod exit;
+mod facts;
 mod front;
 mod function;
 mod heap;

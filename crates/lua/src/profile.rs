@@ -6,7 +6,7 @@ use unheap_jit::{Few, Record};
 
 use crate::library::Builtin;
 use crate::source::FunctionId;
-use crate::vm::Table;
+use crate::vm::{Closure, Object, Position, Table};
 
 /// The longest chain of `__index` tables that is followed in line.
 pub(crate) const CHAIN_LIMIT: usize = 5;
@@ -52,6 +52,16 @@ impl Cases {
 
     /// At `#`: the border was not at the table's `alimit`.
     pub(crate) const BORDER_ELSEWHERE: Cases = Cases(1 << 16);
+
+    /// An integer key past the table's `alimit`.
+    pub(crate) const BEYOND_LIMIT: Cases = Cases(1 << 24);
+    /// A lookup has started in more than one object.
+    pub(crate) const SEVERAL_RECEIVERS: Cases = Cases(1 << 25);
+    /// A store of the value that was there.
+    pub(crate) const KEEPS_VALUE: Cases = Cases(1 << 26);
+
+    /// At `#`: the table had a hash part.
+    pub(crate) const HAS_HASH: Cases = Cases(1 << 27);
 
     // At a call of `select`, `string.byte` or `string.sub`.
     pub(crate) const FROM_END: Cases = Cases(1 << 29);
@@ -117,6 +127,14 @@ pub(crate) struct Seen {
     pub(crate) chain: [Cases; CHAIN_LIMIT],
     /// The metatable that a lookup or an operator used, or that a call set, while it lives.
     pub(crate) metatable: Flat<Table>,
+    /// The table that was the `__index` of a lookup's first metatable, while it lives.
+    pub(crate) class: Flat<Table>,
+    /// The closure whose upvalue it read, while it lives.
+    pub(crate) closure: Flat<Closure>,
+    /// Where a string key was found, with the smallest hash part that had it there.
+    pub(crate) position: Flat<Position>,
+    /// The same for `__index` in the metatables.
+    pub(crate) handler_position: Flat<Position>,
     pub(crate) callees: Few<Callee>,
     /// Whether a call has had any callee but the closure that made it.
     pub(crate) calls_others: bool,
@@ -125,13 +143,24 @@ pub(crate) struct Seen {
     pub(crate) greatest_key: u8,
     /// How many values there were where the bytecode does not say, or `table.unpack` gave.
     pub(crate) open_count: Flat<usize>,
+    /// The last object whose metatable was noted.
     pub(crate) last_object: LastObject,
+    /// The last table in which a lookup started.
+    pub(crate) last_receiver: LastObject,
 }
 
-/// The address of the last object whose metatable was noted. All are equal, since a new one does not
-/// widen the site.
+/// The address of an object that may have been freed. All are equal, since a new one does not widen
+/// the site.
 #[derive(Clone, Copy, Debug, Eq)]
 pub(crate) struct LastObject(pub(crate) usize);
+
+impl LastObject {
+    /// Notes another object, and gives whether it differs from the last.
+    pub(crate) fn advance(&mut self, address: usize) -> bool {
+        let previous = std::mem::replace(&mut self.0, address);
+        previous != 0 && previous != address
+    }
+}
 
 impl PartialEq for LastObject {
     fn eq(&self, _: &Self) -> bool {
@@ -147,11 +176,16 @@ impl Default for Seen {
             cases: Cases(0),
             chain: [Cases(0); CHAIN_LIMIT],
             metatable: Flat::BOTTOM,
+            class: Flat::BOTTOM,
+            closure: Flat::BOTTOM,
+            position: Flat::BOTTOM,
+            handler_position: Flat::BOTTOM,
             callees: Few::default(),
             calls_others: false,
             greatest_key: 0,
             open_count: Flat::BOTTOM,
             last_object: LastObject(0),
+            last_receiver: LastObject(0),
         }
     }
 }
@@ -161,11 +195,23 @@ impl Seen {
         self.open_count.join(&Flat::exactly(count));
     }
 
-    /// The address of the one metatable that this site has seen, if several objects share it.
-    pub(crate) fn stable_metatable(&self) -> Option<usize> {
-        self.metatable
-            .value()
-            .map(|table| table.address())
-            .filter(|_| self.cases.has(Cases::SHARED_METATABLE))
+    /// The one metatable that this site has seen, if several objects share it.
+    pub(crate) fn stable_metatable(&self) -> Option<Table> {
+        self.metatable.value().copied().filter(|_| self.cases.has(Cases::SHARED_METATABLE))
+    }
+
+    /// The objects that it names, and must [forget](Self::forget) when they are freed.
+    pub(crate) fn named_objects(&self) -> [Option<Object>; 3] {
+        let [metatable, class] =
+            [self.metatable, self.class].map(|it| it.value().map(|table| table.object()));
+        [metatable, class, self.closure.value().map(|closure| closure.object())]
+    }
+
+    pub(crate) fn forget(&mut self, address: usize) {
+        let [is_metatable, is_class, is_closure] =
+            self.named_objects().map(|named| named.is_some_and(|it| it.address() == address));
+        self.metatable = if is_metatable { Flat::TOP } else { self.metatable };
+        self.class = if is_class { Flat::TOP } else { self.class };
+        self.closure = if is_closure { Flat::TOP } else { self.closure };
     }
 }

@@ -3,11 +3,12 @@
 use unheap::dataflow::{Flat, Lattice};
 
 use crate::bytecode::{Count, Instruction, Op, Operand, Pc, Register, Relation};
+use crate::facts;
 use crate::function::Functions;
 use crate::language::Function;
 use crate::library::{Builtin, Library, Name};
 use crate::profile::{CHAIN_LIMIT, Callee, Cases, SMALL_KEY_LIMIT, Seen};
-use crate::vm::{Frame, Table, Thread, Value, raw, tag};
+use crate::vm::{Frame, Position, Table, Thread, Value, raw, tag};
 
 pub(crate) struct Recorder<'a> {
     pub(crate) thread: Thread,
@@ -28,13 +29,16 @@ impl Recorder<'_> {
     fn visit(&mut self, function: &Function, pc: Pc) {
         let op = function.code()[pc].op;
         function.observe(pc, |site| {
-            let had_metatable = site.metatable.value().is_some();
+            let named = site.named_objects();
             self.observe(op, site);
             if meets_closable(self.thread, function.code()[pc]) {
                 site.cases |= Cases::OTHER;
             }
-            if let Some(&metatable) = site.metatable.value().filter(|_| !had_metatable) {
-                self.functions.watch(metatable, (function.id(), pc));
+            for (object, _) in site.named_objects().into_iter().zip(named).filter(|it| it.0 != it.1)
+            {
+                object.inspect(|&object| {
+                    self.functions.facts.note_named(object, (function.id(), pc))
+                });
             }
         });
         // The interpreter never dispatches these: they run as part of this one.
@@ -49,13 +53,28 @@ impl Recorder<'_> {
         let frame = self.thread.frame();
         let registers = |first: Register| [first, first + 1, first + 2].map(Operand::Register);
         match op {
+            Op::Move { source, .. } => note_closure(frame, source, site),
             Op::Get { object, key, .. } | Op::GetMethod { object, key, .. } => {
+                note_closure(frame, object, site);
+                let name = key.as_name();
                 let [object, key] = operands(frame, site, [object, key]);
-                self.lookup(object, key, site);
+                let found = self.lookup(object, key, site);
+                if let Some(name) = name.filter(|_| tag::functions().contains(found.tag())) {
+                    facts::claim_key(name);
+                }
             }
             Op::Set { object, key, value } => {
-                let [object, key] = operands(frame, site, [object, key]);
-                self.store(object, key, read(frame, value), site);
+                note_closure(frame, object, site);
+                let name = key.as_name();
+                let ([object, key], value) =
+                    (operands(frame, site, [object, key]), read(frame, value));
+                self.store(object, key, value, site);
+                match object.as_table().zip(name).map(|(table, name)| table.get(name)) {
+                    Some(old) if old.is_nil() => {}
+                    Some(old) if old == value => site.cases |= Cases::KEEPS_VALUE,
+                    Some(_) => self.functions.facts.note_overwritten(key),
+                    None => {}
+                }
             }
             Op::Arithmetic { written, .. } => {
                 let [left, right] = operands(frame, site, [written.left, written.right]);
@@ -107,14 +126,19 @@ impl Recorder<'_> {
         metatable.map_or(Value::NIL, |metatable| metatable.get(self.library.string(event)))
     }
 
-    fn lookup(&mut self, mut object: Value, key: Value, site: &mut Seen) {
+    /// Gives the value that a table along the chain has, or else nil.
+    fn lookup(&mut self, mut object: Value, key: Value, site: &mut Seen) -> Value {
+        if site.last_receiver.advance(object.bits() as usize) {
+            site.cases |= Cases::SEVERAL_RECEIVERS;
+        }
         for level in 0..CHAIN_LIMIT {
-            let metatable = match object.as_table() {
-                Some(table) if table.get(key).is_nil() => table.metatable(),
-                Some(table) => {
+            let metatable = match object.as_table().map(|table| (table, table.get(key))) {
+                Some((table, found)) if found.is_nil() => table.metatable(),
+                Some((table, found)) => {
                     note_index(table, key, site);
+                    note_position(table, key, &mut site.position);
                     site.chain[level] |= Cases::PRESENT;
-                    return;
+                    return found;
                 }
                 None if level == 0 && object.as_bytes().is_some() => {
                     self.thread.type_metatable(raw::LUA_TSTRING)
@@ -122,10 +146,15 @@ impl Recorder<'_> {
                 None => break,
             };
             site.cases |= Cases::OUTSIDE_ARRAY;
+            let handler = self.handler(metatable, Name::Index);
             if level == 0 {
                 note_metatable(object, metatable, site);
+                site.class.join(&handler.as_table().map_or(Flat::TOP, Flat::exactly));
             }
-            let handler = self.handler(metatable, Name::Index);
+            if let Some(metatable) = metatable.filter(|_| !handler.is_nil()) {
+                let event = self.library.string(Name::Index);
+                note_position(metatable, event, &mut site.handler_position);
+            }
             site.chain[level] |= match handler.tag() {
                 tag::NIL if object.as_table().is_none() => break,
                 tag::NIL if metatable.is_none() => Cases::NO_METATABLE,
@@ -134,13 +163,16 @@ impl Recorder<'_> {
                 tag::LUA_FUNCTION => Cases::HANDLER_FUNCTION,
                 _ => break,
             };
-            match handler.tag() {
-                tag::TABLE => object = handler,
-                tag::LUA_FUNCTION => return self.note_callee(handler, site),
-                _ => return,
+            if handler.tag() == tag::LUA_FUNCTION {
+                self.note_callee(handler, site);
             }
+            if handler.tag() != tag::TABLE {
+                return Value::NIL;
+            }
+            object = handler;
         }
         site.cases |= Cases::OTHER;
+        Value::NIL
     }
 
     fn store(&mut self, object: Value, key: Value, value: Value, site: &mut Seen) {
@@ -159,7 +191,12 @@ impl Recorder<'_> {
         if !self.handler(table.metatable(), Name::NewIndex).is_nil() {
             site.cases |= Cases::GUARDED_TABLE;
         }
-        site.cases |= if table.get(key).is_nil() { Cases::ABSENT } else { Cases::PRESENT };
+        if table.get(key).is_nil() {
+            site.cases |= Cases::ABSENT;
+        } else {
+            site.cases |= Cases::PRESENT;
+            note_position(table, key, &mut site.position);
+        }
         site.chain[0] |= plain_case(object);
     }
 
@@ -207,6 +244,9 @@ impl Recorder<'_> {
         }
         if !table.is_full() {
             site.cases |= Cases::OUTSIDE_ARRAY;
+        }
+        if table.has_hash_part() {
+            site.cases |= Cases::HAS_HASH;
         }
     }
 
@@ -342,16 +382,36 @@ fn plain_case(value: Value) -> Cases {
 }
 
 fn note_index(table: Table, key: Value, site: &mut Seen) {
-    if !key.as_integer().is_some_and(|index| (1..=table.array_size().into()).contains(&index)) {
-        site.cases |= Cases::OUTSIDE_ARRAY;
+    let is_within = |size: u32| key.as_integer().is_some_and(|it| (1..=size.into()).contains(&it));
+    if !is_within(table.array_limit()) {
+        site.cases |= Cases::BEYOND_LIMIT;
+        if !is_within(table.array_size()) {
+            site.cases |= Cases::OUTSIDE_ARRAY;
+        }
+    }
+}
+
+/// The table has the key.
+fn note_position(table: Table, key: Value, seen: &mut Flat<Position>) {
+    match (table.position(key), seen.value()) {
+        (Some(found), Some(known)) if found.node == known.node => {
+            *seen =
+                Flat::exactly(Position { log_size: found.log_size.min(known.log_size), ..found })
+        }
+        (found, _) => _ = seen.join(&found.map_or(Flat::TOP, Flat::exactly)),
+    }
+}
+
+fn note_closure(frame: Frame, operand: Operand, site: &mut Seen) {
+    if let (Operand::Upvalue(_), Some(closure)) = (operand, frame.slot(0).as_closure()) {
+        let is_alone = closure.proto().hook().closures.get() <= 1;
+        site.closure.join(&if is_alone { Flat::exactly(closure) } else { Flat::TOP });
     }
 }
 
 fn note_metatable(object: Value, metatable: Option<Table>, site: &mut Seen) {
-    let seen = metatable.map_or(Flat::TOP, Flat::exactly);
-    site.metatable.join(&seen);
-    let previous = std::mem::replace(&mut site.last_object.0, object.bits() as usize);
-    if previous != 0 && previous != site.last_object.0 {
+    site.metatable.join(&metatable.map_or(Flat::TOP, Flat::exactly));
+    if site.last_object.advance(object.bits() as usize) {
         site.cases |= Cases::SHARED_METATABLE;
     }
 }

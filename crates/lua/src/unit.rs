@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use unheap_jit::{Handle, Reason};
 
+use crate::access::Accesses;
 use crate::bytecode::Pc;
 use crate::declarations::Declarations;
 use crate::language::Lua;
@@ -13,6 +14,7 @@ use crate::vm::raw;
 /// All that compiled code needs while it runs, in whichever tier.
 pub(crate) struct Unit {
     pub(crate) declarations: Declarations,
+    pub(crate) accesses: Accesses,
     /// By the first argument of a `step`.
     pub(crate) steps: Box<[Step]>,
     /// By the token of a frame state's innermost frame.

@@ -24,12 +24,18 @@ static void collect_fully(lua_State *L, int is_emergency) {
 #define lua_setallocf uh_stock_setallocf
 #define lua_sethook uh_stock_sethook
 #define lua_setlocal uh_stock_setlocal
+#define lua_setmetatable uh_stock_setmetatable
+#define lua_setupvalue uh_stock_setupvalue
+#define lua_upvaluejoin uh_stock_upvaluejoin
 #include "lapi.c"
 #include "ldebug.c"
 #undef lua_getallocf
 #undef lua_setallocf
 #undef lua_sethook
 #undef lua_setlocal
+#undef lua_setmetatable
+#undef lua_setupvalue
+#undef lua_upvaluejoin
 
 LUA_API lua_Alloc lua_getallocf(lua_State *L, void **data) {
   return uh_is_jit_state(L) ? uh_public_allocator(data) : uh_stock_getallocf(L, data);
@@ -51,5 +57,31 @@ LUA_API void lua_sethook(lua_State *L, lua_Hook hook, int mask, int count) {
 /* Compiled code keeps locals in registers across calls, so it must not go on after this one. */
 LUA_API const char *lua_setlocal(lua_State *L, const lua_Debug *frame, int index) {
   if (uh_is_jit_state(L)) uh_stop_running_code();
+  StkId slot = NULL;
+  if (luaG_findlocal(L, frame->i_ci, index, &slot))
+    for (UpVal *cell = L->openupval; cell; cell = cell->u.open.next)
+      if (uplevel(cell) == slot) uh_note_assignment(cell);
   return uh_stock_setlocal(L, frame, index);
+}
+
+LUA_API int lua_setmetatable(lua_State *L, int index) {
+  const TValue *object = index2value(L, index), *metatable = s2v(L->top.p - 1);
+  if (ttistable(object) && uh_has_watched_entries(hvalue(object)) &&
+      hvalue(object)->metatable != (ttistable(metatable) ? hvalue(metatable) : NULL))
+    uh_on_change(gcvalue(object), uh_metatable_name);
+  return uh_stock_setmetatable(L, index);
+}
+
+LUA_API const char *lua_setupvalue(lua_State *L, int function, int index) {
+  TValue *value;
+  GCObject *owner;
+  if (aux_upvalue(index2value(L, function), index, &value, &owner) && owner->tt == LUA_VUPVAL)
+    uh_note_assignment(gco2upv(owner));
+  return uh_stock_setupvalue(L, function, index);
+}
+
+LUA_API void lua_upvaluejoin(lua_State *L, int function, int index, int source, int source_index) {
+  GCObject *closure = gcvalue(index2value(L, function));
+  if (closure->marked & UH_WATCHED) uh_on_change(closure, NULL);
+  uh_stock_upvaluejoin(L, function, index, source, source_index);
 }

@@ -24,8 +24,8 @@ static void free_proto(lua_State *L, Proto *p) {
 #define luaM_free free_proto
 #include "lfunc.c"
 
-/* Whether the collector has condemned `p`, and may have freed its constants already. */
-int uh_is_dead(lua_State *L, Proto *p) { return isdead(G(L), p); }
+/* Whether the collector has condemned an object, and may have freed what that refers to. */
+int uh_is_dead(lua_State *L, GCObject *object) { return isdead(G(L), object); }
 
 LClosure *uh_new_closure(lua_State *L, int cells) {
   LClosure *closure = (LClosure *)uh_new_object(L, LUA_VLCL, sizeLclosure(cells));

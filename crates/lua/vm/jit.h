@@ -13,6 +13,7 @@
 #include "lgc.h"
 #include "lobject.h"
 #include "lstate.h"
+#include "watch.h"
 
 /* The stock macro would take a step and then collect fully, both from one pointer into a stack that
  * the step may have moved. Only the debt that compiled code leaves makes it do both. */
@@ -62,6 +63,7 @@ typedef struct uh_Hook {
   int countdown;    /* calls and iterations that may pass before the next uh_reach */
   lu_byte is_recording;
   lu_byte misses;   /* arrivals in a row that found no code */
+  lu_byte closures; /* how many the interpreter has made of it, up to 2 */
   uh_Point *points; /* once warm: one for calls, then one per instruction for loops */
   uint64_t function; /* its id on the Rust side, or 0 */
   uh_Run direct;     /* what a direct call runs: machine code, or uh_decline_call */
@@ -135,7 +137,6 @@ int uh_on_cold(Proto *p); /* returns the next countdown, unless it makes the fun
 void uh_on_hot(lua_State *L, int point);
 void uh_on_instruction(lua_State *L, const Instruction *pc);
 void uh_on_free(Proto *p);
-void uh_on_table_free(Table *table);
 void uh_on_pacing(void);
 
 /* Macros, because this file is also included inside a function. */

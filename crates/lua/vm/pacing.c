@@ -6,7 +6,20 @@
 #include "pacing.h"
 
 #include "allocate.h"
+#include "ltable.h"
 
+static inline void note_free(GCObject *object) {
+  if (l_unlikely(object->marked & UH_WATCHED) && object->tt != LUA_VSHRSTR)
+    uh_on_object_free(object);
+}
+
+/* lgc.c frees nothing but whole objects. */
+#define luaM_free_(L, object, size) (note_free((GCObject *)(object)), uh_free_part(L, object, size))
+#define luaH_free(L, table) (note_free(obj2gco(table)), luaH_free(L, table))
+/* It empties only the entries of a weak table `h`. */
+#undef setempty
+#define setempty(entry)                                                                            \
+  (uh_has_watched_entries(h) ? uh_on_change(obj2gco(h), NULL) : (void)0, settt_(entry, LUA_VEMPTY))
 #define luaC_step uh_stock_step
 #include "lgc.c"
 #undef luaC_step

@@ -15,20 +15,21 @@ static inline void set_node_key(lua_State *L, Node *node, const TValue *key, con
 #undef setnodekey
 #define setnodekey(L, node, key) set_node_key(L, node, key, value) /* only in luaH_newkey */
 #define luaM_free_ uh_free_part
-#define luaH_free free_table
+#define luaH_set set_unnoticed
+#define luaH_finishset finish_set_unnoticed
 #include "ltable.c"
-#undef luaH_free
+#undef luaH_set
+#undef luaH_finishset
 
-/* Lua leaves this bit of a table's flags alone. */
-#define WATCHED (1 << 6)
-_Static_assert(!(WATCHED & (maskflags | BITRAS)), "the bit is taken");
+void luaH_set(lua_State *L, Table *table, const TValue *key, TValue *value) {
+  uh_note_store(table, key, value);
+  set_unnoticed(L, table, key, value);
+}
 
-/* Makes the collector call `uh_on_table_free` when it frees the table. */
-void uh_watch_table(Table *table) { table->flags |= WATCHED; }
-
-void luaH_free(lua_State *L, Table *table) {
-  if (l_unlikely(table->flags & WATCHED)) uh_on_table_free(table);
-  free_table(L, table);
+void luaH_finishset(lua_State *L, Table *table, const TValue *key, const TValue *slot,
+                    TValue *value) {
+  uh_note_store(table, key, value);
+  finish_set_unnoticed(L, table, key, slot, value);
 }
 
 static void set_hash_part(lua_State *L, Table *table, unsigned size) {

@@ -216,6 +216,12 @@ pub(super) fn compare(
         _ => return Err(unknown(cond)),
     };
     let float = float.filter(|_| emit.type_of(left).is_float());
+    // A host may know more than the passes did, such as a field of an outside object.
+    if let (Some(left), Some(right), None, Cond::Eq | Cond::Ne) =
+        (left.known(), right.known(), float, cond)
+    {
+        return Ok(Word::truth((left == right) == (cond == Cond::Eq)));
+    }
     let (left, right) = (emit.value(left), emit.value(right));
     Ok(Word::Computed(match float {
         Some(float) => emit.ins().fcmp(float, left, right),

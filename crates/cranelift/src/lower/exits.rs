@@ -16,7 +16,7 @@
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{self as clif, InstBuilder, types};
 use unheap::analysis::Loop;
-use unheap::ir::{Inst, State, Value};
+use unheap::ir::{Inst, Op, State, Value};
 
 use super::{Lowering, Purpose};
 use crate::exit::{ExitTable, IN_COMPILED_EXIT, Location, Place};
@@ -90,7 +90,7 @@ impl Lowering<'_, '_> {
     ) -> Result<clif::Block, Error> {
         let state =
             self.function.state_of(inst).ok_or(Error::new("an exit needs a frame state"))?;
-        let block = self.emit.cold_block();
+        let block = self.emit.early_exit.take().unwrap_or_else(|| self.emit.cold_block());
         self.exits.is_held.resize(self.function.value_bound(), false);
         self.exits.sites.push(Site {
             inst,
@@ -113,6 +113,17 @@ impl Lowering<'_, '_> {
         }
         passed.iter().for_each(|&held| self.need(held, here, here));
         Ok(block)
+    }
+
+    /// Whether the next instruction guards the type of this one's result, and its exit does not need that.
+    pub(super) fn may_take_next_exit(&self, inst: Inst) -> bool {
+        let function = self.function;
+        let (Some(result), Some(guard)) = (function.result(inst), function.next_inst(inst)) else {
+            return false;
+        };
+        matches!(function.op(guard), Op::GuardType(_))
+            && function.args(guard)[0] == result
+            && function.state_of(guard).is_some_and(|it| !self.tables.inputs(it).contains(&result))
     }
 
     fn loop_of(&self, block: Option<unheap::ir::Block>) -> Option<Loop> {

@@ -105,7 +105,10 @@ impl Lowering<'_, '_> {
             }
             Op::Load(field) | Op::LoadElement(field) => {
                 let place = self.place(inst, field)?;
-                return self.host.load(&mut self.emit, place, ty);
+                self.emit.may_exit_early = self.may_take_next_exit(inst);
+                let loaded = self.host.load(&mut self.emit, place, ty);
+                self.emit.may_exit_early = false;
+                return loaded;
             }
             Op::LoadWeak(field) => {
                 let place = self.place(inst, field)?;

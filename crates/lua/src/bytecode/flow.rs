@@ -51,6 +51,7 @@ impl Lattice for Registers {
 
 /// What holds just before each instruction of one function.
 pub(crate) struct Flow {
+    assigned: Registers,
     live: Vec<Registers>,
     reads: Vec<Registers>,
     captured: Vec<Registers>,
@@ -81,7 +82,9 @@ impl Flow {
         reads.iter_mut().enumerate().for_each(|(pc, reads)| graph.add_reads(pc, reads));
         let captured = Solution::new(&graph, &captures);
         let captured = (0..code.len()).map(|pc| *captured.inflow(pc)).collect();
-        Self { live, reads, captured, predecessors }
+        let mut assigned = Registers::default();
+        code.iter().for_each(|instruction| assigned.insert(graph.written(instruction.op)));
+        Self { assigned, live, reads, captured, predecessors }
     }
 
     /// The registers that may be read later, or that may be locals in scope: the collector, closures
@@ -103,6 +106,11 @@ impl Flow {
     /// The first register above all that are live or captured, where the collector may stop.
     pub(crate) fn occupied(&self, pc: Pc) -> Register {
         self.live[pc].iter().chain(self.captured[pc].iter()).max().map_or(0, |last| last + 1)
+    }
+
+    /// Whether some instruction always writes the register.
+    pub(crate) fn is_assigned(&self, register: Register) -> bool {
+        self.assigned.contains(register)
     }
 
     /// Whether control can come to `pc` from more than one place.

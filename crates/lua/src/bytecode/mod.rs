@@ -6,7 +6,7 @@ mod flow;
 pub(crate) use decode::decode;
 pub(crate) use flow::{Flow, Registers};
 
-use crate::vm::Value;
+use crate::vm::{Value, tag};
 
 /// An index into a function's code.
 pub(crate) type Pc = usize;
@@ -237,5 +237,13 @@ impl Instruction {
             Op::Vararg { first, count: None } => Some(first),
             _ => None,
         }
+    }
+}
+
+impl Operand {
+    /// The constant, if it is a short string.
+    pub(crate) fn as_name(self) -> Option<Value> {
+        let Operand::Constant(name) = self else { return None };
+        (name.tag() == tag::SHORT_STRING).then_some(name)
     }
 }

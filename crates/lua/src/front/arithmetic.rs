@@ -167,8 +167,7 @@ impl Translator<'_> {
     ) -> [Value; 2] {
         if !is_settled && (seen[0] & seen[1]).contains(tag::INTEGER) {
             let are_integers = self.both_are(values[0], values[1], tag::INTEGER.into());
-            let state = self.state();
-            self.builder.guard_not(are_integers, state);
+            self.guard_not(are_integers);
         }
         [self.float(values[0], seen[0]), self.float(values[1], seen[1])]
     }

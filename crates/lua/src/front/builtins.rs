@@ -106,7 +106,10 @@ impl Translator<'_> {
             }
             Builtin::Type => self.type_name(call),
             Builtin::GetMetatable => self.get_metatable(call),
-            Builtin::SetMetatable => self.set_metatable(call),
+            Builtin::SetMetatable => {
+                self.set_metatable(arguments[0], arguments[1]);
+                self.give(call, &arguments[..1]);
+            }
             Builtin::Ipairs => {
                 let zero = self.constant(vm::Value::integer(0));
                 self.give_iterator(call, Builtin::IpairsStep, zero);
@@ -222,23 +225,6 @@ impl Translator<'_> {
         self.next_case(rest);
         let nil = self.builder.constant(tag::NIL);
         self.give(call, &[nil]);
-    }
-
-    /// A table with a finalizer or weak entries must be real, so the VM sets those metatables.
-    fn set_metatable(&mut self, call: &Call) {
-        let [table, metatable] =
-            [1, 2].map(|position| self.unbox(call.values[position], tag::TABLE));
-        let metatable = match self.site().stable_metatable() {
-            None => metatable,
-            known => self.required_metatable(metatable, known),
-        };
-        self.require_no_handler(table, Name::Metatable, self.site().chain[0]);
-        for event in [Name::Finalizer, Name::Mode] {
-            let handler = self.handler(metatable, event);
-            self.require(handler, tag::NIL);
-        }
-        self.builder.store(table, self.declarations.fields.metatable, metatable);
-        self.give(call, &[call.values[1]]);
     }
 
     fn pack(&mut self, call: &Call) {

@@ -227,7 +227,7 @@ impl Translator<'_> {
 
     /// The closure that the unit seems to have made for this call, where the profile has several.
     fn hinted_target(&self, call: Range<usize>) -> Option<Target> {
-        let function = self.context.functions.find(self.hints.of_slot(call.start)?.proto()?)?;
+        let function = self.context.functions.find(self.hints.callee_in(call.start)?)?;
         let callees = self.site().callees;
         let is_one_of_several = callees.has_others()
             || callees.iter().count() > 1

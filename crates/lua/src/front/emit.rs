@@ -25,17 +25,6 @@ impl Translator<'_> {
         self.builder.constant(outside)
     }
 
-    /// A constant of the bytecode, boxed.
-    pub(super) fn constant(&mut self, value: vm::Value) -> Value {
-        let payload = match value.tag() {
-            tag::NIL | tag::FALSE | tag::TRUE => return self.builder.constant(value.tag()),
-            tag::INTEGER => self.integer(value.bits() as i64),
-            tag::FLOAT => self.builder.constant(Const::F64(value.bits())),
-            string => self.object(string, value.bits() as usize),
-        };
-        self.builder.boxed(value.tag(), payload)
-    }
-
     pub(super) fn key(&mut self, key: vm::Value) -> Field {
         self.declarations.key(self.builder.module_mut(), key)
     }
@@ -81,6 +70,11 @@ impl Translator<'_> {
     pub(super) fn guard(&mut self, condition: Value) {
         let state = self.state();
         self.builder.guard(condition, state);
+    }
+
+    pub(super) fn guard_not(&mut self, condition: Value) {
+        let state = self.state();
+        self.builder.guard_not(condition, state);
     }
 
     pub(super) fn guard_value(&mut self, value: Value, expected: Value) -> Value {
@@ -187,27 +181,6 @@ impl Translator<'_> {
         self.builder.jump(join, &[second]);
         self.builder.switch_to(join);
         self.builder.param(join, self.builder.function().repr(first).into())
-    }
-
-    /// A table's metatable, which must exist and, if the profile knows which it is, be that one.
-    pub(super) fn required_metatable(&mut self, metatable: Value, known: Option<usize>) -> Value {
-        match known {
-            Some(address) => {
-                let expected = self.object(tag::TABLE, address);
-                self.guard_value(metatable, expected);
-                expected
-            }
-            None => self.require(metatable, tag::TABLE),
-        }
-    }
-
-    pub(super) fn metatable(&mut self, table: Value) -> Value {
-        self.builder.load(table, self.declarations.fields.metatable)
-    }
-
-    pub(super) fn handler(&mut self, metatable: Value, event: Name) -> Value {
-        let field = self.key(self.context.library.string(event));
-        self.builder.load(metatable, field)
     }
 
     /// Guards that a table has no metamethod for an event, in the ways `seen`: for want of a

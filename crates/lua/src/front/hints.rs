@@ -1,6 +1,8 @@
-//! Guesses, from the order of translation, which slots hold objects that the unit has just made.
+//! Guesses, from the order of translation, which slots hold constants, and which hold objects that the
+//! unit has just made.
 //!
-//! They steer inlining in two ways. A call that is not inlined would materialize those objects, so a
+//! A guard for a guessed constant folds if the guess is right, and the front end can look into the
+//! constant meanwhile. The new objects steer inlining in two ways. A call that is not inlined would materialize those objects, so a
 //! larger callee is worth inlining. And where the profile of `each(list, action)` has seen too many
 //! actions to name one, the hint names the closure that this caller passes. A wrong hint costs time,
 //! or an exit, and nothing else.
@@ -11,11 +13,15 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 use unheap::ir::Value;
 
-use crate::vm::{Proto, raw};
+use crate::vm::{self, Proto, Table, raw};
 
 pub(super) enum Fresh {
-    /// With the number of further entries that its constructor made room for.
-    Table(Cell<usize>),
+    Table {
+        /// The number of further entries that its constructor made room for.
+        room: Cell<usize>,
+        /// The constant that it has got as its metatable.
+        metatable: Cell<Option<Table>>,
+    },
     Closure {
         proto: Proto,
         upvalues: Vec<Hint>,
@@ -27,10 +33,14 @@ impl Fresh {
         if let Fresh::Closure { proto, .. } = self { Some(*proto) } else { None }
     }
 
+    pub(super) fn metatable(&self) -> Option<&Cell<Option<Table>>> {
+        if let Fresh::Table { metatable, .. } = self { Some(metatable) } else { None }
+    }
+
     /// Notes a new entry in a table, and estimates the bytes by which the table grows.
     pub(super) fn add_entry(&self) -> usize {
         match self {
-            Fresh::Table(room) if room.get() > 0 => {
+            Fresh::Table { room, .. } if room.get() > 0 => {
                 room.update(|entries| entries - 1);
                 0
             }
@@ -50,6 +60,8 @@ pub(super) type Hint = Option<Rc<Fresh>>;
 pub(super) struct Hints {
     slots: Vec<Hint>,
     values: FxHashMap<Value, Rc<Fresh>>,
+    constant_slots: Vec<Option<vm::Value>>,
+    constants: FxHashMap<Value, vm::Value>,
 }
 
 impl Hints {
@@ -67,10 +79,40 @@ impl Hints {
         value
     }
 
+    pub(super) fn constant(&self, value: Value) -> Option<vm::Value> {
+        self.constants.get(&value).copied()
+    }
+
+    pub(super) fn constant_in(&self, slot: usize) -> Option<vm::Value> {
+        *self.constant_slots.get(slot)?
+    }
+
+    pub(super) fn attach_constant(&mut self, value: Value, constant: Option<vm::Value>) {
+        self.constants.extend(constant.map(|constant| (value, constant)));
+    }
+
+    /// Gives a value that was read from a slot the hints of that slot, and returns the value.
+    pub(super) fn recall(&mut self, value: Value, slot: usize) -> Value {
+        self.attach_constant(value, self.constant_in(slot));
+        self.attach(value, self.of_slot(slot))
+    }
+
+    /// Another path, or the VM, may have left other values in these slots.
+    pub(super) fn forget_constants(&mut self, slots: impl Iterator<Item = usize>) {
+        slots.for_each(|slot| _ = self.constant_slots.get_mut(slot).map(Option::take));
+    }
+
+    /// The code of the closure that a slot seems to hold.
+    pub(super) fn callee_in(&self, slot: usize) -> Option<Proto> {
+        self.constant_in(slot).and_then(vm::Value::as_proto).or_else(|| self.of_slot(slot)?.proto())
+    }
+
     pub(super) fn note_store(&mut self, slot: usize, value: Value) {
         if self.slots.len() <= slot {
             self.slots.resize(slot + 1, None);
+            self.constant_slots.resize(slot + 1, None);
         }
+        self.constant_slots[slot] = self.constant(value);
         self.slots[slot] = self.of(value);
     }
 
@@ -86,5 +128,6 @@ impl Hints {
 
     pub(super) fn forget_from(&mut self, slot: usize) {
         self.slots.truncate(slot);
+        self.constant_slots.truncate(slot);
     }
 }

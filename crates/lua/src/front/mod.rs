@@ -15,10 +15,12 @@ mod builtins;
 mod calls;
 mod closing;
 mod comparison;
+mod constants;
 mod emit;
 mod hints;
 mod iteration;
 mod leaves;
+mod lookups;
 mod loops;
 mod recursion;
 mod registers;
@@ -37,6 +39,7 @@ use stores::TableUse;
 use unheap::ir::{Block, Builder, Error, Module, Repr, SlotInfo, State, Type};
 use unheap_jit::{Compilation, Entry, Reason, Translation};
 
+use crate::access::Accesses;
 use crate::bytecode::{Op, Pc};
 use crate::declarations::Declarations;
 use crate::function::Functions;
@@ -71,6 +74,7 @@ struct Translator<'a> {
     context: Context<'a>,
     builder: Builder<'a>,
     declarations: Declarations,
+    accesses: Accesses,
     frame: Activation,
     hints: Hints,
     /// The functions being inlined, outermost first, with those that a tail call replaced.
@@ -118,6 +122,7 @@ fn translate_knowing(
         context,
         builder,
         declarations,
+        accesses: Accesses::default(),
         extent: frame.end(),
         frame,
         hints: Hints::default(),
@@ -142,6 +147,7 @@ fn translate_knowing(
     let Translator {
         builder,
         declarations,
+        accesses,
         steps,
         exits,
         origins,
@@ -156,6 +162,7 @@ fn translate_knowing(
     let (steps, exits) = (steps.into(), exits.into());
     let unit = Unit {
         declarations,
+        accesses,
         steps,
         exits,
         origins,

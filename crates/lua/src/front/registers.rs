@@ -19,7 +19,7 @@ use crate::vm::{Capture, raw, tag};
 impl Translator<'_> {
     pub(super) fn get_slot(&mut self, slot: usize) -> Value {
         let value = self.builder.get_stack(Slot::from_index(slot), Type::ANY);
-        self.hints.attach(value, self.hints.of_slot(slot))
+        self.hints.recall(value, slot)
     }
 
     pub(super) fn put_slot(&mut self, slot: usize, value: Value) {
@@ -62,10 +62,10 @@ impl Translator<'_> {
         match operand {
             Operand::Register(register) => self.get(register),
             Operand::Constant(value) => self.constant(value),
-            Operand::Upvalue(index) => {
+            Operand::Upvalue(index) => self.constant_upvalue(index).unwrap_or_else(|| {
                 let cell = self.upvalue_cell(index);
                 self.read_cell(cell, self.upvalue_hint(index))
-            }
+            }),
         }
     }
 
@@ -78,6 +78,7 @@ impl Translator<'_> {
     /// The same for a value from the heap, whose type is a guess.
     pub(super) fn finish_load(&mut self, target: Register, value: Value) {
         let refined = self.speculate(value, self.site().result);
+        self.hints.attach_constant(refined, self.hints.constant(value));
         self.hints.attach(refined, self.hints.of(value));
         self.finish_with(target, refined);
     }
@@ -98,6 +99,8 @@ impl Translator<'_> {
 
     pub(super) fn set_upvalue(&mut self, index: usize, source: Register) {
         let (cell, value) = (self.upvalue_cell(index), self.get(source));
+        let is_watched = self.builder.load(cell, self.declarations.fields.is_cell_watched);
+        self.guard_not(is_watched);
         self.builder.store(cell, self.declarations.fields.cell_value, value);
         self.fall_through();
     }

@@ -117,6 +117,7 @@ impl Translator<'_> {
     pub(super) fn finish_in_vm(&mut self, results: std::ops::Range<Register>) {
         let slots = SlotSet::range(self.frame.index(results.start)..self.frame.index(results.end));
         self.step_instruction(slots, Top::Unused);
+        self.hints.forget_constants(results.map(|register| self.frame.index(register)));
         self.fall_through();
     }
 

@@ -22,6 +22,7 @@ use super::Translator;
 use super::tables::{Key, present};
 use crate::bytecode::{Op, Operand};
 use crate::declarations::{Operation, UNBOUNDED};
+use crate::facts;
 use crate::library::Name;
 use crate::policy::ALLOCATION_LIMIT;
 use crate::profile::{Cases, SMALL_KEY_LIMIT, Site};
@@ -102,33 +103,39 @@ impl Translator<'_> {
         }
         let table = self.unbox(boxed, tag::TABLE);
         self.hints.attach(table, self.hints.of(boxed));
-        let operand = key;
         let key = self.table_key(table, key, &site);
         if may_add {
             self.require_no_handler(table, Name::NewIndex, site.chain[0]);
         } else {
-            let old = self.raw_get(table, key);
+            let old = self.old_value(table, key);
             self.require(old, present());
         }
         if is_reserved {
             value = self.require(value, present());
         }
-        match (key, operand) {
-            (Key::Field(field), Operand::Constant(name)) => {
-                return self.set_field(FieldStore { table, name, field, value }, object, &site);
+        match key {
+            Key::Name(name) => {
+                let store = FieldStore { table, name, field: self.key(name), value };
+                return self.set_field(store, object, &site);
             }
-            (Key::Field(_), _) => unreachable!("only a constant is a field"),
-            (Key::Element(index), _) => {
+            Key::Element(index) => {
                 self.builder.store_element(table, self.declarations.fields.elements, index, value);
             }
-            (Key::Integer(key), _) if is_reserved => self.append(table, key, value),
-            (Key::Integer(key), _) => self.set_in_real(Operation::SetIndex, [table, key, value]),
-            (Key::Other(key), _) => {
+            Key::Integer(key) if is_reserved => self.append(table, key, value),
+            Key::Integer(key) => self.set_in_real(Operation::SetIndex, [table, key, value]),
+            Key::Other(key) => {
                 let key = self.require(key, tag::all() - odd_keys);
                 self.set_in_real(Operation::Set, [table, key, value]);
             }
         }
         self.fall_through();
+    }
+
+    /// What a store replaces, which is not worth making a constant.
+    fn old_value(&mut self, table: Value, key: Key) -> Value {
+        let Key::Name(name) = key else { return self.raw_get(table, key) };
+        let field = self.key(name);
+        self.builder.load(table, field)
     }
 
     fn is_reserved(&self, object: Operand) -> bool {
@@ -137,6 +144,9 @@ impl Translator<'_> {
 
     /// `Operation::Set` or `Operation::SetIndex`, either of which makes its table real.
     pub(super) fn set_in_real(&mut self, operation: Operation, arguments: [Value; 3]) {
+        if operation == Operation::Set {
+            self.require_unwatched(arguments[0], arguments[1]);
+        }
         self.host(operation, &arguments);
         let size = self.integer(UNBOUNDED);
         self.require_stored(size);
@@ -170,8 +180,17 @@ impl Translator<'_> {
 
     /// Ends every path. Unless the site has seen the key absent, it is known to be present.
     fn set_field(&mut self, store: FieldStore, object: Operand, site: &Site) {
-        let FieldStore { table, field, value, .. } = store;
+        let FieldStore { table, name, field, value } = store;
         let may_add = site.cases.has(Cases::ABSENT);
+        // A store of what is there, such as `self.__index = self`, leaves a constant as it is.
+        if site.cases.has(Cases::KEEPS_VALUE) && facts::store_needs_test(name) {
+            let old = self.entry(table, name);
+            let is_same = self.builder.compare(Cond::Eq, old, value);
+            let differs = self.fork(is_same);
+            self.fall_through();
+            self.builder.switch_to(differs);
+        }
+        self.require_unwatched_field(table, name);
         self.table_use.has_stored = true;
         if !self.table_use.makes_tables {
             // The table is real, and on those a store is a complete raw set.

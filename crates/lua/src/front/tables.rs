@@ -1,16 +1,14 @@
-//! Making, reading and measuring tables.
-//!
-//! A lookup is spelled out as loads: the key, the metatable, its `__index`, the key there. On a
-//! virtual table the first two fold, and in a loop the rest are invariant.
+//! Making and measuring tables, and raw access to them.
 
 use std::rc::Rc;
 
-use unheap::ir::{self, BinaryOp, Cond, Field, NewInst, SlotSet, TagSet, Value};
+use unheap::ir::{self, BinaryOp, Cond, Field, NewInst, Origin, SlotSet, TagSet, Value};
 use unheap_jit::Reason;
 
 use super::Translator;
 use super::hints::Fresh;
 use super::steps::Span;
+use crate::access::Access;
 use crate::bytecode::{Count, Instruction, Op, Operand, Register};
 use crate::declarations::{Object, Operation, UNBOUNDED};
 use crate::library::Name;
@@ -20,7 +18,8 @@ use crate::vm::{self, raw, tag};
 /// A key, in the most specific form that its profile allows. Only the first two keep a table virtual.
 #[derive(Clone, Copy)]
 pub(super) enum Key {
-    Field(Field),
+    /// A short string.
+    Name(vm::Value),
     /// An index into the array part, from zero.
     Element(Value),
     Integer(Value),
@@ -33,21 +32,6 @@ pub(super) fn present() -> TagSet {
 
 fn table_bytes(hash_size: usize, length: usize) -> usize {
     size_of::<raw::Table>() + hash_size * size_of::<raw::Node>() + length * size_of::<raw::TValue>()
-}
-
-/// The key of a lookup whose `__index` chain is left to `Operation::Inherit`. Spelling the chain out
-/// takes much code and seldom folds when it is long or varies, and the metatable is not constant.
-fn irregular_name(key: Operand, site: &Site) -> Option<vm::Value> {
-    let Operand::Constant(name) = key else { return None };
-    let [own, parent, ..] = site.chain;
-    let beyond = own.only(Cases::ABSENT);
-    let is_short = beyond == Cases::NO_METATABLE
-        || beyond == Cases::HANDLER_TABLE
-            && (parent == Cases::PRESENT || own == beyond && parent == Cases::NO_METATABLE);
-    let is_regular = is_short || own == beyond && site.stable_metatable().is_some();
-    let calls = site.chain.iter().any(|level| level.has(Cases::HANDLER_FUNCTION));
-    let is_table = site.operands[0] == tag::TABLE.into();
-    (is_table && name.tag() == tag::SHORT_STRING && !is_regular && !calls).then_some(name)
 }
 
 impl Translator<'_> {
@@ -78,7 +62,8 @@ impl Translator<'_> {
         let required = sizes.map(|size| self.integer(size as i64));
         let table = self.builder.new_object(Object::Table.layout(), &required);
         let boxed = self.builder.boxed(tag::TABLE, table);
-        self.hints.attach(boxed, Some(Rc::new(Fresh::Table(hash_size.into()))));
+        let hint = Fresh::Table { room: hash_size.into(), metatable: None.into() };
+        self.hints.attach(boxed, Some(Rc::new(hint)));
         self.start_history(table, boxed, sizes);
         (table, boxed)
     }
@@ -159,20 +144,38 @@ impl Translator<'_> {
         self.builder.store(table, self.declarations.fields.filled, filled);
     }
 
+    /// Tells the lowering about this bytecode's accesses to a field, or without one, its operations.
+    pub(super) fn note_access(&mut self, field: Option<Field>, access: Access) {
+        self.accesses.add(Origin::from_index(self.origins.len() - 1), field, access);
+    }
+
+    /// The key of a lookup or a store.
     pub(super) fn table_key(&mut self, table: Value, key: Operand, site: &Site) -> Key {
-        if let Operand::Constant(name) = key
-            && name.tag() == tag::SHORT_STRING
-        {
-            return Key::Field(self.key(name));
+        let is_replacement = site.cases.has(Cases::PRESENT) && !site.cases.has(Cases::ABSENT);
+        let access = Access { is_replacement, ..Access::default() };
+        if let Some(name) = key.as_name() {
+            let field = self.key(name);
+            self.note_access(
+                Some(field),
+                Access { position: site.position.value().copied(), ..access },
+            );
+            return Key::Name(name);
         }
         let key = self.operand(key);
-        if site.operands[1] != tag::INTEGER.into() {
-            return Key::Other(key);
+        match site.operands[1].single() {
+            Some(tag::INTEGER) => {}
+            Some(tag::SHORT_STRING) => return Key::Other(self.require(key, tag::SHORT_STRING)),
+            _ => return Key::Other(key),
         }
         let key = self.unbox(key, tag::INTEGER);
         if site.cases.has(Cases::OUTSIDE_ARRAY | Cases::ABSENT) {
             return Key::Integer(key);
         }
+        let is_within_limit = !site.cases.has(Cases::BEYOND_LIMIT);
+        self.note_access(
+            Some(self.declarations.fields.elements),
+            Access { is_within_limit, ..access },
+        );
         let index = self.with_constant(BinaryOp::Sub, key, 1);
         let (size, state) = (self.array_size(table), self.state());
         self.builder.check_bounds(index, size, Some(state));
@@ -189,7 +192,7 @@ impl Translator<'_> {
 
     pub(super) fn raw_get(&mut self, table: Value, key: Key) -> Value {
         match key {
-            Key::Field(field) => self.builder.load(table, field),
+            Key::Name(name) => self.entry(table, name),
             Key::Element(index) => self.element(table, index),
             Key::Integer(key) => self.host_value(Operation::GetIndex, &[table, key]),
             Key::Other(key) => self.host_value(Operation::Get, &[table, key]),
@@ -200,112 +203,6 @@ impl Translator<'_> {
     /// later results of `#` depend.
     pub(super) fn keep_read(&mut self, value: Value) {
         self.builder.emit(NewInst::new(ir::Op::KeepAlive, &[value]));
-    }
-
-    pub(super) fn get_entry(
-        &mut self,
-        target: Register,
-        object: Operand,
-        key: Operand,
-        is_method: bool,
-    ) {
-        let site = self.site();
-        let is_string = site.operands[0].is_subset(tag::strings());
-        let calls = site.chain.iter().any(|level| level.has(Cases::HANDLER_FUNCTION));
-        if site.is_generic()
-            || site.cases.has(Cases::OTHER)
-            || site.chain[0].is_empty()
-            || !is_string && site.operands[0] != tag::TABLE.into()
-            || calls && (is_method || !self.can_inline_handlers())
-        {
-            return self.finish_in_vm(target..target + 1 + usize::from(is_method));
-        }
-        let object = self.operand(object);
-        let object =
-            self.require(object, if is_string { tag::strings() } else { tag::TABLE.into() });
-        let finish = |this: &mut Self, value| {
-            if is_method {
-                this.set(target + 1, object);
-            }
-            this.finish_with(target, value);
-        };
-        self.lookup(object, is_string, key, &site, finish);
-    }
-
-    /// Follows the `__index` chain as far as the profile has, and finishes each path that ends.
-    fn lookup(
-        &mut self,
-        mut holder: Value,
-        is_string: bool,
-        operand: Operand,
-        site: &Site,
-        mut finish: impl FnMut(&mut Self, Value),
-    ) -> Option<()> {
-        let nil = self.builder.constant(tag::NIL);
-        for (level, mut cases) in site.chain.into_iter().enumerate() {
-            let metatable = if level == 0 && is_string {
-                self.host_value(Operation::StringMetatable, &[])
-            } else {
-                let table = self.builder.unbox(tag::TABLE, holder);
-                let key = self.table_key(table, operand, site);
-                let value = self.raw_get(table, key);
-                match cases.take(Cases::PRESENT) {
-                    Some(true) => {
-                        let seen = Some(site.result - tag::NIL).filter(|seen| !seen.is_empty());
-                        let value = self.require_among(value, seen.unwrap_or(present()), present());
-                        finish(self, value);
-                        return None;
-                    }
-                    Some(false) => {
-                        if !matches!(key, Key::Field(_)) {
-                            self.keep_read(value);
-                        }
-                        let (value, rest) = self.case_of(value, present(), false);
-                        let value = self.speculate(value, site.result - tag::NIL);
-                        finish(self, value);
-                        self.next_case(rest);
-                    }
-                    None => _ = self.require(value, tag::NIL),
-                }
-                self.metatable(table)
-            };
-            if let Some(name) = irregular_name(operand, site) {
-                let name = self.object(tag::SHORT_STRING, name.bits() as usize);
-                let (value, values) = (
-                    self.host_value(Operation::Inherit, &[metatable, name]),
-                    tag::all() - tag::CELL,
-                );
-                let value = self.require_among(
-                    value,
-                    if site.result.is_empty() { values } else { site.result },
-                    values,
-                );
-                finish(self, value);
-                return None;
-            }
-            if let Some(is_last) = cases.take(Cases::NO_METATABLE) {
-                let (_, rest) = self.case_of(metatable, tag::NIL, is_last);
-                finish(self, nil);
-                self.next_case(rest)?;
-            }
-            let metatable =
-                self.required_metatable(metatable, site.stable_metatable().filter(|_| level == 0));
-            let handler = self.handler(metatable, Name::Index);
-            if let Some(is_last) = cases.take(Cases::NO_HANDLER) {
-                let (_, rest) = self.case_of(handler, tag::NIL, is_last);
-                finish(self, nil);
-                self.next_case(rest)?;
-            }
-            if let Some(is_last) = cases.take(Cases::HANDLER_FUNCTION) {
-                let (handler, rest) = self.case_of(handler, tag::LUA_FUNCTION, is_last);
-                let key = self.operand(operand);
-                self.call_handler(handler, [holder, key], &mut finish);
-                self.next_case(rest)?;
-            }
-            holder = self.require(handler, tag::TABLE);
-        }
-        self.exit(Reason::Speculation);
-        None
     }
 
     pub(super) fn length(&mut self, target: Register, source: Register) {
@@ -349,6 +246,8 @@ impl Translator<'_> {
     /// The length of a real table. A border that lies at `alimit` is the one that `#` finds, and `#`
     /// then has no effect. Code that bets on this can search once for a whole loop.
     fn border(&mut self, table: Value) -> Value {
+        let has_hash_part = self.site().cases.has(Cases::HAS_HASH);
+        self.note_access(None, Access { has_hash_part, ..Access::default() });
         if self.site().cases.has(Cases::BORDER_ELSEWHERE) {
             return self.host_value(Operation::Border, &[table]);
         }

@@ -40,6 +40,9 @@ impl Translator<'_> {
             return self.exit(Reason::UnseenPath);
         }
 
+        if self.is_join(pc) {
+            self.forget_merged_constants();
+        }
         self.builder.set_origin(Origin::from_index(self.origins.len()));
         self.origins.push((self.frame.function.id(), pc));
         let op = self.frame.function.code()[pc].op;

@@ -1,4 +1,4 @@
-//! The functions that only machine code calls: those of `vm/native.c` and `vm/call.c`, two of Lua's own, and the
+//! The functions that only machine code calls: those of `vm/native.c` and `vm/call.c`, one of Lua's own, and the
 //! callback for exits.
 //!
 //! Rust needs only their addresses, so their signatures are left out.
@@ -10,6 +10,5 @@ unsafe extern "C" {
     pub(super) fn uh_mark_referent();
     pub(super) fn uh_finish_call();
     pub(super) fn uh_on_exit();
-    pub(super) fn luaH_getint();
     pub(super) fn luaC_barrierback_();
 }

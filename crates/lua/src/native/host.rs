@@ -9,10 +9,15 @@ use unheap_cranelift::clif::{self, InstBuilder, types};
 use unheap_cranelift::{Emitter, Error, FieldPlace, Held, Host, Word};
 
 use super::helpers;
-use super::layout::{NODE_SIZE, Place, VALUE_SIZE, address, load_byte, load_pointer, rarely};
+use super::layout::{
+    MARKED, NAME_TYPE, NODE_SIZE, Place, VALUE_SIZE, address, load_byte, load_pointer, rarely,
+};
+use super::places::may_move_entries;
 use super::search::{Routines, Searches};
 use super::shapes::{Filling, Shape};
-use super::tables::{Key, Tables, barrier, forget_absent_handlers, needs_barrier};
+use super::tables::{
+    Key, Tables, barrier, forget_absent_handlers, is_entry_watched, needs_barrier,
+};
 use crate::declarations::{Declarations, Object, Part, UNBOUNDED};
 use crate::stats;
 use crate::unit::Unit;
@@ -49,7 +54,7 @@ impl<'a> LuaHost<'a> {
         counts: bool,
     ) -> Self {
         let (shapes, filled, block, origin, young, ended, ballast, scratch) = Default::default();
-        let tables = Tables::new(Searches::new(routines));
+        let tables = Tables::new(Searches::new(routines), &unit.accesses);
         Self {
             thread,
             counts,
@@ -66,9 +71,13 @@ impl<'a> LuaHost<'a> {
         }
     }
 
-    /// Drops the cached addresses. After a join or a step, the stack and any table may have moved.
+    /// Drops the cached addresses. After a step, the stack and any table may have moved.
     pub(super) fn forget(&mut self) {
         self.tables.forget_places();
+        self.forget_all_but_places();
+    }
+
+    fn forget_all_but_places(&mut self) {
         self.origin = None;
         self.young.clear();
     }
@@ -214,7 +223,8 @@ impl Host for LuaHost<'_> {
     }
 
     fn prologue(&mut self, emit: &mut Emitter<'_>) {
-        self.tables.searches.plan(emit, &self.unit.declarations);
+        self.tables.searches.plan(emit, self.unit);
+        self.tables.places.plan(emit, self.unit);
         if let Some(parameters) = self.unit.parameters {
             self.block = Some(emit.function().entry());
             self.accept_call(emit, parameters);
@@ -224,8 +234,9 @@ impl Host for LuaHost<'_> {
     fn instrument(&mut self, emit: &mut Emitter<'_>) {
         let block = emit.inst().and_then(|inst| emit.function().block_of(inst));
         if std::mem::replace(&mut self.block, block) != block {
-            self.forget();
+            self.forget_all_but_places();
         }
+        block.inspect(|&block| self.tables.places.enter(emit, block));
         let op = emit.inst().filter(|_| self.counts).map(|inst| emit.function().op(inst));
         if let Some(counter) = op.and_then(stats::counter_of) {
             let counter = Word::wide(counter as u64);
@@ -264,8 +275,26 @@ impl Host for LuaHost<'_> {
             Part::ArraySize => return Ok(Held::single(ty, Word::wide(UNBOUNDED as u64))),
             Part::Filled | Part::History => return Ok(Held::single(ty, Word::wide(0))),
             Part::CellValue => return Ok(cell_value(emit, place.object()).read(emit, ty)),
+            Part::IsEntryWatched(name) => {
+                let words = [Word::Known(types::I32, NAME_TYPE), Word::wide(name.bits())];
+                let is_watched =
+                    is_entry_watched(emit, place.object(), Held::new(Type::ANY, words));
+                return Ok(Held::single(ty, is_watched));
+            }
+            Part::IsCellWatched => {
+                let marked = load_byte(emit, place.object(), MARKED);
+                let marks = emit.ins().band_imm_u(marked, i64::from(raw::WATCHED | raw::ASSIGNED));
+                let is_watched = emit.compare_with(IntCC::Equal, marks.into(), raw::WATCHED.into());
+                return Ok(Held::single(ty, is_watched));
+            }
             Part::Metatable => offset_of!(raw::Table, metatable),
-            Part::Proto => offset_of!(raw::LClosure, p),
+            Part::Proto => {
+                let protos = &self.unit.declarations.protos;
+                match place.object().known().and_then(|it| protos.get(&(it as usize))) {
+                    Some(&proto) => return Ok(Held::single(ty, Word::wide(proto as u64))),
+                    None => offset_of!(raw::LClosure, p),
+                }
+            }
             Part::Cell(index) => cell_offset(index),
             part => return Err(unexpected("loads", part)),
         };
@@ -280,7 +309,10 @@ impl Host for LuaHost<'_> {
     ) -> Result<(), Error> {
         let (object, part) = (place.object(), self.part(place));
         if let Some(filled) = emit.inst().and_then(|inst| self.filled.remove(&inst)) {
-            filled.write(emit, value);
+            match part {
+                Part::Key(_) => filled.write_under_name(emit, value),
+                _ => filled.write(emit, value),
+            }
             return Ok(());
         }
         if let Some(key) = self.key(place) {
@@ -303,7 +335,7 @@ impl Host for LuaHost<'_> {
                 let arguments = [emit.context().into(), object, value.word()];
                 emit.call(address!(raw::uh_set_cell_home), &arguments, []);
             }
-            Part::Filled | Part::History => {}
+            Part::Filled | Part::History | Part::IsCellWatched => return Ok(()),
             part => return Err(unexpected("stores", part)),
         }
         self.mark_referent(emit, object, value);
@@ -342,7 +374,11 @@ impl Host for LuaHost<'_> {
         arguments: &[Held],
         results: &mut Vec<Held>,
     ) -> Result<(), Error> {
-        self.operation(emit, Declarations::operation(op), arguments, results)
+        self.operation(emit, Declarations::operation(op), arguments, results)?;
+        if emit.inst().is_some_and(|inst| may_move_entries(emit, self.unit, inst)) {
+            self.tables.forget_places();
+        }
+        Ok(())
     }
 
     fn return_values(&mut self, emit: &mut Emitter<'_>, results: &[Held]) -> bool {

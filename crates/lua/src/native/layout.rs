@@ -3,6 +3,7 @@
 use std::mem::offset_of;
 
 use unheap::ir::Type;
+use unheap_cranelift::clif::condcodes::IntCC;
 use unheap_cranelift::clif::{self, InstBuilder, MemFlagsData, types};
 use unheap_cranelift::{Emitter, Held, Word};
 
@@ -16,6 +17,12 @@ pub(super) const BLACK: i64 = 1 << 5;
 /// The type bytes of the nils that only a table holds: an empty entry, and a key that is absent.
 pub(super) const TABLE_NILS: [u32; 2] = [0x10, 0x20];
 
+/// The type byte of a short string.
+pub(super) const NAME_TYPE: u64 = tag::TYPE_BYTES[tag::SHORT_STRING.index()] as u64;
+/// The bit of a table's `flags` that says that `alimit` is less than the size of the array part, unless
+/// it is a power of two.
+pub(super) const HAS_FALSE_LIMIT: i64 = 1 << 7;
+
 /// The address of a function or a static of the VM.
 macro_rules! address {
     (static $name:path) => {
@@ -28,7 +35,7 @@ macro_rules! address {
 pub(super) use address;
 
 /// A `TValue` in memory.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Place {
     pub(super) base: clif::Value,
     pub(super) offset: usize,
@@ -39,8 +46,22 @@ impl Place {
         Self { base, offset: 0 }
     }
 
+    pub(super) fn address(self, emit: &mut Emitter<'_>) -> clif::Value {
+        match self.offset {
+            0 => self.base,
+            offset => emit.ins().iadd_imm_u(self.base, offset as i64),
+        }
+    }
+
     pub(super) fn type_byte(self, emit: &mut Emitter<'_>) -> clif::Value {
         load_byte(emit, self.base.into(), self.offset + offset_of!(raw::TValue, tt))
+    }
+
+    /// Whether it holds anything but one of the nils.
+    pub(super) fn is_filled(self, emit: &mut Emitter<'_>) -> clif::Value {
+        let type_byte = self.type_byte(emit);
+        let kind = emit.ins().band_imm_u(type_byte, 0xF);
+        emit.compare_with(IntCC::NotEqual, kind.into(), 0)
     }
 
     pub(super) fn payload(self, emit: &mut Emitter<'_>) -> clif::Value {
@@ -62,6 +83,20 @@ impl Place {
         emit.store(code, self.base, self.offset + offset_of!(raw::TValue, tt));
     }
 
+    /// Writes the value of a node whose key is a short string. Both type bytes are stored together,
+    /// since they are loaded so, and a processor cannot forward half of a load from a store.
+    pub(super) fn write_under_name(self, emit: &mut Emitter<'_>, value: Held) {
+        self.write_payload(emit, value);
+        let both = match value.word().known() {
+            Some(code) => Word::Known(types::I16, code | NAME_TYPE << 8),
+            None => {
+                let code = emit.value_as(value.word(), types::I16);
+                emit.ins().bor_imm_u(code, (NAME_TYPE << 8) as i64).into()
+            }
+        };
+        emit.store(both, self.base, self.offset + offset_of!(raw::Node, tt));
+    }
+
     pub(super) fn write_payload(self, emit: &mut Emitter<'_>, value: Held) {
         let module = emit.module();
         if module.possible_tags(value.ty()).iter().any(|tag| module.tag(tag).payload().is_some()) {
@@ -81,6 +116,12 @@ pub(super) fn load_pointer(
     offset: usize,
 ) -> clif::Value {
     emit.load(types::I64, address, offset)
+}
+
+/// A table's `alimit`, as an `i64`.
+pub(super) fn array_limit(emit: &mut Emitter<'_>, table: Word) -> clif::Value {
+    let (table, offset) = (emit.value(table), offset_of!(raw::Table, alimit));
+    emit.ins().uload32(MemFlagsData::trusted(), table, offset as i32)
 }
 
 /// `base` plus `index` values.

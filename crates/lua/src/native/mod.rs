@@ -8,6 +8,7 @@ mod helpers;
 mod host;
 mod layout;
 mod operations;
+mod places;
 mod search;
 mod shapes;
 mod tables;
@@ -18,7 +19,7 @@ use unheap_cranelift::{Code, Entry, ExitValue};
 use unheap_jit::{Error, Optimized, Pending};
 
 use self::host::LuaHost;
-use self::search::{Routines, Site};
+use self::search::Routines;
 use self::shapes::Shape;
 use crate::exit::{self, TakenExit};
 use crate::heap::{datum, nullable};
@@ -29,7 +30,7 @@ pub(crate) struct Native {
     code: Code,
     /// The code refers to them by address.
     #[allow(clippy::vec_box)]
-    _data: (Vec<Box<Shape>>, Vec<Box<Site>>),
+    _shapes: Vec<Box<Shape>>,
 }
 
 pub(crate) struct BackEnd {
@@ -56,8 +57,8 @@ impl BackEnd {
         };
         let mut host = LuaHost::new(thread, unit, routines, self.counts);
         let code = ir.emit(&mut host)?;
-        let data = (host.shapes, host.tables.searches.sites);
-        Ok(code.map(|code| Native { code, _data: data }))
+        let shapes = host.shapes;
+        Ok(code.map(|code| Native { code, _shapes: shapes }))
     }
 }
 

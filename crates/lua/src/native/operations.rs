@@ -9,10 +9,10 @@ use unheap_cranelift::{Emitter, Error, Held, Word};
 
 use super::host::LuaHost;
 use super::layout::{
-    Place, VALUE_SIZE, address, as_arguments, call_for_value, load_byte, load_pointer, rarely,
-    value_at,
+    Place, VALUE_SIZE, address, array_limit, as_arguments, call_for_value, load_byte, load_pointer,
+    rarely, value_at,
 };
-use super::tables::{Key, forget_absent_handlers};
+use super::tables::{Key, forget_absent_handlers, is_entry_watched};
 use crate::declarations::Operation;
 use crate::leaves::Leaf;
 use crate::library::FLOAT_FUNCTIONS;
@@ -200,14 +200,12 @@ impl LuaHost<'_> {
             Operation::InheritsNothing => {
                 is_true(emit, address!(raw::uh_inherits_nothing), &[state, word(0), word(1)])
             }
-            Operation::Border => emit.call(address!(raw::uh_border), &[word(0)], [types::I64])[0],
+            Operation::Border => self.tables.border(emit, word(0), address!(raw::uh_border)),
             Operation::PeekBorder => {
-                emit.call(address!(raw::uh_peek_border), &[word(0)], [types::I64])[0]
+                self.tables.border(emit, word(0), address!(raw::uh_peek_border))
             }
-            Operation::ArrayLimit => {
-                let limit = emit.load(types::I32, word(0), offset_of!(raw::Table, alimit));
-                emit.ins().uextend(types::I64, limit)
-            }
+            Operation::ArrayLimit => array_limit(emit, word(0)),
+            Operation::IsEntryWatched => is_entry_watched(emit, word(0), arguments[1]),
             Operation::RawEqual => {
                 let both = [as_arguments(emit, arguments[0]), as_arguments(emit, arguments[1])];
                 is_true(emit, address!(raw::uh_raw_equal), both.as_flattened())
@@ -282,6 +280,5 @@ impl LuaHost<'_> {
         let arguments =
             [[emit.context().into(), table], as_arguments(emit, key), as_arguments(emit, value)];
         emit.call(address!(raw::uh_set), arguments.as_flattened(), []);
-        self.tables.forget_places();
     }
 }

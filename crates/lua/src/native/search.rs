@@ -1,60 +1,49 @@
-//! Finds the node of a short string in a table's hash part.
+//! Finds a key in a table by the collision chain, as `ltable.c` does.
 //!
-//! Such searches are most of what Cranelift has to compile, so only the frequent ones are inline.
+//! Such searches take Cranelift long to compile, so only the frequent ones are inline.
 
-use std::cell::Cell;
 use std::mem::offset_of;
 
 use unheap::ir::{Inst, Op};
+use unheap_cranelift::clif::condcodes::IntCC;
 use unheap_cranelift::clif::{self, InstBuilder, MemFlagsData, types};
 use unheap_cranelift::{Compiler, Emitter, Error, Routine, Word};
 
-use super::layout::{NODE_SIZE, TABLE_NILS, address, load_byte, load_pointer};
-use crate::declarations::{Declarations, Part};
+use super::layout::{
+    HAS_FALSE_LIMIT, NAME_TYPE, NODE_SIZE, Place, TABLE_NILS, address, array_limit, load_byte,
+    load_pointer, value_at,
+};
+use crate::declarations::{Operation, Part};
+use crate::unit::Unit;
 use crate::vm::{raw, tag};
 
 /// What a search finds for a key that is absent.
 pub(super) static ABSENT: raw::TValue = raw::TValue { bits: 0, tt: TABLE_NILS[1] as u8 };
 
 /// The searches that are inline make up this share of those that run, unless they are too many.
-const INLINE_SHARE: f32 = 0.95;
+const INLINE_SHARE: f32 = 0.98;
 const INLINE_LIMIT: usize = 100;
 
-/// What one search in the code remembers.
-#[derive(Default)]
-#[repr(C)]
-pub(super) struct Site {
-    /// Where to look first, modulo the size of the hash part.
-    position: Cell<u32>,
-    /// The result of the routine.
-    found: Cell<usize>,
-}
-
+/// Each takes a table, a key, and the address for that of the value.
 pub(super) struct Routines {
-    search: Routine,
-    search_and_remember: Routine,
+    name: Routine,
+    /// For an integer past `alimit`.
+    integer: Routine,
 }
 
 impl Routines {
     pub(super) fn new(compiler: &mut Compiler) -> Result<Self, Error> {
-        let mut compile = |remembers: bool| {
-            compiler.routine(|emit, [table, string, site]| {
-                let hash = emit.load(types::I32, string, offset_of!(raw::TString, hash));
-                let found = follow_chain(emit, table, string.into(), hash.into());
-                emit.store(found, site, offset_of!(Site, found));
-                if remembers {
-                    // An absent key leaves an arbitrary position, which is as good as any.
-                    let nodes = load_pointer(emit, table, offset_of!(raw::Table, node));
-                    let bytes = emit.ins().isub(found, nodes);
-                    let thrice = emit.ins().ushr_imm_u(bytes, 3);
-                    let thrice = emit.ins().ireduce(types::I32, thrice);
-                    let inverse_of_three = 0xAAAA_AAAB;
-                    let position = emit.ins().imul_imm_u(thrice, inverse_of_three);
-                    emit.store(position, site, offset_of!(Site, position));
-                }
-            })
-        };
-        Ok(Self { search: compile(false)?, search_and_remember: compile(true)? })
+        let name = compiler.routine(|emit, [table, string, result]| {
+            let hash = emit.load(types::I32, string, offset_of!(raw::TString, hash));
+            let first = node_of_hash(emit, table, hash.into());
+            let found = follow_chain(emit, first, NAME_TYPE, string.into());
+            emit.store(found, result, 0);
+        })?;
+        let integer = compiler.routine(|emit, [table, key, result]| {
+            let found = find_past_limit(emit, table, key);
+            emit.store(found, result, 0);
+        })?;
+        Ok(Self { name, integer })
     }
 }
 
@@ -62,11 +51,6 @@ pub(super) struct Searches<'a> {
     routines: &'a Routines,
     /// A search in a block that runs less often than this is a call.
     least_inline: f32,
-    /// By the index of a value: whether a guard says that it is not nil.
-    is_expected: Vec<bool>,
-    /// The code refers to them by address.
-    #[allow(clippy::vec_box)]
-    pub(super) sites: Vec<Box<Site>>,
     scratch: Option<clif::StackSlot>,
 }
 
@@ -76,23 +60,18 @@ fn frequency(emit: &Emitter<'_>, inst: Inst) -> f32 {
 
 impl<'a> Searches<'a> {
     pub(super) fn new(routines: &'a Routines) -> Self {
-        Self { routines, least_inline: 0.0, is_expected: vec![], sites: vec![], scratch: None }
+        Self { routines, least_inline: 0.0, scratch: None }
     }
 
-    pub(super) fn plan(&mut self, emit: &Emitter<'_>, declarations: &Declarations) {
-        let (function, mut frequencies) = (emit.function(), Vec::new());
-        self.is_expected = vec![false; function.value_bound()];
-        for inst in function.all_insts() {
-            match function.op(inst) {
-                Op::GuardType(ty) if !ty.tags().contains(tag::NIL) => {
-                    self.is_expected[function.args(inst)[0].index()] = true;
-                }
-                Op::Load(field) if matches!(declarations.part(field), Part::Key(_)) => {
-                    frequencies.push(frequency(emit, inst));
-                }
-                _ => {}
-            }
-        }
+    pub(super) fn plan(&mut self, emit: &Emitter<'_>, unit: &Unit) {
+        let function = emit.function();
+        let searches = |&inst: &Inst| match function.op(inst) {
+            Op::Load(field) => matches!(unit.declarations.part(field), Part::Key(_)),
+            Op::Host(op, _) => op == Operation::Get.host_op(),
+            _ => false,
+        };
+        let mut frequencies: Vec<f32> =
+            function.all_insts().filter(searches).map(|inst| frequency(emit, inst)).collect();
         frequencies.sort_unstable_by(|left, right| right.total_cmp(left));
         let mut wanted = INLINE_SHARE * frequencies.iter().sum::<f32>();
         for &frequency in frequencies.iter().take(INLINE_LIMIT) {
@@ -103,111 +82,187 @@ impl<'a> Searches<'a> {
         }
     }
 
+    pub(super) fn is_inline(&self, emit: &Emitter<'_>) -> bool {
+        emit.inst().is_some_and(|inst| frequency(emit, inst) >= self.least_inline)
+    }
+
+    fn call(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        routine: &Routine,
+        table: Word,
+        key: Word,
+    ) -> clif::Value {
+        let result = emit.shared_scratch(&mut self.scratch, 1);
+        emit.call_routine(routine, &[table, key, result.into()]);
+        load_pointer(emit, result, 0)
+    }
+
     /// The address of the value under a short string, or that of [`ABSENT`].
-    pub(super) fn find(
+    pub(super) fn find_name(
         &mut self,
         emit: &mut Emitter<'_>,
         table: Word,
         string: Word,
         hash: Word,
     ) -> clif::Value {
-        let (inst, table) = (emit.inst().expect("only instructions search"), emit.value(table));
-        if frequency(emit, inst) < self.least_inline {
-            let slot = *self.scratch.get_or_insert_with(|| emit.stack_slot(size_of::<Site>() / 8));
-            let site = emit.ins().stack_addr(types::I64, slot, 0);
-            emit.call_routine(&self.routines.search, &[table.into(), string, site.into()]);
-            return load_pointer(emit, site, offset_of!(Site, found));
+        if !self.is_inline(emit) {
+            return self.find_name_rarely(emit, table, string);
         }
-        let is_expected =
-            emit.function().result(inst).is_some_and(|it| self.is_expected[it.index()]);
-        match hash.known().filter(|_| is_expected) {
-            Some(hash) => self.try_last_position(emit, table, string, hash as u32),
-            None => follow_chain(emit, table, string, hash),
-        }
+        let table = emit.value(table);
+        let first = node_of_hash(emit, table, hash);
+        follow_chain(emit, first, NAME_TYPE, string)
     }
 
-    /// Tables that got the same keys in the same order have each at the same position.
-    fn try_last_position(
+    pub(super) fn find_name_rarely(
         &mut self,
         emit: &mut Emitter<'_>,
-        table: clif::Value,
+        table: Word,
         string: Word,
-        hash: u32,
     ) -> clif::Value {
-        let site = Box::new(Site { position: Cell::new(hash), ..Site::default() });
-        let address = Word::wide(&raw const *site as u64);
-        self.sites.push(site);
-        let position = emit.load(types::I32, address, offset_of!(Site, position));
-        let node = node_of(emit, table, position);
-        let differs = differs(emit, node, string);
-        let (missed, done) = (emit.cold_block(), emit.block());
-        let result = emit.builder().append_block_param(done, types::I64);
-        emit.ins().brif(differs, missed, &[], done, &[node.into()]);
-        emit.switch_to(missed);
-        emit.call_routine(&self.routines.search_and_remember, &[table.into(), string, address]);
-        let found = load_pointer(emit, address, offset_of!(Site, found));
-        emit.ins().jump(done, &[found.into()]);
-        emit.switch_to(done);
-        result
+        self.call(emit, &self.routines.name, table, string)
+    }
+
+    /// The same for an integer that is past the table's `alimit`.
+    pub(super) fn find_integer(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        table: Word,
+        key: Word,
+    ) -> clif::Value {
+        self.call(emit, &self.routines.integer, table, key)
     }
 }
 
-/// The node at a position, modulo the size of the hash part.
-fn node_of(emit: &mut Emitter<'_>, table: clif::Value, position: clif::Value) -> clif::Value {
+/// Goes to `present` if the table has a value under a short string.
+pub(super) fn require_absent(
+    emit: &mut Emitter<'_>,
+    table: Word,
+    [string, hash]: [Word; 2],
+    present: clif::Block,
+) {
+    let table = emit.value(table);
+    let first = node_of_hash(emit, table, hash);
+    let ([probe, follow, done], suspect) = ([(); 3].map(|()| emit.block()), emit.cold_block());
+    let node = emit.builder().append_block_param(probe, types::I64);
+    emit.ins().jump(probe, &[first.into()]);
+
+    emit.switch_to(probe);
+    let (wanted, key) =
+        (emit.value(string), load_pointer(emit, node, offset_of!(raw::Node, key_bits)));
+    let is_same = emit.ins().icmp(IntCC::Equal, wanted, key);
+    emit.ins().brif(is_same, suspect, &[], follow, &[]);
+
+    emit.switch_to(suspect);
+    let key_type = load_byte(emit, node.into(), offset_of!(raw::Node, key_tt));
+    let (is_name, has_value) = (
+        emit.compare_with(IntCC::Equal, key_type.into(), NAME_TYPE),
+        Place::at(node).is_filled(emit),
+    );
+    let is_present = emit.ins().band(is_name, has_value);
+    emit.ins().brif(is_present, present, &[], follow, &[]);
+
+    emit.switch_to(follow);
+    let (distance, next) = next_node(emit, node);
+    emit.ins().brif(distance, probe, &[next.into()], done, &[]);
+    emit.switch_to(done);
+}
+
+/// `luaH_getint` after its first test. The array part may be larger than `alimit`, which then moves.
+fn find_past_limit(emit: &mut Emitter<'_>, table: clif::Value, key: clif::Value) -> clif::Value {
+    let (hashed, done) = (emit.block(), emit.block());
+    let result = emit.builder().append_block_param(done, types::I64);
+    let flags = load_byte(emit, table.into(), offset_of!(raw::Table, flags));
+    let has_false_limit = emit.ins().band_imm_u(flags, HAS_FALSE_LIMIT);
+    emit.branch_unless(has_false_limit, hashed);
+    let (limit, index) = (array_limit(emit, table.into()), emit.ins().iadd_imm_s(key, -1));
+    let mask = emit.ins().ineg(limit);
+    let rounded = emit.ins().band(index, mask);
+    let is_inside = emit.ins().icmp(IntCC::UnsignedLessThan, rounded, limit);
+    emit.branch_unless(is_inside, hashed);
+    let new_limit = emit.ins().ireduce(types::I32, key);
+    emit.store(new_limit, table, offset_of!(raw::Table, alimit));
+    let array = load_pointer(emit, table, offset_of!(raw::Table, array));
+    let element = value_at(emit, array, index);
+    emit.ins().jump(done, &[element.into()]);
+
+    emit.switch_to(hashed);
+    let last = last_position(emit, table);
+    let modulus = emit.ins().bor_imm_u(last, 1);
+    let modulus = emit.ins().uextend(types::I64, modulus);
+    let position = emit.ins().urem(key, modulus);
+    let nodes = load_pointer(emit, table, offset_of!(raw::Table, node));
+    let first = node_after(emit, nodes, position);
+    let found = follow_chain(emit, first, tag::TYPE_BYTES[tag::INTEGER.index()].into(), key.into());
+    emit.ins().jump(done, &[found.into()]);
+    emit.switch_to(done);
+    result
+}
+
+fn last_position(emit: &mut Emitter<'_>, table: clif::Value) -> clif::Value {
     let log_size = load_byte(emit, table.into(), offset_of!(raw::Table, lsizenode));
     let one = emit.ins().iconst(types::I32, 1);
     let size = emit.ins().ishl(one, log_size);
-    let mask = emit.ins().isub(size, one);
-    let position = emit.ins().band(position, mask);
+    emit.ins().isub(size, one)
+}
+
+fn node_of_hash(emit: &mut Emitter<'_>, table: clif::Value, hash: Word) -> clif::Value {
+    let (mask, hash) = (last_position(emit, table), emit.value(hash));
+    let position = emit.ins().band(hash, mask);
     let position = emit.ins().uextend(types::I64, position);
     let nodes = load_pointer(emit, table, offset_of!(raw::Table, node));
     node_after(emit, nodes, position)
 }
 
-/// Nonzero unless the node's key is this short string.
-fn differs(emit: &mut Emitter<'_>, node: clif::Value, string: Word) -> clif::Value {
-    let key_type = emit.ins().uload8(
-        types::I64,
-        MemFlagsData::trusted(),
-        node,
-        offset_of!(raw::Node, key_tt) as i32,
-    );
-    let other_type =
-        emit.ins().bxor_imm_u(key_type, i64::from(tag::TYPE_BYTES[tag::SHORT_STRING.index()]));
-    let (wanted, key) =
-        (emit.value(string), load_pointer(emit, node, offset_of!(raw::Node, key_bits)));
-    let other_key = emit.ins().bxor(wanted, key);
+/// Nonzero unless the node has this key. With `value_type`, its value must also have that type byte.
+pub(super) fn differs(
+    emit: &mut Emitter<'_>,
+    node: Place,
+    (key_type, key): (u64, Word),
+    value_type: Option<u8>,
+) -> clif::Value {
+    let (flags, at) = (MemFlagsData::trusted(), |field: usize| (node.offset + field) as i32);
+    let (found, expected) = match value_type {
+        Some(value_type) => (
+            emit.ins().uload16(types::I64, flags, node.base, at(offset_of!(raw::Node, tt))),
+            key_type << 8 | u64::from(value_type),
+        ),
+        None => (
+            emit.ins().uload8(types::I64, flags, node.base, at(offset_of!(raw::Node, key_tt))),
+            key_type,
+        ),
+    };
+    let other_type = emit.ins().bxor_imm_u(found, expected as i64);
+    let wanted = emit.value(key);
+    let found = load_pointer(emit, node.base, node.offset + offset_of!(raw::Node, key_bits));
+    let other_key = emit.ins().bxor(wanted, found);
     emit.ins().bor(other_key, other_type)
+}
+
+/// The distance to the next node of a chain, which is zero at its end, and that node.
+fn next_node(emit: &mut Emitter<'_>, node: clif::Value) -> (clif::Value, clif::Value) {
+    let distance =
+        emit.ins().sload32(MemFlagsData::trusted(), node, offset_of!(raw::Node, next) as i32);
+    (distance, node_after(emit, node, distance))
 }
 
 fn follow_chain(
     emit: &mut Emitter<'_>,
-    table: clif::Value,
-    string: Word,
-    hash: Word,
+    first: clif::Value,
+    key_type: u64,
+    key: Word,
 ) -> clif::Value {
-    let hash = emit.value(hash);
-    let first = node_of(emit, table, hash);
-    let [probe, follow, advance, absent, done] = [(); 5].map(|()| emit.block());
+    let [probe, follow, done] = [(); 3].map(|()| emit.block());
     let [node, result] = [probe, done].map(|it| emit.builder().append_block_param(it, types::I64));
     emit.ins().jump(probe, &[first.into()]);
 
     emit.switch_to(probe);
-    let differs = differs(emit, node, string);
+    let differs = differs(emit, Place::at(node), (key_type, key), None);
     emit.ins().brif(differs, follow, &[], done, &[node.into()]);
 
     emit.switch_to(follow);
-    let distance =
-        emit.ins().sload32(MemFlagsData::trusted(), node, offset_of!(raw::Node, next) as i32);
-    emit.ins().brif(distance, advance, &[], absent, &[]);
-
-    emit.switch_to(advance);
-    let next = node_after(emit, node, distance);
-    emit.ins().jump(probe, &[next.into()]);
-
-    emit.switch_to(absent);
-    let nothing = emit.value(address!(static ABSENT));
-    emit.ins().jump(done, &[nothing.into()]);
+    let ((distance, next), nothing) = (next_node(emit, node), emit.value(address!(static ABSENT)));
+    emit.ins().brif(distance, probe, &[next.into()], done, &[nothing.into()]);
     emit.switch_to(done);
     result
 }

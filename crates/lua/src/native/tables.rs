@@ -1,28 +1,26 @@
-//! Raw table access, inline: the array part by one comparison, a short string by its chain.
+//! Raw table access, inline.
+//!
+//! Where a guard follows a load, and the profile has always found the entry in one place, the code looks
+//! only there and otherwise takes the guard's exit. Other accesses search.
 
 use std::mem::offset_of;
 
 use rustc_hash::FxHashMap;
 use unheap::ir::{Op, Tag, TagSet, Type};
 use unheap_cranelift::clif::condcodes::IntCC;
-use unheap_cranelift::clif::{self, InstBuilder, MemFlagsData, types};
+use unheap_cranelift::clif::{self, InstBuilder, types};
 use unheap_cranelift::{Emitter, Held, Word};
 
 use super::helpers;
 use super::layout::{
-    BLACK, MARKED, Place, TABLE_NILS, address, load_pointer, rarely, usually, value_at,
+    BLACK, HAS_FALSE_LIMIT, MARKED, NAME_TYPE, NODE_SIZE, Place, TABLE_NILS, VALUE_SIZE, address,
+    array_limit, as_arguments, load_byte, load_pointer, rarely, usually, value_at,
 };
-use super::search::{ABSENT, Searches};
-use crate::vm::{raw, tag};
-
-/// What a table is indexed with.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Key {
-    /// A short string, and its hash.
-    Name(Word, Word),
-    /// An integer, as its offset from 1.
-    Offset(Word),
-}
+pub(super) use super::places::Key;
+use super::places::{Found, Nodes, Places};
+use super::search::{ABSENT, Searches, differs, require_absent};
+use crate::access::{Access, Accesses};
+use crate::vm::{Position, raw, tag};
 
 impl Key {
     pub(super) fn name(emit: &mut Emitter<'_>, string: Word) -> Self {
@@ -43,53 +41,125 @@ fn add(emit: &mut Emitter<'_>, word: Word, addend: i64) -> Word {
     emit.ins().iadd_imm_s(value, addend).into()
 }
 
-/// An entry that the code has looked up. A store usually follows a load of the same one.
-struct Found {
-    table: Word,
-    key: Key,
-    place: Place,
-    type_byte: clif::Value,
-    is_present: bool,
+/// The tags that the guard after the current load allows, and whether one bytecode made both. Only then
+/// does the guard's exit blame the profile that the load relies on.
+fn next_guard(emit: &Emitter<'_>) -> Option<(TagSet, bool)> {
+    let (function, load) = (emit.function(), emit.inst()?);
+    let guard = function.next_inst(load)?;
+    let Op::GuardType(ty) = function.op(guard) else { return None };
+    Some((emit.module().possible_tags(ty), function.origin(guard) == function.origin(load)))
 }
 
 pub(super) struct Tables<'a> {
     pub(super) searches: Searches<'a>,
-    /// Since the last thing that may have moved an entry, and in this block.
-    found: Vec<Found>,
+    pub(super) places: Places,
+    accesses: &'a Accesses,
     /// For the code of each loaded value, the type byte in the table, which tells nils apart. A test
     /// reads that, so mostly nothing computes the code.
     type_bytes: FxHashMap<clif::Value, clif::Value>,
 }
 
-/// How many lookups are remembered.
-const REMEMBERED: usize = 16;
-
 impl<'a> Tables<'a> {
-    pub(super) fn new(searches: Searches<'a>) -> Self {
-        Self { searches, found: Vec::new(), type_bytes: FxHashMap::default() }
+    pub(super) fn new(searches: Searches<'a>, accesses: &'a Accesses) -> Self {
+        Self { searches, places: Places::default(), accesses, type_bytes: FxHashMap::default() }
     }
 
     pub(super) fn forget_places(&mut self) {
-        self.found.clear();
+        self.places.forget();
+    }
+
+    fn access(&self, emit: &Emitter<'_>) -> Access {
+        emit.inst().map(|inst| self.accesses.of(emit.function(), inst)).unwrap_or_default()
     }
 
     pub(super) fn get(&mut self, emit: &mut Emitter<'_>, table: Word, key: Key) -> Held {
-        let place = Place::at(match key {
-            Key::Name(string, hash) => self.searches.find(emit, table, string, hash),
-            Key::Offset(offset) => element(emit, table, offset, |emit, key| {
-                emit.call_rarely(address!(helpers::luaH_getint), [table, key])
-            }),
-        });
-        let (type_byte, payload) = (place.type_byte(emit), place.payload(emit));
-        if self.found.len() == REMEMBERED {
-            self.found.remove(0);
+        if let Some(found) = self.places.entry(table, key).filter(|it| it.unless_absent.is_none()) {
+            return self.read(emit, found.place).0;
         }
-        self.found.push(Found { table, key, place, type_byte, is_present: false });
+        if let Some(value) = self.get_or_exit(emit, table, key) {
+            return value;
+        }
+        let place = Place::at(self.find(emit, table, key));
+        self.read_found(emit, table, key, place)
+    }
 
+    /// The address of the value, or that of [`ABSENT`].
+    fn find(&mut self, emit: &mut Emitter<'_>, table: Word, key: Key) -> clif::Value {
+        match key {
+            Key::Name(string, hash) => self.searches.find_name(emit, table, string, hash),
+            Key::Offset(offset) => element(emit, table, offset, |emit, key| {
+                self.searches.find_integer(emit, table, key)
+            }),
+        }
+    }
+
+    /// A load whose rare cases take the exit of the guard after it.
+    fn get_or_exit(&mut self, emit: &mut Emitter<'_>, table: Word, key: Key) -> Option<Held> {
+        let ((tags, is_own_guard), access) = (next_guard(emit)?, self.access(emit));
+        match key {
+            Key::Name(string, hash) if tags == tag::NIL.into() && self.searches.is_inline(emit) => {
+                let exit = emit.exit_of_next_guard()?;
+                require_absent(emit, table, [string, hash], exit);
+                Some(Held::new(Type::ANY, [Word::Known(types::I32, 0), Word::wide(0)]))
+            }
+            _ if !is_own_guard || tags.contains(tag::NIL) => None,
+            Key::Name(string, _) => {
+                let (position, exit) = (access.position?, emit.exit_of_next_guard()?);
+                let (nodes, place) = self.node_at(emit, table, position, exit);
+                self.places.add_hash_part(nodes);
+                let only_type = tags.single().map(|only| tag::TYPE_BYTES[only.index()]);
+                let differs = differs(emit, place, (NAME_TYPE, string), only_type);
+                emit.branch_if(differs, exit);
+                self.places.add_entry(Found { table, key, place, unless_absent: None });
+                let Some(only_type) = only_type else { return Some(self.read(emit, place).0) };
+                let code = Word::Known(types::I32, only_type.into());
+                Some(Held::new(Type::ANY, [code, place.payload(emit).into()]))
+            }
+            Key::Offset(offset) => {
+                let exit = access.is_within_limit.then(|| emit.exit_of_next_guard())??;
+                let is_within = is_within_limit(emit, table, offset);
+                emit.branch_unless(is_within, exit);
+                let place = element_at(emit, table, offset);
+                Some(self.read_found(emit, table, key, place))
+            }
+        }
+    }
+
+    /// The node at a position. Code goes to `too_small` if the table has no such node.
+    fn node_at(
+        &self,
+        emit: &mut Emitter<'_>,
+        table: Word,
+        Position { node, log_size }: Position,
+        too_small: clif::Block,
+    ) -> (Nodes, Place) {
+        let mut nodes = self.places.hash_part(table).unwrap_or_else(|| {
+            let first = load_pointer(emit, table, offset_of!(raw::Table, node));
+            Nodes { table, first, log_size: 0 }
+        });
+        if u64::from(node) >> nodes.log_size != 0 {
+            let actual = load_byte(emit, table, offset_of!(raw::Table, lsizenode));
+            let is_less =
+                emit.compare_with(IntCC::UnsignedLessThan, actual.into(), log_size.into());
+            emit.branch_if(is_less, too_small);
+            nodes.log_size = log_size;
+        }
+        (nodes, Place { base: nodes.first, offset: usize::from(node) * NODE_SIZE })
+    }
+
+    /// The value, and its type byte.
+    fn read(&mut self, emit: &mut Emitter<'_>, place: Place) -> (Held, clif::Value) {
+        let (type_byte, payload) = (place.type_byte(emit), place.payload(emit));
         let (kind, nil) = (emit.ins().band_imm_u(type_byte, 0xF), emit.ins().iconst(types::I32, 0));
         let code = emit.ins().select(kind, type_byte, nil);
         self.type_bytes.insert(code, type_byte);
-        Held::new(Type::ANY, [code.into(), payload.into()])
+        (Held::new(Type::ANY, [code.into(), payload.into()]), type_byte)
+    }
+
+    fn read_found(&mut self, emit: &mut Emitter<'_>, table: Word, key: Key, place: Place) -> Held {
+        let (value, type_byte) = self.read(emit, place);
+        self.places.add_entry(Found { table, key, place, unless_absent: Some(type_byte) });
+        value
     }
 
     pub(super) fn has_tag(&mut self, emit: &mut Emitter<'_>, value: Held, tags: TagSet) -> Word {
@@ -99,9 +169,8 @@ impl<'a> Tables<'a> {
         };
         let is_guard =
             emit.inst().is_some_and(|it| matches!(emit.function().op(it), Op::GuardType(_)));
-        if is_guard && !tags.contains(tag::NIL) {
-            let guarded = self.found.iter_mut().filter(|found| Some(found.type_byte) == type_byte);
-            guarded.for_each(|found| found.is_present = true);
+        if let Some(type_byte) = type_byte.filter(|_| is_guard && !tags.contains(tag::NIL)) {
+            self.places.note_present(type_byte);
         }
         let codes = |tags: TagSet| -> Vec<u32> {
             let nils =
@@ -122,38 +191,129 @@ impl<'a> Tables<'a> {
         value: Held,
         is_new: bool,
     ) {
-        let known = self.found.iter().rfind(|found| (found.table, found.key) == (table, key));
-        if let Some(found) = known.filter(|found| found.is_present) {
-            return found.place.write(emit, value);
+        let known = self.places.entry(table, key);
+        let is_store = |it| matches!(emit.function().op(it), Op::Store(_) | Op::StoreElement(_));
+        let is_replacement = self.access(emit).is_replacement && emit.inst().is_some_and(is_store);
+        let place = match known {
+            Some(found) if is_replacement || found.unless_absent.is_none() => found.place,
+            _ if is_replacement => {
+                let place = Place::at(self.find_present(emit, table, key));
+                self.places.add_entry(Found { table, key, place, unless_absent: None });
+                place
+            }
+            _ => {
+                let place = self.find_or_insert(emit, (table, key), value.word(), is_new);
+                self.places.forget();
+                Place::at(place)
+            }
+        };
+        match key {
+            Key::Name(..) => place.write_under_name(emit, value),
+            Key::Offset(_) => place.write(emit, value),
         }
-        let (state, code) = (emit.context().into(), value.word());
-        let insert_index = |emit: &mut Emitter<'_>, key| {
-            emit.call_rarely(address!(helpers::uh_index_place), [state, table, key, code])
+    }
+
+    /// The address of the value under a key that the table has.
+    fn find_present(&mut self, emit: &mut Emitter<'_>, table: Word, key: Key) -> clif::Value {
+        let (Key::Name(string, _), Some(position), true) =
+            (key, self.access(emit).position, self.searches.is_inline(emit))
+        else {
+            return self.find(emit, table, key);
         };
-        let insert_name = |emit: &mut Emitter<'_>, string| {
-            emit.call_rarely(address!(helpers::uh_field_place), [state, table, string, code])
+        let (missed, done) = (emit.cold_block(), emit.block());
+        let result = emit.builder().append_block_param(done, types::I64);
+        let (_, place) = self.node_at(emit, table, position, missed);
+        let (differs, node) =
+            (differs(emit, place, (NAME_TYPE, string), None), place.address(emit));
+        emit.ins().brif(differs, missed, &[], done, &[node.into()]);
+        emit.switch_to(missed);
+        let found = self.searches.find_name_rarely(emit, table, string);
+        emit.ins().jump(done, &[found.into()]);
+        emit.switch_to(done);
+        result
+    }
+
+    /// Where to store a value with the type byte `code`.
+    fn find_or_insert(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        (table, key): (Word, Key),
+        code: Word,
+        is_new: bool,
+    ) -> clif::Value {
+        let state = emit.context().into();
+        let insert_if_absent = |emit: &mut Emitter<'_>, place: clif::Value, insert: Word, key| {
+            let type_byte = Place::at(place).type_byte(emit);
+            let has_key = emit.compare_with(IntCC::NotEqual, type_byte.into(), ABSENT.tt.into());
+            usually(emit, has_key, place, |emit| {
+                emit.call_rarely(insert, [state, table, key, code])
+            })
         };
-        let place = match (key, known) {
-            (Key::Offset(offset), _) => element(emit, table, offset, insert_index),
-            (Key::Name(string, _), _) if is_new => {
+        match key {
+            Key::Offset(offset) => element(emit, table, offset, |emit, key| {
+                let place = self.searches.find_integer(emit, table, key);
+                insert_if_absent(emit, place, address!(helpers::uh_index_place), key)
+            }),
+            Key::Name(string, _) if is_new => {
                 let arguments = [state, table, string, emit.cast(code, types::I64)];
                 emit.call(address!(helpers::uh_field_place), &arguments, [types::I64])[0]
             }
-            (Key::Name(string, hash), _) => {
-                let (place, type_byte) = known.map_or_else(
-                    || {
-                        let place = self.searches.find(emit, table, string, hash);
-                        (place, Place::at(place).type_byte(emit))
-                    },
-                    |found| (found.place.base, found.type_byte),
-                );
-                let has_key =
-                    emit.compare_with(IntCC::NotEqual, type_byte.into(), ABSENT.tt.into());
-                usually(emit, has_key, place, |emit| insert_name(emit, string))
+            Key::Name(string, _) => {
+                let place = match self.places.entry(table, key) {
+                    Some(found) => found.place.address(emit),
+                    None => self.find(emit, table, key),
+                };
+                insert_if_absent(emit, place, address!(helpers::uh_field_place), string)
             }
-        };
-        Place::at(place).write(emit, value);
-        self.forget_places();
+        }
+    }
+
+    /// `#`, of which `search` is the whole. A border at `alimit` is found inline, and moves nothing.
+    pub(super) fn border(&self, emit: &mut Emitter<'_>, table: Word, search: Word) -> clif::Value {
+        if self.access(emit).has_hash_part {
+            return emit.call(search, &[table], [types::I64])[0];
+        }
+        let ([full, done], elsewhere) = ([(); 2].map(|()| emit.block()), emit.cold_block());
+        let result = emit.builder().append_block_param(done, types::I64);
+        let limit = array_limit(emit, table);
+        emit.branch_unless(limit, full);
+        let last = add(emit, limit.into(), -1);
+        let element = element_at(emit, table, last);
+        let has_last = element.is_filled(emit);
+        emit.branch_unless(has_last, elsewhere);
+        let flags = load_byte(emit, table, offset_of!(raw::Table, flags));
+        let has_false_limit = emit.ins().band_imm_u(flags, HAS_FALSE_LIMIT);
+        emit.branch_unless(has_false_limit, full);
+        let last = emit.value(last);
+        let is_no_power_of_two = emit.ins().band(limit, last);
+        emit.branch_unless(is_no_power_of_two, full);
+        let has_next = Place { offset: element.offset + VALUE_SIZE, ..element }.is_filled(emit);
+        emit.ins().brif(has_next, elsewhere, &[], done, &[limit.into()]);
+
+        emit.switch_to(full);
+        let has_hash_part = load_pointer(emit, table, offset_of!(raw::Table, lastfree));
+        emit.ins().brif(has_hash_part, elsewhere, &[], done, &[limit.into()]);
+        emit.switch_to(elsewhere);
+        let border = emit.call_rarely(search, [table]);
+        emit.ins().jump(done, &[border.into()]);
+        emit.switch_to(done);
+        result
+    }
+}
+
+fn is_within_limit(emit: &mut Emitter<'_>, table: Word, offset: Word) -> clif::Value {
+    let (limit, index) = (array_limit(emit, table), emit.value(offset));
+    emit.ins().icmp(IntCC::UnsignedLessThan, index, limit)
+}
+
+fn element_at(emit: &mut Emitter<'_>, table: Word, offset: Word) -> Place {
+    let array = load_pointer(emit, table, offset_of!(raw::Table, array));
+    match offset.known().and_then(|known| u16::try_from(known).ok()) {
+        Some(known) => Place { base: array, offset: usize::from(known) * VALUE_SIZE },
+        None => {
+            let index = emit.value(offset);
+            Place::at(value_at(emit, array, index))
+        }
     }
 }
 
@@ -164,20 +324,24 @@ fn element(
     offset: Word,
     elsewhere: impl FnOnce(&mut Emitter<'_>, Word) -> clif::Value,
 ) -> clif::Value {
-    let (address, index) = (emit.value(table), emit.value(offset));
-    let limit =
-        emit.ins().uload32(MemFlagsData::trusted(), address, offset_of!(raw::Table, alimit) as i32);
-    let is_within = emit.ins().icmp(IntCC::UnsignedLessThan, index, limit);
-    let array = load_pointer(emit, address, offset_of!(raw::Table, array));
-    let place = match offset.known() {
-        Some(known) => emit
-            .ins()
-            .iadd_imm_s(array, (known as i64).wrapping_mul(size_of::<raw::TValue>() as i64)),
-        None => value_at(emit, array, index),
-    };
+    let place = element_at(emit, table, offset).address(emit);
+    let is_within = is_within_limit(emit, table, offset);
     usually(emit, is_within, place, |emit| {
         let key = add(emit, offset, 1);
         elsewhere(emit, key)
+    })
+}
+
+/// Whether compiled code has taken the entry under a key as a constant.
+pub(super) fn is_entry_watched(emit: &mut Emitter<'_>, table: Word, key: Held) -> clif::Value {
+    let flags = load_byte(emit, table, offset_of!(raw::Table, flags));
+    let has_watches = emit.ins().band_imm_u(flags, i64::from(raw::HAS_WATCHED_ENTRIES));
+    let has_none = emit.compare_with(IntCC::Equal, has_watches.into(), 0);
+    let no = emit.value(Word::truth(false));
+    usually(emit, has_none, no, |emit| {
+        let [bits, code] = as_arguments(emit, key);
+        let answer = emit.call_rarely(address!(raw::uh_is_entry_watched), [table, bits, code]);
+        emit.ins().ireduce(types::I8, answer)
     })
 }
 

@@ -130,6 +130,11 @@ pub(crate) struct CallInfo {
     pub(crate) callstatus: u16,
 }
 
+/// Bits of `marked`, and one of a table's `flags`. `vm/watch.h` explains each.
+pub(crate) const WATCHED: u8 = 1 << 7;
+pub(crate) const ASSIGNED: u8 = 1 << 6;
+pub(crate) const HAS_WATCHED_ENTRIES: u8 = 1 << 6;
+
 pub(crate) const LUA_TNUMBER: usize = 3;
 pub(crate) const LUA_TSTRING: usize = 4;
 pub(crate) const CIST_FRESH: u16 = 1 << 2;
@@ -184,6 +189,7 @@ pub(crate) struct Hook {
     pub(crate) countdown: std::cell::Cell<c_int>,
     pub(crate) is_recording: std::cell::Cell<bool>,
     pub(crate) misses: std::cell::Cell<u8>,
+    pub(crate) closures: std::cell::Cell<u8>,
     pub(crate) points: std::cell::Cell<*const std::ffi::c_void>,
     pub(crate) function: std::cell::Cell<u64>,
     pub(crate) direct: std::cell::Cell<Run>,

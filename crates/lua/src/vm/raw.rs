@@ -12,6 +12,7 @@ unsafe extern "C" {
     pub(crate) static mut uh_swaps_product: c_int;
     pub(crate) static mut uh_hash_seed: u32;
     pub(crate) static mut uh_interrupt: c_int;
+    pub(crate) static mut uh_metatable_name: *mut TString;
     pub(crate) static mut uh_credit: isize;
     pub(crate) static mut uh_store_failed: c_int;
     pub(crate) static mut uh_epoch: u32;
@@ -36,7 +37,7 @@ unsafe extern "C" {
     pub(crate) fn uh_stop_running_code();
     pub(crate) fn uh_main(command: *const Command) -> c_int;
     pub(crate) fn uh_permanent_string(state: *mut State, text: *const c_char) -> *mut TString;
-    pub(crate) fn uh_is_dead(state: *mut State, proto: *mut Proto) -> c_int;
+    pub(crate) fn uh_is_dead(state: *mut State, object: *mut Header) -> c_int;
     pub(crate) fn uh_run_machine(state: *mut State, ci: *mut CallInfo, code: usize) -> c_int;
     pub(crate) fn uh_run_with_varargs(state: *mut State, ci: *mut CallInfo, count: usize) -> c_int;
     pub(crate) fn uh_decline_call(state: *mut State, ci: *mut CallInfo, count: usize) -> c_int;
@@ -64,7 +65,9 @@ unsafe extern "C" {
     pub(crate) fn uh_set(state: *mut State, table: *mut Table, key: Value, value: Value);
     pub(crate) fn uh_set_metatable(state: *mut State, table: *mut Table, metatable: *mut Table);
     pub(crate) fn uh_inherit(state: *mut State, metatable: *mut Table, key: *mut TString) -> Value;
-    pub(crate) fn uh_watch_table(table: *mut Table);
+    pub(crate) fn luaH_getshortstr(table: *mut Table, key: *mut TString) -> *const Node;
+    pub(crate) fn uh_is_entry_watched(table: *mut Table, key: Value) -> c_int;
+    pub(crate) fn uh_is_cell_steady(state: *mut State, cell: *mut UpVal) -> c_int;
     pub(crate) fn uh_border(table: *mut Table) -> i64;
     pub(crate) fn uh_peek_border(table: *mut Table) -> i64;
     pub(crate) fn uh_next(table: *mut Table, key: Value, pair: *mut [Value; 2]) -> c_int;

@@ -1,7 +1,15 @@
 //! A Lua table.
 
+use super::object::Object;
 use super::raw;
 use super::value::{Value, tag};
+
+/// The node of a key, in a hash part of `1 << log_size` nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Position {
+    pub(crate) node: u16,
+    pub(crate) log_size: u8,
+}
 
 /// A table. Every access is raw.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,10 +24,45 @@ impl Table {
         self.0 as usize
     }
 
-    /// Makes the collector call `uh_on_table_free` when it frees this table.
-    pub(crate) fn watch(self) {
+    pub(crate) fn object(self) -> Object {
         // SAFETY: the table is live.
-        unsafe { raw::uh_watch_table(self.0) }
+        unsafe { Object::new(self.0.cast()) }
+    }
+
+    pub(crate) fn value(self) -> Value {
+        // SAFETY: the table is live.
+        unsafe { Value::new(tag::TABLE, self.0 as u64) }
+    }
+
+    /// Makes the VM report stores under watched keys.
+    pub(crate) fn watch_entries(self) {
+        // SAFETY: the table is live.
+        unsafe { (*self.0).flags |= raw::HAS_WATCHED_ENTRIES }
+    }
+
+    /// Where the table has a key, if that is a short string.
+    pub(crate) fn position(self, key: Value) -> Option<Position> {
+        if key.tag() != tag::SHORT_STRING {
+            return None;
+        }
+        // SAFETY: both are live. For an absent key the address is outside the nodes.
+        let (found, nodes, log_size) = unsafe {
+            let found = raw::luaH_getshortstr(self.0, key.bits() as *mut _);
+            (found as usize, (*self.0).node as usize, (*self.0).lsizenode)
+        };
+        let node = found.wrapping_sub(nodes) / size_of::<raw::Node>();
+        (node >> log_size == 0).then_some(Position { node: node.try_into().ok()?, log_size })
+    }
+
+    pub(crate) fn has_hash_part(self) -> bool {
+        // SAFETY: the table is live.
+        unsafe { !(*self.0).lastfree.is_null() }
+    }
+
+    /// How many elements the VM finds without a search; at most the size of the array part.
+    pub(crate) fn array_limit(self) -> u32 {
+        // SAFETY: the table is live.
+        unsafe { (*self.0).alimit }
     }
 
     pub(crate) fn get(self, key: Value) -> Value {

@@ -46,7 +46,7 @@ impl Thread {
     /// Whether the collector has condemned a function that it has yet to free.
     pub(crate) fn is_dead(self, proto: Proto) -> bool {
         // SAFETY: this reads the header of a function that is still allocated.
-        unsafe { raw::uh_is_dead(self.0, proto.as_ptr()) != 0 }
+        unsafe { raw::uh_is_dead(self.0, proto.as_ptr().cast()) != 0 }
     }
 
     /// The order of `pairs` for a table that was made with room for `hash_size` keys, and got these.

@@ -1,0 +1,27 @@
+/* The stock lvm.c, with the stores that watch.h must see. It includes our ljumptab.h. */
+#define lvm_c
+#define LUA_CORE
+#include "lprefix.h"
+
+#include "jit.h"
+#include "lfunc.h"
+
+/* Its two uses, in `luaV_finishset` and OP_SETLIST, both call the table `h`. */
+#undef setobj2t
+#define setobj2t(L, slot, value)                                                                   \
+  {                                                                                                \
+    uh_note_overwrite((Table *)h, slot, value);                                                    \
+    setobj(L, slot, value);                                                                        \
+  }
+
+/* Its one use is in OP_SETUPVAL. */
+#undef luaC_barrier
+#define luaC_barrier(L, cell, value)                                                               \
+  (uh_note_assignment(cell),                                                                       \
+   iscollectable(value) ? luaC_objbarrier(L, cell, gcvalue(value)) : cast_void(0))
+
+/* Its one use is in `pushclosure`, for the function `p`. */
+#define luaF_newLclosure(L, cells)                                                                 \
+  (uh_hook(p)->closures += uh_hook(p)->closures < 2, luaF_newLclosure(L, cells))
+
+#include COPIED_INTERPRETER
