@@ -2,6 +2,7 @@
 
 pub(super) mod allowance;
 mod cleanup;
+mod constant_boxes;
 mod dce;
 pub(super) mod estimate;
 mod exit_paths;

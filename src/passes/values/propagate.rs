@@ -17,6 +17,7 @@
 //! An estimate rises a bounded number of times, so the time is linear.
 
 use super::cleanup::{fold_and_tidy, prune};
+use super::constant_boxes::rebox_params;
 use super::narrow::narrow_params;
 use crate::ir::Editor;
 use crate::passes::{Chores, Context, Pass, Role};
@@ -48,7 +49,11 @@ impl Pass for Propagate {
 
     fn run(&self, editor: &mut Editor<'_>, context: &mut Context) {
         let editor = &mut *editor.batch();
-        if narrow_params(editor, context) || !context.is_handled_later(Chores::FOLDING) {
+        let has_reboxed = rebox_params(editor, context);
+        if narrow_params(editor, context)
+            || has_reboxed
+            || !context.is_handled_later(Chores::FOLDING)
+        {
             fold_and_tidy(editor, context);
         }
     }
