@@ -1,7 +1,7 @@
 //! Lowers the IR of `unheap` to machine code, with exits that `unheap::recover` can rebuild.
 //!
 //! A host implements [`Host`] and hands functions to a [`Compiler`]. One written in Rust may only
-//! describe its types in a [`schema`], and one that has no runtime yet takes the [`ready`] one.
+//! describe its types, in a [`schema`] or a [`catalog`], and one that has no runtime yet takes the [`ready`] one.
 //!
 //! # Cranelift's types
 //!
@@ -11,6 +11,8 @@
 //! newer Cranelift starts a new series, in which this crate's own items keep their names and
 //! meanings: only code that calls into Cranelift may have to follow it.
 
+#[cfg(feature = "catalog")]
+pub mod catalog;
 mod code;
 mod compiler;
 mod emitter;
@@ -24,6 +26,9 @@ mod link;
 #[cfg(any(feature = "ready", feature = "schema"))]
 mod link_table;
 mod lower;
+#[cfg(feature = "catalog")]
+#[cfg_attr(not(feature = "schema"), expect(dead_code))]
+mod measure;
 mod memory;
 #[cfg(any(feature = "ready", feature = "schema"))]
 mod outcome;

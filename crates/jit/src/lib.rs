@@ -18,6 +18,7 @@ mod options;
 mod policy;
 mod profile;
 mod queue;
+pub mod registers;
 mod stats;
 mod tools;
 mod unit;

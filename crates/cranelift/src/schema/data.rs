@@ -5,7 +5,6 @@
 use std::any::{TypeId, type_name};
 use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
-use std::mem::{MaybeUninit, transmute_copy};
 use std::ptr::NonNull;
 use std::rc::{Rc, Weak};
 
@@ -14,8 +13,9 @@ use unheap::interp::Datum;
 use unheap::ir::{Func, Repr, Storage};
 
 use super::Vm;
-use super::sequence::Sequence;
 use super::weak::WeakAccess;
+use crate::measure::containers;
+use crate::measure::sequence::Sequence;
 
 /// A pointer of one word to an object, such as `Rc<T>`, or `NonNull<T>` for a collected heap.
 ///
@@ -51,17 +51,11 @@ unsafe impl<T: 'static> Pointer for Rc<T> {
     type Object = T;
 
     fn object_offset() -> usize {
-        let sample = Rc::<T>::new_uninit();
-        // SAFETY: an `Rc` of a sized type is one pointer.
-        Rc::as_ptr(&sample).addr() - unsafe { transmute_copy::<_, *const u8>(&sample) }.addr()
+        containers::in_rc::<T>()
     }
 
     fn count_offset() -> Option<usize> {
-        let sample = Rc::<T>::new_uninit();
-        let _clones = [sample.clone(), sample.clone()];
-        // SAFETY: the allocation starts with two counts, of which the strong one is now 3.
-        let counts = unsafe { transmute_copy::<_, *const [u64; 2]>(&sample).read() };
-        counts.iter().position(|&count| count == 3).map(|position| 8 * position)
+        Some(containers::rc_counts().0)
     }
 }
 
@@ -178,10 +172,7 @@ impl Contents {
 
     /// The same, counted from a `RefCell` around the `T` that has it.
     fn in_ref_cell<T>(self) -> Self {
-        // A `RefCell` may be unsized, so its contents come last, wherever their alignment puts them.
-        let sample = RefCell::new(MaybeUninit::<T>::uninit());
-        let within = sample.as_ptr().addr() - (&raw const sample).addr();
-        Self { is_mutable: true, ..self.shifted(within) }
+        Self { is_mutable: true, ..self.shifted(containers::in_ref_cell::<T>()) }
     }
 }
 

@@ -16,10 +16,10 @@ use unheap::ir::{
 };
 
 use super::Vm;
-use super::bytes::{Words, read_words, value_of};
-use super::encoding::Encoding;
-use super::sequence::Sequence;
 use super::weak::WeakAccess;
+use crate::measure::bytes::{Words, extract, insert, read_bits, read_words, value_of, write_bits};
+use crate::measure::encoding::Encoding;
+use crate::measure::sequence::Sequence;
 use crate::storage::in_memory;
 
 /// Where the index of its tag starts in a `ref`.
@@ -358,20 +358,25 @@ pub(super) fn ref_word(object: Datum) -> u64 {
     object.bits() | (object.tag().index() as u64) << CODE_SHIFT
 }
 
-/// # Safety
-/// The address has as many readable bytes as the storage takes.
-pub(super) unsafe fn read_bits(storage: Storage, address: *const u8) -> u64 {
-    let mut bytes = [0; 8];
-    // SAFETY: the caller's promise.
-    unsafe { address.copy_to(bytes.as_mut_ptr(), in_memory(storage).0.bytes() as usize) };
-    u64::from_le_bytes(bytes)
-}
+impl Encoding {
+    /// A `Value` as an `any`.
+    pub(super) fn decode(&self, words: &Words) -> Datum {
+        let tag = self.tag_of(words);
+        let case = self.case(tag);
+        let mut payload = if case.is_raw { *words } else { Words::default() };
+        for (word, part) in payload.iter_mut().zip(&case.parts) {
+            *word = extract(words, part.offset, part.size);
+        }
+        Datum::wide(tag, payload)
+    }
 
-/// # Safety
-/// The address has as many writable bytes as the storage takes.
-pub(super) unsafe fn write_bits(storage: Storage, address: *mut u8, bits: u64) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        address.copy_from(bits.to_le_bytes().as_ptr(), in_memory(storage).0.bytes() as usize)
-    };
+    /// The `Value` that an `any` or a `ref` is.
+    pub(super) fn encode(&self, value: Datum) -> Words {
+        let case = self.case(value.tag());
+        let mut words = if case.is_raw { value.words() } else { case.blank() };
+        for (part, bits) in case.parts.iter().zip(value.words()) {
+            insert(&mut words, part.offset, part.size, bits);
+        }
+        words
+    }
 }

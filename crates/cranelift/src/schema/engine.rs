@@ -14,12 +14,12 @@ use unheap::ir::{
 
 use super::Vm;
 use super::abandon::{ADDED_TOKEN, with_counts};
-use super::bytes::{value_of, words_of};
 use super::description::{Description, ref_word};
 use super::hot_exits::HotExits;
 use super::interpreter::Interpreter;
 use super::lowering::Lowering;
 use super::run::{self, Abort, Run, Unit, World};
+use crate::measure::bytes::{value_of, words_of};
 use crate::outcome::{Ending, Outcome};
 use crate::{Code, Compiler, Emitted, Error, RootChain, Status};
 

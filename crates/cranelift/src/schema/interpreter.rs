@@ -10,11 +10,12 @@ use unheap::ir::{
 };
 
 use super::abandon;
-use super::description::{Arguments, Callable, Form, Place, read_bits, write_bits};
+use super::description::{Arguments, Callable, Form, Place};
 use super::ledger::Ledger;
 use super::run::{Run, World};
 use super::weak::WeakAccess;
 use crate::Status;
+use crate::measure::bytes::{read_bits, write_bits};
 use crate::outcome::{Departure, Ending, ExitHost, Outcome};
 
 fn undescribed(what: &str) -> Fault {

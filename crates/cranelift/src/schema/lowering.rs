@@ -1,7 +1,5 @@
 //! The [`Host`] that a description implies. All is inline but constructors, operations and frees.
 
-mod values;
-
 use std::collections::HashMap;
 use std::mem::offset_of;
 
@@ -13,14 +11,15 @@ use unheap::ir::{
 };
 
 use super::abandon::ADDED_TOKEN;
-use super::bytes::Words;
 use super::description::{ADDRESS_MASK, Arguments, CODE_SHIFT, Callable, Description, Form, Place};
-use super::encoding::Encoding;
 use super::run::{self, Context, Run, Unit, World};
-use super::sequence::Sequence;
 use super::weak::WeakAccess;
 use crate::host::{counts, pair};
 use crate::link_table::LinkTable;
+use crate::measure::bytes::Words;
+use crate::measure::encoding::Encoding;
+use crate::measure::sequence::Sequence;
+use crate::measure::values;
 use crate::{Emitter, Error, FieldPlace, Held, Host, Status, Word, WordShape, storage};
 
 pub(super) struct Lowering<'a> {
@@ -106,7 +105,7 @@ impl<'a> Lowering<'a> {
     fn read(&mut self, emit: &mut Emitter<'_>, form: Form, (base, offset): (Word, usize)) -> Held {
         let ty = form.ty(emit.module());
         match form {
-            Form::Value => self.encoding.load(emit, base, offset),
+            Form::Value => self.encoding.load(emit, TagSet::ALL, (base, offset), 0),
             Form::Scalar(storage) => {
                 let stored = emit.load(storage::in_memory(storage).0, base, offset);
                 Held::single(ty, storage::extend(emit, storage, stored))

@@ -6,10 +6,8 @@
 //! globals. `docs/memory.md` has a complete host for each of counting, tracing and moving.
 
 mod abandon;
-mod bytes;
 mod data;
 mod description;
-mod encoding;
 mod engine;
 mod functions;
 mod hot_exits;
@@ -17,14 +15,12 @@ mod interpreter;
 mod ledger;
 mod lowering;
 mod run;
-mod sequence;
-mod variant;
 mod weak;
 
 use std::any::{TypeId, type_name};
 use std::collections::HashMap;
 use std::marker::PhantomData;
-use std::mem::{ManuallyDrop, needs_drop, transmute_copy};
+use std::mem::{needs_drop, transmute_copy};
 use std::rc::Rc;
 
 use unheap::ir::{
@@ -32,17 +28,17 @@ use unheap::ir::{
     Module, Param, Passing, Repr, Storage, Tag, TagDecl, TagSet,
 };
 
-use self::bytes::{Words, words_of};
 use self::data::{AsScalar, Contents, Data, Kind, Parameter};
 pub use self::data::{FuncPointer, Member, Pointer};
 use self::description::{Callable, Class, Description, Form, Place};
-use self::encoding::{Case, Part, is_exhaustive};
 pub use self::engine::{Compiled, Engine, Item};
 pub use self::functions::Operation;
 use self::functions::Signature;
-use self::variant::{Location, test_of};
-pub use self::variant::{Variant, span};
 use crate::Error;
+use crate::measure::bytes::{Words, words_of};
+use crate::measure::encoding::{Case, Part, is_exhaustive};
+use crate::measure::variant::{Location, test_of};
+pub use crate::measure::variant::{Variant, span};
 pub use crate::outcome::{Frame, Outcome, Resumption};
 #[doc(inline)]
 pub use crate::{member, variant};
@@ -143,7 +139,7 @@ impl<'m, V: Vm> Schema<'m, V> {
             Rc::as_ptr(&sample).addr() - <Rc<()>>::object_offset().max(align_of_val(&*sample));
         let address = words_of(&sample).iter().position(|&word| word == start as u64);
         let address = 8 * address.ok_or_else(|| Error::new("`Rc` has changed its layout"))?;
-        let Location { tests, offsets } = measure_sample(&variant, sample)?;
+        let Location { tests, offsets } = variant.measure_sample(sample)?;
         let location =
             Location { tests, offsets: vec![offsets[0] + address, offsets[0] + 8 - address] };
         let count_offset = <Rc<()>>::count_offset();
@@ -159,7 +155,7 @@ impl<'m, V: Vm> Schema<'m, V> {
         variant: Variant<V::Value, P>,
         sample: P,
     ) -> Result<Tag, Error> {
-        let tests = measure_sample(&variant, sample)?.tests;
+        let tests = variant.measure_sample(sample)?.tests;
         self.add_case(opaque_tag::<P>(name), Case { tests, is_raw: true, ..Case::default() })
     }
 
@@ -311,12 +307,7 @@ impl<'m, V: Vm> Schema<'m, V> {
     }
 
     fn add_case(&mut self, decl: TagDecl, case: Case) -> Result<Tag, Error> {
-        if self.description.encoding.overlaps(&case) {
-            return Err(Error::new(format!("the variant of `{}` is described twice", decl.name())));
-        }
-        let tag = self.module.add_tag(decl).map_err(Error::new)?;
-        self.description.encoding.add(tag, case);
-        Ok(tag)
+        self.description.encoding.declare(self.module, decl, case)
     }
 
     fn layout_of(&self, pointer: TypeId, name: &str) -> Result<Layout, Error> {
@@ -402,17 +393,8 @@ fn payload_repr(name: &str, kind: Kind) -> Result<Repr, Error> {
 }
 
 fn case_of(Location { tests, offsets }: Location, reprs: &[Repr]) -> Case {
-    let parts = offsets.into_iter().zip(reprs).map(|(offset, &repr)| Part { offset, repr });
+    let parts = offsets.into_iter().zip(reprs).map(|(offset, &repr)| Part::new(offset, repr));
     Case { tests, parts: parts.collect(), ..Case::default() }
-}
-
-fn measure_sample<E: 'static, P: 'static>(
-    variant: &Variant<E, P>,
-    sample: P,
-) -> Result<Location, Error> {
-    let (sample, location) = variant.measure(sample);
-    drop(ManuallyDrop::into_inner(sample));
-    location
 }
 
 fn opaque_tag<P>(name: &str) -> TagDecl {

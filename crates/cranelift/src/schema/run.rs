@@ -10,9 +10,9 @@ use unheap::interp::{Datum, Fault, FaultKind};
 use unheap::ir::{Convention, FuncDecl, Module, Outside, Type};
 
 use super::Vm;
-use super::bytes::{Words, value_of};
 use super::description::{Description, Panic};
 use crate::link_table::LinkTable;
+use crate::measure::bytes::{Words, value_of};
 use crate::outcome::Departure;
 use crate::{Code, ExitValue, RootChain, Status};
 

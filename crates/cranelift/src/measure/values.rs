@@ -5,11 +5,11 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{self as clif, InstBuilder, types};
 use unheap::ir::{Tag, TagSet, Type};
 
-use crate::schema::encoding::{Case, Encoding, Part, is_exhaustive, with_code};
+use super::encoding::{Case, Encoding, Part, is_exhaustive, with_code};
 use crate::{Emitter, Held, Word, WordShape, machine_type};
 
 /// The bytes at an offset of a value.
-fn bytes_at(emit: &mut Emitter<'_>, value: Held, offset: usize, ty: clif::Type) -> Word {
+pub(crate) fn bytes_at(emit: &mut Emitter<'_>, value: Held, offset: usize, ty: clif::Type) -> Word {
     let (word, shift) = (value.words()[offset / 8], 8 * (offset % 8));
     let shifted = match word.known() {
         _ if shift == 0 => word,
@@ -22,8 +22,11 @@ fn bytes_at(emit: &mut Emitter<'_>, value: Held, offset: usize, ty: clif::Type) 
     emit.cast(shifted, ty)
 }
 
-pub(super) fn part(emit: &mut Emitter<'_>, value: Held, part: Part) -> Word {
-    bytes_at(emit, value, part.offset, machine_type(part.repr))
+pub(crate) fn part(emit: &mut Emitter<'_>, value: Held, part: Part) -> Word {
+    let ty = machine_type(part.repr);
+    let narrow =
+        clif::Type::int_with_byte_size(part.size as u16).filter(|it| it.bits() < ty.bits());
+    bytes_at(emit, value, part.offset, narrow.unwrap_or(ty))
 }
 
 fn both(emit: &mut Emitter<'_>, left: Word, right: Word) -> Word {
@@ -49,25 +52,25 @@ fn either(emit: &mut Emitter<'_>, left: Word, right: Word) -> Word {
 }
 
 /// What one case needs of a word, unless that is all padding.
-fn shape_in(case: &Case, word: usize) -> Option<WordShape> {
-    if case.is_raw {
+pub(super) fn shape_in(case: &Case, word: usize) -> Option<WordShape> {
+    if case.is_raw || case.object_words.contains(&word) {
         return Some(WordShape::Varying(types::I64));
     }
     let parts = Vec::from_iter(case.parts.iter().filter(|part| part.offset / 8 == word));
     let tests = case.tests.iter().filter(|test| test.offset / 8 == word);
     let ends = tests.clone().map(|test| test.offset + 1);
-    let end = ends.chain(parts.iter().map(|part| part.offset + part.size())).max()? - 8 * word;
+    let end = ends.chain(parts.iter().map(|part| part.offset + part.size)).max()? - 8 * word;
     let covering = clif::Type::int_with_byte_size(end.next_power_of_two() as u16)?;
     Some(match parts[..] {
         [] => WordShape::Fixed(covering, case.blank()[word]),
-        [only] if only.size() == end => WordShape::Varying(machine_type(only.repr)),
+        [only] if only.size == end => WordShape::Varying(machine_type(only.repr)),
         _ => WordShape::Varying(covering),
     })
 }
 
 impl Encoding {
     /// What a value with one of these tags needs of a word.
-    pub(super) fn shape(&self, tags: TagSet, word: usize) -> WordShape {
+    pub(crate) fn shape(&self, tags: TagSet, word: usize) -> WordShape {
         let ty = |shape| match shape {
             WordShape::Fixed(ty, _) | WordShape::Varying(ty) => ty,
         };
@@ -76,34 +79,41 @@ impl Encoding {
             (left, right) if left.bits() < right.bits() => WordShape::Varying(right.as_int()),
             (left, _) => WordShape::Varying(left.as_int()),
         };
-        let shapes = tags.iter().filter_map(|tag| shape_in(self.find(tag)?, word));
+        let shapes = tags.iter().filter_map(|tag| self.shapes.get(tag.index())?[word]);
         shapes.reduce(merge).unwrap_or(WordShape::Fixed(types::I64, 0))
     }
 
-    /// Loads a value of any tag. A word that will be unboxed as a float is loaded as one.
-    pub(super) fn load(&self, emit: &mut Emitter<'_>, base: Word, offset: usize) -> Held {
-        let cases = self.described(TagSet::ALL);
+    /// Loads a value that has one of these tags, and reads only the words that vary among them. A word
+    /// that will be unboxed as a float is loaded as one. The words before `skipped` are not in memory.
+    pub(crate) fn load(
+        &self,
+        emit: &mut Emitter<'_>,
+        tags: TagSet,
+        (base, offset): (Word, usize),
+        skipped: usize,
+    ) -> Held {
         let wanted = emit.payload_type();
-        let mut parts = cases.iter().flat_map(|case| &case.parts);
+        let mut parts = tags.iter().filter_map(|tag| self.find(tag)).flat_map(|case| &case.parts);
         let float = parts.find(|part| wanted.is_float() && machine_type(part.repr) == wanted);
-        let words = (0..self.word_count).map(|word| match self.shape(TagSet::ALL, word) {
+        let words = (0..self.word_count).map(|word| match self.shape(tags, word) {
             WordShape::Fixed(ty, bits) => Word::Known(ty, bits),
             WordShape::Varying(ty) => {
-                let is_float = float.is_some_and(|part| part.offset == 8 * word);
-                emit.load(if is_float { wanted } else { ty }, base, offset + 8 * word).into()
+                let ty =
+                    if float.is_some_and(|part| part.offset == 8 * word) { wanted } else { ty };
+                emit.load(ty, base, offset + 8 * (word - skipped)).into()
             }
         });
         Held::collect(Type::ANY, words)
     }
 
     /// The value of a tag that has no payload.
-    pub(super) fn blank(&self, tag: Tag) -> Held {
+    pub(crate) fn blank(&self, tag: Tag) -> Held {
         let words = self.find(tag).map(Case::blank).unwrap_or_default();
         Held::collect(Type::any(tag), words[..self.word_count].iter().map(|&bits| Word::wide(bits)))
     }
 
     /// The value of a tag with this payload, in which an object is a plain address.
-    pub(super) fn boxed(&self, emit: &mut Emitter<'_>, tag: Tag, payload: &[Word]) -> Held {
+    pub(crate) fn boxed(&self, emit: &mut Emitter<'_>, tag: Tag, payload: &[Word]) -> Held {
         let mut words = self.blank(tag).words().to_vec();
         for (part, &bits) in self.case(tag).parts.iter().zip(payload) {
             let (word, shift) = (&mut words[part.offset / 8], 8 * (part.offset % 8));
@@ -120,7 +130,7 @@ impl Encoding {
         Held::collect(Type::any(tag), words)
     }
 
-    pub(super) fn has_tag(&self, emit: &mut Emitter<'_>, value: Held, wanted: TagSet) -> Word {
+    pub(crate) fn has_tag(&self, emit: &mut Emitter<'_>, value: Held, wanted: TagSet) -> Word {
         let possible = emit.module().possible_tags(value.ty());
         let has_other = |tags: TagSet| self.other.is_some_and(|other| tags.contains(other));
         if has_other(wanted & possible) {
@@ -135,7 +145,7 @@ impl Encoding {
     }
 
     /// Whether two values have the same tag and payload. Raw values cannot be compared, and never do.
-    pub(super) fn equal(&self, emit: &mut Emitter<'_>, left: Held, right: Held) -> Word {
+    pub(crate) fn equal(&self, emit: &mut Emitter<'_>, left: Held, right: Held) -> Word {
         let [own, others] = [left, right].map(|value| emit.module().possible_tags(value.ty()));
         let mut is_equal = Word::truth(false);
         // Tags whose payloads lie alike share the comparison of those.
@@ -145,13 +155,12 @@ impl Encoding {
             let [first, second] = [left, right].map(|it| self.has_tag(emit, it, tag.into()));
             let mut same = both(emit, first, second);
             for part in &case.parts {
-                let place = (part.offset, part.size());
+                let place = (part.offset, part.size);
                 let known = compared.iter().find(|known| known.0 == place).map(|known| known.1);
                 let same_part = known.unwrap_or_else(|| {
                     let [left, right] = [left, right].map(|value| {
-                        let bits =
-                            bytes_at(emit, value, part.offset, machine_type(part.repr).as_int());
-                        emit.value(bits)
+                        let bits = self::part(emit, value, *part);
+                        emit.value_as(bits, machine_type(part.repr).as_int())
                     });
                     let same = emit.ins().icmp(IntCC::Equal, left, right).into();
                     compared.push((place, same));

@@ -1,44 +1,49 @@
 //! Which tag the bytes of a `Value` have, and where its payload lies among them.
 
-use unheap::interp::Datum;
-use unheap::ir::{Repr, Tag, TagSet};
+use std::ops::Range;
+
+use unheap::ir::{Module, Repr, Tag, TagDecl, TagSet};
 
 use super::bytes::{Words, extract, insert};
+use super::values::shape_in;
 use super::variant::Test;
-use crate::machine_type;
+use crate::held::MAX_WORDS;
+use crate::{Error, WordShape, machine_type};
 
 /// One word of a payload, at its offset in the `Value`. A `ref` is there as a plain address.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Part {
-    pub(super) offset: usize,
-    pub(super) repr: Repr,
+pub(crate) struct Part {
+    pub(crate) offset: usize,
+    pub(crate) repr: Repr,
+    /// Its bytes in memory, which may be fewer than the representation has.
+    pub(crate) size: usize,
 }
 
 impl Part {
-    pub(super) fn size(self) -> usize {
-        machine_type(self.repr).bytes() as usize
+    pub(crate) fn new(offset: usize, repr: Repr) -> Self {
+        Self { offset, repr, size: machine_type(repr).bytes() as usize }
     }
 }
 
 /// The values of one tag.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Case {
+pub(crate) struct Case {
     /// Outermost enum first. The case for all undescribed variants has none.
-    pub(super) tests: Vec<Test>,
-    pub(super) parts: Vec<Part>,
+    pub(crate) tests: Vec<Test>,
+    pub(crate) parts: Vec<Part>,
     /// Whether nothing is known of its payload, so that every byte must be kept.
-    pub(super) is_raw: bool,
+    pub(crate) is_raw: bool,
+    /// The words of an object that is held as its whole value. Its one part is the first of them.
+    pub(crate) object_words: Range<usize>,
     /// How far after the address in its first part there is a count that machine code may change.
-    pub(super) count_offset: Option<usize>,
+    pub(crate) count_offset: Option<usize>,
 }
 
 impl Case {
     /// The words of a value of this case whose payload is zero.
-    pub(super) fn blank(&self) -> Words {
+    pub(crate) fn blank(&self) -> Words {
         let mut words = Words::default();
-        self.tests
-            .iter()
-            .for_each(|test| insert(&mut words, test.offset, 1, test.codes.start.into()));
+        self.tests.iter().for_each(|test| insert(&mut words, test.offset, 1, test.codes[0].into()));
         words
     }
 
@@ -47,20 +52,19 @@ impl Case {
     }
 
     fn overlaps(&self, other: &Case) -> bool {
-        let meet = |(own, other): (&Test, &Test)| {
-            own.codes.start < other.codes.end && other.codes.start < own.codes.end
-        };
+        let meet =
+            |(own, other): (&Test, &Test)| own.codes.iter().any(|it| other.codes.contains(it));
         self.tests.iter().zip(&other.tests).all(meet)
     }
 }
 
 /// Those of some cases that have `code` in their test at `depth`. All agree on the tests before it.
-pub(super) fn with_code<'a>(cases: &[&'a Case], depth: usize, code: u32) -> Vec<&'a Case> {
+pub(crate) fn with_code<'a>(cases: &[&'a Case], depth: usize, code: u32) -> Vec<&'a Case> {
     cases.iter().copied().filter(|case| case.tests[depth].codes.contains(&code)).collect()
 }
 
 /// Whether every value that passes the first `depth` tests, which these cases share, is of one of them.
-pub(super) fn is_exhaustive(cases: &[&Case], depth: usize) -> bool {
+pub(crate) fn is_exhaustive(cases: &[&Case], depth: usize) -> bool {
     cases.first().is_some_and(|first| {
         first.tests.get(depth).is_none_or(|test| {
             (0..test.limit).all(|code| is_exhaustive(&with_code(cases, depth, code), depth + 1))
@@ -69,79 +73,72 @@ pub(super) fn is_exhaustive(cases: &[&Case], depth: usize) -> bool {
 }
 
 #[derive(Debug)]
-pub(super) struct Encoding {
+pub(crate) struct Encoding {
     /// The size of a `Value`, in words.
-    pub(super) word_count: usize,
+    pub(crate) word_count: usize,
     /// By the index of a tag.
     cases: Vec<Option<Case>>,
+    /// Likewise: what the case needs of each word. The back end asks for that very often.
+    pub(super) shapes: Vec<[Option<WordShape>; MAX_WORDS]>,
     /// The offset of the outermost discriminant, and the tags for each of its values.
     first_offset: usize,
     by_first_code: Vec<Vec<Tag>>,
     /// The tag of the variants that are not described, if there are any.
-    pub(super) other: Option<Tag>,
+    pub(crate) other: Option<Tag>,
 }
 
 impl Encoding {
-    pub(super) fn new(word_count: usize) -> Self {
-        let by_first_code = vec![Vec::new(); 256];
-        Self { word_count, cases: Vec::new(), first_offset: 0, by_first_code, other: None }
+    pub(crate) fn new(word_count: usize) -> Self {
+        let (cases, shapes, by_first_code) = (Vec::new(), Vec::new(), vec![Vec::new(); 256]);
+        Self { word_count, cases, shapes, first_offset: 0, by_first_code, other: None }
     }
 
-    pub(super) fn add(&mut self, tag: Tag, case: Case) {
+    pub(crate) fn add(&mut self, tag: Tag, case: Case) {
         match case.tests.first() {
             Some(first) => {
                 self.first_offset = first.offset;
-                first.codes.clone().for_each(|code| self.by_first_code[code as usize].push(tag));
+                first.codes.iter().for_each(|&code| self.by_first_code[code as usize].push(tag));
             }
             None => self.other = Some(tag),
         }
         self.cases.resize(self.cases.len().max(tag.index() + 1), None);
+        self.shapes.resize(self.cases.len(), [None; MAX_WORDS]);
+        self.shapes[tag.index()] = std::array::from_fn(|word| shape_in(&case, word));
         self.cases[tag.index()] = Some(case);
     }
 
-    pub(super) fn find(&self, tag: Tag) -> Option<&Case> {
+    pub(crate) fn find(&self, tag: Tag) -> Option<&Case> {
         self.cases.get(tag.index())?.as_ref()
     }
 
-    pub(super) fn case(&self, tag: Tag) -> &Case {
+    pub(crate) fn case(&self, tag: Tag) -> &Case {
         self.find(tag).expect("a value has the tag of some variant")
     }
 
     /// The cases of those among these tags that stand for one variant.
-    pub(super) fn described(&self, tags: TagSet) -> Vec<&Case> {
+    pub(crate) fn described(&self, tags: TagSet) -> Vec<&Case> {
         tags.iter().filter_map(|tag| self.find(tag)).filter(|case| !case.tests.is_empty()).collect()
     }
 
-    /// Whether some value of this case has a tag already.
-    pub(super) fn overlaps(&self, case: &Case) -> bool {
-        self.described(TagSet::ALL).iter().any(|known| known.overlaps(case))
+    /// Adds a tag for a case, unless some value of that has one already.
+    pub(crate) fn declare(
+        &mut self,
+        module: &mut Module,
+        decl: TagDecl,
+        case: Case,
+    ) -> Result<Tag, Error> {
+        if self.described(TagSet::ALL).iter().any(|known| known.overlaps(&case)) {
+            return Err(Error::new(format!("the variant of `{}` is described twice", decl.name())));
+        }
+        let tag = module.add_tag(decl).map_err(Error::new)?;
+        self.add(tag, case);
+        Ok(tag)
     }
 
     #[inline]
-    pub(super) fn tag_of(&self, words: &Words) -> Tag {
+    pub(crate) fn tag_of(&self, words: &Words) -> Tag {
         let candidates = &self.by_first_code[extract(words, self.first_offset, 1) as usize];
         let found = candidates.iter().copied().find(|&tag| self.case(tag).matches(words));
         found.or(self.other).expect("the cases cover every variant")
-    }
-
-    /// A `Value` as an `any`.
-    pub(super) fn decode(&self, words: &Words) -> Datum {
-        let tag = self.tag_of(words);
-        let case = self.case(tag);
-        let mut payload = if case.is_raw { *words } else { Words::default() };
-        for (word, part) in payload.iter_mut().zip(&case.parts) {
-            *word = extract(words, part.offset, part.size());
-        }
-        Datum::wide(tag, payload)
-    }
-
-    /// The `Value` that an `any` or a `ref` is.
-    pub(super) fn encode(&self, value: Datum) -> Words {
-        let case = self.case(value.tag());
-        let mut words = if case.is_raw { value.words() } else { case.blank() };
-        for (part, bits) in case.parts.iter().zip(value.words()) {
-            insert(&mut words, part.offset, part.size(), bits);
-        }
-        words
     }
 }

@@ -9,7 +9,7 @@ use crate::{Emitter, Word};
 
 /// The offsets of a sequence's parts.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Sequence {
+pub(crate) struct Sequence {
     pointer: usize,
     length: usize,
     inline: Option<Inline>,
@@ -35,18 +35,18 @@ impl Sequence {
         Self { pointer, length, inline: None }.shifted(start)
     }
 
-    pub(super) fn of_vec<D>() -> Self {
+    pub(crate) fn of_vec<D>() -> Self {
         let sample = Vec::<D>::with_capacity(1);
         Self::within(&sample, 0, 3, sample.as_ptr())
     }
 
-    pub(super) fn of_boxed_slice<D>() -> Self {
+    pub(crate) fn of_boxed_slice<D>() -> Self {
         let sample = Box::<[D]>::default();
         Self::within(&sample, 0, 2, sample.as_ptr())
     }
 
     /// A `SmallVec` is its capacity, and a union of the inline elements with a pointer and a length.
-    pub(super) fn of_small_vec<D, const N: usize>() -> Self {
+    pub(crate) fn of_small_vec<D, const N: usize>() -> Self {
         let (empty, spilled) =
             (SmallVec::<[D; N]>::new(), SmallVec::<[D; N]>::with_capacity(N + 1));
         let elements = empty.as_ptr().addr() - (&raw const empty).addr();
@@ -58,7 +58,7 @@ impl Sequence {
         Self { inline, ..Self::within(&spilled, elements, 2, spilled.as_ptr()) }
     }
 
-    pub(super) fn shifted(self, by: usize) -> Self {
+    pub(crate) fn shifted(self, by: usize) -> Self {
         let shift =
             |it: Inline| Inline { elements: it.elements + by, capacity: it.capacity + by, ..it };
         Self {
@@ -72,7 +72,7 @@ impl Sequence {
     ///
     /// # Safety
     /// The offsets are counted from `object`, which is alive.
-    pub(super) unsafe fn extent(self, object: *const u8) -> (*mut u8, usize) {
+    pub(crate) unsafe fn extent(self, object: *const u8) -> (*mut u8, usize) {
         // SAFETY: the caller's promise.
         let word = |offset| unsafe { object.add(offset).cast::<usize>().read() };
         match self.inline.filter(|inline| word(inline.capacity) <= inline.room) {
@@ -84,7 +84,7 @@ impl Sequence {
     }
 
     /// The same in machine code. Cranelift drops the half that is not used.
-    pub(super) fn emit_extent(self, emit: &mut Emitter<'_>, object: Word) -> [clif::Value; 2] {
+    pub(crate) fn emit_extent(self, emit: &mut Emitter<'_>, object: Word) -> [clif::Value; 2] {
         let [first, length] =
             [self.pointer, self.length].map(|at| emit.load(types::I64, object, at));
         let Some(inline) = self.inline else { return [first, length] };

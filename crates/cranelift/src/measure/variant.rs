@@ -15,12 +15,12 @@ const UNKNOWN_LIMIT: u32 = 256;
 
 /// What one byte of a value holds if the value is of some variant.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Test {
-    pub(super) offset: usize,
+pub(crate) struct Test {
+    pub(crate) offset: usize,
     /// Several if the variant's own payload has the byte, and the other variants use its niche.
-    pub(super) codes: Range<u32>,
+    pub(crate) codes: Vec<u32>,
     /// No value of the enum has a code from this one up.
-    pub(super) limit: u32,
+    pub(crate) limit: u32,
 }
 
 /// The discriminant of an enum, or the niche of another type, as a test that every value passes.
@@ -45,7 +45,7 @@ fn niche_of<T: 'static>() -> Option<Test> {
     let offset = set.next().filter(|_| set.next().is_none())?;
     let [first, second] = [first, second].map(|words| extract(&words, offset, 1) as u32);
     let limit = if second == first + 1 && first > 0 { first } else { UNKNOWN_LIMIT };
-    Some(Test { offset, codes: 0..limit, limit })
+    Some(Test { offset, codes: Vec::from_iter(0..limit), limit })
 }
 
 fn unreadable<E>() -> Error {
@@ -56,24 +56,24 @@ fn unreadable<E>() -> Error {
 }
 
 /// The test that a sample passes, and no other variant of its enum does.
-pub(super) fn test_of<E: 'static>(sample: &E) -> Result<Test, Error> {
+pub(crate) fn test_of<E: 'static>(sample: &E) -> Result<Test, Error> {
     let niche = niche_of::<E>().ok_or_else(unreadable::<E>)?;
     let code = extract(&words_of(sample), niche.offset, 1) as u32;
-    Ok(Test { codes: code..code + 1, ..niche })
+    Ok(Test { codes: vec![code], ..niche })
 }
 
 /// How to recognize a variant, and where its payload is.
 #[derive(Clone, Debug)]
-pub(super) struct Location {
+pub(crate) struct Location {
     /// Outermost enum first.
-    pub(super) tests: Vec<Test>,
+    pub(crate) tests: Vec<Test>,
     /// Of each field of the payload.
-    pub(super) offsets: Vec<usize>,
+    pub(crate) offsets: Vec<usize>,
 }
 
 impl Location {
     /// The location of something that lies within this one's payload.
-    fn narrowed(mut self, inner: Location) -> Self {
+    pub(crate) fn narrowed(mut self, inner: Location) -> Self {
         let start = self.offsets[0];
         for test in inner.tests {
             let offset = start + test.offset;
@@ -146,10 +146,17 @@ impl<E: 'static, P: 'static> Variant<E, P> {
     }
 
     /// Makes a sample from the payload, and measures it. The caller decides whether to drop it.
-    pub(super) fn measure(&self, payload: P) -> (ManuallyDrop<E>, Result<Location, Error>) {
+    pub(crate) fn measure(&self, payload: P) -> (ManuallyDrop<E>, Result<Location, Error>) {
         let sample = ManuallyDrop::new((self.make)(payload));
         let location = (self.locate)(&sample);
         (sample, location)
+    }
+
+    /// The same for a real payload, which it drops.
+    pub(crate) fn measure_sample(&self, payload: P) -> Result<Location, Error> {
+        let (sample, location) = self.measure(payload);
+        drop(ManuallyDrop::into_inner(sample));
+        location
     }
 }
 
@@ -160,7 +167,7 @@ pub fn span<T>(value: &T) -> Range<usize> {
     start..start + size_of::<T>()
 }
 
-/// Names a variant for a [`Schema`](crate::schema::Schema).
+/// Names a variant for a schema, or for the [`Variants`](crate::catalog::Variants) of a catalog.
 ///
 /// | Write | For |
 /// |---|---|
@@ -174,8 +181,8 @@ macro_rules! variant {
         // SAFETY: what is both a pattern and an expression only moves its fields.
         #[allow(unreachable_patterns)]
         unsafe {
-            $crate::schema::Variant::new(|$payload| $($made)+, |sample| match sample {
-                $($made)+ => ::std::vec![$($crate::schema::span($field)),+],
+            $crate::catalog::Variant::new(|$payload| $($made)+, |sample| match sample {
+                $($made)+ => ::std::vec![$($crate::catalog::span($field)),+],
                 _ => ::std::vec::Vec::new(),
             })
         }

@@ -3,17 +3,20 @@
 use std::arch::asm;
 use std::mem::{ManuallyDrop, MaybeUninit};
 
+use unheap::ir::Storage;
+
 use crate::held::MAX_WORDS;
+use crate::storage::in_memory;
 
 /// The bytes of a `Value`, followed by zeros.
-pub(super) type Words = [u64; MAX_WORDS];
+pub(crate) type Words = [u64; MAX_WORDS];
 
 /// Reads `count` words. Padding gives whatever the memory holds.
 ///
 /// # Safety
 /// That many aligned words are readable at the address.
 #[inline]
-pub(super) unsafe fn read_words(address: *const u8, count: usize) -> Words {
+pub(crate) unsafe fn read_words(address: *const u8, count: usize) -> Words {
     let mut words = [MaybeUninit::new(0_u64); MAX_WORDS];
     // SAFETY: the caller's promise. The compiler must assume that the empty assembly has written
     // every byte, so none is uninitialized after it.
@@ -28,7 +31,7 @@ pub(super) unsafe fn read_words(address: *const u8, count: usize) -> Words {
 
 /// The words of a value, or its first three.
 #[inline]
-pub(super) fn words_of<T>(value: &T) -> Words {
+pub(crate) fn words_of<T>(value: &T) -> Words {
     let mut copy = [MaybeUninit::new(0_u64); MAX_WORDS];
     let size = size_of::<T>().min(size_of::<Words>());
     // SAFETY: both places have that many bytes.
@@ -43,24 +46,42 @@ pub(super) fn words_of<T>(value: &T) -> Words {
 /// # Safety
 /// They are the words of a `T`, which has at most three.
 #[inline]
-pub(super) unsafe fn value_of<T>(words: &Words) -> ManuallyDrop<T> {
+pub(crate) unsafe fn value_of<T>(words: &Words) -> ManuallyDrop<T> {
     // SAFETY: the caller's promise.
     unsafe { words.as_ptr().cast::<ManuallyDrop<T>>().read_unaligned() }
 }
 
 /// The `size` bytes at an offset, which lie within one word.
 #[inline]
-pub(super) fn extract(words: &Words, offset: usize, size: usize) -> u64 {
+pub(crate) fn extract(words: &Words, offset: usize, size: usize) -> u64 {
     words[offset / 8] >> (8 * (offset % 8)) & mask(size)
 }
 
 /// Replaces the `size` bytes at an offset, which lie within one word.
 #[inline]
-pub(super) fn insert(words: &mut Words, offset: usize, size: usize, bits: u64) {
+pub(crate) fn insert(words: &mut Words, offset: usize, size: usize, bits: u64) {
     let (word, shift) = (&mut words[offset / 8], 8 * (offset % 8));
     *word = *word & !(mask(size) << shift) | (bits & mask(size)) << shift;
 }
 
 fn mask(size: usize) -> u64 {
     u64::MAX >> (64 - 8 * size)
+}
+
+/// # Safety
+/// The address has as many readable bytes as the storage takes.
+pub(crate) unsafe fn read_bits(storage: Storage, address: *const u8) -> u64 {
+    let mut bytes = [0; 8];
+    // SAFETY: the caller's promise.
+    unsafe { address.copy_to(bytes.as_mut_ptr(), in_memory(storage).0.bytes() as usize) };
+    u64::from_le_bytes(bytes)
+}
+
+/// # Safety
+/// The address has as many writable bytes as the storage takes.
+pub(crate) unsafe fn write_bits(storage: Storage, address: *mut u8, bits: u64) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        address.copy_from(bits.to_le_bytes().as_ptr(), in_memory(storage).0.bytes() as usize)
+    };
 }

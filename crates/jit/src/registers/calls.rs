@@ -1,0 +1,100 @@
+//! Inlining: of a call that has a frame in the interpreter, and of one that a built-in makes.
+
+use std::mem::replace;
+use std::rc::Rc;
+
+use rustc_hash::FxHashSet;
+use unheap::ir::Value;
+
+use super::{Activation, Bytecode, Translator};
+use crate::Function;
+
+/// The instruction to which all guards exit, while one is [restartable](Translator::restartable).
+pub(super) struct Restart<L: Bytecode> {
+    pub(super) prototype: Rc<L::Prototype>,
+    pub(super) pc: usize,
+    pub(super) registers: Vec<Value>,
+    /// The objects made since, which may be changed freely.
+    fresh: FxHashSet<Value>,
+}
+
+/// Inlining.
+impl<L: Bytecode> Translator<'_, L> {
+    /// Inlines a call, and gives its result. `registers` are the callee's first, and the others are null.
+    /// An exit in the callee has a frame for the current instruction too.
+    ///
+    /// It gives `None`, and no code, for a callee that has no profile, is recursive, or is over the
+    /// [limits](Bytecode::INLINING_BUDGET).
+    pub fn inline(&mut self, callee: &Rc<Function<L>>, registers: &[Value]) -> Option<Value> {
+        let (size, caller) = (callee.seen_size(), Rc::clone(self.prototype()));
+        let is_recursive =
+            self.callers.iter().chain([&caller]).any(|it| Rc::ptr_eq(it, callee.source()));
+        let fits = (1..=L::MAX_INLINED.min(self.budget)).contains(&size);
+        if is_recursive || !fits || self.callers.len() >= L::MAX_INLINING_DEPTH {
+            return None;
+        }
+        self.budget -= size;
+        self.compilation.include(callee);
+        let has_frame = self.restart.is_none();
+        if has_frame {
+            self.with_frame(None, |builder, frame| builder.push_frame(frame));
+        }
+        let outer = replace(&mut self.frame, Activation::new(&mut self.ir, callee, registers));
+        self.callers.push(caller);
+        self.walk(L::first_pc(callee.source()));
+        self.callers.pop();
+        let returns = replace(&mut self.frame, outer).returns;
+        if has_frame {
+            self.ir.pop_frame();
+        }
+        Some(if returns.is_empty() { self.null() } else { self.merge(returns, 0..1)[0] })
+    }
+
+    /// For an instruction that runs a built-in which calls functions, as a lazy `map` does. The built-in
+    /// has no frame that an exit could rebuild. So each guard in `code`, and in all that it inlines, exits
+    /// to before this instruction, and the interpreter runs it again.
+    ///
+    /// That is right only if nothing has had an [effect](Self::note_effect) by then. If something has, or
+    /// `code` gives `None`, the whole unit is translated again, and then this gives `None` without running
+    /// `code`. So it does for a generic instruction. The built-in's own changes belong after its last guard.
+    pub fn restartable<R>(&mut self, code: impl FnOnce(&mut Self) -> Option<R>) -> Option<R> {
+        let (prototype, pc) = (Rc::clone(self.prototype()), self.pc());
+        if self.record().is_generic() || self.refused.contains(&(Rc::as_ptr(&prototype), pc)) {
+            return None;
+        }
+        let (is_outermost, registers) = (self.restart.is_none(), self.frame.registers.clone());
+        self.restart.get_or_insert(Restart {
+            prototype,
+            pc,
+            registers,
+            fresh: FxHashSet::default(),
+        });
+        let result = code(self);
+        if result.is_none() {
+            self.note_effect(None);
+        }
+        self.restart.take_if(|_| is_outermost);
+        result
+    }
+
+    /// Says that the code changes an object, or with `None` that it has any other effect. Only a host that
+    /// has [restartable](Self::restartable) instructions need say so.
+    pub fn note_effect(&mut self, object: Option<Value>) {
+        if let Some(restart) = &self.restart
+            && object.is_none_or(|object| !restart.fresh.contains(&object))
+        {
+            self.refused.insert((Rc::as_ptr(&restart.prototype), restart.pc));
+        }
+    }
+
+    /// Says that an `any` is a new object, so that a change to it is no effect of the restartable
+    /// instruction in progress. If such a change also changes some of its `parts`, they must be as new.
+    pub fn note_new(&mut self, object: Value, parts: &[Value]) {
+        if let Some(restart) = &mut self.restart {
+            match parts.iter().all(|part| restart.fresh.contains(part)) {
+                true => restart.fresh.insert(object),
+                false => restart.fresh.remove(&object),
+            };
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Arithmetic in a language whose integers become floats when they meet one.
+
+use unheap::ir::{BinaryOp, Conversion, Repr, Tag, TagSet, Type, Value};
+
+use super::{Bytecode, Translator};
+
+/// The tags of a language's `i64` and `f64` numbers.
+///
+/// Its methods take values that are known to be numbers, as [`Translator::bet_all`] gives them. They branch
+/// only on those that may have either tag.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Numbers {
+    int: Tag,
+    float: Tag,
+}
+
+impl From<Numbers> for TagSet {
+    fn from(numbers: Numbers) -> Self {
+        TagSet::from(numbers.int) | numbers.float
+    }
+}
+
+impl Numbers {
+    /// The two tags.
+    pub const fn new(int: Tag, float: Tag) -> Self {
+        Self { int, float }
+    }
+
+    /// A number as an `f64`.
+    pub fn to_float<L: Bytecode>(self, translator: &mut Translator<'_, L>, number: Value) -> Value {
+        let unbox = |translator: &mut Translator<'_, L>, is_int| {
+            let ir = &mut translator.ir;
+            let payload = ir.unbox(if is_int { self.int } else { self.float }, number);
+            if is_int { ir.convert(Conversion::Signed, payload, Repr::F64) } else { payload }
+        };
+        match translator.certain_tags(number).single() {
+            Some(tag) => unbox(translator, tag == self.int),
+            None => {
+                let is_int = translator.ir.is_type(number, Type::any(self.int));
+                translator.choose(is_int, unbox)
+            }
+        }
+    }
+
+    /// What `compute` makes of the payloads if all the numbers are integers, and otherwise of them all as
+    /// floats. It is told whether they are integers, and may run for both cases.
+    pub fn promote<'a, L: Bytecode>(
+        self,
+        translator: &mut Translator<'a, L>,
+        numbers: &[Value],
+        compute: impl Fn(&mut Translator<'a, L>, &[Value], bool) -> Value,
+    ) -> Value {
+        let apply = |translator: &mut Translator<'a, L>, are_ints: bool| {
+            let unbox = |&number| match are_ints {
+                true => translator.ir.unbox(self.int, number),
+                false => self.to_float(translator, number),
+            };
+            let payloads = Vec::from_iter(numbers.iter().map(unbox));
+            compute(translator, &payloads, are_ints)
+        };
+        if !numbers.iter().all(|&it| translator.certain_tags(it).contains(self.int)) {
+            return apply(translator, false);
+        }
+        let mut are_ints = None;
+        for &number in numbers {
+            if translator.certain_tags(number).contains(self.float) {
+                let is_int = translator.ir.is_type(number, Type::any(self.int));
+                are_ints =
+                    Some(are_ints.map_or(is_int, |others| {
+                        translator.ir.binary(BinaryOp::And, others, is_int)
+                    }));
+            }
+        }
+        match are_ints {
+            Some(are_ints) => translator.choose(are_ints, apply),
+            None => apply(translator, true),
+        }
+    }
+
+    /// The same, where `compute` gives an `i64` or an `f64`, which this boxes.
+    pub fn map<'a, L: Bytecode>(
+        self,
+        translator: &mut Translator<'a, L>,
+        numbers: &[Value],
+        compute: impl Fn(&mut Translator<'a, L>, &[Value], bool) -> Value,
+    ) -> Value {
+        self.promote(translator, numbers, |translator, payloads, are_ints| {
+            let result = compute(translator, payloads, are_ints);
+            let is_int = translator.ir.function().type_of(result).repr() == Repr::I64;
+            translator.ir.boxed(if is_int { self.int } else { self.float }, result)
+        })
+    }
+}
