@@ -21,10 +21,10 @@ pub trait Hook {
 
 thread_local!(static HOOK: Cell<Option<&'static dyn Hook>> = const { Cell::new(None) });
 
-/// Runs `work` with a hook in all the VMs of this thread.
-pub fn with<R>(hook: &dyn Hook, work: impl FnOnce() -> R) -> R {
+/// Runs `work` with any hook in all the VMs of this thread.
+pub fn with<R>(hook: Option<&dyn Hook>, work: impl FnOnce() -> R) -> R {
     // SAFETY: the hook is taken out again before its borrow ends, also after a panic.
-    HOOK.set(Some(unsafe { transmute::<&dyn Hook, &'static dyn Hook>(hook) }));
+    HOOK.set(hook.map(|hook| unsafe { transmute::<&dyn Hook, &'static dyn Hook>(hook) }));
     let outcome = catch_unwind(AssertUnwindSafe(work));
     HOOK.set(None);
     outcome.unwrap_or_else(|panic| resume_unwind(panic))
@@ -103,6 +103,12 @@ impl NonLocals {
         let imports = self.wildcard_imports.iter().flat_map(|all| all.iter().rev().cloned());
         imports.chain([self.module_exports.clone().into()]).collect()
     }
+
+    /// The pointers that make it up.
+    pub fn pointers(&self) -> [usize; 3] {
+        // SAFETY: it has no padding.
+        unsafe { std::mem::transmute_copy(self) }
+    }
 }
 
 /// These work on the innermost frame.
@@ -117,9 +123,8 @@ impl KotoVm {
         self.reader.chunk.bytes.as_ptr().addr() + self.reader.ip
     }
 
-    /// Stops watching, and reports the loop that starts here no more, until another is ignored.
+    /// Reports the loop that starts here no more, until another is ignored.
     pub fn ignore_loop(&mut self) {
-        self.watch(false);
         self.hook.ignored_loop = self.address();
     }
 
@@ -132,19 +137,18 @@ impl KotoVm {
         (self.hook.is_watched, self.frame_mut().is_watched) = (is_watched, is_watched);
     }
 
-    pub fn is_watched(&self) -> bool {
-        self.hook.is_watched
-    }
-
     /// The chunk, and the offsets of the current instruction and the next.
     pub fn position(&self) -> (&Ptr<Chunk>, u32, u32) {
         (&self.reader.chunk, self.instruction_ip, self.ip())
     }
 
-    /// The chunk and the offset of the call that made the frame.
-    pub fn caller(&self) -> Option<(&Ptr<Chunk>, u32)> {
-        let [.., caller, _] = &self.call_stack[..] else { return None };
-        Some((&caller.chunk, caller.return_instruction_ip))
+    /// Each frame's chunk, the offset of its current instruction, and its registers. The innermost is last.
+    pub fn frames(&self) -> impl DoubleEndedIterator<Item = (&Ptr<Chunk>, u32, &[KValue])> {
+        self.call_stack.iter().enumerate().map(|(depth, frame)| {
+            let is_last = depth + 1 == self.call_stack.len();
+            let ip = if is_last { self.instruction_ip } else { frame.return_instruction_ip };
+            (&frame.chunk, ip, self.registers.get(frame.register_base..).unwrap_or_default())
+        })
     }
 
     #[inline]

@@ -1,15 +1,15 @@
-//! Koto's functions, decoded: what each instruction reads and writes, and what is live before it.
+//! Koto's functions, decoded: what each instruction reads and writes, and what is under way before it.
 
-use std::cell::OnceCell;
-use std::rc::Rc;
+use std::cell::{OnceCell, RefCell};
 
-use fixedbitset::FixedBitSet;
 use koto_bytecode::{Chunk, FunctionFlags, Instruction, Instruction::*, InstructionReader};
 use koto_runtime::hook::{FunctionContext, NonLocals};
-use koto_runtime::{KFunction, KValue, Ptr};
+use koto_runtime::{KFunction, KList, KValue, KotoVm, Ptr};
+use rustc_hash::FxHashMap;
+use unheap_jit::registers::{Flow, Usage};
 
 /// The VM counts registers in a byte, and a step needs a few above those of the frame.
-pub const MAX_REGISTERS: usize = 200;
+const MAX_REGISTERS: usize = 200;
 /// Each frame state lists the parts of the literals being built, so their cost is quadratic.
 const MAX_PARTS: usize = 256;
 
@@ -24,8 +24,13 @@ pub struct Prototype {
     /// `f = wrap || f()` captures `f` after the call, in whatever the callee has left in the register of
     /// its argument. Such a function is interpreted, and so is what it calls.
     pub captures_late: bool,
-    flow: OnceCell<Option<Vec<Facts>>>,
+    /// By the offset of a call and the name of the consumer that it called.
+    pub consumers: RefCell<FxHashMap<(u32, &'static str), Consumer>>,
+    analysis: OnceCell<Option<(Flow, Vec<Facts>)>>,
 }
+
+/// How many values a call has been given, and its stand-in.
+type Consumer = (usize, Option<KValue>);
 
 /// The captures start with the defaults of the optional arguments.
 #[derive(Clone, Copy)]
@@ -48,27 +53,18 @@ pub struct Context {
 
 #[derive(Clone, Default)]
 pub struct Facts {
-    pub reads: Vec<usize>,
-    pub writes: Vec<usize>,
     /// How many registers the VM needs to execute it.
     pub step_registers: usize,
-    /// The target of a jump comes first.
-    pub successors: Vec<usize>,
     /// None if the instruction is unreachable.
     pub context: Option<Context>,
     /// A temporary tuple names a run of registers. Here is each register that may hold one, and the run.
     pub temporaries: Vec<(usize, u8, u8)>,
-    pub live: FixedBitSet,
-    /// What the successors and the `catch` need, apart from what the instruction writes.
-    pub live_across: FixedBitSet,
-    /// For the head of a loop, its last back edge.
-    pub loop_end: Option<usize>,
     /// Whether a loop that starts here can be compiled alone.
     pub can_enter: bool,
 }
 
 /// Decodes a chunk's functions.
-pub fn decode(chunk: &Ptr<Chunk>) -> Vec<Rc<Prototype>> {
+pub fn decode(chunk: &Ptr<Chunk>) -> Vec<Prototype> {
     let flags = FunctionFlags::new(false, false, false, true);
     let main = Signature { arguments: 0, optional: 0, captures: 0, flags };
     let (mut work, mut prototypes) = (vec![(0, chunk.bytes.len(), main)], Vec::new());
@@ -86,10 +82,17 @@ pub fn decode(chunk: &Ptr<Chunk>) -> Vec<Rc<Prototype>> {
             }
             instructions.push((it, start as u32, reader.ip as u32));
         }
-        let (chunk, (scope, flow)) = (reader.chunk, Default::default());
+        let (chunk, (scope, consumers, analysis)) = (reader.chunk, Default::default());
         let captures_late = captures_late(&instructions);
-        let prototype = Prototype { chunk, instructions, signature, scope, captures_late, flow };
-        prototypes.push(Rc::new(prototype));
+        prototypes.push(Prototype {
+            chunk,
+            instructions,
+            signature,
+            scope,
+            captures_late,
+            consumers,
+            analysis,
+        });
     }
     prototypes
 }
@@ -109,6 +112,10 @@ fn captures_late(instructions: &[(Instruction, u32, u32)]) -> bool {
     false
 }
 
+pub fn nulls(count: usize) -> KList {
+    KList::with_data((0..count).map(|_| KValue::Null).collect())
+}
+
 impl PartialEq for Prototype {
     fn eq(&self, other: &Self) -> bool {
         std::ptr::eq(self, other)
@@ -124,10 +131,33 @@ impl Prototype {
         self.scope.get().cloned().flatten()
     }
 
-    pub fn closure(&self, context: Option<FunctionContext>) -> KValue {
-        let (Signature { arguments, optional, flags, .. }, ip) = (self.signature, self.ip(0));
-        let (chunk, context) = (self.chunk.clone(), context.map(Ptr::from));
-        KValue::Function(KFunction::new(chunk, ip, arguments, optional, flags, context))
+    /// Whether its code is good for a closure or a frame with this scope.
+    pub fn is_in_scope(&self, scope: &Option<NonLocals>) -> bool {
+        let [own, other] = [self.scope.get_or_init(|| scope.clone()), scope];
+        own.as_ref().map(NonLocals::pointers) == other.as_ref().map(NonLocals::pointers)
+    }
+
+    /// A closure in its own scope, whose captures are null.
+    pub fn closure(&self) -> KValue {
+        let Signature { arguments, optional, captures, flags } = self.signature;
+        let (captures, non_locals) =
+            ((captures > 0).then(|| nulls(captures.into())), self.own_scope());
+        let has_context = captures.is_some() || non_locals.is_some();
+        let context = has_context.then(|| FunctionContext { captures, non_locals }.into());
+        KValue::Function(KFunction::new(
+            self.chunk.clone(),
+            self.ip(0),
+            arguments,
+            optional,
+            flags,
+            context,
+        ))
+    }
+
+    /// Puts the VM where it is while it executes an instruction.
+    #[inline]
+    pub fn enter(&self, vm: &mut KotoVm, pc: usize) {
+        vm.move_to(&self.chunk, self.ip(pc), self.instructions[pc].2);
     }
 
     pub fn register_count(&self) -> usize {
@@ -140,13 +170,17 @@ impl Prototype {
         self.register_count() + 2
     }
 
-    /// None for a function that is left to the interpreter.
-    pub fn flow(&self) -> Option<&[Facts]> {
-        self.flow.get_or_init(|| self.trace().map(|facts| self.with_liveness(facts))).as_deref()
+    /// False for a function that is left to the interpreter, and has no flow or facts.
+    pub fn is_compilable(&self) -> bool {
+        self.analysis.get_or_init(|| self.analyze()).is_some()
+    }
+
+    pub fn flow(&self) -> &Flow {
+        &self.analysis.get().and_then(Option::as_ref).expect("it is compilable").0
     }
 
     pub fn facts(&self, pc: usize) -> &Facts {
-        &self.flow().expect("only a function with a flow is compiled")[pc]
+        &self.analysis.get().and_then(Option::as_ref).expect("it is compilable").1[pc]
     }
 
     fn pc(&self, ip: u32) -> Option<usize> {
@@ -154,93 +188,80 @@ impl Prototype {
     }
 
     /// Follows the instructions in order. Only a loop jumps back, and it changes no context.
-    fn trace(&self) -> Option<Vec<Facts>> {
+    fn analyze(&self) -> Option<(Flow, Vec<Facts>)> {
         let mut all = vec![Facts::default(); self.instructions.len()];
+        let mut usages = vec![Usage::default(); all.len()];
         let is_plain = self.register_count() <= MAX_REGISTERS && !self.captures_late;
         let first = all.first_mut().filter(|_| is_plain)?;
         first.context = Some(Context::default());
         if self.signature.flags.arg_is_unpacked_tuple() {
             first.temporaries.push((1, 2 + self.signature.captures, 2));
         }
-        for (pc, (instruction, _, next)) in self.instructions.iter().enumerate() {
+        for (pc, (instruction, ..)) in self.instructions.iter().enumerate() {
             let Some(mut context) = all[pc].context.clone() else { continue };
-            let [mut reads, mut writes] = operands(instruction)?;
-            let parts = self.first_part() + context.builders.iter().map(|it| it.1).sum::<usize>();
-            let (mut jump, mut base) = (None, 0);
-            match *instruction {
-                SequenceStart { .. } => context.builders.push((false, 0)),
-                StringStart { .. } => context.builders.push((true, 0)),
-                SequencePush { .. } | SequencePushN { .. } | StringPush { .. } => {
-                    writes.extend(parts..parts + reads.len());
-                    let has_room = parts < self.first_part() + MAX_PARTS;
-                    context.builders.last_mut().filter(|_| has_room)?.1 += reads.len();
-                }
-                SequenceToList { .. } | SequenceToTuple { .. } | StringFinish { .. } => {
-                    reads.extend(parts - context.builders.pop()?.1..parts);
-                }
-                TryStart { arg_register, catch_offset } => {
-                    jump = Some(next + u32::from(catch_offset));
-                    context.catches.push((arg_register, jump?));
-                }
-                TryEnd => _ = context.catches.pop()?,
-                Return { .. } if !context.builders.is_empty() => return None,
-                Call { frame_base, .. } | CallInstance { frame_base, .. } => base = frame_base,
-                JumpBack { offset } => jump = Some(next - u32::from(offset)),
-                Jump { offset }
-                | JumpIfTrue { offset, .. }
-                | JumpIfFalse { offset, .. }
-                | JumpIfNull { offset, .. }
-                | IterNext { jump_offset: offset, .. }
-                | CheckType { jump_offset: offset, .. } => jump = Some(next + u32::from(offset)),
-                _ => {}
-            }
-            let ends =
-                matches!(instruction, Return { .. } | Throw { .. } | Jump { .. } | JumpBack { .. });
-            let temporaries = temporaries_after(instruction, &all[pc].temporaries, &writes);
-            let named = all[pc].temporaries.iter().filter(|it| reads.contains(&it.0));
-            reads.extend(Vec::from_iter(named.flat_map(|it| it.1..it.1 + it.2).map(usize::from)));
-            for ip in jump.into_iter().chain((!ends).then_some(*next)) {
-                let successor = self.pc(ip)?;
-                all[pc].successors.push(successor);
-                let facts = &mut all[successor];
-                if successor <= pc {
-                    let body = &self.instructions[successor..pc];
+            let mut usage = self.usage(pc, &mut context)?;
+            let temporaries = temporaries_after(instruction, &all[pc].temporaries, &usage.writes);
+            let named = all[pc].temporaries.iter().filter(|it| usage.reads.contains(&it.0));
+            let named = Vec::from_iter(named.flat_map(|it| it.1..it.1 + it.2).map(usize::from));
+            usage.reads.extend(named);
+            for successor in usage.successors(pc) {
+                let facts = all.get_mut(successor)?;
+                if let Some(body) = self.instructions.get(successor..pc) {
                     let yields = body.iter().any(|it| matches!(it.0, Yield { .. }));
-                    facts.loop_end = Some(pc);
                     facts.can_enter = !yields && context.builders.is_empty();
                 }
-                let known = facts.context.get_or_insert_with(|| context.clone());
-                (*known == context).then_some(())?;
+                (*facts.context.get_or_insert_with(|| context.clone()) == context).then_some(())?;
                 facts.temporaries.retain(|it| !temporaries.contains(it));
                 facts.temporaries.extend(&temporaries);
             }
-            let used = reads.iter().chain(&writes).filter(|&&at| at < self.first_part());
-            all[pc].step_registers = 1 + used.fold(base.into(), |most, &at| at.max(most));
-            (all[pc].reads, all[pc].writes) = (reads, writes);
+            let base = match *instruction {
+                Call { frame_base, .. } | CallInstance { frame_base, .. } => frame_base.into(),
+                _ => 0,
+            };
+            let used =
+                usage.reads.iter().chain(&usage.writes).filter(|&&at| at < self.first_part());
+            (all[pc].step_registers, usages[pc]) =
+                (1 + used.fold(base, |most, &at| at.max(most)), usage);
         }
-        Some(all)
+        Some((Flow::new(usages).ok()?, all))
     }
 
-    fn with_liveness(&self, mut all: Vec<Facts>) -> Vec<Facts> {
-        let mut has_changed = true;
-        while std::mem::take(&mut has_changed) {
-            for pc in (0..all.len()).rev() {
-                let Some(context) = &all[pc].context else { continue };
-                let mut live = FixedBitSet::with_capacity(self.first_part());
-                all[pc].successors.iter().for_each(|&next| live.union_with(&all[next].live));
-                live.difference_with(&all[pc].writes.iter().copied().collect());
-                if let Some(handler) = context.catches.last().and_then(|it| self.pc(it.1)) {
-                    live.union_with(&all[handler].live);
-                }
-                let parts: usize = context.builders.iter().map(|it| it.1).sum();
-                live.extend(self.first_part()..self.first_part() + parts);
-                all[pc].live_across = live.clone();
-                live.extend(all[pc].reads.iter().copied());
-                has_changed |= live != all[pc].live;
-                all[pc].live = live;
+    /// What an instruction does with registers and control. Turns its context into that of the next.
+    fn usage(&self, pc: usize, context: &mut Context) -> Option<Usage> {
+        let (instruction, _, next) = &self.instructions[pc];
+        let (mut usage, ahead) = (operands(instruction)?, |offset| next + u32::from(offset));
+        let parts = self.first_part() + context.builders.iter().map(|it| it.1).sum::<usize>();
+        usage.keeps = self.first_part()..parts;
+        usage.handler = context.catches.last().and_then(|it| self.pc(it.1));
+        usage.falls_through =
+            !matches!(instruction, Return { .. } | Throw { .. } | Jump { .. } | JumpBack { .. });
+        match *instruction {
+            SequenceStart { .. } => context.builders.push((false, 0)),
+            StringStart { .. } => context.builders.push((true, 0)),
+            SequencePush { .. } | SequencePushN { .. } | StringPush { .. } => {
+                usage.writes.extend(parts..parts + usage.reads.len());
+                let has_room = parts < self.first_part() + MAX_PARTS;
+                context.builders.last_mut().filter(|_| has_room)?.1 += usage.reads.len();
             }
+            SequenceToList { .. } | SequenceToTuple { .. } | StringFinish { .. } => {
+                usage.reads.extend(parts - context.builders.pop()?.1..parts);
+            }
+            TryStart { arg_register, catch_offset } => {
+                usage.jump = Some(self.pc(ahead(catch_offset))?);
+                context.catches.push((arg_register, ahead(catch_offset)));
+            }
+            TryEnd => _ = context.catches.pop()?,
+            Return { .. } if !context.builders.is_empty() => return None,
+            JumpBack { offset } => usage.jump = Some(self.pc(next - u32::from(offset))?),
+            Jump { offset }
+            | JumpIfTrue { offset, .. }
+            | JumpIfFalse { offset, .. }
+            | JumpIfNull { offset, .. }
+            | IterNext { jump_offset: offset, .. }
+            | CheckType { jump_offset: offset, .. } => usage.jump = Some(self.pc(ahead(offset))?),
+            _ => {}
         }
-        all
+        Some(usage)
     }
 }
 
@@ -268,7 +289,7 @@ fn temporaries_after(
 
 /// The registers that an instruction reads, and those that it may write.
 #[rustfmt::skip]
-fn operands(instruction: &Instruction) -> Option<[Vec<usize>; 2]> {
+fn operands(instruction: &Instruction) -> Option<Usage> {
     let (reads, writes): (Vec<u8>, Vec<u8>) = match *instruction {
         Error { .. } => return None,
         NewFrame { .. } | SequenceStart { .. } | StringStart { .. } | Jump { .. } | JumpBack { .. }
@@ -320,5 +341,5 @@ fn operands(instruction: &Instruction) -> Option<[Vec<usize>; 2]> {
             => (vec![iterator], vec![iterator, result, result + 1, result + 2]),
         IterNext { result, iterator, .. } => (vec![iterator], [iterator].into_iter().chain(result).collect()),
     };
-    Some([reads, writes].map(|all| all.into_iter().map(usize::from).collect()))
+    Some(Usage::new(reads.into_iter().map(usize::from), writes.into_iter().map(usize::from)))
 }

@@ -8,7 +8,6 @@ use std::rc::Weak;
 
 use koto_runtime::{Result, hook, prelude::*};
 
-use crate::values::words;
 use crate::world::World;
 
 /// A call in a cold function gets its stand-in once it has been given this many values.
@@ -60,12 +59,12 @@ fn stand_in(
         KValue::List(list) => list.len(),
         KValue::Tuple(tuple) => tuple.len(),
         KValue::Range(range) => range.size()?,
-        KValue::Iterator(it) if world.vtables.contains(&words(iterable)[1]) => it.size_hint().1?,
+        KValue::Iterator(it) if world.stage(iterable).is_some() => it.size_hint().1?,
         _ => return None,
     };
     let fits = !calls_last(name, rest.len())? || rest.last()?.is_callable();
     // A native function gets through a value several times as fast as the VM makes a trip.
-    (fits && !world.is_dormant(size / 4)).then_some(())?;
+    (fits && !world.is_dormant((size / 4).try_into().unwrap_or(u32::MAX))).then_some(())?;
     let (chunk, ip, _) = call.vm.position();
     let (function, _) = world.locate(chunk, ip);
     let mut consumers = function.source().consumers.borrow_mut();

@@ -2,27 +2,19 @@
 
 mod bytecode;
 mod consumers;
-mod declarations;
-mod engine;
 mod front;
-mod lowering;
 mod objects;
 mod run;
 mod values;
 mod world;
 
 use std::process::ExitCode;
-use std::rc::Rc;
 
 use clap::Parser;
 use koto_runtime::{hook, prelude::*};
 use unheap_jit::{Error, Jit, Tier};
 
-use crate::engine::Engine;
 use crate::world::World;
-
-/// How much of the native stack compiled calls may take. Deeper ones are interpreted.
-const STACK_BYTES: usize = 1 << 20;
 
 /// Runs a Koto script: its top level, then its tests, then its `@main`. Hot code is compiled.
 #[derive(Parser)]
@@ -60,21 +52,12 @@ fn run(Arguments { jit, no_tests, script }: Arguments) -> Result<(), Error> {
             KTuple::from(Vec::from_iter(script[1..].iter().map(|it| it.as_str().into()))),
         );
     }
-    let (jit, stack_limit) =
-        (Jit::new(jit, Default::default())?, (&raw const source).addr() - STACK_BYTES);
-    let execute =
-        |vm: &mut KotoVm| execute(vm, &source, &script[0], !no_tests).map_err(|it| it.to_string());
-    let (outcome, steps, allocations) = if jit.options().tier == Tier::Off {
-        (execute(&mut vm), 0, 0)
-    } else {
-        let world = Rc::new_cyclic(|world| {
-            consumers::install(&vm, world);
-            World::new(jit.clone(), &mut vm, stack_limit)
-        });
-        let engine = Engine { world, base: Default::default() };
-        let outcome = hook::with(&engine, || execute(&mut vm));
-        (outcome, engine.world.steps.get(), engine.world.allocations.get())
-    };
+    let jit = Jit::new(jit, Default::default())?;
+    let world = (jit.options().tier != Tier::Off).then(|| World::new(&jit, &vm)).flatten();
+    let outcome = hook::with(world.as_deref().map(|world| world as _), || {
+        execute(&mut vm, &source, &script[0], !no_tests).map_err(|error| error.to_string())
+    });
+    let (steps, allocations) = world.map_or((0, 0), |it| (it.steps.get(), it.allocations.get()));
     jit.write_stats(&[("steps", steps), ("compiled_allocations", allocations)])?;
     Ok(outcome?)
 }

@@ -1,14 +1,22 @@
 //! The objects that compiled code can see into, and how to make one that the passes have not removed.
 
+use std::mem::offset_of;
 use std::rc::Rc;
 
 use koto_runtime::core_lib::iterator::adaptors::{Each, Enumerate, Keep, Skip, Take, Zip};
 use koto_runtime::hook::FunctionContext;
 use koto_runtime::prelude::*;
-use unheap::ir::{Tag, Type};
+use unheap::ir::{FieldDecl, LayoutDecl, Repr, Storage, Type};
+use unheap_cranelift::catalog::{Cells, Class, Place, Runtime};
+use unheap_jit::registers::Position;
 
-use crate::bytecode::Prototype;
+use crate::bytecode::{Prototype, nulls};
+use crate::run::Run;
 use crate::values::*;
+use crate::world::World;
+
+/// A map with at most this many entries is searched for the very string, before its key is hashed.
+const SMALL_MAP: usize = 8;
 
 /// What a layout stands for.
 #[derive(Clone, PartialEq)]
@@ -20,7 +28,7 @@ pub enum Kind {
     Iterator(Stage),
     Function(Rc<Prototype>),
     /// A function of the core library, by its address.
-    Native(u64),
+    Native(usize),
 }
 
 /// One of Koto's own iterators.
@@ -37,166 +45,167 @@ pub enum Stage {
     Skip,
 }
 
-/// An instruction, as frame states and steps name it.
-pub struct Point {
-    pub prototype: Rc<Prototype>,
-    pub pc: usize,
-    /// The registers of a frame's values.
-    pub registers: Vec<usize>,
-    /// The kit's token for an exit that resumes here. Without one, the instruction is under way.
-    pub exit: Option<u64>,
-}
-
-impl Point {
-    /// Puts the VM where it is while it executes the instruction.
-    #[inline]
-    pub fn enter(&self, vm: &mut KotoVm) {
-        let (_, current, next) = self.prototype.instructions[self.pc];
-        vm.move_to(&self.prototype.chunk, current, next);
-    }
-}
+const RANGE_PARTS: [(&str, Type); 3] =
+    [("start", Type::I32), ("end", Type::I32), ("inclusive", Type::BOOL)];
 
 impl Stage {
-    pub const ALL: [Self; 9] = [
-        Self::Range,
-        Self::List,
-        Self::Tuple,
-        Self::Enumerate,
-        Self::Each,
-        Self::Keep,
-        Self::Zip,
-        Self::Take,
-        Self::Skip,
-    ];
-
-    /// Each field's name, type and offset from the iterator's address. Only its scalars are mutable.
-    /// An `origin` is the [`Point`] that made the iterator, for its stack traces, and is never loaded.
-    pub fn fields(self) -> Vec<(&'static str, Type, usize)> {
-        let (source, origin) = (("source", Type::any(ITERATOR)), ("origin", Type::PTR));
-        let (index, end) = (("index", Type::I64), ("end", Type::I64));
-        let range = RANGE_FIELDS.map(|at| KIterator::RANGE[0] + at);
-        let (fields, offsets): (&[_], &[_]) = match self {
-            Self::Range => {
-                (&[("start", Type::I32), ("end", Type::I32), ("inclusive", Type::BOOL)], &range)
-            }
-            Self::List => (&[("list", Type::any(LIST)), index, end], KIterator::LIST),
-            Self::Tuple => {
-                (&[("tuple", Type::any(tags([TUPLE, LONG_SLICE]))), index, end], KIterator::TUPLE)
-            }
-            Self::Enumerate => (&[source, index], KIterator::ENUMERATE),
-            Self::Each => (&[source, ("function", Type::ANY), origin], KIterator::EACH),
-            Self::Keep => (&[source, ("function", Type::ANY), origin], KIterator::KEEP),
-            Self::Zip => (&[source, ("second", source.1)], KIterator::ZIP),
-            Self::Take => (&[source, ("remaining", Type::I64)], KIterator::TAKE),
-            Self::Skip => (&[source, ("remaining", Type::I64)], KIterator::SKIP),
-        };
-        let offsets = offsets.iter().chain([&0]);
-        fields.iter().zip(offsets).map(|(it, at)| (it.0, it.1, CELL_CONTENTS + at)).collect()
+    /// Each stage with its class. Only the scalars are mutable. An `origin` is the [`Position`] that made
+    /// the iterator, for its stack traces.
+    pub fn classes(vm: &KotoVm) -> [(Self, Class); 9] {
+        let (source, function) = (("source", Type::any(ITERATOR)), ("function", Type::ANY));
+        let (index, end, remaining) =
+            (("index", Type::I64), ("end", Type::I64), ("remaining", Type::I64));
+        let (list, tuple) =
+            (("list", Type::any(LIST)), ("tuple", Type::any(tags([TUPLE, LONG_SLICE]))));
+        let stages: [(_, &[_], &[_]); 9] = [
+            (Self::Range, &RANGE_PARTS, &RANGE_FIELDS.map(|at| KIterator::RANGE[0] + at)),
+            (Self::List, &[list, index, end], KIterator::LIST),
+            (Self::Tuple, &[tuple, index, end], KIterator::TUPLE),
+            (Self::Enumerate, &[source, index], KIterator::ENUMERATE),
+            (Self::Each, &[source, function], KIterator::EACH),
+            (Self::Keep, &[source, function], KIterator::KEEP),
+            (Self::Zip, &[source, ("second", source.1)], KIterator::ZIP),
+            (Self::Take, &[source, remaining], KIterator::TAKE),
+            (Self::Skip, &[source, remaining], KIterator::SKIP),
+        ];
+        stages.map(|(stage, fields, offsets)| (stage, stage.class(vm, fields, offsets)))
     }
 
-    /// The iterators and the function that an iterator of this stage holds.
-    pub fn parts(self, iterator: &KValue) -> Vec<KValue> {
-        let mut parts = Vec::new();
-        for (_, ty, offset) in self.fields() {
-            let field =
-                |word: usize| (words(iterator)[0] as usize + offset + 8 * word) as *const u64;
-            // SAFETY: the field is a whole value, or else an iterator, which lacks only the last word.
-            unsafe {
-                let last = if ty == Type::ANY { *field(2) } else { words(iterator)[2] };
-                if ty == Type::ANY || ty == Type::any(ITERATOR) {
-                    parts.push(KValue::clone(&lent([*field(0), *field(1), last])));
-                }
-            }
+    fn class(self, vm: &KotoVm, fields: &[(&str, Type)], offsets: &[usize]) -> Class {
+        let source = match self {
+            Self::List => KList::default().into(),
+            Self::Tuple => KTuple::default().into(),
+            _ => KValue::from(KIterator::with_list(KList::default())),
+        };
+        let (sample, start) =
+            (self.make(vm, &[source.clone(), source]), Place::at(0).in_rc().in_ref_cell());
+        // SAFETY: the second word of an iterator is its vtable.
+        let mut class = unsafe { Class::new(ITERATOR).like(&sample, Place::at(8), WORD) };
+        for (&(name, ty), &offset) in fields.iter().zip(offsets) {
+            let (decl, place) = (FieldDecl::new(name, ty), start.plus(offset));
+            class = match ty.repr() {
+                _ if ty == Type::ANY => class.with_field(decl.immutable(), place),
+                Repr::Any => class.with_payload(decl, place),
+                _ => class.with_field(decl, place),
+            };
         }
-        parts
+        match self {
+            // SAFETY: a range starts with the byte that tells its form.
+            Self::Range => unsafe {
+                class.like(&sample, start.plus(KIterator::RANGE[0]), Storage::U8)
+            },
+            Self::Each | Self::Keep => class.with_argument(FieldDecl::new("origin", Type::PTR)),
+            _ => class,
+        }
     }
 
-    /// The address of its vtable.
-    pub fn identify(self, vm: &mut KotoVm) -> u64 {
-        let source = || KIterator::with_list(KList::default()).into();
-        let required = match self {
-            Self::List => [KList::default().into(), KValue::Null],
-            Self::Tuple => [KTuple::default().into(), KValue::Null],
-            _ => [source(), source()],
-        };
-        words(&self.make(vm, &required))[1]
-    }
-
-    /// Its scalars start as zero.
-    fn make(self, vm: &mut KotoVm, required: &[KValue]) -> KValue {
+    fn make(self, vm: &KotoVm, parts: &[KValue]) -> KValue {
         use KValue::{Iterator, List, Tuple};
-        let made = match (self, required) {
+        KValue::Iterator(match (self, parts) {
             (Self::List, [List(list), ..]) => KIterator::with_list(list.clone()),
             (Self::Tuple, [Tuple(tuple), ..]) => KIterator::with_tuple(tuple.clone()),
             (Self::Enumerate, [Iterator(it), ..]) => KIterator::new(Enumerate::new(it.clone())),
-            (Self::Each, [Iterator(it), f, ..]) => {
-                KIterator::new(Each::new(it.clone(), f.clone(), vm))
-            }
-            (Self::Keep, [Iterator(it), f, ..]) => {
-                KIterator::new(Keep::new(it.clone(), f.clone(), vm))
-            }
+            (Self::Each, [Iterator(it), f]) => KIterator::new(Each::new(it.clone(), f.clone(), vm)),
+            (Self::Keep, [Iterator(it), f]) => KIterator::new(Keep::new(it.clone(), f.clone(), vm)),
             (Self::Zip, [Iterator(a), Iterator(b)]) => {
                 KIterator::new(Zip::new(a.clone(), b.clone()))
             }
             (Self::Take, [Iterator(it), ..]) => KIterator::new(Take::new(it.clone(), 0)),
             (Self::Skip, [Iterator(it), ..]) => KIterator::new(Skip::new(it.clone(), 0)),
             _ => KIterator::with_range((0..0).into()).expect("the range is bounded"),
-        };
-        let made = made.into();
-        if let Self::List | Self::Tuple = self {
-            let end = CELL_CONTENTS
-                + if self == Self::List { KIterator::LIST } else { KIterator::TUPLE }[2];
-            // SAFETY: the iterator is new, and has its `end` there.
-            unsafe { *((words(&made)[0] as usize + end) as *mut usize) = 0 };
-        }
-        made
+        })
     }
 }
 
-/// Scalars of the IR reach Rust as integers.
-pub fn scalar(value: &KValue) -> i64 {
-    let KValue::Number(KNumber::I64(scalar)) = value else { unreachable!("it is no scalar") };
-    *scalar
+/// The closures of a function that have its own scope. Their fields are the captures.
+fn closures(prototype: &Prototype) -> Class {
+    let (sample, context) = (prototype.closure(), Place::at(0).in_rc());
+    let scope = [0, 8, 16].map(|at| context.plus(offset_of!(FunctionContext, non_locals) + at));
+    let marks = [8, 16]
+        .map(Place::at)
+        .into_iter()
+        .chain(prototype.own_scope().map(|_| scope).into_iter().flatten());
+    // SAFETY: the last two words name the code, and a closure with a scope has its three words there.
+    let class =
+        marks.fold(Class::new(FUNCTION), |class, at| unsafe { class.like(&sample, at, WORD) });
+    let captures = list_elements(&context.plus(offset_of!(FunctionContext, captures)));
+    (0..prototype.signature.captures.into()).fold(class, |class, at| {
+        class.with_field(FieldDecl::new(format!("capture{at}"), Type::ANY), captures.at(at))
+    })
 }
 
-impl Kind {
-    pub fn tag(&self) -> Tag {
-        match self {
-            Self::List => LIST,
-            Self::Tuple => TUPLE,
-            Self::Map => MAP,
-            Self::Range => RANGE,
-            Self::Iterator(_) => ITERATOR,
-            Self::Function(_) => FUNCTION,
-            Self::Native(_) => NATIVE,
+// SAFETY: the offsets are measured, or checked by `is_as_expected`. Code guards that nothing borrows a list.
+unsafe impl Runtime for World {
+    type Value = KValue;
+    type Kind = Kind;
+    type Key = ValueKey;
+    type Context<'a> = Run<'a>;
+
+    fn describe(&self, kind: &Kind) -> Class {
+        let (first, elements) = (Place::at(0), FieldDecl::new("elements", Type::ANY));
+        let number = |name| FieldDecl::new(name, Type::I64);
+        match kind {
+            Kind::List => Class::new(LIST)
+                .with_elements(elements.in_class(self.lists), list_elements(&first))
+                .with_field(number("borrows"), first.in_rc()),
+            Kind::Tuple => Class::new(TUPLE)
+                .with_layout(LayoutDecl::without_identity)
+                .with_elements(elements.immutable(), tuple_elements()),
+            Kind::Map => Class::new(MAP)
+                .with_layout(LayoutDecl::open)
+                .with_field(number("borrows"), first.in_rc())
+                .with_field(number("weak_count").with_default(1_i64), first.weak_count())
+                .with_field(number("metamap"), Place::at(8)),
+            Kind::Range => RANGE_PARTS.into_iter().zip(RANGE_FIELDS).fold(
+                Class::new(RANGE).with_layout(LayoutDecl::without_identity),
+                |class, ((name, ty), at)| {
+                    class.with_field(FieldDecl::new(name, ty).immutable(), Place::at(at))
+                },
+            ),
+            Kind::Iterator(stage) => self.stages[*stage as usize].1.clone(),
+            Kind::Function(prototype) => closures(prototype),
+            // SAFETY: a native function starts with its address.
+            Kind::Native(at) => unsafe {
+                Class::new(NATIVE).like(&self.natives[at].2, first, WORD)
+            },
         }
     }
 
-    /// What `new` makes of its required fields and immutable elements.
-    pub fn make(&self, vm: &mut KotoVm, required: &[KValue]) -> KValue {
-        let nulls = |count| KList::with_data((0..count).map(|_| KValue::Null).collect());
-        match self {
-            Self::List => nulls(scalar(&required[0])).into(),
-            Self::Tuple => KTuple::from(&required[1..]).into(),
-            Self::Map => KMap::new().into(),
-            Self::Range => {
-                let [start, end, inclusive] = [0, 1, 2].map(|at| scalar(&required[at]) as i32);
-                KRange::new(Some(start.into()), Some((end.into(), inclusive != 0))).into()
+    fn make(run: &mut Run, kind: &Kind, values: Cells<KValue>, scalars: &[u64]) -> KValue {
+        run.world.allocations.update(|count| count + 1);
+        match (kind, scalars) {
+            (Kind::List, &[length]) => nulls(length as usize).into(),
+            (Kind::Tuple, _) => KTuple::from(Vec::from_iter(values)).into(),
+            (Kind::Map, _) => KMap::new().into(),
+            (Kind::Range, &[start, end, inclusive]) => {
+                let [start, end] = [start, end].map(|bound| i64::from(bound as i32));
+                KRange::new(Some(start), Some((end, inclusive != 0))).into()
             }
-            Self::Iterator(stage) => {
-                if let Stage::Each | Stage::Keep = stage {
-                    // SAFETY: the running unit keeps its points.
-                    unsafe { &*(scalar(&required[2]) as *const Point) }.enter(vm);
-                }
-                stage.make(vm, required)
+            (Kind::Iterator(stage), origin) => {
+                // SAFETY: the running unit keeps its positions.
+                let origin = origin.first().map(|&at| unsafe { &*(at as *const Position<Self>) });
+                origin.inspect(|origin| origin.prototype().enter(run.vm, origin.pc()));
+                stage.make(run.vm, &values)
             }
-            Self::Function(prototype) => {
-                let (count, non_locals) = (prototype.signature.captures, prototype.own_scope());
-                let captures = (count > 0).then(|| nulls(count.into()));
-                let has_context = captures.is_some() || non_locals.is_some();
-                prototype.closure(has_context.then(|| FunctionContext { captures, non_locals }))
-            }
-            Self::Native(_) => unreachable!("compiled code makes no native function"),
+            (Kind::Function(prototype), _) => prototype.closure(),
+            _ => unreachable!("compiled code makes no native function"),
         }
+    }
+
+    fn find(map: &KValue, key: &ValueKey) -> *const KValue {
+        let (KValue::Map(map), KValue::Str(name)) = (map, key.value()) else { unreachable!() };
+        let is_same = |key: &ValueKey| matches!(key.value(), KValue::Str(it) if std::ptr::eq(it.as_str(), name.as_str()));
+        let entries = map.data();
+        let found =
+            (entries.len() <= SMALL_MAP).then(|| entries.iter().find(|it| is_same(it.0))).flatten();
+        found
+            .map(|it| it.1)
+            .or_else(|| entries.get(key))
+            .map_or(std::ptr::null(), std::ptr::from_ref)
+    }
+
+    fn insert(map: &KValue, key: &ValueKey, value: KValue) -> Option<KValue> {
+        let KValue::Map(map) = map else { unreachable!("only a map has keys") };
+        map.data_mut().insert(key.clone(), value)
     }
 }

@@ -1,140 +1,83 @@
-//! How a `KValue` lies in its three words. Rust promises none of this, so [`check`] measures it.
+//! Koto's values as tags, and the places of what they keep private.
 
-use std::mem::ManuallyDrop;
+use std::mem::offset_of;
 
-use koto_runtime::hook::{NonLocals, RegisterSlice};
-use koto_runtime::prelude::*;
-use unheap::ir::{Repr, Tag, TagSet};
-
-pub type Words = [u64; 3];
-
-/// A tag stands for the values whose last byte is `code`. Where two share a code, a second byte tells
-/// them apart: `test` is its offset, a value, and whether it has that value.
-pub struct Variant {
-    pub tag: Tag,
-    pub name: &'static str,
-    pub payload: Repr,
-    pub code: u8,
-    pub test: Option<(usize, u8, bool)>,
-}
-
-macro_rules! variants {
-    ($($tag:ident = $index:literal: $name:literal, $payload:ident, $code:literal, $test:expr;)*) => {
-        $(pub const $tag: Tag = Tag::from_index($index);)*
-        pub const VARIANTS: &[Variant] =
-            &[$(Variant { tag: $tag, name: $name, payload: Repr::$payload, code: $code, test: $test }),*];
-    };
-}
+use koto_bytecode::{Chunk, FunctionFlags};
+use koto_runtime::{KFunction, hook, prelude::*};
+use unheap::ir::{Repr, Storage, Tag, TagSet};
+use unheap_cranelift::catalog::{Counts, Elements, Place, variant, variants};
+use unheap_jit::registers::Numbers;
 
 variants! {
-    NULL = 0: "null", Ref, 1, None;
-    BOOL = 2: "boolean", Bool, 2, None;
-    INT = 3: "int", I64, 3, Some((0, 1, true));
-    FLOAT = 4: "float", F64, 3, Some((0, 1, false));
-    TEMPORARY = 5: "temporary_tuple", I32, 13, None;
-    RANGE = 6: "range", Ref, 4, Some((0, SMALL_RANGE, true));
-    WIDE_RANGE = 7: "wide_range", Ref, 4, Some((0, SMALL_RANGE, false));
-    LIST = 8: "list", Ref, 5, None;
-    TUPLE = 9: "tuple", Ref, 6, Some((FORM, 2, false));
-    LONG_SLICE = 10: "long_slice", Ref, 6, Some((FORM, 2, true));
-    MAP = 11: "map", Ref, 7, None;
-    STRING = 12: "string", Ref, 8, None;
-    FUNCTION = 13: "function", Ref, 0, None;
-    NATIVE = 14: "native", Ref, 10, None;
-    ITERATOR = 15: "iterator", Ref, 11, None;
-    OBJECT = 16: "foreign", Ref, 12, None;
+    /// # Safety
+    /// The layout is the one that [`is_as_expected`] checks.
+    pub unsafe fn measure(KValue::Null) -> Variants<KValue> {
+        BOOL = scalar("boolean", variant!(KValue::Bool), Repr::Bool);
+        INT = scalar("int", variant!(KValue::Number, KNumber::I64), Repr::I64);
+        FLOAT = scalar("float", variant!(KValue::Number, KNumber::F64), Repr::F64);
+        TEMPORARY = scalar("temporary_tuple", variant!(KValue::TemporaryTuple), Repr::I32);
+        /// A range with two bounds that fit 32 bits.
+        RANGE = forms("range", variant!(KValue::Range), [(0..1).into()], Counts::NONE);
+        WIDE_RANGE = object("wide_range", variant!(KValue::Range), (0..).into(), Counts::Calls);
+        LIST = object("list", variant!(KValue::List), KList::default(), Counts::RC);
+        /// A whole tuple, or a slice with bounds that fit 16 bits.
+        TUPLE = forms("tuple", variant!(KValue::Tuple), whole_and_slice(), Counts::RC);
+        LONG_SLICE = object("long_slice", variant!(KValue::Tuple), KTuple::default(), Counts::RC);
+        MAP = object("map", variant!(KValue::Map), KMap::new(), Counts::OptionalRcs(&[0, 8]));
+        STRING = object("string", variant!(KValue::Str), "".into(), Counts::RC);
+        FUNCTION = object("function", variant!(KValue::Function), function(), Counts::OptionalRcs(&[0, 8]));
+        NATIVE = object("native", variant!(KValue::NativeFunction), KNativeFunction::new(|_| Ok(KValue::Null)), Counts::RC);
+        ITERATOR = object("iterator", variant!(KValue::Iterator), KIterator::with_list(KList::default()), Counts::RC);
+        OBJECT = object("foreign", variant!(KValue::Object), koto_runtime::core_lib::koto::Unimplemented.into(), Counts::RC);
+    }
 }
 
-/// The first byte of a range whose bounds fit 32 bits, and the offsets of its fields.
-pub const SMALL_RANGE: u8 = 3;
+pub const NULL: Tag = Tag::NULL;
+pub const NUMBERS: Numbers = Numbers::new(INT, FLOAT);
+pub const WORD: Storage = Storage::Full(Repr::I64);
+/// The offsets in a [`RANGE`] of its start, its end and whether it is inclusive. Its form comes first.
 pub const RANGE_FIELDS: [usize; 3] = [4, 8, 1];
-/// This byte of a tuple or a string is 0 for a slice, whose bounds are the 16-bit numbers before it.
-pub const FORM: usize = 12;
-/// From the address in an `Rc`: its weak count, what it holds, and what a `RefCell` there holds.
-pub const WEAK_COUNT: usize = 8;
-pub const CONTENTS: usize = 16;
-pub const CELL_CONTENTS: usize = 24;
-/// From the address of a tuple: the address of its elements, and their number.
-pub const TUPLE_ELEMENTS: [usize; 2] = [24, 32];
-/// A list has up to four elements inline, and then its capacity is its length.
-pub const LIST_INLINE: u64 = 4;
-pub const LIST_CAPACITY: usize = 120;
-pub const LIST_ELEMENTS: [usize; 2] = [24, 32];
 
 pub fn tags<const N: usize>(tags: [Tag; N]) -> TagSet {
     tags.into_iter().collect()
 }
 
-/// Some of the bits may be padding.
-fn raw_words(value: &KValue) -> Words {
-    const { assert!(size_of::<KValue>() == size_of::<Words>()) };
-    // SAFETY: the sizes are the same.
-    unsafe { (&raw const *value).cast::<Words>().read_volatile() }
+pub fn list_elements(list: &Place) -> Elements {
+    Elements::of::<ValueVec>(&list.in_rc().in_ref_cell())
 }
 
-pub fn tag_of(value: &KValue) -> Tag {
-    let words = raw_words(value);
-    let byte = |at: usize| (words[at / 8] >> (at % 8 * 8)) as u8;
-    let passes = |(at, value, is_equal)| (byte(at) == value) == is_equal;
-    let variant = VARIANTS.iter().find(|it| it.code == byte(23) && it.test.is_none_or(passes));
-    variant.map_or(Tag::OBJECT, |variant| variant.tag)
+pub fn tuple_elements() -> Elements {
+    let whole = Elements::of::<Vec<KValue>>(&Place::at(0).in_rc());
+    whole.sliced(Place::at(12), [8, 10].map(Place::at), Storage::U16)
 }
 
-/// The words of a value that starts with a pointer, without their padding.
-pub fn words(value: &KValue) -> Words {
-    let [first, second, third] = raw_words(value);
-    let masks = match value {
-        KValue::Function(_) => return [first, second, third],
-        KValue::List(_) => 0,
-        KValue::Tuple(_) | KValue::Str(_) if (second >> 32) as u8 != 0 => 0xff << 32,
-        KValue::Tuple(_) | KValue::Str(_) => (1 << 40) - 1,
-        _ => u64::MAX,
+fn whole_and_slice() -> [KTuple; 2] {
+    let whole = KTuple::from(vec![KValue::Null; 4]);
+    [whole.clone(), whole.make_sub_tuple(1..3).expect("it is within the bounds")]
+}
+
+fn function() -> KFunction {
+    KFunction::new(
+        Chunk::default().into(),
+        0,
+        0,
+        0,
+        FunctionFlags::new(false, false, false, false),
+        None,
+    )
+}
+
+/// Whether the private fields lie at the offsets that this crate uses. Rust promises none of them.
+pub fn is_as_expected() -> bool {
+    let (range, map) = (KValue::from(KRange::from(5..=6)), KMap::new());
+    let read = |value: &KValue, offset, storage| {
+        // SAFETY: each offset lies within the value, whatever the order of the fields.
+        unsafe { Place::at(offset).read(value, storage) }
     };
-    [first, second & masks, third & 0xff << 56]
-}
-
-/// The value with these words, which owns nothing.
-///
-/// # Safety
-/// They are those of a live value.
-pub unsafe fn lent(words: Words) -> ManuallyDrop<KValue> {
-    // SAFETY: the caller's promise.
-    unsafe { std::mem::transmute(words) }
-}
-
-/// The pointers that make up a scope.
-pub fn scope_words(scope: &Option<NonLocals>) -> Words {
-    // SAFETY: a scope is three pointers.
-    scope.as_ref().map_or([0; 3], |scope| unsafe { std::mem::transmute_copy(scope) })
-}
-
-/// Whether this build lays Koto's values out as the constants here say.
-pub fn check() -> bool {
-    let items = [KValue::Null, KValue::Null, true.into(), 7.into(), 0.5.into(), KValue::Null];
-    let (long, short) = (KList::from_slice(&items), KList::from_slice(&items[..3]));
-    let (tuple, text) = (KTuple::from(&items), KString::from("text"));
-    let (slice, part) = (tuple.make_sub_tuple(1..3).into(), text.with_bounds(1..3).into());
-    let temporary = KValue::TemporaryTuple(RegisterSlice { start: 5, count: 6 });
-    let (range, map) = (KRange::from(5..=6).into(), KMap::new());
-    let samples = [long.clone().into(), short.into(), tuple.clone().into(), map.clone().into()];
-    let others = [&slice, &part, &temporary, &range, &KRange::from(1..).into()];
-    let expected = [
-        NULL, BOOL, INT, FLOAT, NULL, LIST, LIST, TUPLE, MAP, TUPLE, STRING, TEMPORARY, RANGE,
-        WIDE_RANGE,
-    ];
-    if !items[1..].iter().chain(&samples).chain(others).map(tag_of).eq(expected) {
-        return false;
-    }
-    // SAFETY: each offset lies within its object, whatever the order of the fields.
-    let field = |sample: usize, at| unsafe {
-        *((words(&samples[sample])[0] as usize + at) as *const usize)
-    };
-    let (_weak, _borrow) = (koto_runtime::hook::weak(&map), map.data());
-    LIST_ELEMENTS.map(|at| field(0, at)) == [long.data().as_ptr().addr(), 6]
-        && [field(1, LIST_CAPACITY), field(3, WEAK_COUNT), field(3, CONTENTS)] == [3, 2, 1]
-        && TUPLE_ELEMENTS.map(|at| field(2, at)) == [tuple.as_ptr().addr(), 6]
-        && [words(&slice)[1], words(&part)[1], words(&samples[3])[1]] == [0x3_0001, 0x3_0001, 0]
-        && [raw_words(&items[3])[1], raw_words(&temporary)[0] & 0xffff] == [7, 0x0605]
-        && [raw_words(&range)[0] & !0xffff_0000, raw_words(&range)[1] as u32 as u64]
-            == [0x5_0000_0103, 6]
+    let entries = hook::weak(&map).as_ptr().addr() as u64;
+    RANGE_FIELDS.map(|at| read(&range, at, Storage::U8)) == [5, 6, 1]
+        && read(&map.into(), 0, WORD) + 16 == entries
+        && offset_of!(KFunction, context) == 0
+        && whole_and_slice().map(|it| read(&it.into(), 12, Storage::U8)) == [1, 0]
+        && read(&whole_and_slice()[1].clone().into(), 8, Storage::Full(Repr::I32)) == 0x3_0001
 }

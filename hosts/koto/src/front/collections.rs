@@ -1,0 +1,146 @@
+//! Ranges, lists, tuples and maps, and the names that are looked up in maps.
+
+use koto_runtime::hook::RegisterSlice;
+use koto_runtime::prelude::*;
+use unheap::ir::{BinaryOp, Cond, Conversion, Field, Repr, TagSet, Type, Value};
+use unheap_jit::registers::Array;
+
+use super::Front;
+use crate::objects::Kind;
+use crate::values::*;
+use crate::world::MISSING;
+
+pub fn range(front: &mut Front, is_inclusive: bool) -> Option<Value> {
+    let bounds = [front.bet_payload(0, INT)?, front.bet_payload(1, INT)?];
+    let [start, end] = bounds.map(|bound| {
+        front.guard(Cond::Ge, bound, i64::from(i32::MIN));
+        front.guard(Cond::Le, bound, i64::from(i32::MAX));
+        front.ir.convert(Conversion::Signed, bound, Repr::I32)
+    });
+    let inclusive = front.ir.constant(is_inclusive);
+    Some(front.new_object(&Kind::Range, &[start, end, inclusive], &[]))
+}
+
+pub fn new_tuple(front: &mut Front, elements: &[Value]) -> Value {
+    front.new_object(&Kind::Tuple, &[], elements)
+}
+
+pub fn temporary_tuple(front: &mut Front, start: u8, count: u8) -> Value {
+    front.constant(KValue::TemporaryTuple(RegisterSlice { start, count }))
+}
+
+/// If the first operand is a temporary tuple: its first register, and its elements.
+pub fn temporary(front: &mut Front) -> Option<(u8, Vec<Value>)> {
+    let (start, count) = match front.known(front.operand(0)) {
+        Some(KValue::TemporaryTuple(it)) => (it.start, it.count),
+        _ => {
+            let (register, facts) = (front.usage().reads[0], front.prototype().facts(front.pc()));
+            let &(_, start, count) = facts.temporaries.iter().find(|it| it.0 == register)?;
+            let (found, known) =
+                (front.bet_payload(0, TEMPORARY)?, temporary_tuple(front, start, count));
+            let expected = front.ir.unbox(TEMPORARY, known);
+            front.guard(Cond::Eq, found, expected);
+            front.refine(0, known);
+            (start, count)
+        }
+    };
+    Some((start, front.registers().get(start.into()..)?.get(..count.into())?.to_vec()))
+}
+
+/// Guards a value to be a list that nothing has borrowed, or a tuple.
+pub fn array(front: &mut Front, value: Value, kind: &Kind) -> Array {
+    let (array, borrows) = front.array(value, kind);
+    borrows.into_iter().for_each(|borrows| front.guard(Cond::Eq, borrows, 0_i64));
+    array
+}
+
+pub fn sequence(front: &mut Front, position: usize) -> Option<Array> {
+    let kinds = [(LIST, Kind::List), (TUPLE, Kind::Tuple)];
+    let (_, kind) = kinds.iter().find(|it| front.expects(position, it.0))?;
+    Some(array(front, front.operand(position), kind))
+}
+
+pub fn size(front: &mut Front, position: usize) -> Option<Value> {
+    if let Some((_, values)) = (position == 0).then(|| temporary(front)).flatten() {
+        return Some(front.ir.constant(values.len() as i64));
+    }
+    sequence(front, position).map(|sequence| front.length(sequence))
+}
+
+/// An element of the first operand. A negative index counts from its end.
+pub fn unpack(front: &mut Front, index: i64) -> Option<Value> {
+    if let Some((_, values)) = temporary(front) {
+        return values.get(usize::try_from(index).ok()?).copied();
+    }
+    let sequence = sequence(front, 0)?;
+    let start = if index < 0 { front.length(sequence) } else { front.ir.constant(0_i64) };
+    let index = front.binary(BinaryOp::Add, start, index);
+    Some(front.element(sequence, index))
+}
+
+/// The constant that a name has for as long as none of these maps changes.
+pub fn name(
+    front: &mut Front,
+    name: &str,
+    maps: impl IntoIterator<Item = KValue>,
+) -> Option<Value> {
+    let found = front.host.look_up(name, maps)?;
+    front.compilation.depend_on(&front.host.names);
+    Some(front.constant(found))
+}
+
+/// Guards a value to be a map. Gives its `ref`, its fields, and the field of a key.
+fn entry(front: &mut Front, map: Value, key: &KString) -> (Value, Vec<Field>, Field) {
+    let (map, fields) = front.object(map, &Kind::Map);
+    (map, fields, front.key(&Kind::Map, key, key.clone().into()))
+}
+
+pub fn insert(front: &mut Front, operands: &[Value]) -> Option<()> {
+    let KValue::Str(key) = front.known(operands[1])? else { return None };
+    let (map, fields, key) = entry(front, operands[0], &key);
+    // The interpreter must see a change to a map that is borrowed, or that code relies on.
+    for (&field, usual) in fields.iter().zip([0_i64, 1]) {
+        let count = front.ir.load(map, field);
+        front.guard(Cond::Eq, count, usual);
+    }
+    front.note_effect(Some(operands[0]));
+    front.ir.add_field(map, key, operands[2]);
+    Some(())
+}
+
+pub fn access(front: &mut Front, key: KString) -> Option<Value> {
+    let found = front.record().get(1).map_or(TagSet::ALL, |it| it.tags);
+    if front.expects(0, MAP) && !found.contains(MISSING) {
+        let (map, _, key) = entry(front, front.operand(0), &key);
+        let value = front.ir.load(map, key);
+        // A key that is absent loads as null.
+        if found.contains(NULL) {
+            let is_present = front.ir.has_field(map, key);
+            front.guard(Cond::Eq, is_present, true);
+            return Some(value);
+        }
+        return Some(front.require(value, Type::any(found)));
+    }
+    let owners = [
+        (NUMBERS.into(), "number"),
+        (LIST.into(), "list"),
+        (tags([TUPLE, LONG_SLICE]), "tuple"),
+        (tags([RANGE, WIDE_RANGE]), "range"),
+        (STRING.into(), "string"),
+        (if found == MISSING.into() { MAP.into() } else { TagSet::EMPTY }, "map"),
+        (ITERATOR.into(), "iterator"),
+    ];
+    let (owner, module) = owners.into_iter().find(|it| front.expects(0, it.0))?;
+    let modules = [module, "iterator"].map(|name| front.host.modules.get(name));
+    let count = if module == "number" { 1 } else { 2 };
+    let (method, receiver) =
+        (name(front, &key, modules.into_iter().flatten().take(count))?, front.bet(0, owner)?);
+    // A map has the module's functions only if it has neither the key nor a metamap.
+    if module == "map" {
+        let (map, fields, key) = entry(front, receiver, &key);
+        let (is_present, meta) = (front.ir.has_field(map, key), front.ir.load(map, fields[2]));
+        front.guard(Cond::Eq, is_present, false);
+        front.guard(Cond::Eq, meta, 0_i64);
+    }
+    Some(method)
+}
