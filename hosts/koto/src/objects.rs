@@ -75,7 +75,7 @@ impl Stage {
         let source = match self {
             Self::List => KList::default().into(),
             Self::Tuple => KTuple::default().into(),
-            _ => KValue::from(KIterator::with_list(KList::default())),
+            _ => KValue::from(empty_iterator()),
         };
         let (sample, start) =
             (self.make(vm, &[source.clone(), source]), Place::at(0).in_rc().in_ref_cell());
@@ -194,7 +194,10 @@ unsafe impl Runtime for World {
 
     fn find(map: &KValue, key: &ValueKey) -> *const KValue {
         let (KValue::Map(map), KValue::Str(name)) = (map, key.value()) else { unreachable!() };
-        let is_same = |key: &ValueKey| matches!(key.value(), KValue::Str(it) if std::ptr::eq(it.as_str(), name.as_str()));
+        let is_same = |key: &ValueKey| match key.value() {
+            KValue::Str(other) => std::ptr::eq(other.as_str(), name.as_str()),
+            _ => false,
+        };
         let entries = map.data();
         let found =
             (entries.len() <= SMALL_MAP).then(|| entries.iter().find(|it| is_same(it.0))).flatten();

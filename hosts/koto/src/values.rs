@@ -3,7 +3,7 @@
 use std::mem::offset_of;
 
 use koto_bytecode::{Chunk, FunctionFlags};
-use koto_runtime::{KFunction, hook, prelude::*};
+use koto_runtime::{KFunction, core_lib::koto::Unimplemented, hook, prelude::*};
 use unheap::ir::{Repr, Storage, Tag, TagSet};
 use unheap_cranelift::catalog::{Counts, Elements, Place, variant, variants};
 use unheap_jit::registers::Numbers;
@@ -23,15 +23,17 @@ variants! {
         /// A whole tuple, or a slice with bounds that fit 16 bits.
         TUPLE = forms("tuple", variant!(KValue::Tuple), whole_and_slice(), Counts::RC);
         LONG_SLICE = object("long_slice", variant!(KValue::Tuple), KTuple::default(), Counts::RC);
-        MAP = object("map", variant!(KValue::Map), KMap::new(), Counts::OptionalRcs(&[0, 8]));
+        MAP = object("map", variant!(KValue::Map), KMap::new(), TWO_POINTERS);
         STRING = object("string", variant!(KValue::Str), "".into(), Counts::RC);
-        FUNCTION = object("function", variant!(KValue::Function), function(), Counts::OptionalRcs(&[0, 8]));
-        NATIVE = object("native", variant!(KValue::NativeFunction), KNativeFunction::new(|_| Ok(KValue::Null)), Counts::RC);
-        ITERATOR = object("iterator", variant!(KValue::Iterator), KIterator::with_list(KList::default()), Counts::RC);
-        OBJECT = object("foreign", variant!(KValue::Object), koto_runtime::core_lib::koto::Unimplemented.into(), Counts::RC);
+        FUNCTION = object("function", variant!(KValue::Function), function(), TWO_POINTERS);
+        NATIVE = object("native", variant!(KValue::NativeFunction), native(), Counts::RC);
+        ITERATOR = object("iterator", variant!(KValue::Iterator), empty_iterator(), Counts::RC);
+        OBJECT = object("foreign", variant!(KValue::Object), Unimplemented.into(), Counts::RC);
     }
 }
 
+/// A map has its entries and any metamap, and a function any context and its chunk.
+const TWO_POINTERS: Counts = Counts::OptionalRcs(&[0, 8]);
 pub const NULL: Tag = Tag::NULL;
 pub const NUMBERS: Numbers = Numbers::new(INT, FLOAT);
 pub const WORD: Storage = Storage::Full(Repr::I64);
@@ -57,14 +59,16 @@ fn whole_and_slice() -> [KTuple; 2] {
 }
 
 fn function() -> KFunction {
-    KFunction::new(
-        Chunk::default().into(),
-        0,
-        0,
-        0,
-        FunctionFlags::new(false, false, false, false),
-        None,
-    )
+    let flags = FunctionFlags::new(false, false, false, false);
+    KFunction::new(Chunk::default().into(), 0, 0, 0, flags, None)
+}
+
+fn native() -> KNativeFunction {
+    KNativeFunction::new(|_| Ok(KValue::Null))
+}
+
+pub fn empty_iterator() -> KIterator {
+    KIterator::with_list(KList::default())
 }
 
 /// Whether the private fields lie at the offsets that this crate uses. Rust promises none of them.

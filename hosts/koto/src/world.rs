@@ -57,6 +57,8 @@ pub struct World {
     /// For `--stats`: the steps, and the objects that compiled code and its exits have made.
     pub steps: Cell<u64>,
     pub allocations: Cell<u64>,
+    /// The calls and trips that are left before any function is even decoded.
+    dormant: Cell<u32>,
 }
 
 impl Language for World {
@@ -150,12 +152,15 @@ impl World {
                 marked,
                 steps,
                 allocations,
+                dormant: Cell::new(if jit.options().hot.is_some() { 0 } else { 10_000 }),
             }
         }))
     }
 
-    pub fn is_dormant(&self, _: u32) -> bool {
-        false
+    /// Counts work that the VM has done, and says whether the run is still too young for the JIT.
+    pub fn is_dormant(&self, work: u32) -> bool {
+        self.dormant.update(|left| left.saturating_sub(work));
+        self.dormant.get() > 0
     }
 
     /// Counts an arrival, and gives the code to run. With none, it tells the VM whether to watch the frame.

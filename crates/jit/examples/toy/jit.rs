@@ -3,29 +3,31 @@
 use std::rc::Rc;
 
 use unheap::ir::{
-    self, BinaryOp, Block, Builder, Cond, Field, FrameData, HostOp, HostOpDecl, Layout, LayoutDecl,
-    Module, Repr, Resume, Slot, SlotAccess, SlotInfo, SlotSet, State, Tag, Type,
+    self, BinaryOp, Cond, Field, HostOp, HostOpDecl, Layout, LayoutDecl, Module, SlotAccess, Tag,
 };
 use unheap_cranelift::schema::{self, Compiled, Engine, Item, Outcome, Schema, member, variant};
 pub(crate) use unheap_jit::Entry;
+use unheap_jit::registers::{self, Flow, Map, Translator, Usage};
 use unheap_jit::{
-    Compilation, Compile, Error, Function, Language, Optimized, Options, Pending, Reason, Site,
-    Translation,
+    Compilation, Compile, Error, Function, Language, Optimized, Options, Pending, Site, Translation,
 };
 
-use super::{Bytecode, Evaluation, Pair, Program, REGISTERS, Register, Value, Vm};
+use super::{Bytecode, Evaluation, Pair, Program, REGISTERS, Value, Vm};
 
-/// The most frames in a unit. A deeper call goes through the interpreter.
-const DEPTH_LIMIT: usize = 3;
+/// A function, by its index in the program.
+pub(crate) struct Prototype {
+    index: usize,
+    flow: Flow,
+}
 
-pub(crate) struct Toy;
+type Draft = (Map<Jit>, ());
+type Code = (Compiled<Vm>, Map<Jit>);
 
-impl Language for Toy {
-    /// The function's index in the program.
-    type Source = usize;
+impl Language for Jit {
+    type Source = Rc<Prototype>;
     type Site = Site;
-    type Draft = ();
-    type Code = Compiled<Vm>;
+    type Draft = Draft;
+    type Code = Code;
     const INSTRUCTION_NANOS: u32 = 10;
     const ENTRY_NANOS: u32 = 150;
 }
@@ -39,8 +41,8 @@ impl schema::Vm for Vm {
 }
 
 pub(crate) struct Jit {
-    pub(crate) kit: unheap_jit::Jit<Toy>,
-    functions: Vec<Rc<Function<Toy>>>,
+    pub(crate) kit: unheap_jit::Jit<Self>,
+    functions: Vec<Rc<Function<Self>>>,
     program: Program,
     module: Module,
     engine: Engine<Vm>,
@@ -69,10 +71,23 @@ impl Jit {
         let engine = schema.finish()?;
 
         let kit = unheap_jit::Jit::new(options, Default::default())?;
-        let sized = program.iter().enumerate();
-        let functions = sized.map(|(index, code)| kit.function(index, code.len())).collect();
+        let mut functions = Vec::new();
+        for (index, code) in program.iter().enumerate() {
+            let flow = Flow::new(code.iter().map(usage))?;
+            functions.push(kit.function(Rc::new(Prototype { index, flow }), code.len()));
+        }
         let (program, numbers) = (Rc::clone(program), [int, float]);
         Ok(Self { kit, functions, program, module, engine, numbers, pair, halves, add, call })
+    }
+}
+
+fn usage(bytecode: &Bytecode) -> Usage {
+    match *bytecode {
+        Bytecode::Int(to, _) => Usage::new([], [to]),
+        Bytecode::Add(to, x, y) | Bytecode::Pair(to, x, y) => Usage::new([x, y], [to]),
+        Bytecode::Half(to, x, _) | Bytecode::Call(to, _, x) => Usage::new([x], [to]),
+        Bytecode::JumpIfLess(x, y, target) => Usage::new([x, y], []).jumping_to(target),
+        Bytecode::Return(x) => Usage::new([x], []).ending(),
     }
 }
 
@@ -100,20 +115,27 @@ pub(crate) fn arrive(
     entry: Option<Entry>,
 ) -> Option<Evaluation> {
     let unit = vm.jit.kit.arrive(&vm.jit.functions[function], entry?, &mut &*vm.jit)?;
-    // SAFETY: the code guards each value before it unboxes it, and its registers start at `base`.
-    let exit = match unsafe { unit.code().call(vm, base, &[]) }.expect("the stack has room") {
+    let (code, map) = unit.code();
+    let arguments = map.parameters().iter().map(|&at| Item::Value(vm.stack[base + at].clone()));
+    let arguments = Vec::from_iter(arguments);
+    // SAFETY: the code guards each value before it unboxes it.
+    let exit = match unsafe { code.call(vm, base, &arguments) }.expect("the stack has room") {
         Outcome::Exited(exit) => exit,
         Outcome::Returned(mut results) => return Some(Ok(value(results.pop()?))),
         Outcome::Threw(operand) => return Some(Err(value(operand))),
         _ => unreachable!("the code has no trap"),
     };
-    vm.jit.kit.note_exit(&unit, exit.frames().last()?.token());
+    vm.jit.kit.note_exit(&unit, map.position(exit.frames().last()?.token()).exit()?);
 
     // Each inlined call now has a frame. The interpreter finishes them, from the innermost out.
     let mut result = None;
     for (depth, frame) in exit.frames().iter().enumerate().rev() {
-        let place = unit.exit(frame.token());
-        let (function, base) = (*place.function()?.source(), frame.base());
+        let place = map.position(frame.token());
+        let (function, base) = (place.prototype().index, base + depth * REGISTERS);
+        vm.stack.resize(base + REGISTERS, Value::Nil);
+        for (register, item) in place.registers().iter().zip(frame.values()) {
+            vm.stack[base + register] = value(item.clone());
+        }
         *pc = place.pc();
         if let (Some(result), Bytecode::Call(to, ..)) = (result.take(), vm.program[function][*pc]) {
             (vm.stack[base + to], *pc) = (result, *pc + 1);
@@ -131,150 +153,79 @@ fn value(item: Item<Value>) -> Value {
     value
 }
 
-impl Compile<Toy> for &Jit {
-    fn translate(&mut self, compilation: &mut Compilation<Toy>) -> Result<Translation<()>, Error> {
-        let function = *compilation.function().source();
-        let start = if let Entry::Loop(head) = compilation.entry() { head } else { 0 };
-        let mut module = self.module.clone();
-        let mut builder =
-            Builder::new(&mut module, format!("f{function}_{start}"), &[], &[Type::ANY]);
-        let slots = SlotInfo::new(REGISTERS).with_initialized(SlotSet::range(..REGISTERS));
-        builder.set_slots(slots.with_format(Repr::Any));
-
-        let mut translator = Translator { jit: self, compilation, builder, base: 0 };
-        translator.function(function, start, None);
-        Ok(Translation { function: translator.builder.finish()?, module, draft: () })
+impl Compile<Jit> for &Jit {
+    fn translate(&mut self, unit: &mut Compilation<Jit>) -> Result<Translation<Draft>, Error> {
+        registers::translate(*self, unit)
     }
 
-    fn lower(&mut self, optimized: &mut Optimized, _: ()) -> Result<Pending<Compiled<Vm>>, Error> {
-        optimized.emit_with(&self.engine)
+    fn lower(
+        &mut self,
+        optimized: &mut Optimized,
+        (map, ()): Draft,
+    ) -> Result<Pending<Code>, Error> {
+        Ok(optimized.emit_with(&self.engine)?.map(|code| (code, map)))
     }
 }
 
-/// Turns bytecode into IR, one instruction at a time and with no cleverness.
-struct Translator<'a> {
-    jit: &'a Jit,
-    compilation: &'a mut Compilation<Toy>,
-    builder: Builder<'a>,
-    /// The first slot of the frame that is being translated.
-    base: usize,
+impl registers::Bytecode for Jit {
+    type Prototype = Prototype;
+    type Declarations = ();
+
+    fn flow(prototype: &Prototype) -> &Flow {
+        &prototype.flow
+    }
+
+    fn declarations(&self) -> (Module, ()) {
+        (self.module.clone(), ())
+    }
+
+    /// Turns one bytecode into IR, with no cleverness.
+    fn instruction(front: &mut Translator<Self>) {
+        let (jit, operands) = (front.host, front.operands());
+        let ([int, _], pair_tag) = (jit.numbers, jit.module.layout(jit.pair).tag());
+        let result = match jit.program[front.prototype().index][front.pc()] {
+            Bytecode::Int(_, number) => front.boxed(int, number),
+            Bytecode::Add(..) => add(front).unwrap_or_else(|| operation(front, jit.add, &operands)),
+            Bytecode::Pair(..) => {
+                let pair = front.ir.new_object(jit.pair, &operands);
+                front.boxed(pair_tag, pair)
+            }
+            Bytecode::Half(_, _, half) => {
+                let pair = front.payload(0, pair_tag);
+                front.ir.load(pair, jit.halves[half])
+            }
+            Bytecode::JumpIfLess(..) => {
+                let [left, right] = [0, 1].map(|position| front.payload(position, int));
+                let is_less = front.compare(Cond::Lt, left, right);
+                return front.jump_if(is_less, true);
+            }
+            Bytecode::Call(_, callee, _) => {
+                front.inline(&jit.functions[callee], &operands).unwrap_or_else(|| {
+                    let callee = front.ir.constant(callee as i64);
+                    operation(front, jit.call, &[callee, operands[0]])
+                })
+            }
+            Bytecode::Return(_) => return front.ret(operands[0]),
+        };
+        front.define(&[result]);
+    }
 }
 
-impl Translator<'_> {
-    /// An inlined function has a `caller`: the slot for its result, and the block that goes on.
-    fn function(&mut self, index: usize, start: usize, caller: Option<(Slot, Block)>) {
-        let (jit, base) = (self.jit, Slot::from_index(self.base));
-        let (function, live) =
-            (&jit.functions[index], SlotSet::range(self.base..self.base + REGISTERS));
-        let blocks = Vec::from_iter(jit.program[index].iter().map(|_| self.builder.block()));
-        self.builder.jump(blocks[start], &[]);
+/// Bets that both operands are of one kind of number, if the profile says so.
+fn add(front: &mut Translator<Jit>) -> Option<ir::Value> {
+    let tag =
+        front.host.numbers.into_iter().find(|&it| front.expects(0, it) && front.expects(1, it))?;
+    let ([left, right], state) =
+        ([0, 1].map(|position| front.payload(position, tag)), front.state());
+    let sum = match tag == front.host.numbers[0] {
+        // An overflow exits, and the interpreter makes the float.
+        true => front.ir.checked(BinaryOp::Add, left, right, Some(state)),
+        false => front.ir.binary(BinaryOp::Add, left, right),
+    };
+    Some(front.boxed(tag, sum))
+}
 
-        for (pc, &bytecode) in jit.program[index].iter().enumerate() {
-            self.builder.switch_to(blocks[pc]);
-            let record = function.record(pc);
-            let reason = if record.count() == 0 { Reason::UnseenPath } else { Reason::Speculation };
-            let token = self.compilation.add_exit(reason, function, pc);
-            let frame = FrameData::new(token).with_base(base).with_live(&live);
-            let state = self.builder.state(frame);
-            self.compilation.force_exits(&mut self.builder, state);
-
-            let (to, value) = match bytecode {
-                _ if record.count() == 0 => {
-                    self.builder.exit(state);
-                    continue;
-                }
-                Bytecode::Int(to, number) => {
-                    let number = self.builder.constant(number);
-                    (to, self.builder.boxed(jit.numbers[0], number))
-                }
-                Bytecode::Add(to, left, right) => {
-                    let [tag, other, ..] = record.operands.map(|tags| tags.single());
-                    let is_steady = tag == other && !record.is_generic();
-                    let tag = tag.filter(|tag| is_steady && jit.numbers.contains(tag));
-                    (to, self.add([left, right], tag, state))
-                }
-                Bytecode::Pair(to, first, second) => {
-                    let halves = [self.get(first), self.get(second)];
-                    let pair = self.builder.new_object(jit.pair, &halves);
-                    (to, self.builder.boxed(jit.module.layout(jit.pair).tag(), pair))
-                }
-                Bytecode::Half(to, pair, half) => {
-                    let pair = self.speculate(pair, jit.module.layout(jit.pair).tag(), state);
-                    (to, self.builder.load(pair, jit.halves[half]))
-                }
-                Bytecode::JumpIfLess(left, right, target) => {
-                    let [x, y] = [left, right].map(|it| self.speculate(it, jit.numbers[0], state));
-                    let is_less = self.builder.compare(Cond::Lt, x, y);
-                    self.builder.branch(is_less, blocks[target], blocks[pc + 1]);
-                    continue;
-                }
-                Bytecode::Call(to, callee, argument) if self.base / REGISTERS + 1 < DEPTH_LIMIT => {
-                    self.builder.push_frame(frame.with_resume(Resume::after(None, None)));
-                    self.inline(callee, argument, (self.slot(to), blocks[pc + 1]));
-                    self.builder.pop_frame();
-                    continue;
-                }
-                Bytecode::Call(to, callee, argument) => {
-                    let arguments = [self.builder.constant(callee as i64), self.get(argument)];
-                    (to, self.operation(jit.call, arguments))
-                }
-                Bytecode::Return(register) => {
-                    let result = self.get(register);
-                    let Some((slot, next)) = caller else {
-                        self.builder.ret(&[result]);
-                        continue;
-                    };
-                    self.builder.put_stack(slot, result);
-                    self.builder.jump(next, &[]);
-                    continue;
-                }
-            };
-            self.builder.put_stack(self.slot(to), value);
-            self.builder.jump(blocks[pc + 1], &[]);
-        }
-    }
-
-    fn inline(&mut self, callee: usize, argument: Register, caller: (Slot, Block)) {
-        let (argument, nil) = (self.get(argument), self.builder.constant(Tag::NULL));
-        self.base += REGISTERS;
-        for register in 0..REGISTERS {
-            self.builder.put_stack(self.slot(register), if register == 0 { argument } else { nil });
-        }
-        self.function(callee, 0, Some(caller));
-        self.base -= REGISTERS;
-    }
-
-    /// Adds two numbers of this tag. Without one, the interpreter's own function does.
-    fn add(&mut self, registers: [Register; 2], tag: Option<Tag>, state: State) -> ir::Value {
-        let Some(tag) = tag else {
-            let operands = registers.map(|register| self.get(register));
-            return self.operation(self.jit.add, operands);
-        };
-        let [left, right] = registers.map(|register| self.speculate(register, tag, state));
-        let sum = match tag == self.jit.numbers[0] {
-            // An overflow exits, and the interpreter makes the float.
-            true => self.builder.checked(BinaryOp::Add, left, right, Some(state)),
-            false => self.builder.binary(BinaryOp::Add, left, right),
-        };
-        self.builder.boxed(tag, sum)
-    }
-
-    /// The payload of a register, which the code bets has this tag.
-    fn speculate(&mut self, register: Register, tag: Tag, state: State) -> ir::Value {
-        let value = self.get(register);
-        let checked = self.builder.guard_type(value, Type::any(tag), state);
-        self.builder.unbox(tag, checked)
-    }
-
-    fn operation(&mut self, operation: HostOp, arguments: [ir::Value; 2]) -> ir::Value {
-        self.builder.host(operation, &arguments, None).next().expect("it has a result")
-    }
-
-    fn get(&mut self, register: Register) -> ir::Value {
-        self.builder.get_stack(self.slot(register), Type::ANY)
-    }
-
-    fn slot(&self, register: Register) -> Slot {
-        Slot::from_index(self.base + register)
-    }
+/// Calls one of the interpreter's own functions.
+fn operation(front: &mut Translator<Jit>, operation: HostOp, arguments: &[ir::Value]) -> ir::Value {
+    front.ir.host(operation, arguments, None).next().expect("it has a result")
 }

@@ -4,6 +4,8 @@ mod exits;
 mod ledger;
 mod lifetimes;
 mod options;
+#[cfg(feature = "catalog")]
+mod registers;
 mod thread;
 mod toy;
 mod tutorial;

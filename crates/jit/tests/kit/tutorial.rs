@@ -1,19 +1,27 @@
-//! The tutorial's page. Its example has tests of its own.
+//! The pages that quote examples, which have tests of their own.
 
 const INTERPRETER: &str = include_str!("../../examples/toy/main.rs");
 const JIT: &str = include_str!("../../examples/toy/jit.rs");
 
-#[test]
-fn every_snippet_of_the_tutorial_is_in_its_example() {
+fn assert_quotes(page: &str, source: &str) {
     let unindented = |text: &str| Vec::from_iter(text.lines().map(str::trim)).join("\n");
-    let source = unindented(&[INTERPRETER, JIT].concat());
-    let page = include_str!("../../../../docs/tutorial.md");
+    let source = unindented(source);
     let snippets =
         Vec::from_iter(page.split("```rs\n").skip(1).flat_map(|it| it.split("```").next()));
-    assert!(snippets.len() > 8);
+    assert!(snippets.len() > 1);
     for snippet in snippets {
         assert!(source.contains(&unindented(snippet)), "the example lacks:\n{snippet}");
     }
+}
+
+#[test]
+fn every_snippet_of_the_tutorial_is_in_its_example() {
+    assert_quotes(include_str!("../../../../docs/tutorial.md"), &[INTERPRETER, JIT].concat());
+}
+
+#[test]
+fn every_snippet_on_catalogs_is_in_the_test_language() {
+    assert_quotes(include_str!("../../../../docs/catalog.md"), include_str!("registers/machine.rs"));
 }
 
 #[test]

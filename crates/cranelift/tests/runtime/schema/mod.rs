@@ -1,5 +1,6 @@
 //! A described host with `Rc`: machine code and the interpreter must agree, and leave nothing alive.
 
+mod catalog;
 mod leaks;
 mod refusals;
 mod variants;
