@@ -125,6 +125,11 @@ impl Span {
         Self { start: self.start + positions.start as u32, len: positions.len() as u32 }
     }
 
+    #[inline]
+    pub(crate) fn is_empty(self) -> bool {
+        self.len == 0
+    }
+
     /// Its positions in the pool.
     #[inline]
     pub(super) fn range(self) -> Range<usize> {

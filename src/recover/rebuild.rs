@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::tables::{Part, Plan, Source, Tables};
+use super::tables::{ExitEntry, Part, Plan, Source, Tables};
 use crate::ir::{
     Const, Error, Field, HostOp, Layout, Repr, Resume, SideTable, Slot, SlotSet, Span, State, Tag,
     Value, Virtual,
@@ -80,6 +80,8 @@ pub struct Recovery<V> {
     received: Option<Vec<V>>,
     handover: Vec<V>,
     object_count: usize,
+    /// Whether the latest exit may have left values anywhere but in its frames.
+    holds_more: bool,
 }
 
 impl<V: Clone> Default for Recovery<V> {
@@ -99,6 +101,7 @@ impl<V: Clone> Default for Recovery<V> {
             received: None,
             handover: Vec::new(),
             object_count: 0,
+            holds_more: false,
         }
     }
 }
@@ -124,6 +127,7 @@ impl<V: Clone> Recovery<V> {
     ///
     /// The result's values stay in this memory until the next exit. For values that own a reference,
     /// use [`take_over`](Self::take_over).
+    #[inline]
     pub fn recover<'a>(
         &'a mut self,
         tables: &'a Tables,
@@ -154,6 +158,8 @@ impl<V: Clone> Recovery<V> {
         Ok(taken)
     }
 
+    /// An exit that has nothing but frames, as every compiled one, takes a short path.
+    #[inline(always)]
     fn rebuild(
         &mut self,
         tables: &Tables,
@@ -161,9 +167,24 @@ impl<V: Clone> Recovery<V> {
         input: impl FnMut(usize, Repr, Take) -> V,
         host: &mut impl Rebuild<Value = V>,
     ) -> Result<(), Error> {
-        let exit = tables.exit(state);
-        let exit = exit.ok_or_else(|| Error::new(format!("no instruction holds {state}")))?;
+        let Some(exit) = tables.exit(state) else { return Err(unknown_state(state)) };
         self.clear();
+        if !exit.has_only_frames() {
+            return self.rebuild_all(tables, exit, input, host);
+        }
+        let inputs = exit.inputs.of(&tables.inputs);
+        Run { scratch: self, tables, inputs, input, host }.read_frames(exit.frame)
+    }
+
+    #[inline(never)]
+    fn rebuild_all(
+        &mut self,
+        tables: &Tables,
+        exit: &ExitEntry,
+        input: impl FnMut(usize, Repr, Take) -> V,
+        host: &mut impl Rebuild<Value = V>,
+    ) -> Result<(), Error> {
+        self.holds_more = true;
         for &(name, plan) in exit.bindings.of(&tables.bindings) {
             self.bindings[name] = Binding::Planned(plan);
         }
@@ -183,13 +204,22 @@ impl<V: Clone> Recovery<V> {
             let object = run.value(Source::Name(name))?;
             run.scratch.locks.push((enter, object));
         }
-        run.scratch.object_count = 0;
         if run.scratch.objects.is_empty() { Ok(()) } else { run.fill_objects() }
     }
 
     /// Drops every value.
     #[inline]
     fn clear(&mut self) {
+        self.values.clear();
+        self.frames.clear();
+        if self.holds_more {
+            self.clear_more();
+        }
+    }
+
+    #[inline(never)]
+    fn clear_more(&mut self) {
+        (self.holds_more, self.object_count) = (false, 0);
         while let Some(name) = self.built.pop() {
             self.bindings[name] = Binding::Unbound;
         }
@@ -197,13 +227,16 @@ impl<V: Clone> Recovery<V> {
         self.objects.clear();
         self.required.clear();
         self.parts.clear();
-        self.values.clear();
-        self.frames.clear();
         self.pending.clear();
         self.owned.clear();
         self.locks.clear();
         self.handover.clear();
     }
+}
+
+#[cold]
+fn unknown_state(state: State) -> Error {
+    Error::new(format!("no instruction holds {state}"))
 }
 
 /// How [`Recovery::take_over`] wants an input.
@@ -246,6 +279,7 @@ struct Run<'a, H: Rebuild, I> {
 }
 
 impl<H: Rebuild, I: FnMut(usize, Repr, Take) -> H::Value> Run<'_, H, I> {
+    #[inline(always)]
     fn read_frames(&mut self, innermost: u32) -> Result<(), Error> {
         let tables = self.tables;
         for frame in std::iter::successors(Some(innermost), |&it| tables.frames[it as usize].parent)
@@ -255,13 +289,20 @@ impl<H: Rebuild, I: FnMut(usize, Repr, Take) -> H::Value> Run<'_, H, I> {
                 let value = self.value(source)?;
                 self.scratch.values.push(value);
             }
-            let Recovery { frames, values, handover, .. } = &mut *self.scratch;
             match tables.frames[frame as usize].resume {
-                Resume::Handover => handover.extend(values.drain(start..)),
-                _ => frames.push((frame, start..values.len())),
+                Resume::Handover => self.hand_over(start),
+                _ => self.scratch.frames.push((frame, start..self.scratch.values.len())),
             }
         }
         Ok(())
+    }
+
+    /// Moves the latest frame's values, which start here, to the handover.
+    #[cold]
+    fn hand_over(&mut self, start: usize) {
+        let Recovery { values, handover, holds_more, .. } = &mut *self.scratch;
+        handover.extend(values.drain(start..));
+        *holds_more = true;
     }
 
     /// Allocates all that the objects so far reach, and then fills every one. Nothing fails once the

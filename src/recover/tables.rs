@@ -60,6 +60,13 @@ pub(super) struct ExitEntry {
     pub(super) inputs: Span,
 }
 
+impl ExitEntry {
+    #[inline]
+    pub(super) fn has_only_frames(&self) -> bool {
+        [self.pending, self.bindings, self.owned, self.locks].iter().all(|span| span.is_empty())
+    }
+}
+
 /// All that the exits of one function rebuild, by the [`State`] of each.
 ///
 /// A frame or a recipe that several states share is stored once, and what no instruction uses is

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use support::{Arguments, cpu_seconds, minima, table_head};
 use unheap::ir::{Func, Slot, Type};
-use unheap::passes::{CallSite, Inline, Optimizer, Pipeline};
+use unheap::passes::{Optimizer, Pipeline};
 use unheap::text;
 use unheap_cranelift::clif::{Value, types};
 use unheap_cranelift::{
@@ -96,14 +96,9 @@ unsafe extern "C-unwind" fn trap(_: *mut c_void, _: *mut c_void, _: *mut u64, _:
     Status::Trapped as u32
 }
 
-/// Inlines the function into itself so many times, and runs the default pipeline.
-fn compile(source: &str, inlinings: usize, is_linked: bool) -> Code {
+fn compile(source: &str, pipeline: &Pipeline, is_linked: bool) -> Code {
     let mut module = text::parse(source).unwrap();
-    let small = Inline::new().with_policy(|site: &CallSite<'_>| site.size() <= 20);
-    let inlining = Pipeline::empty().then(small.with_max_recursion(inlinings));
-    for pipeline in [inlining, Pipeline::default()] {
-        Optimizer::default().run_module(&pipeline, &mut module).unwrap();
-    }
+    Optimizer::default().run_module(pipeline, &mut module).unwrap();
     let mut compiler = Compiler::new(Options::new()).unwrap();
     let link = compiler.link(&Signature::new(&[Type::I64], &[Type::I64], 2), trap, 0).unwrap();
     let (body, mut host) = (module.body(Func::from_index(0)), Recursive(is_linked.then_some(link)));
@@ -126,25 +121,19 @@ fn run(code: &Code) -> i64 {
 
 fn main() {
     let Some(_) = Arguments::read() else { return };
-    let head = [
-        "`fib(32)`",
-        "Rust, ms",
-        "Through memory",
-        "In registers",
-        "Inlined once",
-        "Inlined twice",
-    ];
+    let head =
+        ["`fib(32)`", "Rust, ms", "Default pipeline", "No passes", "No passes, through memory"];
     println!("{}", table_head(head));
     let rust: [fn(i64) -> i64; 2] = [fib, |n| checked_fib(n).unwrap_or(0)];
     let rows = [("wrapping", PLAIN.to_owned()), ("checked, with frame states", speculative())];
     for ((name, source), rust) in rows.into_iter().zip(rust) {
-        let codes = [(0, false), (0, true), (1, true), (2, true)]
-            .map(|(inlinings, is_linked)| compile(&source, inlinings, is_linked));
+        let (all, none) = (Pipeline::default(), Pipeline::empty());
+        let codes = [(&all, true), (&none, true), (&none, false)]
+            .map(|(pipeline, is_linked)| compile(&source, pipeline, is_linked));
         assert!(codes.iter().all(|code| run(code) == rust(N)));
         let [theirs, ours @ ..] = minima(|| {
-            let [memory, registers, once, twice] =
-                codes.each_ref().map(|it| cpu_seconds(|| run(it)));
-            [cpu_seconds(|| rust(black_box(N))), memory, registers, once, twice]
+            let [optimized, registers, memory] = codes.each_ref().map(|it| cpu_seconds(|| run(it)));
+            [cpu_seconds(|| rust(black_box(N))), optimized, registers, memory]
         });
         let ratios = ours.map(|seconds| format!("{:.2}", seconds / theirs));
         println!("| {name} | {:.1} | {} |", theirs * 1e3, ratios.join(" | "));

@@ -21,6 +21,7 @@ use crate::link::Callers;
 use crate::lower::{Analyses, Lowered, Purpose, lower};
 use crate::memory::{Executable, FrameShape, Pool};
 use crate::roots::StackMap;
+use crate::stubs::{BareExits, Stubs};
 use crate::{Code, Emitter, Error, Host, Routine, Signature, Word, emitter, perf_map, spill};
 
 /// A frame smaller than a page needs no probes of the stack.
@@ -99,6 +100,7 @@ pub struct Emitted {
     /// Only a linkable function has one.
     signature: Option<Signature>,
     exits: ExitTable,
+    bare_exits: Option<BareExits>,
     callees: Callees,
     maps: Vec<Arc<StackMap>>,
 }
@@ -208,7 +210,7 @@ impl Compiler {
         emit.ins().return_(&[]);
         emit.seal();
         emit.finalize(&*self.isa);
-        let generated = self.generate()?;
+        let generated = self.generate(None)?;
         Ok((Arc::new(self.place(&generated, "unheap routine")?), generated.frame_bytes))
     }
 
@@ -311,7 +313,7 @@ impl Compiler {
         body(&mut emit);
         emit.seal();
         emit.finalize(isa);
-        self.generate()
+        self.generate(None)
     }
 
     fn try_emit(
@@ -330,10 +332,10 @@ impl Compiler {
         self.analyses.compute(function);
         let (emit, analyses, isa) = self.start_function(module, function, registers, 3);
         let purpose = Purpose::Function { undefined_status };
-        let Lowered { emit, exits, maps } = lower(emit, host, analyses, purpose)?;
+        let Lowered { emit, exits, bare_exits, maps } = lower(emit, host, analyses, purpose)?;
         let callees = emit.finalize(isa);
         let (name, function) = (function.name().to_owned(), self.take_built());
-        Ok(Emitted { name, function, signature, exits, callees, maps })
+        Ok(Emitted { name, function, signature, exits, bare_exits, callees, maps })
     }
 
     /// The function that has just been finalized.
@@ -343,12 +345,13 @@ impl Compiler {
     }
 
     fn try_finish(&mut self, emitted: Emitted) -> Result<Code, Error> {
-        let Emitted { name, function, signature, exits, callees, maps } = emitted;
+        let Emitted { name, function, signature, exits, bare_exits, callees, maps } = emitted;
         let registers = signature.as_ref().filter(|signature| signature.uses_registers());
         self.start();
         self.context.func = function;
+        let stubs = bare_exits.and_then(|it| it.make_traps(&mut self.context.func, &*self.isa));
         spill::spill_long_lived(&mut self.context.func);
-        let generated = self.generate()?;
+        let generated = self.generate(stubs)?;
         let executable = self.place(&generated, &name)?;
 
         // The entry's own compilation must not replace the latest function.
@@ -368,15 +371,17 @@ impl Compiler {
     }
 
     /// Runs Cranelift on the function that has been built and finalized.
-    fn generate(&mut self) -> Result<Generated, Error> {
+    fn generate(&mut self, stubs: Option<Stubs>) -> Result<Generated, Error> {
         self.is_building = false;
         let compiled = self.context.compile(&*self.isa, &mut ControlPlane::default());
         compiled.map_err(|error| Error::new(format!("{:?}", error.inner)))?;
         let mut compiled = self.context.take_compiled_code().expect("it has just been compiled");
         let frame_bytes = compiled.buffer.frame_layout().map_or(0, |it| it.frame_to_fp_offset);
+        let mut bytes = compiled.code_buffer().to_vec();
+        stubs.map_or(Ok(()), |stubs| stubs.append(&compiled, &mut bytes))?;
         Ok(Generated {
             shape: FrameShape::of(&mut compiled, &*self.isa)?,
-            bytes: compiled.code_buffer().to_vec(),
+            bytes,
             relocations: compiled.buffer.relocs().to_vec(),
             frame_bytes: frame_bytes as usize,
         })

@@ -42,6 +42,7 @@ pub mod schema;
 mod signature;
 mod spill;
 mod storage;
+mod stubs;
 
 pub use code::{Code, Entry, Status};
 pub use compiler::{Compiler, Effort, Emitted, Options};

@@ -10,7 +10,7 @@ use cranelift_codegen::ir::{
 use crate::lifetimes;
 
 /// With fewer blocks, even a quadratic allocation is quick.
-const FEW_BLOCKS: usize = 512;
+const FEW_BLOCKS: usize = 1024;
 /// How many values the register allocator may have to carry across the average block.
 const LIVE_PER_BLOCK: usize = 48;
 
@@ -30,23 +30,29 @@ pub(crate) fn store_at_definition(func: &mut Function, value: Value, slot: Stack
 /// other blocks load it. The register allocator takes time for each block that a value crosses, and
 /// with so many it would spill them anyway.
 pub(crate) fn spill_long_lived(func: &mut Function) {
-    if func.dfg.num_blocks() < FEW_BLOCKS {
+    if func.layout.blocks().count() < FEW_BLOCKS {
         return;
     }
     func.dfg.resolve_all_aliases();
     let spilled = long_lived(func);
-    if spilled.is_empty() {
-        return;
+    if !spilled.is_empty() {
+        spill(func, &spilled, func.layout.blocks().collect());
     }
+}
+
+/// Stores each value to a stack slot of its own, from which its uses in these blocks load it, unless
+/// the block defines it. The function has no aliases.
+pub(crate) fn spill(func: &mut Function, spilled: &[Value], blocks: Vec<Block>) {
     let mut slots = SecondaryMap::<Value, Option<StackSlot>>::new();
-    for &value in &spilled {
+    for &value in spilled {
         let bytes = func.dfg.value_type(value).bytes();
         let data = StackSlotData::new(StackSlotKind::ExplicitSlot, bytes, 3);
         slots[value] = Some(func.create_sized_stack_slot(data));
     }
 
     let (mut cursor, mut operands) = (FuncCursor::new(func), Vec::new());
-    while let Some(block) = cursor.next_block() {
+    for block in blocks {
+        cursor.goto_top(block);
         while let Some(inst) = cursor.next_inst() {
             operands.extend(cursor.func.dfg.inst_values(inst));
             for operand in &mut operands {
@@ -82,7 +88,7 @@ fn long_lived(func: &Function) -> Vec<Value> {
 }
 
 /// The block that defines a value.
-fn home(func: &Function, value: Value) -> Block {
+pub(crate) fn home(func: &Function, value: Value) -> Block {
     match func.dfg.value_def(value) {
         ValueDef::Param(block, _) => block,
         result => func.layout.inst_block(result.unwrap_inst()).expect("a used value is defined"),

@@ -1,6 +1,7 @@
 //! Numbers in memory, narrow ones included.
 
-use cranelift_codegen::ir::{self as clif, InstBuilder, MemFlagsData, types};
+use cranelift_codegen::ir::InstructionData::{Binary, Load, UnaryImm};
+use cranelift_codegen::ir::{self as clif, InstBuilder, MemFlagsData, Opcode, types};
 use unheap::ir::Storage;
 
 use crate::{Emitter, Word, machine_type};
@@ -38,6 +39,24 @@ pub(crate) fn load_raw(emit: &mut Emitter<'_>, storage: Storage, address: Word) 
 }
 
 pub(crate) fn store_raw(emit: &mut Emitter<'_>, storage: Storage, address: Word, word: Word) {
-    let (address, stored) = (emit.value(address), emit.value_as(word, in_memory(storage).0));
+    let stored = emit.value_as(word, in_memory(storage).0);
+    let address = address_of_update(emit, stored, address).unwrap_or_else(|| emit.value(address));
     emit.ins().store(UNALIGNED, stored, address, 0);
+}
+
+/// If `stored` is a sum with what was loaded from this constant address: that load's own copy of the
+/// constant. Given the same value for both addresses, Cranelift adds to memory in one instruction.
+fn address_of_update(
+    emit: &Emitter<'_>,
+    stored: clif::Value,
+    address: Word,
+) -> Option<clif::Value> {
+    let dfg = &emit.builder.func.dfg;
+    let definition = |value| Some(dfg.insts[dfg.value_def(value).inst()?]);
+    let Binary { opcode: Opcode::Iadd, args: [loaded, _] } = definition(stored)? else {
+        return None;
+    };
+    let Load { arg, .. } = definition(loaded)? else { return None };
+    let UnaryImm { imm, .. } = definition(arg)? else { return None };
+    (address.known()? == imm.bits() as u64).then_some(arg)
 }

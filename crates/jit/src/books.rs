@@ -2,14 +2,16 @@
 
 use std::cell::{Cell, RefCell};
 
-use crate::ledger::Ledger;
+use crate::ledger::{Bid, Demand, Ledger};
 use crate::options::{Options, Tier};
 use crate::policy::Policy;
 use crate::stats::Stats;
 
-/// The most arrivals between two questions to the ledger, whose price may fall meanwhile.
+/// The bounds of the arrivals between two questions to the ledger.
 const LONGEST_WAIT: u64 = 4096;
 const SHORTEST_WAIT: u64 = 256;
+/// An arrival takes as long as this many of the quickest instructions, until profiles tell better.
+const GUESSED_INSTRUCTIONS: u64 = 24;
 
 #[derive(Debug)]
 pub(crate) struct Books {
@@ -17,6 +19,10 @@ pub(crate) struct Books {
     pub(crate) policy: Policy,
     pub(crate) ledger: RefCell<Ledger>,
     pub(crate) stats: RefCell<Stats>,
+    /// The interpreter's time for an arrival at the functions that were profiled lately.
+    pub(crate) usual_nanos: Cell<u64>,
+    /// The different instructions that all profiles have seen.
+    pub(crate) seen_instructions: Cell<usize>,
     /// How many units the host holds in order to run them.
     pub(crate) runs: Cell<usize>,
     /// The bytecodes left before the next forced exit. Machine code counts it down.
@@ -29,8 +35,10 @@ impl Books {
         let is_binding = options.hot.is_none() && options.tier == Tier::Native;
         let books = Self {
             policy: Policy::new(options.hot),
-            ledger: RefCell::new(Ledger::new(is_binding, instruction_nanos)),
+            ledger: RefCell::new(Ledger::new(is_binding)),
             stats: RefCell::default(),
+            usual_nanos: Cell::new(GUESSED_INSTRUCTIONS * u64::from(instruction_nanos.max(1))),
+            seen_instructions: Cell::new(0),
             runs: Cell::new(0),
             fuse: Cell::new(0),
             options,
@@ -46,13 +54,20 @@ impl Books {
 
     /// How many compilations have started. Profiles and units are dated by it.
     pub(crate) fn clock(&self) -> u64 {
-        self.stats.borrow().compilations
+        let stats = self.stats.borrow();
+        stats.compilations + stats.postponed_compilations
     }
 
-    /// How long code that has had these arrivals must wait before it asks again, unless it is worth
-    /// the ledger's price times `patience`.
-    pub(crate) fn wait(&self, arrivals: u64, patience: u32) -> Option<u32> {
-        let price = self.ledger.borrow_mut().price() * u64::from(patience);
-        (arrivals < price).then(|| (price - arrivals).clamp(SHORTEST_WAIT, LONGEST_WAIT) as u32)
+    pub(crate) fn accepts(&self, bid: Bid) -> bool {
+        self.ledger.borrow_mut().accepts(bid)
     }
+
+    pub(crate) fn charge(&self, cost: u64) {
+        self.ledger.borrow_mut().charge(cost);
+    }
+}
+
+/// The arrivals that code waits before it asks again, when the ledger has refused it.
+pub(crate) fn wait_after_refusal(demand: Demand) -> u32 {
+    (demand.count / 4).clamp(SHORTEST_WAIT, LONGEST_WAIT) as u32
 }

@@ -70,6 +70,8 @@ pub struct Translation<Draft> {
 pub struct Compilation<L: Language> {
     function: Rc<Function<L>>,
     pub(crate) provenance: Provenance<L>,
+    /// For each exit and the entry, the time of an instruction of its function, added up.
+    nanos: f32,
 }
 
 impl<L: Language> Compilation<L> {
@@ -84,7 +86,7 @@ impl<L: Language> Compilation<L> {
             function: Rc::downgrade(function),
             entry,
             enclosing: Entry::Call,
-            number: stats.compilations,
+            number: stats.compilations + stats.postponed_compilations,
             compilations: history.compilations,
             size: 0,
             is_metered: false,
@@ -94,7 +96,12 @@ impl<L: Language> Compilation<L> {
             handle: Handle(Rc::default()),
         };
         function.life.add(&provenance.validity);
-        Self { function: Rc::clone(function), provenance }
+        Self { function: Rc::clone(function), provenance, nanos: function.instruction_nanos() }
+    }
+
+    /// The interpreter's time for the average instruction of the unit. The exits serve as samples.
+    pub(crate) fn instruction_nanos(&self) -> f32 {
+        self.nanos / (self.provenance.exits.len() + 1) as f32
     }
 
     /// The function to translate.
@@ -119,6 +126,7 @@ impl<L: Language> Compilation<L> {
     /// makes it [generic](crate::Record::is_generic). The unit [includes](Self::include) `function`.
     pub fn add_exit(&mut self, reason: Reason, function: &Rc<Function<L>>, pc: usize) -> u64 {
         self.include(function);
+        self.nanos += function.instruction_nanos();
         let exits = &mut self.provenance.exits;
         exits.push(Exit { reason, function: Rc::downgrade(function), pc, count: Cell::new(0) });
         exits.len() as u64 - 1

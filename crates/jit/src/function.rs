@@ -12,11 +12,12 @@ use rustc_hash::FxHashMap;
 use unheap::ir::{Tag, TagSet};
 use unheap_cranelift::Link;
 
-use crate::books::Books;
+use crate::books::{Books, wait_after_refusal};
+use crate::estimate::{self, FUNCTION_NANOS, OBSERVATION_NANOS, SITE_NANOS};
 use crate::language::{Entry, Language};
-use crate::ledger::OBSERVATION_NANOS;
+use crate::ledger::{Bid, Demand};
 use crate::options::Tier;
-use crate::policy::{FIRST_RECORDING, NEVER};
+use crate::policy::{FIRST_RECORDING, INSTALMENT, NEVER};
 use crate::profile::{Profile, Record};
 use crate::watch::Watch;
 
@@ -32,12 +33,29 @@ pub struct Point<Code> {
     pub(crate) countdown: Cell<i32>,
 }
 
+/// A function's translation is guessed to inline at most this many instructions that have been seen.
+const MOST_GUESSED_BYTECODES: usize = 500;
+
+/// What a compilation has found that an entry's unit costs, and saves for each arrival.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Quote {
+    pub(crate) price: u64,
+    pub(crate) saving: f32,
+}
+
+impl Quote {
+    pub(crate) fn bid(self, demand: Demand) -> Bid {
+        Bid { demand, saving: self.saving, price: self.price, inquiry: None }
+    }
+}
+
 /// What has happened at an entry.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct History {
     pub(crate) compilations: u32,
     /// The arrivals that it has had, with those that its earlier code saved.
-    pub(crate) arrivals: u64,
+    pub(crate) demand: Demand,
+    pub(crate) quote: Option<Quote>,
     /// What its countdown was last set to.
     pub(crate) wait: u32,
     pub(crate) is_compiling: bool,
@@ -57,10 +75,14 @@ pub struct Function<L: Language> {
     countdown: Cell<u32>,
     /// What that countdown was last set to.
     wait: Cell<u32>,
-    /// The arrivals that it had while it was cold. They count for whichever entry is compiled first.
-    pub(crate) cold_arrivals: Cell<u64>,
+    /// The arrivals that it had while it was cold. They count for the entry that reports first.
+    cold_demand: Cell<Demand>,
+    /// The time for those that has earned funds.
+    cold_nanos: Cell<u64>,
     /// The instructions left to profile.
     recording: Cell<u32>,
+    /// The instructions that were left when the ledger paused the recording.
+    paused: Cell<u32>,
     points: OnceCell<Box<[Point<L::Code>]>>,
     /// Made when the first unit wants to call it.
     pub(crate) link: OnceCell<Link>,
@@ -101,7 +123,9 @@ impl<L: Language> Function<L> {
             books,
             countdown: Cell::new(wait),
             wait: Cell::new(wait),
-            cold_arrivals: Cell::new(0),
+            cold_demand: Cell::default(),
+            cold_nanos: Cell::new(0),
+            paused: Cell::new(0),
             recording: Cell::new(0),
             points: OnceCell::new(),
             link: OnceCell::new(),
@@ -134,7 +158,7 @@ impl<L: Language> Function<L> {
             Point { code: Cell::new(ptr::null()), countdown: Cell::new(wait as i32) }
         };
         self.points.get_or_init(|| (0..=self.size).map(point).collect());
-        self.books.ledger.borrow_mut().charge(OBSERVATION_NANOS * self.size as u64);
+        self.books.charge(SITE_NANOS * self.size as u64);
         self.keep_recording(FIRST_RECORDING);
     }
 
@@ -155,16 +179,77 @@ impl<L: Language> Function<L> {
 
     #[cold]
     fn ask_to_warm(&self) -> Option<u32> {
-        let wait = if self.books.options.tier == Tier::Off {
-            Some(NEVER)
-        } else {
-            self.books.ledger.borrow_mut().note_arrivals(self.wait.get());
-            self.cold_arrivals.update(|arrivals| arrivals + u64::from(self.wait.get()));
-            self.books.wait(self.cold_arrivals.get(), 1)
+        let wait = match self.books.options.tier {
+            Tier::Off => Some(NEVER),
+            _ => self.report_cold(),
         };
         self.countdown.set(wait.unwrap_or(0));
         self.wait.set(wait.unwrap_or(0));
         wait
+    }
+
+    /// Tells the ledger of the arrivals since the last report. Gives the next wait, unless it accepts.
+    fn report_cold(&self) -> Option<u32> {
+        let (mut ledger, mut demand) = (self.books.ledger.borrow_mut(), self.cold_demand.get());
+        if demand.count == 0 {
+            ledger.charge(FUNCTION_NANOS);
+        }
+        let (arrivals, nanos) = (self.wait.get(), self.arrival_nanos());
+        ledger.note_demand(&mut demand, arrivals, nanos);
+        self.cold_demand.set(demand);
+        // Until a profile confirms the guess, only half of it earns funds.
+        let half = u64::from(arrivals) * nanos / 2;
+        ledger.correct_time(-(half as i64));
+        self.cold_nanos.update(|before| before + half);
+        let inquiry = SITE_NANOS * self.size as u64 + OBSERVATION_NANOS * u64::from(INSTALMENT);
+        (!ledger.accepts(self.blind_bid(demand, inquiry))).then(|| wait_after_refusal(demand))
+    }
+
+    /// Tells the ledger that an entry's countdown has run out.
+    pub(crate) fn report_hot(&self, entry: Entry) {
+        let (mut ledger, mut history) = (self.books.ledger.borrow_mut(), self.history(entry));
+        let (arrivals, nanos) = (history.wait, self.arrival_nanos());
+        if history.demand.count == 0 {
+            history.demand = self.cold_demand.take();
+            let measured = history.demand.count * nanos;
+            ledger.correct_time(measured as i64 - self.cold_nanos.take() as i64);
+            self.books.usual_nanos.update(|usual| usual.midpoint(nanos));
+        }
+        ledger.note_demand(&mut history.demand, arrivals, nanos);
+    }
+
+    /// What the ledger is asked for an entry's next compilation.
+    pub(crate) fn bid(&self, entry: Entry) -> Bid {
+        let History { demand, quote, .. } = *self.history(entry);
+        quote.map(|quote| quote.bid(demand)).unwrap_or_else(|| {
+            let bytecodes = self.books.seen_instructions.get().min(MOST_GUESSED_BYTECODES);
+            let size = bytecodes * estimate::INSTRUCTIONS_PER_BYTECODE;
+            self.blind_bid(demand, estimate::translation_nanos(size))
+        })
+    }
+
+    /// A bid for code that has not been translated, and so is judged by the function's own instructions.
+    fn blind_bid(&self, demand: Demand, inquiry: u64) -> Bid {
+        let instructions = self.profile.borrow().instructions_per_arrival().unwrap_or(0.0);
+        let size = instructions as usize * estimate::INSTRUCTIONS_PER_BYTECODE;
+        let price = inquiry + estimate::nanos_after_translation(size);
+        Bid { demand, saving: self.arrival_nanos() as f32, price, inquiry: Some(inquiry) }
+    }
+
+    /// The interpreter's time for the average instruction of this function.
+    pub(crate) fn instruction_nanos(&self) -> f32 {
+        L::INSTRUCTION_NANOS.max(1) as f32 + self.profile.borrow().extra_nanos_per_instruction()
+    }
+
+    /// The interpreter's time in this function for one arrival.
+    pub(crate) fn arrival_nanos(&self) -> u64 {
+        match self.profile.borrow().instructions_per_arrival() {
+            Some(instructions) => (instructions * self.instruction_nanos()) as u64,
+            None => {
+                let most = 2 * self.size as u64 * u64::from(L::INSTRUCTION_NANOS);
+                self.books.usual_nanos.get().min(most.max(1))
+            }
+        }
     }
 
     /// Once it is warm: the point of [`Entry::Call`], and then one for each pc. They never move.
@@ -189,8 +274,7 @@ impl<L: Language> Function<L> {
 
     pub(crate) fn history(&self, entry: Entry) -> RefMut<'_, History> {
         let wait = self.books.policy.arrivals_before_compiling(entry, 0).min(NEVER);
-        let blank =
-            || History { compilations: 0, arrivals: 0, wait, is_compiling: false, tags: vec![] };
+        let blank = || History { wait, ..History::default() };
         RefMut::map(self.histories.borrow_mut(), |all| all.entry(entry).or_insert_with(blank))
     }
 
@@ -242,15 +326,30 @@ impl<L: Language> Function<L> {
     /// Counts a run of an instruction, and lets `change` widen its site. While the function is
     /// recording, call this for every instruction, also for those that have nothing to note.
     pub fn observe(&self, pc: usize, change: impl FnOnce(&mut L::Site)) {
-        self.update(pc, |record, clock| {
-            record.note_run(clock);
-            record.widen(clock, change);
-        });
-        self.books.stats.borrow_mut().profiled_bytecodes += 1;
-        self.books.ledger.borrow_mut().charge(OBSERVATION_NANOS);
-        if self.recording.replace(self.recording.get().saturating_sub(1)) == 1 {
+        let (books, mut profile) = (&self.books, self.profile.borrow_mut());
+        let clock = books.clock();
+        let record = profile.note_run(self.checked(pc), clock);
+        record.widen(clock, change);
+        books.seen_instructions.update(|seen| seen + usize::from(record.count() == 1));
+        drop(profile);
+        books.stats.borrow_mut().profiled_bytecodes += 1;
+        books.charge(OBSERVATION_NANOS);
+
+        let Some(mut left) = self.recording.get().checked_sub(1) else { return };
+        if left.is_multiple_of(INSTALMENT) && books.ledger.borrow().is_overdrawn() {
+            self.paused.update(|paused| paused.max(std::mem::take(&mut left)));
+        }
+        self.recording.set(left);
+        if left == 0 {
             L::recording_changed(&self.source, false);
         }
+    }
+
+    /// Says that the instruction just observed takes the interpreter about this much longer than
+    /// [`Language::INSTRUCTION_NANOS`], as a call or an allocation does. Such code is compiled sooner.
+    #[inline]
+    pub fn note_slow(&self, extra_nanos: u32) {
+        self.profile.borrow_mut().extra_nanos += u64::from(extra_nanos);
     }
 
     /// Lets `change` widen a site without counting a run, as for a result that is known only later.
@@ -295,6 +394,15 @@ impl<L: Language> Function<L> {
 
     pub(crate) fn update(&self, pc: usize, change: impl FnOnce(&mut Record<L::Site>, u64)) {
         change(self.profile.borrow_mut().get_or_add(self.checked(pc)), self.books.clock());
+    }
+
+    /// Goes on with a recording that the ledger has paused, and gives whether there was one.
+    pub(crate) fn resume_recording(&self) -> bool {
+        let left = self.paused.take();
+        if left > 0 {
+            self.keep_recording(left);
+        }
+        left > 0
     }
 
     /// Has the interpreter profile at least this many more of its instructions.

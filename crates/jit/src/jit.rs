@@ -10,13 +10,16 @@ use std::{fmt, ptr};
 use rustc_hash::FxHashMap;
 use unheap::passes;
 
-use crate::books::Books;
+use crate::books::{Books, wait_after_refusal};
 use crate::compile::{Compilation, Compile};
 use crate::dump;
-use crate::function::Function;
+use crate::forecast::CountedLoop;
+use crate::function::{Function, History};
 use crate::language::{Entry, Error, Language};
 use crate::options::{Options, Tier};
-use crate::policy::{ARRIVALS_WHILE_COMPILING, FIRST_RECORDING, NEVER, patience};
+use crate::policy::{
+    ARRIVALS_WHILE_COMPILING, DORMANT_NANOS, FIRST_RECORDING, LONGEST_SILENCE, NEVER,
+};
 use crate::queue::{Ended, Ending, Queue};
 use crate::stats::Stats;
 use crate::unit::{Running, Unit};
@@ -82,10 +85,41 @@ impl<L: Language> Jit<L> {
 
     /// The arrivals that a new function may let pass before its first
     /// [report](Function::count_cold). Until then a host need not even make the [`Function`].
+    /// The number rises while the ledger has no funds.
     pub fn arrivals_before_warm(&self) -> u32 {
         match self.options().tier {
             Tier::Off => NEVER,
+            _ if self.0.books.ledger.borrow().is_short() => LONGEST_SILENCE,
             _ => self.0.books.policy.arrivals_before_warm(),
+        }
+    }
+
+    /// Counts arrivals at any code, and says whether the run is still too young for the kit to do
+    /// anything. Until then a host need not even find out which function is running.
+    #[inline]
+    pub fn is_dormant(&self, arrivals: u32) -> bool {
+        let (books, mut ledger) = (&self.0.books, self.0.books.ledger.borrow_mut());
+        let is_dormant = ledger.is_binding() && ledger.now() < DORMANT_NANOS;
+        if is_dormant {
+            ledger.pass_time(u64::from(arrivals) * books.usual_nanos.get());
+        }
+        is_dormant
+    }
+
+    /// Lets the ledger foresee how long the program will run, so that it can compile much sooner. Call
+    /// this after [`arrive`](Self::arrive), or after each report of a cold function or a hot entry.
+    ///
+    /// `loops` gives the loops in the interpreter's frames that know how many trips they have left,
+    /// outermost first. It runs some hundred times in all, and may leave out any loop.
+    #[inline]
+    pub fn look_ahead<Loops>(&self, loops: impl FnOnce() -> Loops)
+    where
+        Loops: IntoIterator<Item = CountedLoop>,
+    {
+        let ledger = &self.0.books.ledger;
+        if ledger.borrow().wants_loops() {
+            let loops = Vec::from_iter(loops());
+            ledger.borrow_mut().note_loops(&loops);
         }
     }
 
@@ -133,15 +167,11 @@ impl<L: Language> Jit<L> {
             return;
         }
         let books = &self.0.books;
-        let (waited, is_compiling) = {
-            let mut history = function.history(entry);
-            history.arrivals += u64::from(history.wait);
-            (history.wait, history.is_compiling)
-        };
-        if waited == NEVER {
+        let History { wait, is_compiling, .. } = *function.history(entry);
+        if wait == NEVER {
             return function.wait_at(entry, NEVER);
         }
-        books.ledger.borrow_mut().note_arrivals(waited);
+        function.report_hot(entry);
         function.wait_at(entry, ARRIVALS_WHILE_COMPILING);
         if !is_compiling && let Some(wait) = self.reason_to_wait(function, entry) {
             return function.wait_at(entry, wait);
@@ -158,7 +188,7 @@ impl<L: Language> Jit<L> {
         }
         self.poll(false, host);
         if !is_compiling {
-            self.start(function, entry, host);
+            self.start(function, entry, false, host);
         }
     }
 
@@ -176,7 +206,7 @@ impl<L: Language> Jit<L> {
         self.unit(function, entry).inspect(|old| self.discard(old, true));
         function.warm();
         function.point(entry)?;
-        self.start(function, entry, host);
+        self.start(function, entry, true, host);
         self.finish_compilations(host);
         self.unit(function, entry)
     }
@@ -211,23 +241,33 @@ impl<L: Language> Jit<L> {
 
     /// The arrivals that a hot entry must still wait, for its profile or for the ledger.
     fn reason_to_wait(&self, function: &Function<L>, entry: Entry) -> Option<u32> {
-        let arrivals = function.history(entry).arrivals + function.cold_arrivals.get();
+        let (books, bid) = (&self.0.books, function.bid(entry));
+        if !books.accepts(bid) {
+            return Some(wait_after_refusal(bid.demand));
+        }
         let pc = if let Entry::Loop(head) = entry { head } else { L::first_pc(function.source()) };
-        self.0.books.wait(arrivals, patience(entry)).or_else(|| {
-            // The recording may have run out before it got here.
-            (function.count(pc) == 0).then(|| {
-                function.keep_recording(FIRST_RECORDING);
-                self.0.books.policy.arrivals_before_compiling(entry, 1)
-            })
-        })
+        // The recording may have run out before it got here.
+        if function.count(pc) == 0 {
+            function.keep_recording(FIRST_RECORDING);
+        } else if !function.resume_recording() {
+            return None;
+        }
+        Some(books.policy.arrivals_before_compiling(entry, 1))
     }
 
-    fn start(&self, function: &Rc<Function<L>>, entry: Entry, host: &mut dyn Compile<L>) {
+    /// Unless the host has ordered the unit, the ledger may still put it off when it knows its size.
+    fn start(
+        &self,
+        function: &Rc<Function<L>>,
+        entry: Entry,
+        is_ordered: bool,
+        host: &mut dyn Compile<L>,
+    ) {
         self.free_retired();
-        function.history(entry).arrivals += function.cold_arrivals.take();
         // If the host panics, the entry is left to the interpreter.
         function.wait_at(entry, NEVER);
-        let ended = self.0.queue.borrow_mut().start(Compilation::start(function, entry), host);
+        let compilation = Compilation::start(function, entry);
+        let ended = self.0.queue.borrow_mut().start(compilation, is_ordered, host);
         match ended {
             Some(ended) => self.end(ended),
             None => {
@@ -254,6 +294,17 @@ impl<L: Language> Jit<L> {
                 self.install(&function, Rc::new(Unit::new(code, provenance)));
             }
             Ending::Failed => function.wait_at(entry, NEVER),
+            Ending::Postponed => {
+                let (mut stats, mut history) =
+                    (self.0.books.stats.borrow_mut(), function.history(entry));
+                history.compilations -= 1;
+                stats.compilations -= 1;
+                stats.recompilations -= u64::from(history.compilations > 0);
+                stats.postponed_compilations += 1;
+                let wait = wait_after_refusal(history.demand);
+                drop(history);
+                function.wait_at(entry, wait);
+            }
             _ => {
                 let policy = self.0.books.policy;
                 let wait = policy.arrivals_before_compiling(entry, provenance.compilations);
@@ -293,8 +344,11 @@ impl<L: Language> Jit<L> {
         unit.was_linked.set(has_link && entry == Entry::Call && L::linkable(unit.code()).is_some());
         if let Some(function) = unit.function() {
             function.set_code(entry, ptr::null());
-            let saved = books.ledger.borrow().arrivals_saved(&unit.provenance.account);
-            function.history(entry).arrivals += saved;
+            let saved = unit.provenance.account.meter.get() as f32;
+            let mut history = function.history(entry);
+            let saving = history.quote.map_or(0.0, |quote| quote.saving);
+            history.demand.count += (saved / saving.max(1.0)) as u64;
+            drop(history);
             let wait = books.policy.arrivals_before_compiling(entry, unit.provenance.compilations);
             function.wait_at(entry, if may_recompile { wait } else { NEVER });
         }

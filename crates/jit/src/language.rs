@@ -48,8 +48,8 @@ pub trait Language: Sized + 'static {
     /// What a [`Unit`](crate::Unit) runs. It is dropped when the unit is freed.
     type Code;
 
-    /// About how long the interpreter takes for an instruction. A slower one has more to gain, so its
-    /// code is compiled sooner.
+    /// About how long the interpreter takes for a simple instruction. A slower one has more to gain, so
+    /// its code is compiled sooner. See also [`note_slow`](crate::Function::note_slow).
     const INSTRUCTION_NANOS: u32 = 3;
     /// About how long it takes to enter code from the interpreter and to come back.
     /// [`arrive`](crate::Jit::arrive) passes over a unit whose runs save less.

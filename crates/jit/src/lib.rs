@@ -8,6 +8,8 @@
 mod books;
 mod compile;
 mod dump;
+mod estimate;
+mod forecast;
 mod function;
 mod jit;
 mod language;
@@ -26,6 +28,7 @@ mod watch;
 mod worker;
 
 pub use compile::{Compilation, Compile, Translation};
+pub use forecast::CountedLoop;
 pub use function::{Function, Point};
 pub use jit::Jit;
 pub use language::{Entry, Error, Language, Reason};

@@ -12,8 +12,12 @@ pub(crate) const NEVER: u32 = i32::MAX as u32;
 pub(crate) const COMPILATION_LIMIT: u32 = 12;
 /// The instructions profiled in a function that has just become warm.
 pub(crate) const FIRST_RECORDING: u32 = 3000;
+/// After each this many of them, a recording pauses if the ledger is overdrawn.
+pub(crate) const INSTALMENT: u32 = 256;
 /// The instructions profiled after an exit that the profile did not foresee.
 pub(crate) const RECORDING_AFTER_EXIT: u32 = 300;
+/// The failures of an exit between two questions to the ledger, whether to compile its unit again.
+pub(crate) const FAILURES_BETWEEN_BIDS: u32 = 16;
 /// The arrivals between two looks at the compiler thread.
 pub(crate) const ARRIVALS_WHILE_COMPILING: u32 = 64;
 /// The runs over which a unit must pay for being entered.
@@ -21,16 +25,22 @@ pub(crate) const RUNS_ON_TRIAL: i32 = 128;
 /// The arrivals that are interpreted before a unit that did not pay gets another trial.
 pub(crate) const ARRIVALS_PASSED_OVER: i32 = 16_384;
 
+/// The most arrivals before a new function's first report, which costs as much as some hundred.
+pub(crate) const LONGEST_SILENCE: u32 = 16_384;
+/// The interpreter's time in which a host need tell the kit of no function.
+pub(crate) const DORMANT_NANOS: u64 = 2_000_000;
+
 const DEFAULT_HOT: u32 = 1000;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Policy {
     hot: u32,
+    is_fixed: bool,
 }
 
 impl Policy {
     pub(crate) fn new(hot: Option<NonZeroU32>) -> Self {
-        Self { hot: hot.map_or(DEFAULT_HOT, NonZeroU32::get) }
+        Self { hot: hot.map_or(DEFAULT_HOT, NonZeroU32::get), is_fixed: hot.is_some() }
     }
 
     /// The arrivals at all of a function's entries after which it is profiled.
@@ -51,9 +61,10 @@ impl Policy {
         self.hot.saturating_mul(64)
     }
 
-    /// The arrivals that a run of a compiled loop counts toward compiling the code around it.
+    /// The arrivals that a run of a compiled loop counts toward compiling the code around it. The ledger
+    /// takes them for time that has passed, so there they are about what the exit takes.
     pub(crate) fn credit_for_loop(self) -> u32 {
-        self.hot / 32
+        if self.is_fixed { self.hot / 32 } else { 4 }
     }
 
     /// The failures after which an exit's unit is discarded. They grow with what it costs to compile
@@ -86,6 +97,6 @@ impl Policy {
 
 /// Calls wait twice as long as loops, so that a loop is compiled, with its callees inlined, before
 /// they are compiled alone.
-pub(crate) fn patience(entry: Entry) -> u32 {
+fn patience(entry: Entry) -> u32 {
     if entry == Entry::Call { 2 } else { 1 }
 }

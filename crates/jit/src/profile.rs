@@ -126,10 +126,6 @@ impl<S: Clone + PartialEq> Record<S> {
         }
     }
 
-    pub(crate) fn note_run(&mut self, clock: u64) {
-        increment(&mut self.count, &mut self.widened_at, clock);
-    }
-
     pub(crate) fn note_branch(&mut self, clock: u64, is_taken: bool) {
         increment(&mut self.sides[usize::from(is_taken)], &mut self.widened_at, clock);
     }
@@ -157,6 +153,14 @@ pub(crate) struct Profile<S> {
     /// By pc: one more than the position of its record, or zero.
     positions: Vec<u32>,
     records: Vec<Record<S>>,
+    /// The runs of all instructions.
+    runs: u64,
+    /// The time that those have taken beyond the usual.
+    pub(crate) extra_nanos: u64,
+    /// The runs of the instruction that has had most, which is about the number of arrivals.
+    most_runs: u32,
+    /// The instructions that have run.
+    seen: usize,
 }
 
 impl<S: Default> Profile<S> {
@@ -165,17 +169,49 @@ impl<S: Default> Profile<S> {
     }
 
     pub(crate) fn get_or_add(&mut self, pc: usize) -> &mut Record<S> {
-        if self.positions.len() <= pc {
-            self.positions.resize(pc + 1, 0);
+        let position = self.position(pc);
+        &mut self.records[position]
+    }
+
+    /// The position of an instruction's record, which is added if it has none.
+    #[inline]
+    fn position(&mut self, pc: usize) -> usize {
+        match self.positions.get(pc) {
+            Some(&found @ 1..) => found as usize - 1,
+            _ => self.add(pc),
         }
-        if self.positions[pc] == 0 {
-            self.records.push(Record::default());
-            self.positions[pc] = self.records.len() as u32;
-        }
-        &mut self.records[self.positions[pc] as usize - 1]
+    }
+
+    #[cold]
+    fn add(&mut self, pc: usize) -> usize {
+        self.positions.resize(self.positions.len().max(pc + 1), 0);
+        self.records.push(Record::default());
+        self.positions[pc] = self.records.len() as u32;
+        self.records.len() - 1
+    }
+
+    /// Counts a run of an instruction, and gives its record.
+    pub(crate) fn note_run(&mut self, pc: usize, clock: u64) -> &mut Record<S> {
+        let position = self.position(pc);
+        let record = &mut self.records[position];
+        increment(&mut record.count, &mut record.widened_at, clock);
+        self.runs += 1;
+        self.most_runs = self.most_runs.max(record.count);
+        self.seen += usize::from(record.count == 1);
+        record
     }
 
     pub(crate) fn seen_count(&self) -> usize {
-        self.records.iter().filter(|record| record.count > 0).count()
+        self.seen
+    }
+
+    /// The time beyond the usual that its average instruction takes.
+    pub(crate) fn extra_nanos_per_instruction(&self) -> f32 {
+        self.extra_nanos as f32 / self.runs.max(1) as f32
+    }
+
+    /// The instructions that run for an arrival, once any have been seen.
+    pub(crate) fn instructions_per_arrival(&self) -> Option<f32> {
+        (self.runs > 0).then(|| self.runs as f32 / self.most_runs as f32)
     }
 }

@@ -7,26 +7,28 @@ use std::collections::VecDeque;
 use std::panic::resume_unwind;
 use std::time::Duration;
 
+use unheap::ir::Function;
 use unheap::{passes, text};
 use unheap_cranelift::Code;
 
 use crate::compile::{Compilation, Compile, Translation};
+use crate::estimate::{self, Flow, Work};
+use crate::function::Quote;
 use crate::language::{Error, Language};
 use crate::lower::{Optimized, Stage};
 use crate::options::Options;
 use crate::tools::{Passed, Product, Task, Tools, timed};
 use crate::unit::Provenance;
 use crate::worker::Worker;
-use crate::{dump, ledger, meter};
-
-/// The instructions of IR that a naive front end makes of a bytecode.
-const INSTRUCTIONS_PER_BYTECODE: f32 = 8.0;
+use crate::{dump, meter};
 
 /// How a compilation has ended.
 pub(crate) enum Ending<Code> {
     Compiled(Code),
     /// Something that it depended on ended meanwhile.
     Stale,
+    /// The ledger will not pay for a unit of its size yet.
+    Postponed,
     Failed,
 }
 
@@ -37,6 +39,12 @@ struct Job<L: Language> {
     name: String,
     /// Its instructions before the passes.
     size: usize,
+    /// What those do for an arrival, unless the ledger is off.
+    work: Option<Work>,
+    /// The interpreter's time for the average bytecode among them.
+    instruction_nanos: f32,
+    /// Whether the host has asked for it, whatever it costs.
+    is_ordered: bool,
 }
 
 /// What a job will do with the product of its task.
@@ -70,10 +78,12 @@ impl<L: Language> Queue<L> {
     pub(crate) fn start(
         &mut self,
         mut compilation: Compilation<L>,
+        is_ordered: bool,
         host: &mut dyn Compile<L>,
     ) -> Option<Ended<L>> {
         let (translation, time) = timed(|| host.translate(&mut compilation));
-        let provenance = compilation.provenance;
+        let (instruction_nanos, provenance) =
+            (compilation.instruction_nanos(), compilation.provenance);
         let (name, size) = match &translation {
             Ok(Translation { function, .. }) => (function.name().to_owned(), function.inst_count()),
             Err(_) => (format!("unit {}", provenance.number), 0),
@@ -82,10 +92,16 @@ impl<L: Language> Queue<L> {
         stats.front_end_time += time;
         stats.instructions_before += size as u64;
         drop(stats);
+        provenance.books.charge(estimate::translation_nanos(size));
+        let mut job = Job { provenance, name, size, work: None, instruction_nanos, is_ordered };
         let step = translation.map(|Translation { module, function, draft }| {
-            Step::Perform(Task::Optimize(Box::new((module, function))), Next::Lower(draft))
+            if job.is_worth_optimizing(&function) {
+                Step::Perform(Task::Optimize(Box::new((module, function))), Next::Lower(draft))
+            } else {
+                Step::End(Ending::Postponed)
+            }
         });
-        self.drive(Job { provenance, name, size }, step, host)
+        self.drive(job, step, host)
     }
 
     /// Whether [`poll`](Self::poll) has work.
@@ -179,18 +195,23 @@ impl<L: Language> Queue<L> {
         if job.is_stale() {
             return Ok(Step::End(Ending::Stale));
         }
+        let flow = job.work.map(|_| Flow::new(&function));
+        let Some(nanos) = job.saving_per_instruction(&function, flow.as_ref()) else {
+            return Ok(Step::End(Ending::Postponed));
+        };
         job.dump("after.uir", host, |_| text::print_function(&module, &function).into());
         job.dump("remarks.txt", host, |host| {
             dump::remarks(&report, &function, |origin| host.place(&draft, origin)).into()
         });
 
         let Provenance { books, account, validity, size, is_metered, .. } = &mut job.provenance;
+        books.ledger.borrow_mut().charge_unit(account, estimate::back_end_nanos(*size));
         let (pending, time) = timed(|| {
-            if books.ledger.borrow().is_binding() {
-                // An instruction that is left stands for those that the passes have removed too.
-                let bytecodes = job.size as f32 / INSTRUCTIONS_PER_BYTECODE / *size as f32;
-                let nanos = bytecodes * L::INSTRUCTION_NANOS as f32;
-                *is_metered = meter::add_meters(&mut module, &mut function, &account.meter, nanos)?;
+            if let Some(flow) = &flow {
+                let in_every_loop = books.ledger.borrow_mut().open(account);
+                let meters = meter::Meters::plan(&function, flow, in_every_loop);
+                *is_metered = meters.is_complete;
+                meters.insert(&mut module, &mut function, &account.meter, nanos)?;
             }
             let back_end = &mut self.tools.back_end;
             host.lower(&mut Optimized { module, function, back_end, validity }, draft)
@@ -208,10 +229,40 @@ impl<L: Language> Job<L> {
         self.provenance.validity.is_invalidated.get()
     }
 
+    fn is_worth_optimizing(&mut self, function: &Function) -> bool {
+        if !self.provenance.books.ledger.borrow().is_binding() {
+            return true;
+        }
+        let work = Work::of(function, &Flow::new(function), self.provenance.entry);
+        self.work = Some(work);
+        let price = estimate::nanos_after_translation(self.size);
+        let spent = estimate::translation_nanos(self.size);
+        self.is_accepted(Quote { price, saving: work.saving(None, self.instruction_nanos) }, spent)
+    }
+
+    /// What each instruction of the optimized function saves when it runs, unless that is too little
+    /// to pay for the back end.
+    fn saving_per_instruction(&self, function: &Function, flow: Option<&Flow>) -> Option<f32> {
+        let Some((before, flow)) = self.work.zip(flow) else { return Some(0.0) };
+        let after = Work::of(function, flow, self.provenance.entry);
+        let saving = before.saving(Some(after), self.instruction_nanos);
+        let price = estimate::back_end_nanos(self.provenance.size);
+        let spent = estimate::translation_nanos(self.size) + estimate::passes_nanos(self.size);
+        self.is_accepted(Quote { price, saving }, spent).then(|| saving / after.instructions)
+    }
+
+    /// Asks the ledger for the rest of the compilation. A later one would pay what is `spent` again.
+    fn is_accepted(&self, rest: Quote, spent: u64) -> bool {
+        let Some(function) = self.provenance.function.upgrade() else { return true };
+        let mut history = function.history(self.provenance.entry);
+        history.quote = Some(Quote { price: rest.price + spent, ..rest });
+        self.is_ordered || self.provenance.books.accepts(rest.bid(history.demand))
+    }
+
     fn note_passes(&mut self, size: usize, time: Duration) {
         self.provenance.size = size;
         let Provenance { books, account, .. } = &self.provenance;
-        books.ledger.borrow_mut().charge_unit(account, ledger::compilation_nanos(self.size, size));
+        books.ledger.borrow_mut().charge_unit(account, estimate::passes_nanos(self.size));
         let mut stats = books.stats.borrow_mut();
         stats.optimizer_time += time;
         stats.instructions_after += size as u64;

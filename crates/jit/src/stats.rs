@@ -22,12 +22,14 @@ const REASONS: [(Reason, &str); 8] = [
 pub struct Stats {
     /// The instructions that profiles have observed.
     pub profiled_bytecodes: u64,
-    /// The compilations that have started.
+    /// The compilations that have started, and that the ledger has not put off.
     pub compilations: u64,
     /// Those of an entry that had been compiled before.
     pub recompilations: u64,
     /// Those that ended in an error.
     pub failed_compilations: u64,
+    /// The translations that the ledger has put off once it knew their size.
+    pub postponed_compilations: u64,
     /// The entries that were left to the interpreter, because their code kept exiting.
     pub abandoned_entries: u64,
     /// The units for which something that they depended on has ended.
@@ -65,6 +67,7 @@ impl Stats {
             ("compilations", self.compilations),
             ("recompilations", self.recompilations),
             ("failed_compilations", self.failed_compilations),
+            ("postponed_compilations", self.postponed_compilations),
             ("abandoned_entries", self.abandoned_entries),
             ("invalidated_units", self.invalidated_units),
             ("freed_units", self.freed_units),

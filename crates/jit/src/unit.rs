@@ -8,7 +8,7 @@ use std::rc::{Rc, Weak};
 use crate::books::Books;
 use crate::function::Function;
 use crate::language::{Entry, Language, Reason};
-use crate::ledger::Account;
+use crate::ledger::{Account, Demand};
 use crate::policy::{ARRIVALS_PASSED_OVER, RUNS_ON_TRIAL};
 use crate::watch::Validity;
 
@@ -74,6 +74,8 @@ pub struct Unit<L: Language> {
     pub(crate) is_discarded: Cell<bool>,
     /// Whether a link may have led to it. That is known once it has been discarded.
     pub(crate) was_linked: Cell<bool>,
+    /// The bets that it has lost.
+    pub(crate) failures: Cell<Demand>,
     /// The runs since it was last judged; while it is passed over, minus the arrivals left.
     runs: Cell<i32>,
     /// Its meter when it was last judged.
@@ -82,8 +84,8 @@ pub struct Unit<L: Language> {
 
 impl<L: Language> Unit<L> {
     pub(crate) fn new(code: L::Code, provenance: Provenance<L>) -> Self {
-        let (is_discarded, was_linked, runs, judged_saving) = Default::default();
-        Self { code, provenance, is_discarded, was_linked, runs, judged_saving }
+        let (is_discarded, was_linked, failures, runs, judged_saving) = Default::default();
+        Self { code, provenance, is_discarded, was_linked, failures, runs, judged_saving }
     }
 
     /// Counts an arrival. A unit whose runs have not paid for entering it is passed over for a while.

@@ -24,9 +24,10 @@ extern "C" fn uh_on_start(state: *mut raw::State) {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn uh_on_cold(proto: *mut raw::Proto) -> c_int {
-    // SAFETY: the function is running, and `uh_on_free` tells of its end.
-    jit::with(|jit| jit.note_cold(unsafe { Proto::new(proto) }) as c_int)
+extern "C" fn uh_on_cold(state: *mut raw::State, proto: *mut raw::Proto) -> c_int {
+    // SAFETY: the function is running on this thread, and `uh_on_free` tells of its end.
+    let (thread, proto) = unsafe { (Thread::new(state), Proto::new(proto)) };
+    jit::with(|jit| jit.note_cold(thread, proto) as c_int)
 }
 
 #[unsafe(no_mangle)]

@@ -1,5 +1,7 @@
 //! Lua's part of a compilation: the front end, and then a tier.
 
+use std::cell::LazyCell;
+
 use unheap::ir::{Module, Origin};
 use unheap_jit::{
     Compilation, Compile, Entry, Error, Optimized, Options, Pending, Tier, Translation, Watch,
@@ -18,7 +20,7 @@ use crate::vm::Thread;
 
 /// What lasts from one compilation to the next.
 pub(crate) struct Compiler {
-    common: (Module, Declarations),
+    common: LazyCell<(Module, Declarations)>,
     /// Holds until new code charges its allocations to the collector; see `vm/pacing.h`.
     unpaced: Option<Watch>,
     back_end: BackEnd,
@@ -26,9 +28,8 @@ pub(crate) struct Compiler {
 
 impl Compiler {
     pub(crate) fn new(options: &Options) -> Self {
-        let common = Declarations::new().expect("Lua's declarations are valid");
         Self {
-            common,
+            common: LazyCell::new(|| Declarations::new().expect("Lua's declarations are valid")),
             unpaced: Some(Watch::new()),
             back_end: BackEnd::new(options.stats.is_some()),
         }

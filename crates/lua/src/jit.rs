@@ -16,6 +16,7 @@ use crate::function::Functions;
 use crate::language::Lua;
 use crate::library::Library;
 use crate::options::Settings;
+use crate::policy;
 use crate::recorder::{self, Recorder};
 use crate::stats::{self, Stats};
 use crate::vm::{Proto, Thread, raw};
@@ -80,12 +81,18 @@ impl Jit {
     }
 
     /// The countdown of a cold function has run out. Gives the next, unless it becomes warm.
-    pub(crate) fn note_cold(&mut self, proto: Proto) -> u32 {
+    pub(crate) fn note_cold(&mut self, thread: Thread, proto: Proto) -> u32 {
         let counts = self.kit.options().stats.is_some();
         let wait = self.functions.of(proto).count_cold(if counts { 1 } else { u32::MAX });
         let wait =
             wait.unwrap_or_else(|| self.functions.warm(proto).map_or(WAIT_FOR_MEMORY, |_| 0));
-        if counts { 0 } else { wait }
+        self.kit.look_ahead(|| thread.counted_loops());
+        if counts {
+            return 0;
+        }
+        // SAFETY: only the thread that runs the JIT's state uses it.
+        unsafe { raw::uh_warm_after = self.kit.arrivals_before_warm() as c_int };
+        wait
     }
 
     /// The interpreter is about to run an instruction that is profiled, counted, or both.
@@ -95,6 +102,7 @@ impl Jit {
         if function.is_recording() {
             let (library, functions) = (&self.library, &mut self.functions);
             Recorder { thread, library, functions }.record(&function, pc);
+            function.note_slow(policy::extra_nanos(function.code()[pc].op));
         }
     }
 
@@ -103,6 +111,7 @@ impl Jit {
         let function = Rc::clone(self.functions.of(thread.frame().proto()));
         let (kit, mut session) = self.session(thread, true);
         kit.note_hot(&function, entry, &mut session);
+        kit.look_ahead(|| thread.counted_loops());
     }
 
     /// Compiles a function that has not run, as if it had on any values. Gives whether that worked.

@@ -1,4 +1,6 @@
-//! How much a unit may inline and allocate.
+//! How much a unit may inline and allocate, and what the interpreter costs.
+
+use crate::bytecode::Op;
 
 /// The most bytes that a unit's allocation sites may need together. When memory runs out, they and
 /// the next exit are served from the reserve of `allocator.rs`.
@@ -41,4 +43,17 @@ pub(crate) fn recursion_depth(size: usize, calls: usize, unit_size: usize) -> us
 /// Whether to make a function's tail calls of itself jumps, which takes `size` more instructions.
 pub(crate) fn repeats_in_place(size: usize, unit_size: usize) -> bool {
     size <= RECURSION_SIZE && unit_size <= UNIT_SIZE
+}
+
+/// How much longer the interpreter takes for an instruction than for the simplest, in nanoseconds. A call
+/// stands for its return too, and an allocation for its collection.
+pub(crate) fn extra_nanos(op: Op) -> u32 {
+    match op {
+        Op::NewTable { .. } => 90,
+        Op::Closure { .. } | Op::Concat { .. } => 60,
+        Op::Call { .. } | Op::TailCall { .. } | Op::IterateCall { .. } => 25,
+        Op::GetMethod { .. } | Op::SetList { .. } | Op::Vararg { .. } => 10,
+        Op::Get { .. } | Op::Set { .. } | Op::Length { .. } => 4,
+        _ => 0,
+    }
 }

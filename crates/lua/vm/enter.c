@@ -151,7 +151,7 @@ static int reach_once(lua_State *L, CallInfo *ci, int index) {
     hook->countdown = RETRY_AFTER;
     return UH_FALSE;
   }
-  if (l_unlikely(!hook->points)) hook->countdown = uh_on_cold(p);
+  if (l_unlikely(!hook->points)) hook->countdown = uh_on_cold(L, p);
   if (l_unlikely(!hook->points)) {
     if (uh_counting) ci->u.l.trap = 1;
     return UH_FALSE;

@@ -133,7 +133,7 @@ int uh_trace(lua_State *L, const Instruction *pc);
 int uh_decline_call(lua_State *L, CallInfo *ci, uintptr_t arguments);
 
 /* Implemented in Rust. */
-int uh_on_cold(Proto *p); /* returns the next countdown, unless it makes the function warm */
+int uh_on_cold(lua_State *L, Proto *p); /* returns the next countdown, unless `p` becomes warm */
 void uh_on_hot(lua_State *L, int point);
 void uh_on_instruction(lua_State *L, const Instruction *pc);
 void uh_on_free(Proto *p);

@@ -83,8 +83,9 @@ pub struct Inline {
 
 impl Inline {
     /// The pass with the default budgets and policy. That inlines a call if
-    /// [an allocation may then go](CallSite::frees_allocation), or if the call
-    /// [is pure](CallSite::is_pure) and [its copy would fold](CallSite::folds).
+    /// [an allocation may then go](CallSite::frees_allocation), if the call
+    /// [is pure](CallSite::is_pure) and [its copy would fold](CallSite::folds), or if that
+    /// [halves a recursion](CallSite::halves_recursion).
     pub fn new() -> Self {
         Self {
             policy: None,
@@ -473,7 +474,11 @@ impl<'m> Run<'_, 'm> {
             CallSite { editor, call, callee: &callee, summaries, allocations, frequency, depth };
         let is_wanted = match &settings.policy {
             Some(policy) => policy.should_inline(&site),
-            None => site.frees_allocation() || (site.is_pure() && site.folds()),
+            None => {
+                site.frees_allocation()
+                    || (site.is_pure() && site.folds())
+                    || site.halves_recursion()
+            }
         };
         if !is_wanted {
             Err(("not_worthwhile", "the policy expects no gain from inlining it"))

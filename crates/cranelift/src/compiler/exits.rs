@@ -49,14 +49,15 @@ impl Compiler {
         self.analyses.compute(&function);
         let (emit, analyses, isa) = self.start_function(module, &function, None, 4);
         let purpose = Purpose::Exit { id, inputs: &inputs };
-        let Lowered { emit, exits, maps } = lower(emit, host, analyses, purpose)?;
+        let Lowered { emit, exits, bare_exits, maps } = lower(emit, host, analyses, purpose)?;
         let callees = emit.finalize(isa);
         let built = self.take_built();
         if function.inst_count() == 1 && exits.len() == 1 {
             return Ok(false);
         }
         let name = name.to_owned();
-        let emitted = Emitted { name, function: built, signature: None, exits, callees, maps };
+        let emitted =
+            Emitted { name, function: built, signature: None, exits, bare_exits, callees, maps };
         let compiled = CompiledExit { code: self.try_finish(emitted)?, _function: function };
         Ok(code.exits.install(id, compiled))
     }

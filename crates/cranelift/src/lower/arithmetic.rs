@@ -182,6 +182,19 @@ pub(super) fn checked(
         }
         return Ok(shifted);
     }
+    if let (Add | Sub, true, Some(bits)) = (op, is_signed, right.known()) {
+        // Cranelift would copy the overflow flag to a register and test that. One comparison is shorter.
+        let unused = 64 - emit.type_of(left).bits();
+        let constant = i128::from((bits as i64) << unused >> unused);
+        let change = if op == Add { constant } else { -constant };
+        let (cond, end) = match change {
+            0.. => (IntCC::SignedGreaterThan, i64::MAX >> unused),
+            _ => (IntCC::SignedLessThan, i64::MIN >> unused),
+        };
+        let overflows = emit.compare_with(cond, left, (i128::from(end) - change) as u64);
+        emit.branch_if(overflows, failed);
+        return binary(emit, op, left, right);
+    }
     let (left, right) = (emit.value(left), emit.value(right));
     let (result, overflows) = match op {
         Add if is_signed => emit.ins().sadd_overflow(left, right),

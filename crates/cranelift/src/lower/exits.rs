@@ -11,7 +11,8 @@
 //! A [root](super::roots) is in its cells already, and only there is it sure to be up to date.
 //!
 //! All end in one block, which hands the cells to the exit's [compiled code](super::compiled_exits) if it
-//! has any, and otherwise to the host with the exit's id.
+//! has any, and otherwise to the host with the exit's id. An exit with nothing to store late may
+//! become a [stub](crate::stubs).
 
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{self as clif, InstBuilder, types};
@@ -21,6 +22,7 @@ use unheap::ir::{Inst, Op, State, Value};
 use super::{Lowering, Purpose};
 use crate::exit::{ExitTable, IN_COMPILED_EXIT, Location, Place};
 use crate::roots::RootPlace;
+use crate::stubs::BareExits;
 use crate::{Error, ExitCause, Held, Word, spill};
 
 /// A value that at most this many exits hold is stored late.
@@ -155,10 +157,10 @@ impl Lowering<'_, '_> {
         }
     }
 
-    pub(super) fn finish_exits(&mut self) -> Result<ExitTable, Error> {
+    pub(super) fn finish_exits(&mut self) -> Result<(ExitTable, Option<BareExits>), Error> {
         if self.exits.sites.is_empty() {
             self.emit.seal();
-            return Ok(ExitTable::default());
+            return Ok(Default::default());
         }
         let cells = self.cells();
         let is_tight = self.tight_loops();
@@ -193,7 +195,14 @@ impl Lowering<'_, '_> {
         }
         let mut table = self.table()?;
         table.targets = targets;
-        Ok(table)
+        let bare = self.exits.sites.iter().enumerate().filter(|(_, site)| site.words.is_empty());
+        let sites = bare.map(|(id, site)| (site.block, self.first_cell(id))).collect();
+        Ok((table, Some(BareExits { sites, cells, landing: shared })))
+    }
+
+    /// What the exit with this id stores in the first cell.
+    fn first_cell(&self, id: usize) -> u32 {
+        id as u32 | if let Purpose::Exit { .. } = self.purpose { IN_COMPILED_EXIT } else { 0 }
     }
 
     fn tight_loops(&self) -> Vec<bool> {
@@ -208,11 +217,10 @@ impl Lowering<'_, '_> {
         let (mut tails, leaves) = share_tails(&self.exits.sites);
         let shared = self.emit.cold_block();
         tails[0].block = Some(shared);
-        let mark = if let Purpose::Exit { .. } = self.purpose { IN_COMPILED_EXIT } else { 0 };
         for (id, mut node) in leaves.into_iter().enumerate() {
             self.emit.switch_to(self.exits.sites[id].block);
             let mut address = self.emit.ins().stack_addr(types::I64, cells, 0);
-            self.emit.store(Word::Known(types::I32, id as u64 | u64::from(mark)), address, 0);
+            self.emit.store(Word::Known(types::I32, self.first_cell(id).into()), address, 0);
             while tails[node].block.is_none() {
                 if tails[node].entrances > 1 {
                     let block = *tails[node].block.insert(self.emit.cold_block());

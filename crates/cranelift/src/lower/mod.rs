@@ -28,6 +28,7 @@ use self::references::LiveReferences;
 use self::roots::Roots;
 use crate::exit::{ExitTable, Location};
 use crate::roots::StackMap;
+use crate::stubs::BareExits;
 use crate::{Emitter, Error, Held, Host, Status, Word};
 
 /// The analyses of one function, kept so that their memory is reused.
@@ -107,6 +108,7 @@ impl Purpose<'_> {
 pub(crate) struct Lowered<'a> {
     pub(crate) emit: Emitter<'a>,
     pub(crate) exits: ExitTable,
+    pub(crate) bare_exits: Option<BareExits>,
     pub(crate) maps: Vec<Arc<StackMap>>,
 }
 
@@ -153,14 +155,14 @@ pub(crate) fn lower<'a>(
         lowering.emit.switch_to(trapped);
         lowering.emit.return_status(Status::Trapped);
     }
-    let table = lowering.finish_exits()?;
+    let (table, bare_exits) = lowering.finish_exits()?;
     lowering.unlink_roots();
     let Lowering { emit, roots, cells, cell_count, .. } = lowering;
     if let Some(cells) = cells {
         emit.builder.func.sized_stack_slots[cells].size = 8 * cell_count as u32;
     }
     emit.check()?;
-    Ok(Lowered { emit, exits: table.with_recipes(tables), maps: roots.maps })
+    Ok(Lowered { emit, exits: table.with_recipes(tables), bare_exits, maps: roots.maps })
 }
 
 impl Lowering<'_, '_> {

@@ -9,7 +9,8 @@ use unheap_cranelift::schema::{self, Compiled, Engine, Item, Outcome, Schema, me
 pub(crate) use unheap_jit::Entry;
 use unheap_jit::registers::{self, Flow, Map, Translator, Usage};
 use unheap_jit::{
-    Compilation, Compile, Error, Function, Language, Optimized, Options, Pending, Site, Translation,
+    Compilation, Compile, CountedLoop, Error, Function, Language, Optimized, Options, Pending,
+    Site, Translation,
 };
 
 use super::{Bytecode, Evaluation, Pair, Program, REGISTERS, Value, Vm};
@@ -94,6 +95,12 @@ fn usage(bytecode: &Bytecode) -> Usage {
 /// Profiles the instruction that the interpreter is about to run.
 pub(crate) fn observe(vm: &Vm, function: usize, base: usize, pc: usize) {
     let (jit, registers) = (&vm.jit, &vm.stack[base..]);
+    if let Bytecode::JumpIfLess(counter, limit, head) = vm.program[function][pc]
+        && let (&Value::Int(at), &Value::Int(end)) = (&registers[counter], &registers[limit])
+        && head <= pc
+    {
+        jit.kit.look_ahead(|| [CountedLoop { id: pc as u64, trips_left: end.abs_diff(at) }]);
+    }
     if jit.functions[function].is_recording() {
         jit.functions[function].observe(pc, |site| match vm.program[function][pc] {
             Bytecode::Add(_, left, right) => {

@@ -5,10 +5,10 @@ use std::rc::Rc;
 use unheap_cranelift::Compiler;
 
 use super::Jit;
-use crate::function::Function;
+use crate::estimate::{EXIT_COMPILATION_NANOS, EXIT_NANOS};
+use crate::function::{Function, Quote};
 use crate::language::{Error, Language, Reason};
-use crate::ledger::EXIT_COMPILATION_NANOS;
-use crate::policy::{COMPILATION_LIMIT, RECORDING_AFTER_EXIT, patience};
+use crate::policy::{COMPILATION_LIMIT, FAILURES_BETWEEN_BIDS, RECORDING_AFTER_EXIT};
 use crate::tools::timed;
 use crate::unit::{Exit, Unit};
 
@@ -54,7 +54,10 @@ impl<L: Language> Jit<L> {
     ) -> Result<bool, Error> {
         let (books, made, exit) = (&self.0.books, &unit.provenance, unit.exit(token));
         let count = exit.count.get();
-        if !books.policy.compiles_exit(count) || unit.is_discarded.get() {
+        if !books.policy.compiles_exit(count)
+            || books.ledger.borrow().is_short()
+            || unit.is_discarded.get()
+        {
             return Ok(false);
         }
         let may_be_mended = !matches!(exit.reason, Reason::LoopEnd | Reason::Collector)
@@ -64,7 +67,7 @@ impl<L: Language> Jit<L> {
         };
         // A forced exit does not count, and must not ask again.
         exit.count.set(count + 1);
-        books.ledger.borrow_mut().charge(EXIT_COMPILATION_NANOS);
+        books.charge(EXIT_COMPILATION_NANOS);
         let compiler = queue.tools.back_end.compiler()?;
         let (outcome, time) = timed(|| compile(compiler));
         books.stats.borrow_mut().back_end_time += time;
@@ -80,6 +83,9 @@ impl<L: Language> Jit<L> {
     ) {
         let (books, made, failures) = (&self.0.books, &unit.provenance, exit.count.get());
         let threshold = books.policy.failures_before_recompiling(made.compilations, made.size);
+        let mut demand = unit.failures.get();
+        books.ledger.borrow_mut().note_demand(&mut demand, 1, home.arrival_nanos());
+        unit.failures.set(demand);
         if books.policy.profiles_failure(failures, threshold) {
             // What follows the exit, in its caller too, may never have been seen.
             home.keep_recording(RECORDING_AFTER_EXIT);
@@ -96,12 +102,14 @@ impl<L: Language> Jit<L> {
             && made.compilations < COMPILATION_LIMIT
             && (has_widened || !record.is_generic());
         if can_improve {
-            // Until new code is worth its price, the old code is better than none.
-            books.ledger.borrow_mut().note_arrivals(1);
-            home.history(made.entry).arrivals += 1;
-            let saved = books.ledger.borrow().arrivals_saved(&made.account);
-            let arrivals = home.history(made.entry).arrivals + saved;
-            if books.wait(arrivals, patience(made.entry)).is_some() {
+            // Until new code is worth its price, the old code is better than none, if it gains at all.
+            let quote = home.history(made.entry).quote;
+            let with_exit = |it: Quote| Quote { saving: it.saving + EXIT_NANOS as f32, ..it };
+            let gains = made.account.meter.get() > demand.count * EXIT_NANOS;
+            let is_refused = |it| !books.accepts(with_exit(it).bid(demand));
+            if gains
+                && quote.is_some_and(|it| failures % FAILURES_BETWEEN_BIDS != 0 || is_refused(it))
+            {
                 return;
             }
             if !has_widened {

@@ -48,6 +48,10 @@ impl Language for Toy {
     type Draft = (Handle<Toy>, Option<Function>);
     type Code = Code;
 
+    // So slow that the ledger has funds after few calls.
+    const INSTRUCTION_NANOS: u32 = 200;
+    const ENTRY_NANOS: u32 = 800;
+
     fn is_running(code: &Code) -> bool {
         code.claims_to_run.get()
     }
@@ -103,7 +107,12 @@ impl Vm {
     }
 
     pub(crate) fn function(&self, rounds: usize) -> Function {
-        self.jit.function(Source { rounds, always_exits: None, callee: None }, 1)
+        self.function_of_size(rounds, 1)
+    }
+
+    /// The instructions after the first do nothing.
+    pub(crate) fn function_of_size(&self, rounds: usize, size: usize) -> Function {
+        self.jit.function(Source { rounds, always_exits: None, callee: None }, size)
     }
 
     pub(crate) fn has_code(&self, function: &Function) -> bool {

@@ -21,7 +21,10 @@ fn every_snippet_of_the_tutorial_is_in_its_example() {
 
 #[test]
 fn every_snippet_on_catalogs_is_in_the_test_language() {
-    assert_quotes(include_str!("../../../../docs/catalog.md"), include_str!("registers/machine.rs"));
+    assert_quotes(
+        include_str!("../../../../docs/catalog.md"),
+        include_str!("registers/machine.rs"),
+    );
 }
 
 #[test]

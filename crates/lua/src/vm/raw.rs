@@ -2,6 +2,8 @@
 
 use std::ffi::{c_char, c_int};
 
+use unheap_jit::CountedLoop;
+
 pub(crate) use super::mirrors::*;
 use super::value::Value;
 
@@ -38,6 +40,7 @@ unsafe extern "C" {
     pub(crate) fn uh_main(command: *const Command) -> c_int;
     pub(crate) fn uh_permanent_string(state: *mut State, text: *const c_char) -> *mut TString;
     pub(crate) fn uh_is_dead(state: *mut State, object: *mut Header) -> c_int;
+    pub(crate) fn uh_counted_loops(state: *mut State, all: *mut CountedLoop, room: c_int) -> c_int;
     pub(crate) fn uh_run_machine(state: *mut State, ci: *mut CallInfo, code: usize) -> c_int;
     pub(crate) fn uh_run_with_varargs(state: *mut State, ci: *mut CallInfo, count: usize) -> c_int;
     pub(crate) fn uh_decline_call(state: *mut State, ci: *mut CallInfo, count: usize) -> c_int;

@@ -2,6 +2,8 @@
 
 use std::ffi::CStr;
 
+use unheap_jit::CountedLoop;
+
 use super::{Proto, Table, Value, raw, tag};
 
 /// The running coroutine.
@@ -62,6 +64,14 @@ impl Thread {
             };
             std::iter::from_fn(next).collect()
         }
+    }
+
+    /// The `for` loops in progress that know how many trips they have left, outermost first.
+    pub(crate) fn counted_loops(self) -> impl Iterator<Item = CountedLoop> {
+        let mut loops = [CountedLoop { id: 0, trips_left: 0 }; 12];
+        // SAFETY: this reads the frames of the running thread and of the main one.
+        let count = unsafe { raw::uh_counted_loops(self.0, loops.as_mut_ptr(), loops.len() as _) };
+        loops.into_iter().take(count as usize)
     }
 
     /// A short string that is never collected. Only for start-up, while the collector is stopped.

@@ -5,10 +5,12 @@ use std::fmt;
 use super::allocations::Allocations;
 use super::callee::Callee;
 use crate::analysis::{Summaries, Summary};
-use crate::ir::{ArgUse, Const, Editor, Func, Function, Inst, Module};
+use crate::ir::{ArgUse, Const, Editor, Func, Function, Inst, Module, Op};
 
 /// A call costs about this many instructions, besides one for each argument.
 const CALL_COST: usize = 6;
+/// The most instructions of a recursive function whose time goes mostly to its calls.
+const SMALL_RECURSION: usize = 24;
 
 /// Decides which calls are worth inlining. Any `Fn(&CallSite) -> bool` is one.
 pub trait InlinePolicy: Send + Sync {
@@ -87,6 +89,21 @@ impl CallSite<'_> {
         let limit = CALL_COST + self.editor.args(self.call).len();
         self.callee.narrows_result(self.editor, self.call)
             || self.callee.folds_to(limit, self.editor, self.call)
+    }
+
+    /// Whether a small function calls itself here, and elsewhere too. Most calls of such a function are
+    /// leaves that return at once, and inlining it once removes about half of all calls.
+    pub fn halves_recursion(&self) -> bool {
+        let editor = self.editor;
+        let recurs = |&inst: &Inst| {
+            matches!(editor.op(inst), Op::Call(func, _) if func == self.callee())
+                && !editor.is_tail_call(inst)
+        };
+        editor.inst_count() <= SMALL_RECURSION
+            && self.module().func(self.callee()).name() == editor.name()
+            && recurs(&self.call)
+            && editor.all_insts().filter(recurs).count() > 1
+            && !editor.all_insts().any(|inst| matches!(editor.op(inst), Op::New(_)))
     }
 
     /// Whether inlining may let an allocation go: the callee's result, if the caller does not leak

@@ -1,0 +1,113 @@
+//! What the steps of a compilation cost, and what a unit saves, judged from its IR.
+//!
+//! All times are nanoseconds of a machine on which the host's
+//! [`INSTRUCTION_NANOS`](crate::Language::INSTRUCTION_NANOS) is right. Only their ratios matter.
+
+use unheap::analysis::{Cfg, Dominators, Frequencies, Loops};
+use unheap::ir::{Block, Function, Op};
+
+use crate::language::Entry;
+
+/// Making a [`Function`](crate::Function), and the host's work for that.
+pub(crate) const FUNCTION_NANOS: u64 = 1_000;
+/// Making room for the profile of an instruction.
+pub(crate) const SITE_NANOS: u64 = 50;
+/// Profiling a run of an instruction.
+pub(crate) const OBSERVATION_NANOS: u64 = 120;
+/// Leaving compiled code through an exit that is not compiled.
+pub(crate) const EXIT_NANOS: u64 = 150;
+pub(crate) const EXIT_COMPILATION_NANOS: u64 = 300_000;
+/// What the first compilation costs more than a later one: the compiler is paged in and set up.
+pub(crate) const START_NANOS: u64 = 2_500_000;
+
+/// The instructions of IR that a naive front end makes of a bytecode.
+pub(crate) const INSTRUCTIONS_PER_BYTECODE: usize = 8;
+/// Making an object and freeing it.
+const ALLOCATION_NANOS: f32 = 40.0;
+/// An instruction of optimized IR, as machine code.
+const COMPILED_INSTRUCTION_NANOS: f32 = 0.25;
+/// A declared operation with a frame state goes back to the host, which is no faster for being called
+/// from machine code. It saves nothing of this many bytecodes' worth of IR.
+const BYTECODES_PER_STEP: f32 = 3.0;
+
+/// The host's translation into this many instructions.
+pub(crate) fn translation_nanos(size: usize) -> u64 {
+    30_000 + 500 * size as u64
+}
+
+/// The passes, on this many instructions.
+pub(crate) fn passes_nanos(size: usize) -> u64 {
+    100_000 + 1_400 * size as u64
+}
+
+/// The lowering and Cranelift, on this many instructions after the passes.
+pub(crate) fn back_end_nanos(size: usize) -> u64 {
+    200_000 + 10_000 * size as u64
+}
+
+/// All that follows a translation. The passes leave about two instructions in five.
+pub(crate) fn nanos_after_translation(size: usize) -> u64 {
+    passes_nanos(size) + back_end_nanos(size * 2 / 5)
+}
+
+/// The loops of a function, and how often its blocks run.
+pub(crate) struct Flow {
+    pub(crate) dominators: Dominators<Block>,
+    pub(crate) loops: Loops<Block>,
+    pub(crate) frequencies: Frequencies,
+}
+
+impl Flow {
+    pub(crate) fn new(function: &Function) -> Self {
+        let cfg = Cfg::new(function);
+        let dominators = Dominators::new(&cfg);
+        let loops = Loops::new(&cfg, dominators.order());
+        let mut frequencies = Frequencies::default();
+        frequencies.compute(function, &cfg, &dominators, &loops);
+        Self { dominators, loops, frequencies }
+    }
+}
+
+/// What a unit is likely to run for one arrival at its entry.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Work {
+    pub(crate) instructions: f32,
+    allocations: f32,
+    steps: f32,
+}
+
+impl Work {
+    /// An inner loop counts as one trip. The other trips are arrivals at its own entry.
+    pub(crate) fn of(function: &Function, flow: &Flow, entry: Entry) -> Self {
+        let Flow { dominators, loops, frequencies } = flow;
+        let outermost =
+            loops.iter().filter(|&it| entry != Entry::Call && loops.parent(it).is_none());
+        let heads = outermost.map(|it| loops.header(it)).chain([function.entry()]);
+        let arrivals = heads.map(|head| frequencies.block(head)).fold(f32::MIN_POSITIVE, f32::max);
+
+        let mut work = Self::default();
+        for &block in dominators.order().reverse_postorder() {
+            let share = (frequencies.block(block) / arrivals).min(1.0);
+            for inst in function.insts(block) {
+                work.instructions += share;
+                match function.op(inst) {
+                    Op::New(_) => work.allocations += share,
+                    Op::Host(..) if function.state_of(inst).is_some() => work.steps += share,
+                    _ => {}
+                }
+            }
+        }
+        work
+    }
+
+    /// What this work saves over the interpreter once the passes have made `optimized` of it. Before
+    /// they have run, the hope is that they remove every allocation.
+    pub(crate) fn saving(self, optimized: Option<Self>, bytecode_nanos: f32) -> f32 {
+        let left = optimized.unwrap_or(Self { instructions: 0.0, allocations: 0.0, ..self });
+        let bytecodes = self.instructions / INSTRUCTIONS_PER_BYTECODE as f32;
+        let interpreted = (bytecodes - BYTECODES_PER_STEP * left.steps) * bytecode_nanos;
+        let compiled =
+            left.instructions * COMPILED_INSTRUCTION_NANOS + left.allocations * ALLOCATION_NANOS;
+        (interpreted - compiled).max(0.0)
+    }
+}
