@@ -68,14 +68,19 @@ impl<'a> Editor<'a> {
     }
 
     /// Makes a batch of edits with a module that has more declarations than its own.
-    pub(crate) fn with_module(&mut self, module: &Module, edit: impl FnOnce(&mut Editor<'_>)) {
+    pub(crate) fn with_module<R>(
+        &mut self,
+        module: &Module,
+        edit: impl FnOnce(&mut Editor<'_>) -> R,
+    ) -> R {
         self.apply_replacements();
         self.uses = None;
         let mut editor = Editor::batching(self.function, module);
-        edit(&mut editor);
+        let result = edit(&mut editor);
         let error = editor.error.take();
         drop(editor);
         self.error = self.error.take().or(error);
+        result
     }
 
     /// A copy of the function to [`restore`](Self::restore). It leaves out the names, which cost more

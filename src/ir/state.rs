@@ -218,16 +218,18 @@ pub enum RecipeData<'a> {
         /// Whether it is frozen once filled.
         frozen: bool,
     },
-    /// A new array of which only a few elements differ from the default, as a `ref`.
+    /// A new array of which only a few elements differ from the rest, as a `ref`.
     #[non_exhaustive]
     SparseArray {
         /// Its layout.
         layout: Layout,
         /// As for an object.
         fields: &'a [(Field, Operand)],
-        /// Pairs of an index and an element. The indexes are `i64` constants that fit a `u32`, in ascending
-        /// order. An element at or past the length is left out.
+        /// Pairs of an `i64` index and an element. One whose index is outside the array is left out, and of
+        /// two with the same index the first counts.
         elements: &'a [[Operand; 2]],
+        /// What the other elements hold, if not the default.
+        rest: Option<Operand>,
     },
     /// A payload boxed into an `any`.
     Box(Tag, Operand),
@@ -262,8 +264,9 @@ impl<'a> RecipeData<'a> {
         layout: Layout,
         fields: &'a [(Field, Operand)],
         elements: &'a [[Operand; 2]],
+        rest: Option<Operand>,
     ) -> Self {
-        Self::SparseArray { layout, fields, elements }
+        Self::SparseArray { layout, fields, elements, rest }
     }
 
     /// The same recipe made from others in place of its [`operands`](Self::operands).
@@ -277,9 +280,11 @@ impl<'a> RecipeData<'a> {
                 fields.extend(old.iter().map(|field| field.0).zip(operands.iter().copied()));
                 RecipeData::object(layout, fields, &operands[old.len()..], frozen)
             }
-            Self::SparseArray { layout, fields: old, .. } => {
+            Self::SparseArray { layout, fields: old, rest, .. } => {
+                let (rest, operands) = operands.split_at(rest.iter().len());
                 fields.extend(old.iter().map(|field| field.0).zip(operands.iter().copied()));
-                RecipeData::sparse_array(layout, fields, operands[old.len()..].as_chunks().0)
+                let elements = operands[old.len()..].as_chunks().0;
+                RecipeData::sparse_array(layout, fields, elements, rest.first().copied())
             }
             Self::Box(tag, _) => RecipeData::Box(tag, operands[0]),
             Self::BoxPair(tag, _) => box_pair(tag, operands),
@@ -294,8 +299,8 @@ impl<'a> RecipeData<'a> {
     pub fn operands(self) -> impl Iterator<Item = Operand> + 'a {
         let (first, fields, rest): (_, &[(Field, Operand)], &[Operand]) = match self {
             RecipeData::Object { fields, elements, .. } => (None, fields, elements),
-            RecipeData::SparseArray { fields, elements, .. } => {
-                (None, fields, elements.as_flattened())
+            RecipeData::SparseArray { fields, elements, rest, .. } => {
+                (rest, fields, elements.as_flattened())
             }
             RecipeData::Box(_, operand)
             | RecipeData::Same(operand)
@@ -450,8 +455,10 @@ impl StateTables {
             &RecipeData::Object { layout, fields, elements, frozen } => {
                 (RecipeKind::Object { layout, frozen }, fields, elements)
             }
-            &RecipeData::SparseArray { layout, fields, elements } => {
-                (RecipeKind::SparseArray(layout), fields, elements.as_flattened())
+            &RecipeData::SparseArray { layout, fields, elements, rest } => {
+                let operands: SmallVec<[Operand; 8]> =
+                    elements.iter().flatten().copied().chain(rest).collect();
+                return self.store_recipe(RecipeKind::SparseArray(layout), fields, &operands);
             }
             RecipeData::Box(tag, payload) => (RecipeKind::Box(*tag), &[], &[*payload]),
             &RecipeData::BoxPair(tag, words) => (RecipeKind::BoxPair(tag), &[], words),
@@ -553,11 +560,11 @@ impl StateTables {
                 let fields = stored.fields.of(&self.fields);
                 RecipeData::Object { layout, fields, elements: operands, frozen }
             }
-            RecipeKind::SparseArray(layout) => RecipeData::sparse_array(
-                layout,
-                stored.fields.of(&self.fields),
-                operands.as_chunks().0,
-            ),
+            RecipeKind::SparseArray(layout) => {
+                let (fields, (pairs, rest)) =
+                    (stored.fields.of(&self.fields), operands.as_chunks());
+                RecipeData::sparse_array(layout, fields, pairs, rest.first().copied())
+            }
             RecipeKind::Box(tag) => RecipeData::Box(tag, operands[0]),
             RecipeKind::BoxPair(tag) => box_pair(tag, operands),
             RecipeKind::Same => RecipeData::Same(operands[0]),

@@ -71,7 +71,7 @@ impl Tables {
                 Plan::Choice(selector, options) => selectors
                     .extend(param_of(selector).map(|it| (it, options.of(&self.sources).len()))),
                 Plan::Object { parts, .. }
-                    if matches!(parts.of(&self.parts), [(Part::Length, _), ..]) =>
+                    if matches!(parts.of(&self.parts), [(Part::Sparse { .. }, _), ..]) =>
                 {
                     return Ok(None);
                 }

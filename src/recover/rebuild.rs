@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 use super::tables::{ExitEntry, Part, Plan, Source, Tables};
 use crate::ir::{
     Const, Error, Field, HostOp, Layout, Repr, Resume, SideTable, Slot, SlotSet, Span, State, Tag,
@@ -270,6 +272,31 @@ impl<V: Clone> Drop for TakenOver<'_, V> {
     }
 }
 
+/// Sets the elements of a sparse array, in order from zero. See [`Part::Sparse`] for the operands.
+#[cold]
+fn fill_sparse<H: Rebuild>(
+    host: &mut H,
+    (array, elements): (H::Value, Field),
+    length: usize,
+    is_filled: bool,
+    mut operands: impl Iterator<Item = H::Value>,
+) {
+    let rest = operands.next().expect("it comes first");
+    let mut listed = SmallVec::<[(usize, H::Value); 32]>::new();
+    while let Some((index, value)) = operands.next().zip(operands.next()) {
+        listed.push((host.selector(index), value));
+    }
+    listed.retain(|element| element.0 < length);
+    listed.sort_by_key(|element| element.0);
+    listed.dedup_by_key(|element| element.0);
+    let end = if is_filled { length } else { listed.last().map_or(0, |last| last.0 + 1) };
+    let mut listed = listed.into_iter().peekable();
+    for index in 0..end {
+        let value = listed.next_if(|it| it.0 == index).map_or_else(|| rest.clone(), |it| it.1);
+        host.set_element(array.clone(), elements, index, value);
+    }
+}
+
 struct Run<'a, H: Rebuild, I> {
     scratch: &'a mut Recovery<H::Value>,
     tables: &'a Tables,
@@ -320,9 +347,8 @@ impl<H: Rebuild, I: FnMut(usize, Repr, Take) -> H::Value> Run<'_, H, I> {
         self.scratch.object_count = self.scratch.objects.len();
         let mut values = self.scratch.parts.drain(..);
         for (object, parts, frozen) in self.scratch.objects.drain(..) {
-            // The elements of a sparse array that are still to be set.
-            let mut unset = 0..0;
-            for (&(part, _), value) in parts.of(&self.tables.parts).iter().zip(&mut values) {
+            let mut parts = parts.of(&self.tables.parts).iter().map(|it| it.0).zip(&mut values);
+            while let Some((part, value)) = parts.next() {
                 let object = object.clone();
                 match part {
                     Part::Field(field) => self.host.set_field(object, field, value),
@@ -330,17 +356,12 @@ impl<H: Rebuild, I: FnMut(usize, Repr, Take) -> H::Value> Run<'_, H, I> {
                     Part::Element(field, index) => {
                         self.host.set_element(object, field, index as usize, value)
                     }
-                    Part::Length => unset.end = self.host.selector(value),
-                    Part::SparseElement(_, index, _) if index as usize >= unset.end => {}
-                    Part::SparseElement(field, index, gap) => {
-                        for at in
-                            std::mem::replace(&mut unset.start, index as usize + 1)..index as usize
-                        {
-                            let default = self.host.constant(self.tables.constants[gap as usize]);
-                            self.host.set_element(object.clone(), field, at, default);
-                        }
-                        self.host.set_element(object, field, index as usize, value)
+                    Part::Sparse { elements, listed, is_filled } => {
+                        let operands = parts.by_ref().take(1 + 2 * listed as usize).map(|it| it.1);
+                        let length = self.host.selector(value);
+                        fill_sparse(self.host, (object, elements), length, is_filled, operands);
                     }
+                    Part::Operand => unreachable!("its sparse array has taken it"),
                 }
             }
             if frozen {

@@ -22,10 +22,14 @@ pub(super) enum Part {
     Field(Field),
     Optional(Field),
     Element(Field, u32),
-    /// The length of a sparse array, which comes before its elements.
-    Length,
-    /// An element of a sparse array, with the constant that fills the gap before it.
-    SparseElement(Field, u32, u32),
+    /// The length of a sparse array. As `Operand`s there follow what its other elements hold, and then
+    /// the index and the value of each that is listed. Unless it `is_filled`, those others hold the default.
+    Sparse {
+        elements: Field,
+        listed: u32,
+        is_filled: bool,
+    },
+    Operand,
 }
 
 /// A recipe, with an object's required fields kept apart from the parts that are filled in later.
@@ -285,23 +289,28 @@ impl<'a> Writer<'a> {
                     None => (&[][..], elements),
                 };
                 let stored = self.module.array(layout).into_iter().flat_map(|array| {
-                    (0..)
-                        .map(move |at| Part::Element(array.elements(), at))
-                        .zip(stored.iter().copied())
+                    (0..).map(move |at| Part::Element(array.elements(), at)).zip(stored)
                 });
+                let stored = stored.map(|(part, &operand)| (part, self.source(operand))).collect();
                 let (required, parts) = (self.required(fields, given), self.parts(fields, stored));
                 Plan::Object { layout, required, parts, frozen }
             }
-            RecipeData::SparseArray { layout, fields, elements } => {
-                let (function, array) =
-                    (self.function, self.module.array(layout).expect("it is an array"));
-                let gap = self.constant(self.module.field(array.elements()).default());
-                let length = fields.iter().filter(|field| field.0 == array.length());
-                let stored = elements.iter().filter_map(|&[index, element]| {
-                    let index = function.as_const(index.value()?)?.as_int()? as u32;
-                    Some((Part::SparseElement(array.elements(), index, gap), element))
+            RecipeData::SparseArray { layout, fields, elements, rest } => {
+                let array = self.module.array(layout).expect("it is an array");
+                let length = fields.iter().find(|field| field.0 == array.length());
+                let head = Part::Sparse {
+                    elements: array.elements(),
+                    listed: elements.len() as u32,
+                    is_filled: rest.is_some(),
+                };
+                let mut stored = vec![(head, self.source(length.expect("it is required").1))];
+                let default = self.module.field(array.elements()).default();
+                stored.push(match rest {
+                    Some(rest) => (Part::Operand, self.source(rest)),
+                    None => (Part::Operand, Source::Constant(self.constant(default))),
                 });
-                let stored = length.map(|length| (Part::Length, length.1)).chain(stored);
+                stored
+                    .extend(elements.iter().flatten().map(|&it| (Part::Operand, self.source(it))));
                 let (required, parts) = (self.required(fields, &[]), self.parts(fields, stored));
                 Plan::Object { layout, required, parts, frozen: false }
             }
@@ -329,19 +338,15 @@ impl<'a> Writer<'a> {
         self.sources(required.into_iter().map(|field| field.1).chain(given.iter().copied()))
     }
 
-    fn parts(
-        &mut self,
-        fields: &[(Field, Operand)],
-        elements: impl Iterator<Item = (Part, Operand)>,
-    ) -> Span {
+    /// The elements in `parts`, and then the fields that are not required.
+    fn parts(&mut self, fields: &[(Field, Operand)], mut parts: Vec<(Part, Source)>) -> Span {
         let module = self.module;
         let fields = fields.iter().filter_map(|&(field, operand)| match module.field(field) {
             decl if decl.is_required() => None,
             decl if decl.role() == FieldRole::Optional => Some((Part::Optional(field), operand)),
             _ => Some((Part::Field(field), operand)),
         });
-        let parts: Vec<_> =
-            elements.chain(fields).map(|(part, operand)| (part, self.source(operand))).collect();
+        parts.extend(fields.map(|(part, operand)| (part, self.source(operand))));
         Span::new(&mut self.tables.parts, &parts)
     }
 

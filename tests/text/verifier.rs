@@ -158,9 +158,8 @@ fn frame_states() {
 fn recipes() {
     for (bindings, cause) in [
         ("$p = same 1, $p = same 2", "`$p` is bound twice"),
-        ("$p = new Vector { length = 9 } sparse [3 = 1, 3 = 2]", "must ascend"),
-        ("$p = new Vector { length = 9 } sparse [-1 = 1]", "must be an i64 constant"),
-        ("$p = new Vector { length = 9 } sparse [%i = 1]", "must be an i64 constant"),
+        ("$p = new Vector { length = 9 } sparse [%f = 1]", "an index must be i64, not f64"),
+        ("$p = new Vector { length = 9 } sparse [] else %f", "must be i64, not f64"),
         ("$p = new Vector { length = 9 } sparse [3 = %f]", "must be i64, not f64"),
         ("$p = new Text { length = 0 } sparse []", "need mutable elements"),
         ("$p = locked effect %r", "`effect` enters no lock"),

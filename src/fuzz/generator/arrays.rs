@@ -2,7 +2,7 @@
 
 use super::declarations::layout;
 use super::{Feature, Local, Writer};
-use crate::ir::{BinaryOp, Cond, Const, Field, Type, Value};
+use crate::ir::{BinaryOp, Cond, Const, Field, Layout, Type, Value};
 
 impl Writer<'_> {
     fn cell_field(&self) -> Field {
@@ -158,6 +158,48 @@ impl Writer<'_> {
         });
     }
 
+    /// Uses an element near either end of a new array, fills all of it, or copies all of it to another.
+    fn use_long_array(&mut self, object: Value, kind: Layout, required: &[Value], given: Value) {
+        let array = self.module().array(kind).expect("it is an array");
+        let (elements, zero) = (array.elements(), self.int(0));
+        let is_fixed = !self.module().field(array.length()).is_mutable();
+        let length = match is_fixed && self.random.one_in(2) {
+            true => given,
+            false => self.code.load(object, array.length()),
+        };
+        let ty = self.module().field(elements).ty();
+        match self.random.below(8) {
+            0 => {
+                let value = self.value(ty);
+                self.code.fill(object, elements, zero, length, value);
+            }
+            1 if is_fixed => {
+                let copy = self.code.new_object(kind, required);
+                self.code.copy((copy, elements, zero), (object, elements, zero), length);
+                self.declare_as(copy, self.type_of(copy), None);
+                self.use_long_array(copy, kind, required, given);
+            }
+            _ => {
+                let distance = self.random.below(2) as i64;
+                let (near, far) = (self.int(distance), self.int(distance + 1));
+                let is_inside = self.code.compare(Cond::Gt, length, near);
+                self.when(is_inside, |this| {
+                    let index = match this.random.one_in(3) {
+                        true => near,
+                        false => this.code.binary(BinaryOp::Sub, length, far),
+                    };
+                    if this.random.one_in(2) {
+                        let value = this.code.load_element(object, elements, index);
+                        this.keep(value);
+                    } else {
+                        let value = this.value(ty);
+                        this.code.store_element(object, elements, index, value);
+                    }
+                });
+            }
+        }
+    }
+
     /// An array that is long or of unknown length, and a few uses of it.
     pub(super) fn long_array(&mut self) {
         let kind = layout(self.random.of(&["Ints", "Ints", "Shorts", "Cells", "Vector", "Mixed"]));
@@ -170,7 +212,11 @@ impl Writer<'_> {
         let object = self.code.new_object(kind, &required);
         let is_fixed = is_long && !self.module().field(array.length()).is_mutable();
         self.declare_as(object, self.type_of(object), is_fixed.then_some(66));
-        for _ in 0..1 + self.random.below(4) {
+        for _ in 0..1 + self.random.below(5) {
+            if self.random.one_in(2) {
+                self.use_long_array(object, kind, &required, length);
+                continue;
+            }
             let statement = self.random.of(&[
                 Self::write_field,
                 Self::write_field,

@@ -4,8 +4,8 @@ use smallvec::SmallVec;
 
 use crate::ir::error::ensure;
 use crate::ir::{
-    Const, Error, Field, FieldRole, Function, Layout, Lock, Module, Operand, Recipe, RecipeData,
-    Repr, SideTable, Virtual,
+    Error, Field, FieldRole, Function, Layout, Lock, Module, Operand, Recipe, RecipeData, Repr,
+    SideTable, Virtual,
 };
 
 /// Of some names, the one whose binding comes last, after its position.
@@ -196,7 +196,7 @@ impl<'a> Bindings<'a> {
             RecipeData::Object { layout, fields, elements, .. } => {
                 self.check_object(layout, fields, elements)
             }
-            RecipeData::SparseArray { layout, fields, elements } => {
+            RecipeData::SparseArray { layout, fields, elements, rest } => {
                 let name = self.module.layout(layout).name();
                 let is_mutable = self.module.array(layout).is_some()
                     && self.module.immutable_elements(layout).is_none();
@@ -204,22 +204,9 @@ impl<'a> Bindings<'a> {
                     is_mutable,
                     "a recipe of `{name}` has indexes, which need mutable elements"
                 );
-                let mut least = 0;
-                for element in elements {
-                    let index = element[0].value().and_then(|index| self.function.as_const(index));
-                    let Some(Const::I64(index @ 0..=0xffff_ffff)) = index else {
-                        return Err(Error::new(format!(
-                            "an index in a recipe of `{name}` must be an i64 constant from 0 to 2^32 - 1"
-                        )));
-                    };
-                    ensure!(index >= least, "the indexes in a recipe of `{name}` must ascend");
-                    least = index + 1;
-                }
-                self.check_object(
-                    layout,
-                    fields,
-                    &elements.iter().map(|it| it[1]).collect::<Vec<_>>(),
-                )
+                elements.iter().try_for_each(|it| self.expect(it[0], Repr::I64, "an index"))?;
+                let values: Vec<Operand> = elements.iter().map(|it| it[1]).chain(rest).collect();
+                self.check_object(layout, fields, &values)
             }
             data @ (RecipeData::Box(tag, _) | RecipeData::BoxPair(tag, _)) => {
                 let is_pair = matches!(data, RecipeData::BoxPair(..));

@@ -251,6 +251,10 @@ impl<'a> Lives<'a> {
         if self.container(inst).is_some() || !renamed(editor, inst).is_empty() {
             return;
         }
+        if let Op::Copy(..) = op {
+            // The elements of its source are not followed to their new array.
+            self.expose(self.webs.of(editor.args(inst)[2]), inst);
+        }
         for (position, &arg) in editor.args(inst).iter().enumerate() {
             if !editor.repr(arg).is_managed() || is_local_use(op, position) || op == Op::Freeze {
                 continue;

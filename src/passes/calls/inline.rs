@@ -33,7 +33,7 @@ use std::fmt;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use allocations::Allocations;
 use bulk::Scales;
@@ -119,7 +119,7 @@ impl Inline {
     }
 
     /// Sets how many times a function may be inlined within itself through direct calls. The
-    /// default is 1. Recursion through closures is bounded by the depth alone.
+    /// default is 1. Another function's recursion through closures is bounded by the depth alone.
     pub fn with_max_recursion(self, max_recursion: usize) -> Self {
         Self { max_recursion, ..self }
     }
@@ -201,6 +201,8 @@ impl Inline {
             states: CallerStates::default(),
             scratch,
             depth: 0,
+            barred: context.inlined_enough().iter().copied().collect(),
+            exhausted: FxHashSet::default(),
         };
         let mut field_searches = 0..self.max_depth.saturating_add(1);
         let mut guesses = 0..if self.policy.is_none() { MAX_GUESSES } else { 0 };
@@ -233,6 +235,7 @@ impl Inline {
         if let Some(module) = &mut context.module_growth {
             module.added += room - run.room;
         }
+        context.inlined_enough().extend(&run.exhausted);
         for (call, code, why) in run.scratch.kept.drain(..) {
             context.remark(|| {
                 Remark::new(Outcome::Missed, code, call, format!("the call stays: {why}"))
@@ -339,6 +342,10 @@ struct Run<'a, 'm> {
     scratch: &'a mut Scratch,
     /// The rounds that have inlined.
     depth: usize,
+    /// The callees that an earlier round of the pipeline has exhausted.
+    barred: FxHashSet<Func>,
+    /// The function itself, once it has been inlined, and the callees that have met the limit on recursion or depth.
+    exhausted: FxHashSet<Func>,
 }
 
 impl<'m> Run<'_, 'm> {
@@ -484,14 +491,20 @@ impl<'m> Run<'_, 'm> {
             Err(("not_worthwhile", "the policy expects no gain from inlining it"))
         } else if callee.size() > settings.max_callee_size {
             Err(too_large)
+        } else if self.barred.contains(&func) {
+            Err(("no_room", "an earlier round has inlined its callee up to a limit"))
         } else if self.recursion(editor, call, func) > settings.max_recursion {
+            self.exhausted.insert(func);
             Err(("recursive", "its callee has reached the limit on recursive inlining"))
         } else if self.depth >= settings.max_depth {
+            self.exhausted.insert(func);
             Err(("too_deep", "inlining has reached the limit on depth"))
         } else if callee.weight(editor, call) > self.room {
             Err(("no_room", "the caller or its module has reached the limit on growth"))
         } else {
             callee.check_site(editor, &mut self.states, call).map_err(InlineError::describe)?;
+            self.exhausted
+                .extend((editor.module().func(func).name() == editor.name()).then_some(func));
             Ok(callee)
         }
     }
@@ -500,16 +513,19 @@ impl<'m> Run<'_, 'm> {
         self.scratch.lineage.get(&call).map_or(0, |lineage| lineage.depth)
     }
 
-    /// How often a call's callee occurs in the chain of inlined direct calls that has led to it.
+    /// How often a call's callee occurs in the chain of inlined calls that has led to it. An indirect call ends
+    /// the chain, since a chain of iterators may run one function for many objects, unless it calls the
+    /// function that is being optimized.
     fn recursion(&self, editor: &Editor<'_>, mut call: Inst, callee: Func) -> usize {
-        let mut count = 0;
+        let is_own = editor.module().func(callee).name() == editor.name();
+        let mut count = usize::from(is_own);
         while let Some(lineage) = self.scratch.lineage.get(&call) {
-            if !lineage.was_direct {
-                return count;
+            if !lineage.was_direct && !is_own {
+                break;
             }
             count += usize::from(lineage.parent.1 == callee);
             call = lineage.parent.0;
         }
-        count + usize::from(editor.module().func(callee).name() == editor.name())
+        count
     }
 }

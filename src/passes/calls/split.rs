@@ -44,6 +44,8 @@ use crate::passes::{Chores, Context, Pass, Role};
 
 /// How often a function is surveyed again because a variant could not be made.
 const MAX_ATTEMPTS: usize = 4;
+/// How many levels of objects inside a split one are split too.
+const MAX_NESTING: usize = 3;
 
 /// The pass `split_calls`: passes and returns the fields of fresh objects, in place of the objects.
 ///
@@ -103,19 +105,21 @@ impl SplitCalls {
         policy
     }
 
+    /// Says whether it has split any call.
     fn split(
         &self,
         editor: &mut Editor<'_>,
         context: &mut Context,
         ledger: &mut Ledger,
         scope: Scope<'_>,
-    ) {
+        nesting: usize,
+    ) -> bool {
         let mut workshop = Workshop::new(self, editor.module(), ledger);
         let mut attempts = 0..MAX_ATTEMPTS;
         let mut survey = loop {
             let Some(mut survey) = Survey::new(self, editor, context, workshop.knowledge(), scope)
             else {
-                return;
+                return false;
             };
             if !context.may_add_functions() {
                 survey.refuse_all(Why::NoNewFunctions);
@@ -137,17 +141,48 @@ impl SplitCalls {
         let variants: Vec<Func> = variants.collect();
         let grown = workshop.finish(context);
         editor.with_module(grown.as_deref().unwrap_or(editor.module()), |editor| {
+            let bystanders = survey.bystanders(editor);
             let may_fail = survey.sites.iter().any(|site| !site.rebuilt.is_empty());
             let outcome = context.tentatively(editor, may_fail, |editor, context, _| {
                 survey.explain(editor.module(), context);
                 let doomed =
                     caller::rewrite_all(editor, context, &survey.sites, &variants, &mut [])?;
-                let remove = |context: &mut _| remove_all(editor, context, self.policy(), &doomed);
+                let remove = |context: &mut _| {
+                    remove_all(editor, context, self.policy(), &doomed, &bystanders)
+                };
                 (doomed.is_empty() || context.quietly(remove).is_empty()).then_some(())
             });
             if outcome.is_none() {
-                self.split(editor, context, ledger, Scope::NotRebuilt);
+                return self.split(editor, context, ledger, Scope::NotRebuilt, nesting);
             }
+            if nesting < MAX_NESTING
+                && survey.sites.iter().any(|site| site.key.passes_objects(editor.module()))
+            {
+                self.split_contents(editor, context, ledger, bystanders, nesting + 1);
+            }
+            !survey.sites.is_empty()
+        })
+    }
+
+    /// Removes the objects that have been split, and splits the calls again for what their fields held. If
+    /// that finds nothing, the objects are left to `scalar_replace`.
+    ///
+    /// This cannot wait until after `scalar_replace`, which would sink those contents to the calls and
+    /// make them conditional.
+    fn split_contents(
+        &self,
+        editor: &mut Editor<'_>,
+        context: &mut Context,
+        ledger: &mut Ledger,
+        mut bystanders: Vec<Inst>,
+        nesting: usize,
+    ) {
+        bystanders.retain(|&site| editor.block_of(site).is_some());
+        context.tentatively(editor, true, |editor, context, _| {
+            editor.apply_replacements();
+            context.quietly(|context| remove_all(editor, context, self.policy(), &[], &bystanders));
+            editor.apply_replacements();
+            self.split(editor, context, ledger, Scope::Everything, nesting).then_some(())
         });
     }
 }
@@ -189,7 +224,7 @@ impl Pass for SplitCalls {
         if editor.insts_about(Topic::ModuleCall).any(|call| may_gain(editor, &summaries, call)) {
             drop(summaries);
             context.with_module_memory(|ledger, context| {
-                self.split(editor, context, ledger, Scope::Everything)
+                self.split(editor, context, ledger, Scope::Everything, 0);
             });
         }
     }

@@ -24,7 +24,8 @@ pub(super) fn renamed(function: &Function, inst: Inst) -> &[Value] {
 /// What it [renames](renamed) is in its result's web.
 pub(super) fn is_local_use(op: Op, position: usize) -> bool {
     match op {
-        Op::Store(_) | Op::StoreElement(_) => position == 0,
+        Op::Store(_) | Op::StoreElement(_) | Op::Fill(_) => position == 0,
+        Op::Copy(..) => true,
         Op::Load(_) | Op::LoadElement(_) | Op::HasLayout(_) | Op::IsType(_) | Op::IsFrozen => true,
         Op::Compare(_) | Op::Rely(_) | Op::KeepAlive | Op::AssertVirtual | Op::Unbox(_) => true,
         Op::Select | Op::Assume(_) | Op::GuardType(_) | Op::GuardValue => true,

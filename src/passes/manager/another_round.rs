@@ -10,7 +10,7 @@
 //! calls. A later round runs only the passes that handle an outstanding chore; see [`Backlog`](super::role::Backlog).
 
 use super::{Chores, Configurable, Context, Outcome, Pass, Remark, Role, Setting};
-use crate::ir::{Editor, Inst, Op, Topic, Value};
+use crate::ir::{Editor, Func, Inst, Op, Topic};
 
 /// Each round may inline as much as the first. To bound that, no round inlines into a function that
 /// has grown by this factor.
@@ -27,10 +27,10 @@ pub(in crate::passes) enum Obstacle {
     Length(Inst, u32),
     /// The instruction needed the real object that is its argument at this position.
     Use(Inst, u32),
+    /// The `select` that stands for an access chooses among a few values, which had to be real for that.
+    Select(Inst),
     /// The call was indirect when `inline` saw it.
     Callee(Inst),
-    /// The call has been split, and passes or returns fields that may hold objects.
-    Split(Inst),
     /// A loop, which has been unrolled since.
     Loop,
     /// A store of a new object, which has been delayed since.
@@ -64,8 +64,18 @@ impl Obstacle {
             Obstacle::Use(inst, position) => {
                 let object = *editor.args(inst).get(position as usize)?;
                 let object = editor.underlying(object, editor.module());
-                editor.defining_block(object).filter(|_| editor.as_const(object).is_none())?;
+                let may_be_new = editor.as_const(object).is_none()
+                    && editor.module().may_be_object(editor.type_of(object));
+                editor.defining_block(object).filter(|_| may_be_new)?;
                 (Chores::OBJECTS, Some(inst), "a use that needed an object is gone")
+            }
+            Obstacle::Select(select) => {
+                let is_new = |&side| {
+                    let site = editor.defining_inst(editor.underlying(side, editor.module()));
+                    site.is_some_and(|site| matches!(editor.op(site), Op::New(_)))
+                };
+                (is_placed(select) && editor.args(select).iter().any(is_new)).then_some(())?;
+                (Chores::OBJECTS, Some(select), "an access is a choice between new objects now")
             }
             Obstacle::Callee(call) => {
                 editor.known_callee(call, editor.module()).filter(|_| is_placed(call))?;
@@ -73,18 +83,6 @@ impl Obstacle {
             }
             Obstacle::Store(store) => {
                 (Chores::OBJECTS, Some(store), "a new object is stored later now")
-            }
-            Obstacle::Split(call) => {
-                let is_new = |&arg: &Value| {
-                    let site = editor.defining_inst(editor.underlying(arg, editor.module()));
-                    site.is_some_and(|site| matches!(editor.op(site), Op::New(_) | Op::Call(..)))
-                };
-                let is_object =
-                    |&value: &Value| editor.module().may_be_object(editor.type_of(value));
-                let has_objects = editor.args(call).iter().any(|arg| is_object(arg) && is_new(arg))
-                    || editor.results(call).any(|result| is_object(&result));
-                (is_placed(call) && has_objects).then_some(())?;
-                (Chores::CALLS, Some(call), "a split call passes objects that were in fields")
             }
             Obstacle::Loop => (Chores::OBJECTS, None, "a loop has been unrolled"),
         };
@@ -103,6 +101,8 @@ pub(super) struct Rounds {
     pub(super) obstacles: Vec<Obstacle>,
     /// Whether `unroll` has reached its limit on growth, which a later round must not renew.
     pub(super) has_unrolled_enough: bool,
+    /// The callees on which `inline` has spent what it may, which a later round must not renew either.
+    pub(super) inlined_enough: Vec<Func>,
     /// What the next round is for, if there is to be one.
     pub(super) next: Chores,
 }

@@ -14,7 +14,7 @@ use super::options::{Cancellation, Options};
 use super::remark::Remark;
 use super::role::Chores;
 use crate::analysis::Summaries;
-use crate::ir::{Assumption, Editor, Error, Function, Inst, Place, Value};
+use crate::ir::{Assumption, Editor, Error, Func, Function, Inst, Place, Value};
 
 /// A function smaller than this gets the budget of one this size.
 const SMALLEST_BUDGETED: usize = 100;
@@ -110,6 +110,11 @@ impl Context {
     /// Whether `unroll` has reached its limit on growth in this run.
     pub(in crate::passes) fn has_unrolled_enough(&mut self) -> &mut bool {
         &mut self.rounds.has_unrolled_enough
+    }
+
+    /// The callees that an earlier round has inlined up to a limit.
+    pub(in crate::passes) fn inlined_enough(&mut self) -> &mut Vec<Func> {
+        &mut self.rounds.inlined_enough
     }
 
     /// Notes something whose removal would make another round worthwhile.

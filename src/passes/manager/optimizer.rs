@@ -152,6 +152,7 @@ impl Optimizer {
         (rounds.finished, rounds.first_size) = (0, function.inst_count());
         rounds.obstacles.clear();
         rounds.has_unrolled_enough = false;
+        rounds.inlined_enough.clear();
         let (mut next, mut round_start) = (0, 0);
         // A failure that a later round may mend, with the position of its pass.
         let mut pending_failure = None;

@@ -17,7 +17,7 @@
 //! | [`heap`] | the abstract heap: records, shapes and the persistent table |
 //! | [`roster`], [`components`] | the objects of the function, and the work that each group of them may cause |
 //! | [`bulk`], [`selects`] | edits that come first, and leave the sweep only simpler instructions |
-//! | [`sparse`] | which elements of long arrays are followed |
+//! | [`sparse`], [`keys`] | which elements of long arrays are followed |
 //! | [`locks`] | the locks that are held on virtual objects |
 //! | [`policy`], [`cost`] | what the host allows, and what pays at run time |
 //! | [`planner`] | the current point of a sweep, and making objects real |
@@ -34,6 +34,7 @@ mod cost;
 mod fates;
 mod heap;
 mod join;
+mod keys;
 mod lessons;
 mod locks;
 mod obstacles;
@@ -71,7 +72,7 @@ pub(super) fn analyze(editor: &Editor<'_>, context: &mut Context, policy: Policy
         |editor: &mut &Editor<'_>, _: &mut Context, plan: &mut Plan<'_>, catalog: &mut Catalog| {
             Some(fates(editor, plan, &catalog.roster))
         };
-    with_plan(&mut { editor }, context, Policy { wants_fates: true, ..policy }, finish)
+    with_plan(&mut { editor }, context, Policy { wants_fates: true, ..policy }, &[], finish)
         .unwrap_or_default()
 }
 
@@ -86,22 +87,29 @@ pub(super) fn forecast(editor: &mut Editor<'_>, context: &mut Context) -> Vec<(I
 /// Plans, remarks and rewrites. Says whether every allocation got its chance, with neither the fuel
 /// nor the budget running out.
 pub(super) fn transform(editor: &mut Editor<'_>, context: &mut Context, policy: Policy) -> bool {
-    transform_observed(editor, context, policy, |_| {})
+    transform_observed(editor, context, policy, &[], |_| {})
 }
 
-/// The same, and returns those of `sites` that are still allocated on some path.
+/// The same, but it leaves the `spared` allocations as they are. Returns those of `sites` that are still
+/// allocated on some path.
 pub(super) fn remove_all(
     editor: &mut Editor<'_>,
     context: &mut Context,
     policy: Policy,
     sites: &[Inst],
+    spared: &[Inst],
 ) -> Vec<Inst> {
     let mut removed = EntitySet::new();
-    let is_done =
-        transform_observed(editor, context, Policy { wants_fates: true, ..policy }, |fates| {
+    let is_done = transform_observed(
+        editor,
+        context,
+        Policy { wants_fates: true, ..policy },
+        spared,
+        |fates| {
             removed.clear();
             removed.extend(fates.iter().filter(|it| it.is_removed()).map(|it| it.site));
-        });
+        },
+    );
     sites.iter().copied().filter(|&site| !is_done || !removed.contains(site)).collect()
 }
 
@@ -110,6 +118,7 @@ fn transform_observed(
     mut editor: &mut Editor<'_>,
     context: &mut Context,
     policy: Policy,
+    spared: &[Inst],
     mut observe: impl FnMut(&[Fate]),
 ) -> bool {
     if !editor.has_any(Topic::New) {
@@ -119,23 +128,24 @@ fn transform_observed(
         bulk::split_short_ranges(editor, context, policy);
         selects::branch_on_objects(editor, context);
     }
-    let outcome = with_plan(&mut editor, context, policy, |editor, context, plan, catalog| {
-        let is_priced = rewrite::may_be_costly(editor, context, catalog);
-        context.tentatively(editor, is_priced, |editor, context, interrupt| {
-            if policy.wants_fates {
-                observe(&fates(editor, plan, &catalog.roster));
-            }
-            if context.wants_remarks() {
-                fates(editor, plan, &catalog.roster)
-                    .into_iter()
-                    .flat_map(|fate| fate.remarks(policy.goal))
-                    .for_each(|remark| context.remark(|| remark));
-            }
-            obstacles::note_kept(editor, context, policy, &catalog.roster);
-            rewrite::carry_out(editor, context, interrupt, plan, catalog, policy, is_priced)?;
-            Some(!catalog.roster.ran_out_of_fuel())
-        })
-    });
+    let outcome =
+        with_plan(&mut editor, context, policy, spared, |editor, context, plan, catalog| {
+            let is_priced = rewrite::may_be_costly(editor, context, catalog);
+            context.tentatively(editor, is_priced, |editor, context, interrupt| {
+                if policy.wants_fates {
+                    observe(&fates(editor, plan, &catalog.roster));
+                }
+                if context.wants_remarks() {
+                    fates(editor, plan, &catalog.roster)
+                        .into_iter()
+                        .flat_map(|fate| fate.remarks(policy.goal))
+                        .for_each(|remark| context.remark(|| remark));
+                }
+                obstacles::note_kept(editor, context, policy, &catalog.roster);
+                rewrite::carry_out(editor, context, interrupt, plan, catalog, policy, is_priced)?;
+                Some(!catalog.roster.ran_out_of_fuel())
+            })
+        });
     outcome.unwrap_or_else(|| {
         let message = "the budget ran out or the run was cancelled, so every allocation stays";
         context.remark(|| Remark::new(Outcome::Missed, "gave_up", None, message));
@@ -149,11 +159,16 @@ fn with_plan<'f, E: std::ops::Deref<Target = Editor<'f>>, R>(
     editor: &mut E,
     context: &mut Context,
     policy: Policy,
+    spared: &[Inst],
     mut finish: impl FnMut(&mut E, &mut Context, &mut Plan<'_>, &mut Catalog) -> Option<R>,
 ) -> Option<R> {
     context.with_scratch(|(catalog, idle): &mut (Catalog, Plan<'static>), context| {
         context.with_arena(|arena, context| {
             let mut solver = Solver::new(editor, context, policy, catalog);
+            for &site in spared {
+                let object = catalog.roster.born_at(site).expect("every `new` has an object");
+                catalog.roster.keep(object, EscapeReason::Other);
+            }
             loop {
                 arena.reset();
                 let (mut plan, mut result) = (idle.recycle(), None);

@@ -1,10 +1,11 @@
-//! Quick looks at where objects come from and go to. They only decide what is worth trying, so they may err.
+//! Quick looks at where objects come from and go to. They only decide what is worth trying, so they may miss some.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
+use super::keys::KeyFinder;
 use crate::analysis::Cfg;
-use crate::ir::{Editor, Function, Inst, Op, Value, ValueDef};
+use crate::ir::{Editor, Function, Inst, Op, SideTable, Value, ValueDef};
 use crate::passes::{Cached, Context};
 
 /// How many values are looked at.
@@ -66,7 +67,9 @@ pub(in crate::passes) struct PlainUses {
     /// The share of its runs in which it leaves the function.
     leaving: FxHashMap<Inst, f32>,
     read_whole: FxHashSet<Inst>,
-    copied: FxHashSet<Inst>,
+    copied_out: FxHashSet<Inst>,
+    /// The position of each instruction, for a [`KeyFinder`].
+    pub(super) positions: SideTable<Inst, u32>,
 }
 
 impl PlainUses {
@@ -75,12 +78,12 @@ impl PlainUses {
         self.leaving.get(&site).is_some_and(|&share| share >= 0.99)
     }
 
-    /// Whether it is the source of a `copy`.
-    pub(super) fn is_copied(&self, site: Inst) -> bool {
-        self.copied.contains(&site)
+    /// Whether it is the source of a `copy` to an array that must exist.
+    pub(super) fn is_copied_out(&self, site: Inst) -> bool {
+        self.copied_out.contains(&site)
     }
 
-    /// Whether it may leave the function, or be read by a variable index.
+    /// Whether it may leave the function, or be read by a variable index that is no key.
     pub(super) fn is_read_whole(&self, site: Inst) -> bool {
         self.read_whole.contains(&site) || self.leaving.contains_key(&site)
     }
@@ -94,7 +97,9 @@ impl Cached for PlainUses {
         *self = Self::default();
         // The caller looks at the budget next.
         _ = context.work(editor.inst_count());
-        for inst in editor.all_insts() {
+        let (mut loads, mut copies) = (Vec::new(), Vec::new());
+        for (inst, position) in editor.all_insts().zip(0..) {
+            self.positions[inst] = position;
             match (editor.op(inst), editor.args(inst)) {
                 (Op::Return | Op::Throw | Op::StoreGlobal(_), args) => {
                     for site in args.iter().flat_map(behind) {
@@ -102,10 +107,21 @@ impl Cached for PlainUses {
                     }
                 }
                 (Op::LoadElement(_), [array, index]) if editor.as_const(*index).is_none() => {
-                    self.read_whole.extend(behind(array))
+                    loads.extend(behind(array).into_iter().map(|site| (site, *index)))
                 }
-                (Op::Copy(..), args) => self.copied.extend(behind(&args[2])),
+                (Op::Copy(..), args) => copies.push(args),
                 _ => {}
+            }
+        }
+        let dominators = &*context.dominators(editor);
+        let (function, module, positions) = (&**editor, editor.module(), &self.positions);
+        let finder = KeyFinder { function, module, cfg: &cfg, dominators, positions };
+        loads.retain(|&(site, index)| finder.key(site, index).is_none());
+        self.read_whole.extend(loads.into_iter().map(|load| load.0));
+        for args in copies {
+            let targets = allocations_behind(editor, &cfg, args[0], Through::Loads);
+            if targets.into_iter().all(|site| self.escapes(site)) {
+                self.copied_out.extend(behind(&args[2]));
             }
         }
     }

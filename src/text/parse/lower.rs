@@ -286,9 +286,10 @@ impl Lowering<'_> {
                 (fields, operands) = (self.fields(written)?, self.operands(elements)?);
                 RecipeData::Object { layout, fields: &fields, elements: &operands, frozen }
             }
-            syntax::Recipe::SparseArray { layout, fields: written, elements } => {
+            syntax::Recipe::SparseArray { layout, fields: written, elements, rest } => {
                 (fields, operands) = (self.fields(written)?, self.operands(elements)?);
-                RecipeData::sparse_array(*layout, &fields, operands.as_chunks().0)
+                let rest = self.operands(rest.as_slice())?.pop();
+                RecipeData::sparse_array(*layout, &fields, operands.as_chunks().0, rest)
             }
             syntax::Recipe::Choice(selector, options) => {
                 operands = self.operands(options)?;

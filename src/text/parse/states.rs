@@ -225,7 +225,8 @@ impl<'a> Reader<'a> {
         Ok(push(&mut self.body.recipes, recipe))
     }
 
-    /// `Layout { field = operand } [elements] frozen`, or `Layout { field = operand } sparse [index = element]`.
+    /// `Layout { field = operand } [elements] frozen`, or
+    /// `Layout { field = operand } sparse [index = element] else rest`.
     fn object(&mut self, cursor: &mut Cursor<'a>) -> Result<Recipe> {
         let layout = cursor.layout(self.module)?;
         let mut fields = Vec::new();
@@ -245,7 +246,13 @@ impl<'a> Reader<'a> {
                 cursor.expect("=")?;
                 Ok([index, self.operand(cursor)?])
             })?;
-            return Ok(Recipe::SparseArray { layout, fields, elements: pairs.into_flattened() });
+            let rest = cursor.eat("else").then(|| self.operand(cursor)).transpose()?;
+            return Ok(Recipe::SparseArray {
+                layout,
+                fields,
+                elements: pairs.into_flattened(),
+                rest,
+            });
         }
         let elements = self.operands(cursor, ["[", "]"])?;
         Ok(Recipe::Object { layout, fields, elements, frozen: cursor.eat("frozen") })

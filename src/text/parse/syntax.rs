@@ -84,8 +84,18 @@ pub(super) struct Frame {
 }
 
 pub(super) enum Recipe {
-    Object { layout: Layout, fields: Vec<(Field, Operand)>, elements: Vec<Operand>, frozen: bool },
-    SparseArray { layout: Layout, fields: Vec<(Field, Operand)>, elements: Vec<Operand> },
+    Object {
+        layout: Layout,
+        fields: Vec<(Field, Operand)>,
+        elements: Vec<Operand>,
+        frozen: bool,
+    },
+    SparseArray {
+        layout: Layout,
+        fields: Vec<(Field, Operand)>,
+        elements: Vec<Operand>,
+        rest: Option<Operand>,
+    },
     Box(Tag, Operand),
     BoxPair(Tag, [Operand; 2]),
     Choice(Use, Vec<Operand>),

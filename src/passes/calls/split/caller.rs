@@ -9,7 +9,6 @@ use crate::ir::{
 };
 use crate::passes::Context;
 use crate::passes::calls::seams::{append_call, cut_out, fork};
-use crate::passes::manager::Obstacle;
 
 /// How often a call is taken to throw.
 const THROWING_SHARE: f32 = 1.0 / 1024.0;
@@ -28,10 +27,7 @@ pub(super) fn rewrite_all(
     // Last first, so that splitting a block at each of its calls moves an instruction only once.
     for (site, &variant) in sites.iter().zip(variants).rev() {
         rebuilt.extend(site.rebuilt.iter().map(|&position| editor.args(site.call)[position]));
-        let call = rewrite(editor, site, variant);
-        if site.key.passes_objects(editor.module()) {
-            context.note_obstacle(Obstacle::Split(call));
-        }
+        rewrite(editor, site, variant);
     }
     followed.iter_mut().for_each(|entry| entry.1 = editor.resolve(entry.1));
     let mut doomed = Vec::new();
@@ -49,8 +45,7 @@ pub(super) fn rewrite_all(
     Some(doomed)
 }
 
-/// Returns the new call.
-fn rewrite(editor: &mut Editor<'_>, site: &Site, variant: Func) -> Inst {
+fn rewrite(editor: &mut Editor<'_>, site: &Site, variant: Func) {
     let (module, &Site { call, ref key, .. }) = (editor.module(), site);
     let (old_args, before) = (editor.args(call).to_vec(), Position::Before(call));
     let whole = old_args.iter().enumerate().filter(|arg| key.argument_at(arg.0).is_none());
@@ -92,7 +87,6 @@ fn rewrite(editor: &mut Editor<'_>, site: &Site, variant: Func) -> Inst {
         rebuilt.push(assembly.result(&mut block, alternatives));
     }
     editor.add_jump(block, after, &rebuilt);
-    new
 }
 
 /// Makes one of the callee's results from the values that stand for it.

@@ -6,14 +6,14 @@
 
 mod facts;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::SplitCalls;
 use super::key::{Alternative, Argument, Key, Parts, Shape};
 use super::origins::{Forecasts, Origin};
 use super::why::{Place, Why};
 use crate::analysis::{Summaries, Summary};
-use crate::ir::{ArgUse, Editor, Func, Inst, Module, Op, Value};
+use crate::ir::{ArgUse, Editor, Func, Inst, Module, Op, Topic, Value};
 use crate::passes::{Context, Outcome, Remark};
 use facts::Facts;
 
@@ -159,6 +159,17 @@ impl Survey {
     /// Whether a write barrier is given a value of this one's web.
     pub(super) fn has_barrier(&self, value: Value) -> bool {
         self.facts.of(value).has_barrier
+    }
+
+    /// The `new`s whose objects no site splits. Ask before the calls are rewritten.
+    pub(super) fn bystanders(&self, editor: &Editor<'_>) -> Vec<Inst> {
+        let values = self
+            .sites
+            .iter()
+            .flat_map(|site| places(&site.key).map(|place| value_at(editor, site.call, place)));
+        let webs: FxHashSet<Value> = values.map(|value| self.facts.web_of(value)).collect();
+        let is_split = |value| webs.contains(&self.facts.web_of(value));
+        editor.insts_about(Topic::New).filter(|&new| !editor.results(new).any(is_split)).collect()
     }
 
     pub(super) fn refuse_all(&mut self, why: Why) {

@@ -132,7 +132,7 @@ impl Draft {
         if faulty.is_empty() {
             let wanted = Vec::from_iter(sites.iter().map(|site| site.1).chain(doomed));
             let remove = |context: &mut _| {
-                objects::remove_all(&mut editor, context, settings.policy(), &wanted)
+                objects::remove_all(&mut editor, context, settings.policy(), &wanted, &[])
             };
             let left = context.quietly(remove);
             faulty.extend(sites.iter().filter(|site| left.contains(&site.1)).map(|site| site.0));

@@ -50,6 +50,11 @@ impl Planner {
         let first = self.blocks.len();
         let cut = self.choose_blocks(view, &on_every_trip);
         let steps = self.find_writes(editor, view);
+        // A front end may pass all its variables round the loop, changed or not.
+        for (position, &param) in editor.params(view.header()).iter().enumerate() {
+            let mut args = view.edges(true).map(|(edge, _)| editor.edge_args(edge)[position]);
+            self.invariant.extend(args.all(|arg| editor.unrefined(arg) == param).then_some(param));
+        }
         let positions = 0..editor.params(view.header()).len();
         let mut saving = positions.map(|position| carried_cost(editor, view, position)).sum();
         // Counted in halves of a trip, since two conditional stores may cover every trip.
@@ -122,7 +127,7 @@ impl Planner {
     fn overwrites_with_new(&self, editor: &Editor<'_>, view: LoopView<'_>, inst: Inst) -> bool {
         let [address @ .., _] = editor.args(inst) else { return false };
         editor.op(inst).is_heap_store()
-            && address.iter().all(|&arg| self.is_invariant(editor, view, arg))
+            && address.iter().all(|&arg| self.is_invariant(editor, view, editor.unrefined(arg)))
             && stores_new_object(editor, editor.module(), inst)
     }
 

@@ -2,6 +2,7 @@
 
 use smallvec::SmallVec;
 
+use crate::analysis::Loop;
 use crate::ir::{Editor, Inst, Op, Value, ValueDef};
 use crate::passes::loops::view::LoopView;
 use crate::passes::objects::{Through, allocations_behind};
@@ -11,12 +12,17 @@ const MAX_SEARCH: usize = 16;
 /// The search of a loop ends once it has found this many allocations.
 const MOST_SUSPECTS: usize = 32;
 
+/// How many inner loops are searched too. A nest is at most four deep, which bounds the recursion.
+const MOST_DEPENDENT_LOOPS: usize = 4;
+
 /// Instructions that allocate.
 pub(super) type Sites = SmallVec<[Inst; 4]>;
 
-/// The allocations whose objects go round the loop, or are indexed or chosen by what does. Also the steps taken.
+/// The allocations whose objects go round the loop, or are indexed or chosen by what does, and those of
+/// each inner loop whose count depends on the trip. Also the steps taken.
 pub(super) fn suspects(editor: &Editor<'_>, view: LoopView<'_>) -> (Sites, usize) {
     let (mut sites, mut steps) = (Sites::new(), 0);
+    let mut dependent = SmallVec::<[Loop; 2]>::new();
     let mut add = |value: Value| {
         if sites.len() < MOST_SUSPECTS {
             sites.extend(allocations_behind(editor, view.cfg, value, Through::Loads));
@@ -36,13 +42,32 @@ pub(super) fn suspects(editor: &Editor<'_>, view: LoopView<'_>) -> (Sites, usize
             (Op::Fill(_) | Op::Copy(..), args) => (args[0], &args[1..]),
             (Op::Select, args) if editor.repr(args[1]).is_managed() => (result(), &args[..1]),
             (Op::New(layout), args) if editor.module().array(layout).is_some() => (result(), args),
+            (Op::Branch, &[condition]) => {
+                let inner = inner_loop_left_by(editor, view, inst)
+                    .filter(|it| dependent.len() < MOST_DEPENDENT_LOOPS && !dependent.contains(it));
+                dependent.extend(inner.filter(|_| varies(editor, view, condition)));
+                continue;
+            }
             _ => continue,
         };
         if deciding.iter().take(MAX_SEARCH).any(|&value| varies(editor, view, value)) {
             add(object);
         }
     }
+    for own in dependent {
+        let (more, more_steps) = suspects(editor, LoopView { own, ..view });
+        sites.extend(more.into_iter().take(MOST_SUSPECTS.saturating_sub(sites.len())));
+        steps += more_steps;
+    }
     (sites, steps)
+}
+
+/// The loop inside this one that a branch may leave.
+fn inner_loop_left_by(editor: &Editor<'_>, view: LoopView<'_>, branch: Inst) -> Option<Loop> {
+    let block = editor.block_of(branch)?;
+    let inner = view.loops.innermost(block).filter(|&inner| inner != view.own)?;
+    let leaves = |&edge| !view.loops.contains(inner, editor.target(edge));
+    editor.edges(block).iter().any(leaves).then_some(inner)
 }
 
 /// Whether a number or condition is computed from a parameter of the loop's header.

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::ir::{Entity, Field, FieldDecl, FieldRole, Func, Layout, Module, Op, Store, entity};
-use crate::passes::objects::sparse::Indexes;
+use crate::passes::objects::sparse::{Index, Indexes};
 use crate::tables::wipe;
 
 /// The most shapes that one object may choose among at run time.
@@ -18,6 +18,7 @@ pub(in crate::passes::objects) const MAX_PRESENT: usize = 128;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(in crate::passes::objects) enum Part {
     Field(Field),
+    /// With its [encoded](Index::encode) index.
     Element(Field, u32),
 }
 
@@ -31,6 +32,12 @@ impl Part {
     #[inline]
     pub(in crate::passes::objects) fn decl(self, module: &Module) -> &FieldDecl {
         module.field(self.field())
+    }
+
+    /// The index of an element.
+    #[inline]
+    pub(in crate::passes::objects) fn index(self) -> Option<Index> {
+        if let Part::Element(_, number) = self { Some(Index::decode(number)) } else { None }
     }
 
     /// Whether it is the length of immutable elements. `new` and recipes must state that as a constant,
@@ -95,6 +102,18 @@ impl Shape {
     #[inline]
     pub(in crate::passes::objects) fn is_sparse(&self, module: &Module) -> bool {
         self.length.is_none() && module.array(self.layout).is_some()
+    }
+
+    /// How many of its elements are at keys.
+    #[inline]
+    pub(in crate::passes::objects) fn key_count(&self) -> u32 {
+        self.sparse.iter().filter(|&&it| matches!(Index::decode(it), Index::Key(_))).count() as u32
+    }
+
+    /// Whether it has a variable for [`Index::Rest`].
+    #[inline]
+    pub(in crate::passes::objects) fn has_rest(&self) -> bool {
+        self.sparse.last() == Some(&Index::Rest.encode())
     }
 
     /// The number of its elements that are followed.

@@ -14,7 +14,7 @@ use crate::passes::objects::plan::{Input, Relation, Sameness, Step};
 use crate::passes::objects::planner::Planner;
 
 /// The most aliases of one object. Each costs a select at every store.
-pub(super) const MAX_ALIASES: usize = 4;
+pub(in crate::passes::objects) const MAX_ALIASES: usize = 4;
 
 pub(super) type Relations = SmallVec<[Relation; 4]>;
 

@@ -11,6 +11,8 @@ mod inputs;
 #[cfg(test)]
 mod tests;
 
+pub(super) use aliases::MAX_ALIASES;
+
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 

@@ -164,6 +164,7 @@ fn check_inst(
             step,
             Step::Create(..)
                 | Step::Remove
+                | Step::WriteRange(_)
                 | Step::Answer(_)
                 | Step::KeepAlive(_)
                 | Step::LoadChild { .. }

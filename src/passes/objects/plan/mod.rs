@@ -124,6 +124,16 @@ impl View {
     }
 }
 
+/// The arrays of a `fill` or a `copy`.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct RangeWrite<'a> {
+    pub(super) target: Held<'a>,
+    /// The source of a `copy`, if that is virtual too.
+    pub(super) source: Option<Held<'a>>,
+    /// Whether it surely writes every element.
+    pub(super) is_whole: bool,
+}
+
 /// One edit. At a point before an instruction, "the instruction" is that one.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Step<'a> {
@@ -134,8 +144,11 @@ pub(super) enum Step<'a> {
     /// Replaces a test with its result.
     Answer(bool),
     /// Performs the instruction on the variables of its first argument, and in memory if that may be
-    /// real. `linked` says that the value stored is a followed object, which has no variable.
-    Access { object: Object, record: &'a Record<'a>, linked: bool },
+    /// real. `linked` says that the value stored is a followed object, which has no variable. `key` is
+    /// the number of the key that its index is.
+    Access { object: Object, record: &'a Record<'a>, linked: bool, key: Option<u8> },
+    /// Performs a `fill` or a `copy` on the variables of a virtual array.
+    WriteRange(&'a RangeWrite<'a>),
     /// Loads from the owner if it is real, and otherwise renames its virtual child.
     LoadChild { owner: Object, child: &'a Move<'a> },
     /// Runs the instruction only when this argument is real.

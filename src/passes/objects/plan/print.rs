@@ -4,11 +4,12 @@ use std::fmt::Write;
 
 use rustc_hash::FxHashMap;
 
-use super::{Catalog, Cut, Held, Input, Move, Plan, Point, Relation, Sameness, Step};
+use super::{Catalog, Cut, Held, Input, Move, Plan, Point, RangeWrite, Relation, Sameness, Step};
 use crate::ir::{Block, Editor, Function, Module, SideTable, Value};
 use crate::passes::manager::counted;
 use crate::passes::objects::heap::{Object, Part, Record, Shape, Status};
 use crate::passes::objects::roster::{Birth, Reference};
+use crate::passes::objects::sparse::Index;
 use crate::text::listing;
 
 pub(in crate::passes::objects) fn print(
@@ -104,11 +105,15 @@ impl Printer<'_> {
             }
             Step::Remove => "remove".to_owned(),
             Step::Answer(value) => format!("is {value}"),
-            Step::Access { object, record, linked } => format!(
+            Step::Access { object, record, linked, .. } => format!(
                 "{} {object:?}: {}",
                 if linked { "link in" } else { "access" },
                 self.record(record)
             ),
+            Step::WriteRange(RangeWrite { target, source, .. }) => {
+                let source = source.map(|source| format!(" from {:?}", source.object));
+                format!("write a range of {:?}{}", target.object, source.unwrap_or_default())
+            }
             Step::LoadChild { owner, child } => {
                 format!("load if {owner:?} is real, else {}", self.one_move(child))
             }
@@ -194,18 +199,15 @@ impl Printer<'_> {
 
     fn part_name(&self, part: Part) -> String {
         let name = part.decl(self.module).name();
-        if let Part::Element(_, index) = part {
-            format!("{name}[{index}]")
-        } else {
-            name.to_owned()
-        }
+        part.index().map_or_else(|| name.to_owned(), |index| format!("{name}[{index}]"))
     }
 
     fn shape(&self, shape: &Shape) -> String {
         let mut text = if shape.frozen { "frozen " } else { "" }.to_owned()
             + self.module.layout(shape.layout).name();
         text.extend(shape.length.map(|length| format!("[{length}]")));
-        text.extend((!shape.sparse.is_empty()).then(|| format!(" sparse {:?}", shape.sparse)));
+        let indexes = Vec::from_iter(shape.sparse.iter().map(|&it| Index::decode(it).to_string()));
+        text.extend((!indexes.is_empty()).then(|| format!(" sparse [{}]", indexes.join(", "))));
         text.extend(shape.code.map(|code| format!("(@{})", self.module.func(code).name())));
         text.extend(
             shape.present.iter().map(|&field| format!("+{}", self.module.field(field).name())),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::analysis::{Frequencies, Loops, Summaries};
 use crate::ir::{Block, Editor};
 use crate::passes::Context;
+use crate::passes::objects::keys::KeyFinder;
 use crate::passes::objects::search::PlainUses;
 
 pub(in crate::passes::objects) struct Analyses<'s> {
@@ -30,6 +31,22 @@ impl<'s> Analyses<'s> {
 
     pub(in crate::passes::objects) fn plain_uses(&mut self) -> Arc<PlainUses> {
         self.context.analysis(self.editor)
+    }
+
+    pub(in crate::passes::objects) fn with_key_finder<R>(
+        &mut self,
+        ask: impl FnOnce(KeyFinder<'_>) -> R,
+    ) -> R {
+        let (uses, dominators) = (self.plain_uses(), self.context.dominators(self.editor));
+        let (function, module) = (&**self.editor, self.editor.module());
+        let cfg = self.context.cfg(self.editor);
+        ask(KeyFinder {
+            function,
+            module,
+            cfg: &cfg,
+            dominators: &dominators,
+            positions: &uses.positions,
+        })
     }
 
     /// The headers of the loops around the loop that `header` heads, innermost first.

@@ -7,6 +7,7 @@ use super::variables::Cell;
 use crate::ir::{BinaryOp, Cond, Const, Field, Inst, NewInst, Op, Repr, Storage, UnaryOp, Value};
 use crate::passes::objects::heap::{Object, Part, Record, ShapeId, Status};
 use crate::passes::objects::plan::{Held, Move};
+use crate::passes::objects::sparse::Index;
 
 impl<'a> Rewriter<'_, '_, 'a> {
     pub(super) fn create(&mut self, object: Object, shape: ShapeId) {
@@ -29,6 +30,9 @@ impl<'a> Rewriter<'_, '_, 'a> {
                 _ => last.insert((decl.default(), self.known_const(decl.default()))).1,
             };
             self.assign(object, Cell::Part(part), value);
+        }
+        if !self.shapes.get(shape).sparse.is_empty() {
+            self.compute_keys(object, shape);
         }
         self.editor.remove(inst);
     }
@@ -95,12 +99,18 @@ impl<'a> Rewriter<'_, '_, 'a> {
         new
     }
 
-    pub(super) fn access(&mut self, object: Object, record: &Record<'a>, linked: bool) {
+    pub(super) fn access(
+        &mut self,
+        object: Object,
+        record: &Record<'a>,
+        linked: bool,
+        key: Option<u8>,
+    ) {
         let (module, inst) = (self.module, self.inst());
         let op = self.editor.op(inst);
         let may_be_real = record.is_virtual() && record.form.may_be_real_object(module);
         let answer = match op {
-            Op::Load(field) | Op::LoadElement(field) => match self.part(field) {
+            Op::Load(field) | Op::LoadElement(field) => match self.part(field, key) {
                 Some(part)
                     if !may_be_real && self.shapes.any_has(module, record.form.shapes, part) =>
                 {
@@ -115,7 +125,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
                     self.get(object, Cell::Part(part))
                 }
                 Some(_) => self.editor.constant(module.field(field).default()),
-                None => self.select_element(object, record, field),
+                None => self.select_element(object, record, field, self.editor.args(inst)[1]),
             },
             Op::HasLayout(_) | Op::HasField(_) | Op::IsFrozen => {
                 self.test_shapes(object, record, op)
@@ -142,8 +152,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
             | Op::AddField(_)
             | Op::RemoveField(_)
             | Op::SetLayout(_)
-            | Op::Freeze => return self.write(object, record, linked, may_be_real),
-            Op::Fill(field) | Op::Copy(field, _) => return self.write_range(object, record, field),
+            | Op::Freeze => return self.write(object, record, linked, key, may_be_real),
             _ => unreachable!("{op:?} has no rewrite for a virtual object"),
         };
         let answer = if may_be_real {
@@ -173,7 +182,10 @@ impl<'a> Rewriter<'_, '_, 'a> {
     /// The part that the instruction names, or `None` if its index is a variable. Replacements are not
     /// applied here, so an index that the rewrite has made constant is still a variable, as in the sweep.
     #[inline]
-    fn part(&self, field: Field) -> Option<Part> {
+    fn part(&self, field: Field, key: Option<u8>) -> Option<Part> {
+        if let Some(key) = key {
+            return Some(Part::Element(field, Index::Key(key).encode()));
+        }
         let inst = self.inst();
         match self.editor.op(inst) {
             Op::LoadElement(_) | Op::StoreElement(_) => Some(Part::Element(
@@ -184,22 +196,24 @@ impl<'a> Rewriter<'_, '_, 'a> {
         }
     }
 
-    fn write(&mut self, object: Object, record: &Record<'a>, linked: bool, may_be_real: bool) {
+    fn write(
+        &mut self,
+        object: Object,
+        record: &Record<'a>,
+        linked: bool,
+        key: Option<u8>,
+        may_be_real: bool,
+    ) {
         let (module, inst) = (self.module, self.inst());
         let op = self.editor.op(inst);
         match op {
             Op::Store(field) | Op::StoreElement(field) | Op::AddField(field) if !linked => {
                 let stored = *self.editor.args(inst).last().expect("a store has a value");
                 let stored = self.narrow(stored, module.field(field).storage());
-                match self.part(field) {
-                    Some(part) => self.set(object, Cell::Part(part), stored),
-                    None => {
-                        for element in self.elements(record, field) {
-                            let old = self.get(object, Cell::Part(element));
-                            let new = self.select_at(element, stored, old);
-                            self.set(object, Cell::Part(element), new);
-                        }
-                    }
+                let named = self.part(field, key);
+                named.into_iter().for_each(|part| self.set(object, Cell::Part(part), stored));
+                if let Op::StoreElement(_) = op {
+                    self.store_to_others(object, record, field, named, stored);
                 }
             }
             Op::SetLayout(_) => {

@@ -34,7 +34,9 @@ impl<'a> Rewriter<'_, '_, 'a> {
 
     pub(super) fn mirror(&mut self, object: Object, part: Part, alias: Object) {
         let (is_same, written) = (self.flag([object, alias]), self.get(object, Cell::Part(part)));
-        self.set_if(is_same, alias, Cell::Part(part), written);
+        let old = self.get(alias, Cell::Part(part));
+        let new = self.select_part(is_same, written, old, true);
+        self.set(alias, Cell::Part(part), new);
     }
 
     /// `record` is from before, and tells which of the variables are valid already.

@@ -4,10 +4,11 @@ use smallvec::{SmallVec, smallvec};
 
 use super::Rewriter;
 use super::variables::Cell;
-use crate::ir::{Cond, Const, FieldRole, Op, Repr, Value};
+use crate::ir::{Cond, FieldRole, Op, Repr, Value};
 use crate::passes::objects::heap::{Link, Part, ShapeId};
 use crate::passes::objects::obstacles::note_length;
 use crate::passes::objects::plan::Change;
+use crate::passes::objects::sparse::Index;
 
 impl<'a> Rewriter<'_, '_, 'a> {
     pub(super) fn materialize(&mut self, changes: &[Change<'a>]) {
@@ -128,7 +129,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
         }
     }
 
-    /// Stores each followed element of a sparse array that lies within its length.
+    /// Fills a sparse array, and then stores each followed element that lies within its length.
     fn fill_sparse_elements(&mut self, change: &Change<'a>, real: Value) {
         let (module, shapes, object) = (self.module, self.shapes, change.object);
         for id in change.before.form.shapes.iter().filter(|&id| !shapes.get(id).sparse.is_empty()) {
@@ -139,23 +140,36 @@ impl<'a> Rewriter<'_, '_, 'a> {
                     (self.is_selected(object, Some(id)), self.zero(Repr::I64));
                 length = self.emit_value(Op::Select, &[is_selected, length, none]);
             }
-            for &index in &shapes.get(id).sparse {
-                let part = Part::Element(array.elements(), index);
-                let value = self.value_of(change, part);
-                match self.editor.as_const(length).and_then(|length| length.as_int()) {
-                    _ if self.editor.as_const(value) == Some(part.decl(module).default()) => {}
-                    Some(length) if length <= index.into() => {}
-                    Some(_) => self.store(real, part, value),
-                    None => {
-                        let is_inside = self.with_const(
-                            Op::Compare(Cond::Gt),
-                            length,
-                            Const::I64(index.into()),
-                        );
-                        self.when(is_inside, &[], |rewriter| {
-                            rewriter.store(real, part, value);
-                            smallvec![]
-                        });
+            let (elements, has_rest) = (array.elements(), shapes.get(id).has_rest());
+            // The variable for the rest is the last.
+            for part in shapes.get(id).sparse.iter().rev().map(|&it| Part::Element(elements, it)) {
+                let (value, is_rest) =
+                    (self.value_of(change, part), part.index() == Some(Index::Rest));
+                // A `fill` may have overwritten the default.
+                let holds_default = is_rest || !has_rest;
+                if holds_default && self.editor.as_const(value) == Some(part.decl(module).default())
+                {
+                    continue;
+                }
+                let index =
+                    if is_rest { self.zero(Repr::I64) } else { self.index_of(object, part) };
+                let write = |rewriter: &mut Self| {
+                    if is_rest {
+                        rewriter.emit(Op::Fill(elements), &[real, index, length, value]);
+                    } else {
+                        let store =
+                            rewriter.emit(Op::StoreElement(elements), &[real, index, value]);
+                        rewriter.leftovers.fills.extend(holds_default.then_some(store));
+                    }
+                    smallvec![]
+                };
+                match [index, length].map(|it| self.editor.as_const(it).and_then(|it| it.as_int()))
+                {
+                    [Some(index), Some(length)] if (0..length).contains(&index) => _ = write(self),
+                    [Some(_), Some(_)] => {}
+                    _ => {
+                        let is_inside = self.emit_value(Op::Compare(Cond::ULt), &[index, length]);
+                        self.when(is_inside, &[], write);
                     }
                 }
             }

@@ -10,6 +10,7 @@ use crate::ir::{HostOp, Inst, Layout, Repr, SideTable, Store, Tag, Value, Virtua
 use crate::passes::objects::heap::{Object, Part, ShapeId};
 use crate::passes::objects::locks::HeldLock;
 use crate::passes::objects::plan::{Held, View};
+use crate::passes::objects::sparse::Index;
 use crate::tables::{Frugal, wipe};
 
 /// What a name stands for.
@@ -40,7 +41,7 @@ pub(super) enum Kind {
         layout: Layout,
         frozen: bool,
         is_sparse: bool,
-        /// A range of `parts`.
+        /// A range of `parts`. An element at a key is there twice: for its index, and then for its value.
         parts: (u32, u32),
     },
     Box(Tag, Virtual),
@@ -177,6 +178,10 @@ impl<'a> Rewriter<'_, '_, 'a> {
         if !self.drafts.is_bound(name) {
             let first = self.drafts.parts.len() as u32;
             for part in shape.parts(module) {
+                if let Some(Index::Key(_)) = part.index() {
+                    let index = Source::Read(self.read(object, Cell::Key(part)));
+                    self.drafts.parts.add((part, index));
+                }
                 let source = match record.link(part) {
                     Some(link) => {
                         Source::Held(View::of(link.object, part.decl(module).ty().repr()))

@@ -26,6 +26,7 @@ use super::obstacles::note_use;
 use super::plan::{Catalog, Cut, Plan, Point, Step};
 use super::policy::Policy;
 use super::roster::Roster;
+use super::sparse::SparseArrays;
 use crate::analysis::{RedundantParams, remove_unreachable_blocks};
 use crate::ir::{Block, Const, Editor, Inst, Module, NewInst, Op, Position, Repr, Value};
 use crate::passes::Context;
@@ -64,7 +65,7 @@ pub(super) fn carry_out(
     context: &mut Context,
     interrupt: &Interrupt,
     plan: &mut Plan<'_>,
-    Catalog { roster, shapes, components, .. }: &mut Catalog,
+    Catalog { roster, shapes, components, sparse, .. }: &mut Catalog,
     policy: Policy,
     is_priced: bool,
 ) -> Option<()> {
@@ -88,6 +89,7 @@ pub(super) fn carry_out(
             plan,
             roster,
             shapes,
+            sparse,
             variables,
             drafts,
             leftovers,
@@ -171,6 +173,7 @@ struct Rewriter<'r, 'e, 'a> {
     plan: &'r Plan<'a>,
     roster: &'r Roster,
     shapes: &'r Shapes,
+    sparse: &'r SparseArrays,
     variables: &'r mut Variables,
     drafts: &'r mut Drafts,
     leftovers: &'r mut Leftovers,
@@ -217,7 +220,10 @@ impl<'a> Rewriter<'_, '_, 'a> {
                 let value = self.editor.constant(value);
                 self.editor.fold(self.inst(), &[value]);
             }
-            Step::Access { object, record, linked } => self.access(object, record, linked),
+            Step::Access { object, record, linked, key } => {
+                self.access(object, record, linked, key)
+            }
+            Step::WriteRange(write) => self.write_range(write),
             Step::OnlyIfReal { position, object } => {
                 self.repeat_if_real(object, position, None);
                 self.editor.remove(self.inst());
@@ -345,7 +351,7 @@ mod tests {
         let changes = [Change { object, before: record, after: &Record::LOST, aliases: &[] }];
         let steps = [
             Step::Create(object, shape),
-            Step::Access { object, record, linked: false },
+            Step::Access { object, record, linked: false, key: None },
             Step::Materialize(&changes),
             Step::UseReal { position: 0, object },
         ];

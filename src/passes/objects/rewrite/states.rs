@@ -12,6 +12,7 @@ use crate::ir::{
 use crate::passes::manager::Interrupt;
 use crate::passes::objects::heap::Part;
 use crate::passes::objects::plan::{Plan, Symbol, View};
+use crate::passes::objects::sparse::Index;
 
 /// What the states written so far offer for sharing.
 #[derive(Default)]
@@ -180,7 +181,12 @@ impl Writer<'_, '_> {
     fn new_recipe(&mut self, name: Virtual, kind: Kind) -> Recipe {
         match kind {
             Kind::Object { layout, frozen, is_sparse, parts } => {
-                self.object(name, layout, frozen, is_sparse, self.drafts.parts(parts))
+                let parts = self.drafts.parts(parts);
+                if is_sparse {
+                    self.sparse_array(name, layout, parts)
+                } else {
+                    self.object(name, layout, frozen, parts)
+                }
             }
             Kind::Box(tag, object) => match self.editor.module().tag(tag).second() {
                 None => self.share(name, RecipeData::Box(tag, Operand::Virtual(object))),
@@ -205,7 +211,6 @@ impl Writer<'_, '_> {
         name: Virtual,
         layout: Layout,
         frozen: bool,
-        is_sparse: bool,
         parts: &[(Part, Source)],
     ) -> Recipe {
         let (mut fields, mut elements) = (SmallVec::<[_; 8]>::new(), SmallVec::<[_; 8]>::new());
@@ -218,29 +223,54 @@ impl Writer<'_, '_> {
             } else {
                 self.operand(source)
             };
-            let decl = part.decl(self.editor.module());
-            let constant = operand.value().and_then(|value| self.editor.as_const(value));
-            let is_needed = constant != Some(decl.default())
-                || decl.is_required()
-                || decl.role() == FieldRole::Optional;
+            let is_needed = self.is_needed(part, operand);
             match part {
                 Part::Field(field) => fields.extend(is_needed.then_some((field, operand))),
-                Part::Element(..) if is_sparse && !is_needed => {}
-                Part::Element(_, index) => {
-                    elements
-                        .extend(is_sparse.then(|| self.editor.constant(i64::from(index)).into()));
+                Part::Element(..) => {
                     elements.push(operand);
                     needed_elements = if is_needed { elements.len() } else { needed_elements };
                 }
             }
         }
-        let data = match &elements[..needed_elements] {
-            pairs @ [_, ..] if is_sparse => {
-                RecipeData::sparse_array(layout, &fields, pairs.as_chunks().0)
+        self.share(name, RecipeData::object(layout, &fields, &elements[..needed_elements], frozen))
+    }
+
+    fn sparse_array(&mut self, name: Virtual, layout: Layout, parts: &[(Part, Source)]) -> Recipe {
+        let (mut fields, mut elements) =
+            (SmallVec::<[_; 8]>::new(), SmallVec::<[[Operand; 2]; 8]>::new());
+        let array = self.editor.module().array(layout).expect("it has elements");
+        let default = self.editor.module().field(array.elements()).default();
+        let default = Operand::from(self.editor.constant(default));
+        let (mut rest, mut parts) = (default, parts.iter());
+        while let Some(&(part, source)) = parts.next() {
+            let operand = self.operand(source);
+            match part.index() {
+                None => {
+                    fields.extend(self.is_needed(part, operand).then_some((part.field(), operand)))
+                }
+                Some(Index::Constant(index)) => {
+                    elements.push([self.editor.constant(i64::from(index)).into(), operand])
+                }
+                Some(Index::Key(_)) => elements
+                    .push([operand, self.operand(parts.next().expect("its value follows").1)]),
+                Some(Index::Rest) => rest = operand,
             }
-            elements => RecipeData::object(layout, &fields, elements, frozen),
+        }
+        elements.retain(|element| element[1] != rest);
+        let data = match (rest != default).then_some(rest) {
+            None if elements.is_empty() => RecipeData::object(layout, &fields, &[], false),
+            rest => RecipeData::sparse_array(layout, &fields, &elements, rest),
         };
         self.share(name, data)
+    }
+
+    /// Whether a recipe must list a part that holds this.
+    #[inline]
+    fn is_needed(&self, part: Part, operand: Operand) -> bool {
+        let decl = part.decl(self.editor.module());
+        operand.value().and_then(|value| self.editor.as_const(value)) != Some(decl.default())
+            || decl.is_required()
+            || decl.role() == FieldRole::Optional
     }
 
     fn share(&mut self, name: Virtual, data: RecipeData<'_>) -> Recipe {

@@ -11,13 +11,15 @@ use crate::passes::manager::Interrupt;
 use crate::passes::objects::components::Components;
 use crate::passes::objects::heap::{Object, Part, ShapeId, Status};
 use crate::passes::objects::plan::{Input, Move, Point};
+use crate::passes::objects::sparse::Index;
 use crate::tables::{Frugal, wipe};
 
 /// This many cells of an object are kept in a list, which lies close together in memory. The rest
 /// are hashed.
 const FEW_CELLS: usize = 8;
 
-/// The most variables of an object besides its parts: a selector, two references and four flags.
+/// The most variables of an object besides its parts: a selector, two references and four flags. The keys
+/// of a sparse array are too few to matter to a bound.
 pub(super) const OTHER_CELLS: usize = 7;
 
 /// One variable of an object.
@@ -31,6 +33,8 @@ pub(super) enum Cell {
     Real(Repr),
     /// Whether it is the same object as this alias. The one with the lower handle has the variable.
     Same(Object),
+    /// The index of the element at this key. It is -1 in a shape that lacks that.
+    Key(Part),
 }
 
 entity!(struct CellLink "cell");
@@ -114,6 +118,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
             Cell::Selector => Repr::I32,
             Cell::Real(repr) => repr,
             Cell::Same(_) => Repr::Bool,
+            Cell::Key(_) => Repr::I64,
         }
     }
 
@@ -210,8 +215,11 @@ impl<'a> Rewriter<'_, '_, 'a> {
         for one in moves {
             let form = one.record.form;
             let parts = self.shapes.parts(self.module, form.shapes);
+            let (parts, is_keyed) =
+                (parts.iter().copied(), |it: &Part| matches!(it.index(), Some(Index::Key(_))));
+            let keys = parts.clone().filter(is_keyed).map(Cell::Key);
             let plain =
-                parts.into_iter().filter(|&part| one.record.link(part).is_none()).map(Cell::Part);
+                parts.filter(|&part| one.record.link(part).is_none()).map(Cell::Part).chain(keys);
             let selector = one.record.is_conditional().then_some(Cell::Selector);
             let views =
                 if one.record.is_virtual() && form.real.is_some() { self.views() } else { &[] };
@@ -234,6 +242,9 @@ impl<'a> Rewriter<'_, '_, 'a> {
                     Some(link) => return Some(self.read(link.object, Cell::Real(repr))),
                     None => self.shapes.any_has(module, source.form.shapes, part),
                 },
+                Cell::Key(part) => {
+                    has_parts && self.shapes.any_has(module, source.form.shapes, part)
+                }
                 Cell::Part(_) | Cell::Same(_) => false,
                 Cell::Selector => source.is_conditional(),
                 Cell::Real(_) => source.form.real.is_some(),
@@ -244,6 +255,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
         }
         let constant = match (cell, one.input) {
             (Cell::Part(part), _) => part.decl(module).default(),
+            (Cell::Key(_), _) => Const::I64(-1),
             (Cell::Selector, _) => {
                 Const::I32(ShapeId::selector(source.alternatives().shapes.single()))
             }

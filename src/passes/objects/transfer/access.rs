@@ -121,7 +121,7 @@ impl<'a> Visit<'_, 'a, '_> {
         }
         match record.link(part) {
             Some(link) => self.forward(link.object),
-            None => self.planner.log(Step::Access { object, record, linked: false }),
+            None => self.planner.log(Step::Access { object, record, linked: false, key: self.key }),
         }
     }
 
@@ -198,6 +198,7 @@ impl<'a> Visit<'_, 'a, '_> {
             object,
             record,
             linked: link.is_some() && record.is_virtual(),
+            key: self.key,
         });
         part.filter(|_| !record.aliases.is_empty())
             .into_iter()
@@ -221,7 +222,7 @@ impl<'a> Visit<'_, 'a, '_> {
     }
 
     /// Repeats a store in the variables of each alias of its object, under their flag.
-    fn mirror(&mut self, object: Object, record: &Record<'a>, part: Part) {
+    pub(super) fn mirror(&mut self, object: Object, record: &Record<'a>, part: Part) {
         self.planner.point = Point::Before(
             self.function.next_inst(self.inst).expect("a store does not end its block"),
         );

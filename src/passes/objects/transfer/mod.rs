@@ -9,6 +9,7 @@ mod elements;
 mod exits;
 mod locks;
 mod queries;
+mod ranges;
 #[cfg(test)]
 mod tests;
 
@@ -81,6 +82,7 @@ impl Transfer {
             inst,
             op,
             args,
+            key: None,
             flow: Flow::Continues,
         };
         if may_lock && visit.try_remove_lock() {
@@ -105,6 +107,8 @@ struct Visit<'v, 'a, 's> {
     inst: Inst,
     op: Op,
     args: &'s [Value],
+    /// The number of the key that its index is, once that has been found.
+    key: Option<u8>,
     flow: Flow,
 }
 
@@ -220,7 +224,7 @@ impl<'a> Visit<'_, 'a, '_> {
     /// Performs the instruction on the variables of a virtual object, with a branch on its selector.
     fn on_variables(&mut self, object: Object, record: &'a Record<'a>) {
         self.planner.count_branches(record, 1.0);
-        self.planner.log(Step::Access { object, record, linked: false });
+        self.planner.log(Step::Access { object, record, linked: false, key: self.key });
     }
 
     /// Ends the block here, with a guard that always fails.
@@ -272,7 +276,7 @@ impl<'a> Visit<'_, 'a, '_> {
         }
         if let Some(array) = module.array(layout).filter(|_| shape.length.is_none()) {
             self.planner.sparse.are_present = true;
-            shape.sparse.extend_from_slice(self.planner.sparse.followed(array.elements()));
+            shape.sparse = self.planner.sparse.indexes(object, array.elements());
         }
         links.sort_unstable_by_key(|link| link.part);
         links.iter().for_each(|link| self.connect(object, link));

@@ -328,11 +328,12 @@ impl<'a> BodyPrinter<'a> {
                 self.operands(writer, [" [", ", ", "]"], elements);
                 writer.put_if(frozen, " frozen");
             }
-            RecipeData::SparseArray { layout, fields, elements } => {
+            RecipeData::SparseArray { layout, fields, elements, rest } => {
                 self.object(writer, layout, fields);
                 writer.list([" sparse [", ", ", "]"], elements, |writer, pair| {
                     self.operands(writer, ["", " = ", ""], pair)
                 });
+                self.operands(writer, [" else ", "", ""], rest.as_slice());
             }
             RecipeData::Box(tag, payload) => {
                 put!(writer, "box ");
