@@ -53,6 +53,7 @@ impl Writer<'_> {
         let (cond, bound) =
             self.random.of(&[(Cond::Lt, 100), (Cond::Gt, -9), (Cond::ULt, 50), (Cond::Ne, 7)]);
         let other = self.random.one_in(4).then(|| self.value(Type::I64));
+        let checks_overflow = self.random.one_in(4);
         self.on_several_paths(&|this| {
             if this.random.one_in(4) {
                 let number = this.value(Type::I64);
@@ -60,7 +61,16 @@ impl Writer<'_> {
             }
             let bound = bound + this.random.of(&[0, 0, 0, 1, -1]);
             let (number, bound) = (this.code.get(variable), other.unwrap_or(this.int(bound)));
-            this.guard_order(cond, [number, bound]);
+            let pair = [number, bound];
+            if checks_overflow {
+                let state = this.state_before();
+                this.code.emit(NewInst::new(Op::Checked(BinaryOp::Add), &pair).with_state(state));
+            } else if this.random.one_in(4) {
+                let holds = this.code.compare(cond, number, bound);
+                this.either(holds, |_| {}, |this| this.code.set(variable, bound));
+            } else {
+                this.guard_order(cond, pair);
+            }
         });
     }
 

@@ -55,17 +55,20 @@ impl History {
         }
     }
 
-    /// Whether a claim about a root is known to hold at the end of a block that the walk has left.
+    /// Whether a claim about a root is known to hold at the end of a block that the walk has left, given
+    /// what the edge out of it has `taught`.
     pub(super) fn shows(
         &self,
         (module, function): (&Module, &Function),
         scopes: &Table,
         (root, wanted): (Value, Claim),
         block: Block,
+        taught: Option<Claim>,
     ) -> bool {
         let chain = std::iter::successors(self.latest[root], |&id| self.lessons[id].older);
         let lessons = chain.take(LONGEST_SEARCH).map(|id| &self.lessons[id]);
-        let mut known = lessons.filter(|it| scopes.dominates(it.block, block)).map(|it| it.claim);
+        let mut known =
+            lessons.filter(|it| scopes.dominates(it.block, block)).map(|it| it.claim).chain(taught);
         let (wanted, other) = match wanted {
             Claim::Order(wanted, other) => (wanted, other),
             Claim::Type(wanted) => {

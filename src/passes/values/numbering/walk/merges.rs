@@ -19,8 +19,14 @@ const MOST_MERGES: usize = 3;
 /// How many instructions deep a value is restated for an edge.
 const DEEPEST_RESTATEMENT: u32 = 2;
 
-/// A root, and what a guard claims of it.
-type Question = (Value, Claim);
+/// What must hold for a guard to pass.
+#[derive(Clone, Copy)]
+enum Question {
+    /// A claim about a root.
+    Holds(Value, Claim),
+    /// This checked arithmetic has been done.
+    WasChecked(Key),
+}
 
 #[derive(Default)]
 struct Search {
@@ -30,7 +36,8 @@ struct Search {
 }
 
 impl<H: Heap> Walk<'_, '_, H> {
-    /// Says whether it removed the guard. A type guard becomes an `assume` instead.
+    /// Says whether it removed the guard. A type guard becomes an `assume` instead, and checked arithmetic
+    /// becomes plain.
     pub(super) fn drop_if_made_on_every_path(&mut self, guard: Inst, merge: Block) -> bool {
         let Some(question) = self.question_of(guard) else { return false };
         let mut search = Search::default();
@@ -55,6 +62,11 @@ impl<H: Heap> Walk<'_, '_, H> {
                 editor.rewrite(guard, Op::Assume(ty), &[value]);
                 return false;
             }
+            (Op::Checked(operator) | Op::CheckedUnsigned(operator), &[left, right]) => {
+                editor.set_state(guard, None);
+                editor.rewrite(guard, Op::Binary(operator), &[left, right]);
+                return false;
+            }
             (Op::GuardValue, &[_, expected]) => editor.fold(guard, &[expected]),
             _ => editor.fold(guard, &[]),
         }
@@ -62,9 +74,15 @@ impl<H: Heap> Walk<'_, '_, H> {
     }
 
     fn question_of(&mut self, guard: Inst) -> Option<Question> {
+        if let Op::Checked(_) | Op::CheckedUnsigned(_) = self.editor.op(guard) {
+            let key = self.numbering.key(self.editor, guard);
+            return key.filter(|_| self.editor.handler(guard).is_none()).map(Question::WasChecked);
+        }
         let (editor, facts) = (&mut *self.editor, &self.numbering.facts);
         let (orders, [left, right]) = match (editor.op(guard), editor.args(guard)) {
-            (Op::GuardType(ty), &[value]) => return Some((facts.root(value), Claim::Type(ty))),
+            (Op::GuardType(ty), &[value]) => {
+                return Some(Question::Holds(facts.root(value), Claim::Type(ty)));
+            }
             (Op::CheckBounds, &[index, length]) => (Orders::of(Cond::ULt), [index, length]),
             (Op::GuardValue, &[value, expected]) => {
                 let result = editor.type_of(editor.result(guard)?);
@@ -82,7 +100,7 @@ impl<H: Heap> Walk<'_, '_, H> {
             }
             _ => return None,
         };
-        Some((facts.root(left), Claim::Order(orders, facts.root(right))))
+        Some(Question::Holds(facts.root(left), Claim::Order(orders, facts.root(right))))
     }
 
     /// Whether the claim holds on every edge into this merge, or into one that dominates it.
@@ -106,19 +124,30 @@ impl<H: Heap> Walk<'_, '_, H> {
         false
     }
 
-    fn holds_on(&self, (root, claim): Question, edge: Edge, search: &mut Search) -> bool {
+    fn holds_on(&self, question: Question, edge: Edge, search: &mut Search) -> bool {
         search.edges_asked += 1;
+        let source = self.editor.source(edge);
+        let answer = match question {
+            Question::Holds(root, claim) => self.ask_claim(root, claim, edge),
+            Question::WasChecked(key) => {
+                self.restated_key(key, edge, DEEPEST_RESTATEMENT).map(|key| {
+                    (Question::WasChecked(key), self.numbering.table.get(&key, source).is_some())
+                })
+            }
+        };
+        let Some((question, is_shown)) = answer else { return false };
+        search.has_hit |= is_shown;
+        is_shown || self.holds_after(question, self.numbering.merges[source].nearest, search)
+    }
+
+    /// A claim as it reads on an edge, and whether it is known there.
+    fn ask_claim(&self, root: Value, claim: Claim, edge: Edge) -> Option<(Question, bool)> {
         let restate = |value| self.restated(value, edge, DEEPEST_RESTATEMENT);
         let mut question = match claim {
             // `rely` could not pin the guards on another value. Parameters get their types from the edges.
             Claim::Type(_) if restate(root) == Some(root) => (root, claim),
-            Claim::Type(_) => return false,
-            Claim::Order(orders, other) => {
-                let (Some(root), Some(other)) = (restate(root), restate(other)) else {
-                    return false;
-                };
-                (root, Claim::Order(orders, other))
-            }
+            Claim::Type(_) => return None,
+            Claim::Order(orders, other) => (restate(root)?, Claim::Order(orders, restate(other)?)),
         };
         if let (left, Claim::Order(orders, right)) = question
             && self.editor.as_const(left).is_some()
@@ -130,10 +159,35 @@ impl<H: Heap> Walk<'_, '_, H> {
         // What is known at the guard of an edge's argument was true of it on the edge.
         let is_known_here = matches!(question, (left, Claim::Order(orders, right))
             if !numbering.facts.orders_of_identities(code.1, [left, right]).has(!orders));
+        let taught = self.taught_by_branch(edge, question.0);
         let is_shown = is_known_here
-            || numbering.facts.history.shows(code, &numbering.table, question, source);
-        search.has_hit |= is_shown;
-        is_shown || self.holds_after(question, numbering.merges[source].nearest, search)
+            || numbering.facts.history.shows(code, &numbering.table, question, source, taught);
+        Some((Question::Holds(question.0, question.1), is_shown))
+    }
+
+    /// What taking an edge out of a branch tells of a root. No block has learnt that, if the edge enters a merge.
+    fn taught_by_branch(&self, edge: Edge, root: Value) -> Option<Claim> {
+        let (editor, source) = (&*self.editor, self.editor.source(edge));
+        let branch = editor.last_inst(source).filter(|&last| editor.op(last) == Op::Branch)?;
+        let test = editor.defining_inst(editor.args(branch)[0])?;
+        let (Op::Compare(cond), &[left, right]) = (editor.op(test), editor.args(test)) else {
+            return None;
+        };
+        let orders =
+            if editor.edges(source)[0] == edge { Orders::of(cond) } else { !Orders::of(cond) };
+        match [left, right].map(|side| self.numbering.facts.root(side)) {
+            [left, right] if left == root => Some(Claim::Order(orders, right)),
+            [left, right] if right == root => Some(Claim::Order(orders.swapped(), left)),
+            _ => None,
+        }
+    }
+
+    /// The same computation, on the values that its arguments have on an edge.
+    fn restated_key(&self, mut key: Key, edge: Edge, depth: u32) -> Option<Key> {
+        for arg in key.args.iter_mut().flatten() {
+            *arg = self.restated(*arg, edge, depth)?;
+        }
+        Some(key.ordered(self.editor))
     }
 
     /// The root that has, on an edge, what this root will have after it.
@@ -149,11 +203,8 @@ impl<H: Heap> Walk<'_, '_, H> {
             }
             // Only what reads no mutable memory is in the table without a version.
             ValueDef::Result(inst, _) if depth > 0 => {
-                let mut key: Key = numbering.key(editor, inst)?;
-                for arg in key.args.iter_mut().flatten() {
-                    *arg = self.restated(*arg, edge, depth - 1)?;
-                }
-                match numbering.table.get(&key.ordered(editor), editor.source(edge))? {
+                let key = self.restated_key(numbering.key(editor, inst)?, edge, depth - 1)?;
+                match numbering.table.get(&key, editor.source(edge))? {
                     Known::Value(value) => Some(root_of(value)),
                     Known::ResultsOf(_) => None,
                 }
