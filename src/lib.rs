@@ -58,6 +58,7 @@ mod manual {
         host_contract "docs/host-contract.md",
         pipelines "docs/pipelines.md",
         recovery "docs/recovery.md",
+        stayed "docs/stayed.md",
         summaries "docs/summaries.md",
         escape "docs/passes/escape.md",
         guard_relax "docs/passes/guard_relax.md",

@@ -22,3 +22,9 @@ fn every_snippet_on_memory_is_in_one_of_the_hosts() {
     ];
     assert_quotes(include_str!("../../../docs/memory.md"), &hosts);
 }
+
+#[test]
+fn every_snippet_of_the_worked_host_is_in_its_example() {
+    let example = include_str!("../examples/own_host.rs");
+    assert_quotes(include_str!("../../../docs/own-host.md"), &[example]);
+}

@@ -16,6 +16,13 @@ macro_rules! reasons {
             }
         }
 
+        #[cfg(test)]
+        #[test]
+        fn the_guide_has_advice_for_every_reason() {
+            let guide = include_str!("../../../docs/stayed.md");
+            $(assert!(guide.contains(concat!("`", $code, "`")), $code);)*
+        }
+
         impl fmt::Display for EscapeReason {
             fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
                 formatter.write_str(match self { $(Self::$variant => $text,)* })
