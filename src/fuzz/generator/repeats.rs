@@ -2,7 +2,15 @@
 //! Also arithmetic that nothing but a guard needs.
 
 use super::{Feature, Writer};
-use crate::ir::{BinaryOp, Cond, FieldRole, NewInst, Op, Type, Value};
+use crate::ir::{BinaryOp, Cond, Field, FieldRole, NewInst, Op, Type, Value};
+
+/// A field of an object, or one of its elements.
+#[derive(Clone, Copy)]
+struct Place {
+    object: Value,
+    field: Field,
+    index: Option<Value>,
+}
 
 impl Writer<'_> {
     /// Stores to one field several times, in branches and loops, with other statements in between.
@@ -23,17 +31,62 @@ impl Writer<'_> {
                     this.publish(object);
                 }
                 this.with_field(object, local, field, |this, index| {
-                    let ty = this.module().field(field).ty();
-                    this.on_several_paths(&|this| {
-                        let value =
-                            if this.random.one_in(3) { this.value(ty) } else { this.fresh(ty) };
-                        match index {
-                            Some(index) => this.code.store_element(object, field, index, value),
-                            None => this.code.store(object, field, value),
-                        };
-                    });
+                    let place = Place { object, field, index };
+                    match this.random.below(6) {
+                        0 => this.claim_on_one_path(place),
+                        1 | 2 => this.on_several_paths(&|this| this.update_sometimes(place)),
+                        _ => this.on_several_paths(&|this| _ = this.store_to(place)),
+                    }
                 });
             },
+        );
+    }
+
+    /// Returns the type of what it has stored.
+    fn store_to(&mut self, Place { object, field, index }: Place) -> Type {
+        let ty = self.module().field(field).ty();
+        let value = if self.random.one_in(3) { self.value(ty) } else { self.fresh(ty) };
+        match index {
+            Some(index) => self.code.store_element(object, field, index, value),
+            None => self.code.store(object, field, value),
+        };
+        self.type_of(value)
+    }
+
+    fn load_from(&mut self, Place { object, field, index }: Place, claim: Type) {
+        let (op, args) = match index {
+            Some(index) => (Op::LoadElement(field), vec![object, index]),
+            None => (Op::Load(field), vec![object]),
+        };
+        let load = self.code.emit(NewInst::new(op, &args).with_results(&[claim]));
+        let value = self.code.function().result(load).expect("a load has a result");
+        self.keep(value);
+    }
+
+    /// Stores under a condition, and may load the old value first.
+    fn update_sometimes(&mut self, place: Place) {
+        let condition = self.condition();
+        self.when(condition, |this| {
+            if this.random.one_in(2) {
+                this.load_from(place, this.module().field(place.field).ty());
+            }
+            this.store_to(place);
+        });
+    }
+
+    /// Stores on both arms of a branch. A second branch on its condition loads, with a type that holds on one arm only.
+    fn claim_on_one_path(&mut self, place: Place) {
+        let (condition, declared) = (self.condition(), self.module().field(place.field).ty());
+        let mut stored = declared;
+        self.either(
+            condition,
+            |this| stored = this.store_to(place),
+            |this| _ = this.store_to(place),
+        );
+        self.either(
+            condition,
+            |this| this.load_from(place, stored),
+            |this| this.load_from(place, declared),
         );
     }
 

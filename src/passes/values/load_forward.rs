@@ -33,7 +33,7 @@ use self::versions::Versions;
 use super::cleanup::tidy;
 use super::numbering::{Heap, Key, Known, Numbering, Reuse, Version, walk};
 use crate::analysis::{Cfg, Loops};
-use crate::ir::{Block, Const, Edge, Editor, HeapClass, Inst, NewInst, Op, Position, Value};
+use crate::ir::{Block, Const, Edge, Editor, HeapClass, Inst, NewInst, Op, Position, Type, Value};
 use crate::passes::counts::replaced_type;
 use crate::passes::{Chores, Context, Outcome, Pass, Remark, Role};
 use crate::tables::Frugal;
@@ -92,7 +92,7 @@ struct Scratch {
     carried: Vec<Carried>,
 }
 
-/// A load that nothing touches between the header of a loop and itself. Whether the back edges
+/// A load that some path reaches untouched from the header of a loop. Whether the back edges
 /// have its value is known only once the walk has seen them.
 struct Carried {
     load: Inst,
@@ -163,8 +163,10 @@ impl Heap for Memory<'_> {
             }
             let Carried { load, query, version } = self.carried[position];
             let mut search = self.search(editor, context, numbering);
-            if let Some(param) = search.around_loop(query, version, load) {
-                numbering.reuse(editor, context, load, Known::Value(param), Reuse::Carried);
+            if let Some(param) = search.resume(query, version, load)
+                && !numbering.reuse(editor, context, load, Known::Value(param), Reuse::Carried)
+            {
+                make_refinement(editor, context, load, param);
             }
         }
     }
@@ -195,8 +197,10 @@ impl Memory<'_> {
         };
         let key = query.read;
         let is_load = editor.results(inst).len() == 1 && !key.op.is_call();
-        query.param_type =
-            editor.result(inst).filter(|_| is_load).map(|result| editor.type_of(result));
+        query.param_type = editor
+            .result(inst)
+            .filter(|_| is_load)
+            .map(|result| declared_type(editor, key.op, result));
         let made = key.args[0].and_then(|object| editor.defining_inst(object));
         let is_brief = self.leaves_new_objects
             && made.is_some_and(|made| matches!(editor.op(made), Op::New(_)));
@@ -205,20 +209,16 @@ impl Memory<'_> {
                 if numbering.reuse(editor, context, inst, known, Reuse::Forwarded) {
                     return true;
                 }
-                // The field's type says more than that of the value stored to it.
-                if let (Known::Value(value), Some(ty)) = (known, query.param_type)
-                    && ty.repr().is_managed()
-                    && context.decide()
+                if let (Known::Value(value), true) = (known, is_load)
+                    && make_refinement(editor, context, inst, value)
                 {
-                    editor.insert(Position::Before(inst), NewInst::new(Op::Rely(ty), &[value]));
-                    editor.rewrite(inst, Op::Assume(ty), &[value]);
                     return false;
                 }
             }
-            Found::Loop(version) if is_load => {
+            Found::Later(version) if is_load => {
                 self.carried.add(Carried { load: inst, query, version });
             }
-            Found::Loop(_) | Found::Nothing => {}
+            Found::Later(_) | Found::Nothing => {}
         }
         numbering.record(editor, query.key(), inst);
         self.observe(editor, class);
@@ -297,6 +297,33 @@ impl Memory<'_> {
         }
         false
     }
+}
+
+/// The type of whatever a load's place holds. The load may claim more, but only of the runs that reach it,
+/// so a parameter that comes before it must not take its type.
+fn declared_type(editor: &Editor<'_>, load: Op, result: Value) -> Type {
+    match (load, load.field()) {
+        _ if !editor.repr(result).is_managed() => editor.type_of(result),
+        (Op::LoadGlobal(global), _) => editor.module().global(global).ty(),
+        (_, Some(field)) => editor.module().field(field).ty(),
+        _ => editor.repr(result).into(),
+    }
+}
+
+/// Turns a load whose type says more than that of its known value into an `assume` of that value.
+fn make_refinement(
+    editor: &mut Editor<'_>,
+    context: &mut Context,
+    load: Inst,
+    value: Value,
+) -> bool {
+    let ty = editor.type_of(editor.result(load).expect("a load has a result"));
+    if !ty.repr().is_managed() || !context.decide() {
+        return false;
+    }
+    editor.insert(Position::Before(load), NewInst::new(Op::Rely(ty), &[value]));
+    editor.rewrite(load, Op::Assume(ty), &[value]);
+    true
 }
 
 fn drop_store(

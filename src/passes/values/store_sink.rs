@@ -15,7 +15,8 @@
 //! whether it has happened. It is delayed as far as it stays pending and a path from there overwrites
 //! it. On each edge out of that region, and in each exit from it, a copy stores the latest value. A
 //! copy takes the place of a store that has run, so no path makes more of them, and a store that all
-//! paths overwrite has no copy. `scalar_replace` and `unbox` then move what was stored to the copies.
+//! paths overwrite has no copy. Where a loop stores new objects, it is enough that some path has stored: a flag
+//! then says whether the copy is to be made. `scalar_replace` and `unbox` then move what was stored to the copies.
 //!
 //! All locations are solved at once, as three bit-vector problems (`flow`), and each has a bounded number
 //! of copies, so the time is linear.
@@ -25,7 +26,7 @@ mod locations;
 mod remarks;
 mod rewrite;
 
-use self::flow::{Flow, Place};
+use self::flow::{Flow, Place, Reach};
 use self::locations::{Locations, Set};
 use crate::analysis::SsaRepair;
 use crate::ir::{Editor, Function, Inst, Module, Op, Topic};
@@ -101,7 +102,7 @@ struct Scratch {
 }
 
 /// Solves the flow, and returns the locations whose stores are worth delaying. One that would need too
-/// many copies is tried again without passing any exit.
+/// many copies is tried again without a flag, and then without passing any exit.
 fn choose(
     editor: &Editor<'_>,
     context: &mut Context,
@@ -111,10 +112,9 @@ fn choose(
     if !flow.find_live(editor, context, locations) {
         return Set::NONE;
     }
-    let mut stopped_by_exits = Set::NONE;
+    let mut reach = Reach { flagged: locations.reallocated, stopped_by_exits: Set::NONE };
     loop {
-        if !flow.find_places(editor, context, locations, stopped_by_exits) || flow.places.is_empty()
-        {
+        if !flow.find_places(editor, context, locations, reach) || flow.places.is_empty() {
             return Set::NONE;
         }
         let frequencies = context.frequencies(editor);
@@ -130,24 +130,23 @@ fn choose(
                     (1.0, -frequencies.edge(edge).min(frequencies.block(editor.target(edge))))
                 }
                 Place::Exit(_) => (EXIT_COPIES, 0.0),
+                Place::Idle(_) => (0.0, 0.0),
             };
             tally.copies += copies;
             tally.saved += saved;
             tally.has_exits |= matches!(place, Place::Exit(_));
         }
         let used: Set = flow.places.iter().map(|place| place.0).collect();
-        let again: Set = used
-            .iter()
-            .filter(|it| !tallies[it.index()].pays() && tallies[it.index()].has_exits)
-            .collect();
-        if again.is_empty() {
-            return used
-                .iter()
-                .filter(|it| tallies[it.index()].pays() && context.decide())
-                .collect();
+        let costly: Set = used.iter().filter(|it| !tallies[it.index()].pays()).collect();
+        let with_exits: Set = used.iter().filter(|it| tallies[it.index()].has_exits).collect();
+        let next = Reach {
+            flagged: reach.flagged & !costly,
+            stopped_by_exits: reach.stopped_by_exits | costly & with_exits & !reach.flagged,
+        };
+        // Locations do not affect each other, so the third solution is the last.
+        if std::mem::replace(&mut reach, next) == next {
+            return (used & !costly).iter().filter(|_| context.decide()).collect();
         }
-        // Locations do not affect each other, so the second solution is the last.
-        stopped_by_exits = again;
     }
 }
 

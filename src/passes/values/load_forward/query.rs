@@ -11,7 +11,7 @@ pub(super) struct Query {
     pub(super) version: Version,
     pub(super) class: HeapClass,
     pub(super) lane: usize,
-    /// The type of its one result, if a block parameter may carry that.
+    /// The declared type of its one result, if a block parameter may carry that.
     pub(super) param_type: Option<Type>,
 }
 

@@ -9,7 +9,7 @@ use crate::analysis::Cfg;
 use crate::ir::{Block, Const, Edge, Editor, Inst, Value, ValueDef};
 use crate::passes::Context;
 use crate::passes::values::fold::Term;
-use crate::passes::values::numbering::{Known, Numbering, Version};
+use crate::passes::values::numbering::{Key, Known, Numbering, Version};
 
 /// The versions and writes that one search may look at. It also bounds the recursion.
 const STEPS: usize = 48;
@@ -23,9 +23,21 @@ const WIDEST_MERGE: usize = 8;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Found {
     Known(Known),
-    /// The read has the value that it would have at the header of the loop that began this version.
-    Loop(Version),
+    /// The read has the value that it would have at the header or the merge that began this version. That
+    /// depends on back edges which the walk has not seen yet.
+    Later(Version),
     Nothing,
+}
+
+/// What a search does at a loop that writes the place.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum AtLoops {
+    /// The walk has not seen the back edges yet.
+    Stop,
+    /// It finds whether the header could have a parameter, and changes nothing. This value stands for each one.
+    Rehearse(Value),
+    /// A rehearsal has succeeded, so it makes the parameters.
+    Carry,
 }
 
 pub(super) struct Search<'a, 'f> {
@@ -36,6 +48,9 @@ pub(super) struct Search<'a, 'f> {
     cfg: &'a Cfg,
     steps: usize,
     most_steps: usize,
+    at_loops: AtLoops,
+    /// The parameter of each header that the search has reached. A trip that does not write finds it again.
+    carried: SmallVec<[(Key, Value); 2]>,
 }
 
 impl<'a, 'f> Search<'a, 'f> {
@@ -46,7 +61,18 @@ impl<'a, 'f> Search<'a, 'f> {
         versions: &'a Versions,
         cfg: &'a Cfg,
     ) -> Self {
-        Self { editor, context, numbering, versions, cfg, steps: 0, most_steps: STEPS }
+        let (at_loops, carried) = (AtLoops::Stop, SmallVec::new());
+        Self {
+            editor,
+            context,
+            numbering,
+            versions,
+            cfg,
+            steps: 0,
+            most_steps: STEPS,
+            at_loops,
+            carried,
+        }
     }
 
     pub(super) fn briefly(self, is_brief: bool) -> Self {
@@ -111,7 +137,7 @@ impl<'a, 'f> Search<'a, 'f> {
                             }
                         });
                     if !is_untouched {
-                        break Found::Loop(version);
+                        break self.at_loop(query, header);
                     }
                 }
             }
@@ -121,7 +147,8 @@ impl<'a, 'f> Search<'a, 'f> {
             _ if spoiled == [false; 2] => found,
             Found::Known(Known::Value(test)) => {
                 // What has been learned of the test holds here only, not at the end of another block.
-                let is_here = self.numbering.table.is_innermost(block);
+                let is_here =
+                    self.at_loops == AtLoops::Stop && self.numbering.table.is_innermost(block);
                 let test =
                     if is_here { self.numbering.facts.identity(self.editor, test) } else { test };
                 match self.editor.as_const(test) {
@@ -187,66 +214,119 @@ impl<'a, 'f> Search<'a, 'f> {
     fn at_merge(&mut self, query: Query, merge: Block) -> Found {
         let Some(all) = self.on_edges(query, merge) else { return Found::Nothing };
         let is_translated = |arg: &Value| matches!(self.editor.def(*arg), ValueDef::Param(block, _) if block == merge);
-        match all[0] {
-            first if all.iter().any(|&other| other != first) => self
-                .add_param(query, merge, &all)
-                .map_or(Found::Nothing, |param| Found::Known(Known::Value(param))),
-            Found::Loop(_) if query.read.args.iter().flatten().any(is_translated) => Found::Nothing,
-            same => same,
+        let is_same = all.iter().all(|&other| other == all[0]);
+        match (all[0], values_of(&all)) {
+            (Found::Later(_), _) if query.read.args.iter().flatten().any(is_translated) => {
+                Found::Later(query.version)
+            }
+            (first, _) if is_same => first,
+            (_, Some(values)) => self
+                .add_param(query, merge)
+                .map_or(Found::Nothing, |param| self.pass(query, param, &values)),
+            _ if all.iter().any(|found| matches!(found, Found::Later(_))) => {
+                Found::Later(query.version)
+            }
+            _ => Found::Nothing,
         }
     }
 
-    /// A parameter of a loop's header for the result of a load there, if that is known on every edge.
-    pub(super) fn around_loop(
+    /// The result of a load for which the walk has found [`Found::Later`], once it has seen every edge.
+    pub(super) fn resume(
         &mut self,
         mut query: Query,
         version: Version,
         load: Inst,
     ) -> Option<Value> {
-        let Cause::Loop(header, _) = self.versions.cause(version) else { return None };
         query.version = version;
-        if let Some(Known::Value(param)) = self.numbering.table.get(&query.key(), header)
+        let (block, search): (_, fn(&mut Self, Query, Block) -> Found) =
+            match self.versions.cause(version) {
+                Cause::Loop(header, _) => (header, Self::at_loop),
+                Cause::Merge(merge) => (merge, Self::at_merge),
+                Cause::Unknown | Cause::Write(_) => return None,
+            };
+        if let Some(Known::Value(param)) = self.numbering.table.get(&query.key(), block)
             && self.editor.defining_inst(param).is_none()
         {
             return Some(param);
         }
-        let start = self.numbering.entered_at(header);
-        let is_fixed_at_header =
-            |&arg: &Value| self.numbering.defined_at(self.editor, arg) <= start;
-        if self.editor.block_of(load).is_none()
-            || !query.read.args.iter().flatten().all(is_fixed_at_header)
-        {
+        self.editor.block_of(load)?;
+        // Parameters refer to each other, so none is made until it is known that all can be.
+        self.at_loops = AtLoops::Rehearse(self.editor.result(load)?);
+        let is_possible = search(self, query, block) != Found::Nothing;
+        _ = self.context.work(self.steps);
+        if !is_possible || !self.context.decide() {
             return None;
         }
-        let all = self.on_edges(query, header);
-        _ = self.context.work(self.steps);
-        self.add_param(query, header, &all?)
+        (self.at_loops, self.most_steps) = (AtLoops::Carry, usize::MAX);
+        self.carried.clear();
+        values_of(&[search(self, query, block)])?.pop()
     }
 
-    fn add_param(&mut self, query: Query, block: Block, all: &[Found]) -> Option<Value> {
-        let live = self.cfg.incoming(block).iter().filter(|&&edge| self.numbering.is_live(edge));
-        let value_of = |(found, &edge): (&Found, &Edge)| match *found {
-            Found::Known(Known::Value(value)) => {
-                Some(self.numbering.refined(self.editor, value, self.editor.source(edge)))
-            }
-            _ => None,
-        };
-        let values: SmallVec<[Value; WIDEST_MERGE]> =
-            all.iter().zip(live).map(value_of).collect::<Option<_>>()?;
-        let (module, claimed) =
-            (self.editor.module(), query.param_type.filter(|_| self.context.decide())?);
-        let arriving = values.iter().map(|&value| self.editor.type_of(value));
-        let ty = module.meet(claimed, arriving.reduce(|left, right| module.join(left, right))?);
-        let param = self.editor.add_param(block, ty);
-        let mut live = values.iter();
-        for &edge in self.cfg.incoming(block) {
-            // An edge that is not live is gone, or leaves a block that is about to go.
-            let value = self.numbering.is_live(edge).then(|| live.next()).flatten();
-            self.editor.push_edge_arg(edge, *value.unwrap_or(&param));
+    fn at_loop(&mut self, query: Query, header: Block) -> Found {
+        if self.at_loops == AtLoops::Stop {
+            return Found::Later(query.version);
         }
-        self.numbering.table.insert(query.key(), block, Known::Value(param));
+        if let Some(&(_, param)) = self.carried.iter().find(|carried| carried.0 == query.key()) {
+            return Found::Known(Known::Value(param));
+        }
+        let start = self.numbering.entered_at(header);
+        let is_fixed = |&arg: &Value| self.numbering.defined_at(self.editor, arg) <= start;
+        if !query.read.args.iter().flatten().all(is_fixed) {
+            return Found::Nothing;
+        }
+        let Some(param) = self.add_param(query, header) else { return Found::Nothing };
+        self.carried.push((query.key(), param));
+        match self.on_edges(query, header).and_then(|all| values_of(&all)) {
+            Some(values) => self.pass(query, param, &values),
+            None if self.at_loops == AtLoops::Carry => {
+                unreachable!("the rehearsal found a value on each edge")
+            }
+            None => Found::Nothing,
+        }
+    }
+
+    /// A new parameter, which each edge passes to itself until [`pass`](Self::pass) is called.
+    fn add_param(&mut self, query: Query, block: Block) -> Option<Value> {
+        let ty = query.param_type?;
+        match self.at_loops {
+            AtLoops::Rehearse(stand_in) => return Some(stand_in),
+            AtLoops::Stop if !self.context.decide() => return None,
+            AtLoops::Stop | AtLoops::Carry => {}
+        }
+        let param = self.editor.add_param(block, ty);
+        // An edge that is not live is gone, or leaves a block that is about to go, so it keeps this argument.
+        self.cfg.incoming(block).iter().for_each(|&edge| self.editor.push_edge_arg(edge, param));
         Some(param)
     }
+
+    /// Gives a new parameter its value on each live edge, and the type that those have.
+    fn pass(&mut self, query: Query, param: Value, values: &[Value]) -> Found {
+        let known = Known::Value(param);
+        // In a rehearsal it is no parameter.
+        let ValueDef::Param(block, position) = self.editor.def(param) else {
+            return Found::Known(known);
+        };
+        let module = self.editor.module();
+        let live = self.cfg.incoming(block).iter().filter(|&&edge| self.numbering.is_live(edge));
+        let mut arriving = None;
+        for (&edge, &value) in live.zip(values).filter(|(_, value)| **value != param) {
+            let value = self.numbering.refined(self.editor, value, self.editor.source(edge));
+            self.editor.set_edge_arg(edge, position, value);
+            let ty = self.editor.type_of(value);
+            arriving = Some(arriving.map_or(ty, |others| module.join(others, ty)));
+        }
+        let declared = self.editor.type_of(param);
+        self.editor.set_type(param, arriving.map_or(declared, |ty| module.meet(declared, ty)));
+        self.numbering.table.insert(query.key(), block, known);
+        Found::Known(known)
+    }
+}
+
+fn values_of(all: &[Found]) -> Option<SmallVec<[Value; WIDEST_MERGE]>> {
+    let value_of = |found: &Found| {
+        if let Found::Known(Known::Value(value)) = *found { Some(value) } else { None }
+    };
+    all.iter().map(value_of).collect()
 }
 
 fn as_outcome(term: Term) -> Option<bool> {

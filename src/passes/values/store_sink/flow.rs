@@ -8,6 +8,8 @@
 //!
 //! A store waits wherever it is pending and overwritten. So at a merge it waits on all the incoming
 //! edges or on none. Where it stops waiting it is made, if it is live.
+//!
+//! A *flagged* location is pending if that is so on some path. A flag then tells at run time whether a store waits.
 
 use super::locations::{Location, Locations, Set, Step};
 use crate::dataflow::{self, Analysis, Direction, Lattice, Solution};
@@ -22,6 +24,15 @@ pub(super) enum Place {
     Edge(Edge),
     /// The latest value is stored if this guard or check fails.
     Exit(Inst),
+    /// No store waits at the end of this block, though one may in a successor.
+    Idle(Block),
+}
+
+/// How hard to try for each location.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Reach {
+    pub(super) flagged: Set,
+    pub(super) stopped_by_exits: Set,
 }
 
 impl Place {
@@ -53,10 +64,25 @@ impl Steps<'_> {
     }
 }
 
-/// Its state is the locations that are *not* pending, so that paths join by union.
-struct Settled<'a>(Steps<'a>);
+/// Paths join by union. So the state has a flagged location if it is pending, and any other if it is *not*.
+struct Pending<'a> {
+    steps: Steps<'a>,
+    flagged: Set,
+}
 
-impl Analysis for Settled<'_> {
+impl Pending<'_> {
+    /// Turns a state into the locations that are pending, and back.
+    #[inline]
+    fn flip(&self, set: Set) -> Set {
+        set & self.flagged | !set & !self.flagged
+    }
+
+    fn at_start(&self, solution: &Solution<Set>, block: Block) -> Set {
+        self.flip(*solution.inflow(block))
+    }
+}
+
+impl Analysis for Pending<'_> {
     type Node = Block;
     type Step = usize;
     type State = Set;
@@ -68,15 +94,19 @@ impl Analysis for Settled<'_> {
     }
 
     fn boundary(&self, _: Block, state: &mut Set) {
-        *state = Set::ALL;
+        *state = self.flip(Set::NONE);
     }
 
     fn steps(&self, block: Block) -> impl DoubleEndedIterator<Item = usize> {
-        self.0.locations.run(block)
+        self.steps.locations.run(block)
     }
 
     fn transfer(&self, step: usize, state: &mut Set) {
-        *state = !self.0.cross(&self.0.locations.steps[step], !*state);
+        *state = self.flip(self.steps.cross(&self.steps.locations.steps[step], self.flip(*state)));
+    }
+
+    fn transfer_edge(&self, edge: dataflow::Edge<Block>, state: &mut Set) {
+        *state = self.flip(self.flip(*state) & !self.steps.locations.defined_in(edge.target()));
     }
 }
 
@@ -121,7 +151,7 @@ impl Analysis for Live<'_> {
 
 struct Overwritten<'a> {
     steps: Steps<'a>,
-    settled: &'a Solution<Set>,
+    pending: &'a SideTable<Block, Set>,
     live: &'a SideTable<Block, Set>,
 }
 
@@ -145,15 +175,16 @@ impl Analysis for Overwritten<'_> {
     }
 
     fn transfer_edge(&self, edge: dataflow::Edge<Block>, state: &mut Set) {
-        *state = *state & !*self.settled.inflow(edge.target()) | !self.live[edge.target()];
+        *state = *state & self.pending[edge.target()] | !self.live[edge.target()];
     }
 }
 
 #[derive(Default)]
 pub(super) struct Flow {
-    settled: Solution<Set>,
-    /// Each backward problem in turn.
-    backward: Solution<Set>,
+    /// Each problem in turn.
+    solution: Solution<Set>,
+    /// The locations that are pending at the start of each block.
+    pending: SideTable<Block, Set>,
     /// The locations that are live at the start of each block.
     live: SideTable<Block, Set>,
     /// For each step, the locations that may be overwritten after it.
@@ -173,11 +204,11 @@ impl Flow {
         locations: &Locations,
     ) -> bool {
         let (cfg, order, live) = (context.cfg(editor), context.order(editor), Live(locations));
-        if !self.backward.compute_while(&*cfg, &order, &live, |count| context.work(count)) {
+        if !self.solution.compute_while(&*cfg, &order, &live, |count| context.work(count)) {
             return false;
         }
         for &block in order.reverse_postorder() {
-            self.live[block] = live.at_start(&self.backward, block);
+            self.live[block] = live.at_start(&self.solution, block);
         }
         true
     }
@@ -188,28 +219,32 @@ impl Flow {
         editor: &Editor<'_>,
         context: &mut Context,
         locations: &Locations,
-        stopped_by_exits: Set,
+        Reach { flagged, stopped_by_exits }: Reach,
     ) -> bool {
         let (cfg, order) = (context.cfg(editor), context.order(editor));
         let (steps, mut may_work) =
             (Steps { locations, stopped_by_exits }, |count| context.work(count));
         self.places.clear();
-        if !self.settled.compute_while(&*cfg, &order, &Settled(steps), &mut may_work) {
+        let pending = Pending { steps, flagged };
+        if !self.solution.compute_while(&*cfg, &order, &pending, &mut may_work) {
             return false;
         }
-        let overwritten = Overwritten { steps, settled: &self.settled, live: &self.live };
-        if !self.backward.compute_while(&*cfg, &order, &overwritten, may_work) {
+        for &block in order.reverse_postorder() {
+            self.pending[block] = pending.at_start(&self.solution, block);
+        }
+        let overwritten = Overwritten { steps, pending: &self.pending, live: &self.live };
+        if !self.solution.compute_while(&*cfg, &order, &overwritten, may_work) {
             return false;
         }
         self.after_step.resize(locations.steps.len(), Set::NONE);
         self.waiting.reset(editor.block_bound());
         for &block in order.reverse_postorder() {
-            let mut overwritten = *self.backward.inflow(block);
+            let mut overwritten = *self.solution.inflow(block);
             for index in locations.run(block).rev() {
                 self.after_step[index] = overwritten;
                 overwritten = steps.cross(&locations.steps[index], overwritten);
             }
-            self.waiting[block] = overwritten & !*self.settled.inflow(block);
+            self.waiting[block] = overwritten & self.pending[block];
         }
         order.reverse_postorder().iter().all(|&block| {
             let before = self.places.len();
@@ -229,10 +264,13 @@ impl Flow {
             let delayed = step.stored.filter(|&it| waiting.has(it));
             self.places.extend(delayed.map(|it| (it, Place::Delayed(step.inst))));
         }
+        let mut awaited = Set::NONE;
         for &edge in editor.edges(block) {
             let target = editor.target(edge);
+            awaited = awaited | self.waiting[target];
             let ending = waiting & !self.waiting[target] & self.live[target];
             self.places.extend(ending.iter().map(|it| (it, Place::Edge(edge))));
         }
+        self.places.extend((awaited & !waiting).iter().map(|it| (it, Place::Idle(block))));
     }
 }

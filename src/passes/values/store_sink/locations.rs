@@ -1,4 +1,4 @@
-//! The locations that are stored to more than once, and what each instruction means for them.
+//! The locations that may be stored to more than once, and what each instruction means for them.
 
 use std::ops::{BitAnd, BitOr, Not, Range};
 
@@ -96,13 +96,44 @@ fn address_of(editor: &Editor<'_>, store: Inst) -> Address {
     (editor.op(store), [0, 1].map(|at| address.get(at).map(|&arg| editor.unrefined(arg))))
 }
 
+/// What is known of the stores to one address.
+#[derive(Default)]
+struct Stores {
+    count: usize,
+    is_reallocated: bool,
+}
+
+impl Stores {
+    fn repeat(&self) -> bool {
+        self.count > 1 || self.is_reallocated
+    }
+}
+
+/// Whether a store of a new object runs more often than its address is computed.
+fn reallocates(editor: &Editor<'_>, context: &mut Context, store: Inst, address: Address) -> bool {
+    let Some(block) =
+        editor.block_of(store).filter(|_| stores_new_object(editor, editor.module(), store))
+    else {
+        return false;
+    };
+    let mut definitions =
+        address.1.into_iter().flatten().filter_map(|it| editor.defining_block(it));
+    if block == editor.entry() || definitions.clone().any(|it| it == block) {
+        return false;
+    }
+    let frequencies = context.frequencies(editor);
+    let is_rarer = |other| frequencies.block(other) < frequencies.block(block);
+    is_rarer(editor.entry()) && definitions.all(is_rarer)
+}
+
 #[derive(Default)]
 pub(super) struct Locations {
-    /// The first store to each address, and whether there is another.
-    stores: FxHashMap<Address, (Inst, bool)>,
+    stores: FxHashMap<Address, Stores>,
     /// A store to each location.
     examples: Vec<Inst>,
     at: FxHashMap<Address, Location>,
+    /// The locations that a loop stores new objects to.
+    pub(super) reallocated: Set,
     /// The locations that an access to a class may touch.
     in_class: FxHashMap<HeapClass, Set>,
     /// The locations whose object or index each block defines. In a loop, each trip has its own.
@@ -118,9 +149,12 @@ impl Locations {
         wipe(&mut self.at);
         self.examples.clear();
         for store in editor.insts_about(Topic::HeapStore) {
-            let (first, is_repeated) =
-                self.stores.entry(address_of(editor, store)).or_insert((store, false));
-            if *first != store && !std::mem::replace(is_repeated, true) {
+            let address = address_of(editor, store);
+            let stores = self.stores.entry(address).or_default();
+            let was_listed = stores.repeat();
+            stores.count += 1;
+            stores.is_reallocated |= reallocates(editor, context, store, address);
+            if stores.repeat() && !was_listed {
                 self.examples.push(store);
             }
         }
@@ -138,9 +172,13 @@ impl Locations {
             self.examples.truncate(Set::CAPACITY);
         }
         self.defined.clear();
+        self.reallocated = Set::NONE;
         for (location, &store) in (0..).map(Location).zip(&self.examples) {
             let address = address_of(editor, store);
             self.at.insert(address, location);
+            if self.stores[&address].is_reallocated {
+                self.reallocated = self.reallocated | Set::from_iter([location]);
+            }
             for block in address.1.into_iter().flatten().filter_map(|it| editor.defining_block(it))
             {
                 self.defined[block] = self.defined[block] | Set::from_iter([location]);

@@ -20,7 +20,7 @@ pub(super) fn report(
 
 /// Returns the stores that it has told of.
 fn report_delayed(context: &mut Context, places: &[(Location, Place)]) -> EntitySet<Inst> {
-    let is_copy = |place: &&(_, Place)| place.1.delayed().is_none();
+    let is_copy = |place: &&(_, Place)| matches!(place.1, Place::Edge(_) | Place::Exit(_));
     let copied: Set = places.iter().filter(is_copy).map(|place| place.0).collect();
     let mut delayed = EntitySet::new();
     for &(location, place) in places {
@@ -62,11 +62,7 @@ fn report_missed(
             continue;
         }
         let (code, why, blame) = match locations.of(editor, store) {
-            None => (
-                "store_stays",
-                "no store before the loop starts it off, or the place allows no delay",
-                None,
-            ),
+            None => ("store_stays", "the place allows no delay, or the store is too rare", None),
             Some(location) => match *observers
                 .entry((within, location.index()))
                 .or_insert_with(|| locations.observer(location, loops.nodes(within)))
@@ -74,11 +70,9 @@ fn report_missed(
                 Some(observer) => {
                     ("store_observed", "the loop may see what it has stored", Some(observer))
                 }
-                None => (
-                    "store_stays",
-                    "not every way into the loop makes it, or the loop has too many exits",
-                    None,
-                ),
+                None => {
+                    ("store_stays", "the loop has too many exits, or the store is too rare", None)
+                }
             },
         };
         let message = format!("each trip stores a new object here: {why}");
