@@ -91,6 +91,7 @@ extern "C" fn uh_on_loaded(state: *mut raw::State, chunk: *mut raw::Proto) -> c_
 #[unsafe(no_mangle)]
 extern "C" fn uh_on_exit(
     state: *mut raw::State,
+    root: *mut raw::CallInfo,
     handle: &Handle<Lua>,
     cells: *const u64,
     id: u32,
@@ -103,7 +104,7 @@ extern "C" fn uh_on_exit(
     // SAFETY: the caller is the code of `compiled`, running on `state`.
     let (thread, taken) = unsafe {
         let thread = Thread::new(state);
-        (thread, native.leave(thread, &compiled.unit, id, cells))
+        (thread, native.leave(thread, root, &compiled.unit, id, cells))
     };
     finish_exit(thread, &unit, taken)
 }

@@ -74,6 +74,7 @@ impl Compile<Lua> for Session<'_> {
             common: &self.compiler.common,
             compilation,
             is_paced: self.compiler.unpaced.is_none(),
+            is_native: self.options.tier == Tier::Native,
             counts_bytecodes: self.options.stats.is_some(),
         };
         let translation = front::translate(context, function, entry)?;

@@ -88,6 +88,12 @@ operations! {
     Step "step",
     /// `INDEX, ptr, cells.. -> status`: a step that calls a Lua function with this `Proto`, directly if it can.
     Call "call",
+    /// `INDEX, ptr -> status`: a light call of a Lua function with this `Proto`.
+    LightCall "light_call",
+    /// `-> bool`: whether the caller has asked for a record.
+    WantsRecord "wants_record",
+    /// `-> bool`: whether the table in its frame state is virtual, and has the shape of the unit's record.
+    IsRecord "is_record",
     /// Has no code. It reads the slots of the results that the unit is about to return.
     Results "results",
     /// `-> bool`: whether `uh_interrupt` is clear.
@@ -241,6 +247,15 @@ impl Operation {
     pub(crate) fn host_op(self) -> HostOp {
         HostOp::from_index(self as usize)
     }
+
+    /// Whether it may take memory, or stands beside a store that may. Calls are left out.
+    pub(crate) fn may_allocate(self, module: &Module) -> bool {
+        match self {
+            Self::Call | Self::LightCall => false,
+            Self::IsStored | Self::Leaf | Self::ListLeaf | Self::FindCell => true,
+            _ => module.host_op(self.host_op()).may_allocate(),
+        }
+    }
 }
 
 /// The type of a `ref` to an object with this tag.
@@ -289,7 +304,20 @@ impl Declarations {
     }
 
     pub(crate) fn operation(host_op: HostOp) -> Operation {
-        OPERATIONS[host_op.index()].0
+        OPERATIONS.get(host_op.index()).map_or(Operation::LightCall, |known| known.0)
+    }
+
+    /// Adds the one operation that is a unit's own: a light call that writes only these classes.
+    pub(crate) fn declare_recursive_call(
+        module: &mut Module,
+        writes: &[HeapClass],
+    ) -> Result<HostOp, Error> {
+        module.add_host_op(light_call("recursive_call").with_writes(writes))
+    }
+
+    /// A class for what compiled code reads, and only a step changes.
+    pub(crate) fn changed_by_steps(&self) -> HeapClass {
+        self.classes.settings
     }
 
     /// The tag and address of an outside object.
@@ -468,6 +496,11 @@ fn declare_layouts(module: &mut Module, classes: Classes) -> Result<(Fields, Vec
     ))
 }
 
+fn light_call(name: &str) -> HostOpDecl {
+    let decl = HostOpDecl::new(name).with_param(Type::I64).with_param(Type::PTR);
+    decl.with_result(Type::I32).with_may_throw(false)
+}
+
 fn describe(operation: Operation, name: &str, classes: Classes) -> HostOpDecl {
     let used = |ty, usage| Param::new(ty).with_usage(usage).with_demand(Demand::Declared);
     let looked_at = |ty| used(ty, ArgUse::NONE);
@@ -496,6 +529,12 @@ fn describe(operation: Operation, name: &str, classes: Classes) -> HostOpDecl {
             .with_rest(used(reference(tag::CELL), ArgUse::CAPTURED))
             .with_result(Type::I32)
             .with_may_throw(false),
+        Operation::LightCall => light_call(name),
+        Operation::WantsRecord => decl(&[], &[Type::BOOL]),
+        // It reads everything, so that no store of the table is put off until after it.
+        Operation::IsRecord => {
+            decl(&[], &[Type::BOOL]).with_reads(&[HeapClass::ALL]).with_writes(runtime)
+        }
         Operation::Results => decl(&[], &[]).with_writes(runtime),
         Operation::Poll => decl(&[], &[Type::BOOL]).with_reads(runtime).with_writes(runtime),
         Operation::Count | Operation::Charge => decl(&[integer], &[]).with_writes(runtime),

@@ -22,29 +22,35 @@ pub(crate) struct TakenExit {
     pub(crate) rebuilt: usize,
 }
 
-/// Takes the exit with this frame state.
+/// Takes the exit with this frame state, from code that was entered with the frame `root`.
 /// `input` gives the value at a position of [`Tables::inputs`].
 pub(crate) fn leave(
     thread: Thread,
+    root: *mut raw::CallInfo,
     unit: &Unit,
     tables: &Tables,
     state: State,
     input: impl FnMut(usize, Repr) -> Datum,
 ) -> TakenExit {
     SCRATCH.with_borrow_mut(|(recovery, frames)| {
+        // SAFETY: the frame is one of this thread's, and nothing looks at those above it meanwhile.
+        let innermost = unsafe { (&raw mut (*thread.as_ptr()).ci).replace(root) };
         let mut heap = Heap { thread, declarations: &unit.declarations };
         let recovered = recovery.recover(tables, state, input, &mut heap).expect("the IR is valid");
         let index = recovered.frames().last().expect("a state has a frame").token() as usize;
         let exit = &unit.exits[index];
         frames.clear();
-        frames.extend(exit.callers.iter().chain([&exit.frame]));
+        frames.extend(exit.callers.iter().chain(&exit.frame));
         let top = exit.top.map_or(-1, |top| top as i32);
         // SAFETY: the stack has room for the unit's extent, which covers these slots and frames.
         unsafe {
             for &(slot, stored) in recovered.pending() {
                 thread.frame().set_slot(slot.index(), heap::value(stored));
             }
-            raw::uh_write_frames(thread.as_ptr(), frames.as_ptr(), frames.len() as i32, top);
+            (*thread.as_ptr()).ci = innermost;
+            if exit.frame.is_some() {
+                raw::uh_write_frames(thread.as_ptr(), frames.as_ptr(), frames.len() as i32, top);
+            }
         }
         TakenExit { index, rebuilt: recovered.object_count() }
     })

@@ -111,6 +111,7 @@ impl Interpreted {
                     let state = stopped.state().expect("an exit has a state");
                     Pause::Exited(exit::leave(
                         thread,
+                        thread.frame().as_ptr(),
                         unit,
                         self.code.tables(),
                         state,
@@ -227,6 +228,9 @@ unsafe fn perform(thread: Thread, operation: Operation, call: &mut HostCall<'_>)
     let result = unsafe {
         match operation {
             Operation::Step | Operation::Call => unreachable!("the machine suspends for a step"),
+            Operation::LightCall | Operation::WantsRecord | Operation::IsRecord => {
+                unreachable!("only machine code makes light calls")
+            }
             Operation::Poll => ((&raw const raw::uh_interrupt).read_volatile() == 0).into(),
             Operation::IsStored => (raw::uh_store_failed == 0).into(),
             Operation::MakeReal | Operation::Results => return None,

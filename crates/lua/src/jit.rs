@@ -140,7 +140,12 @@ impl Jit {
         taken: TakenExit,
     ) -> Reason {
         self.stats.rebuilt_objects += taken.rebuilt as u64;
-        stats::uh_count_compiled(-(unit.code().unit.exits[taken.index].overcount as i64));
+        let exit = &unit.code().unit.exits[taken.index];
+        stats::uh_count_compiled(-(exit.overcount as i64));
+        // The kit hears only of the innermost of the calls that leave together.
+        if exit.frame.is_none() {
+            return exit.reason;
+        }
         let reason = self.kit.note_exit(unit, taken.index as u64);
         if let (Reason::EntryType, Some(function)) = (reason, unit.function()) {
             compile::note_entry_tags(thread, &function, unit.entry());

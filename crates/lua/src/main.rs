@@ -28,6 +28,7 @@ mod native;
 mod options;
 mod policy;
 mod profile;
+mod record;
 mod recorder;
 mod source;
 mod stats;

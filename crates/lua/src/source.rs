@@ -1,10 +1,12 @@
 //! A Lua function as the JIT reads it: its `Proto`, and what is derived from the bytecode.
 
 use std::cell::OnceCell;
+use std::rc::Rc;
 
 use unheap_jit::Entry;
 
 use crate::bytecode::{self, Flow, Instruction, Op, Pc};
+use crate::record::Record;
 use crate::vm::Proto;
 
 /// Names a function. An id is never reused, while the address of a `Proto` may be.
@@ -17,11 +19,12 @@ pub(crate) struct Source {
     proto: Proto,
     code: OnceCell<Vec<Instruction>>,
     flow: OnceCell<Flow>,
+    record: OnceCell<Rc<Record>>,
 }
 
 impl Source {
     pub(crate) fn new(id: FunctionId, proto: Proto) -> Self {
-        Self { id, proto, code: OnceCell::new(), flow: OnceCell::new() }
+        Self { id, proto, code: OnceCell::new(), flow: OnceCell::new(), record: OnceCell::new() }
     }
 
     pub(crate) fn id(&self) -> FunctionId {
@@ -38,6 +41,16 @@ impl Source {
 
     pub(crate) fn flow(&self) -> &Flow {
         self.flow.get_or_init(|| Flow::new(self.proto, self.code()))
+    }
+
+    /// The one shape of table that its code returns as parts. It never changes, so all units agree.
+    pub(crate) fn returned_record(&self) -> Option<&Rc<Record>> {
+        self.record.get()
+    }
+
+    /// Makes this its record, unless it has one.
+    pub(crate) fn adopt_record(&self, record: Record) {
+        self.record.get_or_init(|| Rc::new(record));
     }
 
     /// Where compiled code starts. The VM has moved the arguments of a vararg function by then.

@@ -8,6 +8,7 @@ use crate::access::Accesses;
 use crate::bytecode::Pc;
 use crate::declarations::Declarations;
 use crate::language::Lua;
+use crate::record::Record;
 use crate::source::FunctionId;
 use crate::vm::raw;
 
@@ -29,6 +30,10 @@ pub(crate) struct Unit {
     pub(crate) live_top: usize,
     /// How many parameters it has, if direct calls enter it: it is for calls, without varargs.
     pub(crate) parameters: Option<usize>,
+    /// Whether it may be called lightly; see `front/light.rs`.
+    pub(crate) is_sealed: bool,
+    /// That of its function.
+    pub(crate) record: Option<Rc<Record>>,
     /// Machine code passes its address to `uh_on_exit`.
     pub(crate) handle: Box<Handle<Lua>>,
     /// Whether its bytecode allocates, so that paced code for it would differ.
@@ -47,7 +52,8 @@ pub(crate) struct Exit {
     pub(crate) reason: Reason,
     /// Outermost first, without the frame that resumes.
     pub(crate) callers: Rc<[raw::Frame]>,
-    pub(crate) frame: raw::Frame,
+    /// `None` if the callee of a light call has left, and so has completed the frames.
+    pub(crate) frame: Option<raw::Frame>,
     /// The slot for `L->top`, unless a step has left it where it belongs.
     pub(crate) top: Option<usize>,
     /// The instruction whose profile was too narrow.

@@ -54,12 +54,16 @@ int uh_step_call(lua_State *L, const uh_Step *step) {
   return end_call(L, waiting);
 }
 
-/* The callee has left `count` results, and the caller needs more, or must serve an interrupt. */
-static int finish_return(lua_State *L, CallInfo *root, const uh_Step *step, int count) {
+/* Pops a directly called frame that has left `count` results, and adds the nils that are missing. */
+static void take_results(lua_State *L, CallInfo *root, const uh_Step *step, int count) {
   StkId first = root->func.p + step->func;
   for (; count < step->nresults; count++) setnilvalue(s2v(first + count));
   L->top.p = first + (step->nresults < 0 ? count : step->nresults);
   L->ci = root;
+}
+
+static int finish_return(lua_State *L, CallInfo *root, const uh_Step *step, int count) {
+  take_results(L, root, step, count);
   if (l_likely(!uh_interrupt)) return UH_FALSE;
   uh_Waiting waiting = uh_waiting(L, root);
   uh_push_frames(L, step->frames, step->depth);
@@ -93,6 +97,19 @@ int uh_finish_call(lua_State *L, CallInfo *root, const uh_Step *step, int status
     uh_interpret(L);
   }
   return end_call(L, waiting);
+}
+
+/* The same for a light call. The caller's slots are not stored, so nothing may run or collect. Unless
+ * the callee has returned, this leaves the frames complete for the caller's exit. */
+int uh_finish_light_call(lua_State *L, CallInfo *root, const uh_Step *step, int status) {
+  if (status >= UH_RETURNED) take_results(L, root, step, status - UH_RETURNED);
+  if (status == UH_FALSE) {
+    /* The interpreter makes the call. */
+    L->ci = root;
+    uh_begin_step(L, step);
+    L->ci->u.l.savedpc = step->pc;
+  }
+  return status;
 }
 
 /* What a direct call of a vararg function runs: VARARGPREP, the function's code, and the move of its

@@ -70,7 +70,6 @@ static int reserve_slots(lua_State *L, CallInfo *root, int extent) {
 void uh_serve_poll(lua_State *L) {
   uh_interrupt = 0;
   luaC_checkGC(L);
-  L->top.p = L->ci->top.p;
 }
 
 void uh_take_over(lua_State *L, CallInfo *root) {

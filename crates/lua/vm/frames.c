@@ -23,7 +23,7 @@ void uh_complete_callers(lua_State *L) {
   do {
     CallInfo *caller = callee->previous;
     const uh_Step *call = (const uh_Step *)callee->u.c.ctx;
-    callee->callstatus &= ~UH_CIST_PENDING;
+    callee->callstatus &= ~(UH_CIST_PENDING | UH_CIST_WANTS_RECORD);
     uh_describe_root(caller, call->frames);
     for (int i = 1; i < call->depth; i++)
       uh_describe_inlined(insert_before(L, callee), caller->func.p, call->frames + i);

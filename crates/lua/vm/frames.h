@@ -9,8 +9,9 @@
 #include "allocate.h"
 #include "jit.h"
 
-/* A bit of `callstatus` that Lua leaves unused. */
+/* Bits of `callstatus` that Lua leaves unused. Only a pending frame has the second. */
 #define UH_CIST_PENDING (1 << 14)
+#define UH_CIST_WANTS_RECORD (1 << 15)
 
 /* Describes the callers of L->ci, which is pending, up to the first that is complete. */
 void uh_complete_callers(lua_State *L);

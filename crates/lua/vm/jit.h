@@ -30,6 +30,7 @@ enum {
   UH_TAIL_CALLED, /* the frame now belongs to another function, which has yet to start */
   UH_COLLECT,     /* as UH_RESUME, after a poll; L->top ends the live slots, for the collector */
   UH_YIELDED,     /* the coroutine has yielded; see coroutine.c */
+  UH_RECORD,      /* it has returned a table as its parts, which only a light call asks for */
   UH_RETURNED     /* the function has returned. Its code adds the number of its results, which it
                    * leaves from slot 0 on */
 };
@@ -64,6 +65,7 @@ typedef struct uh_Hook {
   lu_byte is_recording;
   lu_byte misses;   /* arrivals in a row that found no code */
   lu_byte closures; /* how many the interpreter has made of it, up to 2 */
+  lu_byte is_sealed; /* whether its code for calls has no step; see src/front/light.rs */
   uh_Point *points; /* once warm: one for calls, then one per instruction for loops */
   uint64_t function; /* its id on the Rust side, or 0 */
   uh_Run direct;     /* what a direct call runs: machine code, or uh_decline_call */

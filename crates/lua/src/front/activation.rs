@@ -200,6 +200,13 @@ impl Activation {
         slots
     }
 
+    /// Its own slots that are live while the instruction calls the function in slot `callee`.
+    fn live_below(&self, callee: usize) -> SlotSet {
+        let mut registers = self.function.flow().live(self.pc);
+        registers.remove(callee - self.index(0)..self.function.proto().register_count());
+        self.slots_of(registers)
+    }
+
     /// The frame as the VM has it when `savedpc` is at `pc`.
     pub(super) fn describe(&self, pc: Pc) -> raw::Frame {
         raw::Frame {
@@ -242,11 +249,26 @@ impl Translator<'_> {
         self.exits.push(Exit {
             reason,
             callers: Rc::clone(&frame.linkage.callers.frames),
-            frame: frame.describe(pc),
+            frame: Some(frame.describe(pc)),
             top,
             blame: (frame.function.id(), blame),
             overcount: frame.linkage.callers.overcount + frame.counted.saturating_sub(executed),
         });
+        let frame = self.add_frame(self.exits.len() - 1, Resume::Before, &live);
+        self.builder.edit(|editor| editor.add_state(StateData::new(frame)))
+    }
+
+    /// The state for when the callee of a light call, in slot `callee`, has left to the interpreter.
+    pub(super) fn waiting_state(&mut self, callee: usize) -> State {
+        self.exits.push(Exit {
+            reason: Reason::Invalidated,
+            callers: Rc::default(),
+            frame: None,
+            top: None,
+            blame: (self.frame.function.id(), self.frame.pc),
+            overcount: 0,
+        });
+        let live = self.frame.live_below(callee);
         let frame = self.add_frame(self.exits.len() - 1, Resume::Before, &live);
         self.builder.edit(|editor| editor.add_state(StateData::new(frame)))
     }
@@ -260,10 +282,7 @@ impl Translator<'_> {
     /// This frame and its callers while the instruction calls the function in slot `callee`.
     pub(super) fn suspend(&mut self, callee: usize) -> Rc<Callers> {
         let (pc, outer) = (self.frame.pc, Rc::clone(&self.frame.linkage.callers));
-        let mut registers = self.frame.function.flow().live(pc);
-        registers
-            .remove(callee - self.frame.index(0)..self.frame.function.proto().register_count());
-        let mut live = self.frame.slots_of(registers);
+        let mut live = self.frame.live_below(callee);
         let resume = Resume::after(Some(Slot::from_index(callee)), None);
         let state = Some(self.add_frame(pc, resume, &live));
         live.union_with(&outer.live);

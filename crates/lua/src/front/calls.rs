@@ -46,6 +46,9 @@ impl Translator<'_> {
         if rest.is_some() {
             let callers = self.suspend(call.first);
             let linkage = Linkage { callers, origin: call.first, wanted, status: 0 };
+            if self.try_light_call(function, call, &linkage) {
+                return;
+            }
             self.for_each_kind(call, |this, closure| {
                 let top = this.step_call(call, &linkage, closure);
                 this.speculate_on_result(function);
@@ -149,6 +152,9 @@ impl Translator<'_> {
         self.close_from(0);
         if self.frame.is_outermost() {
             let results = self.move_down(results, 0);
+            if results.top == Top::Known(1) {
+                self.offer_record();
+            }
             return self.return_from_unit(results);
         }
         let Linkage { origin, wanted, .. } = self.frame.linkage;
@@ -356,9 +362,7 @@ impl Translator<'_> {
             self.put_slots(frame.func, &fixed, None);
         }
         self.extent = self.extent.max(frame.end());
-        if !self.functions.contains(&callee.id()) {
-            self.functions.push(callee.id());
-        }
+        self.include(callee.id());
 
         self.inlining.push(callee.id());
         let caller = replace(&mut self.frame, frame);

@@ -45,6 +45,14 @@ impl Histories {
         Self { are_kept, ..Self::default() }
     }
 
+    /// The sizes that a new table was made with, and the keys that it seems to have got.
+    pub(super) fn shape(
+        &mut self,
+        table: Option<Rc<Fresh>>,
+    ) -> Option<([usize; 3], Vec<vm::Value>)> {
+        self.of(table).map(|history| (history.sizes, history.keys.clone()))
+    }
+
     fn of(&mut self, table: Option<Rc<Fresh>>) -> Option<&mut History> {
         let table = table?;
         self.expected.iter_mut().rfind(|history| Rc::ptr_eq(&history.table, &table))

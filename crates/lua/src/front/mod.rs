@@ -20,8 +20,10 @@ mod emit;
 mod hints;
 mod iteration;
 mod leaves;
+mod light;
 mod lookups;
 mod loops;
+mod records;
 mod recursion;
 mod registers;
 mod steps;
@@ -35,8 +37,9 @@ use std::rc::Rc;
 use activation::{Activation, Top};
 use hints::Hints;
 use iteration::Histories;
+use light::{Sealing, StepCounts};
 use stores::TableUse;
-use unheap::ir::{Block, Builder, Error, Module, Repr, SlotInfo, State, Type};
+use unheap::ir::{Block, Builder, Error, Inst, Module, Repr, SlotInfo, State, Type};
 use unheap_jit::{Compilation, Entry, Reason, Translation};
 
 use crate::access::Accesses;
@@ -59,6 +62,8 @@ pub(crate) struct Context<'a> {
     pub(crate) common: &'a (Module, Declarations),
     pub(crate) compilation: &'a Compilation<Lua>,
     pub(crate) is_paced: bool,
+    /// Whether the unit is to be machine code.
+    pub(crate) is_native: bool,
     pub(crate) counts_bytecodes: bool,
 }
 
@@ -90,6 +95,12 @@ struct Translator<'a> {
     table_use: TableUse,
     histories: Histories,
     has_loop: bool,
+    /// The function whose direct calls enter the unit.
+    entry_function: Option<FunctionId>,
+    sealing: Option<Sealing>,
+    step_counts: StepCounts,
+    /// The light calls of the unit itself.
+    recursive_calls: Vec<Inst>,
 }
 
 /// Translates the code that starts at `entry`. It takes no argument, and returns a status of the VM.
@@ -98,26 +109,30 @@ pub(crate) fn translate(
     function: &Rc<Function>,
     entry: Entry,
 ) -> Result<Translation<Unit>, Error> {
-    let mut table_use = TableUse::default();
+    let (mut table_use, mut sealing) = (TableUse::default(), None);
     loop {
-        if let Some(translated) = translate_knowing(context, function, entry, &mut table_use)? {
+        if let Some(translated) =
+            translate_knowing(context, function, entry, &mut table_use, &mut sealing)?
+        {
             return Ok(translated);
         }
     }
 }
 
 /// Gives `None` if a loop may carry a table to a store that was translated without knowing of it.
-/// `table_use` then has more facts, for another try.
+/// `table_use` then has more facts, for another try. Likewise if `sealing` is found, or proves wrong.
 fn translate_knowing(
     context: Context<'_>,
     function: &Rc<Function>,
     entry: Entry,
     table_use: &mut TableUse,
+    sealing: &mut Option<Option<Sealing>>,
 ) -> Result<Option<Translation<Unit>>, Error> {
     let (mut module, declarations) = context.common.clone();
     let pc = function.start(entry);
     let builder = Builder::new(&mut module, function.proto().place(pc), &[], &[Type::I32]);
-    let frame = Activation::outermost(function, entry);
+    let (frame, proto) = (Activation::outermost(function, entry), function.proto());
+    let parameters = (entry == Entry::Call && !proto.is_vararg()).then(|| proto.parameter_count());
     let mut translator = Translator {
         context,
         builder,
@@ -136,10 +151,21 @@ fn translate_knowing(
         histories: Histories::new(table_use.walks_tables),
         table_use: std::mem::take(table_use),
         has_loop: false,
+        entry_function: parameters.map(|_| function.id()),
+        sealing: sealing.flatten(),
+        step_counts: StepCounts::default(),
+        recursive_calls: Vec::new(),
     };
     let live_top = translator.enter(entry);
     translator.walk(pc);
-    if translator.has_loop && translator.table_use.was_learned_late {
+    let is_sealed = parameters.is_some() && translator.step_counts.light == translator.steps.len();
+    let next_sealing = match *sealing {
+        None => translator.find_sealing(function).map(Some),
+        Some(Some(_)) if !is_sealed => Some(None),
+        Some(_) => None,
+    };
+    if next_sealing.is_some() || translator.has_loop && translator.table_use.was_learned_late {
+        *sealing = next_sealing.or(*sealing);
         *table_use = translator.table_use.foreseen();
         return Ok(None);
     }
@@ -154,11 +180,12 @@ fn translate_knowing(
         functions,
         extent,
         allocates,
+        recursive_calls,
         ..
     } = translator;
-    let proto = function.proto();
-    let parameters = (entry == Entry::Call && !proto.is_vararg()).then(|| proto.parameter_count());
-    let (function, handle) = (builder.finish()?, Box::new(context.compilation.handle()));
+    let record = function.returned_record().cloned();
+    let (mut function, handle) = (builder.finish()?, Box::new(context.compilation.handle()));
+    light::narrow_effects(&mut module, &mut function, &recursive_calls)?;
     let (steps, exits) = (steps.into(), exits.into());
     let unit = Unit {
         declarations,
@@ -170,6 +197,8 @@ fn translate_knowing(
         extent,
         live_top,
         parameters,
+        is_sealed,
+        record,
         handle,
         allocates,
     };
@@ -211,6 +240,13 @@ impl Translator<'_> {
         let state =
             self.frame.state.unwrap_or_else(|| self.exit_state(Reason::Speculation, pc, pc));
         *self.frame.state.insert(state)
+    }
+
+    /// Makes the unit end with this function.
+    fn include(&mut self, function: FunctionId) {
+        if !self.functions.contains(&function) {
+            self.functions.push(function);
+        }
     }
 
     fn instruction(&mut self, op: Op) {

@@ -31,7 +31,7 @@ impl Span {
         if let Top::Known(end) = self.top { Some(self.first..end) } else { None }
     }
 
-    fn slots(self) -> SlotSet {
+    pub(super) fn slots(self) -> SlotSet {
         self.known().map_or_else(|| SlotSet::range(self.first..), SlotSet::range)
     }
 }
@@ -129,12 +129,22 @@ impl Translator<'_> {
         linkage: &Linkage,
         closure: Option<Value>,
     ) -> Top {
-        let Linkage { ref callers, wanted, status, .. } = *linkage;
-        let mut step = self.describe_step(raw::uh_step_call, callers, call);
-        (step.raw.nresults, step.raw.callstatus) = (wanted.map_or(-1, |it| it as i32), status);
+        let (step, callers) = (self.describe_call(call, linkage), &linkage.callers);
         let proto = closure.map(|it| self.builder.load(it, self.declarations.fields.proto));
         let access = Self::access(&callers.live, call.slots(), SlotSet::range(call.first..));
         self.emit_step(step, proto, callers, access);
+        self.note_results(call, linkage.wanted)
+    }
+
+    pub(super) fn describe_call(&self, call: Span, linkage: &Linkage) -> Step {
+        let mut step = self.describe_step(raw::uh_step_call, &linkage.callers, call);
+        step.raw.nresults = linkage.wanted.map_or(-1, |count| count as i32);
+        step.raw.callstatus = linkage.status;
+        step
+    }
+
+    /// After a call that is not inlined. Returns where its results end.
+    pub(super) fn note_results(&mut self, call: Span, wanted: Count) -> Top {
         self.hints.forget_from(call.first);
         self.extent = self.extent.max(call.first + wanted.unwrap_or(0));
         wanted.map_or(Top::Dynamic, |_| Top::Unused)

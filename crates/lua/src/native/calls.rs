@@ -13,6 +13,7 @@ use unheap_cranelift::{Emitter, Word};
 use super::helpers;
 use super::host::LuaHost;
 use super::layout::{VALUE_SIZE, address, load_pointer, value_at};
+use crate::record::Record;
 use crate::vm::raw::{self, status};
 
 fn status_word(status: i32) -> Word {
@@ -98,8 +99,15 @@ impl LuaHost<'_> {
         }
     }
 
-    /// Makes the call that `step` describes, of a Lua function with this `Proto`.
-    pub(super) fn call_directly(&mut self, emit: &mut Emitter<'_>, step: &raw::Step, proto: Word) {
+    /// Makes the call that `step` describes, of a Lua function with this `Proto`. A light one gives the
+    /// callee's status.
+    pub(super) fn call_directly(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        step: &raw::Step,
+        proto: Word,
+        is_light: bool,
+    ) -> Word {
         // Under a limit on memory, the frames inlined here may get their `CallInfo`s from the reserve.
         // They then take as much of the C stack, so that its limit is theirs too.
         let words = (step.depth as usize - 1) * size_of::<raw::CallInfo>() / size_of::<u64>();
@@ -110,6 +118,10 @@ impl LuaHost<'_> {
         let description = Word::wide(&raw const *step as u64);
         let (slow, done) = (emit.cold_block(), emit.block());
         let slow_status = emit.builder().append_block_param(slow, types::I32);
+        let outcome = is_light.then(|| emit.builder().append_block_param(done, types::I32));
+        let finish = |emit: &mut Emitter<'_>, status: clif::Value| {
+            emit.ins().jump(done, outcome.map(|_| status.into()).as_slice());
+        };
         let expect = |emit: &mut Emitter<'_>, holds: clif::Value, status: Word| {
             let (status, next) = (emit.value(status), emit.block());
             emit.ins().brif(holds, next, &[], slow, &[status.into()]);
@@ -141,13 +153,16 @@ impl LuaHost<'_> {
         self.forget();
 
         // A function without results leaves one nil.
-        let enough = status::RETURNED + if step.nresults > 1 { step.nresults } else { 0 };
+        let enough =
+            if step.nresults > 1 { status::RETURNED + step.nresults } else { status::RECORD };
         let has_returned =
             emit.compare_with(IntCC::SignedGreaterThanOrEqual, status.into(), enough as u64);
         expect(emit, has_returned, status.into());
-        let is_interrupted = interrupt(emit);
-        let is_quiet = emit.compare_with(IntCC::Equal, is_interrupted.into(), 0);
-        expect(emit, is_quiet, status.into());
+        if !is_light {
+            let is_interrupted = interrupt(emit);
+            let is_quiet = emit.compare_with(IntCC::Equal, is_interrupted.into(), 0);
+            expect(emit, is_quiet, status.into());
+        }
         emit.store(frame, state, offset_of!(raw::State, ci));
         if step.nresults < 0 {
             let (origin, status) = (self.origin(emit), emit.value_as(status.into(), types::I64));
@@ -156,16 +171,38 @@ impl LuaHost<'_> {
             emit.store(top, state, offset_of!(raw::State, top));
             self.forget();
         }
-        emit.ins().jump(done, &[]);
+        finish(emit, status);
 
         emit.switch_to(slow);
         let arguments = [state.into(), frame.into(), description, slow_status.into()];
-        let [status] = emit.call(address!(helpers::uh_finish_call), &arguments, [types::I32]);
-        // Moves on the way back belong in a cold block too.
-        let back = emit.cold_block();
-        self.go_on_unless_ended(emit, status, back);
-        emit.switch_to(back);
-        emit.ins().jump(done, &[]);
+        let helper = match is_light {
+            true => address!(helpers::uh_finish_light_call),
+            false => address!(helpers::uh_finish_call),
+        };
+        let [status] = emit.call(helper, &arguments, [types::I32]);
+        if !is_light {
+            // Moves on the way back belong in a cold block too.
+            let back = emit.cold_block();
+            self.go_on_unless_ended(emit, status, back);
+            emit.switch_to(back);
+        }
+        finish(emit, status);
         emit.switch_to(done);
+        outcome.map_or(status_word(status::FALSE), Word::from)
+    }
+
+    /// Whether the running frame's caller has asked for a record.
+    pub(super) fn wants_record(&self, emit: &mut Emitter<'_>) -> Word {
+        let flags = emit.load(types::I16, emit.frame(), offset_of!(raw::CallInfo, callstatus));
+        let bit = emit.ins().band_imm_u(flags, i64::from(raw::CIST_WANTS_RECORD));
+        emit.compare_with(IntCC::NotEqual, bit.into(), 0).into()
+    }
+
+    /// Whether the table in the current instruction's frame state is the unit's record.
+    pub(super) fn is_record(&self, emit: &Emitter<'_>) -> Word {
+        let matches = |(record, inst): (&Record, _)| {
+            record.matches(&self.unit.declarations, emit.function(), inst)
+        };
+        Word::truth(self.unit.record.as_deref().zip(emit.inst()).is_some_and(matches))
     }
 }

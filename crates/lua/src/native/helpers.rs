@@ -9,6 +9,7 @@ unsafe extern "C" {
     pub(super) fn uh_new_shaped_table();
     pub(super) fn uh_mark_referent();
     pub(super) fn uh_finish_call();
+    pub(super) fn uh_finish_light_call();
     pub(super) fn uh_on_exit();
     pub(super) fn luaC_barrierback_();
 }

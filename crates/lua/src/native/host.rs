@@ -393,7 +393,8 @@ impl Host for LuaHost<'_> {
         cells: clif::Value,
     ) -> Result<Word, Error> {
         let handle = Word::wide(&raw const *self.unit.handle as u64);
-        let arguments = [emit.context().into(), handle, cells.into(), id.into()];
+        let arguments =
+            [emit.context().into(), emit.frame().into(), handle, cells.into(), id.into()];
         Ok(emit.call(address!(helpers::uh_on_exit), &arguments, [types::I32])[0].into())
     }
 }

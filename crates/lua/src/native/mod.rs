@@ -71,10 +71,11 @@ impl Native {
     /// Takes an exit.
     ///
     /// # Safety
-    /// This code is running on `thread`, and has passed `id` and `cells` to `uh_on_exit`.
+    /// This code is running on `thread`, and has passed `root`, `id` and `cells` to `uh_on_exit`.
     pub(crate) unsafe fn leave(
         &self,
         thread: Thread,
+        root: *mut raw::CallInfo,
         unit: &Unit,
         id: u32,
         cells: *const u64,
@@ -82,7 +83,7 @@ impl Native {
         // SAFETY: the caller's promise.
         let taken = unsafe { self.code.exit(id, cells) };
         let input = |position, _| decode(taken.input(position));
-        exit::leave(thread, unit, self.code.tables(), taken.state(), input)
+        exit::leave(thread, root, unit, self.code.tables(), taken.state(), input)
     }
 }
 

@@ -107,10 +107,16 @@ impl LuaHost<'_> {
             Operation::Count => _ = emit.call_rarely(address!(stats::uh_count_compiled), [word(0)]),
             Operation::Charge => charge(emit, word(0)),
             Operation::MakeReal | Operation::Results => {}
-            Operation::Call => {
-                self.call_directly(emit, &self.unit.steps[constant(arguments[0])?].raw, word(1));
-                results.push(Held::single(Type::I32, Word::Known(types::I32, 0)));
+            Operation::Call | Operation::LightCall => {
+                let step = &self.unit.steps[constant(arguments[0])?].raw;
+                let status =
+                    self.call_directly(emit, step, word(1), operation == Operation::LightCall);
+                results.push(Held::single(Type::I32, status));
             }
+            Operation::WantsRecord => {
+                results.push(Held::single(Type::BOOL, self.wants_record(emit)))
+            }
+            Operation::IsRecord => results.push(Held::single(Type::BOOL, self.is_record(emit))),
             Operation::MoveOpenValues => {
                 emit.call(address!(raw::uh_move_open_values), &[state, word(0), word(1)], []);
             }

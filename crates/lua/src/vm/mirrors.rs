@@ -141,6 +141,8 @@ pub(crate) const CIST_FRESH: u16 = 1 << 2;
 pub(crate) const CIST_TAIL: u16 = 1 << 5;
 /// `UH_CIST_PENDING` of `vm/frames.h`.
 pub(crate) const CIST_PENDING: u16 = 1 << 14;
+/// Its `UH_CIST_WANTS_RECORD`.
+pub(crate) const CIST_WANTS_RECORD: u16 = 1 << 15;
 
 /// `lua_State`. Prefix.
 #[repr(C)]
@@ -168,7 +170,8 @@ pub(crate) mod status {
     pub(crate) const FALSE: i32 = 0;
     pub(crate) const RESUME: i32 = 2;
     pub(crate) const COLLECT: i32 = 4;
-    pub(crate) const RETURNED: i32 = 6;
+    pub(crate) const RECORD: i32 = 6;
+    pub(crate) const RETURNED: i32 = 7;
 }
 
 /// Runs compiled code on the running frame and returns a [`status`].
@@ -190,6 +193,7 @@ pub(crate) struct Hook {
     pub(crate) is_recording: std::cell::Cell<bool>,
     pub(crate) misses: std::cell::Cell<u8>,
     pub(crate) closures: std::cell::Cell<u8>,
+    pub(crate) is_sealed: std::cell::Cell<bool>,
     pub(crate) points: std::cell::Cell<*const std::ffi::c_void>,
     pub(crate) function: std::cell::Cell<u64>,
     pub(crate) direct: std::cell::Cell<Run>,

@@ -88,6 +88,10 @@ impl Thread {
 pub(crate) struct Frame(*mut raw::CallInfo);
 
 impl Frame {
+    pub(crate) fn as_ptr(self) -> *mut raw::CallInfo {
+        self.0
+    }
+
     pub(crate) fn slot(self, slot: usize) -> Value {
         // SAFETY: callers name slots of the frame, and every slot of a stack holds some value.
         unsafe { Value::read((*self.0).func.add(slot)) }

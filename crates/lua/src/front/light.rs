@@ -1,0 +1,183 @@
+//! Calls across which the caller keeps its values to itself.
+//!
+//! A function's unit is *sealed* if it has no step, so that only its exits need the VM's frames. A call
+//! of sealed code may be *light*: it stores the function and the arguments, and no other slot. If the
+//! callee exits, a guard after the call fails too, and that exit stores the caller's slots and makes its
+//! virtual objects. The interpreter then finishes both.
+
+use std::mem::offset_of;
+use std::rc::Rc;
+
+use unheap::ir::{
+    self, Cond, Editor, Error, HeapClass, Inst, Module, Op, SlotAccess, SlotSet, Storage, Value,
+};
+
+use super::Translator;
+use super::activation::{Linkage, Top};
+use super::recursion::calls_itself;
+use super::steps::Span;
+use crate::bytecode::Register;
+use crate::declarations::{Declarations, Operation};
+use crate::language::Function;
+use crate::profile::Callee;
+use crate::vm::{raw, tag};
+
+/// What a first translation has found, which makes a second one call itself lightly.
+#[derive(Clone, Copy)]
+pub(super) struct Sealing {
+    /// Whether the unit may allocate, and so must poll while a recursion returns.
+    allocates: bool,
+}
+
+/// The steps of a translation, by whether they could be light calls.
+#[derive(Default)]
+pub(super) struct StepCounts {
+    pub(super) light: usize,
+    /// Calls that are light if the unit is sealed.
+    sealable: usize,
+    /// Of those, the calls of the unit itself.
+    recursive: usize,
+}
+
+impl Translator<'_> {
+    /// Makes the call a light one, and ends the path, if that is possible and may pay.
+    pub(super) fn try_light_call(
+        &mut self,
+        register: Register,
+        call: Span,
+        linkage: &Linkage,
+    ) -> bool {
+        let Some(callee) = self.only_callee().filter(|_| call.known().is_some()) else {
+            return false;
+        };
+        let is_recursive = self.entry_function == Some(callee.id())
+            && calls_itself(&self.frame.function, self.frame.pc);
+        if !is_recursive && !callee.proto().hook().is_sealed.get() {
+            return false;
+        }
+        let record = self.record_from(&callee, linkage.wanted);
+        // In other code, an exit of the callee would take the caller along for no gain.
+        let pays = !is_recursive && (record.is_some() || self.hints.any_below(call.first));
+        if self.sealing.is_none() && !pays {
+            self.step_counts.sealable += 1;
+            self.step_counts.recursive += usize::from(is_recursive);
+            return false;
+        }
+
+        let value = self.get_slot(call.first);
+        let code = self.address(callee.proto().as_ptr() as usize);
+        if is_recursive {
+            self.require_itself(value);
+        } else {
+            self.require_sealed(value, &callee, code);
+        }
+        let mut step = self.describe_call(call, linkage);
+        step.raw.callstatus |= if record.is_some() { raw::CIST_WANTS_RECORD } else { 0 };
+        let access =
+            SlotAccess::none().with_reads(call.slots()).with_writes(SlotSet::range(call.first..));
+        let args = [self.integer(self.steps.len() as i64), code];
+        self.steps.push(step);
+        self.step_counts.light += 1;
+        let status = self.host_with_slots(Operation::LightCall, &args, access).expect("a status");
+        if is_recursive {
+            self.recursive_calls.extend(self.builder.function().defining_inst(status));
+        }
+        let has_returned = self.compare_with(Cond::Ge, status, raw::status::RECORD);
+        let state = self.waiting_state(call.first);
+        self.builder.guard(has_returned, state);
+
+        let top = self.note_results(call, linkage.wanted);
+        let polls = is_recursive && self.sealing.is_some_and(|it| it.allocates);
+        let finish = |this: &mut Self, top: Top| {
+            if polls {
+                let before = std::mem::replace(&mut this.frame.top, top);
+                this.poll(this.frame.next());
+                this.frame.top = before;
+            }
+            this.fall_through_with(top);
+        };
+        match record {
+            Some(record) => self.take_record(&record, status, call.first, top, finish),
+            None => {
+                self.speculate_on_result(register);
+                finish(self, top);
+            }
+        }
+        true
+    }
+
+    /// The one Lua function that the instruction has called, if machine code could call it lightly.
+    fn only_callee(&self) -> Option<Rc<Function>> {
+        let site = self.site();
+        let Some(&Callee::Lua(id)) = site.callees.single() else { return None };
+        let callee = self.context.functions.get(id)?;
+        let is_possible = self.context.is_native
+            && !site.is_generic()
+            && !self.context.thread.is_dead(callee.proto());
+        is_possible.then(|| Rc::clone(callee))
+    }
+
+    /// Guards that a value is a closure of the function, and that its present code is sealed.
+    fn require_sealed(&mut self, value: Value, callee: &Function, code: Value) {
+        let closure = self.unbox(value, tag::LUA_FUNCTION);
+        let proto = self.builder.load(closure, self.declarations.fields.proto);
+        self.guard_value(proto, code);
+        self.include(callee.id());
+        let flag = std::ptr::from_ref(callee.proto().hook()) as usize;
+        let flag = self.address(flag + offset_of!(raw::Hook, is_sealed));
+        let load = Op::LoadRaw(Storage::U8, self.declarations.changed_by_steps());
+        let flag = self.builder.emit_value(ir::NewInst::new(load, &[flag]));
+        let is_sealed = self.compare_with(Cond::Ne, flag, 0_i32);
+        self.guard(is_sealed);
+    }
+
+    /// Says whether to translate again, with every call light.
+    pub(super) fn find_sealing(&self, function: &Function) -> Option<Sealing> {
+        let StepCounts { light, sealable, recursive } = self.step_counts;
+        if recursive == 0 || light + sealable < self.steps.len() {
+            return None;
+        }
+        let (code, module) = (self.builder.function(), self.builder.module());
+        let allocates = instructions(code).any(|inst| match code.op(inst) {
+            Op::Host(op, _) => Declarations::operation(op).may_allocate(module),
+            op => matches!(op, Op::New(_) | Op::AddField(_)),
+        });
+        // Each poll for the collector takes every light frame through its exit. That costs little only
+        // where the recursion branches, and so is shallow, or where it returns records.
+        let is_shallow = recursive > 1 || self.has_loop || function.returned_record().is_some();
+        let polls_often = self.context.is_paced && self.allocates;
+        (!allocates || is_shallow && !polls_often).then_some(Sealing { allocates })
+    }
+}
+
+fn instructions(function: &ir::Function) -> impl Iterator<Item = Inst> {
+    function.blocks().flat_map(|block| function.insts(block))
+}
+
+/// A sealed unit's call of itself writes only what the unit's other instructions do, so the caller
+/// keeps what it knows of the rest. That is not relied on if the unit makes objects, since the callee
+/// sees as real what the caller may know the size of.
+pub(super) fn narrow_effects(
+    module: &mut Module,
+    function: &mut ir::Function,
+    recursive_calls: &[Inst],
+) -> Result<(), Error> {
+    let makes_objects = instructions(function).any(|inst| matches!(function.op(inst), Op::New(_)));
+    if recursive_calls.is_empty() || makes_objects {
+        return Ok(());
+    }
+    let others = instructions(function).filter(|inst| !recursive_calls.contains(inst));
+    let mut writes: Vec<HeapClass> =
+        others.flat_map(|inst| function.effects(inst, module).writes()).copied().collect();
+    writes.sort();
+    writes.dedup();
+    let narrow = Declarations::declare_recursive_call(module, &writes)?;
+    let mut editor = Editor::new(function, module);
+    for &call in recursive_calls {
+        let (Op::Host(_, access), args) = (editor.op(call), editor.args(call).to_vec()) else {
+            unreachable!("a light call is a host operation");
+        };
+        editor.rewrite(call, Op::Host(narrow, access), &args);
+    }
+    editor.finish()
+}

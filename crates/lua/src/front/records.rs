@@ -1,0 +1,175 @@
+//! A new table that is returned to a light call travels as its parts, and the caller builds it again.
+//! It is virtual on both sides.
+//!
+//! A function has one [`Record`], guessed from the first new table that it is seen to return. Whether a
+//! returned table is one is known only after the passes, so the lowering decides that from its recipe.
+
+use std::rc::Rc;
+
+use unheap::ir::{
+    Cond, Const, FrameData, NewInst, Op, Resume, Slot, SlotAccess, SlotSet, StateData, Type, Value,
+};
+use unheap_jit::Reason;
+
+use super::Translator;
+use super::activation::Top;
+use super::tables::present;
+use crate::bytecode::Count;
+use crate::declarations::{Operation, reference};
+use crate::language::Function;
+use crate::record::Record;
+use crate::vm::{raw, tag};
+
+/// The most parts of a record.
+const PART_LIMIT: usize = 12;
+
+impl Translator<'_> {
+    /// The shape that the new table in slot 0 seems to have, if it could be a record.
+    fn guess_record(&mut self) -> Option<Record> {
+        let ([hash_size, capacity, length], keys) = self.histories.shape(self.hints.of_slot(0))?;
+        let record = Record { hash_size, length, keys, owners: self.functions.clone() };
+        (capacity == length && record.part_count() <= PART_LIMIT).then_some(record)
+    }
+
+    /// The function's record, unless its keys may have been freed. The unit then depends on them.
+    fn usable_record(&mut self, function: &Function) -> Option<Rc<Record>> {
+        let record = function.returned_record()?;
+        let is_alive = |&id| {
+            self.context
+                .functions
+                .get(id)
+                .is_some_and(|it| !self.context.thread.is_dead(it.proto()))
+        };
+        record.owners.iter().all(is_alive).then(|| {
+            record.owners.iter().for_each(|&id| self.include(id));
+            Rc::clone(record)
+        })
+    }
+
+    /// The record that a light call of this function should ask for.
+    pub(super) fn record_from(&mut self, callee: &Function, wanted: Count) -> Option<Rc<Record>> {
+        let seen = self.site().result;
+        let is_wanted = wanted.is_none() || wanted == Some(1) && seen.contains(tag::TABLE);
+        self.usable_record(callee).filter(|_| is_wanted)
+    }
+
+    /// Before the outermost frame returns the one value in slot 0: returns that as a record where it is
+    /// one and the caller has asked for it, and goes on where not.
+    pub(super) fn offer_record(&mut self) {
+        let function = self.entry_function.and_then(|id| self.context.functions.get(id));
+        let (Some(function), Some(guess)) = (function, self.guess_record()) else { return };
+        function.adopt_record(guess);
+        if !self.context.is_native || self.step_counts.light < self.steps.len() {
+            return;
+        }
+        let Some(record) = self.usable_record(function) else { return };
+        let (value, frequency, whole) = (self.get_slot(0), self.frequency(), self.builder.block());
+        self.builder.set_frequency(whole, frequency / 10.0);
+        let expect = |this: &mut Self, holds: Value| {
+            let next = this.builder.block();
+            this.builder.set_frequency(next, frequency);
+            this.builder.branch(holds, next, whole);
+            this.builder.switch_to(next);
+        };
+
+        let is_wanted = self.host_value(Operation::WantsRecord, &[]);
+        expect(self, is_wanted);
+        let is_table = self.is(value, tag::TABLE);
+        expect(self, is_table);
+        let table = self.builder.assume(value, Type::any(tag::TABLE));
+        let table = self.builder.unbox(tag::TABLE, table);
+        let length = self.array_size(table);
+        let has_length = self.compare_with(Cond::Eq, length, record.length as i64);
+        expect(self, has_length);
+        let fields = self.declarations.fields;
+
+        let mut parts = Vec::new();
+        for index in 0..record.length {
+            let index = self.integer(index as i64);
+            parts.push(self.builder.load_element(table, fields.elements, index));
+        }
+        for &key in &record.keys {
+            let field = self.key(key);
+            parts.push(self.builder.load(table, field));
+        }
+        let metatable = self.builder.load(table, fields.metatable);
+        let has_metatable = self.is(metatable, tag::TABLE);
+        let boxed = |this: &mut Self| {
+            let metatable = this.builder.assume(metatable, reference(tag::TABLE));
+            this.builder.boxed(tag::TABLE, metatable)
+        };
+        parts.push(self.either(has_metatable, boxed, |this| this.builder.constant(tag::NIL)));
+        // The parts leak here, so a table that one of them reaches does not stay virtual.
+        self.put_slots(0, &parts, None);
+        let is_record = self.test_record(table, parts.len());
+        expect(self, is_record);
+        let status = self.builder.constant(raw::status::RECORD);
+        self.builder.ret(&[status]);
+        self.builder.switch_to(whole);
+        self.put_slot(0, value);
+    }
+
+    /// The state is never an exit. It is there for the recipe that the passes give the table.
+    fn test_record(&mut self, table: Value, part_count: usize) -> Value {
+        let values = [table.into()];
+        let frame = FrameData::new(0).with_resume(Resume::after(None, None)).with_values(&values);
+        let access = SlotAccess::none().with_reads(SlotSet::range(0..part_count));
+        let (state, access) = self.builder.edit(|editor| {
+            let frame = editor.add_frame(frame);
+            (editor.add_state(StateData::new(frame)), editor.add_slot_override(access))
+        });
+        let test = Op::Host(Operation::IsRecord.host_op(), Some(access));
+        self.builder.emit_value(NewInst::new(test, &[]).with_state(state))
+    }
+
+    /// After a light call that asked for a record and gave `status`. `finish` ends each path, with the
+    /// result in slot `first`. Any other table exits, since a merge with it would keep this one real.
+    pub(super) fn take_record(
+        &mut self,
+        record: &Record,
+        status: Value,
+        first: usize,
+        top: Top,
+        finish: impl Fn(&mut Self, Top),
+    ) {
+        let is_record = self.compare_with(Cond::Eq, status, raw::status::RECORD);
+        let (frequency, others) = (self.frequency(), self.site().result - tag::TABLE);
+        let whole = self.fork(is_record);
+        self.builder.set_frequency(self.builder.current_block(), frequency);
+        let parts = self.get_slots(first..first + record.part_count());
+        self.extent = self.extent.max(first + parts.len());
+        let (table, boxed) = self.table([record.hash_size, record.length, record.length]);
+        self.hints.attach(table, self.hints.of(boxed));
+        let (elements, rest) = parts.split_at(record.length);
+        self.store_elements(table, 0, elements);
+        for (&key, &value) in record.keys.iter().zip(rest) {
+            let (field, value) = (self.key(key), self.builder.assume(value, Type::any(present())));
+            self.builder.add_field(table, field, value);
+            self.extend_history(table, Some(key));
+        }
+        let metatable = rest[record.keys.len()];
+        let has_metatable = self.is(metatable, tag::TABLE);
+        let unboxed = |this: &mut Self| {
+            let metatable = this.builder.assume(metatable, Type::any(tag::TABLE));
+            this.builder.unbox(tag::TABLE, metatable)
+        };
+        let metatable =
+            self.either(has_metatable, unboxed, |this| this.builder.constant(Const::Null));
+        let metatable = self.builder.assume(metatable, reference(tag::TABLE).or_null());
+        self.builder.store(table, self.declarations.fields.metatable, metatable);
+        self.put_slot(first, boxed);
+        finish(self, if top == Top::Dynamic { Top::Known(first + 1) } else { top });
+
+        self.builder.switch_to(whole);
+        let before = std::mem::replace(&mut self.frame.top, top);
+        let state = self.exit_state(Reason::Speculation, self.frame.next(), self.frame.pc);
+        self.frame.top = before;
+        if others.is_empty() {
+            self.builder.set_frequency(whole, 0.0);
+            self.builder.exit(state);
+            return;
+        }
+        self.builder.guard_stack(Slot::from_index(first), Type::any(others), state);
+        finish(self, top);
+    }
+}
