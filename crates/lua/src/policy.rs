@@ -31,6 +31,8 @@ pub(crate) fn callee_size_limit(
 
 /// The bytecodes that the copies of a function inside itself may have together.
 const RECURSION_SIZE: usize = 200;
+/// The most instructions of a base case that is inlined without the rest of its function.
+pub(crate) const BASE_CASE_SIZE: usize = 16;
 
 /// How many levels deep to inline a function of `size` instructions that has `calls` of itself.
 pub(crate) fn recursion_depth(size: usize, calls: usize, unit_size: usize) -> usize {

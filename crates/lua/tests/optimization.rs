@@ -107,3 +107,23 @@ fn the_vector_loop_keeps_only_its_poll_and_the_guards_on_its_element() {
     expected.sort();
     assert_eq!(work_in_loops(&module, function), expected, "{text}");
 }
+
+#[test]
+fn records_cross_recursive_calls_as_their_parts() {
+    let code = "local Span = {}
+        local function cover(low, high)
+            if low == high then return setmetatable({ low = low, high = high }, Span) end
+            local left, right = cover(low, (low + high) // 2), cover((low + high) // 2 + 1, high)
+            return setmetatable({ low = left.low, high = right.high }, Span)
+        end
+        local function run()
+            local sum = 0
+            for i = 1, 200 do sum = sum + cover(i, i + 99).high end
+            return sum
+        end
+        run() collectgarbage('stop')
+        local before, sum = collectgarbage('count'), run()
+        print(sum, collectgarbage('count') - before < 100)";
+    assert_eq!(output(&["--hot=40", "--verify", "-e", code]), "39900\ttrue\n");
+    assert_eq!(output(&["--hot=40", "--passes=none", "-e", code]), "39900\tfalse\n");
+}

@@ -15,6 +15,23 @@ static inline int end_call(lua_State *L, uh_Waiting waiting) {
   return UH_RESUME;
 }
 
+lua_CFunction uh_library_pcall;
+
+/* Gives the results of `pcall`, whose stack holds true and then the function's results or its error. */
+static int end_pcall(lua_State *L, int status, lua_KContext context) {
+  UNUSED(context);
+  if (l_unlikely(status > LUA_YIELD)) setbfvalue(s2v(L->ci->func.p + 1));
+  return (int)(L->top.p - L->ci->func.p) - 1;
+}
+
+/* The library's `pcall` of at least a function, without its other calls of the API. */
+static inline int pcall(lua_State *L, StkId first) {
+  int arguments = (int)(L->top.p - first) - 1;
+  for (StkId slot = L->top.p++; slot > first; slot--) setobjs2s(L, slot, slot - 1);
+  setbtvalue(s2v(first));
+  return end_pcall(L, lua_pcallk(L, arguments, LUA_MULTRET, 0, 0, end_pcall), 0);
+}
+
 /* What `luaD_precall` does for a C function, while there is no hook and the stack has room. */
 static inline int call_c(lua_State *L, uh_Waiting waiting, StkId func, int wanted) {
   lua_CFunction function = ttislcf(s2v(func)) ? fvalue(s2v(func)) : clCvalue(s2v(func))->f;
@@ -25,7 +42,8 @@ static inline int call_c(lua_State *L, uh_Waiting waiting, StkId func, int wante
     ci->u.c.k = NULL;
     return UH_YIELDED;
   }
-  int count = function(L);
+  int is_pcall = function == uh_library_pcall && L->top.p > func + 1;
+  int count = is_pcall ? pcall(L, func + 1) : function(L);
   /* The function may have set a hook, or marked a slot to be closed. */
   if (l_unlikely(L->hookmask || ci->nresults != wanted))
     luaD_poscall(L, ci, count);

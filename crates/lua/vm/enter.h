@@ -6,8 +6,9 @@
 #include "ldo.h"
 #include "lvm.h"
 
-/* `coroutine.yield`. */
+/* `coroutine.yield` and `pcall`. */
 extern const lua_CFunction uh_library_yield;
+extern lua_CFunction uh_library_pcall;
 
 /* Runs a Lua function whose frame is new, and marked fresh, until it returns. */
 void uh_run_callee(lua_State *L, CallInfo *callee);

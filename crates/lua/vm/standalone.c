@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "allocate.h"
+#include "enter.h"
 #include "lauxlib.h"
 #include "lualib.h"
 #include "library/leaf.h"
@@ -46,6 +47,9 @@ static void announce_libraries(lua_State *L) {
     }
     lua_pop(L, 1);
   }
+  lua_getglobal(L, "pcall");
+  uh_library_pcall = lua_tocfunction(L, -1);
+  lua_pop(L, 1);
   lua_getglobal(L, "ipairs");
   lua_newtable(L);
   lua_call(L, 1, 1);

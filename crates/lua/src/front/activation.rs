@@ -49,6 +49,19 @@ pub(super) struct Linkage {
     pub(super) wanted: Count,
     /// The `CallInfo`'s status.
     pub(super) status: u16,
+    /// An instruction that the caller has found this call not to reach.
+    pub(super) left_out: Option<Pc>,
+}
+
+impl Linkage {
+    pub(super) fn new(callers: Rc<Callers>, origin: usize, wanted: Count) -> Self {
+        Self { callers, origin, wanted, status: 0, left_out: None }
+    }
+
+    /// That of a frame which takes the place of this one's.
+    pub(super) fn for_tail_call(&self) -> Self {
+        Self { status: self.status | raw::CIST_TAIL, left_out: None, ..self.clone() }
+    }
 }
 
 /// An instruction that waits to be translated into a block.
@@ -133,7 +146,7 @@ impl Activation {
     }
 
     pub(super) fn outermost(function: &Rc<Function>, entry: Entry) -> Self {
-        let linkage = Linkage { callers: Rc::default(), origin: 0, wanted: None, status: 0 };
+        let linkage = Linkage::new(Rc::default(), 0, None);
         let pc = function.start(entry);
         match entry {
             Entry::Call => Self::new(function, linkage, pc, 1.0),
@@ -172,6 +185,11 @@ impl Activation {
 
     pub(super) fn cell(&self, register: Register) -> Option<Value> {
         self.cells.iter().find(|cell| cell.0 == register).map(|cell| cell.1)
+    }
+
+    /// Whether an instruction is translated, or else is an exit.
+    pub(super) fn is_seen(&self, pc: Pc) -> bool {
+        self.function.count(pc) > 0 && self.linkage.left_out != Some(pc)
     }
 
     pub(super) fn frequency(&self, pc: Pc) -> f32 {

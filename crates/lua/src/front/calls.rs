@@ -37,7 +37,7 @@ impl Translator<'_> {
         let call = self.span(function, 1, arguments);
         let rest = self.dispatch(call, wanted, |this, callee, closure, count| {
             let callers = this.suspend(call.first);
-            let linkage = Linkage { callers, origin: call.first, wanted, status: 0 };
+            let linkage = Linkage::new(callers, call.first, wanted);
             for (block, top) in this.inline(callee, closure, count, linkage) {
                 this.builder.switch_to(block);
                 this.fall_through_with(top);
@@ -45,7 +45,10 @@ impl Translator<'_> {
         });
         if rest.is_some() {
             let callers = self.suspend(call.first);
-            let linkage = Linkage { callers, origin: call.first, wanted, status: 0 };
+            let linkage = Linkage::new(callers, call.first, wanted);
+            if let Some(slots) = call.known() {
+                self.inline_base_case(slots, &linkage);
+            }
             if self.try_light_call(function, call, &linkage) {
                 return;
             }
@@ -76,8 +79,7 @@ impl Translator<'_> {
     pub(super) fn tail_call(&mut self, function: Register, arguments: Count) {
         let call = self.span(function, 1, arguments);
         self.close_cells(0);
-        let mut linkage = self.frame.linkage.clone();
-        linkage.status |= raw::CIST_TAIL;
+        let linkage = self.frame.linkage.for_tail_call();
         let rest = self.dispatch(call, None, |this, callee, closure, count| {
             this.move_down(
                 Span { top: Top::Known(call.first + 1 + count), ..call },
@@ -108,7 +110,7 @@ impl Translator<'_> {
         }
         self.require(callee, c_functions);
         let (callers, wanted) = (self.suspend(call.first), self.frame.linkage.wanted);
-        self.step_call(call, &Linkage { callers, origin: call.first, wanted, status: 0 }, None);
+        self.step_call(call, &Linkage::new(callers, call.first, wanted), None);
         self.fall_through_with(wanted.map_or(Top::Dynamic, |count| Top::Known(call.first + count)));
     }
 
@@ -117,8 +119,7 @@ impl Translator<'_> {
             return self.step_tail_call(call);
         }
         self.require_lua_code(callee);
-        let mut linkage = self.frame.linkage.clone();
-        linkage.status |= raw::CIST_TAIL;
+        let linkage = self.frame.linkage.for_tail_call();
         self.for_each_kind(call, |this, closure| {
             let call = this.move_down(call, linkage.origin);
             let top = this.step_call(call, &linkage, closure);
@@ -395,7 +396,8 @@ impl Translator<'_> {
             let (closure, rest) = self.lua_case(handler, function, position + 1 == targets.len());
             self.put_slots(origin, &[handler, arguments[0], arguments[1]], None);
             let callers = self.suspend(origin);
-            let linkage = Linkage { callers, origin, wanted: Some(1), status: raw::CIST_FRESH };
+            let linkage =
+                Linkage { status: raw::CIST_FRESH, ..Linkage::new(callers, origin, Some(1)) };
             for (block, _) in self.inline(function, closure, 2, linkage) {
                 self.builder.switch_to(block);
                 let result = self.get_slot(origin);

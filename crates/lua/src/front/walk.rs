@@ -36,7 +36,7 @@ impl Translator<'_> {
         if frame.region.as_ref().is_some_and(|region| !region.contains(&pc)) {
             return self.exit(Reason::LoopEnd);
         }
-        if frame.function.count(pc) == 0 {
+        if !frame.is_seen(pc) {
             return self.exit(Reason::UnseenPath);
         }
 
@@ -197,7 +197,7 @@ impl Translator<'_> {
     pub(super) fn branch(&mut self, condition: Value, sides: [Pc; 2], may_repeat: bool) {
         let is_seen = |pc: Pc| {
             let is_outside = self.frame.region.as_ref().is_some_and(|region| !region.contains(&pc));
-            is_outside || self.frame.function.count(pc) > 0
+            is_outside || self.frame.is_seen(pc)
         };
         let [if_true, if_false] = sides;
         match sides.map(is_seen) {

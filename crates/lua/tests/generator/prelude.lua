@@ -106,6 +106,12 @@ local function rotate(first, ...) return (...), first, ... end
 local function listed(...) return { ... } end
 local function depth(n, a) if n == 0 then return a end return 1 + depth(n - 1, a) end
 local function countdown(n, v) if n == 0 then return v end return countdown(n - 1, V(v.y, n)) end
+local function halves(n, a)
+  if n < 1 then return { sum = a, link = n < 0 and V(a, n) or nil } end
+  local left, right = halves(n - 1, a), halves(n - 2, 1)
+  return { sum = left.sum + right.sum, link = right.link }
+end
+local function visit(n, v) v.y = (v.y + 1) % 64; if n > 0 then visit(n - 1, v); return v.y + visit(n - 2, v) end return v.x end
 local function opaque(a) return select(2, pcall(identity, a)) end
 local function require_that(holds, value) if not holds then error(value, 2) end return value end
 local function range(n) local at = 0; return function() if at < n then at = at + 1; return at end end end

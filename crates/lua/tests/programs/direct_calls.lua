@@ -96,3 +96,19 @@ items[30] = {}
 print(pcall(table.sort, items, function(x, y) return x < y end))
 local function nest(n) return (("x"):gsub("x", function() return nest(n + 1) end)) end
 print(pcall(nest, 1))
+
+-- `pcall` from compiled code.
+local function guarded(i) if i % 9 == 0 then error({ i }) elseif i % 2 == 0 then return i, i end end
+local outcomes = 0
+for i = 1, 60 do
+  local is_fine, value = pcall(i < 50 and guarded or i, i)
+  outcomes = outcomes + select("#", pcall(guarded, i, nil)) + (is_fine and (value or 0) or #value)
+end
+print(outcomes, pcall(function() for i = 1, 40 do pcall(table.unpack({ type }, 1, i < 40 and 1 or 0)) end end))
+
+-- A base case whose test, or whose body, comes to see other values.
+local function leaves(n, node) if n <= 0 then return node.weight end return leaves(n - 1, node) + leaves(n - 2, node.other or node) end
+local function size(node) if not node then return 0 end return 1 + size(node.left) + size(node.right) end
+local function grown(n) return n > 0 and { left = grown(n - 1), right = n % 2 == 0 and grown(n - 2) or nil } end
+print(leaves(12, { weight = 1 }), leaves(9.5, { weight = 1 }), leaves(9, { weight = 0.5 }), size(grown(9)))
+print(xpcall(leaves, trace, 9, { weight = 1, other = { weight = 2, other = setmetatable({}, { __index = error }) } }))
