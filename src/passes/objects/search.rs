@@ -67,6 +67,7 @@ pub(in crate::passes) struct PlainUses {
     /// The share of its runs in which it leaves the function.
     leaving: FxHashMap<Inst, f32>,
     read_whole: FxHashSet<Inst>,
+    copied: FxHashSet<Inst>,
     copied_out: FxHashSet<Inst>,
     /// The position of each instruction, for a [`KeyFinder`].
     pub(super) positions: SideTable<Inst, u32>,
@@ -76,6 +77,11 @@ impl PlainUses {
     /// Whether it leaves the function about as often as it is made.
     pub(in crate::passes) fn escapes(&self, site: Inst) -> bool {
         self.leaving.get(&site).is_some_and(|&share| share >= 0.99)
+    }
+
+    /// Whether it is the source of a `copy`.
+    pub(super) fn is_copied(&self, site: Inst) -> bool {
+        self.copied.contains(&site)
     }
 
     /// Whether it is the source of a `copy` to an array that must exist.
@@ -119,6 +125,7 @@ impl Cached for PlainUses {
         loads.retain(|&(site, index)| finder.key(site, index).is_none());
         self.read_whole.extend(loads.into_iter().map(|load| load.0));
         for args in copies {
+            self.copied.extend(behind(&args[2]));
             let targets = allocations_behind(editor, &cfg, args[0], Through::Loads);
             if targets.into_iter().all(|site| self.escapes(site)) {
                 self.copied_out.extend(behind(&args[2]));

@@ -8,6 +8,9 @@ use crate::passes::objects::plan::{Event, Held, Note, RangeWrite, Step};
 use crate::passes::objects::reason::EscapeReason;
 use crate::passes::objects::sparse::Index;
 
+/// A `copy` from an array with more variables than this takes too many selects, so that array will have to exist.
+const LONGEST_VIRTUAL_SOURCE: u32 = 16;
+
 /// What a write to a sparse array does to the elements that have no variable of their own.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Coverage {
@@ -23,14 +26,19 @@ impl<'a> Visit<'_, 'a, '_> {
     pub(super) fn write_range(&mut self, object: Object, field: Field) {
         let record = self.planner.record(object);
         let site = self.planner.roster.objects[object].site;
+        let count = self.followed_count(record, field);
         let may_follow = self.may_go(object, record)
-            && site.is_none_or(|site| !self.planner.analyses.plain_uses().is_copied_out(site))
+            && site.is_none_or(|site| {
+                let uses = self.planner.analyses.plain_uses();
+                !(uses.is_copied_out(site)
+                    || count > LONGEST_VIRTUAL_SOURCE && uses.is_copied(site))
+            })
             && !record.form.may_be_real_object(self.module)
             && self.planner.aliases_of(object).is_empty();
         if !may_follow {
             return self.leak_args();
         }
-        let (count, source) = (self.followed_count(record, field), self.virtual_source());
+        let source = self.virtual_source();
         // Each element is a select. A `copy` first chooses among those of its source, or loads under a branch.
         let selects = count.saturating_mul(match (self.op, source) {
             (Op::Copy(_, from), Some(source)) => 1 + self.followed_count(source.record, from),
