@@ -143,8 +143,8 @@ fn with_little_memory(args: &[&str]) -> String {
 
 #[test]
 fn running_out_of_memory_is_an_error_that_loses_nothing() {
-    for case in
-        "list closures tree coroutine array insert hash field substrings compiling".split(' ')
+    for case in "list closures tree coroutine array insert hash field substrings strings compiling"
+        .split(' ')
     {
         let printed = with_little_memory(&["environment/memory.lua", case]);
         assert_eq!(printed, "not enough memory\ttrue\ttrue\n".repeat(2), "{case}");

@@ -24,6 +24,9 @@ local cases = {
     local text = ("x"):rep(20000)
     while true do t[count + 1] = text:sub(count % 7 + 2); count = count + 1 end
   end,
+  strings = function(t)
+    while true do t[count + 1] = ("%d"):format(count) .. ("x"):rep(count % 300); count = count + 1 end
+  end,
   -- Code becomes hot while memory is full.
   compiling = function(t)
     pcall(function() while true do t.list = { t.list } end end)

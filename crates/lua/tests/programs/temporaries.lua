@@ -94,6 +94,11 @@ local bodies = {
     for at, value in pairs({ i, 2, 3 }) do sum = sum + at * value end
     return sum
   end },
+  { "walked_records", function(i)
+    local sum = 0
+    for _, step in ipairs({ { i, 0 }, { 0, 1 }, { -1, i } }) do sum = sum + step[1] * 3 + step[2] end
+    return sum
+  end },
   { "curried", function(i) return (function(a) return function(b) return a + b + i end end)(1)(2) end },
 }
 

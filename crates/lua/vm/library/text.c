@@ -32,6 +32,10 @@ void uh_make_names(lua_State *L) {
     uh_type_names[type] = uh_permanent_string(L, ttypename(type));
 }
 
+/* A small string comes from the reserve when memory runs out. No other follows it, since nothing
+ * bounds how many strings code makes before its next poll. */
+static inline int is_short_of_memory(void) { return uh_suspended & UH_SHORT_OF_MEMORY; }
+
 typedef struct LongString {
   size_t length;
   TString *made;
@@ -45,9 +49,10 @@ static void make_long_string(lua_State *L, void *data) {
 /* A long string whose bytes the caller writes, or null. */
 static TString *new_long_string(lua_State *L, size_t length) {
   LongString string = {length, NULL};
+  if (is_short_of_memory()) return NULL;
   if (length <= SMALL_STRING)
     uh_allocating(L, make_long_string(L, &string));
-  else if (!(uh_suspended & UH_SHORT_OF_MEMORY))
+  else
     uh_try_allocating(L, make_long_string, &string);
   return string.made;
 }
@@ -65,6 +70,7 @@ static inline TString *intern(lua_State *L, const char *bytes, size_t length) {
     if (isdead(g, string)) changewhite(string);
     return string;
   }
+  if (l_unlikely(is_short_of_memory())) return NULL;
   if (l_unlikely(g->strt.nuse >= g->strt.size)) {
     uh_allocating(L, string = luaS_newlstr(L, bytes, length));
     return string;
