@@ -7,7 +7,7 @@ use unheap::ir::{BinaryOp, Cond, TagSet, UnaryOp, Value};
 use super::Translator;
 use crate::bytecode::{Count, Op};
 use crate::declarations::Operation;
-use crate::leaves::{Leaf, PADDED_RESULTS};
+use crate::leaves::{Leaf, PADDED_RESULTS, RESULT_LIMIT};
 use crate::library::{Builtin, Name};
 use crate::profile::{Cases, Site};
 use crate::vm::{self, tag};
@@ -42,11 +42,18 @@ fn type_names() -> [(TagSet, Name); 8] {
 impl Translator<'_> {
     /// Whether the arguments that a call has had are the kind that its inline form or its leaf handles.
     pub(super) fn suits(&self, builtin: Builtin, site: &Site, count: usize) -> bool {
-        let op = self.frame.function.code()[self.frame.pc].op;
-        let wants_many = matches!(op, Op::Call { results: Some(wanted), .. }
-            | Op::IterateCall { results: wanted, .. } if wanted > PADDED_RESULTS);
+        let wants_many = self.wanted_results().is_some_and(|wanted| wanted > PADDED_RESULTS);
         let fits = |leaf: Leaf| !wants_many && leaf.suits(count, &site.operands[1..]);
         self.suits_inline(builtin, site, count) || builtin.leaf().is_some_and(fits)
+    }
+
+    /// How many results the call being translated takes, if that is fixed.
+    fn wanted_results(&self) -> Count {
+        match self.frame.function.code()[self.frame.pc].op {
+            Op::Call { results, .. } => results,
+            Op::IterateCall { results, .. } => Some(results),
+            _ => None,
+        }
     }
 
     fn suits_inline(&self, builtin: Builtin, site: &Site, count: usize) -> bool {
@@ -77,7 +84,10 @@ impl Translator<'_> {
             }
             Builtin::Max | Builtin::Min => takes(2, &[number, number]),
             Builtin::Random => count == 0,
-            Builtin::Byte => takes(1, &[string, integer]),
+            Builtin::Byte => {
+                let is_few = matches!(self.wanted_results(), Some(1..=RESULT_LIMIT));
+                takes(1, &[string, integer]) || is_few && takes(3, &[string, integer, integer])
+            }
             Builtin::Len => takes(1, &[string]),
             Builtin::Sub => takes(2, &[string, integer, integer]),
             Builtin::Insert => takes(2, &[table, any]) && site.chain[0] == Cases::NO_METATABLE,
@@ -162,6 +172,7 @@ impl Translator<'_> {
                 let (_, length) = self.string(arguments[0]);
                 self.give_number(call, length);
             }
+            Builtin::Byte if arguments.len() == 3 => self.bytes(call),
             Builtin::Byte => self.byte(call),
             Builtin::Sub => self.substring(call),
             Builtin::Pack => self.pack(call),
@@ -268,33 +279,6 @@ impl Translator<'_> {
             .collect();
         values.iter().for_each(|&value| self.keep_read(value));
         self.give(call, &values);
-    }
-
-    fn select(&mut self, call: &Call) {
-        let (selector, choices) = (call.values[1], &call.values[2..]);
-        if call.seen[1].contains(tag::SHORT_STRING) {
-            let selector = self.unbox(selector, tag::SHORT_STRING);
-            let hash = self.context.library.string(Name::Count).bits() as usize;
-            let hash = self.object(tag::SHORT_STRING, hash);
-            self.guard_value(selector, hash);
-            let count = self.integer(choices.len() as i64);
-            return self.give_number(call, count);
-        }
-        let mut position = self.unbox(selector, tag::INTEGER);
-        if self.site().cases.has(Cases::FROM_END) {
-            let is_negative = self.compare_with(Cond::Lt, position, 0_i64);
-            let from_end = self.with_constant(BinaryOp::Add, position, choices.len() as i64 + 1);
-            position = self.builder.select(is_negative, from_end, position);
-        }
-        for skipped in 0..choices.len() {
-            let is_here = self.compare_with(Cond::Eq, position, skipped as i64 + 1);
-            let rest = self.fork(is_here);
-            self.give(call, &choices[skipped..]);
-            self.builder.switch_to(rest);
-        }
-        let is_past = self.compare_with(Cond::Gt, position, 0_i64);
-        self.guard(is_past);
-        self.give(call, &[]);
     }
 
     fn round(&mut self, builtin: Builtin, call: &Call) {

@@ -314,7 +314,12 @@ impl Translator<'_> {
         (self.handler(metatable, Name::Call), rest)
     }
 
-    fn builtin_case(&mut self, callee: Value, builtin: Builtin, is_last: bool) -> Option<Block> {
+    pub(super) fn builtin_case(
+        &mut self,
+        callee: Value,
+        builtin: Builtin,
+        is_last: bool,
+    ) -> Option<Block> {
         let kind = if builtin.is_closure() { tag::C_CLOSURE } else { tag::C_FUNCTION };
         let (callee, other_type) = self.case_of(callee, kind, is_last);
         let mut code = self.builder.unbox(kind, callee);

@@ -26,6 +26,7 @@ mod loops;
 mod records;
 mod recursion;
 mod registers;
+mod select;
 mod steps;
 mod stores;
 mod strings;

@@ -189,6 +189,12 @@ impl Translator<'_> {
     }
 
     pub(super) fn varargs(&mut self, first: Register, wanted: Count) {
+        if self.frame.is_outermost()
+            && wanted.is_none()
+            && self.select_from_varargs(first).is_some()
+        {
+            return;
+        }
         let site = self.site();
         let values = if !self.frame.is_outermost() {
             let count = wanted.map_or(self.frame.varargs, |count| count.min(self.frame.varargs));

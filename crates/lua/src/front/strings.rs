@@ -1,10 +1,12 @@
 //! `string.len`, `string.byte` and `string.sub` in line.
 
-use unheap::ir::{BinaryOp, Cond, Value};
+use unheap::ir::{BinaryOp, Cond, UnaryOp, Value};
 
 use super::Translator;
 use super::builtins::Call;
 use crate::declarations::Operation;
+use crate::leaves::PADDED_RESULTS;
+use crate::library::Builtin;
 use crate::profile::Cases;
 use crate::vm::tag;
 
@@ -43,6 +45,37 @@ impl Translator<'_> {
             self.guard(is_from_start);
         }
         self.give(call, &[]);
+    }
+
+    /// `string.byte` on a range, for a fixed number of results. The leaf takes a range of another size.
+    pub(super) fn bytes(&mut self, call: &Call) {
+        let wanted = call.wanted.expect("the call suits") as i64;
+        let (string, length) = self.string(call.values[1]);
+        let [first, last] = [2, 3].map(|position| self.unbox(call.values[position], tag::INTEGER));
+        let start = self.with_constant(BinaryOp::Sub, first, 1);
+        let end = self.with_constant(BinaryOp::Add, start, wanted);
+        let tests = [(Cond::ULt, start, length), (Cond::ULe, end, length), (Cond::Eq, end, last)]
+            .map(|(cond, left, right)| self.builder.compare(cond, left, right));
+        let is_inside = self.builder.binary(BinaryOp::And, tests[0], tests[1]);
+        let (is_exact, frequency) =
+            (self.builder.binary(BinaryOp::And, is_inside, tests[2]), self.frequency());
+        if wanted as usize > PADDED_RESULTS {
+            self.guard(is_exact);
+        } else {
+            let is_odd = self.builder.unary(UnaryOp::Not, is_exact);
+            let rest = self.fork(is_odd);
+            self.builder.set_frequency(self.builder.current_block(), frequency / 16.0);
+            self.leaf(Builtin::Byte.leaf().expect("it has one"), call);
+            self.builder.switch_to(rest);
+            self.builder.set_frequency(rest, frequency);
+        }
+        let mut bytes = Vec::new();
+        for position in 0..wanted {
+            let offset = self.with_constant(BinaryOp::Add, start, position);
+            let byte = self.host_value(Operation::StringByte, &[string, offset]);
+            bytes.push(self.builder.boxed(tag::INTEGER, byte));
+        }
+        self.give(call, &bytes);
     }
 
     /// A scanner takes one byte at a time, and those strings are in a table.

@@ -84,6 +84,21 @@ try("table.unpack(a, b, c)", { { 1, 2 }, 2 }, { counted }, { filled, 1, 3 }, { {
 try("table.concat(a, b, c, d)", { { 1, "b" }, "," }, { { 1.5, {} } }, { filled, "", 1, 3 }, { counted, 0 },
   { { long, long }, long:rep(20) }, { {}, "", huge, huge }, { { 1 }, ",", 2 })
 
+-- Bytes into as many variables as the range has, and `select` on the varargs of a compiled function.
+local function call_each(source, usual, ...)
+  local run = assert(load(source, "=case"))
+  for _ = 1, 24 do run(table.unpack(usual)) end
+  for _, odd in ipairs({ usual, ... }) do print(shown(pcall(run, table.unpack(odd)))) end
+end
+for _, names in ipairs({ "p, q", "p, q, r, s, t, u, v, w, x" }) do
+  local last = #names // 3 + 1
+  call_each(("local a, b, c = ...; local %s = a:byte(b, c); return %s"):format(names, names), { long, 1, last },
+    { long, 90, 89 + last }, { long, 0, last - 1 }, { long, -last, -1 }, { long, 2, last }, { long, huge, -huge })
+end
+local selecting = "local at = ...; local p, q = select(at, ...); return p, q"
+call_each(selecting, { 2, "a", "b" }, { 3, "a", "b" }, { huge, 1 }, { 0 }, { -1, 5 }, { "#", 1 })
+call_each(selecting, { "#" }, { "#", 1, 2, 3 }, { "x" }, { 1 })
+
 -- The string metatable may come to give strings a text.
 local as_text = warmed("tostring(a) .. ('%s'):format(a)", { "x" })
 getmetatable("").__tostring = function() return "changed" end
