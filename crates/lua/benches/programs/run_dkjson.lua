@@ -6,7 +6,7 @@ for id = 1, 2000 do
   records[id] = {
     id = id,
     name = "record \"" .. id .. "\"",
-    score = id / 8,
+    score = id / 8 + 1 / 16, -- never whole, since LuaJIT would write that without ".0"
     active = id % 3 == 0,
     tags = { "tag" .. id % 7, "tag" .. id % 11 },
     position = { x = id % 100, y = -id },
