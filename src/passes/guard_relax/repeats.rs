@@ -7,7 +7,7 @@
 //! ```
 //!
 //! No demand links the two, since the second takes another name for the value. So each guard that
-//! stays looks for the guards that dominate it on the same value, and through block parameters for
+//! stays looks for the guards that dominate it on the same value, and at a merge for
 //! those that dominate the edges. Such a guard takes on the later one's type if it stays anyway, or if
 //! the later ones run more often than it does.
 
@@ -23,6 +23,9 @@ use crate::tables::wipe;
 const GUARDS_OF_A_VALUE: usize = 8;
 /// How many searches may pass through one parameter. The hottest guards search first.
 const SEARCHES_OF_A_PARAM: u8 = 3;
+/// How far up the dominator tree a guard looks for a merge, and the most edges that this may have.
+const STEPS_TO_A_MERGE: usize = 4;
+const WIDEST_MERGE: usize = 8;
 /// Frequencies are estimates, so a guard has to run this much more often than another to count as hotter.
 const HOTTER: f32 = 1.05;
 
@@ -157,6 +160,40 @@ impl Repeats {
                     |&edge| (function.edge_args(edge)[position], function.source(edge), None);
                 self.worklist.extend(cfg.incoming(merge).iter().map(on_edge));
             }
+            if before.is_some() {
+                self.search_arms(source, graph, dominators, (root, block), later.ty);
+            }
+        }
+    }
+
+    /// Goes on at the edges of the nearest merge above `block`, if each of them has a guard of `root` that is as strong as `ty`.
+    fn search_arms(
+        &mut self,
+        source: Source<'_>,
+        graph: &TypeGraph,
+        dominators: &Dominators<Block>,
+        (root, block): (Value, Block),
+        ty: Type,
+    ) {
+        let Source { types, function, cfg } = source;
+        let Some(guards) = self.guards_of.get(&root).filter(|guards| guards[2].is_some()) else {
+            return;
+        };
+        let mut above =
+            std::iter::successors(Some(block), |&block| dominators.immediate_dominator(block))
+                .take(STEPS_TO_A_MERGE);
+        let Some(merge) = above.find(|&block| cfg.incoming(block).len() > 1) else { return };
+        let arms = cfg.incoming(merge).iter().map(|&edge| function.source(edge));
+        let is_guarded = |arm| {
+            guards.iter().flatten().map(|&id| &graph.guards[id]).any(|guard| {
+                types.fits(guard.tested, ty)
+                    && function.block_of(guard.inst).is_some_and(|own| {
+                        dominators.dominates(own, arm) && !dominators.dominates(own, merge)
+                    })
+            })
+        };
+        if arms.len() <= WIDEST_MERGE && arms.clone().all(is_guarded) {
+            self.worklist.extend(arms.map(|arm| (root, arm, None)));
         }
     }
 }

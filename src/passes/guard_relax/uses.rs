@@ -1,5 +1,7 @@
 //! What each use demands of its operand.
 
+use smallvec::SmallVec;
+
 use super::graph::Source;
 use crate::ir::{
     Demand, EntitySet, Field, Inst, Op, Operand, Recipe, RecipeData, Type, Value, ValueDef, Virtual,
@@ -208,15 +210,25 @@ impl Uses<'_> {
                 continue;
             }
             let data = function.recipe(recipe);
-            if let RecipeData::Object { layout, fields, elements, .. } = data {
-                let elements = types.module.array(layout).into_iter().flat_map(|array| {
-                    elements.iter().map(move |&element| (array.elements(), element))
-                });
+            let filled: Option<(_, _, SmallVec<[Operand; 8]>)> = match data {
+                RecipeData::Object { layout, fields, elements, .. } => {
+                    Some((layout, fields, elements.into()))
+                }
+                RecipeData::SparseArray { layout, fields, elements, rest } => Some((
+                    layout,
+                    fields,
+                    elements.iter().map(|&[_, element]| element).chain(rest).collect(),
+                )),
+                _ => None,
+            };
+            if let Some((layout, fields, elements)) = filled {
+                let array = types.module.array(layout).into_iter();
+                let elements =
+                    array.flat_map(|array| elements.iter().map(move |&it| (array.elements(), it)));
                 for (field, operand) in fields.iter().copied().chain(elements) {
-                    operand
-                        .value()
-                        .into_iter()
-                        .for_each(|value| self.needs(inst, value, types.module.field(field).ty()));
+                    if let Some(value) = operand.value() {
+                        self.needs(inst, value, types.module.field(field).ty());
+                    }
                 }
             } else {
                 // The operands of any other recipe keep their types. A `choice` or a `same` may fill any field.
