@@ -14,6 +14,8 @@ pub(crate) struct Access {
     pub(crate) is_within_limit: bool,
     /// A guard has shown that the table has the key, so a store adds none.
     pub(crate) is_replacement: bool,
+    /// Many of the stores add a key, so that should be no rare call.
+    pub(crate) inserts_often: bool,
     /// `#` has met a table with a hash part, for which it has no fast path.
     pub(crate) has_hash_part: bool,
 }

@@ -5,11 +5,10 @@
 
 use rustc_hash::FxHashMap;
 use unheap::ir::{
-    ArgUse, CategoryDecl, CollectorSlots, Const, Demand, Error, Field, FieldDecl, HeapClass,
-    HostOp, HostOpDecl, Layout, LayoutDecl, Module, Outside, OutsideDecl, Param, Repr, Tag,
-    TagDecl, TagSet, Type,
+    ArgUse, CategoryDecl, CollectorSlots, Demand, Error, Field, FieldDecl, HeapClass, HostOp,
+    HostOpDecl, Layout, LayoutDecl, Module, Outside, OutsideDecl, Param, Repr, Tag, TagDecl,
+    TagSet, Type,
 };
-use unheap::passes::FoldSite;
 
 use crate::vm::{Value, tag};
 
@@ -55,8 +54,12 @@ pub(crate) enum Part {
     CellValue,
     /// The slot that holds an open cell's value, or 0 once it is closed. Storing moves the value.
     CellHome,
-    /// How many elements a virtual table with reserved room has so far. A real table ignores it.
+    /// How many elements a virtual table with reserved room has so far. A real table ignores it, and
+    /// has -1.
     Filled,
+    /// Only such a table has this field: where `#` has moved its `alimit`, or 0 if that is the size of
+    /// the array part. Storing it moves the `alimit` of a real table, which has 0.
+    Limit,
     /// Tells which keys a virtual table has got, and in what order. A real table has 0, for unknown.
     History,
 }
@@ -169,6 +172,10 @@ operations! {
     ClosureCode "closure_code",
     /// `C closure -> f64`: `uh_random`.
     Random "random",
+    /// `INDEX, any number, any number -> any number`: one of `numbers::MIXED`.
+    Arithmetic "arithmetic",
+    /// `any number -> f64`.
+    ToFloat "to_float",
     /// `f64, f64 -> f64`: `uh_float_modulo`.
     FloatModulo "float_modulo",
     /// `f64, f64 -> f64`: `uh_power`.
@@ -183,6 +190,7 @@ pub(crate) struct Fields {
     pub(crate) metatable: Field,
     pub(crate) array_size: Field,
     pub(crate) filled: Field,
+    pub(crate) limit: Field,
     pub(crate) history: Field,
     pub(crate) elements: Field,
     pub(crate) proto: Field,
@@ -394,18 +402,6 @@ impl Declarations {
     }
 }
 
-/// Folds host operations. A table whose array size is a small constant was made by the unit and has
-/// got only constant keys since. It is small enough to grow into the reserve, so no store to it fails.
-pub(crate) fn fold(site: &mut FoldSite<'_, '_>) {
-    /// As in `vm/table.c`.
-    const UNGUARDED_ELEMENTS: i64 = 64;
-    let is_small = |size: Const| size.as_int().is_some_and(|size| size <= UNGUARDED_ELEMENTS);
-    if site.op() == Operation::IsStored.host_op() && site.as_const(0).is_some_and(is_small) {
-        let is_stored = site.constant(true);
-        site.replace_with(&[is_stored]);
-    }
-}
-
 fn declare_tags(module: &mut Module) -> Result<(), Error> {
     let tags = [
         (tag::FALSE, "false", None),
@@ -465,6 +461,8 @@ fn declare_layouts(module: &mut Module, classes: Classes) -> Result<(Fields, Vec
     // In this class, whatever may add a key to a real table makes the library forget it.
     let history = FieldDecl::new("history", Type::I64).in_class(classes.array);
     let history = field(Object::Table, Part::History, history)?;
+    let limit = FieldDecl::new("limit", Type::I64).optional().in_class(classes.array);
+    let limit = field(Object::Table, Part::Limit, limit)?;
     let proto =
         field(Object::Closure, Part::Proto, FieldDecl::new("proto", Type::PTR).immutable())?;
     field(Object::Closure, Part::CellCount, FieldDecl::new("cells", Type::I64).immutable())?;
@@ -485,6 +483,7 @@ fn declare_layouts(module: &mut Module, classes: Classes) -> Result<(Fields, Vec
             metatable,
             array_size,
             filled,
+            limit,
             history,
             elements,
             proto,
@@ -505,6 +504,7 @@ fn describe(operation: Operation, name: &str, classes: Classes) -> HostOpDecl {
     let used = |ty, usage| Param::new(ty).with_usage(usage).with_demand(Demand::Declared);
     let looked_at = |ty| used(ty, ArgUse::NONE);
     let (integer, float) = (looked_at(Type::I64), looked_at(Type::F64));
+    let number = looked_at(Type::any(tag::numbers()));
     let (string, c_closure) =
         (looked_at(Type::any(tag::strings())), looked_at(reference(tag::C_CLOSURE)));
     // For a lesser use, the library would make a table but put off the stores of virtual objects into
@@ -598,6 +598,8 @@ fn describe(operation: Operation, name: &str, classes: Classes) -> HostOpDecl {
         Operation::Random => {
             decl(&[c_closure], &[Type::F64]).with_reads(runtime).with_writes(runtime)
         }
+        Operation::Arithmetic => decl(&[integer, number, number], &[Type::any(tag::numbers())]),
+        Operation::ToFloat => decl(&[number], &[Type::F64]),
         Operation::FloatModulo | Operation::Power => decl(&[float, float], &[Type::F64]),
         Operation::FloatFunction => decl(&[integer, float], &[Type::F64]),
     }

@@ -60,7 +60,8 @@ impl Heap<'_> {
                     (marked & (raw::WATCHED | raw::ASSIGNED) == raw::WATCHED).into()
                 }
                 Part::ArraySize => UNBOUNDED.into(),
-                Part::Filled | Part::History => 0_i64.into(),
+                Part::Filled => (-1_i64).into(),
+                Part::Limit | Part::History => 0_i64.into(),
                 Part::Proto => {
                     Datum::from_bits(Repr::Ptr, (*pointer::<raw::LClosure>(object)).p as u64)
                 }
@@ -132,6 +133,7 @@ impl Rebuild for Heap<'_> {
                 Part::CellHome => {
                     raw::uh_set_cell_home(state, pointer(object), stored.bits() as i32)
                 }
+                Part::Limit => raw::uh_set_limit(pointer(object), stored.as_int()),
                 Part::Filled | Part::History | Part::IsCellWatched => {}
                 part => unreachable!("nothing stores {part:?}"),
             }

@@ -15,6 +15,7 @@ use crate::exit::{self, TakenExit};
 use crate::heap::{Heap, datum, nullable, pointer, value};
 use crate::leaves::Leaf;
 use crate::library::FLOAT_FUNCTIONS;
+use crate::numbers;
 use crate::stats;
 use crate::unit::Unit;
 use crate::vm::{Thread, Value, raw, tag};
@@ -155,7 +156,7 @@ impl Host for LuaHost<'_> {
     }
 
     fn has_field(&mut self, _: Datum, _: Field) -> Result<bool, Fault> {
-        // Only removals are tested, and a real table keeps no record of them.
+        // Only removals and the limit are tested, and a real table has neither.
         Ok(false)
     }
 
@@ -318,6 +319,8 @@ unsafe fn perform(thread: Thread, operation: Operation, call: &mut HostCall<'_>)
             }
             Operation::ClosureCode => Datum::from_bits(Repr::Ptr, any(0).as_c_function()? as u64),
             Operation::Random => raw::uh_random(state, pointer(args[0])).into(),
+            Operation::Arithmetic => datum(numbers::arithmetic(int(0) as usize, any(1), any(2))),
+            Operation::ToFloat => numbers::to_float(any(0)).into(),
             Operation::FloatModulo => {
                 raw::uh_float_modulo(args[0].as_float(), args[1].as_float()).into()
             }

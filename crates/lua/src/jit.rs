@@ -10,11 +10,12 @@ use unheap_jit::{Entry, Error, Reason, Tier, Unit};
 
 use crate::bytecode::{Op, Pc};
 use crate::compile::{self, Compiler, Session};
-use crate::declarations;
 use crate::exit::TakenExit;
+use crate::folds;
 use crate::function::Functions;
 use crate::language::Lua;
 use crate::library::Library;
+use crate::new_lists::NewLists;
 use crate::options::Settings;
 use crate::policy;
 use crate::recorder::{self, Recorder};
@@ -29,6 +30,7 @@ pub(crate) struct Jit {
     pub(crate) functions: Functions,
     pub(crate) compiler: Compiler,
     kit: unheap_jit::Jit<Lua>,
+    new_lists: NewLists,
     stats: Stats,
 }
 
@@ -56,7 +58,7 @@ impl Jit {
     pub(crate) fn start(Settings { jit: mut options, seed, .. }: Settings) -> Result<(), Error> {
         // Only the thread that runs the VM can survive a refused allocation; see `allocator.rs`.
         options.compiler_thread &= raw::uh_has_memory_limit() == 0;
-        let passes = passes::Options::new().with_host_fold(declarations::fold);
+        let passes = passes::Options::new().with_host_fold(folds::fold);
         let kit = unheap_jit::Jit::new(options, passes)?;
         let (options, counts) = (kit.options(), kit.options().stats.is_some());
         // SAFETY: the VM has not started.
@@ -73,6 +75,7 @@ impl Jit {
             library: Library::default(),
             functions: Functions::new(kit.clone()),
             compiler: Compiler::new(options),
+            new_lists: NewLists::default(),
             stats: Stats::default(),
             kit,
         };
@@ -101,7 +104,8 @@ impl Jit {
         self.stats.interpreted_bytecodes += u64::from(!matches!(function.code()[pc].op, Op::Skip));
         if function.is_recording() {
             let (library, functions) = (&self.library, &mut self.functions);
-            Recorder { thread, library, functions }.record(&function, pc);
+            Recorder { thread, library, functions, new_lists: &mut self.new_lists }
+                .record(&function, pc);
             function.note_slow(policy::extra_nanos(function.code()[pc].op));
         }
     }

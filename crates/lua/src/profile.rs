@@ -6,7 +6,7 @@ use unheap_jit::{Few, Record};
 
 use crate::library::Builtin;
 use crate::source::FunctionId;
-use crate::vm::{Closure, Object, Position, Table};
+use crate::vm::{Closure, Object, Position, Table, tag};
 
 /// The longest chain of `__index` tables that is followed in line.
 pub(crate) const CHAIN_LIMIT: usize = 5;
@@ -60,6 +60,11 @@ impl Cases {
     /// A store of the value that was there.
     pub(crate) const KEEPS_VALUE: Cases = Cases(1 << 26);
 
+    /// A key that is a float, and equals no integer.
+    pub(crate) const FRACTIONAL_KEY: Cases = Cases(1 << 23);
+    /// At a constructor: its function has returned the table.
+    pub(crate) const RETURNS_TABLE: Cases = Cases(1 << 22);
+
     /// At `#`: the table had a hash part.
     pub(crate) const HAS_HASH: Cases = Cases(1 << 27);
 
@@ -111,7 +116,8 @@ pub(crate) enum Callee {
     Builtin(Builtin),
 }
 
-/// What one instruction has seen, with what the kit has counted.
+/// What one instruction has seen, with what the kit has counted. A store counts as a taken branch when it
+/// adds a key, and arithmetic when it has two integers.
 pub(crate) type Site = Record<Seen>;
 
 /// What one instruction has seen.
@@ -127,8 +133,8 @@ pub(crate) struct Seen {
     pub(crate) chain: [Cases; CHAIN_LIMIT],
     /// The metatable that a lookup or an operator used, or that a call set, while it lives.
     pub(crate) metatable: Flat<Table>,
-    /// The table that was the `__index` of a lookup's first metatable, while it lives.
-    pub(crate) class: Flat<Table>,
+    /// The tables that were the `__index` of a lookup's first metatable, while they all live.
+    pub(crate) classes: Few<Table>,
     /// The closure whose upvalue it read, while it lives.
     pub(crate) closure: Flat<Closure>,
     /// Where a string key was found, with the smallest hash part that had it there.
@@ -139,7 +145,7 @@ pub(crate) struct Seen {
     /// Whether a call has had any callee but the closure that made it.
     pub(crate) calls_others: bool,
     /// The greatest key of a store, while all have been small positive integers and none has made a
-    /// hole; else `u8::MAX`.
+    /// hole; else `u8::MAX`. At a constructor, the same of the stores to its tables; see `new_lists.rs`.
     pub(crate) greatest_key: u8,
     /// How many values there were where the bytecode does not say, or `table.unpack` gave.
     pub(crate) open_count: Flat<usize>,
@@ -176,7 +182,7 @@ impl Default for Seen {
             cases: Cases(0),
             chain: [Cases(0); CHAIN_LIMIT],
             metatable: Flat::BOTTOM,
-            class: Flat::BOTTOM,
+            classes: Few::default(),
             closure: Flat::BOTTOM,
             position: Flat::BOTTOM,
             handler_position: Flat::BOTTOM,
@@ -195,23 +201,39 @@ impl Seen {
         self.open_count.join(&Flat::exactly(count));
     }
 
+    /// Whether every key has been a number that equals an integer.
+    pub(crate) fn has_whole_keys(&self) -> bool {
+        let seen = self.operands[1];
+        !seen.is_empty() && seen.is_subset(tag::numbers()) && !self.cases.has(Cases::FRACTIONAL_KEY)
+    }
+
     /// The one metatable that this site has seen, if several objects share it.
     pub(crate) fn stable_metatable(&self) -> Option<Table> {
         self.metatable.value().copied().filter(|_| self.cases.has(Cases::SHARED_METATABLE))
     }
 
     /// The objects that it names, and must [forget](Self::forget) when they are freed.
-    pub(crate) fn named_objects(&self) -> [Option<Object>; 3] {
-        let [metatable, class] =
-            [self.metatable, self.class].map(|it| it.value().map(|table| table.object()));
-        [metatable, class, self.closure.value().map(|closure| closure.object())]
+    pub(crate) fn named_objects(&self) -> [Option<Object>; 6] {
+        let mut classes = self.classes.iter().map(|class| class.object());
+        std::array::from_fn(|position| match position {
+            0 => self.metatable.value().map(|table| table.object()),
+            1 => self.closure.value().map(|closure| closure.object()),
+            _ => classes.next(),
+        })
     }
 
     pub(crate) fn forget(&mut self, address: usize) {
-        let [is_metatable, is_class, is_closure] =
-            self.named_objects().map(|named| named.is_some_and(|it| it.address() == address));
-        self.metatable = if is_metatable { Flat::TOP } else { self.metatable };
-        self.class = if is_class { Flat::TOP } else { self.class };
-        self.closure = if is_closure { Flat::TOP } else { self.closure };
+        match self.named_objects().map(|named| named.is_some_and(|it| it.address() == address)) {
+            [_, true, ..] => self.closure = Flat::TOP,
+            [is_metatable, _, classes @ ..] => {
+                if is_metatable {
+                    self.metatable = Flat::TOP;
+                }
+                if classes.contains(&true) {
+                    self.classes = Few::default();
+                    self.classes.add(None);
+                }
+            }
+        }
     }
 }

@@ -7,13 +7,15 @@ use crate::facts;
 use crate::function::Functions;
 use crate::language::Function;
 use crate::library::{Builtin, Library, Name};
-use crate::profile::{CHAIN_LIMIT, Callee, Cases, SMALL_KEY_LIMIT, Seen};
+use crate::new_lists::{NewLists, list_key};
+use crate::profile::{CHAIN_LIMIT, Callee, Cases, Seen};
 use crate::vm::{Frame, Position, Table, Thread, Value, raw, tag};
 
 pub(crate) struct Recorder<'a> {
     pub(crate) thread: Thread,
     pub(crate) library: &'a Library,
     pub(crate) functions: &'a mut Functions,
+    pub(crate) new_lists: &'a mut NewLists,
 }
 
 impl Recorder<'_> {
@@ -23,6 +25,7 @@ impl Recorder<'_> {
         if let Some(target) = pc.checked_sub(1).and_then(|pc| loaded(function.code()[pc].op)) {
             function.widen(pc - 1, |site| site.result = site.result | frame.register(target).tag());
         }
+        self.new_lists.follow(frame, self.library, self.functions, function, pc);
         self.visit(function, pc);
     }
 
@@ -41,6 +44,9 @@ impl Recorder<'_> {
                 });
             }
         });
+        if let Some(is_taken) = is_taken(self.thread.frame(), op) {
+            function.note_branch(pc, is_taken);
+        }
         // The interpreter never dispatches these: they run as part of this one.
         match op {
             Op::IteratePrepare { call, .. } => self.visit(function, call),
@@ -58,7 +64,7 @@ impl Recorder<'_> {
                 note_closure(frame, object, site);
                 let name = key.as_name();
                 let [object, key] = operands(frame, site, [object, key]);
-                let found = self.lookup(object, key, site);
+                let found = self.lookup(object, as_key(key, site), site);
                 if let Some(name) = name.filter(|_| tag::functions().contains(found.tag())) {
                     facts::claim_key(name);
                 }
@@ -67,8 +73,8 @@ impl Recorder<'_> {
                 note_closure(frame, object, site);
                 let name = key.as_name();
                 let ([object, key], value) =
-                    (operands(frame, site, [object, key]), read(frame, value));
-                self.store(object, key, value, site);
+                    (operands(frame, site, [object, key]), value.read(frame));
+                self.store(object, as_key(key, site), value, site);
                 match object.as_table().zip(name).map(|(table, name)| table.get(name)) {
                     Some(old) if old.is_nil() => {}
                     Some(old) if old == value => site.cases |= Cases::KEEPS_VALUE,
@@ -149,7 +155,9 @@ impl Recorder<'_> {
             let handler = self.handler(metatable, Name::Index);
             if level == 0 {
                 note_metatable(object, metatable, site);
-                site.class.join(&handler.as_table().map_or(Flat::TOP, Flat::exactly));
+                if !site.classes.has_others() {
+                    site.classes.add(handler.as_table());
+                }
             }
             if let Some(metatable) = metatable.filter(|_| !handler.is_nil()) {
                 let event = self.library.string(Name::Index);
@@ -182,12 +190,7 @@ impl Recorder<'_> {
         if key.tag() == tag::SHORT_STRING && table.array_size() > 0 {
             site.cases |= Cases::HAS_ARRAY;
         }
-        let makes_hole =
-            |key: i64| value.is_nil() || key > 1 && table.get(Value::integer(key - 1)).is_nil();
-        let small = key
-            .as_integer()
-            .filter(|&key| (1..=SMALL_KEY_LIMIT.into()).contains(&key) && !makes_hole(key));
-        site.greatest_key = site.greatest_key.max(small.map_or(u8::MAX, |key| key as u8));
+        site.greatest_key = site.greatest_key.max(list_key(table, key, value));
         if !self.handler(table.metatable(), Name::NewIndex).is_nil() {
             site.cases |= Cases::GUARDED_TABLE;
         }
@@ -279,6 +282,15 @@ impl Recorder<'_> {
             None => self.note_callee(callee, site),
         }
         match (self.library.builtin(callee), count) {
+            (Some(Builtin::Insert), 2) => {
+                if let Some(list) = frame.register(function + 1).as_table() {
+                    let key = list_key(list, list.next_key(), frame.register(function + 2));
+                    site.greatest_key = site.greatest_key.max(key);
+                    if list.has_hash_part() {
+                        site.cases |= Cases::HAS_HASH;
+                    }
+                }
+            }
             (Some(Builtin::SetMetatable), 2..) => {
                 let metatable = frame.register(function + 2).as_table();
                 note_metatable(frame.register(function + 1), metatable, site);
@@ -356,16 +368,8 @@ fn loaded(op: Op) -> Option<Register> {
     }
 }
 
-fn read(frame: Frame, operand: Operand) -> Value {
-    match operand {
-        Operand::Register(register) => frame.register(register),
-        Operand::Upvalue(index) => frame.upvalue(index),
-        Operand::Constant(value) => value,
-    }
-}
-
 fn operands<const N: usize>(frame: Frame, site: &mut Seen, all: [Operand; N]) -> [Value; N] {
-    let values = all.map(|operand| read(frame, operand));
+    let values = all.map(|operand| operand.read(frame));
     for (seen, value) in site.operands.iter_mut().zip(values) {
         *seen = *seen | value.tag();
     }
@@ -378,6 +382,35 @@ fn plain_case(value: Value) -> Cases {
         Some(Some(_)) => Cases::NO_HANDLER,
         Some(None) => Cases::NO_METATABLE,
         None => Cases::default(),
+    }
+}
+
+/// A table takes a whole float for the integer that it equals.
+fn as_key(key: Value, site: &mut Seen) -> Value {
+    if key.tag() != tag::FLOAT {
+        return key;
+    }
+    let float = f64::from_bits(key.bits());
+    if float.fract() == 0.0 && float.abs() < -(i64::MIN as f64) {
+        return Value::integer(float as i64);
+    }
+    site.cases |= Cases::FRACTIONAL_KEY;
+    key
+}
+
+/// How the instruction counts as a branch; see [`Site`](crate::profile::Site).
+fn is_taken(frame: Frame, op: Op) -> Option<bool> {
+    match op {
+        Op::Arithmetic { written, .. } => Some(
+            [written.left, written.right].iter().all(|&it| it.read(frame).tag() == tag::INTEGER),
+        ),
+        Op::Set { object, key, .. } => {
+            let (table, key) = (object.read(frame).as_table()?, key.read(frame));
+            let is_element =
+                key.as_integer().is_some_and(|it| (1..=table.array_size().into()).contains(&it));
+            Some(!is_element && table.get(key).is_nil())
+        }
+        _ => None,
     }
 }
 

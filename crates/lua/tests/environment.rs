@@ -65,6 +65,7 @@ module_cases! {
     balanced_bytes "true\n"
     memory_limit "false\tnot enough memory\ntrue\n"
     set_local "6000\n"
+    set_constant "500000\n"
 }
 
 #[test]

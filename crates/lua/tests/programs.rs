@@ -21,7 +21,7 @@ macro_rules! programs {
 }
 
 programs! { numbers nans tables constructors closures calls collector temporaries addresses stripped
-    borders library walks direct_calls light_calls coroutines closing constants
+    borders library walks direct_calls light_calls coroutines closing constants insertion
     #[cfg_attr(feature = "stress-vm", ignore = "moving a deep stack at every call is quadratic")]
     recursion
 }

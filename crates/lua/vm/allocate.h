@@ -74,14 +74,10 @@ static inline GCObject *uh_new_object(lua_State *L, int variant, size_t size) {
   return g->allgc = object;
 }
 
-/* Adds a key that the table lacks, with a value that is not nil. Returns 0, and sets
- * `uh_store_failed`, if there is no memory for that. */
-int uh_insert(lua_State *L, Table *table, const TValue *key, TValue *value);
-
 /* A table with an empty array part of this size, whose hash part the caller sets. */
 static inline Table *uh_new_bare_table(lua_State *L, unsigned array_size) {
   Table *table = (Table *)uh_new_object(L, LUA_VTABLE, sizeof(Table));
-  table->flags = 0;
+  table->flags = maskflags; /* it has no metamethods */
   table->metatable = NULL;
   table->alimit = array_size;
   table->array = array_size ? uh_new_part(L, array_size * sizeof(TValue)) : NULL;

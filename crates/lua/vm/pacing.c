@@ -6,16 +6,24 @@
 #include "pacing.h"
 
 #include "allocate.h"
-#include "ltable.h"
+#include "insert.h"
 
 static inline void note_free(GCObject *object) {
   if (l_unlikely(object->marked & UH_WATCHED) && object->tt != LUA_VSHRSTR)
     uh_on_object_free(object);
 }
 
+/* `luaH_free`, without its calls. */
+static inline void free_table(lua_State *L, Table *table) {
+  note_free(obj2gco(table));
+  if (!isdummy(table)) uh_free_part(L, table->node, sizenode(table) * sizeof(Node));
+  if (table->array) uh_free_part(L, table->array, uh_array_size(table) * sizeof(TValue));
+  uh_free_part(L, table, sizeof *table);
+}
+
 /* lgc.c frees nothing but whole objects. */
 #define luaM_free_(L, object, size) (note_free((GCObject *)(object)), uh_free_part(L, object, size))
-#define luaH_free(L, table) (note_free(obj2gco(table)), luaH_free(L, table))
+#define luaH_free free_table
 /* It empties only the entries of a weak table `h`. */
 #undef setempty
 #define setempty(entry)                                                                            \

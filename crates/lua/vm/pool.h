@@ -47,6 +47,7 @@ static inline void *uh_take(size_t size) {
   void **block = page->free;
   if (__builtin_expect(!block, 0)) return uh_take_slowly(size);
   page->free = *block;
+  __builtin_prefetch(page->free, 1);
   page->used++;
   return block;
 }

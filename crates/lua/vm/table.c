@@ -21,6 +21,8 @@ static inline void set_node_key(lua_State *L, Node *node, const TValue *key, con
 #undef luaH_set
 #undef luaH_finishset
 
+#include "insert.h"
+
 void luaH_set(lua_State *L, Table *table, const TValue *key, TValue *value) {
   uh_note_store(table, key, value);
   set_unnoticed(L, table, key, value);
@@ -37,7 +39,7 @@ static void set_hash_part(lua_State *L, Table *table, unsigned size) {
   table->lsizenode = (lu_byte)luaO_ceillog2(size);
   table->node = table->lastfree = uh_new_part(L, sizenode(table) * sizeof(Node));
   for (int left = sizenode(table); left > 0; left--)
-    *table->lastfree++ = (Node){.u = {.tt_ = LUA_VEMPTY, .key_tt = LUA_TNIL}};
+    *table->lastfree++ = UH_FREE_NODE;
 }
 
 Table *uh_new_table(lua_State *L, unsigned array_size, unsigned hash_size) {
@@ -69,32 +71,26 @@ uh_Value uh_peek(Table *table, uh_Value key) {
   return value;
 }
 
+/* `luaH_getshortstr`, inline. */
+static inline const TValue *find_name(Table *table, TString *key) {
+  for (Node *node = hashstr(table, key);; node += gnext(node)) {
+    if (keyval(node).p == key && keyisshrstr(node)) return gval(node);
+    if (!gnext(node)) return &absentkey;
+  }
+}
+
 /* What a table inherits for a short string through `metatable`, which may be null. Where that takes
  * more than a few tables, the result has the tag of an upvalue, which no value has. */
 uh_Value uh_inherit(lua_State *L, Table *metatable, TString *key) {
   for (int depth = 0; depth < 16; depth++) {
-    const TValue *parent = fasttm(L, metatable, TM_INDEX);
-    if (!parent) return (uh_Value){0, LUA_VNIL};
+    const TValue *parent = metatable ? find_name(metatable, G(L)->tmname[TM_INDEX]) : &absentkey;
+    if (isempty(parent)) return (uh_Value){0, LUA_VNIL};
     if (!ttistable(parent)) break;
-    const TValue *entry = luaH_getshortstr(hvalue(parent), key);
+    const TValue *entry = find_name(hvalue(parent), key);
     if (!isempty(entry)) return found(entry);
     metatable = hvalue(parent)->metatable;
   }
   return (uh_Value){0, ctb(LUA_VUPVAL)};
-}
-
-/* A table with parts up to this size grows without a way to fail. */
-#define SMALL_PART 32
-/* A table that compiled code has just made gets its string keys with no guard after them, so up to
- * these sizes it may grow into the reserve. src/front/stores.rs keeps such tables within them. */
-#define UNGUARDED_NODES 512
-#define UNGUARDED_ELEMENTS 64
-
-/* Skips the nodes that `getfreepos` would. */
-static inline int has_free_node(Table *table) {
-  if (isdummy(table)) return 0;
-  while (table->lastfree > table->node && !keyisnil(table->lastfree - 1)) table->lastfree--;
-  return table->lastfree > table->node;
 }
 
 typedef struct Insertion {
@@ -109,10 +105,7 @@ static void perform_insertion(lua_State *L, void *data) {
 }
 
 int uh_insert(lua_State *L, Table *table, const TValue *key, TValue *value) {
-  int is_named = ttisshrstring(key);
-  int is_small = sizenode(table) <= (is_named ? UNGUARDED_NODES : SMALL_PART) &&
-                 table->alimit <= (is_named ? UNGUARDED_ELEMENTS : SMALL_PART);
-  if (is_small || has_free_node(table)) {
+  if (uh_is_small(table, key) || uh_has_free_node(table)) {
     uh_allocating(L, luaH_newkey(L, table, key, value));
     return 1;
   }
@@ -127,10 +120,9 @@ int uh_insert(lua_State *L, Table *table, const TValue *key, TValue *value) {
 void uh_set(lua_State *L, Table *table, uh_Value key, uh_Value value) {
   TValue where = uh_to_tvalue(key), what = uh_to_tvalue(value);
   const TValue *entry = luaH_get(table, &where);
-  if (!isabstkey(entry)) {
-    setobj2t(L, (TValue *)entry, &what);
-  } else if (!ttisnil(&what))
-    uh_insert(L, table, &where, &what);
+  if (isabstkey(entry) && ttisnil(&what)) return;
+  if (isabstkey(entry)) entry = uh_new_entry(L, table, &where);
+  setobj2t(L, (TValue *)entry, &what);
   invalidateTMcache(table);
   luaC_barrierback(L, obj2gco(table), &what);
 }

@@ -1,6 +1,6 @@
 //! Edges, and the instructions that end a block.
 
-use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{self as clif, BlockArg, InstBuilder, JumpTableData, TrapCode, types};
 use unheap::ir::{Block, Edge, Inst, Op, Type};
 
@@ -27,11 +27,7 @@ impl Lowering<'_, '_> {
                 let (target, arguments) = self.destination(edges[0])?;
                 self.emit.ins().jump(target, &arguments);
             }
-            Op::Branch => {
-                let (yes, no) = (self.destination(edges[0])?, self.destination(edges[1])?);
-                let condition = self.emit.value(self.word(inst, 0)?);
-                self.emit.ins().brif(condition, yes.0, &yes.1, no.0, &no.1);
-            }
+            Op::Branch => self.branch(self.word(inst, 0)?, [edges[0], edges[1]])?,
             Op::Switch => self.switch(self.word(inst, 0)?, edges)?,
             Op::Return => {
                 let results = self.all_held(self.function.args(inst))?;
@@ -57,6 +53,39 @@ impl Lowering<'_, '_> {
 
     fn leave(&mut self, values: &[Held], status: Status) {
         self.emit.return_words(status, &words_of(values));
+    }
+
+    fn branch(&mut self, condition: Word, edges: [Edge; 2]) -> Result<(), Error> {
+        let (yes, no) = (self.destination(edges[0])?, self.destination(edges[1])?);
+        let [yes_count, no_count] = edges.map(|edge| self.analyses.frequencies.edge(edge));
+        match condition.known() {
+            // Cranelift drops the side that nothing reaches.
+            Some(0) => self.emit.ins().jump(no.0, &no.1),
+            Some(_) => self.emit.ins().jump(yes.0, &yes.1),
+            // Cranelift places the second target right after the branch, so that should be the likelier.
+            None if yes_count > no_count => {
+                let opposite = self.opposite(condition);
+                self.emit.ins().brif(opposite, no.0, &no.1, yes.0, &yes.1)
+            }
+            None => {
+                let condition = self.emit.value(condition);
+                self.emit.ins().brif(condition, yes.0, &yes.1, no.0, &no.1)
+            }
+        };
+        Ok(())
+    }
+
+    /// The negation of a `bool`, as a comparison that Cranelift can fuse with a branch.
+    fn opposite(&mut self, condition: Word) -> clif::Value {
+        let value = self.emit.value(condition);
+        let dfg = &self.emit.builder.func.dfg;
+        match dfg.value_def(value).inst().map(|inst| dfg.insts[inst]) {
+            Some(clif::InstructionData::IntCompare { cond, args: [left, right], .. }) => {
+                self.emit.ins().icmp(cond.complement(), left, right)
+            }
+            // Not every machine has the complement of a comparison of floats.
+            _ => self.emit.compare_with(IntCC::Equal, condition, 0),
+        }
     }
 
     fn switch(&mut self, index: Word, edges: &[Edge]) -> Result<(), Error> {

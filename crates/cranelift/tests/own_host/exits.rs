@@ -1,10 +1,10 @@
 //! Compiled exits. The differential tests hold their objects and counts to the interpreter's.
 
-use unheap::ir::{Func, Module, Slot};
+use unheap::ir::{Func, Module, Slot, Tag, Type};
 use unheap::text;
-use unheap_cranelift::clif::{Value, types};
+use unheap_cranelift::clif::{InstBuilder, Value, types};
 use unheap_cranelift::{
-    Code, Compiler, Emitter, Error, ExitFrame, Held, Host, Options, Status, Word,
+    Code, Compiler, Emitter, Error, ExitFrame, FieldPlace, Held, Host, Options, Status, Word,
 };
 
 const SOURCE: &str = "unheap 1
@@ -39,6 +39,17 @@ impl Host for Noting {
     fn put_stack(&mut self, emit: &mut Emitter<'_>, _: Slot, value: Held) -> Result<(), Error> {
         emit.store(value.words()[1], emit.context(), 0);
         Ok(())
+    }
+
+    /// An object is a number, which is its own field. An odd one is better left to the interpreter.
+    fn load(&mut self, emit: &mut Emitter<'_>, place: FieldPlace, ty: Type) -> Result<Held, Error> {
+        if let Some(exit) = emit.exit_of_next_guard() {
+            let object = emit.value(place.object());
+            let is_odd = emit.ins().band_imm_u(object, 1);
+            emit.branch_if(is_odd, exit);
+        }
+        let int = Tag::from_index(2);
+        Ok(Held::new(ty, [Word::Known(types::I32, self.tag_code(int).into()), place.object()]))
     }
 
     fn exit(&mut self, emit: &mut Emitter<'_>, id: Value, cells: Value) -> Result<Word, Error> {
@@ -113,4 +124,24 @@ fn an_exit_with_too_many_options_stays_in_the_tables() {
     let (module, mut compiler, code) = compile(&SOURCE.replace("[$zero, $n]", &options), host);
     assert_eq!(compiler.compile_exit(&module, &code, 0, host), Ok(false));
     assert_eq!(run(&code, 41).exited, Some((0, 2)));
+}
+
+#[test]
+fn a_load_may_take_the_exit_of_its_guard_unless_that_holds_the_result() {
+    let exits = |held: &str| {
+        let source = format!(
+            "unheap 1
+             tag int: i64
+             layout Cell {{ value: any }}
+             func @f(%cell: ref<Cell>) {{
+               %value = load Cell.value %cell
+               %int = guard_type any<int> %value before 7({held})
+               exit before 8
+             }}"
+        );
+        let (_, _, code) = compile(&source, &mut Noting { resumes: false });
+        [2, 3].map(|cell| run(&code, cell).exited.unwrap().0)
+    };
+    assert_eq!(exits("%cell"), [1, 0]);
+    assert_eq!(exits("%value"), [1, 1]);
 }

@@ -53,7 +53,6 @@ impl Lattice for Registers {
 pub(crate) struct Flow {
     assigned: Registers,
     live: Vec<Registers>,
-    reads: Vec<Registers>,
     captured: Vec<Registers>,
     predecessors: Vec<Vec<Pc>>,
 }
@@ -78,24 +77,17 @@ impl Flow {
             live
         });
         let live = live.collect();
-        let mut reads = vec![Registers::default(); code.len()];
-        reads.iter_mut().enumerate().for_each(|(pc, reads)| graph.add_reads(pc, reads));
         let captured = Solution::new(&graph, &captures);
         let captured = (0..code.len()).map(|pc| *captured.inflow(pc)).collect();
         let mut assigned = Registers::default();
         code.iter().for_each(|instruction| assigned.insert(graph.written(instruction.op)));
-        Self { assigned, live, reads, captured, predecessors }
+        Self { assigned, live, captured, predecessors }
     }
 
     /// The registers that may be read later, or that may be locals in scope: the collector, closures
     /// and `debug.getlocal` see those. Values that reach up to the top of the stack are left out.
     pub(crate) fn live(&self, pc: Pc) -> Registers {
         self.live[pc]
-    }
-
-    /// The registers that the instruction itself reads.
-    pub(crate) fn reads(&self, pc: Pc) -> Registers {
-        self.reads[pc]
     }
 
     /// The registers that a closure has captured on some path, and that are not closed yet.

@@ -6,7 +6,7 @@ mod flow;
 pub(crate) use decode::decode;
 pub(crate) use flow::{Flow, Registers};
 
-use crate::vm::{Value, tag};
+use crate::vm::{Frame, Value, tag};
 
 /// An index into a function's code.
 pub(crate) type Pc = usize;
@@ -241,6 +241,15 @@ impl Instruction {
 }
 
 impl Operand {
+    /// Its value in a running frame.
+    pub(crate) fn read(self, frame: Frame) -> Value {
+        match self {
+            Operand::Register(register) => frame.register(register),
+            Operand::Upvalue(index) => frame.upvalue(index),
+            Operand::Constant(value) => value,
+        }
+    }
+
     /// The constant, if it is a short string.
     pub(crate) fn as_name(self) -> Option<Value> {
         let Operand::Constant(name) = self else { return None };

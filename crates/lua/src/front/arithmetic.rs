@@ -6,8 +6,12 @@ use super::Translator;
 use crate::bytecode::{Expression, Operand, Operator, Register};
 use crate::declarations::Operation;
 use crate::library::Name;
+use crate::numbers::MIXED;
 use crate::profile::{Cases, Site};
 use crate::vm::{raw, tag};
+
+/// Arithmetic with this share of two integers gets a path for them, which keeps their results unboxed.
+const MOSTLY_INTEGERS: f32 = 0.75;
 
 fn literal(operand: Operand) -> Option<i64> {
     if let Operand::Constant(value) = operand { value.as_integer() } else { None }
@@ -40,8 +44,28 @@ impl Translator<'_> {
             cases |= Cases::FLOATS;
         }
 
+        let integer_share = site.taken() as f32 / site.count().max(1) as f32;
+        let is_mixed = cases.has(Cases::INTEGERS) && cases.has(Cases::FLOATS);
+        if let Some(index) = MIXED.iter().position(|it| it.0 == operator)
+            && is_mixed
+            && integer_share < MOSTLY_INTEGERS
+        {
+            cases.take(Cases::INTEGERS | Cases::FLOATS);
+            let rest = self.numbers_case(left, right, cases.is_empty());
+            let [left, right] = [left, right].map(|value| self.require(value, tag::numbers()));
+            let (left, right) = if is_swapped(operator) { (right, left) } else { (left, right) };
+            let index = self.integer(index as i64);
+            let result = self.host_value(Operation::Arithmetic, &[index, left, right]);
+            self.finish_with(target, result);
+            self.next_case(rest);
+        }
         if let Some(is_last) = cases.take(Cases::INTEGERS) {
+            let frequency = self.frequency();
             let (left, right, rest) = self.integers_case(left, right, is_last);
+            if let Some(rest) = rest {
+                self.builder.set_frequency(self.builder.current_block(), frequency * integer_share);
+                self.builder.set_frequency(rest, frequency * (1.0 - integer_share));
+            }
             let result = self.on_integers(operator, left, right, divisor);
             let result = self.builder.boxed(tag::INTEGER, result);
             self.finish_with(target, result);
@@ -52,7 +76,8 @@ impl Translator<'_> {
             let may_be_integers = is_always_float || site.cases.has(Cases::INTEGERS);
             let result = match operator.is_bitwise() {
                 true => {
-                    let [left, right] = [left, right].map(|value| self.exact_integer(value));
+                    let left = self.exact_integer(left, tag::numbers());
+                    let right = self.exact_integer(right, tag::numbers());
                     let result = self.on_integers(operator, left, right, divisor);
                     self.builder.boxed(tag::INTEGER, result)
                 }
@@ -142,17 +167,15 @@ impl Translator<'_> {
 
     /// A number of the kinds `seen`, as a float.
     pub(super) fn float(&mut self, value: Value, seen: TagSet) -> Value {
-        let from_float = |this: &mut Self| this.unbox(value, tag::FLOAT);
-        let from_integer = |this: &mut Self| {
-            let integer = this.unbox(value, tag::INTEGER);
-            this.integer_to_float(integer)
-        };
         match (seen.contains(tag::FLOAT), seen.contains(tag::INTEGER)) {
-            (_, false) => from_float(self),
-            (false, true) => from_integer(self),
+            (_, false) => self.unbox(value, tag::FLOAT),
+            (false, true) => {
+                let integer = self.unbox(value, tag::INTEGER);
+                self.integer_to_float(integer)
+            }
             (true, true) => {
-                let is_float = self.is(value, tag::FLOAT);
-                self.either(is_float, from_float, from_integer)
+                let number = self.require(value, tag::numbers());
+                self.host_value(Operation::ToFloat, &[number])
             }
         }
     }
@@ -172,19 +195,20 @@ impl Translator<'_> {
         [self.float(values[0], seen[0]), self.float(values[1], seen[1])]
     }
 
-    fn exact_integer(&mut self, value: Value) -> Value {
+    /// A number of the kinds `seen`, as the integer that equals it.
+    pub(super) fn exact_integer(&mut self, value: Value, seen: TagSet) -> Value {
+        let from_float = |this: &mut Self| {
+            let float = this.unbox(value, tag::FLOAT);
+            let whole = this.builder.unary(UnaryOp::Floor, float);
+            let is_whole = this.builder.compare(Cond::Eq, whole, float);
+            this.guard(is_whole);
+            this.whole_to_integer(whole)
+        };
+        if !seen.contains(tag::INTEGER) {
+            return from_float(self);
+        }
         let is_integer = self.is(value, tag::INTEGER);
-        self.either(
-            is_integer,
-            |this| this.unbox(value, tag::INTEGER),
-            |this| {
-                let float = this.unbox(value, tag::FLOAT);
-                let whole = this.builder.unary(UnaryOp::Floor, float);
-                let is_whole = this.builder.compare(Cond::Eq, whole, float);
-                this.guard(is_whole);
-                this.whole_to_integer(whole)
-            },
-        )
+        self.either(is_integer, |this| this.unbox(value, tag::INTEGER), from_float)
     }
 
     /// Converts a float without a fraction, if an integer can hold it.

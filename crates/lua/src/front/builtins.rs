@@ -177,14 +177,7 @@ impl Translator<'_> {
             Builtin::Sub => self.substring(call),
             Builtin::Pack => self.pack(call),
             Builtin::Unpack => self.unpack(call),
-            Builtin::Insert => {
-                let table = self.unbox(arguments[0], tag::TABLE);
-                self.require_no_handler(table, Name::Length, Cases::NO_METATABLE);
-                let border = self.host_value(Operation::Border, &[table]);
-                let key = self.with_constant(BinaryOp::Add, border, 1);
-                self.set_in_real(Operation::SetIndex, [table, key, arguments[1]]);
-                self.give(call, &[]);
-            }
+            Builtin::Insert => self.append(call),
         }
     }
 

@@ -32,7 +32,7 @@ impl Translator<'_> {
     }
 
     /// An object as a `ref`. One that is no table or closure lives as long as what it was found in.
-    fn constant_object(&mut self, value: vm::Value) -> Value {
+    pub(super) fn constant_object(&mut self, value: vm::Value) -> Value {
         let address = value.bits() as usize;
         if let (tag::TABLE | tag::LUA_FUNCTION, Some(object)) = (value.tag(), value.as_object()) {
             self.context.functions.facts.depend_on_life(self.context.compilation, object);

@@ -19,6 +19,8 @@ pub(super) enum Fresh {
     Table {
         /// The number of further entries that its constructor made room for.
         room: Cell<usize>,
+        /// The elements that it has room for, if its constructor gives it fewer; else 0.
+        reserved: usize,
         /// The constant that it has got as its metatable.
         metatable: Cell<Option<Table>>,
     },

@@ -128,6 +128,7 @@ impl Translator<'_> {
         self.give(call, &[key, value]);
 
         self.next_case(missing);
+        self.note_read_past_end(table, index);
         self.builder.jump(outside, &[]);
         self.builder.switch_to(outside);
         self.builder.set_frequency(outside, frequency / 8.0);
@@ -220,8 +221,8 @@ impl Translator<'_> {
 
     /// `next` for a list with no other keys. One that `grows` has no holes, but room past its end.
     fn next_element(&mut self, call: &Call, table: Value, grows: bool) {
-        let (previous, size, frequency) =
-            (call.values[2], self.array_size(table), self.frequency());
+        let (previous, frequency) = (call.values[2], self.frequency());
+        let size = if grows { self.filled(table) } else { self.array_size(table) };
         let is_first = self.is(previous, tag::NIL);
         let start = self.either(
             is_first,
@@ -231,10 +232,6 @@ impl Translator<'_> {
                 let key = this.unbox(previous, tag::INTEGER);
                 let (index, state) = (this.with_constant(BinaryOp::Sub, key, 1), this.state());
                 this.builder.check_bounds(index, size, Some(state));
-                if grows {
-                    let element = this.element(table, index);
-                    this.require(element, present());
-                }
                 key
             },
         );

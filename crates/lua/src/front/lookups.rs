@@ -3,7 +3,7 @@
 //! A lookup is spelled out as loads: the key, the metatable, its `__index`, the key there. On a
 //! virtual table the first two fold. From the first table that is a constant, the rest cost nothing.
 
-use unheap::ir::Value;
+use unheap::ir::{Cond, Type, Value};
 use unheap_jit::Reason;
 
 use super::Translator;
@@ -127,13 +127,34 @@ impl Translator<'_> {
             return Some(self.rely_on(reads, result));
         }
         // Each object may have a metatable of its own, as in `setmetatable(object, {__index = Class})`.
-        let class = *site.class.value()?;
-        let result = self.resolve(class, name, &mut reads)?;
+        let classes = site.classes.iter().filter(|_| !site.classes.has_others());
+        let resolve = |&class| {
+            let mut reads = Reads::default();
+            self.resolve(class, name, &mut reads).map(|result| (class, reads, result))
+        };
+        let mut cases: Vec<_> = classes.map(resolve).collect::<Option<_>>()?;
+        let (last_class, reads, result) = cases.pop()?;
         let metatable = self.require(metatable, tag::TABLE);
         let handler = self.index_handler(metatable, site);
         let handler = self.unbox(handler, tag::TABLE);
-        self.pin(handler, class);
-        Some(self.rely_on(reads, result))
+        if cases.is_empty() {
+            self.pin(handler, last_class);
+            return Some(self.rely_on(reads, result));
+        }
+        let join = self.builder.block();
+        self.builder.set_frequency(join, self.frequency());
+        for (class, reads, result) in cases {
+            let class = self.constant_object(class.value());
+            let is_class = self.builder.compare(Cond::Eq, handler, class);
+            let (rest, result) = (self.fork(is_class), self.rely_on(reads, result));
+            self.builder.jump(join, &[result]);
+            self.builder.switch_to(rest);
+        }
+        self.pin(handler, last_class);
+        let result = self.rely_on(reads, result);
+        self.builder.jump(join, &[result]);
+        self.builder.switch_to(join);
+        Some(self.builder.param(join, Type::ANY))
     }
 
     fn index_handler(&mut self, metatable: Value, site: &Site) -> Value {

@@ -21,6 +21,7 @@ mod hints;
 mod iteration;
 mod leaves;
 mod light;
+mod lists;
 mod lookups;
 mod loops;
 mod records;

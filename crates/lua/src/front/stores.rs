@@ -11,7 +11,7 @@
 //! | nil under an absent key | does nothing |
 //! | nil under a present string key | adds the key's [removal](crate::declarations::Part::Removal) |
 //! | within the constructor's array part | stores the element |
-//! | a value just past the elements | stores the element, if room was reserved for it |
+//! | a value just past the elements | stores the element, if [room was reserved](super::lists) for it |
 //!
 //! Any other store makes the table real first.
 
@@ -25,11 +25,11 @@ use crate::declarations::{Operation, UNBOUNDED};
 use crate::facts;
 use crate::library::Name;
 use crate::policy::ALLOCATION_LIMIT;
-use crate::profile::{Cases, SMALL_KEY_LIMIT, Site};
+use crate::profile::{Cases, Site};
 use crate::vm::{self, tag};
 
 /// What a store that may add a key counts toward [`ALLOCATION_LIMIT`]. This also bounds the keys of
-/// a table that gets them with no guard, which `UNGUARDED_NODES` in `vm/table.c` relies on.
+/// a table that gets them with no guard, which `UH_UNGUARDED_NODES` in `vm/insert.h` relies on.
 const ADDITION_BYTES: usize = ALLOCATION_LIMIT / 512;
 /// How far ahead the end of a constructor is looked for.
 const CONSTRUCTOR_WINDOW: usize = 256;
@@ -39,11 +39,15 @@ const CONSTRUCTOR_WINDOW: usize = 256;
 pub(super) struct TableUse {
     pub(super) makes_tables: bool,
     pub(super) makes_arrays: bool,
+    /// It makes a table with room for more elements.
+    pub(super) grows_lists: bool,
     /// It calls `next` on a table that it has made.
     pub(super) walks_tables: bool,
     /// The addresses of the string keys that it may remove.
     removed_keys: FxHashSet<u64>,
     has_stored: bool,
+    /// Code has been translated that would differ with `grows_lists`.
+    pub(super) has_used_lists: bool,
     /// A store was translated before one of these facts was known. In a loop it may be wrong.
     pub(super) was_learned_late: bool,
 }
@@ -60,13 +64,18 @@ impl TableUse {
         self.was_learned_late |= !std::mem::replace(&mut self.walks_tables, true);
     }
 
+    pub(super) fn note_growing_list(&mut self) {
+        self.was_learned_late |=
+            !std::mem::replace(&mut self.grows_lists, true) && self.has_used_lists;
+    }
+
     fn note_removal(&mut self, key: vm::Value) {
         self.was_learned_late |= self.removed_keys.insert(key.bits());
     }
 
     /// The same facts, for a new translation.
     pub(super) fn foreseen(self) -> Self {
-        Self { has_stored: false, was_learned_late: false, ..self }
+        Self { has_stored: false, has_used_lists: false, was_learned_late: false, ..self }
     }
 }
 
@@ -89,13 +98,13 @@ impl Translator<'_> {
             || site.cases.has(Cases::OTHER)
             || site.chain[0].is_empty()
             || may_add && site.cases.has(Cases::GUARDED_TABLE)
-            || !(site.operands[1] & odd_keys).is_empty()
+            || !(site.operands[1] & odd_keys).is_empty() && !site.has_whole_keys()
             || may_add && !self.budget(ADDITION_BYTES)
         {
             return self.finish_in_vm(0..0);
         }
-        let is_reserved = self.is_reserved(object) && site.greatest_key <= SMALL_KEY_LIMIT;
-        let (boxed, mut value) = (self.operand(object), self.operand(value));
+        let (boxed, value) = (self.operand(object), self.operand(value));
+        let is_reserved = self.has_room(boxed);
         match self.hints.of(boxed) {
             None => self.hints.note_escape(value),
             Some(fresh) if may_add && !is_reserved => self.charge(fresh.add_entry()),
@@ -110,19 +119,23 @@ impl Translator<'_> {
             let old = self.old_value(table, key);
             self.require(old, present());
         }
-        if is_reserved {
-            value = self.require(value, present());
-        }
         match key {
             Key::Name(name) => {
                 let store = FieldStore { table, name, field: self.key(name), value };
                 return self.set_field(store, object, &site);
             }
             Key::Element(index) => {
+                self.keep_lists_whole(table, value, site.cases);
                 self.builder.store_element(table, self.declarations.fields.elements, index, value);
             }
-            Key::Integer(key) if is_reserved => self.append(table, key, value),
-            Key::Integer(key) => self.set_in_real(Operation::SetIndex, [table, key, value]),
+            Key::Integer(key) => {
+                if is_reserved {
+                    let real = self.grow(table, |_| key, value);
+                    self.fall_through();
+                    self.builder.switch_to(real);
+                }
+                self.set_in_real(Operation::SetIndex, [table, key, value]);
+            }
             Key::Other(key) => {
                 let key = self.require(key, tag::all() - odd_keys);
                 self.set_in_real(Operation::Set, [table, key, value]);
@@ -136,10 +149,6 @@ impl Translator<'_> {
         let Key::Name(name) = key else { return self.raw_get(table, key) };
         let field = self.key(name);
         self.builder.load(table, field)
-    }
-
-    fn is_reserved(&self, object: Operand) -> bool {
-        matches!(object, Operand::Register(table) if self.frame.reserved.contains(table))
     }
 
     /// `Operation::Set` or `Operation::SetIndex`, either of which makes its table real.
@@ -156,26 +165,6 @@ impl Translator<'_> {
     fn require_stored(&mut self, array_size: Value) {
         let is_stored = self.host_value(Operation::IsStored, &[array_size]);
         self.guard(is_stored);
-    }
-
-    /// Stores an element that may be new into a table with room reserved. A real table takes the
-    /// general operation, because only that tells the library that lengths change.
-    fn append(&mut self, table: Value, key: Value, value: Value) {
-        let (fields, size) = (self.declarations.fields, self.array_size(table));
-        let is_real = self.compare_with(Cond::Eq, size, UNBOUNDED);
-        let reserved = self.fork(is_real);
-        self.set_in_real(Operation::SetIndex, [table, key, value]);
-        self.fall_through();
-
-        self.builder.switch_to(reserved);
-        let (index, state) = (self.with_constant(BinaryOp::Sub, key, 1), self.state());
-        self.builder.check_bounds(index, size, Some(state));
-        let filled = self.builder.load(table, fields.filled);
-        let leaves_no_hole = self.builder.compare(Cond::Le, index, filled);
-        self.guard(leaves_no_hole);
-        self.builder.store_element(table, fields.elements, index, value);
-        let filled = self.pick(Cond::Gt, key, filled);
-        self.builder.store(table, fields.filled, filled);
     }
 
     /// Ends every path. Unless the site has seen the key absent, it is known to be present.

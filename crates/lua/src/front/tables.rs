@@ -12,7 +12,7 @@ use crate::access::Access;
 use crate::bytecode::{Count, Instruction, Op, Operand, Register};
 use crate::declarations::{Object, Operation, UNBOUNDED};
 use crate::library::Name;
-use crate::profile::{Cases, SMALL_KEY_LIMIT, Site};
+use crate::profile::{Cases, Site};
 use crate::vm::{self, raw, tag};
 
 /// A key, in the most specific form that its profile allows. Only the first two keep a table virtual.
@@ -39,9 +39,7 @@ impl Translator<'_> {
         let varargs = self.listed_varargs(target);
         self.frame.varargs_end_list = varargs.map(|_| target);
         let capacity = array_size + varargs.unwrap_or(0);
-        // An array part that grows by appending has a power of two as its size.
-        let filled = self.filled_size(target).filter(|&size| hash_size == 0 && size > capacity);
-        let length = filled.map_or(capacity, usize::next_power_of_two);
+        let length = self.reserved_length(hash_size, capacity).unwrap_or(capacity);
         if !self.budget(table_bytes(hash_size, length)) {
             return self.exit(Reason::Unsupported);
         }
@@ -56,13 +54,17 @@ impl Translator<'_> {
 
     /// A new table, as a `ref` and boxed, from its hash size, capacity and length.
     pub(super) fn table(&mut self, sizes: [usize; 3]) -> (Value, Value) {
-        let [hash_size, _, length] = sizes;
+        let [hash_size, capacity, length] = sizes;
         self.charge(table_bytes(hash_size, length));
         self.table_use.note_table(length > 0);
         let required = sizes.map(|size| self.integer(size as i64));
         let table = self.builder.new_object(Object::Table.layout(), &required);
         let boxed = self.builder.boxed(tag::TABLE, table);
-        let hint = Fresh::Table { room: hash_size.into(), metatable: None.into() };
+        let reserved = if length > capacity { length } else { 0 };
+        if reserved > 0 {
+            self.start_growing(table);
+        }
+        let hint = Fresh::Table { room: hash_size.into(), reserved, metatable: None.into() };
         self.hints.attach(boxed, Some(Rc::new(hint)));
         self.start_history(table, boxed, sizes);
         (table, boxed)
@@ -89,30 +91,6 @@ impl Translator<'_> {
         }
     }
 
-    /// The greatest key that is stored in the new table in `table`, if all are small integers and
-    /// the function does nothing with the table but index it.
-    fn filled_size(&self, table: Register) -> Option<usize> {
-        let (function, mut greatest) = (&self.frame.function, 0);
-        let is_table =
-            |operand| matches!(operand, Operand::Register(register) if register == table);
-        for pc in self.frame.next()..function.code().len() {
-            match function.code()[pc].op {
-                Op::Skip | Op::Jump { .. } | Op::SetList { count: Some(_), .. } => {}
-                _ if !function.flow().live(pc).contains(table) => break,
-                Op::Set { object, key, value }
-                    if is_table(object) && !is_table(key) && !is_table(value) =>
-                {
-                    greatest = greatest.max(function.record(pc).greatest_key);
-                }
-                Op::Get { key, .. } if !is_table(key) => {}
-                Op::Length { .. } => {}
-                _ if function.flow().reads(pc).contains(table) => return None,
-                _ => {}
-            }
-        }
-        (greatest <= SMALL_KEY_LIMIT).then_some(greatest.into())
-    }
-
     pub(super) fn set_list(&mut self, table: Register, count: Count, offset: usize) {
         let varargs =
             (self.frame.varargs_end_list.take() == Some(table)).then(|| self.span(table, 1, None));
@@ -133,17 +111,6 @@ impl Translator<'_> {
         self.fall_through();
     }
 
-    /// A table may stay virtual while it grows only if its constructor has left no hole.
-    fn start_filling(&mut self, table: Value, offset: usize, values: &[Value]) {
-        if self.site().is_generic() {
-            self.host(Operation::MakeReal, &[table]);
-        } else {
-            values.iter().for_each(|&value| _ = self.require(value, present()));
-        }
-        let filled = self.integer((offset + values.len()) as i64);
-        self.builder.store(table, self.declarations.fields.filled, filled);
-    }
-
     /// Tells the lowering about this bytecode's accesses to a field, or without one, its operations.
     pub(super) fn note_access(&mut self, field: Option<Field>, access: Access) {
         self.accesses.add(Origin::from_index(self.origins.len() - 1), field, access);
@@ -152,7 +119,8 @@ impl Translator<'_> {
     /// The key of a lookup or a store.
     pub(super) fn table_key(&mut self, table: Value, key: Operand, site: &Site) -> Key {
         let is_replacement = site.cases.has(Cases::PRESENT) && !site.cases.has(Cases::ABSENT);
-        let access = Access { is_replacement, ..Access::default() };
+        let inserts_often = site.taken() > site.count() / 16;
+        let access = Access { is_replacement, inserts_often, ..Access::default() };
         if let Some(name) = key.as_name() {
             let field = self.key(name);
             self.note_access(
@@ -161,13 +129,16 @@ impl Translator<'_> {
             );
             return Key::Name(name);
         }
-        let key = self.operand(key);
-        match site.operands[1].single() {
-            Some(tag::INTEGER) => {}
-            Some(tag::SHORT_STRING) => return Key::Other(self.require(key, tag::SHORT_STRING)),
+        self.note_access(None, Access { inserts_often, ..Access::default() });
+        let (key, seen) = (self.operand(key), site.operands[1]);
+        let key = match seen.single() {
+            Some(tag::INTEGER) => self.unbox(key, tag::INTEGER),
+            _ if site.has_whole_keys() => self.exact_integer(key, seen),
+            Some(only @ (tag::SHORT_STRING | tag::TABLE)) => {
+                return Key::Other(self.require(key, only));
+            }
             _ => return Key::Other(key),
-        }
-        let key = self.unbox(key, tag::INTEGER);
+        };
         if site.cases.has(Cases::OUTSIDE_ARRAY | Cases::ABSENT) {
             return Key::Integer(key);
         }
@@ -236,10 +207,10 @@ impl Translator<'_> {
         let table = self.unbox(value, tag::TABLE);
         self.require_no_handler(table, Name::Length, site.cases);
         let may_be_virtual = self.table_use.makes_arrays && !site.cases.has(Cases::OUTSIDE_ARRAY);
-        let length = match may_be_virtual {
-            true => self.border_of_full_array(table),
-            false => self.border(table),
-        };
+        let length = self.length_of_list(table, |this| match may_be_virtual {
+            true => this.border_of_full_array(table),
+            false => this.border(table),
+        });
         finish(self, length);
     }
 

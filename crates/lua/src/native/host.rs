@@ -273,7 +273,8 @@ impl Host for LuaHost<'_> {
         }
         let offset = match self.part(place) {
             Part::ArraySize => return Ok(Held::single(ty, Word::wide(UNBOUNDED as u64))),
-            Part::Filled | Part::History => return Ok(Held::single(ty, Word::wide(0))),
+            Part::Filled => return Ok(Held::single(ty, Word::wide(-1_i64 as u64))),
+            Part::Limit | Part::History => return Ok(Held::single(ty, Word::wide(0))),
             Part::CellValue => return Ok(cell_value(emit, place.object()).read(emit, ty)),
             Part::IsEntryWatched(name) => {
                 let words = [Word::Known(types::I32, NAME_TYPE), Word::wide(name.bits())];
@@ -335,7 +336,11 @@ impl Host for LuaHost<'_> {
                 let arguments = [emit.context().into(), object, value.word()];
                 emit.call(address!(raw::uh_set_cell_home), &arguments, []);
             }
-            Part::Filled | Part::History | Part::IsCellWatched => return Ok(()),
+            Part::Limit if value.word().known() != Some(0) => {
+                emit.call(address!(raw::uh_set_limit), &[object, value.word()], []);
+                return Ok(());
+            }
+            Part::Filled | Part::Limit | Part::History | Part::IsCellWatched => return Ok(()),
             part => return Err(unexpected("stores", part)),
         }
         self.mark_referent(emit, object, value);
@@ -353,7 +358,7 @@ impl Host for LuaHost<'_> {
         self.store(emit, place, value)
     }
 
-    /// Only removals are tested, and a real table keeps no record of them.
+    /// Only removals and the limit are tested, and a real table has neither.
     fn has_field(&mut self, _: &mut Emitter<'_>, _: FieldPlace) -> Result<Word, Error> {
         Ok(Word::truth(false))
     }

@@ -163,6 +163,26 @@ pub(super) fn usually(
     result
 }
 
+/// The same, where `usual` is computed only once the condition is known to hold.
+pub(super) fn usually_after(
+    emit: &mut Emitter<'_>,
+    condition: clif::Value,
+    usual: impl FnOnce(&mut Emitter<'_>) -> clif::Value,
+    rare: impl FnOnce(&mut Emitter<'_>) -> clif::Value,
+) -> clif::Value {
+    let (cold, done) = (emit.cold_block(), emit.block());
+    emit.branch_unless(condition, cold);
+    let computed = usual(emit);
+    let ty = emit.type_of(computed.into());
+    emit.ins().jump(done, &[computed.into()]);
+    emit.switch_to(cold);
+    let computed = rare(emit);
+    let result = emit.builder().append_block_param(done, ty);
+    emit.ins().jump(done, &[computed.into()]);
+    emit.switch_to(done);
+    result
+}
+
 /// Does `action`, in a cold block, if `condition` holds.
 pub(super) fn rarely(
     emit: &mut Emitter<'_>,

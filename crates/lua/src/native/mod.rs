@@ -7,6 +7,7 @@ mod calls;
 mod helpers;
 mod host;
 mod layout;
+mod numbers;
 mod operations;
 mod places;
 mod search;

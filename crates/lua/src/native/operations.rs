@@ -12,6 +12,7 @@ use super::layout::{
     Place, VALUE_SIZE, address, array_limit, as_arguments, call_for_value, load_byte, load_pointer,
     rarely, value_at,
 };
+use super::numbers;
 use super::tables::{Key, forget_absent_handlers, is_entry_watched};
 use crate::declarations::Operation;
 use crate::leaves::Leaf;
@@ -85,6 +86,7 @@ fn inline_key(emit: &mut Emitter<'_>, key: Held) -> Option<Key> {
     match emit.module().possible_tags(key.ty()).single()? {
         tag::INTEGER => Some(Key::integer(emit, payload)),
         tag::SHORT_STRING => Some(Key::name(emit, payload)),
+        tag::TABLE => Some(Key::Table(payload)),
         _ => None,
     }
 }
@@ -121,6 +123,10 @@ impl LuaHost<'_> {
                 emit.call(address!(raw::uh_move_open_values), &[state, word(0), word(1)], []);
             }
             Operation::Vararg => results.push(self.vararg(emit, word(0))),
+            Operation::Arithmetic => {
+                let operands = [arguments[1], arguments[2]];
+                results.push(numbers::arithmetic(emit, constant(arguments[0])?, operands));
+            }
             Operation::GetIndex => {
                 let key = Key::integer(emit, word(1));
                 results.push(self.tables.get(emit, word(0), key));
@@ -210,6 +216,7 @@ impl LuaHost<'_> {
             Operation::PeekBorder => {
                 self.tables.border(emit, word(0), address!(raw::uh_peek_border))
             }
+            Operation::ToFloat => numbers::to_float(emit, arguments[0]),
             Operation::ArrayLimit => array_limit(emit, word(0)),
             Operation::IsEntryWatched => is_entry_watched(emit, word(0), arguments[1]),
             Operation::RawEqual => {

@@ -19,6 +19,7 @@ const REMEMBERED: usize = 24;
 pub(super) enum Key {
     /// A short string, and its hash.
     Name(Word, Word),
+    Table(Word),
     /// An integer, as its offset from 1.
     Offset(Word),
 }

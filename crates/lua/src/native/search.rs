@@ -134,6 +134,13 @@ impl<'a> Searches<'a> {
     }
 }
 
+/// The address of the value under a key that is a table, or that of [`ABSENT`].
+pub(super) fn find_table(emit: &mut Emitter<'_>, table: Word, key: Word) -> clif::Value {
+    let (table, hash) = (emit.value(table), emit.value_as(key, types::I32));
+    let first = node_of_remainder(emit, table, hash);
+    follow_chain(emit, first, tag::TYPE_BYTES[tag::TABLE.index()].into(), key)
+}
+
 /// Goes to `present` if the table has a value under a short string.
 pub(super) fn require_absent(
     emit: &mut Emitter<'_>,
@@ -187,12 +194,7 @@ fn find_past_limit(emit: &mut Emitter<'_>, table: clif::Value, key: clif::Value)
     emit.ins().jump(done, &[element.into()]);
 
     emit.switch_to(hashed);
-    let last = last_position(emit, table);
-    let modulus = emit.ins().bor_imm_u(last, 1);
-    let modulus = emit.ins().uextend(types::I64, modulus);
-    let position = emit.ins().urem(key, modulus);
-    let nodes = load_pointer(emit, table, offset_of!(raw::Table, node));
-    let first = node_after(emit, nodes, position);
+    let first = node_of_remainder(emit, table, key);
     let found = follow_chain(emit, first, tag::TYPE_BYTES[tag::INTEGER.index()].into(), key.into());
     emit.ins().jump(done, &[found.into()]);
     emit.switch_to(done);
@@ -204,6 +206,17 @@ fn last_position(emit: &mut Emitter<'_>, table: clif::Value) -> clif::Value {
     let one = emit.ins().iconst(types::I32, 1);
     let size = emit.ins().ishl(one, log_size);
     emit.ins().isub(size, one)
+}
+
+/// The main position of a key that is no string, from its hash of 32 or 64 bits.
+fn node_of_remainder(emit: &mut Emitter<'_>, table: clif::Value, hash: clif::Value) -> clif::Value {
+    let last = last_position(emit, table);
+    let modulus = emit.ins().bor_imm_u(last, 1);
+    let modulus = emit.value_as(modulus.into(), emit.type_of(hash.into()));
+    let position = emit.ins().urem(hash, modulus);
+    let position = emit.value_as(position.into(), types::I64);
+    let nodes = load_pointer(emit, table, offset_of!(raw::Table, node));
+    node_after(emit, nodes, position)
 }
 
 fn node_of_hash(emit: &mut Emitter<'_>, table: clif::Value, hash: Word) -> clif::Value {

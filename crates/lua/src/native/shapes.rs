@@ -5,7 +5,7 @@
 //! once, and machine code copies its nodes. Every key ends up where it would have, so `pairs` and `#`
 //! cannot tell.
 
-use unheap::ir::{Function, Inst, Op};
+use unheap::ir::{Const, Function, Inst, Op};
 
 use crate::declarations::{Declarations, Part};
 use crate::vm::{Thread, Value, raw, tag};
@@ -17,6 +17,7 @@ pub(super) struct Shape {
     array_size: u32,
     log_size: u32,
     last_free: u32,
+    flags: u8,
     nodes: Box<[raw::Node]>,
 }
 
@@ -27,6 +28,9 @@ pub(super) struct Filling {
     /// Each with its offset in the array part.
     pub(super) elements: Vec<(Inst, usize)>,
 }
+
+/// The metamethods whose absence a table notes, in the order of their bits in its `flags`.
+const CACHED_EVENTS: [&str; 6] = ["__index", "__newindex", "__gc", "__mode", "__len", "__eq"];
 
 /// How many instructions after a `new` are looked at.
 const WINDOW: usize = 256;
@@ -55,6 +59,7 @@ impl Filling {
             let part = op.field().filter(|_| is_stored_to).map(|field| declarations.part(field));
             match part {
                 Some(Part::Metatable | Part::Filled | Part::History) => {}
+                Some(Part::Limit) if function.as_const(arguments[1]) == Some(Const::I64(0)) => {}
                 Some(Part::Key(key)) if filling.keys.iter().any(|known| known.1 == key) => break,
                 Some(Part::Key(_)) if !matches!(op, Op::AddField(_)) => break,
                 // A rehash would also resize the array part.
@@ -84,6 +89,8 @@ impl Shape {
         [hash_size, array_size]: [u32; 2],
         keys: &[(Inst, Value)],
     ) -> Box<Self> {
+        let lacks = |name: &str| keys.iter().all(|key| key.1.as_bytes() != Some(name.as_bytes()));
+        let flags = (0..).zip(CACHED_EVENTS).map(|(bit, name)| u8::from(lacks(name)) << bit).sum();
         // SAFETY: the helpers neither collect nor throw, and the keys are short strings that the
         // unit's functions keep alive. The table is garbage afterwards.
         unsafe {
@@ -95,7 +102,8 @@ impl Shape {
             let nodes: Box<[_]> =
                 (0..1 << log_size).map(|at| (*table).node.add(at).read()).collect();
             let last_free = (*table).lastfree.offset_from((*table).node) as u32;
-            Box::new(Self { first_node: nodes.as_ptr(), array_size, log_size, last_free, nodes })
+            let first_node = nodes.as_ptr();
+            Box::new(Self { first_node, array_size, log_size, last_free, flags, nodes })
         }
     }
 

@@ -18,7 +18,7 @@ use super::layout::{
 };
 pub(super) use super::places::Key;
 use super::places::{Found, Nodes, Places};
-use super::search::{ABSENT, Searches, differs, require_absent};
+use super::search::{ABSENT, Searches, differs, find_table, require_absent};
 use crate::access::{Access, Accesses};
 use crate::vm::{Position, raw, tag};
 
@@ -47,7 +47,9 @@ fn next_guard(emit: &Emitter<'_>) -> Option<(TagSet, bool)> {
     let (function, load) = (emit.function(), emit.inst()?);
     let guard = function.next_inst(load)?;
     let Op::GuardType(ty) = function.op(guard) else { return None };
-    Some((emit.module().possible_tags(ty), function.origin(guard) == function.origin(load)))
+    let is_own = function.origin(guard) == function.origin(load);
+    (function.result(load) == Some(function.args(guard)[0]))
+        .then(|| (emit.module().possible_tags(ty), is_own))
 }
 
 pub(super) struct Tables<'a> {
@@ -87,6 +89,7 @@ impl<'a> Tables<'a> {
     fn find(&mut self, emit: &mut Emitter<'_>, table: Word, key: Key) -> clif::Value {
         match key {
             Key::Name(string, hash) => self.searches.find_name(emit, table, string, hash),
+            Key::Table(key) => find_table(emit, table, key),
             Key::Offset(offset) => element(emit, table, offset, |emit, key| {
                 self.searches.find_integer(emit, table, key)
             }),
@@ -115,6 +118,7 @@ impl<'a> Tables<'a> {
                 let code = Word::Known(types::I32, only_type.into());
                 Some(Held::new(Type::ANY, [code, place.payload(emit).into()]))
             }
+            Key::Table(_) => None,
             Key::Offset(offset) => {
                 let exit = access.is_within_limit.then(|| emit.exit_of_next_guard())??;
                 let is_within = is_within_limit(emit, table, offset);
@@ -150,8 +154,14 @@ impl<'a> Tables<'a> {
     /// The value, and its type byte.
     fn read(&mut self, emit: &mut Emitter<'_>, place: Place) -> (Held, clif::Value) {
         let (type_byte, payload) = (place.type_byte(emit), place.payload(emit));
-        let (kind, nil) = (emit.ins().band_imm_u(type_byte, 0xF), emit.ins().iconst(types::I32, 0));
-        let code = emit.ins().select(kind, type_byte, nil);
+        // Past a guard against nil, the type byte is the code. The guard's exit takes either.
+        let code = if next_guard(emit).is_some_and(|(tags, _)| !tags.contains(tag::NIL)) {
+            type_byte
+        } else {
+            let kind = emit.ins().band_imm_u(type_byte, 0xF);
+            let nil = emit.ins().iconst(types::I32, 0);
+            emit.ins().select(kind, type_byte, nil)
+        };
         self.type_bytes.insert(code, type_byte);
         (Held::new(Type::ANY, [code.into(), payload.into()]), type_byte)
     }
@@ -209,7 +219,7 @@ impl<'a> Tables<'a> {
         };
         match key {
             Key::Name(..) => place.write_under_name(emit, value),
-            Key::Offset(_) => place.write(emit, value),
+            Key::Table(_) | Key::Offset(_) => place.write(emit, value),
         }
     }
 
@@ -241,8 +251,17 @@ impl<'a> Tables<'a> {
         code: Word,
         is_new: bool,
     ) -> clif::Value {
-        let state = emit.context().into();
-        let insert_if_absent = |emit: &mut Emitter<'_>, place: clif::Value, insert: Word, key| {
+        let (state, code) = (emit.context().into(), emit.cast(code, types::I64));
+        let inserts_often = is_new || self.access(emit).inserts_often;
+        let insert = match key {
+            Key::Name(..) => address!(helpers::uh_field_place),
+            Key::Table(_) => address!(helpers::uh_table_key_place),
+            Key::Offset(_) => address!(helpers::uh_index_place),
+        };
+        let call = |emit: &mut Emitter<'_>, key| {
+            emit.call(insert, &[state, table, key, code], [types::I64])[0]
+        };
+        let call_if_absent = |emit: &mut Emitter<'_>, place: clif::Value, key| {
             let type_byte = Place::at(place).type_byte(emit);
             let has_key = emit.compare_with(IntCC::NotEqual, type_byte.into(), ABSENT.tt.into());
             usually(emit, has_key, place, |emit| {
@@ -250,20 +269,18 @@ impl<'a> Tables<'a> {
             })
         };
         match key {
+            Key::Offset(offset) if inserts_often => element(emit, table, offset, call),
             Key::Offset(offset) => element(emit, table, offset, |emit, key| {
                 let place = self.searches.find_integer(emit, table, key);
-                insert_if_absent(emit, place, address!(helpers::uh_index_place), key)
+                call_if_absent(emit, place, key)
             }),
-            Key::Name(string, _) if is_new => {
-                let arguments = [state, table, string, emit.cast(code, types::I64)];
-                emit.call(address!(helpers::uh_field_place), &arguments, [types::I64])[0]
-            }
-            Key::Name(string, _) => {
+            Key::Name(word, _) | Key::Table(word) if inserts_often => call(emit, word),
+            Key::Name(word, _) | Key::Table(word) => {
                 let place = match self.places.entry(table, key) {
                     Some(found) => found.place.address(emit),
                     None => self.find(emit, table, key),
                 };
-                insert_if_absent(emit, place, address!(helpers::uh_field_place), string)
+                call_if_absent(emit, place, word)
             }
         }
     }

@@ -81,6 +81,12 @@ impl Table {
         has(self.array_size().into()) && !has(i64::from(self.array_size()) + 1)
     }
 
+    /// The key under which `table.insert` would append.
+    pub(crate) fn next_key(self) -> Value {
+        // SAFETY: the table is live.
+        Value::integer(unsafe { raw::uh_peek_border(self.0) }.wrapping_add(1))
+    }
+
     /// Whether `#` finds a border right at `alimit`, where it starts to search.
     pub(crate) fn has_border_at_limit(self) -> bool {
         // SAFETY: the table is live.

@@ -107,6 +107,14 @@ static int set_first_local(lua_State *L) {
   return 0;
 }
 
+/* set_field(table, name, value, is_raw) */
+static int set_field(lua_State *L) {
+  int is_raw = lua_toboolean(L, 4);
+  lua_settop(L, 3);
+  is_raw ? lua_rawset(L, 1) : lua_setfield(L, 1, lua_tostring(L, 2));
+  return 0;
+}
+
 static lua_State *watched;
 
 static void stop(lua_State *L, lua_Debug *where) {
@@ -149,6 +157,7 @@ int luaopen_module(lua_State *L) {
                                        {"with_allocator", with_allocator},
                                        {"bytes_in_use", bytes_in_use},
                                        {"set_first_local", set_first_local},
+                                       {"set_field", set_field},
                                        {"stop_after", stop_after},
                                        {"starved", starved},
                                        {NULL, NULL}};

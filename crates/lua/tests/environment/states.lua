@@ -13,6 +13,17 @@ local function fill() local kept = {}; for i = 1, 5000 do kept[i] = { i } end re
 
 local cases = {}
 function cases.second_state() print(work(), module.join(module.spawn(WORK, false)), work()) end
+function cases.set_constant()
+  local M, N = { f = function() return 1 end }, { f = function() return 1 end }
+  local function two() return 2 end
+  local sum, change = 0, { [100000] = M, [199999] = N }
+  local function add() sum = sum + M.f() + N.f() end
+  for i = 1, 200000 do
+    add()
+    if change[i] then module.set_field(change[i], "f", two, i == 100000) end
+  end
+  print(sum - 1)
+end
 function cases.parallel_states()
   local threads = {}
   for i = 1, 3 do threads[i] = module.spawn(WORK, true) end

@@ -83,6 +83,8 @@ local simple = {
   "@any, @any = table.unpack($list, $int % 3, 2)",
   "do local record = { a = $any, b = i }; if $bool then record.c = 1 end; record.d = $opt;\z
     for key in pairs(record) do check = check * (is_portable and 1 or 3) + key:byte(); if $late and not is_portable then record.b = nil end end end",
+  "do local grown = {}; table.insert(grown, $num); if $bool then grown[#grown + 1] = $num end; @num = grown[#grown];\z
+    for _, each in ipairs(grown) do total = (total + each) % 1e6 end if $late then @list = grown end end",
   "for key in pairs(@map) do check = check + #type(key) end",
   "do local map = @map; for key in next, map do if key ~= 'b' then map[key] = nil end end end",
   "for at = $edge % 1 == 0 and math.maxinteger - 2 or 0, math.huge do check = check + at; if at == 2 then break end end",

@@ -12,6 +12,8 @@ local parts = {
   name = { "a", "b", "c", "d", "e" },
   index = { "1", "2", "3", "4", "5", "6", "7", "i % 3 + 1", "i % 8 + 1", "#t + 1" },
   value = { "i", "i", "i", "i", "nil", "nil", "maybe[i % 3]", "(i < 50 and i or nil)", "(i > 50 and i or nil)", "{}" },
+  late = { "i", "i", "(i ~= 64 and i or nil)" },
+  list = { "{}", "{}", "{ i }", "{ i, i, i }", "{ i, i, i, i }", "{ i, i, i, i, i }" },
   condition = { "i % 2 == 0", "i % 3 == 0", "i > 55", "i < 40" },
   constructor = { "{}", "{}", "{ @name = @value }", "{ @name = @value, @name = @value, @name = @value }",
     "{ @value }", "{ @value, @value, @value }", "{ i, @value, i, @value, i, i, @value, @value }",
@@ -22,6 +24,10 @@ local fields = { "t.@name = @value", "t.@name = @value", "t.@name = i", "t.@name
 local elements = { "t[@index] = @value", "t[@index] = i", "t[@index] = nil", "sum = sum * 3 + #t", "local _ = #t",
   "local _ = t[@index]", "for at = 1, 1 + i % 5 do t[at] = @value end", "for at = 4, 1, -1 do t[at] = i end",
   "t[1] = i; t[2] = @value; t[3] = i" }
+local appends = { "t[#t + 1] = i", "t[#t + 1] = i; t[#t + 1] = i", "table.insert(t, i)", "table.insert(t, @late)",
+  "for _ = 1, 1 + i % 5 do t[#t + 1] = i end", "for at = 1, 3 + i % 4 do t[at] = i end", "sum = sum * 3 + #t",
+  "for _, value in ipairs(t) do sum = sum + value end", "for key in pairs(t) do sum = sum + key end",
+  "local alias = t; if #t > 0 then alias[#t // 2 + 1] = @late end", "if i > 62 then t[#t + 2] = i end" }
 local others = { "sum = sum + (rawequal(t, maybe) and 1 or 0)", "local _ = rawget(t, @index)", "table.insert(t, i)",
   "sum = sum + (maybe[t] or 0)", "if i == 58 then sum = sum + 0.5 end", "local _ = table.unpack(t)", "kept[1] = t" }
 local endings = { "show(t, sum)", "if i % 4 == 0 then show(t, sum) end", "if i > 60 then show(t, sum) end",
@@ -32,8 +38,10 @@ local function expand(template)
 end
 
 local function program()
-  local kinds = pick { { fields }, { fields }, { elements }, { elements }, { fields, elements, others } }
-  local lines = { "local show, maybe, kept, sum, last = ..., { 1, 2 }, {}, 0; for i = 1, 70 do local t = @constructor" }
+  local kinds = pick { { fields }, { fields }, { elements }, { elements }, { fields, elements, others }, { appends },
+    { appends } }
+  local lines = { "local show, maybe, kept, sum, last = ..., { 1, 2 }, {}, 0; for i = 1, 70 do local t = " ..
+    (kinds[1] == appends and "@list" or "@constructor") }
   for _ = 1, 2 + below(7) do
     lines[#lines + 1] = (below(4) == 0 and "if @condition then " or "do ") .. pick(pick(kinds)) .. " end"
   end
@@ -43,6 +51,8 @@ end
 local shown
 local function describe(t, ...)
   if type(t) ~= "table" then return tostring(t) end
+  -- With a hole, `#` shows where the last search has left its hint.
+  if #shown % 3 == 1 then t[4] = nil end
   local words = { #t }
   for key, value in pairs(t) do words[#words + 1] = key .. (type(value) == "table" and "={}" or "=" .. value) end
   -- Where further keys go shows what the order alone does not: dead keys, and the sizes of both parts.

@@ -53,3 +53,15 @@ for _, operator in ipairs { "+", "-", "*", "/", "%", "//", "^" } do
     print(operator, apply(nan, -nan, first), apply(-nan, nan, first))
   end
 end
+
+-- One instruction meets integers and floats, from callers that know the tags and callers that do not.
+for _, operator in ipairs { "+", "-", "*" } do
+  local apply, seen = load("local a, b = ... return a " .. operator .. " b"), {}
+  local numbers = { 1.5, -0.0, nan, -nan, 2.0 ^ 63, 0, -3, math.maxinteger, (1 << 53) + 1 }
+  for _, a in ipairs(numbers) do
+    for _, b in ipairs(numbers) do
+      seen[#seen + 1] = ("%s %s %s %s"):format(apply(a, b), apply(a, 2), apply(0.5, b), apply(#seen, 3))
+    end
+  end
+  print(operator, table.concat(seen, " "))
+end

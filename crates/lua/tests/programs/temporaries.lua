@@ -19,6 +19,18 @@ local function total(...) local sum = 0; for _, value in ipairs { ... } do sum =
 local function split(n) return { n // 2, n % 2 }, { low = n % 4 } end
 local real, numbers = { x = 7, y = 9 }, { 1, 2, 3 }
 
+local function push(list, value) list[#list + 1] = value end
+local Object = {}
+Object.__index = Object
+function Object:new(...) local instance = setmetatable({}, self); instance:init(...); return instance end
+local function class(field)
+  local made = setmetatable(load(("return { init = function(self, n) self.@ = n end, get = function(self) return self.@ end }")
+    :gsub("@", field), nil)(), Object)
+  made.__index = made
+  return made
+end
+local A, B, C, D, E = class "a", class "b", class "c", class "d", class "e"
+
 local bodies = {
   { "operators", function(i) return (vec(i, 1) + vec(2, i)):scale(0.5).x end },
   { "metamethod_equality", function(i) return vec(i, 1) == vec(3, 1) and 1 or 0 end },
@@ -98,6 +110,27 @@ local bodies = {
     local sum = 0
     for _, step in ipairs({ { i, 0 }, { 0, 1 }, { -1, i } }) do sum = sum + step[1] * 3 + step[2] end
     return sum
+  end },
+  { "appended", function(i)
+    local parts = {}
+    parts[#parts + 1] = i
+    parts[#parts + 1] = 3
+    return parts[1] * parts[#parts]
+  end },
+  { "inserted", function(i)
+    local moves, sum = { i }, 0
+    if i % 2 == 0 then table.insert(moves, 2) end
+    for at = 1, i % 3 do table.insert(moves, at) end
+    for _, move in ipairs(moves) do sum = sum + move end
+    return sum
+  end },
+  { "pushed_by_a_helper", function(i)
+    local stack = {}
+    push(stack, i); push(stack, 2); push(stack, 3)
+    return stack[#stack] + stack[1]
+  end },
+  { "one_new_for_all_classes", function(i)
+    return A:new(i):get() + B:new(i):get() + C:new(i):get() + D:new(i):get() + E:new(i):get()
   end },
   { "curried", function(i) return (function(a) return function(b) return a + b + i end end)(1)(2) end },
 }

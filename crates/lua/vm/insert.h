@@ -1,0 +1,39 @@
+/* What insert.c and table.c share, to add keys to tables for compiled code. */
+#pragma once
+
+#include "jit.h"
+#include "ltable.h"
+
+#define UH_FREE_NODE ((Node){.u = {.tt_ = LUA_VEMPTY, .key_tt = LUA_TNIL}})
+
+/* A table with parts up to this size grows without a way to fail. */
+#define UH_SMALL_PART 32
+/* A table that compiled code has just made gets its string keys with no guard after them, so up to
+ * these sizes it may grow into the reserve. src/front/stores.rs keeps such tables within them. */
+#define UH_UNGUARDED_NODES 512
+#define UH_UNGUARDED_ELEMENTS 64
+
+static inline int uh_is_small(const Table *table, const TValue *key) {
+  int is_named = ttisshrstring(key);
+  return sizenode(table) <= (is_named ? UH_UNGUARDED_NODES : UH_SMALL_PART) &&
+         table->alimit <= (is_named ? UH_UNGUARDED_ELEMENTS : UH_SMALL_PART);
+}
+
+/* `luaH_realasize`, inline. */
+static inline unsigned uh_array_size(const Table *table) {
+  unsigned limit = table->alimit;
+  return isrealasize(table) || limit <= 1 ? limit : 2u << (31 - __builtin_clz(limit - 1));
+}
+
+/* Skips the nodes that `getfreepos` would. */
+static inline int uh_has_free_node(Table *table) {
+  if (isdummy(table)) return 0;
+  while (table->lastfree > table->node && !keyisnil(table->lastfree - 1)) table->lastfree--;
+  return table->lastfree > table->node;
+}
+
+/* Has ltable.c add a key that the table lacks, with a value that is not nil. Returns 0, and sets
+ * `uh_store_failed`, if there is no memory for that. */
+int uh_insert(lua_State *L, Table *table, const TValue *key, TValue *value);
+/* Adds a key that the table lacks, and gives the place where the caller must store its value. */
+TValue *uh_new_entry(lua_State *L, Table *table, const TValue *key);
