@@ -48,8 +48,7 @@ always_inline Node *add_key(Table *table, int type, Value key) {
       gnext(node) = 0;
     }
   }
-  keytt(node) = (lu_byte)type;
-  keyval(node) = key;
+  uh_set_key(node, type, key);
   return node;
 }
 

@@ -1,10 +1,23 @@
 /* What insert.c and table.c share, to add keys to tables for compiled code. */
 #pragma once
 
+#include <string.h>
+
 #include "jit.h"
 #include "ltable.h"
+#include "pool.h"
 
 #define UH_FREE_NODE ((Node){.u = {.tt_ = LUA_VEMPTY, .key_tt = LUA_TNIL}})
+
+/* Sets a node's key. Its stamp goes in the padding after the two type bytes, so that machine code can
+ * test the key and the type of the value with one comparison. */
+static inline void uh_set_key(Node *node, int type, Value key) {
+  _Static_assert(offsetof(Node, u.next) - offsetof(Node, u.key_tt) == 3, "the stamp has room");
+  uint16_t stamp = uh_stamp(key.p);
+  keytt(node) = (lu_byte)type;
+  keyval(node) = key;
+  memcpy((char *)node + offsetof(Node, u.key_tt) + 1, &stamp, sizeof stamp);
+}
 
 /* A table with parts up to this size grows without a way to fail. */
 #define UH_SMALL_PART 32

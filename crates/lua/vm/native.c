@@ -36,3 +36,5 @@ void uh_set_limit(Table *table, lua_Integer limit) {
   table->alimit = (unsigned)limit;
   setnorealasize(table);
 }
+
+uint16_t uh_stamp_of(const TString *string) { return uh_stamp(string); }

@@ -56,6 +56,13 @@ static inline int uh_is_pooled(void *block) {
   return (uintptr_t)block - uh_pool_start < uh_pool_bytes;
 }
 
+/* Sixteen bits that no other live string has, for one near the start of the pool, where those of a
+ * program's code usually are; else 0. No string is smaller than 32 bytes, nor at the start of a page. */
+static inline uint16_t uh_stamp(const void *string) {
+  uintptr_t place = ((uintptr_t)string - uh_pool_start) / 32;
+  return place <= UINT16_MAX ? (uint16_t)place : 0;
+}
+
 static inline int uh_is_from_malloc(void *block) {
   return !uh_is_pooled(block) && !uh_is_from_reserve(block);
 }

@@ -6,22 +6,16 @@
 #include "allocate.h"
 #include "pacing.h"
 
-static inline void set_node_key(lua_State *L, Node *node, const TValue *key, const TValue *value) {
-  UNUSED(L);
-  uh_note_new_key(key, value);
-  setnodekey(L, node, key);
-}
-
 #undef setnodekey
-#define setnodekey(L, node, key) set_node_key(L, node, key, value) /* only in luaH_newkey */
+#define setnodekey(L, node, key) /* only in luaH_newkey */                                         \
+  (uh_note_new_key(key, value), uh_set_key(node, rawtt(key), val_(key)))
 #define luaM_free_ uh_free_part
 #define luaH_set set_unnoticed
 #define luaH_finishset finish_set_unnoticed
+#include "insert.h"
 #include "ltable.c"
 #undef luaH_set
 #undef luaH_finishset
-
-#include "insert.h"
 
 void luaH_set(lua_State *L, Table *table, const TValue *key, TValue *value) {
   uh_note_store(table, key, value);

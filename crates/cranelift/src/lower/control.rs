@@ -58,33 +58,31 @@ impl Lowering<'_, '_> {
     fn branch(&mut self, condition: Word, edges: [Edge; 2]) -> Result<(), Error> {
         let (yes, no) = (self.destination(edges[0])?, self.destination(edges[1])?);
         let [yes_count, no_count] = edges.map(|edge| self.analyses.frequencies.edge(edge));
-        match condition.known() {
+        if let Some(known) = condition.known() {
             // Cranelift drops the side that nothing reaches.
-            Some(0) => self.emit.ins().jump(no.0, &no.1),
-            Some(_) => self.emit.ins().jump(yes.0, &yes.1),
-            // Cranelift places the second target right after the branch, so that should be the likelier.
-            None if yes_count > no_count => {
-                let opposite = self.opposite(condition);
-                self.emit.ins().brif(opposite, no.0, &no.1, yes.0, &yes.1)
-            }
-            None => {
-                let condition = self.emit.value(condition);
-                self.emit.ins().brif(condition, yes.0, &yes.1, no.0, &no.1)
-            }
+            let (target, arguments) = if known == 0 { no } else { yes };
+            self.emit.ins().jump(target, &arguments);
+            return Ok(());
+        }
+        // Cranelift places the second target right after the branch, so that should be the likelier.
+        let condition = self.emit.value(condition);
+        match (yes_count > no_count).then(|| self.opposite(condition)).flatten() {
+            Some(opposite) => self.emit.ins().brif(opposite, no.0, &no.1, yes.0, &yes.1),
+            None => self.emit.ins().brif(condition, yes.0, &yes.1, no.0, &no.1),
         };
         Ok(())
     }
 
-    /// The negation of a `bool`, as a comparison that Cranelift can fuse with a branch.
-    fn opposite(&mut self, condition: Word) -> clif::Value {
-        let value = self.emit.value(condition);
+    /// The negation of a `bool`, if a branch on that costs no more.
+    fn opposite(&mut self, condition: clif::Value) -> Option<clif::Value> {
         let dfg = &self.emit.builder.func.dfg;
-        match dfg.value_def(value).inst().map(|inst| dfg.insts[inst]) {
+        match dfg.value_def(condition).inst().map(|inst| dfg.insts[inst]) {
             Some(clif::InstructionData::IntCompare { cond, args: [left, right], .. }) => {
-                self.emit.ins().icmp(cond.complement(), left, right)
+                Some(self.emit.ins().icmp(cond.complement(), left, right))
             }
             // Not every machine has the complement of a comparison of floats.
-            _ => self.emit.compare_with(IntCC::Equal, condition, 0),
+            Some(clif::InstructionData::FloatCompare { .. }) => None,
+            _ => Some(self.emit.compare_with(IntCC::Equal, condition.into(), 0)),
         }
     }
 

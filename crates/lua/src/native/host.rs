@@ -311,7 +311,7 @@ impl Host for LuaHost<'_> {
         let (object, part) = (place.object(), self.part(place));
         if let Some(filled) = emit.inst().and_then(|inst| self.filled.remove(&inst)) {
             match part {
-                Part::Key(_) => filled.write_under_name(emit, value),
+                Part::Key(name) => filled.write_under_name(emit, Word::wide(name.bits()), value),
                 _ => filled.write(emit, value),
             }
             return Ok(());

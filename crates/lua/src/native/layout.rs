@@ -34,6 +34,13 @@ macro_rules! address {
 }
 pub(super) use address;
 
+/// If a short string is known and has a stamp: the four bytes from the value's type byte on, in a node
+/// with that key, where the type byte is 0.
+pub(super) fn stamped(name: Word) -> Option<u64> {
+    let stamp = raw::uh_stamp_of(name.known()?);
+    (stamp != 0).then_some(u64::from(stamp) << 16 | NAME_TYPE << 8)
+}
+
 /// A `TValue` in memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Place {
@@ -83,18 +90,21 @@ impl Place {
         emit.store(code, self.base, self.offset + offset_of!(raw::TValue, tt));
     }
 
-    /// Writes the value of a node whose key is a short string. Both type bytes are stored together,
-    /// since they are loaded so, and a processor cannot forward half of a load from a store.
-    pub(super) fn write_under_name(self, emit: &mut Emitter<'_>, value: Held) {
+    /// Writes the value of a node whose key is this short string. The key's type byte and stamp are
+    /// stored again, since they are loaded with the value's, and a processor cannot forward part of a
+    /// load from a store.
+    pub(super) fn write_under_name(self, emit: &mut Emitter<'_>, name: Word, value: Held) {
         self.write_payload(emit, value);
-        let both = match value.word().known() {
-            Some(code) => Word::Known(types::I16, code | NAME_TYPE << 8),
+        let (ty, rest) =
+            stamped(name).map_or((types::I16, NAME_TYPE << 8), |rest| (types::I32, rest));
+        let all = match value.word().known() {
+            Some(code) => Word::Known(ty, code | rest),
             None => {
-                let code = emit.value_as(value.word(), types::I16);
-                emit.ins().bor_imm_u(code, (NAME_TYPE << 8) as i64).into()
+                let code = emit.value_as(value.word(), ty);
+                emit.ins().bor_imm_u(code, rest as i64).into()
             }
         };
-        emit.store(both, self.base, self.offset + offset_of!(raw::Node, tt));
+        emit.store(all, self.base, self.offset + offset_of!(raw::Node, tt));
     }
 
     pub(super) fn write_payload(self, emit: &mut Emitter<'_>, value: Held) {

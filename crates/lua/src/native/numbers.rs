@@ -4,7 +4,7 @@ use unheap::ir::{BinaryOp, Type};
 use unheap_cranelift::clif::{self, InstBuilder, types};
 use unheap_cranelift::{Emitter, Held};
 
-use super::layout::usually_after;
+use super::layout::{usually, usually_after};
 use crate::numbers::MIXED;
 
 /// The bit that the type byte of a float has, and that of an integer lacks.
@@ -14,7 +14,17 @@ fn payloads(emit: &mut Emitter<'_>, numbers: [Held; 2], ty: clif::Type) -> [clif
     numbers.map(|number| emit.value_as(number.words()[1], ty))
 }
 
+/// A float takes the fast path.
 pub(super) fn to_float(emit: &mut Emitter<'_>, number: Held) -> clif::Value {
+    let (code, float) = (emit.value(number.word()), emit.value_as(number.words()[1], types::F64));
+    let is_float = emit.ins().band_imm_u(code, FLOAT_BIT);
+    usually(emit, is_float, float, |emit| {
+        let integer = emit.value_as(number.words()[1], types::I64);
+        emit.ins().fcvt_from_sint(types::F64, integer)
+    })
+}
+
+fn select_float(emit: &mut Emitter<'_>, number: Held) -> clif::Value {
     let [integer, float] = [types::I64, types::F64].map(|ty| emit.value_as(number.words()[1], ty));
     let (converted, code) =
         (emit.ins().fcvt_from_sint(types::F64, integer), emit.value(number.word()));
@@ -40,7 +50,7 @@ pub(super) fn arithmetic(emit: &mut Emitter<'_>, index: usize, numbers: [Held; 2
         on_floats(emit, floats)
     };
     let payload = usually_after(emit, are_floats, fast, |emit| {
-        let floats = numbers.map(|number| to_float(emit, number));
+        let floats = numbers.map(|number| select_float(emit, number));
         let (float, [left, right]) = (on_floats(emit, floats), payloads(emit, numbers, types::I64));
         let integer = match MIXED[index].1 {
             BinaryOp::Add => emit.ins().iadd(left, right),

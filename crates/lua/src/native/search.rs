@@ -11,7 +11,7 @@ use unheap_cranelift::{Compiler, Emitter, Error, Routine, Word};
 
 use super::layout::{
     HAS_FALSE_LIMIT, NAME_TYPE, NODE_SIZE, Place, TABLE_NILS, address, array_limit, load_byte,
-    load_pointer, value_at,
+    load_pointer, stamped, value_at,
 };
 use crate::declarations::{Operation, Part};
 use crate::unit::Unit;
@@ -227,23 +227,40 @@ fn node_of_hash(emit: &mut Emitter<'_>, table: clif::Value, hash: Word) -> clif:
     node_after(emit, nodes, position)
 }
 
-/// Nonzero unless the node has this key. With `value_type`, its value must also have that type byte.
+/// A test of a value's type byte: it must have the bits `expected` within `mask`.
+#[derive(Clone, Copy, Default)]
+pub(super) struct TypeTest {
+    pub(super) mask: u8,
+    pub(super) expected: u8,
+}
+
+/// Nonzero unless the node has this key, and its value passes the test.
 pub(super) fn differs(
     emit: &mut Emitter<'_>,
     node: Place,
     (key_type, key): (u64, Word),
-    value_type: Option<u8>,
+    test: TypeTest,
 ) -> clif::Value {
-    let (flags, at) = (MemFlagsData::trusted(), |field: usize| (node.offset + field) as i32);
-    let (found, expected) = match value_type {
-        Some(value_type) => (
-            emit.ins().uload16(types::I64, flags, node.base, at(offset_of!(raw::Node, tt))),
-            key_type << 8 | u64::from(value_type),
-        ),
-        None => (
-            emit.ins().uload8(types::I64, flags, node.base, at(offset_of!(raw::Node, key_tt))),
-            key_type,
-        ),
+    let at = node.offset + offset_of!(raw::Node, tt);
+    let masked = |emit: &mut Emitter<'_>, found| match test.mask {
+        u8::MAX => found,
+        mask => emit.ins().band_imm_s(found, -1 << 8 | i64::from(mask)),
+    };
+    if let Some(stamped) = stamped(key).filter(|_| key_type == NAME_TYPE) {
+        let found = emit.load(types::I32, node.base, at);
+        let found = masked(emit, found);
+        return emit.compare_with(
+            IntCC::NotEqual,
+            found.into(),
+            stamped | u64::from(test.expected),
+        );
+    }
+    let flags = MemFlagsData::trusted();
+    let (found, expected) = if test.mask == 0 {
+        (emit.ins().uload8(types::I64, flags, node.base, at as i32 + 1), key_type)
+    } else {
+        let found = emit.ins().uload16(types::I64, flags, node.base, at as i32);
+        (masked(emit, found), key_type << 8 | u64::from(test.expected))
     };
     let other_type = emit.ins().bxor_imm_u(found, expected as i64);
     let wanted = emit.value(key);
@@ -270,7 +287,7 @@ fn follow_chain(
     emit.ins().jump(probe, &[first.into()]);
 
     emit.switch_to(probe);
-    let differs = differs(emit, Place::at(node), (key_type, key), None);
+    let differs = differs(emit, Place::at(node), (key_type, key), TypeTest::default());
     emit.ins().brif(differs, follow, &[], done, &[node.into()]);
 
     emit.switch_to(follow);

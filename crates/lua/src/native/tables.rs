@@ -18,7 +18,7 @@ use super::layout::{
 };
 pub(super) use super::places::Key;
 use super::places::{Found, Nodes, Places};
-use super::search::{ABSENT, Searches, differs, find_table, require_absent};
+use super::search::{ABSENT, Searches, TypeTest, differs, find_table, require_absent};
 use crate::access::{Access, Accesses};
 use crate::vm::{Position, raw, tag};
 
@@ -52,6 +52,17 @@ fn next_guard(emit: &Emitter<'_>) -> Option<(TagSet, bool)> {
         .then(|| (emit.module().possible_tags(ty), is_own))
 }
 
+/// The test that just these tags pass, if there is one.
+fn type_test(tags: TagSet) -> Option<TypeTest> {
+    let byte = |tag: Tag| tag::TYPE_BYTES[tag.index()];
+    let first = byte(tags.iter().next()?);
+    let mask = !tags.iter().fold(0, |differences, tag| differences | (byte(tag) ^ first));
+    let mut others = (tag::all() - tags).iter().map(byte).chain(TABLE_NILS.map(|nil| nil as u8));
+    others
+        .all(|other| (other ^ first) & mask != 0)
+        .then_some(TypeTest { mask, expected: first & mask })
+}
+
 pub(super) struct Tables<'a> {
     pub(super) searches: Searches<'a>,
     pub(super) places: Places,
@@ -59,11 +70,19 @@ pub(super) struct Tables<'a> {
     /// For the code of each loaded value, the type byte in the table, which tells nils apart. A test
     /// reads that, so mostly nothing computes the code.
     type_bytes: FxHashMap<clif::Value, clif::Value>,
+    /// The code of the value that was just loaded, and the tags for which the load has tested it.
+    tested: Option<(Word, TagSet)>,
 }
 
 impl<'a> Tables<'a> {
     pub(super) fn new(searches: Searches<'a>, accesses: &'a Accesses) -> Self {
-        Self { searches, places: Places::default(), accesses, type_bytes: FxHashMap::default() }
+        Self {
+            searches,
+            places: Places::default(),
+            accesses,
+            type_bytes: FxHashMap::default(),
+            tested: None,
+        }
     }
 
     pub(super) fn forget_places(&mut self) {
@@ -110,12 +129,16 @@ impl<'a> Tables<'a> {
                 let (position, exit) = (access.position?, emit.exit_of_next_guard()?);
                 let (nodes, place) = self.node_at(emit, table, position, exit);
                 self.places.add_hash_part(nodes);
-                let only_type = tags.single().map(|only| tag::TYPE_BYTES[only.index()]);
-                let differs = differs(emit, place, (NAME_TYPE, string), only_type);
+                let test = type_test(tags);
+                let differs = differs(emit, place, (NAME_TYPE, string), test.unwrap_or_default());
                 emit.branch_if(differs, exit);
                 self.places.add_entry(Found { table, key, place, unless_absent: None });
-                let Some(only_type) = only_type else { return Some(self.read(emit, place).0) };
-                let code = Word::Known(types::I32, only_type.into());
+                let Some(test) = test else { return Some(self.read(emit, place).0) };
+                let code = match test.mask {
+                    u8::MAX => Word::Known(types::I32, test.expected.into()),
+                    _ => place.type_byte(emit).into(),
+                };
+                self.tested = Some((code, tags));
                 Some(Held::new(Type::ANY, [code, place.payload(emit).into()]))
             }
             Key::Table(_) => None,
@@ -173,6 +196,13 @@ impl<'a> Tables<'a> {
     }
 
     pub(super) fn has_tag(&mut self, emit: &mut Emitter<'_>, value: Held, tags: TagSet) -> Word {
+        if self
+            .tested
+            .take()
+            .is_some_and(|(code, known)| code == value.word() && known.is_subset(tags))
+        {
+            return Word::truth(true);
+        }
         let type_byte = match value.word() {
             Word::Computed(code) => self.type_bytes.get(&code).copied(),
             _ => None,
@@ -218,7 +248,7 @@ impl<'a> Tables<'a> {
             }
         };
         match key {
-            Key::Name(..) => place.write_under_name(emit, value),
+            Key::Name(name, _) => place.write_under_name(emit, name, value),
             Key::Table(_) | Key::Offset(_) => place.write(emit, value),
         }
     }
@@ -234,7 +264,7 @@ impl<'a> Tables<'a> {
         let result = emit.builder().append_block_param(done, types::I64);
         let (_, place) = self.node_at(emit, table, position, missed);
         let (differs, node) =
-            (differs(emit, place, (NAME_TYPE, string), None), place.address(emit));
+            (differs(emit, place, (NAME_TYPE, string), TypeTest::default()), place.address(emit));
         emit.ins().brif(differs, missed, &[], done, &[node.into()]);
         emit.switch_to(missed);
         let found = self.searches.find_name_rarely(emit, table, string);

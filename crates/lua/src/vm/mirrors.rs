@@ -34,6 +34,8 @@ pub(crate) struct Node {
     pub(crate) bits: u64,
     pub(crate) tt: u8,
     pub(crate) key_tt: u8,
+    /// Padding to Lua; see `uh_set_key`.
+    pub(crate) stamp: u16,
     pub(crate) next: c_int,
     pub(crate) key_bits: u64,
 }

@@ -71,6 +71,7 @@ unsafe extern "C" {
     pub(crate) fn luaH_getshortstr(table: *mut Table, key: *mut TString) -> *const Node;
     pub(crate) fn uh_is_entry_watched(table: *mut Table, key: Value) -> c_int;
     pub(crate) fn uh_is_cell_steady(state: *mut State, cell: *mut UpVal) -> c_int;
+    pub(crate) safe fn uh_stamp_of(string: u64) -> u16;
     pub(crate) fn uh_set_limit(table: *mut Table, limit: i64);
     pub(crate) fn uh_border(table: *mut Table) -> i64;
     pub(crate) fn uh_peek_border(table: *mut Table) -> i64;
