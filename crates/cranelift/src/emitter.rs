@@ -1,5 +1,6 @@
 //! What a host writes its machine code with.
 
+mod branches;
 mod calls;
 mod codes;
 mod homes;
@@ -334,26 +335,6 @@ impl<'a> Emitter<'a> {
     pub fn switch_to(&mut self, block: clif::Block) {
         self.is_cold = self.builder.func.layout.is_cold(block);
         self.builder.switch_to_block(block);
-    }
-
-    /// Goes to `target` if the integer is not zero, and otherwise goes on in a new block.
-    pub fn branch_if(&mut self, condition: impl Into<Word>, target: clif::Block) {
-        self.branch_when(condition.into(), true, target);
-    }
-
-    /// Goes to `target` if the integer is zero, and otherwise goes on in a new block.
-    pub fn branch_unless(&mut self, condition: impl Into<Word>, target: clif::Block) {
-        self.branch_when(condition.into(), false, target);
-    }
-
-    pub(crate) fn branch_when(&mut self, condition: Word, truth: bool, target: clif::Block) {
-        if condition.known().is_some_and(|bits| (bits != 0) != truth) {
-            return;
-        }
-        let (condition, next) = (self.value(condition), self.block());
-        let (if_true, if_false) = if truth { (target, next) } else { (next, target) };
-        self.ins().brif(condition, if_true, &[], if_false, &[]);
-        self.switch_to(next);
     }
 
     /// While a load is lowered whose result the next instruction guards with `guard_type`: the block

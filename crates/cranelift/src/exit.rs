@@ -219,6 +219,7 @@ impl<'a> Exit<'a> {
 
     /// Rebuilds the frames, the pending stores and the objects that they reach. `decode` makes the
     /// host's value from the bits that the machine code left.
+    #[inline(always)]
     pub fn recover<'r, R: Rebuild>(
         &self,
         recovery: &'r mut Recovery<R::Value>,

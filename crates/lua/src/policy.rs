@@ -5,28 +5,33 @@ use crate::bytecode::Op;
 /// The most bytes that a unit's allocation sites may need together. When memory runs out, they and
 /// the next exit are served from the reserve of `allocator.rs`.
 pub(crate) const ALLOCATION_LIMIT: usize = 256 << 10;
+/// A unit whose sites need more than this inlines no more. At the limit itself, an allocation is an exit.
+pub(crate) const INLINED_ALLOCATION_LIMIT: usize = ALLOCATION_LIMIT / 8 * 7;
 
 /// The most frames of a unit, its own included.
 pub(crate) const DEPTH_LIMIT: usize = 10;
-/// The bytecodes of a unit past which only small functions are inlined.
+/// The bytecodes of a unit past which a large callee is compiled on its own.
 const UNIT_SIZE: usize = 900;
+/// The bytecodes past which nothing is inlined. Such a unit takes some tenths of a second to compile.
+const LARGEST_UNIT: usize = 16_000;
+/// Sizes of callees, in instructions seen to run. A tiny one takes little more code than its call.
+const TINY_CALLEE: f32 = 10.0;
+const SMALL_CALLEE: f32 = 60.0;
+const LARGEST_CALLEE: f32 = 160.0;
 
-/// The size of the largest callee to inline, in instructions seen to run. Compiling an instruction
-/// costs as much as thousands of calls, so a large callee pays only if the call is frequent, or if
-/// inlining it may keep new objects virtual.
-pub(crate) fn callee_size_limit(
-    frequency: f32,
-    has_fresh_objects: bool,
-    unit_size: usize,
-) -> usize {
-    match frequency {
-        _ if unit_size > 2 * UNIT_SIZE => 0,
-        _ if unit_size > UNIT_SIZE => 10,
-        _ if has_fresh_objects => 160,
-        10.0.. => 160,
-        0.2.. => 30,
-        _ => 10,
-    }
+/// The size of the largest callee to inline at a call that runs `frequency` times for each arrival at the
+/// unit. Compiling an instruction costs as much as thousands of calls, so the size grows with the
+/// frequency, and faster where inlining may keep `temporaries` virtual. One call that stays makes those
+/// real, so on its usual path even a large unit goes on inlining small callees for their sake.
+pub(crate) fn callee_size_limit(frequency: f32, temporaries: bool, unit_size: usize) -> usize {
+    let earned = frequency * if temporaries { 250.0 } else { 100.0 };
+    let limit = match unit_size {
+        LARGEST_UNIT.. => 0.0,
+        ..UNIT_SIZE => earned.clamp(TINY_CALLEE, LARGEST_CALLEE),
+        _ if temporaries && frequency >= 0.5 => SMALL_CALLEE,
+        _ => earned.min(TINY_CALLEE),
+    };
+    limit as usize
 }
 
 /// The bytecodes that the copies of a function inside itself may have together.

@@ -53,6 +53,14 @@ impl Source {
         self.record.get_or_init(|| Rc::new(record));
     }
 
+    /// Whether it is short and makes a table or a closure, which is then likely to be its result.
+    pub(crate) fn is_constructor(&self) -> bool {
+        const SHORT: usize = 60;
+        let allocates =
+            |it: &Instruction| matches!(it.op, Op::NewTable { .. } | Op::Closure { .. });
+        self.code().len() <= SHORT && self.code().iter().any(allocates)
+    }
+
     /// Where compiled code starts. The VM has moved the arguments of a vararg function by then.
     pub(crate) fn start(&self, entry: Entry) -> Pc {
         match entry {

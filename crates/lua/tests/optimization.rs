@@ -7,6 +7,9 @@ use unheap::analysis::{Cfg, Dominators, Loops};
 use unheap::ir::{Function, Module, Op};
 use unheap::passes::Pipeline;
 
+/// The ledger would leave runs as short as these to the interpreter.
+const EAGER: &str = "--hot=1000";
+
 /// The bytes that a kernel allocates in an iteration, and its checksum.
 fn run_kernel(options: &[&str], name: &str) -> (f64, String) {
     let printed = output(&[options, &["../benches/kernels.lua", name]].concat());
@@ -23,7 +26,7 @@ fn the_kernels_allocate_nothing() {
     assert_eq!(names.len(), 19 + 2);
     for name in names {
         let ((stock, expected), (bytes, checksum)) =
-            (run_kernel(&["--jit=off"], name), run_kernel(&[], name));
+            (run_kernel(&["--jit=off"], name), run_kernel(&[EAGER], name));
         let allowed = match name {
             "control" => stock,
             // Two of a call's 2,000 iterations.
@@ -52,10 +55,44 @@ fn other_temporaries_are_removed_too_and_by_the_library() {
 }
 
 #[test]
+fn a_long_loop_keeps_its_temporaries_virtual_and_a_longer_one_most_of_them() {
+    let bytes = |options: &str, steps: usize| {
+        let code = format!(
+            "local function vec(x, y, z) return {{ x = x, y = y, z = z }} end
+            local function add(a, b) return vec(a.x + b.x, a.y + b.y, a.z + b.z) end
+            local function run(n)
+                local sum = 0
+                for i = 1, n do
+                    local p = vec(i, 1, 2)
+                    {}
+                    sum = sum + p.x + p.y + p.z
+                end
+                return sum
+            end
+            run(300)
+            collectgarbage('stop')
+            local before = collectgarbage('count')
+            assert(run(300) == {})
+            print(collectgarbage('count') - before)",
+            "p = add(p, vec(1, 1, 1)) ".repeat(steps),
+            300 * 301 / 2 + 300 * 3 * (steps + 1),
+        );
+        output(&[options, "-e", &code]).trim().parse::<f64>().unwrap()
+    };
+    for (steps, share) in [(45, 0.01), (90, 0.3)] {
+        let (stock, ours) = (bytes("--jit=off", steps), bytes("--hot=50", steps));
+        assert!(ours < share * stock, "{steps} steps: {ours} KiB of {stock}");
+    }
+}
+
+#[test]
 fn relaxed_guards_let_changing_types_through() {
     let run = |passes: Pipeline| {
-        let (printed, stats) =
-            output_and_stats(&[&format!("--passes={passes}"), "programs/changing_types.lua"]);
+        let (printed, stats) = output_and_stats(&[
+            EAGER,
+            &format!("--passes={passes}"),
+            "programs/changing_types.lua",
+        ]);
         assert_eq!(printed, "42480\n");
         (
             stats.get("exits/entry_type") + stats.get("exits/speculation"),
@@ -97,7 +134,7 @@ fn work_in_loops(module: &Module, function: &Function) -> Vec<String> {
 #[test]
 fn the_vector_loop_keeps_only_its_poll_and_the_guards_on_its_element() {
     let directory = scratch("dump");
-    output(&[&format!("--dump={}", directory.display()), "-e", VECTOR_LOOP]);
+    output(&[EAGER, &format!("--dump={}", directory.display()), "-e", VECTOR_LOOP]);
     let text = std::fs::read_to_string(directory.join("0001--command-line--9.after.uir")).unwrap();
     let module = unheap::text::parse(&text).unwrap();
     let function = module.body(module.funcs().next().unwrap()).unwrap();

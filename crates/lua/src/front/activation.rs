@@ -19,6 +19,11 @@ use crate::vm::raw;
 /// The iterations that a loop is taken to run each time that it is entered.
 const ITERATIONS: f32 = 100.0;
 
+/// The block frequency of code that runs once for each arrival at a unit's entry.
+pub(super) fn entry_frequency(entry: Entry) -> f32 {
+    if entry == Entry::Call { 1.0 } else { ITERATIONS }
+}
+
 /// Where the values end that an instruction has left "up to the top".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Top {
@@ -149,13 +154,13 @@ impl Activation {
         let linkage = Linkage::new(Rc::default(), 0, None);
         let pc = function.start(entry);
         match entry {
-            Entry::Call => Self::new(function, linkage, pc, 1.0),
+            Entry::Call => Self::new(function, linkage, pc, entry_frequency(entry)),
             Entry::Loop(_) => {
                 let region = function.flow().loop_at(function.code(), pc);
                 Self {
                     closable: closing::highest_marked(&function.code()[..*region.start()]),
                     region: Some(region),
-                    ..Self::new(function, linkage, pc, ITERATIONS)
+                    ..Self::new(function, linkage, pc, entry_frequency(entry))
                 }
             }
         }

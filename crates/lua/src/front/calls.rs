@@ -8,7 +8,7 @@ use unheap::ir::{Block, Cond, TagSet, Value};
 use unheap_jit::{Entry, Reason};
 
 use super::Translator;
-use super::activation::{Activation, Linkage, Top};
+use super::activation::{Activation, Linkage, Top, entry_frequency};
 use super::recursion::calls_itself;
 use super::steps::Span;
 use crate::bytecode::{Count, Op, Register};
@@ -278,6 +278,7 @@ impl Translator<'_> {
             || callee.count(callee.start(Entry::Call)) == 0
             || nesting > usize::from(has_closure && callee.id() != frame.function.id())
             || self.inlining.len() >= policy::DEPTH_LIMIT
+            || self.budgeted_bytes > policy::INLINED_ALLOCATION_LIMIT
         {
             return false;
         }
@@ -287,8 +288,9 @@ impl Translator<'_> {
         if is_tail_call && frame.is_outermost() && has_varargs {
             return false;
         }
-        let limit =
-            policy::callee_size_limit(self.frequency(), has_fresh_objects, self.origins.len());
+        let temporaries = has_fresh_objects || callee.is_constructor();
+        let frequency = self.frequency() / entry_frequency(self.context.compilation.entry());
+        let limit = policy::callee_size_limit(frequency, temporaries, self.origins.len());
         callee.seen_size() <= limit
     }
 
