@@ -124,6 +124,10 @@ impl Program {
         let mut command = Command::new(env!("CARGO_BIN_EXE_unheap-lua"));
         // The order of `pairs` changes what some programs print, and their counts.
         command.arg("--seed=1");
+        // The ledger would leave much of these short runs to the interpreter.
+        if !self.arguments.iter().any(|argument| argument.starts_with("--hot")) {
+            command.arg("--hot=1000");
+        }
         let output =
             command.current_dir(&self.directory).args(options).args(&self.arguments).output()?;
         if !output.status.success() {
