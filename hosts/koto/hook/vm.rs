@@ -72,6 +72,8 @@ pub(crate) use offsets;
 #[derive(Clone, Default)]
 pub(super) struct State {
     pub(super) is_watched: bool,
+    /// Whether the next run of the interpreter is to execute one instruction, and catch nothing.
+    pub(super) is_step: bool,
     caught_trace: Vec<InstructionFrame>,
     /// Whether the error in flight has come out of `finish_call`, and is not new.
     is_relayed: bool,
@@ -187,10 +189,12 @@ impl KotoVm {
         (&mut self.sequence_builders, &mut self.string_builders)
     }
 
-    /// Executes an instruction, and any call that it starts.
-    pub fn step(&mut self, instruction: Instruction) -> Result<()> {
+    /// Executes the next instruction, and any call that it starts. It goes through the VM's own loop, which a
+    /// second caller of `execute_instruction` would make several percent slower.
+    pub fn step(&mut self) -> Result<()> {
         let depth = self.call_stack.len();
-        self.execute_instruction(instruction)?;
+        self.hook.is_step = true;
+        self.execute_instructions()?;
         if self.call_stack.len() > depth {
             let result = self.finish_call()?;
             self.frame().return_value_register.inspect(|&at| self.set_register(at, result));

@@ -154,10 +154,10 @@ impl Prototype {
         ))
     }
 
-    /// Puts the VM where it is while it executes an instruction.
+    /// Puts the VM at an instruction.
     #[inline]
     pub fn enter(&self, vm: &mut KotoVm, pc: usize) {
-        vm.move_to(&self.chunk, self.ip(pc), self.instructions[pc].2);
+        vm.move_to(&self.chunk, self.ip(pc), self.ip(pc));
     }
 
     pub fn register_count(&self) -> usize {

@@ -8,6 +8,7 @@ use std::rc::Weak;
 
 use koto_runtime::{Result, hook, prelude::*};
 
+use crate::values::length;
 use crate::world::World;
 
 /// A call in a cold function gets its stand-in once it has been given this many values.
@@ -55,16 +56,10 @@ fn stand_in(
     name: &'static str,
 ) -> Option<(KValue, Vec<KValue>)> {
     let (iterable, rest) = call.instance_and_args(KValue::is_iterable, "").ok()?;
-    let size = match iterable {
-        KValue::List(list) => list.len(),
-        KValue::Tuple(tuple) => tuple.len(),
-        KValue::Range(range) => range.size()?,
-        KValue::Iterator(it) if world.stage(iterable).is_some() => it.size_hint().1?,
-        _ => return None,
-    };
+    let size = length(iterable)?;
     let fits = !calls_last(name, rest.len())? || rest.last()?.is_callable();
     // A native function gets through a value several times as fast as the VM makes a trip.
-    (fits && !world.is_dormant((size / 4).try_into().unwrap_or(u32::MAX))).then_some(())?;
+    (fits && !world.is_dormant(call.vm, size / 4)).then_some(())?;
     let (chunk, ip, _) = call.vm.position();
     let (function, _) = world.locate(chunk, ip);
     let mut consumers = function.source().consumers.borrow_mut();

@@ -9,6 +9,7 @@ mod values;
 mod world;
 
 use std::process::ExitCode;
+use std::rc::Rc;
 
 use clap::Parser;
 use koto_runtime::{hook, prelude::*};
@@ -53,7 +54,8 @@ fn run(Arguments { jit, no_tests, script }: Arguments) -> Result<(), Error> {
         );
     }
     let jit = Jit::new(jit, Default::default())?;
-    let world = (jit.options().tier != Tier::Off).then(|| World::new(&jit, &vm)).flatten();
+    let is_on = jit.options().tier != Tier::Off;
+    let world = is_on.then(|| Rc::new_cyclic(|itself| World::new(&jit, &vm, itself)));
     let outcome = hook::with(world.as_deref().map(|world| world as _), || {
         execute(&mut vm, &source, &script[0], !no_tests).map_err(|error| error.to_string())
     });

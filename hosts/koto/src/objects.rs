@@ -6,8 +6,8 @@ use std::rc::Rc;
 use koto_runtime::core_lib::iterator::adaptors::{Each, Enumerate, Keep, Skip, Take, Zip};
 use koto_runtime::hook::FunctionContext;
 use koto_runtime::prelude::*;
-use unheap::ir::{FieldDecl, LayoutDecl, Repr, Storage, Type};
-use unheap_cranelift::catalog::{Cells, Class, Place, Runtime};
+use unheap::ir::{FieldDecl, HeapClass, LayoutDecl, Repr, Storage, Tag, Type};
+use unheap_cranelift::catalog::{Cells, Class, Place, Runtime, Variants};
 use unheap_jit::registers::Position;
 
 use crate::bytecode::{Prototype, nulls};
@@ -26,6 +26,8 @@ pub enum Kind {
     Map,
     Range,
     Iterator(Stage),
+    /// A vector of `geometry`, by its size.
+    Vector(usize),
     Function(Rc<Prototype>),
     /// A function of the core library, by its address.
     Native(usize),
@@ -48,39 +50,71 @@ pub enum Stage {
 const RANGE_PARTS: [(&str, Type); 3] =
     [("start", Type::I32), ("end", Type::I32), ("inclusive", Type::BOOL)];
 
-impl Stage {
-    /// Each stage with its class. Only the scalars are mutable. An `origin` is the [`Position`] that made
-    /// the iterator, for its stack traces.
-    pub fn classes(vm: &KotoVm) -> [(Self, Class); 9] {
+/// What has been measured of this build of Koto.
+pub struct Layouts {
+    pub variants: Rc<Variants<KValue>>,
+    /// The heap class of the elements of lists.
+    pub lists: HeapClass,
+    /// The classes of trait objects: the stages of iterators, and the vectors.
+    dynamic: Vec<(Kind, Class)>,
+}
+
+impl Layouts {
+    /// None if it lays its values out in another way.
+    pub fn measure(vm: &KotoVm) -> Option<Self> {
+        // SAFETY: the layout has been checked.
+        let mut variants = is_as_expected().then(|| unsafe { measure() })?.ok()?;
+        let lists = variants.module_mut().add_class("lists", HeapClass::ALL).ok()?;
         let (source, function) = (("source", Type::any(ITERATOR)), ("function", Type::ANY));
-        let (index, end, remaining) =
-            (("index", Type::I64), ("end", Type::I64), ("remaining", Type::I64));
-        let (list, tuple) =
-            (("list", Type::any(LIST)), ("tuple", Type::any(tags([TUPLE, LONG_SLICE]))));
-        let stages: [(_, &[_], &[_]); 9] = [
-            (Self::Range, &RANGE_PARTS, &RANGE_FIELDS.map(|at| KIterator::RANGE[0] + at)),
-            (Self::List, &[list, index, end], KIterator::LIST),
-            (Self::Tuple, &[tuple, index, end], KIterator::TUPLE),
-            (Self::Enumerate, &[source, index], KIterator::ENUMERATE),
-            (Self::Each, &[source, function], KIterator::EACH),
-            (Self::Keep, &[source, function], KIterator::KEEP),
-            (Self::Zip, &[source, ("second", source.1)], KIterator::ZIP),
-            (Self::Take, &[source, remaining], KIterator::TAKE),
-            (Self::Skip, &[source, remaining], KIterator::SKIP),
+        let [index, end, remaining] = ["index", "end", "remaining"].map(|name| (name, Type::I64));
+        let tuple = ("tuple", Type::any(tags([TUPLE, LONG_SLICE])));
+        let dynamic = vec![
+            Stage::Range.class(vm, &RANGE_PARTS, &RANGE_FIELDS.map(|at| KIterator::RANGE[0] + at)),
+            Stage::List.class(vm, &[("list", Type::any(LIST)), index, end], KIterator::LIST),
+            Stage::Tuple.class(vm, &[tuple, index, end], KIterator::TUPLE),
+            Stage::Enumerate.class(vm, &[source, index], KIterator::ENUMERATE),
+            Stage::Each.class(vm, &[source, function], KIterator::EACH),
+            Stage::Keep.class(vm, &[source, function], KIterator::KEEP),
+            Stage::Zip.class(vm, &[source, ("second", source.1)], KIterator::ZIP),
+            Stage::Take.class(vm, &[source, remaining], KIterator::TAKE),
+            Stage::Skip.class(vm, &[source, remaining], KIterator::SKIP),
+            vectors(2),
+            vectors(3),
         ];
-        stages.map(|(stage, fields, offsets)| (stage, stage.class(vm, fields, offsets)))
+        Some(Self { variants: Rc::new(variants), lists, dynamic })
     }
 
-    fn class(self, vm: &KotoVm, fields: &[(&str, Type)], offsets: &[usize]) -> Class {
+    /// The kind of a trait object that compiled code can see into, and the iterators and functions in it.
+    pub fn open(&self, value: &KValue) -> Option<(Kind, Vec<KValue>)> {
+        // SAFETY: these are the classes that the runtime describes.
+        let open = |(kind, class): &(Kind, Class)| unsafe {
+            class
+                .contains(&self.variants, value)
+                .then(|| (kind.clone(), class.values(&self.variants, value)))
+        };
+        let (kind, mut parts) = self.dynamic.iter().find_map(open)?;
+        parts.retain(|it| !matches!(it, KValue::List(_) | KValue::Tuple(_)));
+        Some((kind, parts))
+    }
+}
+
+/// The objects of the same type as a trait object, and the place of their contents.
+fn like(tag: Tag, sample: &KValue) -> (Class, Place) {
+    // SAFETY: the second word of an iterator or a native object is its vtable.
+    let class = unsafe { Class::new(tag).like(sample, &[Place::at(8)], WORD) };
+    (class, Place::at(0).in_rc().in_ref_cell())
+}
+
+impl Stage {
+    /// Only the scalars are mutable. An `origin` is the [`Position`] that made the iterator, for stack traces.
+    fn class(self, vm: &KotoVm, fields: &[(&str, Type)], offsets: &[usize]) -> (Kind, Class) {
         let source = match self {
             Self::List => KList::default().into(),
             Self::Tuple => KTuple::default().into(),
             _ => KValue::from(empty_iterator()),
         };
-        let (sample, start) =
-            (self.make(vm, &[source.clone(), source]), Place::at(0).in_rc().in_ref_cell());
-        // SAFETY: the second word of an iterator is its vtable.
-        let mut class = unsafe { Class::new(ITERATOR).like(&sample, Place::at(8), WORD) };
+        let sample = self.make(vm, &[source.clone(), source]);
+        let (mut class, start) = like(ITERATOR, &sample);
         for (&(name, ty), &offset) in fields.iter().zip(offsets) {
             let (decl, place) = (FieldDecl::new(name, ty), start.plus(offset));
             class = match ty.repr() {
@@ -89,14 +123,13 @@ impl Stage {
                 _ => class.with_field(decl, place),
             };
         }
-        match self {
+        if self == Self::Range {
             // SAFETY: a range starts with the byte that tells its form.
-            Self::Range => unsafe {
-                class.like(&sample, start.plus(KIterator::RANGE[0]), Storage::U8)
-            },
-            Self::Each | Self::Keep => class.with_argument(FieldDecl::new("origin", Type::PTR)),
-            _ => class,
+            class = unsafe { class.like(&sample, &[start.plus(KIterator::RANGE[0])], Storage::U8) };
+        } else if let Self::Each | Self::Keep = self {
+            class = class.with_argument(FieldDecl::new("origin", Type::PTR));
         }
+        (Kind::Iterator(self), class)
     }
 
     fn make(self, vm: &KotoVm, parts: &[KValue]) -> KValue {
@@ -117,24 +150,28 @@ impl Stage {
     }
 }
 
-/// The closures of a function that have its own scope. Their fields are the captures.
-fn closures(prototype: &Prototype) -> Class {
-    let (sample, context) = (prototype.closure(), Place::at(0).in_rc());
-    let scope = [0, 8, 16].map(|at| context.plus(offset_of!(FunctionContext, non_locals) + at));
-    let marks = [8, 16]
-        .map(Place::at)
-        .into_iter()
-        .chain(prototype.own_scope().map(|_| scope).into_iter().flatten());
-    // SAFETY: the last two words name the code, and a closure with a scope has its three words there.
-    let class =
-        marks.fold(Class::new(FUNCTION), |class, at| unsafe { class.like(&sample, at, WORD) });
-    let captures = list_elements(&context.plus(offset_of!(FunctionContext, captures)));
-    (0..prototype.signature.captures.into()).fold(class, |class, at| {
-        class.with_field(FieldDecl::new(format!("capture{at}"), Type::ANY), captures.at(at))
-    })
+/// A vector is a `repr(C)` struct of its components.
+fn vectors(size: usize) -> (Kind, Class) {
+    let (class, start) = like(OBJECT, &vector(size));
+    let decls = COMPONENTS.map(|name| FieldDecl::new(name, Type::F64));
+    (Kind::Vector(size), class.with_fields(decls, (0..size).map(|at| start.plus(8 * at))))
 }
 
-// SAFETY: the offsets are measured, or checked by `is_as_expected`. Code guards that nothing borrows a list.
+/// The closures of a function that have its own scope. Their fields are the captures.
+fn closures(prototype: &Prototype) -> Class {
+    let context = Place::at(0).in_rc();
+    let scope = [0, 8, 16].map(|at| context.plus(offset_of!(FunctionContext, non_locals) + at));
+    let scope = if prototype.own_scope().is_some() { &scope[..] } else { &[] };
+    let marks = [&[8, 16].map(Place::at), scope].concat();
+    // SAFETY: the last two words name the code, and a closure with a scope has its three words there.
+    let class = unsafe { Class::new(FUNCTION).like(&prototype.closure(), &marks, WORD) };
+    let captures = list_elements(&context.plus(offset_of!(FunctionContext, captures)));
+    let decl = |at| FieldDecl::new(format!("capture{at}"), Type::ANY);
+    class.with_fields((0..prototype.signature.captures).map(decl), (0..).map(|at| captures.at(at)))
+}
+
+// SAFETY: the offsets are measured, or checked by `is_as_expected`. Code guards that nothing borrows a list,
+// and nothing that borrows a vector runs code.
 unsafe impl Runtime for World {
     type Value = KValue;
     type Kind = Kind;
@@ -143,10 +180,10 @@ unsafe impl Runtime for World {
 
     fn describe(&self, kind: &Kind) -> Class {
         let (first, elements) = (Place::at(0), FieldDecl::new("elements", Type::ANY));
-        let number = |name| FieldDecl::new(name, Type::I64);
+        let (number, layouts) = (|name| FieldDecl::new(name, Type::I64), self.layouts());
         match kind {
             Kind::List => Class::new(LIST)
-                .with_elements(elements.in_class(self.lists), list_elements(&first))
+                .with_elements(elements.in_class(layouts.lists), list_elements(&first))
                 .with_field(number("borrows"), first.in_rc()),
             Kind::Tuple => Class::new(TUPLE)
                 .with_layout(LayoutDecl::without_identity)
@@ -156,17 +193,17 @@ unsafe impl Runtime for World {
                 .with_field(number("borrows"), first.in_rc())
                 .with_field(number("weak_count").with_default(1_i64), first.weak_count())
                 .with_field(number("metamap"), Place::at(8)),
-            Kind::Range => RANGE_PARTS.into_iter().zip(RANGE_FIELDS).fold(
-                Class::new(RANGE).with_layout(LayoutDecl::without_identity),
-                |class, ((name, ty), at)| {
-                    class.with_field(FieldDecl::new(name, ty).immutable(), Place::at(at))
-                },
+            Kind::Range => Class::new(RANGE).with_layout(LayoutDecl::without_identity).with_fields(
+                RANGE_PARTS.map(|(name, ty)| FieldDecl::new(name, ty).immutable()),
+                RANGE_FIELDS.map(Place::at),
             ),
-            Kind::Iterator(stage) => self.stages[*stage as usize].1.clone(),
+            Kind::Iterator(_) | Kind::Vector(_) => {
+                layouts.dynamic.iter().find(|it| it.0 == *kind).expect("all are listed").1.clone()
+            }
             Kind::Function(prototype) => closures(prototype),
             // SAFETY: a native function starts with its address.
             Kind::Native(at) => unsafe {
-                Class::new(NATIVE).like(&self.natives[at].2, first, WORD)
+                Class::new(NATIVE).like(&self.natives[at].2, &[first], WORD)
             },
         }
     }
@@ -187,6 +224,7 @@ unsafe impl Runtime for World {
                 origin.inspect(|origin| origin.prototype().enter(run.vm, origin.pc()));
                 stage.make(run.vm, &values)
             }
+            (Kind::Vector(size), _) => vector(*size),
             (Kind::Function(prototype), _) => prototype.closure(),
             _ => unreachable!("compiled code makes no native function"),
         }

@@ -16,6 +16,7 @@ use unheap_jit::registers::{Frame, Native, Position};
 
 use crate::bytecode::Prototype;
 use crate::objects::Kind;
+use crate::values::address;
 use crate::world::World;
 
 /// One entry into compiled code.
@@ -61,8 +62,14 @@ pub fn join(parts: &[KValue]) -> String {
 }
 
 impl Native for World {
+    /// The kind of a function, if compiled code can call it.
     fn kind_of(&self, value: &KValue) -> Option<Kind> {
-        self.callee(value)
+        let KValue::Function(it) = value else {
+            return address(value).filter(|it| self.natives.contains_key(it)).map(Kind::Native);
+        };
+        let prototype = self.locate(&it.chunk, it.ip).0.source().clone();
+        let scope = it.context.as_ref().map_or(&None, |context| &context.non_locals);
+        prototype.is_in_scope(scope).then_some(Kind::Function(prototype))
     }
 
     fn step(
@@ -83,8 +90,7 @@ impl Native for World {
             StringPush { .. } => vm.builders().1.push(String::new()),
             _ => {}
         }
-        // SAFETY: only `Instruction::Error` owns memory, and a function with one is not compiled.
-        let result = vm.step(unsafe { std::ptr::read(instruction) });
+        let result = vm.step();
         let mut part = matches!(instruction, StringPush { .. }).then(|| vm.builders().1.pop());
         let (ip, holds) = (vm.position().2, premises(run.world, vm) == run.premises);
         let registers = vm.frame_registers();

@@ -3,6 +3,7 @@
 use std::mem::offset_of;
 
 use koto_bytecode::{Chunk, FunctionFlags};
+use koto_geometry::{Vec2, Vec3};
 use koto_runtime::{KFunction, core_lib::koto::Unimplemented, hook, prelude::*};
 use unheap::ir::{Repr, Storage, Tag, TagSet};
 use unheap_cranelift::catalog::{Counts, Elements, Place, variant, variants};
@@ -39,6 +40,7 @@ pub const NUMBERS: Numbers = Numbers::new(INT, FLOAT);
 pub const WORD: Storage = Storage::Full(Repr::I64);
 /// The offsets in a [`RANGE`] of its start, its end and whether it is inclusive. Its form comes first.
 pub const RANGE_FIELDS: [usize; 3] = [4, 8, 1];
+pub const COMPONENTS: [&str; 3] = ["x", "y", "z"];
 
 pub fn tags<const N: usize>(tags: [Tag; N]) -> TagSet {
     tags.into_iter().collect()
@@ -65,6 +67,27 @@ fn function() -> KFunction {
 
 fn native() -> KNativeFunction {
     KNativeFunction::new(|_| Ok(KValue::Null))
+}
+
+pub fn address(function: &KValue) -> Option<usize> {
+    let KValue::NativeFunction(native) = function else { return None };
+    Some((&raw const *native.function).addr())
+}
+
+/// How many values an iterable has left, if it knows.
+pub fn length(iterable: &KValue) -> Option<usize> {
+    match iterable {
+        KValue::List(list) => Some(list.len()),
+        KValue::Tuple(tuple) => Some(tuple.len()),
+        KValue::Range(range) => range.size(),
+        KValue::Iterator(iterator) => iterator.size_hint().1,
+        _ => None,
+    }
+}
+
+/// A vector of two or three zeros.
+pub fn vector(size: usize) -> KValue {
+    if size == 2 { Vec2::new(0.0, 0.0).into() } else { Vec3::from(0.0).into() }
 }
 
 pub fn empty_iterator() -> KIterator {

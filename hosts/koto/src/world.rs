@@ -1,20 +1,20 @@
 //! What the JIT knows of the program: its functions, their profiles, and the maps that code relies on.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::{Rc, Weak};
 
 use koto_bytecode::{Chunk, Instruction::*};
+use koto_geometry::{Vec2, Vec3};
 use koto_runtime::hook::{self, ControlFlow, Hook};
 use koto_runtime::{Ptr, prelude::*};
 use rustc_hash::FxHashMap;
-use unheap::ir::{HeapClass, Tag};
+use unheap::ir::Tag;
 use unheap_cranelift::Code;
-use unheap_cranelift::catalog::{Class, Variants};
-use unheap_jit::registers::{Compiled, Engine, Operands};
-use unheap_jit::{Entry, Jit, Language, Watch};
+use unheap_jit::registers::{Compiled, Engine, Native, Operands};
+use unheap_jit::{CountedLoop, Entry, Jit, Language, Running, Watch};
 
 use crate::bytecode::{Prototype, decode};
-use crate::objects::{Kind, Stage};
+use crate::objects::{Kind, Layouts, Stage};
 use crate::values::*;
 use crate::{consumers, run};
 
@@ -24,12 +24,14 @@ const STACK_BYTES: usize = 1 << 20;
 const MAX_CHANGES: u32 = 8;
 /// The most iterators and functions in a chain that is compiled.
 const MAX_SHAPE: usize = 16;
+/// Only the loops of so many outer frames tell the kit how long the run will be.
+const MAX_FORESEEN_FRAMES: usize = 16;
 /// Among the tags of an `Access`'s second operand: the map did not have the key itself.
 pub const MISSING: Tag = Tag::OBJECT;
 
 pub type Function = unheap_jit::Function<World>;
 
-/// The kind of a function, or those of a chain of iterators and their functions, in preorder.
+/// The kind of a function or a vector, or those of a chain of iterators and their functions, in preorder.
 pub type Shape = Rc<[Kind]>;
 
 /// The functions of a chunk, and for the offset of each instruction its function and pc.
@@ -40,13 +42,13 @@ type Mark = (Weak<KCell<ValueMap>>, u32);
 
 pub struct World {
     pub engine: Engine<Self>,
-    pub variants: Rc<Variants<KValue>>,
-    /// The heap class of the elements of lists.
-    pub lists: HeapClass,
-    pub stages: [(Stage, Class); 9],
+    /// Measured only once the kit wakes, so that a short run does not pay for it.
+    layouts: OnceCell<Option<Layouts>>,
+    /// The VM that runs the script. Others run the functions of iterators, and generators.
+    main_vm: *const KotoVm,
     scripts: RefCell<FxHashMap<*const Chunk, Script>>,
     pub prelude: KMap,
-    /// The core library's modules, and by address the module and name of its functions as they came.
+    /// The core library's modules and the methods of vectors. Then by address the module and name of its functions as they came.
     pub modules: KMap,
     pub natives: FxHashMap<usize, (&'static str, ValueKey, KValue)>,
     /// It ends when a map that names were looked up in changes, and `epoch` counts those times.
@@ -57,8 +59,6 @@ pub struct World {
     /// For `--stats`: the steps, and the objects that compiled code and its exits have made.
     pub steps: Cell<u64>,
     pub allocations: Cell<u64>,
-    /// The calls and trips that are left before any function is even decoded.
-    dormant: Cell<u32>,
 }
 
 impl Language for World {
@@ -91,16 +91,17 @@ impl Hook for World {
             return;
         }
         let (prototype, registers) = (function.source(), &*vm.frame_registers());
-        let instruction = &prototype.instructions[pc].0;
+        let (instruction, variants) = (&prototype.instructions[pc].0, &self.layouts().variants);
         let has_shapes = matches!(instruction, Call { .. } | CallInstance { .. } | IterNext { .. });
         let operands = prototype.flow().usage(pc).reads.iter().filter_map(|&at| registers.get(at));
-        let profile = |it| (self.variants.tag_of(it), has_shapes.then(|| self.shape(it)).flatten());
-        let mut seen = Vec::from_iter(operands.map(profile));
+        let shape =
+            |it| (has_shapes || matches!(it, &KValue::Object(_))).then(|| self.shape(it))?;
+        let mut seen = Vec::from_iter(operands.map(|it| (variants.tag_of(it), shape(it))));
         if let Access { value, key, .. } = *instruction
             && let KValue::Map(map) = &registers[usize::from(value)]
         {
             let found = map.get(prototype.chunk.constants.get_str(key));
-            seen.push((found.map_or(MISSING, |found| self.variants.tag_of(&found)), None));
+            seen.push((found.map_or(MISSING, |found| variants.tag_of(&found)), None));
         }
         function.observe(pc, |site| {
             site.note(seen);
@@ -115,58 +116,75 @@ impl Hook for World {
     }
 }
 
-fn address(function: &KValue) -> Option<usize> {
-    let KValue::NativeFunction(native) = function else { return None };
-    Some((&raw const *native.function).addr())
-}
-
 impl World {
-    /// None if this build of Koto lays its values out in another way.
-    pub fn new(jit: &Jit<Self>, vm: &KotoVm) -> Option<Rc<Self>> {
-        // SAFETY: the layout has been checked.
-        let mut variants = is_as_expected().then(|| unsafe { measure() })?.ok()?;
-        let lists = variants.module_mut().add_class("lists", HeapClass::ALL).ok()?;
-        Some(Rc::new_cyclic(|world| {
-            consumers::install(vm, world);
-            let (prelude, mut natives) = (vm.prelude().clone(), FxHashMap::default());
-            for module in ["number", "list", "iterator", "koto"] {
-                let Some(KValue::Map(entries)) = prelude.get(module) else { continue };
-                for (name, value) in entries.data().iter() {
-                    natives.extend(
-                        address(value).map(|at| (at, (module, name.clone(), value.clone()))),
-                    );
-                }
+    /// The VM must stay where it is.
+    pub fn new(jit: &Jit<Self>, vm: &KotoVm, itself: &Weak<Self>) -> Self {
+        consumers::install(vm, itself);
+        let modules = KMap::with_data(vm.prelude().data().clone());
+        modules.insert("Vec2", Vec2::new(0.0, 0.0).entries());
+        modules.insert("Vec3", Vec3::from(0.0).entries());
+        let mut natives = FxHashMap::default();
+        for module in ["number", "list", "iterator", "koto", "Vec2", "Vec3"] {
+            let Some(KValue::Map(entries)) = modules.get(module) else { continue };
+            for (name, value) in entries.data().iter() {
+                address(value).map(|at| natives.insert(at, (module, name.clone(), value.clone())));
             }
-            let (scripts, names, epoch, marked, steps, allocations) = Default::default();
-            Self {
-                engine: Engine::new(jit.clone(), STACK_BYTES),
-                variants: Rc::new(variants),
-                lists,
-                stages: Stage::classes(vm),
-                scripts,
-                modules: KMap::with_data(vm.prelude().data().clone()),
-                prelude,
-                natives,
-                names,
-                epoch,
-                marked,
-                steps,
-                allocations,
-                dormant: Cell::new(if jit.options().hot.is_some() { 0 } else { 10_000 }),
-            }
-        }))
+        }
+        let (layouts, scripts, names, epoch, marked, steps, allocations) = Default::default();
+        Self {
+            engine: Engine::new(jit.clone(), STACK_BYTES),
+            layouts,
+            main_vm: vm,
+            scripts,
+            prelude: vm.prelude().clone(),
+            modules,
+            natives,
+            names,
+            epoch,
+            marked,
+            steps,
+            allocations,
+        }
     }
 
-    /// Counts work that the VM has done, and says whether the run is still too young for the JIT.
-    pub fn is_dormant(&self, work: u32) -> bool {
-        self.dormant.update(|left| left.saturating_sub(work));
-        self.dormant.get() > 0
+    /// Counts the VM's work in arrivals, and says whether the run is too young for the JIT, or can have none.
+    pub fn is_dormant(&self, vm: &KotoVm, work: usize) -> bool {
+        self.engine.jit().is_dormant(work.try_into().unwrap_or(u32::MAX))
+            || self.layouts.get_or_init(|| Layouts::measure(vm)).is_none()
+    }
+
+    pub fn layouts(&self) -> &Layouts {
+        self.layouts.get().and_then(Option::as_ref).expect("the JIT is not dormant")
+    }
+
+    /// The `for` loops in progress that know their length, outermost first.
+    fn counted_loops(&self, vm: &KotoVm) -> Vec<CountedLoop> {
+        let mut loops = Vec::new();
+        for (chunk, ip, registers) in vm.frames().take(MAX_FORESEEN_FRAMES) {
+            let (function, pc) = self.locate(chunk, ip);
+            let prototype = function.source();
+            let heads = prototype.is_compilable().then(|| prototype.flow().loops_around(pc));
+            for head in heads.into_iter().flatten().map(|head| &prototype.instructions[head].0) {
+                if let IterNext { iterator, .. } = *head
+                    && let Some(iterable) = registers.get(usize::from(iterator))
+                    && let Some(trips) = self.shape(iterable).and_then(|_| length(iterable))
+                {
+                    loops.push(CountedLoop {
+                        id: &raw const *head as u64,
+                        trips_left: trips as u64,
+                    });
+                }
+            }
+        }
+        loops
     }
 
     /// Counts an arrival, and gives the code to run. With none, it tells the VM whether to watch the frame.
-    fn unit(&self, vm: &mut KotoVm, is_loop: bool) -> Option<unheap_jit::Running<Self>> {
-        if self.is_dormant(1) {
+    fn unit(&self, vm: &mut KotoVm, is_loop: bool) -> Option<Running<Self>> {
+        if self.is_dormant(vm, 1) {
             return None;
+        } else if std::ptr::eq(vm, self.main_vm) {
+            self.engine.jit().look_ahead(|| self.counted_loops(vm));
         }
         let (function, pc) = self.locate(vm.position().0, vm.position().2);
         let prototype = function.source();
@@ -226,37 +244,19 @@ impl World {
         self.locate(&prototype.chunk, prototype.ip(0)).0
     }
 
-    /// The kind of a function, if compiled code can call it.
-    pub fn callee(&self, value: &KValue) -> Option<Kind> {
-        let KValue::Function(it) = value else {
-            return address(value).filter(|it| self.natives.contains_key(it)).map(Kind::Native);
-        };
-        let prototype = self.locate(&it.chunk, it.ip).0.source().clone();
-        let scope = it.context.as_ref().map_or(&None, |context| &context.non_locals);
-        prototype.is_in_scope(scope).then_some(Kind::Function(prototype))
-    }
-
-    /// Which of Koto's own iterators a value is.
-    pub fn stage(&self, value: &KValue) -> Option<&(Stage, Class)> {
-        // SAFETY: these are the classes that the world describes.
-        self.stages.iter().find(|it| unsafe { it.1.contains(&self.variants, value) })
-    }
-
     /// A range or a tuple counts as an iterator over it.
     pub fn shape(&self, value: &KValue) -> Option<Shape> {
         let (mut shape, mut work) = (Vec::new(), vec![value.clone()]);
         while let Some(value) = work.pop() {
-            let kind = match self.variants.tag_of(&value) {
+            let kind = match self.layouts().variants.tag_of(&value) {
                 RANGE => Kind::Iterator(Stage::Range),
                 TUPLE => Kind::Iterator(Stage::Tuple),
-                ITERATOR => {
-                    let (stage, class) = self.stage(&value)?;
-                    // SAFETY: the class contains the value.
-                    let parts = unsafe { class.values(&self.variants, &value) }.into_iter().rev();
-                    work.extend(parts.filter(|_| !matches!(stage, Stage::List | Stage::Tuple)));
-                    Kind::Iterator(*stage)
+                ITERATOR | OBJECT => {
+                    let (kind, parts) = self.layouts().open(&value)?;
+                    work.extend(parts.into_iter().rev());
+                    kind
                 }
-                _ => self.callee(&value)?,
+                _ => self.kind_of(&value)?,
             };
             (shape.len() < MAX_SHAPE).then(|| shape.push(kind))?;
         }

@@ -39,16 +39,16 @@ impl Class {
         Self { layout, ..self }
     }
 
-    /// Narrows the class to the objects that have the same bits at a place as the sample: a vtable, say, or
-    /// the address of a closure's code. The bits must never change. Places are tested in this order, so
+    /// Narrows the class to the objects that have the same bits at these places as the sample: a vtable, say,
+    /// or the address of a closure's code. The bits must never change. Places are tested in this order, so
     /// an earlier one may ensure that a later one exists.
     ///
     /// # Safety
-    /// The sample has a number of this size there.
-    pub unsafe fn like<T>(mut self, sample: &T, place: Place, storage: Storage) -> Self {
+    /// The sample has a number of this size at each.
+    pub unsafe fn like<T>(mut self, sample: &T, places: &[Place], storage: Storage) -> Self {
         // SAFETY: the caller's promise.
-        let bits = unsafe { place.read(sample, storage) };
-        self.marks.push((place, storage, bits));
+        let mark = |place: &Place| (place.clone(), storage, unsafe { place.read(sample, storage) });
+        self.marks.extend(places.iter().map(mark));
         self
     }
 
@@ -58,6 +58,16 @@ impl Class {
     pub fn with_field(mut self, decl: FieldDecl, place: Place) -> Self {
         self.fields.push((decl, Location::Field(place)));
         self
+    }
+
+    /// Adds several such fields.
+    pub fn with_fields(
+        self,
+        decls: impl IntoIterator<Item = FieldDecl>,
+        places: impl IntoIterator<Item = Place>,
+    ) -> Self {
+        std::iter::zip(decls, places)
+            .fold(self, |class, (decl, place)| class.with_field(decl, place))
     }
 
     /// Adds an immutable `any` whose tags are all of one variant, and of which only the payload is there.

@@ -49,8 +49,8 @@ pub unsafe trait Runtime: Sized + 'static {
     type Value: Clone + 'static;
     /// The runtime's name for a class, such as "a list" or "a closure of this function".
     type Kind: Clone + PartialEq + 'static;
-    /// What its maps are searched for.
-    type Key: 'static;
+    /// What its maps are searched for. The IR shows it in the name of a field.
+    type Key: PartialEq + fmt::Display + 'static;
     /// What the first argument of the code's [`Entry`](crate::Entry) points to.
     type Context<'a>;
 
@@ -216,19 +216,20 @@ impl<R: Runtime> Catalog<R> {
         &self.layouts[layout.index()].kind
     }
 
-    /// The optional field of an open layout for a constant key. Each key must have a name of its own.
-    /// An absent key loads as null.
+    /// The optional field of an open layout for a constant key. An absent key loads as null.
     pub fn key(
         &mut self,
         module: &mut Module,
         layout: Layout,
-        name: &str,
         key: R::Key,
     ) -> Result<Field, Error> {
-        let name = format!("key_{name}");
-        if let Some(known) = module.find_field(layout, &name) {
+        let is_it =
+            |&field: &Field| matches!(self.member(field), Ok(Member::Key(it)) if *it == key);
+        let fields = module.own_fields(layout);
+        if let Some(known) = fields.iter().copied().find(is_it) {
             return Ok(known);
         }
+        let name = format!("key{}_{key}", fields.len());
         let field = module.add_field(layout, FieldDecl::new(name, Type::ANY).optional());
         let field = field.map_err(Error::new)?;
         self.members[field] = Some(Rc::new(Member::Key(key)));

@@ -37,7 +37,7 @@ pub use self::flow::{Flow, Usage};
 pub use self::map::{Map, Position};
 pub use self::numbers::Numbers;
 #[cfg(feature = "catalog")]
-pub use self::objects::Array;
+pub use self::objects::Object;
 pub use self::speculation::{Operand, Operands, SeenTags};
 use crate::{Compilation, Entry, Error, Function, Language, Record, Translation};
 

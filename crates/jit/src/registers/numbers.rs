@@ -1,6 +1,6 @@
 //! Arithmetic in a language whose integers become floats when they meet one.
 
-use unheap::ir::{BinaryOp, Conversion, Repr, Tag, TagSet, Type, Value};
+use unheap::ir::{BinaryOp, Builder, Conversion, Repr, Tag, TagSet, Type, Value};
 
 use super::{Bytecode, Translator};
 
@@ -89,5 +89,17 @@ impl Numbers {
             let is_int = translator.ir.function().type_of(result).repr() == Repr::I64;
             translator.ir.boxed(if is_int { self.int } else { self.float }, result)
         })
+    }
+
+    /// Boxes the `f64` that `compute` makes of the numbers as floats, whatever they are.
+    pub fn map_floats<L: Bytecode>(
+        self,
+        translator: &mut Translator<'_, L>,
+        numbers: &[Value],
+        compute: impl FnOnce(&mut Builder<'_>, &[Value]) -> Value,
+    ) -> Value {
+        let floats = Vec::from_iter(numbers.iter().map(|&it| self.to_float(translator, it)));
+        let result = compute(&mut translator.ir, &floats);
+        translator.ir.boxed(self.float, result)
     }
 }

@@ -1,16 +1,23 @@
 //! The translator's methods for a runtime that a catalog describes: constants, objects and operations.
 
-use unheap::ir::{ArrayPart, Field, FieldRole, HostOpDecl, Layout, Repr, Value};
+use unheap::ir::{ArrayPart, Cond, Field, FieldRole, HostOpDecl, Layout, Repr, Value};
 use unheap_cranelift::catalog::Operation;
 
 use super::{Input, Native, Translator};
 
-/// An object with elements, as [`Translator::array`] gives it.
+/// An object whose kind has been guarded, as [`Translator::object`] gives it.
 #[derive(Clone, Copy, Debug)]
-pub struct Array {
+pub struct Object {
     boxed: Value,
-    object: Value,
-    part: ArrayPart,
+    reference: Value,
+    layout: Layout,
+}
+
+impl Object {
+    /// Its `ref`.
+    pub fn reference(self) -> Value {
+        self.reference
+    }
 }
 
 /// A declaration fails only by a mistake in the host, which no program can cause.
@@ -20,7 +27,8 @@ pub(super) fn or_panic<T>(declared: Result<T, unheap_cranelift::Error>) -> T {
 
 /// Constants, objects and operations.
 ///
-/// These panic, with the reason, if the catalog refuses a class, a key or an operation.
+/// These panic, with the reason, if the catalog refuses a class, a key or an operation, or if a class has no
+/// such field or no elements.
 impl<L: Native> Translator<'_, L> {
     fn layout(&mut self, kind: &L::Kind) -> Layout {
         or_panic(self.declarations.layout(self.ir.module_mut(), self.host, kind))
@@ -43,20 +51,44 @@ impl<L: Native> Translator<'_, L> {
         Some(self.declarations.kind(self.ir.function().type_of(value).layout()?).clone())
     }
 
-    /// Guards an `any` to be of a kind. Gives its `ref`, and its fields in the order of its class.
-    pub fn object(&mut self, value: Value, kind: &L::Kind) -> (Value, Vec<Field>) {
+    /// Guards an `any` to be of a kind.
+    pub fn object(&mut self, value: Value, kind: &L::Kind) -> Object {
         let layout = self.layout(kind);
-        let value = self.require(value, self.ir.module().layout_type(layout).with_repr(Repr::Any));
-        let module = self.ir.module();
-        let is_plain = |&field: &Field| module.field(field).role() == FieldRole::Plain;
-        let fields = module.own_fields(layout).iter().copied().filter(is_plain).collect();
-        (self.ir.unbox(module.layout(layout).tag(), value), fields)
+        let checked =
+            self.require(value, self.ir.module().layout_type(layout).with_repr(Repr::Any));
+        let reference = self.ir.unbox(self.ir.module().layout(layout).tag(), checked);
+        Object { boxed: value, reference, layout }
     }
 
-    /// Guards an `any` to be of a kind, and loads its fields.
+    /// The fields of a layout, in the order of its class.
+    fn own_fields(&self, layout: Layout) -> Vec<Field> {
+        let module = self.ir.module();
+        let is_plain = |&field: &Field| module.field(field).role() == FieldRole::Plain;
+        module.own_fields(layout).iter().copied().filter(is_plain).collect()
+    }
+
+    /// A field, by its position in the class.
+    pub fn get(&mut self, object: Object, field: usize) -> Value {
+        self.ir.load(object.reference, self.own_fields(object.layout)[field])
+    }
+
+    /// Guards an `any` to be of a kind, and loads all its fields.
     pub fn fields(&mut self, value: Value, kind: &L::Kind) -> Vec<Value> {
-        let (object, fields) = self.object(value, kind);
-        fields.into_iter().map(|field| self.ir.load(object, field)).collect()
+        let object = self.object(value, kind);
+        let fields = self.own_fields(object.layout).into_iter();
+        fields.map(|field| self.ir.load(object.reference, field)).collect()
+    }
+
+    /// Sets a field.
+    pub fn set(&mut self, object: Object, field: usize, value: Value) {
+        self.note_effect(Some(object.boxed));
+        self.set_progress(object, field, value);
+    }
+
+    /// Sets a field that records the progress of a [restartable](Self::restartable) instruction, such as an
+    /// iterator's index. That is no effect: the instruction must do right if it is run again from there.
+    pub fn set_progress(&mut self, object: Object, field: usize, value: Value) {
+        self.ir.store(object.reference, self.own_fields(object.layout)[field], value);
     }
 
     /// A new object, as an `any`. `fields` are the values of its first fields, which must include all that
@@ -66,12 +98,9 @@ impl<L: Native> Translator<'_, L> {
         let length = self.ir.constant(elements.len() as i64);
         let module = self.ir.module();
         let (tag, array) = (module.layout(layout).tag(), module.array(layout));
-        let plain = module
-            .own_fields(layout)
-            .iter()
-            .filter(|&&it| module.field(it).role() == FieldRole::Plain);
+        let given = self.own_fields(layout).into_iter().zip(fields);
         let (fixed, mutable): (Vec<_>, Vec<_>) =
-            plain.copied().zip(fields).partition(|it| module.field(it.0).is_required());
+            given.partition(|it| module.field(it.0).is_required());
         let mut required =
             Vec::from_iter(array.map(|_| length).into_iter().chain(fixed.iter().map(|it| *it.1)));
         let stored = array.filter(|_| module.immutable_elements(layout).is_none());
@@ -88,41 +117,60 @@ impl<L: Native> Translator<'_, L> {
         boxed
     }
 
-    /// The optional field of an open kind for a constant key. Each key must have a name of its own.
-    pub fn key(&mut self, kind: &L::Kind, name: &str, key: L::Key) -> Field {
-        let layout = self.layout(kind);
-        or_panic(self.declarations.key(self.ir.module_mut(), layout, name, key))
+    fn key(&mut self, map: Object, key: impl Into<L::Key>) -> Field {
+        or_panic(self.declarations.key(self.ir.module_mut(), map.layout, key.into()))
     }
 
-    /// Guards an `any` to be of a kind whose class has elements, and loads its fields.
-    pub fn array(&mut self, value: Value, kind: &L::Kind) -> (Array, Vec<Value>) {
-        let ((object, fields), layout) = (self.object(value, kind), self.layout(kind));
-        let part = self.ir.module().array(layout).expect("the class has elements");
-        let fields = fields.into_iter().map(|field| self.ir.load(object, field)).collect();
-        (Array { boxed: value, object, part }, fields)
+    /// The value of a constant key in an object of an open kind, or null if it has none.
+    pub fn get_key(&mut self, map: Object, key: impl Into<L::Key>) -> Value {
+        let field = self.key(map, key);
+        self.ir.load(map.reference, field)
     }
 
-    /// How many elements it has.
-    pub fn length(&mut self, array: Array) -> Value {
-        self.ir.load(array.object, array.part.length())
+    /// Whether it has the key.
+    pub fn has_key(&mut self, map: Object, key: impl Into<L::Key>) -> Value {
+        let field = self.key(map, key);
+        self.ir.has_field(map.reference, field)
+    }
+
+    /// Adds or sets the key.
+    pub fn set_key(&mut self, map: Object, key: impl Into<L::Key>, value: Value) {
+        let field = self.key(map, key);
+        self.note_effect(Some(map.boxed));
+        self.ir.add_field(map.reference, field, value);
+    }
+
+    /// Exits unless a field has a value.
+    pub fn guard_field(&mut self, object: Object, field: usize, expected: impl Input) {
+        let found = self.get(object, field);
+        self.guard(Cond::Eq, found, expected);
+    }
+
+    fn array(&self, object: Object) -> ArrayPart {
+        self.ir.module().array(object.layout).expect("the class has elements")
+    }
+
+    /// How many elements an object has.
+    pub fn length(&mut self, object: Object) -> Value {
+        self.ir.load(object.reference, self.array(object).length())
     }
 
     /// An element. It exits unless the `i64` index is within the length.
-    pub fn element(&mut self, array: Array, index: impl Input) -> Value {
-        let index = self.checked_index(array, index);
-        self.ir.load_element(array.object, array.part.elements(), index)
+    pub fn element(&mut self, object: Object, index: impl Input) -> Value {
+        let index = self.checked_index(object, index);
+        self.ir.load_element(object.reference, self.array(object).elements(), index)
     }
 
     /// Sets an element, with the same check.
-    pub fn set_element(&mut self, array: Array, index: impl Input, value: Value) {
-        let index = self.checked_index(array, index);
-        self.note_effect(Some(array.boxed));
-        self.ir.store_element(array.object, array.part.elements(), index, value);
+    pub fn set_element(&mut self, object: Object, index: impl Input, value: Value) {
+        let index = self.checked_index(object, index);
+        self.note_effect(Some(object.boxed));
+        self.ir.store_element(object.reference, self.array(object).elements(), index, value);
     }
 
-    fn checked_index(&mut self, array: Array, index: impl Input) -> Value {
+    fn checked_index(&mut self, object: Object, index: impl Input) -> Value {
         let (index, length, state) =
-            (index.into_value(&mut self.ir), self.length(array), self.state());
+            (index.into_value(&mut self.ir), self.length(object), self.state());
         self.ir.check_bounds(index, length, Some(state));
         index
     }

@@ -3,46 +3,39 @@
 use std::rc::Rc;
 
 use koto_runtime::prelude::*;
-use unheap::ir::{Cond, Value};
+use unheap::ir::{Cond, HostOpDecl, Value};
 use unheap_cranelift::catalog::Operation;
+use unheap_jit::registers::Native;
 
 use super::collections::{new_tuple, size, temporary_tuple};
 use super::iterators::{self, Output};
-use super::{Front, changing, numbers};
+use super::{Front, expected_kind, numbers, vectors};
 use crate::bytecode::Prototype;
 use crate::consumers;
 use crate::objects::Kind;
 use crate::values::*;
 use crate::world::World;
 
-/// The function that an operand is expected to be.
-fn callee(front: &Front, position: usize) -> Option<Kind> {
-    let seen = || front.record().shape(position)?.first().cloned();
-    let kind = front.certain_kind(front.operand(position)).or_else(seen)?;
-    (matches!(kind, Kind::Function(_) | Kind::Native(_)) && !front.record().is_generic())
-        .then_some(kind)
-}
-
 /// Guards an operand to be a function that is no generator.
 pub fn callable(front: &mut Front, position: usize) -> Option<Value> {
-    let is_generator =
-        |it: &Kind| matches!(it, Kind::Function(it) if it.signature.flags.is_generator());
-    front.object(front.operand(position), &callee(front, position).filter(|it| !is_generator(it))?);
-    Some(front.operand(position))
+    let (kind, function) = (expected_kind(front, position)?, front.operand(position));
+    let is_plain = matches!(&kind, Kind::Function(it) if !it.signature.flags.is_generator());
+    (is_plain || matches!(kind, Kind::Native(_))).then(|| front.object(function, &kind))?;
+    Some(function)
 }
 
 /// `first` is the position of the first argument, after the function and any instance.
 pub fn call(front: &mut Front, first: usize, arguments: u8) -> Option<Value> {
-    let (kind, count, operands) =
-        (callee(front, 0)?, first + usize::from(arguments), front.operands());
+    let (kind, count) = (expected_kind(front, 0)?, first + usize::from(arguments));
     let Kind::Native(address) = &kind else {
-        let instance = if first == 2 { operands[1] } else { front.null() };
-        return invoke(front, operands[0], &kind, instance, &operands[first..count]);
+        let mut values = front.operands()[..count].to_vec();
+        (first == 1).then(|| values.insert(1, front.null()));
+        return invoke(front, &kind, &values);
     };
     let (module, name, _) = &front.host.natives[address];
     // A module as the instance is no receiver. For `iterator`, a map might be either.
     let is_module = first == 2 && *module != "iterator" && front.bet(1, MAP).is_some();
-    front.object(operands[0], &kind);
+    front.object(front.operand(0), &kind);
     let positions = Vec::from_iter(if is_module { 2..count } else { 1..count });
     let (name, (&receiver, rest)) = (&*name.to_string(), positions.split_first()?);
     match *module {
@@ -53,6 +46,8 @@ pub fn call(front: &mut Front, first: usize, arguments: u8) -> Option<Value> {
         "number" => numbers::function(front, name, &positions),
         "iterator" => iterators::adaptor(front, name, receiver, rest)
             .or_else(|| consumer(front, name, receiver, rest)),
+        "Vec2" if rest.is_empty() => vectors::method(front, 2, name, receiver),
+        "Vec3" if rest.is_empty() => vectors::method(front, 3, name, receiver),
         _ => list_function(front, name, &positions),
     }
 }
@@ -82,8 +77,9 @@ fn list_function(front: &mut Front, name: &str, positions: &[usize]) -> Option<V
     }
     let operands = Vec::from_iter(positions.iter().map(|&at| front.operand(at)));
     (name != "copy").then(|| front.note_effect(Some(operands[0])));
-    let result =
-        front.operation(changing(front.host, &format!("list_{name}")), &operands, function);
+    let (decl, lists) = (HostOpDecl::pure(format!("list_{name}")), [front.host.layouts().lists]);
+    let decl = decl.with_reads(&lists).with_writes(&lists).with_may_allocate(true);
+    let result = front.operation(decl, &operands, function);
     Some(if let "push" | "insert" = name { operands[0] } else { result })
 }
 
@@ -94,21 +90,17 @@ fn consumer(front: &mut Front, name: &str, receiver: usize, rest: &[usize]) -> O
     if consumers::calls_last(name, rest.len())? {
         callable(front, *rest.last()?)?;
     }
-    let mut arguments = vec![iterators::iterator(front, receiver)?];
-    arguments.extend(rest.iter().map(|&at| front.operand(at)));
-    let (kind, function, null) = (front.host.callee(&copy)?, front.constant(copy), front.null());
-    invoke(front, function, &kind, null, &arguments)
+    let kind = front.host.kind_of(&copy)?;
+    let mut values =
+        vec![front.constant(copy), front.null(), iterators::iterator(front, receiver)?];
+    values.extend(rest.iter().map(|&at| front.operand(at)));
+    invoke(front, &kind, &values)
 }
 
-fn invoke(
-    front: &mut Front,
-    function: Value,
-    kind: &Kind,
-    instance: Value,
-    arguments: &[Value],
-) -> Option<Value> {
+/// `values` are the function, its instance and its arguments.
+fn invoke(front: &mut Front, kind: &Kind, values: &[Value]) -> Option<Value> {
     let Kind::Function(callee) = kind else { return None };
-    let registers = lay_out(front, function, callee, [instance], arguments)?;
+    let registers = lay_out(front, callee, values)?;
     Some(front.call(&front.host.function(callee), &registers))
 }
 
@@ -123,33 +115,20 @@ pub fn apply(front: &mut Front, function: Value, kind: &Kind, output: Output) ->
         }
         _ => (output.collect(front), Vec::new()),
     };
-    let registers = [lay_out(front, function, callee, [null], &[argument])?, pair].concat();
+    let registers = [lay_out(front, callee, &[function, null, argument])?, pair].concat();
     front.inline(&front.host.function(callee), &registers)
 }
 
 /// Guards the function, and gives its first registers as the VM lays them out for these arguments.
-fn lay_out(
-    front: &mut Front,
-    function: Value,
-    callee: &Rc<Prototype>,
-    instance: [Value; 1],
-    arguments: &[Value],
-) -> Option<Vec<Value>> {
-    let (signature, optional) = (callee.signature, usize::from(callee.signature.optional));
-    let is_variadic = signature.flags.is_variadic();
-    let expected = usize::from(signature.arguments) - usize::from(is_variadic);
-    let (given, extra) = arguments.split_at(arguments.len().min(expected));
+fn lay_out(front: &mut Front, callee: &Rc<Prototype>, values: &[Value]) -> Option<Vec<Value>> {
+    let (flags, optional) = (callee.signature.flags, usize::from(callee.signature.optional));
+    // The instance counts as one more argument.
+    let expected = 1 + usize::from(callee.signature.arguments) - usize::from(flags.is_variadic());
+    let (given, extra) = values[1..].split_at(expected.min(values.len() - 1));
     let skipped = (optional + given.len()).checked_sub(expected)?;
-    if !callee.is_compilable()
-        || signature.flags.is_generator()
-        || !extra.is_empty() && !is_variadic
-    {
-        return None;
-    }
-    let captures = front.fields(function, &Kind::Function(callee.clone()));
-    let rest = is_variadic.then(|| new_tuple(front, extra));
-    Some(
-        [&instance, given, &captures[skipped..optional], rest.as_slice(), &captures[optional..]]
-            .concat(),
-    )
+    let takes_all = extra.is_empty() || flags.is_variadic();
+    (takes_all && callee.is_compilable() && !flags.is_generator()).then_some(())?;
+    let captures = front.fields(values[0], &Kind::Function(callee.clone()));
+    let rest = flags.is_variadic().then(|| new_tuple(front, extra));
+    Some([given, &captures[skipped..optional], rest.as_slice(), &captures[optional..]].concat())
 }

@@ -2,10 +2,10 @@
 
 use koto_runtime::hook::RegisterSlice;
 use koto_runtime::prelude::*;
-use unheap::ir::{BinaryOp, Cond, Conversion, Field, Repr, TagSet, Type, Value};
-use unheap_jit::registers::Array;
+use unheap::ir::{BinaryOp, Cond, Conversion, Repr, TagSet, Type, Value};
+use unheap_jit::registers::Object;
 
-use super::Front;
+use super::{Front, expected_kind};
 use crate::objects::Kind;
 use crate::values::*;
 use crate::world::MISSING;
@@ -48,13 +48,13 @@ pub fn temporary(front: &mut Front) -> Option<(u8, Vec<Value>)> {
 }
 
 /// Guards a value to be a list that nothing has borrowed, or a tuple.
-pub fn array(front: &mut Front, value: Value, kind: &Kind) -> Array {
-    let (array, borrows) = front.array(value, kind);
-    borrows.into_iter().for_each(|borrows| front.guard(Cond::Eq, borrows, 0_i64));
+pub fn array(front: &mut Front, value: Value, kind: &Kind) -> Object {
+    let array = front.object(value, kind);
+    (*kind == Kind::List).then(|| front.guard_field(array, 0, 0_i64));
     array
 }
 
-pub fn sequence(front: &mut Front, position: usize) -> Option<Array> {
+pub fn sequence(front: &mut Front, position: usize) -> Option<Object> {
     let kinds = [(LIST, Kind::List), (TUPLE, Kind::Tuple)];
     let (_, kind) = kinds.iter().find(|it| front.expects(position, it.0))?;
     Some(array(front, front.operand(position), kind))
@@ -89,38 +89,30 @@ pub fn name(
     Some(front.constant(found))
 }
 
-/// Guards a value to be a map. Gives its `ref`, its fields, and the field of a key.
-fn entry(front: &mut Front, map: Value, key: &KString) -> (Value, Vec<Field>, Field) {
-    let (map, fields) = front.object(map, &Kind::Map);
-    (map, fields, front.key(&Kind::Map, key, key.clone().into()))
-}
-
 pub fn insert(front: &mut Front, operands: &[Value]) -> Option<()> {
     let KValue::Str(key) = front.known(operands[1])? else { return None };
-    let (map, fields, key) = entry(front, operands[0], &key);
+    let map = front.object(operands[0], &Kind::Map);
     // The interpreter must see a change to a map that is borrowed, or that code relies on.
-    for (&field, usual) in fields.iter().zip([0_i64, 1]) {
-        let count = front.ir.load(map, field);
-        front.guard(Cond::Eq, count, usual);
-    }
-    front.note_effect(Some(operands[0]));
-    front.ir.add_field(map, key, operands[2]);
+    front.guard_field(map, 0, 0_i64);
+    front.guard_field(map, 1, 1_i64);
+    front.set_key(map, key, operands[2]);
     Some(())
 }
 
 pub fn access(front: &mut Front, key: KString) -> Option<Value> {
     let found = front.record().get(1).map_or(TagSet::ALL, |it| it.tags);
     if front.expects(0, MAP) && !found.contains(MISSING) {
-        let (map, _, key) = entry(front, front.operand(0), &key);
-        let value = front.ir.load(map, key);
+        let map = front.object(front.operand(0), &Kind::Map);
+        let value = front.get_key(map, key.clone());
         // A key that is absent loads as null.
         if found.contains(NULL) {
-            let is_present = front.ir.has_field(map, key);
+            let is_present = front.has_key(map, key);
             front.guard(Cond::Eq, is_present, true);
             return Some(value);
         }
         return Some(front.require(value, Type::any(found)));
     }
+    let kind = expected_kind(front, 0);
     let owners = [
         (NUMBERS.into(), "number"),
         (LIST.into(), "list"),
@@ -129,18 +121,19 @@ pub fn access(front: &mut Front, key: KString) -> Option<Value> {
         (STRING.into(), "string"),
         (if found == MISSING.into() { MAP.into() } else { TagSet::EMPTY }, "map"),
         (ITERATOR.into(), "iterator"),
+        (OBJECT.into(), if kind == Some(Kind::Vector(2)) { "Vec2" } else { "Vec3" }),
     ];
     let (owner, module) = owners.into_iter().find(|it| front.expects(0, it.0))?;
-    let modules = [module, "iterator"].map(|name| front.host.modules.get(name));
-    let count = if module == "number" { 1 } else { 2 };
-    let (method, receiver) =
-        (name(front, &key, modules.into_iter().flatten().take(count))?, front.bet(0, owner)?);
-    // A map has the module's functions only if it has neither the key nor a metamap.
-    if module == "map" {
-        let (map, fields, key) = entry(front, receiver, &key);
-        let (is_present, meta) = (front.ir.has_field(map, key), front.ir.load(map, fields[2]));
+    let receiver = front.bet(0, owner)?;
+    if owner == OBJECT.into() {
+        front.object(receiver, &kind?);
+    } else if module == "map" {
+        // A map has the module's functions only if it has neither the key nor a metamap.
+        let map = front.object(receiver, &Kind::Map);
+        let is_present = front.has_key(map, key.clone());
         front.guard(Cond::Eq, is_present, false);
-        front.guard(Cond::Eq, meta, 0_i64);
+        front.guard_field(map, 2, 0_i64);
     }
-    Some(method)
+    let modules = [module, "iterator"].map(|name| front.host.modules.get(name));
+    name(front, &key, modules.into_iter().flatten().take(if module == "number" { 1 } else { 2 }))
 }

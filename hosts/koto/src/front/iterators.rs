@@ -5,8 +5,8 @@
 
 use std::slice::Iter;
 
-use unheap::ir::{BinaryOp, Cond, Conversion, Field, Repr, Type, Value};
-use unheap_jit::registers::Input;
+use unheap::ir::{BinaryOp, Cond, Conversion, Repr, Type, Value};
+use unheap_jit::registers::{Input, Object};
 
 use super::Front;
 use super::calls::{apply, callable};
@@ -91,10 +91,10 @@ pub fn next(front: &mut Front, is_loop: bool) -> Option<()> {
 }
 
 /// An object, a field and its new value.
-type Store = (Value, Field, Value);
+type Store = (Object, usize, Value);
 
 fn commit(front: &mut Front, stores: &[Store]) {
-    stores.iter().for_each(|&(object, field, value)| _ = front.ir.store(object, field, value));
+    stores.iter().for_each(|&(object, field, value)| front.set_progress(object, field, value));
 }
 
 /// One `next` of a chain.
@@ -111,20 +111,19 @@ impl Pull<'_> {
     /// None if the chain has a function that cannot be inlined.
     fn next(&mut self, front: &mut Front, iterator: Value) -> Option<Output> {
         let kind @ &Kind::Iterator(stage) = self.shape.next()? else { return None };
-        let (object, fields) = front.object(iterator, kind);
-        let count = if let Stage::Each | Stage::Keep = stage { 2 } else { fields.len() };
-        let loaded = Vec::from_iter(fields[..count].iter().map(|&it| front.ir.load(object, it)));
+        let object = front.object(iterator, kind);
+        let count = if let Stage::Range | Stage::List | Stage::Tuple = stage { 3 } else { 2 };
+        let loaded = Vec::from_iter((0..count).map(|field| front.get(object, field)));
         let others = self.changed.iter().filter(|it| it.0 == stage);
-        others.for_each(|&(_, other)| front.guard(Cond::Ne, object, other));
-        self.changed.push((stage, object));
-        let advanced = |front: &mut Front, count, by: i64| {
-            (object, fields[1], front.binary(BinaryOp::Add, count, by))
-        };
+        others.for_each(|&(_, other)| front.guard(Cond::Ne, object.reference(), other));
+        self.changed.push((stage, object.reference()));
+        let advanced =
+            |front: &mut Front, count, by: i64| (object, 1, front.binary(BinaryOp::Add, count, by));
         Some(match (stage, &loaded[..]) {
             (Stage::Range, &[start, end, inclusive]) => {
                 let [next, rest, has_more] = step_range(front, start, end, inclusive);
                 self.end_unless(front, Cond::Eq, has_more, true);
-                self.stores.extend([(object, fields[0], next), (object, fields[2], rest)]);
+                self.stores.extend([(object, 0, next), (object, 2, rest)]);
                 let value = front.ir.convert(Conversion::Signed, start, Repr::I64);
                 Output::One(front.boxed(INT, value))
             }
@@ -160,9 +159,9 @@ impl Pull<'_> {
                 })?
             }
             (Stage::Skip, &[source, _]) => {
-                self.stores.push((object, fields[1], front.ir.constant(0_i64)));
+                self.stores.push((object, 1, front.ir.constant(0_i64)));
                 self.until(front, source, |front, _, _| {
-                    let remaining = front.ir.load(object, fields[1]);
+                    let remaining = front.get(object, 1);
                     Some((
                         front.compare(Cond::Eq, remaining, 0_i64),
                         Some(advanced(front, remaining, -1)),

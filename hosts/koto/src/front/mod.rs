@@ -6,6 +6,7 @@ mod calls;
 mod collections;
 mod iterators;
 mod numbers;
+mod vectors;
 
 use koto_bytecode::Instruction::{self, *};
 use koto_runtime::prelude::*;
@@ -32,7 +33,7 @@ impl Bytecode for World {
     }
 
     fn declarations(&self) -> (Module, Catalog<Self>) {
-        Catalog::new(&self.variants)
+        Catalog::new(&self.layouts().variants)
     }
 
     fn instruction(front: &mut Front) {
@@ -65,12 +66,13 @@ fn pure(name: &str, result: impl Into<TagSet>) -> HostOpDecl {
     HostOpDecl::pure(name).with_rest(rest).with_result(Type::any(result))
 }
 
-/// An operation that allocates, and may change lists.
-fn changing(world: &World, name: &str) -> HostOpDecl {
-    HostOpDecl::pure(name)
-        .with_reads(&[world.lists])
-        .with_writes(&[world.lists])
-        .with_may_allocate(true)
+/// The kind that an operand is known or has been seen to have. A range or a tuple counts as an iterator.
+fn expected_kind(front: &Front, position: usize) -> Option<Kind> {
+    let seen = || front.record().shape(position)?.first().cloned();
+    front
+        .certain_kind(front.operand(position))
+        .or_else(seen)
+        .filter(|_| !front.record().is_generic())
 }
 
 /// The instructions that write one register. It hands the others on.
@@ -96,7 +98,6 @@ fn expression(front: &mut Front, prototype: &Prototype, instruction: &Instructio
             )?
         }
 
-        _ if let Some(result) = numbers::object_operator(front, instruction) => result,
         Add { .. } if let Some(parts) = front.bet_all(&[0, 1], STRING) => {
             concatenate(front, &parts)
         }
@@ -193,9 +194,8 @@ fn statement(front: &mut Front, instruction: &Instruction, operands: &[Value]) -
             front.expects(0, named).then(|| front.typed(0, named))?;
         }
         Capture { target, .. } => {
-            let (function, captures) = front.object(operands[0], &front.certain_kind(operands[0])?);
-            front.note_effect(Some(operands[0]));
-            front.ir.store(function, *captures.get(usize::from(target))?, operands[1]);
+            let function = front.object(operands[0], &front.certain_kind(operands[0])?);
+            front.set(function, target.into(), operands[1]);
         }
         IndexMut { .. } if front.expects(0, LIST) => {
             let (index, list) = (front.bet_payload(1, INT)?, sequence(front, 0)?);

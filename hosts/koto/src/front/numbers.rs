@@ -1,20 +1,17 @@
 //! Arithmetic, comparisons and the functions of `number`. Integers wrap, and a NaN is the greatest.
 
-use koto_bytecode::Instruction;
 use koto_runtime::prelude::*;
 use unheap::ir::{BinaryOp, Cond, Conversion, Repr, Type, UnaryOp, Value};
-use unheap_cranelift::catalog::Operation;
 
-use super::{Front, changing, pure};
+use super::{Front, pure, vectors};
 use crate::values::*;
-use crate::world::World;
 
 pub fn arithmetic(front: &mut Front, op: BinaryOp) -> Option<Value> {
-    let values = front.bet_all(&[0, 1], NUMBERS)?;
+    let Some(values) = front.bet_all(&[0, 1], NUMBERS) else {
+        return vectors::arithmetic(front, op);
+    };
     if op == BinaryOp::Div {
-        let [left, right] = [0, 1].map(|at| NUMBERS.to_float(front, values[at]));
-        let quotient = front.binary(op, left, right);
-        return Some(front.boxed(FLOAT, quotient));
+        return Some(NUMBERS.map_floats(front, &values, |ir, it| ir.binary(op, it[0], it[1])));
     }
     Some(NUMBERS.map(front, &values, |front, it, are_ints| {
         // The remainder by the integer zero is a NaN of its own.
@@ -26,29 +23,6 @@ pub fn arithmetic(front: &mut Front, op: BinaryOp) -> Option<Value> {
         }
         front.binary(op, it[0], it[1])
     }))
-}
-
-/// An operator of a native object, such as a vector, which has no VM to call back into. One that
-/// fails gives null here, and the interpreter tries it again after the exit.
-pub fn object_operator(front: &mut Front, instruction: &Instruction) -> Option<Value> {
-    macro_rules! operator {
-        ($method:ident) => {
-            (concat!("object_", stringify!($method)), |_, it| {
-                let KValue::Object(object) = &it[0] else { unreachable!("it is guarded") };
-                object.try_borrow().and_then(|object| object.$method(&it[1])).unwrap_or_default()
-            })
-        };
-    }
-    let (name, function): (_, Operation<World>) = match instruction {
-        Instruction::Add { .. } => operator!(add),
-        Instruction::Subtract { .. } => operator!(subtract),
-        Instruction::Multiply { .. } => operator!(multiply),
-        Instruction::Divide { .. } => operator!(divide),
-        _ => return None,
-    };
-    let operands = [front.bet(0, OBJECT)?, front.operand(1)];
-    let result = front.operation(changing(front.host, name), &operands, function);
-    Some(front.require(result, Type::any(Type::ANY.tags() - NULL)))
 }
 
 pub fn power(front: &mut Front) -> Option<Value> {
@@ -113,10 +87,8 @@ pub fn function(front: &mut Front, name: &str, positions: &[usize]) -> Option<Va
         _ => None,
     };
     Some(match (name, &values[..]) {
-        ("sqrt", &[value]) => {
-            let value = NUMBERS.to_float(front, value);
-            let root = front.ir.unary(UnaryOp::Sqrt, value);
-            front.boxed(FLOAT, root)
+        ("sqrt", [_]) => {
+            NUMBERS.map_floats(front, &values, |ir, it| ir.unary(UnaryOp::Sqrt, it[0]))
         }
         ("negate", [_]) => {
             NUMBERS.map(front, &values, |front, it, _| front.ir.unary(UnaryOp::Neg, it[0]))

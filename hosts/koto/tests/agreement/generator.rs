@@ -1,13 +1,13 @@
 //! Random Koto programs. They end, print what they compute, and now and then meet a value of another
 //! type, so that compiled code exits and errors are caught.
 
-/// The sorts of expression: number, `bool`, string, list, tuple, map, function, iterable, odd value.
-const SORTS: &str = "NBSLTMFIO";
+/// The sorts of expression: number, `bool`, string, list, tuple, map, function, iterable, vector, odd value.
+const SORTS: &str = "NBSLTMFIVO";
 
 /// The forms of each sort, of which the first `LEAVES` end the recursion. After a `$`, a sort stands
 /// for an expression, `n` for a variable that holds a number, and `k` for a small constant.
 #[rustfmt::skip]
-const FORMS: [&[&str]; 9] = [
+const FORMS: [&[&str]; 10] = [
     &[
         "$n", "$k", "i", "($N + $N)", "($N - $N)", "($N * $N)", "($N / $N)", "($N % $N)", "($N % 7)",
         "($N ^ 2)", "(-$n)", "0.5", "9223372036854775807", "(if $B then $N else $N)", "$L[$k % 2]",
@@ -18,6 +18,7 @@ const FORMS: [&[&str]; 9] = [
         "(if i > 20 then 1.5 else $N)", "descend(i % 4, $N)", "optional($N)", "optional($N, $N, $N)",
         "(number_like($N) + number_like($N)).x", "fussy($N)", "careful($N)", "shared", "typed($N)",
         "number_like($N).twice()", "(l.pop() or 0)", "($I.min() or 0)", "($I.max() or 0)", "optional($T...)",
+        "$V.length()", "$V.x()",
     ],
     &[
         "true", "(i % 3 == 0)", "(i < 14)", "($N < $N)", "($N <= $N)", "($N > $N)", "($N >= $N)",
@@ -42,6 +43,7 @@ const FORMS: [&[&str]; 9] = [
         "$I.zip($I).each(|(x, y)| x - y)", "$I.enumerate().keep(|(j, _)| j != 1).each(|p| p[1])",
         "$I.skip($k)", "$I.step(2)", "generate($N)", "cursor", "cursor.zip(cursor).each(|p| p[0] - p[1])",
     ],
+    &["v", "w", "vec3(i, a, 1)", "($V + $V)", "($V - $N)", "($V * $V)", "($V / $N)", "(if $B then $V else $V)", "(if i > 26 then vec2(i) else $V)"],
     &["null", "'x'", "true", "(1, 2)", "(0 / 0)", "[]", "{}"],
 ];
 const LEAVES: usize = 3;
@@ -53,6 +55,7 @@ const STATEMENTS: &[&str] = &[
     "a, b = $N, $N", "b, c = $T", "a, c = $L", "a, b = b, a", "l[i % 2] = $N", "m.x = $N", "m.y += $N",
     "m.z = $B", "if (size l) < 6 then l.push $N", "cursor = $L.iter()", "cursor = (0..i).take(9)",
     "f = adder $N", "if i == 12 then export shared = $k", "print [$N, careful($N), $T]",
+    "w = $V", "v += $V", "w *= $N",
     "if $B then throw 'thrown at {i}'", "if $B\n$>", "if $B\n$>else\n$>", "for $x in $I\n  $n += $x\n$>",
     "for $x, c in $I.enumerate()\n  a += $x\n$>", "for $x in 0..3\n  if $B then break\n$>",
     "for _, $x in $M\n  if $x == 2 then b += 1\n$>", "for $x in $T\n  if $B then continue\n$>", "$x = 0\nwhile $x < 2\n  $x += 1\n$>",
@@ -61,9 +64,10 @@ const STATEMENTS: &[&str] = &[
     "$n = match $N, $B\n  0, _ then 1\n  $x, true then $x\n  else 2",
 ];
 /// The statements from here on have blocks.
-const SIMPLE_STATEMENTS: usize = 24;
+const SIMPLE_STATEMENTS: usize = 27;
 
 const PRELUDE: &str = "\
+from geometry import vec2, vec3
 export shared = 1
 pair = |x| x, 2
 adder = |n| |x| x + n
@@ -96,10 +100,10 @@ impl Generator {
         let mut generator = Self(seed);
         let mut program = PRELUDE.to_owned();
         for function in 0..4 {
-            let setup = "a, b, c = 1, 2, 0.25\nl = [1, 2]\nt = 3, 4\nm = {x: 5, y: 6}\nf = adder 1\ncursor = l.iter()";
+            let setup = "a, b, c = 1, 2, 0.25\nl = [1, 2]\nt = 3, 4\nm = {x: 5, y: 6}\nf = adder 1\ncursor = l.iter()\nv = vec3 1\nw = v";
             let report = "catch error\n  print error\n  a, b, c = i, 2, 3\n  l, t, m = [1, 2], (3, 4), {x: 5, y: 6}";
             let trip = format!(
-                "try\n{}{report}\nif i % 8 == 0 then print a, b, c, l, t, m",
+                "try\n{}{report}\nif i % 8 == 0 then print a, b, c, l, t, m, v, w",
                 generator.block(2)
             );
             let body = format!("{setup}\nfor i in 0..n\n{}", indent(&trip));

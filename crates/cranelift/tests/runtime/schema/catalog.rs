@@ -104,7 +104,7 @@ struct Classes(Vec<Class>);
 unsafe impl Runtime for Classes {
     type Value = Value;
     type Kind = usize;
-    type Key = ();
+    type Key = u8;
     type Context<'a> = ();
 
     fn describe(&self, kind: &usize) -> Class {

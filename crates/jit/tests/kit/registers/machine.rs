@@ -284,7 +284,7 @@ unsafe impl Runtime for Host {
                         .map(|at| object.plus(at));
                 // SAFETY: a closure has its function there.
                 let class =
-                    unsafe { Class::new(CLOSURE).like(&sample, code, Storage::Full(Repr::I64)) };
+                    unsafe { Class::new(CLOSURE).like(&sample, &[code], Storage::Full(Repr::I64)) };
                 class.with_payload(FieldDecl::new("captures", Type::any(LIST)), captures)
             }
         }
@@ -365,19 +365,18 @@ fn translate(front: &mut Translator<'_, Host>) -> Option<()> {
         }
         Op::List(..) => front.new_object(&Kind::List, &[], &operands),
         Op::Element(.., index) => {
-            let (list, _) = front.array(operands[0], &Kind::List);
+            let list = front.object(operands[0], &Kind::List);
             front.element(list, index)
         }
         Op::Map(_) => front.new_object(&Kind::Map, &[], &[]),
-        Op::SetKey(_, key, _) | Op::GetKey(.., key) => {
-            let ((map, _), key) =
-                (front.object(operands[0], &Kind::Map), front.key(&Kind::Map, key, key));
-            if let [boxed, value] = operands[..] {
-                front.note_effect(Some(boxed));
-                front.ir.add_field(map, key, value);
-                return Some(());
-            }
-            front.ir.load(map, key)
+        Op::GetKey(.., key) => {
+            let map = front.object(operands[0], &Kind::Map);
+            front.get_key(map, key)
+        }
+        Op::SetKey(_, key, _) => {
+            let map = front.object(operands[0], &Kind::Map);
+            front.set_key(map, key, operands[1]);
+            return Some(());
         }
         Op::Closure(_, function, _) => {
             let captures = front.typed(0, LIST);
