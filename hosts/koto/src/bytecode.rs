@@ -144,14 +144,8 @@ impl Prototype {
             ((captures > 0).then(|| nulls(captures.into())), self.own_scope());
         let has_context = captures.is_some() || non_locals.is_some();
         let context = has_context.then(|| FunctionContext { captures, non_locals }.into());
-        KValue::Function(KFunction::new(
-            self.chunk.clone(),
-            self.ip(0),
-            arguments,
-            optional,
-            flags,
-            context,
-        ))
+        let (chunk, ip) = (self.chunk.clone(), self.ip(0));
+        KValue::Function(KFunction::new(chunk, ip, arguments, optional, flags, context))
     }
 
     /// Puts the VM at an instruction.

@@ -32,13 +32,9 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    run(Arguments::parse()).map_or_else(
-        |error| {
-            eprintln!("Error: {error}");
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    let Err(error) = run(Arguments::parse()) else { return ExitCode::SUCCESS };
+    eprintln!("Error: {error}");
+    ExitCode::FAILURE
 }
 
 fn run(Arguments { jit, no_tests, script }: Arguments) -> Result<(), Error> {
@@ -48,10 +44,8 @@ fn run(Arguments { jit, no_tests, script }: Arguments) -> Result<(), Error> {
         KotoVm::with_settings(KotoVmSettings { run_import_tests: !no_tests, ..Default::default() });
     vm.prelude().insert("geometry", koto_geometry::make_module());
     if let Some(KValue::Map(os)) = vm.prelude().get("os") {
-        os.insert(
-            "args",
-            KTuple::from(Vec::from_iter(script[1..].iter().map(|it| it.as_str().into()))),
-        );
+        let arguments = Vec::from_iter(script[1..].iter().map(|it| it.as_str().into()));
+        os.insert("args", KTuple::from(arguments));
     }
     let jit = Jit::new(jit, Default::default())?;
     let is_on = jit.options().tier != Tier::Off;

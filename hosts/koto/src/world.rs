@@ -48,8 +48,9 @@ pub struct World {
     main_vm: *const KotoVm,
     scripts: RefCell<FxHashMap<*const Chunk, Script>>,
     pub prelude: KMap,
-    /// The core library's modules and the methods of vectors. Then by address the module and name of its functions as they came.
+    /// The core library's modules, and the methods of vectors.
     pub modules: KMap,
+    /// By address, the module and the name of each of their functions as they came.
     pub natives: FxHashMap<usize, (&'static str, ValueKey, KValue)>,
     /// It ends when a map that names were looked up in changes, and `epoch` counts those times.
     pub names: Watch,

@@ -4,7 +4,7 @@ use std::mem::replace;
 use std::rc::Rc;
 
 use rustc_hash::FxHashSet;
-use unheap::ir::Value;
+use unheap::ir::{Cond, Field, Value};
 
 use super::{Activation, Bytecode, Translator};
 use crate::Function;
@@ -17,6 +17,9 @@ pub(super) struct Restart<L: Bytecode> {
     /// The objects made since, which may be changed freely.
     fresh: FxHashSet<Value>,
 }
+
+/// A store that waits: a `ref`, a field and its new value.
+pub(super) type Progress = (Value, Field, Value);
 
 /// Inlining.
 impl<L: Bytecode> Translator<'_, L> {
@@ -56,7 +59,8 @@ impl<L: Bytecode> Translator<'_, L> {
     ///
     /// That is right only if nothing has had an [effect](Self::note_effect) by then. If something has, or
     /// `code` gives `None`, the whole unit is translated again, and then this gives `None` without running
-    /// `code`. So it does for a generic instruction. The built-in's own changes belong after its last guard.
+    /// `code`. So it does for a generic instruction. The built-in's own changes are its
+    /// [progress](Self::store_progress).
     pub fn restartable<R>(&mut self, code: impl FnOnce(&mut Self) -> Option<R>) -> Option<R> {
         let (prototype, pc) = (Rc::clone(self.prototype()), self.pc());
         if self.record().is_generic() || self.refused.contains(&(Rc::as_ptr(&prototype), pc)) {
@@ -74,7 +78,49 @@ impl<L: Bytecode> Translator<'_, L> {
             self.note_effect(None);
         }
         self.restart.take_if(|_| is_outermost);
+        self.commit_progress(0);
+        self.frame.progress.clear();
         result
+    }
+
+    /// Stores a field that records how far a restartable built-in has got, such as an iterator's index. The
+    /// store waits until no guard can restart the instruction: for its [jump](Self::jump), or the end of its code.
+    ///
+    /// # Panics
+    /// Outside a restartable instruction.
+    pub fn store_progress(&mut self, object: Value, field: Field, value: Value) {
+        assert!(self.restart.is_some(), "only a restartable instruction has progress");
+        self.frame.progress.push((object, field, value));
+    }
+
+    /// Loads a field of a `ref`. That would miss a store that [waits](Self::store_progress), so it exits if
+    /// the object has one, as an iterator does that is twice in one chain.
+    pub fn load(&mut self, object: Value, field: Field) -> Value {
+        let waiting = self.frame.progress.iter().filter(|it| it.1 == field).map(|it| it.0);
+        Vec::from_iter(waiting).into_iter().for_each(|other| self.guard(Cond::Ne, object, other));
+        self.ir.load(object, field)
+    }
+
+    /// A loop within a restartable instruction, as a lazy `filter` has. Each trip gives a result, and a `bool`
+    /// that says whether it is the last. Any other trip makes the stores of its own progress, so the
+    /// instruction must do right if it is restarted from there.
+    pub fn repeat<R>(&mut self, trip: impl FnOnce(&mut Self) -> Option<(R, Value)>) -> Option<R> {
+        let (again, earlier) = (self.ir.block(), self.frame.progress.len());
+        self.ir.jump(again, &[]);
+        self.ir.switch_to(again);
+        let (result, is_last) = trip(self)?;
+        self.when(is_last, false, |this| {
+            this.commit_progress(earlier);
+            this.ir.jump(again, &[]);
+        });
+        Some(result)
+    }
+
+    /// Makes the stores that wait, from one on.
+    pub(super) fn commit_progress(&mut self, first: usize) {
+        for &(object, field, value) in &self.frame.progress[first..] {
+            self.ir.store(object, field, value);
+        }
     }
 
     /// Says that the code changes an object, or with `None` that it has any other effect. Only a host that

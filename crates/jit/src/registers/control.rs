@@ -125,6 +125,7 @@ impl<L: Bytecode> Translator<'_, L> {
     /// # Panics
     /// If it has none.
     pub fn jump(&mut self) {
+        self.commit_progress(0);
         self.go_to(self.usage().jump.expect("the instruction's usage has a jump"));
     }
 

@@ -30,7 +30,7 @@ use unheap::ir::{
     Value,
 };
 
-use self::calls::Restart;
+use self::calls::{Progress, Restart};
 #[cfg(feature = "catalog")]
 pub use self::engine::{Compiled, Engine, Frame, Native};
 pub use self::flow::{Flow, Usage};
@@ -121,6 +121,8 @@ struct Activation<L: Bytecode> {
     headers: FxHashMap<usize, (Block, Vec<usize>)>,
     /// Each has the result for its one register.
     returns: Vec<Edge>,
+    /// The stores that wait for the end of the current instruction, if that is restartable.
+    progress: Vec<Progress>,
 }
 
 impl<L: Bytecode> Activation<L> {
@@ -128,9 +130,20 @@ impl<L: Bytecode> Activation<L> {
     fn new(builder: &mut Builder<'_>, function: &Rc<Function<L>>, given: &[Value]) -> Self {
         let (flow, mut registers) = (L::flow(function.source()), given.to_vec());
         registers.resize(flow.register_count(), builder.constant(Tag::NULL));
-        let (record, state, edges, headers, returns) = Default::default();
+        let (record, state, edges, headers, returns, progress) = Default::default();
         let (function, last_pc) = (Rc::clone(function), flow.size() - 1);
-        Self { function, pc: 0, last_pc, record, registers, state, edges, headers, returns }
+        Self {
+            function,
+            pc: 0,
+            last_pc,
+            record,
+            registers,
+            state,
+            edges,
+            headers,
+            returns,
+            progress,
+        }
     }
 }
 

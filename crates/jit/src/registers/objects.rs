@@ -13,13 +13,6 @@ pub struct Object {
     layout: Layout,
 }
 
-impl Object {
-    /// Its `ref`.
-    pub fn reference(self) -> Value {
-        self.reference
-    }
-}
-
 /// A declaration fails only by a mistake in the host, which no program can cause.
 pub(super) fn or_panic<T>(declared: Result<T, unheap_cranelift::Error>) -> T {
     declared.unwrap_or_else(|error| panic!("the catalog refuses a declaration: {error}"))
@@ -69,26 +62,25 @@ impl<L: Native> Translator<'_, L> {
 
     /// A field, by its position in the class.
     pub fn get(&mut self, object: Object, field: usize) -> Value {
-        self.ir.load(object.reference, self.own_fields(object.layout)[field])
+        self.load(object.reference, self.own_fields(object.layout)[field])
     }
 
     /// Guards an `any` to be of a kind, and loads all its fields.
     pub fn fields(&mut self, value: Value, kind: &L::Kind) -> Vec<Value> {
         let object = self.object(value, kind);
         let fields = self.own_fields(object.layout).into_iter();
-        fields.map(|field| self.ir.load(object.reference, field)).collect()
+        fields.map(|field| self.load(object.reference, field)).collect()
     }
 
     /// Sets a field.
     pub fn set(&mut self, object: Object, field: usize, value: Value) {
         self.note_effect(Some(object.boxed));
-        self.set_progress(object, field, value);
+        self.ir.store(object.reference, self.own_fields(object.layout)[field], value);
     }
 
-    /// Sets a field that records the progress of a [restartable](Self::restartable) instruction, such as an
-    /// iterator's index. That is no effect: the instruction must do right if it is run again from there.
+    /// Sets a field as [progress](Self::store_progress).
     pub fn set_progress(&mut self, object: Object, field: usize, value: Value) {
-        self.ir.store(object.reference, self.own_fields(object.layout)[field], value);
+        self.store_progress(object.reference, self.own_fields(object.layout)[field], value);
     }
 
     /// A new object, as an `any`. `fields` are the values of its first fields, which must include all that

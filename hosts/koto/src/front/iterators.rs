@@ -6,7 +6,7 @@
 use std::slice::Iter;
 
 use unheap::ir::{BinaryOp, Cond, Conversion, Repr, Type, Value};
-use unheap_jit::registers::{Input, Object};
+use unheap_jit::registers::Input;
 
 use super::Front;
 use super::calls::{apply, callable};
@@ -73,13 +73,11 @@ pub fn next(front: &mut Front, is_loop: bool) -> Option<()> {
     }
     let (shape, iterator, null) =
         (front.record().shape(0)?.clone(), front.operand(0), front.null());
-    let mut pull = Pull { shape: shape.iter(), stores: Vec::new(), is_loop, changed: Vec::new() };
     front.note_effect(Some(iterator));
     let output = front.restartable(|front| {
         front.define(&[iterator, null, null, null]);
-        pull.next(front, iterator)
+        Pull { shape: shape.iter(), is_loop }.next(front, iterator)
     })?;
-    commit(front, &pull.stores);
     let written = match (output, &front.usage().writes[..]) {
         (Output::Pair(first, second), &[_, _, start, _]) => {
             vec![iterator, temporary_tuple(front, start as u8, 2), first, second]
@@ -90,21 +88,10 @@ pub fn next(front: &mut Front, is_loop: bool) -> Option<()> {
     Some(())
 }
 
-/// An object, a field and its new value.
-type Store = (Object, usize, Value);
-
-fn commit(front: &mut Front, stores: &[Store]) {
-    stores.iter().for_each(|&(object, field, value)| front.set_progress(object, field, value));
-}
-
 /// One `next` of a chain.
 struct Pull<'a> {
     shape: Iter<'a, Kind>,
-    /// The changes to the iterators. They wait until no guard can restart the instruction.
-    stores: Vec<Store>,
     is_loop: bool,
-    /// The iterators that change, since one that is met twice would miss a change that waits.
-    changed: Vec<(Stage, Value)>,
 }
 
 impl Pull<'_> {
@@ -112,63 +99,59 @@ impl Pull<'_> {
     fn next(&mut self, front: &mut Front, iterator: Value) -> Option<Output> {
         let kind @ &Kind::Iterator(stage) = self.shape.next()? else { return None };
         let object = front.object(iterator, kind);
-        let count = if let Stage::Range | Stage::List | Stage::Tuple = stage { 3 } else { 2 };
-        let loaded = Vec::from_iter((0..count).map(|field| front.get(object, field)));
-        let others = self.changed.iter().filter(|it| it.0 == stage);
-        others.for_each(|&(_, other)| front.guard(Cond::Ne, object.reference(), other));
-        self.changed.push((stage, object.reference()));
-        let advanced =
-            |front: &mut Front, count, by: i64| (object, 1, front.binary(BinaryOp::Add, count, by));
-        Some(match (stage, &loaded[..]) {
-            (Stage::Range, &[start, end, inclusive]) => {
-                let [next, rest, has_more] = step_range(front, start, end, inclusive);
+        let [first, second] = [0, 1].map(|field| front.get(object, field));
+        let advance = |front: &mut Front, amount: i64| {
+            let count = front.binary(BinaryOp::Add, second, amount);
+            front.set_progress(object, 1, count);
+        };
+        Some(match stage {
+            Stage::Range => {
+                let inclusive = front.get(object, 2);
+                let [next, inclusive, has_more] = step_range(front, first, second, inclusive);
                 self.end_unless(front, Cond::Eq, has_more, true);
-                self.stores.extend([(object, 0, next), (object, 2, rest)]);
-                let value = front.ir.convert(Conversion::Signed, start, Repr::I64);
+                front.set_progress(object, 0, next);
+                front.set_progress(object, 2, inclusive);
+                let value = front.ir.convert(Conversion::Signed, first, Repr::I64);
                 Output::One(front.boxed(INT, value))
             }
-            (Stage::List | Stage::Tuple, &[sequence, index, end]) => {
-                self.end_unless(front, Cond::Lt, index, end);
-                self.stores.push(advanced(front, index, 1));
+            Stage::List | Stage::Tuple => {
+                let end = front.get(object, 2);
+                self.end_unless(front, Cond::Lt, second, end);
+                advance(front, 1);
                 let kind = if stage == Stage::List { Kind::List } else { Kind::Tuple };
-                let sequence = array(front, sequence, &kind);
-                Output::One(front.element(sequence, index))
+                let sequence = array(front, first, &kind);
+                Output::One(front.element(sequence, second))
             }
-            (Stage::Enumerate, &[source, index]) => {
-                self.stores.push(advanced(front, index, 1));
-                Output::Pair(front.boxed(INT, index), self.next(front, source)?.collect(front))
+            Stage::Enumerate => {
+                advance(front, 1);
+                Output::Pair(front.boxed(INT, second), self.next(front, first)?.collect(front))
             }
-            (Stage::Take, &[source, remaining]) => {
-                self.end_unless(front, Cond::Ne, remaining, 0_i64);
-                self.stores.push(advanced(front, remaining, -1));
-                self.next(front, source)?
+            Stage::Take => {
+                self.end_unless(front, Cond::Ne, second, 0_i64);
+                advance(front, -1);
+                self.next(front, first)?
             }
-            (Stage::Zip, &[first, second]) => {
+            Stage::Zip => {
                 let first = self.next(front, first)?.collect(front);
                 Output::Pair(first, self.next(front, second)?.collect(front))
             }
-            (Stage::Each, &[source, function]) => {
-                let output = self.next(front, source)?;
-                Output::One(apply(front, function, self.shape.next()?, output)?)
+            Stage::Each => {
+                let output = self.next(front, first)?;
+                Output::One(apply(front, second, self.shape.next()?, output)?)
             }
-            (Stage::Keep, &[source, predicate]) => {
-                self.until(front, source, |front, pull, output| {
-                    let verdict = apply(front, predicate, pull.shape.next()?, output)?;
-                    let verdict = front.require(verdict, Type::any(BOOL));
-                    Some((front.ir.unbox(BOOL, verdict), None))
-                })?
-            }
-            (Stage::Skip, &[source, _]) => {
-                self.stores.push((object, 1, front.ir.constant(0_i64)));
-                self.until(front, source, |front, _, _| {
-                    let remaining = front.get(object, 1);
-                    Some((
-                        front.compare(Cond::Eq, remaining, 0_i64),
-                        Some(advanced(front, remaining, -1)),
-                    ))
-                })?
-            }
-            _ => unreachable!("these are the stages' fields"),
+            Stage::Keep => front.repeat(|front| {
+                let output = self.next(front, first)?;
+                let verdict = apply(front, second, self.shape.next()?, output)?;
+                let verdict = front.require(verdict, Type::any(BOOL));
+                Some((output, front.ir.unbox(BOOL, verdict)))
+            })?,
+            Stage::Skip => front.repeat(|front| {
+                let remaining = front.get(object, 1);
+                let at_least_one = front.binary(BinaryOp::Max, remaining, 1_i64);
+                let fewer = front.binary(BinaryOp::Sub, at_least_one, 1_i64);
+                front.set_progress(object, 1, fewer);
+                Some((self.next(front, first)?, front.compare(Cond::Eq, remaining, 0_i64)))
+            })?,
         })
     }
 
@@ -177,29 +160,7 @@ impl Pull<'_> {
             return front.guard(cond, left, right);
         }
         let has_more = front.compare(cond, left, right);
-        front.when(has_more, false, |front| {
-            commit(front, &self.stores);
-            front.jump();
-        });
-    }
-
-    /// Pulls until `judge` accepts an output. It may also give a store to make for each that it rejects.
-    fn until(
-        &mut self,
-        front: &mut Front,
-        source: Value,
-        judge: impl FnOnce(&mut Front, &mut Self, Output) -> Option<(Value, Option<Store>)>,
-    ) -> Option<Output> {
-        let (again, waiting) = (front.ir.block(), self.stores.len());
-        front.ir.jump(again, &[]);
-        front.ir.switch_to(again);
-        let output = self.next(front, source)?;
-        let (is_accepted, store) = judge(front, self, output)?;
-        front.when(is_accepted, false, |front| {
-            commit(front, &[&self.stores[waiting..], store.as_slice()].concat());
-            front.ir.jump(again, &[]);
-        });
-        Some(output)
+        front.jump_if(has_more, false);
     }
 }
 
