@@ -8,11 +8,13 @@ use std::rc::Weak;
 
 use koto_runtime::{Result, hook, prelude::*};
 
+use crate::objects::Kind;
 use crate::values::length;
 use crate::world::World;
 
-/// A call in a cold function gets its stand-in once it has been given this many values.
-const WARM: usize = 500;
+/// A call in a cold function gets its stand-in once it has been given this many values. If it calls no function
+/// of the script's, it has much less to gain, and needs twenty times as many.
+const WARM: usize = 100_000;
 
 /// The name, the least and the most arguments after the iterator, and whether the last is called.
 const CONSUMERS: [(&str, usize, usize, bool); 11] = [
@@ -56,8 +58,8 @@ fn stand_in(
     name: &'static str,
 ) -> Option<(KValue, Vec<KValue>)> {
     let (iterable, rest) = call.instance_and_args(KValue::is_iterable, "").ok()?;
-    let size = length(iterable)?;
-    let fits = !calls_last(name, rest.len())? || rest.last()?.is_callable();
+    let (size, calls_last) = (length(iterable)?, calls_last(name, rest.len())?);
+    let fits = !calls_last || rest.last()?.is_callable();
     // A native function gets through a value several times as fast as the VM makes a trip.
     (fits && !world.is_dormant(call.vm, size / 4)).then_some(())?;
     let (chunk, ip, _) = call.vm.position();
@@ -66,7 +68,9 @@ fn stand_in(
     let (given, copy) = consumers.entry((ip, name)).or_default();
     *given = given.saturating_add(size);
     (*given >= WARM || function.is_warm()).then_some(())?;
-    (!matches!(iterable, KValue::Iterator(_)) || world.shape(iterable).is_some()).then_some(())?;
+    let shape = if let KValue::Iterator(_) = iterable { world.shape(iterable)? } else { [].into() };
+    let calls = calls_last || shape.iter().any(|kind| matches!(kind, Kind::Function(_)));
+    (calls || *given >= 20 * WARM || function.is_warm()).then_some(())?;
     let copy = copy.get_or_insert_with(|| compile(world, call.vm, name).expect("it is valid"));
     Some((copy.clone(), [iterable].into_iter().chain(rest).cloned().collect()))
 }

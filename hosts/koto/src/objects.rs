@@ -15,7 +15,7 @@ use crate::run::Run;
 use crate::values::*;
 use crate::world::World;
 
-/// A map with at most this many entries is searched for the very string, before its key is hashed.
+/// The most entries of a map that is [scanned](scan).
 const SMALL_MAP: usize = 8;
 
 /// What a layout stands for.
@@ -231,22 +231,28 @@ unsafe impl Runtime for World {
     }
 
     fn find(map: &KValue, key: &ValueKey) -> *const KValue {
-        let (KValue::Map(map), KValue::Str(name)) = (map, key.value()) else { unreachable!() };
-        let is_same = |key: &ValueKey| match key.value() {
-            KValue::Str(other) => std::ptr::eq(other.as_str(), name.as_str()),
-            _ => false,
-        };
+        let KValue::Map(map) = map else { unreachable!("only a map has keys") };
         let entries = map.data();
-        let found =
-            (entries.len() <= SMALL_MAP).then(|| entries.iter().find(|it| is_same(it.0))).flatten();
-        found
-            .map(|it| it.1)
-            .or_else(|| entries.get(key))
-            .map_or(std::ptr::null(), std::ptr::from_ref)
+        let found = scan(&entries, key).map(|at| &entries[at]).or_else(|| entries.get(key));
+        found.map_or(std::ptr::null(), std::ptr::from_ref)
     }
 
     fn insert(map: &KValue, key: &ValueKey, value: KValue) -> Option<KValue> {
         let KValue::Map(map) = map else { unreachable!("only a map has keys") };
-        map.data_mut().insert(key.clone(), value)
+        let mut entries = map.data_mut();
+        match scan(&entries, key) {
+            Some(at) => Some(std::mem::replace(&mut entries[at], value)),
+            None => entries.insert(key.clone(), value),
+        }
     }
+}
+
+/// Searches a small map for the very string that a key is, which is quicker than hashing it.
+fn scan(entries: &ValueMap, key: &ValueKey) -> Option<usize> {
+    let text = |key: &ValueKey| match key.value() {
+        KValue::Str(text) => Some(&raw const *text.as_str()),
+        _ => None,
+    };
+    let wanted = text(key).filter(|_| entries.len() <= SMALL_MAP)?;
+    entries.keys().position(|it| text(it).is_some_and(|it| std::ptr::eq(it, wanted)))
 }

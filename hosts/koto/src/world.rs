@@ -68,7 +68,7 @@ impl Language for World {
     type Draft = Rc<Compiled<Self>>;
     type Code = Rc<Compiled<Self>>;
 
-    const INSTRUCTION_NANOS: u32 = 20;
+    const INSTRUCTION_NANOS: u32 = 30;
 
     fn first_pc(_: &Self::Source) -> usize {
         1
@@ -104,6 +104,7 @@ impl Hook for World {
             let found = map.get(prototype.chunk.constants.get_str(key));
             seen.push((found.map_or(MISSING, |found| variants.tag_of(&found)), None));
         }
+        matches!(instruction, Call { .. } | CallInstance { .. }).then(|| function.note_slow(100));
         function.observe(pc, |site| {
             site.note(seen);
             site.iter().filter_map(|it| it.shape.single()).for_each(|shape| self.warm(shape));
@@ -150,7 +151,9 @@ impl World {
 
     /// Counts the VM's work in arrivals, and says whether the run is too young for the JIT, or can have none.
     pub fn is_dormant(&self, vm: &KotoVm, work: usize) -> bool {
-        self.engine.jit().is_dormant(work.try_into().unwrap_or(u32::MAX))
+        let jit = self.engine.jit();
+        // The kit answers for the time before the work, which may itself wake it.
+        jit.is_dormant(work.min(10_000) as u32) && (work == 1 || jit.is_dormant(0))
             || self.layouts.get_or_init(|| Layouts::measure(vm)).is_none()
     }
 

@@ -2,7 +2,7 @@
 
 use koto_runtime::hook::RegisterSlice;
 use koto_runtime::prelude::*;
-use unheap::ir::{BinaryOp, Cond, Conversion, Repr, TagSet, Type, Value};
+use unheap::ir::{BinaryOp, Cond, Conversion, HostOpDecl, Repr, TagSet, Type, Value};
 use unheap_jit::registers::Object;
 
 use super::{Front, expected_kind};
@@ -65,6 +65,16 @@ pub fn size(front: &mut Front, position: usize) -> Option<Value> {
         return Some(front.ir.constant(values.len() as i64));
     }
     sequence(front, position).map(|sequence| front.length(sequence))
+}
+
+/// A slice of a tuple shares its elements, so they escape.
+pub fn slice(front: &mut Front) -> Option<Value> {
+    let operands = [front.bet(0, TUPLE)?, front.bet(1, tags([RANGE, WIDE_RANGE]))?];
+    let decl = HostOpDecl::pure("slice").with_result(Type::any(tags([TUPLE, LONG_SLICE])));
+    Some(front.operation(decl, &operands, |_, it| match it {
+        [KValue::Tuple(all), KValue::Range(it)] => all.make_sub_tuple(it.indices(all.len())).into(),
+        _ => unreachable!("they are guarded"),
+    }))
 }
 
 /// An element of the first operand. A negative index counts from its end.

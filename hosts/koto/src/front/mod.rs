@@ -122,6 +122,13 @@ fn expression(front: &mut Front, prototype: &Prototype, instruction: &Instructio
 
         Range { .. } => range(front, false)?,
         RangeInclusive { .. } => range(front, true)?,
+        RangeFrom { .. } => {
+            let start = front.bet(0, INT)?;
+            front.operation(pure("range_from", WIDE_RANGE), &[start], |_, it| match it {
+                [KValue::Number(start)] => KRange::new(Some(start.into()), None).into(),
+                _ => unreachable!("it is guarded"),
+            })
+        }
         SequenceToList { .. } => front.new_object(&Kind::List, &[], &operands),
         SequenceToTuple { .. } => new_tuple(front, &operands),
         TempTupleToTuple { .. } => temporary(front).map(|it| new_tuple(front, &it.1))?,
@@ -142,10 +149,10 @@ fn expression(front: &mut Front, prototype: &Prototype, instruction: &Instructio
         }
 
         Size { .. } => size(front, 0).map(|size| front.boxed(INT, size))?,
-        Index { .. } => {
-            let index = front.bet_payload(1, INT)?;
-            sequence(front, 0).map(|sequence| front.element(sequence, index))?
-        }
+        Index { .. } => match front.bet_payload(1, INT) {
+            Some(index) => sequence(front, 0).map(|sequence| front.element(sequence, index))?,
+            None => slice(front)?,
+        },
         TempIndex { index, .. } => unpack(front, index.into())?,
         Access { key, .. } => access(front, constants.get_string_slice(key).into())?,
         MakeIterator { .. } if temporary(front).is_some() => front.operand(0),

@@ -32,7 +32,7 @@ const FORMS: [&[&str]; 10] = [
         "$I.chain(1..3).to_list()", "[$N, 1].insert(i % 3, $N)", "(if $B then $L else $L)",
     ],
     &[
-        "t", "(i, b)", "(1, 2, 3)", "($N, $N)", "(0, $N, $N)[1..]", "pair($N)", "(if $B then $T else $T)",
+        "t", "(i, b)", "(1, 2, 3)", "($N, $N)", "(0, $N, $N)[1..]", "(0, $N, $N)[(i % 2)..]", "pair($N)", "(if $B then $T else $T)",
         "$L.each(|x| x + 1).to_tuple()",
     ],
     &["m", "{x: i, y: c}", "{y: 1, x: 2}", "{x: $N, y: $N}", "(if $B then $M else $M)", "number_like($N)"],
