@@ -27,6 +27,8 @@ const SHORTER: [[&str; 3]; 6] = [
     ["14", "26", "60"],
     ["2000 quiet", "8000 quiet", "40000 quiet"],
 ];
+/// And those that take it five seconds or more.
+const LONGER: [&str; 6] = ["200000", "10", "34", "300000", "360", "1500000 quiet"];
 const KERNELS: [(&str, &str); 6] = [
     ("tuples", "1000000"),
     ("lists", "1000000"),
@@ -99,6 +101,8 @@ fn main() {
     let runs = env::var("UNHEAP_KOTO_RUNS").map_or(3, |runs| runs.parse().unwrap());
     if let Some(directory) = env::var_os("UNHEAP_KOTO_BENCHES") {
         table(directory.as_ref(), &KOTO, runs);
+        let longer = Vec::from_iter(KOTO.iter().map(|it| it.0).zip(LONGER));
+        table(directory.as_ref(), &longer, 1);
         short_runs(directory.as_ref(), runs);
     }
     table("benches/kernels".as_ref(), &KERNELS, runs);

@@ -20,18 +20,26 @@ pub trait Hook {
 }
 
 thread_local!(static HOOK: Cell<Option<&'static dyn Hook>> = const { Cell::new(None) });
+thread_local!(static SILENCE: Cell<u32> = const { Cell::new(u32::MAX) });
 
 /// Runs `work` with any hook in all the VMs of this thread.
 pub fn with<R>(hook: Option<&dyn Hook>, work: impl FnOnce() -> R) -> R {
     // SAFETY: the hook is taken out again before its borrow ends, also after a panic.
     HOOK.set(hook.map(|hook| unsafe { transmute::<&dyn Hook, &'static dyn Hook>(hook) }));
+    pass_over(if hook.is_some() { 0 } else { u32::MAX });
     let outcome = catch_unwind(AssertUnwindSafe(work));
     HOOK.set(None);
     outcome.unwrap_or_else(|panic| resume_unwind(panic))
 }
 
-pub(super) fn is_installed() -> bool {
-    HOOK.get().is_some()
+/// Has the VMs of this thread report only the arrival after the next so many.
+pub fn pass_over(arrivals: u32) {
+    SILENCE.set(arrivals);
+}
+
+#[inline]
+pub(super) fn is_due() -> bool {
+    SILENCE.get().checked_sub(1).map(pass_over).is_none()
 }
 
 fn as_rc(cell: &PtrMut<ValueMap>) -> &Rc<KCell<ValueMap>> {

@@ -24,6 +24,8 @@ const STACK_BYTES: usize = 1 << 20;
 const MAX_CHANGES: u32 = 8;
 /// The most iterators and functions in a chain that is compiled.
 const MAX_SHAPE: usize = 16;
+/// Until a function is warm, only one in so many arrivals is looked at. A prime falls in step with few loops.
+const SAMPLING_PERIOD: u32 = 37;
 /// Only the loops of so many outer frames tell the kit how long the run will be.
 const MAX_FORESEEN_FRAMES: usize = 16;
 /// Among the tags of an `Access`'s second operand: the map did not have the key itself.
@@ -46,6 +48,8 @@ pub struct World {
     layouts: OnceCell<Option<Layouts>>,
     /// The VM that runs the script. Others run the functions of iterators, and generators.
     main_vm: *const KotoVm,
+    /// How many arrivals the next one stands for.
+    period: Cell<u32>,
     scripts: RefCell<FxHashMap<*const Chunk, Script>>,
     pub prelude: KMap,
     /// The core library's modules, and the methods of vectors.
@@ -137,6 +141,7 @@ impl World {
             engine: Engine::new(jit.clone(), STACK_BYTES),
             layouts,
             main_vm: vm,
+            period: Cell::new(if jit.options().hot.is_some() { 1 } else { SAMPLING_PERIOD }),
             scripts,
             prelude: vm.prelude().clone(),
             modules,
@@ -153,7 +158,7 @@ impl World {
     pub fn is_dormant(&self, vm: &KotoVm, work: usize) -> bool {
         let jit = self.engine.jit();
         // The kit answers for the time before the work, which may itself wake it.
-        jit.is_dormant(work.min(10_000) as u32) && (work == 1 || jit.is_dormant(0))
+        jit.is_dormant(work.min(10_000) as u32) && jit.is_dormant(0)
             || self.layouts.get_or_init(|| Layouts::measure(vm)).is_none()
     }
 
@@ -185,7 +190,9 @@ impl World {
 
     /// Counts an arrival, and gives the code to run. With none, it tells the VM whether to watch the frame.
     fn unit(&self, vm: &mut KotoVm, is_loop: bool) -> Option<Running<Self>> {
-        if self.is_dormant(vm, 1) {
+        let arrivals = self.period.get();
+        hook::pass_over(arrivals - 1);
+        if self.is_dormant(vm, arrivals as usize) {
             return None;
         } else if std::ptr::eq(vm, self.main_vm) {
             self.engine.jit().look_ahead(|| self.counted_loops(vm));
@@ -193,9 +200,11 @@ impl World {
         let (function, pc) = self.locate(vm.position().0, vm.position().2);
         let prototype = function.source();
         vm.watch(false);
-        if function.count_cold(1).is_some() {
+        if function.count_cold(arrivals).is_some() {
             return None;
         }
+        self.period.set(1);
+        hook::pass_over(0);
         if !prototype.is_compilable() || is_loop && !prototype.facts(pc).can_enter {
             is_loop.then(|| vm.ignore_loop());
             return None;

@@ -181,13 +181,16 @@ impl<L: Bytecode> fmt::Debug for Translator<'_, L> {
     }
 }
 
+/// What [`translate`] gives beside the IR.
+pub type Draft<L> = (Map<L>, <L as Bytecode>::Declarations);
+
 /// Translates the code at a compilation's entry: a whole function, or a loop that exits where it ends.
 ///
 /// The unit owns its arguments, which are the registers that [`Map::parameters`] names, and gives one result.
 pub fn translate<L: Bytecode>(
     host: &L,
     compilation: &mut Compilation<L>,
-) -> Result<Translation<(Map<L>, L::Declarations)>, Error> {
+) -> Result<Translation<Draft<L>>, Error> {
     let (function, mut refused) = (Rc::clone(compilation.function()), FxHashSet::default());
     let flow = L::flow(function.source());
     let (sort, first, last) = match compilation.entry() {
