@@ -6,7 +6,7 @@
 use unheap::analysis::{Cfg, Dominators, Frequencies, Loops};
 use unheap::ir::{Block, Function, Op};
 
-use crate::language::Entry;
+use crate::language::{Entry, Language};
 
 /// Making a [`Function`](crate::Function), and the host's work for that.
 pub(crate) const FUNCTION_NANOS: u64 = 1_000;
@@ -20,8 +20,6 @@ pub(crate) const EXIT_COMPILATION_NANOS: u64 = 300_000;
 /// What the first compilation costs more than a later one: the compiler is paged in and set up.
 pub(crate) const START_NANOS: u64 = 2_500_000;
 
-/// The instructions of IR that a naive front end makes of a bytecode.
-pub(crate) const INSTRUCTIONS_PER_BYTECODE: usize = 8;
 /// Making an object and freeing it.
 const ALLOCATION_NANOS: f32 = 40.0;
 /// An instruction of optimized IR, as machine code.
@@ -102,9 +100,9 @@ impl Work {
 
     /// What this work saves over the interpreter once the passes have made `optimized` of it. Before
     /// they have run, the hope is that they remove every allocation.
-    pub(crate) fn saving(self, optimized: Option<Self>, bytecode_nanos: f32) -> f32 {
+    pub(crate) fn saving<L: Language>(self, optimized: Option<Self>, bytecode_nanos: f32) -> f32 {
         let left = optimized.unwrap_or(Self { instructions: 0.0, allocations: 0.0, ..self });
-        let bytecodes = self.instructions / INSTRUCTIONS_PER_BYTECODE as f32;
+        let bytecodes = self.instructions / L::IR_PER_INSTRUCTION.max(1) as f32;
         let interpreted = (bytecodes - BYTECODES_PER_STEP * left.steps) * bytecode_nanos;
         let compiled =
             left.instructions * COMPILED_INSTRUCTION_NANOS + left.allocations * ALLOCATION_NANOS;

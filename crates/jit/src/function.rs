@@ -223,7 +223,7 @@ impl<L: Language> Function<L> {
         let History { demand, quote, .. } = *self.history(entry);
         quote.map(|quote| quote.bid(demand)).unwrap_or_else(|| {
             let bytecodes = self.books.seen_instructions.get().min(MOST_GUESSED_BYTECODES);
-            let size = bytecodes * estimate::INSTRUCTIONS_PER_BYTECODE;
+            let size = bytecodes * L::IR_PER_INSTRUCTION;
             self.blind_bid(demand, estimate::translation_nanos(size))
         })
     }
@@ -231,7 +231,7 @@ impl<L: Language> Function<L> {
     /// A bid for code that has not been translated, and so is judged by the function's own instructions.
     fn blind_bid(&self, demand: Demand, inquiry: u64) -> Bid {
         let instructions = self.profile.borrow().instructions_per_arrival().unwrap_or(0.0);
-        let size = instructions as usize * estimate::INSTRUCTIONS_PER_BYTECODE;
+        let size = instructions as usize * L::IR_PER_INSTRUCTION;
         let price = inquiry + estimate::nanos_after_translation(size);
         Bid { demand, saving: self.arrival_nanos() as f32, price, inquiry: Some(inquiry) }
     }

@@ -51,6 +51,9 @@ pub trait Language: Sized + 'static {
     /// About how long the interpreter takes for a simple instruction. A slower one has more to gain, so
     /// its code is compiled sooner. See also [`note_slow`](crate::Function::note_slow).
     const INSTRUCTION_NANOS: u32 = 3;
+    /// About how many instructions of IR the front end makes of one of the interpreter's. The ledger judges
+    /// by this what a unit saves. The default suits a front end that loads and stores slots.
+    const IR_PER_INSTRUCTION: usize = 8;
     /// About how long it takes to enter code from the interpreter and to come back.
     /// [`arrive`](crate::Jit::arrive) passes over a unit whose runs save less.
     const ENTRY_NANOS: u32 = 20;

@@ -237,7 +237,10 @@ impl<L: Language> Job<L> {
         self.work = Some(work);
         let price = estimate::nanos_after_translation(self.size);
         let spent = estimate::translation_nanos(self.size);
-        self.is_accepted(Quote { price, saving: work.saving(None, self.instruction_nanos) }, spent)
+        self.is_accepted(
+            Quote { price, saving: work.saving::<L>(None, self.instruction_nanos) },
+            spent,
+        )
     }
 
     /// What each instruction of the optimized function saves when it runs, unless that is too little
@@ -245,7 +248,7 @@ impl<L: Language> Job<L> {
     fn saving_per_instruction(&self, function: &Function, flow: Option<&Flow>) -> Option<f32> {
         let Some((before, flow)) = self.work.zip(flow) else { return Some(0.0) };
         let after = Work::of(function, flow, self.provenance.entry);
-        let saving = before.saving(Some(after), self.instruction_nanos);
+        let saving = before.saving::<L>(Some(after), self.instruction_nanos);
         let price = estimate::back_end_nanos(self.provenance.size);
         let spent = estimate::translation_nanos(self.size) + estimate::passes_nanos(self.size);
         self.is_accepted(Quote { price, saving }, spent).then(|| saving / after.instructions)

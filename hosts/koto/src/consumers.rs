@@ -12,8 +12,8 @@ use crate::objects::Kind;
 use crate::values::length;
 use crate::world::World;
 
-/// A call in a cold function gets its stand-in once it has been given this many values. If it calls no function
-/// of the script's, it has much less to gain, and needs twenty times as many.
+/// A call in a cold function gets its stand-in once it has been given this many values, or `--hot`. If it calls no
+/// function of the script's, it has much less to gain, and needs twenty times as many.
 const WARM: usize = 100_000;
 
 /// The name, the least and the most arguments after the iterator, and whether the last is called.
@@ -67,10 +67,11 @@ fn stand_in(
     let mut consumers = function.source().consumers.borrow_mut();
     let (given, copy) = consumers.entry((ip, name)).or_default();
     *given = given.saturating_add(size);
-    (*given >= WARM || function.is_warm()).then_some(())?;
+    let enough = world.engine.jit().options().hot.map_or(WARM, |hot| hot.get() as usize);
+    (*given >= enough || function.is_warm()).then_some(())?;
     let shape = if let KValue::Iterator(_) = iterable { world.shape(iterable)? } else { [].into() };
     let calls = calls_last || shape.iter().any(|kind| matches!(kind, Kind::Function(_)));
-    (calls || *given >= 20 * WARM || function.is_warm()).then_some(())?;
+    (calls || *given >= 20 * enough || function.is_warm()).then_some(())?;
     let copy = copy.get_or_insert_with(|| compile(world, call.vm, name).expect("it is valid"));
     Some((copy.clone(), [iterable].into_iter().chain(rest).cloned().collect()))
 }

@@ -21,7 +21,7 @@ pub(crate) struct Prototype {
     flow: Flow,
 }
 
-type Draft = (Map<Jit>, ());
+type Draft = registers::Draft<Jit>;
 type Code = (Compiled<Vm>, Map<Jit>);
 
 impl Language for Jit {
@@ -30,6 +30,7 @@ impl Language for Jit {
     type Draft = Draft;
     type Code = Code;
     const INSTRUCTION_NANOS: u32 = 10;
+    const IR_PER_INSTRUCTION: usize = 3;
     const ENTRY_NANOS: u32 = 150;
 }
 

@@ -127,13 +127,13 @@ impl Vm {
 }
 
 /// ```text
-/// fn main(n) { p = (0, 10^13); i = 0; do { p = step(p) } while ++i < n; return p.0 }
+/// fn main(n) { p = (0, 2 * 10^13); i = 0; do { p = step(p) } while ++i < n; return p.0 }
 /// fn step(p) { return (p.0 + p.1, p.1) }
 /// ```
 fn walk() -> Program {
     use Bytecode::{Add, Call, Half, Int, JumpIfLess, Pair, Return};
     let [n, i, one, p, x, y] = [0, 1, 2, 3, 4, 5];
-    let start = [Int(i, 0), Int(one, 1), Int(y, 10_000_000_000_000), Pair(p, i, y)];
+    let start = [Int(i, 0), Int(one, 1), Int(y, 20_000_000_000_000), Pair(p, i, y)];
     let trip = [Call(p, 1, p), Add(i, i, one), JumpIfLess(i, n, start.len())];
     let main = [&start[..], &trip, &[Half(x, p, 0), Return(x)]].concat();
     let step = vec![Half(x, 0, 0), Half(y, 0, 1), Add(x, x, y), Pair(p, x, y), Return(p)];
