@@ -12,6 +12,9 @@ const ENDLESS_TRIPS: u64 = 100_000_000;
 const MOST_EXTRAPOLATION: f64 = 4000.0;
 /// The same, for a loop that is still in the trip in which it was first seen.
 const MOST_EXTRAPOLATION_OF_ONE_TRIP: f64 = 16.0;
+/// Each time that a loop has been watched for this long, it is believed for once more as long. Its
+/// first trips may be much its longest, as in a sieve.
+const TRUST_NANOS: f64 = 64_000.0;
 const MOST_LOOPS: usize = 8;
 /// The time between two lists is the time so far divided by this, and at least [`SHORTEST_GAP`].
 const GAP_DIVISOR: u64 = 24;
@@ -59,8 +62,9 @@ impl Watched {
         // It has been watched for parts of one more trip than it has finished.
         let trips = self.first_trips_left - latest.trips_left + 1;
         let most = if trips == 1 { MOST_EXTRAPOLATION_OF_ONE_TRIP } else { MOST_EXTRAPOLATION };
-        let factor = (latest.trips_left as f64 / trips as f64).min(most);
-        self.ends_at = now.saturating_add(((now - self.first_seen_at) as f64 * factor) as u64);
+        let watched = (now - self.first_seen_at) as f64;
+        let factor = (latest.trips_left as f64 / trips as f64).min(most).min(watched / TRUST_NANOS);
+        self.ends_at = now.saturating_add((watched * factor) as u64);
         self.sightings += 1;
         self.latest = latest;
     }

@@ -179,7 +179,9 @@ impl Ledger {
         }
         let ahead = self.forecast.time_left(self.now) as f32 / self.now.max(1) as f32;
         let expected = bid.demand.count as f32 * ahead.clamp(LEVERAGE.0, LEVERAGE.1);
-        funds >= price && saving * expected.max(promised_count) >= price
+        // An inquiry may start early, since a profile confirms the time that has so far earned only half.
+        let needed = if bid.inquiry.is_some() { price / 2.0 } else { price };
+        funds >= needed && saving * expected.max(promised_count) >= price
     }
 
     /// Whether costs have outrun the funds by more than any promise would excuse.

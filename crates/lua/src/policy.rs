@@ -56,8 +56,9 @@ pub(crate) fn repeats_in_place(size: usize, unit_size: usize) -> bool {
 /// stands for its return too, and an allocation for its collection.
 pub(crate) fn extra_nanos(op: Op) -> u32 {
     match op {
-        Op::NewTable { .. } => 90,
-        Op::Closure { .. } | Op::Concat { .. } => 60,
+        Op::NewTable { .. } => 150,
+        Op::Closure { .. } => 100,
+        Op::Concat { .. } => 60,
         Op::Call { .. } | Op::TailCall { .. } | Op::IterateCall { .. } => 25,
         Op::GetMethod { .. } | Op::SetList { .. } | Op::Vararg { .. } => 10,
         Op::Get { .. } | Op::Set { .. } | Op::Length { .. } => 4,
