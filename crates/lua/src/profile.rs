@@ -13,6 +13,9 @@ pub(crate) const CHAIN_LIMIT: usize = 5;
 /// The most elements that are reserved for a table that is filled after its constructor.
 pub(crate) const SMALL_KEY_LIMIT: u8 = 32;
 
+/// The trips from which a numeric `for` counts as long.
+pub(crate) const LONG_LOOP: i64 = 32;
+
 /// Things that have happened at an instruction, as a set.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Cases(u32);
@@ -117,7 +120,7 @@ pub(crate) enum Callee {
 }
 
 /// What one instruction has seen, with what the kit has counted. A store counts as a taken branch when it
-/// adds a key, and arithmetic when it has two integers.
+/// adds a key, arithmetic when it has two integers, and the start of a `for` when that is long.
 pub(crate) type Site = Record<Seen>;
 
 /// What one instruction has seen.

@@ -8,7 +8,7 @@ use crate::function::Functions;
 use crate::language::Function;
 use crate::library::{Builtin, Library, Name};
 use crate::new_lists::{NewLists, list_key};
-use crate::profile::{CHAIN_LIMIT, Callee, Cases, Seen};
+use crate::profile::{CHAIN_LIMIT, Callee, Cases, LONG_LOOP, Seen};
 use crate::vm::{Frame, Position, Table, Thread, Value, raw, tag};
 
 pub(crate) struct Recorder<'a> {
@@ -404,6 +404,10 @@ fn is_taken(frame: Frame, op: Op) -> Option<bool> {
         Op::Arithmetic { written, .. } => Some(
             [written.left, written.right].iter().all(|&it| it.read(frame).tag() == tag::INTEGER),
         ),
+        Op::ForPrepare { base, .. } => {
+            let [start, limit, step] = [0, 1, 2].map(|at| frame.register(base + at).as_integer());
+            Some(limit?.checked_sub(start?)?.checked_div(step?)? >= LONG_LOOP)
+        }
         Op::Set { object, key, .. } => {
             let (table, key) = (object.read(frame).as_table()?, key.read(frame));
             let is_element =

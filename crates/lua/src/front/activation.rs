@@ -10,6 +10,7 @@ use unheap::ir::{self, Block, FrameData, Operand, Resume, Slot, SlotSet, State, 
 use unheap_jit::{Entry, Reason};
 
 use super::hints::Hint;
+use super::trips::MissedTrips;
 use super::{End, Translator, closing, recursion};
 use crate::bytecode::{Count, Pc, Register, Registers};
 use crate::language::Function;
@@ -97,6 +98,7 @@ pub(super) struct Activation {
     pub(super) closable: Option<Register>,
     /// From a count in the profile to a block frequency.
     pub(super) scale: f32,
+    missed_trips: MissedTrips,
 
     pub(super) work: BTreeMap<(Pc, Block), Work>,
     pub(super) joins: BTreeMap<(Pc, Top), Block>,
@@ -122,7 +124,7 @@ pub(super) struct Activation {
 
 impl Activation {
     pub(super) fn new(function: &Rc<Function>, linkage: Linkage, pc: Pc, frequency: f32) -> Self {
-        let entry_count = function.count(pc).max(1);
+        let (entry_count, missed_trips) = (function.count(pc).max(1), MissedTrips::of(function));
         Self {
             function: Rc::clone(function),
             func: linkage.origin,
@@ -134,7 +136,8 @@ impl Activation {
             hint: None,
             varargs: 0,
             region: None,
-            scale: frequency / entry_count as f32,
+            scale: frequency / (entry_count as f32 * missed_trips.factor(pc)),
+            missed_trips,
             work: BTreeMap::new(),
             joins: BTreeMap::new(),
             reserved: Registers::default(),
@@ -198,7 +201,7 @@ impl Activation {
     }
 
     pub(super) fn frequency(&self, pc: Pc) -> f32 {
-        self.scale * (self.function.count(pc) as f32).max(0.01)
+        self.scale * self.missed_trips.factor(pc) * (self.function.count(pc) as f32).max(0.01)
     }
 
     /// A captured register is left out: its cell writes the slot when it is materialized.

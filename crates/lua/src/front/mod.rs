@@ -32,6 +32,7 @@ mod steps;
 mod stores;
 mod strings;
 mod tables;
+mod trips;
 mod walk;
 
 use std::rc::Rc;
