@@ -9,7 +9,7 @@ local function observer(action)
   end)
 end
 
--- Another VM seeds its hashes differently, and its version may blame other lines.
+-- Another VM seeds its hashes differently, and its version may blame other lines or arguments.
 local is_portable = arg[1] == "portable"
 
 -- A finalizer that runs on a full stack fails and changes the error, and Lua may run one at any time.
@@ -20,7 +20,7 @@ local function plain(value)
     has_overflowed = true
     return "overflow"
   end
-  if is_portable and type(value) == "string" then return (value:gsub(":%d+:", ":")) end
+  if is_portable and type(value) == "string" then return (value:gsub(":%d+:", ":"):gsub("#%d to .remove", "")) end
   return value ~= value and "nan" or math.type(value) == "float" and ("%a"):format(value) or tostring(value)
 end
 
