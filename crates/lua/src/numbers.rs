@@ -23,18 +23,22 @@ pub(crate) fn to_float(number: vm::Value) -> f64 {
 }
 
 pub(crate) fn arithmetic(index: usize, left: vm::Value, right: vm::Value) -> vm::Value {
-    let (on_integers, on_floats): (fn(i64, i64) -> i64, fn(f64, f64) -> f64) = match MIXED[index].1
-    {
-        BinaryOp::Add => (i64::wrapping_add, |left, right| left + right),
-        BinaryOp::Sub => (i64::wrapping_sub, |left, right| left - right),
-        _ => (i64::wrapping_mul, |left, right| left * right),
-    };
+    let operator = MIXED[index].1;
     if let (Some(left), Some(right)) = (left.as_integer(), right.as_integer()) {
-        return vm::Value::integer(on_integers(left, right));
+        return vm::Value::integer(match operator {
+            BinaryOp::Add => left.wrapping_add(right),
+            BinaryOp::Sub => left.wrapping_sub(right),
+            _ => left.wrapping_mul(right),
+        });
     }
     // Of two NaNs the first decides, in whichever order Rust takes the operands.
-    let (left, right) = (to_float(left), to_float(right));
-    vm::Value::float(on_floats(left, if left.is_nan() { left } else { right }))
+    let left = to_float(left);
+    let right = if left.is_nan() { left } else { to_float(right) };
+    vm::Value::float(match operator {
+        BinaryOp::Add => left + right,
+        BinaryOp::Sub => left - right,
+        _ => left * right,
+    })
 }
 
 /// The argument as a float, if its tag is known.
