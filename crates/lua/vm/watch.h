@@ -41,7 +41,7 @@ __attribute__((cold)) void uh_note_watched_store(Table *table, const TValue *key
 __attribute__((cold)) void uh_note_watched_overwrite(Table *table, const TValue *slot,
                                                      const TValue *value);
 
-#define uh_has_watched_entries(table) l_unlikely((table)->flags & UH_HAS_WATCHED_ENTRIES)
+#define uh_has_watched_entries(table) luai_unlikely((table)->flags & UH_HAS_WATCHED_ENTRIES)
 
 /* Before a raw store under any key. */
 static inline void uh_note_store(Table *table, const TValue *key, const TValue *value) {
@@ -54,7 +54,7 @@ static inline void uh_note_overwrite(Table *table, const TValue *slot, const TVa
 }
 
 static inline void uh_note_assignment(UpVal *cell) {
-  if (l_likely(cell->marked & UH_ASSIGNED)) return;
+  if (luai_likely(cell->marked & UH_ASSIGNED)) return;
   cell->marked |= UH_ASSIGNED;
   if (cell->marked & UH_WATCHED) uh_on_change(obj2gco(cell), NULL);
 }
