@@ -21,7 +21,7 @@ for _, step in ipairs {
   function(i) return object + i + object[i] + (object .. i) end,
   function(i) return select(2, pcall(emit, i)) end,
   function(i) return #select(2, pcall(function() emit(i); error("after") end)) end,
-  function(i) for value in emit, i do return value end end,
+  function(i) for value in emit, i do if value then return value end end end,
   function(i) local _ <close> = object; return i, emit(i) end,
   function(i) return emit(i) + (i == 35 and {} or 0) end,
   function(i) return #(("x"):gsub("x", function() return i == 35 and emit(i) or i end)) end,

@@ -8,7 +8,8 @@ end
 local function trace(message) return (debug.traceback(message, 2):gsub("\n%s*%[C%]: in function 'xpcall'.*", "")) end
 
 -- Too few and too many arguments and results.
-local spread = large("n, x, y", "if n % 4 == 1 then return n elseif n % 4 == 2 then return x, y elseif n % 4 == 3 then return 1, 2, 3 end")
+local spread = large("n, x, y",
+  "if n % 4 == 1 then return n elseif n % 4 == 2 then return x, y elseif n % 4 == 3 then return 1, 2, 3 end")
 local listed = large("n, x, ...", "if n % 3 == 0 then return end return select('#', ...), x, ...")
 local forward = large("n, ...", "return a(n, ...)", listed)
 local bounce = large("n, x", "if n % 2 == 0 then return a(n) end return b(n, x, n)", spread, forward)
@@ -45,9 +46,11 @@ for _, event in ipairs {
   function() error("thrown", 4) end,
   function() return 0.5 end,
   function() collectgarbage() end,
-  function() for level = 3, 7 do print(debug.getlocal(level, 1) and (select(2, debug.getlocal(level, 2)) == 40)) end end,
+  function() for level = 3, 7 do
+    print(debug.getlocal(level, 1) and (select(2, debug.getlocal(level, 2)) == 40)) end end,
   function() print(debug.setlocal(4, 3, { 1000 })) end,
-  function() debug.sethook(function(kind) lines[#lines + 1] = kind; if #lines == 14 then debug.sethook() end end, "cr") end,
+  function() debug.sethook(function(kind)
+    lines[#lines + 1] = kind; if #lines == 14 then debug.sethook() end end, "cr") end,
 } do
   late = event
   print(xpcall(descend, trace))
@@ -59,7 +62,8 @@ print(coroutine.resume(worker), debug.traceback(worker))
 print(coroutine.resume(worker, 7))
 
 -- The collector shrinks the stack under a caller that goes on to use much of it.
-local wide = load("local f = ... return function(i) local x = f(i); local " .. ("v, "):rep(150) .. "w = x; return x + (w or 0) end")
+local wide = load("local f = ... return function(i) local x = f(i); local "
+  .. ("v, "):rep(150) .. "w = x; return x + (w or 0) end")
 local collects = large("n", "if n % 10 == 0 then collectgarbage() end return n")
 local wide_after, deep = wide(function(i) return i end), nil
 function deep(n) return n > 0 and 1 + deep(n - 1) or 0 end
@@ -91,7 +95,8 @@ print(walker(1)(50), walker(2)(50), walker(3)(50, walker(5)))
 local items = {}
 for i = 1, 60 do items[i] = i * 37 % 61 end
 table.sort(items, function(x, y, none) return not none and x > y end)
-print(items[1], items[60], (("ab"):rep(30):gsub(".", function(letter, ...) return letter == "a" and select("#", ...) end)))
+print(items[1], items[60])
+print((("ab"):rep(30):gsub(".", function(letter, ...) return letter == "a" and select("#", ...) end)))
 items[30] = {}
 print(pcall(table.sort, items, function(x, y) return x < y end))
 local function nest(n) return (("x"):gsub("x", function() return nest(n + 1) end)) end
@@ -107,7 +112,10 @@ end
 print(outcomes, pcall(function() for i = 1, 40 do pcall(table.unpack({ type }, 1, i < 40 and 1 or 0)) end end))
 
 -- A base case whose test, or whose body, comes to see other values.
-local function leaves(n, node) if n <= 0 then return node.weight end return leaves(n - 1, node) + leaves(n - 2, node.other or node) end
+local function leaves(n, node)
+  if n <= 0 then return node.weight end
+  return leaves(n - 1, node) + leaves(n - 2, node.other or node)
+end
 local function size(node) if not node then return 0 end return 1 + size(node.left) + size(node.right) end
 local function grown(n) return n > 0 and { left = grown(n - 1), right = n % 2 == 0 and grown(n - 2) or nil } end
 print(leaves(12, { weight = 1 }), leaves(9.5, { weight = 1 }), leaves(9, { weight = 0.5 }), size(grown(9)))

@@ -12,7 +12,9 @@ local function locals()
     local seen = {}
     for index = 1, 8 do
       local name, value = debug.getlocal(level, index)
-      if name and not name:find("^%(") and type(value) ~= "function" then seen[#seen + 1] = name .. ":" .. show(value) end
+      if name and not name:find("^%(") and type(value) ~= "function" then
+        seen[#seen + 1] = name .. ":" .. show(value)
+      end
     end
     print(table.concat(seen, " "))
     if debug.getinfo(level + 1, "S").what == "C" then return 0 end
