@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::rc::Rc;
 
 use unheap::passes;
-use unheap_jit::{Entry, Error, Reason, Tier, Unit};
+use unheap_jit::{Entry, Error, Handle, Reason, Tier, Unit};
 
 use crate::bytecode::{Op, Pc};
 use crate::compile::{self, Compiler, Session};
@@ -32,6 +32,8 @@ pub(crate) struct Jit {
     kit: unheap_jit::Jit<Lua>,
     new_lists: NewLists,
     stats: Stats,
+    /// The latest exit that the kit has heard of, and its position in its unit.
+    last_exit: Option<(Handle<Lua>, usize)>,
 }
 
 struct Shared(OnceCell<RefCell<Jit>>);
@@ -77,6 +79,7 @@ impl Jit {
             compiler: Compiler::new(options),
             new_lists: NewLists::default(),
             stats: Stats::default(),
+            last_exit: None,
             kit,
         };
         JIT.0.get_or_init(|| RefCell::new(jit));
@@ -146,11 +149,21 @@ impl Jit {
         self.stats.rebuilt_objects += taken.rebuilt as u64;
         let exit = &unit.code().unit.exits[taken.index];
         stats::uh_count_compiled(-(exit.overcount as i64));
-        // The kit hears only of the innermost of the calls that leave together.
         if exit.frame.is_none() {
+            if let Some((handle, index)) = &self.last_exit
+                && let Some(innermost) = handle.unit()
+            {
+                innermost.code().unit.exits[*index].dragged.update(|it| it.saturating_add(1));
+            }
             return exit.reason;
         }
+        self.last_exit = Some(((*unit.code().unit.handle).clone(), taken.index));
         let reason = self.kit.note_exit(unit, taken.index as u64);
+        // Each light caller that left with it counts as one more failure, so that a deep recursion is
+        // soon compiled again. They count only now, when what followed that failure has been profiled.
+        if !matches!(reason, Reason::Collector | Reason::Forced) {
+            (0..exit.dragged.take()).for_each(|_| _ = self.kit.note_exit(unit, taken.index as u64));
+        }
         if let (Reason::EntryType, Some(function)) = (reason, unit.function()) {
             compile::note_entry_tags(thread, &function, unit.entry());
         }

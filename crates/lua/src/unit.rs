@@ -1,5 +1,6 @@
 //! The tables that the steps and exits of one entry's code refer to.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use unheap_jit::{Handle, Reason};
@@ -60,4 +61,6 @@ pub(crate) struct Exit {
     pub(crate) blame: (FunctionId, Pc),
     /// Bytecodes that the statistics have counted as compiled, and that will not run.
     pub(crate) overcount: usize,
+    /// The light callers that have left with it since the kit last heard of it.
+    pub(crate) dragged: Cell<u32>,
 }

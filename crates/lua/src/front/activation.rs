@@ -279,6 +279,7 @@ impl Translator<'_> {
             top,
             blame: (frame.function.id(), blame),
             overcount: frame.linkage.callers.overcount + frame.counted.saturating_sub(executed),
+            dragged: 0.into(),
         });
         let frame = self.add_frame(self.exits.len() - 1, Resume::Before, &live);
         self.builder.edit(|editor| editor.add_state(StateData::new(frame)))
@@ -293,6 +294,7 @@ impl Translator<'_> {
             top: None,
             blame: (self.frame.function.id(), self.frame.pc),
             overcount: 0,
+            dragged: 0.into(),
         });
         let live = self.frame.live_below(callee);
         let frame = self.add_frame(self.exits.len() - 1, Resume::Before, &live);
