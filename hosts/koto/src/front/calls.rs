@@ -61,14 +61,19 @@ fn list_function(front: &mut Front, name: &str, positions: &[usize]) -> Option<V
         let KValue::Number(index) = operands[1] else { unreachable!("it is guarded") };
         index.into()
     }
+    let insert: Operation<World> = |_, it| {
+        match it {
+            [_, _, value] => list(it).data_mut().insert(index(it), value.clone()),
+            _ => list(it).data_mut().push(it[1].clone()),
+        }
+        KValue::Null
+    };
     let (function, bound): (Operation<World>, _) = match (name, positions.len()) {
         ("copy", 1) => (|_, it| KList::from_slice(&list(it).data()).into(), None),
         ("pop", 1) => (|_, it| list(it).data_mut().pop().into(), None),
-        ("push", 2) => (|_, it| list(it).data_mut().push(it[1].clone()).into(), None),
+        ("push", 2) => (insert, None),
         ("remove", 2) => (|_, it| list(it).data_mut().remove(index(it)), Some(Cond::ULt)),
-        ("insert", 3) => {
-            (|_, it| list(it).data_mut().insert(index(it), it[2].clone()).into(), Some(Cond::ULe))
-        }
+        ("insert", 3) => (insert, Some(Cond::ULe)),
         _ => return None,
     };
     let length = front.expects(positions[0], LIST).then(|| size(front, positions[0]))??;

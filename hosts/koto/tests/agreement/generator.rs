@@ -29,7 +29,7 @@ const FORMS: [&[&str]; 10] = [
     &["'a'", "'é'", "'{i}'", "'{$n}-{$n:.2}'", "($S + $S)", "'<{t}{$n > 2}>'", "'{m.x:>4}'"],
     &[
         "l", "[i, a]", "[1, 2, 3, 4, 5]", "[$N, $N]", "[$N, $N, $N]", "(copy l)", "[$N, $N].push($N)",
-        "$I.chain(1..3).to_list()", "[$N, 1].insert(i % 3, $N)", "(if $B then $L else $L)",
+        "$I.take(6).chain(1..3).to_list()", "[$N, 1].insert(i % 3, $N)", "(if $B then $L else $L)",
     ],
     &[
         "t", "(i, b)", "(1, 2, 3)", "($N, $N)", "(0, $N, $N)[1..]", "(0, $N, $N)[(i % 2)..]", "pair($N)", "(if $B then $T else $T)",
