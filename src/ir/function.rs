@@ -382,6 +382,11 @@ impl Function {
         placed.map(|(index, _)| self.brand.issue(index))
     }
 
+    /// The same, block by block, and within each in the order in which they run.
+    pub(crate) fn insts_by_block(&self) -> impl Iterator<Item = Inst> + '_ {
+        self.blocks().flat_map(|block| self.insts(block))
+    }
+
     /// Those of [`all_insts`](Self::all_insts) that concern a topic. If the function has never had
     /// one, that costs nothing.
     #[inline]

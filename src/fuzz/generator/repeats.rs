@@ -42,15 +42,15 @@ impl Writer<'_> {
         );
     }
 
-    /// Returns the type of what it has stored.
-    fn store_to(&mut self, Place { object, field, index }: Place) -> Type {
+    /// Returns what it has stored.
+    fn store_to(&mut self, Place { object, field, index }: Place) -> Value {
         let ty = self.module().field(field).ty();
         let value = if self.random.one_in(3) { self.value(ty) } else { self.fresh(ty) };
         match index {
             Some(index) => self.code.store_element(object, field, index, value),
             None => self.code.store(object, field, value),
         };
-        self.type_of(value)
+        value
     }
 
     fn load_from(&mut self, Place { object, field, index }: Place, claim: Type) {
@@ -80,7 +80,14 @@ impl Writer<'_> {
         let mut stored = declared;
         self.either(
             condition,
-            |this| stored = this.store_to(place),
+            |this| {
+                let value = this.store_to(place);
+                stored = this.type_of(value);
+                // The claim may rest on a guard, which no use would otherwise show.
+                if stored.repr().is_managed() {
+                    this.emit(Op::Rely(stored), &[value]);
+                }
+            },
             |this| _ = this.store_to(place),
         );
         self.either(

@@ -104,7 +104,7 @@ impl Cached for PlainUses {
         // The caller looks at the budget next.
         _ = context.work(editor.inst_count());
         let (mut loads, mut copies) = (Vec::new(), Vec::new());
-        for (inst, position) in editor.all_insts().zip(0..) {
+        for (inst, position) in editor.insts_by_block().zip(0..) {
             self.positions[inst] = position;
             match (editor.op(inst), editor.args(inst)) {
                 (Op::Return | Op::Throw | Op::StoreGlobal(_), args) => {

@@ -54,7 +54,7 @@ fn tested_slots(function: &Function) -> FxHashMap<Inst, Slot> {
     // A load is current until the next store to its slot, call or block. Each of those takes a new time.
     let mut loads = FxHashMap::<Value, (Slot, usize)>::default();
     let (mut stored_at, mut called_at, mut now) = (FxHashMap::<Slot, usize>::default(), 0, 0);
-    for inst in function.all_insts() {
+    for inst in function.insts_by_block() {
         match function.op(inst) {
             Op::GetStack(slot, _) => {
                 loads.extend(function.result(inst).map(|it| (it, (slot, now))))
