@@ -5,7 +5,7 @@
 
 mod support;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
@@ -32,8 +32,8 @@ for _ = 1, runs do assert(benchmark:inner_benchmark_loop(size)) end
 print "done"
 "#;
 
-/// The programs whose allocations are meant to go, and whose remarks are listed.
-const ALLOCATING: [&str; 3] = ["ray tracer", "CD", "DeltaBlue"];
+/// The runs are too short for the ledger to compile much.
+const HOT: &str = "--hot=1000";
 
 const PROGRAMS_AT_ONCE: usize = 6;
 
@@ -55,27 +55,24 @@ struct Program {
     name: &'static str,
     directory: PathBuf,
     arguments: Vec<String>,
-    /// Whether it counts in the geometric means.
-    is_benchmark: bool,
 }
 
 fn programs(options: &Options) -> Vec<Program> {
     let mut programs = Vec::new();
-    let mut add = |name, directory: &Path, arguments: &[&str], is_benchmark| {
+    let mut add = |name, directory: &Path, arguments: &[&str]| {
         let arguments = arguments.iter().map(|&argument| argument.to_owned()).collect();
-        programs.push(Program { name, directory: directory.to_owned(), arguments, is_benchmark });
+        programs.push(Program { name, directory: directory.to_owned(), arguments });
     };
     if let Some(ray) = &options.common.ray {
         add(
             "ray tracer",
             ray,
             &["main.lua", "--seed", "1", "-w", "21", "-s", "1", "-o", "/dev/stdout"],
-            true,
         );
     }
     for (name, (size, runs), _) in ARE_WE_FAST_YET {
         let code = format!("local name, size, runs = '{name}', {size}, {runs} {DRIVER}");
-        options.common.awfy.iter().for_each(|awfy| add(name, awfy, &["-e", &code], true));
+        options.common.awfy.iter().for_each(|awfy| add(name, awfy, &["-e", &code]));
     }
     let tests = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests");
     for (name, file, arguments) in [
@@ -88,10 +85,9 @@ fn programs(options: &Options) -> Vec<Program> {
         ("Penlight", "5.4/pl", &["packages/penlight.lua", "40"]),
     ] {
         if is_installed(name, file) {
-            add(name, &tests, arguments, false);
+            add(name, &tests, arguments);
         }
     }
-    add("changing types", &tests, &["programs/changing_types.lua"], false);
     programs.retain(|program| {
         options.names.is_empty() || options.names.iter().any(|it| it == program.name)
     });
@@ -167,15 +163,17 @@ struct Measurement {
     all_passes: Counts,
     /// With each pass left out.
     without: Vec<Counts>,
-    /// The allocation sites that stay, by reason.
-    remarks: BTreeMap<String, Vec<String>>,
+    /// Each remark's code, with a line of Lua whose allocation it keeps in some unit.
+    remarks: BTreeSet<(String, String)>,
 }
 
-/// The passes of the default pipeline, each once. A Lua unit calls no IR function, which two need.
+/// The passes of the default pipeline, each once. Those for calls have nothing to do in Lua's units.
 fn passes() -> Vec<&'static str> {
     let mut names = Vec::new();
     for name in Pipeline::default().passes().map(|pass| pass.name()) {
-        if !names.contains(&name) && !["inline", "prune_calls"].contains(&name) {
+        if !names.contains(&name)
+            && !["inline", "prune_calls", "split_calls", "insert_counts"].contains(&name)
+        {
             names.push(name);
         }
     }
@@ -187,10 +185,10 @@ fn measure(program: Program) -> Outcome<Measurement> {
     let expected = program.output(&["--jit=off"])?;
     let stock = program.count(&["--jit=off"], &expected)?;
     for variant in ["--verify", "--passes=none", "--fail-guard-every=997"] {
-        program.check(&["--jit=interp", variant], &expected)?;
+        program.check(&["--jit=interp", HOT, variant], &expected)?;
     }
-    program.check(&["--jit=native", "--fail-guard-every=997"], &expected)?;
-    let count = |option: String| program.count(&["--jit=native", &option], &expected);
+    program.check(&[HOT, "--fail-guard-every=997"], &expected)?;
+    let count = |option: String| program.count(&[HOT, &option], &expected);
     let dump = program.scratch("dump");
     let all_passes = count(format!("--dump={}", dump.display()))?;
     let remarks = kept_allocations(&dump)?;
@@ -203,9 +201,8 @@ fn measure(program: Program) -> Outcome<Measurement> {
     Ok(Measurement { program, stock, no_passes, all_passes, without, remarks })
 }
 
-/// The lines of Lua whose allocations some unit keeps, by the code of the remark.
-fn kept_allocations(dump: &Path) -> Outcome<BTreeMap<String, Vec<String>>> {
-    let mut sites = BTreeMap::<_, Vec<_>>::new();
+fn kept_allocations(dump: &Path) -> Outcome<BTreeSet<(String, String)>> {
+    let mut sites = BTreeSet::new();
     for entry in std::fs::read_dir(dump)? {
         let path = entry?.path();
         if !path.to_string_lossy().ends_with(".remarks.txt") {
@@ -215,13 +212,8 @@ fn kept_allocations(dump: &Path) -> Outcome<BTreeMap<String, Vec<String>>> {
         for (site, rest) in
             text.lines().filter_map(|line| line.split_once(": scalar_replace: missed "))
         {
-            let code = rest.split(':').next().unwrap_or(rest);
-            sites.entry(code.to_owned()).or_default().push(site.to_owned());
+            sites.insert((rest.split(':').next().unwrap_or(rest).to_owned(), site.to_owned()));
         }
-    }
-    for places in sites.values_mut() {
-        places.sort();
-        places.dedup();
     }
     Ok(sites)
 }
@@ -238,77 +230,79 @@ fn ratio(part: &Counts, whole: &Counts, name: &str) -> f64 {
     (part.get(name) + 1.0) / (whole.get(name) + 1.0)
 }
 
-/// A row for each program and one of geometric means.
-fn table(all: &[Measurement], columns: &[&str], row: impl Fn(&Measurement) -> Vec<f64>) -> String {
+fn table(columns: &[&str], rows: impl IntoIterator<Item = (String, Vec<f64>)>) -> String {
     let mut text =
-        format!("| Program | {} |\n|---|{}\n", columns.join(" | "), "--:|".repeat(columns.len()));
-    let mut line = |name: &str, cells: Vec<f64>| {
+        format!("| {} |\n|---|{}\n", columns.join(" | "), "--:|".repeat(columns.len() - 1));
+    for (name, cells) in rows {
         _ = writeln!(
             text,
             "| {name} | {} |",
-            cells.into_iter().map(percent).collect::<Vec<_>>().join(" | ")
+            Vec::from_iter(cells.into_iter().map(percent)).join(" | ")
         );
-    };
-    let (benchmarks, others): (Vec<_>, Vec<_>) = all.iter().partition(|it| it.program.is_benchmark);
-    benchmarks.iter().for_each(|it| line(it.program.name, row(it)));
-    if !benchmarks.is_empty() {
-        let column = |at: usize| Vec::from_iter(benchmarks.iter().map(|it| row(it)[at]));
-        let means = (0..columns.len()).map(|at| geometric_mean(&column(at)));
-        line("**geometric mean**", means.collect());
     }
-    others.iter().for_each(|it| line(it.program.name, row(it)));
     text
 }
 
-fn tables(all: &[Measurement]) -> Vec<(&'static str, String)> {
-    let columns = ["bytecodes compiled", "bytes", "objects", "slot stores", "guards"];
-    let summary =
-        table(all, &columns, |Measurement { stock, no_passes, all_passes: ours, .. }| {
-            let compiled = ours.get("compiled_bytecodes");
-            vec![
-                compiled / (compiled + ours.get("interpreted_bytecodes")),
-                ratio(ours, stock, "allocated_bytes"),
-                ratio(ours, stock, "allocations"),
-                ratio(ours, no_passes, "slot_stores"),
-                ratio(ours, no_passes, "guards"),
-            ]
-        });
-    let columns = [vec!["all passes"], passes()].concat();
-    let by_pass = |name| {
-        table(all, &columns, |it| {
-            let runs = std::iter::once(&it.all_passes).chain(&it.without);
-            runs.map(|counts| ratio(counts, &it.no_passes, name)).collect()
-        })
-    };
+/// The geometric mean of each column, over the programs.
+fn means(all: &[Measurement], row: impl Fn(&Measurement) -> Vec<f64>) -> Vec<f64> {
+    let rows = Vec::from_iter(all.iter().map(row));
+    let column = |at: usize| Vec::from_iter(rows.iter().map(|row| row[at]));
+    (0..rows.first().map_or(0, Vec::len)).map(|at| geometric_mean(&column(at))).collect()
+}
 
-    let mut relaxation = "| Program | exits, on | exits, off | recompilations, on | recompilations, off |\n|---|--:|--:|--:|--:|\n".to_owned();
-    let mut remarks = "| Program | Remark | Allocation sites |\n|---|---|---|\n".to_owned();
-    let relax =
-        passes().iter().position(|&pass| pass == "guard_relax").expect("it is a default pass");
-    for it in all {
-        let (name, runs) = (it.program.name, [&it.all_passes, &it.without[relax]]);
-        let ([on, off], [fewer, more]) =
-            (runs.map(Counts::failed_guards), runs.map(|it| it.get("recompilations")));
-        if (on, fewer) != (off, more) {
-            _ = writeln!(relaxation, "| {name} | {on} | {off} | {fewer} | {more} |");
-        }
-        for (code, sites) in it.remarks.iter().filter(|_| ALLOCATING.contains(&name)) {
-            _ = writeln!(remarks, "| {name} | `{code}` | {} |", sites.join(", "));
-        }
-    }
-    let mut tables = vec![("summary", summary), ("relaxation", relaxation), ("remarks", remarks)];
-    tables.extend(["allocations", "slot_stores", "guards"].map(|name| (name, by_pass(name))));
-    tables
+fn summary(all: &[Measurement]) -> String {
+    let row = |Measurement { stock, no_passes, all_passes: ours, .. }: &Measurement| {
+        let compiled = ours.get("compiled_bytecodes");
+        vec![
+            compiled / (compiled + ours.get("interpreted_bytecodes")),
+            ratio(ours, stock, "allocated_bytes"),
+            ratio(ours, stock, "allocations"),
+            ratio(ours, no_passes, "slot_stores"),
+            ratio(ours, no_passes, "guards"),
+        ]
+    };
+    let rows = all.iter().map(|it| (it.program.name.to_owned(), row(it)));
+    let columns = ["Program", "bytecodes compiled", "bytes", "objects", "slot stores", "guards"];
+    table(&columns, rows.chain([("**geometric mean**".to_owned(), means(all, row))]))
+}
+
+/// A row for each pass whose absence moves a mean by a twentieth or more.
+fn by_pass(all: &[Measurement]) -> String {
+    let rows = passes().into_iter().enumerate().map(|(position, pass)| {
+        let row = |it: &Measurement| {
+            let (off, on) = (&it.without[position], &it.all_passes);
+            let exits = (off.failed_guards() + 1.0) / (on.failed_guards() + 1.0);
+            ["allocations", "slot_stores", "guards"]
+                .map(|name| ratio(off, on, name))
+                .into_iter()
+                .chain([exits])
+                .collect()
+        };
+        (format!("`{pass}`"), means(all, row))
+    });
+    let matters = |row: &(String, Vec<f64>)| row.1.iter().any(|ratio| (ratio - 1.0).abs() >= 0.05);
+    table(&["Without", "objects", "slot stores", "guards", "failed guards"], rows.filter(matters))
+}
+
+/// How many lines of Lua each remark keeps an allocation of, commonest first.
+fn reasons(all: &[Measurement]) -> String {
+    let mut counts = BTreeMap::<&str, usize>::new();
+    all.iter()
+        .flat_map(|it| &it.remarks)
+        .for_each(|(code, _)| *counts.entry(code).or_default() += 1);
+    let mut counts = Vec::from_iter(counts);
+    counts.sort_by_key(|count| std::cmp::Reverse(count.1));
+    Vec::from_iter(counts.iter().map(|(code, count)| format!("`{code}` {count}"))).join(", ")
+        + ".\n"
+}
+
+fn tables(all: &[Measurement]) -> [(&'static str, String); 3] {
+    [("summary", summary(all)), ("reasons", reasons(all)), ("passes", by_pass(all))]
 }
 
 fn run_suite(directory: &Path) -> Outcome<()> {
     let arguments = ["--hot=1", "-e", "_U = true", "all.lua"].map(String::from).into();
-    let suite = Program {
-        name: "Lua's suite",
-        directory: directory.to_owned(),
-        arguments,
-        is_benchmark: false,
-    };
+    let suite = Program { name: "Lua's suite", directory: directory.to_owned(), arguments };
     for tier in ["--jit=interp", "--jit=native"] {
         for variant in ["--verify", "--passes=none", "--fail-guard-every=97"] {
             if !String::from_utf8_lossy(&suite.output(&[tier, variant])?).contains("final OK") {
