@@ -53,7 +53,8 @@ case("made weak", [[
   LOOP((M.f or two)()){mode.__mode = 'v'; collectgarbage(); collectgarbage()}]])
 
 for _, receiver in ipairs { "objects[total % 2 + 1]", "own[total % 2 + 1]", "Class", "setmetatable({}, Class)" } do
-  for _, change in ipairs { "Base.f = two", "Class.f = two", "Base.__index = { f = two }", "Class.__index = { f = two }",
+  for _, change in ipairs { "Base.f = two", "Class.f = two", "Base.__index = { f = two }",
+    "Class.__index = { f = two }",
     "setmetatable(Class, { __index = { f = two } })", "debug.setmetatable(Class, nil)",
     "Base.__index = function() return two end", "objects[1].f, own[1].f = two, two",
     "setmetatable(objects[1], { __index = { f = two } }); getmetatable(own[1]).__index = { f = two }" } do
@@ -68,7 +69,8 @@ case("new __gc", class .. [[
   local function make() setmetatable({}, Class); return 1 end
   LOOP(make()){Class.__gc = function() freed = freed + 1 end}
   collectgarbage(); trail[#trail + 1] = freed]])
-case("string method", "local methods = getmetatable('').__index; methods.f = one; LOOP((total .. ''):f()){methods.f = two}")
+case("string method",
+  "local methods = getmetatable('').__index; methods.f = one; LOOP((total .. ''):f()){methods.f = two}")
 
 case("open upvalue", "local f = one; LOOP(f()){f = two}")
 case("owner assigns", [[
@@ -88,11 +90,13 @@ case("owner clears", [[
   local function read() return b or 2 end
   local function sum() for _ = 1, 40 do total = total + read() end end
   sum(); a, b = nil, nil; sum(); trail[1] = total]])
-local closed = "local get, set = (function() local n = 1; return function() return n end, function(v) n = v end end)(); "
+local closed = "local get, set = (function() local n = 1; return function() return n end,
+  function(v) n = v end end)(); "
 case("closed upvalue", closed .. "LOOP(get()){set(2)}")
 case("setupvalue", closed .. "LOOP(get()){debug.setupvalue(set, 1, 2)}")
 case("upvaluejoin", closed .. "local m = 2; LOOP(get()){debug.upvaluejoin(get, 1, function() return m end, 1)}")
-case("setlocal", "local n = 1; LOOP(n){for k = 1, 20 do if debug.getlocal(2, k) == 'n' then debug.setlocal(2, k, 2) end end}")
+case("setlocal", "local n = 1; LOOP(n){for k = 1, 20 do if debug.getlocal(2,
+  k) == 'n' then debug.setlocal(2, k, 2) end end}")
 case("second closure", [[
   local function make(n) return function() return n end end
   local gets = { make(1) }
