@@ -90,13 +90,13 @@ case("owner clears", [[
   local function read() return b or 2 end
   local function sum() for _ = 1, 40 do total = total + read() end end
   sum(); a, b = nil, nil; sum(); trail[1] = total]])
-local closed = "local get, set = (function() local n = 1; return function() return n end,
-  function(v) n = v end end)(); "
+local closed = "local get, set = (function() local n = 1; return function() return n end, "
+  .. "function(v) n = v end end)(); "
 case("closed upvalue", closed .. "LOOP(get()){set(2)}")
 case("setupvalue", closed .. "LOOP(get()){debug.setupvalue(set, 1, 2)}")
 case("upvaluejoin", closed .. "local m = 2; LOOP(get()){debug.upvaluejoin(get, 1, function() return m end, 1)}")
-case("setlocal", "local n = 1; LOOP(n){for k = 1, 20 do if debug.getlocal(2,
-  k) == 'n' then debug.setlocal(2, k, 2) end end}")
+case("setlocal",
+  "local n = 1; LOOP(n){for k = 1, 20 do if debug.getlocal(2, k) == 'n' then debug.setlocal(2, k, 2) end end}")
 case("second closure", [[
   local function make(n) return function() return n end end
   local gets = { make(1) }
