@@ -281,6 +281,20 @@ impl Shapes {
         set.iter().any(|id| self.get(id).has(module, part))
     }
 
+    /// Whether one object may have all these shapes. A variable holds the default in a shape that lacks its part,
+    /// which is wrong for the elements of a filled sparse array that another shape has variables for.
+    pub(in crate::passes::objects) fn can_share_variables(
+        &self,
+        module: &Module,
+        set: ShapeSet,
+    ) -> bool {
+        self.each(set).filter(|shape| shape.has_rest()).all(|filled| {
+            let array = module.array(filled.layout);
+            self.each(set)
+                .all(|other| other.length.is_none() || module.array(other.layout) != array)
+        })
+    }
+
     /// The parts that any of the shapes has, once each.
     pub(in crate::passes::objects) fn parts(
         &self,

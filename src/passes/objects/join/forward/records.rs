@@ -74,9 +74,9 @@ impl<'a> Merge<'_, 'a, '_> {
             .iter()
             .zip(&sources)
             .map(|(&input, record)| form_of(self.planner, input, record));
-        let Some(form) =
-            forms.try_fold(widened.form, |all, form| all.join(self.planner.module, form))
-        else {
+        let (module, shapes) = (self.planner.module, &self.planner.shapes);
+        let form = forms.try_fold(widened.form, |all, form| all.join(module, form));
+        let Some(form) = form.filter(|form| shapes.can_share_variables(module, form.shapes)) else {
             let join = self.lessons.join_id(self.block, object);
             self.is_stale |= self.lessons.make_eager(join, EscapeReason::TooManyShapes);
             return Record::LOST;
