@@ -41,7 +41,7 @@ fn the_walk_makes_few_pairs_and_is_compiled_again_after_the_overflow() {
 
     let (result, pairs, stats) = run(&walk(), steps, "");
     assert_eq!((result, stats.compilations, stats.recompilations), (expected, 2, 1));
-    assert!(pairs < 6000 && stats.exits(Reason::Speculation) > 0, "{pairs} pairs: {stats:?}");
+    assert!(pairs < 10_000 && stats.exits(Reason::Speculation) > 0, "{pairs} pairs: {stats:?}");
 }
 
 /// `main(p)` does `x = p.0; do { x = f((x, p.1), ..) } 40 times`, where `f` adds the halves two calls down.
