@@ -111,8 +111,8 @@ fn every_bytecode_is_counted_once_even_if_the_script_exits() {
     let code = format!("{LOOP} os.exit(0)");
     let (_, stock) = output_and_stats(&["--jit=off", "-e", &code]);
     assert_eq!(stock.get("compiled_bytecodes"), 0);
-    for option in ["--hot=50", "--fail-guard-every=7"] {
-        let (printed, stats) = output_and_stats(&[option, "-e", &code]);
+    for option in ["--verify", "--fail-guard-every=7"] {
+        let (printed, stats) = output_and_stats(&["--hot=50", option, "-e", &code]);
         assert_eq!(printed, "12502500\n");
         assert!(stats.compiled_share() > 0.5);
         let total = stats.get("compiled_bytecodes") + stats.get("interpreted_bytecodes");
@@ -124,7 +124,7 @@ fn every_bytecode_is_counted_once_even_if_the_script_exits() {
 #[test]
 fn dumps_are_valid_ir_files() {
     let directory = scratch("dump");
-    output(&[&format!("--dump={}", directory.display()), "-e", LOOP]);
+    output(&["--hot=1000", &format!("--dump={}", directory.display()), "-e", LOOP]);
     for stage in ["before", "after"] {
         let path = directory.join(format!("0001--command-line--1.{stage}.uir"));
         let module = unheap::text::parse(&std::fs::read_to_string(path).unwrap()).unwrap();

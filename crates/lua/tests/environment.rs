@@ -127,7 +127,7 @@ fn files_left_to_the_collector_are_closed_in_time() {
 fn only_a_program_that_awaits_a_collection_is_stopped_for_one() {
     let run = |setup: &str| {
         let code = "local function work() for i = 1, 200000 do local _ = { i } end end";
-        output_and_stats(&["-e", &format!("{code} work() {setup} work()")]).1
+        output_and_stats(&["--hot=1000", "-e", &format!("{code} work() {setup} work()")]).1
     };
     let buffer = run("local text = ('__mode'):rep(9999)");
     assert_eq!((buffer.get("recompilations"), buffer.get("exits/collector")), (0, 0));
