@@ -279,7 +279,8 @@ impl FieldDecl {
         self.layout
     }
 
-    /// Its index in [`Module::fixed_fields`] of every layout that has it. Optional fields, weak
+    /// Its index in [`Module::fixed_fields`](super::Module::fixed_fields) of every layout that has it.
+    /// Optional fields, weak
     /// ones and elements have none.
     #[inline]
     pub fn position(&self) -> Option<usize> {
