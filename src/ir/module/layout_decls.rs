@@ -280,8 +280,7 @@ impl FieldDecl {
     }
 
     /// Its index in [`Module::fixed_fields`](super::Module::fixed_fields) of every layout that has it.
-    /// Optional fields, weak
-    /// ones and elements have none.
+    /// Optional fields, weak ones and elements have none.
     #[inline]
     pub fn position(&self) -> Option<usize> {
         self.is_fixed().then_some(self.position as usize)
