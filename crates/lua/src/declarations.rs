@@ -104,7 +104,7 @@ operations! {
     /// `BYTES`: takes them from `uh_credit`, and calls `uh_settle` if that leaves it negative.
     Charge "charge",
     /// `i64 -> bool`: whether `uh_store_failed` is clear. The argument is the array size of the table
-    /// that was stored to, for [`fold`].
+    /// that was stored to, for `fold`.
     IsStored "is_stored",
     /// `table`: has no code. It makes a virtual table real, and the library forget its array size.
     MakeReal "make_real",

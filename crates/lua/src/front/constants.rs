@@ -1,7 +1,7 @@
 //! Takes parts of the heap as constants: upvalues, globals, methods, metatables and `__index` chains.
 //!
 //! A constant starts from a guard on an object that the profile names: a closure, a metatable or a
-//! class. What that leads to costs no code, since the unit depends on [facts](crate::facts) for it.
+//! class. What that leads to costs no code, since the unit depends on [facts] for it.
 
 use unheap::ir::{Const, Op, Value};
 
