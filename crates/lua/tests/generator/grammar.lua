@@ -43,7 +43,7 @@ local expressions = {
     "({ $num, spread($int) })", "({ $num, 2, label = $any })", "heap.list", "($bool and $list or $list)" },
   map = { "@map", "@map", "({})", "({ a = $any, b = $any })", "({ [$key] = $any })", "heap.map" },
   key = { "'a'", "'b'", "$text", "($int % 6)", "($int % 4 / 2)", "$bool" },
-  fn = { "@fn", "@fn", "identity", "(function(a) return a + $num end)", "adder($num)", "math.abs",
+  fn = { "@fn", "@fn", "identity", "(function(a, ...) return a + $num end)", "adder($num)", "math.abs",
     "(function(a) @num = a % 100; return @num end)", "($bool and $fn or $fn)", "(shared($num))" },
   text = { "('ab')", "('hello')", "(($text):sub($int % 5 - 2, $int % 7 - 3))", "('n' .. $int % 10)",
     "($int % 3 / 2 .. '')", "type($any)", "(('long'):rep(12))", "($text .. $text)", "tostring($int)",
@@ -104,9 +104,9 @@ local simple = {
   "if $late then collectgarbage() end", "if i % 4 == 0 then collectgarbage('step') end",
   "setmetatable({ weight = i }, Mortal)",
   "weak[i % 3] = $vec", "do local kept = V(i, 0); weak.kept = kept; if $late then collectgarbage() end; @num = weak.kept.x end",
-  "if $late then note(pcall(function() return $risky end)) end",
-  "trace[#trace % 200 + 1] = { pcall(function() return $risky end) }",
-  "if $late then note(xpcall(function() return { $risky } end, debug.traceback)) end",
+  "if $late then note(pcall(function(...) return $risky end)) end",
+  "trace[#trace % 200 + 1] = { pcall(function(...) return $risky end) }",
+  "if $late then note(xpcall(function(...) return { $risky } end, debug.traceback)) end",
   "if i == 66 and $bool then @any = $risky end",
 }
 
