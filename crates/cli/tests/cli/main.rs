@@ -2,6 +2,8 @@
 
 #[cfg(unix)]
 mod files;
+#[cfg(unix)]
+mod manual;
 
 use std::fs;
 use std::io::Write;
@@ -466,23 +468,4 @@ fn show_prints_an_analysis_as_text_or_as_a_graph() {
     let unknown = unheap(&["show", "nothing", "-"], "");
     assert_eq!(unknown.status, 2);
     has(&unknown.stderr, &["nothing", "constants, deferrals"]);
-}
-
-#[test]
-fn the_design_page_shows_the_real_plan_and_result() {
-    let page = include_str!("../../../../docs/object-engine.md");
-    let blocks =
-        page.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap().1);
-    let [input, plan, result] = blocks.collect::<Vec<_>>()[..] else {
-        panic!("it has three blocks")
-    };
-    has(
-        &succeeds(&["opt", "-", "--passes", "scalar_replace", "--plan"], input).stdout,
-        &["; scalar_replace\n", plan],
-    );
-    has(&succeeds(&["opt", "-", "--passes", "scalar_replace"], input).stdout, &[result]);
-    has(
-        &succeeds(&["opt", "-", "--passes", "dce", "--plan"], input).stdout,
-        &["No pass made a plan"],
-    );
 }
