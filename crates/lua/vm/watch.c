@@ -47,7 +47,8 @@ static const LocVar *local_at(const Proto *p, int reg, int pc) {
 static int may_assign(const Proto *p, int reg, int pc) {
   const LocVar *local = local_at(p, reg, pc);
   if (!local || pc + 1 >= local->endpc) return 1;
-  int first = pc;
+  /* The result of a binary metamethod goes where the instruction before says. */
+  int first = pc - (testMMMode(GET_OPCODE(p->code[pc])) != 0);
   for (int at = local->endpc - 1; at >= first && at >= local->startpc; at--) {
     Instruction i = p->code[at];
     OpCode op = GET_OPCODE(i);

@@ -44,6 +44,14 @@ case("coroutine", module .. "LOOP(M.f()){coroutine.wrap(function() M.f = two end
 case("error", module .. "LOOP(M.f()){pcall(function() M.f = two; error() end)}")
 case("hook", module .. "LOOP(M.f()){debug.sethook(function() M.f = two; debug.sethook() end, '', 1)}")
 case("finalizer", module .. "LOOP(M.f()){setmetatable({}, { __gc = function() M.f = two end }); collectgarbage()}")
+case("below a direct call, before other code runs", module .. [[
+  local function spin() for _ = 1, 40 do end end
+  local function change(i) if i == 150 then M.f = two; spin() end end
+  local callees = {}
+  for k = 1, 6 do callees[k] = load("local change = ...; return function(i) pcall(change, i) end")(change) end
+  spin()
+  local function sum() for i = 1, 200 do callees[i % 6 + 1](i); total = total + M.f() end end
+  sum(); trail[1] = total]])
 case("nested table", "local M = { inner = { 1 } }; LOOP(M.inner[1]){M.inner = { 2 }}")
 case("weak value", [[
   local M = setmetatable({}, { __mode = 'v' }); local holder = { function() return 1 end }; M.f = holder[1]
@@ -85,6 +93,12 @@ case("owner assigns earlier in a loop", [[
   local function sum() for _ = 1, 40 do total = total + read() end end
   ::again:: n = n + 1; sum(); trail[n] = total
   if n < 4 then goto again end]])
+case("owner assigns a metamethod's result", [[
+  local n = 1
+  local function read() return n end
+  local function sum() for _ = 1, 40 do total = total + read() end return 2 end
+  n = setmetatable({}, { __add = sum }) + 1
+  sum(); trail[1] = total]])
 case("owner clears", [[
   local a, b = 1, 1
   local function read() return b or 2 end
