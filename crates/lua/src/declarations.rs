@@ -93,6 +93,11 @@ operations! {
     Call "call",
     /// `INDEX, ptr -> status`: a light call of a Lua function with this `Proto`.
     LightCall "light_call",
+    /// `INDEX, ptr -> status`: a step that hands the outermost frame to a Lua function with this `Proto`,
+    /// directly if it can. The unit returns the status.
+    TailCall "tail_call",
+    /// `ptr, i64 -> bool`: whether the stack has room above this slot for a frame of this `Proto`.
+    HasRoom "has_room",
     /// `-> bool`: whether the caller has asked for a record.
     WantsRecord "wants_record",
     /// `-> bool`: whether the table in its frame state is virtual, and has the shape of the unit's record.
@@ -114,8 +119,12 @@ operations! {
     Top "top",
     /// `SLOT -> bool`: whether no variable from there up is to be closed.
     NothingToClose "nothing_to_close",
-    /// `FROM, TO`: `uh_move_open_values`.
+    /// `i64, SLOT`: `uh_move_open_values`.
     MoveOpenValues "move_open_values",
+    /// `i64, COUNT`: moves the outermost frame's function, and so slot 0, and sets its `nextraargs`.
+    MoveFrame "move_frame",
+    /// `SLOT`: makes the outermost frame's varargs the open values from there.
+    CopyVarargs "copy_varargs",
     /// `SLOT -> cell`: `uh_find_cell`.
     FindCell "find_cell",
     /// `-> i64`: the outermost frame's `nextraargs`.
@@ -209,7 +218,8 @@ struct Classes {
     links: HeapClass,
     /// State of the VM and of the JIT that only host operations touch.
     runtime: HeapClass,
-    /// What only a step changes: the metatables of the basic types, and what is watched.
+    /// What only a step changes: the metatables of the basic types, and what is watched. Also the
+    /// outermost frame's varargs, which change when that is moved.
     settings: HeapClass,
 }
 
@@ -529,7 +539,16 @@ fn describe(operation: Operation, name: &str, classes: Classes) -> HostOpDecl {
             .with_rest(used(reference(tag::CELL), ArgUse::CAPTURED))
             .with_result(Type::I32)
             .with_may_throw(false),
-        Operation::LightCall => light_call(name),
+        Operation::LightCall | Operation::TailCall => light_call(name),
+        Operation::HasRoom => {
+            decl(&[looked_at(Type::PTR), integer], &[Type::BOOL]).with_reads(runtime)
+        }
+        Operation::MoveFrame => {
+            decl(&[integer, integer], &[]).with_writes(&[classes.runtime, classes.settings])
+        }
+        Operation::CopyVarargs => {
+            decl(&[integer], &[]).with_reads(&[classes.settings]).with_writes(runtime)
+        }
         Operation::WantsRecord => decl(&[], &[Type::BOOL]),
         // It reads everything, so that no store of the table is put off until after it.
         Operation::IsRecord => {
@@ -544,8 +563,8 @@ fn describe(operation: Operation, name: &str, classes: Classes) -> HostOpDecl {
         Operation::NothingToClose => decl(&[integer], &[Type::BOOL]).with_reads(runtime),
         Operation::MoveOpenValues => decl(&[integer, integer], &[]).with_writes(runtime),
         Operation::FindCell => decl(&[integer], &[reference(tag::CELL)]).with_writes(runtime),
-        Operation::VarargCount => decl(&[], &[Type::I64]),
-        Operation::Vararg => decl(&[integer], &[Type::ANY]),
+        Operation::VarargCount => decl(&[], &[Type::I64]).with_reads(&[classes.settings]),
+        Operation::Vararg => decl(&[integer], &[Type::ANY]).with_reads(&[classes.settings]),
         Operation::GetIndex => decl(&[table, integer], &[Type::ANY]).with_reads(array),
         Operation::SetIndex => decl(&[table, integer, value], &[]).with_writes(array),
         Operation::Get => decl(&[table, value], &[Type::ANY]).with_reads(entries),

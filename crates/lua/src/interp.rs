@@ -204,7 +204,7 @@ impl Host for LuaHost<'_> {
 
     fn host_op(&mut self, call: &mut HostCall<'_>) -> Result<Completion, Fault> {
         let operation = Declarations::operation(call.op());
-        if matches!(operation, Operation::Step | Operation::Call) {
+        if matches!(operation, Operation::Step | Operation::Call | Operation::TailCall) {
             return Ok(Completion::Suspended);
         }
         // SAFETY: the arguments have the types that the operation declares.
@@ -228,7 +228,9 @@ unsafe fn perform(thread: Thread, operation: Operation, call: &mut HostCall<'_>)
     // SAFETY: the caller's promise; none of these helpers collects or throws, and there is one thread.
     let result = unsafe {
         match operation {
-            Operation::Step | Operation::Call => unreachable!("the machine suspends for a step"),
+            Operation::Step | Operation::Call | Operation::TailCall => {
+                unreachable!("the machine suspends for a step")
+            }
             Operation::LightCall | Operation::WantsRecord | Operation::IsRecord => {
                 unreachable!("only machine code makes light calls")
             }
@@ -251,6 +253,17 @@ unsafe fn perform(thread: Thread, operation: Operation, call: &mut HostCall<'_>)
             Operation::MoveOpenValues => {
                 raw::uh_move_open_values(state, int(0) as c_int, int(1) as c_int);
                 return None;
+            }
+            Operation::MoveFrame => {
+                raw::uh_move_frame(state, int(0) as c_int, int(1) as c_int);
+                return None;
+            }
+            Operation::CopyVarargs => {
+                raw::uh_copy_varargs(state, int(0) as c_int);
+                return None;
+            }
+            Operation::HasRoom => {
+                (raw::uh_has_room(state, args[0].bits() as *const _, int(1) as c_int) != 0).into()
             }
             Operation::FindCell => {
                 nullable(tag::CELL, raw::uh_find_cell(state, int(0) as c_int) as usize)

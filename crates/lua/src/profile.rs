@@ -1,6 +1,6 @@
 //! What the interpreter has seen at each instruction. A profile only ever widens.
 
-use unheap::dataflow::{Flat, Lattice};
+use unheap::dataflow::Flat;
 use unheap::ir::TagSet;
 use unheap_jit::{Few, Record};
 
@@ -111,6 +111,31 @@ impl std::ops::BitOrAssign for Cases {
     }
 }
 
+/// Numbers of values, as a set.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Counts(u32);
+
+impl Counts {
+    /// It stands for all numbers from itself up, for which no code is specialized.
+    const LARGE: usize = 17;
+    /// The most numbers that get a path each.
+    const FEW: u32 = 4;
+
+    pub(crate) fn has_large(self) -> bool {
+        self.0 >> Self::LARGE != 0
+    }
+
+    pub(crate) fn single(self) -> Option<usize> {
+        self.few().filter(|_| self.0.is_power_of_two())?.next()
+    }
+
+    /// All of them, if they are few and small.
+    pub(crate) fn few(self) -> Option<impl Iterator<Item = usize>> {
+        let all = (0..Self::LARGE).filter(move |count| self.0 >> count & 1 == 1);
+        (!self.has_large() && self.0.count_ones() <= Self::FEW).then_some(all)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Callee {
     Lua(FunctionId),
@@ -126,7 +151,7 @@ pub(crate) type Site = Record<Seen>;
 /// What one instruction has seen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Seen {
-    /// In the order of the instruction's operands. A call has its callee, then its arguments.
+    /// In the order of the instruction's operands. A call has its callee, then the arguments of builtins.
     pub(crate) operands: [TagSet; 4],
     /// Of a load, or the first of a call.
     pub(crate) result: TagSet,
@@ -145,13 +170,15 @@ pub(crate) struct Seen {
     /// The same for `__index` in the metatables.
     pub(crate) handler_position: Flat<Position>,
     pub(crate) callees: Few<Callee>,
+    /// The builtins among them, also those that came when there were too many.
+    pub(crate) builtins: Few<Builtin, 2>,
     /// Whether a call has had any callee but the closure that made it.
     pub(crate) calls_others: bool,
     /// The greatest key of a store, while all have been small positive integers and none has made a
     /// hole; else `u8::MAX`. At a constructor, the same of the stores to its tables; see `new_lists.rs`.
     pub(crate) greatest_key: u8,
     /// How many values there were where the bytecode does not say, or `table.unpack` gave.
-    pub(crate) open_count: Flat<usize>,
+    pub(crate) open_counts: Counts,
     /// The last object whose metatable was noted.
     pub(crate) last_object: LastObject,
     /// The last table in which a lookup started.
@@ -190,9 +217,10 @@ impl Default for Seen {
             position: Flat::BOTTOM,
             handler_position: Flat::BOTTOM,
             callees: Few::default(),
+            builtins: Few::default(),
             calls_others: false,
             greatest_key: 0,
-            open_count: Flat::BOTTOM,
+            open_counts: Counts::default(),
             last_object: LastObject(0),
             last_receiver: LastObject(0),
         }
@@ -201,7 +229,7 @@ impl Default for Seen {
 
 impl Seen {
     pub(crate) fn note_count(&mut self, count: usize) {
-        self.open_count.join(&Flat::exactly(count));
+        self.open_counts.0 |= 1 << count.min(Counts::LARGE);
     }
 
     /// Whether every key has been a number that equals an integer.

@@ -267,13 +267,8 @@ impl Recorder<'_> {
 
     fn call(&mut self, function: Register, count: usize, site: &mut Seen) {
         let frame = self.thread.frame();
-        for (seen, register) in site.operands.iter_mut().zip(function..=function + count) {
-            *seen = *seen | frame.register(register).tag();
-        }
-        if count > 0 {
-            site.chain[0] |= plain_case(frame.register(function + 1));
-        }
         let callee = frame.register(function);
+        site.operands[0] = site.operands[0] | callee.tag();
         site.calls_others |= callee != frame.slot(0);
         match self.handler(callee.as_table().and_then(Table::metatable), Name::Call).as_proto() {
             Some(proto) => {
@@ -281,8 +276,22 @@ impl Recorder<'_> {
             }
             None => self.note_callee(callee, site),
         }
-        match (self.library.builtin(callee), count) {
-            (Some(Builtin::Insert), 2) => {
+        if let Some(builtin) = self.library.builtin(callee) {
+            site.builtins.add(builtin);
+            self.builtin(builtin, function, count, site);
+        }
+    }
+
+    fn builtin(&self, builtin: Builtin, function: Register, count: usize, site: &mut Seen) {
+        let frame = self.thread.frame();
+        for (seen, register) in site.operands.iter_mut().zip(function..=function + count) {
+            *seen = *seen | frame.register(register).tag();
+        }
+        if count > 0 {
+            site.chain[0] |= plain_case(frame.register(function + 1));
+        }
+        match (builtin, count) {
+            (Builtin::Insert, 2) => {
                 if let Some(list) = frame.register(function + 1).as_table() {
                     let key = list_key(list, list.next_key(), frame.register(function + 2));
                     site.greatest_key = site.greatest_key.max(key);
@@ -291,11 +300,11 @@ impl Recorder<'_> {
                     }
                 }
             }
-            (Some(Builtin::SetMetatable), 2..) => {
+            (Builtin::SetMetatable, 2..) => {
                 let metatable = frame.register(function + 2).as_table();
                 note_metatable(frame.register(function + 1), metatable, site);
             }
-            (Some(Builtin::Byte | Builtin::Sub), 2..) => {
+            (Builtin::Byte | Builtin::Sub, 2..) => {
                 let [first, last] =
                     [2, count.min(3)].map(|at| frame.register(function + at).as_integer());
                 let length = frame.register(function + 1).as_bytes().map_or(0, <[u8]>::len) as i64;
@@ -307,12 +316,12 @@ impl Recorder<'_> {
                     site.cases |= Cases::FROM_END;
                 }
             }
-            (Some(Builtin::Select), 1..)
+            (Builtin::Select, 1..)
                 if frame.register(function + 1).as_integer().is_some_and(|at| at < 0) =>
             {
                 site.cases |= Cases::FROM_END;
             }
-            (Some(Builtin::Unpack), 3) => {
+            (Builtin::Unpack, 3) => {
                 let [first, last] = [2, 3].map(|at| frame.register(function + at).as_integer());
                 let size = frame.register(function + 1).as_table().map_or(0, Table::array_size);
                 match first.zip(last) {
@@ -322,7 +331,7 @@ impl Recorder<'_> {
                     _ => site.cases |= Cases::OUTSIDE_ARRAY,
                 }
             }
-            (Some(Builtin::Unpack), 1) => {
+            (Builtin::Unpack, 1) => {
                 let list = frame.register(function + 1).as_table();
                 list.inspect(|list| site.note_count(list.array_size() as usize));
                 if list.is_some_and(|list| !list.has_border_at_limit()) {

@@ -130,8 +130,8 @@ int uh_finish_light_call(lua_State *L, CallInfo *root, const uh_Step *step, int 
   return status;
 }
 
-/* What a direct call of a vararg function runs: VARARGPREP, the function's code, and the move of its
- * results back to where the frame was. */
+/* What a direct call of a vararg function runs: VARARGPREP, and then the function's code, which moves
+ * the frame back when it ends. */
 int uh_run_with_varargs(lua_State *L, CallInfo *ci, uintptr_t arguments) {
   StkId home = ci->func.p, top = arguments < UH_ALL_ARGUMENTS ? home + 1 + arguments : L->top.p;
   Proto *p = ci_func(ci)->p;
@@ -140,54 +140,41 @@ int uh_run_with_varargs(lua_State *L, CallInfo *ci, uintptr_t arguments) {
                  L->stack_last.p - top <= p->numparams + code->extent))
     return UH_FALSE;
   for (; top <= home + p->numparams; top++) setnilvalue(s2v(top));
-  int shift = (int)(top - home);
-  ci->u.l.nextraargs = shift - 1 - p->numparams;
+  ci->u.l.nextraargs = (int)(top - home) - 1 - p->numparams;
   setobjs2s(L, top, home);
   for (int i = 1; i <= p->numparams; i++) {
     setobjs2s(L, top + i, home + i);
     setnilvalue(s2v(home + i));
   }
   ci->func.p = top;
-  int status = code->run(L, ci, UH_ALL_ARGUMENTS);
-  if (l_unlikely(status < UH_RETURNED)) return status;
-  StkId results = ci->func.p;
-  ci->func.p -= shift;
-  /* No results at all leave a nil. */
-  int i = 0;
-  do {
-    setobjs2s(L, results - shift + i, results + i);
-  } while (++i < status - UH_RETURNED);
-  return status;
+  return code->run(L, ci, UH_ALL_ARGUMENTS);
 }
 
-/* A Lua function, or a callable value, that takes the place of the outermost frame. */
-int uh_step_tail_call(lua_State *L, const uh_Step *step) {
+/* Machine code makes a tail call as an ordinary call on the C stack, since returning to the caller
+ * first takes longer. When this many are made, the next does return, through all that are nested. */
+#define NESTED_TAIL_CALLS 29
+int uh_nested_tail_calls;
+
+/* Completes the outermost frame for the Lua function that a tail call has put in slot 0. */
+int uh_start_tail_call(lua_State *L, const uh_Step *step) {
   CallInfo *ci = L->ci;
-  StkId func = ci->func.p + step->func, top = step->top < 0 ? L->top.p : ci->func.p + step->top;
-  int count = (int)(top - func), fixed = GETARG_C(*step->pc);
-  int shift = fixed ? ci->u.l.nextraargs + fixed : 0;
-  Proto *p = ttisLclosure(s2v(func)) ? clLvalue(s2v(func))->p : NULL;
-  /* Nothing can look at the frames meanwhile, so they may stay pending. */
-  if (l_likely(p && L->stack_last.p - top > p->maxstacksize)) {
-    StkId home = ci->func.p -= shift;
-    for (int i = 0; i < count; i++) setobjs2s(L, home + i, func + i);
-    for (; count <= p->numparams; count++) setnilvalue(s2v(home + count));
-    ci->top.p = home + 1 + p->maxstacksize;
-    ci->u.l.savedpc = p->code;
-    ci->callstatus |= CIST_TAIL;
-    L->top.p = home + count;
-    return UH_TAIL_CALLED;
-  }
+  Proto *p = ci_func(ci)->p;
+  if (step->top >= 0) L->top.p = ci->func.p + step->top;
+  while (L->top.p <= ci->func.p + p->numparams) setnilvalue(s2v(L->top.p++));
+  ci->top.p = ci->func.p + 1 + p->maxstacksize;
+  ci->u.l.savedpc = p->code;
+  ci->callstatus |= CIST_TAIL;
+  uh_nested_tail_calls = NESTED_TAIL_CALLS;
+  return UH_TAIL_CALLED;
+}
+
+/* A callable value, or a Lua function that needs more stack, takes the place of the outermost frame. */
+int uh_step_tail_call(lua_State *L, const uh_Step *step) {
   uh_Waiting waiting = uh_begin_step(L, step);
-  int results = luaD_pretailcall(L, ci, func, count, shift);
+  CallInfo *ci = L->ci;
+  StkId func = ci->func.p + step->func;
+  int fixed = GETARG_C(*step->pc), shift = fixed ? ci->u.l.nextraargs + fixed : 0;
+  int results = luaD_pretailcall(L, ci, func, (int)(L->top.p - func), shift);
   /* After a table's `__call` that was a C function, the next instruction returns its results. */
   return uh_end_step(L, waiting) && results < 0 ? UH_TAIL_CALLED : UH_RESUME;
-}
-
-/* Moves the slots from `from` to L->top down to `to`, where no values at all leave a nil. */
-void uh_move_open_values(lua_State *L, int from, int to) {
-  StkId source = L->ci->func.p + from, target = L->ci->func.p + to;
-  if (source == L->top.p) setnilvalue(s2v(target));
-  for (; source < L->top.p; source++, target++) setobjs2s(L, target, source);
-  L->top.p = target;
 }

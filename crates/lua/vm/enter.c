@@ -88,9 +88,9 @@ void uh_take_over(lua_State *L, CallInfo *root) {
   }
 }
 
-/* Starts a run of `code` on a frame that VARARGPREP has moved by `shift` slots. */
+/* Starts a run of `code`. */
 __attribute__((always_inline)) static inline int run(lua_State *L, CallInfo *ci, uh_Run code,
-                                                     uintptr_t arguments, int shift) {
+                                                     uintptr_t arguments) {
   uintptr_t here = uh_stack_address();
   if (l_unlikely(!uh_has_stack(here))) return UH_FALSE;
   struct Run *outer = newest_run;
@@ -105,7 +105,7 @@ __attribute__((always_inline)) static inline int run(lua_State *L, CallInfo *ci,
   newest_run = outer;
 
   if (l_likely(status >= UH_RETURNED)) {
-    uh_pop_call(L, ci, ci->func.p - shift, ci->func.p, status - UH_RETURNED);
+    uh_pop_call(L, ci, ci->func.p, ci->func.p, status - UH_RETURNED);
     return UH_RETURNED;
   }
   if (status != UH_RESUME && status != UH_COLLECT) return status;
@@ -185,8 +185,7 @@ static int reach_once(lua_State *L, CallInfo *ci, int index) {
   if (l_unlikely(L->stack_last.p - ci->func.p <= code->extent) &&
       !reserve_slots(L, ci, code->extent))
     return UH_FALSE;
-  int shift = p->is_vararg ? ci->u.l.nextraargs + p->numparams + 1 : 0;
-  return run(L, ci, code->run, (uintptr_t)code, shift);
+  return run(L, ci, code->run, (uintptr_t)code);
 }
 
 /* Counts an arrival at a call (0) or a loop (1 + its pc), and runs the code that it has. */
@@ -204,7 +203,7 @@ void uh_interpret(lua_State *L) {
 
 __attribute__((always_inline)) static inline void run_callee(lua_State *L, CallInfo *callee,
                                                              uh_Run code) {
-  int status = l_likely(may_run(L)) ? run(L, callee, code, UH_ALL_ARGUMENTS, 0) : UH_FALSE;
+  int status = l_likely(may_run(L)) ? run(L, callee, code, UH_ALL_ARGUMENTS) : UH_FALSE;
   if (l_likely(status == UH_RETURNED)) return;
   if (status == UH_FALSE || status == UH_TAIL_CALLED) status = uh_reach(L, callee, 0);
   if (status == UH_YIELDED) luaD_throw(L, LUA_YIELD);

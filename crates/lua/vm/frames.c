@@ -48,3 +48,31 @@ void uh_write_frames(lua_State *L, const uh_Frame *frames, int depth, int top) {
   uh_push_frames(L, frames, depth);
   if (top >= 0) L->top.p = root->func.p + top;
 }
+
+/* The rest are for the reference interpreter. Machine code has them inline (src/native/frames.rs). */
+
+/* No values at all leave a nil. */
+static void push_values(lua_State *L, StkId source, StkId end, StkId target) {
+  if (source == end) setnilvalue(s2v(target));
+  for (; source < end; source++, target++) setobjs2s(L, target, source);
+  L->top.p = target;
+}
+
+/* Moves the slots from `from` to L->top down to `to`. */
+void uh_move_open_values(lua_State *L, int from, int to) {
+  push_values(L, L->ci->func.p + from, L->top.p, L->ci->func.p + to);
+}
+
+void uh_copy_varargs(lua_State *L, int to) {
+  StkId func = L->ci->func.p;
+  push_values(L, func - L->ci->u.l.nextraargs, func, func + to);
+}
+
+void uh_move_frame(lua_State *L, int distance, int varargs) {
+  L->ci->func.p += distance;
+  L->ci->u.l.nextraargs = varargs;
+}
+
+int uh_has_room(lua_State *L, const Proto *p, int slot) {
+  return L->stack_last.p - L->ci->func.p > slot + p->maxstacksize;
+}

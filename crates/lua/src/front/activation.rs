@@ -11,6 +11,7 @@ use unheap_jit::{Entry, Reason};
 
 use super::hints::Hint;
 use super::trips::MissedTrips;
+use super::varargs::Varargs;
 use super::{End, Translator, closing, recursion};
 use crate::bytecode::{Count, Pc, Register, Registers};
 use crate::language::Function;
@@ -86,8 +87,7 @@ pub(super) struct Activation {
     pub(super) func: usize,
     pub(super) closure: Option<Value>,
     pub(super) hint: Hint,
-    /// The extra arguments of an inlined function, which lie just below `func`.
-    pub(super) varargs: usize,
+    pub(super) varargs: Varargs,
     /// The instructions of a loop that is compiled alone.
     pub(super) region: Option<RangeInclusive<Pc>>,
     /// How many calls of the same closure it is inlined in.
@@ -134,7 +134,7 @@ impl Activation {
             linkage,
             closure: None,
             hint: None,
-            varargs: 0,
+            varargs: Varargs::InSlots(0),
             region: None,
             scale: frequency / (entry_count as f32 * missed_trips.factor(pc)),
             missed_trips,
@@ -156,14 +156,18 @@ impl Activation {
     pub(super) fn outermost(function: &Rc<Function>, entry: Entry) -> Self {
         let linkage = Linkage::new(Rc::default(), 0, None);
         let pc = function.start(entry);
+        let mut frame = Self::new(function, linkage, pc, entry_frequency(entry));
+        if function.proto().is_vararg() {
+            frame.varargs = Varargs::Unknown;
+        }
         match entry {
-            Entry::Call => Self::new(function, linkage, pc, entry_frequency(entry)),
+            Entry::Call => frame,
             Entry::Loop(_) => {
                 let region = function.flow().loop_at(function.code(), pc);
                 Self {
                     closable: closing::highest_marked(&function.code()[..*region.start()]),
                     region: Some(region),
-                    ..Self::new(function, linkage, pc, entry_frequency(entry))
+                    ..frame
                 }
             }
         }
@@ -207,21 +211,23 @@ impl Activation {
     /// A captured register is left out: its cell writes the slot when it is materialized.
     fn slots_of(&self, mut registers: Registers) -> SlotSet {
         self.cells.iter().for_each(|&(register, _)| registers.remove(register..register + 1));
-        let mut slots = SlotSet::range(self.func - self.varargs..=self.func);
+        let mut slots = SlotSet::range(self.func - self.varargs.in_slots()..=self.func);
         registers.iter().for_each(|register| slots.insert(self.slot(register)));
         slots
+    }
+
+    /// The first slot of the open values that the instruction at `pc` takes.
+    pub(super) fn first_open(&self, pc: Pc) -> usize {
+        self.index(self.function.code()[pc - 1].open_results().expect("it left values open"))
     }
 
     /// Its own slots that are live before `pc`.
     pub(super) fn live_slots(&self, pc: Pc) -> SlotSet {
         let mut slots = self.slots_of(self.function.flow().live(pc));
-        let first_open = || {
-            self.index(self.function.code()[pc - 1].open_results().expect("it left values open"))
-        };
         match self.top {
             Top::Unused => {}
-            Top::Known(end) => slots.insert_range(first_open()..end),
-            Top::Dynamic => slots.insert_range(first_open()..),
+            Top::Known(end) => slots.insert_range(self.first_open(pc)..end),
+            Top::Dynamic => slots.insert_range(self.first_open(pc)..),
         }
         slots
     }
@@ -239,7 +245,7 @@ impl Activation {
             savedpc: self.function.proto().address_of(pc),
             func: self.func as i32,
             top: self.end() as i32,
-            nextraargs: self.varargs as i32,
+            nextraargs: self.varargs.in_slots() as i32,
             nresults: self.linkage.wanted.map_or(-1, |count| count as i16),
             callstatus: self.linkage.status,
         }

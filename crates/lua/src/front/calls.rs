@@ -4,14 +4,14 @@ use std::mem::replace;
 use std::ops::Range;
 use std::rc::Rc;
 
-use unheap::ir::{Block, Cond, TagSet, Value};
+use unheap::ir::{Block, Cond, Value};
 use unheap_jit::{Entry, Reason};
 
 use super::Translator;
 use super::activation::{Activation, Linkage, Top, entry_frequency};
 use super::recursion::calls_itself;
-use super::steps::Span;
-use crate::bytecode::{Count, Op, Register};
+use super::spans::Span;
+use crate::bytecode::{Count, Register};
 use crate::declarations::Operation;
 use crate::language::Function;
 use crate::library::{Builtin, Name};
@@ -34,7 +34,12 @@ enum Target {
 
 impl Translator<'_> {
     pub(super) fn call(&mut self, function: Register, arguments: Count, wanted: Count) {
-        let call = self.span(function, 1, arguments);
+        self.for_each_count(function, arguments, |this, call| {
+            this.call_with(function, call, wanted)
+        });
+    }
+
+    fn call_with(&mut self, function: Register, call: Span, wanted: Count) {
         let rest = self.dispatch(call, wanted, |this, callee, closure, count| {
             let callers = this.suspend(call.first);
             let linkage = Linkage::new(callers, call.first, wanted);
@@ -61,7 +66,11 @@ impl Translator<'_> {
     }
 
     /// Gives Lua functions, which come with their closure, another path than other callees.
-    fn for_each_kind(&mut self, call: Span, mut make_call: impl FnMut(&mut Self, Option<Value>)) {
+    pub(super) fn for_each_kind(
+        &mut self,
+        call: Span,
+        mut make_call: impl FnMut(&mut Self, Option<Value>),
+    ) {
         let site = self.site();
         if site.operands[0].contains(tag::LUA_FUNCTION) {
             let is_last = site.operands[0].single().is_some() && !site.is_generic();
@@ -76,83 +85,11 @@ impl Translator<'_> {
         make_call(self, None);
     }
 
-    pub(super) fn tail_call(&mut self, function: Register, arguments: Count) {
-        let call = self.span(function, 1, arguments);
-        self.close_cells(0);
-        let linkage = self.frame.linkage.for_tail_call();
-        let rest = self.dispatch(call, None, |this, callee, closure, count| {
-            this.move_down(
-                Span { top: Top::Known(call.first + 1 + count), ..call },
-                linkage.origin,
-            );
-            if this.frame.may_repeat && this.frame.closure == Some(closure) {
-                return this.repeat_frame(count);
-            }
-            let returns = this.inline(callee, closure, count, linkage.clone());
-            this.frame.returns.extend(returns);
-        });
-        if rest.is_none() {
-            return;
-        }
-
-        // A C function returns to the next instruction. Anything else replaces the frame.
-        let (callee, seen) = (self.get_slot(call.first), self.site().operands[0]);
-        let c_functions = tag::functions() - tag::LUA_FUNCTION;
-        let replacing = TagSet::of(tag::LUA_FUNCTION) | tag::TABLE | tag::USERDATA;
-        if !(seen & replacing).is_empty() {
-            let (_, rest) = self.case_of(callee, replacing, (seen & c_functions).is_empty());
-            self.replace_frame(call, callee);
-            if self.next_case(rest).is_none() {
-                return;
-            }
-        } else if (seen & c_functions).is_empty() {
-            return self.exit(Reason::Unsupported);
-        }
-        self.require(callee, c_functions);
-        let (callers, wanted) = (self.suspend(call.first), self.frame.linkage.wanted);
-        self.step_call(call, &Linkage::new(callers, call.first, wanted), None);
-        self.fall_through_with(wanted.map_or(Top::Dynamic, |count| Top::Known(call.first + count)));
-    }
-
-    fn replace_frame(&mut self, call: Span, callee: Value) {
-        if self.frame.is_outermost() {
-            return self.step_tail_call(call);
-        }
-        self.require_lua_code(callee);
-        let linkage = self.frame.linkage.for_tail_call();
-        self.for_each_kind(call, |this, closure| {
-            let call = this.move_down(call, linkage.origin);
-            let top = this.step_call(call, &linkage, closure);
-            this.frame.returns.push((this.builder.current_block(), top));
-        });
-    }
-
-    /// Guards that a value is a Lua function, or has one as its `__call`. Anything else needs the
-    /// frame that calls it, which an error or a C function would look at.
-    fn require_lua_code(&mut self, callee: Value) {
-        let code = if self.site().operands[0].contains(tag::TABLE) {
-            let is_table = self.is(callee, tag::TABLE);
-            self.either(is_table, |this| this.callable_case(callee, true).0, |_| callee)
-        } else {
-            callee
-        };
-        self.require(code, tag::LUA_FUNCTION);
-    }
-
-    fn move_down(&mut self, span: Span, first: usize) -> Span {
-        let Some(slots) = span.known() else {
-            self.move_open_values(span.first, first);
-            return Span { first, ..span };
-        };
-        let values = self.get_slots(slots);
-        Span { first, top: self.put_slots(first, &values, None) }
-    }
-
     pub(super) fn return_values(&mut self, first: Register, count: Count) {
         let results = self.span(first, 0, count);
         self.close_from(0);
         if self.frame.is_outermost() {
-            let results = self.move_down(results, 0);
+            let results = self.move_to_origin(results);
             if results.top == Top::Known(1) {
                 self.offer_record();
             }
@@ -164,7 +101,7 @@ impl Translator<'_> {
                 let values = self.get_slots(slots);
                 self.put_slots(origin, &values, wanted)
             }
-            (None, None) => self.move_down(results, origin).top,
+            (None, None) => self.move_to_origin(results).top,
             (None, Some(count)) => {
                 let (top, nil) =
                     (self.host_value(Operation::Top, &[]), self.builder.constant(tag::NIL));
@@ -232,6 +169,11 @@ impl Translator<'_> {
         Some(())
     }
 
+    /// Whether some callee would get a path of its own, if the call were in these slots.
+    pub(super) fn has_target(&self, call: Range<usize>) -> bool {
+        self.hinted_target(call.clone()).is_some() || !self.targets(Some(call)).0.is_empty()
+    }
+
     /// The closure that the unit seems to have made for this call, where the profile has several.
     fn hinted_target(&self, call: Range<usize>) -> Option<Target> {
         let function = self.context.functions.find(self.hints.callee_in(call.start)?)?;
@@ -259,9 +201,15 @@ impl Translator<'_> {
                 .suits(builtin, &site, call.as_ref()?.len() - 1)
                 .then_some(Target::Builtin(builtin)),
         };
-        let is_open = site.is_generic() || site.callees.has_others();
-        let callees = site.callees.iter().copied().filter(|_| !is_open);
-        let targets: Vec<Target> = callees.filter_map(target).collect();
+        if site.is_generic() {
+            return (Vec::new(), false);
+        }
+        // Among many callees, only a builtin gains enough: it would be a step.
+        if site.callees.has_others() {
+            let builtins = site.builtins.iter().map(|&it| Callee::Builtin(it));
+            return (builtins.filter_map(target).collect(), false);
+        }
+        let targets: Vec<Target> = site.callees.iter().copied().filter_map(target).collect();
         let is_complete = !targets.is_empty() && targets.len() == site.callees.iter().count();
         (targets, is_complete)
     }
@@ -280,12 +228,6 @@ impl Translator<'_> {
             || self.inlining.len() >= policy::DEPTH_LIMIT
             || self.budgeted_bytes > policy::INLINED_ALLOCATION_LIMIT
         {
-            return false;
-        }
-        // The outermost `CallInfo` cannot move, as the frame of a vararg function has or would.
-        let is_tail_call = matches!(frame.function.code()[frame.pc].op, Op::TailCall { .. });
-        let has_varargs = proto.is_vararg() || frame.function.proto().is_vararg();
-        if is_tail_call && frame.is_outermost() && has_varargs {
             return false;
         }
         let temporaries = has_fresh_objects || callee.is_constructor();
@@ -308,7 +250,7 @@ impl Translator<'_> {
     }
 
     /// Goes on where `callee` is a table with a metatable, and gives its `__call`.
-    fn callable_case(&mut self, callee: Value, is_last: bool) -> (Value, Option<Block>) {
+    pub(super) fn callable_case(&mut self, callee: Value, is_last: bool) -> (Value, Option<Block>) {
         let (table, rest) = self.case_of(callee, tag::TABLE, is_last);
         let table = self.builder.unbox(tag::TABLE, table);
         let metatable = self.metatable(table);
@@ -363,19 +305,15 @@ impl Translator<'_> {
         }
         frame.hint = self.hints.of_slot(origin).filter(|hint| hint.proto() == Some(proto));
         self.put_slots(origin + 1 + count, &[], Some(parameters.saturating_sub(count)));
-        if proto.is_vararg() {
-            frame.varargs = count.saturating_sub(parameters);
-            frame.func = origin + 1 + parameters + frame.varargs;
-            let fixed = self.get_slots(origin..origin + 1 + parameters);
-            self.put_slots(frame.func, &fixed, None);
-        }
-        self.extent = self.extent.max(frame.end());
+        let moved = if proto.is_vararg() { self.enter_varargs(&mut frame, count) } else { 0 };
+        let extent = replace(&mut self.extent, frame.end());
         self.include(callee.id());
 
         self.inlining.push(callee.id());
         let caller = replace(&mut self.frame, frame);
         self.walk(start);
         self.inlining.pop();
+        self.extent = extent.max(moved + self.extent);
         replace(&mut self.frame, caller).returns
     }
 

@@ -15,7 +15,7 @@ use unheap::ir::{
 use super::Translator;
 use super::activation::{Linkage, Top};
 use super::recursion::calls_itself;
-use super::steps::Span;
+use super::spans::Span;
 use crate::bytecode::Register;
 use crate::declarations::{Declarations, Operation};
 use crate::language::Function;

@@ -28,11 +28,14 @@ mod records;
 mod recursion;
 mod registers;
 mod select;
+mod spans;
 mod steps;
 mod stores;
 mod strings;
 mod tables;
+mod tail_calls;
 mod trips;
+mod varargs;
 mod walk;
 
 use std::rc::Rc;

@@ -1,4 +1,4 @@
-//! Registers, upvalues, closures and varargs.
+//! Registers, upvalues and closures.
 //!
 //! From where a closure may have captured a register until it is closed, the register lives in a
 //! cell and is reached only through that. A cell is an ordinary object, so one that never escapes
@@ -6,7 +6,7 @@
 
 use std::rc::Rc;
 
-use unheap::ir::{Cond, NewInst, Op, Slot, SlotAccess, SlotSet, Type, Value};
+use unheap::ir::{NewInst, Op, Slot, SlotAccess, SlotSet, Type, Value};
 use unheap_jit::Reason;
 
 use super::Translator;
@@ -186,38 +186,5 @@ impl Translator<'_> {
             self.set(register, value);
             self.frame.state = None;
         }
-    }
-
-    pub(super) fn varargs(&mut self, first: Register, wanted: Count) {
-        if self.frame.is_outermost()
-            && wanted.is_none()
-            && self.select_from_varargs(first).is_some()
-        {
-            return;
-        }
-        let site = self.site();
-        let values = if !self.frame.is_outermost() {
-            let count = wanted.map_or(self.frame.varargs, |count| count.min(self.frame.varargs));
-            let lowest = self.frame.func - self.frame.varargs;
-            self.get_slots(lowest..lowest + count)
-        } else if let Some(count) = wanted.or(self.expected_count(&site)) {
-            if wanted.is_none() {
-                let actual = self.host_value(Operation::VarargCount, &[]);
-                let is_expected = self.compare_with(Cond::Eq, actual, count as i64);
-                self.guard(is_expected);
-            }
-            let indexes: Vec<Value> = (0..count as i64).map(|index| self.integer(index)).collect();
-            indexes.into_iter().map(|index| self.host_value(Operation::Vararg, &[index])).collect()
-        } else {
-            self.step_instruction(SlotSet::range(self.frame.index(first)..), Top::Unused);
-            return self.fall_through_with(Top::Dynamic);
-        };
-        // Only a single value can go straight to a local, which may be captured.
-        if wanted == Some(1) {
-            let value = values.first().copied().unwrap_or_else(|| self.builder.constant(tag::NIL));
-            return self.finish_with(first, value);
-        }
-        let top = self.put_slots(self.frame.index(first), &values, wanted);
-        self.fall_through_with(top);
     }
 }

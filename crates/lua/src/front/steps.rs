@@ -5,62 +5,18 @@
 
 use std::rc::Rc;
 
-use unheap::ir::{BinaryOp, Cond, Conversion, Repr, SlotAccess, SlotSet, Type, Value};
+use unheap::ir::{BinaryOp, Conversion, Repr, SlotAccess, SlotSet, Type, Value};
 use unheap_jit::Reason;
 
 use super::Translator;
 use super::activation::{Callers, Linkage, Top};
+use super::spans::Span;
 use crate::bytecode::{Count, Register};
 use crate::declarations::Operation;
-use crate::profile::Site;
 use crate::unit::Step;
 use crate::vm::{raw, tag};
 
-/// The largest number of open values (those that end at `L->top`) that code is specialized for.
-const OPEN_COUNT_LIMIT: usize = 16;
-
-/// The slots of a call or a return: from `first` up to `top`.
-#[derive(Clone, Copy)]
-pub(super) struct Span {
-    pub(super) first: usize,
-    pub(super) top: Top,
-}
-
-impl Span {
-    pub(super) fn known(self) -> Option<std::ops::Range<usize>> {
-        if let Top::Known(end) = self.top { Some(self.first..end) } else { None }
-    }
-
-    pub(super) fn slots(self) -> SlotSet {
-        self.known().map_or_else(|| SlotSet::range(self.first..), SlotSet::range)
-    }
-}
-
 impl Translator<'_> {
-    pub(super) fn expected_count(&self, site: &Site) -> Option<usize> {
-        site.open_count
-            .value()
-            .copied()
-            .filter(|&count| count <= OPEN_COUNT_LIMIT && !site.is_generic())
-    }
-
-    /// The slots from register `first`: `fixed` of them, and then `count` more. Where only the run
-    /// can tell how many there are, this guards for the number that the profile has seen.
-    pub(super) fn span(&mut self, first: Register, fixed: usize, count: Count) -> Span {
-        let first = self.frame.index(first);
-        if let Some(count) = count {
-            return Span { first, top: Top::Known(first + fixed + count) };
-        }
-        if let (Top::Dynamic, Some(count)) = (self.frame.top, self.expected_count(&self.site())) {
-            let (end, top) = (first + fixed + count, self.host_value(Operation::Top, &[]));
-            let is_expected = self.compare_with(Cond::Eq, top, end as i64);
-            self.guard(is_expected);
-            (self.frame.top, self.frame.state) = (Top::Known(end), None);
-            self.extent = self.extent.max(end);
-        }
-        Span { first, top: self.frame.top }
-    }
-
     /// A step of the current instruction, on these operands.
     fn describe_step(&self, perform: raw::Perform, frames: &Callers, operands: Span) -> Step {
         let copy: Box<[raw::Frame]> = frames.frames.as_ref().into();
@@ -162,6 +118,15 @@ impl Translator<'_> {
         self.builder.ret(&[status]);
     }
 
+    /// The same for a Lua function with this `Proto`, which is in slot 0 and has room for its frame.
+    pub(super) fn direct_tail_call(&mut self, call: Span, proto: Value) {
+        let args = [self.integer(self.steps.len() as i64), proto];
+        self.steps.push(self.describe_step(raw::uh_start_tail_call, &Callers::default(), call));
+        let access = SlotAccess::none().with_reads(call.slots());
+        let status = self.host_with_slots(Operation::TailCall, &args, access);
+        self.builder.ret(status.as_slice());
+    }
+
     /// Returns from the outermost frame, whose results have been moved down to slot 0.
     pub(super) fn return_from_unit(&mut self, results: Span) {
         let returned = self.builder.constant(raw::status::RETURNED);
@@ -181,14 +146,6 @@ impl Translator<'_> {
         self.host_with_slots(Operation::Results, &[], SlotAccess::none().with_reads(slots));
         let status = self.builder.binary(BinaryOp::Add, returned, count);
         self.builder.ret(&[status]);
-    }
-
-    /// Moves values down the stack, where only the run knows how many there are.
-    pub(super) fn move_open_values(&mut self, from: usize, to: usize) {
-        let args = [self.integer(from as i64), self.integer(to as i64)];
-        let access =
-            SlotAccess::none().with_reads(SlotSet::range(from..)).with_writes(SlotSet::range(to..));
-        self.host_with_slots(Operation::MoveOpenValues, &args, access);
     }
 
     /// Guards the first result of a call that has been made, so the exit resumes after it.

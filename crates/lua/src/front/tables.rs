@@ -7,7 +7,7 @@ use unheap_jit::Reason;
 
 use super::Translator;
 use super::hints::Fresh;
-use super::steps::Span;
+use super::spans::Span;
 use crate::access::Access;
 use crate::bytecode::{Count, Instruction, Op, Operand, Register};
 use crate::declarations::{Object, Operation, UNBOUNDED};
@@ -77,7 +77,7 @@ impl Translator<'_> {
         }
     }
 
-    /// How many varargs end the constructor in `table`, in an inlined frame, which knows that.
+    /// How many varargs end the constructor in `table`, if the frame knows that.
     fn listed_varargs(&self, table: Register) -> Option<usize> {
         let rest = &self.frame.function.code()[self.frame.next()..];
         let is_part = |op: Op| matches!(op, Op::Move { target, .. } if target > table);
@@ -86,7 +86,7 @@ impl Translator<'_> {
                 Instruction { op: Op::Vararg { count: None, .. }, .. },
                 Instruction { op: Op::SetList { table: filled, .. }, .. },
                 ..,
-            ] if filled == table && !self.frame.is_outermost() => Some(self.frame.varargs),
+            ] if filled == table => self.frame.varargs.count(),
             _ => None,
         }
     }

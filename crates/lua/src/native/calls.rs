@@ -46,6 +46,32 @@ fn clear_missing_arguments(emit: &mut Emitter<'_>, origin: clif::Value, paramete
     emit.switch_to(done);
 }
 
+fn perform(emit: &mut Emitter<'_>, step: &raw::Step) -> clif::Value {
+    let arguments = [emit.context().into(), Word::wide(&raw const *step as u64)];
+    emit.call(Word::wide(step.perform as usize as u64), &arguments, [types::I32])[0]
+}
+
+/// Calls the code behind a `Proto` on the frame `callee`, whose function is at this address.
+fn run_callee(
+    emit: &mut Emitter<'_>,
+    step: &raw::Step,
+    proto: Word,
+    callee: clif::Value,
+    function: clif::Value,
+) -> clif::Value {
+    let state = emit.context();
+    let count = if step.top >= 0 {
+        Word::wide((step.top - step.func - 1) as u64)
+    } else {
+        let top = load_pointer(emit, state, offset_of!(raw::State, top));
+        let bytes = emit.ins().isub(top, function);
+        let values = emit.ins().ushr_imm_u(bytes, i64::from(VALUE_SIZE.ilog2()));
+        emit.ins().iadd_imm_s(values, -1).into()
+    };
+    let code = load_pointer(emit, proto, size_of::<raw::Proto>() + offset_of!(raw::Hook, direct));
+    emit.call(code.into(), &[state.into(), callee.into(), count], [types::I32])[0]
+}
+
 impl LuaHost<'_> {
     /// The start of code that may be called directly. It declines to run, with `UH_FALSE`, if either
     /// stack is short or there is an interrupt to serve.
@@ -71,10 +97,7 @@ impl LuaHost<'_> {
 
     /// Has the VM perform a step, and gives its status unless that ends the code.
     pub(super) fn step(&mut self, emit: &mut Emitter<'_>, step: &raw::Step) -> clif::Value {
-        let arguments = [emit.context().into(), Word::wide(&raw const *step as u64)];
-        let [status] =
-            emit.call(Word::wide(step.perform as usize as u64), &arguments, [types::I32]);
-        let next = emit.block();
+        let (status, next) = (perform(emit, step), emit.block());
         self.go_on_unless_ended(emit, status, next);
         emit.switch_to(next);
         self.forget();
@@ -139,17 +162,7 @@ impl LuaHost<'_> {
         let both = Word::Known(types::I32, flags << 16 | u64::from(step.nresults as u16));
         emit.store(both, callee, offset_of!(raw::CallInfo, nresults));
         emit.store(callee, state, offset_of!(raw::State, ci));
-        let count = if step.top >= 0 {
-            Word::wide((step.top - step.func - 1) as u64)
-        } else {
-            let top = load_pointer(emit, state, offset_of!(raw::State, top));
-            let bytes = emit.ins().isub(top, function);
-            let values = emit.ins().ushr_imm_u(bytes, i64::from(VALUE_SIZE.ilog2()));
-            emit.ins().iadd_imm_s(values, -1).into()
-        };
-        let code =
-            load_pointer(emit, proto, size_of::<raw::Proto>() + offset_of!(raw::Hook, direct));
-        let [status] = emit.call(code.into(), &[state.into(), callee.into(), count], [types::I32]);
+        let status = run_callee(emit, step, proto, callee, function);
         self.forget();
 
         // A function without results leaves one nil.
@@ -189,6 +202,31 @@ impl LuaHost<'_> {
         finish(emit, status);
         emit.switch_to(done);
         outcome.map_or(status_word(status::FALSE), Word::from)
+    }
+
+    /// Hands the running frame to the Lua function in slot 0, which has this `Proto`. On the C stack that is
+    /// an ordinary call, except at times; see `uh_nested_tail_calls`.
+    pub(super) fn tail_call(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        step: &raw::Step,
+        proto: Word,
+    ) -> clif::Value {
+        let (frame, origin, slow) = (emit.frame(), self.origin(emit), emit.cold_block());
+        let flags = emit.load(types::I16, frame, offset_of!(raw::CallInfo, callstatus));
+        let flags = emit.ins().bor_imm_u(flags, i64::from(raw::CIST_TAIL));
+        emit.store(flags, frame, offset_of!(raw::CallInfo, callstatus));
+        let counter = emit.value(address!(static raw::uh_nested_tail_calls));
+        let left = emit.load(types::I32, counter, 0);
+        emit.branch_unless(left, slow);
+        let left = emit.ins().iadd_imm_s(left, -1);
+        emit.store(left, counter, 0);
+        let status = run_callee(emit, step, proto, frame, origin);
+        emit.branch_unless(status, slow);
+        emit.return_status(status);
+
+        emit.switch_to(slow);
+        perform(emit, step)
     }
 
     /// Whether the running frame's caller has asked for a record.

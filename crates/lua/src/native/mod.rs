@@ -4,6 +4,7 @@
 //! third argument the number of arguments. It holds no Rust frame, so a step may longjmp across it.
 
 mod calls;
+mod frames;
 mod helpers;
 mod host;
 mod layout;

@@ -7,6 +7,7 @@ use unheap_cranelift::clif::condcodes::IntCC;
 use unheap_cranelift::clif::{self, InstBuilder, types};
 use unheap_cranelift::{Emitter, Error, Held, Word};
 
+use super::frames::vararg_count;
 use super::host::LuaHost;
 use super::layout::{
     Place, VALUE_SIZE, address, array_limit, as_arguments, call_for_value, load_byte, load_pointer,
@@ -35,11 +36,6 @@ fn global_state(emit: &mut Emitter<'_>) -> clif::Value {
 fn type_metatable(emit: &mut Emitter<'_>, basic_type: usize) -> clif::Value {
     let global = global_state(emit);
     load_pointer(emit, global, offset_of!(raw::Global, mt) + basic_type * size_of::<usize>())
-}
-
-fn vararg_count(emit: &mut Emitter<'_>) -> clif::Value {
-    let count = emit.load(types::I32, emit.frame(), offset_of!(raw::CallInfo, nextraargs));
-    emit.ins().uextend(types::I64, count)
 }
 
 /// Whether an `int` of the VM is zero.
@@ -119,9 +115,9 @@ impl LuaHost<'_> {
                 results.push(Held::single(Type::BOOL, self.wants_record(emit)))
             }
             Operation::IsRecord => results.push(Held::single(Type::BOOL, self.is_record(emit))),
-            Operation::MoveOpenValues => {
-                emit.call(address!(raw::uh_move_open_values), &[state, word(0), word(1)], []);
-            }
+            Operation::MoveOpenValues => self.move_open_values(emit, word(0), word(1)),
+            Operation::MoveFrame => self.move_frame(emit, word(0), word(1)),
+            Operation::CopyVarargs => self.copy_varargs(emit, word(0)),
             Operation::Vararg => results.push(self.vararg(emit, word(0))),
             Operation::Arithmetic => {
                 let operands = [arguments[1], arguments[2]];
@@ -191,6 +187,10 @@ impl LuaHost<'_> {
         };
         Ok(match operation {
             Operation::Step => self.step(emit, &self.unit.steps[constant(arguments[0])?].raw),
+            Operation::TailCall => {
+                self.tail_call(emit, &self.unit.steps[constant(arguments[0])?].raw, word(1))
+            }
+            Operation::HasRoom => self.has_room(emit, word(0), word(1)),
             Operation::Poll => is_clear(emit, address!(static raw::uh_interrupt)),
             Operation::IsStored => is_clear(emit, address!(static raw::uh_store_failed)),
             Operation::Top => {

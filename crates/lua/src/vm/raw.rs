@@ -19,6 +19,7 @@ unsafe extern "C" {
     pub(crate) static mut uh_store_failed: c_int;
     pub(crate) static mut uh_epoch: u32;
     pub(crate) static mut uh_greatest_extent: c_int;
+    pub(crate) static mut uh_nested_tail_calls: c_int;
     pub(crate) static mut uh_stack_limit: usize;
     pub(crate) static mut uh_allocated_objects: u64;
     pub(crate) static mut uh_vm_bytes: u64;
@@ -47,12 +48,16 @@ unsafe extern "C" {
 
     pub(crate) fn uh_step_call(state: *mut State, step: *const Step) -> c_int;
     pub(crate) fn uh_step_tail_call(state: *mut State, step: *const Step) -> c_int;
+    pub(crate) fn uh_start_tail_call(state: *mut State, step: *const Step) -> c_int;
     pub(crate) fn uh_step_instruction(state: *mut State, step: *const Step) -> c_int;
 
     // The rest neither collect, nor throw, nor move the stack.
     pub(crate) fn uh_write_frames(state: *mut State, all: *const Frame, depth: c_int, top: c_int);
     pub(crate) fn uh_settle(state: *mut State);
     pub(crate) fn uh_move_open_values(state: *mut State, from: c_int, to: c_int);
+    pub(crate) fn uh_copy_varargs(state: *mut State, to: c_int);
+    pub(crate) fn uh_move_frame(state: *mut State, distance: c_int, varargs: c_int);
+    pub(crate) fn uh_has_room(state: *mut State, proto: *const Proto, slot: c_int) -> c_int;
     pub(crate) fn uh_new_closure(state: *mut State, cells: c_int) -> *mut LClosure;
     pub(crate) fn uh_new_cell(state: *mut State) -> *mut UpVal;
     pub(crate) fn uh_find_cell(state: *mut State, slot: c_int) -> *mut UpVal;
