@@ -53,7 +53,8 @@ impl From<Status> for Word {
 #[derive(Debug)]
 pub struct Code {
     pub(crate) name: String,
-    /// Only linkable code has them. Declared first, so that its links are cleared before it is freed.
+    /// The links that lead here, if the code is linkable. It is declared first, so that they are
+    /// cleared before the code is freed.
     pub(crate) callers: Option<Callers>,
     pub(crate) executable: Executable,
     /// The [`Entry`], if the function itself uses registers.

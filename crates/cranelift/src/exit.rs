@@ -69,7 +69,7 @@ struct Site {
 #[derive(Debug)]
 pub(crate) struct CompiledExit {
     pub(crate) code: Code,
-    /// The ready host's code holds its address.
+    /// The function that was compiled. It is kept because the ready host's code holds its address.
     pub(crate) _function: Box<Function>,
 }
 
@@ -128,7 +128,7 @@ impl ExitTable {
             .then(|| (site.state, inputs.collect()))
     }
 
-    /// Sends an exit to its compiled code, unless it has some.
+    /// Sends an exit to its compiled code. Gives false if the exit has been compiled already.
     pub(crate) fn install(&self, id: u32, compiled: CompiledExit) -> bool {
         let address = compiled.code.executable.address();
         let is_first = self.sites[id as usize].compiled.set(Box::new(compiled)).is_ok();

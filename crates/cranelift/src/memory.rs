@@ -44,7 +44,8 @@ impl Pool {
         Ok(placed)
     }
 
-    /// A chunk without room goes to the back, so that in time every gap is found.
+    /// Puts code in a gap of one of the first few chunks. A chunk without room goes to the back of
+    /// the queue, so that in time every gap is found.
     fn place_in_gap(&mut self, code: &[u8], shape: &FrameShape) -> Option<Executable> {
         let chunks = self.0.get_mut(shape)?;
         for _ in 0..chunks.len().min(CHUNKS_SEARCHED) {
@@ -153,7 +154,8 @@ impl Chunk {
     /// Replaces the pages around `start` with copies that also hold `code` there.
     fn rewrite(&self, used: &Used, start: usize, code: &[u8]) -> io::Result<()> {
         // A page that is moved alone becomes a mapping of its own, and a process may have only so
-        // many. So code that reaches into a further page has the whole chunk made one again.
+        // many. So when the code crosses into another page, the whole chunk is rewritten, which
+        // makes it one mapping again.
         let page = start - start % page_bytes()..(start + 1).next_multiple_of(page_bytes());
         let stays_in_page = page.start < start && start + code.len() <= page.end;
         let span = if stays_in_page { page } else { 0..self.pages.len() };

@@ -12,7 +12,7 @@ pub(crate) fn record(code: &[u8], name: impl Display) -> Result<(), Error> {
     let name = name.to_string().replace(char::is_control, " ");
     let line = format!("{:x} {:x} {name}\n", code.as_ptr().addr(), code.len());
     let mut options = OpenOptions::new();
-    // Anyone may put a symbolic link in /tmp.
+    // Anyone may put a symbolic link in /tmp, so none is followed.
     #[cfg(target_os = "linux")]
     std::os::unix::fs::OpenOptionsExt::custom_flags(&mut options, libc::O_NOFOLLOW);
     let file = options.create(true).append(true).open(&path);

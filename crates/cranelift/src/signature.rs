@@ -29,7 +29,8 @@ pub struct Signature {
 }
 
 impl Signature {
-    /// That of a function with these types, on a host with so many [`any_words`](crate::Host::any_words).
+    /// The signature of a function with these types, on a host with this many
+    /// [`any_words`](crate::Host::any_words).
     pub fn new(params: &[Type], results: &[Type], any_words: usize) -> Self {
         let words_of = |ty: &Type| match ty.repr() {
             Repr::Any => std::iter::repeat_n(types::I64, any_words),
@@ -41,8 +42,8 @@ impl Signature {
         Self { params, results, exception_words: any_words }
     }
 
-    /// That of a function with these types on this host, also if it
-    /// [boxes references](Host::boxes_references).
+    /// The signature of a function with these types on this host. Unlike [`new`](Self::new), it is
+    /// right for a host that [boxes references](Host::boxes_references).
     pub fn on_host(host: &dyn Host, params: &[Type], results: &[Type]) -> Self {
         let is_boxed = |ty: Type| ty.repr() == Repr::Ref && host.boxes_references();
         let as_held = |&ty: &Type| if is_boxed(ty) { Type::ANY } else { ty };

@@ -9,7 +9,8 @@ use cranelift_codegen::ir::{
 
 use crate::lifetimes;
 
-/// With fewer blocks, even a quadratic allocation is quick.
+/// A function with fewer blocks is left alone, since even quadratic register allocation is quick on
+/// it.
 const FEW_BLOCKS: usize = 1024;
 /// How many values the register allocator may have to carry across the average block.
 const LIVE_PER_BLOCK: usize = 48;

@@ -30,6 +30,18 @@ pub(crate) fn narrow(emit: &mut Emitter<'_>, storage: Storage, word: Word) -> Wo
     extend(emit, storage, stored)
 }
 
+/// Writes a number to a field that has this storage.
+#[cfg(feature = "catalog")]
+pub(crate) fn store(
+    emit: &mut Emitter<'_>,
+    storage: Storage,
+    word: Word,
+    (base, offset): (Word, usize),
+) {
+    let stored = emit.cast(word, in_memory(storage).0);
+    emit.store(stored, base, offset);
+}
+
 const UNALIGNED: MemFlagsData = MemFlagsData::new().with_notrap();
 
 pub(crate) fn load_raw(emit: &mut Emitter<'_>, storage: Storage, address: Word) -> Word {

@@ -26,11 +26,13 @@ use cranelift_codegen::settings::OptLevel;
 use crate::{Error, spill};
 
 const STUB_TRAP: TrapCode = TrapCode::unwrap_user(183);
-/// The source location of the landing. That of a trap is its index, plus [`FIRST_TRAP`].
+/// Source locations serve as labels, to find code after Cranelift has emitted it. This one marks
+/// the landing, and a trap has its index plus [`FIRST_TRAP`].
 const LANDING: u32 = 1;
 const FIRST_TRAP: u32 = 2;
-/// With more results, a hidden pointer to memory for them is live until the return.
-const MOST_RESULTS: usize = 6;
+/// The most results of a function that gets stubs. With more, a hidden pointer to memory for them
+/// is live in a register until the return.
+const MAX_RESULTS: usize = 6;
 /// `0f 8x` and a displacement of 32 bits.
 const JUMP_BYTES: usize = 6;
 
@@ -56,7 +58,7 @@ impl BareExits {
         // Cranelift's optimizer would bring values back to the landing in registers.
         let is_plain = isa.name() == "x64" && isa.flags().opt_level() == OptLevel::None;
         let host_has_locations = !func.srclocs.is_empty();
-        if !is_plain || host_has_locations || func.signature.returns.len() > MOST_RESULTS {
+        if !is_plain || host_has_locations || func.signature.returns.len() > MAX_RESULTS {
             return None;
         }
         func.dfg.resolve_all_aliases();
@@ -183,7 +185,8 @@ fn remove_unreachable_blocks(func: &mut Function) {
     }
 }
 
-/// Has the code from `landing` on load all older values from the frame. Says whether it could.
+/// Makes the code from `landing` on load from the frame every value that is defined before it, so
+/// that none is live in a register there. Says whether it could.
 fn isolate(func: &mut Function, landing: Block) -> bool {
     let (mut blocks, mut is_reached) = (vec![landing], EntitySet::new());
     let mut position = 0;

@@ -30,7 +30,7 @@ impl<T> Iterator for Cells<'_, T> {
         self.count = self.count.checked_sub(1)?;
         let next = self.next;
         self.next = next.wrapping_add(1);
-        // SAFETY: it was left, and is so no more.
+        // SAFETY: the value had not been taken, and the slice now starts after it.
         Some(unsafe { next.read() })
     }
 
@@ -43,14 +43,14 @@ impl<T> Deref for Cells<'_, T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        // SAFETY: these are left.
+        // SAFETY: these values have not been taken.
         unsafe { std::slice::from_raw_parts(self.next, self.count) }
     }
 }
 
 impl<T> Drop for Cells<'_, T> {
     fn drop(&mut self) {
-        // SAFETY: these are left.
+        // SAFETY: these values have not been taken.
         unsafe { std::ptr::slice_from_raw_parts_mut(self.next, self.count).drop_in_place() }
     }
 }

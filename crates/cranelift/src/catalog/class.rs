@@ -33,8 +33,8 @@ impl Class {
         Self { tag, layout: |decl| decl, marks: Vec::new(), fields: Vec::new(), elements: None }
     }
 
-    /// Says more of its layout, as [`LayoutDecl::without_identity`] does. With [`LayoutDecl::open`], it may
-    /// get [keys](super::Catalog::key).
+    /// Changes the declaration of its layout, as [`LayoutDecl::without_identity`] does. With
+    /// [`LayoutDecl::open`], it may get [keys](super::Catalog::key).
     pub fn with_layout(self, layout: fn(LayoutDecl) -> LayoutDecl) -> Self {
         Self { layout, ..self }
     }

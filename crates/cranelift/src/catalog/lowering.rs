@@ -1,7 +1,7 @@
 //! The [`Host`] that a catalog implies. All is inline but constructors, keys, operations and frees.
 
 use std::ffi::c_void;
-use std::mem::{ManuallyDrop, forget, transmute};
+use std::mem::{forget, transmute};
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 use std::sync::atomic::AtomicU64;
 
@@ -11,8 +11,9 @@ use unheap::ir::{Func, HostOp, Layout, Module, Outside, Slot, Tag, TagSet, Type}
 
 use super::class::Location;
 use super::{Callback, Catalog, Cells, Counts, Declared, Helper, Member, Operation, Runtime};
-use crate::measure::bytes::value_of;
+use crate::measure::bytes::{self, value_of};
 use crate::measure::encoding::Encoding;
+use crate::measure::sequence::locate_element;
 use crate::measure::{containers, values};
 use crate::storage::{self, in_memory};
 use crate::{Emitter, Error, Fallback, FieldPlace, Held, Host, Link, Status, Word, WordShape};
@@ -34,23 +35,12 @@ pub struct Lowering<'a, R: Runtime> {
     links: Vec<(Func, Link)>,
     /// The limit of the stack, and what to call below it.
     too_deep: Option<(usize, Fallback, usize)>,
-    /// Where Rust finds what it is passed.
+    /// The stack slot in which Rust functions find their arguments.
     cells: Option<clif::StackSlot>,
 }
 
 fn address<T>(of: &T) -> Word {
     Word::wide(&raw const *of as u64)
-}
-
-/// A value's words, as three arguments of a helper.
-fn three_words(value: Held) -> [Word; 3] {
-    [0, 1, 2].map(|at| value.words().get(at).copied().unwrap_or(Word::wide(0)))
-}
-
-fn write(emit: &mut Emitter<'_>, value: Held, (base, offset): (Word, usize)) {
-    for (position, &word) in value.words().iter().enumerate() {
-        emit.store_wide(word, base, offset + 8 * position);
-    }
 }
 
 impl<'a, R: Runtime> Lowering<'a, R> {
@@ -77,29 +67,29 @@ impl<'a, R: Runtime> Lowering<'a, R> {
         let words = values.iter().map(|value| value.words().len()).sum();
         let (cells, mut offset) = (emit.shared_scratch(&mut self.cells, room.max(words)), 0);
         for &value in values {
-            write(emit, value, (cells.into(), offset));
+            values::store(emit, value, (cells.into(), offset));
             offset += 8 * value.words().len();
         }
         cells
     }
 
-    /// The address of a field that is in memory. That of an absent key is zero.
+    /// The address of a field that is in memory, as a base and an offset. An absent key has the
+    /// address zero.
     fn locate(&self, emit: &mut Emitter<'_>, at: FieldPlace) -> Result<(Word, usize), Error> {
         let found = match (self.catalog.member(at.field())?, at.index()) {
             (Member::Field(Location::Field(place) | Location::Payload(place), _), _) => {
                 place.locate(emit, at.held())
             }
             (Member::Element(elements), Some(index)) => {
-                let ([first, _], index) = (elements.extent(emit, at.held()), emit.value(index));
-                let offset = emit.ins().imul_imm_u(index, elements.stride() as i64);
-                Some((emit.ins().iadd(first, offset).into(), 0))
+                let [first, _] = elements.extent(emit, at.held());
+                Some(locate_element(emit, first, index, elements.stride()))
             }
             (Member::Key(key), _) => {
                 let find = |first, second, third, key: &R::Key| {
                     // SAFETY: they are the words of an object that the code keeps alive.
                     R::find(&*unsafe { value_of(&[first, second, third]) }, key)
                 };
-                let [first, second, third] = three_words(at.held());
+                let [first, second, third] = values::as_arguments(at.held());
                 Some((emit.call_rust(find, [first, second, third, address(key)]), 0))
             }
             _ => None,
@@ -113,10 +103,10 @@ impl<'a, R: Runtime> Lowering<'a, R> {
         static NO_COUNTS: [AtomicU64; 2] = [const { AtomicU64::new(1 << 62) }; 2];
         // SAFETY: they are the words of a value, of which the code holds or borrows a reference.
         let retain =
-            |a, b, c| forget(R::Value::clone(&*unsafe { value_of::<R::Value>(&[a, b, c]) }));
+            |first, second, third| unsafe { bytes::retain::<R::Value>(&[first, second, third]) };
         // SAFETY: the code gives its reference up.
         let release =
-            |a, b, c| drop(ManuallyDrop::into_inner(unsafe { value_of::<R::Value>(&[a, b, c]) }));
+            |first, second, third| unsafe { bytes::release::<R::Value>(&[first, second, third]) };
 
         let mut all = emit.module().possible_tags(object.ty()).iter().filter_map(|tag| {
             Some((self.encoding.find(tag)?.object_words.start, self.catalog.variants.counts[tag]))
@@ -125,8 +115,8 @@ impl<'a, R: Runtime> Lowering<'a, R> {
         let Some((first, counts @ (Counts::Rcs(offsets) | Counts::OptionalRcs(offsets)))) = shared
         else {
             match change {
-                1 => emit.call_rust(retain, three_words(object)),
-                _ => emit.call_rust(release, three_words(object)),
+                1 => emit.call_rust(retain, values::as_arguments(object)),
+                _ => emit.call_rust(release, values::as_arguments(object)),
             };
             return;
         };
@@ -149,14 +139,15 @@ impl<'a, R: Runtime> Lowering<'a, R> {
             let done = emit.block();
             emit.ins().jump(done, &[]);
             emit.switch_to(last);
-            emit.call_rust(release, three_words(object));
+            emit.call_rust(release, values::as_arguments(object));
             emit.ins().jump(done, &[]);
             emit.switch_to(done);
         }
     }
 }
 
-/// `new`. The cells hand over `values` values, which `scalars` words follow, and then take the object.
+/// Runs `new`. The cells hold `values` owned values and then `scalars` words, and receive the
+/// object.
 fn make<R: Runtime>(
     context: *mut c_void,
     declared: &Declared<R>,
@@ -171,7 +162,7 @@ fn make<R: Runtime>(
     }
 }
 
-/// An operation. The cells lend `count` values, and then take the result.
+/// Runs an operation. The cells hold `count` borrowed values, and receive the result.
 fn operate<R: Runtime>(
     context: *mut c_void,
     function: *const (),
@@ -185,7 +176,8 @@ fn operate<R: Runtime>(
     }
 }
 
-/// A callback. The cells have `results` nulls, and then hand over `count` values.
+/// Runs a callback. The cells hold `results` nulls for it to overwrite, and then `count` owned
+/// values.
 fn call_back<R: Runtime>(
     context: *mut c_void,
     function: *const (),
@@ -208,20 +200,10 @@ fn call_back<R: Runtime>(
 }
 
 impl<R: Runtime> Host for Lowering<'_, R> {
-    fn any_words(&self) -> usize {
-        self.encoding.word_count
-    }
+    values::encoded_host_methods!();
 
     fn boxes_references(&self) -> bool {
         true
-    }
-
-    fn any_shape(&self, module: &Module, ty: Type, word: usize) -> WordShape {
-        self.encoding.shape(module.possible_tags(ty), word)
-    }
-
-    fn bare_tag(&self, tag: Tag) -> Held {
-        self.encoding.blank(tag)
     }
 
     fn box_value(
@@ -230,20 +212,11 @@ impl<R: Runtime> Host for Lowering<'_, R> {
         tag: Tag,
         payload: Word,
     ) -> Result<Held, Error> {
-        self.encoding.find(tag).ok_or_else(|| Error::new("no variant has this tag"))?;
-        Ok(self.encoding.boxed(emit, tag, &[payload]))
+        self.encoding.boxed(emit, tag, &[payload])
     }
 
     fn unbox_value(&mut self, emit: &mut Emitter<'_>, tag: Tag, value: Held) -> Word {
         values::part(emit, value, self.encoding.case(tag).parts[0])
-    }
-
-    fn has_tag(&mut self, emit: &mut Emitter<'_>, value: Held, tags: TagSet) -> Word {
-        self.encoding.has_tag(emit, value, tags)
-    }
-
-    fn any_equal(&mut self, emit: &mut Emitter<'_>, left: Held, right: Held) -> Word {
-        self.encoding.equal(emit, left, right)
     }
 
     fn outside_boxed(&self, outside: Outside) -> Result<Held, Error> {
@@ -283,19 +256,14 @@ impl<R: Runtime> Host for Lowering<'_, R> {
             return Ok(passes);
         }
         // A mark can be read only once those before it have been found.
-        let (failed, done) = (emit.block(), emit.block());
+        let failed = emit.block();
         for (place, storage, bits) in &class.marks {
             emit.branch_unless(passes, failed);
             let found = place.load(emit, object, in_memory(*storage).0.as_int());
             passes = emit.compare_with(IntCC::Equal, found, *bits).into();
         }
         emit.branch_unless(passes, failed);
-        for (truth, next) in [(true, failed), (false, done)] {
-            let truth = emit.value(Word::truth(truth));
-            emit.ins().jump(done, &[truth.into()]);
-            emit.switch_to(next);
-        }
-        Ok(emit.builder().append_block_param(done, types::I8).into())
+        Ok(emit.join_as_truth(failed))
     }
 
     fn load(&mut self, emit: &mut Emitter<'_>, at: FieldPlace, ty: Type) -> Result<Held, Error> {
@@ -327,13 +295,12 @@ impl<R: Runtime> Host for Lowering<'_, R> {
     }
 
     fn store(&mut self, emit: &mut Emitter<'_>, at: FieldPlace, value: Held) -> Result<(), Error> {
-        let (base, offset) = self.locate(emit, at)?;
+        let place = self.locate(emit, at)?;
         match self.catalog.member(at.field())? {
             &Member::Field(_, storage) if !value.ty().repr().is_managed() => {
-                let stored = emit.cast(value.word(), in_memory(storage).0);
-                emit.store(stored, base, offset);
+                storage::store(emit, storage, value.word(), place);
             }
-            _ => write(emit, value, (base, offset)),
+            _ => values::store(emit, value, place),
         }
         Ok(())
     }
@@ -401,10 +368,9 @@ impl<R: Runtime> Host for Lowering<'_, R> {
                         call_back::<R>,
                         [context, function, data, cells, sizes[0], sizes[1]],
                     );
-                    let (left, next) = (emit.cold_block(), emit.block());
+
                     let must_leave = emit.compare_with(IntCC::Equal, status, LEAVE.into());
-                    emit.ins().brif(must_leave, left, &[], next, &[]);
-                    emit.switch_to(left);
+                    let next = emit.enter_cold_if(must_leave);
                     emit.leave();
                     emit.switch_to(next);
                     results.push(Held::single(Type::BOOL, status));

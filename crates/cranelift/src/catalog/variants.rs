@@ -1,13 +1,12 @@
 //! The tags of an enum: which variant each stands for, and how its values are counted.
 
-use std::any::type_name;
 use std::marker::PhantomData;
 use std::mem::{ManuallyDrop, needs_drop};
 
 use unheap::ir::{Const, Module, Repr, SideTable, Tag, TagDecl, TagSet};
 
 use crate::measure::bytes::{Words, extract, insert, value_of, words_of};
-use crate::measure::encoding::{Case, Encoding, Part, is_exhaustive};
+use crate::measure::encoding::{Case, Encoding, Part};
 use crate::measure::variant::{Location, Variant, test_of};
 use crate::{Error, machine_type};
 
@@ -54,13 +53,8 @@ impl<T: Clone + 'static> Variants<T> {
     /// - The payload of each [`scalar`](Self::scalar) has no padding, and zero is a value of it.
     /// - The [`Counts`] of each object are true.
     pub unsafe fn new(null: T) -> Result<Self, Error> {
-        if size_of::<T>() > size_of::<Words>() || align_of::<T>() != 8 {
-            let name = type_name::<T>();
-            return Err(Error::new(format!("`{name}` must be one, two or three aligned words")));
-        }
-        let case = Case { tests: vec![test_of(&null)?], ..Case::default() };
-        let (mut encoding, null) = (Encoding::new(size_of::<T>() / 8), Box::new(case.blank()));
-        encoding.add(Tag::NULL, case);
+        let encoding = Encoding::new(&null)?;
+        let null = Box::new(encoding.case(Tag::NULL).blank());
         let (module, counts) = (Module::new(), SideTable::new());
         Ok(Self { module, encoding, counts, null, value: PhantomData })
     }
@@ -77,11 +71,7 @@ impl<T: Clone + 'static> Variants<T> {
 
     /// Declares the tag of a variant that has no payload.
     pub fn unit(&mut self, name: &str, variant: T) -> Result<Tag, Error> {
-        self.encoding.declare(
-            &mut self.module,
-            TagDecl::new(name),
-            Case { tests: vec![test_of(&variant)?], ..Case::default() },
-        )
+        self.encoding.declare(&mut self.module, TagDecl::new(name), Case::of_unit(&variant)?)
     }
 
     /// Declares the tag of a variant that holds a `bool`, a number, or other plain bits that fit `repr`.
@@ -158,12 +148,8 @@ impl<T: Clone + 'static> Variants<T> {
     /// Ends the declarations. If the enum may have variants that have been left out, they share one more
     /// tag, `other`.
     pub fn finish(mut self) -> Result<Self, Error> {
-        if self.encoding.other.is_none() && !is_exhaustive(&self.encoding.described(TagSet::ALL), 0)
-        {
-            let decl = TagDecl::new("other").with_payload(Repr::Ref).counted();
-            let other = self.module.add_tag(decl).map_err(Error::new)?;
-            self.encoding.add(other, Case { is_raw: true, ..Case::default() });
-        }
+        let other = TagDecl::new("other").with_payload(Repr::Ref).counted();
+        self.encoding.finish(&mut self.module, other)?;
         Ok(self)
     }
 

@@ -16,6 +16,27 @@ impl Emitter<'_> {
         self.branch_when(condition.into(), false, target);
     }
 
+    /// Branches to a new cold block if the integer is not zero, and goes on in that block. Gives the
+    /// block of the other case, to which the caller switches once it has ended the cold one.
+    pub(crate) fn enter_cold_if(&mut self, condition: clif::Value) -> clif::Block {
+        let (cold, next) = (self.cold_block(), self.block());
+        self.ins().brif(condition, cold, &[], next, &[]);
+        self.switch_to(cold);
+        next
+    }
+
+    /// Joins the current block with the empty block `failed`. Gives a `bool` that is false if control
+    /// came through `failed`.
+    pub(crate) fn join_as_truth(&mut self, failed: clif::Block) -> Word {
+        let done = self.block();
+        for (truth, next) in [(true, failed), (false, done)] {
+            let truth = self.value(Word::truth(truth));
+            self.ins().jump(done, &[truth.into()]);
+            self.switch_to(next);
+        }
+        self.builder.append_block_param(done, clif::types::I8).into()
+    }
+
     pub(crate) fn branch_when(&mut self, condition: Word, truth: bool, target: clif::Block) {
         if condition.known().is_some_and(|bits| (bits != 0) != truth) {
             return;

@@ -89,9 +89,7 @@ impl Lowering<'_, '_> {
                 (status, Answer::TransferWords, Answer::TransferWords)
             }
         };
-        let (abrupt, returned) = (self.emit.cold_block(), self.emit.block());
-        self.emit.ins().brif(status, abrupt, &[], returned, &[]);
-        self.emit.switch_to(abrupt);
+        let returned = self.emit.enter_cold_if(status);
         self.pass_on(inst, status, &exception)?;
         self.emit.switch_to(returned);
         Ok(self.read_answer(&results, &site.result_types))

@@ -1,7 +1,7 @@
 //! Guards, checks and tests of types.
 
+use cranelift_codegen::ir as clif;
 use cranelift_codegen::ir::condcodes::IntCC::{Equal, NotEqual};
-use cranelift_codegen::ir::{self as clif, InstBuilder, types};
 use unheap::ir::{Cond, Inst, Layout, Op, Repr, Tag, TagSet, Type};
 
 use super::{Lowering, arithmetic, unknown};
@@ -85,15 +85,9 @@ impl Lowering<'_, '_> {
         if !reads_object {
             return Ok(self.has_tag_unread(value, tags & module.possible_tags(value.ty())));
         }
-        let (failed, done) = (self.emit.block(), self.emit.block());
-        let result = self.emit.builder.append_block_param(done, types::I8);
+        let failed = self.emit.block();
         self.require_type(value, ty, failed)?;
-        for (truth, next) in [(true, failed), (false, done)] {
-            let truth = self.emit.value(Word::truth(truth));
-            self.emit.ins().jump(done, &[truth.into()]);
-            self.emit.switch_to(next);
-        }
-        Ok(result.into())
+        Ok(self.emit.join_as_truth(failed))
     }
 
     /// The layout that `ty` demands, unless the value's own type already implies it.

@@ -189,9 +189,7 @@ impl Lowering<'_, '_> {
         let Some(limit) = self.host.stack_limit(emit) else { return Ok(()) };
         let (limit, stack) = (emit.value(limit), emit.ins().get_stack_pointer(types::I64));
         let is_too_deep = emit.ins().icmp(IntCC::UnsignedLessThan, stack, limit);
-        let (too_deep, next) = (emit.cold_block(), emit.block());
-        emit.ins().brif(is_too_deep, too_deep, &[], next, &[]);
-        emit.switch_to(too_deep);
+        let next = emit.enter_cold_if(is_too_deep);
         emit.save_arguments();
         let status = self.host.too_deep(emit)?;
         emit.return_status(status);

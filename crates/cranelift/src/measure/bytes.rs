@@ -51,6 +51,26 @@ pub(crate) unsafe fn value_of<T>(words: &Words) -> ManuallyDrop<T> {
     unsafe { words.as_ptr().cast::<ManuallyDrop<T>>().read_unaligned() }
 }
 
+/// Takes another reference to a value: clones it, and forgets the clone.
+///
+/// # Safety
+/// These are the words of a live `T`.
+#[inline]
+pub(crate) unsafe fn retain<T: Clone>(words: &Words) {
+    // SAFETY: the caller's promise.
+    std::mem::forget(T::clone(&*unsafe { value_of::<T>(words) }));
+}
+
+/// Drops a value.
+///
+/// # Safety
+/// These are the words of a `T`, which the caller gives up.
+#[inline]
+pub(crate) unsafe fn release<T>(words: &Words) {
+    // SAFETY: the caller's promise.
+    drop(ManuallyDrop::into_inner(unsafe { value_of::<T>(words) }));
+}
+
 /// The `size` bytes at an offset, which lie within one word.
 #[inline]
 pub(crate) fn extract(words: &Words, offset: usize, size: usize) -> u64 {

@@ -1,12 +1,13 @@
 //! Which tag the bytes of a `Value` have, and where its payload lies among them.
 
+use std::any::type_name;
 use std::ops::Range;
 
 use unheap::ir::{Module, Repr, Tag, TagDecl, TagSet};
 
 use super::bytes::{Words, extract, insert};
 use super::values::shape_in;
-use super::variant::Test;
+use super::variant::{Test, test_of};
 use crate::held::MAX_WORDS;
 use crate::{Error, WordShape, machine_type};
 
@@ -40,6 +41,11 @@ pub(crate) struct Case {
 }
 
 impl Case {
+    /// The case of a variant that has no payload.
+    pub(crate) fn of_unit<T: 'static>(variant: &T) -> Result<Self, Error> {
+        Ok(Self { tests: vec![test_of(variant)?], ..Self::default() })
+    }
+
     /// The words of a value of this case whose payload is zero.
     pub(crate) fn blank(&self) -> Words {
         let mut words = Words::default();
@@ -58,13 +64,13 @@ impl Case {
     }
 }
 
-/// Those of some cases that have `code` in their test at `depth`. All agree on the tests before it.
-pub(crate) fn with_code<'a>(cases: &[&'a Case], depth: usize, code: u32) -> Vec<&'a Case> {
+/// The cases whose test at `depth` accepts `code`. The given cases agree on all earlier tests.
+pub(super) fn with_code<'a>(cases: &[&'a Case], depth: usize, code: u32) -> Vec<&'a Case> {
     cases.iter().copied().filter(|case| case.tests[depth].codes.contains(&code)).collect()
 }
 
 /// Whether every value that passes the first `depth` tests, which these cases share, is of one of them.
-pub(crate) fn is_exhaustive(cases: &[&Case], depth: usize) -> bool {
+pub(super) fn is_exhaustive(cases: &[&Case], depth: usize) -> bool {
     cases.first().is_some_and(|first| {
         first.tests.get(depth).is_none_or(|test| {
             (0..test.limit).all(|code| is_exhaustive(&with_code(cases, depth, code), depth + 1))
@@ -78,22 +84,36 @@ pub(crate) struct Encoding {
     pub(crate) word_count: usize,
     /// By the index of a tag.
     cases: Vec<Option<Case>>,
-    /// Likewise: what the case needs of each word. The back end asks for that very often.
+    /// By the index of a tag: what its case needs of each word, cached since the back end asks for
+    /// it very often.
     pub(super) shapes: Vec<[Option<WordShape>; MAX_WORDS]>,
     /// The offset of the outermost discriminant, and the tags for each of its values.
     first_offset: usize,
     by_first_code: Vec<Vec<Tag>>,
     /// The tag of the variants that are not described, if there are any.
-    pub(crate) other: Option<Tag>,
+    pub(super) other: Option<Tag>,
 }
 
 impl Encoding {
-    pub(crate) fn new(word_count: usize) -> Self {
-        let (cases, shapes, by_first_code) = (Vec::new(), Vec::new(), vec![Vec::new(); 256]);
-        Self { word_count, cases, shapes, first_offset: 0, by_first_code, other: None }
+    /// The encoding of the enum `T`, so far with only the variant that stands for the tag `null`.
+    pub(crate) fn new<T: 'static>(null: &T) -> Result<Self, Error> {
+        if size_of::<T>() > size_of::<Words>() || align_of::<T>() != 8 {
+            let name = type_name::<T>();
+            return Err(Error::new(format!("`{name}` must be one, two or three aligned words")));
+        }
+        let mut encoding = Self {
+            word_count: size_of::<T>() / 8,
+            cases: Vec::new(),
+            shapes: Vec::new(),
+            first_offset: 0,
+            by_first_code: vec![Vec::new(); 256],
+            other: None,
+        };
+        encoding.add(Tag::NULL, Case::of_unit(null)?);
+        Ok(encoding)
     }
 
-    pub(crate) fn add(&mut self, tag: Tag, case: Case) {
+    fn add(&mut self, tag: Tag, case: Case) {
         match case.tests.first() {
             Some(first) => {
                 self.first_offset = first.offset;
@@ -115,12 +135,12 @@ impl Encoding {
         self.find(tag).expect("a value has the tag of some variant")
     }
 
-    /// The cases of those among these tags that stand for one variant.
+    /// The cases of these tags, without that of `other`.
     pub(crate) fn described(&self, tags: TagSet) -> Vec<&Case> {
         tags.iter().filter_map(|tag| self.find(tag)).filter(|case| !case.tests.is_empty()).collect()
     }
 
-    /// Adds a tag for a case, unless some value of that has one already.
+    /// Declares a tag for a case. Fails if some value of the case already has a tag.
     pub(crate) fn declare(
         &mut self,
         module: &mut Module,
@@ -133,6 +153,15 @@ impl Encoding {
         let tag = module.add_tag(decl).map_err(Error::new)?;
         self.add(tag, case);
         Ok(tag)
+    }
+
+    /// Ends the declarations. If the cases leave some variants out, those share the tag `other`.
+    pub(crate) fn finish(&mut self, module: &mut Module, other: TagDecl) -> Result<(), Error> {
+        if self.other.is_none() && !is_exhaustive(&self.described(TagSet::ALL), 0) {
+            let other = module.add_tag(other).map_err(Error::new)?;
+            self.add(other, Case { is_raw: true, ..Case::default() });
+        }
+        Ok(())
     }
 
     #[inline]

@@ -96,3 +96,15 @@ impl Sequence {
         [(elements, first), (capacity, length)].map(|it| emit.ins().select(is_inline, it.0, it.1))
     }
 }
+
+/// The address of the element at `index`, as a base and an offset.
+pub(crate) fn locate_element(
+    emit: &mut Emitter<'_>,
+    first: clif::Value,
+    index: Word,
+    stride: usize,
+) -> (Word, usize) {
+    let index = emit.value(index);
+    let offset = emit.ins().imul_imm_u(index, stride as i64);
+    (emit.ins().iadd(first, offset).into(), 0)
+}

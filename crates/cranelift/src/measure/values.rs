@@ -6,7 +6,8 @@ use cranelift_codegen::ir::{self as clif, InstBuilder, types};
 use unheap::ir::{Tag, TagSet, Type};
 
 use super::encoding::{Case, Encoding, Part, is_exhaustive, with_code};
-use crate::{Emitter, Held, Word, WordShape, machine_type};
+use crate::held::MAX_WORDS;
+use crate::{Emitter, Error, Held, Word, WordShape, machine_type};
 
 /// The bytes at an offset of a value.
 pub(crate) fn bytes_at(emit: &mut Emitter<'_>, value: Held, offset: usize, ty: clif::Type) -> Word {
@@ -27,6 +28,18 @@ pub(crate) fn part(emit: &mut Emitter<'_>, value: Held, part: Part) -> Word {
     let narrow =
         clif::Type::int_with_byte_size(part.size as u16).filter(|it| it.bits() < ty.bits());
     bytes_at(emit, value, part.offset, narrow.unwrap_or(ty))
+}
+
+/// Writes the words of a value to memory.
+pub(crate) fn store(emit: &mut Emitter<'_>, value: Held, (base, offset): (Word, usize)) {
+    for (position, &word) in value.words().iter().enumerate() {
+        emit.store_wide(word, base, offset + 8 * position);
+    }
+}
+
+/// The words of a value, padded with zeros, as arguments for a Rust function.
+pub(crate) fn as_arguments(value: Held) -> [Word; MAX_WORDS] {
+    std::array::from_fn(|at| value.words().get(at).copied().unwrap_or(Word::wide(0)))
 }
 
 fn both(emit: &mut Emitter<'_>, left: Word, right: Word) -> Word {
@@ -113,9 +126,15 @@ impl Encoding {
     }
 
     /// The value of a tag with this payload, in which an object is a plain address.
-    pub(crate) fn boxed(&self, emit: &mut Emitter<'_>, tag: Tag, payload: &[Word]) -> Held {
+    pub(crate) fn boxed(
+        &self,
+        emit: &mut Emitter<'_>,
+        tag: Tag,
+        payload: &[Word],
+    ) -> Result<Held, Error> {
+        let case = self.find(tag).ok_or_else(|| Error::new("no variant has this tag"))?;
         let mut words = self.blank(tag).words().to_vec();
-        for (part, &bits) in self.case(tag).parts.iter().zip(payload) {
+        for (part, &bits) in case.parts.iter().zip(payload) {
             let (word, shift) = (&mut words[part.offset / 8], 8 * (part.offset % 8));
             *word = match (word.known(), bits.known()) {
                 (Some(0), _) if shift == 0 => bits,
@@ -127,7 +146,7 @@ impl Encoding {
                 }
             };
         }
-        Held::collect(Type::any(tag), words)
+        Ok(Held::collect(Type::any(tag), words))
     }
 
     pub(crate) fn has_tag(&self, emit: &mut Emitter<'_>, value: Held, wanted: TagSet) -> Word {
@@ -144,7 +163,8 @@ impl Encoding {
         separate(emit, value, sides, has_other(possible), 0)
     }
 
-    /// Whether two values have the same tag and payload. Raw values cannot be compared, and never do.
+    /// Whether two values have the same tag and payload. Raw values cannot be compared, so they
+    /// always count as different.
     pub(crate) fn equal(&self, emit: &mut Emitter<'_>, left: Held, right: Held) -> Word {
         let [own, others] = [left, right].map(|value| emit.module().possible_tags(value.ty()));
         let mut is_equal = Word::truth(false);
@@ -173,6 +193,32 @@ impl Encoding {
         is_equal
     }
 }
+
+/// Defines the methods of [`Host`](crate::Host) that a field `encoding` answers alone.
+macro_rules! encoded_host_methods {
+    () => {
+        fn any_words(&self) -> usize {
+            self.encoding.word_count
+        }
+
+        fn any_shape(&self, module: &Module, ty: Type, word: usize) -> WordShape {
+            self.encoding.shape(module.possible_tags(ty), word)
+        }
+
+        fn bare_tag(&self, tag: Tag) -> Held {
+            self.encoding.blank(tag)
+        }
+
+        fn has_tag(&mut self, emit: &mut Emitter<'_>, value: Held, tags: TagSet) -> Word {
+            self.encoding.has_tag(emit, value, tags)
+        }
+
+        fn any_equal(&mut self, emit: &mut Emitter<'_>, left: Held, right: Held) -> Word {
+            self.encoding.equal(emit, left, right)
+        }
+    };
+}
+pub(crate) use encoded_host_methods;
 
 /// Whether a value is of a `wanted` case, given that it passes the first `depth` tests, and is otherwise
 /// of an `unwanted` case or, with `has_other`, of none.

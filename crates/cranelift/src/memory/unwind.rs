@@ -15,7 +15,7 @@ use crate::Error;
 
 /// The place of the address and the length of the code, within a frame description entry (FDE).
 const CODE_RANGE: std::ops::Range<usize> = 8..24;
-/// In DWARF's numbering for x86-64.
+/// The number of `xmm0` in DWARF.
 const FIRST_VECTOR_REGISTER: u16 = 17;
 
 #[cfg(unix)]

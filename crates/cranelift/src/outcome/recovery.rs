@@ -1,4 +1,5 @@
-//! From what the calls of a run left at their exits to frames, on any host of the interpreter.
+//! Rebuilds the frames of a run that has exited, from the values that each of its calls saved. It
+//! works on any host of the interpreter.
 
 use unheap::interp::{Datum, Fault, FaultKind, Host, Stop};
 use unheap::ir::{Const, Field, HostOp, Layout, Module, Resume, Slot, State, Tag};
@@ -119,7 +120,8 @@ struct Rebuilder<'a> {
 }
 
 impl Rebuilder<'_> {
-    /// Does nothing after a fault, which may have left null in place of an object.
+    /// Runs one step of the rebuilding, and remembers its fault. After a fault it does nothing,
+    /// since an object may then be null.
     fn attempt<T>(
         &mut self,
         step: impl FnOnce(&mut dyn ExitHost) -> Result<T, Fault>,

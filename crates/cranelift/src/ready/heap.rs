@@ -62,7 +62,7 @@ pub struct Heap {
     last_handle: u64,
     /// The latest objects that a release has freed.
     quarantine: VecDeque<Rc<Object>>,
-    /// These two are boxed, because machine code holds their addresses.
+    /// This field and the next are boxed, because machine code holds the addresses of their items.
     #[allow(clippy::vec_box)]
     pub(super) outsides: Vec<Box<Cell<Stored>>>,
     #[allow(clippy::vec_box)]

@@ -148,9 +148,7 @@ impl<'a> Lowering<'a> {
         let status = emit.call_rust(perform, arguments);
         let status = emit.value(status);
 
-        let (abrupt, done) = (emit.cold_block(), emit.block());
-        emit.ins().brif(status, abrupt, &[], done, &[]);
-        emit.switch_to(abrupt);
+        let done = emit.enter_cold_if(status);
         if function.op(inst).is_call() {
             let (threw, faulted) = (emit.cold_block(), emit.cold_block());
             let has_thrown = emit.compare_with(IntCC::Equal, status.into(), Status::Threw as u64);

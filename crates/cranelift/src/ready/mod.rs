@@ -36,7 +36,7 @@ fn with_counts(module: &Module, mut body: Function) -> Result<Function, Error> {
 /// The machine code of every function of a module, for one heap.
 #[derive(Debug)]
 struct Program {
-    /// The code holds the address of its function.
+    /// Each function is boxed, because its code holds its address.
     functions: Vec<Option<(Box<Function>, Code)>>,
     links: LinkTable,
     stack_bytes: usize,

@@ -13,7 +13,8 @@ use unheap::passes::{Dce, InsertCounts, Optimizer, Pipeline};
 
 use crate::Error;
 
-/// The token of an added frame. It resumes after a call, or stands before a trap.
+/// The token of the empty frames that this module adds. One that resumes after its instruction
+/// belongs to a call, and one that resumes before it to a trap.
 pub(super) const ADDED_TOKEN: u64 = u64::MAX;
 
 /// Verifies a function, and in a module that counts gives it the states and the counts.

@@ -6,7 +6,7 @@
 use std::any::Any;
 use std::cell::Cell;
 use std::collections::HashMap;
-use std::mem::{ManuallyDrop, forget};
+
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use unheap::interp::Datum;
@@ -17,7 +17,8 @@ use unheap::ir::{
 
 use super::Vm;
 use super::weak::WeakAccess;
-use crate::measure::bytes::{Words, extract, insert, read_bits, read_words, value_of, write_bits};
+use crate::Error;
+use crate::measure::bytes::{self, Words, extract, insert, read_bits, read_words, write_bits};
 use crate::measure::encoding::Encoding;
 use crate::measure::sequence::Sequence;
 use crate::storage::in_memory;
@@ -51,7 +52,8 @@ impl Form {
     }
 }
 
-/// A field, counted from the address in its object's pointer, or a global, from that of the `Vm`.
+/// The offset of a field from the address in its object's pointer, or of a global from the address
+/// of the `Vm`.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Place {
     pub(super) offset: usize,
@@ -72,8 +74,8 @@ pub(super) struct Callable {
 /// Where a thunk finds the arguments of one call, in bytes from the start of its words.
 pub(super) struct Arguments {
     pub(super) places: Vec<Place>,
-    /// For a parameter that takes the rest: where it lies, as the address of the first and their number,
-    /// then where that first lies, and the number.
+    /// For a parameter that takes the remaining arguments as a slice: the offset of its pointer and
+    /// length, the offset of the first such argument, and their number.
     pub(super) rest: Option<[usize; 3]>,
     pub(super) word_count: usize,
 }
@@ -137,23 +139,19 @@ impl std::fmt::Debug for Description {
 }
 
 impl Description {
-    pub(super) fn of<V: Vm>() -> Self {
-        Self {
-            encoding: Encoding::new(size_of::<V::Value>() / 8),
+    pub(super) fn of<V: Vm>(null: &V::Value) -> Result<Self, Error> {
+        Ok(Self {
+            encoding: Encoding::new(null)?,
             classes: Vec::new(),
             fields: SideTable::new(),
             weak_fields: HashMap::new(),
             globals: HashMap::new(),
             assumptions: HashMap::new(),
             operations: HashMap::new(),
-            // SAFETY: these are called only on the words of a live value.
-            clone_value: |words| forget(V::Value::clone(&*unsafe { value_of::<V::Value>(words) })),
-            drop_value: |words| {
-                // SAFETY: as above, and the caller gives it up.
-                drop(ManuallyDrop::into_inner(unsafe { value_of::<V::Value>(words) }))
-            },
+            clone_value: bytes::retain::<V::Value>,
+            drop_value: bytes::release::<V::Value>,
             unreleased: Cell::default(),
-        }
+        })
     }
 
     /// The size of a `Value`, and so of a slot.

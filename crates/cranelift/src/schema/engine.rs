@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use unheap::interp::{Datum, Fault, FaultKind, Stop};
 use unheap::ir::{
-    Convention, Func, Function, Module, Op, Outside, OutsideDecl, Repr, Resume, Tag, Type,
+    Convention, Func, FuncDecl, Function, Module, Op, Outside, OutsideDecl, Repr, Resume, Tag, Type,
 };
 
 use super::Vm;
@@ -176,7 +176,7 @@ impl<V: Vm> Engine<V> {
         compiler: &mut Compiler,
     ) -> Result<(), Error> {
         let shared = &*self.shared;
-        let decl = (func.index() < module.funcs().len()).then(|| module.func(func));
+        let decl = find_decl(module, func);
         let decl = decl.ok_or_else(|| Error::new("the module has no such function"))?;
         let params = body.params(body.entry()).iter().map(|&param| body.type_of(param));
         let fits =
@@ -192,8 +192,9 @@ impl<V: Vm> Engine<V> {
         Ok(())
     }
 
-    /// Like [`compile`](Self::compile), for a function that needs no declaration. The closure takes
-    /// what [`Compiler::finish`] makes of the first result.
+    /// Like [`compile`](Self::compile), for a function that needs no declaration. It stops before
+    /// Cranelift runs: pass the [`Emitted`] to [`Compiler::finish`], and the resulting code to the
+    /// closure.
     pub fn emit(
         &self,
         module: &Module,
@@ -317,7 +318,7 @@ impl<V: Vm> Engine<V> {
         first_slot: usize,
         args: &[Item<V::Value>],
     ) -> Result<Outcome<Item<V::Value>>, Fault> {
-        let decl = (func.index() < module.funcs().len()).then(|| module.func(func));
+        let decl = find_decl(module, func);
         let missing = || Fault::new(FaultKind::Unsupported, "the module has no such function");
         let decl = decl.ok_or_else(missing)?;
         self.check_module(module).map_err(|it| Fault::new(FaultKind::Unsupported, it.message()))?;
@@ -378,8 +379,9 @@ impl<V: Vm> Engine<V> {
         self.shared.world.description.encoding.tag_of(&words_of(value))
     }
 
-    /// The description is by handle, so the module's handles must mean what they did. And code could
-    /// make a value of any tag but `object`, which has only objects of undescribed layouts.
+    /// Checks that the module's handles still mean what they did when the schema described them.
+    /// Every tag needs a variant, since code could make a value of it. The exception is `object`,
+    /// whose layouts are undescribed and so cannot be made.
     fn check_module(&self, module: &Module) -> Result<(), Error> {
         let described = &self.shared.world.declarations;
         macro_rules! begins_alike {
@@ -480,4 +482,8 @@ impl<V: Vm> Engine<V> {
             (None, outcome) => outcome,
         }
     }
+}
+
+fn find_decl(module: &Module, func: Func) -> Option<&FuncDecl> {
+    (func.index() < module.funcs().len()).then(|| module.func(func))
 }

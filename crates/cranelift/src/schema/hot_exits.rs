@@ -8,14 +8,14 @@ use super::lowering::Lowering;
 use super::run::{Unit, World};
 use crate::{Compiler, Options};
 
-/// So many exits through the tables take about the time of one compilation.
+/// Recovering this many exits from the tables takes about as long as compiling one.
 const DEFAULT_COUNT: u32 = 200;
 
 #[derive(Debug)]
 pub(super) struct HotExits {
     /// How often an exit is taken before it is compiled.
     pub(super) count: Cell<u32>,
-    /// Those of the latest function that was compiled.
+    /// The module and the options with which the latest function was compiled.
     settings: RefCell<(Module, Options)>,
     /// The host's own compiler is not at hand when an exit becomes hot.
     compiler: RefCell<Option<Compiler>>,
@@ -30,7 +30,7 @@ impl HotExits {
         }
     }
 
-    /// Precedes the compilation of a function.
+    /// Notes the settings of a function that is about to be compiled, for its exits.
     pub(super) fn follow(&self, module: &Module, compiler: &Compiler) {
         self.settings.replace((module.clone(), compiler.options.clone()));
     }

@@ -11,7 +11,7 @@ use unheap::ir::{
 
 use super::abandon;
 use super::description::{Arguments, Callable, Form, Place};
-use super::ledger::Ledger;
+use super::references::References;
 use super::run::{Run, World};
 use super::weak::WeakAccess;
 use crate::Status;
@@ -248,18 +248,24 @@ pub(super) struct Interpreter<'r, 'a> {
     module: &'r Module,
     first_slot: usize,
     codes: HashMap<Func, Arc<Code>>,
-    ledger: Ledger<'a>,
+    references: References<'a>,
 }
 
 impl<'r, 'a> Interpreter<'r, 'a> {
     pub(super) fn new(run: &'r mut Run<'a>, module: &'r Module, first_slot: usize) -> Self {
-        Self { ledger: Ledger::new(run.world), run, module, first_slot, codes: HashMap::new() }
+        Self {
+            references: References::new(run.world),
+            run,
+            module,
+            first_slot,
+            codes: HashMap::new(),
+        }
     }
 
     /// Stores a value, which the place takes over. The code gets the reference to the old one.
     fn replace(&mut self, place: (Form, *mut u8), value: Datum) {
-        self.ledger.add(self.run.read(place), 1);
-        self.ledger.add(value, -1);
+        self.references.add(self.run.read(place), 1);
+        self.references.add(value, -1);
         self.run.write(place, value);
     }
 
@@ -282,11 +288,11 @@ impl<'r, 'a> Interpreter<'r, 'a> {
         let (mut machine, module) = (Machine::new().with_limits(limits), self.module);
         let convention = module.func(func).convention();
         for position in (0..arguments.len()).filter(|&position| convention.owns_param(position)) {
-            self.ledger.add(arguments[position], 1);
+            self.references.add(arguments[position], 1);
         }
         let started = self.code(func).and_then(|code| machine.start(&code, arguments, &mut self));
         let stopped = started.and_then(|()| machine.run(module, &mut self));
-        let stop = match stopped.inspect_err(|_| self.ledger.settle(self.run))? {
+        let stop = match stopped.inspect_err(|_| self.references.settle(self.run))? {
             Stop::Suspended => Stop::Exited(None),
             stop => stop,
         };
@@ -338,8 +344,8 @@ impl interp::Host for Interpreter<'_, '_> {
     }
 
     fn allocate(&mut self, layout: Layout, required: &[Datum]) -> Result<Datum, Fault> {
-        required.iter().for_each(|&value| self.ledger.add(value, -1));
-        self.run.allocate(layout, required).inspect(|&object| self.ledger.add(object, 1))
+        required.iter().for_each(|&value| self.references.add(value, -1));
+        self.run.allocate(layout, required).inspect(|&object| self.references.add(object, 1))
     }
 
     fn store(&mut self, object: Datum, field: Field, value: Datum) -> Result<(), Fault> {
@@ -361,12 +367,12 @@ impl interp::Host for Interpreter<'_, '_> {
     }
 
     fn retain(&mut self, object: Datum) -> Result<(), Fault> {
-        self.ledger.add(object, 1);
+        self.references.add(object, 1);
         self.run.retain(object)
     }
 
     fn release(&mut self, object: Datum) -> Result<(), Fault> {
-        self.ledger.add(object, -1);
+        self.references.add(object, -1);
         self.run.release(object)
     }
 
@@ -379,7 +385,7 @@ impl interp::Host for Interpreter<'_, '_> {
         // SAFETY: the place is that field of a live object.
         let mut word = unsafe { (access.load)(address) };
         let held = self.run.read((form, (&raw mut word).cast()));
-        self.ledger.add(held, 1);
+        self.references.add(held, 1);
         Ok(held)
     }
 
@@ -396,10 +402,10 @@ impl interp::Host for Interpreter<'_, '_> {
         let decl = self.module.host_op(call.op());
         for (position, &argument) in call.args().iter().enumerate() {
             let is_owned = decl.param(position).is_some_and(|param| param.passing().is_owned());
-            self.ledger.add(argument, -i64::from(is_owned));
+            self.references.add(argument, -i64::from(is_owned));
         }
         let ended = self.run.call(callable, call.args());
-        ended.iter().filter_map(|ended| ended.1).for_each(|given| self.ledger.add(given, 1));
+        ended.iter().filter_map(|ended| ended.1).for_each(|given| self.references.add(given, 1));
         Ok(match ended {
             Ok((Status::Threw, Some(exception))) => Completion::Threw(exception),
             Ok((_, result)) => {

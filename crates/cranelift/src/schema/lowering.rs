@@ -1,5 +1,9 @@
 //! The [`Host`] that a description implies. All is inline but constructors, operations and frees.
 
+mod calls;
+mod counts;
+mod places;
+
 use std::collections::HashMap;
 use std::mem::offset_of;
 
@@ -11,16 +15,13 @@ use unheap::ir::{
 };
 
 use super::abandon::ADDED_TOKEN;
-use super::description::{ADDRESS_MASK, Arguments, CODE_SHIFT, Callable, Description, Form, Place};
+use super::description::{CODE_SHIFT, Description, Form};
 use super::run::{self, Context, Run, Unit, World};
-use super::weak::WeakAccess;
-use crate::host::{counts, pair};
+use crate::host::{self, pair};
 use crate::link_table::LinkTable;
-use crate::measure::bytes::Words;
 use crate::measure::encoding::Encoding;
-use crate::measure::sequence::Sequence;
 use crate::measure::values;
-use crate::{Emitter, Error, FieldPlace, Held, Host, Status, Word, WordShape, storage};
+use crate::{Emitter, Error, FieldPlace, Held, Host, Word, WordShape};
 
 pub(super) struct Lowering<'a> {
     world: &'a World,
@@ -49,254 +50,6 @@ impl<'a> Lowering<'a> {
         Self { world, description, encoding, unit, addresses: HashMap::new(), words: None }
     }
 
-    /// The address of the function's slots, and the offset of one that has this format.
-    fn locate_slot(
-        &self,
-        emit: &mut Emitter<'_>,
-        slot: Slot,
-        format: Repr,
-    ) -> Result<(Word, usize), Error> {
-        if format != Repr::Any {
-            return Err(Error::new("a slot holds only an `any`"));
-        }
-        let slots = emit.load(types::I64, emit.context(), offset_of!(Context, slots));
-        let frame = emit.frame();
-        Ok((emit.ins().iadd(slots, frame).into(), self.description.value_bytes() * slot.index()))
-    }
-
-    /// The address in a `ref`.
-    fn address(&self, emit: &mut Emitter<'_>, object: Word) -> Word {
-        match object {
-            Word::Computed(object) => match self.addresses.get(&object) {
-                Some(&address) => address,
-                None => emit.ins().band_imm_u(object, ADDRESS_MASK as i64).into(),
-            },
-            known => Word::wide(known.known().unwrap_or(0) & ADDRESS_MASK),
-        }
-    }
-
-    /// The `ref` for an address. Cranelift drops this code if only the address is ever used.
-    fn reference(
-        &mut self,
-        emit: &mut Emitter<'_>,
-        address: Word,
-        tag: Tag,
-        or_null: bool,
-    ) -> Word {
-        let code = u64::from(self.tag_code(tag)) << CODE_SHIFT;
-        let value = emit.value_as(address, types::I64);
-        let mut object = emit.ins().bor_imm_u(value, code as i64);
-        if or_null {
-            object = emit.ins().select(value, object, value);
-        }
-        self.addresses.insert(object, value.into());
-        object.into()
-    }
-
-    /// The address of the object in a `ref`, or in an `any` whose tags all have it in one place.
-    fn object_address(&self, emit: &mut Emitter<'_>, object: Held) -> Word {
-        let tags = emit.module().possible_tags(object.ty());
-        match (object.ty().repr(), self.encoding.described(tags).first()) {
-            (Repr::Any, Some(case)) => values::part(emit, object, case.parts[0]),
-            _ => self.address(emit, object.word()),
-        }
-    }
-
-    fn read(&mut self, emit: &mut Emitter<'_>, form: Form, (base, offset): (Word, usize)) -> Held {
-        let ty = form.ty(emit.module());
-        match form {
-            Form::Value => self.encoding.load(emit, TagSet::ALL, (base, offset), 0),
-            Form::Scalar(storage) => {
-                let stored = emit.load(storage::in_memory(storage).0, base, offset);
-                Held::single(ty, storage::extend(emit, storage, stored))
-            }
-            Form::Pointer { tag, is_nullable, .. } => {
-                let address = emit.load(types::I64, base, offset).into();
-                Held::single(ty, self.reference(emit, address, tag, is_nullable))
-            }
-        }
-    }
-
-    fn write(
-        &self,
-        emit: &mut Emitter<'_>,
-        form: Form,
-        (base, offset): (Word, usize),
-        value: Held,
-    ) {
-        match form {
-            Form::Value => {
-                for (position, &word) in value.words().iter().enumerate() {
-                    emit.store_wide(word, base, offset + 8 * position);
-                }
-            }
-            Form::Scalar(storage) => {
-                let stored = emit.cast(value.word(), storage::in_memory(storage).0);
-                emit.store(stored, base, offset);
-            }
-            Form::Pointer { .. } => {
-                let address = self.address(emit, value.word());
-                emit.store(address, base, offset);
-            }
-        }
-    }
-
-    fn locate(
-        &self,
-        emit: &mut Emitter<'_>,
-        at: FieldPlace,
-    ) -> Result<(Form, (Word, usize)), Error> {
-        let object = self.address(emit, at.object());
-        let Some(index) = at.index() else {
-            let place = self.description.fields[at.field()].ok_or_else(|| undescribed("field"))?;
-            return Ok((place.form, (object, place.offset)));
-        };
-        let (sequence, form) = self.array(emit.module(), at)?;
-        let ([first, _], index) = (sequence.emit_extent(emit, object), emit.value(index));
-        let offset = emit.ins().imul_imm_u(index, self.description.size_of(form) as i64);
-        Ok((form, (emit.ins().iadd(first, offset).into(), 0)))
-    }
-
-    /// The tag of what a weak field holds, the field's address, and the functions that take that.
-    fn weak_field(
-        &self,
-        emit: &mut Emitter<'_>,
-        at: FieldPlace,
-    ) -> Result<(Tag, Word, WeakAccess), Error> {
-        let found = self.description.weak_fields.get(&at.field());
-        let Some(&(Place { offset, form: Form::Pointer { tag, .. } }, access)) = found else {
-            return Err(undescribed("field"));
-        };
-        let object = self.address(emit, at.object());
-        let object = emit.value(object);
-        Ok((tag, emit.ins().iadd_imm_u(object, offset as i64).into(), access))
-    }
-
-    fn array(&self, module: &Module, at: FieldPlace) -> Result<(Sequence, Form), Error> {
-        let class =
-            self.description.find_class(module.layout(module.field(at.field()).layout()).tag());
-        class.and_then(|class| class.elements).ok_or_else(|| undescribed("array"))
-    }
-
-    fn global(
-        &self,
-        emit: &mut Emitter<'_>,
-        global: Global,
-    ) -> Result<(Form, (Word, usize)), Error> {
-        let place = self.description.globals.get(&global);
-        let &Place { offset, form } = place.ok_or_else(|| undescribed("global"))?;
-        Ok((form, (context_field(emit, offset_of!(Context, vm)), offset)))
-    }
-
-    /// Calls a thunk, and gives its result. If it panics, an operation leaves and a constructor gives null.
-    fn call(
-        &mut self,
-        emit: &mut Emitter<'_>,
-        callable: &Callable,
-        arguments: &[Held],
-        is_constructor: bool,
-    ) -> Option<Held> {
-        let Arguments { places, rest, word_count } =
-            self.description.arrange(callable, arguments.len());
-        let start = emit.shared_scratch(&mut self.words, word_count);
-        let words = start.into();
-        for (place, &argument) in places.iter().zip(arguments) {
-            self.write(emit, place.form, (words, place.offset), argument);
-        }
-        if let Some([header, first, count]) = rest {
-            let first = emit.ins().iadd_imm_u(start, first as i64);
-            emit.store(first, words, header);
-            emit.store(Word::wide(count as u64), words, header + 8);
-        }
-        let thunk = Word::wide(callable.thunk as usize as u64);
-        let [status] = emit.call(thunk, &[emit.context().into(), words], [types::I32]);
-        let (abrupt, returned) = (emit.cold_block(), emit.block());
-        emit.ins().brif(status, abrupt, &[], returned, &[]);
-        emit.switch_to(abrupt);
-        if callable.throws {
-            let (panicked, threw) = (emit.cold_block(), Status::Threw as u64);
-            let has_thrown = emit.compare_with(IntCC::Equal, status.into(), threw);
-            emit.branch_unless(has_thrown, panicked);
-            let exception = self.read(emit, Form::Value, (words, 0));
-            emit.throw(exception);
-            emit.switch_to(panicked);
-        }
-        // Only a module that counts has a guard after each `new`. In any other, nothing can leak.
-        let is_guarded = is_constructor && emit.module().counts_references();
-        if is_guarded {
-            emit.store(Word::wide(0), words, 0);
-            emit.ins().jump(returned, &[]);
-        } else if is_constructor {
-            emit.return_status(Status::Exited);
-        } else {
-            emit.leave();
-        }
-        emit.switch_to(returned);
-        let form = match callable.result? {
-            Form::Pointer { layout, tag, .. } if is_guarded => {
-                Form::Pointer { layout, tag, is_nullable: true }
-            }
-            form => form,
-        };
-        Some(self.read(emit, form, (words, 0)))
-    }
-
-    /// The link for an indirect call. A function that was declared after the latest compilation has none.
-    fn find_link(&self, emit: &mut Emitter<'_>, identity: Word) -> Word {
-        let table = Word::wide(self.world.link_addresses.as_ptr() as u64);
-        let [addresses, count] = [0, 8].map(|offset| emit.load(types::I64, table, offset));
-        let index = LinkTable::index(emit, identity);
-        let is_linked = emit.ins().icmp(IntCC::UnsignedLessThan, index, count);
-        let (linked, missing) = (emit.block(), emit.cold_block());
-        emit.ins().brif(is_linked, linked, &[], missing, &[]);
-        emit.switch_to(missing);
-        emit.call_rust_rarely(run::refuse_missing, [emit.context().into()]);
-        emit.leave();
-        emit.switch_to(linked);
-        LinkTable::load_address(emit, addresses, index)
-    }
-
-    /// Changes a count: inline for each group of tags that keep it alike, and through Rust for the rest.
-    fn change_count(
-        &mut self,
-        emit: &mut Emitter<'_>,
-        object: Held,
-        inline: Change<'a>,
-        through_rust: Change<'a>,
-    ) -> Result<(), Error> {
-        let (encoding, is_ref) = (self.encoding, object.ty().repr() == Repr::Ref);
-        let count_place = |tag| {
-            let case = encoding.find(tag)?;
-            Some((case.count_offset?, if is_ref { 0 } else { case.parts[0].offset }))
-        };
-        let mut left = emit.module().possible_tags(object.ty());
-        let mut done = None;
-        while let Some(place) = left.iter().find_map(count_place) {
-            let group: TagSet =
-                left.iter().filter(|&tag| count_place(tag) == Some(place)).collect();
-            let (whole, next) = (with_tags(object, left), (group != left).then(|| emit.block()));
-            if let Some(next) = next {
-                let is_in_group = self.is_among(emit, whole, group)?;
-                emit.branch_unless(is_in_group, next);
-            }
-            inline(self, emit, with_tags(object, group))?;
-            if let Some(next) = next {
-                let done = *done.get_or_insert_with(|| emit.block());
-                emit.ins().jump(done, &[]);
-                emit.switch_to(next);
-            }
-            left = left - group;
-        }
-        if !left.is_empty() {
-            through_rust(self, emit, with_tags(object, left))?;
-        }
-        if let Some(done) = done {
-            emit.ins().jump(done, &[]);
-            emit.switch_to(done);
-        }
-        Ok(())
-    }
-
     /// Whether a `ref` or an `any` has one of these tags.
     fn is_among(
         &mut self,
@@ -310,44 +63,10 @@ impl<'a> Lowering<'a> {
         let code = self.object_tag(emit, value.word())?;
         Ok(pair::is_among(self, emit, code, tags, emit.module().possible_tags(value.ty())))
     }
-
-    /// The arguments with which Rust is told of a value: the run, whether it is a `ref`, and its words.
-    fn for_rust(emit: &Emitter<'_>, value: Held) -> [Word; 5] {
-        let word = |position: usize| value.words().get(position).copied().unwrap_or(Word::wide(0));
-        [
-            emit.context().into(),
-            Word::truth(value.ty().repr() == Repr::Ref),
-            word(0),
-            word(1),
-            word(2),
-        ]
-    }
-}
-
-type Change<'a> = fn(&mut Lowering<'a>, &mut Emitter<'_>, Held) -> Result<(), Error>;
-
-fn with_tags(value: Held, tags: TagSet) -> Held {
-    Held::collect(value.ty().with_tags(tags), value.words().iter().copied())
-}
-
-/// The `Value` that [`Lowering::for_rust`] has told of.
-fn value_words(run: &Run<'_>, is_ref: bool, words: Words) -> Words {
-    let description = &run.world.description;
-    if is_ref { description.encoding.encode(description.decode(Repr::Ref, &words)) } else { words }
 }
 
 impl Host for Lowering<'_> {
-    fn any_words(&self) -> usize {
-        self.encoding.word_count
-    }
-
-    fn any_shape(&self, module: &Module, ty: Type, word: usize) -> WordShape {
-        self.encoding.shape(module.possible_tags(ty), word)
-    }
-
-    fn bare_tag(&self, tag: Tag) -> Held {
-        self.encoding.blank(tag)
-    }
+    values::encoded_host_methods!();
 
     fn box_value(
         &mut self,
@@ -355,10 +74,9 @@ impl Host for Lowering<'_> {
         tag: Tag,
         payload: Word,
     ) -> Result<Held, Error> {
-        self.encoding.find(tag).ok_or_else(|| undescribed("tag"))?;
         let is_object = self.description.find_class(tag).is_some();
         let payload = if is_object { self.address(emit, payload) } else { payload };
-        Ok(self.encoding.boxed(emit, tag, &[payload]))
+        self.encoding.boxed(emit, tag, &[payload])
     }
 
     fn box_pair(
@@ -367,7 +85,7 @@ impl Host for Lowering<'_> {
         tag: Tag,
         words: [Word; 2],
     ) -> Result<Held, Error> {
-        Ok(self.encoding.boxed(emit, tag, &words))
+        self.encoding.boxed(emit, tag, &words)
     }
 
     fn unbox_value(&mut self, emit: &mut Emitter<'_>, tag: Tag, value: Held) -> Word {
@@ -380,14 +98,6 @@ impl Host for Lowering<'_> {
 
     fn unbox_second(&mut self, emit: &mut Emitter<'_>, tag: Tag, value: Held) -> Word {
         values::part(emit, value, self.encoding.case(tag).parts[1])
-    }
-
-    fn has_tag(&mut self, emit: &mut Emitter<'_>, value: Held, tags: TagSet) -> Word {
-        self.encoding.has_tag(emit, value, tags)
-    }
-
-    fn any_equal(&mut self, emit: &mut Emitter<'_>, left: Held, right: Held) -> Word {
-        self.encoding.equal(emit, left, right)
     }
 
     fn object_tag(&mut self, emit: &mut Emitter<'_>, object: Word) -> Result<Word, Error> {
@@ -510,28 +220,15 @@ impl Host for Lowering<'_> {
     }
 
     fn retain(&mut self, emit: &mut Emitter<'_>, object: Held) -> Result<(), Error> {
-        self.change_count(emit, object, counts::retain, |_, emit, object| {
-            let retain = |run: &Run<'_>, is_ref, first, second, third| {
-                // SAFETY: in a defined run the object is alive.
-                unsafe {
-                    run.world.description.retain(&value_words(run, is_ref, [first, second, third]))
-                }
-            };
-            emit.call_rust(retain, Self::for_rust(emit, object));
-            Ok(())
-        })
+        self.change_count(emit, object, host::counts::retain, Self::retain_in_rust)
     }
 
     fn release(&mut self, emit: &mut Emitter<'_>, object: Held) -> Result<(), Error> {
-        self.change_count(emit, object, counts::release, Self::free)
+        self.change_count(emit, object, host::counts::release, Self::free)
     }
 
     fn free(&mut self, emit: &mut Emitter<'_>, object: Held) -> Result<(), Error> {
-        let release = |run: &mut Run<'_>, is_ref, first, second, third| {
-            // SAFETY: in a defined run the function holds the reference.
-            unsafe { run.release_words(value_words(run, is_ref, [first, second, third])) }
-        };
-        emit.call_rust_rarely(release, Self::for_rust(emit, object));
+        self.release_in_rust(emit, object);
         Ok(())
     }
 
@@ -600,9 +297,7 @@ impl Host for Lowering<'_> {
                 emit.ins().iadd_imm_u(frame, (self.description.value_bytes() * slot_count) as i64);
             let reserved = emit.load(types::I64, context, offset_of!(Context, slot_bytes));
             let is_short = emit.ins().icmp(IntCC::UnsignedGreaterThan, needed, reserved);
-            let (short, next) = (emit.cold_block(), emit.block());
-            emit.ins().brif(is_short, short, &[], next, &[]);
-            emit.switch_to(short);
+            let next = emit.enter_cold_if(is_short);
             let reserve = |run: &mut Run<'_>, bytes| run.reserve_slots(bytes);
             emit.call_rust_rarely(reserve, [context.into(), needed.into()]);
             emit.ins().jump(next, &[]);

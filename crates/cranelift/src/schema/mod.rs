@@ -12,8 +12,8 @@ mod engine;
 mod functions;
 mod hot_exits;
 mod interpreter;
-mod ledger;
 mod lowering;
+mod references;
 mod run;
 mod weak;
 
@@ -25,7 +25,7 @@ use std::rc::Rc;
 
 use unheap::ir::{
     Assumption, Field, FieldDecl, Global, GlobalDecl, HostOp, HostOpDecl, Layout, LayoutDecl,
-    Module, Param, Passing, Repr, Storage, Tag, TagDecl, TagSet,
+    Module, Param, Passing, Repr, Storage, Tag, TagDecl,
 };
 
 use self::data::{AsScalar, Contents, Data, Kind, Parameter};
@@ -35,9 +35,9 @@ pub use self::engine::{Compiled, Engine, Item};
 pub use self::functions::Operation;
 use self::functions::Signature;
 use crate::Error;
-use crate::measure::bytes::{Words, words_of};
-use crate::measure::encoding::{Case, Part, is_exhaustive};
-use crate::measure::variant::{Location, test_of};
+use crate::measure::bytes::words_of;
+use crate::measure::encoding::{Case, Part};
+use crate::measure::variant::Location;
 pub use crate::measure::variant::{Variant, span};
 pub use crate::outcome::{Frame, Outcome, Resumption};
 #[doc(inline)]
@@ -72,17 +72,11 @@ impl<'m, V: Vm> Schema<'m, V> {
     /// - `null`, and each variant given to [`unit`](Self::unit), has no payload.
     /// - The constructor given with an object's [`fields`](Self::fields) puts each argument in its field,
     ///   and makes a mutable sequence of as many zeros or nulls as it is asked for.
-    /// - No `RefCell` that is described is borrowed while the engine runs, but by the operation in progress.
+    /// - No described `RefCell` is borrowed while the engine runs, except by the operation in
+    ///   progress.
     pub unsafe fn new(module: &'m mut Module, null: V::Value) -> Result<Self, Error> {
-        if size_of::<V::Value>() > size_of::<Words>() || align_of::<V::Value>() != 8 {
-            let name = type_name::<V::Value>();
-            return Err(Error::new(format!("`{name}` must be one, two or three aligned words")));
-        }
-        let description = Description::of::<V>();
-        let mut schema = Self { module, description, pointers: HashMap::new(), vm: PhantomData };
-        let case = Case { tests: vec![test_of(&null)?], ..Case::default() };
-        schema.description.encoding.add(Tag::NULL, case);
-        Ok(schema)
+        let description = Description::of::<V>(&null)?;
+        Ok(Self { module, description, pointers: HashMap::new(), vm: PhantomData })
     }
 
     /// The module, for declarations that need no description, such as heap classes.
@@ -92,10 +86,7 @@ impl<'m, V: Vm> Schema<'m, V> {
 
     /// Declares the tag of a variant that has no payload.
     pub fn unit(&mut self, name: &str, variant: V::Value) -> Result<Tag, Error> {
-        self.add_case(
-            TagDecl::new(name),
-            Case { tests: vec![test_of(&variant)?], ..Case::default() },
-        )
+        self.add_case(TagDecl::new(name), Case::of_unit(&variant)?)
     }
 
     /// Declares the tag of a variant that holds a `bool`, or a number of 32 or 64 bits.
@@ -299,10 +290,7 @@ impl<'m, V: Vm> Schema<'m, V> {
     /// [opaque](Self::opaque) tag, `other`. The module may go on to get functions and
     /// [constants](Engine::constant), but no more tags, fields or operations.
     pub fn finish(mut self) -> Result<Engine<V>, Error> {
-        if !is_exhaustive(&self.description.encoding.described(TagSet::ALL), 0) {
-            let other = self.module.add_tag(opaque_tag::<V::Value>("other")).map_err(Error::new)?;
-            self.description.encoding.add(other, Case { is_raw: true, ..Case::default() });
-        }
+        self.description.encoding.finish(self.module, opaque_tag::<V::Value>("other"))?;
         Ok(Engine::new(self.description, self.module.clone()))
     }
 

@@ -16,7 +16,7 @@ use crate::measure::bytes::{Words, value_of};
 use crate::outcome::Departure;
 use crate::{Code, ExitValue, RootChain, Status};
 
-/// What lasts from one run to the next, but for the code.
+/// The state of an engine that outlasts a run, apart from the compiled functions.
 #[derive(Debug)]
 pub(super) struct World {
     pub(super) description: Description,
@@ -28,7 +28,8 @@ pub(super) struct World {
     pub(super) links: RefCell<LinkTable>,
     /// Where the addresses of the links are, and how many, for indirect calls.
     pub(super) link_addresses: Cell<[usize; 2]>,
-    /// By its index, each callee that takes arguments over, for when it has no code to do so.
+    /// The declaration of each callee that owns arguments, by its index. If it has no code when it
+    /// is called, the engine releases those for it.
     pub(super) owning_callees: RefCell<HashMap<usize, Rc<FuncDecl>>>,
 }
 
@@ -77,7 +78,8 @@ pub(super) struct Context {
 }
 
 impl Context {
-    /// Follows any code that has had the `Vm`.
+    /// Finds the slots again, and extends them if needed. Any Rust code that had the `Vm` may have
+    /// moved or shortened them.
     #[inline]
     pub(super) fn find_slots<V: Vm>(&mut self, vm: &mut V, null: impl Fn() -> Words) {
         let (slots, count) = (vm.slots(), self.slot_bytes / size_of::<V::Value>());

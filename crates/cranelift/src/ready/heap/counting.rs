@@ -19,8 +19,8 @@ impl Heap {
         self.memory == Memory::Counting && self.module.counted_tags().contains(object.tag)
     }
 
-    /// Gives up a reference to each counted object among these values, and to what those that this frees
-    /// hold.
+    /// Gives up a reference to each counted object among these values, and then to whatever the
+    /// freed objects hold.
     pub(in crate::ready) fn release_each(&mut self, mut work: Vec<Stored>) -> Result<(), Fault> {
         while let Some(value) = work.pop().filter(|_| self.memory == Memory::Counting) {
             if !value.is_reference(&self.module) || value.bits == 0 {

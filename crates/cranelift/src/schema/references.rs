@@ -8,13 +8,13 @@ use unheap::ir::TagSet;
 
 use super::run::{Run, World};
 
-pub(super) struct Ledger<'a> {
+pub(super) struct References<'a> {
     world: &'a World,
     /// A count is negative while the code has stored a reference that it is about to retain.
     held: HashMap<Datum, i64>,
 }
 
-impl<'a> Ledger<'a> {
+impl<'a> References<'a> {
     pub(super) fn new(world: &'a World) -> Self {
         Self { world, held: HashMap::new() }
     }
