@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use rustc_hash::FxBuildHasher;
 
 /// A table doubles while it is smaller than this.
-const MOST_DOUBLED: usize = 1 << 15;
+const MAX_DOUBLED: usize = 1 << 15;
 /// Its first allocation has about this many bytes.
 const FIRST_BYTES: usize = 64;
 
@@ -36,7 +36,7 @@ impl<T> Frugal<T> for Vec<T> {
 #[cold]
 fn grow<T>(table: &mut Vec<T>, more: usize) {
     let (capacity, first) = (table.capacity(), FIRST_BYTES.div_ceil(size_of::<T>()));
-    let step = capacity.clamp(first, MOST_DOUBLED).max(capacity / 8);
+    let step = capacity.clamp(first, MAX_DOUBLED).max(capacity / 8);
     table.reserve_exact(more.max(capacity + step - table.len()));
 }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::dataflow::{Graph, Order};
-use crate::ir::{Block, Edge, Editor, Function, SideTable};
+use crate::ir::{Block, Edge, Editor, Function, SideTable, Value};
 use crate::tables::{Frugal, refill};
 
 /// A snapshot of a function's edges, in both directions. Successors are in the order of
@@ -17,7 +17,7 @@ pub struct Cfg {
     predecessors: Vec<Block>,
 }
 
-/// A block's range of `successors`, and its range of `incoming` and `predecessors`.
+/// A block's range in `successors`, and its range of `incoming` and `predecessors`.
 #[derive(Clone, Debug, Default)]
 struct Runs {
     leaving: Range<u32>,
@@ -63,6 +63,17 @@ impl Cfg {
                 *end += 1;
             }
         }
+    }
+
+    /// What each edge into a block passes to its parameter at `position`.
+    #[inline]
+    pub(crate) fn incoming_args(
+        &self,
+        function: &Function,
+        block: Block,
+        position: usize,
+    ) -> impl Iterator<Item = Value> {
+        self.incoming(block).iter().map(move |&edge| function.edge_args(edge)[position])
     }
 
     /// The edges that enter a block, in the order of its predecessors.

@@ -26,7 +26,7 @@ impl FirstUses {
         function.frames(state).take_while(|&frame| !self.frames[frame])
     }
 
-    /// Visits the operands of those frames.
+    /// Visits the operands of a state's frames that have not been visited.
     #[inline]
     pub(crate) fn for_each_frame_operand(
         &mut self,

@@ -1,7 +1,7 @@
 //! How often each block runs.
 
 use super::{Cfg, Dominators, Loops};
-use crate::ir::{Block, Edge, Function, Op, SideTable};
+use crate::ir::{Block, Edge, Function, Inst, Op, SideTable};
 
 /// The trips assumed of a loop.
 const TRIPS: f32 = 8.0;
@@ -67,6 +67,11 @@ impl Frequencies {
     #[inline]
     pub fn block(&self, block: Block) -> f32 {
         self.of_block[block]
+    }
+
+    /// How often an instruction runs: zero once it has been removed.
+    pub(crate) fn inst(&self, function: &Function, inst: Inst) -> f32 {
+        function.block_of(inst).map_or(0.0, |block| self.block(block))
     }
 
     /// How often an edge is taken; zero if it is unreachable or newer than this analysis.

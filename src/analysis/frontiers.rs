@@ -35,8 +35,9 @@ pub struct Frontiers<N: Node> {
 /// tree holds the most permissive depths of its edges.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Depths {
-    /// The edge counts for the dominators of its source from this depth on. Those above it either
-    /// strictly dominate the target, or get it from an earlier edge.
+    /// The edge adds its target to the frontier of each dominator of its source that is at least
+    /// this deep. Those above it either strictly dominate the target, or get it from an earlier
+    /// edge.
     shallowest: u32,
     target: u32,
 }

@@ -215,7 +215,8 @@ impl SsaRepair {
         self.solve_in(editor.module(), editor, cfg, dominators);
     }
 
-    /// The same, for an analysis that will ask for no value.
+    /// Like [`solve`](Self::solve), for an analysis that will ask for no value and so needs no
+    /// editor.
     pub(crate) fn solve_in(
         &mut self,
         module: &Module,
@@ -226,7 +227,8 @@ impl SsaRepair {
         self.solve_while(module, function, cfg, dominators, || Some(()));
     }
 
-    /// The same, but it stops as soon as `may_go_on` gives `None`, and is then of no use until cleared.
+    /// Like [`solve`](Self::solve), but it stops as soon as `may_go_on` gives `None`, and is then
+    /// of no use until cleared.
     pub(crate) fn solve_while(
         &mut self,
         module: &Module,

@@ -41,7 +41,8 @@ const RESERVED_SWEEPS: usize = 4;
 #[derive(Clone, Copy)]
 pub(crate) struct WorkLimit {
     pub(crate) steps: usize,
-    /// So many more for each instruction of the functions that are summarized.
+    /// The further steps that are allowed for each instruction of the functions that are
+    /// summarized.
     pub(crate) per_inst: usize,
 }
 
@@ -74,7 +75,8 @@ impl Summaries {
         self.compute_within(module, funcs, WorkLimit::UNLIMITED, || false);
     }
 
-    /// The same within a limit, and until `is_cancelled` holds. Returns the steps taken.
+    /// Like [`compute`](Self::compute), within a limit, and until `is_cancelled` holds. Returns the
+    /// steps taken.
     ///
     /// A function that the limit does not cover gets the worst summary. That one, and those of its
     /// callers, are then [provisional](Self::forget_provisional).
@@ -85,8 +87,9 @@ impl Summaries {
         most: WorkLimit,
         is_cancelled: impl Fn() -> bool,
     ) -> usize {
-        // The search of the call graph reserves a few sweeps for each function, and passes over one that
-        // they would not fit. So a huge callee costs the small ones nothing.
+        // The search of the call graph reserves a few sweeps for each function, and skips a
+        // function whose sweeps would pass the limit. So a huge callee costs the small ones
+        // nothing.
         let (declared, mut is_covered) = (module.funcs().len(), FxHashMap::default());
         let (mut limit, mut reserved, mut spent) = (most.steps, 0, 0);
         let mut admit = |func: Func| {
@@ -138,7 +141,8 @@ impl Summaries {
         self.provisional.len()
     }
 
-    /// Drops those summaries. They are true, but a higher limit may find better ones.
+    /// Drops the summaries that were computed with too low a limit. They are true, but a higher
+    /// limit may find better ones.
     pub(crate) fn forget_provisional(&mut self) {
         self.provisional.drain(..).for_each(|func| _ = self.known.remove(&func));
     }

@@ -134,7 +134,8 @@ impl<S: Lattice> Solution<S> {
         }
         self.queue.fill(nodes.len());
 
-        // Whole sweeps, since going back to a loop header at once repeats an inner loop for each outer one.
+        // The solver makes whole sweeps, since going back to a loop header at once repeats an inner
+        // loop for each outer one.
         self.visits = 0;
         let mut next = 0;
         while let Some(current) = self.queue.pop_from(next) {

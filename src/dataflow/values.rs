@@ -128,7 +128,8 @@ impl<S: Clone> ValueSolution<S> {
         true
     }
 
-    /// The same for a backward analysis, which counts every block as reached.
+    /// Like [`solve_forward`](Self::solve_forward), for a backward analysis, which counts every
+    /// block as reached.
     #[must_use]
     pub fn solve_backward(
         &mut self,

@@ -86,7 +86,8 @@ impl Session {
                 4..=5 => Pipeline::default(),
                 _ => self.random_pipeline(6, &mut random),
             };
-            // It changes nothing, and its verdicts on what the others leave are checked.
+            // `escape` changes nothing. It is added so that its verdicts on the other passes'
+            // output get checked.
             if random.one_in(4) { pipeline.then(Escape::new()) } else { pipeline }
         });
         let counts = module.counts_references() && fixed.is_none() && !random.one_in(8);

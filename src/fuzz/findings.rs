@@ -9,7 +9,8 @@ use crate::passes::{Options, PassReport, Pipeline};
 use crate::repro::{Header, Intrinsics};
 use crate::text;
 
-/// The remark codes with which each built-in pass tells of a change. A test holds it to the passes.
+/// The remark codes with which each built-in pass tells of a change. A test checks that the list is
+/// complete.
 const TRANSFORMATIONS: &[(&str, &[&str])] = &[
     ("another_round", &["repeated"]),
     ("dce", &["unused"]),

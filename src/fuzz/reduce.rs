@@ -130,7 +130,7 @@ impl<P: FnMut(&Module) -> bool> Reducer<P> {
         let mut length = self.module.body(func).map_or(0, Function::inst_count) / 2 + 1;
         while length > 0 {
             let insts = self.list(func, |body| {
-                let all = body.blocks().flat_map(|block| body.insts(block));
+                let all = body.insts_by_block();
                 all.filter(|&inst| !body.op(inst).is_terminator()).collect()
             });
             for run in insts.rchunks(length) {
@@ -289,7 +289,8 @@ fn drop_inst(editor: &mut Editor<'_>, inst: Inst, mut stand_in: Option<Value>) -
     Some(())
 }
 
-/// The parts of a frame state, of which `shrink_state` drops one: three, and then each value.
+/// `shrink_state` drops one part of a frame state at a time. This many parts come first, and each
+/// later one is a value of its frame.
 const WHOLE_PARTS: usize = 3;
 
 fn state_parts(function: &Function, inst: Inst) -> usize {

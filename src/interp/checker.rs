@@ -20,7 +20,7 @@ const MAX_RERUNS: usize = 6;
 
 const DEFAULT_LIMITS: Limits = Limits::new().with_steps(100_000).with_call_depth(200);
 
-/// The conduct of a run, by the remainder of its seed.
+/// The conducts that runs take in turn: a run's seed, modulo their number, picks one.
 const CONDUCTS: [Conduct; 5] =
     [Conduct::Active, Conduct::Hostile, Conduct::Active, Conduct::Hostile, Conduct::Calm];
 
@@ -274,7 +274,7 @@ fn comparable<'a>(before: &'a Module, after: &Module, func: Func) -> Result<&'a 
 
 enum Verdict {
     Same,
-    /// The same until the original reached a limit.
+    /// The runs were the same until the original reached a limit.
     SameSoFar,
     Undefined(Fault),
 }

@@ -138,8 +138,7 @@ impl<'a> Decoder<'a> {
         }
         code.register_count = code.constants.len();
         for block in function.blocks() {
-            let results = function.insts(block).flat_map(|inst| function.results(inst));
-            for value in function.params(block).iter().copied().chain(results) {
+            for value in function.values_of(block) {
                 code.registers[value] = code.register_count as Register;
                 code.register_count += 1;
             }

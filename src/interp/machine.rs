@@ -192,7 +192,7 @@ impl<'a> Activation<'a> {
     }
 
     /// Whether that instruction is a tail call, which leaves it nothing to do or to release.
-    pub fn is_in_tail_call(&self) -> bool {
+    pub(crate) fn is_in_tail_call(&self) -> bool {
         self.call.step().is_tail_call
     }
 

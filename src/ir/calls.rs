@@ -47,6 +47,18 @@ impl Function {
             && results.eq(decl.results().iter().map(|ty| ty.repr()))
     }
 
+    /// The argument that an instruction's result is the same object as: that of a refinement, or of a
+    /// `box` or an `unbox` of a reference.
+    pub(crate) fn renamed_by(&self, inst: Inst, module: &Module) -> Option<Value> {
+        match self.op(inst) {
+            Op::Box(tag) | Op::BoxPair(tag) | Op::Unbox(tag)
+                if module.tag(tag).payload() == Some(Repr::Ref) => {}
+            Op::GuardType(_) | Op::GuardValue | Op::Assume(_) => {}
+            _ => return None,
+        }
+        Some(self.args(inst)[0])
+    }
+
     /// The earliest value that is the same object or address: it looks through refinements, boxes
     /// and the immutable fields of objects that are made here.
     pub(crate) fn underlying(&self, mut value: Value, module: &Module) -> Value {
@@ -58,12 +70,7 @@ impl Function {
             let args = self.args(inst);
             value = match self.op(inst) {
                 Op::GuardValue if self.as_const(args[1]).is_some() => args[1],
-                Op::Assume(_) | Op::GuardType(_) | Op::GuardValue => args[0],
-                Op::Box(tag) | Op::BoxPair(tag) | Op::Unbox(tag)
-                    if module.tag(tag).payload() == Some(Repr::Ref) =>
-                {
-                    args[0]
-                }
+                _ if let Some(renamed) = self.renamed_by(inst, module) => renamed,
                 Op::Load(field) if !module.field(field).is_mutable() => {
                     path.push(field);
                     args[0]
@@ -96,8 +103,8 @@ impl Function {
         usize::try_from(length.as_int()?).ok()
     }
 
-    /// The fields and elements of a `new`'s object, if a native frame can hold it: it keeps its size,
-    /// and nothing has to happen when it dies.
+    /// The number of fields and elements of a `new`'s object, if a native frame can hold it: it
+    /// keeps its size, and nothing has to happen when it dies.
     pub(crate) fn frame_size(&self, new: Inst, module: &Module) -> Option<usize> {
         let Op::New(layout) = self.op(new) else { return None };
         let (decl, fields) = (module.layout(layout), module.fixed_fields(layout));

@@ -137,7 +137,7 @@ impl<'a> Copier<'a> {
         Self { frequency_scale, ..self }
     }
 
-    /// Lets `new` stand for `old`. The parameters of a callee's entry must be given so.
+    /// Lets `new` stand for `old`. Each parameter of a callee's entry must be mapped in this way.
     pub(crate) fn map_value(&mut self, old: Value, new: Value) {
         self.tables.values.set(old, new);
     }

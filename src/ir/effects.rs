@@ -48,8 +48,9 @@ impl<'a> Effects<'a> {
         self.removable
     }
 
-    /// A later twin, with the same arguments and no write to [`reads`](Self::reads) in between, yields
-    /// the same results and does nothing new. Guards and checks are so, as the twin cannot fail.
+    /// Whether running it again, with the same arguments and no write to [`reads`](Self::reads) in
+    /// between, yields the same results and does nothing new. That holds of guards and checks,
+    /// since the second cannot fail.
     pub fn is_repeatable(&self) -> bool {
         self.repeatable
     }
@@ -61,7 +62,8 @@ static HEADER: [HeapClass; 1] = [HeapClass::HEADER];
 
 /// Effects.
 impl Function {
-    /// An instruction's effects. A call within the module has the worst; summaries know better.
+    /// An instruction's effects. A call of a module's function is taken to do anything; its
+    /// [summary](crate::analysis::Summary) is more precise.
     // Most callers ask one question, and inlining drops the work for the others.
     #[inline(always)]
     pub fn effects<'a>(&'a self, inst: Inst, module: &'a Module) -> Effects<'a> {

@@ -20,7 +20,7 @@ pub(super) const MAX_HANDLES: usize = INDEX_MASK as usize - 1;
 pub(super) struct Brand(u32);
 
 impl Brand {
-    /// That of a handle made from an index, which every function accepts.
+    /// The brand of a handle made from an index, which every function accepts.
     const NONE: Brand = Brand(0);
 
     pub(super) fn next() -> Self {

@@ -1,23 +1,26 @@
-//! A function's tables, and every way to read them. Only the editor writes them.
+//! A function's tables. The submodules read them, and only the editor writes them.
 
+mod blocks;
+mod insts;
 mod states;
+mod values;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+pub use self::insts::Results;
+pub(crate) use self::values::MAX_REFINEMENTS;
+pub use self::values::ValueDef;
 use super::entities::{Brand, Issued};
 use super::error::ensure;
 use super::list::{List, Span};
 use super::state::StateTables;
 use super::{
-    Block, Const, Edge, EntitySet, Error, Inst, Op, Origin, Repr, SideTable, SlotAccess, SlotInfo,
-    SlotOverride, State, Store, Topic, Type, Value,
+    Block, Const, Edge, EntitySet, Error, Inst, Op, Origin, SideTable, SlotAccess, SlotInfo,
+    SlotOverride, State, Store, Type, Value,
 };
-
-/// How many refinements of one value are looked through.
-pub(crate) const MAX_REFINEMENTS: usize = 8;
 
 #[derive(Clone, Debug)]
 pub(super) struct InstData {
@@ -65,42 +68,6 @@ pub(super) struct ValueData {
     pub(super) def: StoredDef,
 }
 
-/// Where a value comes from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum ValueDef {
-    /// The result of an instruction, with its position among the results.
-    Result(Inst, usize),
-    /// The parameter of a block, with its position among the parameters.
-    Param(Block, usize),
-    /// A constant.
-    Const(Const),
-}
-
-/// The results of an instruction. It borrows nothing, so the function may be edited meanwhile.
-#[derive(Clone, Debug)]
-pub struct Results(Range<u32>, Brand);
-
-impl Iterator for Results {
-    type Item = Value;
-
-    #[inline]
-    fn next(&mut self) -> Option<Value> {
-        self.nth(0)
-    }
-
-    #[inline]
-    fn nth(&mut self, skip: usize) -> Option<Value> {
-        self.0.nth(skip).map(|index| self.1.issue(index as usize))
-    }
-
-    fn size_hint(&self) -> (usize, Option<usize>) {
-        self.0.size_hint()
-    }
-}
-
-impl ExactSizeIterator for Results {}
-
 /// Tells one function from every other, its clones included: a clone gets a new identity.
 #[derive(Debug, Default)]
 pub(crate) struct Identity(Arc<()>);
@@ -140,7 +107,7 @@ pub struct Function {
     pub(super) edges: Store<Edge, EdgeData>,
     pub(super) values: Store<Value, ValueData>,
     pub(super) is_counted: bool,
-    /// It may still hold calls that have been removed.
+    /// The tail calls. It may still hold some that have been removed.
     pub(super) tail_calls: EntitySet<Inst>,
     /// The arguments of instructions and edges: every use of a value outside frame states.
     pub(super) use_pool: Vec<Value>,
@@ -276,347 +243,6 @@ impl Function {
     /// A number that every edit of the blocks, terminators, edges or frequencies increases.
     pub(crate) fn cfg_version(&self) -> u64 {
         self.cfg_version
-    }
-}
-
-/// Blocks and edges.
-impl Function {
-    /// The block at which it starts.
-    pub fn entry(&self) -> Block {
-        self.brand.issue(0)
-    }
-
-    /// Its blocks, reachable or not, in the order of their creation.
-    pub fn blocks(&self) -> impl DoubleEndedIterator<Item = Block> + '_ {
-        let present = self.blocks.iter().enumerate().filter(|(_, data)| !data.removed);
-        present.map(|(index, _)| self.brand.issue(index))
-    }
-
-    /// Whether the block is this function's, and not removed.
-    #[inline]
-    pub fn has_block(&self, block: Block) -> bool {
-        self.brand.has_issued(block, self.blocks.len()) && !self.blocks[block].removed
-    }
-
-    /// One more than the highest index of a [`Block`].
-    pub fn block_bound(&self) -> usize {
-        self.blocks.len()
-    }
-
-    /// A block's parameters.
-    #[inline]
-    pub fn params(&self, block: Block) -> &[Value] {
-        self.blocks[block].params.of(&self.param_pool)
-    }
-
-    /// How often a block runs for each run of the entry, where the host has said.
-    pub fn frequency(&self, block: Block) -> Option<f32> {
-        self.blocks[block].frequency
-    }
-
-    /// The name that a block was given, for readers only.
-    pub fn block_name(&self, block: Block) -> Option<&str> {
-        self.block_names.get(&block).map(|name| &**name)
-    }
-
-    /// The edges that leave a block, in the order that its last instruction gives meaning to.
-    #[inline]
-    pub fn edges(&self, block: Block) -> &[Edge] {
-        self.blocks[block].edges.of(&self.edge_pool)
-    }
-
-    /// One more than the highest index of an [`Edge`].
-    pub fn edge_bound(&self) -> usize {
-        self.edges.len()
-    }
-
-    /// The block that an edge leaves.
-    #[inline]
-    pub fn source(&self, edge: Edge) -> Block {
-        self.edges[edge].source
-    }
-
-    /// The block that an edge enters.
-    #[inline]
-    pub fn target(&self, edge: Edge) -> Block {
-        self.edges[edge].target
-    }
-
-    /// What an edge passes to the parameters of its target.
-    #[inline]
-    pub fn edge_args(&self, edge: Edge) -> &[Value] {
-        self.edges[edge].args.of(&self.use_pool)
-    }
-
-    /// The normal and the exceptional successor of a call or check that has an exception edge.
-    #[inline(always)]
-    pub fn handler(&self, inst: Inst) -> Option<(Block, Block)> {
-        let data = &self.insts[inst];
-        if data.next.is_some() { None } else { self.handler_of_last(data) }
-    }
-
-    fn handler_of_last(&self, data: &InstData) -> Option<(Block, Block)> {
-        match *self.edges(data.block.filter(|_| data.op.accepts_handler())?) {
-            [normal, exceptional] => Some((self.target(normal), self.target(exceptional))),
-            _ => None,
-        }
-    }
-}
-
-/// Instructions.
-impl Function {
-    /// A block's instructions in order. To edit while walking, use [`next_inst`](Self::next_inst).
-    #[inline]
-    pub fn insts(&self, block: Block) -> impl Iterator<Item = Inst> + '_ {
-        std::iter::successors(self.first_inst(block), |&inst| self.next_inst(inst))
-    }
-
-    /// A block's instructions, last first.
-    pub fn insts_rev(&self, block: Block) -> impl Iterator<Item = Inst> + '_ {
-        std::iter::successors(self.last_inst(block), |&inst| self.prev_inst(inst))
-    }
-
-    /// Every instruction that is in a block, in the order of creation: the fastest way to scan.
-    pub fn all_insts(&self) -> impl Iterator<Item = Inst> + '_ {
-        let placed = self.insts.iter().enumerate().filter(|(_, data)| data.block.is_some());
-        placed.map(|(index, _)| self.brand.issue(index))
-    }
-
-    /// The same, block by block, and within each in the order in which they run.
-    pub(crate) fn insts_by_block(&self) -> impl Iterator<Item = Inst> + '_ {
-        self.blocks().flat_map(|block| self.insts(block))
-    }
-
-    /// Those of [`all_insts`](Self::all_insts) that concern a topic. If the function has never had
-    /// one, that costs nothing.
-    #[inline]
-    pub(crate) fn insts_about(&self, topic: Topic) -> impl Iterator<Item = Inst> + '_ {
-        let mut next = if self.topics & topic as u16 == 0 { self.insts.len() } else { 0 };
-        std::iter::from_fn(move || {
-            let concerns =
-                |data: &InstData| data.op.topics() & topic as u16 != 0 && data.block.is_some();
-            next += (*self.insts)[next..].iter().position(concerns)? + 1;
-            Some(self.brand.issue(next - 1))
-        })
-    }
-
-    /// Whether any instruction concerns a topic.
-    pub(crate) fn has_any(&self, topic: Topic) -> bool {
-        self.insts_about(topic).next().is_some()
-    }
-
-    /// A block's first instruction.
-    #[inline]
-    pub fn first_inst(&self, block: Block) -> Option<Inst> {
-        self.blocks[block].first
-    }
-
-    /// A block's last instruction, which in a valid function owns its edges.
-    #[inline]
-    pub fn last_inst(&self, block: Block) -> Option<Inst> {
-        self.blocks[block].last
-    }
-
-    /// The next instruction in the block. A removed one keeps the neighbours that it last had.
-    #[inline]
-    pub fn next_inst(&self, inst: Inst) -> Option<Inst> {
-        self.insts[inst].next
-    }
-
-    /// The previous instruction in the block.
-    #[inline]
-    pub fn prev_inst(&self, inst: Inst) -> Option<Inst> {
-        self.insts[inst].prev
-    }
-
-    /// The number of instructions in blocks.
-    pub fn inst_count(&self) -> usize {
-        self.inst_count
-    }
-
-    /// One more than the highest index of an [`Inst`].
-    pub fn inst_bound(&self) -> usize {
-        self.insts.len()
-    }
-
-    /// The block that holds an instruction, unless it has been removed.
-    #[inline]
-    pub fn block_of(&self, inst: Inst) -> Option<Block> {
-        self.insts[inst].block
-    }
-
-    /// An instruction's operation.
-    #[inline]
-    pub fn op(&self, inst: Inst) -> Op {
-        self.insts[inst].op
-    }
-
-    /// An instruction's arguments.
-    #[inline]
-    pub fn args(&self, inst: Inst) -> &[Value] {
-        self.insts[inst].args.of(&self.use_pool)
-    }
-
-    /// An instruction's results.
-    #[inline]
-    pub fn results(&self, inst: Inst) -> Results {
-        Results(self.insts[inst].results.clone(), self.brand)
-    }
-
-    /// An instruction's first result.
-    #[inline]
-    pub fn result(&self, inst: Inst) -> Option<Value> {
-        self.results(inst).next()
-    }
-
-    /// An instruction's frame state.
-    #[inline]
-    pub fn state_of(&self, inst: Inst) -> Option<State> {
-        self.insts[inst].state
-    }
-
-    /// Whether a call is a tail call, whose callee takes this function's place on the stack. It means
-    /// what any call does, and the `return` of its results follows it.
-    #[inline]
-    pub fn is_tail_call(&self, inst: Inst) -> bool {
-        self.tail_calls.contains(inst)
-    }
-
-    /// Whether a `new` is marked frame-local: nothing uses its object once the function has ended, or
-    /// the instruction has run again, and no exit hands it to the interpreter. A back end may then put
-    /// the object in the native frame.
-    #[inline]
-    pub fn is_frame_local(&self, inst: Inst) -> bool {
-        self.frame_locals.contains(&inst)
-    }
-
-    pub(crate) fn has_frame_locals(&self) -> bool {
-        !self.frame_locals.is_empty()
-    }
-
-    /// The host's label on an instruction.
-    #[inline]
-    pub fn origin(&self, inst: Inst) -> Option<Origin> {
-        self.insts[inst].origin
-    }
-
-    /// The earlier instruction that a pass made this one from: the original of a copy, the allocation that
-    /// it materializes, the call that it was inlined at, or the instruction that it serves. Only an optimizer
-    /// with remarks on records it.
-    pub fn made_from(&self, inst: Inst) -> Option<Inst> {
-        self.lineage.as_ref()?[inst]
-    }
-
-    /// Records from now on what each instruction is [made from](Self::made_from).
-    pub(crate) fn keep_lineage(&mut self) {
-        self.lineage.get_or_insert_default();
-    }
-
-    /// Visits every value that an instruction uses: its arguments, those of its edges, and what its
-    /// frame state holds.
-    #[inline]
-    pub fn for_each_use(&self, inst: Inst, mut visit: impl FnMut(Value)) {
-        let data = &self.insts[inst];
-        data.args.of(&self.use_pool).iter().copied().for_each(&mut visit);
-        if let (None, Some(block)) = (data.next, data.block) {
-            for &edge in self.edges(block) {
-                self.edge_args(edge).iter().copied().for_each(&mut visit);
-            }
-        }
-        if let Some(state) = data.state {
-            self.for_each_operand(state, |operand| {
-                operand.value().into_iter().for_each(&mut visit)
-            });
-        }
-    }
-}
-
-/// Values.
-impl Function {
-    /// One more than the highest index of a [`Value`].
-    pub fn value_bound(&self) -> usize {
-        self.values.len()
-    }
-
-    /// A value's type.
-    #[inline]
-    pub fn type_of(&self, value: Value) -> Type {
-        self.values[value].ty
-    }
-
-    /// A value's representation.
-    #[inline]
-    pub fn repr(&self, value: Value) -> Repr {
-        self.type_of(value).repr()
-    }
-
-    /// Where a value comes from, or came from before that was removed.
-    #[inline]
-    pub fn def(&self, value: Value) -> ValueDef {
-        match self.values[value].def {
-            StoredDef::Result(inst) => {
-                let first = self.insts[inst].results.start as usize;
-                ValueDef::Result(inst, value.index() - first)
-            }
-            StoredDef::Param(block, position) => ValueDef::Param(block, position as usize),
-            StoredDef::Const(index) => ValueDef::Const(self.constants[index as usize]),
-        }
-    }
-
-    /// The instruction that yields a value.
-    #[inline]
-    pub fn defining_inst(&self, value: Value) -> Option<Inst> {
-        match self.values[value].def {
-            StoredDef::Result(inst) => Some(inst),
-            _ => None,
-        }
-    }
-
-    /// The block that must dominate a value's uses: the entry for a constant, and the normal
-    /// successor for the result of an instruction with an exception edge. `None` if its definition
-    /// has been removed.
-    pub fn defining_block(&self, value: Value) -> Option<Block> {
-        match self.values[value].def {
-            StoredDef::Result(inst) => {
-                self.handler(inst).map(|pair| pair.0).or(self.block_of(inst))
-            }
-            StoredDef::Param(block, position) => {
-                let present = self.params(block).get(position as usize) == Some(&value);
-                (present && self.has_block(block)).then_some(block)
-            }
-            StoredDef::Const(_) => Some(self.entry()),
-        }
-    }
-
-    /// The value of which this one is only a narrower claim: the argument of the `guard_type`,
-    /// `guard_value` or `assume` that yields it.
-    #[inline]
-    pub(crate) fn refined_from(&self, value: Value) -> Option<Value> {
-        let inst = self.defining_inst(value)?;
-        matches!(self.op(inst), Op::GuardType(_) | Op::GuardValue | Op::Assume(_))
-            .then(|| self.args(inst)[0])
-    }
-
-    /// The value behind a chain of [refinements](Self::refined_from). Only a few are followed, so
-    /// that each query takes constant time.
-    #[inline]
-    pub(crate) fn unrefined(&self, value: Value) -> Value {
-        let chain = std::iter::successors(Some(value), |&value| self.refined_from(value));
-        chain.take(MAX_REFINEMENTS + 1).last().unwrap_or(value)
-    }
-
-    /// The constant that a value is.
-    #[inline]
-    pub fn as_const(&self, value: Value) -> Option<Const> {
-        match self.values[value].def {
-            StoredDef::Const(index) => Some(self.constants[index as usize]),
-            _ => None,
-        }
-    }
-
-    /// The name that a value was given, for readers only.
-    pub fn value_name(&self, value: Value) -> Option<&str> {
-        self.value_names.get(&value).map(|name| &**name)
     }
 }
 

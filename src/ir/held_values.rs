@@ -11,7 +11,7 @@ pub(crate) struct HeldValues {
     /// A frame's own entries, and whether it or any of its parents has one.
     in_frame: Store<Frame, (Span, bool)>,
     in_recipe: Store<Recipe, Span>,
-    /// Each tracked value, after its position among the operands.
+    /// Pairs of (position among the operands, tracked value).
     entries: Vec<(u32, Value)>,
     found: Vec<(u32, Value)>,
 }
@@ -58,13 +58,14 @@ impl HeldValues {
         function.frames(state).take_while(|&frame| self.in_frame[frame].1)
     }
 
-    /// The tracked values of a frame without its parents, each after its position in the frame.
+    /// The tracked values of a frame without its parents, as pairs of (position in the frame,
+    /// value).
     #[inline]
     pub(crate) fn in_frame(&self, frame: Frame) -> &[(u32, Value)] {
         self.in_frame[frame].0.of(&self.entries)
     }
 
-    /// The tracked values of a recipe, each after its position among the operands.
+    /// The tracked values of a recipe, as pairs of (position among its operands, value).
     #[inline]
     pub(crate) fn in_recipe(&self, recipe: Recipe) -> &[(u32, Value)] {
         self.in_recipe[recipe].of(&self.entries)

@@ -184,8 +184,8 @@ pub enum Op {
     LoadElement(Field),
     /// `object, index, value`.
     StoreElement(Field),
-    /// `array, start, count, value`. Stores the value in `count` elements from `start` on. With a count
-    /// below one it does nothing, as does the next.
+    /// `array, start, count, value`. Stores the value in `count` elements from `start` on. With a
+    /// count below one it does nothing, and neither does a `Copy`.
     Fill(Field),
     /// `array, start, source, source start, count`. Copies elements of the second field to the first, as
     /// if through a buffer. They must have the same storage, and the source's type must fit.
@@ -232,8 +232,8 @@ pub enum Op {
     /// Makes the slot dead.
     KillStack(Slot),
 
-    /// `value`. Adds a reference to a `ref` or `any`, if its tag is counted. Like the next two, it
-    /// stands only in a [counted function](super::Function::is_counted).
+    /// `value`. Adds a reference to a `ref` or `any`, if its tag is counted. Like `Release` and
+    /// `ReleaseStack`, it stands only in a [counted function](super::Function::is_counted).
     Retain,
     /// `value`. Gives up a reference to a `ref` or `any`, if its tag is counted. With the last one
     /// the object is freed, and what its fields and elements hold is released.
@@ -387,7 +387,8 @@ impl Op {
         }
     }
 
-    // Inlined, it shrinks to the one column that its caller wants.
+    // The operation's row in the table of properties. Once this is inlined, only the column that
+    // the caller reads is left.
     #[inline(always)]
     const fn row(self) -> (&'static str, Kind) {
         match self {
@@ -508,7 +509,7 @@ impl Op {
 
     /// Whether it is `retain`, `release` or `release_stack`.
     #[inline]
-    pub const fn changes_count(self) -> bool {
+    pub(crate) const fn changes_count(self) -> bool {
         matches!(self, Op::Retain | Op::Release | Op::ReleaseStack(_))
     }
 

@@ -127,7 +127,7 @@ impl<K: Entity, V: Clone> SideTable<K, V> {
     }
 
     /// The values of [`iter`](Self::iter), to change.
-    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
+    pub(crate) fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
         self.entries.iter_mut()
     }
 

@@ -228,7 +228,7 @@ impl Signature<'_> {
         }
         let mut given = module.required_fields(layout).iter().zip(self.args);
         let length = given.find(|given| module.field(*given.0).role() == FieldRole::Length);
-        let length = length.and_then(|given| self.function.as_const(*given.1)?.as_int());
+        let length = length.and_then(|given| self.function.as_int(*given.1));
         let length = length.and_then(|length| u32::try_from(length).ok());
         length.map(|length| length as usize).ok_or_else(|| {
             let name = module.layout(layout).name();

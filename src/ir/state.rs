@@ -260,7 +260,7 @@ impl<'a> RecipeData<'a> {
     }
 
     /// [`RecipeData::SparseArray`], with these fields.
-    pub const fn sparse_array(
+    pub(crate) const fn sparse_array(
         layout: Layout,
         fields: &'a [(Field, Operand)],
         elements: &'a [[Operand; 2]],
@@ -269,7 +269,7 @@ impl<'a> RecipeData<'a> {
         Self::SparseArray { layout, fields, elements, rest }
     }
 
-    /// The same recipe made from others in place of its [`operands`](Self::operands).
+    /// A copy of the recipe with other [`operands`](Self::operands).
     pub(crate) fn with_operands<'b>(
         self,
         operands: &'b [Operand],
@@ -391,7 +391,8 @@ impl OperandPool {
     pub(super) const ALL: [Self; 4] = [Self::Plain, Self::Fields, Self::Pending, Self::Owned];
 }
 
-/// Sizes a table when it is first needed. A pass that puts something off at one exit tends to at all.
+/// Gives a table ample room when it is first needed, since a pass that puts something off at one
+/// exit tends to do so at all of them.
 fn start_ample<T>(table: &mut Vec<T>, needed: usize, state_count: usize) {
     if table.capacity() == 0 && needed > 0 {
         table.reserve_exact(4 * state_count.min(256));

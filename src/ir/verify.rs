@@ -18,8 +18,8 @@ use crate::analysis::{Cfg, Dominators};
 use availability::Availability;
 use states::States;
 
-/// A state's list of at most this length is read again for each state. Of a longer one, what was
-/// found is kept for the states that share it.
+/// A list of at most this length is checked again for each state that has it. For a longer one the
+/// result is cached, since many states may share it.
 const SHORT_LIST: usize = 16;
 
 /// Checks that a function is valid: that passes, the interpreter and a back end can take it.

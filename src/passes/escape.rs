@@ -12,7 +12,8 @@
 //! that never does may live on the stack, provided that exits move it to the heap and that each
 //! instance alive at once, as around a loop, has a place of its own.
 //!
-//! It is the sweep of `scalar_replace` without the rewrite, and without regard to costs.
+//! The analysis is the sweep of `scalar_replace`, and costs as much. It leaves out the rewrite and
+//! the cost model.
 
 use super::objects::{self, Cause, EscapeReason, Goal, Policy};
 use super::{Cached, Context, Outcome, Pass, Remark};

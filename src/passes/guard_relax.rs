@@ -8,11 +8,11 @@
 //! store Shape.name, b, c               store Shape.name, b, z
 //! ```
 //!
-//! Each use *demands* a type of its operand, an upper bound. Demands travel backward through copies,
-//! block parameters, slots, `assume` and other guards, and meet by intersection. A guard becomes the
-//! widest type that the host can test and that, with what is known before it, meets its demand; or
-//! it goes. Types then flow forward again and stay within the demands, so no operation receives a
-//! value outside what it relies on.
+//! Each use *demands* a type of its operand, an upper bound. Demands travel backward through
+//! copies, block parameters, slots, `assume` and other guards, and meet by intersection. A guard is
+//! removed if what is known before it already meets its demand. Otherwise it tests the widest type
+//! that does, among those that the host can test. Types then flow forward again and stay within the
+//! demands, so no operation receives a value outside what it relies on.
 //!
 //! A guard also stays as strong as the later guards that it makes redundant (`repeats`).
 //!

@@ -55,7 +55,8 @@ impl Default for Pipeline {
             .then(ThreadJumps::new())
             // Peeling should neither count nor copy dead code.
             .then(Dce::new())
-            // An inlined filter is no loop of its own, and should not be peeled as one.
+            // An inlined filter leaves two nested loops that are really one, and should be peeled
+            // as one.
             .then(MergeLoops::new())
             // The calls that are left can take fields. Peeling would only give it more calls to look at.
             .then(SplitCalls::new())
@@ -68,9 +69,11 @@ impl Default for Pipeline {
             .then(ThreadJumps::new())
             // The first trip dominates the loop's invariant loads and guards.
             .then(LoadForward::new())
-            // A loop no longer loads what it stores, nor has its invariant guards.
+            // A store can be delayed now that its loop no longer loads it back, and has lost its
+            // invariant guards.
             .then(StoreSink::new())
-            // Only the objects that are left need it, and counts that were in fields are constants by now.
+            // Unrolling is only for the objects that are still left, and trip counts that were in
+            // fields are constants by now.
             .then(Unroll::new())
             // The fields of removed objects may have made a length, an index or a callee constant.
             .then(AnotherRound::new())

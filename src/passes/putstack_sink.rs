@@ -11,9 +11,9 @@
 //! At each point a slot is *flushed*, with memory up to date, or *pending*, with its contents in a
 //! value. A `put_stack` only makes its slot pending. The store reappears before an operation that
 //! reads or may write the slot, and an exit makes it from its frame state. Where paths meet, the
-//! block picks one of the two, and each edge stores or loads to match. Every reader thus sees what it
-//! saw before, whatever the blocks pick. They pick by the [`Deferral`] lattice, so that no path gains
-//! a store, but for one per slot on leaving a loop.
+//! block picks one of the two, and each edge stores or loads to match. Every reader thus sees what
+//! it saw before, whatever the blocks pick. They pick by the [`Deferral`] lattice, so that no path
+//! gains a store, except one for each slot on leaving a loop.
 //!
 //! Slots are planned 128 at a time, each group in time linear in the function. A slot whose block
 //! parameters or stores would outgrow the function stays in memory (`limits`). A function that has no
@@ -36,7 +36,7 @@ use self::effects::Effects;
 use self::flow::Flow;
 use self::limits::Limits;
 use super::{Chores, Context, Pass, Role};
-use crate::analysis::{Cfg, Dominators, Loops, SsaRepair, remove_unreachable_blocks};
+use crate::analysis::{Cfg, Dominators, Loops, SsaRepair};
 use crate::ir::{Block, Editor, Function, Module, Topic};
 
 /// The pass `putstack_sink`: keeps stack slots in values, and stores them only for what reads them.
@@ -68,7 +68,8 @@ struct Facts {
 }
 
 impl Facts {
-    /// Solves the group that `accesses` describes, and says whether `may_work` let it finish.
+    /// Solves the dataflow problems for the group that `accesses` describes, and says whether
+    /// `may_work` let it finish.
     fn solve(
         &mut self,
         control: ControlFlow<'_>,
@@ -159,8 +160,7 @@ pub(crate) fn describe_deferrals(
     let mut copy = function.clone();
     let mut editor = Editor::new(&mut copy, module);
     let (editor, context) = (&mut *editor.batch(), &mut Context::default());
-    let order = context.order(editor);
-    remove_unreachable_blocks(editor, &order);
+    context.prune(editor);
     let Scratch { mut numbering, mut facts, .. } = Scratch::default();
     numbering.choose_slots(editor, context);
     let (cfg, dominators, loops) =

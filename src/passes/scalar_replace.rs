@@ -46,8 +46,9 @@ impl ScalarReplace {
         self
     }
 
-    /// Sets at how many constant indexes the longer arrays of one layout, and those of unknown length, may be
-    /// used and stay virtual. The default is 16. With none, no recipe is a [sparse array](crate::ir::RecipeData::SparseArray).
+    /// Sets at how many constant indexes the longer arrays of one layout, and those of unknown
+    /// length, may be used and stay virtual. The default is 16. With zero, no recipe is a [sparse
+    /// array](crate::ir::RecipeData::SparseArray).
     pub fn with_max_sparse_elements(mut self, count: usize) -> Self {
         self.policy.max_sparse_elements = count;
         self

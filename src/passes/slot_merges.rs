@@ -8,7 +8,8 @@
 use crate::analysis::{Cfg, Dominators, SsaRepair, Variable};
 use crate::ir::{Block, Function};
 
-/// A slot's own share for each mention of it, in blocks that may merge it and edges into those.
+/// A slot's own share for each instruction that mentions it. The unit is a block that may merge the
+/// slot, or an edge into such a block.
 const SHARE_PER_MENTION: usize = 16;
 const POOL_BASE: usize = 4096;
 const POOL_PER_INST: usize = 8;

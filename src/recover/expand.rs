@@ -23,7 +23,8 @@ use crate::ir::{
 
 /// The most combinations of options that an expanded exit may have.
 const MAX_CASES: usize = 16;
-/// The most recipes. The guards after allocations take space that grows with its square.
+/// The most recipes of an expanded exit. The frames of the guards after its allocations take space
+/// quadratic in their number.
 const MAX_RECIPES: usize = 512;
 
 impl Tables {

@@ -28,7 +28,7 @@ pub trait Rebuild {
     /// A payload boxed into an `any`. An object may not have been filled yet.
     fn boxed(&mut self, tag: Tag, payload: Self::Value) -> Self::Value;
 
-    /// The same for a payload of two words. Only a host that declares such a tag needs it.
+    /// A payload of two words, boxed into an `any`. Only a host that declares such a tag needs it.
     fn boxed_pair(&mut self, _tag: Tag, _words: [Self::Value; 2]) -> Option<Self::Value> {
         None
     }
@@ -160,7 +160,8 @@ impl<V: Clone> Recovery<V> {
         Ok(taken)
     }
 
-    /// An exit that has nothing but frames, as every compiled one, takes a short path.
+    /// Does the work of both kinds of recovery. An exit that has nothing but frames, as every
+    /// compiled one does, takes a short path.
     #[inline(always)]
     fn rebuild(
         &mut self,
@@ -192,7 +193,7 @@ impl<V: Clone> Recovery<V> {
         }
         let inputs = exit.inputs.of(&tables.inputs);
         let mut run = Run { scratch: self, tables, inputs, input, host };
-        // These come first, so that no error can leave one behind.
+        // The owned references are taken over first, so that no error can leak one.
         for &source in exit.owned.of(&tables.owned) {
             let value = run.read(source, Take::Over)?;
             run.scratch.owned.push(value);

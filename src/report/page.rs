@@ -12,7 +12,7 @@ use super::json::{array, object, string};
 use crate::ir::{Function, Module, Place};
 use crate::passes::{OptimizeError, Optimizer, Options, PassReport, Pipeline};
 
-/// They share one scope, and only the last does anything as it loads.
+/// The page's scripts, in order. They share one scope, and only the last does anything as it loads.
 const SCRIPTS: [&str; 9] = [
     include_str!("page/dom.js"),
     include_str!("page/history.js"),
@@ -45,7 +45,7 @@ pub fn html(pipeline: &Pipeline, module: &Module, function: &Function) -> String
 #[derive(Clone, Debug, Default)]
 pub struct Page {
     functions: Vec<Recording>,
-    /// The last of those with each name.
+    /// The position of the last function with each name.
     positions: FxHashMap<String, usize>,
     pool: Pool,
     /// As JSON.

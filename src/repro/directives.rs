@@ -79,7 +79,8 @@ impl Directives {
                 .set_options(optimizer.options().clone().with_host_fold(self.intrinsics.clone()));
         }
         let Some(func) = self.only() else {
-            // A file is a whole program, so nothing keeps a list of its functions.
+            // A file is a whole program, so no host depends on its list of functions, and passes
+            // may add to it.
             optimizer.set_options(optimizer.options().clone().with_new_functions(true));
             return optimizer.run_module_observed(pipeline, module, observe);
         };

@@ -13,7 +13,7 @@ use crate::text::{self, Location};
 pub struct Literal(directives::Literal);
 
 impl Literal {
-    /// Reads one, whose names are those of `module`. If its type is given, a number needs no
+    /// Reads a literal, whose names are those of `module`. If its type is given, a number needs no
     /// suffix, and a payload needs no `box` where only one tag fits.
     pub fn parse(module: &Module, text: &str, ty: Option<Type>) -> Result<Self, text::Error> {
         directives::Literal::parse(module, text, ty).map(Self)
@@ -42,7 +42,7 @@ impl Literal {
             let object = self.outside().and_then(|outside| run.outside(outside));
             return object.is_some_and(|it| (it.tag(), it.bits()) == (found.tag(), found.bits()));
         };
-        // Any NaN meets a stated one, so that a file holds on every processor.
+        // Any NaN matches an expected NaN, so that a file holds on every processor.
         let is_nan = |datum: Datum| {
             let payload = self.0.tag.and_then(|tag| module.tag(tag).payload());
             let number = payload.map_or(datum, |payload| datum.unboxed(payload));

@@ -7,10 +7,10 @@ use super::spelling::is_name_char;
 
 pub(super) const BYTE_ORDER_MARK: &str = "\u{feff}";
 
-/// A line ends in either, or in CR and then LF.
+/// A line ends in either of these, or in CR and then LF.
 pub(super) const LINE_BREAKS: [char; 2] = ['\n', '\r'];
 
-/// Longer ones first.
+/// Longer tokens come first, so that the first match is the longest.
 const PUNCTUATION: [&str; 17] =
     ["->", "...", "..=", "..", ",", "=", ":", ".", "(", ")", "[", "]", "{", "}", "<", ">", "|"];
 

@@ -43,7 +43,7 @@ impl SourceMap {
         let first = if text.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
         let others = text.match_indices(LINE_BREAKS).map(|(offset, _)| offset + 1);
         let others = others.filter(|&next| !text[next - 1..].starts_with("\r\n"));
-        // Those past the limit are never parsed.
+        // Lines past the limit are never parsed, so they need no entry.
         let starts = std::iter::once(first).chain(others).take(MAX_LINES + 1);
         let line_starts = starts.map(|start| start as u32).collect();
         Self { text: text.into(), line_starts, functions: FxHashMap::default() }

@@ -8,7 +8,8 @@ use crate::judge::without_panic_messages;
 use crate::progress::Progress;
 use crate::{Failure, input, output};
 
-/// Far above what finds faults, and far below what would exhaust memory.
+/// The largest `--size`. It is far more than finding faults needs, and far less than would exhaust
+/// memory.
 const MAX_SIZE: i64 = 100_000;
 
 #[derive(clap::Args)]

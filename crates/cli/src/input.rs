@@ -139,6 +139,12 @@ impl Input {
         }
     }
 
+    /// The module after a list of passes, with the file's own options.
+    pub(crate) fn after_passes(&self, list: &str) -> Result<Module, Failure> {
+        let optimized = self.optimize(&pipeline(list)?, self.options(), |_, _, _| {});
+        optimized.map(|(module, _)| module).map_err(|error| self.pass_failure(&error))
+    }
+
     /// Where a place is in the file. For an instruction that a pass added, where its function is.
     fn locate(&self, function: &str, place: Option<Place>) -> Option<Location> {
         place

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::output::note;
 
-/// A run that is over sooner shows nothing.
+/// The line first appears after this long, so a short run shows nothing.
 const FIRST_DELAY: Duration = Duration::from_millis(500);
 const INTERVAL: Duration = Duration::from_millis(100);
 /// The line is cut to this width, because one that wrapped could not be erased.

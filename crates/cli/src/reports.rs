@@ -152,7 +152,8 @@ impl<'a> Optimized<'a> {
         text
     }
 
-    /// A pipeline may skip other passes for each function, so their reports are merged by name.
+    /// The runs that each row of the statistics sums. A pipeline may skip different passes for
+    /// different functions, so runs are matched by name and not by position.
     fn runs_by_row(&self) -> Vec<Vec<&PassReport>> {
         let mut rows: Vec<Vec<&PassReport>> = Vec::new();
         for (_, report) in &self.reports {

@@ -6,7 +6,7 @@ use unheap::interp::{self, Fault, Limits, Run, Scenario};
 use unheap::ir::{Func, Module, Slot, Type};
 use unheap::repro::Literal;
 
-use crate::input::{Input, pipeline};
+use crate::input::Input;
 use crate::{Failure, output, reports};
 
 #[derive(clap::Args)]
@@ -59,8 +59,7 @@ pub(crate) fn main(arguments: &Arguments) -> Result<(), Failure> {
     let input = Input::read(&arguments.file)?;
     let func = entry(&input, arguments.function.as_deref())?;
     let scenario = scenario(&input, func, arguments)?;
-    let optimized = input.optimize(&pipeline(&arguments.passes)?, input.options(), |_, _, _| {});
-    let (module, _) = optimized.map_err(|error| input.pass_failure(&error))?;
+    let module = input.after_passes(&arguments.passes)?;
     let run = match arguments.native {
         true => natively(&module, func, &scenario, arguments.memory)?,
         false => interp::run(&module, func, &scenario),

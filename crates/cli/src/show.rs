@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use unheap::report::{ANALYSES, NamedAnalysis};
 
-use crate::input::{Input, pipeline};
+use crate::input::Input;
 use crate::{Failure, output};
 
 #[derive(clap::Args)]
@@ -35,8 +35,7 @@ fn analysis_by_name() -> impl TypedValueParser<Value = NamedAnalysis> {
 pub(crate) fn main(arguments: &Arguments) -> Result<(), Failure> {
     let input = Input::read(&arguments.file)?;
     let only = arguments.function.as_deref().map(|name| input.named(name)).transpose()?;
-    let optimized = input.optimize(&pipeline(&arguments.passes)?, input.options(), |_, _, _| {});
-    let (module, _) = optimized.map_err(|error| input.pass_failure(&error))?;
+    let module = input.after_passes(&arguments.passes)?;
     let chosen = input.defined().filter(|&func| only.is_none_or(|only| only == func));
     let printed = chosen.filter_map(|func| module.body(func)).map(|function| {
         let annotated = arguments.analysis.annotate(&module, function);

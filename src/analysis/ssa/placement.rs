@@ -62,7 +62,7 @@ struct Lookup<'a> {
 }
 
 impl SsaRepair {
-    /// `None` if `may_go_on` has said no.
+    /// Places the merges of every variable that has none yet. `None` if `may_go_on` has said no.
     pub(super) fn place_merges(
         &mut self,
         cfg: &Cfg,
@@ -195,8 +195,8 @@ impl Scratch {
         if self.sites.len() <= 1 {
             return Some(0);
         }
-        // The variable is not yet defined at or above this block, so that a local of an inner loop
-        // costs nothing for each loop around it.
+        // No merge is needed above the variable's first definition. Leaving those out means that a
+        // local of an inner loop costs nothing for each loop around it.
         let first = self.sites.iter().min_by_key(|site| site.start)?.block;
         let last = self.sites.iter().max_by_key(|site| site.start)?.block;
         let root = dominators.common_dominator(first, last)?;

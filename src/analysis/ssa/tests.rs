@@ -116,8 +116,7 @@ fn reads_get_what_was_last_assigned_through_no_redundant_parameter() {
         let cfg = Cfg::new(&editor);
         for block in editor.blocks() {
             for (position, &param) in editor.params(block).iter().enumerate() {
-                let passed =
-                    cfg.incoming(block).iter().map(|&edge| editor.edge_args(edge)[position]);
+                let passed = cfg.incoming_args(&editor, block, position);
                 let others: Vec<_> = passed.filter(|&value| value != param).collect();
                 assert!(others.iter().any(|&value| value != others[0]), "{param} is redundant");
             }

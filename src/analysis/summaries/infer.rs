@@ -36,7 +36,7 @@ pub(super) struct Scope {
     pub(super) has_cycle: bool,
 }
 
-/// A summary, with the functions whose own it includes.
+/// A summary, with the callees whose summaries it was built from.
 pub(super) struct Inferred {
     pub(super) summary: Summary,
     pub(super) callees: Vec<Func>,
@@ -512,8 +512,8 @@ impl Inference<'_> {
         aliases
     }
 
-    /// Applies what calling these closures does to the closures themselves. The caller of this has
-    /// already accounted for the other arguments and the effects.
+    /// Applies what calling these closures does to the closures themselves. The method that calls
+    /// this has already accounted for the other arguments and the effects.
     fn call_back(&mut self, mut closures: Places) -> Places {
         let (mut aliases, mut done) = (Places::NONE, Places::NONE);
         while let Some(closure) = (closures - done).each().next() {

@@ -184,7 +184,8 @@ impl Heap {
         self.captured
     }
 
-    /// What a field of these objects may hold. Only one that holds objects becomes a binding.
+    /// What a field of these objects may hold. Only a field that holds objects gets a place of its
+    /// own, as a binding.
     pub(super) fn load(&mut self, objects: Places, field: Field, is_object: bool) -> Places {
         let mut loaded = Places::NONE;
         for place in objects.kinds() {

@@ -17,7 +17,8 @@ use crate::analysis::mentioned_funcs;
 use crate::dataflow::{Lists, SparseAnalysis, SparseSolution};
 use crate::ir::{Entity, Func, Function, Module, Op, SideTable, entity};
 
-/// A component gets the worst summary if solving it costs more than summarizing each member so often.
+/// A component gets the worst summary if solving it costs more than summarizing each member this
+/// many times.
 const MAX_ROUNDS: usize = 16;
 
 entity! {
@@ -126,9 +127,9 @@ fn size(module: &Module, func: Func) -> usize {
 }
 
 impl Recursion<'_> {
-    /// A least fixpoint cannot see that recursion may never return. That holds of each member whose
-    /// calls reach a cycle, which are those that a topological sort leaves over. Not all do, since a
-    /// member may only take another's identity.
+    /// Marks the members that may never return, which a least fixpoint cannot see. They are the
+    /// ones whose calls reach a cycle, and so those that a topological sort leaves over. That may
+    /// not be all of them, since a member may only take another's address and never call it.
     fn mark_divergence(&mut self) {
         let all = || (0..self.funcs.len()).map(Member::from_index);
         let (mut callers, mut unsorted_callees) = (Lists::default(), SideTable::new());

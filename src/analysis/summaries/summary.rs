@@ -18,7 +18,8 @@ pub struct Summary {
     pub(super) returns_created: bool,
     pub(super) returns_temporal: bool,
     pub(super) calls_given_code: bool,
-    /// What a call without a frame state does, where that is more.
+    /// The summary for a call without a frame state, if that differs. See
+    /// [`Summaries::of_call`](super::Summaries::of_call).
     pub(super) stateless: Option<Box<Summary>>,
 }
 

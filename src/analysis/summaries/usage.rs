@@ -172,7 +172,7 @@ impl Usage {
         self.own() | self.beyond()
     }
 
-    /// The same for all that the object reaches, without the object itself.
+    /// What happens to all that the object reaches, without the object itself.
     pub(crate) fn beyond(&self) -> ArgUse {
         let inner = self.bindings.iter().map(|binding| binding.1.deep());
         let inner = inner.fold(self.reached(), BitOr::bitor);

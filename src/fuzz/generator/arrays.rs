@@ -113,7 +113,7 @@ impl Writer<'_> {
     /// A count of at most `room`, which is constant if that is. Now and then it is zero or negative.
     fn count_within(&mut self, room: [Value; 2]) -> Value {
         let wanted = self.random.of(&[-1, 0, 1, 2, 2, 3, 3, 100]);
-        match room.map(|it| self.code.function().as_const(it).and_then(|it| it.as_int())) {
+        match room.map(|it| self.code.function().as_int(it)) {
             [Some(left), Some(right)] => self.int(wanted.min(left).min(right)),
             _ => {
                 let wanted = self.int(wanted);

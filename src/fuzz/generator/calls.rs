@@ -105,7 +105,8 @@ impl Writer<'_> {
                 && params
                     .all(|(at, &ty)| !module.may_be_counted(ty) || decl.convention().owns_param(at))
         };
-        // What a plain function promises in its slots, its callee could overwrite.
+        // A tail callee could overwrite the slots that this function promises to leave live on
+        // return.
         let promises_slots =
             self.plan.role == Role::Plain && !self.plan.slots.live_out().is_empty();
         let callee = self.random.pick(world.plans.iter().filter(may_replace));

@@ -60,13 +60,11 @@ pub(super) fn some_lenders(mut decl: HostOpDecl, random: &mut Random) -> HostOpD
 }
 
 pub(super) fn some_convention(decl: FuncDecl, random: &mut Random) -> FuncDecl {
-    let managed = (0..decl.params().len()).filter(|&at| decl.params()[at].repr().is_managed());
-    match (random.below(4), random.pick(managed)) {
+    let managed = || (0..decl.params().len()).filter(|&at| decl.params()[at].repr().is_managed());
+    match (random.below(4), random.pick(managed())) {
         (0, Some(owned)) => decl.with_convention(Convention::standard().with_owned_param(owned)),
         (1, Some(_)) if random.one_in(2) => {
-            let params =
-                (0..decl.params().len()).filter(|&at| decl.params()[at].repr().is_managed());
-            let all_owned = params.fold(Convention::standard(), Convention::with_owned_param);
+            let all_owned = managed().fold(Convention::standard(), Convention::with_owned_param);
             decl.with_convention(all_owned)
         }
         (1 | 2, _) => decl.internal(),

@@ -50,7 +50,8 @@ pub(super) struct Plan {
     pub(super) features: Features,
     /// It has no effect, so that a call of it may be dropped.
     pub(super) only_reads: bool,
-    /// It takes objects and may exit, but ends no assumption and makes no tail call. So its calls can be split.
+    /// Whether it is a *fold*: a function that takes objects and may exit, but ends no assumption
+    /// and makes no tail call, so that `split_calls` can split its calls.
     pub(super) is_fold: bool,
     pub(super) slots: SlotInfo,
     /// The usual format of each slot, which it has on entry and on return.

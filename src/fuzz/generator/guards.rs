@@ -118,7 +118,7 @@ impl Writer<'_> {
         self.keep(refined);
     }
 
-    /// A type to test a value for that is `likely` of this one.
+    /// A type to test a value for, given that the value probably has the type `likely`.
     pub(super) fn some_test(&mut self, likely: Type) -> Type {
         let module = self.code.module();
         let (repr, tags) = (likely.repr(), module.possible_tags(likely));
@@ -174,7 +174,8 @@ impl Writer<'_> {
                 }
             }
             (2..=8, _) if ty.repr() == Repr::Any && self.features.has(Feature::HostOps) => {
-                // Mostly by way of a variable or a slot, through which the demand must find its way.
+                // The use is mostly reached through a variable or a slot, so that `guard_relax` has
+                // to follow the demand through those.
                 let value = self.detour(refined);
                 let names = ["hash", "count", "inspect", "int_or_zero", "int_or_zero"];
                 let count = if self.features.has(Feature::Intrinsics) { names.len() } else { 3 };

@@ -146,8 +146,8 @@ impl Writer<'_> {
         self.arrive(&done);
     }
 
-    /// Values move along a row of variables, and only the first is used. So what that use does to
-    /// one value takes an analysis as many rounds to learn of the last.
+    /// A loop that shifts values along a row of variables, and uses only the first. A backward
+    /// analysis then needs a round for each variable to carry that use to the last.
     fn conveyor(&mut self) {
         let (ty, length) =
             (self.world.some_type(self.code.module(), self.random), 2 + self.random.below(12));

@@ -42,7 +42,7 @@ impl Writer<'_> {
         );
     }
 
-    /// Returns what it has stored.
+    /// Stores some value to a place, and returns that value.
     fn store_to(&mut self, Place { object, field, index }: Place) -> Value {
         let ty = self.module().field(field).ty();
         let value = if self.random.one_in(3) { self.value(ty) } else { self.fresh(ty) };

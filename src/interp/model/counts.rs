@@ -26,7 +26,8 @@ pub(super) enum Actor {
     Host,
 }
 
-/// For each object, how many references the code holds. One may be given up just before it is got.
+/// For each object, how many references the code holds. A count may be negative for a moment, since
+/// code may store a reference just before it retains it.
 type Ledger = FxHashMap<Datum, i64>;
 
 #[derive(Debug, Default)]
@@ -42,7 +43,7 @@ pub(super) struct Counting {
     /// The number of each watched object whose making no pass may drop.
     serials: FxHashMap<u64, u32>,
     freed: Vec<Datum>,
-    /// The instructions so far that could come between two groups of releases.
+    /// Counts the instructions so far that separate one group of releases from the next.
     moment: u64,
     pub(super) timeline: Timeline,
 }
@@ -54,7 +55,8 @@ pub(in crate::interp) struct Death {
     pub(in crate::interp) layout: Layout,
     /// How many effects came before it.
     pub(in crate::interp) effects: u64,
-    /// Those of one moment may come in any order.
+    /// The group of releases that it was part of. Deaths with the same moment may come in any
+    /// order.
     pub(in crate::interp) moment: u64,
 }
 
@@ -196,7 +198,8 @@ impl<H: Heap> Model<'_, H> {
         }
     }
 
-    /// A `retain` of the code's or of a hook's. The model counts for a hook, which need not.
+    /// Performs a `retain` for the code or for a hook. A hook need not count, since the model does
+    /// that for it.
     pub(super) fn retain_for_actor(&mut self, object: Datum) -> Result<(), Fault> {
         let object = object.unboxed(Repr::Ref);
         if self.counting.actor != Actor::Code {
@@ -223,7 +226,7 @@ impl<H: Heap> Model<'_, H> {
         self.heap.release(object).map(|()| self.note_deaths())
     }
 
-    /// Must follow whatever may have freed an object.
+    /// Logs the deaths of watched objects. Call it after anything that may have freed one.
     pub(super) fn note_deaths(&mut self) {
         let Counting { freed, serials, moment, timeline, .. } = &mut self.counting;
         self.heap.take_freed(freed);
@@ -266,7 +269,8 @@ impl<H: Heap> Model<'_, H> {
         self.stack_mut().owned.remove(&slot).map_or(Ok(()), |old| self.drop_reference(old))
     }
 
-    /// Ends the making of the world. The host holds the outside objects and the arguments.
+    /// Starts the counts, once the initial objects have been made. The host holds the outside
+    /// objects and the arguments.
     pub(super) fn start_counting(&mut self) -> Result<(), Fault> {
         for outside in self.module.outsides().filter(|_| self.module.counts_references()) {
             let object = self.heap.outside(outside)?;

@@ -39,7 +39,7 @@ pub(in crate::interp) struct Entry {
 pub(in crate::interp) struct Lifetimes {
     collections: u32,
     pub(in crate::interp) rooted: Vec<u32>,
-    /// The same, counting only `keep_alive`.
+    /// For each such object, how many collections a `keep_alive` has required it to outlive.
     pub(in crate::interp) demanded: Vec<u32>,
 }
 

@@ -44,7 +44,7 @@ pub(super) struct Operation<'m, 'a> {
     pub(super) args: &'a [Datum],
     /// Whether no pass may drop it.
     pub(super) has_effect: bool,
-    // These three count from the outermost function's slot 0.
+    // This set and the next two count from the outermost function's slot 0.
     pub(super) slots_read: SlotSet,
     pub(super) slots_maybe_written: SlotSet,
     pub(super) slots_written: SlotSet,
@@ -147,8 +147,9 @@ impl<'m, H: Heap> Model<'m, H> {
         let (mut slots_read, mut slots_maybe_written) =
             (absolute(access.reads()), absolute(access.may_write()));
         let slots_written = absolute(access.writes());
-        // What a hook throws is its real meaning and shows in the rest of the run. So a host may fold
-        // away a use that does not throw.
+        // A hooked operation throws only when its real meaning does, and the rest of the run shows
+        // that. So that it may throw does not make it an effect, and a host may fold away a use
+        // that does not throw.
         let is_hooked =
             matches!(observer, Observer::Operation(op) if self.scenario.hooks.contains_key(&op));
         let has_effect = !decl.writes().is_empty()

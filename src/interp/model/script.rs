@@ -14,7 +14,7 @@ use crate::interp::Fault;
 use crate::interp::fault::require;
 use crate::ir::{Func, HostOp, Repr};
 
-/// The most runs of slots in a script, some 400 MB.
+/// The most ranges of slots in a script, which then takes some 400 MB.
 const MAX_RUNS: usize = 1 << 24;
 
 /// Something that looks at slots.

@@ -27,7 +27,8 @@ struct Contents {
     stored_at: Time,
 }
 
-/// The slots that hold something. Work on it costs those, however many a frame could have.
+/// The slots that hold something. An operation on the stack costs time for those alone, however
+/// many slots a frame declares.
 #[derive(Debug, Default)]
 pub(super) struct Stack {
     visible: BTreeMap<usize, Contents>,
@@ -159,7 +160,7 @@ impl<H: Heap> Model<'_, H> {
         self.stack_mut().visible.remove(&slot)
     }
 
-    /// The slots from `base` up that hold a value, but for those that a callee there spares.
+    /// The slots from `base` up that hold a value, except the `spared` ones.
     fn filled_in_frame(&self, base: usize, spared: [&SlotSet; 2]) -> Vec<usize> {
         let frame = SlotSet::all().without(spared[0]).without(spared[1]);
         let absolute = frame.ranges().map(|it| it.start + base..it.end.saturating_add(base));

@@ -50,7 +50,8 @@ impl<H: Heap> Model<'_, H> {
         }
         self.make_slots(&mut supply)?;
         self.make_args(&mut supply)?;
-        // An operation that may not allocate needs something to return.
+        // Makes an object of each type that an operation returns, since one that may not allocate
+        // has to return an existing object.
         for &ty in &self.script.facts.module.clone().object_results {
             if !supply.objects.iter().any(|&object| self.fits(object, ty)) {
                 self.make(ty, &mut supply)?;

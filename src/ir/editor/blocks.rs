@@ -202,6 +202,17 @@ impl Editor<'_> {
         self.function.cfg_version += 1;
     }
 
+    /// Gives the last instruction of an unfinished block, a call, its two edges. Its exception is passed
+    /// to `handler`, along the edge that is returned.
+    pub(crate) fn add_exception_edge(&mut self, call: Inst, normal: Block, handler: Block) -> Edge {
+        let (block, landing) = (self.block_of(call).expect("the call is placed"), self.add_block());
+        self.add_edge(block, normal, &[]);
+        self.add_edge(block, landing, &[]);
+        let catch = NewInst::new(Op::Catch, &[]).made_from(self, call);
+        let exception = self.insert_value(Position::End(landing), catch);
+        self.add_jump(landing, handler, &[exception])
+    }
+
     /// Drops an instruction's exception edge, if it has one; the block then jumps on.
     #[inline]
     pub fn remove_handler(&mut self, inst: Inst) {

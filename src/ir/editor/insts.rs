@@ -133,7 +133,8 @@ impl Editor<'_> {
         check_room::<Value>(self.value_bound() + types.len())
     }
 
-    /// Keeps what the function knows of its operations true of one more.
+    /// Updates the function's summary of its operations, such as its topics, for one that is being
+    /// added.
     #[inline]
     fn note_op(&mut self, op: Op) {
         self.function.topics |= op.topics();
@@ -291,7 +292,7 @@ impl Editor<'_> {
     }
 
     /// Marks a `new` as [frame-local](crate::ir::Function::is_frame_local).
-    pub fn mark_frame_local(&mut self, inst: Inst) {
+    pub(crate) fn mark_frame_local(&mut self, inst: Inst) {
         if self.allows(self.check_inst(inst).map(drop)) {
             self.function.frame_locals.insert(inst);
             self.function.version += 1;

@@ -24,7 +24,8 @@ impl Editor<'_> {
         self.function.states.entries(list)
     }
 
-    /// Stores a state that has so many entries from the start of each list.
+    /// Stores a state whose pending stores and bindings are prefixes of these lists, each of the
+    /// given length.
     pub(crate) fn add_state_of_prefixes(
         &mut self,
         frame: Frame,

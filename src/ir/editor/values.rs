@@ -66,8 +66,9 @@ impl Editor<'_> {
         uses.redirect(self.function, old);
     }
 
-    /// Must follow every edit that stores a use, with the positions in the pool of arguments that it
-    /// has overwritten. It does nothing until a replacement is made outside a batch.
+    /// Keeps the index of uses current. Call it after every edit that stores a use, with the
+    /// positions in the pool of arguments that the edit has overwritten. It does nothing until a
+    /// replacement is made outside a batch.
     #[inline]
     pub(super) fn note_uses(&mut self, overwritten: Range<usize>) {
         if let Some(uses) = &mut self.uses {

@@ -12,7 +12,8 @@ use crate::ir::{HeapClass, Layout};
 const MAX_GROUPS: usize = 32;
 
 impl Module {
-    /// What a change to this layout writes: the header, and the fields of the layouts that it may be from.
+    /// What a change to this layout writes: the header, and the fields of every layout that the
+    /// object may have had before.
     #[inline]
     pub(in crate::ir) fn written_by_change_to(&self, layout: Layout) -> &[HeapClass] {
         match self.layouts[layout.index()].changes {

@@ -15,8 +15,9 @@ pub enum Passing {
     Borrowed,
     /// The caller hands over a reference, whether the operation returns or throws.
     Owned,
-    /// Owned, and the operation may work in place if that reference is the only one. That is only
-    /// faster, so it may find the object unshared where the original function shares it.
+    /// Owned, and the operation may work in place if that reference is the only one. Working in
+    /// place only saves time, so optimized code may find the object unshared where the original
+    /// function shares it.
     Reused,
     /// Owned, and the program can tell whether that reference is the only one. The parameter's type
     /// must name a [watched](super::LayoutDecl::watched) layout.
@@ -167,7 +168,7 @@ impl Module {
 
     /// Whether any layout is [watched](super::LayoutDecl::watched).
     #[inline]
-    pub fn has_watched_layouts(&self) -> bool {
+    pub(crate) fn has_watched_layouts(&self) -> bool {
         self.has_watched_layouts
     }
 
@@ -211,7 +212,7 @@ impl Op {
 /// Reference counts.
 impl Function {
     /// Whether an instruction takes over a reference to its argument at this position.
-    pub fn takes_over(&self, inst: Inst, position: usize, module: &Module) -> bool {
+    pub(crate) fn takes_over(&self, inst: Inst, position: usize, module: &Module) -> bool {
         match self.op(inst) {
             Op::New(_) | Op::StoreGlobal(_) | Op::PutStack(_) | Op::Throw | Op::Release => true,
             Op::Store(_) | Op::AddField(_) => position == 1,
@@ -225,7 +226,8 @@ impl Function {
         }
     }
 
-    /// Whether an instruction can tell which watched objects have died, or acts in their order.
+    /// Whether an instruction must keep its order with the deaths of watched objects: it can tell
+    /// which have died, or has an effect as their destructors do.
     pub(crate) fn is_effect(&self, inst: Inst, module: &Module) -> bool {
         let op = self.op(inst);
         matches!(op, Op::LoadWeak(_) | Op::StoreWeak(_))

@@ -74,9 +74,13 @@ impl Module {
 
     /// The nearest class around this one that has a name: the one that it was declared in.
     pub(crate) fn declared_group(&self, class: HeapClass) -> Option<HeapClass> {
-        let mut outer =
-            std::iter::successors(self.class_parent(class), |&it| self.class_parent(it));
+        let mut outer = self.class_ancestors(class).skip(1);
         outer.find(|&outer| self.class_name(outer).is_some())
+    }
+
+    /// A class, and then each class that contains it, innermost first.
+    pub(crate) fn class_ancestors(&self, class: HeapClass) -> impl Iterator<Item = HeapClass> {
+        std::iter::successors(Some(class), |&class| self.class_parent(class))
     }
 
     /// The class that directly contains this one; the root has none.
@@ -89,7 +93,7 @@ impl Module {
     #[inline]
     pub fn class_contains(&self, outer: HeapClass, inner: HeapClass) -> bool {
         // A parent is declared before its children, so the walk can stop at `outer`'s index.
-        let mut ancestors = std::iter::successors(Some(inner), |&class| self.class_parent(class));
+        let mut ancestors = self.class_ancestors(inner);
         ancestors.find(|&class| class <= outer) == Some(outer)
     }
 

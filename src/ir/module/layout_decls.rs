@@ -66,8 +66,8 @@ impl LayoutDecl {
         Self { never_virtual: true, ..self }
     }
 
-    /// Says that its objects have a reference count. So then have all others of its tag, and it is an
-    /// error if one of those layouts was declared without.
+    /// Says that its objects have a reference count. All other layouts of its tag must then be
+    /// counted too, and it is an error if one was declared uncounted.
     pub fn counted(self) -> Self {
         Self { counted: true, ..self }
     }

@@ -38,7 +38,8 @@ impl ArrayPart {
 #[derive(Clone, Debug)]
 pub(super) struct LayoutData {
     decl: LayoutDecl,
-    /// Its children, as a list through their `elder`s. A vector would be copied after each snapshot.
+    /// The latest of its children, each of which links to the one before through `elder`. A vector
+    /// of them would have to be copied after each snapshot.
     youngest_child: Option<Layout>,
     elder: Option<Layout>,
     /// Into the module's `change_lists`: its own list if it is changing, or else that of the changing

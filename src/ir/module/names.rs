@@ -27,7 +27,7 @@ type Entry = (u32, u32);
 /// Finds declarations by name. It is a hash table with linear probing, in memory that clones share.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Names {
-    /// None, or a power of two of them, at most half in use.
+    /// Empty, or a power of two of buckets, of which at most half are in use.
     buckets: SharedVec<Option<Entry>, 1024>,
     count: usize,
 }

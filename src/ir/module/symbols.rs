@@ -123,7 +123,7 @@ impl FuncDecl {
     }
 
     /// Whether its address may be taken, for an indirect call or a closure.
-    pub fn is_addressable(&self) -> bool {
+    pub(crate) fn is_addressable(&self) -> bool {
         !self.internal && self.convention.is_standard()
     }
 

@@ -75,7 +75,7 @@ impl TagDecl {
     }
 
     /// Whether two of its values may be compared. Those of an opaque tag may only if they are pairs.
-    pub fn is_comparable(&self) -> bool {
+    pub(crate) fn is_comparable(&self) -> bool {
         !self.opaque || self.second.is_some()
     }
 

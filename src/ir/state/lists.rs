@@ -70,7 +70,8 @@ impl StateTables {
         list.0.of(T::pool(self))
     }
 
-    /// Stores a state that has so many entries from the start of each list.
+    /// Stores a state whose pending stores and bindings are prefixes of these lists, each of the
+    /// given length.
     pub(in crate::ir) fn add_state_of_prefixes(
         &mut self,
         frame: Frame,

@@ -13,7 +13,7 @@ use crate::ir::{Block, Error, Frame, Function, Inst, Operand, Recipe, SideTable,
 /// A place in a block: 0 is its start, and an instruction's position counts from 1.
 pub(super) type Point = (Block, u32);
 
-/// From where on some values are all available.
+/// The earliest point at which a set of values are all available.
 #[derive(Clone, Copy)]
 enum Latest {
     Anywhere,
@@ -28,7 +28,7 @@ pub(super) struct Availability<'a> {
     function: &'a Function,
     dominators: &'a Dominators<Block>,
     positions: SideTable<Inst, u32>,
-    /// With the frame's parents.
+    /// For each frame, the [`Latest`] of its values and those of its parents.
     frames: SideTable<Frame, Option<Latest>>,
     recipes: SideTable<Recipe, Option<Latest>>,
     lists: Prefixes,

@@ -8,7 +8,8 @@ use crate::ir::{
     SideTable, Virtual,
 };
 
-/// Of some names, the one whose binding comes last, after its position.
+/// How long a prefix of the bindings some names need: the position and the name of the one that is
+/// bound last.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Need(Option<(u32, Virtual)>);
 
@@ -272,8 +273,7 @@ impl<'a> Bindings<'a> {
         match module.array(layout) {
             Some(array) => {
                 let length = fields.iter().find(|field| field.0 == array.length());
-                let length =
-                    length.and_then(|length| self.function.as_const(length.1.value()?)?.as_int());
+                let length = length.and_then(|length| self.function.as_int(length.1.value()?));
                 ensure!(
                     module.field(array.elements()).is_mutable()
                         || length == Some(elements.len() as i64),

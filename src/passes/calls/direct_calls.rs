@@ -7,7 +7,7 @@ use crate::ir::{Block, Cond, Const, Editor, Field, Func, Inst, Op, Topic, Value}
 use crate::passes::{Context, Outcome, Remark, objects};
 use crate::tables::wipe;
 
-/// Whether it calls a function, as against a host operation.
+/// Whether an operation calls a function of the module, and not a host operation.
 pub(super) fn is_module_call(op: Op) -> bool {
     op.callee_base().is_some()
 }
@@ -16,7 +16,8 @@ pub(super) fn is_indirect(op: Op) -> bool {
     matches!(op, Op::CallClosure(..) | Op::CallIndirect(_))
 }
 
-/// The code is known if the function makes the closure, or a guard before the call has checked it.
+/// Makes each call direct whose code is known, because the function makes the closure or a
+/// dominating guard has checked it.
 pub(super) fn make_calls_direct(editor: &mut Editor<'_>, context: &mut Context) {
     if !editor.has_any(Topic::IndirectCall) {
         return;
@@ -54,7 +55,8 @@ pub(super) fn make_calls_direct_through_fields(
     changed
 }
 
-/// For a closure and its field of code: the latest guard's block, and the code that it checked for.
+/// Maps a closure and its code field to the block of the latest guard on them, and the function
+/// that the guard checks for.
 type Guarded = FxHashMap<(Value, Field), (Block, Func)>;
 
 fn sweep(editor: &mut Editor<'_>, context: &mut Context, guarded: &mut Guarded) {

@@ -11,8 +11,9 @@
 //! loads. A web *escapes* if one of its values is returned, thrown, kept by a callee, held by a frame
 //! state, or stored in an object that escapes or is not made here.
 //!
-//! Each `new` has one place in the frame. So one in a cycle is marked only if its object is dead when it
-//! runs again: its web must not pass along an edge back, nor be stored in an object of another block.
+//! Each `new` has one place in the frame. So a `new` in a loop is marked only if its previous
+//! object is dead when it runs again: its web must not pass along a back edge, nor be stored in an
+//! object that is made in another block.
 //!
 //! The cost is three sweeps, and the callees' summaries.
 
@@ -85,7 +86,7 @@ impl Pass for FrameAllocate {
         let mut lives = Lives::new(editor, Webs::new(editor, &order), &insts, &summaries);
 
         let mut sites: Vec<Inst> = editor.insts_about(Topic::New).collect();
-        let frequency = |site| editor.block_of(site).map_or(0.0, |block| frequencies.block(block));
+        let frequency = |site| frequencies.inst(editor, site);
         sites.sort_by(|&left, &right| frequency(right).total_cmp(&frequency(left)));
         // An object that stays on the heap may outlive the function as garbage, and a collector may still
         // look into it. So what it holds stays on the heap too.
@@ -153,9 +154,9 @@ fn remark(site: Inst, refusal: Option<Refusal>) -> Remark {
 #[derive(Clone, Default)]
 struct Life {
     escape: Option<Refusal>,
-    /// Whether one may be used after an edge back.
+    /// Whether one of them may be used after a back edge.
     is_carried: bool,
-    /// The blocks of the first two `new`s that are in different ones.
+    /// Up to two different blocks in which the web's objects are allocated.
     homes: [Option<Block>; 2],
     /// The webs that are stored in them. The list is emptied once those have escaped.
     contents: Vec<Value>,
@@ -268,7 +269,8 @@ impl<'a> Lives<'a> {
         }
     }
 
-    /// Why an argument escapes through an instruction, and whether what it reaches may.
+    /// Why an argument escapes through an instruction, if it does, and whether the objects that it
+    /// holds may escape.
     fn kept_by_call(&self, inst: Inst, position: usize) -> (Option<Why>, bool) {
         let (editor, module) = (self.editor, self.editor.module());
         let harmless = ArgUse::READ | ArgUse::WRITTEN;
@@ -313,7 +315,7 @@ impl<'a> Lives<'a> {
         }
     }
 
-    /// Lets what the objects of a web hold escape.
+    /// Marks as escaping everything that is stored in the objects of a web.
     fn expose(&mut self, web: Value, blame: Inst) {
         for content in std::mem::take(&mut self.lives[web].contents) {
             self.escape(content, (Why::Escapes, Some(blame)));

@@ -11,16 +11,16 @@
 //! Calls within a module are transparent, so the copy behaves as the call did once its slots are
 //! renumbered, its frames are chained onto the call's, and its exceptions go to the call's handler.
 //!
-//! The pass works in rounds. Each makes direct the calls whose code is known or [likely](super::speculate), asks the policy about
-//! every direct call, hottest first, and splices in those that the budgets allow. When only closures
-//! made here are left unknown, it asks the object engine for their code. A round is linear in the
-//! function and its growth, and there are at most two for each level of depth. A function with no
-//! calls costs nothing. The rounds are no fixpoint of an analysis: each edits what the next one reads.
+//! The pass works in rounds. Each makes direct the calls whose code is known or
+//! [likely](super::speculate), asks the policy about every direct call, hottest first, and splices
+//! in those that the budgets allow. When only closures made here are left unknown, it asks the
+//! object engine for their code. A round is linear in the function and its growth, and there are at
+//! most two for each level of depth. A function with no calls costs nothing. The rounds do not use
+//! the dataflow solver, since each edits the code that the next one reads.
 //!
 //! Growth is limited for each function and for a whole module, and counts frame states as well as code.
 
 mod allocations;
-mod bulk;
 mod callee;
 mod caller;
 mod folding;
@@ -28,6 +28,7 @@ mod outline;
 mod policy;
 mod slice;
 mod splice;
+mod state_size;
 
 use std::fmt;
 use std::rc::Rc;
@@ -36,18 +37,18 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use allocations::Allocations;
-use bulk::Scales;
 use callee::Callee;
 pub use callee::InlineError;
 use caller::CallerStates;
 use outline::Outlines;
 pub use policy::{CallSite, InlinePolicy};
 use splice::Splicer;
+use state_size::StateSizer;
 
 use super::direct_calls::{is_module_call, make_calls_direct, make_calls_direct_through_fields};
 use super::speculate::{follow_profiles, guess_from_merges};
 use super::versions::copy_loops_for_closures;
-use crate::analysis::{Summaries, remove_unreachable_blocks};
+use crate::analysis::Summaries;
 use crate::ir::{Editor, Func, Inst, MAX_FRAME_DEPTH, Op, Topic};
 use crate::passes::counts::anchor;
 use crate::passes::manager::{Configurable, Setting};
@@ -59,14 +60,16 @@ const SMALLEST_BUDGETED: usize = 500;
 /// A module may grow this many times as fast as one function, so that small functions can inline
 /// callees larger than themselves.
 const MODULE_FACTOR: usize = 4;
-/// A module counts as this much larger than it is.
+/// This many instructions are added to a module's size for its growth limit, so that a small module
+/// can inline too.
 const MODULE_HEAD_START: usize = 500;
 /// A callee up to this many times the size limit is examined, as its results may need little of it.
 const EXAMINED_FACTOR: usize = 8;
 /// How often the pass may guess the code of closures that merge with others.
 const MAX_GUESSES: usize = 3;
-/// A search for callees through fields runs the object engine. One that takes more steps than these is
-/// the last, since the function is hard for the engine and each further search would be too.
+/// A search for callees through fields runs the object engine. If a search takes more than this
+/// many steps, plus `SEARCH_STEPS_PER_INST` for each instruction, no other follows: the function is
+/// hard for the engine and each further search would be too.
 const FREE_SEARCH_STEPS: usize = 8192;
 const SEARCH_STEPS_PER_INST: usize = 24;
 
@@ -191,7 +194,7 @@ impl Inline {
     }
 
     fn run_rounds(&self, editor: &mut Editor<'_>, context: &mut Context, scratch: &mut Scratch) {
-        let room = self.room(editor, context, scratch.scales.measure(editor).weight(0));
+        let room = self.room(editor, context, scratch.sizer.measure(editor).weight(0));
         wipe(&mut scratch.lineage);
         scratch.kept.clear();
         let mut run = Run {
@@ -229,8 +232,7 @@ impl Inline {
                 Progress::NeedsFields | Progress::Finished => break,
             }
             editor.apply_replacements();
-            let order = context.order(editor);
-            remove_unreachable_blocks(editor, &order);
+            context.prune(editor);
         }
         if let Some(module) = &mut context.module_growth {
             module.added += room - run.room;
@@ -278,8 +280,8 @@ pub fn inline_call(editor: &mut Editor<'_>, call: Inst) -> Result<(), InlineErro
     Ok(())
 }
 
-/// Inlines the one call of a wrapper that is to take its callee's place, and so loses no frame by that.
-/// Returns the weight that is added.
+/// Inlines the only call of a wrapper. The wrapper will be called in place of its callee, so exits
+/// need no frame for it. Returns the weight that is added.
 pub(super) fn absorb_callee(
     editor: &mut Editor<'_>,
     call: Inst,
@@ -287,7 +289,7 @@ pub(super) fn absorb_callee(
 ) -> Result<usize, InlineError> {
     let Op::Call(func, _) = editor.op(call) else { return Err(InlineError::UnknownCallee) };
     let callee = Callee::examine(&mut Outlines::default(), editor.module(), func, summaries, 0)?;
-    if callee.outline.bulk.frame_depth >= MAX_FRAME_DEPTH {
+    if callee.outline.state_size.frame_depth >= MAX_FRAME_DEPTH {
         return Err(InlineError::PastLimit);
     }
     let (weight, mut splicer) = (callee.weight(editor, call), Splicer::default());
@@ -326,7 +328,7 @@ struct Scratch {
     sites: Vec<Site>,
     allocations: Allocations,
     outlines: Outlines,
-    scales: Scales,
+    sizer: StateSizer,
     splicer: Splicer,
     lineage: FxHashMap<Inst, Lineage>,
     /// The calls that the last round left, each with a remark's code and reason.
@@ -340,9 +342,10 @@ struct Run<'a, 'm> {
     states: CallerStates,
     callees: FxHashMap<Func, Result<Rc<Callee<'m>>, InlineError>>,
     scratch: &'a mut Scratch,
-    /// The rounds that have inlined.
+    /// The number of rounds that have inlined something.
     depth: usize,
-    /// The callees that an earlier round of the pipeline has exhausted.
+    /// The callees that were `exhausted` in an earlier round of the pipeline, and are not inlined
+    /// again.
     barred: FxHashSet<Func>,
     /// The function itself, once it has been inlined, and the callees that have met the limit on recursion or depth.
     exhausted: FxHashSet<Func>,
@@ -395,7 +398,8 @@ impl<'m> Run<'_, 'm> {
         Progress::Inlined
     }
 
-    /// Parts the closures that are made here from the others that they merge with. Says whether it did.
+    /// Gives a closure that is made here, and merges with others, a call or a loop of its own, so
+    /// that its code is known there. Says whether it did.
     fn guess(&mut self, editor: &mut Editor<'_>, context: &mut Context) -> bool {
         let Scratch { sites, allocations, .. } = &mut *self.scratch;
         sites.sort_unstable_by_key(|site| site.position);

@@ -46,7 +46,7 @@ impl Pass for PruneCalls {
         context.with_scratch(|Scratch { is_used, first_uses }, context| {
             is_used.reset(editor.value_bound());
             first_uses.clear(editor);
-            // Backward, every use of a result is seen before its call.
+            // The walk goes backward, so it sees every use of a result before the call.
             for &block in order.reverse_postorder().iter().rev() {
                 let passed = editor.edges(block).iter().flat_map(|&edge| editor.edge_args(edge));
                 passed.for_each(|&arg| is_used[arg] = true);
@@ -71,7 +71,8 @@ struct Scratch {
     first_uses: FirstUses,
 }
 
-/// Says whether it removed the instruction.
+/// Drops a call's exception edge, and then the call, if they are needless. Says whether it removed
+/// the call.
 fn prune(
     editor: &mut Editor<'_>,
     context: &mut Context,

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::ir::{Block, Edge, Editor, Inst, NewInst, Op, Position, Type, Value};
+use crate::ir::{Block, Editor, Inst, NewInst, Op, Position, Type, Value};
 
 /// Removes a call, and leaves its block unfinished. Returns the block that continues after the call,
 /// with the results as parameters, and any handler, with the exception as a parameter.
@@ -26,22 +26,6 @@ pub(super) fn cut_out(editor: &mut Editor<'_>, call: Inst) -> (Block, Option<Blo
     (after, handler)
 }
 
-/// Gives the last instruction of an unfinished block, a call, its two edges. Its exception is passed
-/// to `handler`, along the edge that is returned.
-pub(super) fn unwind_to(
-    editor: &mut Editor<'_>,
-    call: Inst,
-    normal: Block,
-    handler: Block,
-) -> Edge {
-    let (block, landing) = (editor.block_of(call).expect("the call is placed"), editor.add_block());
-    editor.add_edge(block, normal, &[]);
-    editor.add_edge(block, landing, &[]);
-    let catch = NewInst::new(Op::Catch, &[]).made_from(editor, call);
-    let exception = editor.insert_value(Position::End(landing), catch);
-    editor.add_jump(landing, handler, &[exception])
-}
-
 /// Appends a call to an unfinished block. Returns it with the unfinished block that has its results.
 pub(super) fn append_call(
     editor: &mut Editor<'_>,
@@ -52,7 +36,7 @@ pub(super) fn append_call(
     let call = editor.insert(Position::End(block), call);
     let Some(handler) = handler else { return (call, block) };
     let normal = editor.add_block();
-    unwind_to(editor, call, normal, handler);
+    editor.add_exception_edge(call, normal, handler);
     (call, normal)
 }
 

@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 use super::direct_calls::is_indirect;
 use super::seams::{append_call, cut_out, fork};
 use super::webs::renamed;
-use crate::analysis::{Cfg, remove_unreachable_blocks};
+use crate::analysis::Cfg;
 use crate::ir::{
     Cond, Const, Editor, Func, Inst, NewInst, Op, Position, State, Topic, Type, Value, ValueDef,
 };
@@ -23,14 +23,16 @@ use crate::passes::{Context, Outcome, Remark};
 
 /// A callee with a smaller share of the calls is not worth a test.
 const SMALLEST_SHARE: f64 = 0.25;
-/// A guard needs callees with this share between them, since each other call costs an exit.
+/// The last test becomes a guard only if the callees have this share of the calls together, since
+/// every other call then exits.
 const GUARDED_SHARE: f64 = 0.99;
 /// The most callees that one call is tested for.
 const MAX_CALLEES: usize = 3;
 /// How many names of a closure are looked at in a search for its `new`s.
 const MAX_NAMES: usize = 16;
-/// The share that a call is taken to leave to the closures that the function did not make. It is low so
-/// that a closure made before a loop can stay virtual, although the other call in the loop would keep it.
+/// The share of a call's runs that is assumed to go to closures from outside the function. It is
+/// low so that a closure made before a loop can stay virtual, although the other call in the loop
+/// would keep it.
 const UNKNOWN_SHARE: f64 = 1.0 / 1024.0;
 
 /// The callees to test for, likeliest first, with their shares of the calls.
@@ -52,14 +54,8 @@ pub(super) fn follow_profiles(editor: &mut Editor<'_>, context: &mut Context) {
             follow(editor, context, profile, frequencies.block(block));
         }
     }
-    tidy(editor, context);
-}
-
-/// The code after a tail call is left unreachable.
-fn tidy(editor: &mut Editor<'_>, context: &mut Context) {
     editor.apply_replacements();
-    let order = context.order(editor);
-    remove_unreachable_blocks(editor, &order);
+    context.prune(editor);
 }
 
 fn follow(editor: &mut Editor<'_>, context: &mut Context, profile: Inst, frequency: f32) {
@@ -114,11 +110,12 @@ pub(super) fn guess_from_merges(
     is_wanted: impl Fn(Func) -> bool,
 ) -> bool {
     let (cfg, frequencies) = (context.cfg(editor), context.frequencies(editor));
-    let frequency = |inst| editor.block_of(inst).map_or(0.0, |block| frequencies.block(block));
+    let frequency = |inst| frequencies.inst(editor, inst);
     let mut guesses = Vec::new();
     for &call in calls.iter().rev().take_while(|_| context.work(MAX_NAMES)) {
         let mut callees = Callees::new();
-        // A call that is much rarer than the `new`, as one left by an earlier guess is, keeps nothing.
+        // A call that runs much less often than the `new` does not stop its removal. The fallback
+        // call of an earlier guess is one.
         let sites = closures_made(editor, &cfg, call).into_iter();
         for site in sites.filter(|&site| 4.0 * frequency(call) >= frequency(site)) {
             let code = editor.code_of_new(site, editor.module()).filter(|&code| {
@@ -141,7 +138,8 @@ pub(super) fn guess_from_merges(
         });
         dispatch(editor, *call, callees, None, *frequency);
     }
-    tidy(editor, context);
+    editor.apply_replacements();
+    context.prune(editor);
     !guesses.is_empty()
 }
 

@@ -13,7 +13,7 @@
 //! | Part | Job |
 //! |---|---|
 //! | [`key`] | what tells one variant from another, and the signature that follows from it |
-//! | [`origins`] | where a function's results come from |
+//! | [`sources`] | where a function's results come from |
 //! | [`sites`] | which calls of a function to split, and how |
 //! | [`caller`] | rewrites one call |
 //! | [`variant`] | makes one variant, whose own calls may need more |
@@ -26,15 +26,15 @@
 
 mod caller;
 mod key;
-mod origins;
 mod sites;
+mod sources;
 mod variant;
 mod why;
 mod workshop;
 
 use sites::{Scope, Survey};
 use why::Why;
-use workshop::{Ledger, Workshop};
+use workshop::{VariantCache, Workshop};
 
 use crate::analysis::Summaries;
 use crate::ir::{ArgUse, Editor, Func, Inst, Op, Topic};
@@ -87,8 +87,8 @@ impl SplitCalls {
         Self { max_callee_size, ..self }
     }
 
-    /// Sets how many instructions the variants may have for each 100 of the module, which counts as
-    /// 500 more than it is. The default is 200.
+    /// Sets the size that all variants may have together, as a percentage of the module's
+    /// instructions plus 500. The default is 200.
     pub fn with_max_growth_percent(self, max_growth_percent: usize) -> Self {
         Self { max_growth_percent, ..self }
     }
@@ -105,16 +105,17 @@ impl SplitCalls {
         policy
     }
 
-    /// Says whether it has split any call.
+    /// Surveys a function, obtains the variants and rewrites the calls. Says whether it has split
+    /// any.
     fn split(
         &self,
         editor: &mut Editor<'_>,
         context: &mut Context,
-        ledger: &mut Ledger,
+        cache: &mut VariantCache,
         scope: Scope<'_>,
         nesting: usize,
     ) -> bool {
-        let mut workshop = Workshop::new(self, editor.module(), ledger);
+        let mut workshop = Workshop::new(self, editor.module(), cache);
         let mut attempts = 0..MAX_ATTEMPTS;
         let mut survey = loop {
             let Some(mut survey) = Survey::new(self, editor, context, workshop.knowledge(), scope)
@@ -153,12 +154,12 @@ impl SplitCalls {
                 (doomed.is_empty() || context.quietly(remove).is_empty()).then_some(())
             });
             if outcome.is_none() {
-                return self.split(editor, context, ledger, Scope::NotRebuilt, nesting);
+                return self.split(editor, context, cache, Scope::NotRebuilt, nesting);
             }
             if nesting < MAX_NESTING
                 && survey.sites.iter().any(|site| site.key.passes_objects(editor.module()))
             {
-                self.split_contents(editor, context, ledger, bystanders, nesting + 1);
+                self.split_contents(editor, context, cache, bystanders, nesting + 1);
             }
             !survey.sites.is_empty()
         })
@@ -173,7 +174,7 @@ impl SplitCalls {
         &self,
         editor: &mut Editor<'_>,
         context: &mut Context,
-        ledger: &mut Ledger,
+        cache: &mut VariantCache,
         mut bystanders: Vec<Inst>,
         nesting: usize,
     ) {
@@ -182,7 +183,7 @@ impl SplitCalls {
             editor.apply_replacements();
             context.quietly(|context| remove_all(editor, context, self.policy(), &[], &bystanders));
             editor.apply_replacements();
-            self.split(editor, context, ledger, Scope::Everything, nesting).then_some(())
+            self.split(editor, context, cache, Scope::Everything, nesting).then_some(())
         });
     }
 }
@@ -223,8 +224,8 @@ impl Pass for SplitCalls {
         let summaries = context.summaries(editor);
         if editor.insts_about(Topic::ModuleCall).any(|call| may_gain(editor, &summaries, call)) {
             drop(summaries);
-            context.with_module_memory(|ledger, context| {
-                self.split(editor, context, ledger, Scope::Everything, 0);
+            context.with_module_memory(|cache, context| {
+                self.split(editor, context, cache, Scope::Everything, 0);
             });
         }
     }

@@ -6,7 +6,7 @@
 //! return q              `x` is temporal; `q` is a created object, and temporal
 //! ```
 //!
-//! It costs what a summary does: a few sweeps over the function and over each of its callees.
+//! The cost is that of a summary: a few sweeps over the function and over each of its callees.
 
 use crate::analysis::Region;
 use crate::ir::Editor;

@@ -15,7 +15,8 @@ use crate::ir::{Block, Edge, Editor, EntitySet, Func, Inst, Op, ValueDef};
 use crate::passes::values::regions::Regions;
 use crate::passes::{Context, Outcome, Remark};
 
-/// A call that runs this much more often than its merge is in a loop that the merge is not in.
+/// A call that runs this many times as often as the merge of its closure is taken to be in a loop
+/// after that merge.
 const LOOP_FACTOR: f32 = 2.0;
 
 /// The blocks from a merge to a call, to be copied for one edge into the merge.

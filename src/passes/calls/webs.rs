@@ -33,12 +33,12 @@ pub(super) fn is_local_use(op: Op, position: usize) -> bool {
     }
 }
 
-/// One value that takes another's object.
+/// The value `to` may be the object of `from`.
 #[derive(Clone, Copy)]
 pub(super) struct Flow {
     pub(super) from: Value,
     pub(super) to: Value,
-    /// Whether it goes back to the start of a cycle.
+    /// Whether the flow follows a retreating edge.
     pub(super) is_retreating: bool,
 }
 
@@ -59,7 +59,7 @@ impl Webs {
             flows: Vec::new(),
             cycle_starts: SideTable::new(),
         };
-        // The position of the last block with an edge back to each block.
+        // For each block, the position of the last block that has a retreating edge to it.
         let mut cycle_ends = SideTable::<Block, Option<usize>>::new();
         for (position, &block) in blocks.iter().enumerate() {
             for inst in function.insts(block) {

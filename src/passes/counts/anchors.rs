@@ -3,7 +3,7 @@
 //! Every value that may reach a watched object gets a `keep_alive`:
 //!
 //! - where naive counting would release it, as its last use may be folded away;
-//! - after each effect that it outlives, as the rest of its path may be, when a guard always fails;
+//! - after each effect that it outlives, as a guard that always fails may cut off its later uses;
 //! - before each store to it, which keeps what the store replaces if the object becomes virtual.
 //!
 //! No pass drops or moves a `keep_alive`, and that of a virtual object keeps its fields' values.
@@ -17,7 +17,7 @@ use crate::ir::{
     Block, Editor, EntitySet, Function, Inst, Module, NewInst, Op, Position, Value, ValueDef,
 };
 
-/// The most anchors for each instruction, and those that any function may have besides.
+/// A function may get this many anchors for each instruction, plus `SPARE_ANCHORS`.
 const ANCHORS_PER_INST: usize = 32;
 const SPARE_ANCHORS: usize = 4096;
 
@@ -52,8 +52,8 @@ pub(in crate::passes) fn anchor(editor: &mut Editor<'_>) -> bool {
     true
 }
 
-/// Removes the block parameters that are only passed to others like them. A pass may leave such a
-/// cycle, which would keep a watched object alive past its last `keep_alive`.
+/// Removes the block parameters that are only passed to other unused parameters. A pass may leave
+/// such a cycle, which would keep a watched object alive past its last `keep_alive`.
 pub(in crate::passes) fn drop_idle_params(editor: &mut Editor<'_>) {
     let (cfg, mut first_uses, mut work) = (Cfg::new(editor), FirstUses::default(), Vec::new());
     first_uses.clear(editor);
@@ -63,7 +63,7 @@ pub(in crate::passes) fn drop_idle_params(editor: &mut Editor<'_>) {
     let mut used = EntitySet::new();
     while let Some(value) = work.pop() {
         if let (true, ValueDef::Param(block, position)) = (used.insert(value), editor.def(value)) {
-            work.extend(cfg.incoming(block).iter().map(|&edge| editor.edge_args(edge)[position]));
+            work.extend(cfg.incoming_args(editor, block, position));
         }
     }
     editor.remove_params(|param| !used.contains(param));
@@ -79,7 +79,7 @@ struct Finder<'a, T> {
 }
 
 impl<T: Fn(Value) -> bool> Finder<'_, T> {
-    /// Says whether the anchors are still few enough.
+    /// Finds the anchors of a block. Gives false once the function has too many.
     fn block(&mut self, block: Block) -> bool {
         let (function, start) = (self.function, self.anchors.len());
         let targets = function.edges(block).iter().map(|&edge| function.target(edge));
@@ -105,7 +105,8 @@ impl<T: Fn(Value) -> bool> Finder<'_, T> {
         true
     }
 
-    /// What an instruction needs until it ends. An argument whose count it reads is given away.
+    /// The tracked values that must live until an instruction ends. That excludes an argument whose
+    /// count it reads, since it takes over that reference.
     fn needed(&self, inst: Inst) -> BTreeSet<Value> {
         let (function, mut needed) = (self.function, BTreeSet::new());
         let args = function.args(inst).iter().enumerate();
@@ -166,7 +167,7 @@ impl<T: Fn(Value) -> bool> Finder<'_, T> {
         }
     }
 
-    /// Anchors values before an instruction, but for those that are anchored there already.
+    /// Anchors values before an instruction, except those that are anchored there already.
     fn add(&mut self, next: Inst, mut values: BTreeSet<Value>) {
         let function = self.function;
         if !values.is_empty() {

@@ -25,7 +25,7 @@ pub(super) fn catch_once(editor: &mut Editor<'_>) {
         if !is_right {
             let catch = NewInst::new(Op::Catch, &[]).made_from(editor, thrower);
             let exception = editor.insert_value(Position::Start(landing), catch);
-            // Each keeps the type that is claimed of it.
+            // The old `catch`es become `assume`s, so that their results keep their types.
             let assume = Op::Assume(Type::ANY);
             catches.into_iter().for_each(|old| editor.rewrite(old, assume, &[exception]));
         }
@@ -68,7 +68,8 @@ fn insert_steps(editor: &mut Editor<'_>, cfg: &Cfg, plan: &Plan) {
     }
 }
 
-/// Splits the edge only if its target has other ways in. Code in a landing follows the `catch`.
+/// Where code for an edge goes. The edge is split only if its target has other predecessors. In the
+/// target of an exception edge the code follows the `catch`.
 fn position_on(editor: &mut Editor<'_>, cfg: &Cfg, edge: Edge) -> Position {
     let target = editor.target(edge);
     let is_jump = editor.last_inst(editor.source(edge)).is_some_and(|it| editor.op(it) == Op::Jump);
@@ -96,8 +97,9 @@ enum Destination {
     End(Op),
 }
 
-/// Sends each way out of some scopes through the releases of their owners. Ways with one destination
-/// share those. A block starts only where ways enter, since it must pass their arguments on.
+/// Routes each edge, `return` or `throw` that leaves scopes through the releases of their owners.
+/// Those with the same destination share the releases. A new block starts only where one of them
+/// enters the chain, since each block must pass the arguments on.
 fn leave_scopes(editor: &mut Editor<'_>, scopes: &Scopes) {
     let (mut passed, mut heads, mut in_order) =
         (FxHashSet::default(), FxHashMap::default(), Vec::new());
@@ -172,13 +174,7 @@ fn add_cleanups(editor: &mut Editor<'_>, plan: &Plan) {
     }
     // Last first, so that splitting a block at each of its calls moves an instruction only once.
     for &(call, cleanup) in plan.unwinds.iter().rev() {
-        let block = editor.block_of(call).expect("the call is placed");
         let normal = editor.split_block(editor.next_inst(call).expect("a terminator follows"));
-        let landing = editor.add_block();
-        editor.add_edge(block, normal, &[]);
-        editor.add_edge(block, landing, &[]);
-        let catch = NewInst::new(Op::Catch, &[]).made_from(editor, call);
-        let exception = editor.insert_value(Position::End(landing), catch);
-        editor.add_jump(landing, blocks[cleanup], &[exception]);
+        editor.add_exception_edge(call, normal, blocks[cleanup]);
     }
 }

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use crate::ir::{BinaryOp, Block, Cond, Editor, Inst, NewInst, Op, Position, Topic, Type, Value};
 
-/// Does that throughout a plain function of a module that counts references.
+/// Expands every such instruction in a plain function of a module that counts references.
 pub(super) fn loop_over_references(editor: &mut Editor<'_>) {
     if !editor.has_any(Topic::Bulk) {
         return;

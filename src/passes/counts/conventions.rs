@@ -7,7 +7,6 @@
 
 use rustc_hash::FxHashSet;
 
-use super::names::renamed;
 use crate::analysis::{Cfg, Summaries, components, mentioned_funcs};
 use crate::dataflow::{SparseAnalysis, SparseSolution};
 use crate::ir::{
@@ -38,7 +37,7 @@ pub(in crate::passes) fn infer_conventions(module: &mut Module, summaries: &mut 
     own_params(module, &open);
 }
 
-/// The functions that make or get a tail call, after which nothing could retain a borrowed result.
+/// The callers and callees of tail calls. After such a call nothing could retain a borrowed result.
 fn in_tail_calls(module: &Module) -> EntitySet<Func> {
     let mut found = EntitySet::new();
     for (func, body) in module.funcs().filter_map(|func| Some((func, module.body(func)?))) {
@@ -56,16 +55,15 @@ fn body(module: &Module, func: Func) -> &Function {
     module.body(func).expect("only functions with a body are looked at")
 }
 
-/// The values that a value is one of: the inputs of a merge, or another name.
+/// The values that a value may be equal to: the inputs of a merge, or the argument of a box or a
+/// refinement.
 fn inputs(function: &Function, module: &Module, cfg: &Cfg, value: Value) -> Vec<Value> {
     match function.def(value) {
-        ValueDef::Param(block, position) => {
-            cfg.incoming(block).iter().map(|&edge| function.edge_args(edge)[position]).collect()
-        }
+        ValueDef::Param(block, position) => cfg.incoming_args(function, block, position).collect(),
         ValueDef::Result(inst, _) if function.op(inst) == Op::Select => {
             function.args(inst)[1..].into()
         }
-        ValueDef::Result(inst, _) => renamed(function, module, inst).into_iter().collect(),
+        ValueDef::Result(inst, _) => function.renamed_by(inst, module).into_iter().collect(),
         ValueDef::Const(_) => Vec::new(),
     }
 }
@@ -172,8 +170,7 @@ fn own_params(module: &mut Module, open: &EntitySet<Func>) {
         let (function, cfg) = (body(module, func), Cfg::new(body(module, func)));
         let node = |value: Value| starts[func] + value.index();
         for block in function.blocks() {
-            let results = function.insts(block).flat_map(|inst| function.results(inst));
-            for value in function.params(block).iter().copied().chain(results) {
+            for value in function.values_of(block) {
                 let inputs = inputs(function, module, &cfg, value);
                 pairs.extend(inputs.into_iter().map(|input| (node(value), node(input))));
             }

@@ -1,4 +1,5 @@
-//! Takes the counts out of a function, which leaves the plain one that gives it its meaning.
+//! Removes the retains and releases of a counted function. The plain function that is left defines
+//! its meaning.
 
 use crate::analysis::{Cfg, remove_unreachable_blocks};
 use crate::dataflow::Order;

@@ -1,7 +1,8 @@
-//! What ends a loan, and which of those things each value is live across.
+//! The hazards that can end a loan, and those that each value is live across.
 //!
-//! A hazard is a write to a heap class or to a slot, or a look at a count. A set of them is one word.
-//! Past its size, classes share bits, and so do the highest slots; that costs only precision.
+//! A hazard is a write to a heap class or to a slot, or a read of a count. A set of hazards is one
+//! 64-bit word. If there are too many, classes share bits and so do the highest slots, which costs
+//! only precision.
 
 use std::ops::{BitOr, BitOrAssign};
 
@@ -61,12 +62,8 @@ impl BitOrAssign for Hazards {
 #[derive(Default)]
 pub(super) struct HazardBits {
     own: FxHashMap<HeapClass, Hazards>,
-    /// Those of each class and of all that it contains.
+    /// For each class, its own bit and those of its subclasses.
     within: FxHashMap<HeapClass, Hazards>,
-}
-
-fn ancestors(module: &Module, class: HeapClass) -> impl Iterator<Item = HeapClass> {
-    std::iter::successors(Some(class), |&class| module.class_parent(class))
 }
 
 impl HazardBits {
@@ -87,7 +84,8 @@ impl HazardBits {
     fn assign(&mut self, module: &Module, class: HeapClass) -> Hazards {
         let next = Hazards(1 << (SLOT_BITS + self.own.len() % CLASS_BITS));
         *self.own.entry(class).or_insert_with(|| {
-            ancestors(module, class)
+            module
+                .class_ancestors(class)
                 .for_each(|outer| *self.within.entry(outer).or_default() |= next);
             next
         })
@@ -95,7 +93,7 @@ impl HazardBits {
 
     fn of_writes(&self, module: &Module, classes: &[HeapClass]) -> Hazards {
         let of_class = |&class: &HeapClass| {
-            let outer = ancestors(module, class).filter_map(|outer| self.own.get(&outer));
+            let outer = module.class_ancestors(class).filter_map(|outer| self.own.get(&outer));
             outer.chain(self.within.get(&class))
         };
         classes.iter().flat_map(of_class).fold(Hazards::NONE, |all, &bits| all | bits)
@@ -113,7 +111,7 @@ pub(super) struct Crossings<'a> {
 /// The hazards from some instruction to the end of its block.
 struct Ahead {
     all: Hazards,
-    /// The position of the first instruction with each.
+    /// For each hazard, the position of the first instruction that has it.
     first: [usize; 64],
 }
 
@@ -129,7 +127,7 @@ impl Ahead {
 }
 
 impl Crossings<'_> {
-    /// By first name.
+    /// The hazards that each counted value is live across, by its [first name](Names::first).
     pub(super) fn find(
         &self,
         may_work: &mut impl FnMut(usize) -> bool,

@@ -5,8 +5,8 @@
 //! long as the borrower, or at something that outlives the function's use of it: a borrowed
 //! parameter, an outside object, a global or a slot.
 //!
-//! This is a forward problem on the sparse solver. It starts from the hope that everything borrows,
-//! so that a cursor that walks a list in a loop does.
+//! This is a forward problem on the sparse solver. It starts from the optimistic guess that every
+//! value borrows, so that a cursor which walks a list in a loop can borrow too.
 
 use super::hazards::{Crossings, HazardBits, Hazards};
 use super::names::Names;
@@ -35,8 +35,9 @@ impl Owners {
         let mut problem = Problem::new(names);
         let bits = &problem.bits;
         problem.crossed = Crossings { names, overwrites, summaries, bits }.find(may_work)?;
-        // While a merge was thought to borrow, what borrows from it learnt the wrong owner. So a
-        // second round starts from the merges that turned out to be owners.
+        // A value that borrows from a merge may have recorded the wrong owner while that merge was
+        // still thought to borrow. So a second round starts from the merges that turned out to be
+        // owners.
         let first = problem.solve(may_work)?;
         let is_owning_merge =
             |&&value: &&Value| first.get(value) == Some(&Loan::Owner) && is_merge(names, value);
@@ -183,14 +184,16 @@ impl<'a> Problem<'a> {
             }
             Loan::Owner => false,
         };
-        // The first loan is the initial state, and must reach the value's own borrowers all the same.
+        // A first loan may equal the initial state, so `raise` would not queue the value. Its own
+        // borrowers must still be visited.
         if solution.get(borrower).is_none() {
             solution.enqueue(self, borrower);
         }
         solution.raise(self, borrower, if lasts { &loan } else { &Loan::Owner });
     }
 
-    /// Whether an owner can be kept for as long as a borrower lives, and nobody can tell.
+    /// Whether an owner can be kept alive as long as a borrower lives, without delaying a
+    /// destructor.
     fn may_outlive(&self, owner: Value, borrower: Value) -> bool {
         let function = self.names.function;
         let precedes = |merge: Block| {

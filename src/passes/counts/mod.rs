@@ -67,7 +67,8 @@ pub(super) fn place(
     Some(plan)
 }
 
-/// Counts naively. Unless it `trusts_types`, it counts every `ref` and `any`.
+/// Counts naively: every value owns a reference. If `trusts_types` is false, every `ref` and `any`
+/// is counted, whatever its type claims.
 pub(super) fn place_naively(editor: &mut Editor<'_>, trusts_types: bool) -> Plan {
     bulk::loop_over_references(editor);
     apply::catch_once(editor);
@@ -79,8 +80,9 @@ pub(super) fn place_naively(editor: &mut Editor<'_>, trusts_types: bool) -> Plan
     plan
 }
 
-/// A copy of a valid function with naive counting in place of any that it has. Its instructions keep
-/// their handles. Unless it `trusts_types`, it stays balanced when a claimed type is false.
+/// A copy of a valid function with naive counting in place of any that it has. Its instructions
+/// keep their handles. If `trusts_types` is false, the counts stay balanced even when a claimed
+/// type is wrong.
 #[cfg(feature = "check")]
 pub(crate) fn counted_naively(
     module: &Module,

@@ -1,18 +1,10 @@
 //! Which values may be counted, and which are other names for one object.
+//!
+//! A box or a refinement names the same object as its argument. The *first name* of an object is
+//! the value behind all of those, and counts are kept for first names only.
 
 use crate::analysis::{Cfg, Dominators};
-use crate::ir::{Block, Function, Inst, Module, Op, Repr, SideTable, Type, Value};
-
-/// The argument that an instruction's result is, under another type or representation.
-pub(super) fn renamed(function: &Function, module: &Module, inst: Inst) -> Option<Value> {
-    match function.op(inst) {
-        Op::Box(tag) | Op::BoxPair(tag) | Op::Unbox(tag)
-            if module.tag(tag).payload() == Some(Repr::Ref) => {}
-        Op::GuardType(_) | Op::GuardValue | Op::Assume(_) => {}
-        _ => return None,
-    }
-    Some(function.args(inst)[0])
-}
+use crate::ir::{Block, Function, Module, SideTable, Type, Value};
 
 /// A function whose blocks are all reachable, with the first name of each of its values.
 pub(super) struct Names<'a> {
@@ -44,7 +36,7 @@ impl<'a> Names<'a> {
         for &block in names.blocks() {
             function.params(block).iter().for_each(|&param| names.define(param));
             for inst in function.insts(block) {
-                match renamed(function, module, inst).zip(function.result(inst)) {
+                match function.renamed_by(inst, module).zip(function.result(inst)) {
                     Some((old, new)) => names.first[new] = Some(names.first(old)),
                     None => function.results(inst).for_each(|result| names.define(result)),
                 }

@@ -4,7 +4,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::names::{Names, renamed};
+use super::names::Names;
 use crate::ir::{
     EntitySet, Field, Function, Global, Inst, Module, Op, SideTable, Slot, Type, Value,
 };
@@ -52,14 +52,14 @@ impl Overwrites {
         Self(old)
     }
 
-    /// What an instruction replaces. For one that is no store, that is nothing.
+    /// What an instruction overwrites: nothing, unless it is a store.
     pub(super) fn of(&self, names: &Names<'_>, inst: Inst) -> Old {
         let ty = replaced_type(names.function, names.module, inst);
         if ty.is_some_and(|ty| names.may_hold_counted(ty)) { self.0[inst] } else { Old::Nothing }
     }
 }
 
-/// Places that may alias one another, and no others.
+/// A set of places that may alias one another, and that alias no place of another group.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Group {
     Field(Field),
@@ -81,7 +81,8 @@ type Time = u32;
 struct Memory {
     now: Time,
     all_forgotten_at: Time,
-    /// When each group was last stored to, in any place and in one that may be any other.
+    /// For each group: the time of its last store, and of its last store to a place that is not
+    /// [distinct](Self::is_distinct).
     stored_at: FxHashMap<Group, (Time, Time)>,
     contents: FxHashMap<Place, (Old, Time)>,
     made_at: SideTable<Value, Time>,
@@ -99,7 +100,7 @@ impl Memory {
         let (function, module) = (names.function, names.module);
         let (op, args) = (function.op(inst), function.args(inst));
         self.now += 1;
-        if renamed(function, module, inst).is_none() {
+        if function.renamed_by(inst, module).is_none() {
             let passed = args.iter().skip(usize::from(op.field().is_some() && !op.is_call()));
             passed.for_each(|&arg| _ = self.aliased.insert(names.first(arg)));
         }
@@ -135,7 +136,8 @@ impl Memory {
         Old::Unknown
     }
 
-    /// Whether it is a fixed place in an object made since the last effect. Two of those differ.
+    /// Whether a place has a constant index, if any, and is in an object made since the last
+    /// effect. Two different such places never alias.
     fn is_distinct(&self, names: &Names<'_>, place: Place) -> bool {
         place.object.is_some_and(|object| self.made_at[object] > self.all_forgotten_at)
             && place.index.is_none_or(|index| names.function.as_const(index).is_some())

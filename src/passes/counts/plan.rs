@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::loans::{Owners, comes_owned, is_merge};
-use super::names::{Names, renamed};
+use super::names::Names;
 use super::overwrites::{Old, Overwrites};
 use super::ranges::Ranges;
 use crate::analysis::Summaries;
@@ -61,7 +61,7 @@ pub(super) enum Step {
 /// All that counting adds to a function.
 #[derive(Default)]
 pub(in crate::passes) struct Plan {
-    /// Those of one place are together, in order.
+    /// The steps at one position are adjacent, and in the order in which they run.
     pub(super) steps: Vec<(At, Step)>,
     /// Each instruction with a frame state, and the part of `owned` that its exit owns.
     pub(super) exits: Vec<(Inst, std::ops::Range<usize>)>,
@@ -73,7 +73,7 @@ pub(in crate::passes) struct Plan {
 }
 
 impl Plan {
-    /// Without summaries, it counts naively.
+    /// Plans the counts of a function. Without summaries it counts naively.
     pub(super) fn new(
         names: &Names<'_>,
         owners: &Owners,
@@ -114,7 +114,8 @@ impl Plan {
         })
     }
 
-    /// The releases of values at their end, of what stores replace, and on the way out of an exception.
+    /// The numbers of releases: at the ends of lifetimes, of values that stores replace, and in the
+    /// cleanups of exceptions.
     pub(in crate::passes) fn releases(&self) -> [usize; 3] {
         let count =
             |wanted: fn(&Step) -> bool| self.steps.iter().filter(|it| wanted(&it.1)).count();
@@ -136,7 +137,8 @@ struct Planner<'a> {
     plan: Plan,
     held: Held,
     block: Block,
-    /// For the owners of this block: the last instruction to use each, or the last of all if it lives on.
+    /// For each owner of this block: the last instruction that uses it, or that it lives on into a
+    /// later block.
     last_use: SideTable<Value, LastUse>,
     /// The latest instruction that needs each owner until it ends.
     needed_by: SideTable<Value, Option<Inst>>,
@@ -231,8 +233,8 @@ impl Planner<'_> {
         }
     }
 
-    /// An owner that is live in the block but has no use there is live in a later one, so none keeps
-    /// what an earlier block has noted.
+    /// Fills `last_use` for this block. The table needs no clearing: an owner that is live in the
+    /// block either has a use there or is live in a successor, so its entry is overwritten.
     fn find_last_uses(&mut self) {
         let (names, function) = (self.names, self.names.function);
         for inst in function.insts(self.block) {
@@ -263,8 +265,8 @@ impl Planner<'_> {
         }
     }
 
-    /// Stops holding an owner, and says whether it did. One that is buried under many newer ones waits
-    /// for the end of the block, if nobody can tell.
+    /// Stops holding an owner, and says whether it did. An owner that is [buried](Held::is_buried)
+    /// is held to the end of the block, unless a destructor could tell.
     fn let_go(&mut self, owner: Value) -> bool {
         let may_wait = !self.names.may_reach_watched(owner);
         let stays = self.scoped.contains(owner) || may_wait && self.held.is_buried(owner);
@@ -326,7 +328,7 @@ impl Planner<'_> {
         }
     }
 
-    /// For a call without an exception edge.
+    /// Gives a cleanup to a call that may throw and has no exception edge.
     fn note_unwinding(&mut self, inst: Inst) {
         let function = self.names.function;
         let may_throw = match (function.op(inst), self.summaries) {
@@ -354,10 +356,11 @@ impl Planner<'_> {
         }
     }
 
-    /// Notes that an instruction has passed only if its argument is not counted.
+    /// If a guard or an `unbox` proves that its argument is not counted, notes that and stops
+    /// holding it.
     fn note_proof(&mut self, inst: Inst) {
         let (names, function) = (self.names, self.names.function);
-        let is_test = renamed(function, names.module, inst).is_some()
+        let is_test = function.renamed_by(inst, names.module).is_some()
             || matches!(function.op(inst), Op::Unbox(_));
         if self.is_naive() || !is_test || function.results(inst).any(|it| names.may_be_counted(it))
         {
@@ -379,7 +382,7 @@ impl Planner<'_> {
             && !proofs().any(|&proof| self.names.dominators.dominates(proof, self.block))
     }
 
-    /// Precedes an instruction that leaves the function.
+    /// Releases every held reference before an instruction that leaves the function.
     fn release_all(&mut self, inst: Inst) {
         let held: Vec<Value> = self.held.iter().rev().collect();
         held.into_iter().for_each(|owner| self.release(At::Before(inst), owner));
@@ -392,7 +395,7 @@ impl Planner<'_> {
             held.into_iter().for_each(|owner| self.release(At::Before(last), owner));
             self.plan.scopes.leave(Way::End(last), |_| false);
         }
-        // Only the first edge of a call has its results, so that comes last.
+        // Only the first edge of a call has its results, so that edge is planned last.
         for (position, &edge) in function.edges(self.block).iter().enumerate().rev() {
             if function.op(last) != Op::Jump {
                 self.forbid_cancelling();

@@ -1,4 +1,7 @@
 //! Liveness of linear size: the values whose live ranges would make it quadratic are left out.
+//!
+//! Each value may be live across a few edges. Longer ranges draw on a pool that the whole function
+//! shares, and a value that finds the pool empty is *long*.
 
 use super::names::Names;
 use crate::dataflow::{Graph, Liveness};
@@ -6,7 +9,7 @@ use crate::ir::{Block, EntitySet, SideTable, Value};
 
 /// The default for how many edges a value may be live across without drawing on the function's pool.
 pub(in crate::passes) const MAX_RANGE: usize = 16;
-/// The pool has a value's own share for each instruction, and this many shares more.
+/// The pool holds `max_range` edges for each instruction, and for this many more.
 const SPARE_SHARES: usize = 256;
 
 pub(super) struct Ranges {
@@ -17,8 +20,8 @@ pub(super) struct Ranges {
 }
 
 impl Ranges {
-    /// Each use counts as one of the value that it `stands_for`. Only a value that `may_be_long` is
-    /// left out.
+    /// Computes liveness, where a use of a value counts as a use of `stands_for(value)`. Only a
+    /// value for which `may_be_long` holds can be left out.
     pub(super) fn find(
         names: &Names<'_>,
         stands_for: impl Fn(Value) -> Option<Value>,

@@ -10,7 +10,8 @@ use super::uses::{Use, collector};
 use crate::dataflow::{SparseAnalysis, SparseSolution};
 use crate::ir::{EntitySet, Inst, Recipe, TagSet, Type, Value, ValueDef};
 
-/// All that is demanded of a node. A narrower type is higher in the lattice, and so is being held.
+/// All that is demanded of a node. A narrower type is higher in the lattice, and a held node is
+/// higher than one that is not.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Demand {
     bound: Type,

@@ -60,7 +60,8 @@ impl Repeats {
             && graph.guards.iter().any(|guard| guard.relaxed.is_some())
     }
 
-    /// The demands that keep such guards. It takes a bounded number of steps for each guard and edge argument.
+    /// The demands that keep each guard as strong as the later ones that it makes redundant.
+    /// Finding them takes a bounded number of steps for each guard and edge argument.
     pub(super) fn demands(
         &mut self,
         source: Source<'_>,
@@ -115,7 +116,8 @@ impl Repeats {
         &self.demands
     }
 
-    /// Credits a guard that stays to those that would make it redundant.
+    /// Finds the earlier guards that would make this one redundant, and adds its frequency to what
+    /// each of them saves.
     fn search(
         &mut self,
         source: Source<'_>,

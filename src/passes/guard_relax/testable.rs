@@ -86,7 +86,7 @@ impl<'a> Types<'a> {
         self.normal(Type::any(tags).with_layout(layout))
     }
 
-    /// The sets of `category` that `ty` falls in.
+    /// The union of those sets of `category` that `ty` falls in.
     pub(super) fn within(self, category: Category, ty: Type) -> Type {
         let category = self.module.category(category);
         self.normal(

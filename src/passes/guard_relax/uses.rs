@@ -161,7 +161,8 @@ impl Uses<'_> {
     }
 
     /// A retain or a release needs to know only that a value is not counted, to cost nothing. The
-    /// function will have one for what it hands over, and for what it gets from anywhere but its caller.
+    /// function will retain what it hands over, and release what it gets from anywhere but its
+    /// caller.
     fn of_counting(&mut self, inst: Inst) {
         let Source { types, function, .. } = self.source;
         let (module, args) = (types.module, function.args(inst));

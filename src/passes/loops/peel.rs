@@ -32,7 +32,7 @@ use crate::passes::values::allowance::too_costly;
 use crate::passes::values::regions::{Region, Regions};
 use crate::passes::{Context, Outcome, Pass, Remark};
 
-/// A loop is peeled if each trip saves one part in this many of what is copied.
+/// A loop is peeled if the saving on each trip is at least the size of the copy divided by this.
 const WORTHWHILE: usize = 16;
 
 /// The pass `peel`: peels the first trip off loops that repeat guards and loads.

@@ -9,10 +9,12 @@
 //! A loop is unrolled by peeling it once for each trip, and folding then removes the loop itself. So
 //! the result is right even if the count is not.
 //!
-//! A loop is tried if its trips tell objects apart (`suspects`) and are few (`trips`). The trial is made
-//! on a copy of the function, where the object engine says which allocations could then go. Only the loops
-//! that help are unrolled in the function itself. Each of a few steps copies the outermost such loops, and
-//! its folding may tell the counts of others. Growth is limited, so the time is linear.
+//! A loop is tried if it may keep an allocation, because the object or the element that it uses
+//! depends on the trip (`suspects`), and if its trips are few (`trips`). The trial is made on a
+//! copy of the function, where the object engine says which allocations could then go. Only the
+//! loops that help are unrolled in the function itself. The pass takes a few steps. Each unrolls
+//! the outermost such loops and folds the result, which may make the counts of other loops
+//! constant. Growth is limited, so the time is linear.
 
 mod suspects;
 mod trips;
@@ -35,8 +37,8 @@ use crate::passes::values::regions::{Region, Regions};
 use crate::passes::{Chores, Context, Outcome, Pass, Remark, Role};
 
 /// How often loops are looked for: once for each level of a nest, or link in a chain of counts.
-const MOST_STEPS: usize = 4;
-/// A function may grow by one part in this many, besides `max_growth`.
+const MAX_STEPS: usize = 4;
+/// A function may grow by its size divided by this, plus `max_growth`.
 const GROWTH_DIVISOR: usize = 4;
 
 /// The pass `unroll`: unrolls short loops with a constant count, where that lets an object go.
@@ -132,7 +134,7 @@ impl Pass for Unroll {
     }
 }
 
-/// Why a loop whose trips tell objects apart is not unrolled.
+/// Why a loop that may keep an allocation is not unrolled.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Refusal {
     UnknownCount,
@@ -170,7 +172,7 @@ struct Candidate {
     suspects: Sites,
 }
 
-/// A loop of the given function that has been unrolled, or one in whose copies another has.
+/// A loop of the original function that has been unrolled, or whose copies hold a loop that has.
 struct Nest {
     header: Block,
     /// The allocations of the given function that it may have kept.
@@ -276,14 +278,14 @@ impl<'a> Run<'a> {
         candidates
     }
 
-    /// Unrolls these loops, and those whose counts that tells.
+    /// Unrolls these loops, and then those whose counts become constant as a result.
     fn unroll_from(
         &mut self,
         editor: &mut Editor<'_>,
         context: &mut Context,
         mut candidates: Vec<Candidate>,
     ) {
-        for steps_left in (0..MOST_STEPS).rev() {
+        for steps_left in (0..MAX_STEPS).rev() {
             candidates.retain(|_| context.decide());
             if candidates.is_empty() {
                 break;
@@ -381,7 +383,8 @@ impl<'a> Run<'a> {
         view.edges(false).for_each(|(edge, _)| editor.redirect(edge, next_trip));
     }
 
-    /// The headers of the nests of which some suspect fares better in the trial, in all its copies.
+    /// The headers of the nests that help: in the trial, every copy of one of their suspects is
+    /// allocated on fewer paths than the original.
     fn helpful_nests(
         &self,
         editor: &Editor<'_>,

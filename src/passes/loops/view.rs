@@ -51,7 +51,7 @@ impl LoopView<'_> {
         all.filter(move |&(_, source)| self.contains(source) == from_inside)
     }
 
-    /// Tells whether a block runs on every trip that goes round.
+    /// A test of whether a block runs on every trip that reaches a back edge.
     pub(super) fn on_every_trip(self) -> impl Fn(Block) -> bool {
         let latches = self.edges(true).map(|(_, source)| source);
         let meeting = latches

@@ -6,7 +6,10 @@ use std::sync::Arc;
 use super::cache::Stamp;
 use super::context::{Context, is_large};
 use super::remark::{Outcome, Remark};
-use crate::analysis::{Cfg, Dominators, Frequencies, Loops, Summaries, WorkLimit, mentioned_funcs};
+use crate::analysis::{
+    Cfg, Dominators, Frequencies, Loops, Summaries, WorkLimit, mentioned_funcs,
+    remove_unreachable_blocks,
+};
 use crate::dataflow::Order;
 use crate::ir::{Block, Editor, Func};
 
@@ -44,6 +47,13 @@ impl Context {
     /// The reverse postorder, for a pass that needs no dominators.
     pub fn order(&mut self, editor: &Editor<'_>) -> Arc<Order<Block>> {
         self.analysis(editor)
+    }
+
+    /// Removes the unreachable blocks, and gives the order of the others.
+    pub(crate) fn prune(&mut self, editor: &mut Editor<'_>) -> Arc<Order<Block>> {
+        let order = self.order(editor);
+        remove_unreachable_blocks(editor, &order);
+        order
     }
 
     /// The dominators.

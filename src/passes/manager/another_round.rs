@@ -1,4 +1,5 @@
-//! Sends the pipeline back to its start, if the passes so far have removed what stood in an earlier one's way.
+//! Runs the pipeline again, if later passes have removed something that made an earlier one keep an
+//! allocation or a call.
 //!
 //! ```text
 //! a = new Ints width        ; `scalar_replace` keeps it, and notes the unknown length
@@ -14,7 +15,7 @@ use crate::ir::{Editor, Func, Inst, Op, Topic};
 
 /// Each round may inline as much as the first. To bound that, no round inlines into a function that
 /// has grown by this factor.
-const MOST_GROWTH: usize = 2;
+const MAX_GROWTH: usize = 2;
 /// A function smaller than this may grow as much as one this size.
 const SMALLEST_BUDGETED: usize = 500;
 
@@ -45,10 +46,10 @@ struct Opening {
 }
 
 impl Obstacle {
-    /// What a round would gain, if the obstacle is gone.
+    /// What another round would gain, or `None` if the obstacle is still there.
     fn opening(self, editor: &Editor<'_>) -> Option<Opening> {
         let is_placed = |inst| editor.block_of(inst).is_some();
-        let constant = |value| editor.as_const(value)?.as_int();
+        let constant = |value| editor.as_int(value);
         let (chores, subject, what) = match self {
             Obstacle::Index(inst, position) => {
                 constant(*editor.args(inst).get(usize::from(position))?)
@@ -95,13 +96,14 @@ impl Obstacle {
 pub(super) struct Rounds {
     /// How many rounds have ended.
     pub(super) finished: usize,
-    /// The number of instructions with which the first began.
+    /// The function's number of instructions before the first round.
     pub(super) first_size: usize,
-    /// Those of the current round.
+    /// The obstacles that the current round has noted.
     pub(super) obstacles: Vec<Obstacle>,
     /// Whether `unroll` has reached its limit on growth, which a later round must not renew.
     pub(super) has_unrolled_enough: bool,
-    /// The callees on which `inline` has spent what it may, which a later round must not renew either.
+    /// The callees that `inline` has inlined up to a limit. A later round must not renew that limit
+    /// either.
     pub(super) inlined_enough: Vec<Func>,
     /// What the next round is for, if there is to be one.
     pub(super) next: Chores,
@@ -134,7 +136,7 @@ impl AnotherRound {
     /// Asks for a round for this opening, or says why there is none.
     fn pursue(&self, editor: &Editor<'_>, context: &mut Context, opening: &Opening) {
         let Rounds { finished, first_size, .. } = context.rounds;
-        let has_grown = editor.inst_count() > MOST_GROWTH * first_size.max(SMALLEST_BUDGETED);
+        let has_grown = editor.inst_count() > MAX_GROWTH * first_size.max(SMALLEST_BUDGETED);
         let (outcome, code, verdict) = if finished + 1 >= self.max_rounds {
             (Outcome::Missed, "too_many_rounds", "but this was the last round")
         } else if opening.chores == Chores::CALLS && has_grown {

@@ -22,7 +22,8 @@ const SMALLEST_BUDGETED: usize = 100;
 /// On a function of fewer instructions, any phase ends soon enough without being interrupted.
 const SMALLEST_INTERRUPTED: usize = 4096;
 
-/// Whether a function is so large that memory counts for more than the time to get it again.
+/// Whether a function is so large that scratch memory should be freed between phases, and not kept
+/// for reuse.
 pub(super) fn is_large(function: &Function) -> bool {
     function.inst_bound() > 1 << 17
 }
@@ -40,10 +41,10 @@ pub struct Context {
     pub(super) assumptions: Vec<Assumption>,
     /// Present while the functions of a whole module are optimized.
     pub(in crate::passes) module_growth: Option<ModuleGrowth>,
-    /// Present then too, if passes may add functions.
+    /// Present while a whole module is optimized, if passes may add functions to it.
     pub(super) additions: Option<Additions>,
     pub(super) rounds: Rounds,
-    // The rest is of the running pass.
+    // This field and those below describe the running pass.
     pub(super) handled_later: Chores,
     pub(super) budget: u64,
     pub(super) work: u64,
@@ -88,7 +89,7 @@ impl Context {
     }
 
     /// The steps that the pass may still take, for comparing with an estimate before work starts.
-    pub fn work_left(&self) -> usize {
+    pub(crate) fn work_left(&self) -> usize {
         usize::try_from(self.budget.saturating_sub(self.work)).unwrap_or(usize::MAX)
     }
 
@@ -98,12 +99,12 @@ impl Context {
     }
 
     /// Whether a later pass of the pipeline does any of these chores.
-    pub fn is_handled_later(&self, chores: Chores) -> bool {
+    pub(crate) fn is_handled_later(&self, chores: Chores) -> bool {
         self.handled_later.overlaps(chores)
     }
 
     /// Whether the pass has run before in this pipeline, and [`AnotherRound`](super::AnotherRound) has sent it back.
-    pub fn is_later_round(&self) -> bool {
+    pub(crate) fn is_later_round(&self) -> bool {
         self.rounds.finished > 0
     }
 
@@ -123,8 +124,9 @@ impl Context {
         self.rounds.obstacles.push(obstacle);
     }
 
-    /// Forgets the uses that a phase has noted and then rewritten itself, which would look as if they
-    /// had gone. The obstacles before `first` may be those of another function.
+    /// Drops each [`Obstacle::Use`] whose instruction the phase itself has replaced, since
+    /// `another_round` would take that for progress. Only the obstacles from `first` on are
+    /// examined: earlier ones may belong to another function.
     fn forget_rewritten_uses(&mut self, first: usize, function: &Function) {
         let is_rewritten = |it: &mut Obstacle| matches!(*it, Obstacle::Use(inst, _) if function.block_of(inst).is_none());
         self.rounds.obstacles.extract_if(first.., is_rewritten).for_each(drop);
@@ -146,7 +148,8 @@ impl Context {
         self.tentatively(editor, false, phase)
     }
 
-    /// The same. If `may_fail`, a copy is always kept, and the phase may return `None` for any reason.
+    /// Like [`revocably`](Self::revocably). If `may_fail`, a copy is always kept, and the phase may
+    /// return `None` for any reason.
     pub(in crate::passes) fn tentatively<R>(
         &mut self,
         editor: &mut Editor<'_>,
@@ -180,7 +183,8 @@ impl Context {
         self.quietly(|context| trial(&mut Editor::new(&mut copy, editor.module()).batch(), context))
     }
 
-    /// Works with no fuel burnt and no remark left, perhaps on another function than the pass's own.
+    /// Runs `work` without burning fuel or leaving remarks. It may work on another function than
+    /// the pass's own.
     pub(in crate::passes) fn quietly<R>(&mut self, work: impl FnOnce(&mut Self) -> R) -> R {
         let quiet = self.options.clone().with_remarks(false).with_plans(false).with_fuel(None);
         let (options, decisions) = (std::mem::replace(&mut self.options, quiet), self.decisions);

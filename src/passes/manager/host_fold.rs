@@ -96,8 +96,8 @@ impl FoldSite<'_, '_> {
         self.editor.constant(constant)
     }
 
-    /// Computes a value just before the operation, with one that has a result and no effect.
-    /// Anything else makes the run end with an error.
+    /// Emits `op` just before the host operation, and gives its result. An `op` with an effect or
+    /// without a result makes the run end with an error.
     pub fn emit(&mut self, op: Op, args: &[Value]) -> Value {
         let new = NewInst::new(op, args).made_from(self.editor, self.inst);
         let inst = self.editor.insert(Position::Before(self.inst), new);
@@ -122,7 +122,7 @@ impl FoldSite<'_, '_> {
 pub(in crate::passes) struct Proposal {
     /// The instructions that it has inserted before the operation.
     pub(in crate::passes) emitted: SmallVec<[Inst; 8]>,
-    /// The arguments whose types it was told, with those types.
+    /// The arguments for which [`FoldSite::has_type`] answered yes, with those types.
     pub(in crate::passes) relied_on: SmallVec<[(Value, Type); 2]>,
     pub(in crate::passes) replacement: Option<SmallVec<[Value; 2]>>,
 }

@@ -20,8 +20,9 @@ impl InsertCounts {
         Self { max_range: MAX_RANGE }
     }
 
-    /// Sets how many edges each value may be live across, and as many again for each instruction: 16 by
-    /// default. A value past that is released only where the code that its definition dominates ends.
+    /// Sets how many edges each value may be live across: 16 by default. Longer ranges share a pool
+    /// of as many edges for each instruction. A value that finds the pool empty is released only
+    /// where control leaves the blocks that its definition dominates.
     pub fn with_max_range(self, max_range: usize) -> Self {
         Self { max_range }
     }

@@ -9,7 +9,7 @@ use super::role::{Backlog, Chores};
 use super::{
     Cached, Context, InsertCounts, Options, Outcome, Pass, PassReport, Pipeline, Remark, Report,
 };
-use crate::analysis::{Summaries, WorkLimit, components, remove_unreachable_blocks};
+use crate::analysis::{Summaries, WorkLimit, components};
 use crate::ir::{Editor, EntitySet, Error, Func, Function, Module, Op, Topic, verify};
 use crate::passes::counts::{anchor, drop_idle_params, erase, infer_conventions};
 
@@ -219,7 +219,7 @@ impl Optimizer {
         Ok(report)
     }
 
-    /// Says whether `another_round` has asked for one.
+    /// Ends a round, and says whether `another_round` has asked for another.
     fn end_round(&mut self, backlog: &mut Backlog) -> bool {
         let rounds = &mut self.context.rounds;
         rounds.obstacles.clear();
@@ -408,7 +408,7 @@ impl Optimizer {
     }
 }
 
-/// Whether a function is to end up counted. One that comes so does, whatever the pipeline.
+/// Whether a function must end up counted. One that arrives counted must, whatever the pipeline.
 fn must_count(pipeline: &Pipeline, module: &Module, function: &Function) -> bool {
     module.counts_references()
         && (function.is_counted() || pipeline.passes().any(|pass| pass.role().places_counts))
@@ -427,8 +427,7 @@ fn make_plain(module: &Module, function: &mut Function) -> bool {
 /// Removes unreachable blocks, unless the graph is as it was when that was last done.
 fn prune(editor: &mut Editor<'_>, context: &mut Context, pruned_at: &mut Option<u64>) {
     if editor.block_bound() > 1 && *pruned_at != Some(editor.cfg_version()) {
-        let order = context.order(editor);
-        remove_unreachable_blocks(editor, &order);
+        context.prune(editor);
         *pruned_at = Some(editor.cfg_version());
     }
 }

@@ -65,7 +65,7 @@ impl Pipeline {
         self.passes.get(position).map(|pass| &**pass)
     }
 
-    /// The passes from this position on.
+    /// The roles of the passes from this position on.
     pub(super) fn roles_from(&self, position: usize) -> impl Iterator<Item = Role> {
         self.passes[position..].iter().map(|pass| pass.role())
     }

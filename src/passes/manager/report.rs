@@ -27,7 +27,7 @@ impl PassReport {
     }
 
     /// What the pass does, in a line.
-    pub fn description(&self) -> &'static str {
+    pub(crate) fn description(&self) -> &'static str {
         self.description
     }
 

@@ -12,21 +12,21 @@ impl Chores {
     /// Instructions that fold, or that repeat an earlier one.
     pub const FOLDING: Self = Self(1);
     /// Instructions and parameters whose values are unused.
-    pub const DEAD_CODE: Self = Self(2);
+    pub const DEAD_CODE: Self = Self(1 << 1);
     /// Branches whose outcome an incoming edge decides.
-    pub const DECIDED_BRANCHES: Self = Self(4);
+    pub const DECIDED_BRANCHES: Self = Self(1 << 2);
     /// Allocations that can be taken apart.
-    pub const OBJECTS: Self = Self(8);
+    pub const OBJECTS: Self = Self(1 << 3);
     /// Calls whose callee is known.
-    pub const CALLS: Self = Self(16);
+    pub const CALLS: Self = Self(1 << 4);
     /// Stores to stack slots, and loads from them.
-    pub const SLOTS: Self = Self(32);
+    pub const SLOTS: Self = Self(1 << 5);
     /// Block parameters that always have one constant, or a narrower type.
-    pub const CONSTANTS: Self = Self(64);
+    pub const CONSTANTS: Self = Self(1 << 6);
     /// Loops whose count is known.
-    pub const SHORT_LOOPS: Self = Self(128);
+    pub const SHORT_LOOPS: Self = Self(1 << 7);
     /// Stores to the heap that later ones may overwrite.
-    pub const STORES: Self = Self(1 << 12);
+    pub const STORES: Self = Self(1 << 8);
     /// Every kind.
     pub const ALL: Self = Self(u16::MAX);
     /// The chores that are left over from one round to the next.
@@ -83,7 +83,7 @@ impl Role {
 
     /// A pass that does only these chores. It is skipped if an earlier pass has done them and no
     /// change since has created more.
-    pub fn cleanup(chores: Chores) -> Self {
+    pub(crate) fn cleanup(chores: Chores) -> Self {
         Self { handles: chores, is_cleanup: true, ..Self::default() }
     }
 
@@ -109,7 +109,7 @@ impl Role {
     }
 
     /// Says that the pass's changes create only these chores.
-    pub fn creating(self, creates: Chores) -> Self {
+    pub(crate) fn creating(self, creates: Chores) -> Self {
         Self { creates, ..self }
     }
 }

@@ -25,12 +25,12 @@ pub(super) fn split_short_ranges(editor: &mut Editor<'_>, context: &mut Context,
             Op::Copy(..) => ([args[0], args[2]], args[4]),
             _ => ([args[0], args[0]], args[2]),
         };
-        let Some(count) = editor.as_const(count).and_then(|count| count.as_int()) else { continue };
+        let Some(count) = editor.as_int(count) else { continue };
         let count = usize::try_from(count.max(0)).unwrap_or(usize::MAX);
         let may_go = |site: Inst| {
             let followed = match editor
                 .array_length(site, editor.module())
-                .and_then(|it| editor.as_const(it)?.as_int())
+                .and_then(|it| editor.as_int(it))
             {
                 Some(length) if policy.followed_length(length).is_some() => policy.max_array_length,
                 _ => policy.max_sparse_elements,
@@ -59,10 +59,7 @@ fn split(editor: &mut Editor<'_>, inst: Inst, count: i64) {
         let new = editor.insert(Position::Before(inst), new);
         editor.result(new)
     };
-    let index = |editor: &mut Editor<'_>, start: Value, offset: i64| match editor
-        .as_const(start)
-        .and_then(|it| it.as_int())
-    {
+    let index = |editor: &mut Editor<'_>, start: Value, offset: i64| match editor.as_int(start) {
         Some(start) => editor.constant(start.wrapping_add(offset)),
         None if offset == 0 => start,
         None => {

@@ -18,7 +18,7 @@ use crate::ir::{EntitySet, Inst, SideTable};
 const BUDGET_PER_MENTION: usize = 32;
 /// The pool holds the credit of one mention for every so many instructions of the function.
 const INSTS_PER_POOLED_MENTION: usize = 4;
-/// It holds the credit of this many more, so that a small function is never short.
+/// The pool also holds the credit of this many mentions, so that a small function is never short.
 const POOL_FLOOR: usize = 2048;
 
 /// An object in a union-find forest. Only the root of a component has a meaningful account.
@@ -139,8 +139,8 @@ impl Components {
         is_enough
     }
 
-    /// Pays for work on an object, before it is done. Otherwise it abandons the component, and the
-    /// work must be skipped.
+    /// Pays for work on an object, before it is done. If the component cannot pay, it is abandoned,
+    /// this gives false, and the work must be skipped.
     #[inline]
     #[must_use]
     pub(super) fn spend(&mut self, object: Object, steps: usize) -> bool {

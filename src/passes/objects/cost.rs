@@ -15,7 +15,8 @@ const ALLOCATION_COST: f32 = 64.0;
 pub(super) const SELECT_COST: f32 = 1.5;
 /// Copies of materializations may add this many instructions for each one of the function.
 const GROWTH_PER_INST: usize = 2;
-/// They may add this many more, so that a small function is not held to a small growth.
+/// Those copies may add this many instructions besides, so that the limit is not too tight for a
+/// small function.
 const GROWTH_FLOOR: usize = 256;
 
 /// What one sweep did with an object.
@@ -26,9 +27,9 @@ struct ObjectTally {
     size: u32,
     /// Why and where it was last materialized.
     last_escape: Option<(EscapeReason, Inst)>,
-    /// It is materialized in the block that allocates it.
+    /// Whether it is materialized in the block that allocates it.
     escapes_at_home: bool,
-    /// An instruction folded thanks to it, or it was linked to another object.
+    /// Whether following it let an instruction fold, or it was linked to another object.
     is_useful: bool,
     /// The cost of the selects for its variable indexes, weighted by frequency.
     selects: f32,
@@ -173,7 +174,8 @@ impl Costs {
 
 /// Judging.
 impl Costs {
-    /// Restricts what does not pay. Says whether anything was, so that another sweep is needed.
+    /// Keeps the allocations, and makes eager the joins, that cost more than they save. Says
+    /// whether there were any, in which case another sweep is needed.
     pub(super) fn restrict(
         &mut self,
         policy: Policy,
@@ -224,7 +226,8 @@ impl Costs {
         changed
     }
 
-    /// While the copies add too much code, gives the object that adds most a single place instead.
+    /// While materializations add too much code, takes the object that adds most and has it
+    /// allocated in one place: its `new`, or the edges of its join.
     fn limit_growth(&self, inst_count: usize, roster: &mut Roster, lessons: &mut Lessons) -> bool {
         let growths = || self.objects.iter().map(|(object, tally)| (tally.growth(), object));
         let mut growth: usize = growths().map(|entry| entry.0).sum();
@@ -252,7 +255,8 @@ impl Costs {
         changed
     }
 
-    /// An object that its own block needs, and from which nothing is gained, is left as written.
+    /// Keeps each allocation that is materialized in its own block anyway, and whose removal folds
+    /// nothing.
     fn keep_useless(&self, roster: &mut Roster) -> bool {
         let mut changed = false;
         for (object, tally) in self.objects.iter() {

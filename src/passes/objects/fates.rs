@@ -11,7 +11,7 @@ use crate::ir::{Editor, Function, Inst, Op, SideTable};
 use crate::passes::manager::counted;
 use crate::passes::{Outcome, Remark};
 
-/// A longer chain of uses keeps its start and its end.
+/// The longest chain of uses that a remark lists. A longer one keeps its start and its end.
 const MAX_PATH: usize = 16;
 /// The most leaks that are listed for one allocation.
 const MAX_LEAKS: usize = 8;

@@ -10,7 +10,7 @@ use crate::analysis::{Cfg, Dominators};
 use crate::ir::{BinaryOp, Block, Function, Inst, Module, Op, SideTable, Value, ValueDef};
 
 /// The most operations that compute a key.
-const MOST_OPERATIONS: usize = 4;
+const MAX_OPERATIONS: usize = 4;
 
 /// A value that exists at a `new`, and what to compute from it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,7 +25,7 @@ pub(super) struct KeyFinder<'a> {
     pub(super) module: &'a Module,
     pub(super) cfg: &'a Cfg,
     pub(super) dominators: &'a Dominators<Block>,
-    /// They ascend within each block.
+    /// The position of each instruction, ascending within each block.
     pub(super) positions: &'a SideTable<Inst, u32>,
 }
 
@@ -33,12 +33,12 @@ impl KeyFinder<'_> {
     /// How to compute an integer just before the `new` of an array, if that is possible.
     pub(super) fn key(&self, site: Inst, value: Value) -> Option<Key> {
         let (function, module) = (self.function, self.module);
-        let (mut value, mut operations) = (self.origin(value), SmallVec::new());
+        let (mut value, mut operations) = (self.sole_input(value), SmallVec::new());
         while !self.exists_at(site, value) {
             let inst =
-                function.defining_inst(value).filter(|_| operations.len() < MOST_OPERATIONS)?;
+                function.defining_inst(value).filter(|_| operations.len() < MAX_OPERATIONS)?;
             let is_own = |array| {
-                let array = self.origin(function.underlying(array, module));
+                let array = self.sole_input(function.underlying(array, module));
                 Some(function.underlying(array, module)) == function.result(site)
             };
             match (function.op(inst), function.args(inst)) {
@@ -48,7 +48,7 @@ impl KeyFinder<'_> {
                 }
                 // A check that has passed has given what the plain operation gives.
                 (Op::Binary(op) | Op::Checked(op) | Op::CheckedUnsigned(op), &[left, right]) => {
-                    let right = self.origin(right);
+                    let right = self.sole_input(right);
                     (self.exists_at(site, right) && self.is_defined_for(op, right)).then_some(())?;
                     operations.push((Op::Binary(op), Some(right)));
                     value = left;
@@ -61,7 +61,7 @@ impl KeyFinder<'_> {
                 }
                 _ => return None,
             }
-            value = self.origin(value);
+            value = self.sole_input(value);
         }
         operations.reverse();
         Some(Key { base: value, operations })
@@ -70,17 +70,18 @@ impl KeyFinder<'_> {
     /// Whether a number is the length of the array that a `new` makes, or a larger constant.
     pub(super) fn reaches_length(&self, site: Inst, count: Value) -> bool {
         let Some(length) = self.function.array_length(site, self.module) else { return false };
-        let constant = |value| self.function.as_const(value)?.as_int();
+        let constant = |value| self.function.as_int(value);
         constant(count).zip(constant(length)).is_some_and(|(count, length)| count >= length)
             || self
                 .key(site, count)
-                .is_some_and(|it| it.base == self.origin(length) && it.operations.is_empty())
+                .is_some_and(|it| it.base == self.sole_input(length) && it.operations.is_empty())
     }
 
     /// The one value that reaches a block parameter, as when a loop passes a variable round unchanged.
     /// Otherwise the value itself.
-    fn origin(&self, value: Value) -> Value {
-        let (mut seen, mut origin) = (SmallVec::<[Value; MAX_SEARCH]>::from_elem(value, 1), None);
+    fn sole_input(&self, value: Value) -> Value {
+        let (mut seen, mut sole_input) =
+            (SmallVec::<[Value; MAX_SEARCH]>::from_elem(value, 1), None);
         let mut next = 0;
         while let Some(&name) = seen.get(next) {
             next += 1;
@@ -94,11 +95,11 @@ impl KeyFinder<'_> {
                         seen.extend((!seen.contains(&input)).then_some(input));
                     }
                 }
-                _ if origin.replace(name).is_some() => return value,
+                _ if sole_input.replace(name).is_some() => return value,
                 _ => {}
             }
         }
-        origin.unwrap_or(value)
+        sole_input.unwrap_or(value)
     }
 
     fn exists_at(&self, site: Inst, value: Value) -> bool {
@@ -120,6 +121,6 @@ impl KeyFinder<'_> {
     /// Whether an operation is defined for every left operand, and so may run where the original would not.
     fn is_defined_for(&self, op: BinaryOp, right: Value) -> bool {
         !matches!(op, BinaryOp::Div | BinaryOp::Rem | BinaryOp::UDiv | BinaryOp::URem)
-            || self.function.as_const(right).and_then(|it| it.as_int()).is_some_and(|it| it > 0)
+            || self.function.as_int(right).is_some_and(|it| it > 0)
     }
 }

@@ -145,7 +145,7 @@ impl Lessons {
         self.without_aliases.contains(block)
     }
 
-    /// Says whether that is new.
+    /// Makes conflicts at a block leak their objects from now on. Says whether that is new.
     pub(super) fn forbid_aliases(&mut self, block: Block) -> bool {
         self.without_aliases.insert(block)
     }

@@ -4,8 +4,9 @@
 //! Locks must be taken in their original order. So an object is materialized together with all that were
 //! locked before it, and whatever may really take a lock first materializes every object on the list.
 //!
-//! The list must be the same on every edge into a block, and each of its objects plainly virtual there. An
-//! entry that breaks this is made *real* from the next sweep on.
+//! The list must be the same on every edge into a block, and each of its objects plainly virtual
+//! there. A lock that breaks this is *real* from the next sweep on: its operations stay, and its
+//! object is materialized for them.
 
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
@@ -15,9 +16,9 @@ use super::planner::Planner;
 use crate::ir::{Block, HostOp, Inst, SideTable};
 
 /// The most locks on virtual objects that are held at once.
-pub(super) const MOST_HELD: usize = 16;
-/// After this many sweeps have made some lock real, all are.
-const MOST_LEARNING_SWEEPS: usize = 8;
+pub(super) const MAX_HELD: usize = 16;
+/// After this many sweeps have each made some lock real, every lock of the function is made real.
+const MAX_LEARNING_SWEEPS: usize = 8;
 
 /// A lock that the original holds on a virtual object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,14 +29,14 @@ pub(super) struct HeldLock {
     pub(super) site: Inst,
 }
 
-/// In the order of their taking.
+/// Locks in the order in which they were taken.
 pub(super) type HeldLocks = SmallVec<[HeldLock; 2]>;
 
 /// The instructions that must really take their lock.
 #[derive(Default)]
 pub(super) struct RealLocks {
     sites: FxHashSet<Inst>,
-    /// Those that this sweep has found.
+    /// The sites that the running sweep has found, and that are not yet in `sites`.
     found: Vec<Inst>,
     learning_sweeps: usize,
 }
@@ -48,7 +49,7 @@ impl RealLocks {
     }
 
     pub(super) fn contains(&self, site: Inst) -> bool {
-        self.learning_sweeps >= MOST_LEARNING_SWEEPS || self.sites.contains(&site)
+        self.learning_sweeps >= MAX_LEARNING_SWEEPS || self.sites.contains(&site)
     }
 
     /// Takes in what a sweep has found. Says whether there is any, so that the sweep must be repeated.

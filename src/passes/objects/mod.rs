@@ -60,7 +60,7 @@ pub(super) use search::{PlainUses, Through, allocations_behind};
 use super::{Context, Outcome, Remark};
 use crate::ir::{Editor, EntitySet, Inst, Topic};
 use fates::{Fate, fates};
-use plan::{Catalog, Plan};
+use plan::{Inventory, Plan};
 use solver::Solver;
 
 /// The fate of each allocation, with nothing changed. There are none if the budget runs out.
@@ -69,9 +69,10 @@ pub(super) fn analyze(editor: &Editor<'_>, context: &mut Context, policy: Policy
         return Vec::new();
     }
     let finish =
-        |editor: &mut &Editor<'_>, _: &mut Context, plan: &mut Plan<'_>, catalog: &mut Catalog| {
-            Some(fates(editor, plan, &catalog.roster))
-        };
+        |editor: &mut &Editor<'_>,
+         _: &mut Context,
+         plan: &mut Plan<'_>,
+         inventory: &mut Inventory| { Some(fates(editor, plan, &inventory.roster)) };
     with_plan(&mut { editor }, context, Policy { wants_fates: true, ..policy }, &[], finish)
         .unwrap_or_default()
 }
@@ -90,8 +91,8 @@ pub(super) fn transform(editor: &mut Editor<'_>, context: &mut Context, policy: 
     transform_observed(editor, context, policy, &[], |_| {})
 }
 
-/// The same, but it leaves the `spared` allocations as they are. Returns those of `sites` that are still
-/// allocated on some path.
+/// Like [`transform`], but it leaves the `spared` allocations as they are. Returns those of `sites`
+/// that are still allocated on some path.
 pub(super) fn remove_all(
     editor: &mut Editor<'_>,
     context: &mut Context,
@@ -129,21 +130,21 @@ fn transform_observed(
         selects::branch_on_objects(editor, context);
     }
     let outcome =
-        with_plan(&mut editor, context, policy, spared, |editor, context, plan, catalog| {
-            let is_priced = rewrite::may_be_costly(editor, context, catalog);
+        with_plan(&mut editor, context, policy, spared, |editor, context, plan, inventory| {
+            let is_priced = rewrite::may_be_costly(editor, context, inventory);
             context.tentatively(editor, is_priced, |editor, context, interrupt| {
                 if policy.wants_fates {
-                    observe(&fates(editor, plan, &catalog.roster));
+                    observe(&fates(editor, plan, &inventory.roster));
                 }
                 if context.wants_remarks() {
-                    fates(editor, plan, &catalog.roster)
+                    fates(editor, plan, &inventory.roster)
                         .into_iter()
                         .flat_map(|fate| fate.remarks(policy.goal))
                         .for_each(|remark| context.remark(|| remark));
                 }
-                obstacles::note_kept(editor, context, policy, &catalog.roster);
-                rewrite::carry_out(editor, context, interrupt, plan, catalog, policy, is_priced)?;
-                Some(!catalog.roster.ran_out_of_fuel())
+                obstacles::note_kept(editor, context, policy, &inventory.roster);
+                rewrite::carry_out(editor, context, interrupt, plan, inventory, policy, is_priced)?;
+                Some(!inventory.roster.ran_out_of_fuel())
             })
         });
     outcome.unwrap_or_else(|| {
@@ -160,32 +161,32 @@ fn with_plan<'f, E: std::ops::Deref<Target = Editor<'f>>, R>(
     context: &mut Context,
     policy: Policy,
     spared: &[Inst],
-    mut finish: impl FnMut(&mut E, &mut Context, &mut Plan<'_>, &mut Catalog) -> Option<R>,
+    mut finish: impl FnMut(&mut E, &mut Context, &mut Plan<'_>, &mut Inventory) -> Option<R>,
 ) -> Option<R> {
-    context.with_scratch(|(catalog, idle): &mut (Catalog, Plan<'static>), context| {
+    context.with_scratch(|(inventory, idle): &mut (Inventory, Plan<'static>), context| {
         context.with_arena(|arena, context| {
-            let mut solver = Solver::new(editor, context, policy, catalog);
+            let mut solver = Solver::new(editor, context, policy, inventory);
             for &site in spared {
-                let object = catalog.roster.born_at(site).expect("every `new` has an object");
-                catalog.roster.keep(object, EscapeReason::Other);
+                let object = inventory.roster.born_at(site).expect("every `new` has an object");
+                inventory.roster.keep(object, EscapeReason::Other);
             }
             loop {
                 arena.reset();
                 let (mut plan, mut result) = (idle.recycle(), None);
-                if solver.step(editor, context, catalog, arena, &mut plan) {
+                if solver.step(editor, context, inventory, arena, &mut plan) {
                     solver.return_memory(context);
                     context.end_phase(editor);
-                    let print = || plan::print(editor, &plan, catalog, solver.sweeps());
+                    let print = || plan::print(editor, &plan, inventory, solver.sweeps());
                     if cfg!(debug_assertions)
                         && let Err(fault) = plan::check(editor, editor.module(), &plan, policy)
                     {
                         panic!("the plan is wrong: {fault}\n{}", print());
                     }
                     context.show_plan(print);
-                    result = finish(editor, context, &mut plan, catalog);
+                    result = finish(editor, context, &mut plan, inventory);
                 }
                 *idle = plan.recycle();
-                if result.is_some() || !solver.prepare_next(context, catalog) {
+                if result.is_some() || !solver.prepare_next(context, inventory) {
                     solver.return_memory(context);
                     return result;
                 }

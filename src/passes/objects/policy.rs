@@ -3,7 +3,7 @@
 /// The longest array that is taken apart unless a host says otherwise.
 const DEFAULT_MAX_ARRAY_LENGTH: usize = 64;
 
-/// The most elements of a longer array that are followed, likewise.
+/// The most elements of a longer array that are followed, unless a host says otherwise.
 const DEFAULT_MAX_SPARSE_ELEMENTS: usize = 16;
 
 /// What a plan is for.

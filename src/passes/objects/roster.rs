@@ -45,7 +45,8 @@ pub(super) struct Entry {
     pub(super) kept: Option<Kept>,
 }
 
-/// An object has the same handle in every sweep, so that lessons about it carry over.
+/// The objects of one function. An object has the same handle in every sweep, so that lessons about
+/// it carry over.
 #[derive(Default)]
 pub(super) struct Roster {
     pub(super) objects: Store<Object, Entry>,

@@ -16,7 +16,7 @@ pub(super) const MAX_SEARCH: usize = 16;
 pub(in crate::passes) enum Through {
     /// Block parameters and selects.
     Merges,
-    /// Those, and loads, for which it finds the container.
+    /// Merges, and also loads. Behind a load it finds the object that is loaded from.
     Loads,
 }
 
@@ -61,10 +61,10 @@ pub(in crate::passes) fn allocations_behind(
     sites
 }
 
-/// The uses of each allocation that show without following any field.
+/// The uses of each allocation that can be found without following any field.
 #[derive(Default)]
 pub(in crate::passes) struct PlainUses {
-    /// The share of its runs in which it leaves the function.
+    /// For each `new`, the share of its objects that are returned, thrown or stored in a global.
     leaving: FxHashMap<Inst, f32>,
     read_whole: FxHashSet<Inst>,
     copied: FxHashSet<Inst>,
@@ -98,7 +98,7 @@ impl PlainUses {
 impl Cached for PlainUses {
     fn refresh(&mut self, editor: &Editor<'_>, context: &mut Context) {
         let (cfg, frequencies) = (context.cfg(editor), context.frequencies(editor));
-        let frequency = |inst| editor.block_of(inst).map_or(0.0, |block| frequencies.block(block));
+        let frequency = |inst| frequencies.inst(editor, inst);
         let behind = |&value: &Value| allocations_behind(editor, &cfg, value, Through::Merges);
         *self = Self::default();
         // The caller looks at the budget next.

@@ -10,7 +10,7 @@ use super::heap::Snapshot;
 use super::join::{Joins, Paths};
 use super::lessons::Lessons;
 use super::locks::LockFlow;
-use super::plan::{Catalog, Cut, Plan, Symbol};
+use super::plan::{Cut, Inventory, Plan, Symbol};
 use super::planner::{Planner, PlannerMemory};
 use super::policy::Policy;
 use super::reason::EscapeReason;
@@ -23,9 +23,10 @@ use crate::passes::Context;
 const PATIENCE: usize = 10;
 /// After this many sweeps, each component about which a sweep still learns something is kept allocated.
 const SWEEPS_TO_SETTLE: usize = 32;
-/// After this many, so is every component that takes part in a join. The others need no guesses.
+/// After this many sweeps, every component that takes part in a join is kept allocated. The others
+/// need no guesses, so the next sweep settles.
 const SWEEPS_WITH_JOINS: usize = 48;
-/// After this many, the pass gives up and keeps every allocation of the function.
+/// After this many sweeps, the pass gives up and keeps every allocation of the function.
 const MAX_SWEEPS: usize = 64;
 
 /// What the sweeps of one function share, and a finished plan no longer needs.
@@ -50,14 +51,14 @@ pub(super) struct Solver {
 }
 
 impl Solver {
-    /// Starts on a function, and lists its allocations in the catalog.
+    /// Starts on a function, and lists its allocations in the inventory.
     pub(super) fn new(
         editor: &Editor<'_>,
         context: &mut Context,
         policy: Policy,
-        catalog: &mut Catalog,
+        inventory: &mut Inventory,
     ) -> Self {
-        let Catalog { roster, shapes, components, sparse, real_locks } = catalog;
+        let Inventory { roster, shapes, components, sparse, real_locks } = inventory;
         real_locks.clear();
         sparse.clear();
         components.reset(editor.inst_count(), context.budget_per_inst());
@@ -96,7 +97,7 @@ impl Solver {
         &mut self,
         editor: &Editor<'_>,
         context: &mut Context,
-        catalog: &mut Catalog,
+        inventory: &mut Inventory,
         arena: &'a Bump,
         plan: &mut Plan<'a>,
     ) -> bool {
@@ -116,7 +117,7 @@ impl Solver {
             editor,
             context,
             self.policy,
-            catalog,
+            inventory,
             memory,
             arena,
             std::mem::take(plan),
@@ -125,10 +126,11 @@ impl Solver {
         let is_sound;
         (*plan, is_sound) = planner.finish();
 
-        if catalog.components.any_abandoned() || !context.work(0) {
+        if inventory.components.any_abandoned() || !context.work(0) {
             false
-        } else if catalog.sparse.adopt_indexes() | catalog.real_locks.adopt() {
-            // This sweep went on as if it had known those, so its other lessons may be wrong.
+        } else if inventory.sparse.adopt_indexes() | inventory.real_locks.adopt() {
+            // This sweep lacked the indexes or locks that it has just found, so its other lessons
+            // may be wrong.
             self.start_afresh()
         } else if lessons.has_widened {
             // `prepare_next` looks at the budget.
@@ -136,8 +138,13 @@ impl Solver {
             self.widening_streak += 1;
             false
         } else if lessons.add_conflicts(&memory.conflicts)
-            || catalog.sparse.restrict_stores(&mut catalog.components)
-            || memory.costs.restrict(self.policy, editor.inst_count(), &mut catalog.roster, lessons)
+            || inventory.sparse.restrict_stores(&mut inventory.components)
+            || memory.costs.restrict(
+                self.policy,
+                editor.inst_count(),
+                &mut inventory.roster,
+                lessons,
+            )
         {
             self.start_afresh()
         } else {
@@ -155,12 +162,16 @@ impl Solver {
 
     /// Keeps the allocations of the components that are too costly, or too slow to settle. Says whether
     /// another sweep may be made.
-    pub(super) fn prepare_next(&mut self, context: &mut Context, catalog: &mut Catalog) -> bool {
+    pub(super) fn prepare_next(
+        &mut self,
+        context: &mut Context,
+        inventory: &mut Inventory,
+    ) -> bool {
         if self.sweeps == MAX_SWEEPS || !context.work(0) {
             return false;
         }
-        let (Catalog { roster, components, .. }, spent) =
-            (catalog, self.budget - context.work_left());
+        let (Inventory { roster, components, .. }, spent) =
+            (inventory, self.budget - context.work_left());
         let has_abandoned = components.any_abandoned();
         components.keep_abandoned(roster);
         let Some(Workspace { lessons, .. }) = self.workspace.as_deref_mut() else { return true };

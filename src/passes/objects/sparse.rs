@@ -22,10 +22,10 @@ use crate::ir::Field;
 use crate::tables::wipe;
 
 /// After this many sweeps have learnt indexes, no more are learnt.
-const MOST_LEARNING_SWEEPS: usize = 4;
+const MAX_LEARNING_SWEEPS: usize = 4;
 
 /// The most keys of one `new`.
-const MOST_KEYS: u32 = 4;
+const MAX_KEYS: u32 = 4;
 
 /// The [encoded](Index::encode) indexes, in ascending order.
 pub(super) type Indexes = SmallVec<[u32; 4]>;
@@ -44,7 +44,7 @@ impl Index {
     /// The number of an element that no array has.
     pub(super) const OUTSIDE: u32 = u32::MAX;
     const REST: u32 = Self::OUTSIDE - 1;
-    const FIRST_KEY: u32 = Self::REST - MOST_KEYS;
+    const FIRST_KEY: u32 = Self::REST - MAX_KEYS;
 
     /// `None` for a constant that is negative, or too large to be followed.
     pub(super) fn constant(index: i64) -> Option<u32> {
@@ -95,7 +95,7 @@ pub(super) struct SparseArrays {
     has_learnt_own: bool,
     /// The constant indexes that this sweep has met, and the next will follow.
     learnt: FxHashSet<(Field, u32)>,
-    /// How many there are for each field.
+    /// How many indexes `learnt` has for each field.
     learnt_counts: FxHashMap<Field, usize>,
     learning_sweeps: usize,
     /// Whether this sweep has made any sparse array.
@@ -140,8 +140,8 @@ impl SparseArrays {
 
     /// Has the next sweep follow a key for the arrays of a `new`, if they may have another. Says whether it will.
     pub(super) fn try_learn_key(&mut self, object: Object, key: Key, limit: usize) -> bool {
-        let may_learn = self.learning_sweeps < MOST_LEARNING_SWEEPS
-            && self.keys(object).len() < limit.min(MOST_KEYS as usize);
+        let may_learn = self.learning_sweeps < MAX_LEARNING_SWEEPS
+            && self.keys(object).len() < limit.min(MAX_KEYS as usize);
         if may_learn {
             self.own.entry(object).or_default().keys.push(key);
             self.has_learnt_own = true;
@@ -149,9 +149,10 @@ impl SparseArrays {
         may_learn
     }
 
-    /// The same for [`Index::Rest`].
+    /// Has the next sweep follow [`Index::Rest`] for the arrays of a `new`, if it may. Says whether
+    /// it will.
     pub(super) fn try_learn_rest(&mut self, object: Object, limit: usize) -> bool {
-        let may_learn = self.learning_sweeps < MOST_LEARNING_SWEEPS && limit > 0;
+        let may_learn = self.learning_sweeps < MAX_LEARNING_SWEEPS && limit > 0;
         if may_learn {
             self.own.entry(object).or_default().has_rest = true;
             self.has_learnt_own = true;
@@ -166,7 +167,7 @@ impl SparseArrays {
     /// Has the next sweep follow a constant index, if the field may have that many. Says whether it will.
     pub(super) fn try_learn(&mut self, elements: Field, index: u32, limit: usize) -> bool {
         let followed = self.followed(elements);
-        if self.learning_sweeps == MOST_LEARNING_SWEEPS || followed.contains(&index) {
+        if self.learning_sweeps == MAX_LEARNING_SWEEPS || followed.contains(&index) {
             return false;
         }
         let (known, count) = (followed.len(), self.learnt_counts.entry(elements).or_default());

@@ -4,7 +4,7 @@ use bumpalo::Bump;
 
 use super::heap::Object;
 use super::lessons::Lessons;
-use super::plan::{self, Catalog, Plan};
+use super::plan::{self, Inventory, Plan};
 use super::planner::{Planner, PlannerMemory};
 use super::policy::{Goal, Policy};
 use super::roster::Birth;
@@ -53,20 +53,20 @@ pub(super) fn steps_of(
 ) -> Vec<String> {
     let (module, mut function) = parse(body);
     let editor = Editor::new(&mut function, &module);
-    let (mut context, mut catalog, mut memory, arena) =
-        (Context::default(), Catalog::default(), PlannerMemory::default(), Bump::new());
-    editor.insts_about(Topic::New).for_each(|site| _ = catalog.roster.add(Birth::Site(site)));
-    catalog.components.reset(editor.inst_count(), 1000);
+    let (mut context, mut inventory, mut memory, arena) =
+        (Context::default(), Inventory::default(), PlannerMemory::default(), Bump::new());
+    editor.insts_about(Topic::New).for_each(|site| _ = inventory.roster.add(Birth::Site(site)));
+    inventory.components.reset(editor.inst_count(), 1000);
     let mut planner = Planner::new(
         &editor,
         &mut context,
         Policy::new(goal),
-        &mut catalog,
+        &mut inventory,
         &mut memory,
         &arena,
         Plan::default(),
     );
     drive(&mut planner, &mut Lessons::default());
-    let text = plan::print(&editor, &planner.finish().0, &catalog, 1);
+    let text = plan::print(&editor, &planner.finish().0, &inventory, 1);
     text.lines().filter_map(|line| line.strip_prefix("      ; ")).map(str::to_owned).collect()
 }

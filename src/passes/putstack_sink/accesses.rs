@@ -16,7 +16,7 @@ entity! {
     pub(super) struct OperationId "operation"
 }
 
-/// An instruction that may matter to some group. Cells are by number.
+/// An instruction that may matter to some group. A cell is given by its number in the function.
 #[derive(Clone, Copy)]
 enum Point {
     Put(u32, Value),
@@ -28,7 +28,8 @@ enum Point {
     Operation,
 }
 
-/// What an instruction does to the group. Single cells are by position.
+/// What an instruction does to the current group. A single cell is given by its position in the
+/// group.
 #[derive(Clone, Copy)]
 pub(super) enum Access {
     Put {
@@ -54,13 +55,13 @@ pub(super) enum Access {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Operation {
     pub(super) reads: Cells,
-    /// Read only if they hold a reference.
+    /// The cells that a collector looks at, which matters only if they hold a reference.
     pub(super) scans: Cells,
-    /// Taken by its frame state.
+    /// The cells that an exit through its frame state takes from the slots.
     pub(super) recovers: Cells,
     pub(super) may_write: Cells,
     pub(super) writes: Cells,
-    /// Written by a callee in the module, which may kill its slots or use any format.
+    /// The cells that a callee in the module may write, which may kill its slots or use any format.
     pub(super) foreign: Cells,
 }
 

@@ -43,7 +43,7 @@ impl Deferral {
         self.pending_on_some_path
     }
 
-    /// The state after code that leaves the cells in `settled` flushed, but for those in `stored`,
+    /// The state after code that leaves the cells in `settled` flushed, except those in `stored`,
     /// which it leaves pending.
     #[inline]
     pub(super) fn after(self, settled: Cells, stored: Cells) -> Self {

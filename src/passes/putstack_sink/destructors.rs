@@ -1,8 +1,9 @@
 //! The stores that decide when a watched object dies, and so stay where they are.
 //!
-//! A slot owns its value, so a store matters if the new value or the old one may reach a watched object.
-//! A slot is *clean* where every path shows that its value cannot. While only clean values follow each
-//! other, memory holds one of them too, however the stores are put off.
+//! A slot owns its value, so a store matters if the new value or the old one may reach a watched
+//! object. A slot is *clean* where every path shows that its value cannot. A store of a clean value
+//! over a clean one may be put off: memory holds a clean value meanwhile too, so no destructor can
+//! tell.
 
 use rustc_hash::FxHashMap;
 
@@ -51,7 +52,9 @@ pub(super) fn fixed_stores(
 /// Each guard or `assume` on a value that a slot still holds, with that slot.
 fn tested_slots(function: &Function) -> FxHashMap<Inst, Slot> {
     let mut tested = FxHashMap::default();
-    // A load is current until the next store to its slot, call or block. Each of those takes a new time.
+    // A loaded value is still in its slot until the next store to that slot, the next call, or the
+    // end of the block. Each of those advances `now`, so the walk must be in program order, and not
+    // in the order in which the instructions were made.
     let mut loads = FxHashMap::<Value, (Slot, usize)>::default();
     let (mut stored_at, mut called_at, mut now) = (FxHashMap::<Slot, usize>::default(), 0, 0);
     for inst in function.insts_by_block() {

@@ -67,7 +67,7 @@ pub(super) struct LoopEffect {
     pub(super) touched: Touched,
     /// Read from memory by a block that every iteration runs, before it writes them.
     pub(super) always_read: Cells,
-    /// The loop is nested in one that never reads these from memory.
+    /// The cells that the enclosing loop never reads from memory. Empty for an outermost loop.
     pub(super) unread_outside: Cells,
     latch: Option<Block>,
 }
@@ -171,7 +171,8 @@ impl BlockEffect {
         }
     }
 
-    /// A `put_stack` to `filled`, or without one a `kill_stack`, of the slot with these cells.
+    /// Applies a write of the slot that has these cells: a `put_stack` to the cell `filled`, or a
+    /// `kill_stack` if that is empty.
     #[inline]
     fn overwrite(&mut self, slot: Cells, filled: Cells) {
         self.overwritten |= slot;

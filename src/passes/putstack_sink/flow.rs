@@ -86,7 +86,7 @@ impl Flow {
 }
 
 impl Future {
-    /// The state at the start of a block that ends in this one.
+    /// The state at the start of a block, given this state at its end.
     #[inline]
     fn before(self, effects: &Effects, block: Block) -> Self {
         let effect = &effects.blocks[block];

@@ -29,8 +29,9 @@ const STORES_PER_MENTION: usize = 2;
 
 /// What is left of the allowances of one function.
 pub(super) struct Limits<'a> {
-    /// `None` if the frame states are past it already. To add a store to one would copy them all.
-    /// It excludes the reserves of the groups that are still to come.
+    /// How many more pending stores frame states may get, apart from the reserves of later groups.
+    /// `None` if the states are past the allowance already, since adding one store to a state
+    /// copies all that it has.
     pending: Option<usize>,
     /// What each group adds to `pending` when its turn comes.
     pending_reserve: usize,
@@ -66,7 +67,8 @@ impl<'a> Limits<'a> {
         accesses: &mut Accesses,
     ) {
         self.pending = self.pending.map(|left| left + self.pending_reserve);
-        // So few cannot pass the allowance even if every group has as many, and need no counting.
+        // A quick bound. If every group could add this many without passing the allowance, nothing
+        // needs to be counted.
         let most = accesses.list.len() * accesses.puts.len();
         if self.pending.is_some_and(|left| most <= left / MAX_GROUPS) {
             return;

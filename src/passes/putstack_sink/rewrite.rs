@@ -83,7 +83,7 @@ impl Plan {
         self.exits.add((exit, start..self.put_off.len() as u32));
     }
 
-    /// Gives `exit` the pending stores of the one before.
+    /// Gives `exit` the same pending stores as the previous exit.
     pub(super) fn put_off_as_before(&mut self, exit: Inst) {
         if let Some(last) = self.exits.last() {
             self.exits.add((exit, last.1.clone()));

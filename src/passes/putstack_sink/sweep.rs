@@ -36,7 +36,7 @@ struct PathState {
     refers: Cells,
     /// The slot in memory may hold a reference.
     memory_refers: Cells,
-    /// The slot in memory may be other than dead.
+    /// The slot in memory may hold a value, as opposed to being dead.
     occupied: Cells,
 }
 
@@ -158,7 +158,8 @@ impl Inputs<'_> {
             arriving.join(&Deferral::on_one_path(arrival.pending));
             known &= arrival.known;
         }
-        // A flushed path gains a store by turning pending, unless no reader comes before the loop ends.
+        // If a cell is pending after the join, a path on which it was flushed stores it a second
+        // time. That is accepted if no reader comes before the loop ends.
         let free = !future.read_in_loop;
         let mut pending = arriving.never_flushed() | arriving.maybe_pending() & free;
         let header_of = loops.headed_by(block).map(|found| (found, &effects.loops[found]));
@@ -347,7 +348,8 @@ impl Sweep<'_, '_> {
         }
     }
 
-    /// Drops the original stores. One whose type kept it from a collector leaves a `rely` behind.
+    /// Drops the original stores. If one stayed pending across a collection only because its type
+    /// has no references, a `rely` keeps that type from being relaxed.
     fn retire_puts(&mut self) {
         let accesses = &self.inputs.facts.accesses;
         let unscanned = accesses.whole_slots(self.unscanned);

@@ -34,7 +34,7 @@ impl Allowance {
     }
 }
 
-/// The pending stores and the recipes of a state.
+/// The number of pending stores and recipes of a state.
 pub(in crate::passes) fn deferred_count(function: &Function, state: State) -> usize {
     let data = function.state(state);
     data.pending().len() + data.bindings().len()

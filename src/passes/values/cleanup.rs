@@ -2,21 +2,19 @@
 
 mod twins;
 
-use std::sync::Arc;
-
 use smallvec::SmallVec;
 
 use self::twins::Twins;
 use super::allowance::Allowance;
 use super::fold::Folder;
-use crate::analysis::{Cfg, RedundantParams, remove_unreachable_blocks};
+use crate::analysis::{Cfg, RedundantParams};
 use crate::dataflow::{Graph, Order};
 use crate::ir::{Block, Edge, Editor, Op, Value, ValueDef};
 use crate::passes::Context;
 
 /// Replacing a parameter may let more fold, and folding a branch may leave more parameters redundant.
 /// The two edit the function in turn, so this bound takes the place of a solver.
-const MOST_SWEEPS: usize = 4;
+const MAX_SWEEPS: usize = 4;
 /// A jump to a block with more predecessors is not bypassed. Each bypass looks at all of them, to see
 /// whether the block heads a loop.
 const WIDEST_TARGET: usize = 64;
@@ -27,7 +25,7 @@ const ARGS_PER_STEP: usize = 4;
 /// Folds every instruction and tidies the blocks, again whenever tidying has replaced a parameter.
 pub(super) fn fold_and_tidy(editor: &mut Editor<'_>, context: &mut Context) {
     context.end_phase(editor);
-    for _ in 0..MOST_SWEEPS {
+    for _ in 0..MAX_SWEEPS {
         if !fold_all(editor, context) || !tidy(editor, context) {
             break;
         }
@@ -59,7 +57,7 @@ pub(super) fn tidy(editor: &mut Editor<'_>, context: &mut Context) -> bool {
         return false;
     }
     context.end_phase(editor);
-    let order = prune(editor, context);
+    let order = context.prune(editor);
     if !context.work(order.reverse_postorder().len()) || !context.has_fuel() {
         return false;
     }
@@ -95,13 +93,6 @@ pub(super) fn tidy(editor: &mut Editor<'_>, context: &mut Context) -> bool {
         _ = context.decide();
     }
     replaced
-}
-
-/// Removes unreachable blocks, and returns the order of the rest.
-pub(super) fn prune(editor: &mut Editor<'_>, context: &mut Context) -> Arc<Order<Block>> {
-    let order = context.order(editor);
-    remove_unreachable_blocks(editor, &order);
-    order
 }
 
 fn jump_of(editor: &Editor<'_>, block: Block) -> Option<Edge> {

@@ -1,12 +1,12 @@
 //! Replaces a block parameter by a box, if every edge passes a box of the same constant.
 //!
-//! A box is an instruction and no constant, so copying a loop's first trip turns each boxed literal
-//! that outlives the trip into such a parameter. Nothing could fold through that.
+//! A box is an instruction and not a constant, so copying a loop's first trip turns each boxed
+//! literal that outlives the trip into such a parameter. Nothing could fold through that.
 
 use crate::ir::{Const, Editor, NewInst, Op, Position, Tag, Value};
 use crate::passes::Context;
 
-/// Says whether it replaced any.
+/// Replaces each such parameter, and says whether there were any.
 pub(super) fn rebox_params(editor: &mut Editor<'_>, context: &mut Context) -> bool {
     let is_any = |&param: &Value| editor.repr(param).is_managed();
     if !editor.blocks().skip(1).any(|block| editor.params(block).iter().any(is_any)) {

@@ -83,7 +83,7 @@ impl Marks {
         self.values.reset(function.value_bound());
         self.first_uses.clear(function);
         self.removable.clear();
-        for inst in function.blocks().flat_map(|block| function.insts(block)) {
+        for inst in function.insts_by_block() {
             if is_removable(function, module, inst) {
                 self.removable.add(inst);
             } else {
@@ -112,7 +112,8 @@ impl Marks {
         first_uses.for_each_input(function, inst, |value| mark_value(values, worklist, value));
     }
 
-    /// Dead instructions may use each other, so removing them all is one decision.
+    /// Removes what is not marked. Dead instructions may use each other, so removing them all is
+    /// one decision.
     fn sweep(&mut self, editor: &mut Editor<'_>, context: &mut Context) {
         let is_dead = |value: Value| !self.values[value];
         self.removable.retain(|&inst| editor.results(inst).all(is_dead));

@@ -23,7 +23,8 @@ pub(super) fn can_spell_out_exit(function: &Function, inst: Inst) -> bool {
         }
 }
 
-/// Returns the new `exit`. It moves the rest of the block, so take a block's guards from last to first.
+/// Turns a guard into a branch to a new `exit`, and returns that. The rest of the block moves to a
+/// new one, so callers should take a block's guards from last to first.
 pub(super) fn spell_out_exit(editor: &mut Editor<'_>, guard: Inst) -> Inst {
     let block = editor.block_of(guard).expect("the guard is placed");
     let passed = editor.split_block(editor.next_inst(guard).expect("a terminator follows"));

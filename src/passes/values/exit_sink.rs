@@ -19,7 +19,7 @@ use crate::ir::{
 use crate::passes::{Context, Outcome, Pass, Remark};
 
 /// A value that more exits than this need is computed where it is.
-const MOST_EXITS: u32 = 8;
+const MAX_EXITS: u32 = 8;
 
 /// The pass `exit_sink`: leaves arithmetic to the exits that alone need it.
 #[derive(Clone, Debug, Default)]
@@ -63,7 +63,7 @@ struct Candidate {
     rank: u32,
     /// How many exits need it, at most.
     exits: u32,
-    /// The last exit whose list it is in.
+    /// The last exit for which it was listed, so that no exit lists it twice.
     listed_for: Option<Inst>,
 }
 
@@ -77,7 +77,7 @@ struct Sinker {
     /// Each exit with a candidate that its state holds, exit by exit.
     held: Vec<(Inst, Value)>,
     copies: CopyTables,
-    /// The ranks of what one exit computes.
+    /// The ranks of the instructions that are copied into one exit.
     slice: Vec<u32>,
 }
 
@@ -168,11 +168,11 @@ impl Sinker {
         for rank in (0..self.order.len()).rev() {
             let (inst, result) = self.order[rank];
             let exits = self.candidates[result].take().map_or(0, |candidate| candidate.exits);
-            if exits > MOST_EXITS {
+            if exits > MAX_EXITS {
                 let message = "only exits need this, but too many of them to give each a copy";
                 context.remark(|| Remark::new(Outcome::Missed, "too_many_exits", inst, message));
             }
-            if !(1..=MOST_EXITS).contains(&exits) || !context.decide() {
+            if !(1..=MAX_EXITS).contains(&exits) || !context.decide() {
                 self.keep(editor.args(inst));
                 continue;
             }

@@ -47,7 +47,7 @@ pub(crate) enum Fold {
     Becomes(Op, Value, Option<Term>),
 }
 
-/// A fold, and the type that it depends on.
+/// A fold, with the type that it depends on, if any.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Folded {
     pub(crate) fold: Fold,
@@ -81,10 +81,13 @@ pub(crate) fn fold(function: &Function, module: &Module, op: Op, args: &[Value])
         (Op::Select, &[condition, if_true, if_false]) => site.select(condition, if_true, if_false),
         (Op::Guard(expected), &[condition]) => site.guard(expected, condition),
         (Op::GuardValue, &[value, expected]) => site.guard_value(value, expected),
-        (Op::Branch, &[condition]) => site.int(condition).map(|bit| Fold::Takes(1 - bit as usize)),
-        (Op::Switch, &[index]) => {
-            site.int(index).map(|index| Fold::Takes(usize::try_from(index).unwrap_or(usize::MAX)))
+        (Op::Branch, &[condition]) => {
+            site.function.as_int(condition).map(|bit| Fold::Takes(1 - bit as usize))
         }
+        (Op::Switch, &[index]) => site
+            .function
+            .as_int(index)
+            .map(|index| Fold::Takes(usize::try_from(index).unwrap_or(usize::MAX))),
         (Op::Load(field), &[object]) => site.given_to_new(field, object, None),
         (Op::LoadElement(field), &[array, index]) => site.given_to_new(field, array, Some(index)),
         (Op::BoxPair(tag), &[first, second]) => return site.boxed_again(tag, first, Some(second)),
@@ -114,11 +117,6 @@ fn same_or_not(condition: Value, same: bool) -> Option<Fold> {
 }
 
 impl<'a> Site<'a> {
-    #[inline]
-    fn int(self, value: Value) -> Option<i64> {
-        self.function.as_const(value)?.as_int()
-    }
-
     /// The operation that made a value, and its arguments.
     #[inline]
     fn made_by(self, value: Value) -> Option<(Op, &'a [Value])> {
@@ -127,7 +125,7 @@ impl<'a> Site<'a> {
     }
 
     fn select(self, condition: Value, if_true: Value, if_false: Value) -> Option<Fold> {
-        if let Some(bit) = self.int(condition) {
+        if let Some(bit) = self.function.as_int(condition) {
             return to(if bit == 1 { if_true } else { if_false });
         }
         match (self.function.as_const(if_true), self.function.as_const(if_false)) {
@@ -138,7 +136,7 @@ impl<'a> Site<'a> {
     }
 
     fn guard(self, expected: bool, condition: Value) -> Option<Fold> {
-        if let Some(bit) = self.int(condition) {
+        if let Some(bit) = self.function.as_int(condition) {
             return Some(if (bit == 1) == expected { Fold::Nothing } else { Fold::Fails });
         }
         match self.made_by(condition)? {

@@ -41,7 +41,8 @@ pub(super) fn narrow_params(editor: &mut Editor<'_>, context: &mut Context) -> b
 }
 
 impl Scratch {
-    /// Says whether there are any.
+    /// Lists the parameters whose estimate says more than their type, and says whether there are
+    /// any.
     fn collect_findings(&mut self, analysis: Estimates<'_>) -> bool {
         let function = analysis.function;
         self.findings.clear();

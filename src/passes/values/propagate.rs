@@ -16,7 +16,7 @@
 //!
 //! An estimate rises a bounded number of times, so the time is linear.
 
-use super::cleanup::{fold_and_tidy, prune};
+use super::cleanup::fold_and_tidy;
 use super::constant_boxes::rebox_params;
 use super::narrow::narrow_params;
 use crate::ir::Editor;
@@ -65,5 +65,5 @@ pub(in crate::passes) fn propagate_and_fold(editor: &mut Editor<'_>, context: &m
     narrow_params(editor, context);
     fold_and_tidy(editor, context);
     editor.apply_replacements();
-    prune(editor, context);
+    context.prune(editor);
 }

@@ -23,8 +23,9 @@ entity! {
     pub(in crate::passes) struct Region "region"
 }
 
-/// The steps are [`clear`](Self::clear), [`add`](Self::add) for every region,
-/// [`afford`](Self::afford) and [`copy`](Self::copy) for each, and [`repair`](Self::repair).
+/// The regions of one function that are being copied. The steps are [`clear`](Self::clear),
+/// [`add`](Self::add) for every region, [`afford`](Self::afford) and [`copy`](Self::copy) for each,
+/// and [`repair`](Self::repair).
 #[derive(Debug, Default)]
 pub(in crate::passes) struct Regions {
     tables: CopyTables,
@@ -72,12 +73,6 @@ impl Accounts {
     }
 }
 
-/// The parameters and the results of a block.
-fn values_of(function: &Function, block: Block) -> impl Iterator<Item = Value> {
-    let results = function.insts(block).flat_map(|inst| function.results(inst));
-    function.params(block).iter().copied().chain(results)
-}
-
 impl Regions {
     pub(in crate::passes) fn clear(&mut self, function: &Function) {
         self.tables.untrack();
@@ -98,7 +93,7 @@ impl Regions {
         let region = self.accounts.regions.add(account);
         for &block in blocks {
             self.region_of_block[block] = Some(region);
-            values_of(function, block).for_each(|value| self.region_of_value[value] = Some(region));
+            function.values_of(block).for_each(|value| self.region_of_value[value] = Some(region));
         }
         region
     }
@@ -130,7 +125,8 @@ impl Regions {
         !self.is_withdrawn(region)
     }
 
-    /// The entries that a copy of the region reads or makes for a state, unless they are counted.
+    /// The entries that a copy of the region reads or makes for a state. Those that it shares with
+    /// a state already priced count once.
     fn state_price(&mut self, function: &Function, region: Region, state: State) -> usize {
         if self.state_priced[state].replace(region) == Some(region) {
             return 0;
@@ -172,8 +168,7 @@ impl Regions {
         copier.copy_blocks(editor, blocks);
         self.copied_heads.add((region, copier.block(blocks[0])));
         for &block in blocks {
-            for (value, copy) in
-                values_of(editor, block).zip(values_of(editor, copier.block(block)))
+            for (value, copy) in editor.values_of(block).zip(editor.values_of(copier.block(block)))
             {
                 let first = &mut self.first_copy[value];
                 *first = Some(self.copies.add((copy, *first)));

@@ -12,15 +12,15 @@
 //! copied, so no loop gains a second entry.
 //!
 //! Each edge gets at most one small copy in each of a few rounds, and a block stays as it is if its
-//! values would need too many block parameters afterwards, so the time is linear. The rounds are no
-//! fixpoint of an analysis: each edits the graph that the next one looks at.
+//! values would need too many block parameters afterwards, so the time is linear. The rounds do not
+//! use the dataflow solver, since each edits the graph that the next one looks at.
 
 use std::ops::Range;
 
 use smallvec::SmallVec;
 
 use super::allowance::too_costly;
-use super::cleanup::{fold_and_tidy, is_header, prune, tidy};
+use super::cleanup::{fold_and_tidy, is_header, tidy};
 use super::estimate::Estimate;
 use super::regions::{Region, Regions};
 use crate::analysis::Cfg;
@@ -31,7 +31,7 @@ use crate::passes::{Chores, Context, Outcome, Pass, Remark, Role};
 const LARGEST_BLOCK: usize = 10;
 /// How many blocks back an earlier test of the same condition is looked for.
 const LOOK_BACK: usize = 4;
-const MOST_ROUNDS: usize = 3;
+const MAX_ROUNDS: usize = 3;
 
 /// The pass `thread_jumps`: routes edges around branches that they decide.
 #[derive(Clone, Debug, Default)]
@@ -60,7 +60,7 @@ impl Pass for ThreadJumps {
 
     fn run(&self, editor: &mut Editor<'_>, context: &mut Context) {
         let editor = &mut *editor.batch();
-        for _ in 0..MOST_ROUNDS {
+        for _ in 0..MAX_ROUNDS {
             if editor.block_bound() == 1 {
                 return;
             }
@@ -70,7 +70,7 @@ impl Pass for ThreadJumps {
                 // A copy has one predecessor, and folds only once its parameters have been replaced.
                 tidy(editor, context);
                 fold_and_tidy(editor, context);
-                prune(editor, context);
+                context.prune(editor);
                 editor.apply_replacements();
             }
             // Another round would copy the costly blocks again, only to withdraw them again.
@@ -85,7 +85,8 @@ impl Pass for ThreadJumps {
 struct Round {
     regions: Regions,
     branches: Vec<Branch>,
-    /// Each edge that decides a branch, with the outcome of an earlier test if that is what does.
+    /// Each edge that decides a branch. If an earlier test decides it, and not the edge's
+    /// arguments, also that test's outcome.
     decided: Vec<(Edge, Option<bool>)>,
     /// The branches of original blocks whose condition has been set to a constant, and what it was.
     overwritten: SideTable<Region, Option<(Inst, Value)>>,
@@ -135,7 +136,8 @@ impl Round {
         progress
     }
 
-    /// Lists later blocks first, so that a block is copied once its own edges have their final targets.
+    /// Finds the branches that some edge decides. Later blocks come first, so that a block is
+    /// copied once its own edges have their final targets.
     fn find_branches(&mut self, editor: &Editor<'_>, context: &mut Context) {
         let (cfg, order) = (context.cfg(editor), context.order(editor));
         self.branches.clear();

@@ -19,7 +19,7 @@ mod sink;
 
 use smallvec::SmallVec;
 
-use super::cleanup::{fold_and_tidy, prune};
+use super::cleanup::fold_and_tidy;
 use super::fold::Folder;
 use super::narrow::narrow_params;
 use crate::analysis::Cfg;
@@ -63,7 +63,7 @@ impl Pass for Unbox {
             context.with_scratch(|merges: &mut Merges, context| merges.unbox(editor, context));
         if is_narrowed || is_unboxed {
             fold_and_tidy(editor, context);
-            prune(editor, context);
+            context.prune(editor);
             editor.apply_replacements();
             context.end_phase(editor);
         }

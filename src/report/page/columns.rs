@@ -28,7 +28,8 @@ pub(super) fn input(pool: &mut Pool, module: &Module, function: &Function) -> St
     object([("name", Some(string("input"))), ("blocks", Some(blocks(pool, module, function)))])
 }
 
-/// `old_bound` is the bound of the instructions at the column before, if there is one.
+/// The column for a function after a pass. `old_bound` is the function's `inst_bound` at the
+/// previous column, if there is one.
 pub(super) fn after(
     pool: &mut Pool,
     module: &Module,
@@ -88,7 +89,7 @@ fn blocks(pool: &mut Pool, module: &Module, function: &Function) -> String {
     array(blocks.into_iter().map(block))
 }
 
-/// The kind of cost that an operation is, of those whose fate the page follows.
+/// Whether an operation is one whose fate the page follows, and of which kind.
 fn kind(module: &Module, op: Op) -> Option<&'static str> {
     match op {
         Op::New(_) => Some("allocation"),

@@ -13,7 +13,7 @@ use crate::ir::{Editor, EntryList, StateEntry};
 use crate::text::limits::CopyAllowance;
 use crate::text::span::Span;
 
-/// The longest of some lists that are prefixes of each other.
+/// Lists that are prefixes of one another, stored once as the longest of them.
 struct Family<K, V> {
     list: EntryList<(K, V)>,
     /// Its keys, kept while states with `from` keep appending to it.

@@ -11,7 +11,8 @@ use crate::text::spelling::{ARG_USES, COLLECTOR_POLICIES, PASSINGS, word_for};
 /// The widest layout that is written on one line.
 const LINE_WIDTH: usize = 100;
 
-/// Writes a whole line or nothing; but of a layout's head or a field, only its own text.
+/// Writes a declaration as a whole line, or nothing if it is built in. A layout's head and a field
+/// are written without a line break, for [`with_fields`] to join.
 pub(super) fn write(writer: &mut Writer<'_>, item: Item) {
     let module = writer.module;
     match item {

@@ -41,7 +41,7 @@ struct List {
 struct Node {
     parent: usize,
     length: usize,
-    /// The first list printed that begins so.
+    /// The first printed list that has this one as a prefix.
     printed: Option<usize>,
 }
 

@@ -5,7 +5,7 @@ use std::{fs, io};
 
 use same_file::Handle;
 
-/// As many as Linux follows.
+/// The most symbolic links that are followed, as on Linux.
 const MAX_LINKS: usize = 40;
 
 pub(super) enum Destination {

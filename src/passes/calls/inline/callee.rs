@@ -77,7 +77,7 @@ impl std::error::Error for InlineError {}
 pub(super) struct Callee<'m> {
     module: &'m Module,
     pub(super) func: Func,
-    /// Without any counts.
+    /// The callee's body, without retains and releases.
     pub(super) body: Cow<'m, Function>,
     pub(super) outline: Arc<Outline>,
     /// The join of the types that it returns, for each result.
@@ -160,7 +160,7 @@ impl<'m> Callee<'m> {
     /// What a copy at this call adds to the caller, in instructions: its code and its frame states.
     pub(super) fn weight(&self, caller: &Function, call: Inst) -> usize {
         let inherited = caller.state_of(call).map_or(0, |state| deferred_count(caller, state));
-        self.size() + self.outline.bulk.weight(inherited)
+        self.size() + self.outline.state_size.weight(inherited)
     }
 
     /// Whether it returns a narrower type than the call claims, on which the caller's guards may fold.
@@ -169,7 +169,7 @@ impl<'m> Callee<'m> {
         pairs.any(|(result, &returned)| !self.module.is_subtype(caller.type_of(result), returned))
     }
 
-    /// Checks that it can take the place of this call.
+    /// Checks that a copy of the callee can take the place of this call.
     pub(super) fn check_site(
         &self,
         caller: &Editor<'_>,
@@ -194,11 +194,11 @@ impl<'m> Callee<'m> {
                 self.has_stateless_exit
                     || (self.has_stateless_call && states.has_pinned(caller, state))
             }
-            None => self.outline.bulk.frame_depth > 0 && !needs_no_frame(caller, call, base),
+            None => self.outline.state_size.frame_depth > 0 && !needs_no_frame(caller, call, base),
         };
-        let frame_depth =
-            state.map_or(0, |state| caller.frames(state).count()) + self.outline.bulk.frame_depth;
-        if self.outline.bulk.hands_over {
+        let frame_depth = state.map_or(0, |state| caller.frames(state).count())
+            + self.outline.state_size.frame_depth;
+        if self.outline.state_size.hands_over {
             Err(InlineError::Handover)
         } else if loses_frame {
             Err(InlineError::NoFrameState)
@@ -222,7 +222,7 @@ impl<'m> Callee<'m> {
     pub(super) fn slots_to_preserve(&self, caller: &Function, call: Inst, base: Slot) -> SlotSet {
         let state = caller
             .state_of(call)
-            .filter(|_| self.outline.bulk.frame_depth > 0 && !self.dead_slots.is_empty());
+            .filter(|_| self.outline.state_size.frame_depth > 0 && !self.dead_slots.is_empty());
         let (dead, mut listed) = (self.dead_slots.shifted(base), SlotSet::new());
         for frame in state.into_iter().flat_map(|state| caller.frames(state)) {
             listed.union_with(caller.frame(frame).live());
@@ -266,7 +266,9 @@ fn needs_no_frame(caller: &Function, call: Inst, base: Slot) -> bool {
     caller.is_tail_call(call) && caller.slots().live_out().below(base.index()).next().is_none()
 }
 
-/// On a path through such a callee that does not return, nothing would keep the caller's values alive.
+/// Whether a callee has effects and may not return. Once it is inlined, nothing keeps the caller's
+/// values alive on a path that does not return, so their destructors could run before those
+/// effects.
 fn may_act_and_not_return(module: &Module, body: &Function, summary: &Summary) -> bool {
     (summary.may_exit() || summary.may_trap() || summary.may_throw() || summary.may_diverge())
         && body.all_insts().any(|inst| body.is_effect(inst, module))

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::bulk::{Bulk, Scales};
 use super::slice::{Slice, Slicer};
+use super::state_size::{StateSize, StateSizer};
 use crate::analysis::{Cfg, Dominators};
 use crate::ir::{Block, Func, Function, Identity};
 
@@ -19,7 +19,7 @@ pub(super) struct Outline {
     pub(super) blocks: Vec<Block>,
     pub(super) slice: Option<Slice>,
     /// The frame states that a copy would have.
-    pub(super) bulk: Bulk,
+    pub(super) state_size: StateSize,
 }
 
 #[derive(Default)]
@@ -28,7 +28,7 @@ pub(super) struct Outlines {
     cfg: Cfg,
     dominators: Dominators<Block>,
     slicer: Slicer,
-    scales: Scales,
+    sizer: StateSizer,
 }
 
 impl Outlines {
@@ -50,7 +50,11 @@ impl Outlines {
         let outline = Arc::new(Outline {
             source,
             blocks: self.dominators.order().reverse_postorder().to_vec(),
-            bulk: if slice.is_some() { Bulk::default() } else { self.scales.measure(body) },
+            state_size: if slice.is_some() {
+                StateSize::default()
+            } else {
+                self.sizer.measure(body)
+            },
             slice,
         });
         self.known.insert(func, outline.clone());

@@ -9,7 +9,7 @@ use crate::ir::{
     Block, Copier, CopyTables, Edge, Editor, Inst, NewInst, Op, Position, Slot, SlotSet, Type,
     Value,
 };
-use crate::passes::calls::seams::{cut_out, unwind_to};
+use crate::passes::calls::seams::cut_out;
 use crate::passes::values::fold::guard_may_be_behind;
 
 type Edges = SmallVec<[Edge; 8]>;
@@ -146,7 +146,7 @@ fn copy_slice(
     editor.fold(call, &results);
 }
 
-/// What stands for a call's results, where its callee returns these values.
+/// The values that replace a call's results, at a `return` of the callee that returns these values.
 fn results_of(
     editor: &mut Editor<'_>,
     call: Inst,
@@ -177,7 +177,7 @@ fn catch_in(
     };
     for call in editor.insts_rev(block).filter(unwinds).collect::<SmallVec<[Inst; 4]>>() {
         let normal = editor.split_block(editor.next_inst(call).expect("a terminator follows"));
-        throws.push(unwind_to(editor, call, normal, handler));
+        throws.push(editor.add_exception_edge(call, normal, handler));
     }
 }
 
@@ -217,7 +217,8 @@ fn adopt_slots(editor: &mut Editor<'_>, callee: &Callee<'_>, base: Slot) {
     editor.set_slots(slots);
 }
 
-/// Kills the slots of a callee's frame, but for those in `spared`, which has the caller's numbers.
+/// Kills the slots of a callee's frame, except those in `spared`, which are numbered as in the
+/// caller.
 fn kill_slots(editor: &mut Editor<'_>, at: Position, count: usize, spared: &SlotSet, base: Slot) {
     let frame = SlotSet::range(base.index()..).without(spared).without(editor.slots().aliased());
     for slot in frame.below(base.index() + count) {

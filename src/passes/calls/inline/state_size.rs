@@ -15,36 +15,36 @@ const ENTRIES_PER_DEFERRED: usize = 3;
 
 /// The frame states of a function, counted.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Bulk {
+pub(super) struct StateSize {
     states: usize,
     /// The frames, operands, pending stores and bindings. What states share counts once.
     entries: usize,
     /// The most frames of any state.
     pub(super) frame_depth: usize,
-    /// Whether they hand objects over to the caller's.
+    /// Whether some exit hands objects over to the caller's frames.
     pub(super) hands_over: bool,
 }
 
-impl Bulk {
+impl StateSize {
     /// The weight of the states in instructions, if each also got `inherited` stores and bindings.
     pub(super) fn weight(&self, inherited: usize) -> usize {
         (self.entries + self.states * inherited * ENTRIES_PER_DEFERRED) / ENTRIES_PER_INST
     }
 }
 
-/// The memory for measuring functions.
+/// Measures the frame states of functions, and keeps its tables from one to the next.
 #[derive(Default)]
-pub(super) struct Scales {
+pub(super) struct StateSizer {
     first_uses: FirstUses,
     depths: SideTable<Frame, usize>,
     is_counted: SideTable<State, bool>,
 }
 
-impl Scales {
-    pub(super) fn measure(&mut self, function: &Function) -> Bulk {
-        let mut bulk = Bulk::default();
+impl StateSizer {
+    pub(super) fn measure(&mut self, function: &Function) -> StateSize {
+        let mut state_size = StateSize::default();
         if function.state_bound() == 0 {
-            return bulk;
+            return state_size;
         }
         self.first_uses.clear(function);
         self.is_counted.reset(function.state_bound());
@@ -54,14 +54,15 @@ impl Scales {
         }
         for state in function.all_insts().filter_map(|inst| function.state_of(inst)) {
             if !std::mem::replace(&mut self.is_counted[state], true) {
-                bulk.states += 1;
-                bulk.frame_depth = bulk.frame_depth.max(self.depths[function.state(state).frame()]);
-                bulk.entries += self.first_uses.new_frames(function, state).count()
+                state_size.states += 1;
+                state_size.frame_depth =
+                    state_size.frame_depth.max(self.depths[function.state(state).frame()]);
+                state_size.entries += self.first_uses.new_frames(function, state).count()
                     + deferred_count(function, state) * ENTRIES_PER_DEFERRED;
-                self.first_uses.for_each_operand(function, state, |_| bulk.entries += 1);
+                self.first_uses.for_each_operand(function, state, |_| state_size.entries += 1);
             }
         }
-        bulk.hands_over = bulk.states > 0 && function.handover_size() > 0;
-        bulk
+        state_size.hands_over = state_size.states > 0 && function.handover_size() > 0;
+        state_size
     }
 }

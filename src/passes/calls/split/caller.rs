@@ -1,8 +1,8 @@
 //! Rewrites a call to go to a variant. The objects stay in the caller, for `scalar_replace` to remove.
 
 use super::key::{Alternative, Part, emit};
-use super::origins::trace;
 use super::sites::Site;
+use super::sources::trace;
 use crate::ir::{
     Block, Const, Editor, Func, Inst, NewInst, Op, Operand, Position, RecipeData, Repr, State,
     StateData, Type, Value, ValueDef,
@@ -99,7 +99,8 @@ struct Assembly<'a, 'm> {
 }
 
 impl Assembly<'_, '_> {
-    /// It may move `block` on to a new one.
+    /// Emits the result at the end of `block`. If that takes a switch, `block` becomes the merge
+    /// after it.
     fn result(&mut self, block: &mut Block, alternatives: &[Alternative]) -> Value {
         let at = Position::End(*block);
         match alternatives {
@@ -137,7 +138,8 @@ impl Assembly<'_, '_> {
         shape.convert(self.editor, at, object, self.ty.repr())
     }
 
-    /// The next value, without the null that it is where the variant leaves it unset.
+    /// The variant's next result, narrowed to `ty`. Its declared type also admits null, for the
+    /// paths that leave it unset.
     fn next(&mut self, at: Position, ty: Type) -> Value {
         let value = self.values.next().expect("the signature has it");
         match self.editor.module().is_subtype(self.editor.type_of(value), ty) {
@@ -147,7 +149,8 @@ impl Assembly<'_, '_> {
     }
 }
 
-/// A copy of a call's state that takes the arguments which it names from the variant's exit.
+/// A copy of a call's frame state, in which each split argument is the object that the variant's
+/// exit hands over.
 fn expect_handover(editor: &mut Editor<'_>, site: &Site, state: State, objects: &[Value]) -> State {
     if site.named.is_empty() {
         return state;

@@ -39,7 +39,7 @@ pub(super) fn emit(editor: &mut Editor<'_>, at: Position, op: Op, args: &[Value]
     editor.insert_value(at, NewInst::new(op, args))
 }
 
-/// All that a variant knows of an object without being told.
+/// What a variant knows of an object at compile time, and so need not be passed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Shape {
     pub(super) layout: Layout,
@@ -62,7 +62,7 @@ impl Shape {
         fits.then_some(shape)
     }
 
-    /// The parts whose values it does not tell.
+    /// The parts whose values the shape does not fix: all but the length and a constant code.
     pub(super) fn parts(self, module: &Module) -> impl Iterator<Item = Part> {
         let fields = module.fixed_fields(self.layout).iter().copied();
         let fields = fields.filter(move |&field| self.constant(module, field).is_none());
@@ -108,7 +108,7 @@ impl Shape {
         object
     }
 
-    /// Such an object as a `ref` or an `any`, whichever it is now.
+    /// Boxes or unboxes an object of this shape, so that it has the representation `to`.
     pub(super) fn convert(
         self,
         editor: &mut Editor<'_>,

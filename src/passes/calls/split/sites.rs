@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::SplitCalls;
 use super::key::{Alternative, Argument, Key, Parts, Shape};
-use super::origins::{Forecasts, Origin};
+use super::sources::{Forecasts, Source};
 use super::why::{Place, Why};
 use crate::analysis::{Summaries, Summary};
 use crate::ir::{ArgUse, Editor, Func, Inst, Module, Op, Topic, Value};
@@ -26,13 +26,14 @@ const MAX_PLACES: usize = 64;
 #[derive(Default)]
 pub(super) struct Knowledge {
     forecasts: Forecasts,
-    /// What no variant could be made for. The number is the version of the callee's body.
+    /// The arguments and results for which no variant could be made, by the callee and the version
+    /// of its body.
     pub(super) refusals: FxHashMap<(Func, u64, Place), Why>,
-    /// By the version of each body.
+    /// Cached by the function and the version of its body.
     traits: FxHashMap<(Func, u64), Traits>,
 }
 
-/// What a callee's body has.
+/// The properties of a callee's body that limit how its calls can be split.
 #[derive(Clone, Copy, Default)]
 struct Traits {
     has_states: bool,
@@ -53,7 +54,8 @@ pub(super) enum Scope<'a> {
 pub(super) struct Site {
     pub(super) call: Inst,
     pub(super) key: Key,
-    /// The values of the call's frame state that are an argument which is handed over, with its index.
+    /// The values in the call's frame state that name a handed-over argument, each with the index
+    /// of that argument.
     pub(super) named: Vec<(Value, usize)>,
     /// The positions of the arguments that the variant's exits may rebuild.
     pub(super) rebuilt: Vec<usize>,
@@ -69,8 +71,8 @@ struct Candidate {
     call: Inst,
     callee: Func,
     traits: Traits,
-    /// The origins of each result that may be split.
-    results: Vec<Option<Vec<Origin>>>,
+    /// The sources of each result that may be split.
+    results: Vec<Option<Vec<Source>>>,
     /// The arguments and results that have not been refused.
     open: Vec<Place>,
 }
@@ -156,7 +158,7 @@ impl Survey {
         !web.has_unknown && web.first_leak.is_none()
     }
 
-    /// Whether a write barrier is given a value of this one's web.
+    /// Whether some value of this value's web is passed to a write barrier.
     pub(super) fn has_barrier(&self, value: Value) -> bool {
         self.facts.of(value).has_barrier
     }
@@ -248,11 +250,11 @@ impl Candidate {
         let mut results = Vec::new();
         for (position, result) in editor.results(call).enumerate() {
             let forecast = || knowledge.forecasts.of(settings, module, context, (callee, position));
-            let origins = (may_split && is_object(result)).then(forecast).flatten();
-            let origins =
-                origins.filter(|it| it.iter().any(|it| !matches!(it, Origin::Constant(_))));
-            open.extend(origins.is_some().then_some(Place::Result(position)));
-            results.push(origins);
+            let sources = (may_split && is_object(result)).then(forecast).flatten();
+            let sources =
+                sources.filter(|it| it.iter().any(|it| !matches!(it, Source::Constant(_))));
+            open.extend(sources.is_some().then_some(Place::Result(position)));
+            results.push(sources);
         }
         let traits = *knowledge.traits.entry((callee, body.version())).or_insert_with(|| Traits {
             has_states: body.all_insts().any(|inst| body.state_of(inst).is_some()),
@@ -288,7 +290,8 @@ impl Judge<'_> {
             self.check(settings, knowledge, place).map_err(|why| (place, why))?;
         }
         let mut arguments = self.arguments()?;
-        // A callee with no loop or recursion cannot multiply the cost of passing them.
+        // A callee without loops or recursion may take more fields, since it passes them on only a
+        // bounded number of times.
         let most_fields =
             settings.max_fields.saturating_mul(if summary.may_diverge() { 1 } else { 2 });
         let (mut named, mut rebuilt) = (Vec::new(), Vec::new());
@@ -417,7 +420,7 @@ impl Judge<'_> {
         Ok(arguments)
     }
 
-    /// Whether the callee's own frames may name an argument that is more than a value.
+    /// Whether the callee's own frames may name an argument that has identity or mutable parts.
     fn is_held_by_exits(&self, argument: &Argument) -> bool {
         let mut usages = argument.positions.iter().map(|&position| self.summary.param(position));
         self.candidate.traits.has_states
@@ -453,11 +456,11 @@ impl Judge<'_> {
         let (editor, module) = (self.editor, self.editor.module());
         let repr = module.func(key.callee).results()[position].repr();
         let mut alternatives = Vec::new();
-        for &origin in self.candidate.results[position].iter().flatten() {
-            let alternative = match origin {
-                Origin::Constant(constant) => Alternative::Constant(constant),
-                Origin::Fresh(shape) => Alternative::Fresh(shape),
-                Origin::Param(at) => match editor.as_const(editor.args(self.candidate.call)[at]) {
+        for &source in self.candidate.results[position].iter().flatten() {
+            let alternative = match source {
+                Source::Constant(constant) => Alternative::Constant(constant),
+                Source::Fresh(shape) => Alternative::Fresh(shape),
+                Source::Param(at) => match editor.as_const(editor.args(self.candidate.call)[at]) {
                     Some(constant) => Alternative::Constant(constant),
                     None => {
                         let index = key.argument_at(at).ok_or(Why::NotFresh)?;

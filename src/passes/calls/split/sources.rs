@@ -1,6 +1,6 @@
 //! Where a function's results come from.
 //!
-//! This is only a forecast, by which a variant's signature is chosen before the variant is made. It does
+//! This is only a forecast, which chooses a variant's signature before the variant is made. It does
 //! not tell whether an object has leaked, and [`variant`](super::variant) checks all of it.
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -13,24 +13,24 @@ use crate::passes::Context;
 use crate::passes::calls::webs::renamed;
 
 /// The most things that a split result may be.
-const MAX_ORIGINS: usize = 4;
+const MAX_SOURCES: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Origin {
+pub(super) enum Source {
     Constant(Const),
     Param(usize),
     Fresh(Shape),
 }
 
 /// What a result may be. `None` if it may be anything else, or too many things.
-pub(super) type Origins = Option<Vec<Origin>>;
+pub(super) type Sources = Option<Vec<Source>>;
 
 /// A function, and the position of a result.
 type Outlet = (Func, usize);
 
 /// The forecasts so far, each with the version of the body that it was made from.
 #[derive(Default)]
-pub(super) struct Forecasts(FxHashMap<Outlet, (u64, Origins)>);
+pub(super) struct Forecasts(FxHashMap<Outlet, (u64, Sources)>);
 
 /// Visits the definitions behind some values, looking through merges, boxes and refinements. `visit` may
 /// ask for more values to be traced, and stops the walk with `None`.
@@ -44,8 +44,9 @@ pub(super) fn trace(
     while let Some(value) = values.pop() {
         match function.def(value) {
             _ if !seen.insert(value) => {}
-            ValueDef::Param(block, position) if block != function.entry() => values
-                .extend(cfg.incoming(block).iter().map(|&it| function.edge_args(it)[position])),
+            ValueDef::Param(block, position) if block != function.entry() => {
+                values.extend(cfg.incoming_args(function, block, position))
+            }
             ValueDef::Result(inst, _) if !renamed(function, inst).is_empty() => {
                 values.extend(renamed(function, inst))
             }
@@ -56,14 +57,14 @@ pub(super) fn trace(
 }
 
 impl Forecasts {
-    /// The origins of a result. Those of recursive functions are a least fixpoint.
+    /// The sources of a result. Those of recursive functions are a least fixpoint.
     pub(super) fn of(
         &mut self,
         settings: &SplitCalls,
         module: &Module,
         context: &mut Context,
         outlet: Outlet,
-    ) -> Origins {
+    ) -> Sources {
         let mut open = Vec::new();
         self.so_far(module, outlet, &mut open);
         let mut changed = !open.is_empty();
@@ -85,7 +86,7 @@ impl Forecasts {
     }
 
     /// What is known of a result. One that has not been looked at starts empty, and is added to `open`.
-    fn so_far(&mut self, module: &Module, outlet: Outlet, open: &mut Vec<Outlet>) -> Origins {
+    fn so_far(&mut self, module: &Module, outlet: Outlet, open: &mut Vec<Outlet>) -> Sources {
         let version = module.body(outlet.0)?.version();
         if self.0.get(&outlet).is_none_or(|known| known.0 != version) {
             self.0.insert(outlet, (version, Some(Vec::new())));
@@ -96,35 +97,35 @@ impl Forecasts {
 
     fn extend(
         &mut self,
-        mut origins: Vec<Origin>,
+        mut sources: Vec<Source>,
         module: &Module,
         body: &Function,
         position: usize,
         open: &mut Vec<Outlet>,
-    ) -> Origins {
+    ) -> Sources {
         let returns = body.blocks().filter_map(|block| body.last_inst(block));
         let returns = returns.filter(|&last: &Inst| body.op(last) == Op::Return);
         let returned = returns.map(|last| body.args(last)[position]).collect();
-        let mut add = |origin| {
-            origins.extend((!origins.contains(&origin)).then_some(origin));
-            (origins.len() <= MAX_ORIGINS).then_some(())
+        let mut add = |source| {
+            sources.extend((!sources.contains(&source)).then_some(source));
+            (sources.len() <= MAX_SOURCES).then_some(())
         };
         trace(body, &Cfg::new(body), returned, |def, more| match def {
             ValueDef::Const(Const::Outside(_)) => None,
-            ValueDef::Const(constant) => add(Origin::Constant(constant)),
-            ValueDef::Param(_, position) => add(Origin::Param(position)),
+            ValueDef::Const(constant) => add(Source::Constant(constant)),
+            ValueDef::Param(_, position) => add(Source::Param(position)),
             ValueDef::Result(inst, position) => {
                 let Op::Call(callee, _) = body.op(inst) else {
-                    return add(Origin::Fresh(Shape::of(body, inst, module)?));
+                    return add(Source::Fresh(Shape::of(body, inst, module)?));
                 };
                 let inner = self.so_far(module, (callee, position), open)?;
-                inner.into_iter().try_for_each(|origin| {
-                    let Origin::Param(position) = origin else { return add(origin) };
+                inner.into_iter().try_for_each(|source| {
+                    let Source::Param(position) = source else { return add(source) };
                     more.push(body.args(inst)[position]);
                     Some(())
                 })
             }
         })?;
-        Some(origins)
+        Some(sources)
     }
 }

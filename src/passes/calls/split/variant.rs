@@ -6,11 +6,11 @@
 //! is no variant.
 
 use super::key::{Alternative, Key, Shape, emit};
-use super::origins::trace;
 use super::sites::{Knowledge, Scope, Survey, places};
+use super::sources::trace;
 use super::why::{Place, Why};
 use super::{SplitCalls, caller};
-use crate::analysis::{Cfg, remove_unreachable_blocks};
+use crate::analysis::Cfg;
 use crate::ir::{
     Block, Cond, Const, Editor, FrameData, Func, Function, Inst, Module, NewInst, Op, Operand,
     Position, Repr, Resume, Slot, StateData, Type, Value, ValueDef,
@@ -88,7 +88,8 @@ impl Draft {
         Ok(draft)
     }
 
-    /// Fails for the stand-ins and results of which `is_faulty` holds. It gets the index of a stand-in.
+    /// Fails if `is_faulty` holds of any stand-in or result, and blames those. For a stand-in the
+    /// closure also gets its index.
     fn blame(&self, is_faulty: impl Fn(Option<usize>, Value) -> bool) -> Result<(), Failure> {
         let stand_ins = self.stand_ins.iter().enumerate().filter(|it| is_faulty(Some(it.0), *it.1));
         let args = stand_ins.flat_map(|it| &self.key.arguments[it.0].positions);
@@ -116,7 +117,7 @@ impl Draft {
         );
         let doomed = doomed.ok_or_else(|| Failure::of_all(&self.key, Why::NeededByCallee))?;
         tidy(&mut editor, context, &mut self.results);
-        // Each value to blame, with a `new` that must go for it.
+        // Pairs of (stand-in or result, a `new` that must be removed for it to be split).
         let site_of = |&stand_in: &Value| Some((stand_in, editor.defining_inst(stand_in)?));
         let mut sites: Vec<(Value, Inst)> = self.stand_ins.iter().filter_map(site_of).collect();
         let (cfg, mut faulty) = (context.cfg(&editor), Vec::new());
@@ -151,8 +152,7 @@ impl Draft {
 fn tidy(editor: &mut Editor<'_>, context: &mut Context, results: &mut Vec<(usize, Value)>) {
     results.iter_mut().for_each(|result| result.1 = editor.resolve(result.1));
     editor.apply_replacements();
-    let order = context.order(editor);
-    remove_unreachable_blocks(editor, &order);
+    context.prune(editor);
     results.retain(|result| editor.defining_block(result.1).is_some());
 }
 
@@ -253,7 +253,8 @@ fn unset(editor: &mut Editor<'_>, types: &[Type]) -> Vec<Value> {
     types.iter().map(|ty| editor.constant(Const::zero(ty.repr()))).collect()
 }
 
-/// The values that stand for one of the callee's results. It may move `block` on to a new one.
+/// The values that stand for one of the callee's results. If that takes tests, `block` becomes the
+/// merge after them.
 fn take_apart(
     editor: &mut Editor<'_>,
     block: &mut Block,

@@ -16,12 +16,13 @@ use super::why::Why;
 use crate::ir::{Func, FuncDecl, Module};
 use crate::passes::Context;
 
-/// A module counts as this much larger than it is.
+/// This many instructions are added to a module's size for its growth limit, so that a small module
+/// can get variants too.
 const MODULE_HEAD_START: usize = 500;
 
 /// What is kept while the functions of one module are optimized.
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct VariantCache {
     knowledge: Knowledge,
     variants: FxHashMap<Key, Func>,
     /// How many variants of each function have been declared, for their names.
@@ -35,7 +36,7 @@ pub(super) struct Workshop<'a> {
     original: &'a Module,
     /// The module with the variants that this run of the pass has made.
     grown: Option<Module>,
-    ledger: &'a mut Ledger,
+    cache: &'a mut VariantCache,
 }
 
 /// The variants of one attempt.
@@ -51,17 +52,17 @@ impl<'a> Workshop<'a> {
     pub(super) fn new(
         settings: &'a SplitCalls,
         original: &'a Module,
-        ledger: &'a mut Ledger,
+        cache: &'a mut VariantCache,
     ) -> Self {
-        Self { settings, original, grown: None, ledger }
+        Self { settings, original, grown: None, cache }
     }
 
     pub(super) fn knowledge(&mut self) -> &mut Knowledge {
-        &mut self.ledger.knowledge
+        &mut self.cache.knowledge
     }
 
     pub(super) fn find(&self, key: &Key) -> Option<Func> {
-        self.ledger.variants.get(key).copied()
+        self.cache.variants.get(key).copied()
     }
 
     /// Finds or makes a variant. If there is none, later surveys do not ask for it again.
@@ -72,12 +73,13 @@ impl<'a> Workshop<'a> {
             let mut batch =
                 Batch { module, keys: Vec::new(), declared: FxHashMap::default(), weight: 0 };
             let outcome = context.quietly(|context| self.fill(&mut batch, key, context));
-            // Those were summarized without their bodies, and their handles may be used again.
+            // The new variants were summarized before they had bodies, and if the batch is dropped
+            // their handles are reused.
             batch.module.funcs().skip(first).for_each(|func| context.forget_summary(func));
             match outcome {
                 Ok(()) => {
-                    self.ledger.room = self.ledger.room.map(|room| room - batch.weight);
-                    self.ledger.variants.extend(batch.declared);
+                    self.cache.room = self.cache.room.map(|room| room - batch.weight);
+                    self.cache.variants.extend(batch.declared);
                     self.grown = Some(batch.module);
                 }
                 Err((failed, failure)) => {
@@ -101,14 +103,14 @@ impl<'a> Workshop<'a> {
     }
 
     fn is_refused(&self, key: &Key) -> bool {
-        let (refusals, version) = (&self.ledger.knowledge.refusals, self.version(key.callee));
+        let (refusals, version) = (&self.cache.knowledge.refusals, self.version(key.callee));
         super::sites::places(key).any(|place| refusals.contains_key(&(key.callee, version, place)))
     }
 
-    /// Says whether that is news.
+    /// Remembers the places that a failure blames. Says whether any of them is new.
     fn refuse(&mut self, callee: Func, failure: &Failure) -> bool {
         let version = self.version(callee);
-        let refusals = &mut self.ledger.knowledge.refusals;
+        let refusals = &mut self.cache.knowledge.refusals;
         let known = refusals.len();
         refusals
             .extend(failure.places.iter().map(|&place| ((callee, version, place), failure.why)));
@@ -123,7 +125,7 @@ impl<'a> Workshop<'a> {
         context: &mut Context,
     ) -> Result<(), (Func, Failure)> {
         let (settings, original) = (self.settings, self.original);
-        let room = *self.ledger.room.get_or_insert_with(|| {
+        let room = *self.cache.room.get_or_insert_with(|| {
             let size: usize =
                 original.funcs().filter_map(|it| Some(original.body(it)?.inst_count())).sum();
             (size + MODULE_HEAD_START).saturating_mul(settings.max_growth_percent) / 100
@@ -137,7 +139,7 @@ impl<'a> Workshop<'a> {
             if batch.weight + size > room {
                 return Err(blame(Failure::of_all(&key, Why::NoRoom)));
             }
-            let knowledge = &mut self.ledger.knowledge;
+            let knowledge = &mut self.cache.knowledge;
             let draft = Draft::new(settings, &batch.module, context, knowledge, &key, variant)
                 .map_err(blame)?;
             batch.weight += draft.weight;
@@ -158,7 +160,7 @@ impl<'a> Workshop<'a> {
         }
         let module = &mut batch.module;
         let (stem, count) =
-            (module.func(key.callee).name(), self.ledger.counts.entry(key.callee).or_default());
+            (module.func(key.callee).name(), self.cache.counts.entry(key.callee).or_default());
         let name = loop {
             *count += 1;
             let name = format!("{stem}_split{count}");

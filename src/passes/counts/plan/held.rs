@@ -10,7 +10,8 @@ use rustc_hash::FxHashMap;
 
 use crate::ir::{SideTable, Value};
 
-/// The most steps of a chain, or entries of a list, that are made again so that one owner can go.
+/// Releasing an old owner invalidates the cleanup steps and list entries of all newer ones. At most
+/// this many are rebuilt for one release.
 const MAX_REDONE: usize = 32;
 
 /// The index of the first [`CleanupStep`] of a chain.
@@ -64,8 +65,8 @@ impl Held {
         self.listed.truncate(self.listed.partition_point(|&listed| listed < rank));
     }
 
-    /// Whether so many newer owners are in chains or lists that redoing those each time an old one
-    /// goes could be quadratic.
+    /// Whether an owner lies under more than [`MAX_REDONE`] newer ones in the chains or lists.
+    /// Releasing each such owner at once could take quadratic time.
     pub(super) fn is_buried(&self, owner: Value) -> bool {
         let rank = self.ranks[owner];
         let deep = |length: usize| length.checked_sub(MAX_REDONE);
@@ -81,7 +82,7 @@ impl Held {
         self.owners.is_empty()
     }
 
-    /// Oldest first, but for the scoped ones, which come before all others.
+    /// The scoped owners and then the others, each oldest first.
     pub(super) fn iter(&self) -> impl DoubleEndedIterator<Item = Value> {
         self.owners.values().copied()
     }

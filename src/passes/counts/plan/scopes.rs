@@ -51,7 +51,8 @@ impl Scopes {
         Some(self.owners[scope].0)
     }
 
-    /// Notes a way on which only the scopes that start in a block that `stays` remain open.
+    /// Notes an edge or an ending that leaves scopes. Only those that start in a block for which
+    /// `stays` holds remain open.
     pub(super) fn leave(&mut self, way: Way, stays: impl Fn(Block) -> bool) {
         let (kept, left) = self.open.split_at(self.open.partition_point(|open| stays(open.0)));
         let kept = kept.last().map(|open| open.1);

@@ -10,7 +10,7 @@ use crate::passes::values::stores_new_object;
 const GUARD_COST: usize = 3;
 const ALLOCATION_COST: usize = 24;
 /// Past this many classes, a loop counts as writing everything.
-const MOST_CLASSES: usize = 64;
+const MAX_CLASSES: usize = 64;
 const EVERYTHING: (HeapClass, bool) = (HeapClass::ALL, true);
 
 pub(super) struct Plan {
@@ -57,7 +57,8 @@ impl Planner {
         }
         let positions = 0..editor.params(view.header()).len();
         let mut saving = positions.map(|position| carried_cost(editor, view, position)).sum();
-        // Counted in halves of a trip, since two conditional stores may cover every trip.
+        // The stores of new objects are counted in halves of a trip, since two conditional stores
+        // may cover every trip.
         let (mut halves, mut store) = (0, None);
         for index in first..self.blocks.len() {
             let block = self.blocks[index];
@@ -107,7 +108,7 @@ impl Planner {
                 let write = (class, editor.op(inst).is_call());
                 if self.writes.first() == Some(&EVERYTHING) {
                     break;
-                } else if self.writes.len() == MOST_CLASSES {
+                } else if self.writes.len() == MAX_CLASSES {
                     self.writes.splice(.., [EVERYTHING]);
                 } else if !self.writes.contains(&write) {
                     self.writes.push(write);
@@ -136,7 +137,7 @@ impl Planner {
         let (module, op) = (editor.module(), editor.op(inst));
         let effects = editor.effects(inst, module);
         if !effects.is_repeatable()
-            || effects.reads().len() > MOST_CLASSES
+            || effects.reads().len() > MAX_CLASSES
             || !editor.args(inst).iter().all(|&arg| self.is_invariant(editor, view, arg))
         {
             return 0;

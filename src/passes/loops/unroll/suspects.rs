@@ -1,4 +1,5 @@
-//! Finds the allocations that a loop may be keeping. This only chooses what is tried, so it may err either way.
+//! Finds the *suspects* of a loop: the allocations that might be removed if it were unrolled. This
+//! only chooses which loops are tried, so a wrong answer costs only time or an allocation.
 
 use smallvec::SmallVec;
 
@@ -10,21 +11,22 @@ use crate::passes::objects::{Through, allocations_behind};
 /// How many values are looked at to learn whether one differs from trip to trip.
 const MAX_SEARCH: usize = 16;
 /// The search of a loop ends once it has found this many allocations.
-const MOST_SUSPECTS: usize = 32;
+const MAX_SUSPECTS: usize = 32;
 
 /// How many inner loops are searched too. A nest is at most four deep, which bounds the recursion.
-const MOST_DEPENDENT_LOOPS: usize = 4;
+const MAX_DEPENDENT_LOOPS: usize = 4;
 
 /// Instructions that allocate.
 pub(super) type Sites = SmallVec<[Inst; 4]>;
 
-/// The allocations whose objects go round the loop, or are indexed or chosen by what does, and those of
-/// each inner loop whose count depends on the trip. Also the steps taken.
+/// The suspects of a loop, and the steps taken to find them. An allocation is one if the loop
+/// carries its object, or if an index, a length or a `select` on it depends on the trip. The
+/// suspects of an inner loop are included if its count depends on the trip.
 pub(super) fn suspects(editor: &Editor<'_>, view: LoopView<'_>) -> (Sites, usize) {
     let (mut sites, mut steps) = (Sites::new(), 0);
     let mut dependent = SmallVec::<[Loop; 2]>::new();
     let mut add = |value: Value| {
-        if sites.len() < MOST_SUSPECTS {
+        if sites.len() < MAX_SUSPECTS {
             sites.extend(allocations_behind(editor, view.cfg, value, Through::Loads));
         }
     };
@@ -44,7 +46,7 @@ pub(super) fn suspects(editor: &Editor<'_>, view: LoopView<'_>) -> (Sites, usize
             (Op::New(layout), args) if editor.module().array(layout).is_some() => (result(), args),
             (Op::Branch, &[condition]) => {
                 let inner = inner_loop_left_by(editor, view, inst)
-                    .filter(|it| dependent.len() < MOST_DEPENDENT_LOOPS && !dependent.contains(it));
+                    .filter(|it| dependent.len() < MAX_DEPENDENT_LOOPS && !dependent.contains(it));
                 dependent.extend(inner.filter(|_| varies(editor, view, condition)));
                 continue;
             }
@@ -56,7 +58,7 @@ pub(super) fn suspects(editor: &Editor<'_>, view: LoopView<'_>) -> (Sites, usize
     }
     for own in dependent {
         let (more, more_steps) = suspects(editor, LoopView { own, ..view });
-        sites.extend(more.into_iter().take(MOST_SUSPECTS.saturating_sub(sites.len())));
+        sites.extend(more.into_iter().take(MAX_SUSPECTS.saturating_sub(sites.len())));
         steps += more_steps;
     }
     (sites, steps)

@@ -1,7 +1,8 @@
 //! Counts the trips of a loop, by evaluating its exit tests for one trip after another.
 //!
-//! The count is a forecast, and no proof: the field of a new object is taken to hold what was stored in it
-//! just after the `new`. That follows a short list to its end.
+//! The count is a forecast, and no proof: the field of a new object is taken to hold what was
+//! stored in it just after the `new`. That is enough to count the trips of a walk over a short
+//! linked list.
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -15,7 +16,7 @@ const MAX_DEPTH: usize = 24;
 /// How many values may be evaluated for each trip that is allowed.
 const STEPS_PER_TRIP: usize = 64;
 /// How many exit tests of a loop are evaluated.
-const MOST_TESTS: usize = 4;
+const MAX_TESTS: usize = 4;
 /// How many instructions after a `new` are searched for a store to it.
 const STORE_WINDOW: usize = 64;
 
@@ -48,8 +49,8 @@ pub(super) fn count_trips(
             && editor.edges(block).iter().any(|&edge| !view.contains(editor.target(edge)))
             && on_every_trip(block)
     };
-    let mut tests: SmallVec<[Block; MOST_TESTS]> =
-        view.loops.nodes(view.own).iter().copied().filter(is_test).take(MOST_TESTS).collect();
+    let mut tests: SmallVec<[Block; MAX_TESTS]> =
+        view.loops.nodes(view.own).iter().copied().filter(is_test).take(MAX_TESTS).collect();
     let mut evaluator = Evaluator { editor, view, known: FxHashMap::default(), steps_left: 0 };
     // No loop can be copied more often than a function can have blocks.
     for trip in 0..=max_trips.min(u16::MAX.into()) {
@@ -128,7 +129,7 @@ impl Evaluator<'_> {
             != Some(Known::Const(Const::Bool(!is_first)))
     }
 
-    /// What all these values are, if they are the same.
+    /// What all these values evaluate to, if they agree.
     fn common(
         &mut self,
         mut values: impl Iterator<Item = Value>,

@@ -15,7 +15,8 @@ pub(super) struct Heap<'a> {
     arena: &'a Bump,
     tables: Tables<'a>,
     current: Snapshot,
-    /// The last record without links, which the next may share: most new objects look alike.
+    /// The latest record without links. An equal one reuses its memory, since most new objects look
+    /// alike.
     last_plain: &'a Record<'a>,
 }
 

@@ -2,6 +2,7 @@
 
 use super::shape::{Part, ShapeSet};
 use crate::ir::{Block, Inst, Layout, Module, Op, Type, entity};
+use crate::passes::values::fold::test_type;
 
 entity!(
     /// An abstract object: the latest instance of an allocation, or the one that a join makes of several.
@@ -18,8 +19,9 @@ entity!(
 pub(in crate::passes::objects) struct Real {
     /// Its type, as an `any`. It never rests on a guard, since guards may be relaxed later.
     pub(in crate::passes::objects) ty: Type,
-    /// It may come from outside the plan, and so exist as only a `ref` or only an `any`: `box` and
-    /// `unbox` must then run. An object that the plan allocates is kept in both representations.
+    /// Whether it may be an object that the plan does not allocate. Such an object exists as only a
+    /// `ref` or only an `any`, so a `box` or an `unbox` of it must really run. An object that the
+    /// plan allocates is kept in both representations.
     pub(in crate::passes::objects) foreign: bool,
 }
 
@@ -47,11 +49,7 @@ impl Real {
     /// The result of a test, if the type decides it.
     pub(in crate::passes::objects) fn answer(self, module: &Module, test: Op) -> Option<bool> {
         let (Op::IsType(ty) | Op::GuardType(ty)) = test else { return None };
-        let ty = ty.with_repr(self.ty.repr());
-        if module.is_subtype(self.ty, ty) {
-            return Some(true);
-        }
-        module.is_uninhabited(module.meet(self.ty, ty)).then_some(false)
+        test_type(module, self.ty, ty.with_repr(self.ty.repr()))
     }
 }
 

@@ -56,7 +56,7 @@ pub(in crate::passes::objects) struct Shape {
     pub(in crate::passes::objects) frozen: bool,
     /// The length of an array whose elements are followed one by one.
     pub(in crate::passes::objects) length: Option<u32>,
-    /// Of any other array, the few elements that are followed. Some may lie past its length.
+    /// For a sparse array, the few elements that are followed. Some may lie past its length.
     pub(in crate::passes::objects) sparse: Indexes,
     /// A closure's function, where it is a constant.
     pub(in crate::passes::objects) code: Option<Func>,
@@ -281,8 +281,9 @@ impl Shapes {
         set.iter().any(|id| self.get(id).has(module, part))
     }
 
-    /// Whether one object may have all these shapes. A variable holds the default in a shape that lacks its part,
-    /// which is wrong for the elements of a filled sparse array that another shape has variables for.
+    /// Whether one conditional object may have all these shapes. Where the selected shape lacks a
+    /// part, that part's variable holds the default. So a filled sparse array cannot merge with a
+    /// dense one, whose element variables would hold the default and not the fill.
     pub(in crate::passes::objects) fn can_share_variables(
         &self,
         module: &Module,

@@ -111,7 +111,7 @@ impl<'a> Tables<'a> {
             .fold(root, |node, level| self.nodes[node as usize][digit(number, level)])
     }
 
-    /// The table's tree with its focus put in.
+    /// The snapshot's tree, with the leaf that is held beside it written back.
     fn whole(&mut self, Snapshot { mut tree, focus, leaf }: Snapshot) -> Tree {
         if self.leaf(tree, focus) == leaf {
             return tree;

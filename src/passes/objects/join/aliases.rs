@@ -20,7 +20,8 @@ pub(super) type Relations = SmallVec<[Relation; 4]>;
 
 /// Whether a block may give an object a second name. An object whose `new` takes other objects may
 /// not, since the recipes of an exit could then form a cycle that no order of allocation satisfies.
-/// Nor may one that must never be conditional, as an alias may have to become.
+/// Nor may one that holds watched objects: it must never be conditional, and an alias may have to
+/// become so.
 pub(super) fn may_alias(
     planner: &Planner<'_, '_>,
     lessons: &Lessons,

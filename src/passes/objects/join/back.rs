@@ -24,7 +24,8 @@ use crate::tables::wipe;
 
 /// The longest chain of linked objects that a header may learn to carry.
 const MAX_CARRIED_DEPTH: usize = 32;
-/// The charge for a lesson at one join, which takes several times the memory of a step.
+/// The steps that are charged for one lesson at a join. It takes several times the memory of a step
+/// of the plan.
 const STEPS_PER_JOIN: usize = 4;
 
 /// One back edge. The planner's heap is that of the edge.
@@ -46,7 +47,7 @@ struct BackEdge<'b, 'a, 's> {
     claimed: &'b mut FxHashMap<Object, Object>,
     /// Objects that may be aliases of a paired one, and so need pairing even if they have not changed.
     involved: SmallVec<[Object; 4]>,
-    /// How many of those have been paired.
+    /// How many of the `involved` objects have been paired.
     involved_paired: usize,
     fixes: SmallVec<[Fix; 2]>,
 }
@@ -289,7 +290,8 @@ impl<'a> BackEdge<'_, 'a, '_> {
         }
     }
 
-    /// If the value is the parameter of a header, and that comes to hold an object, so will the reference.
+    /// Notes that a header's parameter flows to a reference. If a later sweep finds an object in
+    /// the parameter, the reference is then widened with it, which saves a sweep.
     fn note_flow(&mut self, value: Value, reference: Reference) {
         let function = self.planner.function;
         if let ValueDef::Param(block, index) = function.def(function.unrefined(value))

@@ -360,7 +360,8 @@ impl<'a> Merge<'_, 'a, '_> {
             .iter()
             .zip(inputs)
             .all(|(theirs, ours)| ours == theirs || *ours == Input::Missing);
-        // Taking their input where ours is missing must not close a cycle of fields that `new` takes.
+        // Where this reference has no input, sharing the node gives it the node's. That must not
+        // close a cycle of required fields, which no order of `new`s could build.
         let module = self.planner.module;
         let is_required = |part: Part| part.decl(module).is_required();
         let may_close_cycle = theirs[..] != *inputs

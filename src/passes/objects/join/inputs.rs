@@ -89,7 +89,7 @@ pub(super) fn part_of(
     }
 }
 
-/// What an input may be at run time. Only constants and boxes lend their type: any other type may
+/// What an input may be at run time. Only the type of a constant or a box is trusted: any other may
 /// rest on a guard that is relaxed later.
 pub(super) fn form_of(planner: &Planner<'_, '_>, input: Input, record: &Record<'_>) -> Form {
     let (function, module) = (planner.function, planner.module);

@@ -70,7 +70,7 @@ pub(super) struct Joins {
     headers: Headers,
     /// Whether a structure that still grows is materialized instead of widened.
     is_impatient: bool,
-    // These are only kept for their memory.
+    // The maps below are scratch space for one join, kept to reuse their memory.
     claims: FxHashMap<(usize, Object), usize>,
     paired: FxHashMap<Object, Input>,
     claimed: FxHashMap<Object, Object>,

@@ -204,7 +204,7 @@ pub(super) enum Event {
     Noted(Object, Note),
 }
 
-/// Something that it took to keep an object virtual.
+/// A technique that was needed to keep an object virtual, for remarks.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Note {
     /// A join gave it an alias.
@@ -238,7 +238,7 @@ pub(super) enum Survival {
 
 /// The objects, shapes and components of one function. They keep their handles from sweep to sweep.
 #[derive(Default)]
-pub(super) struct Catalog {
+pub(super) struct Inventory {
     pub(super) roster: Roster,
     pub(super) shapes: Shapes,
     pub(super) components: Components,

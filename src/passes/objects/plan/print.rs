@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use rustc_hash::FxHashMap;
 
-use super::{Catalog, Cut, Held, Input, Move, Plan, Point, RangeWrite, Relation, Sameness, Step};
+use super::{Cut, Held, Input, Inventory, Move, Plan, Point, RangeWrite, Relation, Sameness, Step};
 use crate::ir::{Block, Editor, Function, Module, SideTable, Value};
 use crate::passes::manager::counted;
 use crate::passes::objects::heap::{Object, Part, Record, Shape, Status};
@@ -15,13 +15,13 @@ use crate::text::listing;
 pub(in crate::passes::objects) fn print(
     editor: &Editor<'_>,
     plan: &Plan<'_>,
-    catalog: &Catalog,
+    inventory: &Inventory,
     sweeps: usize,
 ) -> String {
     let blocks = listing(editor.module(), editor);
     let mut labels = SideTable::new();
     blocks.iter().for_each(|block| labels[block.block] = &*block.label);
-    let printer = Printer { function: editor, module: editor.module(), catalog, labels };
+    let printer = Printer { function: editor, module: editor.module(), inventory, labels };
 
     let mut notes = FxHashMap::<Point, Vec<String>>::default();
     let mut is_used = SideTable::<Object, bool>::new();
@@ -43,7 +43,7 @@ pub(in crate::passes::objects) fn print(
     }
 
     let mut text = format!("; settled after {}\n", counted(sweeps, "sweep"));
-    for (object, entry) in catalog.roster.objects.keys().zip(catalog.roster.objects.iter()) {
+    for (object, entry) in inventory.roster.objects.keys().zip(inventory.roster.objects.iter()) {
         if is_used[object] || matches!(entry.birth, Birth::Site(_)) {
             let kept = entry
                 .kept
@@ -87,7 +87,7 @@ fn relation(&Relation { pair: [left, right], sameness }: &Relation) -> String {
 struct Printer<'p> {
     function: &'p Function,
     module: &'p Module,
-    catalog: &'p Catalog,
+    inventory: &'p Inventory,
     labels: SideTable<Block, &'p str>,
 }
 
@@ -101,7 +101,10 @@ impl Printer<'_> {
         };
         vec![match step {
             Step::Create(object, shape) => {
-                format!("create {object:?}: virtual {}", self.shape(self.catalog.shapes.get(shape)))
+                format!(
+                    "create {object:?}: virtual {}",
+                    self.shape(self.inventory.shapes.get(shape))
+                )
             }
             Step::Remove => "remove".to_owned(),
             Step::Answer(value) => format!("is {value}"),
@@ -217,7 +220,7 @@ impl Printer<'_> {
 
     fn record(&self, record: &Record<'_>) -> String {
         let shapes: Vec<String> =
-            self.catalog.shapes.each(record.form.shapes).map(|shape| self.shape(shape)).collect();
+            self.inventory.shapes.each(record.form.shapes).map(|shape| self.shape(shape)).collect();
         let status = match record.status {
             Status::Virtual => "virtual",
             Status::Private => "private",

@@ -46,8 +46,8 @@ impl<'a> Planner<'a, '_> {
         self.realize(&walk, reason, Self::leaked);
     }
 
-    /// An alias of an object that is about to leak will be real if it is the same object, and virtual
-    /// otherwise.
+    /// Makes conditional each alias of an object that is about to leak. At run time the alias is
+    /// then real if it is the same object, and virtual otherwise.
     fn make_aliases_conditional(&mut self, walk: &mut [Reached<'a>]) {
         for reached in &*walk {
             for alias in self.aliases_of(reached.object) {
@@ -132,7 +132,8 @@ impl<'a> Planner<'a, '_> {
         }
     }
 
-    /// The objects that have not leaked, breadth first from the roots. They are left in `reached`.
+    /// The objects that have not leaked and that the roots reach through the links which `follows`
+    /// accepts, breadth first. They are also marked in `reached`.
     fn reach(
         &mut self,
         roots: &[Object],

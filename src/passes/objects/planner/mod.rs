@@ -17,7 +17,7 @@ use super::components::Components;
 use super::cost::Costs;
 use super::heap::{Heap, Object, Record, Shape, Shapes, Snapshot, Status, Tables};
 use super::locks::{HeldLocks, RealLocks};
-use super::plan::{Catalog, Event, Plan, Point, Returned, Step, Survival, Symbol};
+use super::plan::{Event, Inventory, Plan, Point, Returned, Step, Survival, Symbol};
 use super::policy::Policy;
 use super::roster::Roster;
 use super::sparse::SparseArrays;
@@ -82,7 +82,7 @@ impl<'a, 's> Planner<'a, 's> {
         editor: &'s Editor<'s>,
         context: &'s mut Context,
         policy: Policy,
-        Catalog { roster, shapes, components, sparse, real_locks }: &'s mut Catalog,
+        Inventory { roster, shapes, components, sparse, real_locks }: &'s mut Inventory,
         PlannerMemory { costs, conflicts, tables, reached }: &'s mut PlannerMemory,
         arena: &'a Bump,
         mut plan: Plan<'a>,
@@ -204,8 +204,9 @@ impl<'a, 's> Planner<'a, 's> {
         self.locks.retain(|lock| heap.get(lock.object).is_some_and(Record::is_virtual));
     }
 
-    /// Whether an object can only be leaked, and not made private: at run time it may be real already,
-    /// or reachable under a name that is. So can a sparse array, whose variables may lie past its length.
+    /// Whether materializing an object must also leak it. That holds if it may be real already, or
+    /// have an alias that is. It also holds of a sparse array, whose variables may stand for
+    /// elements past its length.
     #[inline]
     pub(super) fn cannot_be_private(&self, object: Object, record: &Record<'_>) -> bool {
         record.is_conditional()

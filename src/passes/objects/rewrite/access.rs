@@ -188,10 +188,9 @@ impl<'a> Rewriter<'_, '_, 'a> {
         }
         let inst = self.inst();
         match self.editor.op(inst) {
-            Op::LoadElement(_) | Op::StoreElement(_) => Some(Part::Element(
-                field,
-                self.editor.as_const(self.editor.args(inst)[1])?.as_int()? as u32,
-            )),
+            Op::LoadElement(_) | Op::StoreElement(_) => {
+                Some(Part::Element(field, self.editor.as_int(self.editor.args(inst)[1])? as u32))
+            }
             _ => Some(Part::Field(field)),
         }
     }
@@ -272,7 +271,8 @@ impl<'a> Rewriter<'_, '_, 'a> {
         any.unwrap_or_else(|| self.editor.constant(false))
     }
 
-    /// While an object is virtual its real reference is null, which is safe to test. So this needs no branch.
+    /// Emits a type test of a conditional object. It needs no branch: while the object is virtual
+    /// its real reference is null, which is safe to test.
     fn test_type(&mut self, object: Object, record: &Record<'a>, test: Op) -> Value {
         let if_virtual = self.test_shapes(object, record, test);
         let Some(real) = record.form.real else { return if_virtual };
@@ -294,7 +294,8 @@ impl<'a> Rewriter<'_, '_, 'a> {
         }
     }
 
-    /// Two objects with different names are the same only if both are real, or their flag says so.
+    /// Emits a comparison of two references. Objects with different names are the same only if both
+    /// are real, or their flag says so.
     pub(super) fn compare(&mut self, sides: &[Option<Held<'a>>; 2], are_aliases: bool) {
         let inst = self.inst();
         let op = self.editor.op(inst);

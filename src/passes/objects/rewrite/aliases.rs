@@ -19,7 +19,8 @@ impl<'a> Rewriter<'_, '_, 'a> {
         self.get(object, cell)
     }
 
-    /// All reads come before all assignments, since a back edge may permute its objects.
+    /// Sets the flags of aliases on an edge. All reads come before all assignments, since a back
+    /// edge may permute its objects.
     pub(super) fn relate(&mut self, relations: &[Relation]) {
         let value_of = |relation: &Relation| match relation.sameness {
             Sameness::Known(is_same) => self.known_const(Const::Bool(is_same)),
@@ -39,7 +40,8 @@ impl<'a> Rewriter<'_, '_, 'a> {
         self.set(alias, Cell::Part(part), new);
     }
 
-    /// `record` is from before, and tells which of the variables are valid already.
+    /// Gives an object a selector and null real references, unless `record`, its state before this
+    /// step, has them already.
     pub(super) fn make_conditional(&mut self, object: Object, record: &Record<'a>) {
         if !record.is_conditional() {
             let selector = self.editor.constant(ShapeId::selector(record.form.shapes.single()));
@@ -76,8 +78,9 @@ impl<'a> Rewriter<'_, '_, 'a> {
         }
     }
 
-    /// A name that is real already must keep its own references: it may hold one in a representation
-    /// that its alias has never been converted to.
+    /// Whether a conditional object is still virtual, and the same as its alias. One that is real
+    /// already must keep its own references: it may hold one in a representation that its alias has
+    /// never been converted to.
     fn is_same_unless_real(&mut self, conditional: Object, other: Object) -> Value {
         let (is_same, is_real) =
             (self.flag([conditional, other]), self.is_selected(conditional, None));

@@ -30,7 +30,8 @@ impl<'a> Rewriter<'_, '_, 'a> {
                     smallvec![]
                 });
             }
-            // A leak drops the link, and a later load then reads the variable, so that gets the real child.
+            // A leak drops the link, and a later load then reads the part's variable. So the
+            // variable is set to the real child.
             for link in change.before.links.iter().filter(|link| is_due(change, link)) {
                 let child = self.value_of(change, link.part);
                 self.set(change.object, Cell::Part(link.part), child);
@@ -163,8 +164,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
                     }
                     smallvec![]
                 };
-                match [index, length].map(|it| self.editor.as_const(it).and_then(|it| it.as_int()))
-                {
+                match [index, length].map(|it| self.editor.as_int(it)) {
                     [Some(index), Some(length)] if (0..length).contains(&index) => _ = write(self),
                     [Some(_), Some(_)] => {}
                     _ => {

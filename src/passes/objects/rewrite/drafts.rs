@@ -15,7 +15,7 @@ use crate::tables::{Frugal, wipe};
 
 /// What a name stands for.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Role {
+enum Meaning {
     /// The object in this shape, or in its only one.
     Built(Option<ShapeId>),
     /// The choice between this shape and the alternatives before it.
@@ -67,7 +67,7 @@ pub(super) struct Drafts {
     pub(super) bindings: Vec<DraftRecipe>,
     pub(super) recipes: Store<DraftRecipe, (Virtual, Kind)>,
     parts: Vec<(Part, Source)>,
-    names: FxHashMap<(Object, Role, Repr), Virtual>,
+    names: FxHashMap<(Object, Meaning, Repr), Virtual>,
     last_source: SideTable<View, Option<Source>>,
     /// The position of the last state that bound each name, and the recipe that it bound it to.
     last_bound: SideTable<Virtual, Option<(u32, DraftRecipe)>>,
@@ -130,7 +130,7 @@ impl Drafts {
 impl<'a> Rewriter<'_, '_, 'a> {
     pub(super) fn describe_locks(&mut self, locks: &[HeldLock]) {
         for (position, lock) in locks.iter().enumerate() {
-            let name = self.name(lock.object, Role::Lock(position), Repr::Ref);
+            let name = self.name(lock.object, Meaning::Lock(position), Repr::Ref);
             self.drafts.bind(name, Kind::Locked(lock.enter, View::of(lock.object, Repr::Ref)));
         }
     }
@@ -142,7 +142,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
             for shape in record.alternatives().shapes.iter() {
                 let built = self.draft_object(Held { object, repr, record }, shape);
                 source = Some(source.map_or(built, |other| {
-                    let name = self.name(object, Role::Choice(shape), repr);
+                    let name = self.name(object, Meaning::Choice(shape), repr);
                     let selector = self.is_selected(object, Some(shape));
                     self.drafts.bind(name, Kind::Choice(selector, [other, built]))
                 }));
@@ -150,7 +150,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
             let mut source = source.expect("an object is virtual or real");
             for &alias in record.aliases {
                 let (name, is_same) = (
-                    self.name(object, Role::Alias(alias), repr),
+                    self.name(object, Meaning::Alias(alias), repr),
                     self.is_same_and_virtual(object, record, alias),
                 );
                 source = self.drafts.bind(
@@ -166,15 +166,19 @@ impl<'a> Rewriter<'_, '_, 'a> {
         self.drafts.states.add(Draft { inst, held_end, bindings_end });
     }
 
-    fn name(&mut self, object: Object, role: Role, repr: Repr) -> Virtual {
-        *self.drafts.names.entry((object, role, repr)).or_insert_with(|| self.editor.add_virtual())
+    fn name(&mut self, object: Object, meaning: Meaning, repr: Repr) -> Virtual {
+        *self
+            .drafts
+            .names
+            .entry((object, meaning, repr))
+            .or_insert_with(|| self.editor.add_virtual())
     }
 
     fn draft_object(&mut self, Held { object, repr, record }: Held<'a>, id: ShapeId) -> Source {
         let (module, shape) = (self.module, self.shapes.get(id));
         // A name that outlasts changes of shape lets frames and the recipes of owners be shared.
-        let role = Role::Built(record.is_conditional().then_some(id));
-        let name = self.name(object, role, Repr::Ref);
+        let meaning = Meaning::Built(record.is_conditional().then_some(id));
+        let name = self.name(object, meaning, Repr::Ref);
         if !self.drafts.is_bound(name) {
             let first = self.drafts.parts.len() as u32;
             for part in shape.parts(module) {
@@ -204,7 +208,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
         if repr == Repr::Ref {
             return Source::Name(name);
         }
-        let boxed = self.name(object, role, Repr::Any);
+        let boxed = self.name(object, meaning, Repr::Any);
         self.drafts.bind(boxed, Kind::Box(module.layout(shape.layout).tag(), name))
     }
 }

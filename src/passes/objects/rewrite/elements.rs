@@ -32,7 +32,7 @@ impl<'a> Rewriter<'_, '_, 'a> {
         parts
     }
 
-    /// The index of one of those.
+    /// The index of an element that has a variable of its own.
     pub(super) fn index_of(&mut self, object: Object, element: Part) -> Value {
         match element.index() {
             Some(Index::Constant(index)) => self.editor.constant(i64::from(index)),
@@ -40,13 +40,13 @@ impl<'a> Rewriter<'_, '_, 'a> {
         }
     }
 
-    /// The variable for all the other elements, if some shape has one.
+    /// The variable for the elements that have none of their own, if some shape has it.
     fn rest(&self, record: &Record<'a>, field: Field) -> Option<Cell> {
         let part = Part::Element(field, Index::Rest.encode());
         self.shapes.any_has(self.module, record.form.shapes, part).then_some(Cell::Part(part))
     }
 
-    /// What those other elements hold.
+    /// The value of the elements that have no variable of their own.
     fn value_of_rest(&mut self, object: Object, record: &Record<'a>, field: Field) -> Value {
         match self.rest(record, field) {
             Some(rest) => self.get(object, rest),
@@ -133,7 +133,8 @@ impl<'a> Rewriter<'_, '_, 'a> {
         }
     }
 
-    /// All reads come before all assignments, since the ranges of a `copy` may overlap.
+    /// Performs a `fill` or a `copy` on an array's variables. All reads come before all
+    /// assignments, since the ranges of a `copy` may overlap.
     pub(super) fn write_range(
         &mut self,
         &RangeWrite { target, source, is_whole }: &RangeWrite<'a>,

@@ -23,11 +23,11 @@ use smallvec::SmallVec;
 
 use super::heap::{Object, Shapes};
 use super::obstacles::note_use;
-use super::plan::{Catalog, Cut, Plan, Point, Step};
+use super::plan::{Cut, Inventory, Plan, Point, Step};
 use super::policy::Policy;
 use super::roster::Roster;
 use super::sparse::SparseArrays;
-use crate::analysis::{RedundantParams, remove_unreachable_blocks};
+use crate::analysis::RedundantParams;
 use crate::ir::{Block, Const, Editor, Inst, Module, NewInst, Op, Position, Repr, Value};
 use crate::passes::Context;
 use crate::passes::manager::{Interrupt, Obstacle};
@@ -50,12 +50,17 @@ struct Memory {
 
 /// Whether the block parameters could cost more than the pool has to spare, if every variable needed
 /// one at every join.
-pub(super) fn may_be_costly(editor: &Editor<'_>, context: &mut Context, catalog: &Catalog) -> bool {
+pub(super) fn may_be_costly(
+    editor: &Editor<'_>,
+    context: &mut Context,
+    inventory: &Inventory,
+) -> bool {
     let cfg = context.cfg(editor);
     let join_edges: usize =
         editor.blocks().map(|block| cfg.incoming(block).len()).filter(|&count| count > 1).sum();
-    let cells = catalog.shapes.largest_size(editor.module()) + variables::OTHER_CELLS;
-    (catalog.roster.objects.len() * cells).saturating_mul(join_edges) > catalog.components.spare()
+    let cells = inventory.shapes.largest_size(editor.module()) + variables::OTHER_CELLS;
+    (inventory.roster.objects.len() * cells).saturating_mul(join_edges)
+        > inventory.components.spare()
 }
 
 /// Rewrites the function, and uses up the plan's steps. `None` leaves the function invalid: the run was
@@ -65,7 +70,7 @@ pub(super) fn carry_out(
     context: &mut Context,
     interrupt: &Interrupt,
     plan: &mut Plan<'_>,
-    Catalog { roster, shapes, components, sparse, .. }: &mut Catalog,
+    Inventory { roster, shapes, components, sparse, .. }: &mut Inventory,
     policy: Policy,
     is_priced: bool,
 ) -> Option<()> {
@@ -111,7 +116,8 @@ pub(super) fn carry_out(
         if is_priced {
             variables.pay(context, components, &cfg, &dominators)?;
         }
-        // The repair would otherwise reuse such a parameter, though only real objects reach it.
+        // The parameters that held followed objects go first. The SSA repair could otherwise reuse
+        // one, although its edges pass only the real objects.
         if had_params {
             editor.remove_params(|param| plan.symbols[param].object().is_some());
         }
@@ -135,8 +141,8 @@ pub(super) fn carry_out(
     Some(())
 }
 
-/// Returns each guard that always fails with the exit that follows it. The guard stays until its
-/// frame state has been rewritten.
+/// Removes the control flow that the sweep has found dead. Returns each guard that always fails,
+/// with the exit that now follows it. The guard stays until its frame state has been rewritten.
 fn cut_dead_code(
     editor: &mut Editor<'_>,
     context: &mut Context,
@@ -161,8 +167,7 @@ fn cut_dead_code(
         exits.push((inst, end));
     }
     if !plan.cuts.is_empty() {
-        let order = context.order(editor);
-        remove_unreachable_blocks(editor, &order);
+        context.prune(editor);
     }
     exits
 }
@@ -343,9 +348,9 @@ mod tests {
             "%a = new Cell\nstore Cell.v %a, %n\nkeep_alive null\nstore_global kept %a\nreturn",
         );
         let at: Vec<Inst> = function.all_insts().collect();
-        let mut catalog = Catalog::default();
-        let object = catalog.roster.add(Birth::Site(at[0]));
-        let shape = catalog.shapes.intern(Shape::new(module.find_layout("Cell").unwrap()));
+        let mut inventory = Inventory::default();
+        let object = inventory.roster.add(Birth::Site(at[0]));
+        let shape = inventory.shapes.intern(Shape::new(module.find_layout("Cell").unwrap()));
         let record =
             &Record::plain(Status::Virtual, Form { shapes: ShapeSet::of(shape), real: None });
         let changes = [Change { object, before: record, after: &Record::LOST, aliases: &[] }];
@@ -365,7 +370,7 @@ mod tests {
         Context::default().revocably(
             &mut Editor::batching(&mut function, &module),
             |editor, context, interrupt| {
-                carry_out(editor, context, interrupt, &mut plan, &mut catalog, policy, false)
+                carry_out(editor, context, interrupt, &mut plan, &mut inventory, policy, false)
             },
         );
         let text = crate::text::print_body(&module, &function);

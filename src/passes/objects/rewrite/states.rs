@@ -80,7 +80,8 @@ impl Writer<'_, '_> {
             self.written.pending.push((slot, self.translate(operand)));
         }
         self.written.bindings.clear();
-        // The locks that an earlier pass has put off were taken after all that it left real.
+        // The new locks are bound first. Any lock that an earlier pass has put off was taken after
+        // those that it left real.
         let is_lock =
             |&&draft: &&DraftRecipe| matches!(self.drafts.recipes[draft].1, Kind::Locked(..));
         let (locks, others) = drafted.split_at(drafted.iter().take_while(is_lock).count());

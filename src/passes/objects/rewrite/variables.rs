@@ -14,8 +14,8 @@ use crate::passes::objects::plan::{Input, Move, Point};
 use crate::passes::objects::sparse::Index;
 use crate::tables::{Frugal, wipe};
 
-/// This many cells of an object are kept in a list, which lies close together in memory. The rest
-/// are hashed.
+/// The first so many variables of an object are found in a short linked list, and the rest in a
+/// hash map.
 const FEW_CELLS: usize = 8;
 
 /// The most variables of an object besides its parts: a selector, two references and four flags. The keys
@@ -209,7 +209,8 @@ impl<'a> Rewriter<'_, '_, 'a> {
         }
     }
 
-    /// All reads come before all assignments, since a back edge may permute its objects.
+    /// Sets the variables of the objects after a join from one edge. All reads come before all
+    /// assignments, since a back edge may permute its objects.
     pub(super) fn make_moves(&mut self, moves: &[Move<'a>]) {
         let mut assignments = SmallVec::<[(Object, Cell, Reaching); 8]>::new();
         for one in moves {

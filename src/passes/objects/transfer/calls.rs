@@ -145,7 +145,7 @@ impl<'a> Visit<'_, 'a, '_> {
     }
 
     /// Handles an operation that is ignored when some argument is virtual, such as a write barrier.
-    /// Says whether the operation is one, and that argument may be virtual.
+    /// Says whether it has planned the call, which it does if that argument may be virtual.
     fn try_skip_barrier(&mut self, decl: &HostOpDecl) -> bool {
         if self.function.handler(self.inst).is_some() {
             return false;

@@ -19,7 +19,8 @@ impl<'a> Visit<'_, 'a, '_> {
         shapes.filter(move |shape| shape.length.is_none() && shape.admits(self.module, field))
     }
 
-    /// Whether a virtual array may go for good. One that plainly escapes is better filled in memory.
+    /// Whether an array is virtual and worth keeping so as a sparse one. An array that nearly
+    /// always escapes is cheaper to fill in memory.
     pub(super) fn may_go(&mut self, object: Object, record: &Record<'a>) -> bool {
         let site = self.planner.roster.objects[object].site;
         self.planner.policy.allows_sparse_arrays()
@@ -27,7 +28,8 @@ impl<'a> Visit<'_, 'a, '_> {
             && site.is_none_or(|site| !self.planner.analyses.plain_uses().escapes(site))
     }
 
-    /// The element that a load or store names. `None` if it names none for certain, and has been dealt with.
+    /// The one element that a load or store accesses. `None` if there is no single one, in which
+    /// case the access has been planned here.
     pub(super) fn element(
         &mut self,
         object: Object,
@@ -39,7 +41,7 @@ impl<'a> Visit<'_, 'a, '_> {
             self.leak_accessed(object, EscapeReason::Length);
             return None;
         }
-        let index = match self.function.as_const(self.args[1]).and_then(|index| index.as_int()) {
+        let index = match self.function.as_int(self.args[1]) {
             Some(index) => Index::constant(index),
             None if is_sparse => Some(self.key_of_index(object, field)?.encode()),
             None => {
@@ -97,7 +99,8 @@ impl<'a> Visit<'_, 'a, '_> {
         self.key.map(Index::Key)
     }
 
-    /// Deals with a store to a followed element that may be the same as another, and says whether it is one.
+    /// Plans a store to a followed element that may be the same as another followed one at run
+    /// time. Says whether the instruction was such a store.
     fn try_store_to_overlapping(
         &mut self,
         object: Object,
@@ -133,7 +136,8 @@ impl<'a> Visit<'_, 'a, '_> {
             && self.planner.sparse.may_drop_store(object)
     }
 
-    /// The same, and notes that it does.
+    /// Like [`may_drop_store`](Self::may_drop_store), and notes the dropped store so that the guess
+    /// is checked.
     pub(super) fn try_drop_store(&mut self, object: Object) -> bool {
         let may_drop = self.may_drop_store(object);
         if may_drop {

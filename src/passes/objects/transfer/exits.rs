@@ -104,7 +104,7 @@ impl<'a> Visit<'_, 'a, '_> {
     fn roots(&mut self, state: State) -> Roots {
         let function = self.function;
         let mut roots = Roots::new();
-        // The innermost frame from which on, outward, no object has been found.
+        // The innermost frame that holds no followed object, and none of whose parents does.
         let mut plain_from = None;
         for frame in function.frames(state) {
             if self.transfer.frames.plain.contains(frame) {
@@ -136,7 +136,8 @@ impl<'a> Visit<'_, 'a, '_> {
         roots
     }
 
-    /// Says whether the operand may be a followed object.
+    /// Adds an operand's object to the roots, and leaks it if it is pinned. Says whether the
+    /// operand may be a followed object.
     #[inline]
     fn add_root(&mut self, roots: &mut Roots, operand: Operand) -> bool {
         let is_involved = |&value: &_| {

@@ -5,13 +5,14 @@ use smallvec::SmallVec;
 use super::Visit;
 use crate::ir::{HostOp, Lock, Op};
 use crate::passes::objects::heap::Object;
-use crate::passes::objects::locks::{HeldLock, MOST_HELD};
+use crate::passes::objects::locks::{HeldLock, MAX_HELD};
 use crate::passes::objects::plan::{Event, Note, Step};
 use crate::passes::objects::reason::EscapeReason;
 
 impl Visit<'_, '_, '_> {
-    /// Removes an operation that enters or leaves the lock of a virtual object, and says so. For any other
-    /// call, it takes the locks that must come first.
+    /// Removes an operation that enters or leaves the lock of a virtual object, and says whether it
+    /// did. Before a call that stays and may take a lock, it materializes the objects whose locks
+    /// must come first.
     pub(super) fn try_remove_lock(&mut self) -> bool {
         self.planner.forget_taken_locks();
         let lock = match self.op {
@@ -43,7 +44,7 @@ impl Visit<'_, '_, '_> {
         let shapes = planner.record(object).form.shapes;
         let may_wait = planner.is_plainly_virtual(object)
             && planner.shapes.each(shapes).all(|shape| module.layout(shape.layout).has_identity())
-            && planner.locks.len() < MOST_HELD
+            && planner.locks.len() < MAX_HELD
             && !planner.real_locks.contains(self.inst);
         if may_wait {
             planner.components.mention(object);
@@ -76,7 +77,7 @@ impl Visit<'_, '_, '_> {
         module.may_lock(summaries.of_call(callee, self.function.state_of(self.inst)).writes())
     }
 
-    /// Materializes every object whose lock is held, and one more.
+    /// Materializes every object whose lock is held, and `also`.
     fn take_locks(&mut self, also: Option<Object>) {
         let locked = self.planner.locks.iter().map(|lock| lock.object);
         let objects: SmallVec<[Object; 4]> = locked.chain(also).collect();

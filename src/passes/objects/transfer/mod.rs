@@ -193,8 +193,8 @@ impl<'a> Visit<'_, 'a, '_> {
         }
     }
 
-    /// For an instruction that is undefined unless its first argument is real. A conditional object
-    /// stays as it is, since a defined run gets here only with the real alternative.
+    /// Plans an instruction that is undefined unless its first argument is real. A conditional
+    /// object stays as it is, since a defined run gets here only with the real alternative.
     fn use_real_side(&mut self, record: &Record<'a>) {
         if !record.is_virtual() || record.form.real.is_none() {
             return self.leak_args();

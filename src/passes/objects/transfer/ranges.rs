@@ -16,7 +16,7 @@ const LONGEST_VIRTUAL_SOURCE: u32 = 16;
 enum Coverage {
     /// It leaves them as they are, or sets the variable that they share.
     Complete,
-    /// That will be so in the next sweep, which has more variables.
+    /// It will be `Complete` in the next sweep, which has more variables.
     Learnt,
     /// It may change some, and nothing keeps track of that.
     Partial,
@@ -95,7 +95,8 @@ impl<'a> Visit<'_, 'a, '_> {
     ) -> Coverage {
         let (record, module) = (self.planner.record(object), self.module);
         let has_rest = self.sparse_shapes(record, field).any(Shape::has_rest);
-        // If it gives one value to all the elements without a variable: whether that is the default.
+        // `Some` if the write gives one value to all the elements that it reaches and that have no
+        // variable, and then whether that value is the default.
         let gives_default = match (self.op, source) {
             (Op::Fill(_), _) => {
                 Some(self.function.as_const(self.args[3]) == Some(module.field(field).default()))
@@ -120,7 +121,8 @@ impl<'a> Visit<'_, 'a, '_> {
         }
     }
 
-    /// A `copy` from a short array to a constant index can reach only a few elements. It has those followed.
+    /// A `copy` from a short array to a constant index can reach only a few elements. This asks for
+    /// a variable for each of those.
     fn cover_slice(&mut self, record: &Record<'a>, field: Field, source: &Record<'a>) -> Coverage {
         let limit = self.planner.policy.max_sparse_elements;
         let mut lengths = self.planner.shapes.each(source.form.shapes).map(|shape| shape.length);
@@ -144,7 +146,8 @@ impl<'a> Visit<'_, 'a, '_> {
         coverage
     }
 
-    /// The elements of both arrays must be plain values, and so must what a `fill` stores.
+    /// Plans the write on the variables of the elements. Those of both arrays must be plain values,
+    /// and so must what a `fill` stores, so any objects among them leak.
     fn write_elements(
         &mut self,
         object: Object,

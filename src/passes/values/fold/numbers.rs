@@ -47,7 +47,8 @@ impl Site<'_> {
         match (self.function.as_const(left), self.function.as_const(right)) {
             (Some(left), Some(right)) => to(evaluate(op, &[left, right])?),
             (Some(_), None) if operator.commutes(repr) => becomes(op, right, left),
-            // Beside a number, a NaN comes out the same on either side.
+            // If one operand is not a NaN, the order of the operands cannot change which NaN comes
+            // out.
             (Some(constant), None) if as_float(constant).is_some_and(|it| !it.is_nan()) => {
                 matches!(operator, BinaryOp::Add | BinaryOp::Mul).then_some(())?;
                 becomes(op, right, left)

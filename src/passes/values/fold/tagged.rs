@@ -200,7 +200,9 @@ impl<'a> Site<'a> {
         let value = match index {
             None => given[required.iter().position(|&own| own == field)?],
             Some(_) if self.module.immutable_elements(layout) != Some(field) => return None,
-            Some(index) => *given[required.len()..].get(usize::try_from(self.int(index)?).ok()?)?,
+            Some(index) => {
+                *given[required.len()..].get(usize::try_from(self.function.as_int(index)?).ok()?)?
+            }
         };
         if let Some(constant) = self.function.as_const(value) {
             return to(decl.storage().stored(constant));

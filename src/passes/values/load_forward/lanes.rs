@@ -10,11 +10,7 @@ use crate::tables::wipe;
 
 pub(super) const LANES: usize = u64::BITS as usize;
 /// A host operation that declares more classes than this has them looked at once, not at each use.
-pub(super) const MOST_LISTED: usize = 32;
-
-fn ancestors(module: &Module, class: HeapClass) -> impl Iterator<Item = HeapClass> {
-    std::iter::successors(Some(class), |&class| module.class_parent(class))
-}
+pub(super) const MAX_LISTED: usize = 32;
 
 #[derive(Clone, Copy, Debug, Default)]
 struct ClassLanes {
@@ -53,11 +49,12 @@ impl Lanes {
     ) -> Option<HeapClass> {
         let (&first, others) = effects.reads().split_first().filter(|_| effects.is_repeatable())?;
         let find = || {
-            ancestors(module, first)
+            module
+                .class_ancestors(first)
                 .find(|&outer| others.iter().all(|&other| module.class_contains(outer, other)))
         };
         match op {
-            Op::Host(op, _) if others.len() >= MOST_LISTED => {
+            Op::Host(op, _) if others.len() >= MAX_LISTED => {
                 *self.read_by_op.entry(op).or_insert_with(find)
             }
             _ => find(),
@@ -77,7 +74,7 @@ impl Lanes {
         let bit = 1 << (self.assigned % LANES);
         self.assigned += 1;
         *own = bit;
-        for outer in ancestors(module, class) {
+        for outer in module.class_ancestors(class) {
             self.of_class.entry(outer).or_default().within |= bit;
         }
     }
@@ -97,7 +94,7 @@ impl Lanes {
             each.fold(0, |all, lanes| all | lanes)
         };
         match op {
-            Op::Host(op, _) if writes.len() > MOST_LISTED => {
+            Op::Host(op, _) if writes.len() > MAX_LISTED => {
                 *self.changed_by_op.entry(op).or_insert_with(find)
             }
             _ => find(),
@@ -115,7 +112,7 @@ fn changed_by_class(
     if known.changed != 0 {
         return known.changed;
     }
-    let outer = ancestors(module, class).filter_map(|outer| of_class.get(&outer));
+    let outer = module.class_ancestors(class).filter_map(|outer| of_class.get(&outer));
     let changed = outer.fold(known.within, |lanes, outer| lanes | outer.own);
     of_class.entry(class).or_default().changed = changed;
     changed

@@ -1,6 +1,6 @@
 //! What one write, or an allocation, means for one read.
 
-use super::lanes::MOST_LISTED;
+use super::lanes::MAX_LISTED;
 use super::query::Query;
 use crate::ir::{Const, Editor, Function, Inst, Op, Storage, Value};
 use crate::passes::values::fold::Term;
@@ -46,8 +46,8 @@ pub(super) fn overlap(
     let touches = match read {
         Op::InvalidationPoint(_) => op.is_call(),
         // The write changes the query's lane, and a long list of classes is not worth searching.
-        _ if writes.len() > MOST_LISTED => true,
-        Op::Host(host_op, _) if module.host_op(host_op).reads().len() <= MOST_LISTED => {
+        _ if writes.len() > MAX_LISTED => true,
+        Op::Host(host_op, _) if module.host_op(host_op).reads().len() <= MAX_LISTED => {
             module.host_op(host_op).reads().iter().any(|&class| module.may_alias(class, writes))
         }
         _ => module.may_alias(query.class, writes),
@@ -110,7 +110,8 @@ fn as_loaded(editor: &Editor<'_>, load: Op, value: Value) -> Option<Term> {
     }
 }
 
-/// Whether two references differ: each is a constant, or one is newer than the other.
+/// Whether two references surely differ: they are different constants, or one was allocated after
+/// the other was defined.
 fn are_distinct(function: &Function, numbering: &Numbering, left: Value, right: Value) -> bool {
     let is_new = |value| {
         function.defining_inst(value).is_some_and(|inst| matches!(function.op(inst), Op::New(_)))

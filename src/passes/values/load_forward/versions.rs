@@ -24,7 +24,8 @@ pub(super) enum Cause {
 struct VersionData {
     cause: Cause,
     lanes: u64,
-    /// Where its entries of `earlier` start: the version that each of its lanes had before.
+    /// Where its entries start in `Versions::earlier`. They give the version that each of its lanes
+    /// had before.
     earlier: u32,
 }
 

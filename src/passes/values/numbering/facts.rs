@@ -6,8 +6,8 @@
 use super::history::{Claim, History};
 use super::ranges::{Orders, Range};
 use crate::ir::{
-    BinaryOp, Cond, Const, Conversion, Editor, FieldRole, Function, Inst, Op, Repr, SideTable,
-    Storage, Store, Type, UnaryOp, Value, entity,
+    BinaryOp, Cond, Conversion, Editor, FieldRole, Function, Inst, Op, Repr, SideTable, Storage,
+    Store, Type, UnaryOp, Value, entity,
 };
 use crate::passes::values::fold::other_tags;
 
@@ -114,11 +114,10 @@ impl Facts {
     }
 
     fn get(&self, function: &Function, value: Value) -> Fact {
-        self.learned(value).copied().unwrap_or_else(|| {
-            let repr = function.repr(value);
-            let constant = function.as_const(value).and_then(Const::as_int);
-            let range = constant.map_or(Range::whole(repr), Range::only);
-            Fact { best: value, tested: repr.into(), range }
+        self.learned(value).copied().unwrap_or_else(|| Fact {
+            best: value,
+            tested: function.repr(value).into(),
+            range: Range::declared(function, value),
         })
     }
 
@@ -255,7 +254,8 @@ impl Facts {
         learned & self.range(function, pair[0]).orders(self.range(function, pair[1]))
     }
 
-    /// The same, and also that two conditions which are known to be the same are equal.
+    /// Like [`orders`](Self::orders), but it also knows that two `bool`s with the same
+    /// [identity](Self::identity) are equal.
     pub(super) fn orders_of_identities(&self, function: &Function, pair: [Value; 2]) -> Orders {
         let [left, right] = pair.map(|value| self.identity(function, value));
         let is_same = left == right && function.repr(left) == Repr::Bool;

@@ -1,13 +1,14 @@
 //! What guards and branches have shown in any block so far, those whose scope has closed included.
 //!
-//! [`Facts`](super::Facts) holds what is true at the current point. This answers for the end of another
-//! block, so that a guard after a merge can ask each way in.
+//! [`Facts`](super::Facts) holds what is true at the current point. The history answers for the end
+//! of any block that the walk has left, so that a guard after a merge can ask about each incoming
+//! edge.
 
 use super::ranges::{Orders, Range};
 use super::table::Table;
-use crate::ir::{Block, Const, Function, Module, SideTable, Store, Type, Value, entity};
+use crate::ir::{Block, Function, Module, SideTable, Store, Type, Value, entity};
 
-/// How many of a value's lessons are looked at, latest first.
+/// How many of a value's findings are looked at, latest first.
 const LONGEST_SEARCH: usize = 16;
 
 /// Something that is true of a value.
@@ -18,20 +19,20 @@ pub(super) enum Claim {
     Type(Type),
 }
 
-entity!(struct LessonId "lesson");
+entity!(struct FindingId "finding");
 
 /// A claim that holds from some point of a block on.
 #[derive(Debug)]
-struct Lesson {
+struct Finding {
     claim: Claim,
     block: Block,
-    older: Option<LessonId>,
+    older: Option<FindingId>,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct History {
-    latest: SideTable<Value, Option<LessonId>>,
-    lessons: Store<LessonId, Lesson>,
+    latest: SideTable<Value, Option<FindingId>>,
+    findings: Store<FindingId, Finding>,
     /// The current block, unless what it learns need not be kept.
     block: Option<Block>,
 }
@@ -39,10 +40,10 @@ pub(super) struct History {
 impl History {
     pub(super) fn clear(&mut self) {
         self.latest.clear();
-        self.lessons.clear();
+        self.findings.clear();
     }
 
-    /// Files what follows under this block, or nowhere.
+    /// Sets the block under which claims are recorded from now on. With `None` they are dropped.
     pub(super) fn enter(&mut self, block: Option<Block>) {
         self.block = block;
     }
@@ -51,7 +52,7 @@ impl History {
     pub(super) fn record(&mut self, root: Value, claim: Claim) {
         if let Some(block) = self.block {
             let latest = &mut self.latest[root];
-            *latest = Some(self.lessons.add(Lesson { claim, block, older: *latest }));
+            *latest = Some(self.findings.add(Finding { claim, block, older: *latest }));
         }
     }
 
@@ -65,10 +66,12 @@ impl History {
         block: Block,
         taught: Option<Claim>,
     ) -> bool {
-        let chain = std::iter::successors(self.latest[root], |&id| self.lessons[id].older);
-        let lessons = chain.take(LONGEST_SEARCH).map(|id| &self.lessons[id]);
-        let mut known =
-            lessons.filter(|it| scopes.dominates(it.block, block)).map(|it| it.claim).chain(taught);
+        let chain = std::iter::successors(self.latest[root], |&id| self.findings[id].older);
+        let findings = chain.take(LONGEST_SEARCH).map(|id| &self.findings[id]);
+        let mut known = findings
+            .filter(|it| scopes.dominates(it.block, block))
+            .map(|it| it.claim)
+            .chain(taught);
         let (wanted, other) = match wanted {
             Claim::Order(wanted, other) => (wanted, other),
             Claim::Type(wanted) => {
@@ -76,10 +79,7 @@ impl History {
                     .any(|it| matches!(it, Claim::Type(ty) if module.is_subtype(ty, wanted)));
             }
         };
-        let range_of = |value| {
-            let constant = function.as_const(value).and_then(Const::as_int);
-            constant.map_or(Range::whole(function.repr(value)), Range::only)
-        };
+        let range_of = |value| Range::declared(function, value);
         let is_int = function.repr(root).is_int();
         let (mut orders, mut range) = (Orders::ANY, range_of(root));
         for claim in known {

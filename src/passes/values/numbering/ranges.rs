@@ -2,7 +2,7 @@
 
 use std::ops::{BitAnd, Not};
 
-use crate::ir::{BinaryOp, Cond, Repr};
+use crate::ir::{BinaryOp, Cond, Function, Repr, Value};
 
 /// The least and greatest value of a signed integer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +18,11 @@ impl Range {
             Repr::I32 => Self { low: i32::MIN.into(), high: i32::MAX.into() },
             _ => Self { low: i64::MIN, high: i64::MAX },
         }
+    }
+
+    /// What is known of a value without any test: its constant, or else its representation.
+    pub(super) fn declared(function: &Function, value: Value) -> Self {
+        function.as_int(value).map_or(Self::whole(function.repr(value)), Self::only)
     }
 
     pub(super) fn only(value: i64) -> Self {

@@ -41,7 +41,8 @@ pub(in crate::passes) struct Numbering {
     time: u32,
 }
 
-/// The merges that dominate a block, of those with a guard or a check on some way in.
+/// The merges that dominate a block. Only a merge with a guard or a check on some incoming path
+/// counts.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Merges {
     /// The nearest, which may be the block itself.
@@ -52,7 +53,8 @@ pub(super) struct Merges {
     pub(super) guards_before: u32,
 }
 
-/// When the walk came to something. What it has not come to is later than all that it has.
+/// When the walk reached an instruction or a block. The default, for one that it has not reached,
+/// is later than any other time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::passes) struct Time(u32);
 

@@ -12,7 +12,7 @@ use crate::ir::{Block, Function, Inst, Op, SideTable, Store, Value, entity};
 use crate::tables::wipe;
 
 /// How many computations are filed under one value.
-const MOST_FILED: u8 = 4;
+const MAX_FILED: u8 = 4;
 /// How many hashed occurrences of one computation a lookup tries, latest first.
 const LONGEST_SEARCH: usize = 8;
 
@@ -149,7 +149,8 @@ impl Table {
         (opened..closed).contains(&self.scopes[block].opened)
     }
 
-    /// The results of a computation that dominates what the walk has seen of `block`.
+    /// The results of an equal computation that is available in `block`, as far as the walk has
+    /// seen that block.
     #[inline]
     pub(in crate::passes) fn get(&self, key: &Key, block: Block) -> Option<Known> {
         let search = |mut next: Option<EntryId>| {
@@ -163,7 +164,7 @@ impl Table {
             None
         };
         match key.newest_arg().map(|value| self.filed[value]) {
-            Some((latest, count)) if count < MOST_FILED => search(latest),
+            Some((latest, count)) if count < MAX_FILED => search(latest),
             filed => {
                 let hashed = self.hashed.get(&key.digest()).and_then(|&latest| search(latest));
                 hashed.or_else(|| search(filed?.0))
@@ -174,7 +175,7 @@ impl Table {
     #[inline]
     pub(in crate::passes) fn insert(&mut self, key: Key, block: Block, known: Known) {
         let latest = match key.newest_arg().map(|value| &mut self.filed[value]) {
-            Some((latest, count)) if *count < MOST_FILED => {
+            Some((latest, count)) if *count < MAX_FILED => {
                 *count += 1;
                 latest
             }

@@ -6,7 +6,7 @@ mod merges;
 use super::facts::Mark;
 use super::state::{Merges, Numbering};
 use crate::analysis::{Cfg, Dominators};
-use crate::ir::{BinaryOp, Block, Cond, Const, Edge, Editor, Inst, Op, Value};
+use crate::ir::{BinaryOp, Block, Cond, Edge, Editor, Inst, Op, Value};
 use crate::passes::Context;
 use crate::passes::values::fold::Folder;
 use crate::tables::Frugal;
@@ -174,7 +174,9 @@ impl<H: Heap> Walk<'_, '_, H> {
             facts.forget_since(mark);
         }
         let parent = self.open.last().map_or_else(Merges::default, |&(parent, _)| merges[parent]);
-        // A guard before the paths part matters only to a parameter; dominance covers the rest.
+        // A guard from before the paths diverged dominates the merge, so it is found without a
+        // search. It counts here only if the block has parameters, which may take the values that
+        // it tested.
         let guards_before =
             if self.editor.params(block).is_empty() { parent.guards_before } else { 0 };
         let is_merge = ways_in.len() > 1 && !is_header && guards_before < self.guards;
@@ -276,7 +278,7 @@ impl<H: Heap> Walk<'_, '_, H> {
             let Some((op, &[from, step])) = made_by(editor.edge_args(edge)[position]) else {
                 return false;
             };
-            let step = editor.as_const(step).and_then(Const::as_int).filter(|_| from == counter);
+            let step = editor.as_int(step).filter(|_| from == counter);
             match (op, step) {
                 (Op::Checked(BinaryOp::Add), Some(0..)) => true,
                 (Op::Binary(BinaryOp::Add), Some(1)) => is_below_limit_in(editor.source(edge)),

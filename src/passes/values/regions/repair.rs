@@ -7,11 +7,12 @@ use crate::analysis::{Cfg, Reaching, SsaRepair, Variable};
 use crate::ir::{Block, Copier, Editor, Frame, Function, Inst, SideTable, State, Value};
 use crate::passes::Context;
 use crate::passes::values::allowance::{Allowance, deferred_count};
-use crate::passes::values::cleanup::prune;
+
 use crate::tables::Frugal;
 
-/// How often some of the regions may be withdrawn, before all are.
-const MOST_RETRIES: usize = 2;
+/// How often the repair is planned again after withdrawing some regions. After that it withdraws
+/// them all.
+const MAX_RETRIES: usize = 2;
 /// The entries of frame states that may be read for each that the allowance lets a pass add.
 const READS_PER_ENTRY: usize = 4;
 
@@ -70,7 +71,7 @@ impl Regions {
                 if is_planned && !has_withdrawn {
                     return self.substitute(editor, context, ssa);
                 }
-                if !has_withdrawn || retries == MOST_RETRIES {
+                if !has_withdrawn || retries == MAX_RETRIES {
                     self.accounts
                         .regions
                         .iter_mut()
@@ -103,7 +104,7 @@ impl Regions {
         });
         drop(cfg);
         self.tables.untrack();
-        prune(editor, context);
+        context.prune(editor);
     }
 
     /// Prices the repair and, unless that withdraws a region, solves it. Nothing is edited.

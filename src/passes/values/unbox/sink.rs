@@ -171,8 +171,7 @@ impl Boxes {
                     Use::Arg(..) => frequencies.block(block),
                 };
                 candidate.last = Some((block, None));
-                let home =
-                    editor.block_of(candidate.inst).map_or(0.0, |home| frequencies.block(home));
+                let home = frequencies.inst(editor, candidate.inst);
                 candidate.stays |= candidate.cost >= home;
             }
         }

@@ -31,7 +31,7 @@ impl<T> Default for Interner<'_, T> {
 }
 
 impl<'a, T: Eq + Hash> Interner<'a, T> {
-    /// Its number. `define` is called with that if it is new.
+    /// The number of an item. If the item is new, `define` is called with that number.
     fn number(&mut self, item: &'a T, define: impl FnOnce(usize)) -> usize {
         *self.by_address.entry(item).or_insert_with(|| {
             let next = self.by_contents.len();

@@ -7,12 +7,12 @@ use crate::analysis::{FirstUses, Frequencies};
 use crate::ir::{ArgUse, Const, Editor, Inst, Op, Operand, SideTable, Value};
 use crate::passes::Context;
 use crate::passes::calls::split::key::Shape;
-use crate::passes::calls::split::origins::Origin;
+use crate::passes::calls::split::sources::Source;
 use crate::passes::calls::split::why::Place;
 use crate::passes::calls::webs::{Flow, Webs, is_local_use, renamed};
 
-/// Objects that leak at least this often for each allocation are not worth a variant.
-const MOST_LEAKS: f32 = 0.75;
+/// A web is not worth a variant if this share of its objects leaks anyway.
+const MAX_LEAKS: f32 = 0.75;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Web {
@@ -33,7 +33,7 @@ pub(super) struct Web {
 impl Web {
     /// Whether splitting its calls would save allocations.
     pub(super) fn may_go(&self) -> bool {
-        self.first_leak.is_none() || self.leaks < MOST_LEAKS * self.births
+        self.first_leak.is_none() || self.leaks < MAX_LEAKS * self.births
     }
 
     fn add_shape(&mut self, shape: Shape) {
@@ -49,9 +49,9 @@ impl Web {
 pub(super) struct Facts {
     webs: Webs,
     of_web: SideTable<Value, Web>,
-    /// For a box or a refinement, the first name of its object.
+    /// For a box or a refinement, the value that first names its object.
     roots: SideTable<Value, Option<Value>>,
-    /// Of each instruction, in reverse postorder.
+    /// The position of each instruction in reverse postorder.
     positions: SideTable<Inst, u32>,
     frequencies: Arc<Frequencies>,
 }
@@ -66,9 +66,9 @@ impl Facts {
         let (order, frequencies) = (context.order(editor), context.frequencies(editor));
         let mut webs = Webs::new(editor, &order);
         for Candidate { call, results, .. } in candidates {
-            for (to, origins) in editor.results(*call).zip(results) {
-                for origin in origins.iter().flatten() {
-                    if let &Origin::Param(position) = origin {
+            for (to, sources) in editor.results(*call).zip(results) {
+                for source in sources.iter().flatten() {
+                    if let &Source::Param(position) = source {
                         let from = editor.args(*call)[position];
                         webs.add(editor, Flow { from, to, is_retreating: false });
                     }
@@ -107,15 +107,15 @@ impl Facts {
 
     fn note_candidate(&mut self, editor: &Editor<'_>, candidate: &Candidate) {
         let frequency = self.frequency(editor, candidate.call);
-        for (result, origins) in editor.results(candidate.call).zip(&candidate.results) {
+        for (result, sources) in editor.results(candidate.call).zip(&candidate.results) {
             let web = self.web(result);
-            web.has_unknown |= origins.is_none();
+            web.has_unknown |= sources.is_none();
             web.births += frequency;
-            for &origin in origins.iter().flatten() {
-                match origin {
-                    Origin::Constant(constant) => web.add_constant(constant),
-                    Origin::Fresh(shape) => web.add_shape(shape),
-                    Origin::Param(_) => {}
+            for &source in sources.iter().flatten() {
+                match source {
+                    Source::Constant(constant) => web.add_constant(constant),
+                    Source::Fresh(shape) => web.add_shape(shape),
+                    Source::Param(_) => {}
                 }
             }
         }
@@ -186,14 +186,14 @@ impl Facts {
     }
 
     pub(super) fn frequency(&self, editor: &Editor<'_>, inst: Inst) -> f32 {
-        editor.block_of(inst).map_or(0.0, |block| self.frequencies.block(block))
+        self.frequencies.inst(editor, inst)
     }
 
     fn root(&self, value: Value) -> Value {
         self.roots[value].unwrap_or(value)
     }
 
-    /// The `new` whose latest object a value is.
+    /// The `new` that defines a value, looking through boxes and refinements.
     fn site(&self, editor: &Editor<'_>, value: Value) -> Option<Inst> {
         editor.defining_inst(self.root(value)).filter(|&inst| matches!(editor.op(inst), Op::New(_)))
     }
@@ -208,7 +208,8 @@ impl Facts {
         web.shape.filter(|_| !web.is_mixed && (is_object || !web.has_constant))
     }
 
-    /// Whether another value is the same object as one that has not leaked, if that is known.
+    /// Whether `other` is the same object as `object`, which has not leaked. `None` if that is not
+    /// known.
     pub(super) fn are_same(
         &self,
         editor: &Editor<'_>,

@@ -40,7 +40,8 @@ impl Merge<'_, '_, '_> {
         }
         let (claims, edges) = (&*self.claims, &self.edges);
         let is_unclaimed = |object| !claims.contains_key(&(position, object));
-        // At a wide join, what this edge has and another lacks is nearly always missing from these.
+        // Comparing with every other edge would be quadratic. An object that some edge lacks is
+        // nearly always missing from a neighbouring edge, the first or the last.
         let others = [0, position.saturating_sub(1), position + 1, edges.len() - 1];
         for &(_, other) in others
             .into_iter()

@@ -61,7 +61,8 @@ impl<H: Heap> Walk<'_, '_, H> {
         }
     }
 
-    /// Where a test has shown what a guard or a second test asks, refines the argument to match.
+    /// If earlier type tests have decided what this guard or test asks, gives it an `assume` of its
+    /// argument, so that it folds.
     fn assume_tested(&mut self, inst: Inst, position: usize) {
         let (editor, facts) = (&mut *self.editor, &mut self.numbering.facts);
         let (module, arg) = (editor.module(), editor.args(inst)[position]);

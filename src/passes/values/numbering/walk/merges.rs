@@ -13,9 +13,9 @@ use crate::passes::values::numbering::{Key, Known};
 use crate::passes::{Outcome, Remark};
 
 /// The edges that one search may ask.
-const MOST_EDGES: usize = 16;
+const MAX_EDGES: usize = 16;
 /// How many of the merges that dominate a point are tried, nearest first.
-const MOST_MERGES: usize = 3;
+const MAX_MERGES: usize = 3;
 /// How many instructions deep a value is restated for an edge.
 const DEEPEST_RESTATEMENT: u32 = 2;
 
@@ -36,8 +36,9 @@ struct Search {
 }
 
 impl<H: Heap> Walk<'_, '_, H> {
-    /// Says whether it removed the guard. A type guard becomes an `assume` instead, and checked arithmetic
-    /// becomes plain.
+    /// Removes a guard that every path into a dominating merge has made, and says whether it did. A
+    /// type guard becomes an `assume` and checked arithmetic becomes plain, neither of which counts
+    /// as removed.
     pub(super) fn drop_if_made_on_every_path(&mut self, guard: Inst, merge: Block) -> bool {
         let Some(question) = self.question_of(guard) else { return false };
         let mut search = Search::default();
@@ -110,11 +111,11 @@ impl<H: Heap> Walk<'_, '_, H> {
         mut next: Option<Block>,
         search: &mut Search,
     ) -> bool {
-        for _ in 0..MOST_MERGES {
-            let Some(merge) = next.filter(|_| search.edges_asked < MOST_EDGES) else { break };
+        for _ in 0..MAX_MERGES {
+            let Some(merge) = next.filter(|_| search.edges_asked < MAX_EDGES) else { break };
             let incoming = self.cfg.incoming(merge);
             let mut live = incoming.iter().filter(|&&edge| self.numbering.is_live(edge));
-            if incoming.len() <= MOST_EDGES
+            if incoming.len() <= MAX_EDGES
                 && live.all(|&edge| self.holds_on(question, edge, search))
             {
                 return true;
@@ -156,7 +157,8 @@ impl<H: Heap> Walk<'_, '_, H> {
         }
         let (source, numbering) = (self.editor.source(edge), &*self.numbering);
         let code = (self.editor.module(), &**self.editor);
-        // What is known at the guard of an edge's argument was true of it on the edge.
+        // Values never change, so what is known of an edge's argument at the guard was true on the
+        // edge too.
         let is_known_here = matches!(question, (left, Claim::Order(orders, right))
             if !numbering.facts.orders_of_identities(code.1, [left, right]).has(!orders));
         let taught = self.taught_by_branch(edge, question.0);
