@@ -24,6 +24,7 @@
 #![cfg_attr(not(all(feature = "fuzz", feature = "report")), allow(dead_code, unused_imports))]
 
 pub mod analysis;
+mod bits;
 pub mod dataflow;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;

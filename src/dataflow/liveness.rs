@@ -8,6 +8,7 @@
 use super::graph::Graph;
 use super::lattice::Lattice;
 use super::sparse::{SparseAnalysis, SparseSolution};
+use crate::bits::Bits;
 use crate::ir::{Block, Function, Inst, SideTable, Value, ValueDef};
 use crate::tables::{Frugal, refill};
 
@@ -145,10 +146,9 @@ impl Liveness {
                 }
             }
             let _ = self.solution.solve(&mut problem, |_| true);
-            for (block, &Subset(mut bits)) in self.solution.iter() {
-                while bits != 0 {
-                    self.live.add((batch[bits.trailing_zeros() as usize][0].0, block));
-                    bits &= bits - 1;
+            for (block, &Subset(bits)) in self.solution.iter() {
+                for position in bits.ones() {
+                    self.live.add((batch[position][0].0, block));
                 }
             }
             homes().filter_map(|it| it.1).for_each(|home| self.defined[home] = Subset::default());

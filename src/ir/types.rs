@@ -5,6 +5,7 @@ use std::fmt;
 use std::ops::{BitAnd, BitOr, Sub};
 
 use super::{Layout, Tag};
+use crate::bits::Bits;
 
 /// How a value is held in a register. It is also the format of a store to a slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -154,12 +155,7 @@ impl TagSet {
     /// Its tags, in the order of declaration.
     #[inline]
     pub fn iter(self) -> impl Iterator<Item = Tag> {
-        let mut rest = self.bits();
-        std::iter::from_fn(move || {
-            let index = rest.trailing_zeros() as usize;
-            rest &= rest.checked_sub(1)?;
-            Some(Tag::from_index(index))
-        })
+        self.bits().ones().map(Tag::from_index)
     }
 }
 

@@ -48,7 +48,8 @@ impl Default for Pipeline {
             .then(Inline::new())
             // Until slots are values, no other pass can follow one.
             .then(PutstackSink::new())
-            // A fold on a type pins its guard, so guards relax before anything folds.
+            // A fold on a type leaves a `rely` that keeps its guard, so guards relax before
+            // anything folds.
             .then(GuardRelax::new())
             // Most of a naive front end's output repeats itself; all that follows sees less.
             .then(LoadForward::new())

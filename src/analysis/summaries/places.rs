@@ -3,11 +3,12 @@
 //! There are at most 128 places, so that a set of them is one integer. Inputs and bindings past
 //! the limit, and allocation sites that share a place, cost precision and nothing else.
 
-use std::ops::{BitAnd, BitOr, BitOrAssign, Sub};
+use std::ops::{BitOr, Sub};
 
 use rustc_hash::FxHashMap;
 
 use super::usage::{Classes, Usage, Uses};
+use crate::bits::{Bits, set_operators};
 use crate::ir::{Field, Func, HeapClass};
 
 const FIRST_PATH: usize = 2;
@@ -47,12 +48,8 @@ impl Places {
         (self - Places::OUTSIDE).is_shared()
     }
 
-    fn indexes(mut self) -> impl Iterator<Item = usize> {
-        std::iter::from_fn(move || {
-            let index = (self.0 != 0).then(|| self.0.trailing_zeros() as usize);
-            self.0 &= self.0.wrapping_sub(1);
-            index
-        })
+    fn indexes(self) -> impl Iterator<Item = usize> {
+        self.0.ones()
     }
 
     /// Each place alone.
@@ -70,25 +67,7 @@ impl Places {
     }
 }
 
-impl BitOr for Places {
-    type Output = Places;
-    fn bitor(self, other: Places) -> Places {
-        Places(self.0 | other.0)
-    }
-}
-
-impl BitOrAssign for Places {
-    fn bitor_assign(&mut self, other: Places) {
-        self.0 |= other.0;
-    }
-}
-
-impl BitAnd for Places {
-    type Output = Places;
-    fn bitand(self, other: Places) -> Places {
-        Places(self.0 & other.0)
-    }
-}
+set_operators!(Places: | &);
 
 impl Sub for Places {
     type Output = Places;

@@ -1,9 +1,10 @@
 //! What a function does with one parameter, and with the objects in its fields.
 
-use std::ops::{BitOr, BitOrAssign};
+use std::ops::BitOr;
 
 use smallvec::SmallVec;
 
+use crate::bits::set_operators;
 use crate::ir::{ArgUse, Field, HeapClass};
 
 /// A set of classes that grows past this becomes the root, so that a summary's size is bounded.
@@ -86,18 +87,7 @@ impl Uses {
     }
 }
 
-impl BitOr for Uses {
-    type Output = Uses;
-    fn bitor(self, other: Uses) -> Uses {
-        Uses(self.0 | other.0)
-    }
-}
-
-impl BitOrAssign for Uses {
-    fn bitor_assign(&mut self, other: Uses) {
-        self.0 |= other.0;
-    }
-}
+set_operators!(Uses: |);
 
 /// What a function does with the object in a parameter, or in a binding.
 ///

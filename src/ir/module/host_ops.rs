@@ -1,8 +1,7 @@
 //! Operations that the host declares. Whatever a declaration leaves out is the worst case.
 
-use std::ops::BitOr;
-
 use super::{Convention, Lock, Module, Passing};
+use crate::bits::set_operators;
 use crate::ir::error::ensure;
 use crate::ir::{Category, Error, HeapClass, HostOp, SlotAccess, Type};
 
@@ -36,12 +35,7 @@ impl ArgUse {
     }
 }
 
-impl BitOr for ArgUse {
-    type Output = ArgUse;
-    fn bitor(self, other: ArgUse) -> ArgUse {
-        ArgUse(self.0 | other.0)
-    }
-}
+set_operators!(ArgUse: |);
 
 /// How much of an argument's type an operation relies on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -4,14 +4,13 @@
 //! 64-bit word. If there are too many, classes share bits and so do the highest slots, which costs
 //! only precision.
 
-use std::ops::{BitOr, BitOrAssign};
-
 use rustc_hash::FxHashMap;
 
 use super::names::Names;
 use super::overwrites::{Old, Overwrites};
 use super::ranges::Ranges;
 use crate::analysis::Summaries;
+use crate::bits::{Bits, set_operators};
 use crate::dataflow::Liveness;
 use crate::ir::{Block, FieldRole, HeapClass, Inst, Module, Op, SideTable, SlotSet, Value};
 
@@ -33,30 +32,11 @@ impl Hazards {
     fn of_slots(slots: &SlotSet) -> Self {
         let below = |end: usize| (1u64 << end.min(SLOT_BITS)) - 1;
         let bits = slots.ranges().map(|it| below(it.end) & !below(it.start.min(SLOT_BITS - 1)));
-        Self(bits.fold(0, BitOr::bitor))
-    }
-
-    fn bits(mut self) -> impl Iterator<Item = usize> {
-        std::iter::from_fn(move || {
-            let bit = (self.0 != 0).then(|| self.0.trailing_zeros() as usize)?;
-            self.0 &= self.0 - 1;
-            Some(bit)
-        })
+        Self(bits.fold(0, |all, bits| all | bits))
     }
 }
 
-impl BitOr for Hazards {
-    type Output = Self;
-    fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
-}
-
-impl BitOrAssign for Hazards {
-    fn bitor_assign(&mut self, other: Self) {
-        self.0 |= other.0;
-    }
-}
+set_operators!(Hazards: |);
 
 /// The bits of the classes that loans depend on.
 #[derive(Default)]
@@ -119,9 +99,9 @@ impl Ahead {
     fn before(&self, end: usize) -> Hazards {
         match end {
             usize::MAX => self.all,
-            _ => {
-                Hazards(self.all.bits().filter(|&it| self.first[it] < end).map(|it| 1 << it).sum())
-            }
+            _ => Hazards(
+                self.all.0.ones().filter(|&it| self.first[it] < end).map(|it| 1 << it).sum(),
+            ),
         }
     }
 }
@@ -171,7 +151,7 @@ impl Crossings<'_> {
                 crossed[result] |= ahead.before(std::mem::take(&mut ends[result]));
             }
             let hazards = self.of_inst(inst);
-            hazards.bits().for_each(|bit| ahead.first[bit] = position);
+            hazards.0.ones().for_each(|bit| ahead.first[bit] = position);
             ahead.all |= hazards;
             // A store releases the old value only when it is done with its arguments.
             let op = function.op(inst);

@@ -1,6 +1,6 @@
 //! How a pass tells the pipeline when it is worth running.
 
-use std::ops::BitOr;
+use crate::bits::set_operators;
 
 /// Kinds of work that one pass leaves for another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,13 +41,7 @@ impl Chores {
     }
 }
 
-impl BitOr for Chores {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
-}
+set_operators!(Chores: |);
 
 /// The chores that a pass does, and those that its changes create. It affects only how much is
 /// found and how fast, never correctness.

@@ -3,8 +3,9 @@
 //! A *cell* is a slot in one format. A store to a slot fills one of its cells and ends the others,
 //! so formats that conflict at a join are just cells that are pending on some edges only.
 
-use std::ops::{BitAnd, BitAndAssign, BitOr, BitOrAssign, Not, Range};
+use std::ops::Range;
 
+use crate::bits::{Bits, set_operators};
 use crate::ir::{Editor, Function, Op, Repr, SideTable, Slot, SlotSet, Topic};
 use crate::passes::manager::counted;
 use crate::passes::{Context, Outcome, Remark};
@@ -64,12 +65,7 @@ impl Cells {
     /// Their positions, ascending.
     #[inline]
     pub(super) fn members(self) -> impl Iterator<Item = usize> {
-        let Self(mut bits) = self;
-        std::iter::from_fn(move || {
-            let position = (bits != 0).then(|| bits.trailing_zeros() as usize)?;
-            bits &= bits - 1;
-            Some(position)
-        })
+        self.0.ones()
     }
 
     #[cfg(test)]
@@ -78,39 +74,7 @@ impl Cells {
     }
 }
 
-macro_rules! set_operators {
-    ($($operator:ident $method:ident $assigning:ident $assign:ident;)*) => {$(
-        impl $operator for Cells {
-            type Output = Self;
-
-            #[inline]
-            fn $method(self, other: Self) -> Self {
-                Self(self.0.$method(other.0))
-            }
-        }
-
-        impl $assigning for Cells {
-            #[inline]
-            fn $assign(&mut self, other: Self) {
-                self.0.$assign(other.0);
-            }
-        }
-    )*};
-}
-
-set_operators! {
-    BitAnd bitand BitAndAssign bitand_assign;
-    BitOr bitor BitOrAssign bitor_assign;
-}
-
-impl Not for Cells {
-    type Output = Self;
-
-    #[inline]
-    fn not(self) -> Self {
-        Self(!self.0)
-    }
-}
+set_operators!(Cells: | & !);
 
 /// The cells of a function, in the order of their slots. A slot's cells are in one group.
 #[derive(Default)]

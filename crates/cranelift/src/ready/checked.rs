@@ -99,10 +99,10 @@ fn run_checked(
     let module = &counted;
     let run = &unheap::interp::run(module, func, &scenario.clone().with_guard_failure_every(0))?;
     let mut heap = Heap::with_memory(module.clone(), memory)?;
-    heap.is_pinning = true;
+    heap.immortalizes = true;
     let mut model = Model::following(module, run, heap)?;
     // The model host never collects, and a weak field would show the difference.
-    model.heap_mut().is_pinning =
+    model.heap_mut().immortalizes =
         module.fields().any(|it| module.field(it).role() == FieldRole::Weak);
     let steps = run.counters().steps() + if compiles_exit { COMPILED_EXIT_BLOCKS } else { 0 };
     let (funcs, block_limit) = (callable_from(module, func), Some(steps));

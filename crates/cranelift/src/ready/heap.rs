@@ -70,8 +70,8 @@ pub struct Heap {
     pub(super) slots: Cells,
     /// One more than the highest slot that may have been written.
     pub(super) slots_used: usize,
-    /// While this is set, each object that Rust allocates or loads is pinned, and so never collected.
-    pub(super) is_pinning: bool,
+    /// While this is set, each object that Rust allocates or loads becomes immortal: it is never collected.
+    pub(super) immortalizes: bool,
     raw: BTreeMap<u64, u8>,
 }
 
@@ -101,7 +101,7 @@ impl Heap {
             globals: Vec::new(),
             slots: vec![Cell::default(); SLOT_COUNT].into(),
             slots_used: 0,
-            is_pinning: false,
+            immortalizes: false,
             raw: BTreeMap::new(),
         };
         heap.catch_up().map(|()| heap)
@@ -168,7 +168,7 @@ impl Heap {
         let Stored { kind, mut bits, second } = stored;
         if stored.is_reference(&self.module) && bits != 0 {
             let object = self.object_at(bits)?;
-            object.is_pinned.set(object.is_pinned.get() || self.is_pinning);
+            object.is_immortal.set(object.is_immortal.get() || self.immortalizes);
             bits = object.handle;
             if kind == kind_of(Repr::Ref) {
                 return Ok(Datum::object(object.tag, bits));
@@ -267,18 +267,18 @@ impl Heap {
     fn new_bare(&mut self, tag: Tag) -> Datum {
         self.last_handle += 1;
         let object = Object::new(tag, self.last_handle);
-        object.is_pinned.set(self.is_pinning);
+        object.is_immortal.set(self.immortalizes);
         self.by_address.insert(address_of(&object), object.clone());
         self.by_handle.insert(self.last_handle, object);
         Datum::object(tag, self.last_handle)
     }
 
-    /// Pins the object that a value refers to, if it does.
-    pub(super) fn pin(&self, value: Datum) {
+    /// Keeps the object that a value refers to, if any, from ever being collected.
+    pub(super) fn immortalize(&self, value: Datum) {
         let is_object =
             value.repr().is_managed() && self.module.object_tags().contains(value.tag());
         if let Some(object) = self.by_handle.get(&value.bits()).filter(|_| is_object) {
-            object.is_pinned.set(true);
+            object.is_immortal.set(true);
         }
     }
 

@@ -80,7 +80,7 @@ pub(super) struct Object {
     pub(super) lineage_address: Cell<*const u32>,
     pub(super) depth: Cell<u32>,
     pub(super) is_frozen: Cell<bool>,
-    pub(super) is_pinned: Cell<bool>,
+    pub(super) is_immortal: Cell<bool>,
     /// What a [`Datum`](unheap::interp::Datum) calls it, wherever it moves.
     pub(super) handle: u64,
     pub(super) tag: Tag,
@@ -107,7 +107,7 @@ impl Object {
             depth: Cell::new(0),
             lineage: RefCell::default(),
             is_frozen: Cell::new(false),
-            is_pinned: Cell::new(false),
+            is_immortal: Cell::new(false),
             handle,
             tag,
             layout: Cell::new(None),

@@ -67,13 +67,13 @@ impl World for Model<'_, Heap> {
         Host::holds(self, assumption)
     }
 
-    /// The model remembers objects, so each one that it sees is pinned against collection.
+    /// The model remembers objects, so each one that it sees must never be collected.
     fn perform(&mut self, call: Call<'_>, results: &mut Vec<Datum>) -> Result<Completion, Fault> {
         let Call { caller, inst, first_slot, callee, arguments, .. } = call;
-        let was_pinning = std::mem::replace(&mut self.heap_mut().is_pinning, true);
-        arguments.iter().for_each(|argument| self.heap_mut().pin(*argument));
+        let was_immortalizing = std::mem::replace(&mut self.heap_mut().immortalizes, true);
+        arguments.iter().for_each(|argument| self.heap_mut().immortalize(*argument));
         let completion = Model::perform(self, caller, inst, first_slot, callee, arguments, results);
-        self.heap_mut().is_pinning = was_pinning;
+        self.heap_mut().immortalizes = was_immortalizing;
         completion
     }
 }

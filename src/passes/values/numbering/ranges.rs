@@ -1,7 +1,8 @@
 //! Ranges of integers, and the ways in which two values may compare.
 
-use std::ops::{BitAnd, Not};
+use std::ops::Not;
 
+use crate::bits::set_operators;
 use crate::ir::{BinaryOp, Cond, Function, Repr, Value};
 
 /// The least and greatest value of a signed integer.
@@ -145,12 +146,7 @@ impl Orders {
     }
 }
 
-impl BitAnd for Orders {
-    type Output = Orders;
-    fn bitand(self, other: Orders) -> Orders {
-        Orders(self.0 & other.0)
-    }
-}
+set_operators!(Orders: &);
 
 impl Not for Orders {
     type Output = Orders;

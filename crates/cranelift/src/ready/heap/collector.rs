@@ -77,7 +77,7 @@ impl Heap {
         for root in roots.iter().filter_map(|&root| self.stored(root).ok()) {
             trace.forward(root);
         }
-        let is_kept = |object: &Object| object.is_pinned.get() || self.is_counted(object);
+        let is_kept = |object: &Object| object.is_immortal.get() || self.is_counted(object);
         for (&address, _) in self.by_address.iter().filter(|entry| is_kept(entry.1)) {
             trace.keep(address);
         }

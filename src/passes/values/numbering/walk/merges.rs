@@ -145,7 +145,8 @@ impl<H: Heap> Walk<'_, '_, H> {
     fn ask_claim(&self, root: Value, claim: Claim, edge: Edge) -> Option<(Question, bool)> {
         let restate = |value| self.restated(value, edge, DEEPEST_RESTATEMENT);
         let mut question = match claim {
-            // `rely` could not pin the guards on another value. Parameters get their types from the edges.
+            // A `rely` here could not keep the guards on another value from being relaxed.
+            // Parameters get their types from the edges.
             Claim::Type(_) if restate(root) == Some(root) => (root, claim),
             Claim::Type(_) => return None,
             Claim::Order(orders, other) => (restate(root)?, Claim::Order(orders, restate(other)?)),
