@@ -42,7 +42,7 @@ impl Writer<'_> {
         );
     }
 
-    /// Stores some value to a place, and returns that value.
+    /// Returns what it has stored.
     fn store_to(&mut self, Place { object, field, index }: Place) -> Value {
         let ty = self.module().field(field).ty();
         let value = if self.random.one_in(3) { self.value(ty) } else { self.fresh(ty) };

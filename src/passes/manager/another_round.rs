@@ -142,7 +142,7 @@ impl AnotherRound {
         } else if opening.chores == Chores::CALLS && has_grown {
             (Outcome::Missed, "no_room", "but the function has grown too much to inline again")
         } else if context.decide() {
-            context.rounds.next = context.rounds.next | opening.chores;
+            context.rounds.next |= opening.chores;
             (Outcome::Done, "repeated", "so there is another round")
         } else {
             return;

@@ -241,7 +241,7 @@ impl<'a> Visit<'_, 'a, '_> {
             }
             if is_returned {
                 survey.returned.push(object);
-                need.reached = need.reached | ArgUse::RETURNED;
+                need.reached |= ArgUse::RETURNED;
             }
             if need.own.contains(ArgUse::WRITTEN) {
                 self.survey_writes(survey, object, record, need.writes);

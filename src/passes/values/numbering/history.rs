@@ -85,14 +85,14 @@ impl History {
         for claim in known {
             let Claim::Order(learned, compared) = claim else { continue };
             if compared == other {
-                orders = orders & learned;
+                orders &= learned;
             }
             if is_int {
                 range = range.given(learned, range_of(compared));
             }
         }
         if is_int {
-            orders = orders & range.orders(range_of(other));
+            orders &= range.orders(range_of(other));
         }
         !orders.has(!wanted)
     }
