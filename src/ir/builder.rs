@@ -80,7 +80,7 @@ impl<'a> Builder<'a> {
     }
 
     /// Resolves the variables, and returns the function or the first misuse. Blocks that nothing
-    /// reaches are dropped, and need not be finished. [`verify`](super::verify) checks the rest.
+    /// reaches are dropped, and need not be finished. [`verify`](super::verify()) checks the rest.
     pub fn finish(mut self) -> Result<Function, Error> {
         if let Some(error) = self.error {
             return Err(error);

@@ -2,7 +2,7 @@
 //!
 //! A [`Module`] holds what a host declares: tags, layouts, heap classes, globals and operations of
 //! its own. A [`Function`] is a graph of blocks with parameters. A [`Builder`] makes one, an
-//! [`Editor`] makes every change to it, and [`verify`] checks it.
+//! [`Editor`] makes every change to it, and [`verify()`] checks it.
 //!
 //! A bare noun ([`Value`], [`Block`], [`Layout`]) is a 32-bit handle into the tables of the function
 //! or module that issued it. Reading through a handle from elsewhere panics or reads the wrong

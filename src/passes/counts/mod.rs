@@ -16,7 +16,7 @@
 //! their liveness, and `apply` makes the edits. Naive counting is the same with every value an owner
 //! and no moves. `ranges` keeps the liveness that both use linear in size.
 //!
-//! No other pass sees counts. The manager [`erase`]s them first, and [`anchor`]s the lifetimes that a
+//! No other pass sees counts. The manager [`erase`](erase())s them first, and [`anchor`]s the lifetimes that a
 //! destructor could observe.
 
 mod anchors;

@@ -26,7 +26,7 @@
 //! | [`solver`], [`lessons`] | the order of visits, what is retried, and when to fall back |
 //! | [`plan`] | the result, which prints and checks itself |
 //! | [`rewrite`] | carries out a plan, and decides nothing |
-//! | [`fates`], [`obstacles`] | what became of each allocation, and what another round could change |
+//! | [`fates`](mod@fates), [`obstacles`] | what became of each allocation, and what another round could change |
 
 mod bulk;
 mod components;
