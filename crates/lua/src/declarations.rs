@@ -115,6 +115,8 @@ operations! {
     MakeReal "make_real",
     /// `COUNT`: adds to the compiled bytecodes of the statistics.
     Count "count",
+    /// `-> i64`: how many calls from C are in progress.
+    CDepth "c_depth",
     /// `-> i64`: `L->top` as a slot.
     Top "top",
     /// `SLOT -> bool`: whether no variable from there up is to be closed.
@@ -559,6 +561,7 @@ fn describe(operation: Operation, name: &str, classes: Classes) -> HostOpDecl {
         Operation::Count | Operation::Charge => decl(&[integer], &[]).with_writes(runtime),
         Operation::IsStored => decl(&[integer], &[Type::BOOL]).with_reads(entries),
         Operation::MakeReal => decl(&[table], &[]).with_writes(array),
+        Operation::CDepth => decl(&[], &[Type::I64]),
         Operation::Top => decl(&[], &[Type::I64]).with_reads(runtime),
         Operation::NothingToClose => decl(&[integer], &[Type::BOOL]).with_reads(runtime),
         Operation::MoveOpenValues => decl(&[integer, integer], &[]).with_writes(runtime),

@@ -248,6 +248,7 @@ unsafe fn perform(thread: Thread, operation: Operation, call: &mut HostCall<'_>)
                 stats::uh_count_compiled(int(0));
                 return None;
             }
+            Operation::CDepth => i64::from((*state).c_calls as u16).into(),
             Operation::Top => (thread.top() as i64).into(),
             Operation::NothingToClose => (!thread.has_variable_to_close(int(0) as usize)).into(),
             Operation::MoveOpenValues => {

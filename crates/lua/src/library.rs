@@ -17,6 +17,8 @@ pub(crate) enum Builtin {
     IpairsStep,
     Next,
     Pairs,
+    Pcall,
+    Xpcall,
     RawEqual,
     RawGet,
     RawSet,
@@ -55,13 +57,15 @@ pub(crate) const FLOAT_FUNCTIONS: [(&str, extern "C" fn(f64) -> f64); 5] =
     [("math.sin", sin), ("math.cos", cos), ("math.tan", tan), ("math.exp", exp), ("math.log", log)];
 
 /// The builtins that have an inline form, other than the functions on floats.
-const INLINE: [(&str, Builtin); 25] = [
+const INLINE: [(&str, Builtin); 27] = [
     ("_G.assert", Builtin::Assert),
     ("_G.getmetatable", Builtin::GetMetatable),
     ("_G.ipairs", Builtin::Ipairs),
     ("ipairs step", Builtin::IpairsStep),
     ("_G.next", Builtin::Next),
     ("_G.pairs", Builtin::Pairs),
+    ("_G.pcall", Builtin::Pcall),
+    ("_G.xpcall", Builtin::Xpcall),
     ("_G.rawequal", Builtin::RawEqual),
     ("_G.rawget", Builtin::RawGet),
     ("_G.select", Builtin::Select),
@@ -97,6 +101,11 @@ impl Builtin {
             Self::Float(index) => Leaf::named(FLOAT_FUNCTIONS[usize::from(index)].0),
             _ => Leaf::named(INLINE.iter().find(|known| known.1 == self)?.0),
         }
+    }
+
+    /// Whether it calls its first argument in protected mode.
+    pub(crate) fn is_protector(self) -> bool {
+        matches!(self, Self::Pcall | Self::Xpcall)
     }
 
     /// Whether it is a C closure, and not a light C function.

@@ -18,20 +18,37 @@ const LARGEST_UNIT: usize = 16_000;
 const TINY_CALLEE: f32 = 10.0;
 const SMALL_CALLEE: f32 = 60.0;
 const LARGEST_CALLEE: f32 = 160.0;
+/// A vararg function takes much longer to call, and its own code knows nothing about its arguments.
+const SMALL_VARARG_CALLEE: usize = 24;
 
-/// The size of the largest callee to inline at a call that runs `frequency` times for each arrival at the
-/// unit. Compiling an instruction costs as much as thousands of calls, so the size grows with the
-/// frequency, and faster where inlining may keep `temporaries` virtual. One call that stays makes those
-/// real, so on its usual path even a large unit goes on inlining small callees for their sake.
-pub(crate) fn callee_size_limit(frequency: f32, temporaries: bool, unit_size: usize) -> usize {
-    let earned = frequency * if temporaries { 250.0 } else { 100.0 };
-    let limit = match unit_size {
-        LARGEST_UNIT.. => 0.0,
-        ..UNIT_SIZE => earned.clamp(TINY_CALLEE, LARGEST_CALLEE),
-        _ if temporaries && frequency >= 0.5 => SMALL_CALLEE,
-        _ => earned.min(TINY_CALLEE),
-    };
-    limit as usize
+/// A call that could be inlined.
+pub(crate) struct Candidate {
+    pub(crate) size: usize,
+    /// If the callee has been translated before: the bytecodes of that copy, with all that it inlines.
+    pub(crate) copy_size: Option<usize>,
+    /// How often the call runs for each arrival at the unit.
+    pub(crate) frequency: f32,
+    /// Whether inlining may keep objects virtual. One call that stays makes them real.
+    pub(crate) has_temporaries: bool,
+    pub(crate) is_vararg: bool,
+}
+
+impl Candidate {
+    /// Compiling an instruction costs as much as thousands of calls, so the size that is worth it grows with
+    /// the frequency. On its usual path even a large unit goes on inlining for the sake of temporaries.
+    pub(crate) fn is_worth_inlining(&self, unit_size: usize) -> bool {
+        let earned = self.frequency * if self.has_temporaries { 250.0 } else { 100.0 };
+        let limit = match unit_size {
+            LARGEST_UNIT.. => return false,
+            _ if self.is_vararg && self.size <= SMALL_VARARG_CALLEE => return true,
+            ..UNIT_SIZE => earned.clamp(TINY_CALLEE, LARGEST_CALLEE),
+            _ if self.has_temporaries && self.frequency >= 0.5 => SMALL_CALLEE,
+            _ => earned.min(TINY_CALLEE),
+        };
+        // A function's first copy would be compiled in any case. Each further one must pay for its callees too.
+        let repays_copy = |size| size as f32 <= earned.max(TINY_CALLEE);
+        self.size as f32 <= limit && self.copy_size.is_none_or(repays_copy)
+    }
 }
 
 /// The bytecodes that the copies of a function inside itself may have together.

@@ -43,6 +43,7 @@ impl Cases {
     pub(crate) const INTEGERS: Cases = Cases(1 << 9);
     /// Two numbers, at least one of them a float.
     pub(crate) const FLOATS: Cases = Cases(1 << 10);
+    /// At a store too, which has called a Lua function as `__newindex`.
     pub(crate) const LEFT_HANDLER: Cases = Cases(1 << 11);
     /// A number on the left, and the metamethod of a table on the right.
     pub(crate) const RIGHT_HANDLER: Cases = Cases(1 << 12);
@@ -141,6 +142,8 @@ pub(crate) enum Callee {
     Lua(FunctionId),
     /// A table, and the Lua function that is its `__call`.
     Callable(FunctionId),
+    /// `pcall` or `xpcall`, and the Lua function that it was given.
+    Protected(Builtin, FunctionId),
     Builtin(Builtin),
 }
 
@@ -172,6 +175,8 @@ pub(crate) struct Seen {
     pub(crate) callees: Few<Callee>,
     /// The builtins among them, also those that came when there were too many.
     pub(crate) builtins: Few<Builtin, 2>,
+    /// Whether a call has had a callee that is neither a Lua function nor a builtin.
+    pub(crate) calls_unknown: bool,
     /// Whether a call has had any callee but the closure that made it.
     pub(crate) calls_others: bool,
     /// The greatest key of a store, while all have been small positive integers and none has made a
@@ -218,6 +223,7 @@ impl Default for Seen {
             handler_position: Flat::BOTTOM,
             callees: Few::default(),
             builtins: Few::default(),
+            calls_unknown: false,
             calls_others: false,
             greatest_key: 0,
             open_counts: Counts::default(),

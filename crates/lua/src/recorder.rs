@@ -9,7 +9,8 @@ use crate::language::Function;
 use crate::library::{Builtin, Library, Name};
 use crate::new_lists::{NewLists, list_key};
 use crate::profile::{CHAIN_LIMIT, Callee, Cases, LONG_LOOP, Seen};
-use crate::vm::{Frame, Position, Table, Thread, Value, raw, tag};
+use crate::source::FunctionId;
+use crate::vm::{Frame, Position, Proto, Table, Thread, Value, raw, tag};
 
 pub(crate) struct Recorder<'a> {
     pub(crate) thread: Thread,
@@ -186,12 +187,19 @@ impl Recorder<'_> {
     fn store(&mut self, object: Value, key: Value, value: Value, site: &mut Seen) {
         let Some(table) = object.as_table() else { return site.cases |= Cases::OTHER };
         note_index(table, key, site);
+        let handler = self.handler(table.metatable(), Name::NewIndex);
+        if handler.tag() == tag::LUA_FUNCTION && table.get(key).is_nil() {
+            site.cases |= Cases::LEFT_HANDLER | Cases::OUTSIDE_ARRAY;
+            site.position = Flat::TOP;
+            note_metatable(object, table.metatable(), site);
+            return self.note_callee(handler, site);
+        }
         site.cases |= if value.is_nil() { Cases::STORES_NIL } else { Cases::STORES_VALUE };
         if key.tag() == tag::SHORT_STRING && table.array_size() > 0 {
             site.cases |= Cases::HAS_ARRAY;
         }
         site.greatest_key = site.greatest_key.max(list_key(table, key, value));
-        if !self.handler(table.metatable(), Name::NewIndex).is_nil() {
+        if !handler.is_nil() {
             site.cases |= Cases::GUARDED_TABLE;
         }
         if table.get(key).is_nil() {
@@ -270,15 +278,22 @@ impl Recorder<'_> {
         let callee = frame.register(function);
         site.operands[0] = site.operands[0] | callee.tag();
         site.calls_others |= callee != frame.slot(0);
-        match self.handler(callee.as_table().and_then(Table::metatable), Name::Call).as_proto() {
-            Some(proto) => {
-                site.callees.add(self.functions.warm(proto).map(|it| Callee::Callable(it.id())))
+        let protector = self.library.builtin(callee).filter(|it| it.is_protector() && count > 0);
+        let protected =
+            protector.and_then(|it| Some((it, frame.register(function + 1).as_proto()?)));
+        let handler = self.handler(callee.as_table().and_then(Table::metatable), Name::Call);
+        match (protected, handler.as_proto()) {
+            (Some((protector, proto)), _) => {
+                self.note_function(proto, |id| Callee::Protected(protector, id), site);
             }
-            None => self.note_callee(callee, site),
+            (_, Some(proto)) => self.note_function(proto, Callee::Callable, site),
+            _ => self.note_callee(callee, site),
         }
         if let Some(builtin) = self.library.builtin(callee) {
             site.builtins.add(builtin);
             self.builtin(builtin, function, count, site);
+        } else {
+            site.calls_unknown |= callee.tag() != tag::LUA_FUNCTION;
         }
     }
 
@@ -346,14 +361,23 @@ impl Recorder<'_> {
     }
 
     fn note_callee(&mut self, callee: Value, site: &mut Seen) {
-        // Meeting a function starts its own recording, which inlining will need. A site that has met
-        // too many inlines none.
-        if site.callees.has_others() {
-            return;
+        match callee.as_proto() {
+            Some(proto) => self.note_function(proto, Callee::Lua, site),
+            None => site.callees.add(self.library.builtin(callee).map(Callee::Builtin)),
         }
-        let function =
-            callee.as_proto().and_then(|proto| Some(Callee::Lua(self.functions.warm(proto)?.id())));
-        site.callees.add(function.or(self.library.builtin(callee).map(Callee::Builtin)));
+    }
+
+    /// Meeting a function starts its own recording, which inlining will need. A site that has met too many
+    /// inlines none.
+    fn note_function(
+        &mut self,
+        proto: Proto,
+        kind: impl Fn(FunctionId) -> Callee,
+        site: &mut Seen,
+    ) {
+        if !site.callees.has_others() {
+            site.callees.add(self.functions.warm(proto).map(|it| kind(it.id())));
+        }
     }
 }
 
@@ -471,7 +495,9 @@ pub(crate) fn guess(function: &Function) {
                 site.cases = Cases::ABSENT;
                 site.chain[0] = Cases::PRESENT | Cases::NO_METATABLE;
             }
-            Op::TailCall { .. } => site.operands[0] = tag::functions(),
+            Op::Call { .. } | Op::TailCall { .. } | Op::IterateCall { .. } => {
+                (site.operands[0], site.calls_unknown) = (tag::functions(), true);
+            }
             _ => {
                 (site.operands, site.cases) = ([tag::numbers(); 4], Cases::INTEGERS | Cases::FLOATS)
             }

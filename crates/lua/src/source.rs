@@ -1,6 +1,6 @@
 //! A Lua function as the JIT reads it: its `Proto`, and what is derived from the bytecode.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 
 use unheap_jit::Entry;
@@ -20,11 +20,16 @@ pub(crate) struct Source {
     code: OnceCell<Vec<Instruction>>,
     flow: OnceCell<Flow>,
     record: OnceCell<Rc<Record>>,
+    /// The bytecodes in its code for calls, with all that is inlined there, while it has any.
+    pub(crate) unit_size: Cell<Option<usize>>,
+    /// Whether its light calls have used up the C stack.
+    pub(crate) is_deep: Cell<bool>,
 }
 
 impl Source {
     pub(crate) fn new(id: FunctionId, proto: Proto) -> Self {
-        Self { id, proto, code: OnceCell::new(), flow: OnceCell::new(), record: OnceCell::new() }
+        let (code, flow, record, unit_size, is_deep) = Default::default();
+        Self { id, proto, code, flow, record, unit_size, is_deep }
     }
 
     pub(crate) fn id(&self) -> FunctionId {

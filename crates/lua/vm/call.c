@@ -5,31 +5,17 @@
 #include "enter.h"
 #include "frames.h"
 #include "lopcodes.h"
+#include "protect.h"
 
 /* With less C stack left than this, compiled code is abandoned at its next call. */
 #define LOW_STACK_BYTES 8192
+
+int uh_is_stack_used_up(void) { return uh_stack_address() < uh_stack_limit + LOW_STACK_BYTES; }
 
 static inline int end_call(lua_State *L, uh_Waiting waiting) {
   if (l_likely(uh_end_step(L, waiting))) return UH_FALSE;
   luaV_finishOp(L);
   return UH_RESUME;
-}
-
-lua_CFunction uh_library_pcall;
-
-/* Gives the results of `pcall`, whose stack holds true and then the function's results or its error. */
-static int end_pcall(lua_State *L, int status, lua_KContext context) {
-  UNUSED(context);
-  if (l_unlikely(status > LUA_YIELD)) setbfvalue(s2v(L->ci->func.p + 1));
-  return (int)(L->top.p - L->ci->func.p) - 1;
-}
-
-/* The library's `pcall` of at least a function, without its other calls of the API. */
-static inline int pcall(lua_State *L, StkId first) {
-  int arguments = (int)(L->top.p - first) - 1;
-  for (StkId slot = L->top.p++; slot > first; slot--) setobjs2s(L, slot, slot - 1);
-  setbtvalue(s2v(first));
-  return end_pcall(L, lua_pcallk(L, arguments, LUA_MULTRET, 0, 0, end_pcall), 0);
 }
 
 /* What `luaD_precall` does for a C function, while there is no hook and the stack has room. */
@@ -43,7 +29,7 @@ static inline int call_c(lua_State *L, uh_Waiting waiting, StkId func, int wante
     return UH_YIELDED;
   }
   int is_pcall = function == uh_library_pcall && L->top.p > func + 1;
-  int count = is_pcall ? pcall(L, func + 1) : function(L);
+  int count = is_pcall ? uh_pcall(L, func + 1) : function(L);
   /* The function may have set a hook, or marked a slot to be closed. */
   if (l_unlikely(L->hookmask || ci->nresults != wanted))
     luaD_poscall(L, ci, count);
@@ -63,7 +49,7 @@ int uh_step_call(lua_State *L, const uh_Step *step) {
   if (!ci) return end_call(L, waiting);
   ci->callstatus = step->callstatus;
   /* The interpreter takes over all the frames, so that deeper calls have the C stack again. */
-  if (l_unlikely(uh_stack_address() < uh_stack_limit + LOW_STACK_BYTES)) {
+  if (l_unlikely(uh_is_stack_used_up())) {
     uh_stop_running_code();
     return UH_RESUME;
   }

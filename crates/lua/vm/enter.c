@@ -9,6 +9,7 @@
 #include "lgc.h"
 #include "lvm.h"
 #include "pacing.h"
+#include "protect.h"
 
 int uh_warm_after = INT_MAX;
 int uh_counting, uh_has_compiled;
@@ -74,8 +75,15 @@ void uh_serve_poll(lua_State *L) {
 
 void uh_take_over(lua_State *L, CallInfo *root) {
   uh_store_failed = 0;
-  /* This brings the frames to the profiler, which switches it off again. */
-  for (CallInfo *ci = L->ci; ci != root->previous; ci = ci->previous) ci->u.l.trap = 1;
+  CallInfo *outermost_pcall = NULL;
+  for (CallInfo *ci = L->ci; ci != root->previous; ci = ci->previous) {
+    /* This brings the frames to the profiler, which switches it off again. */
+    if (isLua(ci))
+      ci->u.l.trap = 1;
+    else
+      outermost_pcall = ci;
+  }
+  if (outermost_pcall) uh_finish_inlined_pcall(L, outermost_pcall);
   /* The interpreter runs a metamethod in a nested loop; so must those that compiled code began. */
   CallInfo *ci = L->ci;
   while (ci != root) {

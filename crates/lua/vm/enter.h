@@ -6,9 +6,8 @@
 #include "ldo.h"
 #include "lvm.h"
 
-/* `coroutine.yield` and `pcall`. */
+/* `coroutine.yield`. */
 extern const lua_CFunction uh_library_yield;
-extern lua_CFunction uh_library_pcall;
 
 /* Runs a Lua function whose frame is new, and marked fresh, until it returns. */
 void uh_run_callee(lua_State *L, CallInfo *callee);

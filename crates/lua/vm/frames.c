@@ -7,26 +7,17 @@
 
 int uh_greatest_extent;
 
-/* Moves an unused CallInfo to just before `callee`. */
-static CallInfo *insert_before(lua_State *L, CallInfo *callee) {
-  CallInfo *ci = uh_spare_frame(L);
-  L->ci->next = ci->next;
-  if (ci->next) ci->next->previous = L->ci;
-  ci->previous = callee->previous;
-  ci->previous->next = ci;
-  ci->next = callee;
-  return callee->previous = ci;
-}
-
 void uh_complete_callers(lua_State *L) {
   CallInfo *callee = L->ci;
   do {
-    CallInfo *caller = callee->previous;
     const uh_Step *call = (const uh_Step *)callee->u.c.ctx;
     callee->callstatus &= ~(UH_CIST_PENDING | UH_CIST_WANTS_RECORD);
+    CallInfo *caller = callee;
+    for (int i = 0; i < call->depth; i++) caller = caller->previous;
     uh_describe_root(caller, call->frames);
+    CallInfo *inlined = caller;
     for (int i = 1; i < call->depth; i++)
-      uh_describe_inlined(insert_before(L, callee), caller->func.p, call->frames + i);
+      uh_describe_inlined(inlined = inlined->next, caller->func.p, call->frames + i);
     callee = caller;
   } while (callee->callstatus & UH_CIST_PENDING);
 }

@@ -1,9 +1,9 @@
 /* The CallInfos of compiled code, which are filled in only when something may look at them.
  *
- * An inlined frame has no CallInfo. A frame that compiled code has called directly has a *pending*
- * one, which holds only its function, its status and the step that describes the call. Each step and
- * each exit completes the VM's list. A call stays complete until it returns, so that is done at most
- * once for it. */
+ * The CallInfo of an inlined frame is left as it is, and a direct call steps over it. A frame that
+ * compiled code has called directly has a *pending* one, which holds only its function, its status
+ * and the step that describes the call. Each step and each exit completes the VM's list. A call stays
+ * complete until it returns, so that is done at most once for it. */
 #pragma once
 
 #include "allocate.h"

@@ -13,6 +13,7 @@
 #include "lualib.h"
 #include "library/leaf.h"
 #include "pacing.h"
+#include "protect.h"
 
 typedef struct uh_Action {
   int option; /* 'e', 'l' or 'W' */
@@ -230,6 +231,7 @@ const size_t uh_offsets[] = {
     offsetof(Table, metatable),   sizeof(UpVal),                   offsetof(LClosure, upvals),
     offsetof(CClosure, f),        sizeof(Proto),                   offsetof(Proto, source),
     sizeof(LocVar),               sizeof(Upvaldesc),               sizeof(CallInfo),
-    offsetof(CallInfo, nresults), offsetof(lua_State, tbclist),    offsetof(global_State, mt),
+    offsetof(CallInfo, nresults), offsetof(lua_State, tbclist),    offsetof(lua_State, nCcalls),
+    offsetof(global_State, mt),
     sizeof(uh_Step),              sizeof(uh_Frame),
 };

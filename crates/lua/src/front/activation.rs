@@ -26,6 +26,13 @@ pub(super) fn entry_frequency(entry: Entry) -> f32 {
     if entry == Entry::Call { 1.0 } else { ITERATIONS }
 }
 
+fn loops_of(function: &Function) -> Vec<RangeInclusive<Pc>> {
+    let back_edges = function.code().iter().enumerate().filter_map(|(pc, instruction)| {
+        instruction.successors().find(|&head| head <= pc).map(|head| head..=pc)
+    });
+    back_edges.collect()
+}
+
 /// Where the values end that an instruction has left "up to the top".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Top {
@@ -98,6 +105,9 @@ pub(super) struct Activation {
     pub(super) closable: Option<Register>,
     /// From a count in the profile to a block frequency.
     pub(super) scale: f32,
+    /// That of its first instruction.
+    first_frequency: f32,
+    loops: Vec<RangeInclusive<Pc>>,
     missed_trips: MissedTrips,
 
     pub(super) work: BTreeMap<(Pc, Block), Work>,
@@ -137,6 +147,8 @@ impl Activation {
             varargs: Varargs::InSlots(0),
             region: None,
             scale: frequency / (entry_count as f32 * missed_trips.factor(pc)),
+            first_frequency: frequency,
+            loops: loops_of(function),
             missed_trips,
             work: BTreeMap::new(),
             joins: BTreeMap::new(),
@@ -204,8 +216,13 @@ impl Activation {
         self.function.count(pc) > 0 && self.linkage.left_out != Some(pc)
     }
 
+    /// A recording may start in the middle of a function, so counts alone may make an instruction outside
+    /// all loops seem to run more often than the first.
     pub(super) fn frequency(&self, pc: Pc) -> f32 {
-        self.scale * self.missed_trips.factor(pc) * (self.function.count(pc) as f32).max(0.01)
+        let count = (self.function.count(pc) as f32).max(0.01);
+        let counted = self.scale * self.missed_trips.factor(pc) * count;
+        let repeats = self.loops.iter().any(|it| it.contains(&pc));
+        if repeats { counted } else { counted.min(self.first_frequency) }
     }
 
     /// A captured register is left out: its cell writes the slot when it is materialized.
@@ -330,5 +347,25 @@ impl Translator<'_> {
             cells: outer.cells.iter().copied().chain(cells).collect(),
             overcount: outer.overcount + self.frame.counted.saturating_sub(1),
         })
+    }
+
+    /// The same, with the `frame` of a C function that the instruction has called, and that calls the
+    /// function in slot `callee`.
+    pub(super) fn suspend_below_c_function(
+        &mut self,
+        frame: raw::Frame,
+        callee: usize,
+    ) -> Rc<Callers> {
+        let (outer, mut live) =
+            (self.suspend(frame.func as usize), SlotSet::range(frame.func as usize..callee));
+        let data = FrameData::new(0)
+            .with_resume(Resume::after(Some(Slot::from_index(callee)), None))
+            .with_parent(outer.state)
+            .with_base(Slot::from_index(frame.func as usize))
+            .with_live(&live);
+        let state = Some(self.builder.edit(|editor| editor.add_frame(data)));
+        live.union_with(&outer.live);
+        let frames = outer.frames.iter().copied().chain([frame]).collect();
+        Rc::new(Callers { state, frames, live, cells: outer.cells.clone(), ..*outer })
     }
 }

@@ -67,7 +67,7 @@ impl Translator<'_> {
         match builtin {
             Builtin::Assert => count > 0,
             Builtin::Type => takes(1, &[any]),
-            Builtin::Leaf(_) => false,
+            Builtin::Leaf(_) | Builtin::Pcall | Builtin::Xpcall => false,
             Builtin::GetMetatable | Builtin::Ipairs | Builtin::Pairs => takes(1, &[table]),
             Builtin::SetMetatable => takes(2, &[table, table]),
             Builtin::IpairsStep => takes(2, &[table, integer]),
@@ -109,7 +109,9 @@ impl Translator<'_> {
             return self.leaf(builtin.leaf().expect("the call suits"), call);
         }
         match builtin {
-            Builtin::Leaf(_) => unreachable!("it has no inline form"),
+            Builtin::Leaf(_) | Builtin::Pcall | Builtin::Xpcall => {
+                unreachable!("it has no inline form")
+            }
             Builtin::Assert => {
                 self.require(arguments[0], tag::all() - tag::falsy());
                 self.give(call, arguments);

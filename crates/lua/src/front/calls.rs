@@ -1,34 +1,30 @@
-//! Calls, returns and metamethods: inlined where the profile names the callee, and else direct or steps.
+//! Calls and returns: inlined where the profile names the callee, and else direct or steps.
 
-use std::mem::replace;
 use std::ops::Range;
 use std::rc::Rc;
 
 use unheap::ir::{Block, Cond, Value};
-use unheap_jit::{Entry, Reason};
 
 use super::Translator;
-use super::activation::{Activation, Linkage, Top, entry_frequency};
+use super::activation::{Linkage, Top};
 use super::recursion::calls_itself;
 use super::spans::Span;
 use crate::bytecode::{Count, Register};
 use crate::declarations::Operation;
 use crate::language::Function;
 use crate::library::{Builtin, Name};
-use crate::policy;
 use crate::profile::Callee;
-use crate::vm::{raw, tag};
-
-/// The paths out of a call, each with where its results end.
-type Returns = Vec<(Block, Top)>;
+use crate::vm::{self, tag};
 
 /// A callee that gets a path of its own.
-enum Target {
+pub(super) enum Target {
     Inline(Rc<Function>),
     /// The running closure.
     Itself,
     /// A table whose `__call` is this.
     Callable(Rc<Function>),
+    /// `pcall` or `xpcall` of this function.
+    Protected(Builtin, Rc<Function>),
     Builtin(Builtin),
 }
 
@@ -73,7 +69,7 @@ impl Translator<'_> {
     ) {
         let site = self.site();
         if site.operands[0].contains(tag::LUA_FUNCTION) {
-            let is_last = site.operands[0].single().is_some() && !site.is_generic();
+            let is_last = !site.is_generic() && !self.needs_step(call);
             let callee = self.get_slot(call.first);
             let (callee, rest) = self.case_of(callee, tag::LUA_FUNCTION, is_last);
             let closure = self.builder.unbox(tag::LUA_FUNCTION, callee);
@@ -83,6 +79,14 @@ impl Translator<'_> {
             }
         }
         make_call(self, None);
+    }
+
+    /// Whether the call has had a callee that is no Lua function, and that has no path of its own.
+    pub(super) fn needs_step(&self, call: Span) -> bool {
+        let site = self.site();
+        let has_path =
+            |&builtin| call.known().is_some_and(|it| self.suits(builtin, &site, it.len() - 1));
+        site.calls_unknown || site.builtins.has_others() || !site.builtins.iter().all(has_path)
     }
 
     pub(super) fn return_values(&mut self, first: Register, count: Count) {
@@ -96,26 +100,7 @@ impl Translator<'_> {
             return self.return_from_unit(results);
         }
         let Linkage { origin, wanted, .. } = self.frame.linkage;
-        let top = match (results.known(), wanted) {
-            (Some(slots), _) => {
-                let values = self.get_slots(slots);
-                self.put_slots(origin, &values, wanted)
-            }
-            (None, None) => self.move_to_origin(results).top,
-            (None, Some(count)) => {
-                let (top, nil) =
-                    (self.host_value(Operation::Top, &[]), self.builder.constant(tag::NIL));
-                self.extent = self.extent.max(results.first + count);
-                for position in 0..count {
-                    let exists =
-                        self.compare_with(Cond::Gt, top, (results.first + position) as i64);
-                    let value = self.get_slot(results.first + position);
-                    let value = self.builder.select(exists, value, nil);
-                    self.put_slot(origin + position, value);
-                }
-                Top::Unused
-            }
-        };
+        let top = self.deliver(results, origin, wanted);
         self.frame.returns.push((self.builder.current_block(), top));
     }
 
@@ -158,6 +143,9 @@ impl Translator<'_> {
                     inline(self, function, closure, slots.len());
                     self.merge(rest, other)
                 }
+                Target::Protected(protector, ref function) => {
+                    self.protected_case((protector, function), slots.clone(), wanted, is_last)
+                }
                 Target::Builtin(builtin) => {
                     let rest = self.builtin_case(callee, builtin, is_last);
                     self.builtin(builtin, slots.clone(), wanted);
@@ -176,31 +164,23 @@ impl Translator<'_> {
 
     /// The closure that the unit seems to have made for this call, where the profile has several.
     fn hinted_target(&self, call: Range<usize>) -> Option<Target> {
-        let function = self.context.functions.find(self.hints.callee_in(call.start)?)?;
-        let callees = self.site().callees;
-        let is_one_of_several = callees.has_others()
-            || callees.iter().count() > 1
-                && callees.iter().copied().any(|it| it == Callee::Lua(function.id()));
-        (is_one_of_several && self.should_inline(function, call))
-            .then(|| Target::Inline(Rc::clone(function)))
+        let site = self.site();
+        let protector = site.builtins.single().copied().filter(|it| it.is_protector());
+        let protector = protector.filter(|_| site.operands[0] == tag::C_FUNCTION.into());
+        let proto = self.hints.callee_in(call.start + usize::from(protector.is_some()))?;
+        let function = self.context.functions.find(proto)?;
+        let callee =
+            protector.map_or(Callee::Lua(function.id()), |it| Callee::Protected(it, function.id()));
+        let is_one_of_several = site.callees.has_others()
+            || site.callees.iter().count() > 1 && site.callees.iter().any(|&it| it == callee);
+        is_one_of_several.then(|| self.target(callee, Some(call))).flatten()
     }
 
     /// The site's callees that get paths, and whether they are all that it has had. A metamethod has
     /// no slots yet, and is never a builtin.
-    fn targets(&self, call: Option<Range<usize>>) -> (Vec<Target>, bool) {
+    pub(super) fn targets(&self, call: Option<Range<usize>>) -> (Vec<Target>, bool) {
         let site = self.site();
-        let target = |callee| match callee {
-            Callee::Lua(id) | Callee::Callable(id) => {
-                let function = self.context.functions.get(id)?;
-                let target =
-                    if callee == Callee::Lua(id) { Target::Inline } else { Target::Callable };
-                self.should_inline(function, call.clone().unwrap_or_default())
-                    .then(|| target(Rc::clone(function)))
-            }
-            Callee::Builtin(builtin) => self
-                .suits(builtin, &site, call.as_ref()?.len() - 1)
-                .then_some(Target::Builtin(builtin)),
-        };
+        let target = |callee| self.target(callee, call.clone());
         if site.is_generic() {
             return (Vec::new(), false);
         }
@@ -214,37 +194,44 @@ impl Translator<'_> {
         (targets, is_complete)
     }
 
-    fn should_inline(&self, callee: &Function, mut call: Range<usize>) -> bool {
-        let (frame, proto) = (&self.frame, callee.proto());
-        let has_fresh_objects =
-            self.hints.any_below(if call.is_empty() { frame.end() } else { call.end });
-        // A function that takes a closure, and nests, is seldom recursive, but a loop inside a loop.
-        let has_closure =
-            call.any(|slot| self.hints.of_slot(slot).is_some_and(|hint| hint.proto().is_some()));
-        let nesting = self.inlining.iter().filter(|&&id| id == callee.id()).count();
-        if self.context.thread.is_dead(proto)
-            || callee.count(callee.start(Entry::Call)) == 0
-            || nesting > usize::from(has_closure && callee.id() != frame.function.id())
-            || self.inlining.len() >= policy::DEPTH_LIMIT
-            || self.budgeted_bytes > policy::INLINED_ALLOCATION_LIMIT
-        {
-            return false;
+    fn target(&self, callee: Callee, call: Option<Range<usize>>) -> Option<Target> {
+        match callee {
+            Callee::Lua(id) | Callee::Callable(id) => {
+                let function = self.context.functions.get(id)?;
+                let target =
+                    if callee == Callee::Lua(id) { Target::Inline } else { Target::Callable };
+                self.should_inline(function, call.unwrap_or_default())
+                    .then(|| target(Rc::clone(function)))
+            }
+            Callee::Protected(protector, id) => {
+                let function = self.context.functions.get(id)?;
+                self.should_protect_inline(protector, function, call?)
+                    .then(|| Target::Protected(protector, Rc::clone(function)))
+            }
+            Callee::Builtin(builtin) => self
+                .suits(builtin, &self.site(), call?.len() - 1)
+                .then_some(Target::Builtin(builtin)),
         }
-        let temporaries = has_fresh_objects || callee.is_constructor();
-        let frequency = self.frequency() / entry_frequency(self.context.compilation.entry());
-        let limit = policy::callee_size_limit(frequency, temporaries, self.origins.len());
-        callee.seen_size() <= limit
     }
 
     /// Goes on where `callee` is a closure of this function, and gives that closure.
-    fn lua_case(
+    pub(super) fn lua_case(
         &mut self,
         callee: Value,
         function: &Function,
         is_last: bool,
     ) -> (Value, Option<Block>) {
+        let hinted = self.hints.constant(callee);
         let (callee, other_type) = self.case_of(callee, tag::LUA_FUNCTION, is_last);
         let closure = self.builder.unbox(tag::LUA_FUNCTION, callee);
+        let proto = function.proto();
+        let is_only =
+            |it: &vm::Value| it.as_proto() == Some(proto) && proto.hook().closures.get() <= 1;
+        if let Some(only) = hinted.filter(|it| is_last && is_only(it)) {
+            let only = self.constant_object(only);
+            self.guard_value(closure, only);
+            return (only, None);
+        }
         let proto = self.builder.load(closure, self.declarations.fields.proto);
         (closure, self.code_case(proto, function.proto().as_ptr() as usize, other_type))
     }
@@ -286,69 +273,5 @@ impl Translator<'_> {
         self.builder.branch(matches, block, rest);
         self.builder.switch_to(block);
         Some(rest)
-    }
-
-    /// Translates a call whose function and `count` arguments are in place.
-    pub(super) fn inline(
-        &mut self,
-        callee: &Rc<Function>,
-        closure: Value,
-        count: usize,
-        linkage: Linkage,
-    ) -> Returns {
-        let (proto, origin) = (callee.proto(), linkage.origin);
-        let (start, parameters) = (callee.start(Entry::Call), proto.parameter_count());
-        let mut frame = Activation::new(callee, linkage, start, self.frequency());
-        frame.closure = Some(closure);
-        if frame.closure == self.frame.closure {
-            frame.level = self.frame.level + usize::from(origin != self.frame.linkage.origin);
-        }
-        frame.hint = self.hints.of_slot(origin).filter(|hint| hint.proto() == Some(proto));
-        self.put_slots(origin + 1 + count, &[], Some(parameters.saturating_sub(count)));
-        let moved = if proto.is_vararg() { self.enter_varargs(&mut frame, count) } else { 0 };
-        let extent = replace(&mut self.extent, frame.end());
-        self.include(callee.id());
-
-        self.inlining.push(callee.id());
-        let caller = replace(&mut self.frame, frame);
-        self.walk(start);
-        self.inlining.pop();
-        self.extent = extent.max(moved + self.extent);
-        replace(&mut self.frame, caller).returns
-    }
-
-    /// Whether every metamethod that the instruction has called can be inlined.
-    pub(super) fn can_inline_handlers(&self) -> bool {
-        self.targets(None).1
-    }
-
-    /// Inlines a metamethod, and calls `finish` with its result on each path that returns.
-    pub(super) fn call_handler(
-        &mut self,
-        handler: Value,
-        arguments: [Value; 2],
-        mut finish: impl FnMut(&mut Self, Value),
-    ) {
-        let (origin, (targets, is_complete)) = (self.frame.end(), self.targets(None));
-        if !is_complete {
-            // Inlining for an earlier case of this instruction has used up the unit's size.
-            return self.exit(Reason::Speculation);
-        }
-        for (position, target) in targets.iter().enumerate() {
-            let Target::Inline(function) = target else {
-                unreachable!("a metamethod is no builtin")
-            };
-            let (closure, rest) = self.lua_case(handler, function, position + 1 == targets.len());
-            self.put_slots(origin, &[handler, arguments[0], arguments[1]], None);
-            let callers = self.suspend(origin);
-            let linkage =
-                Linkage { status: raw::CIST_FRESH, ..Linkage::new(callers, origin, Some(1)) };
-            for (block, _) in self.inline(function, closure, 2, linkage) {
-                self.builder.switch_to(block);
-                let result = self.get_slot(origin);
-                finish(self, result);
-            }
-            self.next_case(rest);
-        }
     }
 }

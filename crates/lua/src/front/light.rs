@@ -134,7 +134,7 @@ impl Translator<'_> {
     /// Says whether to translate again, with every call light.
     pub(super) fn find_sealing(&self, function: &Function) -> Option<Sealing> {
         let StepCounts { light, sealable, recursive } = self.step_counts;
-        if recursive == 0 || light + sealable < self.steps.len() {
+        if recursive == 0 || function.is_deep.get() || light + sealable < self.steps.len() {
             return None;
         }
         let (code, module) = (self.builder.function(), self.builder.module());

@@ -184,13 +184,13 @@ impl Translator<'_> {
                 matches!(builtin, Builtin::Pack | Builtin::RawSet)
                     || builtin.leaf().is_some() && !is_numeric
             }
-            Callee::Lua(_) | Callee::Callable(_) => true,
+            Callee::Lua(_) | Callee::Callable(_) | Callee::Protected(..) => true,
         };
         (body..self.frame.pc).any(|pc| {
             let site = function.record(pc);
             match function.code()[pc].op {
                 Op::NewTable { .. } | Op::Closure { .. } | Op::Concat { .. } => true,
-                Op::Set { .. } => site.cases.has(Cases::ABSENT),
+                Op::Set { .. } if site.cases.has(Cases::ABSENT) => true,
                 _ => site.callees.has_others() || site.callees.iter().copied().any(allocates),
             }
         })

@@ -17,13 +17,16 @@ mod closing;
 mod comparison;
 mod constants;
 mod emit;
+mod handlers;
 mod hints;
+mod inlining;
 mod iteration;
 mod leaves;
 mod light;
 mod lists;
 mod lookups;
 mod loops;
+mod protected;
 mod records;
 mod recursion;
 mod registers;
@@ -44,6 +47,7 @@ use activation::{Activation, Top};
 use hints::Hints;
 use iteration::Histories;
 use light::{Sealing, StepCounts};
+use rustc_hash::FxHashMap;
 use stores::TableUse;
 use unheap::ir::{Block, Builder, Error, Inst, Module, Repr, SlotInfo, State, Type};
 use unheap_jit::{Compilation, Entry, Reason, Translation};
@@ -90,6 +94,10 @@ struct Translator<'a> {
     hints: Hints,
     /// The functions being inlined, outermost first, with those that a tail call replaced.
     inlining: Vec<FunctionId>,
+    /// The bytecodes of the last inlined copy of each function, with all that it inlines.
+    copy_sizes: FxHashMap<FunctionId, usize>,
+    /// The functions that are not inlined under `pcall`, since they have been found to have steps.
+    with_steps: Vec<FunctionId>,
     functions: Vec<FunctionId>,
     steps: Vec<Step>,
     exits: Vec<Exit>,
@@ -115,24 +123,30 @@ pub(crate) fn translate(
     function: &Rc<Function>,
     entry: Entry,
 ) -> Result<Translation<Unit>, Error> {
-    let (mut table_use, mut sealing) = (TableUse::default(), None);
+    let mut lessons = Lessons::default();
     loop {
-        if let Some(translated) =
-            translate_knowing(context, function, entry, &mut table_use, &mut sealing)?
-        {
+        if let Some(translated) = translate_knowing(context, function, entry, &mut lessons)? {
             return Ok(translated);
         }
     }
 }
 
-/// Gives `None` if a loop may carry a table to a store that was translated without knowing of it.
-/// `table_use` then has more facts, for another try. Likewise if `sealing` is found, or proves wrong.
+/// What earlier translations of a unit have found.
+#[derive(Default)]
+struct Lessons {
+    table_use: TableUse,
+    /// `None` until it is settled.
+    sealing: Option<Option<Sealing>>,
+    with_steps: Vec<FunctionId>,
+}
+
+/// Gives `None` if there is a lesson for another try: a loop may carry a table to a store that was
+/// translated without knowing of it, `sealing` is found or proves wrong, or a protected call has a step.
 fn translate_knowing(
     context: Context<'_>,
     function: &Rc<Function>,
     entry: Entry,
-    table_use: &mut TableUse,
-    sealing: &mut Option<Option<Sealing>>,
+    Lessons { table_use, sealing, with_steps }: &mut Lessons,
 ) -> Result<Option<Translation<Unit>>, Error> {
     let (mut module, declarations) = context.common.clone();
     let pc = function.start(entry);
@@ -148,6 +162,8 @@ fn translate_knowing(
         frame,
         hints: Hints::default(),
         inlining: vec![function.id()],
+        copy_sizes: FxHashMap::default(),
+        with_steps: with_steps.clone(),
         functions: vec![function.id()],
         steps: Vec::new(),
         exits: Vec::new(),
@@ -164,6 +180,10 @@ fn translate_knowing(
     };
     let live_top = translator.enter(entry);
     translator.walk(pc);
+    if translator.with_steps.len() > with_steps.len() {
+        *with_steps = translator.with_steps;
+        return Ok(None);
+    }
     let is_sealed = parameters.is_some() && translator.step_counts.light == translator.steps.len();
     let next_sealing = match *sealing {
         None => translator.find_sealing(function).map(Some),

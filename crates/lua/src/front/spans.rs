@@ -12,6 +12,7 @@ use super::activation::Top;
 use crate::bytecode::{Count, Register};
 use crate::declarations::Operation;
 use crate::profile::Site;
+use crate::vm::tag;
 
 /// The slots from `first` up to `top`.
 #[derive(Clone, Copy)]
@@ -112,14 +113,40 @@ impl Translator<'_> {
             self.leave_varargs(SlotSet::new());
             return Span { first, top: self.put_slots(first, &values, None) };
         }
-        let (mut from, to) = (self.integer(span.first as i64), self.integer(first as i64));
-        if let Some(distance) = self.leave_varargs(span.slots()) {
-            from = self.builder.binary(BinaryOp::Sub, from, distance);
-        }
+        let distance = self.leave_varargs(span.slots());
+        self.move_open_values(span, distance, first);
+        Span { first, ..span }
+    }
+
+    /// Moves the results of an inlined call down to slot `first`, as many as are wanted. Gives where they end.
+    pub(super) fn deliver(&mut self, results: Span, first: usize, wanted: Count) -> Top {
+        let values = match (results.known(), wanted) {
+            (Some(slots), _) => self.get_slots(slots),
+            (None, Some(count)) => {
+                let (top, nil) = (self.end_of(results), self.builder.constant(tag::NIL));
+                self.extent = self.extent.max(results.first + count);
+                let read = |slot| {
+                    let exists = self.compare_with(Cond::Gt, top, slot as i64);
+                    let value = self.get_slot(slot);
+                    self.builder.select(exists, value, nil)
+                };
+                (results.first..results.first + count).map(read).collect()
+            }
+            (None, None) => {
+                self.move_open_values(results, None, first);
+                return Top::Dynamic;
+            }
+        };
+        self.put_slots(first, &values, wanted)
+    }
+
+    /// Moves them down to slot `first`. Slot 0 may have moved by `distance` since the span was taken.
+    fn move_open_values(&mut self, span: Span, distance: Option<Value>, first: usize) {
+        let (from, to) = (self.integer(span.first as i64), self.integer(first as i64));
+        let from = distance.map_or(from, |it| self.builder.binary(BinaryOp::Sub, from, it));
         let access =
             SlotAccess::none().with_reads(span.slots()).with_writes(SlotSet::range(first..));
         self.host_with_slots(Operation::MoveOpenValues, &[from, to], access);
         self.hints.forget_from(first);
-        Span { first, ..span }
     }
 }

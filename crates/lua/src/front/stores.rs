@@ -92,11 +92,13 @@ impl Translator<'_> {
     pub(super) fn set_entry(&mut self, object: Operand, key: Operand, value: Operand) {
         let site = self.site();
         let may_add = site.cases.has(Cases::ABSENT);
+        let calls_handler = site.cases.has(Cases::LEFT_HANDLER);
         // These may be errors, or need converting.
         let odd_keys = TagSet::of(tag::NIL) | tag::FLOAT;
         if site.is_generic()
             || site.cases.has(Cases::OTHER)
-            || site.chain[0].is_empty()
+            || site.chain[0].is_empty() && !calls_handler
+            || calls_handler && (may_add || !self.can_inline_handlers())
             || may_add && site.cases.has(Cases::GUARDED_TABLE)
             || !(site.operands[1] & odd_keys).is_empty() && !site.has_whole_keys()
             || may_add && !self.budget(ADDITION_BYTES)
@@ -104,6 +106,9 @@ impl Translator<'_> {
             return self.finish_in_vm(0..0);
         }
         let (boxed, value) = (self.operand(object), self.operand(value));
+        if calls_handler && self.store_by_handler(boxed, key, value).is_none() {
+            return;
+        }
         let is_reserved = self.has_room(boxed);
         match self.hints.of(boxed) {
             None => self.hints.note_escape(value),

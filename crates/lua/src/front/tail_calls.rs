@@ -31,7 +31,10 @@ impl Translator<'_> {
         }
 
         // A C function returns to the next instruction. Anything else replaces the frame.
-        let (callee, seen) = (self.get_slot(call.first), self.site().operands[0]);
+        let (callee, mut seen) = (self.get_slot(call.first), self.site().operands[0]);
+        if seen.contains(tag::LUA_FUNCTION) && !self.site().is_generic() && !self.needs_step(call) {
+            seen = tag::LUA_FUNCTION.into();
+        }
         let c_functions = tag::functions() - tag::LUA_FUNCTION;
         let replacing = TagSet::of(tag::LUA_FUNCTION) | tag::TABLE | tag::USERDATA;
         if !(seen & replacing).is_empty() {

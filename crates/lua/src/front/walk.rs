@@ -136,6 +136,12 @@ impl Translator<'_> {
             })
             .collect();
         let target = self.join_block(end.pc, end.top);
+        // An instruction has a block for each number of open values, and its count is for them all.
+        if end.top != Top::Unused {
+            let before = self.builder.function().frequency(target).unwrap_or(0.0);
+            let sum = (before + self.frequency()).min(self.frame.frequency(end.pc));
+            self.builder.set_frequency(target, sum);
+        }
         self.builder.jump(target, &cells);
     }
 
@@ -144,7 +150,8 @@ impl Translator<'_> {
             return block;
         }
         let block = self.builder.block();
-        self.builder.set_frequency(block, self.frame.frequency(pc));
+        let frequency = if top == Top::Unused { self.frame.frequency(pc) } else { 0.0 };
+        self.builder.set_frequency(block, frequency);
         let captured = self.frame.function.flow().captured(pc).iter();
         let cells = captured
             .map(|register| (register, self.builder.param(block, reference(tag::CELL))))

@@ -18,6 +18,13 @@ pub(super) fn vararg_count(emit: &mut Emitter<'_>) -> clif::Value {
     emit.ins().uextend(types::I64, count)
 }
 
+/// `getCcalls`.
+pub(super) fn c_depth(emit: &mut Emitter<'_>) -> clif::Value {
+    let calls = emit.load(types::I32, emit.context(), offset_of!(raw::State, c_calls));
+    let depth = emit.ins().band_imm_u(calls, 0xFFFF);
+    emit.ins().uextend(types::I64, depth)
+}
+
 /// Copies the values from `source` up to `end`, of which there is at least one, to `target` and on.
 /// Goes to `done` with the end of the copies.
 fn copy_values(emit: &mut Emitter<'_>, [source, end, target]: [clif::Value; 3], done: clif::Block) {

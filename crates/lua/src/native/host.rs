@@ -40,8 +40,6 @@ pub(super) struct LuaHost<'a> {
     young: Vec<Word>,
     /// The block that returns the status of a step which has ended the code.
     pub(super) ended: Option<clif::Block>,
-    /// Unused room in the native frame; see [`call_directly`](Self::call_directly).
-    pub(super) ballast: Option<clif::StackSlot>,
     /// Where values are passed to and from helpers.
     pub(super) scratch: Option<clif::StackSlot>,
 }
@@ -53,22 +51,9 @@ impl<'a> LuaHost<'a> {
         routines: &'a Routines,
         counts: bool,
     ) -> Self {
-        let (shapes, filled, block, origin, young, ended, ballast, scratch) = Default::default();
+        let (shapes, filled, block, origin, young, ended, scratch) = Default::default();
         let tables = Tables::new(Searches::new(routines), &unit.accesses);
-        Self {
-            thread,
-            counts,
-            unit,
-            tables,
-            shapes,
-            filled,
-            block,
-            origin,
-            young,
-            ended,
-            ballast,
-            scratch,
-        }
+        Self { thread, counts, unit, tables, shapes, filled, block, origin, young, ended, scratch }
     }
 
     /// Drops the cached addresses. After a step, the stack and any table may have moved.

@@ -7,7 +7,7 @@ use unheap_cranelift::clif::condcodes::IntCC;
 use unheap_cranelift::clif::{self, InstBuilder, types};
 use unheap_cranelift::{Emitter, Error, Held, Word};
 
-use super::frames::vararg_count;
+use super::frames::{c_depth, vararg_count};
 use super::host::LuaHost;
 use super::layout::{
     Place, VALUE_SIZE, address, array_limit, as_arguments, call_for_value, load_byte, load_pointer,
@@ -208,6 +208,7 @@ impl LuaHost<'_> {
             Operation::FindCell => {
                 emit.call(address!(raw::uh_find_cell), &[state, word(0)], [types::I64])[0]
             }
+            Operation::CDepth => c_depth(emit),
             Operation::VarargCount => vararg_count(emit),
             Operation::InheritsNothing => {
                 is_true(emit, address!(raw::uh_inherits_nothing), &[state, word(0), word(1)])

@@ -139,6 +139,7 @@ pub(crate) const HAS_WATCHED_ENTRIES: u8 = 1 << 6;
 
 pub(crate) const LUA_TNUMBER: usize = 3;
 pub(crate) const LUA_TSTRING: usize = 4;
+pub(crate) const CIST_C: u16 = 1 << 1;
 pub(crate) const CIST_FRESH: u16 = 1 << 2;
 pub(crate) const CIST_TAIL: u16 = 1 << 5;
 /// `UH_CIST_PENDING` of `vm/frames.h`.
@@ -157,6 +158,11 @@ pub(crate) struct State {
     pub(crate) stack: *mut TValue,
     pub(crate) openupval: *mut UpVal,
     pub(crate) tbclist: *mut TValue,
+    pub(crate) before_base_ci: [usize; 3],
+    pub(crate) base_ci: CallInfo,
+    pub(crate) hook: usize,
+    pub(crate) errfunc: isize,
+    pub(crate) c_calls: u32,
 }
 
 /// `global_State`. Prefix.
@@ -252,7 +258,7 @@ mod tests {
     #[test]
     fn mirrors_match_the_c_structs() {
         unsafe extern "C" {
-            safe static uh_offsets: [usize; 20];
+            safe static uh_offsets: [usize; 21];
         }
         let mirrored = [
             size_of::<TValue>(),
@@ -272,6 +278,7 @@ mod tests {
             size_of::<CallInfo>(),
             offset_of!(CallInfo, nresults),
             offset_of!(State, tbclist),
+            offset_of!(State, c_calls),
             offset_of!(Global, mt),
             size_of::<Step>(),
             size_of::<Frame>(),

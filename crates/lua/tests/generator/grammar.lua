@@ -107,6 +107,8 @@ local simple = {
   "if $late then note(pcall(function(...) return $risky end)) end",
   "trace[#trace % 200 + 1] = { pcall(function(...) return $risky end) }",
   "if $late then note(xpcall(function(...) return { $risky } end, debug.traceback)) end",
+  "@any, @any = select($int % 2 + 1, xpcall(function(!vec, ...) return $late and $risky or $any, ... end, type, $vec, spread(i)))",
+  "@any, @any = pcall(require_that, not $late, $any)", "@any, @any = relay($fn, $num, spread($int))",
   "if i == 66 and $bool then @any = $risky end",
 }
 

@@ -103,6 +103,7 @@ local function spread(n) if n % 3 == 1 then return 1 elseif n % 3 == 2 then retu
 local function sum(a, ...) local b, c = ...; return a + b + (c or select('#', ...)) end
 local function forward(f, ...) return f(...) end
 local function rotate(first, ...) return (...), first, ... end
+local function relay(f, ...) return forward(rotate, f(...), spread(select("#", ...))) end
 local function listed(...) return { ... } end
 local function depth(n, a) if n == 0 then return a end return 1 + depth(n - 1, a) end
 local function countdown(n, v) if n == 0 then return v end return countdown(n - 1, V(v.y, n)) end

@@ -1,0 +1,75 @@
+//! Whether a Lua function is inlined, and the translation of one that is.
+
+use std::mem::replace;
+use std::ops::Range;
+use std::rc::Rc;
+
+use unheap::ir::{Block, Value};
+use unheap_jit::Entry;
+
+use super::Translator;
+use super::activation::{Activation, Linkage, Top, entry_frequency};
+use crate::language::Function;
+use crate::policy::{self, Candidate};
+
+/// The paths out of a call, each with where its results end.
+pub(super) type Returns = Vec<(Block, Top)>;
+
+impl Translator<'_> {
+    /// For a call in these slots. A metamethod has none yet.
+    pub(super) fn should_inline(&self, callee: &Function, mut call: Range<usize>) -> bool {
+        let (frame, proto) = (&self.frame, callee.proto());
+        let has_fresh_objects =
+            self.hints.any_below(if call.is_empty() { frame.end() } else { call.end });
+        // A function that takes a closure, and nests, is seldom recursive, but a loop inside a loop.
+        let has_closure =
+            call.any(|slot| self.hints.of_slot(slot).is_some_and(|hint| hint.proto().is_some()));
+        let nesting = self.inlining.iter().filter(|&&id| id == callee.id()).count();
+        if self.context.thread.is_dead(proto)
+            || callee.count(callee.start(Entry::Call)) == 0
+            || nesting > usize::from(has_closure && callee.id() != frame.function.id())
+            || self.inlining.len() >= policy::DEPTH_LIMIT
+            || self.budgeted_bytes > policy::INLINED_ALLOCATION_LIMIT
+        {
+            return false;
+        }
+        let candidate = Candidate {
+            size: callee.seen_size(),
+            copy_size: self.copy_sizes.get(&callee.id()).copied().or(callee.unit_size.get()),
+            frequency: self.frequency() / entry_frequency(self.context.compilation.entry()),
+            has_temporaries: has_fresh_objects || callee.is_constructor(),
+            is_vararg: proto.is_vararg(),
+        };
+        candidate.is_worth_inlining(self.origins.len())
+    }
+
+    /// Translates a call whose function and `count` arguments are in place.
+    pub(super) fn inline(
+        &mut self,
+        callee: &Rc<Function>,
+        closure: Value,
+        count: usize,
+        linkage: Linkage,
+    ) -> Returns {
+        let (proto, origin) = (callee.proto(), linkage.origin);
+        let (start, parameters) = (callee.start(Entry::Call), proto.parameter_count());
+        let mut frame = Activation::new(callee, linkage, start, self.frequency());
+        frame.closure = Some(closure);
+        if frame.closure == self.frame.closure {
+            frame.level = self.frame.level + usize::from(origin != self.frame.linkage.origin);
+        }
+        frame.hint = self.hints.of_slot(origin).filter(|hint| hint.proto() == Some(proto));
+        self.put_slots(origin + 1 + count, &[], Some(parameters.saturating_sub(count)));
+        let moved = if proto.is_vararg() { self.enter_varargs(&mut frame, count) } else { 0 };
+        let (extent, size) = (replace(&mut self.extent, frame.end()), self.origins.len());
+        self.include(callee.id());
+
+        self.inlining.push(callee.id());
+        let caller = replace(&mut self.frame, frame);
+        self.walk(start);
+        self.inlining.pop();
+        self.extent = extent.max(moved + self.extent);
+        self.copy_sizes.insert(callee.id(), self.origins.len() - size);
+        replace(&mut self.frame, caller).returns
+    }
+}
