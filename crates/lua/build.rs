@@ -14,6 +14,7 @@ const WRAPPED: &[&str] = &[
     "lgc.c",
     "lstrlib.c",
     "ltable.c",
+    "ltablib.c",
     "lvm.c",
 ];
 

@@ -8,6 +8,7 @@ use crate::exit::TakenExit;
 use crate::interp::{self, Pause};
 use crate::jit;
 use crate::language::{Compiled, Executable, Lua};
+use crate::source::FunctionId;
 use crate::vm::{Proto, Thread, raw};
 
 #[unsafe(no_mangle)]
@@ -65,6 +66,11 @@ extern "C" fn uh_on_change(object: usize, key: usize) {
 #[unsafe(no_mangle)]
 extern "C" fn uh_has_watch(table: usize, key: usize) -> c_int {
     jit::with(|jit| jit.functions.facts.has_watch(table, key)).into()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn uh_on_deep(function: u64) {
+    jit::with(|jit| jit.functions.note_deep(FunctionId(function)));
 }
 
 #[unsafe(no_mangle)]

@@ -58,6 +58,12 @@ impl Functions {
         Some(function)
     }
 
+    /// A function's code is part of a very deep recursion. The first time, it is discarded for code that
+    /// suits one.
+    pub(crate) fn note_deep(&self, id: FunctionId) {
+        self.get(id).filter(|it| !it.is_deep.replace(true)).inspect(|it| it.invalidate());
+    }
+
     /// The VM is freeing a function. Another may get its address, which compiled code compares with.
     pub(crate) fn note_freed(&mut self, proto: Proto) {
         self.by_id.remove(&FunctionId(proto.hook().function.get()));

@@ -150,12 +150,6 @@ impl Jit {
         let exit = &unit.code().unit.exits[taken.index];
         stats::uh_count_compiled(-(exit.overcount as i64));
         if exit.frame.is_none() {
-            // Light calls that have used up the C stack take an exit each. Direct ones just return.
-            if let Some(function) = unit.function().filter(|_| raw::uh_is_stack_used_up() != 0)
-                && !function.is_deep.replace(true)
-            {
-                function.invalidate();
-            }
             if let Some((handle, index)) = &self.last_exit
                 && let Some(innermost) = handle.unit()
             {

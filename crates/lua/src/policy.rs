@@ -30,6 +30,8 @@ pub(crate) struct Candidate {
     pub(crate) frequency: f32,
     /// Whether inlining may keep objects virtual. One call that stays makes them real.
     pub(crate) has_temporaries: bool,
+    /// Whether the unit calls itself. It then has many more arrivals than most.
+    pub(crate) is_in_recursion: bool,
     pub(crate) is_vararg: bool,
 }
 
@@ -46,7 +48,8 @@ impl Candidate {
             _ => earned.min(TINY_CALLEE),
         };
         // A function's first copy would be compiled in any case. Each further one must pay for its callees too.
-        let repays_copy = |size| size as f32 <= earned.max(TINY_CALLEE);
+        let copy_limit = earned * if self.is_in_recursion { 4.0 } else { 1.0 };
+        let repays_copy = |size| size as f32 <= copy_limit.max(TINY_CALLEE);
         self.size as f32 <= limit && self.copy_size.is_none_or(repays_copy)
     }
 }

@@ -22,7 +22,7 @@ pub(crate) struct Source {
     record: OnceCell<Rc<Record>>,
     /// The bytecodes in its code for calls, with all that is inlined there, while it has any.
     pub(crate) unit_size: Cell<Option<usize>>,
-    /// Whether its light calls have used up the C stack.
+    /// Whether its code has been part of a very deep recursion; see `vm/frames.h`.
     pub(crate) is_deep: Cell<bool>,
 }
 

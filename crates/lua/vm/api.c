@@ -85,3 +85,7 @@ LUA_API void lua_upvaluejoin(lua_State *L, int function, int index, int source, 
   if (closure->marked & UH_WATCHED) uh_on_change(closure, NULL);
   uh_stock_upvaluejoin(L, function, index, source, source_index);
 }
+
+/* `table.sort` spends most of its time in calls of the API. Here the compiler can inline them. */
+static __attribute__((flatten)) void auxsort(lua_State *, unsigned, unsigned, unsigned);
+#include "ltablib.c"

@@ -7,11 +7,6 @@
 #include "lopcodes.h"
 #include "protect.h"
 
-/* With less C stack left than this, compiled code is abandoned at its next call. */
-#define LOW_STACK_BYTES 8192
-
-int uh_is_stack_used_up(void) { return uh_stack_address() < uh_stack_limit + LOW_STACK_BYTES; }
-
 static inline int end_call(lua_State *L, uh_Waiting waiting) {
   if (l_likely(uh_end_step(L, waiting))) return UH_FALSE;
   luaV_finishOp(L);
@@ -49,7 +44,7 @@ int uh_step_call(lua_State *L, const uh_Step *step) {
   if (!ci) return end_call(L, waiting);
   ci->callstatus = step->callstatus;
   /* The interpreter takes over all the frames, so that deeper calls have the C stack again. */
-  if (l_unlikely(uh_is_stack_used_up())) {
+  if (l_unlikely(uh_is_stack_low())) {
     uh_stop_running_code();
     return UH_RESUME;
   }

@@ -7,17 +7,39 @@
 
 int uh_greatest_extent;
 
+/* Moves an unused CallInfo to just before `callee`. */
+static CallInfo *insert_before(lua_State *L, CallInfo *callee) {
+  CallInfo *ci = uh_spare_frame(L);
+  L->ci->next = ci->next;
+  if (ci->next) ci->next->previous = L->ci;
+  ci->previous = callee->previous;
+  ci->previous->next = ci;
+  ci->next = callee;
+  return callee->previous = ci;
+}
+
+/* A recursion of this many frames no longer fits in the cache; see `uh_on_deep`. */
+#define DEEP_FRAMES 32768
+/* So many frames of such a recursion are reported, to find all the functions that take part. */
+#define REPORTED_FRAMES 64
+
 void uh_complete_callers(lua_State *L) {
   CallInfo *callee = L->ci;
+  int frames = uh_is_stack_low() ? DEEP_FRAMES : 0;
   do {
     const uh_Step *call = (const uh_Step *)callee->u.c.ctx;
+    CallInfo *caller = callee->previous;
+    for (int i = 0; i < call->skipped; i++) caller = caller->previous;
     callee->callstatus &= ~(UH_CIST_PENDING | UH_CIST_WANTS_RECORD);
-    CallInfo *caller = callee;
-    for (int i = 0; i < call->depth; i++) caller = caller->previous;
     uh_describe_root(caller, call->frames);
     CallInfo *inlined = caller;
-    for (int i = 1; i < call->depth; i++)
-      uh_describe_inlined(inlined = inlined->next, caller->func.p, call->frames + i);
+    for (int i = 1; i < call->depth; i++) {
+      inlined = call->skipped ? inlined->next : insert_before(L, callee);
+      uh_describe_inlined(inlined, caller->func.p, call->frames + i);
+    }
+    frames += call->depth;
+    if (l_unlikely(frames >= DEEP_FRAMES && frames < DEEP_FRAMES + REPORTED_FRAMES))
+      uh_on_deep(call->function);
     callee = caller;
   } while (callee->callstatus & UH_CIST_PENDING);
 }

@@ -1,9 +1,13 @@
 /* The CallInfos of compiled code, which are filled in only when something may look at them.
  *
- * The CallInfo of an inlined frame is left as it is, and a direct call steps over it. A frame that
- * compiled code has called directly has a *pending* one, which holds only its function, its status
- * and the step that describes the call. Each step and each exit completes the VM's list. A call stays
- * complete until it returns, so that is done at most once for it. */
+ * An inlined frame has no CallInfo. A frame that compiled code has called directly has a *pending*
+ * one, which holds only its function, its status and the step that describes the call. Each step and
+ * each exit completes the VM's list. A call stays complete until it returns, so that is done at most
+ * once for it.
+ *
+ * The CallInfos of inlined frames are then inserted, which shuffles the list. If that were repeated in
+ * a deep recursion, each call would miss the cache. So the calls in such code step over unused CallInfos
+ * for them, which takes longer than any other code could afford. */
 #pragma once
 
 #include "allocate.h"
@@ -12,6 +16,10 @@
 /* Bits of `callstatus` that Lua leaves unused. Only a pending frame has the second. */
 #define UH_CIST_PENDING (1 << 14)
 #define UH_CIST_WANTS_RECORD (1 << 15)
+
+/* With less C stack left than this, compiled code is abandoned at its next call. */
+#define UH_LOW_STACK_BYTES 8192
+#define uh_is_stack_low() (uh_stack_address() < uh_stack_limit + UH_LOW_STACK_BYTES)
 
 /* Describes the callers of L->ci, which is pending, up to the first that is complete. */
 void uh_complete_callers(lua_State *L);

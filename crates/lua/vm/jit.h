@@ -86,7 +86,9 @@ typedef struct uh_Step {
   int (*perform)(lua_State *L, const struct uh_Step *step);
   const uh_Frame *frames;
   const Instruction *pc;
+  uint64_t function; /* the id of the function whose unit it is in */
   int depth;
+  int skipped;               /* of a direct call: the CallInfos that it steps over; see frames.h */
   int func;                  /* of a call */
   int top;                   /* the end of the operands, or -1 where L->top already is that */
   int nresults;              /* of a call */
@@ -140,6 +142,7 @@ void uh_on_hot(lua_State *L, int point);
 void uh_on_instruction(lua_State *L, const Instruction *pc);
 void uh_on_free(Proto *p);
 void uh_on_pacing(void);
+void uh_on_deep(uint64_t function); /* its code is part of a very deep recursion */
 
 /* Macros, because this file is also included inside a function. */
 #define uh_from_tvalue(o) ((uh_Value){(uint64_t)val_(o).i, ttisnil(o) ? LUA_VNIL : rawtt(o)})

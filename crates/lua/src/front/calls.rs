@@ -30,7 +30,8 @@ pub(super) enum Target {
 
 impl Translator<'_> {
     pub(super) fn call(&mut self, function: Register, arguments: Count, wanted: Count) {
-        self.for_each_count(function, arguments, |this, call| {
+        let call = self.span(function, 1, arguments);
+        self.for_each_count(call, 1, Self::has_target, |this, call| {
             this.call_with(function, call, wanted)
         });
     }
@@ -92,6 +93,13 @@ impl Translator<'_> {
     pub(super) fn return_values(&mut self, first: Register, count: Count) {
         let results = self.span(first, 0, count);
         self.close_from(0);
+        // An exit could not follow a step that has closed variables.
+        let gains =
+            |this: &Self, _| this.frame.linkage.wanted.is_none() && this.frame.closable.is_none();
+        self.for_each_count(results, 0, gains, Self::return_with);
+    }
+
+    fn return_with(&mut self, results: Span) {
         if self.frame.is_outermost() {
             let results = self.move_to_origin(results);
             if results.top == Top::Known(1) {

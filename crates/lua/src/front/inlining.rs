@@ -38,6 +38,7 @@ impl Translator<'_> {
             copy_size: self.copy_sizes.get(&callee.id()).copied().or(callee.unit_size.get()),
             frequency: self.frequency() / entry_frequency(self.context.compilation.entry()),
             has_temporaries: has_fresh_objects || callee.is_constructor(),
+            is_in_recursion: self.is_recursive,
             is_vararg: proto.is_vararg(),
         };
         candidate.is_worth_inlining(self.origins.len())

@@ -134,6 +134,7 @@ impl Translator<'_> {
     /// Says whether to translate again, with every call light.
     pub(super) fn find_sealing(&self, function: &Function) -> Option<Sealing> {
         let StepCounts { light, sealable, recursive } = self.step_counts;
+        // When a deep recursion is left, light calls would take an exit each, where direct ones just return.
         if recursive == 0 || function.is_deep.get() || light + sealable < self.steps.len() {
             return None;
         }

@@ -111,6 +111,8 @@ struct Translator<'a> {
     has_loop: bool,
     /// The function whose direct calls enter the unit.
     entry_function: Option<FunctionId>,
+    /// Whether that function calls itself.
+    is_recursive: bool,
     sealing: Option<Sealing>,
     step_counts: StepCounts,
     /// The light calls of the unit itself.
@@ -174,6 +176,7 @@ fn translate_knowing(
         table_use: std::mem::take(table_use),
         has_loop: false,
         entry_function: parameters.map(|_| function.id()),
+        is_recursive: parameters.is_some() && recursion::is_recursive(function),
         sealing: sealing.flatten(),
         step_counts: StepCounts::default(),
         recursive_calls: Vec::new(),

@@ -39,6 +39,10 @@ fn count_sites(function: &Function) -> (usize, usize) {
     })
 }
 
+pub(super) fn is_recursive(function: &Function) -> bool {
+    count_sites(function).0 > 0
+}
+
 /// Whether a frame of the function with this status may go back to its start.
 pub(super) fn may_repeat(function: &Function, status: u16) -> bool {
     status & raw::CIST_TAIL != 0 && !function.proto().is_vararg() && count_sites(function).1 > 0

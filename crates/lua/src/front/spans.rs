@@ -51,23 +51,24 @@ impl Translator<'_> {
         Span { first, top: self.frame.top }
     }
 
-    /// Has `make_call` translate the call of register `function`: once for each number of arguments that
-    /// it has had, if those are few and give some callee a path of its own, and otherwise once.
+    /// Has `translate` go on with the [`span`](Self::span): once for each number of values that it has had,
+    /// if those are few and `gains` says that one of them pays, and otherwise once.
     pub(super) fn for_each_count(
         &mut self,
-        function: Register,
-        arguments: Count,
-        mut make_call: impl FnMut(&mut Self, Span),
+        span: Span,
+        fixed: usize,
+        gains: impl Fn(&Self, Range<usize>) -> bool,
+        mut translate: impl FnMut(&mut Self, Span),
     ) {
-        let (call, site) = (self.span(function, 1, arguments), self.site());
+        let site = self.site();
         let counts =
-            site.open_counts.few().filter(|_| call.known().is_none() && !site.is_generic());
-        let ends: Vec<usize> = counts.into_iter().flatten().map(|it| call.first + 1 + it).collect();
-        if !ends.iter().any(|&end| self.has_target(call.first..end)) {
-            return make_call(self, call);
+            site.open_counts.few().filter(|_| span.known().is_none() && !site.is_generic());
+        let ends: Vec<usize> =
+            counts.into_iter().flatten().map(|it| span.first + fixed + it).collect();
+        if !ends.iter().any(|&end| gains(self, span.first..end)) {
+            return translate(self, span);
         }
-        let first_open = self.frame.first_open(self.frame.pc);
-        let fixed = self.get_slots(call.first..first_open);
+        let closed = self.get_slots(span.first..self.frame.first_open(self.frame.pc));
         let share = self.frequency() / ends.len() as f32;
         for (position, &end) in ends.iter().enumerate() {
             (self.frame.top, self.frame.state) = (Top::Dynamic, None);
@@ -80,9 +81,9 @@ impl Translator<'_> {
             self.builder.set_frequency(self.builder.current_block(), share);
             self.learn_top(end);
             // The path before this one has left its own hints.
-            self.hints.forget_from(call.first);
-            (call.first..).zip(&fixed).for_each(|(slot, &it)| self.hints.note_store(slot, it));
-            make_call(self, Span { top: Top::Known(end), ..call });
+            self.hints.forget_from(span.first);
+            (span.first..).zip(&closed).for_each(|(slot, &it)| self.hints.note_store(slot, it));
+            translate(self, Span { top: Top::Known(end), ..span });
             self.next_case(rest);
         }
     }

@@ -20,11 +20,14 @@ impl Translator<'_> {
     /// A step of the current instruction, on these operands.
     fn describe_step(&self, perform: raw::Perform, frames: &Callers, operands: Span) -> Step {
         let copy: Box<[raw::Frame]> = frames.frames.as_ref().into();
+        let function = self.context.compilation.function();
         let raw = raw::Step {
             perform,
             frames: copy.as_ptr(),
             pc: self.frame.function.proto().address_of(self.frame.pc),
+            function: function.id().0,
             depth: copy.len() as i32,
+            skipped: if function.is_deep.get() { copy.len().saturating_sub(1) as i32 } else { 0 },
             func: operands.first as i32,
             top: operands.known().map_or(-1, |slots| slots.end as i32),
             nresults: -1,

@@ -13,7 +13,8 @@ use crate::vm::tag;
 impl Translator<'_> {
     pub(super) fn tail_call(&mut self, function: Register, arguments: Count) {
         self.close_cells(0);
-        self.for_each_count(function, arguments, Self::tail_call_with);
+        let call = self.span(function, 1, arguments);
+        self.for_each_count(call, 1, Self::has_target, Self::tail_call_with);
     }
 
     fn tail_call_with(&mut self, call: Span) {

@@ -131,10 +131,15 @@ impl LuaHost<'_> {
         proto: Word,
         is_light: bool,
     ) -> Word {
+        // Under a limit on memory, the frames inlined here may get their `CallInfo`s from the reserve.
+        // They then take as much of the C stack, so that its limit is theirs too.
+        let words = (step.depth as usize - 1) * size_of::<raw::CallInfo>() / size_of::<u64>();
+        if words > 0 && raw::uh_has_memory_limit() != 0 {
+            emit.shared_scratch(&mut self.ballast, words);
+        }
         let (state, frame) = (emit.context(), emit.frame());
         let description = Word::wide(&raw const *step as u64);
         let (slow, done) = (emit.cold_block(), emit.block());
-        let unlinked = emit.cold_block();
         let slow_status = emit.builder().append_block_param(slow, types::I32);
         let outcome = is_light.then(|| emit.builder().append_block_param(done, types::I32));
         let finish = |emit: &mut Emitter<'_>, status: clif::Value| {
@@ -147,11 +152,10 @@ impl LuaHost<'_> {
         };
 
         let origin = self.origin(emit);
-        // Each frame that is inlined here has its `CallInfo` kept free.
         let mut callee = frame;
-        for _ in 0..step.depth {
+        for _ in 0..=step.skipped {
             callee = load_pointer(emit, callee, offset_of!(raw::CallInfo, next));
-            emit.branch_unless(callee, unlinked);
+            expect(emit, callee, status_word(status::FALSE));
         }
         let function = slot_address(emit, origin, step.func as usize);
         emit.store(function, callee, offset_of!(raw::CallInfo, func));
@@ -185,9 +189,6 @@ impl LuaHost<'_> {
         }
         finish(emit, status);
 
-        emit.switch_to(unlinked);
-        let declined = emit.value(status_word(status::FALSE));
-        emit.ins().jump(slow, &[declined.into()]);
         emit.switch_to(slow);
         let arguments = [state.into(), frame.into(), description, slow_status.into()];
         let helper = match is_light {

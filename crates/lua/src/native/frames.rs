@@ -85,7 +85,7 @@ impl LuaHost<'_> {
             (self.address_of_slot(emit, distance), emit.cast(varargs, types::I32));
         emit.store(function, emit.frame(), offset_of!(raw::CallInfo, func));
         emit.store(varargs, emit.frame(), offset_of!(raw::CallInfo, nextraargs));
-        self.forget();
+        self.origin = Some(function);
     }
 
     pub(super) fn has_room(

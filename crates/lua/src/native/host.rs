@@ -35,11 +35,13 @@ pub(super) struct LuaHost<'a> {
     filled: FxHashMap<Inst, Place>,
     block: Option<Block>,
     /// The address of slot 0, if this block has loaded it since the last step.
-    origin: Option<clif::Value>,
+    pub(super) origin: Option<clif::Value>,
     /// The objects made in this block since the last step. They are white, and need no barrier.
     young: Vec<Word>,
     /// The block that returns the status of a step which has ended the code.
     pub(super) ended: Option<clif::Block>,
+    /// Unused room in the native frame; see [`call_directly`](Self::call_directly).
+    pub(super) ballast: Option<clif::StackSlot>,
     /// Where values are passed to and from helpers.
     pub(super) scratch: Option<clif::StackSlot>,
 }
@@ -51,9 +53,22 @@ impl<'a> LuaHost<'a> {
         routines: &'a Routines,
         counts: bool,
     ) -> Self {
-        let (shapes, filled, block, origin, young, ended, scratch) = Default::default();
+        let (shapes, filled, block, origin, young, ended, ballast, scratch) = Default::default();
         let tables = Tables::new(Searches::new(routines), &unit.accesses);
-        Self { thread, counts, unit, tables, shapes, filled, block, origin, young, ended, scratch }
+        Self {
+            thread,
+            counts,
+            unit,
+            tables,
+            shapes,
+            filled,
+            block,
+            origin,
+            young,
+            ended,
+            ballast,
+            scratch,
+        }
     }
 
     /// Drops the cached addresses. After a step, the stack and any table may have moved.

@@ -10,6 +10,7 @@ local Point = setmetatable({}, { __call = function(_, ...) return vec(...) end }
 local Shape = {}
 function Shape.new(size) return setmetatable({ size = size }, { __index = Shape }) end
 function Shape:area() return self.size * self.size end
+local View = { __newindex = function(view, _, value) view.target.x = value end }
 local function range(limit)
   local at = 0
   return function() at = at + 1; if at <= limit then return at end end
@@ -131,6 +132,17 @@ local bodies = {
   end },
   { "one_new_for_all_classes", function(i)
     return A:new(i):get() + B:new(i):get() + C:new(i):get() + D:new(i):get() + E:new(i):get()
+  end },
+  { "protected", function(i)
+    local point, sum = vec(i, 1), 0
+    local _, doubled = xpcall(point.scale, print, point, 2)
+    pcall(function() sum = doubled.x + point.y end)
+    return sum
+  end },
+  { "stored_by_a_metamethod", function(i)
+    local view = setmetatable({ target = vec(0, 0) }, View)
+    view.x = i
+    return view.target.x
   end },
   { "curried", function(i) return (function(a) return function(b) return a + b + i end end)(1)(2) end },
 }
