@@ -130,7 +130,7 @@ names! {
     Negate c"__unm" Complement c"__bnot"
     Index c"__index" NewIndex c"__newindex" Call c"__call" Equal c"__eq" Less c"__lt"
     LessOrEqual c"__le" Length c"__len" Pairs c"__pairs" Finalizer c"__gc" Mode c"__mode"
-    Metatable c"__metatable" Count c"#" Size c"n"
+    Concat c"__concat" Metatable c"__metatable" Count c"#" Size c"n"
     Nil c"nil" Boolean c"boolean" Number c"number" String c"string" Table c"table"
     Function c"function" Userdata c"userdata" Thread c"thread"
 }

@@ -109,7 +109,11 @@ impl Recorder<'_> {
             Op::Concat { first, count } => {
                 let has_text =
                     |at| (tag::strings() | tag::numbers()).contains(frame.register(at).tag());
-                if !(first..first + count).all(has_text) {
+                let [left] = operands(frame, site, [Operand::Register(first)]);
+                if count == 2 && left.tag() == tag::TABLE {
+                    let case = self.metamethod(left, Name::Concat, Cases::LEFT_HANDLER, site);
+                    site.cases |= case;
+                } else if !(first..first + count).all(has_text) {
                     site.cases |= Cases::OTHER;
                 }
             }

@@ -21,11 +21,23 @@ macro_rules! programs {
 }
 
 programs! { numbers nans tables constructors closures calls collector temporaries addresses stripped
-    borders library walks varargs protected direct_calls coroutines closing constants insertion
+    borders library walks direct_calls coroutines closing constants insertion
     #[cfg_attr(feature = "stress-vm", ignore = "moving a deep stack at every call is quadratic")]
     recursion
     #[cfg_attr(feature = "stress-vm", ignore = "collecting a large tree at every allocation is quadratic")]
     light_calls
+}
+
+/// These compile many units, so a debug build runs each in just one way.
+#[test]
+fn varargs_and_protected_calls() {
+    for path in ["programs/varargs.lua", "programs/protected.lua"] {
+        if cfg!(debug_assertions) {
+            assert_eq!(output(&["--hot=16", path]), output(&["--jit=off", path]), "{path}");
+        } else {
+            assert_same_as_stock(&["--hot=4", "--verify"], &[path], 0.1);
+        }
+    }
 }
 
 /// `UNHEAP_LUA_SEED` sets the first, and `UNHEAP_LUA_PROGRAMS` how many.

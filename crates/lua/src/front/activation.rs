@@ -332,8 +332,14 @@ impl Translator<'_> {
 
     /// This frame and its callers while the instruction calls the function in slot `callee`.
     pub(super) fn suspend(&mut self, callee: usize) -> Rc<Callers> {
+        self.suspend_keeping(callee, &SlotSet::new())
+    }
+
+    /// The same, where the instruction has already written these slots.
+    pub(super) fn suspend_keeping(&mut self, callee: usize, written: &SlotSet) -> Rc<Callers> {
         let (pc, outer) = (self.frame.pc, Rc::clone(&self.frame.linkage.callers));
         let mut live = self.frame.live_below(callee);
+        live.union_with(written);
         let resume = Resume::after(Some(Slot::from_index(callee)), None);
         let state = Some(self.add_frame(pc, resume, &live));
         live.union_with(&outer.live);

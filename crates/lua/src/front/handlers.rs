@@ -1,12 +1,12 @@
 //! Calls of metamethods that are Lua functions. They are inlined, or else the instruction is a step.
 
-use unheap::ir::Value;
+use unheap::ir::{SlotSet, Value};
 use unheap_jit::Reason;
 
 use super::Translator;
 use super::activation::Linkage;
 use super::calls::Target;
-use crate::bytecode::Operand;
+use crate::bytecode::{Op, Operand, Register};
 use crate::library::Name;
 use crate::profile::Cases;
 use crate::vm::{raw, tag};
@@ -24,8 +24,8 @@ impl Translator<'_> {
         arguments: [Value; 2],
         mut finish: impl FnMut(&mut Self, Value),
     ) {
-        self.inline_handler(handler, &arguments, 1, |this| {
-            let result = this.get_slot(this.frame.end());
+        self.inline_handler(handler, &arguments, 1, |this, origin| {
+            let result = this.get_slot(origin);
             finish(this, result);
         });
     }
@@ -42,21 +42,39 @@ impl Translator<'_> {
         let raw_key = self.table_key(table, key, &site);
         let old = self.raw_get(table, raw_key);
         let (_, rest) = self.case_of(old, tag::NIL, !site.cases.has(Cases::PRESENT));
-        let metatable = self.metatable(table);
-        let metatable = self.required_metatable(metatable, site.stable_metatable());
-        let (handler, key) = (self.handler(metatable, Name::NewIndex), self.operand(key));
-        self.inline_handler(handler, &[object, key, value], 0, Self::fall_through);
+        let (handler, key) = (self.handler_of(table, Name::NewIndex), self.operand(key));
+        self.inline_handler(handler, &[object, key, value], 0, |this, _| this.fall_through());
         self.next_case(rest)
     }
 
+    /// Ends the path with `..` of a table that has `__concat`, and one more value.
+    pub(super) fn concatenate_by_handler(&mut self, target: Register, operands: [Value; 2]) {
+        let table = self.unbox(operands[0], tag::TABLE);
+        let handler = self.handler_of(table, Name::Concat);
+        self.call_handler(handler, operands, |this, result| this.finish_with(target, result));
+    }
+
+    fn handler_of(&mut self, table: Value, event: Name) -> Value {
+        let metatable = self.metatable(table);
+        let metatable = self.required_metatable(metatable, self.site().stable_metatable());
+        self.handler(metatable, event)
+    }
+
+    /// `finish` gets the slot of the results.
     fn inline_handler(
         &mut self,
         handler: Value,
         arguments: &[Value],
         wanted: usize,
-        mut finish: impl FnMut(&mut Self),
+        mut finish: impl FnMut(&mut Self, usize),
     ) {
-        let (origin, (targets, is_complete)) = (self.frame.end(), self.targets(None));
+        // After an exit, `luaV_finishOp` ends the instruction, and must find the slots as the VM leaves them.
+        let (origin, written) = match self.frame.function.code()[self.frame.pc].op {
+            Op::Concat { first, count } => (self.frame.index(first + count), SlotSet::new()),
+            Op::GetMethod { target, .. } => (self.frame.end(), self.frame.slot(target + 1).into()),
+            _ => (self.frame.end(), SlotSet::new()),
+        };
+        let (targets, is_complete) = self.targets(None);
         if !is_complete {
             // Inlining for an earlier case of this instruction has used up the unit's size.
             return self.exit(Reason::Speculation);
@@ -67,12 +85,12 @@ impl Translator<'_> {
             };
             let (closure, rest) = self.lua_case(handler, function, position + 1 == targets.len());
             self.put_slots(origin, &[&[handler], arguments].concat(), None);
-            let callers = self.suspend(origin);
+            let callers = self.suspend_keeping(origin, &written);
             let linkage =
                 Linkage { status: raw::CIST_FRESH, ..Linkage::new(callers, origin, Some(wanted)) };
             for (block, _) in self.inline(function, closure, arguments.len(), linkage) {
                 self.builder.switch_to(block);
-                finish(self);
+                finish(self, origin);
             }
             self.next_case(rest);
         }

@@ -58,11 +58,20 @@ impl Translator<'_> {
 
     pub(super) fn concatenate(&mut self, first: Register, count: usize) {
         let (site, slots) = (self.site(), self.frame.index(first)..self.frame.index(first + count));
-        if site.is_generic() || site.cases.has(Cases::OTHER) || count > ARGUMENT_LIMIT {
+        let calls = site.cases.has(Cases::LEFT_HANDLER);
+        let is_mixed = calls && site.operands[0] != tag::TABLE.into();
+        if site.is_generic()
+            || site.cases.has(Cases::OTHER)
+            || count > ARGUMENT_LIMIT
+            || calls && (is_mixed || !self.can_inline_handlers())
+        {
             self.step_instruction(SlotSet::range(slots.start..), Top::Known(slots.end));
             return self.fall_through();
         }
         let pieces = self.get_slots(slots);
+        if calls {
+            return self.concatenate_by_handler(first, [pieces[0], pieces[1]]);
+        }
         let string = self.call_leaf(Leaf::CONCATENATE, &pieces, tag::strings());
         self.finish_with(first, string);
     }

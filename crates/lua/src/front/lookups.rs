@@ -46,11 +46,15 @@ impl Translator<'_> {
             || site.chain[0].is_empty()
             || !is_string && site.operands[0] != tag::TABLE.into()
             || is_string && site.is_generic()
-            || calls_handler(&site) && (is_method || !self.can_inline_handlers())
+            || calls_handler(&site) && !self.can_inline_handlers()
         {
             return self.finish_in_vm(results);
         }
         let object = self.operand(object);
+        // The interpreter does this before it calls `__index`, and not again after an exit from that.
+        if is_method && calls_handler(&site) {
+            self.set(target + 1, object);
+        }
         let finish = |this: &mut Self, value| {
             if is_method {
                 this.set(target + 1, object);

@@ -20,7 +20,7 @@ local expressions = {
     "sum($num, $num, spread($int))", "depth($int % 4, $num)", "opaque($num)",
     "halves($int % 7, $num).sum", "visit($int % 7, $vec)", "(($opt or $vec).x)",
     "lazy[$int % 3]", "heap.number", "global", "(select($int % 2 + 1, $num, $num))", "(select(-1, $any, $num))",
-    "forward($fn, $num)", "sum(1, table.unpack(bounded($list)))", "proxy($vec).x", "rawget($vec, 'y')",
+    "forward($fn, $num)", "sum(1, table.unpack(bounded($list)))", "proxy($vec).x", "(proxy($vec):dot($vec) % 100)", "rawget($vec, 'y')",
     "($vec)[$bool and 'x' or 'y']", "(($late and '1.5' or 2) * $num)", "assert($num, $any)" },
   edge = { "@edge", "@edge", "$num", "edges[$int % #edges + 1]", "edges[i % #edges + 1]", "edges[i // 4 % #edges + 1]",
     "($late and $edge or $int)", "math.mininteger", "($edge + $edge)", "($edge - $edge)", "($edge - 0)",

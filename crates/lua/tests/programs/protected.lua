@@ -1,4 +1,5 @@
--- Inlined `pcall` and `xpcall` must protect whatever happens after an exit, and inlined `__newindex` too.
+-- Inlined `pcall` and `xpcall` must protect whatever happens after an exit, and inlined metamethods must
+-- be finished.
 
 local function show(...)
   local values = table.pack(...)
@@ -16,13 +17,19 @@ local loops = {
   [[local a, b = pcall(function() return proxy[i] end) if i >= 40 then show(a, b) end]],
   [[local a = guarded[i] if i >= 40 then show(a) end]],
   [[local a, b = pcall(function() proxy[i] = { i } end) if i >= 40 then show(a, b) end]],
+  [[local a, b = i, proxy .. i if i >= 40 then show(a, b) end]],
+  [[at = i local a = methods:get(i) if i >= 40 then show(a) end]],
   [[local a, b, c, d = xpcall(function() body(i, { i }) return ("abc"):byte(1, i % 4) end, type) if i >= 39 then show(a, b, c, d) end]],
 }
 local template = [[
   local show, event = ...
   local function body(i, list) if i == 40 then return event(list) end return list[1] + 1, i end
   local proxy = setmetatable({}, {
-    __index = function(_, i) return (body(i, { i })) end, __newindex = function(_, i, list) body(i, list) end })
+    __index = function(_, i) return (body(i, { i })) end, __newindex = function(_, i, list) body(i, list) end,
+    __concat = function(_, i) return (body(i, { i })) end })
+  local at
+  local function get(self, i) return rawget(self, 1) + i end
+  local methods = setmetatable({ 7 }, { __index = function() body(at, { at }) return get end })
   local guarded = setmetatable({}, { __index = function(_, i) return (pcall(body, i, { i })) end })
   for i = 1, 41 do %s end]]
 local events = {

@@ -11,6 +11,8 @@ local Shape = {}
 function Shape.new(size) return setmetatable({ size = size }, { __index = Shape }) end
 function Shape:area() return self.size * self.size end
 local View = { __newindex = function(view, _, value) view.target.x = value end }
+function View.__index(_, key) return Vec[key] end
+Vec.__concat = Vec.__add
 local function range(limit)
   local at = 0
   return function() at = at + 1; if at <= limit then return at end end
@@ -144,6 +146,7 @@ local bodies = {
     view.x = i
     return view.target.x
   end },
+  { "found_by_a_function", function(i) return (setmetatable({ x = i, y = 1 }, View):scale(2) .. vec(3, 4)).x end },
   { "curried", function(i) return (function(a) return function(b) return a + b + i end end)(1)(2) end },
 }
 
