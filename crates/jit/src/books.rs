@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 
 use crate::ledger::{Bid, Demand, Ledger};
 use crate::options::{Options, Tier};
-use crate::policy::Policy;
+use crate::policy::{MISSES_BEFORE_SAMPLING, Policy};
 use crate::stats::Stats;
 
 /// The bounds of the arrivals between two questions to the ledger.
@@ -21,8 +21,10 @@ pub(crate) struct Books {
     pub(crate) stats: RefCell<Stats>,
     /// The interpreter's time for an arrival at the functions that were profiled lately.
     pub(crate) usual_nanos: Cell<u64>,
-    /// The different instructions that all profiles have seen.
-    pub(crate) seen_instructions: Cell<usize>,
+    /// The reported arrivals since one found code, or an instruction was profiled.
+    pub(crate) misses: Cell<u32>,
+    /// How many arrivals the next that is reported stands for.
+    pub(crate) period: Cell<u32>,
     /// How many units the host holds in order to run them.
     pub(crate) runs: Cell<usize>,
     /// The bytecodes left before the next forced exit. Machine code counts it down.
@@ -38,7 +40,8 @@ impl Books {
             ledger: RefCell::new(Ledger::new(is_binding)),
             stats: RefCell::default(),
             usual_nanos: Cell::new(GUESSED_INSTRUCTIONS * u64::from(instruction_nanos.max(1))),
-            seen_instructions: Cell::new(0),
+            misses: Cell::new(MISSES_BEFORE_SAMPLING),
+            period: Cell::new(1),
             runs: Cell::new(0),
             fuse: Cell::new(0),
             options,

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use unheap::ir::{self, Builder, Module, Origin, State};
 
+use crate::estimate::Baseline;
 use crate::function::Function;
 use crate::language::{Entry, Error, Language, Reason};
 use crate::lower::{Optimized, Pending};
@@ -70,8 +71,6 @@ pub struct Translation<Draft> {
 pub struct Compilation<L: Language> {
     function: Rc<Function<L>>,
     pub(crate) provenance: Provenance<L>,
-    /// For each exit and the entry, the time of an instruction of its function, added up.
-    nanos: f32,
 }
 
 impl<L: Language> Compilation<L> {
@@ -96,12 +95,25 @@ impl<L: Language> Compilation<L> {
             handle: Handle(Rc::default()),
         };
         function.life.add(&provenance.validity);
-        Self { function: Rc::clone(function), provenance, nanos: function.instruction_nanos() }
+        Self { function: Rc::clone(function), provenance }
     }
 
-    /// The interpreter's time for the average instruction of the unit. The exits serve as samples.
-    pub(crate) fn instruction_nanos(&self) -> f32 {
-        self.nanos / (self.provenance.exits.len() + 1) as f32
+    /// How the unit's instructions run without it. Its exits and its entry serve as samples of them.
+    pub(crate) fn baseline(&self) -> Baseline {
+        let (mut nanos, mut compiled, mut samples) = (self.function.instruction_nanos(), 0.0, 1.0);
+        for exit in &self.provenance.exits {
+            let Some(function) = exit.function() else { continue };
+            nanos += function.instruction_nanos();
+            compiled += f32::from(function.has_code_at(exit.pc));
+            samples += 1.0;
+        }
+        // What replaces a discarded unit must make up for all that it saved.
+        let is_first = self.provenance.compilations == 1;
+        Baseline {
+            instruction_nanos: nanos / samples,
+            compiled_share: if is_first { compiled / samples } else { 0.0 },
+            arrival_nanos: self.function.arrival_nanos() as f32,
+        }
     }
 
     /// The function to translate.
@@ -126,7 +138,6 @@ impl<L: Language> Compilation<L> {
     /// makes it [generic](crate::Record::is_generic). The unit [includes](Self::include) `function`.
     pub fn add_exit(&mut self, reason: Reason, function: &Rc<Function<L>>, pc: usize) -> u64 {
         self.include(function);
-        self.nanos += function.instruction_nanos();
         let exits = &mut self.provenance.exits;
         exits.push(Exit { reason, function: Rc::downgrade(function), pc, count: Cell::new(0) });
         exits.len() as u64 - 1

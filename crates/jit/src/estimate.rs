@@ -7,18 +7,17 @@ use unheap::analysis::{Cfg, Dominators, Frequencies, Loops};
 use unheap::ir::{Block, Function, Op};
 
 use crate::language::{Entry, Language};
+use crate::ledger::{Bid, Demand};
 
 /// Making a [`Function`](crate::Function), and the host's work for that.
 pub(crate) const FUNCTION_NANOS: u64 = 1_000;
 /// Making room for the profile of an instruction.
 pub(crate) const SITE_NANOS: u64 = 50;
-/// Profiling a run of an instruction.
-pub(crate) const OBSERVATION_NANOS: u64 = 120;
 /// Leaving compiled code through an exit that is not compiled.
 pub(crate) const EXIT_NANOS: u64 = 150;
 pub(crate) const EXIT_COMPILATION_NANOS: u64 = 300_000;
 /// What the first compilation costs more than a later one: the compiler is paged in and set up.
-pub(crate) const START_NANOS: u64 = 2_500_000;
+pub(crate) const START_NANOS: u64 = 1_200_000;
 
 /// Making an object and freeing it.
 const ALLOCATION_NANOS: f32 = 40.0;
@@ -27,6 +26,9 @@ const COMPILED_INSTRUCTION_NANOS: f32 = 0.25;
 /// A declared operation with a frame state goes back to the host, which is no faster for being called
 /// from machine code. It saves nothing of this many bytecodes' worth of IR.
 const BYTECODES_PER_STEP: f32 = 3.0;
+
+/// Code that has a unit already gains this share of its saving from being part of a larger one.
+const GAIN_OF_INLINING: f32 = 0.1;
 
 /// The host's translation into this many instructions.
 pub(crate) fn translation_nanos(size: usize) -> u64 {
@@ -66,6 +68,33 @@ impl Flow {
     }
 }
 
+/// How the code of a unit runs without it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Baseline {
+    /// The interpreter's time for the average instruction.
+    pub(crate) instruction_nanos: f32,
+    /// The share of the instructions that other units run.
+    pub(crate) compiled_share: f32,
+    /// The interpreter's time for an arrival, in the entry's own function.
+    pub(crate) arrival_nanos: f32,
+}
+
+/// What a compilation has found of an entry's unit.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Quote {
+    pub(crate) price: u64,
+    /// What it saves over the interpreter for each arrival.
+    pub(crate) saving: f32,
+    /// The part of that which other units do not save already.
+    pub(crate) gain: f32,
+}
+
+impl Quote {
+    pub(crate) fn bid(self, demand: Demand) -> Bid {
+        Bid { demand, gain: self.gain, price: self.price, inquiry: None }
+    }
+}
+
 /// What a unit is likely to run for one arrival at its entry.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Work {
@@ -98,14 +127,26 @@ impl Work {
         work
     }
 
-    /// What this work saves over the interpreter once the passes have made `optimized` of it. Before
-    /// they have run, the hope is that they remove every allocation.
-    pub(crate) fn saving<L: Language>(self, optimized: Option<Self>, bytecode_nanos: f32) -> f32 {
+    /// What this work saves once the passes have made `optimized` of it. Before they have run, the hope is
+    /// that they remove every allocation.
+    pub(crate) fn quote<L: Language>(
+        self,
+        optimized: Option<Self>,
+        now: Baseline,
+        price: u64,
+    ) -> Quote {
         let left = optimized.unwrap_or(Self { instructions: 0.0, allocations: 0.0, ..self });
         let bytecodes = self.instructions / L::IR_PER_INSTRUCTION.max(1) as f32;
-        let interpreted = (bytecodes - BYTECODES_PER_STEP * left.steps) * bytecode_nanos;
+        let interpreted = (bytecodes - BYTECODES_PER_STEP * left.steps) * now.instruction_nanos;
         let compiled =
             left.instructions * COMPILED_INSTRUCTION_NANOS + left.allocations * ALLOCATION_NANOS;
-        (interpreted - compiled).max(0.0)
+        let saving = (interpreted - compiled).max(0.0);
+
+        // Where smaller units make that saving already, only the calls between them are left to remove,
+        // and the objects that cross those.
+        let removed = (self.allocations - left.allocations).max(0.0);
+        let of_inlining = saving * GAIN_OF_INLINING + removed * ALLOCATION_NANOS;
+        let gain = saving + now.compiled_share * (of_inlining - saving);
+        Quote { price, saving, gain: gain.max(now.arrival_nanos).min(saving) }
     }
 }

@@ -15,6 +15,8 @@ const MOST_EXTRAPOLATION_OF_ONE_TRIP: f64 = 16.0;
 /// Each time that a loop has been watched for this long, it is believed for once more as long. Its
 /// first trips may be much its longest, as in a sieve.
 const TRUST_NANOS: f64 = 64_000.0;
+/// The trips that a loop must have made before its end is taken for that of the run.
+const TRIPS_OF_MAIN_LOOP: u64 = 4;
 const MOST_LOOPS: usize = 8;
 /// The time between two lists is the time so far divided by this, and at least [`SHORTEST_GAP`].
 const GAP_DIVISOR: u64 = 24;
@@ -113,6 +115,14 @@ impl Forecast {
     /// How much longer the program will run at least.
     pub(crate) fn time_left(&self, now: u64) -> u64 {
         self.longest(now, |_| true)
+    }
+
+    /// Whether the run is likely to end with a loop that is in progress, since that has taken most of it.
+    pub(crate) fn sees_end(&self, now: u64) -> bool {
+        self.watched.iter().any(|it| {
+            let trips = it.first_trips_left - it.latest.trips_left;
+            it.first_seen_at <= now / 2 && trips >= TRIPS_OF_MAIN_LOOP
+        })
     }
 
     /// How much longer code will go on running that has run from `since` until now. Only a loop in

@@ -4,8 +4,8 @@
 //! profile for a while, and each entry counts down to its own compilation.
 
 use std::cell::{Cell, OnceCell, RefCell, RefMut};
-use std::ops::Deref;
-use std::rc::Rc;
+use std::ops::{Deref, RangeInclusive};
+use std::rc::{Rc, Weak};
 use std::{fmt, ptr};
 
 use rustc_hash::FxHashMap;
@@ -13,12 +13,13 @@ use unheap::ir::{Tag, TagSet};
 use unheap_cranelift::Link;
 
 use crate::books::{Books, wait_after_refusal};
-use crate::estimate::{self, FUNCTION_NANOS, OBSERVATION_NANOS, SITE_NANOS};
+use crate::estimate::{self, FUNCTION_NANOS, Quote, SITE_NANOS};
 use crate::language::{Entry, Language};
 use crate::ledger::{Bid, Demand};
 use crate::options::Tier;
-use crate::policy::{FIRST_RECORDING, INSTALMENT, NEVER};
+use crate::policy::{INSTALMENT, NEVER};
 use crate::profile::{Profile, Record};
+use crate::unit::Unit;
 use crate::watch::Watch;
 
 /// The state of an entry, laid out for an interpreter that is not written in Rust:
@@ -33,21 +34,13 @@ pub struct Point<Code> {
     pub(crate) countdown: Cell<i32>,
 }
 
-/// A function's translation is guessed to inline at most this many instructions that have been seen.
-const MOST_GUESSED_BYTECODES: usize = 500;
+/// Before its translation, a unit is taken to have its function's instructions, up to this many.
+const MOST_GUESSED_BYTECODES: usize = 64;
+/// It is hoped to gain this many times what those take, since it may remove calls and allocations.
+const HOPE: f32 = 2.0;
 
-/// What a compilation has found that an entry's unit costs, and saves for each arrival.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Quote {
-    pub(crate) price: u64,
-    pub(crate) saving: f32,
-}
-
-impl Quote {
-    pub(crate) fn bid(self, demand: Demand) -> Bid {
-        Bid { demand, saving: self.saving, price: self.price, inquiry: None }
-    }
-}
+/// A loop with at most so many trips in a run is left to the unit of the code around it, if that is accepted.
+const SHORT_LOOP: u32 = 8;
 
 /// What has happened at an entry.
 #[derive(Debug, Default)]
@@ -59,6 +52,8 @@ pub(crate) struct History {
     /// What its countdown was last set to.
     pub(crate) wait: u32,
     pub(crate) is_compiling: bool,
+    /// The function's instructions that its latest unit runs.
+    span: Option<RangeInclusive<usize>>,
     /// By slot.
     tags: Vec<TagSet>,
 }
@@ -75,7 +70,7 @@ pub struct Function<L: Language> {
     countdown: Cell<u32>,
     /// What that countdown was last set to.
     wait: Cell<u32>,
-    /// The arrivals that it had while it was cold. They count for the entry that reports first.
+    /// The arrivals that it had while it was cold. Its profile tells how its entries share them.
     cold_demand: Cell<Demand>,
     /// The time for those that has earned funds.
     cold_nanos: Cell<u64>,
@@ -86,6 +81,8 @@ pub struct Function<L: Language> {
     points: OnceCell<Box<[Point<L::Code>]>>,
     /// Made when the first unit wants to call it.
     pub(crate) link: OnceCell<Link>,
+    /// The latest unit of another function that has inlined it.
+    pub(crate) inlined_by: RefCell<Weak<Unit<L>>>,
     profile: RefCell<Profile<L::Site>>,
     histories: RefCell<FxHashMap<Entry, History>>,
 }
@@ -129,6 +126,7 @@ impl<L: Language> Function<L> {
             recording: Cell::new(0),
             points: OnceCell::new(),
             link: OnceCell::new(),
+            inlined_by: RefCell::default(),
             profile: RefCell::default(),
             histories: RefCell::default(),
         }
@@ -159,7 +157,7 @@ impl<L: Language> Function<L> {
         };
         self.points.get_or_init(|| (0..=self.size).map(point).collect());
         self.books.charge(SITE_NANOS * self.size as u64);
-        self.keep_recording(FIRST_RECORDING);
+        self.keep_recording(self.first_recording());
     }
 
     /// Counts arrivals at a cold function, for an interpreter that keeps that countdown itself. Gives
@@ -201,8 +199,61 @@ impl<L: Language> Function<L> {
         let half = u64::from(arrivals) * nanos / 2;
         ledger.correct_time(-(half as i64));
         self.cold_nanos.update(|before| before + half);
-        let inquiry = SITE_NANOS * self.size as u64 + OBSERVATION_NANOS * u64::from(INSTALMENT);
-        (!ledger.accepts(self.blind_bid(demand, inquiry))).then(|| wait_after_refusal(demand))
+        let observations = u64::from(self.first_recording()) * u64::from(L::OBSERVATION_NANOS);
+        let bid = self.blind_bid(demand, self.size, SITE_NANOS * self.size as u64 + observations);
+        (!ledger.accepts(bid)).then(|| wait_after_refusal(demand))
+    }
+
+    fn first_recording(&self) -> u32 {
+        self.books.policy.first_recording(self.size)
+    }
+
+    /// The pc of an entry.
+    pub(crate) fn start(&self, entry: Entry) -> usize {
+        if let Entry::Loop(head) = entry { head } else { L::first_pc(&self.source) }
+    }
+
+    /// Keeps the instructions that an entry's new unit runs.
+    pub(crate) fn note_span(&self, entry: Entry, span: Option<RangeInclusive<usize>>) {
+        if let (Entry::Loop(_), Some(span)) = (entry, &span) {
+            self.profile.borrow_mut().freeze_around(span);
+        }
+        self.history(entry).span = span;
+    }
+
+    /// Whether some unit runs an instruction.
+    pub(crate) fn has_code_at(&self, pc: usize) -> bool {
+        let is_inlined =
+            self.inlined_by.borrow().upgrade().is_some_and(|it| !it.is_discarded.get());
+        let runs = |(&entry, history): (&Entry, &History)| {
+            history.span.as_ref().is_some_and(|span| span.contains(&pc)) && self.has_code(entry)
+        };
+        is_inlined || self.histories.borrow().iter().any(runs)
+    }
+
+    fn has_code(&self, entry: Entry) -> bool {
+        self.point(entry).is_some_and(|point| !point.code.get().is_null())
+    }
+
+    /// A loop of few trips would soon be compiled again, as part of the code around it. So it hands its
+    /// demand to that entry once, which then bids at its next arrival. Gives whether it has.
+    pub(crate) fn defer(&self, entry: Entry, enclosing: Entry) -> bool {
+        let [inner, outer] = [entry, enclosing].map(|it| self.count(self.start(it)));
+        let History { demand, quote, .. } = *self.history(entry);
+        let (Some(point), mut history) = (self.point(enclosing), self.history(enclosing)) else {
+            return false;
+        };
+        let is_waiting =
+            history.wait != NEVER && !history.is_compiling && !self.has_code(enclosing);
+        let is_short = inner <= SHORT_LOOP.saturating_mul(outer);
+        let defers = entry != enclosing && quote.is_none() && is_waiting && is_short;
+        if defers {
+            history.wait = history.wait.saturating_sub(point.countdown.replace(0).max(0) as u32);
+            if history.demand.count < demand.count {
+                history.demand = demand;
+            }
+        }
+        defers
     }
 
     /// Tells the ledger that an entry's countdown has run out.
@@ -210,9 +261,11 @@ impl<L: Language> Function<L> {
         let (mut ledger, mut history) = (self.books.ledger.borrow_mut(), self.history(entry));
         let (arrivals, nanos) = (history.wait, self.arrival_nanos());
         if history.demand.count == 0 {
-            history.demand = self.cold_demand.take();
-            let measured = history.demand.count * nanos;
-            ledger.correct_time(measured as i64 - self.cold_nanos.take() as i64);
+            let (cold, guessed) = (self.cold_demand.get(), self.cold_nanos.take());
+            history.demand = cold.share(self.profile.borrow().frequency(self.start(entry)));
+            if guessed > 0 {
+                ledger.correct_time((cold.count * nanos) as i64 - guessed as i64);
+            }
             self.books.usual_nanos.update(|usual| usual.midpoint(nanos));
         }
         ledger.note_demand(&mut history.demand, arrivals, nanos);
@@ -221,19 +274,15 @@ impl<L: Language> Function<L> {
     /// What the ledger is asked for an entry's next compilation.
     pub(crate) fn bid(&self, entry: Entry) -> Bid {
         let History { demand, quote, .. } = *self.history(entry);
-        quote.map(|quote| quote.bid(demand)).unwrap_or_else(|| {
-            let bytecodes = self.books.seen_instructions.get().min(MOST_GUESSED_BYTECODES);
-            let size = bytecodes * L::IR_PER_INSTRUCTION;
-            self.blind_bid(demand, estimate::translation_nanos(size))
-        })
+        quote.map_or_else(|| self.blind_bid(demand, self.seen_size(), 0), |quote| quote.bid(demand))
     }
 
-    /// A bid for code that has not been translated, and so is judged by the function's own instructions.
-    fn blind_bid(&self, demand: Demand, inquiry: u64) -> Bid {
-        let instructions = self.profile.borrow().instructions_per_arrival().unwrap_or(0.0);
-        let size = instructions as usize * L::IR_PER_INSTRUCTION;
+    /// A bid for code that has not been translated, and so is judged by the function's own `bytecodes`.
+    fn blind_bid(&self, demand: Demand, bytecodes: usize, profile_cost: u64) -> Bid {
+        let size = bytecodes.min(MOST_GUESSED_BYTECODES) * L::IR_PER_INSTRUCTION;
+        let inquiry = profile_cost + estimate::translation_nanos(size);
         let price = inquiry + estimate::nanos_after_translation(size);
-        Bid { demand, saving: self.arrival_nanos() as f32, price, inquiry: Some(inquiry) }
+        Bid { demand, gain: HOPE * self.arrival_nanos() as f32, price, inquiry: Some(inquiry) }
     }
 
     /// The interpreter's time for the average instruction of this function.
@@ -328,12 +377,11 @@ impl<L: Language> Function<L> {
     pub fn observe(&self, pc: usize, change: impl FnOnce(&mut L::Site)) {
         let (books, mut profile) = (&self.books, self.profile.borrow_mut());
         let clock = books.clock();
-        let record = profile.note_run(self.checked(pc), clock);
-        record.widen(clock, change);
-        books.seen_instructions.update(|seen| seen + usize::from(record.count() == 1));
+        profile.note_run(self.checked(pc), clock).widen(clock, change);
         drop(profile);
         books.stats.borrow_mut().profiled_bytecodes += 1;
-        books.charge(OBSERVATION_NANOS);
+        books.misses.set(0);
+        books.charge(L::OBSERVATION_NANOS.into());
 
         let Some(mut left) = self.recording.get().checked_sub(1) else { return };
         if left.is_multiple_of(INSTALMENT) && books.ledger.borrow().is_overdrawn() {

@@ -13,16 +13,18 @@ use unheap::passes;
 use crate::books::{Books, wait_after_refusal};
 use crate::compile::{Compilation, Compile};
 use crate::dump;
+use crate::estimate::Quote;
 use crate::forecast::CountedLoop;
 use crate::function::{Function, History};
 use crate::language::{Entry, Error, Language};
 use crate::options::{Options, Tier};
 use crate::policy::{
-    ARRIVALS_WHILE_COMPILING, DORMANT_NANOS, FIRST_RECORDING, LONGEST_SILENCE, NEVER,
+    ARRIVALS_WHILE_COMPILING, DORMANT_NANOS, FIRST_RECORDING, LONGEST_SILENCE,
+    MISSES_BEFORE_SAMPLING, NEVER, SAMPLING_PERIOD,
 };
 use crate::queue::{Ended, Ending, Queue};
 use crate::stats::Stats;
-use crate::unit::{Running, Unit};
+use crate::unit::{Exit, Running, Unit};
 
 /// A JIT for one interpreter, on one thread.
 ///
@@ -106,6 +108,25 @@ impl<L: Language> Jit<L> {
         is_dormant
     }
 
+    /// For an interpreter in which an arrival is slow to report, as when it must look its function up.
+    /// Call this after each that it has reported. Gives how many it may pass over before the next, which is
+    /// none while arrivals find code or are profiled, and none with [`Options::hot`].
+    #[inline]
+    pub fn pass_over(&self) -> u32 {
+        let books = &self.0.books;
+        let misses = books.misses.replace(books.misses.get().saturating_add(1));
+        let is_idle = misses >= MISSES_BEFORE_SAMPLING && books.options.hot.is_none();
+        books.period.set(if is_idle { SAMPLING_PERIOD } else { 1 });
+        books.period.get() - 1
+    }
+
+    /// How many arrivals the present one stands for: itself, and those that were
+    /// [passed over](Self::pass_over). [`arrive`](Self::arrive) counts them all.
+    #[inline]
+    pub fn arrivals(&self) -> u32 {
+        self.0.books.period.get()
+    }
+
     /// Lets the ledger foresee how long the program will run, so that it can compile much sooner. Call
     /// this after [`arrive`](Self::arrive), or after each report of a cold function or a hot entry.
     ///
@@ -135,21 +156,24 @@ impl<L: Language> Jit<L> {
         entry: Entry,
         host: &mut dyn Compile<L>,
     ) -> Option<Running<L>> {
+        let arrivals = self.arrivals();
         if !function.is_warm() {
-            if function.count_cold(1).is_some() {
+            if function.count_cold(arrivals).is_some() {
                 return None;
             }
             function.warm();
         }
         let point = function.point(entry)?;
         if point.code.get().is_null() {
-            point.countdown.update(|left| left.saturating_sub(1));
+            point.countdown.update(|left| left.saturating_sub(arrivals as i32));
             if point.countdown.get() >= 0 {
                 return None;
             }
             self.note_hot(function, entry, host);
         }
-        self.unit(function, entry).filter(|unit| unit.is_worth_entering())
+        let unit = self.unit(function, entry).filter(|unit| unit.is_worth_entering(arrivals))?;
+        self.0.books.misses.set(0);
+        Some(unit)
     }
 
     /// The code that an entry has now.
@@ -172,6 +196,10 @@ impl<L: Language> Jit<L> {
             return function.wait_at(entry, NEVER);
         }
         function.report_hot(entry);
+        // The host lists its loops after this call, so the entry asks at its next arrival.
+        if wait > 0 && books.ledger.borrow().is_forecast_stale() {
+            return function.wait_at(entry, 0);
+        }
         function.wait_at(entry, ARRIVALS_WHILE_COMPILING);
         if !is_compiling && let Some(wait) = self.reason_to_wait(function, entry) {
             return function.wait_at(entry, wait);
@@ -245,9 +273,8 @@ impl<L: Language> Jit<L> {
         if !books.accepts(bid) {
             return Some(wait_after_refusal(bid.demand));
         }
-        let pc = if let Entry::Loop(head) = entry { head } else { L::first_pc(function.source()) };
         // The recording may have run out before it got here.
-        if function.count(pc) == 0 {
+        if function.count(function.start(entry)) == 0 {
             function.keep_recording(FIRST_RECORDING);
         } else if !function.resume_recording() {
             return None;
@@ -325,6 +352,12 @@ impl<L: Language> Jit<L> {
                 jit.free_retired();
             }
         })));
+        function.note_span(unit.entry(), unit.provenance.span());
+        for inlined in unit.provenance.exits.iter().filter_map(Exit::function) {
+            if !ptr::eq(&*inlined, function) {
+                inlined.inlined_by.replace(Rc::downgrade(&unit));
+            }
+        }
         let address = Rc::as_ptr(&unit).cast();
         function.set_code(unit.entry(), address);
         let mut installed = self.0.installed.borrow_mut();
@@ -348,6 +381,8 @@ impl<L: Language> Jit<L> {
             let mut history = function.history(entry);
             let saving = history.quote.map_or(0.0, |quote| quote.saving);
             history.demand.count += (saved / saving.max(1.0)) as u64;
+            // What replaces it must make up for all that it saved.
+            history.quote = history.quote.map(|quote| Quote { gain: saving, ..quote });
             drop(history);
             let wait = books.policy.arrivals_before_compiling(entry, unit.provenance.compilations);
             function.wait_at(entry, if may_recompile { wait } else { NEVER });

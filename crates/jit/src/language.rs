@@ -54,6 +54,8 @@ pub trait Language: Sized + 'static {
     /// About how many instructions of IR the front end makes of one of the interpreter's. The ledger judges
     /// by this what a unit saves. The default suits a front end that loads and stores slots.
     const IR_PER_INSTRUCTION: usize = 8;
+    /// About how long it takes to [observe](crate::Function::observe) an instruction, with the host's part.
+    const OBSERVATION_NANOS: u32 = 150;
     /// About how long it takes to enter code from the interpreter and to come back.
     /// [`arrive`](crate::Jit::arrive) passes over a unit whose runs save less.
     const ENTRY_NANOS: u32 = 20;

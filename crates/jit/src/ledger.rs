@@ -1,13 +1,15 @@
 //! What profiling and compiling have cost, against what compiled code has saved.
 //!
-//! Each compilation is a bet that code which has been hot will stay so. Bets are paid from *funds*:
+//! Each compilation is a bet that code which has been hot will stay so. The ledger takes a bet that is
+//! expected to repay its price, if it can pay for it. It pays from *funds*:
 //!
 //! - a small share of the length of the run, as far as that has passed or is [forecast](crate::forecast);
 //! - half of what compiled code has saved, by its meters;
 //! - less all costs so far.
 //!
-//! So if every bet is lost, the run is longer by that small share. A unit may cost more than the funds
-//! only where the forecast *promises* that its own entry will repay it.
+//! So if every bet is lost, the run is longer by that small share. Two kinds of unit may overdraw the
+//! funds: one that the forecast *promises* will repay it, and, by a small *allowance*, one that repays
+//! itself within milliseconds.
 //!
 //! All times are nanoseconds that are estimated from counts, so a run decides the same every time.
 
@@ -17,22 +19,22 @@ use std::rc::Rc;
 use crate::estimate::START_NANOS;
 use crate::forecast::{CountedLoop, Forecast};
 
-/// The length of the run, divided by this, may be lost.
-const RISK_DIVISOR: u64 = 40;
-/// A promise must be this many times the price, since both are estimates.
-const PROMISE_MARGIN: f32 = 2.0;
-/// The same for a mere inquiry, which costs much less.
-const INQUIRY_MARGIN: f32 = 1.5;
-/// The funds may be overdrawn by a promise divided by this, and still more be spent on it.
-const OVERDRAFT_DIVISOR: f32 = 2.0;
-/// The same for a promise that rests on guesses, and for the step that tests those.
-const INQUIRY_DIVISOR: f32 = 24.0;
-/// Before its translation, a unit is hoped to save this many times what its function's own
-/// instructions take, since it may inline calls and remove allocations.
-const HOPE: f32 = 8.0;
-/// With no promise, an entry is expected to have between these multiples of its arrivals so far still
-/// to come: the more, the more of the run lies ahead.
+/// The share of the run's length that may be lost.
+const RISK: f32 = 0.02;
+/// A unit overdraws the funds only if it has this many times its price to show, since both are estimates.
+const MARGIN: f32 = 2.0;
+/// The share of the foreseen time that profiles and translations may overdraw.
+const INQUIRY_RISK: f32 = 0.02;
+/// The allowance is this share of the time so far, up to [`MOST_ALLOWANCE`].
+const ALLOWANCE: f32 = 0.125;
+const MOST_ALLOWANCE: f32 = 8e6;
+/// It is for a unit that repays its price within this time, if its entry goes on as it has.
+const QUICK_REPAYMENT: f32 = 12e6;
+/// Where nothing is promised, an entry is expected to have between these multiples of its arrivals so far
+/// still to come: the more, the more of the run lies ahead.
 const LEVERAGE: (f32, f32) = (2.0, 16.0);
+/// The same once the end of the run is in sight. Code that every trip of its main loop runs has a promise.
+const LEVERAGE_IN_MAIN_LOOP: (f32, f32) = (0.25, 2.0);
 /// A unit in use is expected to go on saving at its present rate, up to this many times as much again.
 const MOST_PROJECTION: f32 = 16.0;
 /// A unit is in use until it has been idle for as long as it had been running, or at least for this.
@@ -62,15 +64,29 @@ pub(crate) struct Demand {
     first: Option<(u64, u64)>,
 }
 
+impl Demand {
+    /// The counts in a nanosecond, since the first report.
+    fn rate(self, now: u64) -> f32 {
+        let rate = |(since, early)| (self.count - early) as f32 / u64::max(now - since, 1) as f32;
+        self.first.map_or(0.0, rate)
+    }
+
+    /// The part of it that falls to one of several entries.
+    pub(crate) fn share(self, share: f32) -> Self {
+        let part = |count: u64| (count as f32 * share) as u64;
+        Self { count: part(self.count), first: self.first.map(|(at, early)| (at, part(early))) }
+    }
+}
+
 /// A step toward a unit, which the ledger is asked to pay for.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Bid {
     pub(crate) demand: Demand,
-    /// What the unit will save for each count of the demand.
-    pub(crate) saving: f32,
+    /// How much faster the unit will make each count of the demand.
+    pub(crate) gain: f32,
     /// What is left to pay for the unit.
     pub(crate) price: u64,
-    /// While the saving and the price are mere guesses: the cost of the step that will tell more.
+    /// While the gain and the price are mere guesses: the cost of the step that will tell more.
     pub(crate) inquiry: Option<u64>,
 }
 
@@ -126,6 +142,11 @@ impl Ledger {
         self.is_binding && self.forecast.wants_list(self.now)
     }
 
+    /// Whether there is a forecast, and time has passed that it has not seen.
+    pub(crate) fn is_forecast_stale(&self) -> bool {
+        self.wants_loops() && self.forecast.time_left(self.now) > 0
+    }
+
     pub(crate) fn note_loops(&mut self, loops: &[CountedLoop]) {
         self.review();
         self.forecast.note_list(loops, self.now);
@@ -164,30 +185,30 @@ impl Ledger {
         if self.now - self.reviewed_at >= 500 * self.accounts.len() as u64 {
             self.review();
         }
+        let Bid { demand, gain, inquiry, .. } = bid;
         let (price, funds) = ((bid.price + self.start_cost()) as f32, self.funds() as f32);
-        let (promised_count, promised_time) = self.promise(bid.demand);
-        let (saving, promise) = match bid.inquiry {
-            Some(_) => (HOPE * bid.saving, promised_time.min(HOPE * bid.saving * promised_count)),
-            None => (bid.saving, bid.saving * promised_count),
-        };
-        let (margin, overdraft) = match bid.inquiry {
-            Some(cost) => (INQUIRY_MARGIN, promise / INQUIRY_DIVISOR - cost as f32),
-            None => (PROMISE_MARGIN, promise / OVERDRAFT_DIVISOR),
-        };
-        if promise >= margin * price && funds + overdraft >= 0.0 {
+        // What the unit would have gained so far, and what it would gain in each nanosecond.
+        let (past, pace) = (gain * demand.count as f32, gain * demand.rate(self.now));
+        let since = demand.first.map_or(self.now, |(since, _)| since);
+        let promise = pace * self.forecast.time_left_for(since, self.now) as f32;
+
+        let may_inquire =
+            inquiry.is_none_or(|cost| funds + self.inquiry_overdraft() >= cost as f32);
+        if promise >= MARGIN * price && may_inquire && funds + promise / MARGIN >= price {
             return true;
         }
+        let sees_end = self.forecast.sees_end(self.now);
+        if !sees_end && past >= MARGIN * price && pace * QUICK_REPAYMENT >= price {
+            return funds + (self.confirmed() as f32 * ALLOWANCE).min(MOST_ALLOWANCE) >= price;
+        }
         let ahead = self.forecast.time_left(self.now) as f32 / self.now.max(1) as f32;
-        let expected = bid.demand.count as f32 * ahead.clamp(LEVERAGE.0, LEVERAGE.1);
-        // An inquiry may start early, since a profile confirms the time that has so far earned only half.
-        let needed = if bid.inquiry.is_some() { price / 2.0 } else { price };
-        funds >= needed && saving * expected.max(promised_count) >= price
+        let (least, most) = if sees_end { LEVERAGE_IN_MAIN_LOOP } else { LEVERAGE };
+        funds >= price && promise.max(past * ahead.clamp(least, most)) >= price
     }
 
-    /// Whether costs have outrun the funds by more than any promise would excuse.
+    /// Whether profiles have cost more than the run can afford.
     pub(crate) fn is_overdrawn(&self) -> bool {
-        let excused = self.forecast.time_left(self.now) as f32 / INQUIRY_DIVISOR;
-        self.is_binding && self.funds() as f32 + excused < 0.0
+        self.is_binding && self.funds() as f32 + self.inquiry_overdraft() < 0.0
     }
 
     /// Whether the run has lost all that it may, and gained nothing to make up for it.
@@ -203,21 +224,22 @@ impl Ledger {
         if self.has_compiled { 0 } else { START_NANOS }
     }
 
-    /// The counts that the forecast promises a demand, and the time in which they will come.
-    fn promise(&self, demand: Demand) -> (f32, f32) {
-        let Some((since, early)) = demand.first else { return (0.0, 0.0) };
-        let time_left = self.forecast.time_left_for(since, self.now) as f32;
-        let rate = (demand.count - early) as f32 / (self.now - since).max(1) as f32;
-        (rate * time_left, time_left)
+    fn inquiry_overdraft(&self) -> f32 {
+        self.forecast.time_left(self.now) as f32 * INQUIRY_RISK
+    }
+
+    /// The time so far, without what is only guessed.
+    fn confirmed(&self) -> u64 {
+        self.now.saturating_add_signed(self.correction)
     }
 
     fn length(&self) -> u64 {
-        let known = self.now.saturating_add_signed(self.correction);
-        known.saturating_add(self.forecast.time_left(self.now)).max(self.granted_length)
+        self.confirmed().saturating_add(self.forecast.time_left(self.now)).max(self.granted_length)
     }
 
     fn funds(&self) -> i64 {
-        let income = self.length() / RISK_DIVISOR + self.settled_saving / 2 + self.projected;
+        let stake = (self.length() as f32 * RISK) as u64;
+        let income = stake + self.settled_saving / 2 + self.projected;
         income as i64 - self.total_cost as i64
     }
 

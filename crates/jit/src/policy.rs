@@ -12,6 +12,8 @@ pub(crate) const NEVER: u32 = i32::MAX as u32;
 pub(crate) const COMPILATION_LIMIT: u32 = 12;
 /// The instructions profiled in a function that has just become warm.
 pub(crate) const FIRST_RECORDING: u32 = 3000;
+/// The ledger makes do with so many for each instruction of a small function.
+const RECORDING_PER_INSTRUCTION: usize = 64;
 /// After each this many of them, a recording pauses if the ledger is overdrawn.
 pub(crate) const INSTALMENT: u32 = 256;
 /// The instructions profiled after an exit that the profile did not foresee.
@@ -29,6 +31,10 @@ pub(crate) const ARRIVALS_PASSED_OVER: i32 = 16_384;
 pub(crate) const LONGEST_SILENCE: u32 = 16_384;
 /// The interpreter's time in which a host need tell the kit of no function.
 pub(crate) const DORMANT_NANOS: u64 = 2_000_000;
+/// After so many arrivals in a row have found no code, a host need report only one in
+/// [`SAMPLING_PERIOD`]. A prime falls in step with few loops.
+pub(crate) const MISSES_BEFORE_SAMPLING: u32 = 64;
+pub(crate) const SAMPLING_PERIOD: u32 = 37;
 
 const DEFAULT_HOT: u32 = 1000;
 
@@ -46,6 +52,12 @@ impl Policy {
     /// The arrivals at all of a function's entries after which it is profiled.
     pub(crate) fn arrivals_before_warm(self) -> u32 {
         self.hot / 4
+    }
+
+    /// The instructions to profile in a function of this size, when it becomes warm.
+    pub(crate) fn first_recording(self, size: usize) -> u32 {
+        let enough = if self.is_fixed { usize::MAX } else { RECORDING_PER_INSTRUCTION * size };
+        enough.clamp(INSTALMENT as usize, FIRST_RECORDING as usize) as u32
     }
 
     /// Counted from when the function became warm, or the entry lost its last code.

@@ -1,8 +1,11 @@
 //! What the interpreter has seen at each instruction. A profile only ever widens.
 
-use std::ops::Deref;
+use std::ops::{Deref, RangeInclusive};
 
 use unheap::ir::{Layout, Tag, TagSet};
+
+/// The runs of an instruction that tell well enough how often it runs.
+const TELLING_COUNT: u32 = 8;
 
 /// The first few different things that a site has seen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,6 +87,8 @@ pub struct Record<S> {
     /// How often a branch was not taken, and taken.
     sides: [u32; 2],
     is_generic: bool,
+    /// Whether its count is final; see [`Profile::freeze_around`].
+    is_frozen: bool,
     /// How many compilations had started when it last widened.
     widened_at: u64,
 }
@@ -157,6 +162,8 @@ pub(crate) struct Profile<S> {
     runs: u64,
     /// The time that those have taken beyond the usual.
     pub(crate) extra_nanos: u64,
+    /// The sum of the counts.
+    counted: u64,
     /// The runs of the instruction that has had most, which is about the number of arrivals.
     most_runs: u32,
     /// The instructions that have run.
@@ -194,11 +201,25 @@ impl<S: Default> Profile<S> {
     pub(crate) fn note_run(&mut self, pc: usize, clock: u64) -> &mut Record<S> {
         let position = self.position(pc);
         let record = &mut self.records[position];
-        increment(&mut record.count, &mut record.widened_at, clock);
         self.runs += 1;
-        self.most_runs = self.most_runs.max(record.count);
-        self.seen += usize::from(record.count == 1);
+        if !record.is_frozen {
+            increment(&mut record.count, &mut record.widened_at, clock);
+            self.counted += 1;
+            self.most_runs = self.most_runs.max(record.count);
+            self.seen += usize::from(record.count == 1);
+        }
         record
+    }
+
+    /// The trips of a loop that has been compiled go uncounted. If the code around it went on being
+    /// counted, the loop would come to look cold, and a later unit would inline nothing in it.
+    pub(crate) fn freeze_around(&mut self, compiled: &RangeInclusive<usize>) {
+        for (pc, &position) in self.positions.iter().enumerate() {
+            if position > 0 && !compiled.contains(&pc) {
+                let record = &mut self.records[position as usize - 1];
+                record.is_frozen = record.count >= TELLING_COUNT;
+            }
+        }
     }
 
     pub(crate) fn seen_count(&self) -> usize {
@@ -210,8 +231,13 @@ impl<S: Default> Profile<S> {
         self.extra_nanos as f32 / self.runs.max(1) as f32
     }
 
+    /// How often an instruction has run, for each run of the one that has most.
+    pub(crate) fn frequency(&self, pc: usize) -> f32 {
+        self.get(pc).map_or(0.0, |record| record.count as f32 / self.most_runs.max(1) as f32)
+    }
+
     /// The instructions that run for an arrival, once any have been seen.
     pub(crate) fn instructions_per_arrival(&self) -> Option<f32> {
-        (self.runs > 0).then(|| self.runs as f32 / self.most_runs as f32)
+        (self.counted > 0).then(|| self.counted as f32 / self.most_runs as f32)
     }
 }

@@ -12,8 +12,7 @@ use unheap::{passes, text};
 use unheap_cranelift::Code;
 
 use crate::compile::{Compilation, Compile, Translation};
-use crate::estimate::{self, Flow, Work};
-use crate::function::Quote;
+use crate::estimate::{self, Baseline, Flow, Quote, Work};
 use crate::language::{Error, Language};
 use crate::lower::{Optimized, Stage};
 use crate::options::Options;
@@ -41,8 +40,7 @@ struct Job<L: Language> {
     size: usize,
     /// What those do for an arrival, unless the ledger is off.
     work: Option<Work>,
-    /// The interpreter's time for the average bytecode among them.
-    instruction_nanos: f32,
+    baseline: Baseline,
     /// Whether the host has asked for it, whatever it costs.
     is_ordered: bool,
 }
@@ -82,8 +80,7 @@ impl<L: Language> Queue<L> {
         host: &mut dyn Compile<L>,
     ) -> Option<Ended<L>> {
         let (translation, time) = timed(|| host.translate(&mut compilation));
-        let (instruction_nanos, provenance) =
-            (compilation.instruction_nanos(), compilation.provenance);
+        let (baseline, provenance) = (compilation.baseline(), compilation.provenance);
         let (name, size) = match &translation {
             Ok(Translation { function, .. }) => (function.name().to_owned(), function.inst_count()),
             Err(_) => (format!("unit {}", provenance.number), 0),
@@ -93,7 +90,7 @@ impl<L: Language> Queue<L> {
         stats.instructions_before += size as u64;
         drop(stats);
         provenance.books.charge(estimate::translation_nanos(size));
-        let mut job = Job { provenance, name, size, work: None, instruction_nanos, is_ordered };
+        let mut job = Job { provenance, name, size, work: None, baseline, is_ordered };
         let step = translation.map(|Translation { module, function, draft }| {
             if job.is_worth_optimizing(&function) {
                 Step::Perform(Task::Optimize(Box::new((module, function))), Next::Lower(draft))
@@ -237,10 +234,10 @@ impl<L: Language> Job<L> {
         self.work = Some(work);
         let price = estimate::nanos_after_translation(self.size);
         let spent = estimate::translation_nanos(self.size);
-        self.is_accepted(
-            Quote { price, saving: work.saving::<L>(None, self.instruction_nanos) },
-            spent,
-        )
+        let Provenance { function, entry, enclosing, .. } = &self.provenance;
+        let defers = function.upgrade().is_some_and(|it| it.defer(*entry, *enclosing));
+        let is_accepted = self.is_accepted(work.quote::<L>(None, self.baseline, price), spent);
+        is_accepted && (self.is_ordered || !defers)
     }
 
     /// What each instruction of the optimized function saves when it runs, unless that is too little
@@ -248,10 +245,10 @@ impl<L: Language> Job<L> {
     fn saving_per_instruction(&self, function: &Function, flow: Option<&Flow>) -> Option<f32> {
         let Some((before, flow)) = self.work.zip(flow) else { return Some(0.0) };
         let after = Work::of(function, flow, self.provenance.entry);
-        let saving = before.saving::<L>(Some(after), self.instruction_nanos);
         let price = estimate::back_end_nanos(self.provenance.size);
         let spent = estimate::translation_nanos(self.size) + estimate::passes_nanos(self.size);
-        self.is_accepted(Quote { price, saving }, spent).then(|| saving / after.instructions)
+        let quote = before.quote::<L>(Some(after), self.baseline, price);
+        self.is_accepted(quote, spent).then(|| quote.saving / after.instructions)
     }
 
     /// Asks the ledger for the rest of the compilation. A later one would pay what is `spent` again.

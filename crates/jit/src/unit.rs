@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, OnceCell};
 use std::fmt;
-use std::ops::Deref;
+use std::ops::{Deref, RangeInclusive};
 use std::rc::{Rc, Weak};
 
 use crate::books::Books;
@@ -65,6 +65,15 @@ pub(crate) struct Provenance<L: Language> {
     pub(crate) handle: Handle<L>,
 }
 
+impl<L: Language> Provenance<L> {
+    /// The instructions of its own function that the unit runs, as far as its exits tell.
+    pub(crate) fn span(&self) -> Option<RangeInclusive<usize>> {
+        let own = self.exits.iter().filter(|exit| exit.function.ptr_eq(&self.function));
+        let pcs = own.map(|exit| exit.pc);
+        Some(pcs.clone().min()?..=pcs.max()?)
+    }
+}
+
 /// The code of one entry.
 #[repr(C)]
 pub struct Unit<L: Language> {
@@ -88,10 +97,10 @@ impl<L: Language> Unit<L> {
         Self { code, provenance, is_discarded, was_linked, failures, runs, judged_saving }
     }
 
-    /// Counts an arrival. A unit whose runs have not paid for entering it is passed over for a while.
+    /// Counts arrivals. A unit whose runs have not paid for entering it is passed over for a while.
     #[inline]
-    pub(crate) fn is_worth_entering(&self) -> bool {
-        self.runs.update(|runs| runs + 1);
+    pub(crate) fn is_worth_entering(&self, arrivals: u32) -> bool {
+        self.runs.update(|runs| if runs < 0 { (runs + arrivals as i32).min(1) } else { runs + 1 });
         if self.runs.get() > RUNS_ON_TRIAL {
             let meter = self.provenance.account.meter.get();
             let saving = meter - self.judged_saving.replace(meter);

@@ -24,8 +24,6 @@ const STACK_BYTES: usize = 1 << 20;
 const MAX_CHANGES: u32 = 8;
 /// The most iterators and functions in a chain that is compiled.
 const MAX_SHAPE: usize = 16;
-/// Until a function is warm, only one in so many arrivals is looked at. A prime falls in step with few loops.
-const SAMPLING_PERIOD: u32 = 37;
 /// Only the loops of so many outer frames tell the kit how long the run will be.
 const MAX_FORESEEN_FRAMES: usize = 16;
 /// Among the tags of an `Access`'s second operand: the map did not have the key itself.
@@ -48,8 +46,6 @@ pub struct World {
     layouts: OnceCell<Option<Layouts>>,
     /// The VM that runs the script. Others run the functions of iterators, and generators.
     main_vm: *const KotoVm,
-    /// How many arrivals the next one stands for.
-    period: Cell<u32>,
     scripts: RefCell<FxHashMap<*const Chunk, Script>>,
     pub prelude: KMap,
     /// The core library's modules, and the methods of vectors.
@@ -73,6 +69,8 @@ impl Language for World {
     type Code = Rc<Compiled<Self>>;
 
     const INSTRUCTION_NANOS: u32 = 30;
+    const IR_PER_INSTRUCTION: usize = 4;
+    const OBSERVATION_NANOS: u32 = 400;
 
     fn first_pc(_: &Self::Source) -> usize {
         1
@@ -85,14 +83,15 @@ impl Language for World {
 
 impl Hook for World {
     fn arrive(&self, vm: &mut KotoVm, is_loop: bool) -> koto_runtime::Result<ControlFlow> {
-        let Some(unit) = self.unit(vm, is_loop) else { return Ok(ControlFlow::Continue) };
-        run::enter(self, vm, &unit)
+        let unit = self.unit(vm, is_loop);
+        hook::pass_over(self.engine.jit().pass_over());
+        unit.map_or(Ok(ControlFlow::Continue), |unit| run::enter(self, vm, &unit))
     }
 
     fn observe(&self, vm: &mut KotoVm) {
         let (function, pc) = self.locate(vm.position().0, vm.position().2);
-        // The first instruction of a callee runs before the VM has asked whether to watch it.
-        if pc == 0 || !function.is_recording() {
+        // A callee is watched as its caller is, until an arrival of its own is reported.
+        if pc == 0 || !function.is_recording() || !function.is_compilable() {
             return;
         }
         let (prototype, registers) = (function.source(), &*vm.frame_registers());
@@ -141,7 +140,6 @@ impl World {
             engine: Engine::new(jit.clone(), STACK_BYTES),
             layouts,
             main_vm: vm,
-            period: Cell::new(if jit.options().hot.is_some() { 1 } else { SAMPLING_PERIOD }),
             scripts,
             prelude: vm.prelude().clone(),
             modules,
@@ -190,8 +188,7 @@ impl World {
 
     /// Counts an arrival, and gives the code to run. With none, it tells the VM whether to watch the frame.
     fn unit(&self, vm: &mut KotoVm, is_loop: bool) -> Option<Running<Self>> {
-        let arrivals = self.period.get();
-        hook::pass_over(arrivals - 1);
+        let arrivals = self.engine.jit().arrivals();
         if self.is_dormant(vm, arrivals as usize) {
             return None;
         } else if std::ptr::eq(vm, self.main_vm) {
@@ -203,8 +200,6 @@ impl World {
         if function.count_cold(arrivals).is_some() {
             return None;
         }
-        self.period.set(1);
-        hook::pass_over(0);
         if !prototype.is_compilable() || is_loop && !prototype.facts(pc).can_enter {
             is_loop.then(|| vm.ignore_loop());
             return None;

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use unheap_cranelift::Compiler;
 
 use super::Jit;
-use crate::estimate::{EXIT_COMPILATION_NANOS, EXIT_NANOS};
-use crate::function::{Function, Quote};
+use crate::estimate::{EXIT_COMPILATION_NANOS, EXIT_NANOS, Quote};
+use crate::function::Function;
 use crate::language::{Error, Language, Reason};
 use crate::policy::{COMPILATION_LIMIT, FAILURES_BETWEEN_BIDS, RECORDING_AFTER_EXIT};
 use crate::tools::timed;
@@ -104,7 +104,7 @@ impl<L: Language> Jit<L> {
         if can_improve {
             // Until new code is worth its price, the old code is better than none, if it gains at all.
             let quote = home.history(made.entry).quote;
-            let with_exit = |it: Quote| Quote { saving: it.saving + EXIT_NANOS as f32, ..it };
+            let with_exit = |it: Quote| Quote { gain: it.saving + EXIT_NANOS as f32, ..it };
             let gains = made.account.meter.get() > demand.count * EXIT_NANOS;
             let is_refused = |it| !books.accepts(with_exit(it).bid(demand));
             if gains

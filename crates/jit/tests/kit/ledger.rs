@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use unheap_jit::{CountedLoop, Entry, Language};
 
-use crate::toy::{Function, Toy, Vm};
+use crate::toy::{Function, Source, Toy, Vm};
 
 /// Ten instructions of the interpreter.
 const ROUNDS: usize = 40;
@@ -63,14 +63,38 @@ fn size(rounds: usize) -> usize {
 }
 
 #[test]
-fn a_run_that_ends_at_any_time_has_lost_little() {
+fn a_run_without_a_forecast_loses_much_only_if_it_ends_just_after_its_first_unit() {
     let mut run = Run::new();
-    let function = run.function(ROUNDS);
-    for _ in 0..100 {
-        (0..1000).for_each(|_| run.call(&function, None));
-        assert!(run.share_lost() < 0.03, "{} after {:?}", run.share_lost(), run.length);
+    let (function, mut window) = (run.function(ROUNDS), Vec::new());
+    for _ in 0..500 {
+        (0..50).for_each(|_| run.call(&function, None));
+        assert!(run.share_lost() < 0.15, "{} after {:?}", run.share_lost(), run.length);
+        window.extend((run.share_lost() > 0.03).then_some(run.length.as_millis()));
     }
     assert!(run.vm.has_code(&function));
+    let (first, last) = (window[0], window[window.len() - 1]);
+    assert!((10..25).contains(&first) && last - first < 5, "from {first} to {last} ms");
+}
+
+#[test]
+fn an_evenly_warm_run_gets_no_allowance() {
+    let mut run = Run::new();
+    let functions = Vec::from_iter((0..30).map(|_| run.function(ROUNDS)));
+    for _ in 0..3000 {
+        functions.iter().for_each(|function| run.call(function, None));
+        assert!(run.share_lost() < 0.03, "{} after {:?}", run.share_lost(), run.length);
+    }
+    assert!(run.vm.jit.stats().profiled_bytecodes > 0);
+}
+
+#[test]
+fn a_run_whose_length_is_foreseen_loses_little_whatever_that_is() {
+    for trips in [500, 1500, 2500, 4000, 6000, 8000, 10_000] {
+        let mut run = Run::new();
+        let function = run.function(ROUNDS);
+        (0..trips).rev().for_each(|left| run.call(&function, Some(left)));
+        assert!(run.share_lost() < 0.03, "{} of {trips} trips", run.share_lost());
+    }
 }
 
 #[test]
@@ -90,31 +114,33 @@ fn a_loop_with_enough_trips_left_is_compiled_at_once_and_a_shorter_one_never() {
         let mut run = Run::new();
         run.heat(&run.function(ROUNDS), trips)
     };
-    assert!(wait(None) > Some(40_000));
-    assert!(wait(Some(20_000)).is_some_and(|calls| calls < 5000));
+    assert!(wait(None) > Some(7000));
+    assert!(wait(Some(20_000)).is_some_and(|calls| calls < 4000));
     assert_eq!(wait(Some(3000)), None);
-    assert!(wait(Some(u64::MAX)) > Some(40_000), "that bound means no bound");
+    assert_eq!(wait(Some(u64::MAX)), wait(None), "that bound means no bound");
 }
 
 #[test]
 fn a_loop_that_keeps_ending_early_is_not_believed() {
     let mut run = Run::new();
     let function = run.function(ROUNDS);
-    (0..20_000).for_each(|call| run.call(&function, Some(1_000_000 - call % 700)));
+    (0..7000).for_each(|call| run.call(&function, Some(1_000_000 - call % 700)));
     assert!(!run.vm.has_code(&function));
 }
 
 #[test]
 fn savings_pay_for_more_units() {
-    let second_wait = |runs: u32| {
+    let later_units = |runs: u32| {
         let mut run = Run::new();
         let first = run.function(ROUNDS);
         run.heat(&first, None);
         (0..runs).for_each(|_| run.call(&first, None));
-        run.heat(&run.function(ROUNDS), None).unwrap()
+        let others = Vec::from_iter((0..10).map(|_| run.function(ROUNDS)));
+        (0..3000).for_each(|_| others.iter().for_each(|other| run.call(other, None)));
+        run.vm.jit.stats().compilations - 1
     };
-    let (repaid, unpaid) = (second_wait(5000), second_wait(0));
-    assert!(repaid < 4000 && unpaid > 3 * repaid, "{repaid} and {unpaid}");
+    let [unpaid, repaid] = [0, 20_000].map(later_units);
+    assert!(unpaid < 5 && repaid == 10, "{unpaid} and {repaid}");
 }
 
 #[test]
@@ -134,6 +160,80 @@ fn a_unit_that_turns_out_large_is_put_off_before_the_back_end() {
     let stats = run.vm.jit.stats();
     assert_eq!((stats.postponed_compilations, stats.compilations), (1, 0));
     assert_eq!((stats.instructions_after, run.vm.compiler.lowerings), (0, 0));
+}
+
+#[test]
+fn a_unit_waits_longer_if_what_it_inlines_has_code_already() {
+    let wait = |has_code: bool| {
+        let mut run = Run::new();
+        let [rich, inlined] = [(); 2].map(|()| run.function(ROUNDS));
+        has_code.then(|| run.heat(&inlined, None));
+        // Near the end of a run, a unit needs the most arrivals.
+        (0..40_000).rev().for_each(|left| run.call(&rich, Some(left)));
+        let source = Source {
+            rounds: 10 * ROUNDS,
+            always_exits: None,
+            callee: None,
+            inlined: Some(inlined),
+        };
+        let outer = run.vm.jit.function(source, 1);
+        run.vm.heat(&outer)
+    };
+    let (without, with) = (wait(false), wait(true));
+    assert!(with > without * 3 / 2, "{with} and {without}");
+}
+
+#[test]
+fn a_short_loop_is_compiled_only_with_its_function() {
+    let has_own_code = |trips: u64| {
+        let mut run = Run::new();
+        let function = run.function(ROUNDS);
+        for left in (0..20_000).rev() {
+            run.call(&function, Some(left));
+            if run.vm.has_code(&function) {
+                break;
+            }
+            for _ in 0..trips {
+                _ = run.vm.jit.arrive(&function, Entry::Loop(1), &mut run.vm.compiler);
+                for pc in (1..size(ROUNDS)).filter(|_| function.is_recording()) {
+                    function.observe(pc, |_| {});
+                }
+            }
+        }
+        assert!(run.vm.has_code(&function));
+        run.vm.jit.unit(&function, Entry::Loop(1)).is_some()
+    };
+    assert_eq!([4, 20].map(has_own_code), [false, true]);
+}
+
+#[test]
+fn the_code_around_a_compiled_loop_is_counted_no_further() {
+    let mut vm = Vm::new(1000);
+    // The toy's unit runs the instruction 0, which here is the loop.
+    let function = vm.function_of_size(ROUNDS, 3);
+    function.warm();
+    let observe = |pc, times| (0..times).for_each(|_| function.observe(pc, |_| {}));
+    [(0, 100), (1, 10)].into_iter().for_each(|(pc, times)| observe(pc, times));
+    vm.jit.compile(&function, Entry::Loop(0), &mut vm.compiler).unwrap();
+    (0..3).for_each(|pc| observe(pc, 20));
+    assert_eq!([0, 1, 2].map(|pc| function.count(pc)), [120, 10, 20]);
+}
+
+#[test]
+fn arrivals_are_sampled_only_while_they_find_nothing_to_do() {
+    let mut run = Run::new();
+    let (function, mut arrivals, mut reports) = (run.function(ROUNDS), 0, 0);
+    while !run.vm.has_code(&function) {
+        run.call(&function, None);
+        (arrivals, reports) = (arrivals + run.vm.jit.arrivals(), reports + 1);
+        run.vm.jit.pass_over();
+    }
+    assert!((7000..15_000).contains(&arrivals) && reports < 1000, "{reports} of {arrivals}");
+    for _ in 0..1000 {
+        run.call(&function, None);
+        assert_eq!(run.vm.jit.pass_over(), 0);
+    }
+    assert_eq!(Vm::new(1000).jit.pass_over(), 0);
 }
 
 #[test]

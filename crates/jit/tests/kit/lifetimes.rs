@@ -8,7 +8,8 @@ use crate::toy::{Function, Source, UNLINKED, Vm, run, scramble};
 
 /// A compiled function that calls `callee` through its link.
 fn caller_of(vm: &mut Vm, callee: &Function) -> Function {
-    let source = Source { rounds: 0, always_exits: None, callee: Some(Rc::clone(callee)) };
+    let source =
+        Source { rounds: 0, always_exits: None, callee: Some(Rc::clone(callee)), inlined: None };
     let caller = vm.jit.function(source, 1);
     vm.heat(&caller);
     caller

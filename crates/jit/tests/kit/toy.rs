@@ -31,6 +31,8 @@ pub(crate) struct Source {
     pub(crate) always_exits: Option<Reason>,
     /// Its code calls this function through a link, in place of scrambling.
     pub(crate) callee: Option<Function>,
+    /// Its code stands for this function's, as if that were inlined.
+    pub(crate) inlined: Option<Function>,
 }
 
 pub(crate) struct Code {
@@ -112,7 +114,7 @@ impl Vm {
 
     /// The instructions after the first do nothing.
     pub(crate) fn function_of_size(&self, rounds: usize, size: usize) -> Function {
-        self.jit.function(Source { rounds, always_exits: None, callee: None }, size)
+        self.jit.function(Source { rounds, always_exits: None, callee: None, inlined: None }, size)
     }
 
     pub(crate) fn has_code(&self, function: &Function) -> bool {
@@ -171,6 +173,9 @@ impl Compile<Toy> for Compiler {
         compilation.depend_on(&self.watch);
         let reason = function.always_exits.unwrap_or(Reason::Speculation);
         let token = compilation.add_exit(reason, &function, 0);
+        for inlined in function.inlined.iter().cycle().take(100) {
+            compilation.add_exit(Reason::Speculation, inlined, 0);
+        }
         let state = builder.state(FrameData::new(token).with_live(&SlotSet::new()));
         compilation.force_exits(&mut builder, state);
 
