@@ -161,6 +161,13 @@ fn memory_that_another_thread_takes_is_an_error_too() {
 }
 
 #[test]
+fn a_deep_recursion_exits_without_memory() {
+    let args = ["--hot=100", "environment/starved_recursion.lua"];
+    let mut run = limited(libc::RLIMIT_DATA as _, 1 << 30, &args);
+    assert_eq!(succeed(run.env("LUA_CPATH", module_library())), "18005.0\n");
+}
+
+#[test]
 fn an_emergency_collection_comes_first() {
     assert_eq!(with_little_memory(&["environment/emergency.lua"]), "10000000\n");
 }

@@ -58,7 +58,7 @@ impl Translator<'_> {
         let record = self.record_from(&callee, linkage.wanted);
         // In other code, an exit of the callee would take the caller along for no gain.
         let pays = !is_recursive && (record.is_some() || self.hints.any_below(call.first));
-        if self.sealing.is_none() && !pays {
+        if self.sealing.is_none() && !(pays && may_defer_objects()) {
             self.step_counts.sealable += 1;
             self.step_counts.recursive += usize::from(is_recursive);
             return false;
@@ -147,8 +147,15 @@ impl Translator<'_> {
         // where the recursion branches, and so is shallow, or where it returns records.
         let is_shallow = recursive > 1 || self.has_loop || function.returned_record().is_some();
         let polls_often = self.context.is_paced && self.allocates;
-        (!allocates || is_shallow && !polls_often).then_some(Sealing { allocates })
+        (!allocates || is_shallow && !polls_often && may_defer_objects())
+            .then_some(Sealing { allocates })
     }
+}
+
+/// One exit makes the virtual objects of all its light callers, and nothing bounds how many those are. Where
+/// memory may run out, the reserve could not serve that (`vm/allocate.h`).
+fn may_defer_objects() -> bool {
+    raw::uh_has_memory_limit() == 0
 }
 
 fn instructions(function: &ir::Function) -> impl Iterator<Item = Inst> {
