@@ -126,7 +126,9 @@ impl Translator<'_> {
         if let Some(known) =
             self.proven_table(metatable).or(site.stable_metatable()).or_else(hinted)
         {
-            let result = self.resolve_inherited(known, name, &mut reads)?;
+            // Where a table would get nil for want of an `__index`, a string raises an error.
+            let is_valid = |it: &vm::Value| !it.is_nil() || site.operands[0] == tag::TABLE.into();
+            let result = self.resolve_inherited(known, name, &mut reads).filter(is_valid)?;
             self.pin(metatable, known);
             return Some(self.rely_on(reads, result));
         }

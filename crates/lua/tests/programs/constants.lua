@@ -1,5 +1,15 @@
 -- Whatever compiled code takes as a constant is changed midway, in every way that Lua has.
 
+-- A method of strings is profiled, but compiled only once they have no `__index`. Nothing has watched that yet.
+do
+  local function read(text, is_time) return is_time and text.len end
+  local meta, methods = getmetatable(""), string
+  for i = 1, 6 do pcall(read, "text" .. i, i % 2 == 0) end
+  meta.__index = nil
+  print(pcall(function() for i = 1, 60 do read("text", i == 60) end end))
+  meta.__index = methods
+end
+
 -- Runs the loop that `source` describes. `change` runs inside it, once the loop has long been compiled.
 local function case(name, source)
   local chunk = assert(load(([[
