@@ -3,8 +3,8 @@
 //! The facts are an object's life, an entry of a table under a short string, a table's metatable, a
 //! closure's cells, and a cell's value. `vm/watch.h` lists who reports what.
 //!
-//! Compiled code tests a store only if its key is marked as watched. A key gets that mark before any
-//! compiled code stores under it, or never; entries with the other keys are never constants.
+//! A compiled store tests for a watch only if its key is marked as watched. So a key is claimed for one
+//! use by whichever comes first: a read that takes it as constant, or a store that is compiled without the test.
 
 use std::cell::{RefCell, RefMut};
 
@@ -18,11 +18,13 @@ use crate::vm::{Object, Table, Value, raw, tag};
 
 /// After this many changes to its watched parts, nothing in an object is constant any more.
 const CHANGE_LIMIT: u8 = 3;
+/// The one part of a closure or a cell.
+const CONTENTS: usize = 0;
 
 #[derive(Default)]
 struct Watched {
     life: Watch,
-    /// By the address of the key, or 0 for the contents of a closure or cell. `None` has changed.
+    /// By the address of the key, or by [`CONTENTS`]. A part that has changed is `None`.
     parts: FxHashMap<usize, Option<Watch>>,
     changes: u8,
     /// The sites whose profiles name the object.
@@ -65,7 +67,7 @@ impl Facts {
         RefMut::map(self.objects.borrow_mut(), |all| all.entry(object.address()).or_default())
     }
 
-    /// How often the object has changed, unless this part has or the object does so too often.
+    /// How often the object has changed. `None` if this part has changed, or the object too often.
     fn changes(&self, object: Object, part: usize) -> Option<u8> {
         let objects = self.objects.borrow();
         let Some(watched) = objects.get(&object.address()) else { return Some(0) };
@@ -79,8 +81,7 @@ impl Facts {
         compilation.depend_on(watch.get_or_insert_default());
     }
 
-    /// The library takes a new object to differ from every constant, and a guard takes an address for
-    /// the object, so code must go before the address is used again.
+    /// Code knows a constant object by its address, so it must be discarded before another object gets that.
     pub(crate) fn depend_on_life(&self, compilation: &Compilation<Lua>, object: Object) {
         compilation.depend_on(&self.record(object).life);
     }
@@ -106,9 +107,9 @@ impl Facts {
 
     /// Depends on the cells of a closure or the value of a cell, unless those have changed before.
     pub(crate) fn depend_on_contents(&self, compilation: &Compilation<Lua>, owner: Object) -> bool {
-        let is_steady = self.changes(owner, 0).is_some();
+        let is_steady = self.changes(owner, CONTENTS).is_some();
         if is_steady {
-            self.depend_on_part(compilation, owner, 0);
+            self.depend_on_part(compilation, owner, CONTENTS);
         }
         is_steady
     }
@@ -119,8 +120,20 @@ impl Facts {
     }
 
     /// Notes that a site's profile has come to name an object.
-    pub(crate) fn note_named(&mut self, object: Object, site: (FunctionId, Pc)) {
-        self.record(object).sites.push(site);
+    pub(crate) fn note_named(
+        &self,
+        object: Object,
+        site: (FunctionId, Pc),
+        is_alive: impl Fn(FunctionId) -> bool,
+    ) {
+        let sites = &mut self.record(object).sites;
+        // A class may outlive any number of functions. Pruning only a full list, and then leaving as much
+        // room again, keeps this amortized constant.
+        if sites.len() == sites.capacity() {
+            sites.retain(|&(function, _)| is_alive(function));
+            sites.reserve(sites.len());
+        }
+        sites.push(site);
     }
 
     pub(crate) fn note_overwritten(&mut self, key: Value) {

@@ -6,10 +6,11 @@ use rustc_hash::FxHashMap;
 use unheap_jit::Jit;
 
 use crate::allocator;
+use crate::bytecode::Pc;
 use crate::facts::Facts;
 use crate::language::{Function, Lua};
 use crate::source::{FunctionId, Source};
-use crate::vm::Proto;
+use crate::vm::{Object, Proto};
 
 /// Every function whose first countdown has run out, and that the VM has not freed.
 pub(crate) struct Functions {
@@ -62,6 +63,11 @@ impl Functions {
     /// suits one.
     pub(crate) fn note_deep(&self, id: FunctionId) {
         self.get(id).filter(|it| !it.is_deep.replace(true)).inspect(|it| it.invalidate());
+    }
+
+    /// The profile of an instruction has come to name an object, and must hear when that is freed.
+    pub(crate) fn note_named(&self, object: Object, site: (FunctionId, Pc)) {
+        self.facts.note_named(object, site, |id| self.by_id.contains_key(&id));
     }
 
     /// The VM is freeing a function. Another may get its address, which compiled code compares with.

@@ -40,9 +40,7 @@ impl Recorder<'_> {
             }
             for (object, _) in site.named_objects().into_iter().zip(named).filter(|it| it.0 != it.1)
             {
-                object.inspect(|&object| {
-                    self.functions.facts.note_named(object, (function.id(), pc))
-                });
+                object.inspect(|&object| self.functions.note_named(object, (function.id(), pc)));
             }
         });
         if let Some(is_taken) = is_taken(self.thread.frame(), op) {
