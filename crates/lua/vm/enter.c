@@ -55,6 +55,7 @@ int uh_decline_call(lua_State *L, CallInfo *ci, uintptr_t arguments) {
 }
 
 int uh_trace(lua_State *L, const Instruction *pc) {
+  if (L->hookmask && !uh_counting) return luaG_traceexec(L, pc);
   int is_watched = uh_counting || uh_hook(ci_func(L->ci)->p)->is_recording;
   if (!is_watched || !uh_is_jit_state(L) || (uh_suspended & UH_SHORT_OF_MEMORY))
     return luaG_traceexec(L, pc);
@@ -153,6 +154,11 @@ static void count_miss(lua_State *L, uh_Hook *hook, int index) {
 static int reach_once(lua_State *L, CallInfo *ci, int index) {
   Proto *p = ci_func(ci)->p;
   uh_Hook *hook = uh_hook(p);
+  /* Code under a hook is only interpreted, so it is not profiled either. */
+  if (l_unlikely(L->hookmask) && !uh_counting) {
+    hook->countdown = UH_STRIDE;
+    return UH_FALSE;
+  }
   int is_served = uh_is_jit_state(L) && (l_likely(!uh_suspended) || resume_jit());
   if (l_unlikely(!is_served)) {
     hook->countdown = RETRY_AFTER;
