@@ -15,6 +15,7 @@ const WRAPPED: &[&str] = &[
     "lstrlib.c",
     "ltable.c",
     "ltablib.c",
+    "ltm.c",
     "lvm.c",
 ];
 

@@ -56,6 +56,19 @@ pub(crate) enum Gives {
     Several,
 }
 
+/// What a leaf works on, besides its arguments' values.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    /// Nothing. It has no effect.
+    Pure,
+    /// It gets the function that was called before the arguments, and runs that. It has no effect.
+    Stock,
+    /// It gets that function likewise, and advances the state in its upvalues.
+    Generator,
+    /// It may change a table's elements, or its `alimit`.
+    List,
+}
+
 struct Description {
     name: &'static str,
     code: Code,
@@ -64,10 +77,11 @@ struct Description {
     /// The last entry stands for all further arguments.
     takes: &'static [Takes],
     gives: Gives,
+    kind: Kind,
 }
 
 macro_rules! leaves {
-    ($($name:literal $code:ident $least:literal..=$most:tt [$($takes:ident)*] $gives:ident;)*) => {
+    ($($name:literal $code:ident $least:literal..=$most:tt [$($takes:ident)*] $gives:ident $kind:ident;)*) => {
         const LEAVES: &[Description] = &[$(Description {
             name: $name,
             code: {
@@ -79,47 +93,48 @@ macro_rules! leaves {
             counts: ($least, $most),
             takes: &[$(Takes::$takes),*],
             gives: Gives::$gives,
+            kind: Kind::$kind,
         },)*];
     };
 }
 
 leaves! {
-    ".." uh_leaf_concatenate 2..=ARGUMENT_LIMIT [Any] One;
-    "<" uh_leaf_less 2..=2 [String] One;
-    "<=" uh_leaf_less_or_equal 2..=2 [String] One;
-    "gmatch step" uh_leaf_gmatch_step 0..=2 [Any] Several;
-    "_G.getmetatable" uh_leaf_getmetatable 1..=1 [Any] One;
-    "_G.rawlen" uh_leaf_rawlen 1..=1 [Any] One;
-    "_G.tonumber" uh_leaf_tonumber 1..=2 [Any Position] One;
-    "_G.tostring" uh_leaf_tostring 1..=1 [Printable] One;
-    "math.acos" uh_leaf_math 1..=1 [Number] One;
-    "math.asin" uh_leaf_math 1..=1 [Number] One;
-    "math.atan" uh_leaf_math 1..=2 [Number] One;
-    "math.deg" uh_leaf_math 1..=1 [Number] One;
-    "math.fmod" uh_leaf_fmod 2..=2 [Number] One;
-    "math.log" uh_leaf_math 1..=2 [Number] One;
-    "math.max" uh_leaf_math 1..=MATH_ARGUMENT_LIMIT [Number] One;
-    "math.min" uh_leaf_math 1..=MATH_ARGUMENT_LIMIT [Number] One;
-    "math.modf" uh_leaf_math 1..=1 [Number] Several;
-    "math.pow" uh_leaf_math 2..=2 [Number] One;
-    "math.rad" uh_leaf_math 1..=1 [Number] One;
-    "math.random" uh_leaf_random 1..=2 [Number] One;
-    "math.tointeger" uh_leaf_math 1..=1 [Number] One;
-    "math.type" uh_leaf_math_type 1..=1 [Any] One;
-    "string.byte" uh_leaf_byte 1..=3 [String Position] Several;
-    "string.char" uh_leaf_char 0..=ARGUMENT_LIMIT [Number] One;
-    "string.find" uh_leaf_find 2..=4 [String String Position Any] Several;
-    "string.format" uh_leaf_format 1..=ARGUMENT_LIMIT [String Printable] One;
-    "string.gsub" uh_leaf_gsub 3..=4 [String String Replacement Position] Several;
-    "string.lower" uh_leaf_lower 1..=1 [String] One;
-    "string.match" uh_leaf_match 2..=3 [String String Position] Several;
-    "string.rep" uh_leaf_rep 2..=3 [String Number Separator] One;
-    "string.sub" uh_leaf_sub 2..=3 [String Number Position] One;
-    "string.upper" uh_leaf_upper 1..=1 [String] One;
-    "table.concat" uh_leaf_concat 1..=4 [Table Separator Position] One;
-    "table.insert" uh_leaf_insert 2..=3 [Table Any] Nothing;
-    "table.remove" uh_leaf_remove 1..=2 [Table Position] One;
-    "table.unpack" uh_leaf_unpack 1..=3 [Table Position] Several;
+    ".." uh_leaf_concatenate 2..=ARGUMENT_LIMIT [Any] One Pure;
+    "<" uh_leaf_less 2..=2 [String] One Pure;
+    "<=" uh_leaf_less_or_equal 2..=2 [String] One Pure;
+    "gmatch step" uh_leaf_gmatch_step 0..=2 [Any] Several Generator;
+    "_G.getmetatable" uh_leaf_getmetatable 1..=1 [Any] One Pure;
+    "_G.rawlen" uh_leaf_rawlen 1..=1 [Any] One List;
+    "_G.tonumber" uh_leaf_tonumber 1..=2 [Any Position] One Pure;
+    "_G.tostring" uh_leaf_tostring 1..=1 [Printable] One Pure;
+    "math.acos" uh_leaf_math 1..=1 [Number] One Stock;
+    "math.asin" uh_leaf_math 1..=1 [Number] One Stock;
+    "math.atan" uh_leaf_math 1..=2 [Number] One Stock;
+    "math.deg" uh_leaf_math 1..=1 [Number] One Stock;
+    "math.fmod" uh_leaf_fmod 2..=2 [Number] One Stock;
+    "math.log" uh_leaf_math 1..=2 [Number] One Stock;
+    "math.max" uh_leaf_math 1..=MATH_ARGUMENT_LIMIT [Number] One Stock;
+    "math.min" uh_leaf_math 1..=MATH_ARGUMENT_LIMIT [Number] One Stock;
+    "math.modf" uh_leaf_math 1..=1 [Number] Several Stock;
+    "math.pow" uh_leaf_math 2..=2 [Number] One Stock;
+    "math.rad" uh_leaf_math 1..=1 [Number] One Stock;
+    "math.random" uh_leaf_random 1..=2 [Number] One Generator;
+    "math.tointeger" uh_leaf_math 1..=1 [Number] One Stock;
+    "math.type" uh_leaf_math_type 1..=1 [Any] One Pure;
+    "string.byte" uh_leaf_byte 1..=3 [String Position] Several Pure;
+    "string.char" uh_leaf_char 0..=ARGUMENT_LIMIT [Number] One Pure;
+    "string.find" uh_leaf_find 2..=4 [String String Position Any] Several Pure;
+    "string.format" uh_leaf_format 1..=ARGUMENT_LIMIT [String Printable] One Pure;
+    "string.gsub" uh_leaf_gsub 3..=4 [String String Replacement Position] Several Pure;
+    "string.lower" uh_leaf_lower 1..=1 [String] One Pure;
+    "string.match" uh_leaf_match 2..=3 [String String Position] Several Pure;
+    "string.rep" uh_leaf_rep 2..=3 [String Number Separator] One Pure;
+    "string.sub" uh_leaf_sub 2..=3 [String Number Position] One Pure;
+    "string.upper" uh_leaf_upper 1..=1 [String] One Pure;
+    "table.concat" uh_leaf_concat 1..=4 [Table Separator Position] One List;
+    "table.insert" uh_leaf_insert 2..=3 [Table Any] Nothing List;
+    "table.remove" uh_leaf_remove 1..=2 [Table Position] One List;
+    "table.unpack" uh_leaf_unpack 1..=3 [Table Position] Several List;
 }
 
 /// A leaf, by its position in the list.
@@ -166,18 +181,29 @@ impl Leaf {
 
     /// Whether the function that was called is passed before the arguments.
     pub(crate) fn takes_callee(self) -> bool {
-        let name = self.description().name;
-        self == Self::GMATCH_STEP || name.starts_with("math.") && name != "math.type"
+        matches!(self.description().kind, Kind::Stock | Kind::Generator)
     }
 
-    /// Whether it may change a table's elements, or its `alimit`.
     pub(crate) fn writes_list(self) -> bool {
-        let name = self.description().name;
-        name.starts_with("table.") || name == "_G.rawlen"
+        self.description().kind == Kind::List
     }
 
     /// Whether it has an effect, after which nothing may exit to before the call.
     pub(crate) fn has_effect(self) -> bool {
-        self.writes_list() || self.takes_callee()
+        matches!(self.description().kind, Kind::Generator | Kind::List)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_limits_are_those_of_the_c_side() {
+        unsafe extern "C" {
+            safe static uh_leaf_limits: [usize; 4];
+        }
+        let limits = [ARGUMENT_LIMIT, MATH_ARGUMENT_LIMIT, RESULT_LIMIT, PADDED_RESULTS];
+        assert_eq!(limits, uh_leaf_limits);
     }
 }

@@ -12,7 +12,7 @@
 
 #include "ldo.h"
 
-/* Under `uh_allocating` only the string table asks for more, and it can do without. */
+/* Under `uh_allocating`, the only larger request is to grow the string table, which may fail. */
 #define LARGEST_RESERVED_BLOCK ((size_t)64 << 10)
 
 uint64_t uh_allocated_objects, uh_vm_bytes, uh_compiled_bytes;

@@ -27,7 +27,8 @@ void uh_report_shortage(void);
 __attribute__((cold)) void *uh_resize_from_reserve(void *block, size_t old_size, size_t size);
 int uh_has_address_space(size_t bytes);
 
-/* The debt at which a compiled loop exits for the collector: none while pacing.c sees a need. */
+/* The debt at which compiled code stops for the collector. It is 0 while a late collection could be
+ * seen (pacing.h). */
 extern l_mem uh_debt_slack;
 #define UH_DEBT_SLACK (256 * 1024)
 /* A value of `gcstopem`, which stops emergency collections whenever it is not zero. */
@@ -55,6 +56,12 @@ static inline void *uh_new_part(lua_State *L, size_t size) {
   uh_compiled_bytes += size;
   if (l_unlikely((G(L)->GCdebt += size) > uh_debt_slack)) uh_interrupt = 1;
   return block;
+}
+
+/* For bytes from `uh_new_part` that paced code has not been charged for; see pacing.h. */
+static inline void uh_count_as_vm_bytes(size_t size) {
+  uh_compiled_bytes -= size;
+  uh_vm_bytes += size;
 }
 
 /* What `luaM_free_` does, without its calls for a block of the pool. */

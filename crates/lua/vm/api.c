@@ -54,13 +54,18 @@ LUA_API void lua_sethook(lua_State *L, lua_Hook hook, int mask, int count) {
   if (L->hookmask && uh_is_jit_state(L)) uh_interrupt = 1;
 }
 
+/* A cell that is not watched yet may still become a constant. `load` sets every `_ENV` in this way. */
+static void note_debug_assignment(UpVal *cell) {
+  if (cell->marked & UH_WATCHED) uh_note_assignment(cell);
+}
+
 /* Compiled code keeps locals in registers across calls, so it must not go on after this one. */
 LUA_API const char *lua_setlocal(lua_State *L, const lua_Debug *frame, int index) {
   if (uh_is_jit_state(L)) uh_stop_running_code();
   StkId slot = NULL;
   if (luaG_findlocal(L, frame->i_ci, index, &slot))
     for (UpVal *cell = L->openupval; cell; cell = cell->u.open.next)
-      if (uplevel(cell) == slot) uh_note_assignment(cell);
+      if (uplevel(cell) == slot) note_debug_assignment(cell);
   return uh_stock_setlocal(L, frame, index);
 }
 
@@ -76,7 +81,7 @@ LUA_API const char *lua_setupvalue(lua_State *L, int function, int index) {
   TValue *value;
   GCObject *owner;
   if (aux_upvalue(index2value(L, function), index, &value, &owner) && owner->tt == LUA_VUPVAL)
-    uh_note_assignment(gco2upv(owner));
+    note_debug_assignment(gco2upv(owner));
   return uh_stock_setupvalue(L, function, index);
 }
 

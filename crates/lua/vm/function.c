@@ -4,6 +4,7 @@
 #include "lprefix.h"
 
 #include "allocate.h"
+#include "enter.h"
 #include "lgc.h"
 #include "lmem.h"
 
@@ -20,6 +21,7 @@ static void free_proto(lua_State *L, Proto *p) {
 }
 
 #define luaC_newobj new_object
+#define luaD_call(L, func, wanted) uh_call(L, func, wanted, 1) /* of `__close` */
 #undef luaM_free
 #define luaM_free free_proto
 #include "lfunc.c"

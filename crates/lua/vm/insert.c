@@ -52,10 +52,10 @@ always_inline Node *add_key(Table *table, int type, Value key) {
   return node;
 }
 
-/* A larger block for a part of a table. It counts as the VM's allocation, as it would in ltable.c. */
+/* A larger block for a part of a table. The statistics count only the growth, as they do for ltable.c. */
 static void *new_part(lua_State *L, size_t size, size_t replaced) {
-  uh_compiled_bytes -= size;
-  uh_vm_bytes += size - replaced;
+  uh_count_as_vm_bytes(size);
+  uh_vm_bytes -= replaced;
   return uh_new_part(L, size);
 }
 

@@ -3,9 +3,8 @@
 
 #include <string.h>
 
-#include "jit.h"
-#include "ltable.h"
 #include "pool.h"
+#include "table.h"
 
 #define UH_FREE_NODE ((Node){.u = {.tt_ = LUA_VEMPTY, .key_tt = LUA_TNIL}})
 
@@ -32,13 +31,7 @@ static inline int uh_is_small(const Table *table, const TValue *key) {
          table->alimit <= (is_named ? UH_UNGUARDED_ELEMENTS : UH_SMALL_PART);
 }
 
-/* `luaH_realasize`, inline. */
-static inline unsigned uh_array_size(const Table *table) {
-  unsigned limit = table->alimit;
-  return isrealasize(table) || limit <= 1 ? limit : 2u << (31 - __builtin_clz(limit - 1));
-}
-
-/* Skips the nodes that `getfreepos` would. */
+/* Moves `lastfree` past the nodes in use, as `getfreepos` would. */
 static inline int uh_has_free_node(Table *table) {
   if (isdummy(table)) return 0;
   while (table->lastfree > table->node && !keyisnil(table->lastfree - 1)) table->lastfree--;

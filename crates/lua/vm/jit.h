@@ -40,6 +40,10 @@ typedef struct uh_Value {
   uint64_t bits, tag;
 } uh_Value;
 
+#define UH_NIL ((uh_Value){0, LUA_VNIL})
+/* What a helper gives when it leaves the work to the VM. No value has the tag of an upvalue. */
+#define UH_DECLINED ((uh_Value){0, ctb(LUA_VUPVAL)})
+
 /* Runs compiled code on the frame L->ci. A direct call gives the number of its arguments.
  * UH_ALL_ARGUMENTS says that every parameter has one, and that they end at L->top. So does anything
  * greater, such as the address of the uh_Code, which the reference interpreter needs. */

@@ -1,36 +1,14 @@
-/* The stock lgc.c, and what pacing.h describes. */
-#define lgc_c
+/* The parts of pacing.h that are not inline. */
 #define LUA_CORE
 #include "lprefix.h"
 
 #include "pacing.h"
 
 #include "allocate.h"
-#include "insert.h"
+#include "ltable.h"
 
-static inline void note_free(GCObject *object) {
-  if (l_unlikely(object->marked & UH_WATCHED) && object->tt != LUA_VSHRSTR)
-    uh_on_object_free(object);
-}
-
-/* `luaH_free`, without its calls. */
-static inline void free_table(lua_State *L, Table *table) {
-  note_free(obj2gco(table));
-  if (!isdummy(table)) uh_free_part(L, table->node, sizenode(table) * sizeof(Node));
-  if (table->array) uh_free_part(L, table->array, uh_array_size(table) * sizeof(TValue));
-  uh_free_part(L, table, sizeof *table);
-}
-
-/* lgc.c frees nothing but whole objects. */
-#define luaM_free_(L, object, size) (note_free((GCObject *)(object)), uh_free_part(L, object, size))
-#define luaH_free free_table
-/* It empties only the entries of a weak table `h`. */
-#undef setempty
-#define setempty(entry)                                                                            \
-  (uh_has_watched_entries(h) ? uh_on_change(obj2gco(h), NULL) : (void)0, settt_(entry, LUA_VEMPTY))
-#define luaC_step uh_stock_step
-#include "lgc.c"
-#undef luaC_step
+/* The stock `luaC_step`, from collector.c. */
+void uh_stock_step(lua_State *L);
 
 /* Credit is granted in this fraction of the heap. A minor collection is due after a fifth. */
 #define GRANTS_PER_HEAP 64

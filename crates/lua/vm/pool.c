@@ -1,3 +1,4 @@
+/* The parts of pool.h that are not inline. */
 #define _DEFAULT_SOURCE
 #include "pool.h"
 

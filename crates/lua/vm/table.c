@@ -17,6 +17,8 @@
 #undef luaH_set
 #undef luaH_finishset
 
+const TValue uh_absent = {ABSTKEYCONSTANT};
+
 void luaH_set(lua_State *L, Table *table, const TValue *key, TValue *value) {
   uh_note_store(table, key, value);
   set_unnoticed(L, table, key, value);
@@ -45,7 +47,7 @@ Table *uh_new_table(lua_State *L, unsigned array_size, unsigned hash_size) {
 static inline uh_Value found(const TValue *entry) { return uh_from_tvalue(entry); }
 
 uh_Value uh_get_field(Table *table, TString *short_key) {
-  return found(luaH_getshortstr(table, short_key));
+  return found(uh_find_name(table, short_key));
 }
 
 uh_Value uh_get_index(Table *table, lua_Integer key) {
@@ -65,26 +67,32 @@ uh_Value uh_peek(Table *table, uh_Value key) {
   return value;
 }
 
-/* `luaH_getshortstr`, inline. */
-static inline const TValue *find_name(Table *table, TString *key) {
-  for (Node *node = hashstr(table, key);; node += gnext(node)) {
-    if (keyval(node).p == key && keyisshrstr(node)) return gval(node);
-    if (!gnext(node)) return &absentkey;
-  }
-}
+/* The longest chain of `__index` tables that the next two functions follow. */
+#define CHAIN_LIMIT 16
 
-/* What a table inherits for a short string through `metatable`, which may be null. Where that takes
- * more than a few tables, the result has the tag of an upvalue, which no value has. */
+/* What a table inherits for a short string through `metatable`, which may be null. It declines, as a
+ * leaf does, where that takes a function or too many tables. */
 uh_Value uh_inherit(lua_State *L, Table *metatable, TString *key) {
-  for (int depth = 0; depth < 16; depth++) {
-    const TValue *parent = metatable ? find_name(metatable, G(L)->tmname[TM_INDEX]) : &absentkey;
-    if (isempty(parent)) return (uh_Value){0, LUA_VNIL};
+  for (int depth = 0; depth < CHAIN_LIMIT; depth++) {
+    const TValue *parent = metatable ? uh_find_name(metatable, G(L)->tmname[TM_INDEX]) : &uh_absent;
+    if (isempty(parent)) return UH_NIL;
     if (!ttistable(parent)) break;
-    const TValue *entry = find_name(hvalue(parent), key);
+    const TValue *entry = uh_find_name(hvalue(parent), key);
     if (!isempty(entry)) return found(entry);
     metatable = hvalue(parent)->metatable;
   }
-  return (uh_Value){0, ctb(LUA_VUPVAL)};
+  return UH_DECLINED;
+}
+
+/* Whether a table that lacks an element surely gets nil for it through `metatable`, which may be null. */
+int uh_inherits_nothing(lua_State *L, Table *metatable, lua_Integer key) {
+  for (int depth = 0; depth < CHAIN_LIMIT; depth++) {
+    const TValue *parent = fasttm(L, metatable, TM_INDEX);
+    if (!parent) return 1;
+    if (!ttistable(parent) || !isempty(luaH_getint(hvalue(parent), key))) break;
+    metatable = hvalue(parent)->metatable;
+  }
+  return 0;
 }
 
 typedef struct Insertion {
@@ -147,15 +155,16 @@ lua_Integer uh_peek_border(Table *table) {
   return border;
 }
 
-/* By a hash of a table's address, the node that `uh_next` last gave. It spares looking up the key. */
+/* The node that `uh_next` last gave, by a hash of the table's address. If that still holds the previous
+ * key, the next call need not search for it. */
 static unsigned cursors[64];
 
 /* Writes the key and value that follow `key`, or two nils. Returns 0 if the table lacks `key`. */
 int uh_next(Table *table, uh_Value key, uh_Value pair[2]) {
   TValue previous = uh_to_tvalue(key);
-  unsigned array_size = luaH_realasize(table), position = 0;
+  unsigned array_size = uh_array_size(table), position = 0;
   unsigned *cursor = &cursors[(uintptr_t)table / sizeof(Table) % 64];
-  pair[0] = pair[1] = (uh_Value){0, LUA_VNIL};
+  pair[0] = pair[1] = UH_NIL;
   if (ttisinteger(&previous) && key.bits - 1 < array_size)
     position = (unsigned)key.bits;
   else if (!ttisnil(&previous)) {

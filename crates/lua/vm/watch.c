@@ -61,7 +61,7 @@ static int may_assign(const Proto *p, int reg, int pc) {
   return 0;
 }
 
-/* Whether a cell has never been assigned, and will change only in ways that are noticed. */
+/* Whether the interpreter has never assigned a cell, and it will change only in ways that are noticed. */
 int uh_is_cell_steady(lua_State *L, UpVal *cell) {
   if (cell->marked & UH_ASSIGNED) return 0;
   if (!upisopen(cell)) return 1;

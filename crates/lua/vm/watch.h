@@ -2,12 +2,12 @@
  *
  * | Constant              | Changed by                                  | Noticed in           |
  * | entry of a table      | the interpreter, the API, the libraries     | here, and table.c    |
- * |                       | the collector, in a weak table              | pacing.c             |
+ * |                       | the collector, in a weak table              | collector.c          |
  * | metatable of a table  | `lua_setmetatable`                          | api.c                |
  * | value of a cell       | OP_SETUPVAL                                 | interpreter.c        |
  * |                       | `lua_setupvalue`, `lua_setlocal`            | api.c                |
  * | cells of a closure    | `lua_upvaluejoin`                           | api.c                |
- * | address of any object | the collector, when it frees that           | pacing.c             |
+ * | address of any object | the collector, when it frees that           | collector.c          |
  *
  * Compiled code changes none of them: it exits first. An open cell is a constant only if the code of
  * its own frame will not assign it. */

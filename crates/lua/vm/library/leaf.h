@@ -16,11 +16,9 @@
  * of arguments that each may count on. */
 #define UH_LEAF(name) uh_Value uh_leaf_##name(lua_State *L, const TValue *args, size_t count)
 
-/* It has the tag of an upvalue, which no value has. */
-#define UH_DECLINED ((uh_Value){0, ctb(LUA_VUPVAL)})
-#define UH_NIL ((uh_Value){0, LUA_VNIL})
-
-/* As in src/leaves.rs. */
+/* src/leaves.rs has the same limits, and a test that compares them. */
+#define UH_ARGUMENT_LIMIT 32
+#define UH_MATH_ARGUMENT_LIMIT 8
 #define UH_RESULT_LIMIT 32
 #define UH_PADDED_RESULTS 8
 

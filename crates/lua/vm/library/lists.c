@@ -8,10 +8,8 @@
 #include <string.h>
 
 #include "leaf.h"
-#include "ltable.h"
 #include "ltm.h"
-
-void uh_set_index(lua_State *L, Table *table, lua_Integer key, uh_Value value);
+#include "table.h"
 
 typedef struct List {
   Table *table;
@@ -41,11 +39,11 @@ static inline TValue *element(const List *list, lua_Integer key) {
                                             : (TValue *)luaH_getint(table, key);
 }
 
-/* Whether the elements from `first` to `last` can be moved among their places with no metamethod
- * and no new key: they all exist, or `reach` and they lie in the array part. */
+/* Whether the elements from `first` to `last` can be shifted with no metamethod and no new key. Either
+ * they all exist, or the array part has room up to `reach`, the highest key that is written. */
 static int can_shift(const List *list, lua_Integer first, lua_Integer last, lua_Integer reach) {
   Table *table = list->table;
-  if (!list->inherits && first > 0 && reach <= (lua_Integer)luaH_realasize(table)) return 1;
+  if (!list->inherits && first > 0 && reach <= (lua_Integer)uh_array_size(table)) return 1;
   unsigned limit = table->alimit;
   while (first <= last && !isempty(element(list, first))) first++;
   table->alimit = limit;
@@ -151,15 +149,4 @@ UH_LEAF(rawlen) {
   UNUSED(L), UNUSED(count);
   if (ttistable(args)) return uh_integer((lua_Integer)luaH_getn(hvalue(args)));
   return ttisstring(args) ? uh_integer((lua_Integer)tsslen(tsvalue(args))) : UH_DECLINED;
-}
-
-/* Whether a table that lacks an element surely gets nil for it through `metatable`, which may be null. */
-int uh_inherits_nothing(lua_State *L, Table *metatable, lua_Integer key) {
-  for (int depth = 0; depth < 16; depth++) {
-    const TValue *parent = fasttm(L, metatable, TM_INDEX);
-    if (!parent) return 1;
-    if (!ttistable(parent) || !isempty(luaH_getint(hvalue(parent), key))) break;
-    metatable = hvalue(parent)->metatable;
-  }
-  return 0;
 }

@@ -17,13 +17,10 @@ double uh_float_modulo(double a, double b) {
 
 double uh_power(double a, double b) { return luai_numpow(NULL, a, b); }
 
-/* As in src/leaves.rs. */
-#define MATH_ARGUMENT_LIMIT 8
-
 /* Calls the stock function in `args[0]` on a frame of its own that nothing else can see. It must
  * neither fail nor allocate for these arguments. */
 static inline uh_Value call_on_the_side(lua_State *L, const TValue *args, size_t count) {
-  StackValue slots[1 + MATH_ARGUMENT_LIMIT + 2];
+  StackValue slots[1 + UH_MATH_ARGUMENT_LIMIT + 2];
   CallInfo frame;
   frame.func.p = slots;
   frame.top.p = slots + sizeof slots / sizeof *slots;

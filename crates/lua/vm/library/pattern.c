@@ -22,12 +22,13 @@ enum { UNKNOWN, OUTSIDE, INSIDE };
 typedef struct uh_Item {
   Kind kind;
   unsigned char byte, closing_byte, capture;
+  unsigned char has_escape; /* the class has a `%`, so it may depend on the locale */
   /* Null for a class of the one `byte`. Otherwise what the stock matcher has said of each byte. */
   unsigned char *answers;
   const char *start, *end; /* the text of the class */
 } Item;
 
-/* When either is full, both are emptied. */
+/* The arena holds the texts and items of the patterns. When either is full, both are emptied. */
 static uh_Pattern cache[CACHE_SLOTS];
 static _Alignas(Item) char arena[ARENA_BYTES];
 static size_t cached, arena_used;
@@ -43,10 +44,9 @@ static void *take_from_arena(size_t size) {
 /* A class means the same in every locale for ASCII, so only the other bytes are asked about again. */
 __attribute__((noinline))
 static int ask(const Item *item, unsigned char byte) {
-  int is_inside = uh_is_in_class(item->start, item->end, byte);
-  if (byte < 128 || !memchr(item->start, '%', (size_t)(item->end - item->start)))
-    item->answers[byte] = is_inside ? INSIDE : OUTSIDE;
-  return is_inside;
+  if (byte >= 128 && item->has_escape) return uh_is_in_class(item->start, item->end, byte);
+  item->answers[byte] = uh_is_in_class(item->start, item->end, byte) ? INSIDE : OUTSIDE;
+  return item->answers[byte] == INSIDE;
 }
 
 static inline int accepts(const Item *item, unsigned char byte) {
@@ -69,6 +69,7 @@ static const char *parse_class(Item *item, const char *at, const char *end) {
   item->start = at;
   item->end = next;
   item->byte = (unsigned char)*at;
+  item->has_escape = memchr(at, '%', (size_t)(next - at)) != NULL;
   if (next > at + 1 || *at == '.') item->answers = memset(take_from_arena(256), UNKNOWN, 256);
   return next;
 }

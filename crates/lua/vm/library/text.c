@@ -9,8 +9,8 @@
 #include <string.h>
 
 #include "leaf.h"
-#include "ltable.h"
 #include "ltm.h"
+#include "table.h"
 
 /* A string up to this length is made without a way to fail. */
 #define SMALL_STRING 256
@@ -32,8 +32,8 @@ void uh_make_names(lua_State *L) {
     uh_type_names[type] = uh_permanent_string(L, ttypename(type));
 }
 
-/* A small string comes from the reserve when memory runs out. No other follows it, since nothing
- * bounds how many strings code makes before its next poll. */
+/* When memory runs out, the reserve serves one small string. After that none is made, since nothing
+ * bounds how many strings code would ask for before its next poll. */
 static inline int is_short_of_memory(void) { return uh_suspended & UH_SHORT_OF_MEMORY; }
 
 typedef struct LongString {
@@ -76,9 +76,7 @@ static inline TString *intern(lua_State *L, const char *bytes, size_t length) {
     return string;
   }
   string = (TString *)uh_new_object(L, LUA_VSHRSTR, sizelstring(length));
-  /* Paced code is not charged for strings, so they count as the VM's. */
-  uh_compiled_bytes -= sizelstring(length);
-  uh_vm_bytes += sizelstring(length);
+  uh_count_as_vm_bytes(sizelstring(length));
   string->extra = 0;
   string->shrlen = (lu_byte)length;
   string->hash = hash;
@@ -172,7 +170,7 @@ size_t uh_write_number(const TValue *number, char bytes[UH_NUMBER_BYTES]) {
 static int has_plain_text(lua_State *L, const TValue *value) {
   int is_plain_type = ttisstring(value) || ttisnumber(value) || ttisboolean(value) || ttisnil(value);
   Table *metatable = is_plain_type ? G(L)->mt[ttype(value)] : NULL;
-  return is_plain_type && (!metatable || isempty(luaH_getshortstr(metatable, uh_names[UH_TOSTRING])));
+  return is_plain_type && (!metatable || isempty(uh_find_name(metatable, uh_names[UH_TOSTRING])));
 }
 
 UH_LEAF(tostring) {
@@ -184,13 +182,10 @@ UH_LEAF(tostring) {
   return uh_string(ttisnil(args) ? uh_type_names[LUA_TNIL] : tsvalue(args));
 }
 
-/* As in src/leaves.rs. */
-#define ARGUMENT_LIMIT 32
-
 /* The operator `..`. A long result is written in place, since `s = s .. x` would otherwise copy twice. */
 UH_LEAF(concatenate) {
-  char digits[ARGUMENT_LIMIT][UH_NUMBER_BYTES], short_bytes[LUAI_MAXSHORTLEN];
-  size_t lengths[ARGUMENT_LIMIT], total = 0;
+  char digits[UH_ARGUMENT_LIMIT][UH_NUMBER_BYTES], short_bytes[LUAI_MAXSHORTLEN];
+  size_t lengths[UH_ARGUMENT_LIMIT], total = 0;
   for (size_t i = 0; i < count; total += lengths[i++]) {
     if (l_likely(ttisstring(&args[i])))
       lengths[i] = tsslen(tsvalue(&args[i]));

@@ -3,10 +3,12 @@
 #include "lprefix.h"
 
 #include "leaf.h"
-#include "ltable.h"
+#include "table.h"
 
 TValue uh_results[UH_RESULT_LIMIT + UH_PADDED_RESULTS];
 size_t uh_result_count;
+const size_t uh_leaf_limits[] = {UH_ARGUMENT_LIMIT, UH_MATH_ARGUMENT_LIMIT, UH_RESULT_LIMIT,
+                                 UH_PADDED_RESULTS};
 
 /* Puts the last leaf's results in the slots from `first` up to L->top. */
 void uh_push_results(lua_State *L, int first) {
@@ -26,7 +28,7 @@ UH_LEAF(getmetatable) {
                      : ttisfulluserdata(args) ? uvalue(args)->metatable
                                               : G(L)->mt[ttype(args)];
   if (!metatable) return UH_NIL;
-  const TValue *shown = luaH_getshortstr(metatable, uh_names[UH_METATABLE]);
+  const TValue *shown = uh_find_name(metatable, uh_names[UH_METATABLE]);
   return isempty(shown) ? (uh_Value){(uintptr_t)metatable, ctb(LUA_VTABLE)} : uh_from_tvalue(shown);
 }
 
