@@ -11,15 +11,18 @@ end
 local loops = {
   [[local ok, a, b = pcall(body, i, { i }) if i >= 40 then show(ok, a, b) end]],
   [[local ok, a = xpcall(body, debug.traceback, i, { i }) if i >= 40 then show(ok, a) end]],
-  [[local point = { i } local ok = pcall(function() point[1] = body(i, point) end) if i >= 40 then show(ok, point[1]) end]],
+  [[local point = { i } local ok = pcall(function() point[1] = body(i, point) end)
+    if i >= 40 then show(ok, point[1]) end]],
   [[local n = select("#", pcall(pcall, body, i, { i })) if i >= 40 then show(n) end]],
-  [[local a, b, c = xpcall(function(...) return pcall(body, ...) end, show, i, { i }) if i >= 40 then show(a, b, c) end]],
+  [[local a, b, c = xpcall(function(...) return pcall(body, ...) end, show, i, { i })
+    if i >= 40 then show(a, b, c) end]],
   [[local a, b = pcall(function() return proxy[i] end) if i >= 40 then show(a, b) end]],
   [[local a = guarded[i] if i >= 40 then show(a) end]],
   [[local a, b = pcall(function() proxy[i] = { i } end) if i >= 40 then show(a, b) end]],
   [[local a, b = i, proxy .. i if i >= 40 then show(a, b) end]],
   [[at = i local a = methods:get(i) if i >= 40 then show(a) end]],
-  [[local a, b, c, d = xpcall(function() body(i, { i }) return ("abc"):byte(1, i % 4) end, type) if i >= 39 then show(a, b, c, d) end]],
+  [[local a, b, c, d = xpcall(function() body(i, { i }) return ("abc"):byte(1, i % 4) end, type)
+    if i >= 39 then show(a, b, c, d) end]],
 }
 local template = [[
   local show, event = ...
@@ -37,7 +40,11 @@ local events = {
   function(list) error(list) end,
   function() return 0.5, debug.traceback("here"), select(2, debug.getlocal(2, 1)) end,
   function() return coroutine.yield(1) end,
-  function() local closing <close> = setmetatable({}, { __close = function() error("closed") end }) coroutine.yield() error("late") end,
+  function()
+    local _ <close> = setmetatable({}, { __close = function() error("closed") end })
+    coroutine.yield()
+    error("late")
+  end,
 }
 for number, loop in ipairs(loops) do
   -- The outer handler must not see an error that is caught within.

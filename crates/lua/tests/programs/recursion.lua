@@ -8,7 +8,9 @@ print(even(90001), depth(20000), (select(2, pcall(forever, 1)):gsub(".*: ", ""))
 -- After its first round, a deep recursion is compiled again to keep `CallInfo`s for its inlined frames.
 local function bottom()
   local lines = {}
-  for level = 2, 9 do lines[#lines + 1] = debug.getinfo(level, "l").currentline .. ":" .. select(2, debug.getlocal(level, 1)) end
+  for level = 2, 9 do
+    lines[#lines + 1] = debug.getinfo(level, "l").currentline .. ":" .. select(2, debug.getlocal(level, 1))
+  end
   print(table.concat(lines, " "))
   return 0
 end

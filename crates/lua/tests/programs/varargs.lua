@@ -36,7 +36,9 @@ local function frames()
     found[#found + 1] = info.currentline .. tostring(info.istailcall)
     for index = -4, 3 do
       local name, value = debug.getlocal(level, index)
-      if name and name ~= "(temporary)" then found[#found + 1] = name .. "=" .. (type(value) == "number" and value or type(value)) end
+      if name and name ~= "(temporary)" then
+        found[#found + 1] = name .. "=" .. (type(value) == "number" and value or type(value))
+      end
     end
   end
   return table.concat(found, ";")
@@ -79,12 +81,14 @@ end
 do
   local states = {}
   for at = 1, 7 do
+    local parameters = ({ "", ", missing", ", ..." })[at % 3 + 1]
+    local arguments = ({ ", 1, 2", ", missing", ", (...)" })[at % 3 + 1]
     states[at] = load(([[
       local states, frames = ...
       return function(left, sum%s)
         if left == 0 then return sum, frames() end
         return states[(left * 5 + %d) %% 8 + 1](left - 1, sum + %d%s)
-      end]]):format(({ "", ", missing", ", ..." })[at % 3 + 1], at, at, ({ ", 1, 2", ", missing", ", (...)" })[at % 3 + 1]))(states, frames)
+      end]]):format(parameters, at, at, arguments))(states, frames)
   end
   states[8] = setmetatable({}, { __call = function(_, ...) return states[1](...) end })
   for _, length in ipairs { 200, 3, 0, 64, 1500, 29, 30 } do run(states[2], length, 0) end
@@ -105,7 +109,7 @@ do
     if i % 11 == 0 then error("at " .. select("#", ...), i % 2 + 1) end
     if i % 7 == 0 then return coroutine.yield(...), ... end
     if i == 40 then return i + {} end
-    local closing <close> = i % 5 == 0 and setmetatable({}, { __close = function() note("closed") end }) or nil
+    local _ <close> = i % 5 == 0 and setmetatable({}, { __close = function() note("closed") end }) or nil
     return i, ...
   end
   local function start(i) return risky(i, some(i % 3, i)) end
