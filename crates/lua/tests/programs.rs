@@ -30,8 +30,8 @@ programs! { numbers nans tables constructors closures calls collector temporarie
 
 /// These compile many units, so a debug build runs each in just one way.
 #[test]
-fn varargs_and_protected_calls() {
-    for path in ["programs/varargs.lua", "programs/protected.lua"] {
+fn varargs_protected_calls_and_hooks() {
+    for path in ["programs/varargs.lua", "programs/protected.lua", "programs/hooks.lua"] {
         if cfg!(debug_assertions) {
             assert_eq!(output(&["--hot=16", path]), output(&["--jit=off", path]), "{path}");
         } else {

@@ -229,6 +229,8 @@ impl Activation {
     fn slots_of(&self, mut registers: Registers) -> SlotSet {
         self.cells.iter().for_each(|&(register, _)| registers.remove(register..register + 1));
         let mut slots = SlotSet::range(self.func - self.varargs.in_slots()..=self.func);
+        // A return hook finds a vararg function where its caller has put it.
+        slots.insert(Slot::from_index(self.linkage.origin));
         registers.iter().for_each(|register| slots.insert(self.slot(register)));
         slots
     }

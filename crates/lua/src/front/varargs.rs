@@ -56,7 +56,7 @@ impl Translator<'_> {
             return 0;
         }
         frame.varargs = Varargs::Stored(self.get_slots(first..end).into());
-        self.put_slots(0, &[], Some(first));
+        self.put_slots(1, &[], Some(parameters));
         let distance = self.integer(end as i64);
         self.move_frame(distance, end - first, SlotSet::range(0..end));
         self.put_slots(0, &fixed, None);
