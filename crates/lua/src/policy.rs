@@ -18,8 +18,9 @@ const LARGEST_UNIT: usize = 16_000;
 const TINY_CALLEE: f32 = 10.0;
 const SMALL_CALLEE: f32 = 60.0;
 const LARGEST_CALLEE: f32 = 160.0;
-/// A vararg function takes much longer to call, and its own code knows nothing about its arguments.
-const SMALL_VARARG_CALLEE: usize = 24;
+/// What counts as tiny for a vararg function, which takes much longer to call, and whose own code knows
+/// nothing about its arguments.
+const TINY_VARARG_CALLEE: f32 = 24.0;
 
 /// A call that could be inlined.
 pub(crate) struct Candidate {
@@ -40,16 +41,19 @@ impl Candidate {
     /// the frequency. On its usual path even a large unit goes on inlining for the sake of temporaries.
     pub(crate) fn is_worth_inlining(&self, unit_size: usize) -> bool {
         let earned = self.frequency * if self.has_temporaries { 250.0 } else { 100.0 };
+        let (tiny, tiny_copy) = match self.is_vararg {
+            true => (TINY_VARARG_CALLEE, SMALL_CALLEE),
+            false => (TINY_CALLEE, TINY_CALLEE),
+        };
         let limit = match unit_size {
             LARGEST_UNIT.. => return false,
-            _ if self.is_vararg && self.size <= SMALL_VARARG_CALLEE => return true,
-            ..UNIT_SIZE => earned.clamp(TINY_CALLEE, LARGEST_CALLEE),
+            ..UNIT_SIZE => earned.clamp(tiny, LARGEST_CALLEE),
             _ if self.has_temporaries && self.frequency >= 0.5 => SMALL_CALLEE,
-            _ => earned.min(TINY_CALLEE),
+            _ => earned.min(tiny),
         };
         // A function's first copy would be compiled in any case. Each further one must pay for its callees too.
         let copy_limit = earned * if self.is_in_recursion { 4.0 } else { 1.0 };
-        let repays_copy = |size| size as f32 <= copy_limit.max(TINY_CALLEE);
+        let repays_copy = |size| size as f32 <= copy_limit.max(tiny_copy);
         self.size as f32 <= limit && self.copy_size.is_none_or(repays_copy)
     }
 }

@@ -131,7 +131,7 @@ impl Counts {
     }
 
     /// All of them, if they are few and small.
-    pub(crate) fn few(self) -> Option<impl Iterator<Item = usize>> {
+    pub(crate) fn few(self) -> Option<impl DoubleEndedIterator<Item = usize>> {
         let all = (0..Self::LARGE).filter(move |count| self.0 >> count & 1 == 1);
         (!self.has_large() && self.0.count_ones() <= Self::FEW).then_some(all)
     }

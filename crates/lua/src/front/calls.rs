@@ -17,7 +17,7 @@ use crate::profile::Callee;
 use crate::vm::{self, tag};
 
 /// A callee that gets a path of its own.
-pub(super) enum Target {
+enum Target {
     Inline(Rc<Function>),
     /// The running closure.
     Itself,
@@ -125,7 +125,7 @@ impl Translator<'_> {
                 (vec![Target::Itself], true)
             }
             Some(target) => (vec![target], !self.site().is_generic()),
-            None => self.targets(Some(slots.clone())),
+            None => self.targets(slots.clone()),
         };
         let callee = self.get_slot(call.first);
         for (position, target) in targets.iter().enumerate() {
@@ -167,7 +167,7 @@ impl Translator<'_> {
 
     /// Whether some callee would get a path of its own, if the call were in these slots.
     pub(super) fn has_target(&self, call: Range<usize>) -> bool {
-        self.hinted_target(call.clone()).is_some() || !self.targets(Some(call)).0.is_empty()
+        self.hinted_target(call.clone()).is_some() || !self.targets(call).0.is_empty()
     }
 
     /// The closure that the unit seems to have made for this call, where the profile has several.
@@ -181,12 +181,11 @@ impl Translator<'_> {
             protector.map_or(Callee::Lua(function.id()), |it| Callee::Protected(it, function.id()));
         let is_one_of_several = site.callees.has_others()
             || site.callees.iter().count() > 1 && site.callees.iter().any(|&it| it == callee);
-        is_one_of_several.then(|| self.target(callee, Some(call))).flatten()
+        is_one_of_several.then(|| self.target(callee, call)).flatten()
     }
 
-    /// The site's callees that get paths, and whether they are all that it has had. A metamethod has
-    /// no slots yet, and is never a builtin.
-    pub(super) fn targets(&self, call: Option<Range<usize>>) -> (Vec<Target>, bool) {
+    /// The site's callees that get paths, and whether they are all that it has had.
+    fn targets(&self, call: Range<usize>) -> (Vec<Target>, bool) {
         let site = self.site();
         let target = |callee| self.target(callee, call.clone());
         if site.is_generic() {
@@ -202,22 +201,21 @@ impl Translator<'_> {
         (targets, is_complete)
     }
 
-    fn target(&self, callee: Callee, call: Option<Range<usize>>) -> Option<Target> {
+    fn target(&self, callee: Callee, call: Range<usize>) -> Option<Target> {
         match callee {
             Callee::Lua(id) | Callee::Callable(id) => {
                 let function = self.context.functions.get(id)?;
                 let target =
                     if callee == Callee::Lua(id) { Target::Inline } else { Target::Callable };
-                self.should_inline(function, call.unwrap_or_default())
-                    .then(|| target(Rc::clone(function)))
+                self.should_inline(function, call).then(|| target(Rc::clone(function)))
             }
             Callee::Protected(protector, id) => {
                 let function = self.context.functions.get(id)?;
-                self.should_protect_inline(protector, function, call?)
+                self.should_protect_inline(protector, function, call)
                     .then(|| Target::Protected(protector, Rc::clone(function)))
             }
             Callee::Builtin(builtin) => self
-                .suits(builtin, &self.site(), call?.len() - 1)
+                .suits(builtin, &self.site(), call.len() - 1)
                 .then_some(Target::Builtin(builtin)),
         }
     }
@@ -233,6 +231,7 @@ impl Translator<'_> {
         let (callee, other_type) = self.case_of(callee, tag::LUA_FUNCTION, is_last);
         let closure = self.builder.unbox(tag::LUA_FUNCTION, callee);
         let proto = function.proto();
+        // The guard for a constant folds, and the one for its `Proto` would not.
         let is_only =
             |it: &vm::Value| it.as_proto() == Some(proto) && proto.hook().closures.get() <= 1;
         if let Some(only) = hinted.filter(|it| is_last && is_only(it)) {

@@ -1,20 +1,32 @@
 //! Calls of metamethods that are Lua functions. They are inlined, or else the instruction is a step.
 
+use std::rc::Rc;
+
 use unheap::ir::{SlotSet, Value};
-use unheap_jit::Reason;
 
 use super::Translator;
 use super::activation::Linkage;
-use super::calls::Target;
 use crate::bytecode::{Op, Operand, Register};
+use crate::function::Functions;
+use crate::language::Function;
 use crate::library::Name;
-use crate::profile::Cases;
+use crate::profile::{Callee, Cases};
 use crate::vm::{raw, tag};
 
+fn handler_function(functions: &Functions, callee: Callee) -> Option<&Rc<Function>> {
+    if let Callee::Lua(id) = callee { functions.get(id) } else { None }
+}
+
 impl Translator<'_> {
-    /// Whether every metamethod that the instruction has called can be inlined.
+    /// Whether every metamethod that the instruction has called can be inlined. The rest of this file
+    /// relies on it, and asks no more on the instruction's rarer paths.
     pub(super) fn can_inline_handlers(&self) -> bool {
-        self.targets(None).1
+        let (site, functions) = (self.site(), self.context.functions);
+        let can_inline = |&callee| {
+            handler_function(functions, callee).is_some_and(|it| self.should_inline(it, 0..0))
+        };
+        let is_known = !site.is_generic() && !site.callees.has_others();
+        is_known && site.callees.iter().next().is_some() && site.callees.iter().all(can_inline)
     }
 
     /// Inlines a metamethod, and calls `finish` with its result on each path that returns.
@@ -74,16 +86,11 @@ impl Translator<'_> {
             Op::GetMethod { target, .. } => (self.frame.end(), self.frame.slot(target + 1).into()),
             _ => (self.frame.end(), SlotSet::new()),
         };
-        let (targets, is_complete) = self.targets(None);
-        if !is_complete {
-            // Inlining for an earlier case of this instruction has used up the unit's size.
-            return self.exit(Reason::Speculation);
-        }
-        for (position, target) in targets.iter().enumerate() {
-            let Target::Inline(function) = target else {
-                unreachable!("a metamethod is no builtin")
-            };
-            let (closure, rest) = self.lua_case(handler, function, position + 1 == targets.len());
+        let (callees, functions) = (self.site().callees, self.context.functions);
+        for (position, &callee) in callees.iter().enumerate() {
+            let function = handler_function(functions, callee).expect("it can be inlined");
+            let is_last = position + 1 == callees.iter().count();
+            let (closure, rest) = self.lua_case(handler, function, is_last);
             self.put_slots(origin, &[&[handler], arguments].concat(), None);
             let callers = self.suspend_keeping(origin, &written);
             let linkage =

@@ -63,8 +63,9 @@ impl Translator<'_> {
         let site = self.site();
         let counts =
             site.open_counts.few().filter(|_| span.known().is_none() && !site.is_generic());
+        // The greatest comes first, since a smaller one tends to stand for a failure or an end.
         let ends: Vec<usize> =
-            counts.into_iter().flatten().map(|it| span.first + fixed + it).collect();
+            counts.into_iter().flatten().rev().map(|it| span.first + fixed + it).collect();
         if !ends.iter().any(|&end| gains(self, span.first..end)) {
             return translate(self, span);
         }
