@@ -132,7 +132,11 @@ impl<S: Clone + PartialEq> Record<S> {
     }
 
     pub(crate) fn note_branch(&mut self, clock: u64, is_taken: bool) {
-        increment(&mut self.sides[usize::from(is_taken)], &mut self.widened_at, clock);
+        let side = &mut self.sides[usize::from(is_taken)];
+        // No side may outgrow a frozen count, but one that is new must still show.
+        if !self.is_frozen || *side == 0 {
+            increment(side, &mut self.widened_at, clock);
+        }
     }
 
     pub(crate) fn make_generic(&mut self, clock: u64) {

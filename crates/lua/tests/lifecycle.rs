@@ -102,3 +102,18 @@ fn functions_may_be_collected_while_the_compiler_thread_has_them() {
     assert_eq!(printed, "4000\t100\n");
     assert!(stats.get("compilations") > 40 && stats.get("failed_compilations") == 0, "{stats:?}");
 }
+
+/// The inner loop is compiled first, which freezes the counts of the code around it.
+#[test]
+fn mixed_arithmetic_around_a_compiled_loop_compiles() {
+    let code = "local sum = 0
+        for i = 1, 400 do
+          local x = (i == 3 and 0.5 or i) + 1
+          for j = 1, 3 do sum = sum + j end
+          if i % 7 == 0 then sum = sum + (i > 100 and 0.5 or x) end
+        end
+        print(sum)";
+    let (printed, stats) = output_and_stats(&["--hot=20", "-e", code]);
+    assert_eq!(printed, "3170.5\n");
+    assert_eq!(stats.get("failed_compilations"), 0);
+}
