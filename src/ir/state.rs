@@ -497,6 +497,12 @@ impl StateTables {
         }
     }
 
+    /// The operands of all pools.
+    pub(super) fn all_operands(&self) -> impl Iterator<Item = Operand> {
+        let paired = self.fields.iter().map(|it| it.1).chain(self.pending.iter().map(|it| it.1));
+        self.operands.iter().chain(&self.owned).copied().chain(paired)
+    }
+
     pub(super) fn operand_mut(&mut self, pool: OperandPool, position: usize) -> &mut Operand {
         match pool {
             OperandPool::Plain => &mut self.operands[position],

@@ -32,7 +32,8 @@ impl Writer<'_> {
                 }
                 this.with_field(object, local, field, |this, index| {
                     let place = Place { object, field, index };
-                    match this.random.below(6) {
+                    match this.random.below(8) {
+                        6 | 7 if this.can_probe(place) => this.probe_and_replace(place),
                         0 => this.claim_on_one_path(place),
                         1 | 2 => this.on_several_paths(&|this| this.update_sometimes(place)),
                         _ => this.on_several_paths(&|this| _ = this.store_to(place)),
@@ -43,23 +44,31 @@ impl Writer<'_> {
     }
 
     /// Returns what it has stored.
-    fn store_to(&mut self, Place { object, field, index }: Place) -> Value {
-        let ty = self.module().field(field).ty();
+    fn store_to(&mut self, place: Place) -> Value {
+        let ty = self.module().field(place.field).ty();
         let value = if self.random.one_in(3) { self.value(ty) } else { self.fresh(ty) };
+        self.store_value(place, value);
+        value
+    }
+
+    fn store_value(&mut self, Place { object, field, index }: Place, value: Value) {
         match index {
             Some(index) => self.code.store_element(object, field, index, value),
             None => self.code.store(object, field, value),
         };
-        value
     }
 
-    fn load_from(&mut self, Place { object, field, index }: Place, claim: Type) {
+    fn load(&mut self, Place { object, field, index }: Place, claim: Type) -> Value {
         let (op, args) = match index {
             Some(index) => (Op::LoadElement(field), vec![object, index]),
             None => (Op::Load(field), vec![object]),
         };
         let load = self.code.emit(NewInst::new(op, &args).with_results(&[claim]));
-        let value = self.code.function().result(load).expect("a load has a result");
+        self.code.function().result(load).expect("a load has a result")
+    }
+
+    fn load_from(&mut self, place: Place, claim: Type) {
+        let value = self.load(place, claim);
         self.keep(value);
     }
 
@@ -71,6 +80,36 @@ impl Writer<'_> {
                 this.load_from(place, this.module().field(place.field).ty());
             }
             this.store_to(place);
+        });
+    }
+
+    fn can_probe(&self, place: Place) -> bool {
+        self.module().field(place.field).ty().repr().is_managed()
+            && self.features.has(Feature::Guards)
+            && self.features.has(Feature::Loops)
+            && self.loop_nesting < 3
+    }
+
+    /// In a loop, and under a condition: guards the type of the old value, and stores another.
+    fn probe_and_replace(&mut self, place: Place) {
+        let declared = self.module().field(place.field).ty();
+        self.store_to(place);
+        self.repeat(|this| {
+            let condition = this.condition();
+            this.when(condition, |this| {
+                let value = this.fresh(declared);
+                let usual = declared.with_tags(this.module().possible_tags(this.type_of(value)));
+                let ty = if this.random.one_in(4) { this.some_test(declared) } else { usual };
+                let state = this.state_before();
+                let old = this.load(place, declared);
+                let checked = this.code.guard_type(old, ty, state);
+                match this.random.below(8) {
+                    0 => this.keep(old),
+                    1..4 => _ = this.emit(Op::Rely(ty), &[checked]),
+                    _ => {}
+                }
+                this.store_value(place, value);
+            });
         });
     }
 

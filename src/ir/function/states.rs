@@ -1,7 +1,7 @@
 //! Reading the frames, states and recipes of a function.
 
 use super::Function;
-use crate::ir::{Frame, FrameData, Operand, Recipe, RecipeData, Resume, State, StateData};
+use crate::ir::{Frame, FrameData, Operand, Recipe, RecipeData, Resume, State, StateData, Value};
 
 /// Frame states.
 impl Function {
@@ -45,6 +45,11 @@ impl Function {
             self.recipe(recipe).operands().for_each(&mut visit);
         }
         self.owned_at(state).iter().copied().for_each(visit);
+    }
+
+    /// The values in its frame states, of which some may be unused. One that states share comes once.
+    pub(crate) fn held_values(&self) -> impl Iterator<Item = Value> {
+        self.states.all_operands().filter_map(|operand| operand.value())
     }
 
     /// The most values that one of its exits [hands over](Resume::Handover).

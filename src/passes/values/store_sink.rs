@@ -23,6 +23,7 @@
 
 mod flow;
 mod locations;
+mod probes;
 mod remarks;
 mod rewrite;
 
@@ -130,7 +131,7 @@ fn choose(
                     (1.0, -frequencies.edge(edge).min(frequencies.block(editor.target(edge))))
                 }
                 Place::Exit(_) => (EXIT_COPIES, 0.0),
-                Place::Idle(_) => (0.0, 0.0),
+                Place::Idle(_) | Place::Probe(_) => (0.0, 0.0),
             };
             tally.copies += copies;
             tally.saved += saved;

@@ -92,7 +92,7 @@ impl Translator<'_> {
         self.frame.hint.as_ref()?.upvalue(index)
     }
 
-    fn upvalue_cell(&mut self, index: usize) -> Value {
+    pub(super) fn upvalue_cell(&mut self, index: usize) -> Value {
         let field = self.declarations.cell(self.builder.module_mut(), index);
         self.builder.load(self.frame.closure.expect("set on entry"), field)
     }

@@ -20,6 +20,7 @@ use unheap::ir::{BinaryOp, Cond, Field, TagSet, Type, Value};
 
 use super::Translator;
 use super::tables::{Key, present};
+use crate::access::Access;
 use crate::bytecode::{Op, Operand};
 use crate::declarations::{Operation, UNBOUNDED};
 use crate::facts;
@@ -117,6 +118,10 @@ impl Translator<'_> {
         }
         let table = self.unbox(boxed, tag::TABLE);
         self.hints.attach(table, self.hints.of(boxed));
+        if let Some(name) = key.as_name().filter(|_| self.mostly_replaces_with_new(boxed, value)) {
+            let store = FieldStore { table, name, field: self.key(name), value };
+            return self.replace_or_add_field(store, object, &site);
+        }
         let key = self.table_key(table, key, &site);
         if may_add {
             self.require_no_handler(table, Name::NewIndex, site.chain[0]);
@@ -127,7 +132,7 @@ impl Translator<'_> {
         match key {
             Key::Name(name) => {
                 let store = FieldStore { table, name, field: self.key(name), value };
-                return self.set_field(store, object, &site);
+                return self.set_field(store, object, &site, may_add);
             }
             Key::Element(index) => {
                 self.keep_lists_whole(table, value, site.cases);
@@ -147,6 +152,34 @@ impl Translator<'_> {
             }
         }
         self.fall_through();
+    }
+
+    /// Whether the store puts a new object in a table that is not new, and only now and then adds its key.
+    fn mostly_replaces_with_new(&self, table: Value, value: Value) -> bool {
+        let site = self.site();
+        site.cases.has(Cases::ABSENT)
+            && !site.cases.has(Cases::STORES_NIL)
+            && site.taken() <= site.count() / 16
+            && self.table_use.makes_tables
+            && self.hints.of(value).is_some()
+            && self.hints.of(table).is_none()
+    }
+
+    /// Gives the replacement a path of its own, because the library can delay only that.
+    fn replace_or_add_field(&mut self, store: FieldStore, object: Operand, site: &Site) {
+        let position = site.position.value().copied();
+        let access = Access { position, is_replacement: true, ..Access::default() };
+        self.note_access(Some(store.field), access);
+        let (old, frequency) = (self.builder.load(store.table, store.field), self.frequency());
+        let is_present = self.is(old, present());
+        let absent = self.fork(is_present);
+        self.builder.set_frequency(self.builder.current_block(), frequency);
+        self.set_field(store, object, site, false);
+
+        self.builder.switch_to(absent);
+        self.builder.set_frequency(absent, frequency * site.taken() as f32 / site.count().max(1) as f32);
+        self.require_no_handler(store.table, Name::NewIndex, site.chain[0]);
+        self.set_field(store, object, site, true);
     }
 
     /// What a store replaces, which is not worth making a constant.
@@ -172,10 +205,9 @@ impl Translator<'_> {
         self.guard(is_stored);
     }
 
-    /// Ends every path. Unless the site has seen the key absent, it is known to be present.
-    fn set_field(&mut self, store: FieldStore, object: Operand, site: &Site) {
+    /// Ends every path. Unless it `may_add` the key, that is known to be present.
+    fn set_field(&mut self, store: FieldStore, object: Operand, site: &Site, may_add: bool) {
         let FieldStore { table, name, field, value } = store;
-        let may_add = site.cases.has(Cases::ABSENT);
         // A store of what is there, such as `self.__index = self`, leaves a constant as it is.
         if site.cases.has(Cases::KEEPS_VALUE) && facts::store_needs_test(name) {
             let old = self.entry(table, name);

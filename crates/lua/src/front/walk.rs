@@ -15,6 +15,7 @@ use crate::vm::tag;
 impl Translator<'_> {
     /// Translates the frame from `start`, beginning in the current block.
     pub(super) fn walk(&mut self, start: Pc) {
+        self.load_assigned_cells();
         self.go_to(start);
         let first = self.frame.ends.remove(0);
         let is_loop_head = self.frame.region.is_some() || self.frame.may_repeat;
@@ -26,6 +27,20 @@ impl Translator<'_> {
         while let Some(((pc, block), work)) = self.frame.work.pop_first() {
             self.builder.switch_to(block);
             self.visit(pc, work);
+        }
+    }
+
+    /// Loads the cells of the upvalues that the frame's loops assign. Where only some trips do, nothing
+    /// else would show the library that all of them store to one place.
+    fn load_assigned_cells(&mut self) {
+        let (function, here) = (Rc::clone(&self.frame.function), self.frequency());
+        for (pc, instruction) in function.code().iter().enumerate() {
+            if let Op::SetUpvalue { index, .. } = instruction.op
+                && self.frame.is_seen(pc)
+                && self.frame.frequency(pc) > here
+            {
+                self.upvalue_cell(index);
+            }
         }
     }
 

@@ -302,9 +302,11 @@ impl<'a, 'f> Search<'a, 'f> {
     /// Gives a new parameter its value on each live edge, and the type that those have.
     fn pass(&mut self, query: Query, param: Value, values: &[Value]) -> Found {
         let known = Known::Value(param);
-        // In a rehearsal it is no parameter.
-        let ValueDef::Param(block, position) = self.editor.def(param) else {
+        if let AtLoops::Rehearse(_) = self.at_loops {
             return Found::Known(known);
+        }
+        let ValueDef::Param(block, position) = self.editor.def(param) else {
+            unreachable!("`add_param` has made it")
         };
         let module = self.editor.module();
         let live = self.cfg.incoming(block).iter().filter(|&&edge| self.numbering.is_live(edge));

@@ -24,6 +24,8 @@ pub(super) enum Place {
     Edge(Edge),
     /// The latest value is stored if this guard or check fails.
     Exit(Inst),
+    /// The [probe](super::probes) with this guard is skipped if a store waits.
+    Probe(Inst),
     /// No store waits at the end of this block, though one may in a successor.
     Idle(Block),
 }
@@ -259,7 +261,10 @@ impl Flow {
             let step = &steps.locations.steps[index];
             waiting = steps.cross(step, waiting) & self.after_step[index];
             if step.is_exit {
-                self.places.extend(waiting.iter().map(|it| (it, Place::Exit(step.inst))));
+                // A probe fails only if no store to its location waits.
+                let probed = waiting & step.probed.into_iter().collect();
+                self.places.extend((waiting & !probed).iter().map(|it| (it, Place::Exit(step.inst))));
+                self.places.extend(probed.iter().map(|it| (it, Place::Probe(step.inst))));
             }
             let delayed = step.stored.filter(|&it| waiting.has(it));
             self.places.extend(delayed.map(|it| (it, Place::Delayed(step.inst))));

@@ -4,8 +4,9 @@ use std::ops::{BitAnd, BitOr, Not, Range};
 
 use rustc_hash::FxHashMap;
 
+use super::probes::{Probe, Uses, inherent_type};
 use super::stores_new_object;
-use crate::ir::{ArgUse, Block, Editor, HeapClass, Inst, Op, SideTable, Topic, Value};
+use crate::ir::{ArgUse, Block, Editor, HeapClass, Inst, Op, SideTable, Topic, Type, Value};
 use crate::passes::Context;
 use crate::passes::counts::replaced_type;
 use crate::passes::values::exit_paths::can_spell_out_exit;
@@ -84,6 +85,8 @@ pub(super) struct Step {
     /// The locations whose stores must have been made before it.
     pub(super) observed: Set,
     pub(super) stored: Option<Location>,
+    /// The location whose [`Probe`] has this guard.
+    pub(super) probed: Option<Location>,
     /// Whether it may exit, and can make pending stores on its way out.
     pub(super) is_exit: bool,
 }
@@ -92,8 +95,25 @@ pub(super) struct Step {
 type Address = (Op, [Option<Value>; 2]);
 
 fn address_of(editor: &Editor<'_>, store: Inst) -> Address {
-    let (_, address) = editor.args(store).split_last().expect("a store has a value");
-    (editor.op(store), [0, 1].map(|at| address.get(at).map(|&arg| editor.unrefined(arg))))
+    let (_, args) = editor.args(store).split_last().expect("a store has a value");
+    (editor.op(store), behind(editor, args))
+}
+
+/// The values behind the object and the index of an access.
+pub(super) fn behind(editor: &Editor<'_>, args: &[Value]) -> [Option<Value>; 2] {
+    let object = args.first().map(|&object| editor.underlying(object, editor.module()));
+    [object, args.get(1).map(|&index| editor.unrefined(index))]
+}
+
+/// The address that an instruction loads from.
+fn address_loaded(editor: &Editor<'_>, load: Inst) -> Option<Address> {
+    let store = match editor.op(load) {
+        Op::Load(field) => Op::Store(field),
+        Op::LoadElement(field) => Op::StoreElement(field),
+        Op::LoadGlobal(global) => Op::StoreGlobal(global),
+        _ => return None,
+    };
+    Some((store, behind(editor, editor.args(load))))
 }
 
 /// What is known of the stores to one address.
@@ -138,6 +158,11 @@ pub(super) struct Locations {
     in_class: FxHashMap<HeapClass, Set>,
     /// The locations whose object or index each block defines. In a loop, each trip has its own.
     defined: SideTable<Block, Set>,
+    /// For a block that makes objects: the locations in objects that exist before it runs.
+    older: FxHashMap<Block, Set>,
+    /// The probes that a store may wait through, by their loads.
+    probes: FxHashMap<Inst, (Location, Probe)>,
+    uses: Uses,
     pub(super) steps: Vec<Step>,
     runs: SideTable<Block, Range<usize>>,
 }
@@ -184,27 +209,95 @@ impl Locations {
                 self.defined[block] = self.defined[block] | Set::from_iter([location]);
             }
         }
-        !self.examples.is_empty() && self.find_steps(editor, context)
+        !self.examples.is_empty()
+            && self.find_probes(editor, context)
+            && self.find_steps(editor, context)
+    }
+
+    /// Only a store of a new object is worth the branch around a probe.
+    fn find_probes(&mut self, editor: &Editor<'_>, context: &mut Context) -> bool {
+        wipe(&mut self.probes);
+        if self.reallocated.is_empty() {
+            return true;
+        }
+        let module = editor.module();
+        let mut stored = [None::<Type>; Set::CAPACITY];
+        for store in editor.insts_about(Topic::HeapStore) {
+            let Some((location, &value)) = self.of(editor, store).zip(editor.args(store).last())
+            else {
+                continue;
+            };
+            let (ty, all) = (inherent_type(editor, module, value), &mut stored[location.index()]);
+            *all = Some(all.map_or(ty, |others| module.join(others, ty)));
+        }
+        let probe_at = |load| {
+            let probe = Probe::at(editor, load)?;
+            let location = *self.at.get(&address_loaded(editor, load)?)?;
+            let always_passes = module.is_subtype(stored[location.index()]?, probe.ty);
+            (always_passes && self.reallocated.has(location)).then_some((load, (location, probe)))
+        };
+        self.probes.extend(editor.all_insts().filter_map(probe_at));
+        if !self.probes.is_empty() {
+            self.uses.count(editor);
+            self.probes.retain(|_, (_, probe)| probe.is_closed(editor, &self.uses));
+        }
+        context.work(editor.inst_count())
     }
 
     fn find_steps(&mut self, editor: &Editor<'_>, context: &mut Context) -> bool {
         wipe(&mut self.in_class);
+        wipe(&mut self.older);
         self.steps.clear();
         self.runs.reset(editor.block_bound());
         for block in editor.blocks() {
-            let start = self.steps.len();
+            let (start, mut probing) = (self.steps.len(), None);
             for inst in editor.insts(block).filter(|&inst| !editor.op(inst).is_pure()) {
                 let is_exit = can_spell_out_exit(editor, inst);
                 let stored = self.of(editor, inst);
-                let observed = if is_exit { Set::NONE } else { self.observed_by(editor, inst) };
+                let probed = std::mem::replace(&mut probing, self.probes.get(&inst).map(|it| it.0));
+                let mut observed = if is_exit { Set::NONE } else { self.observed_by(editor, inst) };
+                if !observed.is_empty() {
+                    observed = observed & !self.elsewhere(editor, context, inst);
+                }
                 if is_exit || !observed.is_empty() {
-                    let observed = observed & !stored.into_iter().collect::<Set>();
-                    self.steps.push(Step { inst, observed, stored, is_exit });
+                    let observed = observed & !stored.into_iter().chain(probing).collect::<Set>();
+                    self.steps.push(Step { inst, observed, stored, probed, is_exit });
                 }
             }
             self.runs[block] = start..self.steps.len();
         }
-        context.work(self.steps.len() + self.in_class.len() * self.examples.len() / 8)
+        let tests = (self.in_class.len() + self.older.len()) * self.examples.len();
+        context.work(self.steps.len() + tests / 8)
+    }
+
+    /// If an instruction accesses a field of a new object, the locations that are in older ones.
+    fn elsewhere(&mut self, editor: &Editor<'_>, context: &mut Context, inst: Inst) -> Set {
+        let (Op::Load(_)
+        | Op::LoadElement(_)
+        | Op::HasField(_)
+        | Op::Store(_)
+        | Op::StoreElement(_)
+        | Op::AddField(_)
+        | Op::RemoveField(_)) = editor.op(inst)
+        else {
+            return Set::NONE;
+        };
+        let object = editor.underlying(editor.args(inst)[0], editor.module());
+        let new = editor.defining_inst(object).filter(|&it| matches!(editor.op(it), Op::New(_)));
+        let Some(home) = new.and_then(|new| editor.block_of(new)) else { return Set::NONE };
+        *self.older.entry(home).or_insert_with(|| {
+            let dominators = context.dominators(editor);
+            let is_before = |block| block != home && dominators.dominates(block, home);
+            let is_older = |it: Value| editor.defining_block(it).is_none_or(is_before);
+            let older = self.at.iter().filter(|((_, [object, _]), _)| object.is_some_and(is_older));
+            older.map(|(_, &location)| location).collect()
+        })
+    }
+
+    /// The probe that has this guard.
+    pub(super) fn probe(&self, editor: &Editor<'_>, guard: Inst) -> Probe {
+        let load = editor.defining_inst(editor.args(guard)[0]).expect("a probe has a load");
+        self.probes[&load].1
     }
 
     /// The location that an instruction stores to.

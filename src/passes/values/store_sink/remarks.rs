@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::flow::Place;
-use super::locations::{Location, Locations, Set};
+use super::locations::{Location, Locations, Set, behind};
 use super::stores_new_object;
 use crate::ir::{Editor, EntitySet, Inst, Topic};
 use crate::passes::{Context, Outcome, Remark};
@@ -24,6 +24,10 @@ fn report_delayed(context: &mut Context, places: &[(Location, Place)]) -> Entity
     let copied: Set = places.iter().filter(is_copy).map(|place| place.0).collect();
     let mut delayed = EntitySet::new();
     for &(location, place) in places {
+        if let Place::Probe(guard) = place {
+            let message = "what a delayed store holds passes this guard, so it is skipped while one waits";
+            context.remark(|| Remark::new(Outcome::Done, "guard_skipped", guard, message));
+        }
         let Place::Delayed(store) = place else { continue };
         delayed.insert(store);
         let (code, message) = match copied.has(location) {
@@ -57,8 +61,8 @@ fn report_missed(
         }
         let is_in_loop = |block| loops.contains(within, block);
         let (_, address) = editor.args(store).split_last().expect("a store has a value");
-        let varies = |&arg| editor.defining_block(editor.unrefined(arg)).is_some_and(is_in_loop);
-        if address.iter().any(varies) || !stores_new_object(editor, editor.module(), store) {
+        let varies = |value| editor.defining_block(value).is_some_and(is_in_loop);
+        if behind(editor, address).into_iter().flatten().any(varies) || !stores_new_object(editor, editor.module(), store) {
             continue;
         }
         let (code, why, blame) = match locations.of(editor, store) {

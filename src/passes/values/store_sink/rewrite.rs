@@ -4,8 +4,8 @@ use smallvec::SmallVec;
 
 use super::flow::Place;
 use super::locations::{Location, Locations, Set};
-use crate::analysis::{Reaching, SsaRepair, Variable};
-use crate::ir::{Const, Editor, Inst, NewInst, Op, Position, Repr, Value};
+use crate::analysis::{Dominators, Reaching, SsaRepair, Variable};
+use crate::ir::{Block, Const, Editor, Inst, NewInst, Op, Position, Repr, Value};
 use crate::passes::Context;
 use crate::passes::values::exit_paths::spell_out_exit;
 
@@ -26,11 +26,10 @@ pub(super) fn apply(
     ssa.clear();
     for &(location, place) in places {
         let own = &mut variables[location.index()];
-        let example = editor.args(locations.example(location));
-        let reprs: Args<Repr> =
-            example.iter().map(|&arg| editor.repr(arg)).chain([Repr::Bool]).collect();
+        let example = locations.example(location);
         if own.is_empty() {
-            own.extend(reprs.iter().map(|&repr| ssa.add_variable(repr)));
+            let reprs = editor.args(example).iter().map(|&arg| editor.repr(arg));
+            own.extend(reprs.chain([Repr::Bool]).map(|repr| ssa.add_variable(repr)));
         }
         let block_of = |inst| editor.block_of(inst).expect("it is placed");
         let (block, defined): (_, Args<Value>) = match place {
@@ -39,27 +38,14 @@ pub(super) fn apply(
                 args.push(editor.constant(true));
                 (block, args)
             }
-            Place::Idle(block) => {
-                let mut args: Args<Value> =
-                    reprs.iter().map(|&repr| editor.constant(Const::zero(repr))).collect();
-                // No copy reads these. The address itself needs no block parameter where it meets that of a store.
-                let address = editor.args(locations.example(location)).iter().take(reprs.len() - 2);
-                for (arg, value) in args.iter_mut().zip(address.map(|&arg| editor.unrefined(arg))) {
-                    let is_defined = editor
-                        .defining_block(value)
-                        .is_none_or(|it| dominators.dominates(it, block));
-                    if is_defined && editor.repr(value) == editor.repr(*arg) {
-                        *arg = value;
-                    }
-                }
-                (block, args)
-            }
-            Place::Exit(guard) => (block_of(guard), Args::new()),
+            Place::Idle(block) => (block, idle_args(editor, &dominators, example, block)),
+            Place::Exit(guard) | Place::Probe(guard) => (block_of(guard), Args::new()),
             Place::Edge(edge) => (editor.source(edge), Args::new()),
         };
         own.iter().zip(&defined).for_each(|(&variable, &value)| ssa.define(variable, block, value));
-        reads
-            .push(own[defined.len()..].iter().map(|&variable| ssa.read(variable, block)).collect());
+        // A probe needs only the flag.
+        let first = if let Place::Probe(_) = place { own.len() - 1 } else { defined.len() };
+        reads.push(own[first..].iter().map(|&variable| ssa.read(variable, block)).collect());
     }
     ssa.solve(editor, &cfg, &dominators);
     let values: Vec<Args<Value>> = reads
@@ -67,10 +53,19 @@ pub(super) fn apply(
         .map(|args| args.iter().map(|&it| ssa.value(editor, &cfg, it)).collect())
         .collect();
 
+    if places.iter().any(|place| matches!(place.1, Place::Probe(_))) {
+        editor.hoist_catches();
+    }
     let (mut last_exit, mut flagged) = (None, Vec::new());
     for (&(location, place), args) in places.iter().zip(&values).rev() {
         let position = match place {
             Place::Delayed(_) | Place::Idle(_) => continue,
+            Place::Probe(guard) => {
+                let probe = locations.probe(editor, guard);
+                let last = probe.last(editor);
+                run_only_if(editor, [probe.load, last], args[0], false);
+                continue;
+            }
             Place::Edge(edge) if cfg.incoming(editor.target(edge)).len() == 1 => {
                 Position::Start(editor.target(edge))
             }
@@ -92,14 +87,38 @@ pub(super) fn apply(
     if !flagged.is_empty() {
         editor.hoist_catches();
     }
-    flagged.into_iter().for_each(|(copy, flag)| run_only_if(editor, copy, flag));
+    flagged.into_iter().for_each(|(copy, flag)| run_only_if(editor, [copy; 2], flag, true));
 }
 
-fn run_only_if(editor: &mut Editor<'_>, inst: Inst, condition: Value) {
-    let head = editor.block_of(inst).expect("it is placed");
-    let rest = editor.split_block(editor.next_inst(inst).expect("a terminator follows"));
-    let body = editor.split_block(inst);
+/// What the variables of a store hold at the end of a block where none waits. No copy reads these. The
+/// address is the store's own if possible, so that it needs no block parameter where the two meet.
+fn idle_args(
+    editor: &mut Editor<'_>,
+    dominators: &Dominators<Block>,
+    store: Inst,
+    block: Block,
+) -> Args<Value> {
+    let mut args = Args::from_slice(editor.args(store));
+    let address_length = args.len() - 1;
+    for (position, arg) in args.iter_mut().enumerate() {
+        let (own, repr) = (editor.unrefined(*arg), editor.repr(*arg));
+        let is_usable = position < address_length
+            && editor.repr(own) == repr
+            && editor.defining_block(own).is_none_or(|it| dominators.dominates(it, block));
+        *arg = if is_usable { own } else { editor.constant(Const::zero(repr)) };
+    }
+    args.push(editor.constant(false));
+    args
+}
+
+/// Has the instructions from `first` to `last` run only if the condition has this truth.
+fn run_only_if(editor: &mut Editor<'_>, [first, last]: [Inst; 2], condition: Value, truth: bool) {
+    let head = editor.block_of(first).expect("it is placed");
+    let rest = editor.split_block(editor.next_inst(last).expect("a terminator follows"));
+    let body = editor.split_block(first);
     editor.insert(Position::End(head), NewInst::new(Op::Branch, &[condition]));
-    [body, rest].into_iter().for_each(|target| _ = editor.add_edge(head, target, &[]));
+    for target in if truth { [body, rest] } else { [rest, body] } {
+        editor.add_edge(head, target, &[]);
+    }
     editor.add_jump(body, rest, &[]);
 }
