@@ -20,6 +20,7 @@ use crate::exit::ExitTable;
 use crate::link::Callers;
 use crate::lower::{Analyses, Lowered, Purpose, lower};
 use crate::memory::{Executable, FrameShape, Pool};
+use crate::prune::prune;
 use crate::roots::StackMap;
 use crate::stubs::{BareExits, Stubs};
 use crate::{Code, Emitter, Error, Host, Routine, Signature, Word, emitter, perf_map, spill};
@@ -349,6 +350,7 @@ impl Compiler {
         let registers = signature.as_ref().filter(|signature| signature.uses_registers());
         self.start();
         self.context.func = function;
+        prune(&mut self.context.func);
         let stubs = bare_exits.and_then(|it| it.make_traps(&mut self.context.func, &*self.isa));
         spill::spill_long_lived(&mut self.context.func);
         let generated = self.generate(stubs)?;

@@ -5,8 +5,8 @@ pub(crate) mod pair;
 
 use cranelift_codegen::ir as clif;
 use unheap::ir::{
-    Assumption, Field, Func, Global, HeapClass, HostOp, Layout, Module, Outside, Slot, Storage,
-    Tag, TagSet, Type,
+    Assumption, Field, Func, Global, HeapClass, HostOp, Inst, Layout, Module, Outside, Slot,
+    Storage, Tag, TagSet, Type,
 };
 
 use crate::{Emitter, Error, ExitFrame, Held, Word, WordShape, storage};
@@ -146,6 +146,19 @@ pub trait Host {
     /// must be extended to 32 bits, as it was when [`store`](Self::store) got it.
     fn load(&mut self, emit: &mut Emitter<'_>, place: FieldPlace, ty: Type) -> Result<Held, Error> {
         Err(Error::unsupported("loads of fields"))
+    }
+
+    /// Whether the current `check_bounds` needs no code. The next instruction, `load`, is a
+    /// `load_element` at its index that may take [its guard's exit](Emitter::exit_of_next_guard).
+    /// With `true`, the host promises to take that exit wherever the check would fail.
+    fn load_checks_bounds(
+        &self,
+        emit: &Emitter<'_>,
+        load: Inst,
+        index: Word,
+        length: Word,
+    ) -> bool {
+        false
     }
 
     /// `store`, or with an index `store_element`, and any write barrier. The value of a narrow field

@@ -33,6 +33,7 @@ mod memory;
 #[cfg(any(feature = "ready", feature = "schema"))]
 mod outcome;
 mod perf_map;
+mod prune;
 #[cfg(feature = "ready")]
 pub mod ready;
 mod roots;

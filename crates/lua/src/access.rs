@@ -3,16 +3,18 @@
 use rustc_hash::FxHashMap;
 use unheap::ir::{Field, Function, Inst, Origin};
 
-use crate::vm::Position;
+use crate::vm::{Absence, Position};
 
 /// The default promises nothing.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Access {
     /// Where the profile has always found the key. It widens if code exits for finding it elsewhere.
     pub(crate) position: Option<Position>,
+    /// How the table has always lacked the key, and widens likewise.
+    pub(crate) absence: Option<Absence>,
     /// The profile has always found the element below `alimit`, and widens likewise.
     pub(crate) is_within_limit: bool,
-    /// A guard has shown that the table has the key, so a store adds none.
+    /// The profile has always found the key. Before a store a guard has shown that, so it adds none.
     pub(crate) is_replacement: bool,
     /// Many of the stores add a key, so that should be no rare call.
     pub(crate) inserts_often: bool,
@@ -30,6 +32,11 @@ impl Accesses {
         if *known != access {
             *known = Access::default();
         }
+    }
+
+    /// Adds to what is known of a load, once no other of its bytecode will follow.
+    pub(crate) fn set_absence(&mut self, origin: Origin, field: Field, absence: Option<Absence>) {
+        self.0.entry((origin, Some(field))).or_default().absence = absence;
     }
 
     pub(crate) fn of(&self, function: &Function, inst: Inst) -> Access {

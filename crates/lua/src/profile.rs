@@ -6,7 +6,7 @@ use unheap_jit::{Few, Record};
 
 use crate::library::Builtin;
 use crate::source::FunctionId;
-use crate::vm::{Closure, Object, Position, Table, tag};
+use crate::vm::{Absence, Closure, Object, Position, Table, tag};
 
 /// The longest chain of `__index` tables that is followed in line.
 pub(crate) const CHAIN_LIMIT: usize = 5;
@@ -172,6 +172,8 @@ pub(crate) struct Seen {
     pub(crate) position: Flat<Position>,
     /// The same for `__index` in the metatables.
     pub(crate) handler_position: Flat<Position>,
+    /// How the first table of a lookup has lacked a string key.
+    pub(crate) absence: Flat<Absence>,
     pub(crate) callees: Few<Callee>,
     /// The builtins among them, also those that came when there were too many.
     pub(crate) builtins: Few<Builtin, 2>,
@@ -221,6 +223,7 @@ impl Default for Seen {
             closure: Flat::BOTTOM,
             position: Flat::BOTTOM,
             handler_position: Flat::BOTTOM,
+            absence: Flat::BOTTOM,
             callees: Few::default(),
             builtins: Few::default(),
             calls_unknown: false,

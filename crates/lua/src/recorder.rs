@@ -142,7 +142,12 @@ impl Recorder<'_> {
         }
         for level in 0..CHAIN_LIMIT {
             let metatable = match object.as_table().map(|table| (table, table.get(key))) {
-                Some((table, found)) if found.is_nil() => table.metatable(),
+                Some((table, found)) if found.is_nil() => {
+                    if level == 0 && site.absence != Flat::TOP {
+                        site.absence.join(&table.absence(key).map_or(Flat::TOP, Flat::exactly));
+                    }
+                    table.metatable()
+                }
                 Some((table, found)) => {
                     note_index(table, key, site);
                     note_position(table, key, &mut site.position);

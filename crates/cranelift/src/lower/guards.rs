@@ -10,6 +10,9 @@ use crate::{Error, ExitCause, Held, Word};
 
 impl Lowering<'_, '_> {
     pub(super) fn lower_guard(&mut self, inst: Inst) -> Result<(), Error> {
+        if self.is_left_to_load(inst)? {
+            return Ok(());
+        }
         let has_handler = self.function.handler(inst).is_some();
         let failed = match self.function.state_of(inst) {
             Some(_) => self.exit(inst, ExitCause::Guard, &[])?,
@@ -26,6 +29,20 @@ impl Lowering<'_, '_> {
             self.deliver_exceptions(inst)?;
         }
         Ok(())
+    }
+
+    /// Whether this is a check of bounds that the host's code for the next load makes anyway.
+    fn is_left_to_load(&self, check: Inst) -> Result<bool, Error> {
+        let function = self.function;
+        if function.op(check) != Op::CheckBounds || function.state_of(check).is_none() {
+            return Ok(false);
+        }
+        let Some(load) = function.next_inst(check) else { return Ok(false) };
+        let (index, length) = (self.word(check, 0)?, self.word(check, 1)?);
+        Ok(matches!(function.op(load), Op::LoadElement(_))
+            && function.args(load)[1] == function.args(check)[0]
+            && self.may_take_next_exit(load)
+            && self.host.load_checks_bounds(&self.emit, load, index, length))
     }
 
     /// Leaves for `failed` unless the guard or check passes, and gives its result.

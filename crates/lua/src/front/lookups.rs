@@ -210,7 +210,13 @@ impl Translator<'_> {
                 self.metatable(table)
             };
             if let Some(name) = operand.as_name().filter(|_| level == 0) {
-                if let Some(value) = self.inherited_constant((object, metatable), name, site) {
+                let inherited = self.inherited_constant((object, metatable), name, site);
+                // The profile does not know how any further table lacks the key.
+                if inherited.is_some() || is_irregular(site) || site.chain[1].is_empty() {
+                    let (origin, field) = (self.origin(), self.key(name));
+                    self.accesses.set_absence(origin, field, site.absence.value().copied());
+                }
+                if let Some(value) = inherited {
                     finish(self, value);
                     return None;
                 }

@@ -177,7 +177,8 @@ impl Translator<'_> {
         self.set_field(store, object, site, false);
 
         self.builder.switch_to(absent);
-        self.builder.set_frequency(absent, frequency * site.taken() as f32 / site.count().max(1) as f32);
+        self.builder
+            .set_frequency(absent, frequency * site.taken() as f32 / site.count().max(1) as f32);
         self.require_no_handler(store.table, Name::NewIndex, site.chain[0]);
         self.set_field(store, object, site, true);
     }

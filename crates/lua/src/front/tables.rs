@@ -113,7 +113,12 @@ impl Translator<'_> {
 
     /// Tells the lowering about this bytecode's accesses to a field, or without one, its operations.
     pub(super) fn note_access(&mut self, field: Option<Field>, access: Access) {
-        self.accesses.add(Origin::from_index(self.origins.len() - 1), field, access);
+        self.accesses.add(self.origin(), field, access);
+    }
+
+    /// The bytecode being translated.
+    pub(super) fn origin(&self) -> Origin {
+        Origin::from_index(self.origins.len() - 1)
     }
 
     /// The key of a lookup or a store.

@@ -225,6 +225,7 @@ impl Host for LuaHost<'_> {
     fn prologue(&mut self, emit: &mut Emitter<'_>) {
         self.tables.searches.plan(emit, self.unit);
         self.tables.places.plan(emit, self.unit);
+        self.tables.floats.plan(emit);
         if let Some(parameters) = self.unit.parameters {
             self.block = Some(emit.function().entry());
             self.accept_call(emit, parameters);
@@ -300,6 +301,16 @@ impl Host for LuaHost<'_> {
             part => return Err(unexpected("loads", part)),
         };
         Ok(Held::single(ty, load_pointer(emit, place.object(), offset)))
+    }
+
+    fn load_checks_bounds(
+        &self,
+        emit: &Emitter<'_>,
+        load: Inst,
+        index: Word,
+        length: Word,
+    ) -> bool {
+        self.tables.checks_offset(emit, load, [index, length])
     }
 
     fn store(

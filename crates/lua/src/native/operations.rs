@@ -217,7 +217,7 @@ impl LuaHost<'_> {
             Operation::PeekBorder => {
                 self.tables.border(emit, word(0), address!(raw::uh_peek_border))
             }
-            Operation::ToFloat => numbers::to_float(emit, arguments[0]),
+            Operation::ToFloat => self.tables.floats.of(emit, arguments[0]),
             Operation::ArrayLimit => array_limit(emit, word(0)),
             Operation::IsEntryWatched => is_entry_watched(emit, word(0), arguments[1]),
             Operation::RawEqual => {
@@ -241,9 +241,7 @@ impl LuaHost<'_> {
             }
             Operation::ClosureCode => load_pointer(emit, word(0), offset_of!(raw::CClosure, f)),
             Operation::Random => float(emit, address!(raw::uh_random), &[state, word(0)]),
-            Operation::FloatModulo => {
-                float(emit, address!(raw::uh_float_modulo), &[word(0), word(1)])
-            }
+            Operation::FloatModulo => numbers::modulo(emit, word(0), word(1)),
             Operation::Power => float(emit, address!(raw::uh_power), &[word(0), word(1)]),
             Operation::FloatFunction => {
                 let function = FLOAT_FUNCTIONS[constant(arguments[0])?].1;

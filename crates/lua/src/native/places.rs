@@ -10,6 +10,7 @@ use unheap_cranelift::{Emitter, Word, clif};
 use super::layout::Place;
 use crate::declarations::Part;
 use crate::unit::Unit;
+use crate::vm::tag;
 
 /// How many entries are remembered, and how many hash parts.
 const REMEMBERED: usize = 24;
@@ -32,6 +33,15 @@ pub(super) struct Found {
     pub(super) place: Place,
     /// The type byte that was there, until a guard has shown that the key is present.
     pub(super) unless_absent: Option<clif::Value>,
+    /// Whether nil may have been stored anywhere since it was found.
+    pub(super) may_be_cleared: bool,
+}
+
+impl Found {
+    /// An entry whose value is not nil.
+    pub(super) fn present(table: Word, key: Key, place: Place) -> Self {
+        Self { table, key, place, unless_absent: None, may_be_cleared: false }
+    }
 }
 
 /// A table's hash part, which has at least `1 << log_size` nodes.
@@ -56,6 +66,8 @@ pub(super) struct Places {
     at_end: Vec<Option<Known>>,
     /// By block: whether it heads a loop in which no entry moves.
     heads_quiet_loop: Vec<bool>,
+    /// By block: whether it heads a loop that may store nil.
+    heads_clearing_loop: Vec<bool>,
     cfg: Cfg,
 }
 
@@ -75,6 +87,18 @@ pub(super) fn may_move_entries(emit: &Emitter<'_>, unit: &Unit, inst: Inst) -> b
     }
 }
 
+fn may_clear_entry(emit: &Emitter<'_>, unit: &Unit, inst: Inst) -> bool {
+    let function = emit.function();
+    let (Op::Store(field) | Op::StoreElement(field) | Op::AddField(field)) = function.op(inst)
+    else {
+        return false;
+    };
+    let may_be_nil =
+        |&value| emit.module().possible_tags(function.type_of(value)).contains(tag::NIL);
+    matches!(unit.declarations.part(field), Part::Key(_) | Part::Removal(_) | Part::Element)
+        && function.args(inst).last().is_some_and(may_be_nil)
+}
+
 fn remember<T>(list: &mut Vec<T>, item: T) {
     if list.len() == REMEMBERED {
         list.remove(0);
@@ -88,12 +112,14 @@ impl Places {
         self.cfg.compute(function);
         self.at_end = vec![None; function.block_bound()];
         self.heads_quiet_loop = vec![false; function.block_bound()];
+        self.heads_clearing_loop = vec![false; function.block_bound()];
         let loops = Loops::new(&self.cfg, Dominators::new(&self.cfg).order());
-        let is_quiet =
-            |&block: &Block| !function.insts(block).any(|it| may_move_entries(emit, unit, it));
         for each in loops.iter().filter(|&each| !loops.is_irreducible(each)) {
-            self.heads_quiet_loop[loops.header(each).index()] =
-                loops.nodes(each).iter().all(is_quiet);
+            let insts = || loops.nodes(each).iter().flat_map(|&block| function.insts(block));
+            let head = loops.header(each).index();
+            self.heads_quiet_loop[head] = !insts().any(|it| may_move_entries(emit, unit, it));
+            self.heads_clearing_loop[head] =
+                self.heads_quiet_loop[head] && insts().any(|it| may_clear_entry(emit, unit, it));
         }
     }
 
@@ -109,9 +135,21 @@ impl Places {
         let mut ends = ends.flatten();
         self.known = ends.next().cloned().unwrap_or_default();
         for end in ends {
-            self.known.entries.retain(|entry| end.entries.contains(entry));
+            self.known.entries.retain_mut(|entry| {
+                let is_same =
+                    |it: &&Found| Found { may_be_cleared: entry.may_be_cleared, ..**it } == *entry;
+                let other = end.entries.iter().find(is_same);
+                other.inspect(|other| entry.may_be_cleared |= other.may_be_cleared).is_some()
+            });
             self.known.hash_parts.retain(|nodes| end.hash_parts.contains(nodes));
         }
+        if self.heads_clearing_loop[block.index()] {
+            self.note_nil_stored();
+        }
+    }
+
+    pub(super) fn note_nil_stored(&mut self) {
+        self.known.entries.iter_mut().for_each(|found| found.may_be_cleared = true);
     }
 
     pub(super) fn forget(&mut self) {

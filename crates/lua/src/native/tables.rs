@@ -6,7 +6,7 @@
 use std::mem::offset_of;
 
 use rustc_hash::FxHashMap;
-use unheap::ir::{Op, Tag, TagSet, Type};
+use unheap::ir::{Inst, Op, Tag, TagSet, Type};
 use unheap_cranelift::clif::condcodes::IntCC;
 use unheap_cranelift::clif::{self, InstBuilder, types};
 use unheap_cranelift::{Emitter, Held, Word};
@@ -14,13 +14,15 @@ use unheap_cranelift::{Emitter, Held, Word};
 use super::helpers;
 use super::layout::{
     BLACK, HAS_FALSE_LIMIT, MARKED, NAME_TYPE, NODE_SIZE, Place, TABLE_NILS, VALUE_SIZE, address,
-    array_limit, as_arguments, load_byte, load_pointer, rarely, usually, value_at,
+    array_limit, as_arguments, load_byte, load_pointer, rarely, stamped, usually, value_at,
 };
+use super::numbers::Floats;
 pub(super) use super::places::Key;
 use super::places::{Found, Nodes, Places};
 use super::search::{ABSENT, Searches, TypeTest, differs, find_table, require_absent};
 use crate::access::{Access, Accesses};
-use crate::vm::{Position, raw, tag};
+use crate::declarations::UNBOUNDED;
+use crate::vm::{Absence, Position, raw, tag};
 
 impl Key {
     pub(super) fn name(emit: &mut Emitter<'_>, string: Word) -> Self {
@@ -44,7 +46,11 @@ fn add(emit: &mut Emitter<'_>, word: Word, addend: i64) -> Word {
 /// The tags that the guard after the current load allows, and whether one bytecode made both. Only then
 /// does the guard's exit blame the profile that the load relies on.
 fn next_guard(emit: &Emitter<'_>) -> Option<(TagSet, bool)> {
-    let (function, load) = (emit.function(), emit.inst()?);
+    guard_after(emit, emit.inst()?)
+}
+
+fn guard_after(emit: &Emitter<'_>, load: Inst) -> Option<(TagSet, bool)> {
+    let function = emit.function();
     let guard = function.next_inst(load)?;
     let Op::GuardType(ty) = function.op(guard) else { return None };
     let is_own = function.origin(guard) == function.origin(load);
@@ -66,6 +72,7 @@ fn type_test(tags: TagSet) -> Option<TypeTest> {
 pub(super) struct Tables<'a> {
     pub(super) searches: Searches<'a>,
     pub(super) places: Places,
+    pub(super) floats: Floats,
     accesses: &'a Accesses,
     /// For the code of each loaded value, the type byte in the table, which tells nils apart. A test
     /// reads that, so mostly nothing computes the code.
@@ -79,6 +86,7 @@ impl<'a> Tables<'a> {
         Self {
             searches,
             places: Places::default(),
+            floats: Floats::default(),
             accesses,
             type_bytes: FxHashMap::default(),
             tested: None,
@@ -95,13 +103,36 @@ impl<'a> Tables<'a> {
 
     pub(super) fn get(&mut self, emit: &mut Emitter<'_>, table: Word, key: Key) -> Held {
         if let Some(found) = self.places.entry(table, key).filter(|it| it.unless_absent.is_none()) {
-            return self.read(emit, found.place).0;
+            let value = self.read(emit, found.place).0;
+            if !found.may_be_cleared && next_guard(emit).is_some() {
+                self.tested = Some((value.word(), tag::all() - tag::NIL));
+            }
+            return value;
         }
         if let Some(value) = self.get_or_exit(emit, table, key) {
             return value;
         }
-        let place = Place::at(self.find(emit, table, key));
-        self.read_found(emit, table, key, place)
+        let place = match self.access(emit).is_replacement {
+            true => self.find_likely(emit, table, key),
+            false => self.find(emit, table, key),
+        };
+        self.read_found(emit, table, key, Place::at(place))
+    }
+
+    /// Whether this load of an element exits for an offset that is negative, which is all that the
+    /// check of bounds before it finds in a real table.
+    pub(super) fn checks_offset(
+        &self,
+        emit: &Emitter<'_>,
+        load: Inst,
+        [offset, length]: [Word; 2],
+    ) -> bool {
+        let function = emit.function();
+        length.known() == Some(UNBOUNDED as u64)
+            && offset.known().is_none()
+            && emit.inst().is_some_and(|check| function.origin(check) == function.origin(load))
+            && guard_after(emit, load).is_some_and(|(tags, own)| own && !tags.contains(tag::NIL))
+            && self.accesses.of(function, load).is_within_limit
     }
 
     /// The address of the value, or that of [`ABSENT`].
@@ -118,10 +149,16 @@ impl<'a> Tables<'a> {
     /// A load whose rare cases take the exit of the guard after it.
     fn get_or_exit(&mut self, emit: &mut Emitter<'_>, table: Word, key: Key) -> Option<Held> {
         let ((tags, is_own_guard), access) = (next_guard(emit)?, self.access(emit));
+        let absence = access.absence.filter(|_| is_own_guard);
         match key {
-            Key::Name(string, hash) if tags == tag::NIL.into() && self.searches.is_inline(emit) => {
+            Key::Name(string, hash) if tags == tag::NIL.into() => {
+                let known = absence.zip(stamped(string));
+                (known.is_some() || self.searches.is_inline(emit)).then_some(())?;
                 let exit = emit.exit_of_next_guard()?;
-                require_absent(emit, table, [string, hash], exit);
+                match known {
+                    Some(known) => self.require_same_absence(emit, table, known, exit),
+                    None => require_absent(emit, table, [string, hash], exit),
+                }
                 Some(Held::new(Type::ANY, [Word::Known(types::I32, 0), Word::wide(0)]))
             }
             _ if !is_own_guard || tags.contains(tag::NIL) => None,
@@ -129,10 +166,17 @@ impl<'a> Tables<'a> {
                 let (position, exit) = (access.position?, emit.exit_of_next_guard()?);
                 let (nodes, place) = self.node_at(emit, table, position, exit);
                 self.places.add_hash_part(nodes);
+                if let Some(stamped) = stamped(string).filter(|_| self.floats.is_wanted(emit, tags))
+                {
+                    let number = self.floats.load(emit, place, stamped, exit);
+                    self.places.add_entry(Found::present(table, key, place));
+                    self.tested = Some((number.word(), tags));
+                    return Some(number);
+                }
                 let test = type_test(tags);
                 let differs = differs(emit, place, (NAME_TYPE, string), test.unwrap_or_default());
                 emit.branch_if(differs, exit);
-                self.places.add_entry(Found { table, key, place, unless_absent: None });
+                self.places.add_entry(Found::present(table, key, place));
                 let Some(test) = test else { return Some(self.read(emit, place).0) };
                 let code = match test.mask {
                     u8::MAX => Word::Known(types::I32, test.expected.into()),
@@ -152,6 +196,42 @@ impl<'a> Tables<'a> {
         }
     }
 
+    /// Goes to `exit` unless the table has this chain, and the key is not on it. That takes no search,
+    /// and shows the size of the hash part to the loads that follow.
+    fn require_same_absence(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        table: Word,
+        (absence, stamped): (Absence, u64),
+        exit: clif::Block,
+    ) {
+        let log_size = load_byte(emit, table, offset_of!(raw::Table, lsizenode));
+        let differs = emit.compare_with(IntCC::NotEqual, log_size.into(), absence.log_size.into());
+        emit.branch_if(differs, exit);
+        let first = self.hash_part(emit, table).first;
+        self.places.add_hash_part(Nodes { table, first, log_size: absence.log_size });
+        let chain = absence.chain();
+        for (at, &node) in chain.iter().enumerate() {
+            // These four bytes are the stamp, and then enough of the distance to the next node. Just
+            // those with another stamp and this distance are from 1 to 0xFFFF after the `bxor`.
+            let distance = chain.get(at + 1).map_or(0, |&next| i64::from(next) - i64::from(node));
+            let offset = usize::from(node) * NODE_SIZE + offset_of!(raw::Node, stamp);
+            let flags = clif::MemFlagsData::new().with_notrap();
+            let found = emit.ins().load(types::I32, flags, first, offset as i32);
+            let changes = emit.ins().bxor_imm_s(found, distance << 16 | (stamped >> 16) as i64);
+            let changes = emit.ins().iadd_imm_s(changes, -1);
+            let is_other = emit.compare_with(IntCC::UnsignedLessThan, changes.into(), 0xFFFF);
+            emit.branch_unless(is_other, exit);
+        }
+    }
+
+    fn hash_part(&self, emit: &mut Emitter<'_>, table: Word) -> Nodes {
+        self.places.hash_part(table).unwrap_or_else(|| {
+            let first = load_pointer(emit, table, offset_of!(raw::Table, node));
+            Nodes { table, first, log_size: 0 }
+        })
+    }
+
     /// The node at a position. Code goes to `too_small` if the table has no such node.
     fn node_at(
         &self,
@@ -160,10 +240,7 @@ impl<'a> Tables<'a> {
         Position { node, log_size }: Position,
         too_small: clif::Block,
     ) -> (Nodes, Place) {
-        let mut nodes = self.places.hash_part(table).unwrap_or_else(|| {
-            let first = load_pointer(emit, table, offset_of!(raw::Table, node));
-            Nodes { table, first, log_size: 0 }
-        });
+        let mut nodes = self.hash_part(emit, table);
         if u64::from(node) >> nodes.log_size != 0 {
             let actual = load_byte(emit, table, offset_of!(raw::Table, lsizenode));
             let is_less =
@@ -191,7 +268,10 @@ impl<'a> Tables<'a> {
 
     fn read_found(&mut self, emit: &mut Emitter<'_>, table: Word, key: Key, place: Place) -> Held {
         let (value, type_byte) = self.read(emit, place);
-        self.places.add_entry(Found { table, key, place, unless_absent: Some(type_byte) });
+        self.places.add_entry(Found {
+            unless_absent: Some(type_byte),
+            ..Found::present(table, key, place)
+        });
         value
     }
 
@@ -237,8 +317,8 @@ impl<'a> Tables<'a> {
         let place = match known {
             Some(found) if is_replacement || found.unless_absent.is_none() => found.place,
             _ if is_replacement => {
-                let place = Place::at(self.find_present(emit, table, key));
-                self.places.add_entry(Found { table, key, place, unless_absent: None });
+                let place = Place::at(self.find_likely(emit, table, key));
+                self.places.add_entry(Found::present(table, key, place));
                 place
             }
             _ => {
@@ -251,10 +331,13 @@ impl<'a> Tables<'a> {
             Key::Name(name, _) => place.write_under_name(emit, name, value),
             Key::Table(_) | Key::Offset(_) => place.write(emit, value),
         }
+        if emit.module().possible_tags(value.ty()).contains(tag::NIL) {
+            self.places.note_nil_stored();
+        }
     }
 
-    /// The address of the value under a key that the table has.
-    fn find_present(&mut self, emit: &mut Emitter<'_>, table: Word, key: Key) -> clif::Value {
+    /// Like [`find`](Self::find), for a key that the table has always had. It first looks where that was.
+    fn find_likely(&mut self, emit: &mut Emitter<'_>, table: Word, key: Key) -> clif::Value {
         let (Key::Name(string, _), Some(position), true) =
             (key, self.access(emit).position, self.searches.is_inline(emit))
         else {

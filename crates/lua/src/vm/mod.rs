@@ -14,6 +14,6 @@ mod value;
 
 pub(crate) use object::{Closure, Object};
 pub(crate) use proto::{Capture, Proto};
-pub(crate) use table::{Position, Table};
+pub(crate) use table::{Absence, Position, Table};
 pub(crate) use thread::{Frame, Thread};
 pub(crate) use value::{Value, tag};

@@ -11,6 +11,22 @@ pub(crate) struct Position {
     pub(crate) log_size: u8,
 }
 
+/// The nodes that a search for an absent key visits, in a hash part of `1 << log_size` nodes. None has
+/// the key's stamp.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Absence {
+    pub(crate) log_size: u8,
+    length: u8,
+    nodes: [u8; 4],
+}
+
+impl Absence {
+    /// The collision chain, from the key's main position.
+    pub(crate) fn chain(&self) -> &[u8] {
+        &self.nodes[..self.length.into()]
+    }
+}
+
 /// A table. Every access is raw.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Table(*mut raw::Table);
@@ -52,6 +68,26 @@ impl Table {
         };
         let node = found.wrapping_sub(nodes) / size_of::<raw::Node>();
         (node >> log_size == 0).then_some(Position { node: node.try_into().ok()?, log_size })
+    }
+
+    /// What shows that the table lacks a short string, if the hash part is small and the chain short.
+    pub(crate) fn absence(self, key: Value) -> Option<Absence> {
+        let stamp = (key.tag() == tag::SHORT_STRING).then(|| raw::uh_stamp_of(key.bits()));
+        let stamp = stamp.filter(|&stamp| stamp != 0)?;
+        // SAFETY: both are live.
+        let (table, hash) = unsafe { (&*self.0, (*(key.bits() as *const raw::TString)).hash) };
+        let mut absence = Absence { log_size: table.lsizenode, length: 0, nodes: [0; 4] };
+        let mut index = hash & u32::from(u8::try_from((1_u64 << table.lsizenode) - 1).ok()?);
+        loop {
+            *absence.nodes.get_mut(usize::from(absence.length))? = index as u8;
+            absence.length += 1;
+            // SAFETY: a chain stays within the hash part.
+            match unsafe { &*table.node.add(index as usize) } {
+                node if node.stamp == stamp => return None,
+                node if node.next == 0 => return Some(absence),
+                node => index = index.wrapping_add_signed(node.next),
+            }
+        }
     }
 
     pub(crate) fn has_hash_part(self) -> bool {

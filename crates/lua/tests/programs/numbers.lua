@@ -65,3 +65,17 @@ for _, operator in ipairs { "+", "-", "*" } do
   end
   print(operator, table.concat(seen, " "))
 end
+
+-- Fields that hold integers and floats, converted where they are loaded and also used as they are.
+local function measure(ball, scale)
+  local radius = ball.radius
+  return scale * radius - radius * radius, radius - 1, 2 * radius, radius
+end
+local balls = { { radius = 3 }, { radius = 0.25 }, { radius = 1.5 }, { radius = math.maxinteger }, { radius = -0.0 } }
+for i = 1, 30 do print(measure(i == 29 and { radius = "4" } or balls[i % 5 + 1], 0.5)) end
+
+-- `%` of a float by a power of two.
+local dividends = { 0.0, -0.0, 5.5, 256.0, -256.0, -3.25, 2.0 ^ 60, 1e308, 5e-324, -5e-324, 1 / 0, -1 / 0, 0 / 0 }
+for _ = 1, 3 do
+  for _, dividend in ipairs(dividends) do print(dividend % 256, dividend % 1, dividend % 0.5, dividend % 6, dividend % -4) end
+end

@@ -78,3 +78,46 @@ for i = 1, 40 do
   log[i] = times(2, scaled)
 end
 print(log[37], log[38])
+
+-- An entry that was found is cleared through another name, before a store that must then see `__newindex`.
+local absorbed = 0
+local absorbing = { __newindex = function() absorbed = absorbed + 1 end }
+local function refill(one, other, value)
+  local seen = one[1] + one.x
+  for _ = 1, 2 do
+    one[1], one.x = seen, seen
+    other[1], other.x = value, value
+  end
+  other[1], other.x = value, value
+  one[1], one.x = 5, 6
+end
+for i = 1, 40 do
+  local one, other = setmetatable({ 1, x = 2 }, absorbing), setmetatable({ 1, x = 2 }, absorbing)
+  if i > 30 then refill(one, one, nil) else refill(one, other, i % 2 == 0 or i) end
+  print(one[1], one.x, absorbed)
+end
+
+-- Indexes of zero and below, where only the array part has been read.
+local function element(list, index) return list[index] end
+local offset = { 10, 20, 30, [0] = "zero", [-1] = "minus", [math.mininteger] = "least" }
+for i = 1, 40 do print(element(offset, i > 36 and ({ 0, -1, -2, math.mininteger })[i - 36] or i % 3 + 1)) end
+
+-- Objects that have always lacked a method's key get it, or other keys in its chain.
+local Named = {}
+Named.__index = Named
+function Named.name() return "class" end
+for round = 1, 12 do
+  local ask = load("local objects, names = ..., {} for i = 1, #objects do names[i] = objects[i]:name() end return names")
+  local objects = {}
+  for i = 1, 30 do
+    local object = setmetatable({}, Named)
+    for key = 1, round % 6 do object["key" .. key] = key end
+    objects[i] = object
+  end
+  objects[20 + round % 3].name = function() return "own" end
+  objects[24].key1, objects[25].other = nil, true
+  objects[26].name = function() return "own" end
+  objects[27].name = objects[26].name
+  objects[27].name = nil
+  print(table.concat(ask(objects), " "))
+end

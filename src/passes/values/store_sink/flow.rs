@@ -263,7 +263,8 @@ impl Flow {
             if step.is_exit {
                 // A probe fails only if no store to its location waits.
                 let probed = waiting & step.probed.into_iter().collect();
-                self.places.extend((waiting & !probed).iter().map(|it| (it, Place::Exit(step.inst))));
+                self.places
+                    .extend((waiting & !probed).iter().map(|it| (it, Place::Exit(step.inst))));
                 self.places.extend(probed.iter().map(|it| (it, Place::Probe(step.inst))));
             }
             let delayed = step.stored.filter(|&it| waiting.has(it));

@@ -25,7 +25,8 @@ fn report_delayed(context: &mut Context, places: &[(Location, Place)]) -> Entity
     let mut delayed = EntitySet::new();
     for &(location, place) in places {
         if let Place::Probe(guard) = place {
-            let message = "what a delayed store holds passes this guard, so it is skipped while one waits";
+            let message =
+                "what a delayed store holds passes this guard, so it is skipped while one waits";
             context.remark(|| Remark::new(Outcome::Done, "guard_skipped", guard, message));
         }
         let Place::Delayed(store) = place else { continue };
@@ -62,7 +63,9 @@ fn report_missed(
         let is_in_loop = |block| loops.contains(within, block);
         let (_, address) = editor.args(store).split_last().expect("a store has a value");
         let varies = |value| editor.defining_block(value).is_some_and(is_in_loop);
-        if behind(editor, address).into_iter().flatten().any(varies) || !stores_new_object(editor, editor.module(), store) {
+        if behind(editor, address).into_iter().flatten().any(varies)
+            || !stores_new_object(editor, editor.module(), store)
+        {
             continue;
         }
         let (code, why, blame) = match locations.of(editor, store) {
