@@ -53,7 +53,7 @@ const TRANSFORMATIONS: &[(&str, &[&str])] = &[
     ("putstack_sink", &["stores_sunk"]),
     ("scalar_replace", &["lock_removed", "range_split", "removed", "sparse", "sunk", "two_names"]),
     ("simplify", &["branch_known", "guard_fails", "guard_passes"]),
-    ("store_sink", &["guard_skipped", "store_dead", "store_delayed"]),
+    ("store_sink", &["probe_passes", "store_dead", "store_delayed"]),
     ("split_calls", &["argument_handed", "argument_split", "result_split"]),
     ("thread_jumps", &["branch_known", "guard_fails", "guard_passes", "threaded"]),
     (

@@ -55,6 +55,22 @@ fn other_temporaries_are_removed_too_and_by_the_library() {
 }
 
 #[test]
+fn a_loop_that_stores_new_objects_to_one_place_makes_only_the_last() {
+    let bytes = |passes: Pipeline| {
+        let passes = format!("--passes={passes}");
+        let printed = output(&[&passes, "--hot=40", "programs/lazy_stores.lua", "bytes"]);
+        let rows = printed.lines().map(|line| line.split_once('\t').unwrap());
+        rows.map(|(name, bytes)| (name.to_owned(), bytes.parse().unwrap()))
+            .collect::<Vec<(_, u32)>>()
+    };
+    // The holder and a few objects remain, of 2,000 trips.
+    let (lazy, eager) =
+        (bytes(Pipeline::default()), bytes(Pipeline::default().without("store_sink")));
+    assert!(lazy.len() == 8 && lazy.iter().all(|row| row.1 < 2000), "{lazy:?}");
+    assert!(eager.iter().all(|row| row.1 > 50_000), "{eager:?}");
+}
+
+#[test]
 fn a_long_loop_keeps_its_temporaries_virtual_and_a_longer_one_most_of_them() {
     let bytes = |options: &str, steps: usize| {
         let code = format!(

@@ -30,8 +30,9 @@ programs! { numbers nans tables constructors closures calls collector temporarie
 
 /// These compile many units, so a debug build runs each in just one way.
 #[test]
-fn varargs_protected_calls_and_hooks() {
-    for path in ["programs/varargs.lua", "programs/protected.lua", "programs/hooks.lua"] {
+fn varargs_protected_calls_hooks_and_lazy_stores() {
+    for name in ["varargs", "protected", "hooks", "lazy_stores"] {
+        let path = &format!("programs/{name}.lua");
         if cfg!(debug_assertions) {
             assert_eq!(output(&["--hot=16", path]), output(&["--jit=off", path]), "{path}");
         } else {

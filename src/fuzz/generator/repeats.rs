@@ -90,7 +90,7 @@ impl Writer<'_> {
             && self.loop_nesting < 3
     }
 
-    /// In a loop, and under a condition: guards the type of the old value, and stores another.
+    /// In a loop, and under a condition: tests the type of the old value, and stores another.
     fn probe_and_replace(&mut self, place: Place) {
         let declared = self.module().field(place.field).ty();
         self.store_to(place);
@@ -102,11 +102,16 @@ impl Writer<'_> {
                 let ty = if this.random.one_in(4) { this.some_test(declared) } else { usual };
                 let state = this.state_before();
                 let old = this.load(place, declared);
-                let checked = this.code.guard_type(old, ty, state);
-                match this.random.below(8) {
-                    0 => this.keep(old),
-                    1..4 => _ = this.emit(Op::Rely(ty), &[checked]),
-                    _ => {}
+                if this.random.one_in(3) {
+                    let has_type = this.code.is_type(old, ty);
+                    this.keep(has_type);
+                } else {
+                    let checked = this.code.guard_type(old, ty, state);
+                    match this.random.below(8) {
+                        0 => this.keep(old),
+                        1..4 => _ = this.emit(Op::Rely(ty), &[checked]),
+                        _ => {}
+                    }
                 }
                 this.store_value(place, value);
             });

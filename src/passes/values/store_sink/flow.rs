@@ -24,7 +24,7 @@ pub(super) enum Place {
     Edge(Edge),
     /// The latest value is stored if this guard or check fails.
     Exit(Inst),
-    /// The [probe](super::probes) with this guard is skipped if a store waits.
+    /// The [probe](super::probes) with this test passes if a store waits.
     Probe(Inst),
     /// No store waits at the end of this block, though one may in a successor.
     Idle(Block),
@@ -143,7 +143,8 @@ impl Analysis for Live<'_> {
 
     fn transfer(&self, step: usize, state: &mut Set) {
         let every_exit_observes = Steps { locations: self.0, stopped_by_exits: Set::ALL };
-        *state = !every_exit_observes.cross(&self.0.steps[step], !*state);
+        let step = &self.0.steps[step];
+        *state = !every_exit_observes.cross(step, !*state) | step.probed.into_iter().collect();
     }
 
     fn transfer_edge(&self, edge: dataflow::Edge<Block>, state: &mut Set) {
@@ -260,13 +261,13 @@ impl Flow {
         for index in steps.locations.run(block) {
             let step = &steps.locations.steps[index];
             waiting = steps.cross(step, waiting) & self.after_step[index];
+            let probed = waiting & step.probed.into_iter().collect();
             if step.is_exit {
                 // A probe fails only if no store to its location waits.
-                let probed = waiting & step.probed.into_iter().collect();
                 self.places
                     .extend((waiting & !probed).iter().map(|it| (it, Place::Exit(step.inst))));
-                self.places.extend(probed.iter().map(|it| (it, Place::Probe(step.inst))));
             }
+            self.places.extend(probed.iter().map(|it| (it, Place::Probe(step.inst))));
             let delayed = step.stored.filter(|&it| waiting.has(it));
             self.places.extend(delayed.map(|it| (it, Place::Delayed(step.inst))));
         }

@@ -85,7 +85,7 @@ pub(super) struct Step {
     /// The locations whose stores must have been made before it.
     pub(super) observed: Set,
     pub(super) stored: Option<Location>,
-    /// The location whose [`Probe`] has this guard.
+    /// The location whose [`Probe`] has this test.
     pub(super) probed: Option<Location>,
     /// Whether it may exit, and can make pending stores on its way out.
     pub(super) is_exit: bool,
@@ -154,8 +154,8 @@ pub(super) struct Locations {
     at: FxHashMap<Address, Location>,
     /// The locations that a loop stores new objects to.
     pub(super) reallocated: Set,
-    /// The locations that an access to a class may touch.
-    in_class: FxHashMap<HeapClass, Set>,
+    /// The locations that an access to a class may touch, by whether it writes.
+    in_class: FxHashMap<(HeapClass, bool), Set>,
     /// The locations whose object or index each block defines. In a loop, each trip has its own.
     defined: SideTable<Block, Set>,
     /// For a block that makes objects: the locations in objects that exist before it runs.
@@ -251,7 +251,10 @@ impl Locations {
         self.runs.reset(editor.block_bound());
         for block in editor.blocks() {
             let (start, mut probing) = (self.steps.len(), None);
-            for inst in editor.insts(block).filter(|&inst| !editor.op(inst).is_pure()) {
+            for inst in editor.insts(block) {
+                if editor.op(inst).is_pure() && probing.is_none() {
+                    continue;
+                }
                 let is_exit = can_spell_out_exit(editor, inst);
                 let stored = self.of(editor, inst);
                 let probed = std::mem::replace(&mut probing, self.probes.get(&inst).map(|it| it.0));
@@ -259,7 +262,7 @@ impl Locations {
                 if !observed.is_empty() {
                     observed = observed & !self.elsewhere(editor, context, inst);
                 }
-                if is_exit || !observed.is_empty() {
+                if is_exit || probed.is_some() || !observed.is_empty() {
                     let observed = observed & !stored.into_iter().chain(probing).collect::<Set>();
                     self.steps.push(Step { inst, observed, stored, probed, is_exit });
                 }
@@ -294,9 +297,9 @@ impl Locations {
         })
     }
 
-    /// The probe that has this guard.
-    pub(super) fn probe(&self, editor: &Editor<'_>, guard: Inst) -> Probe {
-        let load = editor.defining_inst(editor.args(guard)[0]).expect("a probe has a load");
+    /// The probe that has this test.
+    pub(super) fn probe(&self, editor: &Editor<'_>, test: Inst) -> Probe {
+        let load = editor.defining_inst(editor.args(test)[0]).expect("a probe has a load");
         self.probes[&load].1
     }
 
@@ -352,16 +355,17 @@ impl Locations {
         {
             return Set::ALL;
         }
-        let classes = effects.reads().iter().chain(effects.writes());
-        classes.fold(Set::NONE, |all, &class| all | self.touched_by(editor, class))
+        let reads = effects.reads().iter().map(|&class| (class, false));
+        let accesses = reads.chain(effects.writes().iter().map(|&class| (class, true)));
+        accesses.fold(Set::NONE, |all, access| all | self.touched_by(editor, access))
     }
 
-    fn touched_by(&mut self, editor: &Editor<'_>, class: HeapClass) -> Set {
+    fn touched_by(&mut self, editor: &Editor<'_>, (class, writes): (HeapClass, bool)) -> Set {
         let module = editor.module();
         let is_touched = |store: Inst| {
             // An element may be gone once its array's length has been written.
             let length = match editor.op(store) {
-                Op::StoreElement(field) => {
+                Op::StoreElement(field) if writes => {
                     module.array(module.field(field).layout()).map(|it| it.length())
                 }
                 _ => None,
@@ -372,7 +376,7 @@ impl Locations {
         let all = (0..).map(Location).zip(&self.examples);
         *self
             .in_class
-            .entry(class)
+            .entry((class, writes))
             .or_insert_with(|| all.filter(|it| is_touched(*it.1)).map(|it| it.0).collect())
     }
 }

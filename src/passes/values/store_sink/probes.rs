@@ -7,45 +7,50 @@
 //!                                       guard_type any<table> old
 //! ```
 //!
-//! If every value that is stored there passes the guard, such a *probe* need not see a delayed store. It is
-//! skipped while one waits.
+//! If every value that is stored there has the type, such a *probe* need not see a delayed store. While one
+//! waits, a guard is skipped and an `is_type` is true.
 
 use crate::ir::{Editor, Function, Inst, Module, Op, SideTable, Type, Value};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Probe {
     pub(super) load: Inst,
-    pub(super) guard: Inst,
-    /// What the guard accepts.
+    /// A `guard_type` or an `is_type`.
+    pub(super) test: Inst,
     pub(super) ty: Type,
 }
 
 impl Probe {
-    /// The probe that starts with this load, unless something else [uses](Uses) its values.
+    /// The probe that starts with this load, if it [is closed](Self::is_closed).
     pub(super) fn at(function: &Function, load: Inst) -> Option<Self> {
-        let guard = function.next_inst(load)?;
-        let Op::GuardType(ty) = function.op(guard) else { return None };
-        let is_of_load = function.result(load) == Some(function.args(guard)[0]);
-        (is_of_load && function.state_of(guard).is_some()).then_some(Self { load, guard, ty })
-    }
-
-    /// The guard, and each `rely` on its result that follows at once.
-    fn tail(self, function: &Function) -> impl Iterator<Item = Inst> {
-        let checked = function.result(self.guard);
-        let relies = move |&inst: &Inst| {
-            matches!(function.op(inst), Op::Rely(_)) && Some(function.args(inst)[0]) == checked
+        let test = function.next_inst(load)?;
+        let ty = match function.op(test) {
+            Op::GuardType(ty) if function.state_of(test).is_some() => ty,
+            Op::IsType(ty) => ty,
+            _ => return None,
         };
-        std::iter::successors(Some(self.guard), move |&it| function.next_inst(it).filter(relies))
+        (function.result(load) == Some(function.args(test)[0])).then_some(Self { load, test, ty })
     }
 
-    pub(super) fn last(self, function: &Function) -> Inst {
-        self.tail(function).last().unwrap_or(self.guard)
+    pub(super) fn is_guard(self, function: &Function) -> bool {
+        function.op(self.test).is_guard()
     }
 
-    /// Whether nothing outside the probe uses its values.
+    /// Each `rely` on the guard's result that follows at once.
+    pub(super) fn relies(self, function: &Function) -> impl Iterator<Item = Inst> {
+        let checked = function.result(self.test);
+        let following =
+            std::iter::successors(function.next_inst(self.test), |&it| function.next_inst(it));
+        following.take_while(move |&inst| {
+            matches!(function.op(inst), Op::Rely(_)) && Some(function.args(inst)[0]) == checked
+        })
+    }
+
+    /// Whether nothing outside the probe uses what it loads.
     pub(super) fn is_closed(self, function: &Function, uses: &Uses) -> bool {
         let count = |inst| function.result(inst).map_or(0, |value| uses.0[value] as usize);
-        count(self.load) == 1 && count(self.guard) == self.tail(function).count() - 1
+        count(self.load) == 1
+            && (!self.is_guard(function) || count(self.test) == self.relies(function).count())
     }
 }
 

@@ -24,10 +24,9 @@ fn report_delayed(context: &mut Context, places: &[(Location, Place)]) -> Entity
     let copied: Set = places.iter().filter(is_copy).map(|place| place.0).collect();
     let mut delayed = EntitySet::new();
     for &(location, place) in places {
-        if let Place::Probe(guard) = place {
-            let message =
-                "what a delayed store holds passes this guard, so it is skipped while one waits";
-            context.remark(|| Remark::new(Outcome::Done, "guard_skipped", guard, message));
+        if let Place::Probe(test) = place {
+            let message = "every stored value passes this test, so it need not see a delayed store";
+            context.remark(|| Remark::new(Outcome::Done, "probe_passes", test, message));
         }
         let Place::Delayed(store) = place else { continue };
         delayed.insert(store);

@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use super::flow::Place;
 use super::locations::{Location, Locations, Set};
+use super::probes::Probe;
 use crate::analysis::{Dominators, Reaching, SsaRepair, Variable};
 use crate::ir::{Block, Const, Editor, Inst, NewInst, Op, Position, Repr, Value};
 use crate::passes::Context;
@@ -39,7 +40,7 @@ pub(super) fn apply(
                 (block, args)
             }
             Place::Idle(block) => (block, idle_args(editor, &dominators, example, block)),
-            Place::Exit(guard) | Place::Probe(guard) => (block_of(guard), Args::new()),
+            Place::Exit(inst) | Place::Probe(inst) => (block_of(inst), Args::new()),
             Place::Edge(edge) => (editor.source(edge), Args::new()),
         };
         own.iter().zip(&defined).for_each(|(&variable, &value)| ssa.define(variable, block, value));
@@ -60,10 +61,8 @@ pub(super) fn apply(
     for (&(location, place), args) in places.iter().zip(&values).rev() {
         let position = match place {
             Place::Delayed(_) | Place::Idle(_) => continue,
-            Place::Probe(guard) => {
-                let probe = locations.probe(editor, guard);
-                let last = probe.last(editor);
-                run_only_if(editor, [probe.load, last], args[0], false);
+            Place::Probe(test) => {
+                pass_while_waiting(editor, locations.probe(editor, test), args[0]);
                 continue;
             }
             Place::Edge(edge) if cfg.incoming(editor.target(edge)).len() == 1 => {
@@ -109,6 +108,17 @@ fn idle_args(
     }
     args.push(editor.constant(false));
     args
+}
+
+fn pass_while_waiting(editor: &mut Editor<'_>, probe: Probe, waits: Value) {
+    if probe.is_guard(editor) {
+        let last = probe.relies(editor).last().unwrap_or(probe.test);
+        return run_only_if(editor, [probe.load, last], waits, false);
+    }
+    let (old, yes) = ([editor.args(probe.test)[0]], editor.constant(true));
+    let test = NewInst::new(Op::IsType(probe.ty), &old).made_from(editor, probe.test);
+    let has_type = editor.insert_value(Position::Before(probe.test), test);
+    editor.rewrite(probe.test, Op::Select, &[waits, yes, has_type]);
 }
 
 /// Has the instructions from `first` to `last` run only if the condition has this truth.
