@@ -15,11 +15,24 @@ struct Place {
 impl Writer<'_> {
     /// Stores to one field several times, in branches and loops, with other statements in between.
     pub(super) fn overwrite(&mut self) {
+        if self.can_probe() && self.features.has(Feature::Globals) && self.random.one_in(4) {
+            let module = self.code.module();
+            let managed = module.globals().filter(|&it| module.global(it).ty().repr().is_managed());
+            let global = self.random.pick(managed).expect("the prelude has such globals");
+            return self.probe_and_replace(
+                self.module().global(global).ty(),
+                |this| this.code.load_global(global),
+                |this, value| _ = this.code.store_global(global, value),
+            );
+        }
         self.with_object(
             |this, layout| this.module().layout(layout).has_identity(),
             |this, object, local| {
-                let field = this
-                    .some_field(local, |it| !it.is_required() && it.role() != FieldRole::Optional);
+                let probes = this.can_probe() && this.random.one_in(4);
+                let field = this.some_field(local, |it| {
+                    let is_plain = !it.is_required() && it.role() != FieldRole::Optional;
+                    is_plain && (!probes || it.ty().repr().is_managed())
+                });
                 let Some(field) = field.filter(|_| !this.is_freezable(local)) else { return };
                 if this.module().layout(this.module().field(field).layout()).is_changing()
                     || this.module().field(field).role() == FieldRole::Elements
@@ -32,8 +45,15 @@ impl Writer<'_> {
                 }
                 this.with_field(object, local, field, |this, index| {
                     let place = Place { object, field, index };
-                    match this.random.below(8) {
-                        6 | 7 if this.can_probe(place) => this.probe_and_replace(place),
+                    match this.random.below(6) {
+                        _ if probes => {
+                            let declared = this.module().field(field).ty();
+                            this.probe_and_replace(
+                                declared,
+                                |this| this.load(place, declared),
+                                |this, value| this.store_value(place, value),
+                            );
+                        }
                         0 => this.claim_on_one_path(place),
                         1 | 2 => this.on_several_paths(&|this| this.update_sometimes(place)),
                         _ => this.on_several_paths(&|this| _ = this.store_to(place)),
@@ -83,25 +103,33 @@ impl Writer<'_> {
         });
     }
 
-    fn can_probe(&self, place: Place) -> bool {
-        self.module().field(place.field).ty().repr().is_managed()
-            && self.features.has(Feature::Guards)
+    fn can_probe(&self) -> bool {
+        self.features.has(Feature::Guards)
             && self.features.has(Feature::Loops)
             && self.loop_nesting < 3
     }
 
     /// In a loop, and under a condition: tests the type of the old value, and stores another.
-    fn probe_and_replace(&mut self, place: Place) {
-        let declared = self.module().field(place.field).ty();
-        self.store_to(place);
+    fn probe_and_replace(
+        &mut self,
+        declared: Type,
+        load: impl Fn(&mut Self) -> Value,
+        store: impl Fn(&mut Self, Value),
+    ) {
+        if self.random.one_in(4) {
+            let value = self.fresh(declared);
+            store(self, value);
+        }
         self.repeat(|this| {
             let condition = this.condition();
             this.when(condition, |this| {
-                let value = this.fresh(declared);
+                let objects = declared.with_tags(this.module().object_tags() & declared.tags());
+                let is_possible = !this.module().is_uninhabited(objects);
+                let value = this.fresh(if is_possible { objects } else { declared });
                 let usual = declared.with_tags(this.module().possible_tags(this.type_of(value)));
                 let ty = if this.random.one_in(4) { this.some_test(declared) } else { usual };
                 let state = this.state_before();
-                let old = this.load(place, declared);
+                let old = load(this);
                 if this.random.one_in(3) {
                     let has_type = this.code.is_type(old, ty);
                     this.keep(has_type);
@@ -113,7 +141,7 @@ impl Writer<'_> {
                         _ => {}
                     }
                 }
-                this.store_value(place, value);
+                store(this, value);
             });
         });
     }

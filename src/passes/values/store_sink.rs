@@ -40,6 +40,9 @@ const STORES_FOR_A_COPY: f32 = 2.0;
 const ALLOCATION_WEIGHT: f32 = 16.0;
 /// What a copy counts for in an exit, which needs a block for it.
 const EXIT_COPIES: f32 = 2.0;
+/// An exit with a block of its own makes a guard dearer. So a location that allocates nothing passes
+/// exits only if it saves this share of its stores.
+const LEAST_SHARE_PAST_EXITS: f32 = 0.25;
 /// The most copies that a location may gain.
 const MOST_COPIES: f32 = 64.0;
 
@@ -125,7 +128,9 @@ fn choose(
             let (copies, saved) = match place {
                 Place::Delayed(store) => {
                     tally.allocates |= stores_new_object(editor, editor.module(), store);
-                    (-1.0, editor.block_of(store).map_or(0.0, |block| frequencies.block(block)))
+                    let runs = editor.block_of(store).map_or(0.0, |block| frequencies.block(block));
+                    tally.delayed += runs;
+                    (-1.0, runs)
                 }
                 Place::Edge(edge) => {
                     (1.0, -frequencies.edge(edge).min(frequencies.block(editor.target(edge))))
@@ -156,7 +161,9 @@ fn choose(
 struct Tally {
     /// How many more stores the code would have.
     copies: f32,
-    /// How many fewer would run, for each run of the function.
+    /// How many stores would be delayed, for each run of the function.
+    delayed: f32,
+    /// How many fewer would run.
     saved: f32,
     allocates: bool,
     has_exits: bool,
@@ -165,7 +172,9 @@ struct Tally {
 impl Tally {
     fn pays(self) -> bool {
         let saved = self.saved * if self.allocates { ALLOCATION_WEIGHT } else { 1.0 };
-        self.saved > 0.0 && self.copies <= (saved / STORES_FOR_A_COPY).min(MOST_COPIES)
+        let needs_share = self.has_exits && !self.allocates;
+        let least = if needs_share { self.delayed * LEAST_SHARE_PAST_EXITS } else { 0.0 };
+        self.saved > least && self.copies <= (saved / STORES_FOR_A_COPY).min(MOST_COPIES)
     }
 }
 
