@@ -337,12 +337,13 @@ impl<'a> Emitter<'a> {
         self.builder.switch_to_block(block);
     }
 
-    /// While a load is lowered whose result the next instruction guards with `guard_type`: the block
-    /// at which that guard exits, unless its frame state holds the result.
+    /// While a load or a declared operation is lowered whose result the next instruction guards: the block
+    /// at which that guard exits. There is none if its frame state holds the result, or if the operation
+    /// may collect or has a frame state of its own.
     ///
     /// A host may go there in place of a slow path, such as a search for a field that is not where the
-    /// profile saw it. If it also tests the tag, it can give the result a [`Word::Known`] code, and the
-    /// guard then has no code of its own.
+    /// profile saw it, or from a slow path that has failed. If it then gives a [`Word::Known`] truth or
+    /// code, the guard has no code of its own.
     pub fn exit_of_next_guard(&mut self) -> Option<clif::Block> {
         if self.may_exit_early && self.early_exit.is_none() {
             self.early_exit = Some(self.cold_block());

@@ -15,7 +15,7 @@ pub(crate) struct Access {
     /// The profile has always found the element below `alimit`, and widens likewise.
     pub(crate) is_within_limit: bool,
     /// The profile has always found the key. Before a store a guard has shown that, so it adds none.
-    pub(crate) is_replacement: bool,
+    pub(crate) is_present: bool,
     /// Many of the stores add a key, so that should be no rare call.
     pub(crate) inserts_often: bool,
     /// `#` has met a table with a hash part, for which it has no fast path.

@@ -135,11 +135,11 @@ operations! {
     Vararg "vararg",
     /// `table, i64 -> any`: `uh_get_index`.
     GetIndex "get_index",
-    /// `table, i64, any`: `uh_set_index`.
+    /// `table, i64, any -> bool`: `uh_set_index`, and whether `uh_store_failed` is then clear.
     SetIndex "set_index",
     /// `table, any -> any`: `uh_get`.
     Get "get",
-    /// `table, any, any`: `uh_set`.
+    /// `table, any, any -> bool`: the same for `uh_set`.
     Set "set",
     /// `table, any -> bool`: `uh_is_entry_watched`.
     IsEntryWatched "is_entry_watched",
@@ -272,7 +272,8 @@ impl Operation {
     pub(crate) fn may_allocate(self, module: &Module) -> bool {
         match self {
             Self::Call | Self::LightCall => false,
-            Self::IsStored | Self::Leaf | Self::ListLeaf | Self::FindCell => true,
+            Self::IsStored | Self::Set | Self::SetIndex => true,
+            Self::Leaf | Self::ListLeaf | Self::FindCell => true,
             _ => module.host_op(self.host_op()).may_allocate(),
         }
     }
@@ -569,9 +570,9 @@ fn describe(operation: Operation, name: &str, classes: Classes) -> HostOpDecl {
         Operation::VarargCount => decl(&[], &[Type::I64]).with_reads(&[classes.settings]),
         Operation::Vararg => decl(&[integer], &[Type::ANY]).with_reads(&[classes.settings]),
         Operation::GetIndex => decl(&[table, integer], &[Type::ANY]).with_reads(array),
-        Operation::SetIndex => decl(&[table, integer, value], &[]).with_writes(array),
+        Operation::SetIndex => decl(&[table, integer, value], &[Type::BOOL]).with_writes(array),
         Operation::Get => decl(&[table, value], &[Type::ANY]).with_reads(entries),
-        Operation::Set => decl(&[table, value, value], &[]).with_writes(entries),
+        Operation::Set => decl(&[table, value, value], &[Type::BOOL]).with_writes(entries),
         Operation::IsEntryWatched => {
             decl(&[table, value], &[Type::BOOL]).with_reads(&[classes.settings])
         }

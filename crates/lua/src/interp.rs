@@ -274,12 +274,12 @@ unsafe fn perform(thread: Thread, operation: Operation, call: &mut HostCall<'_>)
             Operation::GetIndex => datum(raw::uh_get_index(pointer(args[0]), int(1))),
             Operation::SetIndex => {
                 raw::uh_set_index(state, pointer(args[0]), int(1), any(2));
-                return None;
+                (raw::uh_store_failed == 0).into()
             }
             Operation::Get => datum(raw::uh_get(pointer(args[0]), any(1))),
             Operation::Set => {
                 raw::uh_set(state, pointer(args[0]), any(1), any(2));
-                return None;
+                (raw::uh_store_failed == 0).into()
             }
             Operation::IsEntryWatched => {
                 (raw::uh_is_entry_watched(pointer(args[0]), any(1)) != 0).into()

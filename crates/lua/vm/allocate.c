@@ -87,6 +87,7 @@ void uh_adopt_state(lua_State *L) {
   public_data = g->ud;
   g->frealloc = uh_allocate;
   g->ud = g;
+  uh_index_name = g->tmname[TM_INDEX];
 }
 
 lua_Alloc uh_public_allocator(void **data) {

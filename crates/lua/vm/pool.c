@@ -24,6 +24,7 @@ static uh_Page *with_room[SIZES], *empty;
 static size_t empty_count;
 static uintptr_t reserved;
 uintptr_t uh_pool_start, uh_pool_bytes;
+const void *uh_index_name;
 
 /* The pages that have gone back to the system, and so cannot hold a link. */
 static uh_Page **released;

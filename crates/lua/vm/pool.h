@@ -26,6 +26,8 @@ typedef struct uh_Page {
 extern uh_Page *uh_current_page[UH_LARGEST_BLOCK / UH_GRAIN + 1];
 /* The addresses that have been cut into pages. */
 extern uintptr_t uh_pool_start, uh_pool_bytes;
+/* The string `__index`. A state makes it before it has the pool, but code looks it up often. */
+extern const void *uh_index_name;
 
 /* Without this call, or where the addresses cannot be had, every block comes from malloc. */
 void uh_open_pool(void);
@@ -60,7 +62,8 @@ static inline int uh_is_pooled(void *block) {
  * program's code usually are; else 0. No string is smaller than 32 bytes, nor at the start of a page. */
 static inline uint16_t uh_stamp(const void *string) {
   uintptr_t place = ((uintptr_t)string - uh_pool_start) / 32;
-  return place <= UINT16_MAX ? (uint16_t)place : 0;
+  if (place < UINT16_MAX) return (uint16_t)place;
+  return string == uh_index_name ? UINT16_MAX : 0;
 }
 
 static inline int uh_is_from_malloc(void *block) {

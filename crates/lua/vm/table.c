@@ -101,9 +101,25 @@ typedef struct Insertion {
   TValue *value;
 } Insertion;
 
+/* Whether the key follows a full array part, in a table that has nothing else. */
+static int is_appended(const Table *table, const TValue *key) {
+  unsigned size = uh_array_size(table);
+  if (!isdummy(table) || !ttisinteger(key) || ivalue(key) != (lua_Integer)size + 1) return 0;
+#pragma GCC unroll 8
+  for (unsigned i = 0; i < size; i++)
+    if (isempty(&table->array[i])) return 0;
+  return size < MAXASIZE / 2;
+}
+
 static void perform_insertion(lua_State *L, void *data) {
   Insertion *insertion = data;
-  luaH_newkey(L, insertion->table, insertion->key, insertion->value);
+  Table *table = insertion->table;
+  if (!is_appended(table, insertion->key))
+    return luaH_newkey(L, table, insertion->key, insertion->value);
+  /* The size that `rehash` would find, by a slower count. */
+  unsigned key = (unsigned)ivalue(insertion->key);
+  luaH_resize(L, table, 1u << luaO_ceillog2(key), 0);
+  setobj2t(L, &table->array[key - 1], insertion->value);
 }
 
 int uh_insert(lua_State *L, Table *table, const TValue *key, TValue *value) {

@@ -43,7 +43,13 @@ impl Lowering<'_, '_> {
         let mut results = Vec::new();
         if let Op::Host(op, _) = self.function.op(inst) {
             let arguments = self.all_held(self.function.args(inst))?;
-            self.host.host_op(&mut self.emit, op, &arguments, &mut results)?;
+            self.emit.may_exit_early = self.function.state_of(inst).is_none()
+                && self.function.results(inst).len() == 1
+                && !self.emit.module.host_op(op).may_collect()
+                && self.may_take_next_exit(inst);
+            let lowered = self.host.host_op(&mut self.emit, op, &arguments, &mut results);
+            self.emit.may_exit_early = false;
+            lowered?;
         } else {
             results = self.call(inst)?;
         }

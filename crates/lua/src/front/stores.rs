@@ -168,7 +168,7 @@ impl Translator<'_> {
     /// Gives the replacement a path of its own, because the library can delay only that.
     fn replace_or_add_field(&mut self, store: FieldStore, object: Operand, site: &Site) {
         let position = site.position.value().copied();
-        let access = Access { position, is_replacement: true, ..Access::default() };
+        let access = Access { position, is_present: true, ..Access::default() };
         self.note_access(Some(store.field), access);
         let (old, frequency) = (self.builder.load(store.table, store.field), self.frequency());
         let is_present = self.is(old, present());
@@ -195,9 +195,8 @@ impl Translator<'_> {
         if operation == Operation::Set {
             self.require_unwatched(arguments[0], arguments[1]);
         }
-        self.host(operation, &arguments);
-        let size = self.integer(UNBOUNDED);
-        self.require_stored(size);
+        let is_stored = self.host_value(operation, &arguments);
+        self.guard(is_stored);
     }
 
     /// Leaves the store that was just emitted to the interpreter if the table could not grow.

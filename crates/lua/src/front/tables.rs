@@ -123,9 +123,11 @@ impl Translator<'_> {
 
     /// The key of a lookup or a store.
     pub(super) fn table_key(&mut self, table: Value, key: Operand, site: &Site) -> Key {
-        let is_replacement = site.cases.has(Cases::PRESENT) && !site.cases.has(Cases::ABSENT);
+        // A store notes this among its cases, and a lookup for each table of its chain.
+        let is_present = site.cases.has(Cases::PRESENT) && !site.cases.has(Cases::ABSENT)
+            || site.chain[0] == Cases::PRESENT;
         let inserts_often = site.taken() > site.count() / 16;
-        let access = Access { is_replacement, inserts_often, ..Access::default() };
+        let access = Access { is_present, inserts_often, ..Access::default() };
         if let Some(name) = key.as_name() {
             let field = self.key(name);
             self.note_access(

@@ -128,6 +128,12 @@ pub(super) fn load_pointer(
     emit.load(types::I64, address, offset)
 }
 
+/// Whether an `int` of the VM is zero.
+pub(super) fn is_clear(emit: &mut Emitter<'_>, flag: Word) -> clif::Value {
+    let flag = emit.load(types::I32, flag, 0);
+    emit.compare_with(IntCC::Equal, flag.into(), 0)
+}
+
 /// A table's `alimit`, as an `i64`.
 pub(super) fn array_limit(emit: &mut Emitter<'_>, table: Word) -> clif::Value {
     let (table, offset) = (emit.value(table), offset_of!(raw::Table, alimit));

@@ -10,11 +10,11 @@ use unheap_cranelift::{Emitter, Error, Held, Word};
 use super::frames::{c_depth, vararg_count};
 use super::host::LuaHost;
 use super::layout::{
-    Place, VALUE_SIZE, address, array_limit, as_arguments, call_for_value, load_byte, load_pointer,
-    rarely, value_at,
+    Place, VALUE_SIZE, address, array_limit, as_arguments, call_for_value, is_clear, load_byte,
+    load_pointer, rarely, value_at,
 };
 use super::numbers;
-use super::tables::{Key, forget_absent_handlers, is_entry_watched};
+use super::tables::{Key, exit_unless_stored, forget_absent_handlers, is_entry_watched};
 use crate::declarations::Operation;
 use crate::leaves::Leaf;
 use crate::library::FLOAT_FUNCTIONS;
@@ -38,10 +38,13 @@ fn type_metatable(emit: &mut Emitter<'_>, basic_type: usize) -> clif::Value {
     load_pointer(emit, global, offset_of!(raw::Global, mt) + basic_type * size_of::<usize>())
 }
 
-/// Whether an `int` of the VM is zero.
-fn is_clear(emit: &mut Emitter<'_>, flag: Word) -> clif::Value {
-    let flag = emit.load(types::I32, flag, 0);
-    emit.compare_with(IntCC::Equal, flag.into(), 0)
+/// The result of a `Set` or a `SetIndex`. If it could take its guard's exit, a failure has done so.
+fn is_stored(emit: &mut Emitter<'_>) -> Held {
+    let word = match emit.exit_of_next_guard() {
+        Some(_) => Word::truth(true),
+        None => is_clear(emit, address!(static raw::uh_store_failed)).into(),
+    };
+    Held::single(Type::BOOL, word)
 }
 
 fn charge(emit: &mut Emitter<'_>, bytes: Word) {
@@ -130,9 +133,17 @@ impl LuaHost<'_> {
             Operation::SetIndex => {
                 let key = Key::integer(emit, word(1));
                 self.set_entry(emit, word(0), key, arguments[2]);
+                results.push(is_stored(emit));
+            }
+            Operation::IsEntryWatched => {
+                results
+                    .push(Held::single(Type::BOOL, is_entry_watched(emit, word(0), arguments[1])));
             }
             Operation::Get => results.push(self.get(emit, word(0), arguments[1])),
-            Operation::Set => self.set(emit, word(0), arguments[1], arguments[2]),
+            Operation::Set => {
+                self.set(emit, word(0), arguments[1], arguments[2]);
+                results.push(is_stored(emit));
+            }
             Operation::Inherit => {
                 let arguments = [state, word(0), word(1)];
                 results.push(call_for_value(emit, address!(raw::uh_inherit), &arguments));
@@ -219,7 +230,6 @@ impl LuaHost<'_> {
             }
             Operation::ToFloat => self.tables.floats.of(emit, arguments[0]),
             Operation::ArrayLimit => array_limit(emit, word(0)),
-            Operation::IsEntryWatched => is_entry_watched(emit, word(0), arguments[1]),
             Operation::RawEqual => {
                 let both = [as_arguments(emit, arguments[0]), as_arguments(emit, arguments[1])];
                 is_true(emit, address!(raw::uh_raw_equal), both.as_flattened())
@@ -292,5 +302,6 @@ impl LuaHost<'_> {
         let arguments =
             [[emit.context().into(), table], as_arguments(emit, key), as_arguments(emit, value)];
         emit.call(address!(raw::uh_set), arguments.as_flattened(), []);
+        exit_unless_stored(emit);
     }
 }

@@ -14,7 +14,8 @@ use unheap_cranelift::{Emitter, Held, Word};
 use super::helpers;
 use super::layout::{
     BLACK, HAS_FALSE_LIMIT, MARKED, NAME_TYPE, NODE_SIZE, Place, TABLE_NILS, VALUE_SIZE, address,
-    array_limit, as_arguments, load_byte, load_pointer, rarely, stamped, usually, value_at,
+    array_limit, as_arguments, is_clear, load_byte, load_pointer, rarely, stamped, usually,
+    value_at,
 };
 use super::numbers::Floats;
 pub(super) use super::places::Key;
@@ -112,7 +113,7 @@ impl<'a> Tables<'a> {
         if let Some(value) = self.get_or_exit(emit, table, key) {
             return value;
         }
-        let place = match self.access(emit).is_replacement {
+        let place = match self.access(emit).is_present {
             true => self.find_likely(emit, table, key),
             false => self.find(emit, table, key),
         };
@@ -313,7 +314,7 @@ impl<'a> Tables<'a> {
     ) {
         let known = self.places.entry(table, key);
         let is_store = |it| matches!(emit.function().op(it), Op::Store(_) | Op::StoreElement(_));
-        let is_replacement = self.access(emit).is_replacement && emit.inst().is_some_and(is_store);
+        let is_replacement = self.access(emit).is_present && emit.inst().is_some_and(is_store);
         let place = match known {
             Some(found) if is_replacement || found.unless_absent.is_none() => found.place,
             _ if is_replacement => {
@@ -372,13 +373,17 @@ impl<'a> Tables<'a> {
             Key::Offset(_) => address!(helpers::uh_index_place),
         };
         let call = |emit: &mut Emitter<'_>, key| {
-            emit.call(insert, &[state, table, key, code], [types::I64])[0]
+            let [place] = emit.call(insert, &[state, table, key, code], [types::I64]);
+            exit_unless_stored(emit);
+            place
         };
         let call_if_absent = |emit: &mut Emitter<'_>, place: clif::Value, key| {
             let type_byte = Place::at(place).type_byte(emit);
             let has_key = emit.compare_with(IntCC::NotEqual, type_byte.into(), ABSENT.tt.into());
             usually(emit, has_key, place, |emit| {
-                emit.call_rarely(insert, [state, table, key, code])
+                let place = emit.call_rarely(insert, [state, table, key, code]);
+                exit_unless_stored(emit);
+                place
             })
         };
         match key {
@@ -462,17 +467,33 @@ fn element(
     })
 }
 
-/// Whether compiled code has taken the entry under a key as a constant.
-pub(super) fn is_entry_watched(emit: &mut Emitter<'_>, table: Word, key: Held) -> clif::Value {
+/// After a call that may have found no memory for a key: takes the exit of the guard on that, if it can.
+pub(super) fn exit_unless_stored(emit: &mut Emitter<'_>) {
+    if let Some(exit) = emit.exit_of_next_guard() {
+        let is_stored = is_clear(emit, address!(static raw::uh_store_failed));
+        emit.branch_unless(is_stored, exit);
+    }
+}
+
+/// Whether compiled code has taken the entry under a key as a constant. A guard follows, which exits if so.
+pub(super) fn is_entry_watched(emit: &mut Emitter<'_>, table: Word, key: Held) -> Word {
     let flags = load_byte(emit, table, offset_of!(raw::Table, flags));
     let has_watches = emit.ins().band_imm_u(flags, i64::from(raw::HAS_WATCHED_ENTRIES));
-    let has_none = emit.compare_with(IntCC::Equal, has_watches.into(), 0);
-    let no = emit.value(Word::truth(false));
-    usually(emit, has_none, no, |emit| {
+    let ask = |emit: &mut Emitter<'_>| {
         let [bits, code] = as_arguments(emit, key);
         let answer = emit.call_rarely(address!(raw::uh_is_entry_watched), [table, bits, code]);
         emit.ins().ireduce(types::I8, answer)
-    })
+    };
+    if let Some(exit) = emit.exit_of_next_guard() {
+        rarely(emit, has_watches, |emit| {
+            let is_watched = ask(emit);
+            emit.branch_if(is_watched, exit);
+        });
+        return Word::truth(false);
+    }
+    let has_none = emit.compare_with(IntCC::Equal, has_watches.into(), 0);
+    let no = emit.value(Word::truth(false));
+    usually(emit, has_none, no, ask).into()
 }
 
 /// Nonzero if `owner` is black and `value` may be an object; `None` if it cannot be one.

@@ -55,3 +55,13 @@ for _ = 1, tonumber(arg[1] or 150) do
   compared = compared + #stock
 end
 print(compared)
+
+-- Long lists grow as Lua's do, with and without holes, so `#` finds the same border afterwards.
+for _, hole in ipairs { 0, 1, 40, 64, 100 } do
+  local list = hole == 40 and { table.unpack({}, 1, 48) } or {}
+  for i = 1, 300 do list[i] = i ~= hole and i or nil end
+  list[512], list[301] = true, nil
+  local borders = { #list }
+  list[513], list[300] = true, nil
+  print(hole, borders[1], #list, next(list, 512))
+end
