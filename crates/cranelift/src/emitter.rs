@@ -337,9 +337,10 @@ impl<'a> Emitter<'a> {
         self.builder.switch_to_block(block);
     }
 
-    /// While a load or a declared operation is lowered whose result the next instruction guards: the block
-    /// at which that guard exits. There is none if its frame state holds the result, or if the operation
-    /// may collect or has a frame state of its own.
+    /// While a load or a declared operation is lowered whose result the next instruction guards with
+    /// `guard_type`, or for an operation with `guard` or `guard_not`: the block at which that guard exits.
+    /// There is none if its frame state holds the result, or if the operation may collect or has a
+    /// frame state of its own.
     ///
     /// A host may go there in place of a slow path, such as a search for a field that is not where the
     /// profile saw it, or from a slow path that has failed. If it then gives a [`Word::Known`] truth or

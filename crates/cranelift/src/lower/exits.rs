@@ -117,14 +117,17 @@ impl Lowering<'_, '_> {
         Ok(block)
     }
 
-    /// Whether the next instruction guards this one's result or its type, and its exit does not need that.
+    /// Whether the next instruction guards the type of this one's result, or the result of a declared
+    /// operation, and its exit does not need that.
     pub(super) fn may_take_next_exit(&self, inst: Inst) -> bool {
         let function = self.function;
         let (Some(result), Some(guard)) = (function.result(inst), function.next_inst(inst)) else {
             return false;
         };
-        matches!(function.op(guard), Op::GuardType(_) | Op::Guard(_))
-            && function.args(guard)[0] == result
+        matches!(
+            (function.op(inst), function.op(guard)),
+            (_, Op::GuardType(_)) | (Op::Host(..), Op::Guard(_))
+        ) && function.args(guard)[0] == result
             && function.state_of(guard).is_some_and(|it| !self.tables.inputs(it).contains(&result))
     }
 
