@@ -48,9 +48,10 @@ impl Translator<'_> {
             return self.exit(Reason::Unsupported);
         }
         self.require(callee, c_functions);
-        let (callers, wanted) = (self.suspend(call.first), self.frame.linkage.wanted);
-        self.step_call(call, &Linkage::new(callers, call.first, wanted), None);
-        self.fall_through_with(wanted.map_or(Top::Dynamic, |count| Top::Known(call.first + count)));
+        // It gives all its results, however few the frame's caller wants: a hook that it sets sees them.
+        let callers = self.suspend(call.first);
+        let top = self.step_call(call, &Linkage::new(callers, call.first, None), None);
+        self.fall_through_with(top);
     }
 
     fn replace_frame(&mut self, call: Span, callee: Value) {

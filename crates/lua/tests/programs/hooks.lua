@@ -11,6 +11,7 @@ end
 for _, route in ipairs {
   "arm(i)", "listed(i, 1, 2)", "listed(i)", "forward(listed, i, 1)", "forward(forward, arm, i)",
   "select(2, pcall(forward, listed, i, 1))", "select(2, pcall(listed, i, 1))", "to_c(i, 2)",
+  "(through_c(i))",
   "setmetatable({}, { __index = function(_, ...) return listed(...) end })[i]",
   "setmetatable({}, { __call = function(_, ...) return listed(...) + 1 end })(i, 1)",
 } do
@@ -20,6 +21,8 @@ for _, route in ipairs {
     local function listed(i, ...) local armed = arm(i); return armed + select("#", ...) end
     local function forward(f, ...) return f(...) end
     local function to_c(...) return math.max(arm(...), ...) end
+    local armed = { __index = function(_, i) return arm(i) end }
+    local function through_c(i) return table.unpack(setmetatable({}, armed), i - 2, i) end
     local sum = 0
     for i = 1, 51 do
       sum = sum + #{ i, i, i, i, i, i }
