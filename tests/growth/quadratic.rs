@@ -3,7 +3,7 @@
 use std::hint::black_box;
 
 use libtest_mimic::{Failed, Trial};
-use unheap::ir::Editor;
+use unheap::ir::{Editor, Inst};
 use unheap::passes::{Context, Pass, Pipeline};
 
 use crate::shapes::{PRELUDE, each};
@@ -21,10 +21,13 @@ impl Pass for Quadratic {
     }
 
     fn run(&self, editor: &mut Editor<'_>, _: &mut Context) {
-        let pairs = editor.inst_count().pow(2);
+        let insts = Vec::from_iter(editor.all_insts());
         match self {
-            Self::Time => (0..pairs).for_each(|pair| _ = black_box(pair)),
-            Self::Memory => drop(black_box(vec![1u8; pairs])),
+            Self::Time => insts.iter().for_each(|&inst| {
+                let is_alike = |&&other: &&Inst| editor.op(other) == editor.op(inst);
+                black_box(insts.iter().filter(is_alike).count());
+            }),
+            Self::Memory => drop(black_box(vec![1u8; insts.len().pow(2)])),
         }
     }
 }

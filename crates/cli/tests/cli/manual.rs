@@ -5,7 +5,25 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
-use crate::{EXAMPLE, SMALL, has, succeeds};
+use crate::{EXAMPLE, has, succeeds};
+
+/// Stands for a fault that one decision brings about: once `make` is inlined, its assertion fails.
+const BUG: &str = "unheap 1
+;; only: @f
+layout Box
+host keep(ref)
+func @f() {
+  %kept = new Box
+  %unused = call @make(%kept)
+  return
+}
+func @make(%kept: ref) -> ref<Box> {
+  host keep(%kept)
+  assert_virtual %kept
+  %made = new Box
+  return %made
+}
+";
 
 /// Each code block of a page, as its language and its text.
 fn blocks(page: &str) -> impl Iterator<Item = (&str, &str)> {
@@ -20,7 +38,7 @@ fn every_command_line_of_the_manual_runs() {
     for copy in ["examples/particles.uir", "FILE"] {
         fs::copy(EXAMPLE, path(copy)).unwrap();
     }
-    fs::write(path("bug.uir"), SMALL.replace("  %y =", "  assert_virtual %kept\n  %y =")).unwrap();
+    fs::write(path("bug.uir"), BUG).unwrap();
     fs::write(path("crashes-my-back-end.sh"), "#!/bin/sh\ngrep -q 'host keep(%' \"$1\"").unwrap();
     fs::set_permissions(path("crashes-my-back-end.sh"), fs::Permissions::from_mode(0o755)).unwrap();
     let has_graphviz = std::env::var_os("UNHEAP_REQUIRE_TOOLS").is_some()
