@@ -1,6 +1,8 @@
 //! Recovery, against a host that writes down what it is asked to do.
 
-use unheap::ir::{Const, Field, Function, Layout, Module, Repr, Resume, Slot, State, Tag};
+use unheap::ir::{
+    Const, Field, Function, Layout, Module, Op, Repr, Resume, Slot, State, Tag, Type, verify,
+};
 use unheap::recover::{Rebuild, Recovery, Tables};
 use unheap::text::parse;
 
@@ -264,6 +266,29 @@ fn exits_share_frames_recipes_and_lists() {
         (59 * 16..59 * 112).contains(&(sixty - one)),
         "{one} bytes for one exit, {sixty} for sixty"
     );
+}
+
+/// The `exit`s in the expansion of an exit with this many choices, each on a `bool` of its own.
+fn expanded_cases(choices: usize, options: &str) -> Option<usize> {
+    let list = |item: &dyn Fn(usize) -> String| Vec::from_iter((0..choices).map(item)).join(", ");
+    let (params, names) = (list(&|at| format!("%b{at}: bool")), list(&|at| format!("${at}")));
+    let recipes = list(&|at| format!("${at} = choice %b{at} [{options}]"));
+    let body = format!("func @f({params}) {{\n exit before 1({names}) where [{recipes}]\n}}");
+    let module = parse(&format!("{DECLARATIONS}{body}")).unwrap();
+    let function = module.body(module.find_func("f").unwrap()).unwrap();
+    let state = function.all_insts().find_map(|exit| function.state_of(exit)).unwrap();
+    let (tables, types) = (Tables::new(&module, function), vec![Type::BOOL; choices]);
+    let expanded = tables.expand(&module, state, "expanded", &types, None).unwrap()?;
+    verify(&module, &expanded).unwrap();
+    Some(expanded.all_insts().filter(|&inst| expanded.op(inst) == Op::Exit).count())
+}
+
+#[test]
+fn an_exit_is_expanded_into_at_most_sixteen_cases() {
+    assert_eq!(expanded_cases(4, "1, 2"), Some(16));
+    assert_eq!(expanded_cases(5, "1, 2"), None);
+    // These have one combination of options, but would take 2^64 blocks.
+    assert_eq!(expanded_cases(64, "1"), None);
 }
 
 /// Values that own their objects.

@@ -13,8 +13,8 @@
 //! allocation or the same read. Where each way into a block has the value, a block parameter
 //! carries it, around a loop too. No read is ever added or moved, so none runs where it did not.
 //!
-//! A store goes if memory already holds its value, or if its block overwrites it before anything
-//! can read it, exit, throw or collect.
+//! A store goes if memory already holds its value, or if its block overwrites it with no guard,
+//! call, `keep_alive` or possible read of it in between.
 //!
 //! It does all that `gvn` does in the same walk, since an address is often a load that was checked
 //! and unboxed. Each search is bounded, so the time is linear.
@@ -136,7 +136,8 @@ impl Heap for Memory<'_> {
         if is_removed {
             return true;
         }
-        if op.is_guard() || op.is_call() || matches!(op, Op::Copy(..)) {
+        // `keep_alive` reads no class, but what it keeps alive depends on every store before it.
+        if op.is_guard() || op.is_call() || matches!(op, Op::Copy(..) | Op::KeepAlive) {
             self.unread.clear();
         }
         if writes {
