@@ -50,8 +50,7 @@ impl Tables {
         let exit =
             exit.ok_or_else(|| Error::new(format!("{state} is no exit with such inputs")))?;
         types.iter().try_for_each(|&ty| module.check_type(ty))?;
-        let mut frames =
-            std::iter::successors(Some(exit.frame), |&it| self.frames[it as usize].parent);
+        let mut frames = self.frames_from(exit.frame);
         let mut plans = exit.bindings.of(&self.bindings).iter().map(|it| self.plans[it.1 as usize]);
         if plans.len() > MAX_RECIPES
             || frames.any(|frame| self.frames[frame as usize].resume == Resume::Handover)
@@ -81,7 +80,12 @@ impl Tables {
         }
         selectors.sort_unstable_by_key(|&(selector, count)| (selector, std::cmp::Reverse(count)));
         selectors.dedup_by_key(|entry| entry.0);
-        if selectors.iter().fold(1_usize, |all, it| all.saturating_mul(it.1)) > MAX_CASES {
+        // A branch on a `bool` has two arms, even if the choice has one option.
+        let arms = |&(selector, count): &(Value, usize)| match function.repr(selector) {
+            Repr::Bool => 2,
+            _ => count,
+        };
+        if selectors.iter().map(arms).fold(1, usize::saturating_mul) > MAX_CASES {
             return Ok(None);
         }
 
@@ -101,7 +105,8 @@ impl Tables {
     }
 }
 
-/// Branches on each selector, which has so many options. Gives the block of each combination.
+/// Branches on each selector, which comes with its number of options. Gives the block of each
+/// combination.
 fn split_cases(
     editor: &mut Editor<'_>,
     selectors: &[(Value, usize)],
@@ -179,14 +184,16 @@ impl<'a, 'f> Writer<'a, 'f> {
         spare.filter(|spare| **spare > 0).map(|spare| *spare -= 1).is_some()
     }
 
-    /// Finds a reference for a place that is about to take the value.
+    /// Provides the reference that a store of the value consumes: one that the function holds, or
+    /// else a `retain`.
     fn give(&mut self, value: Value) {
         if self.may_be_counted(value) && !self.take_spare(value) {
             self.emit(Op::Retain, &[value]);
         }
     }
 
-    /// No object has been filled yet, so releasing what the function holds frees all that it has made.
+    /// Emits the guard after a `new` that may fail. No object has been filled yet, so releasing
+    /// what the function holds frees all that it has made.
     fn exit_if_null(&mut self, object: Value, token: u64) {
         let mut left = self.spare.clone();
         let is_left =
@@ -201,7 +208,8 @@ impl<'a, 'f> Writer<'a, 'f> {
         self.editor.insert(Position::End(self.block), guard);
     }
 
-    /// Nothing is released until every place has its reference, since a value may borrow from a slot.
+    /// Emits the pending stores, the locks, the releases and the `exit`. Nothing is released until
+    /// every place has its reference, since a value may borrow from a slot.
     fn publish(mut self, recovered: Recovered<'_, Value>) {
         let in_frames = Vec::from_iter(recovered.frames().flat_map(|it| it.values()).copied());
         in_frames.iter().for_each(|&value| self.give(value));

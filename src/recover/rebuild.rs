@@ -310,8 +310,7 @@ impl<H: Rebuild, I: FnMut(usize, Repr, Take) -> H::Value> Run<'_, H, I> {
     #[inline(always)]
     fn read_frames(&mut self, innermost: u32) -> Result<(), Error> {
         let tables = self.tables;
-        for frame in std::iter::successors(Some(innermost), |&it| tables.frames[it as usize].parent)
-        {
+        for frame in tables.frames_from(innermost) {
             let start = self.scratch.values.len();
             for &source in tables.frames[frame as usize].values.of(&tables.sources) {
                 let value = self.value(source)?;

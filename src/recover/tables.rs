@@ -129,6 +129,12 @@ impl Tables {
             + size_of_val(&*self.locks)
     }
 
+    /// A frame and its parents, innermost first.
+    #[inline]
+    pub(super) fn frames_from(&self, innermost: u32) -> impl Iterator<Item = u32> {
+        std::iter::successors(Some(innermost), |&frame| self.frames[frame as usize].parent)
+    }
+
     #[inline]
     pub(super) fn exit(&self, state: State) -> Option<&ExitEntry> {
         let position = self.exits.binary_search_by_key(&state, |exit| exit.0).ok()?;
