@@ -84,17 +84,17 @@ impl Summaries {
         &mut self,
         module: &Module,
         funcs: impl IntoIterator<Item = Func>,
-        most: WorkLimit,
+        allowed: WorkLimit,
         is_cancelled: impl Fn() -> bool,
     ) -> usize {
         // The search of the call graph reserves a few sweeps for each function, and skips a
         // function whose sweeps would pass the limit. So a huge callee costs the small ones
         // nothing.
         let (declared, mut is_covered) = (module.funcs().len(), FxHashMap::default());
-        let (mut limit, mut reserved, mut spent) = (most.steps, 0, 0);
+        let (mut limit, mut reserved, mut spent) = (allowed.steps, 0, 0);
         let mut admit = |func: Func| {
             let size = module.body(func).map_or(0, Function::inst_count);
-            let raised = limit.saturating_add(size.saturating_mul(most.per_inst));
+            let raised = limit.saturating_add(size.saturating_mul(allowed.per_inst));
             let fits = reserved + RESERVED_SWEEPS * size <= raised;
             if fits {
                 (limit, reserved, spent) =

@@ -244,8 +244,8 @@ pub struct ModulePair<'m> {
 }
 
 impl<'m> ModulePair<'m> {
-    /// Both modules must be valid, with the same declarations, but for
-    /// functions that the passes have added.
+    /// Pairs two modules. Both must be valid, with the same declarations, but for functions that
+    /// the passes have added.
     pub fn new(before: &'m Module, after: &'m Module) -> Self {
         let facts = Arc::new(ModuleFacts::of(before));
         let has_own_counts = before.counts_references()

@@ -37,7 +37,8 @@ pub(crate) fn bisect(input: &Input, pipeline: &Pipeline, judge: &Judge) -> Resul
         return Err(input
             .failure_at(None, &format!("no decision is to blame, since even with none {cause}")));
     }
-    // A run that fails reports no total, so the upper bound is found by doubling.
+    // A run that fails does not report how many decisions it made, so the upper bound is found by
+    // doubling.
     let (mut good, mut bad) = (0u64, None::<u64>);
     while bad.is_none_or(|bad| bad > good + 1) {
         let doubled = good.checked_mul(2).map(|doubled| doubled.max(1));

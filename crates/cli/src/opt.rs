@@ -93,7 +93,7 @@ pub(crate) fn main(arguments: &Arguments) -> Result<(), Failure> {
     let outcome = input.optimize(&pipeline, options, |module, pass, function| {
         page.iter_mut().for_each(|(_, page)| page.add_pass(module, pass, function));
     });
-    // The page is most wanted when a pass has failed.
+    // Write the page before reporting a failed pass, since that is when it helps most.
     if let Some((path, mut page)) = page {
         if let Err(error) = &outcome {
             page.set_error(error);

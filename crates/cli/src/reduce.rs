@@ -105,7 +105,7 @@ impl Search<'_> {
 #[derive(Clone)]
 struct Header<'a> {
     pipeline: Pipeline,
-    /// The `only`, `budget` and `fuel` lines, which reduction never changes.
+    /// The `only`, `budget`, `fuel` and `intrinsics` lines, which reduction never changes.
     settings: String,
     runs: Vec<&'a str>,
 }

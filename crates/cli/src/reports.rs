@@ -29,7 +29,8 @@ impl<'a> Optimized<'a> {
         self.module.func(func).name()
     }
 
-    /// Where an instruction stands and how it reads there. One that a pass made has only its operation.
+    /// An instruction's location and text in the file. For one that a pass made, only the name of
+    /// its operation.
     fn source(&self, func: Func, inst: Inst) -> (Option<Location>, &str) {
         let location = self.input.map.locate(self.name(func), Place::Inst(inst));
         let written = location.map(|location| self.input.quote(location));

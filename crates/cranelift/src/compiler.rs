@@ -98,7 +98,7 @@ pub struct Compiler {
 pub struct Emitted {
     name: String,
     function: clif::Function,
-    /// Only a linkable function has one.
+    /// The signature by which links call it, if the function is linkable.
     signature: Option<Signature>,
     exits: ExitTable,
     bare_exits: Option<BareExits>,
@@ -110,7 +110,7 @@ pub struct Emitted {
 #[derive(Clone)]
 struct Generated {
     bytes: Vec<u8>,
-    /// The addresses that are missing from it.
+    /// The places in it that still need an address.
     relocations: Vec<FinalizedMachReloc>,
     shape: FrameShape,
     frame_bytes: usize,
@@ -356,7 +356,8 @@ impl Compiler {
         let generated = self.generate(stubs)?;
         let executable = self.place(&generated, &name)?;
 
-        // The entry's own compilation must not replace the latest function.
+        // Compiling the entry adapter reuses the context, so set aside the function that
+        // `latest_function` shows.
         let latest = std::mem::replace(&mut self.context.func, clif::Function::new());
         let adapter = registers.map(|it| self.entry_for(it, &executable, &name));
         self.context.func = latest;

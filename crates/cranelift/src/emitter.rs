@@ -355,20 +355,22 @@ impl<'a> Emitter<'a> {
     /// Ends the block by throwing an `any` from the current declared operation: to its exception edge,
     /// or out of the function.
     pub fn throw(&mut self, exception: Held) {
-        let is_call = self.inst.is_some_and(|inst| self.function.op(inst).is_call());
-        self.expect(is_call, "only a call or a declared operation can throw");
-        let block = self.cold_block();
-        self.ins().jump(block, &[]);
+        let block = self.end_call_abruptly("only a call or a declared operation can throw");
         self.throws.push((block, exception));
     }
 
     /// Ends the block as if the current declared operation were a callee that has exited: this function
     /// and each caller leave through their frame states, which say what references they hold.
     pub fn leave(&mut self) {
-        let is_call = self.inst.is_some_and(|inst| self.function.op(inst).is_call());
-        self.expect(is_call, "only a call or a declared operation can leave");
+        let block = self.end_call_abruptly("only a call or a declared operation can leave");
+        self.leaves.push(block);
+    }
+
+    /// Jumps to a new cold block, which the lowering of the current call fills.
+    fn end_call_abruptly(&mut self, misuse: &'static str) -> clif::Block {
+        self.expect(self.inst.is_some_and(|inst| self.function.op(inst).is_call()), misuse);
         let block = self.cold_block();
         self.ins().jump(block, &[]);
-        self.leaves.push(block);
+        block
     }
 }

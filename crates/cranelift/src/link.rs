@@ -70,8 +70,9 @@ impl Link {
         &self.0.signature
     }
 
-    /// What [`Host::linked_callee`](crate::Host::linked_callee) gives for it. A host may keep this in
-    /// its function objects, and load it for an indirect call, for as long as the link lives.
+    /// Its address, which [`Host::linked_callee`](crate::Host::linked_callee) gives to call through
+    /// it. A host may keep this in its function objects, and load it for an indirect call, for as
+    /// long as the link lives.
     pub fn address(&self) -> usize {
         Arc::as_ptr(&self.0) as usize
     }

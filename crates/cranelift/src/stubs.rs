@@ -63,7 +63,7 @@ impl BareExits {
         }
         func.dfg.resolve_all_aliases();
         let entrances = count_entrances(func);
-        // One branch stays, or Cranelift would find the landing unreachable.
+        // One exit keeps its branch, or Cranelift would remove the landing as unreachable.
         let is_entered = |site: &&(Block, u32)| entrances[site.0] > 0;
         let sites: Vec<_> = self.sites.iter().filter(is_entered).skip(1).collect();
         if sites.is_empty() || !isolate(func, self.landing) {
@@ -174,7 +174,7 @@ fn count_entrances(func: &Function) -> SecondaryMap<Block, u32> {
     entrances
 }
 
-/// Cranelift would do this too, but takes time for each pair of edges into the landing.
+/// Cranelift would remove them too, but in time quadratic in the number of edges into the landing.
 fn remove_unreachable_blocks(func: &mut Function) {
     let entrances = count_entrances(func);
     for block in Vec::from_iter(func.layout.blocks().filter(|&block| entrances[block] == 0)) {

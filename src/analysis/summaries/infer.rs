@@ -101,7 +101,8 @@ impl<'a> Inference<'a> {
         }
     }
 
-    /// The summary is the worst if `may_work`, which is told of each block visited, says no.
+    /// Sweeps to a fixpoint. Each block visited is charged to `may_work`; if that refuses, the
+    /// summary is the worst.
     pub(super) fn run(&mut self, may_work: &mut dyn FnMut(usize) -> bool) -> Inferred {
         self.places.reset(self.function.value_bound());
         let inputs: Vec<_> = self.scope.inputs.iter().map(|&input| self.add_input(input)).collect();

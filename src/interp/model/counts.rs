@@ -21,7 +21,7 @@ pub(super) enum Actor {
     Code,
     /// A host operation that no pass may drop.
     Effect,
-    /// Any other, or the making of the world.
+    /// Any other host operation, or the creation of the initial objects.
     #[default]
     Host,
 }

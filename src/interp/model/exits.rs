@@ -238,8 +238,8 @@ impl<H: Heap> Model<'_, H> {
         self.exit.pending = pending;
     }
 
-    /// Logs all that could be observed if the run stopped so. Returns how much of the text is about
-    /// the function's own results and frames.
+    /// Logs all that could be observed if the run ended with this `stop`. Returns how much of the
+    /// text is about the function's own results and frames.
     pub(super) fn log_stop(
         &mut self,
         kind: EntryKind,

@@ -1,8 +1,9 @@
 //! The rule that a definition dominates its uses.
 //!
-//! Values are all available at a point only if their definitions lie on one chain of dominators, and
-//! then exactly if the last of them is. So a frame, a recipe or a list that many exits share is
-//! looked at once, to find that value, and each exit then checks only that one.
+//! Several values are all available at a point only if their definitions lie on one chain of
+//! dominators, and then exactly if the last of those definitions dominates the point. So a frame, a
+//! recipe or a list that many exits share is read once, to find that definition, and each exit
+//! checks only that one.
 
 use rustc_hash::FxHashMap;
 

@@ -8,8 +8,8 @@ use crate::ir::{
     SideTable, Virtual,
 };
 
-/// How long a prefix of the bindings some names need: the position and the name of the one that is
-/// bound last.
+/// The prefix of the bindings that a set of names needs, as the position and the name of the one
+/// that is bound last.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Need(Option<(u32, Virtual)>);
 
@@ -53,15 +53,15 @@ enum Progress {
     Yields(Repr),
 }
 
-/// Checks one list after another, and answers for the last.
+/// Checks one list of bindings after another. Its queries are about the list that was checked last.
 pub(super) struct Bindings<'a> {
     module: &'a Module,
     function: &'a Function,
     list: &'a [(Virtual, Recipe)],
     positions: SideTable<Virtual, Option<u32>>,
-    /// These two go by position in the list.
+    /// For each binding of the list, how far the inference of its representation has got.
     progress: Vec<Progress>,
-    /// What the recipes up to each one need.
+    /// For each binding of the list, what its recipe and all earlier ones need.
     needs: Vec<Need>,
     recipes: SideTable<Recipe, Option<RecipeFacts>>,
 }

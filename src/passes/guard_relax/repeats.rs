@@ -6,10 +6,10 @@
 //!   b = guard_type v, int        ; `gvn` removes this, unless the first has gone
 //! ```
 //!
-//! No demand links the two, since the second takes another name for the value. So each guard that
-//! stays looks for the guards that dominate it on the same value, and at a merge for
-//! those that dominate the edges. Such a guard takes on the later one's type if it stays anyway, or if
-//! the later ones run more often than it does.
+//! No demand links the two, since the second guards `x` through the parameter `v`, and not the
+//! first's result. So each guard that stays looks for the guards that dominate it on the same
+//! value, and at a merge for those that dominate the edges. Such a guard takes on the later one's
+//! type if it stays anyway, or if the later ones run more often than it does.
 
 use rustc_hash::FxHashMap;
 
@@ -39,7 +39,7 @@ struct Later {
 
 #[derive(Debug, Default)]
 pub(super) struct Repeats {
-    /// The first guards on each value, by its unrefined name.
+    /// The first few guards on each value, keyed by the value without its refinements.
     guards_of: FxHashMap<Value, [Option<GuardId>; GUARDS_OF_A_VALUE]>,
     /// How many searches have passed through each parameter, and the last of them.
     searches: SideTable<Value, (u8, Option<Inst>)>,
@@ -168,7 +168,8 @@ impl Repeats {
         }
     }
 
-    /// Goes on at the edges of the nearest merge above `block`, if each of them has a guard of `root` that is as strong as `ty`.
+    /// Continues the search at the edges into the nearest merge above `block`, if each of them has
+    /// a guard of `root` that is as strong as `ty`.
     fn search_arms(
         &mut self,
         source: Source<'_>,

@@ -5,12 +5,8 @@ use super::body::Reader;
 use super::cursor::{Cursor, Name, Result};
 use super::syntax::{Frame, Item, Operand, Recipe, Run, SharedKind, State};
 use crate::ir::{Resume, Slot, SlotSet};
+use crate::tables::Frugal;
 use crate::text::lexer::Kind;
-
-fn push<T>(table: &mut Vec<T>, entry: T) -> usize {
-    table.push(entry);
-    table.len() - 1
-}
 
 impl<'a> Reader<'a> {
     /// The rest of a line such as `^name = frame ...`.
@@ -57,7 +53,7 @@ impl<'a> Reader<'a> {
     fn slot_set(&mut self, cursor: &mut Cursor<'a>) -> Result<usize> {
         match self.shared(cursor, SharedKind::SlotSet)? {
             Some(named) => Ok(named),
-            None => Ok(push(&mut self.body.slot_sets, cursor.slot_set()?)),
+            None => Ok(self.body.slot_sets.add(cursor.slot_set()?)),
         }
     }
 
@@ -65,7 +61,7 @@ impl<'a> Reader<'a> {
     pub(super) fn access(&mut self, cursor: &mut Cursor<'a>) -> Result<usize> {
         match self.shared(cursor, SharedKind::Access)? {
             Some(named) => Ok(named),
-            None => Ok(push(&mut self.body.accesses, cursor.slot_access()?)),
+            None => Ok(self.body.accesses.add(cursor.slot_access()?)),
         }
     }
 
@@ -100,7 +96,7 @@ impl<'a> Reader<'a> {
             };
             state.bindings = self.items(cursor, is_delta, name, Self::recipe)?;
         }
-        Ok(push(&mut self.body.states, state))
+        Ok(self.body.states.add(state))
     }
 
     /// `[KEY = VALUE, KEY = none, ^state[2..5]]`.
@@ -147,7 +143,7 @@ impl<'a> Reader<'a> {
             }
         };
         for frame in chain.into_iter().rev() {
-            parent = Some(push(&mut self.body.frames, Frame { parent, ..frame }));
+            parent = Some(self.body.frames.add(Frame { parent, ..frame }));
         }
         Ok(parent.expect("a chain has a frame or a name"))
     }
@@ -155,7 +151,7 @@ impl<'a> Reader<'a> {
     fn one_frame(&mut self, cursor: &mut Cursor<'a>) -> Result<Frame> {
         if cursor.eat("handover") {
             let (values, base) = (self.operands(cursor, ["(", ")"])?, Slot::from_index(0));
-            let live = push(&mut self.body.slot_sets, SlotSet::new());
+            let live = self.body.slot_sets.add(SlotSet::new());
             return Ok(Frame {
                 token: 0,
                 resume: Resume::Handover,
@@ -187,7 +183,7 @@ impl<'a> Reader<'a> {
             }
         }
         let resume = if is_after { Resume::After { results, handler } } else { Resume::Before };
-        let live = live.unwrap_or_else(|| push(&mut self.body.slot_sets, SlotSet::new()));
+        let live = live.unwrap_or_else(|| self.body.slot_sets.add(SlotSet::new()));
         Ok(Frame { token, resume, base, values, live, parent: None })
     }
 
@@ -219,10 +215,10 @@ impl<'a> Reader<'a> {
             Recipe::Handed(position, self.operand(cursor)?)
         } else {
             return Err(cursor.expected(
-                "a recipe: `new`, `box`, `box_pair`, `choice`, `same`, `locked` or a `^name`",
+                "a recipe: `new`, `box`, `box_pair`, `choice`, `same`, `locked`, `handed` or a `^name`",
             ));
         };
-        Ok(push(&mut self.body.recipes, recipe))
+        Ok(self.body.recipes.add(recipe))
     }
 
     /// `Layout { field = operand } [elements] frozen`, or

@@ -91,7 +91,8 @@ impl ListPlanner {
         planner
     }
 
-    /// Hashes only say where a node may be, so a collision costs a needless node and nothing else.
+    /// Builds the prefix tree. Hashes only suggest where to put a node, so a collision costs a
+    /// needless node and nothing else.
     fn build_tree(&mut self, members: &[Vec<usize>], length_of: impl Fn(usize) -> usize) {
         let mut whole_lists = FxHashSet::default();
         for (entries, members) in self.contents.iter().zip(members) {

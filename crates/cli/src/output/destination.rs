@@ -45,7 +45,7 @@ impl Destination {
     }
 }
 
-/// What two paths have in common if writing to one would spoil the other.
+/// The identity of what a path names. If two are equal, writing to one path would spoil the other.
 #[derive(PartialEq)]
 pub(super) enum Identity {
     /// A regular file, by whichever hard link.

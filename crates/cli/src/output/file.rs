@@ -6,7 +6,8 @@ use std::path::Path;
 
 /// Writes a temporary file beside `path`, which is no symbolic link, and renames it.
 pub(super) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    // Renaming needs no right to the file, so opening it is what refuses a read-only one.
+    // A rename would replace even a read-only file, so first check that it can be opened for
+    // writing.
     let old = match OpenOptions::new().write(true).open(path) {
         Ok(old) => old,
         Err(error) if error.kind() == ErrorKind::NotFound => return rename_onto(path, bytes, None),
@@ -18,7 +19,8 @@ pub(super) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     }
 }
 
-/// A writable file may be in a read-only directory, belong to another user, or be a mount point.
+/// Whether writing in place may still work: a writable file may be in a read-only directory, belong
+/// to another user, or be a mount point.
 fn forbids_only_renaming(error: &io::Error) -> bool {
     use ErrorKind::{PermissionDenied, ReadOnlyFilesystem, ResourceBusy};
     matches!(error.kind(), PermissionDenied | ReadOnlyFilesystem | ResourceBusy)

@@ -6,8 +6,8 @@ use cranelift_codegen::ir::{InstBuilder, types};
 use super::Emitter;
 use crate::Word;
 
-/// Up to this many codes, a comparison for each is no longer than a lookup in a word of bits.
-const MOST_COMPARISONS: usize = 4;
+/// Up to this many codes, one comparison for each is no longer than a lookup in a bit mask.
+const MAX_COMPARISONS: usize = 4;
 
 /// The cheapest test that holds for the codes `inside` and for none `outside`: one comparison, a
 /// range, a mask, or else a search among the codes of the smaller side.
@@ -39,7 +39,7 @@ pub(super) fn separate(
         }
     }
     let (fewer, _, holds) = sides[usize::from(outside.len() < inside.len())];
-    if fewer.len() > MOST_COMPARISONS {
+    if fewer.len() > MAX_COMPARISONS {
         let found = look_up(emit, code, fewer);
         return emit.compare_with(equal(!holds), found, 0).into();
     }

@@ -31,7 +31,8 @@ pub(crate) struct Returned {
 }
 
 impl Emitter<'_> {
-    /// Precedes all other code of a function whose Cranelift signature is this one's.
+    /// Makes the function use the register convention. Call it before any other code is emitted,
+    /// and only if the Cranelift function has this signature.
     pub(crate) fn use_registers(&mut self, signature: Signature) {
         let slot = self.stack_slot(signature.transfer_words());
         let transfer = self.ins().stack_addr(types::I64, slot, 0);
@@ -105,8 +106,8 @@ impl Emitter<'_> {
         self.ins().return_(&values);
     }
 
-    /// Follows the last of the host's code: fills the block of [`return_status`](Self::return_status), and
-    /// seals every block.
+    /// Fills the block of [`return_status`](Self::return_status), and seals every block. No code of
+    /// the host's may be emitted afterwards.
     pub(crate) fn seal(&mut self) {
         if let Some(Registers { signature, returning: Some(returning), .. }) = &self.registers {
             let exception = vec![types::I64; signature.exception_words];

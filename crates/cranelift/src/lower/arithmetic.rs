@@ -75,8 +75,9 @@ pub(super) fn binary(
     Ok(result.into())
 }
 
-/// No processor has the instruction, and Rust leaves the bits of a NaN from `%` open. Where the
-/// remainder is a NaN, the product of the operands over itself is the NaN that the IR prescribes.
+/// Calls Rust's `%`, since Cranelift has no float remainder. Rust leaves the bits of a NaN result
+/// open, so that NaN is computed as `(left * right) / (left * right)`, which gives the bits that
+/// the IR prescribes.
 fn float_remainder(emit: &mut Emitter<'_>, left: Word, right: Word) -> Result<Word, Error> {
     let remainder = match emit.type_of(left) {
         types::F32 => emit.call_rust(|left: f32, right: f32| left % right, [left, right]),
@@ -89,7 +90,8 @@ fn float_remainder(emit: &mut Emitter<'_>, left: Word, right: Word) -> Result<Wo
     Ok(emit.ins().select(is_nan, nan, remainder).into())
 }
 
-/// `min` or `max`. Cranelift does not say which NaN its own yield, so that one comes from a sum.
+/// `min` or `max`. Cranelift's `fmin` and `fmax` leave the bits of a NaN result open, so that NaN
+/// is computed as `left + right`.
 fn float_extreme(
     emit: &mut Emitter<'_>,
     op: BinaryOp,

@@ -73,14 +73,15 @@ impl Lowering<'_, '_> {
         Ok(())
     }
 
-    /// The negation of a `bool`, if a branch on that costs no more.
+    /// The negation of a condition, if branching on the negation costs no more.
     fn opposite(&mut self, condition: clif::Value) -> Option<clif::Value> {
         let dfg = &self.emit.builder.func.dfg;
         match dfg.value_def(condition).inst().map(|inst| dfg.insts[inst]) {
             Some(clif::InstructionData::IntCompare { cond, args: [left, right], .. }) => {
                 Some(self.emit.ins().icmp(cond.complement(), left, right))
             }
-            // Not every machine has the complement of a comparison of floats.
+            // The complement of a float comparison is true on NaN, and Cranelift cannot lower all
+            // such conditions on every target.
             Some(clif::InstructionData::FloatCompare { .. }) => None,
             _ => Some(self.emit.compare_with(IntCC::Equal, condition.into(), 0)),
         }

@@ -117,8 +117,8 @@ impl Lowering<'_, '_> {
         Ok(block)
     }
 
-    /// Whether the next instruction guards the type of this one's result, or the result of a declared
-    /// operation, and its exit does not need that.
+    /// Whether this instruction may take the exit of the next one. That must be a `guard_type` on its
+    /// result, or after a declared operation a `guard`, whose frame state does not hold the result.
     pub(super) fn may_take_next_exit(&self, inst: Inst) -> bool {
         let function = self.function;
         let (Some(result), Some(guard)) = (function.result(inst), function.next_inst(inst)) else {

@@ -222,7 +222,8 @@ impl Lowering<'_, '_> {
         Ok(())
     }
 
-    /// Stores the roots that a block starts with. The exception is one, since `new` may precede `catch`.
+    /// Stores the roots among a block's parameters. A handler's exception is stored here too, and
+    /// not at its `catch`, because a `new` before the `catch` may collect.
     fn enter_block(&mut self, block: Block) -> Result<(), Error> {
         let function = self.function;
         self.roots.forget_loaded_words();

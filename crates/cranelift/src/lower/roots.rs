@@ -69,7 +69,8 @@ impl Lowering<'_, '_> {
         }
         let long_lived: Arc<[_]> =
             long_lived.iter().filter_map(|&value| self.roots.place(value)).collect();
-        // A collector may see these before they are defined.
+        // Long-lived roots are in every stack map, even before their definitions, so they start as
+        // null.
         let (null_any, null_ref) =
             (self.bare_tag(Tag::NULL)?, Held::single(Type::REF, Word::wide(0)));
         for &place in long_lived.iter() {
@@ -118,7 +119,7 @@ impl Lowering<'_, '_> {
         Ok(())
     }
 
-    /// Where a collector keeps a value up to date: its first word, and then the others.
+    /// The memory in which a moving collector updates a value. Its words are consecutive there.
     fn home(&mut self, value: Value) -> Option<Home> {
         if let Some(Const::Outside(outside)) = self.function.as_const(value) {
             return self.host.outside_handle(outside).map(Home::Handle);
@@ -157,7 +158,8 @@ impl Lowering<'_, '_> {
         self.emit.homes.extend(words.map(|(position, &word)| (word, home.after(position))));
     }
 
-    /// Precedes an instruction that may collect, at which these roots are live.
+    /// Emits the store of the stack map that lists these roots, before an instruction that may
+    /// collect.
     pub(super) fn set_stack_map(&mut self, live: &[Value]) {
         if !self.roots.is_linked {
             return;

@@ -49,7 +49,8 @@ impl Outcome {
     }
 }
 
-/// Releases nothing until every call is recovered, since one's frames may borrow from another's.
+/// Rebuilds the frames of all calls. It releases nothing until the end, since the frames of one
+/// call may borrow references from those of another.
 fn recover_all<H: ExitHost>(
     departures: &[Departure<'_>],
     host: &mut H,
@@ -106,7 +107,7 @@ fn retain(host: &mut dyn ExitHost, value: Datum) -> Result<(), Fault> {
     value.counted(host.declarations()).map_or(Ok(()), |object| host.retain(object))
 }
 
-/// What a field takes over when this value is stored in it.
+/// Retains a value for a field, and narrows it to the field's storage.
 fn for_field(host: &mut dyn ExitHost, field: Field, value: Datum) -> Result<Datum, Fault> {
     retain(host, value)?;
     Ok(value.stored(host.declarations().field(field).storage()))

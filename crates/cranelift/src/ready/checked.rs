@@ -101,7 +101,8 @@ fn run_checked(
     let mut heap = Heap::with_memory(module.clone(), memory)?;
     heap.immortalizes = true;
     let mut model = Model::following(module, run, heap)?;
-    // The model host never collects, and a weak field would show the difference.
+    // The interpreter's heap never collects. A weak field would reveal a collection here, so in a
+    // module that has one nothing is collected.
     model.heap_mut().immortalizes =
         module.fields().any(|it| module.field(it).role() == FieldRole::Weak);
     let steps = run.counters().steps() + if compiles_exit { COMPILED_EXIT_BLOCKS } else { 0 };

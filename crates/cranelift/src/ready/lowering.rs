@@ -55,9 +55,8 @@ fn is_optional(emit: &Emitter<'_>, field: Field) -> bool {
 
 /// Returns `status` from the function if `condition` is not zero.
 fn return_if(emit: &mut Emitter<'_>, condition: impl Into<Word>, status: Word) {
-    let (condition, stop, next) = (emit.value(condition.into()), emit.cold_block(), emit.block());
-    emit.ins().brif(condition, stop, &[], next, &[]);
-    emit.switch_to(stop);
+    let condition = emit.value(condition.into());
+    let next = emit.enter_cold_if(condition);
     emit.return_status(status);
     emit.switch_to(next);
 }
@@ -150,10 +149,8 @@ impl<'a> Lowering<'a> {
 
         let done = emit.enter_cold_if(status);
         if function.op(inst).is_call() {
-            let (threw, faulted) = (emit.cold_block(), emit.cold_block());
             let has_thrown = emit.compare_with(IntCC::Equal, status.into(), Status::Threw as u64);
-            emit.ins().brif(has_thrown, threw, &[], faulted, &[]);
-            emit.switch_to(threw);
+            let faulted = emit.enter_cold_if(has_thrown);
             let exception = self.read(emit, values, 0, Type::ANY);
             emit.throw(exception);
             emit.switch_to(faulted);

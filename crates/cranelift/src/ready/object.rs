@@ -61,8 +61,8 @@ pub(super) type Lineage = Rc<[u32]>;
 static NO_LAYOUT: u32 = u32::MAX;
 
 pub(super) fn lineage_of(module: &Module, layout: Layout) -> Lineage {
-    let upward = std::iter::successors(Some(layout), |&layout| module.layout(layout).parent());
-    let mut indexes: Vec<_> = upward.map(|layout| layout.index() as u32).collect();
+    let mut indexes: Vec<_> =
+        module.ancestors(layout).map(|layout| layout.index() as u32).collect();
     indexes.reverse();
     indexes.into()
 }

@@ -208,8 +208,9 @@ impl Run<'_, '_> {
         })
     }
 
-    /// Only an instruction that allocates or may collect calls this. Its arguments are roots, but those
-    /// of a tail call are in no frame, and must be among the `kept`.
+    /// Collects if enough objects have been made. Call it only in an instruction that allocates or
+    /// may collect. That instruction's arguments are roots already, except those of a tail call,
+    /// which are in no frame and must be passed as `kept`.
     pub(super) fn collect_if_due(&mut self, kept: &[Datum]) {
         if self.stress_budget == 0 && self.world.heap().object_count() < self.next_collection {
             return;
@@ -336,7 +337,7 @@ pub(super) unsafe fn perform(
     run.status(status)
 }
 
-/// What stands in for every function that has no body.
+/// The fallback of every link, which hands a call of a function without a body to the world.
 pub(super) unsafe extern "C-unwind" fn call_undefined(
     context: *mut c_void,
     _: *mut c_void,

@@ -292,7 +292,7 @@ impl Judge<'_> {
         let mut arguments = self.arguments()?;
         // A callee without loops or recursion may take more fields, since it passes them on only a
         // bounded number of times.
-        let most_fields =
+        let max_fields =
             settings.max_fields.saturating_mul(if summary.may_diverge() { 1 } else { 2 });
         let (mut named, mut rebuilt) = (Vec::new(), Vec::new());
         for (index, argument) in arguments.iter_mut().enumerate() {
@@ -308,7 +308,7 @@ impl Judge<'_> {
             if argument.is_handed || self.is_held_by_exits(argument) {
                 rebuilt.push(argument.positions[0]);
             }
-            if argument.passed.len() > most_fields {
+            if argument.passed.len() > max_fields {
                 return Err((place, Why::TooManyFields));
             }
             named.extend(names.into_iter().map(|name| (name, index)));
@@ -324,7 +324,7 @@ impl Judge<'_> {
                 false => Ok(Vec::new()),
             };
             key.results.push(alternatives.map_err(|why| (place, why))?);
-            if key.types_of_result(module, position).len() > most_fields.max(1) {
+            if key.types_of_result(module, position).len() > max_fields.max(1) {
                 return Err((place, Why::TooManyFields));
             }
         }
