@@ -8,7 +8,7 @@ use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value, ValueDef};
 
 /// An instruction is copied to at most this many cold uses.
-const MOST_COPIES: u8 = 4;
+const MAX_COPIES: u8 = 4;
 
 /// The uses of a value by what is live, up to 255 of each kind.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -129,12 +129,12 @@ impl Marks {
         *count = count.saturating_add(1);
     }
 
-    /// Whether a live instruction leaves the hot path. It has one variable operand, which then
-    /// lives on in place of its result.
+    /// Whether a live instruction moves to its cold uses. It must have at most one variable
+    /// operand, which then stays live in place of its result, so that no more registers are needed.
     fn is_sunk(&self, func: &Function, inst: Inst) -> bool {
         use Opcode::{Band, Bitcast, Bor, Bxor, Iadd, Icmp, Ireduce, Isub, Uextend};
         let dfg = &func.dfg;
-        let is_only_cold = |uses: Uses| uses.hot == 0 && uses.cold <= MOST_COPIES;
+        let is_only_cold = |uses: Uses| uses.hot == 0 && uses.cold <= MAX_COPIES;
         let variables = || dfg.inst_args(inst).iter().filter(|&&it| constant(func, it).is_none());
         matches!(
             dfg.insts[inst].opcode(),

@@ -44,7 +44,7 @@ const EXIT_COPIES: f32 = 2.0;
 /// exits only if it saves this share of its stores.
 const LEAST_SHARE_PAST_EXITS: f32 = 0.25;
 /// The most copies that a location may gain.
-const MOST_COPIES: f32 = 64.0;
+const MAX_COPIES: f32 = 64.0;
 
 /// The pass `store_sink`: delays stores that may be overwritten, and drops those that always are.
 #[derive(Clone, Debug, Default)]
@@ -149,7 +149,8 @@ fn choose(
             flagged: reach.flagged & !costly,
             stopped_by_exits: reach.stopped_by_exits | costly & with_exits & !reach.flagged,
         };
-        // Locations do not affect each other, so the third solution is the last.
+        // Each location falls back at most twice, independently of the others, so there are at most
+        // three rounds.
         if std::mem::replace(&mut reach, next) == next {
             return (used & !costly).iter().filter(|_| context.decide()).collect();
         }
@@ -174,7 +175,7 @@ impl Tally {
         let saved = self.saved * if self.allocates { ALLOCATION_WEIGHT } else { 1.0 };
         let needs_share = self.has_exits && !self.allocates;
         let least = if needs_share { self.delayed * LEAST_SHARE_PAST_EXITS } else { 0.0 };
-        self.saved > least && self.copies <= (saved / STORES_FOR_A_COPY).min(MOST_COPIES)
+        self.saved > least && self.copies <= (saved / STORES_FOR_A_COPY).min(MAX_COPIES)
     }
 }
 

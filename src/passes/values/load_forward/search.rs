@@ -47,7 +47,7 @@ pub(super) struct Search<'a, 'f> {
     versions: &'a Versions,
     cfg: &'a Cfg,
     steps: usize,
-    most_steps: usize,
+    max_steps: usize,
     at_loops: AtLoops,
     /// The parameter of each header that the search has reached. A trip that does not write finds it again.
     carried: SmallVec<[(Key, Value); 2]>,
@@ -69,14 +69,14 @@ impl<'a, 'f> Search<'a, 'f> {
             versions,
             cfg,
             steps: 0,
-            most_steps: STEPS,
+            max_steps: STEPS,
             at_loops,
             carried,
         }
     }
 
     pub(super) fn briefly(self, is_brief: bool) -> Self {
-        Self { most_steps: if is_brief { FEW_STEPS } else { STEPS }, ..self }
+        Self { max_steps: if is_brief { FEW_STEPS } else { STEPS }, ..self }
     }
 
     /// The result of a read at the walk's current point in a block.
@@ -109,7 +109,7 @@ impl<'a, 'f> Search<'a, 'f> {
                 Overlap::Gives(_) | Overlap::Unknown => false,
             };
             match self.versions.cause(version) {
-                _ if self.steps > self.most_steps => return Found::Nothing,
+                _ if self.steps > self.max_steps => return Found::Nothing,
                 Cause::Unknown => return Found::Nothing,
                 Cause::Merge(merge) => break self.at_merge(query, merge),
                 Cause::Write(write) => match overlap(self.editor, self.numbering, &query, write) {
@@ -257,7 +257,7 @@ impl<'a, 'f> Search<'a, 'f> {
         if !is_possible || !self.context.decide() {
             return None;
         }
-        (self.at_loops, self.most_steps) = (AtLoops::Carry, usize::MAX);
+        (self.at_loops, self.max_steps) = (AtLoops::Carry, usize::MAX);
         self.carried.clear();
         values_of(&[search(self, query, block)])?.pop()
     }

@@ -30,7 +30,7 @@ pub(super) enum Place {
     Idle(Block),
 }
 
-/// How hard to try for each location.
+/// How far each location's stores may be delayed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Reach {
     pub(super) flagged: Set,
@@ -58,7 +58,8 @@ struct Steps<'a> {
 }
 
 impl Steps<'_> {
-    /// Crosses a step, in either direction, with the locations whose stores may wait.
+    /// The transfer function of a step, in either direction: removes the locations that it
+    /// observes, and adds the one that it stores to.
     #[inline]
     fn cross(self, step: &Step, waiting: Set) -> Set {
         let observed = if step.is_exit { self.stopped_by_exits } else { step.observed };
@@ -66,7 +67,9 @@ impl Steps<'_> {
     }
 }
 
-/// Paths join by union. So the state has a flagged location if it is pending, and any other if it is *not*.
+/// The solver joins paths by union, which suits a flagged location: it is pending if that is so on
+/// some path. Any other must be pending on every path, so its bit is inverted and means *not*
+/// pending.
 struct Pending<'a> {
     steps: Steps<'a>,
     flagged: Set,
@@ -148,7 +151,7 @@ impl Analysis for Live<'_> {
     }
 
     fn transfer_edge(&self, edge: dataflow::Edge<Block>, state: &mut Set) {
-        *state = *state | self.0.defined_in(edge.target());
+        *state |= self.0.defined_in(edge.target());
     }
 }
 
@@ -184,7 +187,7 @@ impl Analysis for Overwritten<'_> {
 
 #[derive(Default)]
 pub(super) struct Flow {
-    /// Each problem in turn.
+    /// The solver's memory, which the three problems use in turn.
     solution: Solution<Set>,
     /// The locations that are pending at the start of each block.
     pending: SideTable<Block, Set>,
@@ -274,7 +277,7 @@ impl Flow {
         let mut awaited = Set::NONE;
         for &edge in editor.edges(block) {
             let target = editor.target(edge);
-            awaited = awaited | self.waiting[target];
+            awaited |= self.waiting[target];
             let ending = waiting & !self.waiting[target] & self.live[target];
             self.places.extend(ending.iter().map(|it| (it, Place::Edge(edge))));
         }

@@ -1,11 +1,12 @@
 //! The locations that may be stored to more than once, and what each instruction means for them.
 
-use std::ops::{BitAnd, BitOr, Not, Range};
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
 use super::probes::{Probe, Uses, inherent_type};
 use super::stores_new_object;
+use crate::bits::{Bits, set_operators};
 use crate::ir::{ArgUse, Block, Editor, HeapClass, Inst, Op, SideTable, Topic, Type, Value};
 use crate::passes::Context;
 use crate::passes::counts::replaced_type;
@@ -13,7 +14,7 @@ use crate::passes::values::exit_paths::can_spell_out_exit;
 use crate::tables::wipe;
 
 /// An operation that names more classes than this is taken to see every location.
-const MOST_CLASSES: usize = 16;
+const MAX_CLASSES: usize = 16;
 
 /// A field of one object, one of its elements, or a global.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,12 +43,8 @@ impl Set {
         self.0 >> location.0 & 1 == 1
     }
 
-    pub(super) fn iter(mut self) -> impl Iterator<Item = Location> {
-        std::iter::from_fn(move || {
-            let lowest = (self.0 != 0).then(|| Location(self.0.trailing_zeros() as u8))?;
-            self.0 &= self.0 - 1;
-            Some(lowest)
-        })
+    pub(super) fn iter(self) -> impl Iterator<Item = Location> {
+        self.0.ones().map(|position| Location(position as u8))
     }
 }
 
@@ -57,26 +54,7 @@ impl FromIterator<Location> for Set {
     }
 }
 
-impl BitAnd for Set {
-    type Output = Self;
-    fn bitand(self, other: Self) -> Self {
-        Self(self.0 & other.0)
-    }
-}
-
-impl BitOr for Set {
-    type Output = Self;
-    fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
-}
-
-impl Not for Set {
-    type Output = Self;
-    fn not(self) -> Self {
-        Self(!self.0)
-    }
-}
+set_operators!(Set: | & !);
 
 /// An instruction that matters to some location.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,7 +69,7 @@ pub(super) struct Step {
     pub(super) is_exit: bool,
 }
 
-/// A store's operation, and the values behind its object and its index.
+/// A store's operation, with its object and its index as [`behind`] gives them.
 type Address = (Op, [Option<Value>; 2]);
 
 fn address_of(editor: &Editor<'_>, store: Inst) -> Address {
@@ -99,7 +77,7 @@ fn address_of(editor: &Editor<'_>, store: Inst) -> Address {
     (editor.op(store), behind(editor, args))
 }
 
-/// The values behind the object and the index of an access.
+/// The object and the index of an access, without their refinements.
 pub(super) fn behind(editor: &Editor<'_>, args: &[Value]) -> [Option<Value>; 2] {
     let object = args.first().map(|&object| editor.underlying(object, editor.module()));
     [object, args.get(1).map(|&index| editor.unrefined(index))]
@@ -168,7 +146,8 @@ pub(super) struct Locations {
 }
 
 impl Locations {
-    /// Says whether there are any, and the budget has lasted.
+    /// Finds the locations and their steps. Returns false if there are none, or the budget has run
+    /// out.
     pub(super) fn find(&mut self, editor: &Editor<'_>, context: &mut Context) -> bool {
         wipe(&mut self.stores);
         wipe(&mut self.at);
@@ -202,11 +181,11 @@ impl Locations {
             let address = address_of(editor, store);
             self.at.insert(address, location);
             if self.stores[&address].is_reallocated {
-                self.reallocated = self.reallocated | Set::from_iter([location]);
+                self.reallocated |= Set::from_iter([location]);
             }
             for block in address.1.into_iter().flatten().filter_map(|it| editor.defining_block(it))
             {
-                self.defined[block] = self.defined[block] | Set::from_iter([location]);
+                self.defined[block] |= Set::from_iter([location]);
             }
         }
         !self.examples.is_empty()
@@ -214,7 +193,9 @@ impl Locations {
             && self.find_steps(editor, context)
     }
 
-    /// Only a store of a new object is worth the branch around a probe.
+    /// Finds the probes that always pass, but only for locations to which a loop stores new
+    /// objects: no other store is worth the branch around a probe. Says whether the budget has
+    /// lasted.
     fn find_probes(&mut self, editor: &Editor<'_>, context: &mut Context) -> bool {
         wipe(&mut self.probes);
         if self.reallocated.is_empty() {
@@ -260,7 +241,7 @@ impl Locations {
                 let probed = std::mem::replace(&mut probing, self.probes.get(&inst).map(|it| it.0));
                 let mut observed = if is_exit { Set::NONE } else { self.observed_by(editor, inst) };
                 if !observed.is_empty() {
-                    observed = observed & !self.elsewhere(editor, context, inst);
+                    observed &= !self.elsewhere(editor, context, inst);
                 }
                 if is_exit || probed.is_some() || !observed.is_empty() {
                     let observed = observed & !stored.into_iter().chain(probing).collect::<Set>();
@@ -290,7 +271,7 @@ impl Locations {
         let Some(home) = new.and_then(|new| editor.block_of(new)) else { return Set::NONE };
         *self.older.entry(home).or_insert_with(|| {
             let dominators = context.dominators(editor);
-            let is_before = |block| block != home && dominators.dominates(block, home);
+            let is_before = |block| dominators.strictly_dominates(block, home);
             let is_older = |it: Value| editor.defining_block(it).is_none_or(is_before);
             let older = self.at.iter().filter(|((_, [object, _]), _)| object.is_some_and(is_older));
             older.map(|(_, &location)| location).collect()
@@ -329,13 +310,15 @@ impl Locations {
         steps.find(|step| step.observed.has(location)).map(|step| step.inst)
     }
 
-    /// What could tell that a store is late: a read, a write that the store would undo, a change to
-    /// what may be stored, a collector, and whatever leaves the function.
+    /// The locations whose stores must be made before an instruction. A late store could be noticed
+    /// by a read, a write that the store would undo, a change to what may be stored, a collector,
+    /// and whatever leaves the function.
     #[inline]
     fn observed_by(&mut self, editor: &Editor<'_>, inst: Inst) -> Set {
         let (op, effects) = (editor.op(inst), editor.effects(inst, editor.module()));
         let sees_all = match op {
-            // A host may keep an object's fields in the order of their coming and going.
+            // `keep_alive` sees all that its object reaches. A host may keep an object's fields in
+            // the order in which they were added and removed.
             Op::KeepAlive | Op::AddField(_) | Op::RemoveField(_) => true,
             _ if op.is_guard() => editor.handler(inst).is_none(),
             _ if op.is_call() => {
@@ -345,7 +328,7 @@ impl Locations {
                     || effects.may_collect()
                     || editor.state_of(inst).is_some()
                     || !effects.is_removable() && takes_objects()
-                    || effects.reads().len() + effects.writes().len() > MOST_CLASSES
+                    || effects.reads().len() + effects.writes().len() > MAX_CLASSES
             }
             _ => false,
         };
@@ -398,7 +381,8 @@ fn may_wait(editor: &Editor<'_>, store: Inst, has_barriers: bool) -> bool {
     let (&value, address) = editor.args(store).split_last().expect("a store has a value");
     // An object without identity must be complete before it is shared.
     let owner = editor.op(store).field().map(|field| module.field(field).layout());
-    // The object, the old value and the new would all live longer.
+    // A delay keeps the object and the replaced value alive for longer, which a watched object
+    // would show.
     let mut kept = address
         .iter()
         .map(|&arg| editor.type_of(editor.unrefined(arg)))

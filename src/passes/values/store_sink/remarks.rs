@@ -18,7 +18,7 @@ pub(super) fn report(
     report_missed(editor, context, locations, &delayed);
 }
 
-/// Returns the stores that it has told of.
+/// Makes a remark for each delayed store and each probe, and returns those stores.
 fn report_delayed(context: &mut Context, places: &[(Location, Place)]) -> EntitySet<Inst> {
     let is_copy = |place: &&(_, Place)| matches!(place.1, Place::Edge(_) | Place::Exit(_));
     let copied: Set = places.iter().filter(is_copy).map(|place| place.0).collect();

@@ -89,8 +89,9 @@ pub(super) fn apply(
     flagged.into_iter().for_each(|(copy, flag)| run_only_if(editor, [copy; 2], flag, true));
 }
 
-/// What the variables of a store hold at the end of a block where none waits. No copy reads these. The
-/// address is the store's own if possible, so that it needs no block parameter where the two meet.
+/// The values of a store's variables at the end of a block where no store waits. The flag is false,
+/// so no copy uses the others. The address is still the store's own if that is available, so that
+/// merging it with a waiting store's needs no block parameter.
 fn idle_args(
     editor: &mut Editor<'_>,
     dominators: &Dominators<Block>,
@@ -121,7 +122,8 @@ fn pass_while_waiting(editor: &mut Editor<'_>, probe: Probe, waits: Value) {
     editor.rewrite(probe.test, Op::Select, &[waits, yes, has_type]);
 }
 
-/// Has the instructions from `first` to `last` run only if the condition has this truth.
+/// Branches around the instructions from `first` to `last`, so that they run only if the condition
+/// has this truth.
 fn run_only_if(editor: &mut Editor<'_>, [first, last]: [Inst; 2], condition: Value, truth: bool) {
     let head = editor.block_of(first).expect("it is placed");
     let rest = editor.split_block(editor.next_inst(last).expect("a terminator follows"));
