@@ -14,10 +14,10 @@ pub(crate) struct Access {
     pub(crate) absence: Option<Absence>,
     /// The profile has always found the element below `alimit`, and widens likewise.
     pub(crate) is_within_limit: bool,
-    /// The profile has always found the key. Before a store a guard has shown that, so it adds none.
-    pub(crate) is_present: bool,
-    /// Many of the stores add a key, so that should be no rare call.
-    pub(crate) inserts_often: bool,
+    /// A guard has shown that the table has the key, so a store adds none.
+    pub(crate) is_replacement: bool,
+    /// The table often has no place for the key, so finding that, or adding it, should be no rare call.
+    pub(crate) misses_often: bool,
     /// `#` has met a table with a hash part, for which it has no fast path.
     pub(crate) has_hash_part: bool,
 }

@@ -147,8 +147,9 @@ pub(crate) enum Callee {
     Builtin(Builtin),
 }
 
-/// What one instruction has seen, with what the kit has counted. A store counts as a taken branch when it
-/// adds a key, arithmetic when it has two integers, and the start of a `for` when that is long.
+/// What one instruction has seen, with what the kit has counted. An access to a table counts as a taken
+/// branch when its key has no place there, arithmetic when it has two integers, and the start of a `for`
+/// when that is long.
 pub(crate) type Site = Record<Seen>;
 
 /// What one instruction has seen.

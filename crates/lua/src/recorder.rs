@@ -143,6 +143,7 @@ impl Recorder<'_> {
         for level in 0..CHAIN_LIMIT {
             let metatable = match object.as_table().map(|table| (table, table.get(key))) {
                 Some((table, found)) if found.is_nil() => {
+                    note_empty_node(table, key, site);
                     if level == 0 && site.absence != Flat::TOP {
                         site.absence.join(&table.absence(key).map_or(Flat::TOP, Flat::exactly));
                     }
@@ -211,6 +212,7 @@ impl Recorder<'_> {
         }
         if table.get(key).is_nil() {
             site.cases |= Cases::ABSENT;
+            note_empty_node(table, key, site);
         } else {
             site.cases |= Cases::PRESENT;
             note_position(table, key, &mut site.position);
@@ -448,11 +450,16 @@ fn is_taken(frame: Frame, op: Op) -> Option<bool> {
             let [start, limit, step] = [0, 1, 2].map(|at| frame.register(base + at).as_integer());
             Some(limit?.checked_sub(start?)?.checked_div(step?)? >= LONG_LOOP)
         }
+        Op::Get { object, key, .. } | Op::GetMethod { object, key, .. }
+            if key.as_name().is_some() =>
+        {
+            Some(object.read(frame).as_table()?.position(key.read(frame)).is_none())
+        }
         Op::Set { object, key, .. } => {
             let (table, key) = (object.read(frame).as_table()?, key.read(frame));
             let is_element =
                 key.as_integer().is_some_and(|it| (1..=table.array_size().into()).contains(&it));
-            Some(!is_element && table.get(key).is_nil())
+            Some(!is_element && table.position(key).is_none() && table.get(key).is_nil())
         }
         _ => None,
     }
@@ -468,7 +475,14 @@ fn note_index(table: Table, key: Value, site: &mut Seen) {
     }
 }
 
-/// The table has the key.
+/// A key that is set to nil keeps its node until a rehash or a collection, as a list's `next` does.
+fn note_empty_node(table: Table, key: Value, site: &mut Seen) {
+    if site.position != Flat::TOP && table.position(key).is_some() {
+        note_position(table, key, &mut site.position);
+    }
+}
+
+/// The table has a node for the key.
 fn note_position(table: Table, key: Value, seen: &mut Flat<Position>) {
     match (table.position(key), seen.value()) {
         (Some(found), Some(known)) if found.node == known.node => {

@@ -176,9 +176,9 @@ impl Translator<'_> {
             self.give(call, &[]);
             self.builder.switch_to(other);
         }
-        let (has_hash_part, inserts_often) =
+        let (has_hash_part, misses_often) =
             (site.cases.has(Cases::HAS_HASH), site.greatest_key <= SMALL_KEY_LIMIT);
-        self.note_access(None, Access { has_hash_part, inserts_often, ..Access::default() });
+        self.note_access(None, Access { has_hash_part, misses_often, ..Access::default() });
         let border = self.host_value(Operation::Border, &[table]);
         let key = self.with_constant(BinaryOp::Add, border, 1);
         self.set_in_real(Operation::SetIndex, [table, key, value]);

@@ -166,7 +166,8 @@ impl Translator<'_> {
     fn index_handler(&mut self, metatable: Value, site: &Site) -> Value {
         let field = self.key(self.context.library.string(Name::Index));
         let position = site.handler_position.value().copied();
-        self.note_access(Some(field), Access { position, ..Access::default() });
+        let misses_often = site.chain.iter().any(|level| level.has(Cases::NO_HANDLER));
+        self.note_access(Some(field), Access { position, misses_often, ..Access::default() });
         self.handler(metatable, Name::Index)
     }
 

@@ -168,7 +168,7 @@ impl Translator<'_> {
     /// Gives the replacement a path of its own, because the library can delay only that.
     fn replace_or_add_field(&mut self, store: FieldStore, object: Operand, site: &Site) {
         let position = site.position.value().copied();
-        let access = Access { position, is_present: true, ..Access::default() };
+        let access = Access { position, is_replacement: true, ..Access::default() };
         self.note_access(Some(store.field), access);
         let (old, frequency) = (self.builder.load(store.table, store.field), self.frequency());
         let is_present = self.is(old, present());
@@ -177,8 +177,7 @@ impl Translator<'_> {
         self.set_field(store, object, site, false);
 
         self.builder.switch_to(absent);
-        self.builder
-            .set_frequency(absent, frequency * site.taken() as f32 / site.count().max(1) as f32);
+        self.builder.set_frequency(absent, frequency / 16.0);
         self.require_no_handler(store.table, Name::NewIndex, site.chain[0]);
         self.set_field(store, object, site, true);
     }

@@ -123,11 +123,9 @@ impl Translator<'_> {
 
     /// The key of a lookup or a store.
     pub(super) fn table_key(&mut self, table: Value, key: Operand, site: &Site) -> Key {
-        // A store notes this among its cases, and a lookup for each table of its chain.
-        let is_present = site.cases.has(Cases::PRESENT) && !site.cases.has(Cases::ABSENT)
-            || site.chain[0] == Cases::PRESENT;
-        let inserts_often = site.taken() > site.count() / 16;
-        let access = Access { is_present, inserts_often, ..Access::default() };
+        let is_replacement = site.cases.has(Cases::PRESENT) && !site.cases.has(Cases::ABSENT);
+        let misses_often = site.taken() > site.count() / 16;
+        let access = Access { is_replacement, misses_often, ..Access::default() };
         if let Some(name) = key.as_name() {
             let field = self.key(name);
             self.note_access(
@@ -136,7 +134,7 @@ impl Translator<'_> {
             );
             return Key::Name(name);
         }
-        self.note_access(None, Access { inserts_often, ..Access::default() });
+        self.note_access(None, Access { misses_often, ..Access::default() });
         let (key, seen) = (self.operand(key), site.operands[1]);
         let key = match seen.single() {
             Some(tag::INTEGER) => self.unbox(key, tag::INTEGER),

@@ -77,7 +77,7 @@ pub(super) fn may_move_entries(emit: &Emitter<'_>, unit: &Unit, inst: Inst) -> b
     match function.op(inst) {
         op @ (Op::Store(field) | Op::StoreElement(field) | Op::AddField(field)) => {
             matches!(unit.declarations.part(field), Part::Key(_) | Part::Element)
-                && (op == Op::AddField(field) || !unit.accesses.of(function, inst).is_present)
+                && (op == Op::AddField(field) || !unit.accesses.of(function, inst).is_replacement)
         }
         Op::Host(..) => {
             let mut classes = function.effects(inst, module).writes().iter();

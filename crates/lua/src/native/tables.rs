@@ -113,11 +113,8 @@ impl<'a> Tables<'a> {
         if let Some(value) = self.get_or_exit(emit, table, key) {
             return value;
         }
-        let place = match self.access(emit).is_present {
-            true => self.find_likely(emit, table, key),
-            false => self.find(emit, table, key),
-        };
-        self.read_found(emit, table, key, Place::at(place))
+        let place = Place::at(self.find(emit, table, key));
+        self.read_found(emit, table, key, place)
     }
 
     /// Whether this load of an element exits for an offset that is negative, which is all that the
@@ -139,7 +136,14 @@ impl<'a> Tables<'a> {
     /// The address of the value, or that of [`ABSENT`].
     fn find(&mut self, emit: &mut Emitter<'_>, table: Word, key: Key) -> clif::Value {
         match key {
-            Key::Name(string, hash) => self.searches.find_name(emit, table, string, hash),
+            Key::Name(string, hash) => match self.access(emit) {
+                Access { position: Some(position), misses_often: false, .. }
+                    if self.searches.is_inline(emit) =>
+                {
+                    self.find_likely(emit, table, string, position)
+                }
+                _ => self.searches.find_name(emit, table, string, hash),
+            },
             Key::Table(key) => find_table(emit, table, key),
             Key::Offset(offset) => element(emit, table, offset, |emit, key| {
                 self.searches.find_integer(emit, table, key)
@@ -314,11 +318,11 @@ impl<'a> Tables<'a> {
     ) {
         let known = self.places.entry(table, key);
         let is_store = |it| matches!(emit.function().op(it), Op::Store(_) | Op::StoreElement(_));
-        let is_replacement = self.access(emit).is_present && emit.inst().is_some_and(is_store);
+        let is_replacement = self.access(emit).is_replacement && emit.inst().is_some_and(is_store);
         let place = match known {
             Some(found) if is_replacement || found.unless_absent.is_none() => found.place,
             _ if is_replacement => {
-                let place = Place::at(self.find_likely(emit, table, key));
+                let place = Place::at(self.find(emit, table, key));
                 self.places.add_entry(Found::present(table, key, place));
                 place
             }
@@ -337,13 +341,14 @@ impl<'a> Tables<'a> {
         }
     }
 
-    /// Like [`find`](Self::find), for a key that the table has always had. It first looks where that was.
-    fn find_likely(&mut self, emit: &mut Emitter<'_>, table: Word, key: Key) -> clif::Value {
-        let (Key::Name(string, _), Some(position), true) =
-            (key, self.access(emit).position, self.searches.is_inline(emit))
-        else {
-            return self.find(emit, table, key);
-        };
+    /// Looks for a short string where the profile has found it, and searches only if it is not there.
+    fn find_likely(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        table: Word,
+        string: Word,
+        position: Position,
+    ) -> clif::Value {
         let (missed, done) = (emit.cold_block(), emit.block());
         let result = emit.builder().append_block_param(done, types::I64);
         let (_, place) = self.node_at(emit, table, position, missed);
@@ -366,7 +371,7 @@ impl<'a> Tables<'a> {
         is_new: bool,
     ) -> clif::Value {
         let (state, code) = (emit.context().into(), emit.cast(code, types::I64));
-        let inserts_often = is_new || self.access(emit).inserts_often;
+        let misses_often = is_new || self.access(emit).misses_often;
         let insert = match key {
             Key::Name(..) => address!(helpers::uh_field_place),
             Key::Table(_) => address!(helpers::uh_table_key_place),
@@ -387,12 +392,12 @@ impl<'a> Tables<'a> {
             })
         };
         match key {
-            Key::Offset(offset) if inserts_often => element(emit, table, offset, call),
+            Key::Offset(offset) if misses_often => element(emit, table, offset, call),
             Key::Offset(offset) => element(emit, table, offset, |emit, key| {
                 let place = self.searches.find_integer(emit, table, key);
                 call_if_absent(emit, place, key)
             }),
-            Key::Name(word, _) | Key::Table(word) if inserts_often => call(emit, word),
+            Key::Name(word, _) | Key::Table(word) if misses_often => call(emit, word),
             Key::Name(word, _) | Key::Table(word) => {
                 let place = match self.places.entry(table, key) {
                     Some(found) => found.place.address(emit),

@@ -65,3 +65,18 @@ for _, hole in ipairs { 0, 1, 40, 64, 100 } do
   list[513], list[300] = true, nil
   print(hole, borders[1], #list, next(list, 512))
 end
+
+-- A key that goes between nil and a value keeps its node, until a collection or a rehash takes that away.
+local function relink(cell, other)
+  local old = cell.next
+  cell.next = other
+  return old
+end
+local cells = { { size = 1, next = false }, { size = 2, next = false } }
+for i = 1, 60 do
+  local cell = cells[i % 2 + 1]
+  if i == 30 then collectgarbage() end
+  if i == 41 or i == 42 then cell.next = nil; cell.mark, cell.color = i, i end
+  if i == 50 then cells[1] = {} end
+  print(relink(cell, i % 4 < 2 and i or nil), cell.next, cell.size)
+end
