@@ -77,5 +77,7 @@ for i = 1, 30 do print(measure(i == 29 and { radius = "4" } or balls[i % 5 + 1],
 -- `%` of a float by a power of two.
 local dividends = { 0.0, -0.0, 5.5, 256.0, -256.0, -3.25, 2.0 ^ 60, 1e308, 5e-324, -5e-324, 1 / 0, -1 / 0, 0 / 0 }
 for _ = 1, 3 do
-  for _, dividend in ipairs(dividends) do print(dividend % 256, dividend % 1, dividend % 0.5, dividend % 6, dividend % -4) end
+  for _, dividend in ipairs(dividends) do
+    print(dividend % 256, dividend % 1, dividend % 0.5, dividend % 6, dividend % -4)
+  end
 end
