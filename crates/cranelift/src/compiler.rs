@@ -215,7 +215,7 @@ impl Compiler {
         Ok((Arc::new(self.place(&generated, "unheap routine")?), generated.frame_bytes))
     }
 
-    /// Compiles a function that [`verify`](unheap::ir::verify) accepts.
+    /// Compiles a function that [`verify`] accepts.
     pub fn compile(
         &mut self,
         module: &Module,

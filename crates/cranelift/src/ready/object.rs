@@ -81,7 +81,7 @@ pub(super) struct Object {
     pub(super) depth: Cell<u32>,
     pub(super) is_frozen: Cell<bool>,
     pub(super) is_immortal: Cell<bool>,
-    /// What a [`Datum`](unheap::interp::Datum) calls it, wherever it moves.
+    /// What a [`Datum`] calls it, wherever it moves.
     pub(super) handle: u64,
     pub(super) tag: Tag,
     pub(super) layout: Cell<Option<Layout>>,
