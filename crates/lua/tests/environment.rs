@@ -161,6 +161,19 @@ fn memory_that_another_thread_takes_is_an_error_too() {
 }
 
 #[test]
+fn the_collector_runs_while_a_deep_recursion_returns() {
+    // A collection frees the frames' `CallInfo`s, so the next descent makes its calls in the VM.
+    let code = "local text = ('x'):rep(30000)
+        local function down(n) if n == 0 then return 0 end return down(n - 1) + #text:sub(n % 2 + 2) end
+        for _ = 1, 100 do down(10) end
+        collectgarbage()
+        down(4000)
+        print(io.open('/proc/self/status'):read('a'):match('VmHWM:%s*(%d+)'))";
+    let peak: u64 = output(&["--hot=20", "-e", code]).trim().parse().unwrap();
+    assert!(peak < 70_000, "{peak} KiB");
+}
+
+#[test]
 fn a_deep_recursion_exits_without_memory() {
     let args = ["--hot=100", "environment/starved_recursion.lua"];
     let mut run = limited(libc::RLIMIT_DATA as _, 1 << 30, &args);

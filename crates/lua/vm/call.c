@@ -7,7 +7,10 @@
 #include "lopcodes.h"
 #include "protect.h"
 
+/* The frames are complete, and L->top ends the results. A return is a poll, since a deep recursion may
+ * allocate after each, and pass no other. */
 static inline int end_call(lua_State *L, uh_Waiting waiting) {
+  if (l_unlikely(uh_interrupt)) uh_serve_poll(L);
   if (l_likely(uh_end_step(L, waiting))) return UH_FALSE;
   luaV_finishOp(L);
   return UH_RESUME;
@@ -66,8 +69,6 @@ static int finish_return(lua_State *L, CallInfo *root, const uh_Step *step, int 
   if (l_likely(!uh_interrupt)) return UH_FALSE;
   uh_Waiting waiting = uh_waiting(L, root);
   uh_push_frames(L, step->frames, step->depth);
-  uh_interrupt = 0;
-  luaC_checkGC(L);
   return end_call(L, waiting);
 }
 
