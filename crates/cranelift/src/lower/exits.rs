@@ -30,6 +30,9 @@ const FEW_EXITS: u32 = 2;
 /// A value of an innermost loop with at most this many instructions is stored late, because one more
 /// store in each iteration would slow such a loop.
 const TIGHT_LOOP: usize = 400;
+/// The most floats of such a loop that its exits hold. More would not fit the registers, and the hot
+/// path would then wait for each that is spilled and loaded again.
+const TIGHT_LOOP_FLOATS: usize = 14;
 
 /// One exit.
 struct Site {
@@ -210,8 +213,18 @@ impl Lowering<'_, '_> {
 
     fn tight_loops(&self) -> Vec<bool> {
         let loops = &self.analyses.loops;
+        let mut floats = vec![0; loops.len()];
+        for &word in &self.exits.in_cells {
+            if let Some(home) = self.exits.usage[word].home {
+                floats[home.index()] += usize::from(self.emit.type_of(word.into()).is_float());
+            }
+        }
         let size = |of| loops.nodes(of).iter().map(|&block| self.function.insts(block).count());
-        let is_tight = |of| loops.is_innermost(of) && size(of).sum::<usize>() <= TIGHT_LOOP;
+        let is_tight = |of: Loop| {
+            loops.is_innermost(of)
+                && size(of).sum::<usize>() <= TIGHT_LOOP
+                && floats[of.index()] <= TIGHT_LOOP_FLOATS
+        };
         loops.iter().map(is_tight).collect()
     }
 
