@@ -1,6 +1,6 @@
 //! Compiled exits. The differential tests hold their objects and counts to the interpreter's.
 
-use unheap::ir::{Func, Module, Slot, Tag, Type};
+use unheap::ir::{Func, HostOp, Inst, Module, Slot, Tag, Type};
 use unheap::text;
 use unheap_cranelift::clif::{InstBuilder, Value, types};
 use unheap_cranelift::{
@@ -50,6 +50,29 @@ impl Host for Noting {
         }
         let int = Tag::from_index(2);
         Ok(Held::new(ty, [Word::Known(types::I32, self.tag_code(int).into()), place.object()]))
+    }
+
+    /// It claims to check the bounds of an empty array.
+    fn load_checks_bounds(&self, _: &Emitter<'_>, _: Inst, _: Word, length: Word) -> bool {
+        length.known() == Some(0)
+    }
+
+    /// Says yes, unless it can exit for an odd number. Nothing uses its load, whose address is null.
+    fn host_op(
+        &mut self,
+        emit: &mut Emitter<'_>,
+        _: HostOp,
+        arguments: &[Held],
+        results: &mut Vec<Held>,
+    ) -> Result<(), Error> {
+        emit.load(types::I64, Word::wide(0), 0);
+        if let Some(exit) = emit.exit_of_next_guard() {
+            let number = emit.value(arguments[0].word());
+            let is_odd = emit.ins().band_imm_u(number, 1);
+            emit.branch_if(is_odd, exit);
+        }
+        results.push(Held::single(Type::BOOL, Word::truth(true)));
+        Ok(())
     }
 
     fn exit(&mut self, emit: &mut Emitter<'_>, id: Value, cells: Value) -> Result<Word, Error> {
@@ -144,4 +167,45 @@ fn a_load_may_take_the_exit_of_its_guard_unless_that_holds_the_result() {
     };
     assert_eq!(exits("%cell"), [1, 0]);
     assert_eq!(exits("%value"), [1, 1]);
+}
+
+#[test]
+fn an_operation_may_take_the_exit_of_its_guard_unless_it_may_collect() {
+    let exits = |effects: &str| {
+        let source = format!(
+            "unheap 1
+             host attempt(i64) -> bool only {effects}
+             func @f(%n: i64) {{
+               %ok = host attempt(%n)
+               guard %ok before 7
+               exit before 8
+             }}"
+        );
+        let (_, _, code) = compile(&source, &mut Noting { resumes: false });
+        [2, 3].map(|number| run(&code, number).exited.unwrap().0)
+    };
+    assert_eq!(exits("writes [io]"), [1, 0]);
+    assert_eq!(exits("collects"), [1, 1]);
+}
+
+#[test]
+fn a_check_of_bounds_has_no_exit_where_the_load_makes_it() {
+    let exit_count = |length: u32, held: &str| {
+        let source = format!(
+            "unheap 1
+             tag int: i64
+             layout List {{ items: [any] }}
+             func @f(%list: ref<List>, %index: i64) {{
+               check_bounds %index, {length} before 7
+               %value = load_element List.items %list, %index
+               %int = guard_type any<int> %value before 7({held})
+               exit before 8
+             }}"
+        );
+        compile(&source, &mut Noting { resumes: false }).2.exit_count()
+    };
+    assert_eq!(
+        [exit_count(0, "%list"), exit_count(0, "%value"), exit_count(5, "%list")],
+        [2, 3, 3]
+    );
 }
