@@ -45,7 +45,7 @@ impl Writer<'_> {
                 }
                 this.with_field(object, local, field, |this, index| {
                     let place = Place { object, field, index };
-                    match this.random.below(6) {
+                    match this.random.below(7) {
                         _ if probes => {
                             let declared = this.module().field(field).ty();
                             this.probe_and_replace(
@@ -56,6 +56,7 @@ impl Writer<'_> {
                         }
                         0 => this.claim_on_one_path(place),
                         1 | 2 => this.on_several_paths(&|this| this.update_sometimes(place)),
+                        3 if !this.plan.is_fold => this.hold_briefly(place),
                         _ => this.on_several_paths(&|this| _ = this.store_to(place)),
                     }
                 });
@@ -90,6 +91,16 @@ impl Writer<'_> {
     fn load_from(&mut self, place: Place, claim: Type) {
         let value = self.load(place, claim);
         self.keep(value);
+    }
+
+    /// Stores a value that only a `keep_alive` of the object sees, after statements that may collect it.
+    fn hold_briefly(&mut self, place: Place) {
+        let value = self.fresh(self.module().field(place.field).ty());
+        self.declare(value);
+        (0..2).for_each(|_| self.statement());
+        self.store_value(place, value);
+        self.emit(Op::KeepAlive, &[place.object]);
+        self.store_to(place);
     }
 
     /// Stores under a condition, and may load the old value first.
