@@ -96,7 +96,7 @@ struct Translator<'a> {
     inlining: Vec<FunctionId>,
     /// The bytecodes of the last inlined copy of each function, with all that it inlines.
     copy_sizes: FxHashMap<FunctionId, usize>,
-    /// The functions that are not inlined under `pcall`, since they have been found to have steps.
+    /// The functions that are not inlined under `pcall`, since they have been found to need the VM.
     with_steps: Vec<FunctionId>,
     functions: Vec<FunctionId>,
     steps: Vec<Step>,

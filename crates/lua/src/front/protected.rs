@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use unheap::ir::{Block, Cond};
+use unheap_jit::Reason;
 
 use super::Translator;
 use super::activation::{Linkage, Top};
@@ -78,14 +79,16 @@ impl Translator<'_> {
         let callers = self.suspend_below_c_function(frame, origin);
         let linkage = Linkage { status: raw::CIST_FRESH, ..Linkage::new(callers, origin, None) };
 
-        let steps = self.steps.len();
+        let (steps, exits) = (self.steps.len(), self.exits.len());
         for (block, top) in self.inline(function, closure, arguments.len(), linkage) {
             self.builder.switch_to(block);
             debug_assert_ne!(top, Top::Unused, "all results are wanted");
             let top = self.deliver(Span { first: flag, top }, first, wanted);
             self.fall_through_with(top);
         }
-        if self.steps.len() > steps {
+        // Such an exit mostly stands for an error that recurs, and would have the whole unit given up.
+        let gives_up = self.exits[exits..].iter().any(|it| it.reason == Reason::Unsupported);
+        if self.steps.len() > steps || gives_up {
             self.with_steps.push(function.id());
         }
         self.merge(rest, other)
