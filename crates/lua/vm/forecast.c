@@ -90,8 +90,10 @@ static int runs(const CallInfo *ci, const Proto *p) {
   return isLua(ci) && ttisLclosure(s2v(ci->func.p)) && clLvalue(s2v(ci->func.p))->p == p;
 }
 
-/* Whether the instructions from `pc` come to a call before any return. */
-static int calls_again(const Instruction *pc) {
+/* Whether the instructions from `pc` come to a call before any return. `pc` is past the last of them
+ * while that closes a variable. */
+static int calls_again(const Proto *p, const Instruction *pc) {
+  if (pc == p->code + p->sizecode) return 0;
   while (GET_OPCODE(*pc) < OP_CALL || GET_OPCODE(*pc) > OP_RETURN1) pc++;
   return GET_OPCODE(*pc) <= OP_TAILCALL;
 }
@@ -102,7 +104,7 @@ static lua_Integer branches_left(lua_State *L, const CallInfo *ci, const Proto *
   lua_Integer left = 0;
   int levels = 0, ones = 0;
   for (; levels < LEVELS_SEARCHED && ci != L->ci && runs(ci->next, p); levels++, ci = ci->next) {
-    int has_more = calls_again(ci->u.l.savedpc);
+    int has_more = calls_again(p, ci->u.l.savedpc);
     ones += has_more;
     if (levels < COUNTED_LEVELS) left |= (lua_Integer)has_more << (COUNTED_LEVELS - 1 - levels);
   }
