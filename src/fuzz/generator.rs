@@ -284,6 +284,8 @@ impl<'a> Writer<'a> {
         let (nests, writes) = (usize::from(self.nesting < 4), usize::from(!self.plan.only_reads));
         let loops = nests * usize::from(self.loop_nesting < 3);
         let array_loops = has(Feature::Arrays) * has(Feature::Loops) * loops * writes;
+        let probes =
+            has(Feature::Globals) * usize::from(self.can_probe()) * objects * nests * writes;
         let mut choices: [(usize, Statement<'a>); _] = [
             (2 + 8 * has(Feature::Arithmetic), Self::arithmetic),
             (6, Self::assign),
@@ -322,6 +324,7 @@ impl<'a> Writer<'a> {
             (6 * has(Feature::Locks) * objects * writes * nests, Self::hold_locks),
             (6 * has(Feature::Pairs), Self::use_pair),
             (8 * has(Feature::WeakFields) * objects, Self::use_weak_field),
+            (4 * probes, Self::probe_global),
         ];
         for (position, choice) in choices.iter_mut().enumerate() {
             choice.0 *= if self.world.favourites >> position & 1 == 1 { 4 } else { 1 };

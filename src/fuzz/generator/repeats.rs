@@ -2,7 +2,7 @@
 //! Also arithmetic that nothing but a guard needs.
 
 use super::{Feature, Writer};
-use crate::ir::{BinaryOp, Cond, Field, FieldRole, NewInst, Op, Type, Value};
+use crate::ir::{BinaryOp, Cond, Field, FieldRole, Layout, NewInst, Op, Repr, Type, Value};
 
 /// A field of an object, or one of its elements.
 #[derive(Clone, Copy)]
@@ -15,16 +15,6 @@ struct Place {
 impl Writer<'_> {
     /// Stores to one field several times, in branches and loops, with other statements in between.
     pub(super) fn overwrite(&mut self) {
-        if self.can_probe() && self.features.has(Feature::Globals) && self.random.one_in(4) {
-            let module = self.code.module();
-            let managed = module.globals().filter(|&it| module.global(it).ty().repr().is_managed());
-            let global = self.random.pick(managed).expect("the prelude has such globals");
-            return self.probe_and_replace(
-                self.module().global(global).ty(),
-                |this| this.code.load_global(global),
-                |this, value| _ = this.code.store_global(global, value),
-            );
-        }
         self.with_object(
             |this, layout| this.module().layout(layout).has_identity(),
             |this, object, local| {
@@ -61,6 +51,17 @@ impl Writer<'_> {
                     }
                 });
             },
+        );
+    }
+
+    pub(super) fn probe_global(&mut self) {
+        let module = self.code.module();
+        let managed = module.globals().filter(|&it| module.global(it).ty().repr().is_managed());
+        let global = self.random.pick(managed).expect("the prelude has such globals");
+        self.probe_and_replace(
+            self.module().global(global).ty(),
+            |this| this.code.load_global(global),
+            |this, value| _ = this.code.store_global(global, value),
         );
     }
 
@@ -114,7 +115,7 @@ impl Writer<'_> {
         });
     }
 
-    fn can_probe(&self) -> bool {
+    pub(super) fn can_probe(&self) -> bool {
         self.features.has(Feature::Guards)
             && self.features.has(Feature::Loops)
             && self.loop_nesting < 3
@@ -134,9 +135,7 @@ impl Writer<'_> {
         self.repeat(|this| {
             let condition = this.condition();
             this.when(condition, |this| {
-                let objects = declared.with_tags(this.module().object_tags() & declared.tags());
-                let is_possible = !this.module().is_uninhabited(objects);
-                let value = this.fresh(if is_possible { objects } else { declared });
+                let value = this.new_object_or_fresh(declared);
                 let usual = declared.with_tags(this.module().possible_tags(this.type_of(value)));
                 let ty = if this.random.one_in(4) { this.some_test(declared) } else { usual };
                 let state = this.state_before();
@@ -155,6 +154,21 @@ impl Writer<'_> {
                 store(this, value);
             });
         });
+    }
+
+    /// A new object, boxed if need be, or any fresh value where the type allows no object.
+    fn new_object_or_fresh(&mut self, ty: Type) -> Value {
+        let module = self.code.module();
+        let fits =
+            |&it: &Layout| module.is_subtype(module.layout_type(it).with_repr(ty.repr()), ty);
+        let Some(layout) = self.random.pick(self.world.layouts.iter().copied().filter(fits)) else {
+            return self.fresh(ty);
+        };
+        let object = self.new_object(layout).0;
+        match ty.repr() {
+            Repr::Any => self.boxed(self.module().layout(layout).tag(), object),
+            _ => object,
+        }
     }
 
     /// Stores on both arms of a branch. A second branch on its condition loads, with a type that holds on one arm only.
