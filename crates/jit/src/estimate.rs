@@ -137,7 +137,9 @@ impl Work {
     ) -> Quote {
         let left = optimized.unwrap_or(Self { instructions: 0.0, allocations: 0.0, ..self });
         let bytecodes = self.instructions / L::IR_PER_INSTRUCTION.max(1) as f32;
-        let interpreted = (bytecodes - BYTECODES_PER_STEP * left.steps) * now.instruction_nanos;
+        // The passes add no step, though peeling a loop copies some.
+        let steps = left.steps.min(self.steps);
+        let interpreted = (bytecodes - BYTECODES_PER_STEP * steps) * now.instruction_nanos;
         let compiled =
             left.instructions * COMPILED_INSTRUCTION_NANOS + left.allocations * ALLOCATION_NANOS;
         let saving = (interpreted - compiled).max(0.0);

@@ -101,11 +101,12 @@ impl<L: Language> Jit<L> {
     #[inline]
     pub fn is_dormant(&self, arrivals: u32) -> bool {
         let (books, mut ledger) = (&self.0.books, self.0.books.ledger.borrow_mut());
-        let is_dormant = ledger.is_binding() && ledger.now() < DORMANT_NANOS;
-        if is_dormant {
-            ledger.pass_time(u64::from(arrivals) * books.usual_nanos.get());
+        if !ledger.is_binding() || ledger.now() >= DORMANT_NANOS {
+            return false;
         }
-        is_dormant
+        // A host may count a built-in's work as arrivals, so a large number is only a guess.
+        ledger.pass_time((u64::from(arrivals) * books.usual_nanos.get()).min(2 * DORMANT_NANOS));
+        ledger.now() < DORMANT_NANOS
     }
 
     /// For an interpreter in which an arrival is slow to report, as when it must look its function up.

@@ -6,6 +6,7 @@
 //! [`Function::observe`] while a function is recording, and [`Jit::note_exit`] when a [`Unit`] exits.
 
 mod books;
+mod chunks;
 mod compile;
 mod dump;
 mod estimate;
@@ -16,6 +17,7 @@ mod language;
 mod ledger;
 mod lower;
 mod meter;
+mod namespaces;
 mod options;
 mod policy;
 mod profile;
@@ -27,12 +29,14 @@ mod unit;
 mod watch;
 mod worker;
 
+pub use chunks::Chunks;
 pub use compile::{Compilation, Compile, Translation};
 pub use forecast::CountedLoop;
 pub use function::{Function, Point};
 pub use jit::Jit;
 pub use language::{Entry, Error, Language, Reason};
 pub use lower::{Optimized, Pending};
+pub use namespaces::Namespaces;
 pub use options::{Options, Tier};
 pub use profile::{Few, Record, Site};
 pub use stats::Stats;

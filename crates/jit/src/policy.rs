@@ -30,7 +30,7 @@ pub(crate) const ARRIVALS_PASSED_OVER: i32 = 16_384;
 /// The most arrivals before a new function's first report, which costs as much as some hundred.
 pub(crate) const LONGEST_SILENCE: u32 = 16_384;
 /// The interpreter's time in which a host need tell the kit of no function.
-pub(crate) const DORMANT_NANOS: u64 = 2_000_000;
+pub(crate) const DORMANT_NANOS: u64 = 4_000_000;
 /// After so many arrivals in a row have found no code, a host need report only one in
 /// [`SAMPLING_PERIOD`]. A prime falls in step with few loops.
 pub(crate) const MISSES_BEFORE_SAMPLING: u32 = 64;

@@ -117,3 +117,19 @@ fn mixed_arithmetic_around_a_compiled_loop_compiles() {
     assert_eq!(printed, "3170.5\n");
     assert_eq!(stats.get("failed_compilations"), 0);
 }
+
+#[test]
+fn a_while_loop_that_counts_is_foreseen_and_so_compiled_sooner() {
+    let interpreted = |test: &str| {
+        let code = format!(
+            "local text, i, n, sum = ('x'):rep(1500000), 0, 1500000, 0
+            while {test} do sum = sum + i % 7 i = i + 1 end
+            print(sum)"
+        );
+        let (printed, stats) = output_and_stats(&["-e", &code]);
+        assert_eq!(printed, "4499995\n");
+        stats.get("interpreted_bytecodes")
+    };
+    let unforeseen = interpreted("i ~= n");
+    assert!(["i < n", "#text > i"].iter().all(|test| interpreted(test) < unforeseen / 2));
+}

@@ -1,8 +1,7 @@
 //! What a JIT needs of the VM's private state. `vm.patch` makes this a child of Koto's `vm` module.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::mem::{take, transmute};
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::rc::{Rc, Weak};
 
 use super::*;
@@ -19,17 +18,18 @@ pub trait Hook {
     fn note_write(&self, address: usize);
 }
 
-thread_local!(static HOOK: Cell<Option<&'static dyn Hook>> = const { Cell::new(None) });
+thread_local!(static HOOK: OnceCell<Weak<dyn Hook>> = const { OnceCell::new() });
 thread_local!(static SILENCE: Cell<u32> = const { Cell::new(u32::MAX) });
 
-/// Runs `work` with any hook in all the VMs of this thread.
-pub fn with<R>(hook: Option<&dyn Hook>, work: impl FnOnce() -> R) -> R {
-    // SAFETY: the hook is taken out again before its borrow ends, also after a panic.
-    HOOK.set(hook.map(|hook| unsafe { transmute::<&dyn Hook, &'static dyn Hook>(hook) }));
-    pass_over(if hook.is_some() { 0 } else { u32::MAX });
-    let outcome = catch_unwind(AssertUnwindSafe(work));
-    HOOK.set(None);
-    outcome.unwrap_or_else(|panic| resume_unwind(panic))
+/// Gives all the VMs of this thread their one hook, for as long as that lives.
+pub fn install(hook: Weak<dyn Hook>) {
+    HOOK.with(|it| it.set(hook)).expect("there is no hook yet");
+    pass_over(0);
+}
+
+#[inline]
+fn hook() -> Option<Rc<dyn Hook>> {
+    HOOK.with(|it| it.get()?.upgrade())
 }
 
 /// Has the VMs of this thread report only the arrival after the next so many.
@@ -53,7 +53,7 @@ pub fn weak(map: &KMap) -> Weak<KCell<ValueMap>> {
 }
 
 pub(crate) fn note_write(cell: &PtrMut<ValueMap>) {
-    if let (1.., Some(hook)) = (Rc::weak_count(as_rc(cell)), HOOK.get()) {
+    if let Some(hook) = (Rc::weak_count(as_rc(cell)) > 0).then(hook).flatten() {
         hook.note_write(Rc::as_ptr(as_rc(cell)).addr());
     }
 }
@@ -125,7 +125,7 @@ impl NonLocals {
 impl KotoVm {
     #[inline]
     pub(super) fn arrive(&mut self, is_loop: bool) -> Result<ControlFlow> {
-        let hook = HOOK.get().filter(|_| !is_loop || self.hook.ignored_loop != self.address());
+        let hook = hook().filter(|_| !is_loop || self.hook.ignored_loop != self.address());
         hook.map_or(Ok(ControlFlow::Continue), |hook| hook.arrive(self, is_loop))
     }
 
@@ -140,7 +140,7 @@ impl KotoVm {
 
     #[cold]
     pub(super) fn observe(&mut self) {
-        HOOK.get().inspect(|hook| hook.observe(self));
+        hook().inspect(|hook| hook.observe(self));
     }
 
     pub fn watch(&mut self, is_watched: bool) {

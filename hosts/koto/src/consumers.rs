@@ -12,9 +12,10 @@ use crate::objects::Kind;
 use crate::values::length;
 use crate::world::World;
 
-/// A call in a cold function gets its stand-in once it has been given this many values, or `--hot`. If it calls no
-/// function of the script's, it has much less to gain, and needs twenty times as many.
-const WARM: usize = 100_000;
+/// A call in a cold function reports its work to the ledger each time that it has been given this many values.
+const BATCH: usize = 1024;
+/// One with this much work at once gets its stand-in without asking.
+const MUCH_WORK: usize = 25_000;
 
 /// The name, the least and the most arguments after the iterator, and whether the last is called.
 const CONSUMERS: [(&str, usize, usize, bool); 11] = [
@@ -67,11 +68,12 @@ fn stand_in(
     let mut consumers = function.source().consumers.borrow_mut();
     let (given, copy) = consumers.entry((ip, name)).or_default();
     *given = given.saturating_add(size);
-    let enough = world.engine.jit().options().hot.map_or(WARM, |hot| hot.get() as usize);
-    (*given >= enough || function.is_warm()).then_some(())?;
+    (*given >= BATCH || function.is_warm()).then_some(())?;
     let shape = if let KValue::Iterator(_) = iterable { world.shape(iterable)? } else { [].into() };
+    // Without a function of the script's to inline, there is a twentieth as much to gain.
     let calls = calls_last || shape.iter().any(|kind| matches!(kind, Kind::Function(_)));
-    (calls || *given >= 20 * enough || function.is_warm()).then_some(())?;
+    let work = take(given) / if calls { 4 } else { 80 };
+    (work >= MUCH_WORK || function.count_cold(work as u32).is_none()).then(|| function.warm())?;
     let copy = copy.get_or_insert_with(|| compile(world, call.vm, name).expect("it is valid"));
     Some((copy.clone(), [iterable].into_iter().chain(rest).cloned().collect()))
 }

@@ -12,7 +12,7 @@ use std::process::ExitCode;
 use std::rc::Rc;
 
 use clap::Parser;
-use koto_runtime::{hook, prelude::*};
+use koto_runtime::prelude::*;
 use unheap_jit::{Error, Jit, Tier};
 
 use crate::world::World;
@@ -50,9 +50,7 @@ fn run(Arguments { jit, no_tests, script }: Arguments) -> Result<(), Error> {
     let jit = Jit::new(jit, Default::default())?;
     let is_on = jit.options().tier != Tier::Off;
     let world = is_on.then(|| Rc::new_cyclic(|itself| World::new(&jit, &vm, itself)));
-    let outcome = hook::with(world.as_deref().map(|world| world as _), || {
-        execute(&mut vm, &source, &script[0], !no_tests).map_err(|error| error.to_string())
-    });
+    let outcome = execute(&mut vm, &source, &script[0], !no_tests).map_err(|it| it.to_string());
     let (steps, allocations) = world.map_or((0, 0), |it| (it.steps.get(), it.allocations.get()));
     jit.write_stats(&[("steps", steps), ("compiled_allocations", allocations)])?;
     Ok(outcome?)

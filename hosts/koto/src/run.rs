@@ -25,12 +25,12 @@ pub struct Run<'a> {
     pub world: &'a World,
     /// What came of the innermost frame's instruction, if it has run: where to go on, and what it wrote.
     outcome: Option<Result<(Option<u32>, Vec<KValue>)>>,
-    /// The epoch and the numbers of builders at the entry. Code leaves after a step that changes one.
+    /// The changes to names and the numbers of builders at the entry. Code leaves after a step that alters one.
     premises: (u64, usize, usize),
 }
 
 fn premises(world: &World, vm: &mut KotoVm) -> (u64, usize, usize) {
-    (world.epoch.get(), vm.builders().0.len(), vm.builders().1.len())
+    (world.names.changes(), vm.builders().0.len(), vm.builders().1.len())
 }
 
 /// Runs a unit from its start in the VM's frame, until it returns or exits.

@@ -1,6 +1,6 @@
 //! What the JIT knows of the program: its functions, their profiles, and the maps that code relies on.
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{Cell, OnceCell};
 use std::rc::{Rc, Weak};
 
 use koto_bytecode::{Chunk, Instruction::*};
@@ -10,8 +10,8 @@ use koto_runtime::{Ptr, prelude::*};
 use rustc_hash::FxHashMap;
 use unheap::ir::Tag;
 use unheap_cranelift::Code;
-use unheap_jit::registers::{Compiled, Engine, Native, Operands};
-use unheap_jit::{CountedLoop, Entry, Jit, Language, Running, Watch};
+use unheap_jit::registers::{Compiled, Engine, Native, Operands, shape_of};
+use unheap_jit::{Chunks, CountedLoop, Entry, Jit, Language, Namespaces, Running};
 
 use crate::bytecode::{Prototype, decode};
 use crate::objects::{Kind, Layouts, Stage};
@@ -20,8 +20,6 @@ use crate::{consumers, run};
 
 /// How much of the native stack compiled calls may take. Deeper ones are interpreted.
 const STACK_BYTES: usize = 1 << 20;
-/// Names are looked up at run time in a map that has been changed this often under compiled code.
-const MAX_CHANGES: u32 = 8;
 /// The most iterators and functions in a chain that is compiled.
 const MAX_SHAPE: usize = 16;
 /// Only the loops of so many outer frames tell the kit how long the run will be.
@@ -34,29 +32,20 @@ pub type Function = unheap_jit::Function<World>;
 /// The kind of a function or a vector, or those of a chain of iterators and their functions, in preorder.
 pub type Shape = Rc<[Kind]>;
 
-/// The functions of a chunk, and for the offset of each instruction its function and pc.
-struct Script(Vec<Rc<Function>>, Vec<(u32, u32)>);
-
-/// What has the VM report a change to a map, and how often it has.
-type Mark = (Weak<KCell<ValueMap>>, u32);
-
 pub struct World {
     pub engine: Engine<Self>,
     /// Measured only once the kit wakes, so that a short run does not pay for it.
     layouts: OnceCell<Option<Layouts>>,
     /// The VM that runs the script. Others run the functions of iterators, and generators.
     main_vm: *const KotoVm,
-    scripts: RefCell<FxHashMap<*const Chunk, Script>>,
+    chunks: Chunks<Self>,
     pub prelude: KMap,
     /// The core library's modules, and the methods of vectors.
     pub modules: KMap,
     /// By address, the module and the name of each of their functions as they came.
     pub natives: FxHashMap<usize, (&'static str, ValueKey, KValue)>,
-    /// It ends when a map that names were looked up in changes, and `epoch` counts those times.
-    pub names: Watch,
-    pub epoch: Cell<u64>,
-    /// By the address of such a map's entries.
-    marked: RefCell<FxHashMap<usize, Mark>>,
+    /// The maps that names were looked up in. A weak reference has the VM report a change to one.
+    pub names: Namespaces<Weak<KCell<ValueMap>>>,
     /// For `--stats`: the steps, and the objects that compiled code and its exits have made.
     pub steps: Cell<u64>,
     pub allocations: Cell<u64>,
@@ -107,7 +96,7 @@ impl Hook for World {
             let found = map.get(prototype.chunk.constants.get_str(key));
             seen.push((found.map_or(MISSING, |found| variants.tag_of(&found)), None));
         }
-        matches!(instruction, Call { .. } | CallInstance { .. }).then(|| function.note_slow(100));
+        seen.iter().any(|it| it.1.is_some()).then(|| function.note_slow(100));
         function.observe(pc, |site| {
             site.note(seen);
             site.iter().filter_map(|it| it.shape.single()).for_each(|shape| self.warm(shape));
@@ -115,15 +104,14 @@ impl Hook for World {
     }
 
     fn note_write(&self, address: usize) {
-        self.marked.borrow_mut().entry(address).and_modify(|it| *it = (Weak::new(), it.1 + 1));
-        self.epoch.update(|epoch| epoch + 1);
-        self.names.invalidate();
+        self.names.note_change(address);
     }
 }
 
 impl World {
     /// The VM must stay where it is.
     pub fn new(jit: &Jit<Self>, vm: &KotoVm, itself: &Weak<Self>) -> Self {
+        hook::install(itself.clone());
         consumers::install(vm, itself);
         let modules = KMap::with_data(vm.prelude().data().clone());
         modules.insert("Vec2", Vec2::new(0.0, 0.0).entries());
@@ -135,18 +123,16 @@ impl World {
                 address(value).map(|at| natives.insert(at, (module, name.clone(), value.clone())));
             }
         }
-        let (layouts, scripts, names, epoch, marked, steps, allocations) = Default::default();
+        let (layouts, chunks, names, steps, allocations) = Default::default();
         Self {
             engine: Engine::new(jit.clone(), STACK_BYTES),
             layouts,
             main_vm: vm,
-            scripts,
+            chunks,
             prelude: vm.prelude().clone(),
             modules,
             natives,
             names,
-            epoch,
-            marked,
             steps,
             allocations,
         }
@@ -154,9 +140,7 @@ impl World {
 
     /// Counts the VM's work in arrivals, and says whether the run is too young for the JIT, or can have none.
     pub fn is_dormant(&self, vm: &KotoVm, work: usize) -> bool {
-        let jit = self.engine.jit();
-        // The kit answers for the time before the work, which may itself wake it.
-        jit.is_dormant(work.min(10_000) as u32) && jit.is_dormant(0)
+        self.engine.jit().is_dormant(work.try_into().unwrap_or(u32::MAX))
             || self.layouts.get_or_init(|| Layouts::measure(vm)).is_none()
     }
 
@@ -169,10 +153,9 @@ impl World {
         let mut loops = Vec::new();
         for (chunk, ip, registers) in vm.frames().take(MAX_FORESEEN_FRAMES) {
             let (function, pc) = self.locate(chunk, ip);
-            let prototype = function.source();
-            let heads = prototype.is_compilable().then(|| prototype.flow().loops_around(pc));
-            for head in heads.into_iter().flatten().map(|head| &prototype.instructions[head].0) {
-                if let IterNext { iterator, .. } = *head
+            for (head, _, next) in function.instructions.iter().take(pc + 1) {
+                if let IterNext { iterator, jump_offset, .. } = *head
+                    && ip < next + u32::from(jump_offset)
                     && let Some(iterable) = registers.get(usize::from(iterator))
                     && let Some(trips) = self.shape(iterable).and_then(|_| length(iterable))
                 {
@@ -226,26 +209,16 @@ impl World {
 
     /// The function and the pc of the instruction at an offset.
     pub fn locate(&self, chunk: &Ptr<Chunk>, ip: u32) -> (Rc<Function>, usize) {
-        if let Some(Script(functions, places)) = self.scripts.borrow().get(&&raw const **chunk) {
-            let (function, pc) = places[ip as usize];
-            return (functions[function as usize].clone(), pc as usize);
-        }
-        let mut script = Script(Vec::new(), vec![(0, 0); chunk.bytes.len() + 1]);
-        for prototype in decode(chunk) {
-            for (pc, instruction) in prototype.instructions.iter().enumerate() {
-                script.1[instruction.1 as usize] = (script.0.len() as u32, pc as u32);
-            }
-            let size = prototype.instructions.len();
-            script.0.push(self.engine.jit().function(Rc::new(prototype), size));
-        }
-        let mut scripts = self.scripts.borrow_mut();
-        if scripts.len() == scripts.capacity() {
-            // Forget the chunks that only their prototypes hold, as those of `koto.run` come to be.
-            scripts.retain(|_, it| Ptr::ref_count(&it.0[0].source().chunk) > it.0.len());
-        }
-        scripts.insert(&raw const **chunk, script);
-        drop(scripts);
-        self.locate(chunk, ip)
+        let address = (&raw const **chunk).addr();
+        self.chunks.locate(address, ip).unwrap_or_else(|| {
+            let functions = decode(chunk).into_iter().map(|prototype| {
+                let offsets = Vec::from_iter(prototype.instructions.iter().map(|it| it.1));
+                (self.engine.jit().function(Rc::new(prototype), offsets.len()), offsets)
+            });
+            // Those of `koto.run` come to be held only by their prototypes.
+            self.chunks.add(address, functions, |all| Ptr::ref_count(&all[0].chunk) > all.len());
+            self.locate(chunk, ip)
+        })
     }
 
     pub fn function(&self, prototype: &Prototype) -> Rc<Function> {
@@ -254,21 +227,12 @@ impl World {
 
     /// A range or a tuple counts as an iterator over it.
     pub fn shape(&self, value: &KValue) -> Option<Shape> {
-        let (mut shape, mut work) = (Vec::new(), vec![value.clone()]);
-        while let Some(value) = work.pop() {
-            let kind = match self.layouts().variants.tag_of(&value) {
-                RANGE => Kind::Iterator(Stage::Range),
-                TUPLE => Kind::Iterator(Stage::Tuple),
-                ITERATOR | OBJECT => {
-                    let (kind, parts) = self.layouts().open(&value)?;
-                    work.extend(parts.into_iter().rev());
-                    kind
-                }
-                _ => self.kind_of(&value)?,
-            };
-            (shape.len() < MAX_SHAPE).then(|| shape.push(kind))?;
-        }
-        Some(shape.into())
+        shape_of(value.clone(), MAX_SHAPE, |value| match self.layouts().variants.tag_of(value) {
+            RANGE => Some((Kind::Iterator(Stage::Range), Vec::new())),
+            TUPLE => Some((Kind::Iterator(Stage::Tuple), Vec::new())),
+            ITERATOR | OBJECT => self.layouts().open(value),
+            _ => Some((self.kind_of(value)?, Vec::new())),
+        })
     }
 
     /// Has the functions of a shape profiled, so that they can be inlined.
@@ -278,19 +242,5 @@ impl World {
                 self.function(callee).warm();
             }
         }
-    }
-
-    /// Looks a name up in each map in turn, and marks those so that a change ends [`names`](Self::names).
-    pub fn look_up(&self, name: &str, maps: impl IntoIterator<Item = KValue>) -> Option<KValue> {
-        for map in maps {
-            let KValue::Map(map) = map else { return None };
-            let (mut marked, weak) = (self.marked.borrow_mut(), hook::weak(&map));
-            let (mark, changes) = marked.entry(weak.as_ptr().addr()).or_default();
-            (*changes < MAX_CHANGES).then(|| *mark = weak)?;
-            if let Some(value) = map.get(name) {
-                return Some(value);
-            }
-        }
-        None
     }
 }

@@ -7,11 +7,14 @@ use rustc_hash::FxHashSet;
 use unheap::ir::{Cond, Field, Value};
 
 use super::{Activation, Bytecode, Translator};
-use crate::Function;
+use crate::{Function, Reason};
+
+/// How many calls of one function may be in progress in a restartable instruction.
+const MOST_NESTED: usize = 3;
 
 /// The instruction to which all guards exit, while one is [restartable](Translator::restartable).
 pub(super) struct Restart<L: Bytecode> {
-    pub(super) prototype: Rc<L::Prototype>,
+    pub(super) function: Rc<Function<L>>,
     pub(super) pc: usize,
     pub(super) registers: Vec<Value>,
     /// The objects made since, which may be changed freely.
@@ -27,14 +30,26 @@ impl<L: Bytecode> Translator<'_, L> {
     /// An exit in the callee has a frame for the current instruction too.
     ///
     /// It gives `None`, and no code, for a callee that has no profile, is recursive, or is over the
-    /// [limits](Bytecode::INLINING_BUDGET).
+    /// [limits](Bytecode::INLINING_BUDGET). A [restartable](Self::restartable) instruction can make no real
+    /// call, so it inlines a few levels of a recursion, and bets that no deeper one is reached.
     pub fn inline(&mut self, callee: &Rc<Function<L>>, registers: &[Value]) -> Option<Value> {
         let (size, caller) = (callee.seen_size(), Rc::clone(self.prototype()));
-        let is_recursive =
-            self.callers.iter().chain([&caller]).any(|it| Rc::ptr_eq(it, callee.source()));
-        let fits = (1..=L::MAX_INLINED.min(self.budget)).contains(&size);
-        if is_recursive || !fits || self.callers.len() >= L::MAX_INLINING_DEPTH {
-            return None;
+        let is_callee = |it: &&Rc<L::Prototype>| Rc::ptr_eq(it, callee.source());
+        let nested = self.callers.iter().chain([&caller]).filter(is_callee).count();
+        let fits = (1..=L::MAX_INLINED.min(self.budget)).contains(&size)
+            && self.callers.len() < L::MAX_INLINING_DEPTH;
+        match &self.restart {
+            Some(restart) if nested >= MOST_NESTED || nested > 0 && !fits => {
+                // If the bet keeps failing, the restartable instruction becomes generic, and not this call.
+                let token =
+                    self.compilation.add_exit(Reason::Speculation, &restart.function, restart.pc);
+                let state = self.with_frame(Some(token), |builder, frame| builder.state(frame));
+                self.ir.exit(state);
+                self.leave_block(());
+                return Some(self.null());
+            }
+            None if nested > 0 => return None,
+            _ => fits.then_some(())?,
         }
         self.budget -= size;
         self.compilation.include(callee);
@@ -62,13 +77,14 @@ impl<L: Bytecode> Translator<'_, L> {
     /// `code`. So it does for a generic instruction. The built-in's own changes are its
     /// [progress](Self::store_progress).
     pub fn restartable<R>(&mut self, code: impl FnOnce(&mut Self) -> Option<R>) -> Option<R> {
-        let (prototype, pc) = (Rc::clone(self.prototype()), self.pc());
-        if self.record().is_generic() || self.refused.contains(&(Rc::as_ptr(&prototype), pc)) {
+        let (function, pc) = (Rc::clone(&self.frame.function), self.pc());
+        if self.record().is_generic() || self.refused.contains(&(Rc::as_ptr(function.source()), pc))
+        {
             return None;
         }
         let (is_outermost, registers) = (self.restart.is_none(), self.frame.registers.clone());
         self.restart.get_or_insert(Restart {
-            prototype,
+            function,
             pc,
             registers,
             fresh: FxHashSet::default(),
@@ -129,7 +145,7 @@ impl<L: Bytecode> Translator<'_, L> {
         if let Some(restart) = &self.restart
             && object.is_none_or(|object| !restart.fresh.contains(&object))
         {
-            self.refused.insert((Rc::as_ptr(&restart.prototype), restart.pc));
+            self.refused.insert((Rc::as_ptr(restart.function.source()), restart.pc));
         }
     }
 

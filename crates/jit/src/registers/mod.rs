@@ -38,7 +38,7 @@ pub use self::map::{Map, Position};
 pub use self::numbers::Numbers;
 #[cfg(feature = "catalog")]
 pub use self::objects::Object;
-pub use self::speculation::{Operand, Operands, SeenTags};
+pub use self::speculation::{Operand, Operands, SeenTags, shape_of};
 use crate::{Compilation, Entry, Error, Function, Language, Record, Translation};
 
 /// A language whose instructions work on registers that each hold an `any`.
@@ -54,7 +54,7 @@ pub trait Bytecode: Language<Source = Rc<<Self as Bytecode>::Prototype>, Site: S
     const INLINING_BUDGET: usize = 600;
     /// The most of them that one callee may have.
     const MAX_INLINED: usize = 150;
-    /// How many inlined calls may be in progress. A recursive call is never inlined.
+    /// How many inlined calls may be in progress. Only a restartable instruction inlines a recursive one.
     const MAX_INLINING_DEPTH: usize = 8;
 
     /// The flow of a function. It is asked only of one that is compiled, inlined or called directly.

@@ -1,6 +1,6 @@
 //! Arithmetic in a language whose integers become floats when they meet one.
 
-use unheap::ir::{BinaryOp, Builder, Conversion, Repr, Tag, TagSet, Type, Value};
+use unheap::ir::{BinaryOp, Builder, Cond, Conversion, Repr, Tag, TagSet, Type, UnaryOp, Value};
 
 use super::{Bytecode, Translator};
 
@@ -101,5 +101,81 @@ impl Numbers {
         let floats = Vec::from_iter(numbers.iter().map(|&it| self.to_float(translator, it)));
         let result = compute(&mut translator.ir, &floats);
         translator.ir.boxed(self.float, result)
+    }
+
+    /// `neg` or `abs`, which keep a number's tag and wrap. Any other operation takes it as a float.
+    pub fn unary<L: Bytecode>(
+        self,
+        translator: &mut Translator<'_, L>,
+        op: UnaryOp,
+        number: Value,
+    ) -> Value {
+        if !matches!(op, UnaryOp::Neg | UnaryOp::Abs) {
+            return self.map_floats(translator, &[number], |ir, it| ir.unary(op, it[0]));
+        }
+        self.map(translator, &[number], |translator, it, is_int| {
+            if !is_int || op == UnaryOp::Neg {
+                return translator.ir.unary(op, it[0]);
+            }
+            let negated = translator.ir.unary(UnaryOp::Neg, it[0]);
+            translator.binary(BinaryOp::Max, negated, it[0])
+        })
+    }
+
+    /// A number as a boxed integer. A float gets any `rounding`, and is then converted as `as` does.
+    pub fn to_int<L: Bytecode>(
+        self,
+        translator: &mut Translator<'_, L>,
+        rounding: Option<UnaryOp>,
+        number: Value,
+    ) -> Value {
+        self.map(translator, &[number], |translator, it, is_int| {
+            if is_int {
+                return it[0];
+            }
+            let rounded = rounding.map_or(it[0], |op| translator.ir.unary(op, it[0]));
+            translator.ir.convert(Conversion::Signed, rounded, Repr::I64)
+        })
+    }
+
+    /// A bitwise operation on two operands, if both are expected to be integers. A shift exits unless its
+    /// count is from 0 to 63.
+    pub fn bitwise<L: Bytecode>(
+        self,
+        translator: &mut Translator<'_, L>,
+        op: BinaryOp,
+        positions: [usize; 2],
+    ) -> Option<Value> {
+        translator.bet_all(&positions, self.int)?;
+        let [left, right] = positions.map(|position| translator.payload(position, self.int));
+        if !matches!(op, BinaryOp::And | BinaryOp::Or | BinaryOp::Xor) {
+            translator.guard(Cond::ULt, right, 64_i64);
+        }
+        let result = translator.binary(op, left, right);
+        Some(translator.boxed(self.int, result))
+    }
+
+    /// Compares two numbers in the order by which they are sorted, in which a NaN is the greatest. `eq` and
+    /// `ne` are as for floats.
+    pub fn order<L: Bytecode>(
+        self,
+        translator: &mut Translator<'_, L>,
+        cond: Cond,
+        numbers: &[Value],
+    ) -> Value {
+        self.promote(translator, numbers, |translator, it, are_ints| {
+            if are_ints || matches!(cond, Cond::Eq | Cond::Ne) {
+                return translator.compare(cond, it[0], it[1]);
+            }
+            let is_swapped = matches!(cond, Cond::Gt | Cond::Le);
+            let (left, right) = if is_swapped { (it[1], it[0]) } else { (it[0], it[1]) };
+            let at_least = translator.compare(Cond::Ge, left, right);
+            let is_nan = translator.compare(Cond::Ne, left, left);
+            let at_least = translator.binary(BinaryOp::Or, at_least, is_nan);
+            match cond {
+                Cond::Ge | Cond::Le => at_least,
+                _ => translator.ir.unary(UnaryOp::Not, at_least),
+            }
+        })
     }
 }

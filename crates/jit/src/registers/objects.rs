@@ -1,9 +1,14 @@
 //! The translator's methods for a runtime that a catalog describes: constants, objects and operations.
 
-use unheap::ir::{ArrayPart, Cond, Field, FieldRole, HostOpDecl, Layout, Repr, Value};
+use std::rc::Rc;
+
+use unheap::ir::{
+    ArgUse, ArrayPart, BinaryOp, Cond, Field, FieldRole, HostOpDecl, Layout, Param, Repr, Tag,
+    TagSet, Type, Value,
+};
 use unheap_cranelift::catalog::Operation;
 
-use super::{Input, Native, Translator};
+use super::{Input, Native, Operands, Translator};
 
 /// An object whose kind has been guarded, as [`Translator::object`] gives it.
 #[derive(Clone, Copy, Debug)]
@@ -125,6 +130,19 @@ impl<L: Native> Translator<'_, L> {
         self.ir.has_field(map.reference, field)
     }
 
+    /// The value of a key. It exits unless the object has the key, and may bet on the `tags` to expect.
+    pub fn require_key(&mut self, map: Object, key: impl Into<L::Key>, tags: TagSet) -> Value {
+        let field = self.key(map, key);
+        let value = self.ir.load(map.reference, field);
+        if !tags.contains(Tag::NULL) {
+            return self.require(value, Type::any(tags));
+        }
+        // A key that is absent loads as null too.
+        let is_present = self.ir.has_field(map.reference, field);
+        self.guard(Cond::Eq, is_present, true);
+        value
+    }
+
     /// Adds or sets the key.
     pub fn set_key(&mut self, map: Object, key: impl Into<L::Key>, value: Value) {
         let field = self.key(map, key);
@@ -153,6 +171,13 @@ impl<L: Native> Translator<'_, L> {
         self.ir.load_element(object.reference, self.array(object).elements(), index)
     }
 
+    /// The same for a constant index, which counts from the end if it is negative.
+    pub fn element_from_either_end(&mut self, object: Object, index: i64) -> Value {
+        let start = if index < 0 { self.length(object) } else { self.ir.constant(0_i64) };
+        let index = self.binary(BinaryOp::Add, start, index);
+        self.element(object, index)
+    }
+
     /// Sets an element, with the same check.
     pub fn set_element(&mut self, object: Object, index: impl Input, value: Value) {
         let index = self.checked_index(object, index);
@@ -177,5 +202,33 @@ impl<L: Native> Translator<'_, L> {
     ) -> Value {
         let operation = or_panic(self.declarations.operation(self.ir.module_mut(), decl, function));
         self.ir.host(operation, arguments, None).next().expect("an operation has a result")
+    }
+
+    /// Calls one that has no effects, and gives a value of one of these tags. Of its arguments, it keeps at most
+    /// what it returns.
+    pub fn pure_operation(
+        &mut self,
+        name: &str,
+        result: impl Into<TagSet>,
+        arguments: &[Value],
+        function: Operation<L>,
+    ) -> Value {
+        let rest = Param::new(Type::ANY).with_usage(ArgUse::RETURNED);
+        let decl = HostOpDecl::pure(name).with_rest(rest).with_result(Type::any(result));
+        self.operation(decl, arguments, function)
+    }
+}
+
+/// For a host whose shapes are those of [`shape_of`](super::shape_of).
+impl<L, Kind> Translator<'_, L>
+where
+    L: Native<Site = Operands<Rc<[Kind]>>, Kind = Kind>,
+    Kind: Clone + PartialEq,
+{
+    /// The kind that an operand is certain to have, or has always had. A generic instruction expects none.
+    pub fn expected_kind(&self, position: usize) -> Option<Kind> {
+        let seen = || self.record().shape(position)?.first().cloned();
+        let kind = self.certain_kind(self.operand(position)).or_else(seen);
+        kind.filter(|_| !self.record().is_generic())
     }
 }

@@ -4,7 +4,8 @@ use std::ops::Deref;
 use std::rc::Rc;
 
 use unheap::ir::{
-    self, Builder, Cond, FrameData, NewInst, Op, Resume, State, Tag, TagSet, Type, Value,
+    self, Builder, Cond, Conversion, FrameData, NewInst, Op, Repr, Resume, State, Tag, TagSet,
+    Type, Value,
 };
 
 use super::{Bytecode, Input, Position, Translator};
@@ -69,6 +70,23 @@ impl<Shape: PartialEq> Operands<Shape> {
     }
 }
 
+/// A shape for a value that is made of parts, as a chain of iterators is: the kinds of it and of them, in
+/// preorder. `open` gives the kind and the parts of one value. There is none if that fails, or past `most` kinds.
+pub fn shape_of<V, Kind>(
+    value: V,
+    most: usize,
+    open: impl Fn(&V) -> Option<(Kind, Vec<V>)>,
+) -> Option<Rc<[Kind]>> {
+    let (mut kinds, mut next, mut work) = (Vec::new(), Some(value), Vec::new());
+    while let Some(value) = next {
+        let (kind, parts) = open(&value).filter(|_| kinds.len() < most)?;
+        kinds.push(kind);
+        work.extend(parts.into_iter().rev());
+        next = work.pop();
+    }
+    Some(kinds.into())
+}
+
 impl<Shape> SeenTags for Operands<Shape> {
     fn seen_tags(&self, position: usize) -> TagSet {
         self.0.get(position).map_or(TagSet::EMPTY, |operand| operand.tags)
@@ -102,7 +120,7 @@ impl<L: Bytecode> Translator<'_, L> {
         use_frame: impl FnOnce(&mut Builder<'_>, FrameData<'_>) -> R,
     ) -> R {
         let (prototype, pc, held) = match &self.restart {
-            Some(restart) => (&restart.prototype, restart.pc, &restart.registers),
+            Some(restart) => (restart.function.source(), restart.pc, &restart.registers),
             None => (self.frame.function.source(), self.frame.pc, &self.frame.registers),
         };
         let (registers, resume): (Vec<_>, _) = match exit {
@@ -185,6 +203,25 @@ impl<L: Bytecode> Translator<'_, L> {
     /// If an operand is expected to have this tag, its [payload](Self::payload).
     pub fn bet_payload(&mut self, position: usize, tag: Tag) -> Option<Value> {
         self.expects(position, tag).then(|| self.payload(position, tag))
+    }
+
+    /// An `i64` as an `i32`. It exits unless that fits.
+    pub fn narrow(&mut self, number: Value) -> Value {
+        self.guard(Cond::Ge, number, i64::from(i32::MIN));
+        self.guard(Cond::Le, number, i64::from(i32::MAX));
+        self.ir.convert(Conversion::Signed, number, Repr::I32)
+    }
+
+    /// `eq` or `ne` of the first two operands, if one is expected to be null or both to have the tag of `bool`s.
+    pub fn compare_plainly(&mut self, cond: Cond, boolean: Tag) -> Option<Value> {
+        matches!(cond, Cond::Eq | Cond::Ne).then_some(())?;
+        if self.bet_all(&[0, 1], boolean).is_some() {
+            let [left, right] = [0, 1].map(|position| self.payload(position, boolean));
+            return Some(self.compare(cond, left, right));
+        }
+        let null = (0..2).find(|&position| self.bet(position, Tag::NULL).is_some())?;
+        let wanted = if cond == Cond::Eq { Tag::NULL.into() } else { Type::ANY.tags() - Tag::NULL };
+        Some(self.ir.is_type(self.operand(1 - null), Type::any(wanted)))
     }
 
     /// Whether an operand counts as true, where only null and the `false` of this tag do not.

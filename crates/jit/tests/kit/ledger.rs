@@ -249,6 +249,7 @@ fn hot_turns_the_ledger_and_its_meters_off() {
 fn a_run_is_dormant_only_at_first() {
     let vm = Vm::new(0);
     assert!((100..1000).contains(&(0..5000).filter(|_| vm.jit.is_dormant(1)).count()));
+    assert!(!Vm::new(0).jit.is_dormant(1000), "the arrivals that it is told of may wake it");
 }
 
 #[test]

@@ -2,9 +2,12 @@
 
 use std::rc::Rc;
 
-use unheap_jit::{Entry, Watch};
+use unheap_jit::{
+    Chunks, Compilation, Compile, Entry, Error, Language, Namespaces, Optimized, Pending,
+    Translation, Watch,
+};
 
-use crate::toy::{Function, Source, UNLINKED, Vm, run, scramble};
+use crate::toy::{Code, Compiler, Function, Source, Toy, UNLINKED, Vm, run, scramble};
 
 /// A compiled function that calls `callee` through its link.
 fn caller_of(vm: &mut Vm, callee: &Function) -> Function {
@@ -96,4 +99,50 @@ fn a_link_follows_the_code_of_its_function() {
     vm.heat(&late);
     assert_eq!(vm.jit.stats().freed_units, 1);
     assert_eq!(vm.arrive(&calls_late, Entry::Call, 5), scramble(5, 3));
+}
+
+/// Compiles units that rely on the namespace at the address 1.
+struct Reliant {
+    compiler: Compiler,
+    names: Namespaces<Rc<()>>,
+    mark: Rc<()>,
+}
+
+type Draft = <Toy as Language>::Draft;
+
+impl Compile<Toy> for Reliant {
+    fn translate(&mut self, unit: &mut Compilation<Toy>) -> Result<Translation<Draft>, Error> {
+        self.names.rely_on(unit, 1, Rc::clone(&self.mark));
+        self.compiler.translate(unit)
+    }
+
+    fn lower(&mut self, ir: &mut Optimized<'_>, draft: Draft) -> Result<Pending<Code>, Error> {
+        self.compiler.lower(ir, draft)
+    }
+}
+
+#[test]
+fn code_relies_on_a_namespace_until_that_has_changed_too_often() {
+    let (vm, (compiler, names, mark)) = (Vm::new(4), Default::default());
+    let (function, mut host) = (vm.function(1), Reliant { compiler, names, mark });
+    for round in 0..10 {
+        vm.jit.compile(&function, Entry::Call, &mut host).unwrap();
+        let was_marked = Rc::strong_count(&host.mark) == 2;
+        host.names.note_change(1);
+        assert_eq!((was_marked, vm.has_code(&function)), (round < 8, round >= 8), "{round}");
+        assert_eq!((Rc::strong_count(&host.mark), host.names.changes()), (1, round + 1));
+    }
+}
+
+#[test]
+fn chunks_find_their_functions_and_drop_those_that_are_not_in_use() {
+    let (vm, chunks) = (Vm::new(4), Chunks::default());
+    let [outer, inner] = [1, 2].map(|rounds| vm.function_of_size(rounds, 2));
+    chunks.add(0, [(outer, vec![0, 9]), (inner, vec![3, 7])], |_| true);
+    let find = |address, offset| chunks.locate(address, offset).map(|(it, pc)| (it.rounds, pc));
+    for address in 1..100 {
+        chunks.add(address, [(vm.function(3), vec![0])], |functions| functions.len() == 2);
+    }
+    assert_eq!([9, 7, 3, 50].map(|at| find(0, at).unwrap()), [(1, 1), (2, 1), (2, 0), (1, 0)]);
+    assert_eq!((find(1, 0), find(99, 0)), (None, Some((3, 0))));
 }

@@ -9,7 +9,7 @@ use unheap_jit::registers::Native;
 
 use super::collections::{new_tuple, size, temporary_tuple};
 use super::iterators::{self, Output};
-use super::{Front, expected_kind, numbers, vectors};
+use super::{Front, numbers, vectors};
 use crate::bytecode::Prototype;
 use crate::consumers;
 use crate::objects::Kind;
@@ -18,7 +18,7 @@ use crate::world::World;
 
 /// Guards an operand to be a function that is no generator.
 pub fn callable(front: &mut Front, position: usize) -> Option<Value> {
-    let (kind, function) = (expected_kind(front, position)?, front.operand(position));
+    let (kind, function) = (front.expected_kind(position)?, front.operand(position));
     let is_plain = matches!(&kind, Kind::Function(it) if !it.signature.flags.is_generator());
     (is_plain || matches!(kind, Kind::Native(_))).then(|| front.object(function, &kind))?;
     Some(function)
@@ -26,7 +26,7 @@ pub fn callable(front: &mut Front, position: usize) -> Option<Value> {
 
 /// `first` is the position of the first argument, after the function and any instance.
 pub fn call(front: &mut Front, first: usize, arguments: u8) -> Option<Value> {
-    let (kind, count) = (expected_kind(front, 0)?, first + usize::from(arguments));
+    let (kind, count) = (front.expected_kind(0)?, first + usize::from(arguments));
     let Kind::Native(address) = &kind else {
         let mut values = front.operands()[..count].to_vec();
         (first == 1).then(|| values.insert(1, front.null()));

@@ -1,22 +1,18 @@
 //! Ranges, lists, tuples and maps, and the names that are looked up in maps.
 
-use koto_runtime::hook::RegisterSlice;
+use koto_runtime::hook::{self, RegisterSlice};
 use koto_runtime::prelude::*;
-use unheap::ir::{BinaryOp, Cond, Conversion, HostOpDecl, Repr, TagSet, Type, Value};
+use unheap::ir::{Cond, HostOpDecl, TagSet, Type, Value};
 use unheap_jit::registers::Object;
 
-use super::{Front, expected_kind};
+use super::Front;
 use crate::objects::Kind;
 use crate::values::*;
 use crate::world::MISSING;
 
 pub fn range(front: &mut Front, is_inclusive: bool) -> Option<Value> {
     let bounds = [front.bet_payload(0, INT)?, front.bet_payload(1, INT)?];
-    let [start, end] = bounds.map(|bound| {
-        front.guard(Cond::Ge, bound, i64::from(i32::MIN));
-        front.guard(Cond::Le, bound, i64::from(i32::MAX));
-        front.ir.convert(Conversion::Signed, bound, Repr::I32)
-    });
+    let [start, end] = bounds.map(|bound| front.narrow(bound));
     let inclusive = front.ir.constant(is_inclusive);
     Some(front.new_object(&Kind::Range, &[start, end, inclusive], &[]))
 }
@@ -82,21 +78,20 @@ pub fn unpack(front: &mut Front, index: i64) -> Option<Value> {
     if let Some((_, values)) = temporary(front) {
         return values.get(usize::try_from(index).ok()?).copied();
     }
-    let sequence = sequence(front, 0)?;
-    let start = if index < 0 { front.length(sequence) } else { front.ir.constant(0_i64) };
-    let index = front.binary(BinaryOp::Add, start, index);
-    Some(front.element(sequence, index))
+    sequence(front, 0).map(|sequence| front.element_from_either_end(sequence, index))
 }
 
-/// The constant that a name has for as long as none of these maps changes.
-pub fn name(
-    front: &mut Front,
-    name: &str,
-    maps: impl IntoIterator<Item = KValue>,
-) -> Option<Value> {
-    let found = front.host.look_up(name, maps)?;
-    front.compilation.depend_on(&front.host.names);
-    Some(front.constant(found))
+/// The constant that a name has in the first of these maps to have it, for as long as none of those changes.
+pub fn name(front: &mut Front, name: &str, maps: impl Iterator<Item = KValue>) -> Option<Value> {
+    for map in maps {
+        let KValue::Map(map) = map else { return None };
+        let mark = hook::weak(&map);
+        front.host.names.rely_on(front.compilation, mark.as_ptr().addr(), mark).then_some(())?;
+        if let Some(found) = map.get(name) {
+            return Some(front.constant(found));
+        }
+    }
+    None
 }
 
 pub fn insert(front: &mut Front, operands: &[Value]) -> Option<()> {
@@ -113,16 +108,9 @@ pub fn access(front: &mut Front, key: KString) -> Option<Value> {
     let found = front.record().get(1).map_or(TagSet::ALL, |it| it.tags);
     if front.expects(0, MAP) && !found.contains(MISSING) {
         let map = front.object(front.operand(0), &Kind::Map);
-        let value = front.get_key(map, key.clone());
-        // A key that is absent loads as null.
-        if found.contains(NULL) {
-            let is_present = front.has_key(map, key);
-            front.guard(Cond::Eq, is_present, true);
-            return Some(value);
-        }
-        return Some(front.require(value, Type::any(found)));
+        return Some(front.require_key(map, key, found));
     }
-    let kind = expected_kind(front, 0);
+    let kind = front.expected_kind(0);
     let owners = [
         (NUMBERS.into(), "number"),
         (LIST.into(), "list"),

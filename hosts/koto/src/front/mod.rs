@@ -10,7 +10,7 @@ mod vectors;
 
 use koto_bytecode::Instruction::{self, *};
 use koto_runtime::prelude::*;
-use unheap::ir::{ArgUse, BinaryOp, Cond, HostOpDecl, Module, Param, TagSet, Type, UnaryOp, Value};
+use unheap::ir::{BinaryOp, Cond, Module, TagSet, Type, UnaryOp, Value};
 use unheap_cranelift::catalog::Catalog;
 use unheap_jit::Reason;
 use unheap_jit::registers::{Bytecode, Flow, Translator};
@@ -60,21 +60,6 @@ impl Bytecode for World {
     }
 }
 
-/// An operation without effects, whose result has one of these tags.
-fn pure(name: &str, result: impl Into<TagSet>) -> HostOpDecl {
-    let rest = Param::new(Type::ANY).with_usage(ArgUse::RETURNED);
-    HostOpDecl::pure(name).with_rest(rest).with_result(Type::any(result))
-}
-
-/// The kind that an operand is known or has been seen to have. A range or a tuple counts as an iterator.
-fn expected_kind(front: &Front, position: usize) -> Option<Kind> {
-    let seen = || front.record().shape(position)?.first().cloned();
-    front
-        .certain_kind(front.operand(position))
-        .or_else(seen)
-        .filter(|_| !front.record().is_generic())
-}
-
 /// The instructions that write one register. It hands the others on.
 fn expression(front: &mut Front, prototype: &Prototype, instruction: &Instruction) -> Option<()> {
     let (constants, operands) = (&prototype.chunk.constants, front.operands());
@@ -91,11 +76,8 @@ fn expression(front: &mut Front, prototype: &Prototype, instruction: &Instructio
         MakeTempTuple { start, count, .. } => temporary_tuple(front, start, count),
         LoadNonLocal { constant, .. } => {
             let sources = prototype.scope.get()?.iter().flat_map(|scope| scope.sources());
-            name(
-                front,
-                constants.get_str(constant),
-                sources.chain([front.host.prelude.clone().into()]),
-            )?
+            let maps = sources.chain([front.host.prelude.clone().into()]);
+            name(front, constants.get_str(constant), maps)?
         }
 
         Add { .. } if let Some(parts) = front.bet_all(&[0, 1], STRING) => {
@@ -107,7 +89,7 @@ fn expression(front: &mut Front, prototype: &Prototype, instruction: &Instructio
         Divide { .. } | DivideAssign { .. } => numbers::arithmetic(front, BinaryOp::Div)?,
         Remainder { .. } | RemainderAssign { .. } => numbers::arithmetic(front, BinaryOp::Rem)?,
         Power { .. } | PowerAssign { .. } => numbers::power(front)?,
-        Negate { .. } => numbers::function(front, "negate", &[0])?,
+        Negate { .. } => front.bet(0, NUMBERS).map(|it| NUMBERS.unary(front, UnaryOp::Neg, it))?,
         Less { .. } => numbers::comparison(front, Cond::Lt)?,
         LessOrEqual { .. } => numbers::comparison(front, Cond::Le)?,
         Greater { .. } => numbers::comparison(front, Cond::Gt)?,
@@ -124,7 +106,7 @@ fn expression(front: &mut Front, prototype: &Prototype, instruction: &Instructio
         RangeInclusive { .. } => range(front, true)?,
         RangeFrom { .. } => {
             let start = front.bet(0, INT)?;
-            front.operation(pure("range_from", WIDE_RANGE), &[start], |_, it| match it {
+            front.pure_operation("range_from", WIDE_RANGE, &[start], |_, it| match it {
                 [KValue::Number(start)] => KRange::new(Some(start.into()), None).into(),
                 _ => unreachable!("it is guarded"),
             })
@@ -215,5 +197,5 @@ fn statement(front: &mut Front, instruction: &Instruction, operands: &[Value]) -
 }
 
 fn concatenate(front: &mut Front, parts: &[Value]) -> Value {
-    front.operation(pure("concatenate", STRING), parts, |_, parts| join(parts).into())
+    front.pure_operation("concatenate", STRING, parts, |_, parts| join(parts).into())
 }

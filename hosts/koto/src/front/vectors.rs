@@ -5,17 +5,17 @@ use std::iter::zip;
 use koto_bytecode::Instruction::*;
 use unheap::ir::{BinaryOp, UnaryOp, Value};
 
-use super::{Front, expected_kind};
+use super::Front;
 use crate::objects::Kind;
 use crate::values::*;
 
 /// An operator on a vector, and a number or another vector of its size. An assignment changes it in place.
 pub fn arithmetic(front: &mut Front, op: BinaryOp) -> Option<Value> {
-    let kind = expected_kind(front, 0).filter(|it| matches!(it, Kind::Vector(_)))?;
+    let kind = front.expected_kind(0).filter(|it| matches!(it, Kind::Vector(_)))?;
     let right = match front.bet(1, NUMBERS) {
         _ if op == BinaryOp::Rem => return None,
         Some(number) => vec![NUMBERS.to_float(front, number); 3],
-        None if expected_kind(front, 1)? == kind => front.fields(front.operand(1), &kind),
+        None if front.expected_kind(1)? == kind => front.fields(front.operand(1), &kind),
         None => return None,
     };
     let left = front.fields(front.operand(0), &kind);
@@ -31,7 +31,7 @@ pub fn arithmetic(front: &mut Front, op: BinaryOp) -> Option<Value> {
 
 /// A method of the vectors of a size.
 pub fn method(front: &mut Front, size: usize, name: &str, receiver: usize) -> Option<Value> {
-    let kind = expected_kind(front, receiver).filter(|it| *it == Kind::Vector(size))?;
+    let kind = front.expected_kind(receiver).filter(|it| *it == Kind::Vector(size))?;
     let components = front.fields(front.operand(receiver), &kind);
     let result = if name == "length" {
         let squares =

@@ -136,6 +136,22 @@ fn direct_calls_exit_together_and_pass_errors_on() {
 }
 
 #[test]
+fn a_callback_is_restarted_if_it_recurses_deeper_than_was_inlined() {
+    let [_, mut callback] = countdown();
+    callback[3] = Int(2, 0);
+    let outcome = |depth| {
+        let body = [Closure(5, 1, 0), Int(6, depth), Apply(6, 5, 6), Add(2, 2, 6)];
+        let (outcome, vm) =
+            assert_agrees(&[repeat(&body), callback.clone()], [Value::Int(0), Value::Int(200)]);
+        let stats = vm.host.engine.jit().stats();
+        (outcome, vm.made, stats.exits(Reason::Speculation))
+    };
+    assert_eq!(outcome(2), ("Some(Int(400)) after []".into(), 0, 0));
+    let (deep, _, exits) = outcome(3);
+    assert!(deep == "Some(Int(600)) after []" && (1..50).contains(&exits), "{deep}, {exits} exits");
+}
+
+#[test]
 fn calls_beyond_the_stack_limit_are_interpreted() {
     let deep = || {
         let mut vm = Vm::new(&countdown(), options(3), 128 << 10);
