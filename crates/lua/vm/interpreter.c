@@ -5,6 +5,11 @@
 
 #include "jit.h"
 #include "lfunc.h"
+#include "table.h"
+
+#define luaH_getshortstr uh_find_name
+#define luaH_getstr(table, key)                                                                    \
+  (l_likely((key)->tt == LUA_VSHRSTR) ? uh_find_name(table, key) : luaH_getstr(table, key))
 
 /* Its two uses, in `luaV_finishset` and OP_SETLIST, both call the table `h`. */
 #undef setobj2t
