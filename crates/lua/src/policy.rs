@@ -19,7 +19,7 @@ const TINY_CALLEE: f32 = 10.0;
 const SMALL_CALLEE: f32 = 60.0;
 const LARGEST_CALLEE: f32 = 160.0;
 /// What counts as tiny for a vararg function, which takes much longer to call, and whose own code knows
-/// nothing about its arguments.
+/// nothing about its arguments. So a copy is often much smaller than that code, too.
 const TINY_VARARG_CALLEE: f32 = 24.0;
 
 /// A call that could be inlined.
@@ -42,7 +42,7 @@ impl Candidate {
     pub(crate) fn is_worth_inlining(&self, unit_size: usize) -> bool {
         let earned = self.frequency * if self.has_temporaries { 250.0 } else { 100.0 };
         let (tiny, tiny_copy) = match self.is_vararg {
-            true => (TINY_VARARG_CALLEE, SMALL_CALLEE),
+            true => (TINY_VARARG_CALLEE, LARGEST_CALLEE),
             false => (TINY_CALLEE, TINY_CALLEE),
         };
         let limit = match unit_size {
