@@ -18,6 +18,8 @@ pub(crate) struct Access {
     pub(crate) is_replacement: bool,
     /// The table often has no place for the key, so finding that, or adding it, should be no rare call.
     pub(crate) misses_often: bool,
+    /// The store has never had an object as its value.
+    pub(crate) stores_plain_values: bool,
     /// `#` has met a table with a hash part, for which it has no fast path.
     pub(crate) has_hash_part: bool,
 }

@@ -51,6 +51,7 @@ impl Cases {
     // At a store.
     pub(crate) const STORES_NIL: Cases = Cases(1 << 13);
     pub(crate) const STORES_VALUE: Cases = Cases(1 << 14);
+    pub(crate) const STORES_OBJECT: Cases = Cases(1 << 17);
     /// A string key, in a table with an array part.
     pub(crate) const HAS_ARRAY: Cases = Cases(1 << 15);
 
@@ -71,6 +72,9 @@ impl Cases {
 
     /// At `#`: the table had a hash part.
     pub(crate) const HAS_HASH: Cases = Cases(1 << 27);
+
+    /// At a call: a table that was to go as its parts could not.
+    pub(crate) const WHOLE_ARGUMENTS: Cases = Cases(1 << 28);
 
     // At a call of `select`, `string.byte` or `string.sub`.
     pub(crate) const FROM_END: Cases = Cases(1 << 29);

@@ -203,6 +203,9 @@ impl Recorder<'_> {
             return self.note_callee(handler, site);
         }
         site.cases |= if value.is_nil() { Cases::STORES_NIL } else { Cases::STORES_VALUE };
+        if tag::collectable().contains(value.tag()) {
+            site.cases |= Cases::STORES_OBJECT;
+        }
         if key.tag() == tag::SHORT_STRING && table.array_size() > 0 {
             site.cases |= Cases::HAS_ARRAY;
         }

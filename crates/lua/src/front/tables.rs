@@ -125,7 +125,10 @@ impl Translator<'_> {
     pub(super) fn table_key(&mut self, table: Value, key: Operand, site: &Site) -> Key {
         let is_replacement = site.cases.has(Cases::PRESENT) && !site.cases.has(Cases::ABSENT);
         let misses_often = site.taken() > site.count() / 16;
-        let access = Access { is_replacement, misses_often, ..Access::default() };
+        let stores_plain_values =
+            site.cases.has(Cases::STORES_VALUE) && !site.cases.has(Cases::STORES_OBJECT);
+        let access =
+            Access { is_replacement, misses_often, stores_plain_values, ..Access::default() };
         if let Some(name) = key.as_name() {
             let field = self.key(name);
             self.note_access(
@@ -134,7 +137,7 @@ impl Translator<'_> {
             );
             return Key::Name(name);
         }
-        self.note_access(None, Access { misses_often, ..Access::default() });
+        self.note_access(None, Access { is_replacement: false, ..access });
         let (key, seen) = (self.operand(key), site.operands[1]);
         let key = match seen.single() {
             Some(tag::INTEGER) => self.unbox(key, tag::INTEGER),

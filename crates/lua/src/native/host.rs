@@ -15,9 +15,7 @@ use super::layout::{
 use super::places::may_move_entries;
 use super::search::{Routines, Searches};
 use super::shapes::{Filling, Shape};
-use super::tables::{
-    Key, Tables, barrier, forget_absent_handlers, is_entry_watched, needs_barrier,
-};
+use super::tables::{Key, Tables, forget_absent_handlers, is_entry_watched, needs_barrier};
 use crate::declarations::{Declarations, Object, Part, UNBOUNDED};
 use crate::stats;
 use crate::unit::Unit;
@@ -110,7 +108,7 @@ impl<'a> LuaHost<'a> {
         let is_young = self.young.contains(&table);
         self.tables.set(emit, table, key, value, is_young);
         if !is_young {
-            barrier(emit, table, value);
+            self.tables.barrier(emit, table, value);
         }
     }
 

@@ -126,9 +126,13 @@ impl<'a> Tables<'a> {
         [offset, length]: [Word; 2],
     ) -> bool {
         let function = emit.function();
-        length.known() == Some(UNBOUNDED as u64)
-            && offset.known().is_none()
-            && emit.inst().is_some_and(|check| function.origin(check) == function.origin(load))
+        if length.known() != Some(UNBOUNDED as u64) {
+            return false;
+        }
+        if let Some(offset) = offset.known() {
+            return offset < UNBOUNDED as u64;
+        }
+        emit.inst().is_some_and(|check| function.origin(check) == function.origin(load))
             && guard_after(emit, load).is_some_and(|(tags, own)| own && !tags.contains(tag::NIL))
             && self.accesses.of(function, load).is_within_limit
     }
@@ -341,6 +345,29 @@ impl<'a> Tables<'a> {
         }
     }
 
+    /// Has the collector visit the table again. That is harmless for a value that it has marked already,
+    /// and spares later stores this call.
+    pub(super) fn barrier(&self, emit: &mut Emitter<'_>, table: Word, value: Held) {
+        let possible = emit.module().possible_tags(value.ty());
+        if (possible & emit.module().object_tags()).is_empty() {
+            return;
+        }
+        let (visit, done) = (emit.cold_block(), emit.block());
+        // Where no object has been stored yet, the value alone decides.
+        if self.access(emit).stores_plain_values && !possible.is_subset(tag::collectable()) {
+            let (code, object) = (emit.value(value.word()), emit.cold_block());
+            let is_object = emit.ins().band_imm_u(code, i64::from(tag::COLLECTABLE_BIT));
+            emit.ins().brif(is_object, object, &[], done, &[]);
+            emit.switch_to(object);
+        }
+        let is_needed = needs_barrier(emit, table, value).expect("it may be an object");
+        emit.ins().brif(is_needed, visit, &[], done, &[]);
+        emit.switch_to(visit);
+        emit.call_rarely(address!(helpers::luaC_barrierback_), [emit.context().into(), table]);
+        emit.ins().jump(done, &[]);
+        emit.switch_to(done);
+    }
+
     /// Looks for a short string where the profile has found it, and searches only if it is not there.
     fn find_likely(
         &mut self,
@@ -520,16 +547,6 @@ pub(super) fn needs_barrier(
         bit = emit.ins().band(shifted, bit);
     }
     Some(emit.ins().band(marked, bit))
-}
-
-/// Has the collector visit the table again. That is harmless for a value that it has marked already,
-/// and spares later stores this call.
-pub(super) fn barrier(emit: &mut Emitter<'_>, table: Word, value: Held) {
-    if let Some(is_needed) = needs_barrier(emit, table, value) {
-        rarely(emit, is_needed, |emit| {
-            emit.call_rarely(address!(helpers::luaC_barrierback_), [emit.context().into(), table]);
-        });
-    }
 }
 
 /// A table caches which metamethods it lacks, in the low bits of its flags.
