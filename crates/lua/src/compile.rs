@@ -15,6 +15,7 @@ use crate::interp::Interpreted;
 use crate::language::{Compiled, Executable, Function, Lua};
 use crate::library::Library;
 use crate::native::BackEnd;
+use crate::source::FunctionId;
 use crate::unit::Unit;
 use crate::vm::Thread;
 
@@ -24,6 +25,8 @@ pub(crate) struct Compiler {
     /// Holds until new code charges its allocations to the collector; see `vm/pacing.h`.
     unpaced: Option<Watch>,
     back_end: BackEnd,
+    /// The functions to which new code passes parts. Their own code may be older than their signatures.
+    pub(crate) receivers: Vec<FunctionId>,
 }
 
 impl Compiler {
@@ -32,6 +35,7 @@ impl Compiler {
             common: LazyCell::new(|| Declarations::new().expect("Lua's declarations are valid")),
             unpaced: Some(Watch::new()),
             back_end: BackEnd::new(options.stats.is_some()),
+            receivers: Vec::new(),
         }
     }
 
@@ -90,6 +94,7 @@ impl Compile<Lua> for Session<'_> {
         unit.functions.iter().for_each(|&id| compilation.include(function(id)));
         let unpaced = self.compiler.unpaced.iter().filter(|_| unit.allocates);
         unpaced.for_each(|watch| compilation.depend_on(watch));
+        self.compiler.receivers.extend(&unit.receivers);
         Ok(translation)
     }
 

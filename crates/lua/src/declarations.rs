@@ -91,7 +91,8 @@ operations! {
     Step "step",
     /// `INDEX, ptr, cells.. -> status`: a step that calls a Lua function with this `Proto`, directly if it can.
     Call "call",
-    /// `INDEX, ptr -> status`: a light call of a Lua function with this `Proto`.
+    /// `INDEX, ptr, i64.. -> status`: a light call of a Lua function with this `Proto`. The `i64`, if there
+    /// is one, stands for the number of arguments.
     LightCall "light_call",
     /// `INDEX, ptr -> status`: a step that hands the outermost frame to a Lua function with this `Proto`,
     /// directly if it can. The unit returns the status.
@@ -100,8 +101,13 @@ operations! {
     HasRoom "has_room",
     /// `-> bool`: whether the caller has asked for a record.
     WantsRecord "wants_record",
-    /// `-> bool`: whether the table in its frame state is virtual, and has the shape of the unit's record.
+    /// `INDEX -> bool`: whether the first table in its frame state [matches](crate::record::Record::matches)
+    /// one of the unit's records.
     IsRecord "is_record",
+    /// `-> bool`: whether that table [is held](crate::record::Subject::is_held).
+    IsHeld "is_held",
+    /// `-> i64`: the last argument of `uh_Run`.
+    Arguments "arguments",
     /// Has no code. It reads the slots of the results that the unit is about to return.
     Results "results",
     /// `-> bool`: whether `uh_interrupt` is clear.
@@ -510,7 +516,7 @@ fn declare_layouts(module: &mut Module, classes: Classes) -> Result<(Fields, Vec
 
 fn light_call(name: &str) -> HostOpDecl {
     let decl = HostOpDecl::new(name).with_param(Type::I64).with_param(Type::PTR);
-    decl.with_result(Type::I32).with_may_throw(false)
+    decl.with_rest(Param::new(Type::I64)).with_result(Type::I32).with_may_throw(false)
 }
 
 fn describe(operation: Operation, name: &str, classes: Classes) -> HostOpDecl {
@@ -555,14 +561,15 @@ fn describe(operation: Operation, name: &str, classes: Classes) -> HostOpDecl {
         Operation::WantsRecord => decl(&[], &[Type::BOOL]),
         // It reads everything, so that no store of the table is put off until after it.
         Operation::IsRecord => {
-            decl(&[], &[Type::BOOL]).with_reads(&[HeapClass::ALL]).with_writes(runtime)
+            decl(&[integer], &[Type::BOOL]).with_reads(&[HeapClass::ALL]).with_writes(runtime)
         }
+        Operation::IsHeld => decl(&[], &[Type::BOOL]).with_writes(runtime),
         Operation::Results => decl(&[], &[]).with_writes(runtime),
         Operation::Poll => decl(&[], &[Type::BOOL]).with_reads(runtime).with_writes(runtime),
         Operation::Count | Operation::Charge => decl(&[integer], &[]).with_writes(runtime),
         Operation::IsStored => decl(&[integer], &[Type::BOOL]).with_reads(entries),
         Operation::MakeReal => decl(&[table], &[]).with_writes(array),
-        Operation::CDepth => decl(&[], &[Type::I64]),
+        Operation::CDepth | Operation::Arguments => decl(&[], &[Type::I64]),
         Operation::Top => decl(&[], &[Type::I64]).with_reads(runtime),
         Operation::NothingToClose => decl(&[integer], &[Type::BOOL]).with_reads(runtime),
         Operation::MoveOpenValues => decl(&[integer, integer], &[]).with_writes(runtime),

@@ -1,6 +1,6 @@
 //! Leaving compiled code, in either tier: objects, slots and frames go back to the VM.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use unheap::interp::Datum;
 use unheap::ir::{Repr, State};
@@ -8,10 +8,13 @@ use unheap::recover::{Recovery, Tables};
 
 use crate::heap::{self, Heap};
 use crate::unit::Unit;
-use crate::vm::{Thread, raw};
+use crate::vm::{Thread, Value, raw, tag};
 
 thread_local! {
     static SCRATCH: RefCell<(Recovery<Datum>, Vec<raw::Frame>)> = RefCell::default();
+    /// The tables that the code of the last exit had got as parts. If there are any, the next exit is that
+    /// of its caller, and no collector runs between the two.
+    static HANDED_OVER: Cell<Vec<Value>> = Cell::default();
 }
 
 /// An exit after which the VM's frames are complete again.
@@ -37,15 +40,31 @@ pub(crate) fn leave(
         let innermost = unsafe { (&raw mut (*thread.as_ptr()).ci).replace(root) };
         let mut heap = Heap { thread, declarations: &unit.declarations };
         let recovered = recovery.recover(tables, state, input, &mut heap).expect("the IR is valid");
-        let index = recovered.frames().last().expect("a state has a frame").token() as usize;
+        let frame = recovered.frames().last().expect("a state has a frame");
+        let index = frame.token() as usize;
         let exit = &unit.exits[index];
+
+        // The callee's copy of a table that went as parts is the one that lives on.
+        let boxed = |table: &Datum| heap::value(table.boxed(tag::TABLE));
+        let (ours, theirs) =
+            (frame.values()[..exit.passed.len()].iter().map(boxed), HANDED_OVER.take());
+        let surviving =
+            |value| ours.clone().zip(&theirs).find(|it| it.0 == value).map_or(value, |it| *it.1);
+        HANDED_OVER.set(recovered.handover().iter().map(boxed).map(surviving).collect());
         frames.clear();
         frames.extend(exit.callers.iter().chain(&exit.frame));
         let top = exit.top.map_or(-1, |top| top as i32);
         // SAFETY: the stack has room for the unit's extent, which covers these slots and frames.
         unsafe {
             for &(slot, stored) in recovered.pending() {
-                thread.frame().set_slot(slot.index(), heap::value(stored));
+                thread.frame().set_slot(slot.index(), surviving(heap::value(stored)));
+            }
+            // The callee has declined, so the interpreter makes the call.
+            if theirs.is_empty() {
+                exit.passed
+                    .iter()
+                    .zip(ours)
+                    .for_each(|(&slot, it)| thread.frame().set_slot(slot, it));
             }
             (*thread.as_ptr()).ci = innermost;
             if exit.frame.is_some() {

@@ -231,7 +231,11 @@ unsafe fn perform(thread: Thread, operation: Operation, call: &mut HostCall<'_>)
             Operation::Step | Operation::Call | Operation::TailCall => {
                 unreachable!("the machine suspends for a step")
             }
-            Operation::LightCall | Operation::WantsRecord | Operation::IsRecord => {
+            Operation::LightCall
+            | Operation::WantsRecord
+            | Operation::IsRecord
+            | Operation::IsHeld
+            | Operation::Arguments => {
                 unreachable!("only machine code makes light calls")
             }
             Operation::Poll => ((&raw const raw::uh_interrupt).read_volatile() == 0).into(),

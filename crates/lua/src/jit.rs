@@ -13,13 +13,15 @@ use crate::compile::{self, Compiler, Session};
 use crate::exit::TakenExit;
 use crate::folds;
 use crate::function::Functions;
-use crate::language::Lua;
+use crate::language::{Function, Lua};
 use crate::library::Library;
 use crate::new_lists::NewLists;
 use crate::options::Settings;
 use crate::policy;
+use crate::profile::Cases;
 use crate::recorder::{self, Recorder};
 use crate::stats::{self, Stats};
+use crate::unit::Lesson;
 use crate::vm::{Proto, Thread, raw};
 
 /// The arrivals after which a function asks again, when there was no memory for its profile.
@@ -119,6 +121,14 @@ impl Jit {
         let (kit, mut session) = self.session(thread, true);
         kit.note_hot(&function, entry, &mut session);
         kit.look_ahead(|| thread.counted_loops());
+        drop(session);
+        while let Some(id) = self.compiler.receivers.pop() {
+            let lags = |it: &&Rc<Function>| it.proto().hook().sealing.get() == raw::SEALED;
+            if let Some(receiver) = self.functions.get(id).filter(lags).cloned() {
+                let (kit, mut session) = self.session(thread, false);
+                kit.compile(&receiver, Entry::Call, &mut session);
+            }
+        }
     }
 
     /// Compiles a function that has not run, as if it had on any values. Gives whether that worked.
@@ -166,6 +176,16 @@ impl Jit {
         }
         if let (Reason::EntryType, Some(function)) = (reason, unit.function()) {
             compile::note_entry_tags(thread, &function, unit.entry());
+        }
+        if let Some(lesson) = &exit.lesson {
+            match (lesson, self.functions.get(exit.blame.0)) {
+                (Lesson::IsChanged(parameter), _) => parameter.is_changed.set(true),
+                (Lesson::PassWhole, Some(caller)) => {
+                    caller.widen(exit.blame.1, |site| site.cases |= Cases::WHOLE_ARGUMENTS);
+                }
+                (Lesson::PassWhole, None) => {}
+            }
+            unit.function().inspect(|function| function.invalidate());
         }
         reason
     }

@@ -75,7 +75,11 @@ impl Language for Lua {
     fn call_code_changed(source: &Source, code: Option<&Compiled>) {
         let proto = source.proto();
         source.unit_size.set(code.map(|code| code.unit.origins.len()));
-        proto.hook().is_sealed.set(code.is_some_and(|code| code.unit.is_sealed));
+        proto.hook().sealing.set(match code.map(|code| &code.unit) {
+            Some(unit) if unit.takes_parts => raw::TAKES_PARTS,
+            Some(unit) if unit.is_sealed => raw::SEALED,
+            _ => 0,
+        });
         proto.hook().direct.set(match code.map(|code| &code.executable) {
             Some(Executable::Native(_)) if proto.is_vararg() => raw::uh_run_with_varargs,
             Some(Executable::Native(native)) => native.entry_point(),

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use unheap_jit::Entry;
 
 use crate::bytecode::{self, Flow, Instruction, Op, Pc};
-use crate::record::Record;
+use crate::record::{Record, Signature};
 use crate::vm::Proto;
 
 /// Names a function. An id is never reused, while the address of a `Proto` may be.
@@ -20,6 +20,7 @@ pub(crate) struct Source {
     code: OnceCell<Vec<Instruction>>,
     flow: OnceCell<Flow>,
     record: OnceCell<Rc<Record>>,
+    signature: OnceCell<Rc<Signature>>,
     /// The bytecodes in its code for calls, with all that is inlined there, while it has any.
     pub(crate) unit_size: Cell<Option<usize>>,
     /// Whether its code has been part of a very deep recursion; see `vm/frames.h`.
@@ -28,8 +29,8 @@ pub(crate) struct Source {
 
 impl Source {
     pub(crate) fn new(id: FunctionId, proto: Proto) -> Self {
-        let (code, flow, record, unit_size, is_deep) = Default::default();
-        Self { id, proto, code, flow, record, unit_size, is_deep }
+        let (code, flow, record, signature, unit_size, is_deep) = Default::default();
+        Self { id, proto, code, flow, record, signature, unit_size, is_deep }
     }
 
     pub(crate) fn id(&self) -> FunctionId {
@@ -56,6 +57,16 @@ impl Source {
     /// Makes this its record, unless it has one.
     pub(crate) fn adopt_record(&self, record: Record) {
         self.record.get_or_init(|| Rc::new(record));
+    }
+
+    /// The parameters that its code takes as parts. They never change either.
+    pub(crate) fn signature(&self) -> Option<&Rc<Signature>> {
+        self.signature.get()
+    }
+
+    /// Makes this its signature, unless it has one.
+    pub(crate) fn adopt_signature(&self, signature: Signature) {
+        self.signature.get_or_init(|| Rc::new(signature));
     }
 
     /// Whether it is short and makes a table or a closure, which is then likely to be its result.

@@ -9,7 +9,7 @@ use crate::access::Accesses;
 use crate::bytecode::Pc;
 use crate::declarations::Declarations;
 use crate::language::Lua;
-use crate::record::Record;
+use crate::record::{Parameter, Record};
 use crate::source::FunctionId;
 use crate::vm::raw;
 
@@ -33,8 +33,12 @@ pub(crate) struct Unit {
     pub(crate) parameters: Option<usize>,
     /// Whether it may be called lightly; see `front/light.rs`.
     pub(crate) is_sealed: bool,
-    /// That of its function.
-    pub(crate) record: Option<Rc<Record>>,
+    /// Whether such calls may pass tables as parts; see `front/arguments.rs`.
+    pub(crate) takes_parts: bool,
+    /// The other functions to which it passes parts.
+    pub(crate) receivers: Vec<FunctionId>,
+    /// By the argument of an `is_record`.
+    pub(crate) records: Vec<Rc<Record>>,
     /// Machine code passes its address to `uh_on_exit`.
     pub(crate) handle: Box<Handle<Lua>>,
     /// Whether its bytecode allocates, so that paced code for it would differ.
@@ -63,4 +67,15 @@ pub(crate) struct Exit {
     pub(crate) overcount: usize,
     /// The light callers that have left with it since the kit last heard of it.
     pub(crate) dragged: Cell<u32>,
+    /// After a light call, the slots of the arguments that went as parts. The frame's first values are those.
+    pub(crate) passed: Box<[usize]>,
+    pub(crate) lesson: Option<Lesson>,
+}
+
+/// What an exit shows that no profile could. The code is compiled again at once.
+pub(crate) enum Lesson {
+    /// The blamed call cannot pass its tables as parts.
+    PassWhole,
+    /// The unit's function does not leave this table as it was.
+    IsChanged(Rc<Parameter>),
 }

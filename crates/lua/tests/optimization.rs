@@ -180,3 +180,17 @@ fn records_cross_recursive_calls_as_their_parts() {
     assert_eq!(output(&["--hot=40", "--verify", "-e", code]), "39900\ttrue\n");
     assert_eq!(output(&["--hot=40", "--passes=none", "-e", code]), "39900\tfalse\n");
 }
+
+#[test]
+fn new_arguments_cross_recursive_calls_as_their_parts() {
+    let bytes = |options: &[&str]| {
+        let printed = output(&[options, &["programs/arguments.lua", "bytes"]].concat());
+        let rows = printed.lines().map(|line| line.split_once('\t').unwrap());
+        rows.map(|(name, bytes)| (name.to_owned(), bytes.parse().unwrap()))
+            .collect::<Vec<(_, u32)>>()
+    };
+    // The first argument is real, and so are the new ones that go along with it.
+    let (ours, stock) = (bytes(&["--hot=40", "--verify"]), bytes(&["--jit=off"]));
+    assert!(ours.len() == 8 && ours.iter().all(|row| row.1 < 1000), "{ours:?}");
+    assert!(stock.iter().all(|row| row.1 > 20_000), "{stock:?}");
+}

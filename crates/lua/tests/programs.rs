@@ -41,6 +41,17 @@ fn varargs_protected_calls_hooks_and_lazy_stores() {
     }
 }
 
+#[test]
+fn arguments() {
+    let path = "programs/arguments.lua";
+    let args = [path, if cfg!(debug_assertions) { "few" } else { "all" }];
+    let run = |options: &[&str]| output(&[options, &args].concat());
+    assert_eq!(run(&["--hot=16", "--verify"]), run(&["--jit=off"]));
+    if !cfg!(debug_assertions) {
+        assert_same_as_stock(&["--hot=4", "--verify"], &[path], 0.1);
+    }
+}
+
 /// `UNHEAP_LUA_SEED` sets the first, and `UNHEAP_LUA_PROGRAMS` how many.
 fn seeds(default_count: u64) -> (u64, u64) {
     let number = |name, default| std::env::var(name).map_or(default, |it| it.parse().unwrap());

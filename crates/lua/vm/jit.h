@@ -46,7 +46,9 @@ typedef struct uh_Value {
 
 /* Runs compiled code on the frame L->ci. A direct call gives the number of its arguments.
  * UH_ALL_ARGUMENTS says that every parameter has one, and that they end at L->top. So does anything
- * greater, such as the address of the uh_Code, which the reference interpreter needs. */
+ * greater, such as the address of the uh_Code, which the reference interpreter needs.
+ * With the top bit, a light call says that tables come as parts, and with the lowest bits which of
+ * them it has lent; see src/front/arguments.rs. */
 typedef int (*uh_Run)(lua_State *L, CallInfo *ci, uintptr_t arguments);
 #define UH_ALL_ARGUMENTS LUAI_MAXSTACK
 
@@ -69,7 +71,7 @@ typedef struct uh_Hook {
   lu_byte is_recording;
   lu_byte misses;   /* arrivals in a row that found no code */
   lu_byte closures; /* how many the interpreter has made of it, up to 2 */
-  lu_byte is_sealed; /* whether its code for calls has no step; see src/front/light.rs */
+  lu_byte sealing;  /* what its code for calls offers to light ones; see src/front/light.rs */
   uh_Point *points; /* once warm: one for calls, then one per instruction for loops */
   uint64_t function; /* its id on the Rust side, or 0 */
   uh_Run direct;     /* what a direct call runs: machine code, or uh_decline_call */

@@ -252,7 +252,7 @@ impl Activation {
     }
 
     /// Its own slots that are live while the instruction calls the function in slot `callee`.
-    fn live_below(&self, callee: usize) -> SlotSet {
+    pub(super) fn live_below(&self, callee: usize) -> SlotSet {
         let mut registers = self.function.flow().live(self.pc);
         registers.remove(callee - self.index(0)..self.function.proto().register_count());
         self.slots_of(registers)
@@ -272,13 +272,21 @@ impl Activation {
 }
 
 impl Translator<'_> {
-    fn add_frame(&mut self, token: usize, resume: Resume, live: &SlotSet) -> ir::Frame {
-        let cells: Vec<Operand> = self.frame.cells.iter().map(|cell| cell.1.into()).collect();
+    /// The frame's values are `tables`, and then its cells.
+    pub(super) fn add_frame(
+        &mut self,
+        token: usize,
+        resume: Resume,
+        live: &SlotSet,
+        tables: &[Value],
+    ) -> ir::Frame {
+        let cells = self.frame.cells.iter().map(|cell| &cell.1);
+        let values: Vec<Operand> = tables.iter().chain(cells).map(|&it| it.into()).collect();
         let data = FrameData::new(token as u64)
             .with_resume(resume)
             .with_parent(self.frame.linkage.callers.state)
             .with_base(Slot::from_index(self.frame.func))
-            .with_values(&cells)
+            .with_values(&values)
             .with_live(live);
         self.builder.edit(|editor| editor.add_frame(data))
     }
@@ -305,13 +313,17 @@ impl Translator<'_> {
             blame: (frame.function.id(), blame),
             overcount: frame.linkage.callers.overcount + frame.counted.saturating_sub(executed),
             dragged: 0.into(),
+            passed: Box::default(),
+            lesson: None,
         });
-        let frame = self.add_frame(self.exits.len() - 1, Resume::Before, &live);
+        let frame = self.add_frame(self.exits.len() - 1, Resume::Before, &live, &[]);
         self.builder.edit(|editor| editor.add_state(StateData::new(frame)))
     }
 
-    /// The state for when the callee of a light call, in slot `callee`, has left to the interpreter.
-    pub(super) fn waiting_state(&mut self, callee: usize) -> State {
+    /// The state for when the callee of a light call, in slot `callee`, has left to the interpreter. It
+    /// has got the tables of these slots as parts.
+    pub(super) fn waiting_state(&mut self, callee: usize, passed: &[(usize, Value)]) -> State {
+        let (slots, tables): (Vec<usize>, Vec<Value>) = passed.iter().copied().unzip();
         self.exits.push(Exit {
             reason: Reason::Invalidated,
             callers: Rc::default(),
@@ -320,9 +332,11 @@ impl Translator<'_> {
             blame: (self.frame.function.id(), self.frame.pc),
             overcount: 0,
             dragged: 0.into(),
+            passed: slots.into(),
+            lesson: None,
         });
         let live = self.frame.live_below(callee);
-        let frame = self.add_frame(self.exits.len() - 1, Resume::Before, &live);
+        let frame = self.add_frame(self.exits.len() - 1, Resume::Before, &live, &tables);
         self.builder.edit(|editor| editor.add_state(StateData::new(frame)))
     }
 
@@ -343,7 +357,7 @@ impl Translator<'_> {
         let mut live = self.frame.live_below(callee);
         live.union_with(written);
         let resume = Resume::after(Some(Slot::from_index(callee)), None);
-        let state = Some(self.add_frame(pc, resume, &live));
+        let state = Some(self.add_frame(pc, resume, &live, &[]));
         live.union_with(&outer.live);
 
         let own = self.frame.describe(self.frame.next());

@@ -101,6 +101,7 @@ impl Translator<'_> {
 
     fn return_with(&mut self, results: Span) {
         if self.frame.is_outermost() {
+            self.require_lent_intact(results);
             let results = self.move_to_origin(results);
             if results.top == Top::Known(1) {
                 self.offer_record();

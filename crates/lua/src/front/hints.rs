@@ -128,6 +128,22 @@ impl Hints {
         self.slots.iter().take(slot).any(Option::is_some)
     }
 
+    /// Whether the new object in `slot` seems to be in one below `end` too.
+    pub(super) fn is_also_below(&self, slot: usize, end: usize) -> bool {
+        let mut below = self.slots.iter().take(end).flatten();
+        self.of_slot(slot).is_some_and(|hint| below.any(|it| Rc::ptr_eq(it, &hint)))
+    }
+
+    /// The new objects in the slots, to [`restore`](Self::restore) for another path.
+    pub(super) fn objects(&self) -> Vec<Hint> {
+        self.slots.clone()
+    }
+
+    pub(super) fn restore(&mut self, objects: Vec<Hint>) {
+        self.constant_slots.resize(objects.len(), None);
+        self.slots = objects;
+    }
+
     pub(super) fn forget_from(&mut self, slot: usize) {
         self.slots.truncate(slot);
         self.constant_slots.truncate(slot);

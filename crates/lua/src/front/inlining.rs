@@ -16,6 +16,11 @@ use crate::policy::{self, Candidate};
 pub(super) type Returns = Vec<(Block, Top)>;
 
 impl Translator<'_> {
+    /// The bytecodes so far of this translation of the unit's body, of which there may be two.
+    pub(super) fn body_size(&self) -> usize {
+        self.origins.len() - self.body_start
+    }
+
     /// For a call in these slots. A metamethod has none yet.
     pub(super) fn should_inline(&self, callee: &Function, mut call: Range<usize>) -> bool {
         let (frame, proto) = (&self.frame, callee.proto());
@@ -41,7 +46,7 @@ impl Translator<'_> {
             is_in_recursion: self.is_recursive,
             is_vararg: proto.is_vararg(),
         };
-        candidate.is_worth_inlining(self.origins.len())
+        candidate.is_worth_inlining(self.body_size())
     }
 
     /// Translates a call whose function and `count` arguments are in place.

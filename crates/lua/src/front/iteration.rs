@@ -38,6 +38,8 @@ pub(super) struct Histories {
     are_kept: bool,
     expected: Vec<History>,
     last_number: i64,
+    /// How many of the tables were made before the last step, which has probably made them real.
+    before_step: usize,
 }
 
 impl Histories {
@@ -51,6 +53,15 @@ impl Histories {
         table: Option<Rc<Fresh>>,
     ) -> Option<([usize; 3], Vec<vm::Value>)> {
         self.of(table).map(|history| (history.sizes, history.keys.clone()))
+    }
+
+    pub(super) fn note_step(&mut self) {
+        self.before_step = self.expected.len();
+    }
+
+    pub(super) fn is_since_last_step(&self, table: Option<Rc<Fresh>>) -> bool {
+        let recent = &self.expected[self.before_step..];
+        table.is_some_and(|table| recent.iter().any(|it| Rc::ptr_eq(&it.table, &table)))
     }
 
     fn of(&mut self, table: Option<Rc<Fresh>>) -> Option<&mut History> {

@@ -14,6 +14,7 @@ use unheap::ir::{
 
 use super::Translator;
 use super::activation::{Linkage, Top};
+use super::arguments::Passing;
 use super::recursion::calls_itself;
 use super::spans::Span;
 use crate::bytecode::Register;
@@ -37,6 +38,8 @@ pub(super) struct StepCounts {
     sealable: usize,
     /// Of those, the calls of the unit itself.
     recursive: usize,
+    /// Light calls of the unit itself that pass no parts.
+    pub(super) whole: usize,
 }
 
 impl Translator<'_> {
@@ -47,17 +50,19 @@ impl Translator<'_> {
         call: Span,
         linkage: &Linkage,
     ) -> bool {
-        let Some(callee) = self.only_callee().filter(|_| call.known().is_some()) else {
+        let Some((callee, slots)) = self.only_callee().zip(call.known()) else {
             return false;
         };
-        let is_recursive = self.entry_function == Some(callee.id())
-            && calls_itself(&self.frame.function, self.frame.pc);
-        if !is_recursive && !callee.proto().hook().is_sealed.get() {
+        let is_recursive = self.entry_function == Some(callee.id());
+        if !is_recursive && callee.proto().hook().sealing.get() < raw::SEALED {
             return false;
         }
         let record = self.record_from(&callee, linkage.wanted);
+        let signature =
+            may_defer_objects().then(|| self.signature_for(&callee, slots.clone())).flatten();
         // In other code, an exit of the callee would take the caller along for no gain.
-        let pays = !is_recursive && (record.is_some() || self.hints.any_below(call.first));
+        let pays = !is_recursive
+            && (record.is_some() || signature.is_some() || self.hints.any_below(call.first));
         if self.sealing.is_none() && !(pays && may_defer_objects()) {
             self.step_counts.sealable += 1;
             self.step_counts.recursive += usize::from(is_recursive);
@@ -66,24 +71,37 @@ impl Translator<'_> {
 
         let value = self.get_slot(call.first);
         let code = self.address(callee.proto().as_ptr() as usize);
-        if is_recursive {
+        if is_recursive && calls_itself(&self.frame.function, self.frame.pc) {
             self.require_itself(value);
         } else {
-            self.require_sealed(value, &callee, code);
+            let closure = self.unbox(value, tag::LUA_FUNCTION);
+            let proto = self.builder.load(closure, self.declarations.fields.proto);
+            self.guard_value(proto, code);
         }
+        // Sealed code cannot be replaced while it runs, so a call of its own function enters it again.
+        if !is_recursive {
+            self.require_sealed(&callee);
+        }
+        // The unit's own code takes parts only from its last translation on.
+        let is_taken = self.takes_parts || !is_recursive;
+        let Passing { reads, lendings, tables } = match signature.filter(|_| is_taken) {
+            Some(signature) => self.pass_parts(&callee, &signature, slots),
+            None => Passing { reads: call.slots(), lendings: None, tables: Vec::new() },
+        };
         let mut step = self.describe_call(call, linkage);
         step.raw.callstatus |= if record.is_some() { raw::CIST_WANTS_RECORD } else { 0 };
-        let access =
-            SlotAccess::none().with_reads(call.slots()).with_writes(SlotSet::range(call.first..));
-        let args = [self.integer(self.steps.len() as i64), code];
+        let access = SlotAccess::none().with_reads(reads).with_writes(SlotSet::range(call.first..));
+        let mut args = vec![self.integer(self.steps.len() as i64), code];
+        args.extend(lendings);
         self.steps.push(step);
         self.step_counts.light += 1;
+        self.step_counts.whole += usize::from(is_recursive && tables.is_empty());
         let status = self.host_with_slots(Operation::LightCall, &args, access).expect("a status");
         if is_recursive {
             self.recursive_calls.extend(self.builder.function().defining_inst(status));
         }
         let has_returned = self.compare_with(Cond::Ge, status, raw::status::RECORD);
-        let state = self.waiting_state(call.first);
+        let state = self.waiting_state(call.first, &tables);
         self.builder.guard(has_returned, state);
 
         let top = self.note_results(call, linkage.wanted);
@@ -117,23 +135,25 @@ impl Translator<'_> {
         is_possible.then(|| Rc::clone(callee))
     }
 
-    /// Guards that a value is a closure of the function, and that its present code is sealed.
-    fn require_sealed(&mut self, value: Value, callee: &Function, code: Value) {
-        let closure = self.unbox(value, tag::LUA_FUNCTION);
-        let proto = self.builder.load(closure, self.declarations.fields.proto);
-        self.guard_value(proto, code);
+    /// Guards that the function's present code is sealed.
+    fn require_sealed(&mut self, callee: &Function) {
         self.include(callee.id());
-        let flag = std::ptr::from_ref(callee.proto().hook()) as usize;
-        let flag = self.address(flag + offset_of!(raw::Hook, is_sealed));
-        let load = Op::LoadRaw(Storage::U8, self.declarations.changed_by_steps());
-        let flag = self.builder.emit_value(ir::NewInst::new(load, &[flag]));
-        let is_sealed = self.compare_with(Cond::Ne, flag, 0_i32);
+        let sealing = self.sealing_of(callee);
+        let is_sealed = self.compare_with(Cond::Ne, sealing, 0_i32);
         self.guard(is_sealed);
+    }
+
+    /// Loads what the function's present code offers to light calls.
+    pub(super) fn sealing_of(&mut self, callee: &Function) -> Value {
+        let hook = std::ptr::from_ref(callee.proto().hook()) as usize;
+        let place = self.address(hook + offset_of!(raw::Hook, sealing));
+        let load = Op::LoadRaw(Storage::U8, self.declarations.changed_by_steps());
+        self.builder.emit_value(ir::NewInst::new(load, &[place]))
     }
 
     /// Says whether to translate again, with every call light.
     pub(super) fn find_sealing(&self, function: &Function) -> Option<Sealing> {
-        let StepCounts { light, sealable, recursive } = self.step_counts;
+        let StepCounts { light, sealable, recursive, .. } = self.step_counts;
         // When a deep recursion is left, light calls would take an exit each, where direct ones just return.
         if recursive == 0 || function.is_deep.get() || light + sealable < self.steps.len() {
             return None;
@@ -144,8 +164,10 @@ impl Translator<'_> {
             op => matches!(op, Op::New(_) | Op::AddField(_)),
         });
         // Each poll for the collector takes every light frame through its exit. That costs little only
-        // where the recursion branches, and so is shallow, or where it returns records.
-        let is_shallow = recursive > 1 || self.has_loop || function.returned_record().is_some();
+        // where the recursion branches, and so is shallow, or where its tables cross as parts.
+        let has_records = function.returned_record().is_some()
+            || function.signature().is_some_and(|it| !it.is_refused.get());
+        let is_shallow = recursive > 1 || self.has_loop || has_records;
         let polls_often = self.context.is_paced && self.allocates;
         (!allocates || is_shallow && !polls_often && may_defer_objects())
             .then_some(Sealing { allocates })

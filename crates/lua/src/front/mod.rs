@@ -10,6 +10,7 @@
 
 mod activation;
 mod allocation;
+mod arguments;
 mod arithmetic;
 mod builtins;
 mod calls;
@@ -44,6 +45,7 @@ mod walk;
 use std::rc::Rc;
 
 use activation::{Activation, Top};
+use arguments::Received;
 use hints::Hints;
 use iteration::Histories;
 use light::{Sealing, StepCounts};
@@ -59,6 +61,7 @@ use crate::function::Functions;
 use crate::language::{Function, Lua};
 use crate::library::Library;
 use crate::profile::Site;
+use crate::record::{Record, Signature};
 use crate::source::FunctionId;
 use crate::unit::{Exit, Step, Unit};
 use crate::vm::{Thread, tag};
@@ -117,6 +120,16 @@ struct Translator<'a> {
     step_counts: StepCounts,
     /// The light calls of the unit itself.
     recursive_calls: Vec<Inst>,
+    records: Vec<Rc<Record>>,
+    /// Whether the unit has an entry for arguments that come as parts.
+    takes_parts: bool,
+    /// While that is translated, the tables that it has built from them.
+    received: Vec<Received>,
+    receivers: Vec<FunctionId>,
+    /// The first of the `origins` that belongs to the body being translated.
+    body_start: usize,
+    /// Whether that body is for whole arguments, and the other passes parts in all its calls of the unit.
+    is_side_entry: bool,
 }
 
 /// Translates the code that starts at `entry`. It takes no argument, and returns a status of the VM.
@@ -140,15 +153,18 @@ struct Lessons {
     /// `None` until it is settled.
     sealing: Option<Option<Sealing>>,
     with_steps: Vec<FunctionId>,
+    /// The function's own, once its code has been found to be sealed.
+    signature: Option<Rc<Signature>>,
 }
 
 /// Gives `None` if there is a lesson for another try: a loop may carry a table to a store that was
-/// translated without knowing of it, `sealing` is found or proves wrong, or a protected call has a step.
+/// translated without knowing of it, `sealing` or `signature` is found or proves wrong, or a protected call
+/// has a step.
 fn translate_knowing(
     context: Context<'_>,
     function: &Rc<Function>,
     entry: Entry,
-    Lessons { table_use, sealing, with_steps }: &mut Lessons,
+    Lessons { table_use, sealing, with_steps, signature }: &mut Lessons,
 ) -> Result<Option<Translation<Unit>>, Error> {
     let (mut module, declarations) = context.common.clone();
     let pc = function.start(entry);
@@ -180,7 +196,18 @@ fn translate_knowing(
         sealing: sealing.flatten(),
         step_counts: StepCounts::default(),
         recursive_calls: Vec::new(),
+        records: Vec::new(),
+        takes_parts: signature.is_some(),
+        received: Vec::new(),
+        receivers: Vec::new(),
+        body_start: 0,
+        is_side_entry: false,
     };
+    translator.describe_slots(signature.as_ref().map_or(0, |it| it.part_count()));
+    if let Some(signature) = signature.as_ref().and_then(|_| translator.usable_signature(function))
+    {
+        translator.translate_for_parts(&signature);
+    }
     let live_top = translator.enter(entry);
     translator.walk(pc);
     if translator.with_steps.len() > with_steps.len() {
@@ -188,12 +215,20 @@ fn translate_knowing(
         return Ok(None);
     }
     let is_sealed = parameters.is_some() && translator.step_counts.light == translator.steps.len();
+    if let Some(refused) = signature.take_if(|_| !is_sealed) {
+        refused.is_refused.set(true);
+        return Ok(None);
+    }
     let next_sealing = match *sealing {
         None => translator.find_sealing(function).map(Some),
         Some(Some(_)) if !is_sealed => Some(None),
         Some(_) => None,
     };
-    if next_sealing.is_some() || translator.has_loop && translator.table_use.was_learned_late {
+    let may_take_parts = signature.is_none() && next_sealing.map_or(is_sealed, |it| it.is_some());
+    let found = may_take_parts.then(|| translator.usable_signature(function)).flatten();
+    let was_late = translator.has_loop && translator.table_use.was_learned_late;
+    if next_sealing.is_some() || found.is_some() || was_late {
+        *signature = found.or(signature.take());
         *sealing = next_sealing.or(*sealing);
         *table_use = translator.table_use.foreseen();
         return Ok(None);
@@ -210,9 +245,11 @@ fn translate_knowing(
         extent,
         allocates,
         recursive_calls,
+        records,
+        takes_parts,
+        receivers,
         ..
     } = translator;
-    let record = function.returned_record().cloned();
     let (mut function, handle) = (builder.finish()?, Box::new(context.compilation.handle()));
     light::narrow_effects(&mut module, &mut function, &recursive_calls)?;
     let (steps, exits) = (steps.into(), exits.into());
@@ -227,7 +264,9 @@ fn translate_knowing(
         live_top,
         parameters,
         is_sealed,
-        record,
+        takes_parts,
+        receivers,
+        records,
         handle,
         allocates,
     };
@@ -235,14 +274,20 @@ fn translate_knowing(
 }
 
 impl Translator<'_> {
+    /// Says which slots have values on entry. So many parts may follow the parameters.
+    fn describe_slots(&mut self, parts: usize) {
+        let mut initialized = self.frame.live_slots(self.frame.pc);
+        let first = self.frame.index(self.frame.function.proto().parameter_count());
+        initialized.insert_range(first..first + parts);
+        let slots = SlotInfo::new(0).with_initialized(initialized);
+        self.builder.set_slots(slots.with_format(Repr::Any));
+        self.builder.set_frequency(self.builder.current_block(), 1.0);
+    }
+
     /// Takes over the interpreter's frame, and returns the first dead slot.
     fn enter(&mut self, entry: Entry) -> usize {
         let (function, pc) = (Rc::clone(&self.frame.function), self.frame.pc);
         let (live, captured) = (function.flow().live(pc), function.flow().captured(pc));
-        let slots = SlotInfo::new(0).with_initialized(self.frame.live_slots(pc));
-        self.builder.set_slots(slots.with_format(Repr::Any));
-        self.builder.set_frequency(self.builder.current_block(), 1.0);
-
         let closure = self.get_slot(0);
         let closure = self.builder.assume(closure, Type::any(tag::LUA_FUNCTION));
         self.frame.closure = Some(self.builder.unbox(tag::LUA_FUNCTION, closure));

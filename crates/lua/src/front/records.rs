@@ -7,7 +7,8 @@
 use std::rc::Rc;
 
 use unheap::ir::{
-    Cond, Const, FrameData, NewInst, Op, Resume, Slot, SlotAccess, SlotSet, StateData, Type, Value,
+    self, Cond, Const, FrameData, NewInst, Op, Resume, Slot, SlotAccess, SlotSet, StateData, Type,
+    Value,
 };
 use unheap_jit::Reason;
 
@@ -24,26 +25,25 @@ use crate::vm::{raw, tag};
 const PART_LIMIT: usize = 12;
 
 impl Translator<'_> {
-    /// The shape that the new table in slot 0 seems to have, if it could be a record.
-    fn guess_record(&mut self) -> Option<Record> {
-        let ([hash_size, capacity, length], keys) = self.histories.shape(self.hints.of_slot(0))?;
+    /// The shape that the new table in a slot seems to have, if it could be a record.
+    pub(super) fn guess_record(&mut self, slot: usize) -> Option<Record> {
+        let ([hash_size, capacity, length], keys) =
+            self.histories.shape(self.hints.of_slot(slot))?;
         let record = Record { hash_size, length, keys, owners: self.functions.clone() };
         (capacity == length && record.part_count() <= PART_LIMIT).then_some(record)
     }
 
-    /// The function's record, unless its keys may have been freed. The unit then depends on them.
+    /// Makes the unit depend on a record's keys. False if they may have been freed.
+    pub(super) fn keep_keys(&mut self, record: &Record) -> bool {
+        let (functions, thread) = (self.context.functions, self.context.thread);
+        let is_alive = |&id| functions.get(id).is_some_and(|it| !thread.is_dead(it.proto()));
+        let are_alive = record.owners.iter().all(is_alive);
+        record.owners.iter().filter(|_| are_alive).for_each(|&id| self.include(id));
+        are_alive
+    }
+
     fn usable_record(&mut self, function: &Function) -> Option<Rc<Record>> {
-        let record = function.returned_record()?;
-        let is_alive = |&id| {
-            self.context
-                .functions
-                .get(id)
-                .is_some_and(|it| !self.context.thread.is_dead(it.proto()))
-        };
-        record.owners.iter().all(is_alive).then(|| {
-            record.owners.iter().for_each(|&id| self.include(id));
-            Rc::clone(record)
-        })
+        function.returned_record().filter(|it| self.keep_keys(it)).cloned()
     }
 
     /// The record that a light call of this function should ask for.
@@ -57,7 +57,7 @@ impl Translator<'_> {
     /// one and the caller has asked for it, and goes on where not.
     pub(super) fn offer_record(&mut self) {
         let function = self.entry_function.and_then(|id| self.context.functions.get(id));
-        let (Some(function), Some(guess)) = (function, self.guess_record()) else { return };
+        let (Some(function), Some(guess)) = (function, self.guess_record(0)) else { return };
         function.adopt_record(guess);
         if !self.context.is_native || self.step_counts.light < self.steps.len() {
             return;
@@ -74,6 +74,27 @@ impl Translator<'_> {
 
         let is_wanted = self.host_value(Operation::WantsRecord, &[]);
         expect(self, is_wanted);
+        let (table, parts) = self.take_apart(&record, value, expect);
+        // The parts leak here, so a table that one of them reaches does not stay virtual.
+        self.put_slots(0, &parts, None);
+        let values = [table.into()];
+        let frame = FrameData::new(0).with_resume(Resume::after(None, None)).with_values(&values);
+        let frame = self.builder.edit(|editor| editor.add_frame(frame));
+        let is_record = self.test_record(&record, frame, &SlotSet::range(0..parts.len()));
+        expect(self, is_record);
+        let status = self.builder.constant(raw::status::RECORD);
+        self.builder.ret(&[status]);
+        self.builder.switch_to(whole);
+        self.put_slot(0, value);
+    }
+
+    /// A value as a `ref`, and its parts. `expect` goes on only where its condition holds.
+    pub(super) fn take_apart(
+        &mut self,
+        record: &Record,
+        value: Value,
+        expect: impl Fn(&mut Self, Value),
+    ) -> (Value, Vec<Value>) {
         let is_table = self.is(value, tag::TABLE);
         expect(self, is_table);
         let table = self.builder.assume(value, Type::any(tag::TABLE));
@@ -81,9 +102,12 @@ impl Translator<'_> {
         let length = self.array_size(table);
         let has_length = self.compare_with(Cond::Eq, length, record.length as i64);
         expect(self, has_length);
-        let fields = self.declarations.fields;
+        (table, self.parts_of(record, table))
+    }
 
-        let mut parts = Vec::new();
+    /// The table has at least the record's elements.
+    pub(super) fn parts_of(&mut self, record: &Record, table: Value) -> Vec<Value> {
+        let (fields, mut parts) = (self.declarations.fields, Vec::new());
         for index in 0..record.length {
             let index = self.integer(index as i64);
             parts.push(self.builder.load_element(table, fields.elements, index));
@@ -99,45 +123,11 @@ impl Translator<'_> {
             this.builder.boxed(tag::TABLE, metatable)
         };
         parts.push(self.either(has_metatable, boxed, |this| this.builder.constant(tag::NIL)));
-        // The parts leak here, so a table that one of them reaches does not stay virtual.
-        self.put_slots(0, &parts, None);
-        let is_record = self.test_record(table, parts.len());
-        expect(self, is_record);
-        let status = self.builder.constant(raw::status::RECORD);
-        self.builder.ret(&[status]);
-        self.builder.switch_to(whole);
-        self.put_slot(0, value);
+        parts
     }
 
-    /// The state is never an exit. It is there for the recipe that the passes give the table.
-    fn test_record(&mut self, table: Value, part_count: usize) -> Value {
-        let values = [table.into()];
-        let frame = FrameData::new(0).with_resume(Resume::after(None, None)).with_values(&values);
-        let access = SlotAccess::none().with_reads(SlotSet::range(0..part_count));
-        let (state, access) = self.builder.edit(|editor| {
-            let frame = editor.add_frame(frame);
-            (editor.add_state(StateData::new(frame)), editor.add_slot_override(access))
-        });
-        let test = Op::Host(Operation::IsRecord.host_op(), Some(access));
-        self.builder.emit_value(NewInst::new(test, &[]).with_state(state))
-    }
-
-    /// After a light call that asked for a record and gave `status`. `finish` ends each path, with the
-    /// result in slot `first`. Any other table exits, since a merge with it would keep this one real.
-    pub(super) fn take_record(
-        &mut self,
-        record: &Record,
-        status: Value,
-        first: usize,
-        top: Top,
-        finish: impl Fn(&mut Self, Top),
-    ) {
-        let is_record = self.compare_with(Cond::Eq, status, raw::status::RECORD);
-        let (frequency, others) = (self.frequency(), self.site().result - tag::TABLE);
-        let whole = self.fork(is_record);
-        self.builder.set_frequency(self.builder.current_block(), frequency);
-        let parts = self.get_slots(first..first + record.part_count());
-        self.extent = self.extent.max(first + parts.len());
+    /// A new table with these parts, as a `ref` and boxed.
+    pub(super) fn put_together(&mut self, record: &Record, parts: &[Value]) -> (Value, Value) {
         let (table, boxed) = self.table([record.hash_size, record.length, record.length]);
         self.hints.attach(table, self.hints.of(boxed));
         let (elements, rest) = parts.split_at(record.length);
@@ -157,6 +147,54 @@ impl Translator<'_> {
             self.either(has_metatable, unboxed, |this| this.builder.constant(Const::Null));
         let metatable = self.builder.assume(metatable, reference(tag::TABLE).or_null());
         self.builder.store(table, self.declarations.fields.metatable, metatable);
+        (table, boxed)
+    }
+
+    /// Whether the frame's first value is such a record, once the slots `reads` have leaked.
+    pub(super) fn test_record(
+        &mut self,
+        record: &Rc<Record>,
+        frame: ir::Frame,
+        reads: &SlotSet,
+    ) -> Value {
+        let index = self.integer(self.records.len() as i64);
+        self.records.push(Rc::clone(record));
+        self.ask_lowering(Operation::IsRecord, &[index], frame, reads)
+    }
+
+    /// The state is never an exit. It is there for the recipes that the passes give its tables.
+    pub(super) fn ask_lowering(
+        &mut self,
+        question: Operation,
+        args: &[Value],
+        frame: ir::Frame,
+        reads: &SlotSet,
+    ) -> Value {
+        let access = SlotAccess::none().with_reads(reads.clone());
+        let (state, access) = self.builder.edit(|editor| {
+            (editor.add_state(StateData::new(frame)), editor.add_slot_override(access))
+        });
+        let test = Op::Host(question.host_op(), Some(access));
+        self.builder.emit_value(NewInst::new(test, args).with_state(state))
+    }
+
+    /// After a light call that asked for a record and gave `status`. `finish` ends each path, with the
+    /// result in slot `first`. Any other table exits, since a merge with it would keep this one real.
+    pub(super) fn take_record(
+        &mut self,
+        record: &Record,
+        status: Value,
+        first: usize,
+        top: Top,
+        finish: impl Fn(&mut Self, Top),
+    ) {
+        let is_record = self.compare_with(Cond::Eq, status, raw::status::RECORD);
+        let (frequency, others) = (self.frequency(), self.site().result - tag::TABLE);
+        let whole = self.fork(is_record);
+        self.builder.set_frequency(self.builder.current_block(), frequency);
+        let parts = self.get_slots(first..first + record.part_count());
+        self.extent = self.extent.max(first + parts.len());
+        let (_, boxed) = self.put_together(record, &parts);
         self.put_slot(first, boxed);
         finish(self, if top == Top::Dynamic { Top::Known(first + 1) } else { top });
 

@@ -100,7 +100,7 @@ impl Translator<'_> {
         let may_inline = self.is_in_own_unit()
             && calls_itself(&function, self.frame.pc)
             && self.inlining.len() < policy::DEPTH_LIMIT
-            && policy::repeats_in_place(policy::BASE_CASE_SIZE, self.origins.len());
+            && policy::repeats_in_place(policy::BASE_CASE_SIZE, self.body_size());
         let Some(base) = may_inline.then(|| base_case(&function)).flatten() else { return };
         let Some(outcome) = self.test_arguments(base.test, call.start + 1..call.end) else {
             return;
@@ -112,11 +112,13 @@ impl Translator<'_> {
             let inlined = std::mem::replace(&mut recursive, self.builder.current_block());
             self.builder.switch_to(inlined);
         }
+        let arguments = self.hints.objects();
         let linkage = Linkage { left_out: Some(base.other_side), ..linkage.clone() };
         for (block, top) in self.inline(&function, closure, call.len() - 1, linkage) {
             self.builder.switch_to(block);
             self.fall_through_with(top);
         }
+        self.hints.restore(arguments);
         self.builder.switch_to(recursive);
     }
 
@@ -170,12 +172,13 @@ impl Translator<'_> {
         }
         let (calls, tails) = count_sites(function);
         if is_tail_call {
-            return policy::repeats_in_place(function.seen_size() * tails, self.origins.len());
+            return policy::repeats_in_place(function.seen_size() * tails, self.body_size());
         }
         // Any other unit soon calls the function's own, so it would gain little.
         let (size, calls) = (function.seen_size() * (1 + tails), calls * (1 + tails));
         self.is_in_own_unit()
-            && frame.level < policy::recursion_depth(size, calls, self.origins.len())
+            && !self.is_side_entry
+            && frame.level < policy::recursion_depth(size, calls, self.body_size())
     }
 
     /// Guards that `callee` is the running closure, and gives that.

@@ -47,6 +47,7 @@ impl Translator<'_> {
         let mut args = vec![self.integer(self.steps.len() as i64)];
         args.extend(proto.iter().chain(&frames.cells));
         self.steps.push(step);
+        self.histories.note_step();
         let operation = if proto.is_some() { Operation::Call } else { Operation::Step };
         self.host_with_slots(operation, &args, access).expect("a step has a status")
     }

@@ -24,10 +24,22 @@ impl Translator<'_> {
         } else {
             self.continue_in(first, false);
         }
+        // A path that ends the frame overwrites its first slots, which the paths still to come do not see.
+        let mut returned = None;
         while let Some(((pc, block), work)) = self.frame.work.pop_first() {
+            let op = self.frame.function.code()[pc].op;
+            let is_end = matches!(op, Op::Return { .. } | Op::TailCall { .. });
+            let before = (is_end && self.frame.is_seen(pc)).then(|| self.hints.objects());
             self.builder.switch_to(block);
             self.visit(pc, work);
+            // The tail call of a C function goes on to the next instruction, with its results.
+            let goes_on = self.frame.work.keys().any(|it| it.0 == pc + 1);
+            if let Some(before) = before.filter(|_| matches!(op, Op::Return { .. }) || !goes_on) {
+                returned = Some(self.hints.objects());
+                self.hints.restore(before);
+            }
         }
+        returned.into_iter().for_each(|objects| self.hints.restore(objects));
     }
 
     /// Loads the cells of the upvalues that the frame's loops assign. Where only some trips do, nothing

@@ -13,7 +13,6 @@ use unheap_cranelift::{Emitter, Word};
 use super::helpers;
 use super::host::LuaHost;
 use super::layout::{VALUE_SIZE, address, load_pointer, value_at};
-use crate::record::Record;
 use crate::vm::raw::{self, status};
 
 fn status_word(status: i32) -> Word {
@@ -51,16 +50,19 @@ fn perform(emit: &mut Emitter<'_>, step: &raw::Step) -> clif::Value {
     emit.call(Word::wide(step.perform as usize as u64), &arguments, [types::I32])[0]
 }
 
-/// Calls the code behind a `Proto` on the frame `callee`, whose function is at this address.
+/// Calls the code behind a `Proto` on the frame `callee`, whose function is at this address. It gets
+/// the number of its arguments, unless there is a `count` in place of that.
 fn run_callee(
     emit: &mut Emitter<'_>,
     step: &raw::Step,
-    proto: Word,
+    (proto, count): (Word, Option<Word>),
     callee: clif::Value,
     function: clif::Value,
 ) -> clif::Value {
     let state = emit.context();
-    let count = if step.top >= 0 {
+    let count = if let Some(count) = count {
+        count
+    } else if step.top >= 0 {
         Word::wide((step.top - step.func - 1) as u64)
     } else {
         let top = load_pointer(emit, state, offset_of!(raw::State, top));
@@ -122,13 +124,13 @@ impl LuaHost<'_> {
         }
     }
 
-    /// Makes the call that `step` describes, of a Lua function with this `Proto`. A light one gives the
+    /// Makes the call that `step` describes, of a `target` as [`run_callee`] takes it. A light one gives the
     /// callee's status.
     pub(super) fn call_directly(
         &mut self,
         emit: &mut Emitter<'_>,
         step: &raw::Step,
-        proto: Word,
+        target: (Word, Option<Word>),
         is_light: bool,
     ) -> Word {
         // Under a limit on memory, the frames inlined here may get their `CallInfo`s from the reserve.
@@ -165,7 +167,7 @@ impl LuaHost<'_> {
         let both = Word::Known(types::I32, flags << 16 | u64::from(step.nresults as u16));
         emit.store(both, callee, offset_of!(raw::CallInfo, nresults));
         emit.store(callee, state, offset_of!(raw::State, ci));
-        let status = run_callee(emit, step, proto, callee, function);
+        let status = run_callee(emit, step, target, callee, function);
         self.forget();
 
         // A function without results leaves one nil.
@@ -224,7 +226,7 @@ impl LuaHost<'_> {
         emit.branch_unless(left, slow);
         let left = emit.ins().iadd_imm_s(left, -1);
         emit.store(left, counter, 0);
-        let status = run_callee(emit, step, proto, frame, origin);
+        let status = run_callee(emit, step, (proto, None), frame, origin);
         emit.branch_unless(status, slow);
         emit.return_status(status);
 
@@ -237,13 +239,5 @@ impl LuaHost<'_> {
         let flags = emit.load(types::I16, emit.frame(), offset_of!(raw::CallInfo, callstatus));
         let bit = emit.ins().band_imm_u(flags, i64::from(raw::CIST_WANTS_RECORD));
         emit.compare_with(IntCC::NotEqual, bit.into(), 0).into()
-    }
-
-    /// Whether the table in the current instruction's frame state is the unit's record.
-    pub(super) fn is_record(&self, emit: &Emitter<'_>) -> Word {
-        let matches = |(record, inst): (&Record, _)| {
-            record.matches(&self.unit.declarations, emit.function(), inst)
-        };
-        Word::truth(self.unit.record.as_deref().zip(emit.inst()).is_some_and(matches))
     }
 }

@@ -18,6 +18,7 @@ use super::tables::{Key, exit_unless_stored, forget_absent_handlers, is_entry_wa
 use crate::declarations::Operation;
 use crate::leaves::Leaf;
 use crate::library::FLOAT_FUNCTIONS;
+use crate::record::Subject;
 use crate::stats;
 use crate::vm::{raw, tag};
 
@@ -27,6 +28,11 @@ static NIL: raw::TValue = raw::TValue { bits: 0, tt: 0 };
 fn constant(argument: Held) -> Result<usize, Error> {
     let known = argument.word().known().map(|known| known as usize);
     known.ok_or_else(|| Error::new("this argument must be a constant"))
+}
+
+fn subject<'a>(emit: &'a Emitter<'_>) -> Result<Subject<'a>, Error> {
+    let subject = emit.inst().and_then(|inst| Subject::of(emit.function(), inst));
+    subject.ok_or_else(|| Error::new("this operation must have a table in its frame state"))
 }
 
 fn global_state(emit: &mut Emitter<'_>) -> clif::Value {
@@ -110,14 +116,22 @@ impl LuaHost<'_> {
             Operation::MakeReal | Operation::Results => {}
             Operation::Call | Operation::LightCall => {
                 let step = &self.unit.steps[constant(arguments[0])?].raw;
-                let status =
-                    self.call_directly(emit, step, word(1), operation == Operation::LightCall);
+                let is_light = operation == Operation::LightCall;
+                let count = arguments.get(2).filter(|_| is_light).map(|it| it.word());
+                let status = self.call_directly(emit, step, (word(1), count), is_light);
                 results.push(Held::single(Type::I32, status));
             }
             Operation::WantsRecord => {
                 results.push(Held::single(Type::BOOL, self.wants_record(emit)))
             }
-            Operation::IsRecord => results.push(Held::single(Type::BOOL, self.is_record(emit))),
+            Operation::IsRecord => {
+                let record = &self.unit.records[constant(arguments[0])?];
+                let matches = record.matches(&self.unit.declarations, &subject(emit)?);
+                results.push(Held::single(Type::BOOL, Word::truth(matches)));
+            }
+            Operation::IsHeld => {
+                results.push(Held::single(Type::BOOL, Word::truth(subject(emit)?.is_held())));
+            }
             Operation::MoveOpenValues => self.move_open_values(emit, word(0), word(1)),
             Operation::MoveFrame => self.move_frame(emit, word(0), word(1)),
             Operation::CopyVarargs => self.copy_varargs(emit, word(0)),
@@ -219,6 +233,7 @@ impl LuaHost<'_> {
             Operation::FindCell => {
                 emit.call(address!(raw::uh_find_cell), &[state, word(0)], [types::I64])[0]
             }
+            Operation::Arguments => emit.transfer(),
             Operation::CDepth => c_depth(emit),
             Operation::VarargCount => vararg_count(emit),
             Operation::InheritsNothing => {

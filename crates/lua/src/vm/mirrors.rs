@@ -147,6 +147,10 @@ pub(crate) const CIST_PENDING: u16 = 1 << 14;
 /// Its `UH_CIST_WANTS_RECORD`.
 pub(crate) const CIST_WANTS_RECORD: u16 = 1 << 15;
 
+/// A hook's `sealing` when its code for calls has no step, and when that also takes tables as parts.
+pub(crate) const SEALED: u8 = 1;
+pub(crate) const TAKES_PARTS: u8 = 2;
+
 /// `lua_State`. Prefix.
 #[repr(C)]
 pub(crate) struct State {
@@ -201,7 +205,7 @@ pub(crate) struct Hook {
     pub(crate) is_recording: std::cell::Cell<bool>,
     pub(crate) misses: std::cell::Cell<u8>,
     pub(crate) closures: std::cell::Cell<u8>,
-    pub(crate) is_sealed: std::cell::Cell<bool>,
+    pub(crate) sealing: std::cell::Cell<u8>,
     pub(crate) points: std::cell::Cell<*const std::ffi::c_void>,
     pub(crate) function: std::cell::Cell<u64>,
     pub(crate) direct: std::cell::Cell<Run>,

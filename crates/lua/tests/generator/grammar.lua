@@ -19,6 +19,7 @@ local expressions = {
     "($list[$int % 4 + 1] or 1)", "$list[1]", "($list[$int % 3 + 1.0] or 0)", "($late and 2.5 or $num)",
     "sum($num, $num, spread($int))", "depth($int % 4, $num)", "opaque($num)",
     "halves($int % 7, $num).sum", "visit($int % 7, $vec)", "(($opt or $vec).x)",
+    "descend($int % 6, $vec, $vec)", "descend(4, V(i, $num), heap.vec)", "accumulate($int % 7, { $num, i })[1]",
     "lazy[$int % 3]", "heap.number", "global", "(select($int % 2 + 1, $num, $num))", "(select(-1, $any, $num))",
     "forward($fn, $num)", "sum(1, table.unpack(bounded($list)))", "proxy($vec).x", "(proxy($vec):dot($vec) % 100)", "rawget($vec, 'y')",
     "($vec)[$bool and 'x' or 'y']", "(($late and '1.5' or 2) * $num)", "assert($num, $any)" },

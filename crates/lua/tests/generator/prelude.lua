@@ -113,6 +113,19 @@ local function halves(n, a)
   return { sum = left.sum + right.sum, link = right.link }
 end
 local function visit(n, v) v.y = (v.y + 1) % 64; if n > 0 then visit(n - 1, v); return v.y + visit(n - 2, v) end return v.x end
+local function descend(n, p, out)
+  if n < 1 then
+    if p.x == 40 then p.y = -p.y elseif p.x == 57 then out.link = p end
+    return p.x - p.y
+  end
+  local q = V(p.y, p.x + 1)
+  return descend(n - 1, q, out) + descend(n - 2, p, out) + descend(n - 3, V(n, q.x), out) + (out.link == q and 1 or q.y)
+end
+local function accumulate(n, into)
+  into[1] = into[1] + n
+  if n < 1 then return into end
+  return { accumulate(n - 1, { into[2], into[1] })[1], accumulate(n - 2, { n, into[2] })[2] }
+end
 local function opaque(a) return select(2, pcall(identity, a)) end
 local function require_that(holds, value) if not holds then error(value, 2) end return value end
 local function range(n) local at = 0; return function() if at < n then at = at + 1; return at end end end
