@@ -66,12 +66,15 @@ end
 for _, kind in ipairs { "int", "num", "edge", "vec", "opt", "list", "map", "fn", "any" } do
   scope[#scope + 1] = { kind = kind, name = kind .. "0" }
 end
+local collector, loop = pick(grammar.collectors), expand(pick(grammar.loops), 0, 0)
+-- A weak table changes how all code that allocates is compiled, so only a program that uses one has it.
+local weakness = loop:find("weak") and "setmetatable(weak, { __mode = 'v' })" or ""
 io.write(assert(io.open(directory .. "prelude.lua")):read("a"), ([[
 
-collectgarbage(%s)
+collectgarbage(%s) %s
 main(function(first, last, ...)
 local total, check, int0, num0, edge0, vec0, list0, map0, fn0, opt0, any0 = 0, 0, 1, 2, 3, V(3, 4), { 5, 6 }, {}, identity
 %s
 note(total, check, int0, num0, edge0, vec0, opt0, list0, map0, fn0(1), any0, heap)
 end)
-]]):format(pick(grammar.collectors), expand(pick(grammar.loops), 0, 0)))
+]]):format(collector, weakness, loop))

@@ -140,7 +140,7 @@ local edges = { 0, -1, 1, 63, 64, -64, math.maxinteger, math.mininteger, (1 << 5
   -2.0 ^ 63, 0.0, -0.0, 0.5, -1.5, 3.0, 1 / 0, -1 / 0, 0 / 0 }
 
 -- When the collector runs is not promised, so these two are read only after it has run in full.
-local finalized, weak = 0, setmetatable({}, { __mode = "v" })
+local finalized, weak = 0, {}
 local Mortal = { __gc = function(mortal) finalized = finalized + mortal.weight end }
 
 local heap = { vec = V(1, 2), list = { 1, 2, 3 }, number = 0, fn = identity, map = {} }

@@ -33,8 +33,11 @@ local events = {
 
 local Point = { __index = { sum = function(p) return p.x + p.y end } }
 local Other = { __index = { sum = function(p) return p.x - p.y end } }
-local lends = "local q = { x = p.x + 1, y = p.y }; return walk(q, n - 1) + walk(p, n - 1) + q.x + (q.extra or q.y) + p.y"
-local function lends_but(late) return "if n == 0 then if p.x == 1002 then " .. late .. " end return leaf(p.x) end " .. lends end
+local lends = [[local q = { x = p.x + 1, y = p.y }
+  return walk(q, n - 1) + walk(p, n - 1) + q.x + (q.extra or q.y) + p.y]]
+local function lends_but(late)
+  return "if n == 0 then if p.x == 1002 then " .. late .. " end return leaf(p.x) end " .. lends
+end
 local walkers = {
   given = [[if n == 0 then return leaf(p.x) + p.y end
     return walk({ x = p.x + 1, y = p.y }, n - 1) + walk({ x = p.x, y = p.y + 1 }, n - 1)]],
@@ -60,24 +63,28 @@ local allocating = {
   -- The callee always changes what it is lent, or gives it back, alone or inside something.
   "p.y = p.y + 1; if n == 0 then return leaf(p.x) end " .. lends,
   [[if n == 0 then return leaf(p.x), p end
-    local q = { x = p.x + 1, y = p.y }; local sum, back = walk(q, n - 1); return sum + walk(p, n - 1) + (back == q and 1 or 0), p]],
+    local q = { x = p.x + 1, y = p.y }; local sum, back = walk(q, n - 1)
+    return sum + walk(p, n - 1) + (back == q and 1 or 0), p]],
   [[if n == 0 then return { inner = p, sum = leaf(p.x) } end
     local q = { x = p.x + 1, y = p.y }; local back = walk(q, n - 1)
     return { inner = p, sum = back.sum + walk(p, n - 1).sum + (back.inner == q and 1 or 0) }]],
   [[if n == 0 then leaf(p.x); return p end
-    local q = { x = p.x + 1, y = p.y }; state.repeats = state.repeats + (walk(q, n - 1) == q and 1 or 0); walk(p, n - 1); return p]],
+    local q = { x = p.x + 1, y = p.y }; state.repeats = state.repeats + (walk(q, n - 1) == q and 1 or 0)
+    walk(p, n - 1); return p]],
   -- The caller passes it twice, or has it in a table, in a cell, or in itself.
   [[if n == 0 then return leaf(p.x) + (p == other and 1 or 0) end
     local q = { x = p.x + 1, y = p.y }; return walk(q, n - 1, { x = 1, y = 2 }) + walk(q, n - 1, q)]],
   [[if n == 0 then return leaf(p.x) end
     local box = { { x = p.x + 1, y = p.y } }; local q = box[1]; return walk(q, n - 1) + walk(q, n - 1) + box[1].x]],
   [[if n == 0 then return leaf(p.x) end
-    local q = { x = p.x + 1, y = p.y }; local function x() return q.x end; return walk(q, n - 1) + walk(p, n - 1) + x()]],
+    local q = { x = p.x + 1, y = p.y }; local function x() return q.x end
+    return walk(q, n - 1) + walk(p, n - 1) + x()]],
   [[if n == 0 then return leaf(p.x) + (p.y == p and 1 or 0) end
     local q = { x = p.x + 1, y = 0 }; q.y = q; return walk(q, n - 1) + walk(p, n - 1)]],
   -- The keys come in another order, or a tail call takes the frame that had the table.
   [[if n == 0 then return leaf(p.x) + #next(p) end
-    return walk({ x = p.x + 1, y = p.y }, n - 1) + walk(p.x > 1000 and { y = 1, x = p.x } or { x = p.x, y = 1 }, n - 1)]],
+    return walk({ x = p.x + 1, y = p.y }, n - 1)
+      + walk(p.x > 1000 and { y = 1, x = p.x } or { x = p.x, y = 1 }, n - 1)]],
   [[if n == 0 then return leaf(p.x) elseif n % 2 == 0 then return walk({ x = p.x, y = 3 }, n - 1) end ]] .. lends,
 }
 
