@@ -67,6 +67,8 @@ impl Pass for Cancelling {
     }
 }
 
+const FAILED_ASSERTION: &str = "failed assertion";
+
 /// What went wrong. Reduction keeps the `kind`.
 pub(super) struct Problem {
     kind: &'static str,
@@ -200,7 +202,7 @@ impl Trial {
                 return Err(problem("invalid IR", error));
             }
             Err(error) if self.restraint == Restraint::None => {
-                return Err(problem("failed assertion", error));
+                return Err(problem(FAILED_ASSERTION, error));
             }
             // With little fuel or budget a pass may fail an `assert_virtual`. Its other changes are still checked.
             Err(_) => return Ok(Optimized { module: after, changed: true, reports: Vec::new() }),
@@ -257,7 +259,10 @@ impl Trial {
                     self = shorter;
                 }
             }
-            module = reduce(&module, |module| fails(&self, module).is_some());
+            // Any assertion can be made to fail by taking its object away, which would hide the cause.
+            if kind != FAILED_ASSERTION {
+                module = reduce(&module, |module| fails(&self, module).is_some());
+            }
             found = fails(&self, &module).unwrap_or(found);
         }
         let restraint = match self.restraint {

@@ -23,6 +23,9 @@ use crate::passes::Context;
 const PATIENCE: usize = 10;
 /// After this many sweeps, each component about which a sweep still learns something is kept allocated.
 const SWEEPS_TO_SETTLE: usize = 32;
+/// A restriction forgets all widenings, so the next sweeps learn again those of components that are
+/// not at fault. This many such sweeps in a row blame nobody.
+const SWEEPS_TO_RELEARN: usize = 2;
 /// After this many sweeps, every component that takes part in a join is kept allocated. The others
 /// need no guesses, so the next sweep settles.
 const SWEEPS_WITH_JOINS: usize = 48;
@@ -44,6 +47,8 @@ pub(super) struct Solver {
     sweeps: usize,
     /// How many of the latest sweeps in a row have widened.
     widening_streak: usize,
+    /// The sweep after which the widenings were last forgotten.
+    forgot_after: usize,
     /// Whether the last sweep was unsound and taught nothing, so that another would be the same.
     is_stuck: bool,
     /// The work that the pass had left before the first sweep.
@@ -77,6 +82,7 @@ impl Solver {
             workspace: None,
             sweeps: 0,
             widening_streak: 0,
+            forgot_after: 0,
             is_stuck: false,
             budget: context.work_left(),
         }
@@ -156,7 +162,7 @@ impl Solver {
     /// Forgets the widenings, after a restriction. The plan is not settled, so it returns false.
     fn start_afresh(&mut self) -> bool {
         self.workspace.iter_mut().for_each(|workspace| workspace.lessons.forget_widenings());
-        self.widening_streak = 0;
+        (self.widening_streak, self.forgot_after) = (0, self.sweeps);
         false
     }
 
@@ -178,15 +184,19 @@ impl Solver {
         let unsettled = lessons.unsettled.iter().copied();
         let is_stuck = std::mem::take(&mut self.is_stuck);
         let has_no_culprit = is_stuck && lessons.unsettled.is_empty();
+        let is_relearning =
+            lessons.has_widened && self.sweeps - self.forgot_after <= SWEEPS_TO_RELEARN;
+        let is_late = self.sweeps >= SWEEPS_TO_SETTLE && !is_relearning;
         if has_no_culprit || self.sweeps >= SWEEPS_WITH_JOINS || spent > self.budget / 2 {
             let joined = lessons.joins.iter().map(|join| join.object);
             components.keep_all(roster, joined.chain(unsettled), EscapeReason::Unsettled);
-        } else if is_stuck || self.sweeps >= SWEEPS_TO_SETTLE || spent > self.budget / 4 {
+        } else if is_stuck || is_late || spent > self.budget / 4 {
             components.keep_all(roster, unsettled, EscapeReason::Unsettled);
         } else if !has_abandoned {
             return true;
         }
         lessons.forget_widenings();
+        self.forgot_after = self.sweeps;
         true
     }
 }
