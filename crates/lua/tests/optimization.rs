@@ -66,7 +66,7 @@ fn a_loop_that_stores_new_objects_to_one_place_makes_only_the_last() {
     // The holder and a few objects remain, of 2,000 trips.
     let (lazy, eager) =
         (bytes(Pipeline::default()), bytes(Pipeline::default().without("store_sink")));
-    assert!(lazy.len() == 8 && lazy.iter().all(|row| row.1 < 2000), "{lazy:?}");
+    assert!(lazy.len() == 9 && lazy.iter().all(|row| row.1 < 2000), "{lazy:?}");
     assert!(eager.iter().all(|row| row.1 > 50_000), "{eager:?}");
 }
 

@@ -16,9 +16,11 @@ pub(super) fn can_spell_out_exit(function: &Function, inst: Inst) -> bool {
         && match function.op(inst) {
             Op::Guard(_) | Op::GuardType(_) => true,
             Op::CheckBounds | Op::Checked(_) | Op::CheckedUnsigned(_) => true,
-            Op::GuardValue => {
-                matches!(function.repr(function.args(inst)[0]), Repr::Bool | Repr::I32 | Repr::I64)
-            }
+            // Floats are guarded by their bits, and `inline` looks for the guards on a function's address.
+            Op::GuardValue => match function.repr(function.args(inst)[0]) {
+                Repr::Bool | Repr::I32 | Repr::I64 => true,
+                repr => repr.is_managed() && function.as_const(function.args(inst)[1]).is_some(),
+            },
             _ => false,
         }
 }

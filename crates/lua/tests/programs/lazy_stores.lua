@@ -2,6 +2,7 @@
 -- allocates in a long run. Otherwise it looks at those places in every way that could show a store to be late.
 local latest
 local function holder() return { false, p = { x = 0, y = 0 }, count = 0 } end
+local lasting = holder()
 local loops = {
   { "field", function(b, n) for i = 1, n do b.p = { x = i, y = i } end end },
   { "field_sometimes", function(b, n) for i = 1, n do if i % 3 ~= 0 then b.p = { x = i, y = i } end end end },
@@ -13,6 +14,7 @@ local loops = {
   { "element_sometimes", function(b, n) for i = 1, n do if i % 3 ~= 0 then b[1] = { x = i } end end end },
   { "upvalue", function(_, n) for i = 1, n do latest = { x = i } end end },
   { "upvalue_sometimes", function(_, n) for i = 1, n do if i % 3 ~= 0 then latest = { x = i } end end end },
+  { "constant_sometimes", function(_, n) for i = 1, n do if i % 3 ~= 0 then lasting.p = { x = i } end end end },
 }
 
 if arg[1] == "bytes" then
@@ -29,7 +31,7 @@ end
 
 local function show(name, b)
   local function x(object) return type(object) == "table" and object.x end
-  print(name, x(rawget(b, "p")), x(rawget(b, "q")), x(rawget(b, 1)), x(latest), b.count)
+  print(name, x(rawget(b, "p")), x(rawget(b, "q")), x(rawget(b, 1)), x(latest), x(lasting.p), b.count)
 end
 
 for _, case in ipairs(loops) do
