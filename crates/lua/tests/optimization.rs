@@ -29,8 +29,8 @@ fn the_kernels_allocate_nothing() {
             (run_kernel(&["--jit=off"], name), run_kernel(&[EAGER], name));
         let allowed = match name {
             "control" => stock,
-            // Two of a call's 2,000 iterations.
-            "cold_escape" => stock / 1000.0,
+            // Two of a call's 2,000 iterations store to one place, and only the last object is made.
+            "cold_escape" => stock / 2000.0,
             _ => 0.0,
         };
         assert_eq!(checksum, expected, "{name}");
