@@ -296,7 +296,8 @@ impl<L: Language> Function<L> {
             Some(instructions) => (instructions * self.instruction_nanos()) as u64,
             None => {
                 let most = 2 * self.size as u64 * u64::from(L::INSTRUCTION_NANOS);
-                self.books.usual_nanos.get().min(most.max(1))
+                let extra = L::guessed_extra_nanos(&self.source);
+                self.books.usual_nanos.get().min(most.max(1)) + u64::from(extra)
             }
         }
     }

@@ -62,6 +62,12 @@ pub trait Language: Sized + 'static {
     /// Whether the host has [`Tier::Interp`](crate::Tier::Interp).
     const INTERPRETS_IR: bool = false;
 
+    /// How much longer than usual an arrival at this function seems to take, judged from its code, as
+    /// when it allocates. The ledger counts on this until the function has a profile.
+    fn guessed_extra_nanos(_source: &Self::Source) -> u32 {
+        0
+    }
+
     /// The pc at which [`Entry::Call`] starts.
     fn first_pc(_source: &Self::Source) -> usize {
         0

@@ -7,6 +7,7 @@ use unheap_jit::{Entry, Language};
 
 use crate::interp::Interpreted;
 use crate::native::Native;
+use crate::policy;
 use crate::profile::Seen;
 use crate::source::Source;
 use crate::unit::Unit;
@@ -57,6 +58,11 @@ impl Language for Lua {
     type Code = Compiled;
 
     const INTERPRETS_IR: bool = true;
+
+    /// A short function probably makes its object at each arrival.
+    fn guessed_extra_nanos(source: &Source) -> u32 {
+        if source.is_constructor() { policy::ALLOCATION_NANOS } else { 0 }
+    }
 
     fn first_pc(source: &Source) -> usize {
         source.start(Entry::Call)

@@ -76,12 +76,15 @@ pub(crate) fn repeats_in_place(size: usize, unit_size: usize) -> bool {
     size <= RECURSION_SIZE && unit_size <= UNIT_SIZE
 }
 
+/// The interpreter's time to make the simplest object and to collect it.
+pub(crate) const ALLOCATION_NANOS: u32 = 100;
+
 /// How much longer the interpreter takes for an instruction than for the simplest, in nanoseconds. A call
 /// stands for its return too, and an allocation for its collection.
 pub(crate) fn extra_nanos(op: Op) -> u32 {
     match op {
         Op::NewTable { .. } => 150,
-        Op::Closure { .. } => 100,
+        Op::Closure { .. } => ALLOCATION_NANOS,
         Op::Concat { .. } => 60,
         Op::Call { .. } | Op::TailCall { .. } | Op::IterateCall { .. } => 25,
         Op::GetMethod { .. } | Op::SetList { .. } | Op::Vararg { .. } => 10,

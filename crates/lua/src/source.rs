@@ -74,7 +74,7 @@ impl Source {
         const SHORT: usize = 60;
         let allocates =
             |it: &Instruction| matches!(it.op, Op::NewTable { .. } | Op::Closure { .. });
-        self.code().len() <= SHORT && self.code().iter().any(allocates)
+        self.proto.code().len() <= SHORT && self.code().iter().any(allocates)
     }
 
     /// Where compiled code starts. The VM has moved the arguments of a vararg function by then.

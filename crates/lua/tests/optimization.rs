@@ -194,3 +194,20 @@ fn new_arguments_cross_recursive_calls_as_their_parts() {
     assert!(ours.len() == 8 && ours.iter().all(|row| row.1 < 1000), "{ours:?}");
     assert!(stock.iter().all(|row| row.1 > 20_000), "{stock:?}");
 }
+
+#[test]
+fn the_ledger_compiles_a_short_run_that_allocates() {
+    let code = "local function sum(n)
+          local total = 0
+          for i = 1, n do
+            local parts = {}
+            parts[#parts + 1] = i
+            parts[#parts + 1] = i % 7
+            total = total + parts[1] * parts[#parts]
+          end
+          return total
+        end
+        for _ = 1, 24 do sum(5000) end";
+    let (_, stats) = output_and_stats(&["-e", code]);
+    assert!(stats.get("allocations") < 120_000 / 2, "{stats:?}");
+}
