@@ -40,12 +40,20 @@ static int is_limited(int resource) {
 
 int uh_has_memory_limit(void) { return is_limited(RLIMIT_AS) || is_limited(RLIMIT_DATA); }
 
+/* glibc gives the top of its heap back to the system whenever that is twice the largest mapped block
+ * that was freed, at first 128 KiB. Arrays that come and go would then fault their pages in each time. */
+static void keep_spare_heap(void) {
+  void *volatile block = malloc(SPARE_BYTES / 2);
+  free(block);
+}
+
 void uh_open_pool(void) {
 #ifdef HARDMEMTESTS
   return; /* a memory checker sees only what malloc hands out */
 #endif
   /* The whole range would count against these limits. */
   if (uh_has_memory_limit()) return;
+  keep_spare_heap();
   size_t list_bytes = RESERVED_BYTES / UH_PAGE_BYTES * sizeof *released;
   size_t bytes = list_bytes + HUGE_PAGE_BYTES + RESERVED_BYTES;
   int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
