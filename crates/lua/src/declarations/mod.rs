@@ -100,6 +100,10 @@ impl Declarations {
         OPERATIONS.get(host_op.index()).map_or(Operation::LightCall, |known| known.0)
     }
 
+    pub(crate) fn is_recursive_call(host_op: HostOp) -> bool {
+        host_op.index() == OPERATIONS.len()
+    }
+
     /// Adds the one operation that is a unit's own: a light call that writes only these classes.
     pub(crate) fn declare_recursive_call(
         module: &mut Module,

@@ -8,14 +8,14 @@ use unheap_cranelift::clif::condcodes::IntCC;
 use unheap_cranelift::clif::{self, InstBuilder, types};
 use unheap_cranelift::{Emitter, Error, FieldPlace, Held, Host, Word};
 
+use super::barriers::{forget_absent_handlers, is_entry_watched, mark_referent, revisit_table};
 use super::helpers;
 use super::layout::{
-    MARKED, NAME_TYPE, NODE_SIZE, Place, VALUE_SIZE, address, load_byte, load_pointer, rarely,
+    MARKED, NAME_TYPE, NODE_SIZE, Place, VALUE_SIZE, address, load_byte, load_pointer,
 };
-use super::places::may_move_entries;
 use super::search::{Routines, Searches};
 use super::shapes::{Filling, Shape};
-use super::tables::{Key, Tables, forget_absent_handlers, is_entry_watched, needs_barrier};
+use super::tables::{Key, Tables};
 use crate::declarations::{Declarations, Object, Part, UNBOUNDED};
 use crate::stats;
 use crate::unit::Unit;
@@ -69,13 +69,8 @@ impl<'a> LuaHost<'a> {
         }
     }
 
-    /// Drops the cached addresses. After a step, the stack and any table may have moved.
+    /// Drops what a step makes untrue: it may move the stack, and run the collector.
     pub(super) fn forget(&mut self) {
-        self.tables.forget_places();
-        self.forget_all_but_places();
-    }
-
-    fn forget_all_but_places(&mut self) {
         self.origin = None;
         self.young.clear();
     }
@@ -107,21 +102,10 @@ impl<'a> LuaHost<'a> {
     pub(super) fn set_entry(&mut self, emit: &mut Emitter<'_>, table: Word, key: Key, value: Held) {
         let is_young = self.young.contains(&table);
         self.tables.set(emit, table, key, value, is_young);
-        if !is_young {
-            self.tables.barrier(emit, table, value);
+        // A move within one table, such as a swap, gives the collector no new reference to follow.
+        if !is_young && !self.tables.places.has_held(table, value.words()[1]) {
+            revisit_table(emit, table, value, self.tables.access(emit));
         }
-    }
-
-    /// The forward write barrier: marks the stored object if the collector has finished with `owner`.
-    fn mark_referent(&self, emit: &mut Emitter<'_>, owner: Word, value: Held) {
-        let is_old = !self.young.contains(&owner);
-        let Some(is_needed) = is_old.then(|| needs_barrier(emit, owner, value)).flatten() else {
-            return;
-        };
-        rarely(emit, is_needed, |emit| {
-            let arguments = [emit.context().into(), owner, value.words()[value.words().len() - 1]];
-            emit.call_rarely(address!(helpers::uh_mark_referent), arguments);
-        });
     }
 
     fn new_table(
@@ -233,7 +217,7 @@ impl Host for LuaHost<'_> {
     fn instrument(&mut self, emit: &mut Emitter<'_>) {
         let block = emit.inst().and_then(|inst| emit.function().block_of(inst));
         if std::mem::replace(&mut self.block, block) != block {
-            self.forget_all_but_places();
+            self.forget();
         }
         block.inspect(|&block| self.tables.places.enter(emit, block));
         let op = emit.inst().filter(|_| self.counts).map(|inst| emit.function().op(inst));
@@ -347,12 +331,15 @@ impl Host for LuaHost<'_> {
             }
             Part::Limit if value.word().known() != Some(0) => {
                 emit.call(address!(raw::uh_set_limit), &[object, value.word()], []);
+                self.tables.places.forget_array_parts();
                 return Ok(());
             }
             Part::Filled | Part::Limit | Part::History | Part::IsCellWatched => return Ok(()),
             part => return Err(unexpected("stores", part)),
         }
-        self.mark_referent(emit, object, value);
+        if !self.young.contains(&object) {
+            mark_referent(emit, object, value);
+        }
         Ok(())
     }
 
@@ -389,9 +376,7 @@ impl Host for LuaHost<'_> {
         results: &mut Vec<Held>,
     ) -> Result<(), Error> {
         self.operation(emit, Declarations::operation(op), arguments, results)?;
-        if emit.inst().is_some_and(|inst| may_move_entries(emit, self.unit, inst)) {
-            self.tables.forget_places();
-        }
+        self.tables.places.note_operation(emit, self.unit);
         Ok(())
     }
 

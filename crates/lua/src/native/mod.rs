@@ -3,6 +3,8 @@
 //! The code is a `uh_Code.run`: its context is the `lua_State`, its frame the `CallInfo`, and its
 //! third argument the number of arguments. It holds no Rust frame, so a step may longjmp across it.
 
+mod arrays;
+mod barriers;
 mod calls;
 mod frames;
 mod helpers;

@@ -7,6 +7,8 @@ use unheap_cranelift::clif::condcodes::IntCC;
 use unheap_cranelift::clif::{self, InstBuilder, types};
 use unheap_cranelift::{Emitter, Error, Held, Word};
 
+use super::arrays::border;
+use super::barriers::{forget_absent_handlers, is_entry_watched};
 use super::frames::{c_depth, vararg_count};
 use super::host::LuaHost;
 use super::layout::{
@@ -14,7 +16,7 @@ use super::layout::{
     load_pointer, rarely, value_at,
 };
 use super::numbers;
-use super::tables::{Key, exit_unless_stored, forget_absent_handlers, is_entry_watched};
+use super::tables::{Key, exit_unless_stored};
 use crate::declarations::Operation;
 use crate::leaves::Leaf;
 use crate::library::FLOAT_FUNCTIONS;
@@ -239,9 +241,11 @@ impl LuaHost<'_> {
             Operation::InheritsNothing => {
                 is_true(emit, address!(raw::uh_inherits_nothing), &[state, word(0), word(1)])
             }
-            Operation::Border => self.tables.border(emit, word(0), address!(raw::uh_border)),
+            Operation::Border => {
+                border(emit, word(0), address!(raw::uh_border), self.tables.access(emit))
+            }
             Operation::PeekBorder => {
-                self.tables.border(emit, word(0), address!(raw::uh_peek_border))
+                border(emit, word(0), address!(raw::uh_peek_border), self.tables.access(emit))
             }
             Operation::ToFloat => self.tables.floats.of(emit, arguments[0]),
             Operation::ArrayLimit => array_limit(emit, word(0)),
@@ -281,9 +285,6 @@ impl LuaHost<'_> {
         let base = emit.shared_scratch(&mut self.scratch, words);
         for (position, &argument) in arguments.iter().enumerate() {
             Place { base, offset: position * VALUE_SIZE }.write(emit, argument);
-        }
-        if leaf.writes_list() {
-            self.tables.forget_places();
         }
         let passed = [emit.context().into(), base.into(), Word::wide(arguments.len() as u64)];
         call_for_value(emit, Word::wide(leaf.code() as usize as u64), &passed)

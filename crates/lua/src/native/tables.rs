@@ -11,11 +11,11 @@ use unheap_cranelift::clif::condcodes::IntCC;
 use unheap_cranelift::clif::{self, InstBuilder, types};
 use unheap_cranelift::{Emitter, Held, Word};
 
+use super::arrays::{add, element, element_or_exit};
 use super::helpers;
 use super::layout::{
-    BLACK, HAS_FALSE_LIMIT, MARKED, NAME_TYPE, NODE_SIZE, Place, TABLE_NILS, VALUE_SIZE, address,
-    array_limit, as_arguments, is_clear, load_byte, load_pointer, rarely, stamped, usually,
-    value_at,
+    NAME_TYPE, NODE_SIZE, Place, TABLE_NILS, address, is_clear, load_byte, load_pointer, stamped,
+    usually,
 };
 use super::numbers::Floats;
 pub(super) use super::places::Key;
@@ -36,18 +36,15 @@ impl Key {
     }
 }
 
-fn add(emit: &mut Emitter<'_>, word: Word, addend: i64) -> Word {
-    if let Some(bits) = word.known() {
-        return Word::wide(bits.wrapping_add_signed(addend));
-    }
-    let value = emit.value(word);
-    emit.ins().iadd_imm_s(value, addend).into()
-}
-
 /// The tags that the guard after the current load allows, and whether one bytecode made both. Only then
 /// does the guard's exit blame the profile that the load relies on.
 fn next_guard(emit: &Emitter<'_>) -> Option<(TagSet, bool)> {
     guard_after(emit, emit.inst()?)
+}
+
+/// The tags that the result of the current load may have in the code that follows.
+fn guarded_tags(emit: &Emitter<'_>) -> TagSet {
+    next_guard(emit).map_or(tag::all(), |(tags, _)| tags)
 }
 
 fn guard_after(emit: &Emitter<'_>, load: Inst) -> Option<(TagSet, bool)> {
@@ -94,21 +91,23 @@ impl<'a> Tables<'a> {
         }
     }
 
-    pub(super) fn forget_places(&mut self) {
-        self.places.forget();
-    }
-
-    fn access(&self, emit: &Emitter<'_>) -> Access {
+    pub(super) fn access(&self, emit: &Emitter<'_>) -> Access {
         emit.inst().map(|inst| self.accesses.of(emit.function(), inst)).unwrap_or_default()
     }
 
     pub(super) fn get(&mut self, emit: &mut Emitter<'_>, table: Word, key: Key) -> Held {
+        let value = self.find_and_read(emit, table, key);
+        if let Word::Computed(payload) = value.words()[1]
+            && !(guarded_tags(emit) & tag::collectable()).is_empty()
+        {
+            self.places.add_content(table, payload);
+        }
+        value
+    }
+
+    fn find_and_read(&mut self, emit: &mut Emitter<'_>, table: Word, key: Key) -> Held {
         if let Some(found) = self.places.entry(table, key).filter(|it| it.unless_absent.is_none()) {
-            let value = self.read(emit, found.place).0;
-            if !found.may_be_cleared && next_guard(emit).is_some() {
-                self.tested = Some((value.word(), tag::all() - tag::NIL));
-            }
-            return value;
+            return self.read_again(emit, found);
         }
         if let Some(value) = self.get_or_exit(emit, table, key) {
             return value;
@@ -149,9 +148,12 @@ impl<'a> Tables<'a> {
                 _ => self.searches.find_name(emit, table, string, hash),
             },
             Key::Table(key) => find_table(emit, table, key),
-            Key::Offset(offset) => element(emit, table, offset, |emit, key| {
-                self.searches.find_integer(emit, table, key)
-            }),
+            Key::Offset(offset) => {
+                self.places.forget_array_parts();
+                element(emit, table, offset, |emit, key| {
+                    self.searches.find_integer(emit, table, key)
+                })
+            }
         }
     }
 
@@ -178,14 +180,14 @@ impl<'a> Tables<'a> {
                 if let Some(stamped) = stamped(string).filter(|_| self.floats.is_wanted(emit, tags))
                 {
                     let number = self.floats.load(emit, place, stamped, exit);
-                    self.places.add_entry(Found::present(table, key, place));
+                    self.places.add_entry(Found::present(table, key, place, tags));
                     self.tested = Some((number.word(), tags));
                     return Some(number);
                 }
                 let test = type_test(tags);
                 let differs = differs(emit, place, (NAME_TYPE, string), test.unwrap_or_default());
                 emit.branch_if(differs, exit);
-                self.places.add_entry(Found::present(table, key, place));
+                self.places.add_entry(Found::present(table, key, place, tags));
                 let Some(test) = test else { return Some(self.read(emit, place).0) };
                 let code = match test.mask {
                     u8::MAX => Word::Known(types::I32, test.expected.into()),
@@ -197,9 +199,7 @@ impl<'a> Tables<'a> {
             Key::Table(_) => None,
             Key::Offset(offset) => {
                 let exit = access.is_within_limit.then(|| emit.exit_of_next_guard())??;
-                let is_within = is_within_limit(emit, table, offset);
-                emit.branch_unless(is_within, exit);
-                let place = element_at(emit, table, offset);
+                let place = element_or_exit(emit, &mut self.places, table, offset, exit);
                 Some(self.read_found(emit, table, key, place))
             }
         }
@@ -264,7 +264,7 @@ impl<'a> Tables<'a> {
     fn read(&mut self, emit: &mut Emitter<'_>, place: Place) -> (Held, clif::Value) {
         let (type_byte, payload) = (place.type_byte(emit), place.payload(emit));
         // Past a guard against nil, the type byte is the code. The guard's exit takes either.
-        let code = if next_guard(emit).is_some_and(|(tags, _)| !tags.contains(tag::NIL)) {
+        let code = if !guarded_tags(emit).contains(tag::NIL) {
             type_byte
         } else {
             let kind = emit.ins().band_imm_u(type_byte, 0xF);
@@ -279,9 +279,20 @@ impl<'a> Tables<'a> {
         let (value, type_byte) = self.read(emit, place);
         self.places.add_entry(Found {
             unless_absent: Some(type_byte),
-            ..Found::present(table, key, place)
+            ..Found::present(table, key, place, guarded_tags(emit))
         });
         value
+    }
+
+    /// Reads an entry whose place and possible tags are known.
+    fn read_again(&mut self, emit: &mut Emitter<'_>, found: Found) -> Held {
+        let value = match found.tags.single() {
+            Some(only) => found.place.read(emit, Type::any(only)),
+            None => self.read(emit, found.place).0,
+        };
+        self.tested = Some((value.word(), found.tags));
+        self.places.add_entry(Found { tags: found.tags & guarded_tags(emit), ..found });
+        Held::new(Type::ANY, [value.word(), value.words()[1]])
     }
 
     pub(super) fn has_tag(&mut self, emit: &mut Emitter<'_>, value: Held, tags: TagSet) -> Word {
@@ -323,49 +334,28 @@ impl<'a> Tables<'a> {
         let known = self.places.entry(table, key);
         let is_store = |it| matches!(emit.function().op(it), Op::Store(_) | Op::StoreElement(_));
         let is_replacement = self.access(emit).is_replacement && emit.inst().is_some_and(is_store);
-        let place = match known {
-            Some(found) if is_replacement || found.unless_absent.is_none() => found.place,
+        let tags = emit.module().possible_tags(value.ty());
+        let (place, old_tags) = match known {
+            Some(found) if is_replacement || found.unless_absent.is_none() => {
+                (found.place, found.tags)
+            }
             _ if is_replacement => {
                 let place = Place::at(self.find(emit, table, key));
-                self.places.add_entry(Found::present(table, key, place));
-                place
+                self.places.add_entry(Found::present(table, key, place, tags));
+                (place, tag::all())
             }
             _ => {
                 let place = self.find_or_insert(emit, (table, key), value.word(), is_new);
                 self.places.forget();
-                Place::at(place)
+                (Place::at(place), tag::all())
             }
         };
         match key {
+            _ if tags.single().is_some() && old_tags == tags => place.write_payload(emit, value),
             Key::Name(name, _) => place.write_under_name(emit, name, value),
             Key::Table(_) | Key::Offset(_) => place.write(emit, value),
         }
-        if emit.module().possible_tags(value.ty()).contains(tag::NIL) {
-            self.places.note_nil_stored();
-        }
-    }
-
-    /// Has the collector visit the table again. That is harmless for a value that it has marked already,
-    /// and spares later stores this call.
-    pub(super) fn barrier(&self, emit: &mut Emitter<'_>, table: Word, value: Held) {
-        let possible = emit.module().possible_tags(value.ty());
-        if (possible & emit.module().object_tags()).is_empty() {
-            return;
-        }
-        let (visit, done) = (emit.cold_block(), emit.block());
-        // Where no object has been stored yet, the value alone decides.
-        if self.access(emit).stores_plain_values && !possible.is_subset(tag::collectable()) {
-            let (code, object) = (emit.value(value.word()), emit.cold_block());
-            let is_object = emit.ins().band_imm_u(code, i64::from(tag::COLLECTABLE_BIT));
-            emit.ins().brif(is_object, object, &[], done, &[]);
-            emit.switch_to(object);
-        }
-        let is_needed = needs_barrier(emit, table, value).expect("it may be an object");
-        emit.ins().brif(is_needed, visit, &[], done, &[]);
-        emit.switch_to(visit);
-        emit.call_rarely(address!(helpers::luaC_barrierback_), [emit.context().into(), table]);
-        emit.ins().jump(done, &[]);
-        emit.switch_to(done);
+        self.places.note_store(table, key, tags);
     }
 
     /// Looks for a short string where the profile has found it, and searches only if it is not there.
@@ -434,69 +424,6 @@ impl<'a> Tables<'a> {
             }
         }
     }
-
-    /// `#`, of which `search` is the whole. A border at `alimit` is found inline, and moves nothing.
-    pub(super) fn border(&self, emit: &mut Emitter<'_>, table: Word, search: Word) -> clif::Value {
-        if self.access(emit).has_hash_part {
-            return emit.call(search, &[table], [types::I64])[0];
-        }
-        let ([full, done], elsewhere) = ([(); 2].map(|()| emit.block()), emit.cold_block());
-        let result = emit.builder().append_block_param(done, types::I64);
-        let limit = array_limit(emit, table);
-        emit.branch_unless(limit, full);
-        let last = add(emit, limit.into(), -1);
-        let element = element_at(emit, table, last);
-        let has_last = element.is_filled(emit);
-        emit.branch_unless(has_last, elsewhere);
-        let flags = load_byte(emit, table, offset_of!(raw::Table, flags));
-        let has_false_limit = emit.ins().band_imm_u(flags, HAS_FALSE_LIMIT);
-        emit.branch_unless(has_false_limit, full);
-        let last = emit.value(last);
-        let is_no_power_of_two = emit.ins().band(limit, last);
-        emit.branch_unless(is_no_power_of_two, full);
-        let has_next = Place { offset: element.offset + VALUE_SIZE, ..element }.is_filled(emit);
-        emit.ins().brif(has_next, elsewhere, &[], done, &[limit.into()]);
-
-        emit.switch_to(full);
-        let has_hash_part = load_pointer(emit, table, offset_of!(raw::Table, lastfree));
-        emit.ins().brif(has_hash_part, elsewhere, &[], done, &[limit.into()]);
-        emit.switch_to(elsewhere);
-        let border = emit.call_rarely(search, [table]);
-        emit.ins().jump(done, &[border.into()]);
-        emit.switch_to(done);
-        result
-    }
-}
-
-fn is_within_limit(emit: &mut Emitter<'_>, table: Word, offset: Word) -> clif::Value {
-    let (limit, index) = (array_limit(emit, table), emit.value(offset));
-    emit.ins().icmp(IntCC::UnsignedLessThan, index, limit)
-}
-
-fn element_at(emit: &mut Emitter<'_>, table: Word, offset: Word) -> Place {
-    let array = load_pointer(emit, table, offset_of!(raw::Table, array));
-    match offset.known().and_then(|known| u16::try_from(known).ok()) {
-        Some(known) => Place { base: array, offset: usize::from(known) * VALUE_SIZE },
-        None => {
-            let index = emit.value(offset);
-            Place::at(value_at(emit, array, index))
-        }
-    }
-}
-
-/// The address of an element in the array part, or else what `elsewhere` gives for the key.
-fn element(
-    emit: &mut Emitter<'_>,
-    table: Word,
-    offset: Word,
-    elsewhere: impl FnOnce(&mut Emitter<'_>, Word) -> clif::Value,
-) -> clif::Value {
-    let place = element_at(emit, table, offset).address(emit);
-    let is_within = is_within_limit(emit, table, offset);
-    usually(emit, is_within, place, |emit| {
-        let key = add(emit, offset, 1);
-        elsewhere(emit, key)
-    })
 }
 
 /// After a call that may have found no memory for a key: takes the exit of the guard on that, if it can.
@@ -505,54 +432,4 @@ pub(super) fn exit_unless_stored(emit: &mut Emitter<'_>) {
         let is_stored = is_clear(emit, address!(static raw::uh_store_failed));
         emit.branch_unless(is_stored, exit);
     }
-}
-
-/// Whether compiled code has taken the entry under a key as a constant. A guard follows, which exits if so.
-pub(super) fn is_entry_watched(emit: &mut Emitter<'_>, table: Word, key: Held) -> Word {
-    let flags = load_byte(emit, table, offset_of!(raw::Table, flags));
-    let has_watches = emit.ins().band_imm_u(flags, i64::from(raw::HAS_WATCHED_ENTRIES));
-    let ask = |emit: &mut Emitter<'_>| {
-        let [bits, code] = as_arguments(emit, key);
-        let answer = emit.call_rarely(address!(raw::uh_is_entry_watched), [table, bits, code]);
-        emit.ins().ireduce(types::I8, answer)
-    };
-    if let Some(exit) = emit.exit_of_next_guard() {
-        rarely(emit, has_watches, |emit| {
-            let is_watched = ask(emit);
-            emit.branch_if(is_watched, exit);
-        });
-        return Word::truth(false);
-    }
-    let has_none = emit.compare_with(IntCC::Equal, has_watches.into(), 0);
-    let no = emit.value(Word::truth(false));
-    usually(emit, has_none, no, ask).into()
-}
-
-/// Nonzero if `owner` is black and `value` may be an object; `None` if it cannot be one.
-pub(super) fn needs_barrier(
-    emit: &mut Emitter<'_>,
-    owner: Word,
-    value: Held,
-) -> Option<clif::Value> {
-    let possible = emit.module().possible_tags(value.ty());
-    if (possible & emit.module().object_tags()).is_empty() {
-        return None;
-    }
-    let marked = emit.load(types::I8, owner, MARKED);
-    let mut bit = emit.value(Word::Known(types::I8, BLACK as u64));
-    if value.words().len() > 1 && !possible.is_subset(tag::collectable()) {
-        // The bit that makes a type byte collectable is the next above that of black.
-        let code = emit.value_as(value.word(), types::I8);
-        let shifted = emit.ins().ushr_imm_u(code, 1);
-        bit = emit.ins().band(shifted, bit);
-    }
-    Some(emit.ins().band(marked, bit))
-}
-
-/// A table caches which metamethods it lacks, in the low bits of its flags.
-pub(super) fn forget_absent_handlers(emit: &mut Emitter<'_>, table: Word) {
-    const CACHE_BITS: i64 = 0x3F;
-    let flags = emit.load(types::I8, table, offset_of!(raw::Table, flags));
-    let cleared = emit.ins().band_imm_u(flags, 0xFF & !CACHE_BITS);
-    emit.store(cleared, table, offset_of!(raw::Table, flags));
 }
