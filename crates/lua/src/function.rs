@@ -3,14 +3,14 @@
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
-use unheap_jit::Jit;
+use unheap_jit::{Entry, Jit};
 
 use crate::allocator;
 use crate::bytecode::Pc;
 use crate::facts::Facts;
 use crate::language::{Function, Lua};
 use crate::source::{FunctionId, Source};
-use crate::vm::{Object, Proto};
+use crate::vm::{Object, Proto, tag};
 
 /// Every function whose first countdown has run out, and that the VM has not freed.
 pub(crate) struct Functions {
@@ -60,9 +60,22 @@ impl Functions {
     }
 
     /// A function's code is part of a very deep recursion. The first time, it is discarded for code that
-    /// suits one.
+    /// suits one. So is that of the callers that it inlines, which may each start the recursion too.
     pub(crate) fn note_deep(&self, id: FunctionId) {
-        self.get(id).filter(|it| !it.is_deep.replace(true)).inspect(|it| it.invalidate());
+        let Some(function) = self.get(id).filter(|it| !it.is_deep.get()) else { return };
+        let unit = self.jit.unit(function, Entry::Call);
+        let inlined = unit.iter().flat_map(|it| &it.code().unit.functions);
+        let calls_lua = |function: &&Rc<Function>| {
+            (0..function.code().len()).any(|pc| {
+                function.count(pc) > 0
+                    && function.record(pc).operands[0].contains(tag::LUA_FUNCTION)
+            })
+        };
+        for function in inlined.filter_map(|&id| self.get(id)).filter(calls_lua).chain([function]) {
+            if !function.is_deep.replace(true) {
+                function.invalidate();
+            }
+        }
     }
 
     /// The profile of an instruction has come to name an object, and must hear when that is freed.

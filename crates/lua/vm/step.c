@@ -6,6 +6,7 @@
 #define LUA_CORE
 #include "lprefix.h"
 
+#include <limits.h>
 #include <string.h>
 
 #include "frames.h"
@@ -16,6 +17,7 @@
 #include "lopcodes.h"
 #include "ltable.h"
 #include "lvm.h"
+#include "table.h"
 
 static void get(lua_State *L, const TValue *object, TValue *key, StkId result) {
   const TValue *found;
@@ -162,4 +164,17 @@ int uh_step_instruction(lua_State *L, const uh_Step *step) {
   if (l_likely(uh_end_step(L, waiting))) return holds;
   ci->u.l.savedpc += skipped;
   return UH_RESUME;
+}
+
+/* Marks the variable in the slot `func`. A table that can be closed just joins the VM's list,
+ * for which no frame is needed. */
+int uh_step_mark_to_close(lua_State *L, const uh_Step *step) {
+  StkId slot = L->ci->func.p + step->func;
+  Table *metatable = ttistable(s2v(slot)) ? hvalue(s2v(slot))->metatable : NULL;
+  ptrdiff_t distance = slot - L->tbclist.p;
+  if (!metatable || distance > USHRT_MAX || isempty(uh_find_name(metatable, G(L)->tmname[TM_CLOSE])))
+    return uh_step_instruction(L, step);
+  slot->tbclist.delta = (unsigned short)distance;
+  L->tbclist.p = slot;
+  return UH_FALSE;
 }

@@ -7,10 +7,11 @@ use unheap::ir::SlotSet;
 
 use super::Translator;
 use super::activation::Top;
+use super::spans::Span;
 use crate::bytecode::{Instruction, Register};
 use crate::declarations::Operation;
 use crate::profile::Cases;
-use crate::vm::tag;
+use crate::vm::{raw, tag};
 
 /// The highest register that these instructions may mark.
 pub(super) fn highest_marked(code: &[Instruction]) -> Option<Register> {
@@ -26,7 +27,8 @@ impl Translator<'_> {
     pub(super) fn mark_to_close(&mut self, register: Register) {
         if self.has_met_closable() {
             self.frame.closable = self.frame.closable.max(Some(register));
-            self.step_instruction(SlotSet::new(), Top::Unused);
+            let variable = Span { first: self.frame.index(register), top: Top::Unused };
+            self.step_with(raw::uh_step_mark_to_close, SlotSet::new(), variable);
         } else {
             let value = self.get(register);
             self.require(value, tag::falsy());

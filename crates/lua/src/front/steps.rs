@@ -66,10 +66,22 @@ impl Translator<'_> {
 
     /// Has the VM run the instruction, with `L->top` at `top` if that matters. Returns its status.
     pub(super) fn step_instruction(&mut self, results: SlotSet, top: Top) -> Value {
+        self.step_with(raw::uh_step_instruction, results, Span { first: 0, top })
+    }
+
+    /// The same with a function that is made for this kind of instruction.
+    pub(super) fn step_with(
+        &mut self,
+        perform: raw::Perform,
+        results: SlotSet,
+        mut operands: Span,
+    ) -> Value {
         let frames = self.suspend(self.frame.end());
-        let top = if top == Top::Unused { Top::Known(self.frame.end()) } else { top };
+        if operands.top == Top::Unused {
+            operands.top = Top::Known(self.frame.end());
+        }
         let access = Self::access(&frames.live, self.frame.live_slots(self.frame.pc), results);
-        let step = self.describe_step(raw::uh_step_instruction, &frames, Span { first: 0, top });
+        let step = self.describe_step(perform, &frames, operands);
         self.emit_step(step, None, &frames, access)
     }
 

@@ -50,6 +50,7 @@ unsafe extern "C" {
     pub(crate) fn uh_step_tail_call(state: *mut State, step: *const Step) -> c_int;
     pub(crate) fn uh_start_tail_call(state: *mut State, step: *const Step) -> c_int;
     pub(crate) fn uh_step_instruction(state: *mut State, step: *const Step) -> c_int;
+    pub(crate) fn uh_step_mark_to_close(state: *mut State, step: *const Step) -> c_int;
 
     // The rest neither collect, nor throw, nor move the stack.
     pub(crate) fn uh_write_frames(state: *mut State, all: *const Frame, depth: c_int, top: c_int);
