@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_char, c_int};
 
-use unheap_jit::{Entry, Handle, Reason, Unit};
+use unheap_jit::{Entry, Handle, Point, Reason, Unit};
 
 use crate::exit::TakenExit;
 use crate::interp::{self, Pause};
@@ -36,6 +36,14 @@ extern "C" fn uh_on_hot(state: *mut raw::State, point: c_int) {
     let entry = (point as usize).checked_sub(1).map_or(Entry::Call, Entry::Loop);
     // SAFETY: the VM passes its running thread.
     jit::with(|jit| jit.note_hot(unsafe { Thread::new(state) }, entry));
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn uh_choose_version(state: *mut raw::State, point: c_int) -> *const Point<Compiled> {
+    // SAFETY: the VM passes its running thread.
+    let (thread, point) = (unsafe { Thread::new(state) }, point as usize);
+    let owner = jit::with(|jit| jit.owner_of_code(thread, Entry::Loop(point - 1)));
+    &raw const owner.points().expect("a function with versions is warm")[point]
 }
 
 #[unsafe(no_mangle)]

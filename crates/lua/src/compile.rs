@@ -9,7 +9,7 @@ use unheap_jit::{
 
 use crate::allocator::{self, Room};
 use crate::declarations::Declarations;
-use crate::front;
+use crate::front::{self, Outcome};
 use crate::function::Functions;
 use crate::interp::Interpreted;
 use crate::language::{Compiled, Executable, Function, Lua};
@@ -17,7 +17,7 @@ use crate::library::Library;
 use crate::native::BackEnd;
 use crate::source::FunctionId;
 use crate::unit::Unit;
-use crate::vm::Thread;
+use crate::vm::{Proto, Thread};
 
 /// What lasts from one compilation to the next.
 pub(crate) struct Compiler {
@@ -27,6 +27,8 @@ pub(crate) struct Compiler {
     back_end: BackEnd,
     /// The functions to which new code passes parts. Their own code may be older than their signatures.
     pub(crate) receivers: Vec<FunctionId>,
+    /// The functions whose profiles the last translation has asked for.
+    pub(crate) cold_callees: Vec<Proto>,
 }
 
 impl Compiler {
@@ -36,6 +38,7 @@ impl Compiler {
             unpaced: Some(Watch::new()),
             back_end: BackEnd::new(options.stats.is_some()),
             receivers: Vec::new(),
+            cold_callees: Vec::new(),
         }
     }
 
@@ -67,10 +70,11 @@ impl Compile<Lua> for Session<'_> {
         &mut self,
         compilation: &mut Compilation<Lua>,
     ) -> Result<Translation<Unit>, Error> {
-        let (function, entry) = (compilation.function(), compilation.entry());
+        let (owner, entry) = (compilation.function(), compilation.entry());
         if self.is_at_entry {
-            note_entry_tags(self.thread, function, entry);
+            note_entry_tags(self.thread, owner, entry);
         }
+        let function = self.functions.get(owner.id()).expect("it is being compiled");
         let context = front::Context {
             thread: self.thread,
             library: self.library,
@@ -81,7 +85,15 @@ impl Compile<Lua> for Session<'_> {
             is_native: self.options.tier == Tier::Native,
             counts_bytecodes: self.options.stats.is_some(),
         };
-        let translation = front::translate(context, function, entry)?;
+        let translation = match front::translate(context, function, entry)? {
+            Outcome::Ready(translation) => *translation,
+            Outcome::NeedsProfiles(callees) => {
+                self.compiler.cold_callees = callees;
+                // The kit soon tries again with an entry whose facts have ended during its translation.
+                compilation.depend_on(&Watch::new());
+                return Err("its callees have no profiles yet".into());
+            }
+        };
         if let Entry::Loop(head) = entry {
             compilation.set_enclosing(function.entry_around(head));
         }

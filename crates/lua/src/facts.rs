@@ -93,7 +93,7 @@ impl Facts {
         let is_likely = match value.tag() {
             _ if is_structure => true,
             tag::NIL => key.as_object().is_some_and(|key| key.has_mark(raw::WATCHED)),
-            tag::TABLE => changes == 0 && !self.overwritten.contains(&(key.bits() as usize)),
+            tag::TABLE => changes == 0 && !self.is_overwritten(key),
             _ => false,
         };
         is_likely && claim_key(key)
@@ -138,6 +138,10 @@ impl Facts {
 
     pub(crate) fn note_overwritten(&mut self, key: Value) {
         self.overwritten.insert(key.bits() as usize);
+    }
+
+    pub(crate) fn is_overwritten(&self, key: Value) -> bool {
+        self.overwritten.contains(&(key.bits() as usize))
     }
 
     /// The entry under a key is about to change, or without one, anything. This allocates nothing.

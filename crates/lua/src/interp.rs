@@ -176,7 +176,7 @@ impl Host for LuaHost<'_> {
     }
 
     fn load_raw(&mut self, address: u64, _: Storage, _: HeapClass) -> Result<u64, Fault> {
-        // SAFETY: the only raw memory is the word that `Compilation::force_exits` counts down.
+        // SAFETY: the only raw memory is two counters: that of forced exits, and that of a loop's versions.
         Ok(unsafe { *(address as *const u64) })
     }
 

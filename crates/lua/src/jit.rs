@@ -22,6 +22,7 @@ use crate::profile::Cases;
 use crate::recorder::{self, Recorder};
 use crate::stats::{self, Stats};
 use crate::unit::Lesson;
+use crate::versions;
 use crate::vm::{Proto, Thread, raw};
 
 /// The arrivals after which a function asks again, when there was no memory for its profile.
@@ -115,13 +116,30 @@ impl Jit {
         }
     }
 
+    /// The function whose code the running frame takes at this entry: its own, or a stand-in.
+    pub(crate) fn owner_of_code(&mut self, thread: Thread, entry: Entry) -> Rc<Function> {
+        let (function, library) = (self.functions.of(thread.frame().proto()), &self.library);
+        match entry {
+            Entry::Loop(head) if function.versions.are_for(entry) => {
+                versions::choose(&self.kit, function, head, |it| {
+                    it.path.code(thread, library) == it.code
+                })
+            }
+            _ => Rc::clone(function),
+        }
+    }
+
     /// The running frame is at an entry whose countdown has run out.
     pub(crate) fn note_hot(&mut self, thread: Thread, entry: Entry) {
-        let function = Rc::clone(self.functions.of(thread.frame().proto()));
+        let function = self.owner_of_code(thread, entry);
+        if versions::keep_interpreted(&function, entry) {
+            return;
+        }
         let (kit, mut session) = self.session(thread, true);
         kit.note_hot(&function, entry, &mut session);
         kit.look_ahead(|| thread.counted_loops());
         drop(session);
+        self.compiler.cold_callees.drain(..).for_each(|callee| _ = self.functions.warm(callee));
         while let Some(id) = self.compiler.receivers.pop() {
             let lags = |it: &&Rc<Function>| it.proto().hook().sealing.get() == raw::SEALED;
             if let Some(receiver) = self.functions.get(id).filter(lags).cloned() {
@@ -176,6 +194,9 @@ impl Jit {
         }
         if let (Reason::EntryType, Some(function)) = (reason, unit.function()) {
             compile::note_entry_tags(thread, &function, unit.entry());
+        }
+        if let Some(function) = self.functions.get(unit.code().unit.functions[0]) {
+            function.versions.note_exit(unit.entry(), reason);
         }
         if let Some(lesson) = &exit.lesson {
             match (lesson, self.functions.get(exit.blame.0)) {

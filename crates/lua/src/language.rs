@@ -94,9 +94,11 @@ impl Language for Lua {
     }
 
     fn recording_changed(source: &Source, is_recording: bool) {
-        let proto = source.proto();
-        proto.hook().is_recording.set(is_recording);
-        proto.hook().countdown.set(0);
+        if !source.is_stand_in() {
+            let proto = source.proto();
+            proto.hook().is_recording.set(is_recording);
+            proto.hook().countdown.set(0);
+        }
     }
 
     /// All running code stops after its current step.

@@ -5,7 +5,7 @@
 //! | `vm/` (C), [`vm`], [`callbacks`], [`allocator`] | hooks in the VM, views of it, memory, and all that can longjmp |
 //! | [`bytecode`], [`source`], [`profile`], [`function`], [`recorder`] | what is known of a Lua function |
 //! | [`declarations`], [`front`], [`policy`], [`mod@unit`] | from that to IR |
-//! | [`language`], [`compile`], [`jit`] | what `unheap-jit` asks of a host |
+//! | [`language`], [`compile`], [`jit`], [`versions`] | what `unheap-jit` asks of a host |
 //! | [`native`], [`interp`], [`exit`], [`heap`] | running it, and leaving it |
 
 mod access;
@@ -36,6 +36,7 @@ mod recorder;
 mod source;
 mod stats;
 mod unit;
+mod versions;
 mod vm;
 
 use std::ffi::{CString, OsString, c_int};

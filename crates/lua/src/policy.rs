@@ -10,6 +10,8 @@ pub(crate) const INLINED_ALLOCATION_LIMIT: usize = ALLOCATION_LIMIT / 8 * 7;
 
 /// The most frames of a unit, its own included.
 pub(crate) const DEPTH_LIMIT: usize = 10;
+/// How many copies of a function may lie around another, where they call different functions.
+pub(crate) const MAX_NESTED_COPIES: usize = 3;
 /// The bytecodes of a unit past which a large callee is compiled on its own.
 const UNIT_SIZE: usize = 900;
 /// The bytecodes past which nothing is inlined. Such a unit takes some tenths of a second to compile.

@@ -7,6 +7,7 @@ use unheap_jit::Entry;
 
 use crate::bytecode::{self, Flow, Instruction, Op, Pc};
 use crate::record::{Record, Signature};
+use crate::versions::Versions;
 use crate::vm::Proto;
 
 /// Names a function. An id is never reused, while the address of a `Proto` may be.
@@ -25,12 +26,24 @@ pub(crate) struct Source {
     pub(crate) unit_size: Cell<Option<usize>>,
     /// Whether its code has been part of a very deep recursion; see `vm/frames.h`.
     pub(crate) is_deep: Cell<bool>,
+    pub(crate) versions: Versions,
+    is_stand_in: bool,
 }
 
 impl Source {
     pub(crate) fn new(id: FunctionId, proto: Proto) -> Self {
-        let (code, flow, record, signature, unit_size, is_deep) = Default::default();
-        Self { id, proto, code, flow, record, signature, unit_size, is_deep }
+        let (code, flow, record, signature, unit_size, is_deep, versions, is_stand_in) =
+            Default::default();
+        Self { id, proto, code, flow, record, signature, unit_size, is_deep, versions, is_stand_in }
+    }
+
+    /// The source for a further version of one of the function's loops; see `versions.rs`.
+    pub(crate) fn stand_in_for(function: &Source) -> Self {
+        Self { is_stand_in: true, ..Self::new(function.id, function.proto) }
+    }
+
+    pub(crate) fn is_stand_in(&self) -> bool {
+        self.is_stand_in
     }
 
     pub(crate) fn id(&self) -> FunctionId {

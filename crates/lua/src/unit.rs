@@ -11,6 +11,7 @@ use crate::declarations::Declarations;
 use crate::language::Lua;
 use crate::record::{Parameter, Record};
 use crate::source::FunctionId;
+use crate::versions::Expectation;
 use crate::vm::raw;
 
 /// All that compiled code needs while it runs, in whichever tier.
@@ -23,7 +24,7 @@ pub(crate) struct Unit {
     pub(crate) exits: Box<[Exit]>,
     /// By the origin of an instruction.
     pub(crate) origins: Vec<(FunctionId, Pc)>,
-    /// The functions whose bytecode is in it, or whose `Proto` it compares with.
+    /// The functions whose bytecode is in it, or whose `Proto` it compares with. Its own is the first.
     pub(crate) functions: Vec<FunctionId>,
     /// The slots that it uses, those of inlined frames included.
     pub(crate) extent: usize,
@@ -39,6 +40,8 @@ pub(crate) struct Unit {
     pub(crate) receivers: Vec<FunctionId>,
     /// By the argument of an `is_record`.
     pub(crate) records: Vec<Rc<Record>>,
+    /// The callees that a run must have, if this is a version of a loop.
+    pub(crate) expectations: Vec<Expectation>,
     /// Machine code passes its address to `uh_on_exit`.
     pub(crate) handle: Box<Handle<Lua>>,
     /// Whether its bytecode allocates, so that paced code for it would differ.

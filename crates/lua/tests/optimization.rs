@@ -196,6 +196,12 @@ fn new_arguments_cross_recursive_calls_as_their_parts() {
 }
 
 #[test]
+fn a_shared_loop_inlines_the_callee_of_each_run_while_its_runs_are_long() {
+    let printed = output(&["--hot=40", "programs/versions.lua", "bytes"]);
+    assert_eq!(printed, "long runs allocate\tfalse\nafter short runs\ttrue\n");
+}
+
+#[test]
 fn the_ledger_compiles_a_short_run_that_allocates() {
     let code = "local function sum(n)
           local total = 0

@@ -52,6 +52,18 @@ fn arguments() {
     }
 }
 
+/// A loop gets versions only if its profile shows long runs, which a smaller `--hot` leaves no time for.
+#[test]
+fn versions() {
+    let path = "programs/versions.lua";
+    let (printed, stats) = output_and_stats(&["--hot=100", "--verify", path]);
+    assert_eq!(printed, output(&["--jit=off", path]));
+    assert!(stats.get("exits/invalidated") > 0, "no version has met another callee: {stats:?}");
+    if !cfg!(debug_assertions) {
+        assert_same_as_stock(&["--hot=100", "--verify"], &[path], 0.1);
+    }
+}
+
 /// `UNHEAP_LUA_SEED` sets the first, and `UNHEAP_LUA_PROGRAMS` how many.
 fn seeds(default_count: u64) -> (u64, u64) {
     let number = |name, default| std::env::var(name).map_or(default, |it| it.parse().unwrap());

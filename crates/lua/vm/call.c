@@ -43,7 +43,10 @@ int uh_step_call(lua_State *L, const uh_Step *step) {
   if ((ttislcf(s2v(func)) || ttisCclosure(s2v(func))) &&
       l_likely(!L->hookmask && L->stack_last.p - L->top.p > LUA_MINSTACK))
     return call_c(L, waiting, func, step->nresults);
-  CallInfo *ci = luaD_precall(L, func, step->nresults);
+  Proto *p = ttisLclosure(s2v(func)) ? clLvalue(s2v(func))->p : NULL;
+  CallInfo *ci = p && l_likely(L->stack_last.p - L->top.p > p->maxstacksize)
+                     ? uh_push_lua_call(L, func, p, step->nresults, 0)
+                     : luaD_precall(L, func, step->nresults);
   if (!ci) return end_call(L, waiting);
   ci->callstatus = step->callstatus;
   /* The interpreter takes over all the frames, so that deeper calls have the C stack again. */

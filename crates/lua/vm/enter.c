@@ -77,16 +77,18 @@ void uh_serve_poll(lua_State *L) {
 void uh_take_over(lua_State *L, CallInfo *root) {
   uh_store_failed = 0;
   CallInfo *outermost_pcall = NULL;
+  int has_fresh_frames = 0;
   for (CallInfo *ci = L->ci; ci != root->previous; ci = ci->previous) {
     /* This brings the frames to the profiler, which switches it off again. */
     if (isLua(ci))
       ci->u.l.trap = 1;
     else
       outermost_pcall = ci;
+    has_fresh_frames |= ci != root && (ci->callstatus & CIST_FRESH);
   }
   if (outermost_pcall) uh_finish_inlined_pcall(L, outermost_pcall);
   /* The interpreter runs a metamethod in a nested loop; so must those that compiled code began. */
-  CallInfo *ci = L->ci;
+  CallInfo *ci = has_fresh_frames ? L->ci : root;
   while (ci != root) {
     if (ci->callstatus & CIST_FRESH) {
       uh_execute(L, L->ci);
@@ -138,13 +140,21 @@ static int resume_jit(void) {
 
 static inline int may_run(lua_State *L) { return !(L->hookmask | uh_suspended); }
 
+/* With a small `--hot`, or with `--stats`, no arrival is passed over. Nor is any that is profiled. */
+static inline int may_pass_over(const uh_Hook *hook) {
+  return !hook->is_recording && uh_warm_after >= 4 * UH_STRIDE;
+}
+
 /* Counts an arrival at a point that has no code, and compiles it if it is time. */
-static void count_miss(lua_State *L, uh_Hook *hook, int index) {
+static void count_miss(lua_State *L, uh_Hook *hook, uh_Point *point, int index) {
   int is_sample = hook->misses == UH_STRIDE;
-  hook->points[index].countdown -= is_sample ? UH_STRIDE : 1;
-  if (hook->points[index].countdown < 0) uh_on_hot(L, index);
-  /* With a small `--hot`, or with `--stats`, every arrival counts. */
-  if (hook->is_recording || uh_warm_after < 4 * UH_STRIDE || hook->points[index].code)
+  point->countdown -= is_sample ? UH_STRIDE : 1;
+  if (point->countdown < 0) {
+    /* The answer may leave the countdown as it is, any number of times. */
+    point->countdown = -1;
+    uh_on_hot(L, index);
+  }
+  if (!may_pass_over(hook) || point->code)
     hook->misses = 0;
   else if (!is_sample)
     hook->misses++;
@@ -182,7 +192,11 @@ static int reach_once(lua_State *L, CallInfo *ci, int index) {
   }
 
   uh_Point *point = &hook->points[index];
-  if (!point->code && uh_has_stack(uh_stack_address())) count_miss(L, hook, index);
+  if (l_unlikely(index && index == hook->versioned_point)) {
+    if (!uh_has_stack(uh_stack_address())) return UH_FALSE;
+    point = uh_choose_version(L, index);
+  }
+  if (!point->code && uh_has_stack(uh_stack_address())) count_miss(L, hook, point, index);
   if (!point->code) return UH_FALSE;
   hook->misses = 0;
   uh_has_compiled = 1;
@@ -199,7 +213,15 @@ static int reach_once(lua_State *L, CallInfo *ci, int index) {
   if (l_unlikely(L->stack_last.p - ci->func.p <= code->extent) &&
       !reserve_slots(L, ci, code->extent))
     return UH_FALSE;
-  return run(L, ci, code->run, (uintptr_t)code);
+  unsigned epoch = uh_epoch;
+  int status = run(L, ci, code->run, (uintptr_t)code);
+  /* What has stopped the code, such as `lua_setlocal`, may do so on every trip. A run that ends so soon
+   * is slower than the interpreter. */
+  if (l_unlikely(status == UH_RESUME && epoch != uh_epoch)) {
+    hook = uh_hook(ci_func(ci)->p);
+    if (may_pass_over(hook)) hook->countdown = UH_STRIDE;
+  }
+  return status;
 }
 
 /* Counts an arrival at a call (0) or a loop (1 + its pc), and runs the code that it has. */
@@ -224,9 +246,8 @@ __attribute__((always_inline)) static inline void run_callee(lua_State *L, CallI
   if (status != UH_RETURNED) uh_interpret(L);
 }
 
-void uh_run_callee(lua_State *L, CallInfo *callee) {
-  uh_Run code = uh_hook(ci_func(callee)->p)->direct;
-  code == uh_decline_call ? uh_execute(L, callee) : run_callee(L, callee, code);
+void uh_run_compiled_callee(lua_State *L, CallInfo *callee, uh_Run code) {
+  run_callee(L, callee, code);
 }
 
 void uh_call(lua_State *L, StkId func, int wanted, l_uint32 increment) {
@@ -236,10 +257,7 @@ void uh_call(lua_State *L, StkId func, int wanted, l_uint32 increment) {
                  L->stack_last.p - L->top.p <= p->maxstacksize))
     return increment == 1 ? luaD_call(L, func, wanted) : luaD_callnoyield(L, func, wanted);
   L->nCcalls += increment;
-  CallInfo *ci = uh_push_call(L, func, func + 1 + p->maxstacksize, wanted, CIST_FRESH);
-  ci->u.l.savedpc = p->code;
-  while (L->top.p <= func + p->numparams) setnilvalue(s2v(L->top.p++));
-  run_callee(L, ci, uh_hook(p)->direct);
+  run_callee(L, uh_push_lua_call(L, func, p, wanted, CIST_FRESH), uh_hook(p)->direct);
   L->nCcalls -= increment;
 }
 

@@ -9,8 +9,8 @@
 /* `coroutine.yield`. */
 extern const lua_CFunction uh_library_yield;
 
-/* Runs a Lua function whose frame is new, and marked fresh, until it returns. */
-void uh_run_callee(lua_State *L, CallInfo *callee);
+/* `uh_run_callee` for a function that has this code. */
+void uh_run_compiled_callee(lua_State *L, CallInfo *callee, uh_Run code);
 /* What `luaD_call` and `luaD_callnoyield` do, with the amount that each adds to `nCcalls`. */
 void uh_call(lua_State *L, StkId func, int wanted, l_uint32 increment);
 
@@ -28,12 +28,27 @@ static inline void uh_execute(lua_State *L, CallInfo *ci) {
   if (l_unlikely(L->status == LUA_YIELD) && yieldable(L)) luaD_throw(L, LUA_YIELD);
 }
 
+/* Runs a Lua function whose frame is new, and marked fresh, until it returns. */
+static inline void uh_run_callee(lua_State *L, CallInfo *callee) {
+  uh_Run code = uh_hook(ci_func(callee)->p)->direct;
+  code == uh_decline_call ? uh_execute(L, callee) : uh_run_compiled_callee(L, callee, code);
+}
+
 static inline CallInfo *uh_push_call(lua_State *L, StkId func, StkId top, int wanted, int status) {
   CallInfo *ci = L->ci = l_likely(L->ci->next) ? L->ci->next : luaE_extendCI(L, 1);
   ci->func.p = func;
   ci->top.p = top;
   ci->nresults = (short)wanted;
   ci->callstatus = (unsigned short)status;
+  return ci;
+}
+
+/* What `luaD_precall` does for a Lua function, if the stack has room for its frame. */
+static inline CallInfo *uh_push_lua_call(lua_State *L, StkId func, const Proto *p, int wanted,
+                                         int status) {
+  CallInfo *ci = uh_push_call(L, func, func + 1 + p->maxstacksize, wanted, status);
+  ci->u.l.savedpc = p->code;
+  while (L->top.p <= func + p->numparams) setnilvalue(s2v(L->top.p++));
   return ci;
 }
 

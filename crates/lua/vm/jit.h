@@ -72,6 +72,7 @@ typedef struct uh_Hook {
   lu_byte misses;   /* arrivals in a row that found no code */
   lu_byte closures; /* how many the interpreter has made of it, up to 2 */
   lu_byte sealing;  /* what its code for calls offers to light ones; see src/front/light.rs */
+  int versioned_point; /* the index of a loop that has versions, or 0; see src/versions.rs */
   uh_Point *points; /* once warm: one for calls, then one per instruction for loops */
   uint64_t function; /* its id on the Rust side, or 0 */
   uh_Run direct;     /* what a direct call runs: machine code, or uh_decline_call */
@@ -95,7 +96,7 @@ typedef struct uh_Step {
   uint64_t function; /* the id of the function whose unit it is in */
   int depth;
   int skipped;               /* of a direct call: the CallInfos that it steps over; see frames.h */
-  int func;                  /* of a call */
+  int func;                  /* of a call; or the variable to be closed */
   int top;                   /* the end of the operands, or -1 where L->top already is that */
   int nresults;              /* of a call */
   unsigned short callstatus; /* of a callee that takes the place of an inlined frame */
@@ -145,6 +146,7 @@ int uh_decline_call(lua_State *L, CallInfo *ci, uintptr_t arguments);
 /* Implemented in Rust. */
 int uh_on_cold(lua_State *L, Proto *p); /* returns the next countdown, unless `p` becomes warm */
 void uh_on_hot(lua_State *L, int point);
+uh_Point *uh_choose_version(lua_State *L, int point);
 void uh_on_instruction(lua_State *L, const Instruction *pc);
 void uh_on_free(Proto *p);
 void uh_on_pacing(void);

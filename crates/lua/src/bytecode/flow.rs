@@ -80,7 +80,7 @@ impl Flow {
         let captured = Solution::new(&graph, &captures);
         let captured = (0..code.len()).map(|pc| *captured.inflow(pc)).collect();
         let mut assigned = Registers::default();
-        code.iter().for_each(|instruction| assigned.insert(graph.written(instruction.op)));
+        code.iter().for_each(|instruction| assigned.insert(instruction.op.written()));
         Self { assigned, live, captured, predecessors }
     }
 
@@ -178,25 +178,6 @@ impl Bytecode<'_> {
         registers
     }
 
-    fn written(&self, op: Op) -> Range<Register> {
-        match op {
-            Op::Move { target, .. } | Op::Get { target, .. } | Op::Not { target, .. } => {
-                one(target)
-            }
-            Op::Length { target, .. } | Op::Arithmetic { target, .. } => one(target),
-            Op::NewTable { target, .. } | Op::Closure { target, .. } => one(target),
-            Op::Concat { first, .. } => one(first),
-            Op::GetMethod { target, .. } => target..target + 2,
-            Op::Clear { first, count } => first..first + count,
-            Op::Call { function: first, results: count, .. } | Op::Vararg { first, count } => {
-                first..first + count.unwrap_or(0)
-            }
-            Op::ForPrepare { base, .. } | Op::ForLoop { base, .. } => one(base + 3),
-            Op::IterateCall { base, results } => base + 4..base + 4 + results,
-            _ => 0..0,
-        }
-    }
-
     fn add_reads(&self, pc: Pc, live: &mut Registers) {
         let span = |first: Register, count: Count| match count {
             Some(count) => first..first + count,
@@ -242,6 +223,28 @@ impl Bytecode<'_> {
     }
 }
 
+impl Op {
+    /// The registers that it writes on every path.
+    pub(crate) fn written(self) -> Range<Register> {
+        match self {
+            Op::Move { target, .. } | Op::Get { target, .. } | Op::Not { target, .. } => {
+                one(target)
+            }
+            Op::Length { target, .. } | Op::Arithmetic { target, .. } => one(target),
+            Op::NewTable { target, .. } | Op::Closure { target, .. } => one(target),
+            Op::Concat { first, .. } => one(first),
+            Op::GetMethod { target, .. } => target..target + 2,
+            Op::Clear { first, count } => first..first + count,
+            Op::Call { function: first, results: count, .. } | Op::Vararg { first, count } => {
+                first..first + count.unwrap_or(0)
+            }
+            Op::ForPrepare { base, .. } | Op::ForLoop { base, .. } => one(base + 3),
+            Op::IterateCall { base, results } => base + 4..base + 4 + results,
+            _ => 0..0,
+        }
+    }
+}
+
 fn one(register: Register) -> Range<Register> {
     register..register + 1
 }
@@ -264,7 +267,7 @@ impl Analysis for Liveness<'_> {
     }
 
     fn transfer(&self, pc: Pc, live: &mut Registers) {
-        live.remove(self.0.written(self.0.code[pc].op));
+        live.remove(self.0.code[pc].op.written());
         self.0.add_reads(pc, live);
         live.insert(0..self.1[pc]);
     }
@@ -348,7 +351,7 @@ impl Analysis for Occupancy<'_> {
             Op::ForPrepare { base, .. } => occupied.free_from(base + 3),
             _ => {}
         }
-        occupied.write(self.0.written(op));
+        occupied.write(op.written());
     }
 
     fn transfer_edge(&self, edge: Edge<Pc>, occupied: &mut Occupied) {

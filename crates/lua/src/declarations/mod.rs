@@ -117,6 +117,11 @@ impl Declarations {
         self.classes.settings
     }
 
+    /// The class of the counters that compiled code keeps.
+    pub(crate) fn counters(&self) -> HeapClass {
+        self.classes.runtime
+    }
+
     /// The tag and address of an outside object.
     pub(crate) fn outside(&self, outside: Outside) -> (Tag, usize) {
         self.outsides[outside.index()]

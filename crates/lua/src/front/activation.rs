@@ -12,10 +12,12 @@ use unheap_jit::{Entry, Reason};
 use super::hints::Hint;
 use super::trips::MissedTrips;
 use super::varargs::Varargs;
+use super::versions::Paths;
 use super::{End, Translator, closing, recursion};
 use crate::bytecode::{Count, Pc, Register, Registers};
 use crate::language::Function;
 use crate::unit::Exit;
+use crate::versions::Path;
 use crate::vm::raw;
 
 /// The iterations that a loop is taken to run each time that it is entered.
@@ -85,6 +87,7 @@ pub(super) struct Work {
     /// The instruction is translated for other paths too, which must all meet after it.
     pub(super) is_copy: bool,
     pub(super) counted: usize,
+    pub(super) paths: Paths,
 }
 
 pub(super) struct Activation {
@@ -94,6 +97,8 @@ pub(super) struct Activation {
     pub(super) func: usize,
     pub(super) closure: Option<Value>,
     pub(super) hint: Hint,
+    /// The path of its closure, in a version of a loop.
+    pub(super) path: Option<Rc<Path>>,
     pub(super) varargs: Varargs,
     /// The instructions of a loop that is compiled alone.
     pub(super) region: Option<RangeInclusive<Pc>>,
@@ -107,7 +112,7 @@ pub(super) struct Activation {
     pub(super) scale: f32,
     /// That of its first instruction.
     first_frequency: f32,
-    loops: Vec<RangeInclusive<Pc>>,
+    pub(super) loops: Vec<RangeInclusive<Pc>>,
     missed_trips: MissedTrips,
 
     pub(super) work: BTreeMap<(Pc, Block), Work>,
@@ -144,6 +149,7 @@ impl Activation {
             linkage,
             closure: None,
             hint: None,
+            path: None,
             varargs: Varargs::InSlots(0),
             region: None,
             scale: frequency / (entry_count as f32 * missed_trips.factor(pc)),
@@ -188,6 +194,11 @@ impl Activation {
     /// Whether it has the `CallInfo` with which compiled code was entered.
     pub(super) fn is_outermost(&self) -> bool {
         self.linkage.callers.frames.is_empty()
+    }
+
+    /// Whether all these instructions belong to the unit.
+    pub(super) fn covers(&self, pcs: &RangeInclusive<Pc>) -> bool {
+        self.region.as_ref().is_none_or(|it| it.contains(pcs.start()) && it.contains(pcs.end()))
     }
 
     pub(super) fn index(&self, register: Register) -> usize {

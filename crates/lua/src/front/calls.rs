@@ -17,7 +17,7 @@ use crate::profile::Callee;
 use crate::vm::{self, tag};
 
 /// A callee that gets a path of its own.
-enum Target {
+pub(super) enum Target {
     Inline(Rc<Function>),
     /// The running closure.
     Itself,
@@ -126,10 +126,14 @@ impl Translator<'_> {
                 (vec![Target::Itself], true)
             }
             Some(target) => (vec![target], !self.site().is_generic()),
-            None => self.targets(slots.clone()),
+            None => match self.expect_target(slots.clone()) {
+                Some(target) => (vec![target], true),
+                None => self.targets(slots.clone()),
+            },
         };
-        let callee = self.get_slot(call.first);
+        let (callee, paths) = (self.get_slot(call.first), self.hints.paths.clone());
         for (position, target) in targets.iter().enumerate() {
+            self.hints.paths.clone_from(&paths);
             let is_last = is_complete && position + 1 == targets.len();
             let rest = match *target {
                 Target::Inline(ref function) => {
@@ -168,7 +172,8 @@ impl Translator<'_> {
 
     /// Whether some callee would get a path of its own, if the call were in these slots.
     pub(super) fn has_target(&self, call: Range<usize>) -> bool {
-        self.hinted_target(call.clone()).is_some() || !self.targets(call).0.is_empty()
+        self.hinted_target(call.clone()).or_else(|| self.expected_target(call.clone())).is_some()
+            || !self.targets(call).0.is_empty()
     }
 
     /// The closure that the unit seems to have made for this call, where the profile has several.
@@ -202,7 +207,7 @@ impl Translator<'_> {
         (targets, is_complete)
     }
 
-    fn target(&self, callee: Callee, call: Range<usize>) -> Option<Target> {
+    pub(super) fn target(&self, callee: Callee, call: Range<usize>) -> Option<Target> {
         match callee {
             Callee::Lua(id) | Callee::Callable(id) => {
                 let function = self.context.functions.get(id)?;

@@ -13,6 +13,8 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 use unheap::ir::Value;
 
+use super::versions::Paths;
+use crate::versions::Path;
 use crate::vm::{self, Proto, Table, raw};
 
 pub(super) enum Fresh {
@@ -64,6 +66,9 @@ pub(super) struct Hints {
     values: FxHashMap<Value, Rc<Fresh>>,
     constant_slots: Vec<Option<vm::Value>>,
     constants: FxHashMap<Value, vm::Value>,
+    /// Unlike the other hints these follow the control flow, since each piece of `Work` has its own.
+    pub(super) paths: Paths,
+    value_paths: FxHashMap<Value, Rc<Path>>,
 }
 
 impl Hints {
@@ -93,9 +98,21 @@ impl Hints {
         self.constants.extend(constant.map(|constant| (value, constant)));
     }
 
+    pub(super) fn path_in(&self, slot: usize) -> Option<Rc<Path>> {
+        self.paths.get(slot)?.clone()
+    }
+
+    pub(super) fn set_path(&mut self, slot: usize, path: Option<Rc<Path>>) {
+        if path.is_some() || slot < self.paths.len() {
+            self.paths.resize(self.paths.len().max(slot + 1), None);
+            self.paths[slot] = path;
+        }
+    }
+
     /// Gives a value that was read from a slot the hints of that slot, and returns the value.
     pub(super) fn recall(&mut self, value: Value, slot: usize) -> Value {
         self.attach_constant(value, self.constant_in(slot));
+        self.value_paths.extend(self.path_in(slot).map(|path| (value, path)));
         self.attach(value, self.of_slot(slot))
     }
 
@@ -116,6 +133,7 @@ impl Hints {
         }
         self.constant_slots[slot] = self.constant(value);
         self.slots[slot] = self.of(value);
+        self.set_path(slot, self.value_paths.get(&value).cloned());
     }
 
     /// The value has been stored in an object that is not new.
@@ -147,5 +165,6 @@ impl Hints {
     pub(super) fn forget_from(&mut self, slot: usize) {
         self.slots.truncate(slot);
         self.constant_slots.truncate(slot);
+        self.paths.truncate(slot);
     }
 }

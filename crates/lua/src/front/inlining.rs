@@ -7,8 +7,8 @@ use std::rc::Rc;
 use unheap::ir::{Block, Value};
 use unheap_jit::Entry;
 
-use super::Translator;
 use super::activation::{Activation, Linkage, Top, entry_frequency};
+use super::{Translator, recursion};
 use crate::language::Function;
 use crate::policy::{self, Candidate};
 
@@ -24,23 +24,30 @@ impl Translator<'_> {
     /// For a call in these slots. A metamethod has none yet.
     pub(super) fn should_inline(&self, callee: &Function, mut call: Range<usize>) -> bool {
         let (frame, proto) = (&self.frame, callee.proto());
+        let is_specialized = self.has_known_operands(call.clone());
         let has_fresh_objects =
             self.hints.any_below(if call.is_empty() { frame.end() } else { call.end });
         // A function that takes a closure, and nests, is seldom recursive, but a loop inside a loop.
         let has_closure =
             call.any(|slot| self.hints.of_slot(slot).is_some_and(|hint| hint.proto().is_some()));
         let nesting = self.inlining.iter().filter(|&&id| id == callee.id()).count();
+        let max_nesting = match is_specialized && !recursion::is_recursive(callee) {
+            true => policy::MAX_NESTED_COPIES,
+            false => usize::from(has_closure && callee.id() != frame.function.id()),
+        };
         if self.context.thread.is_dead(proto)
             || callee.count(callee.start(Entry::Call)) == 0
-            || nesting > usize::from(has_closure && callee.id() != frame.function.id())
+            || nesting > max_nesting
+            || callee.versions.are_in_use()
             || self.inlining.len() >= policy::DEPTH_LIMIT
             || self.budgeted_bytes > policy::INLINED_ALLOCATION_LIMIT
         {
             return false;
         }
+        let copy_size = self.copy_sizes.get(&callee.id()).copied().or(callee.unit_size.get());
         let candidate = Candidate {
             size: callee.seen_size(),
-            copy_size: self.copy_sizes.get(&callee.id()).copied().or(callee.unit_size.get()),
+            copy_size: copy_size.filter(|_| !is_specialized),
             frequency: self.frequency() / entry_frequency(self.context.compilation.entry()),
             has_temporaries: has_fresh_objects || callee.is_constructor(),
             is_in_recursion: self.is_recursive,
@@ -65,6 +72,7 @@ impl Translator<'_> {
             frame.level = self.frame.level + usize::from(origin != self.frame.linkage.origin);
         }
         frame.hint = self.hints.of_slot(origin).filter(|hint| hint.proto() == Some(proto));
+        frame.path = self.hints.path_in(origin);
         self.put_slots(origin + 1 + count, &[], Some(parameters.saturating_sub(count)));
         let moved = if proto.is_vararg() { self.enter_varargs(&mut frame, count) } else { 0 };
         let (extent, size) = (replace(&mut self.extent, frame.end()), self.origins.len());

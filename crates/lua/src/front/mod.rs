@@ -40,6 +40,7 @@ mod tables;
 mod tail_calls;
 mod trips;
 mod varargs;
+mod versions;
 mod walk;
 
 use std::rc::Rc;
@@ -53,6 +54,7 @@ use rustc_hash::FxHashMap;
 use stores::TableUse;
 use unheap::ir::{Block, Builder, Error, Inst, Module, Repr, SlotInfo, State, Type};
 use unheap_jit::{Compilation, Entry, Reason, Translation};
+use versions::Findings;
 
 use crate::access::Accesses;
 use crate::bytecode::{Op, Pc};
@@ -64,7 +66,8 @@ use crate::profile::Site;
 use crate::record::{Record, Signature};
 use crate::source::FunctionId;
 use crate::unit::{Exit, Step, Unit};
-use crate::vm::{Thread, tag};
+use crate::versions::Expectation;
+use crate::vm::{Proto, Thread, tag};
 
 /// What every translation reads.
 #[derive(Clone, Copy)]
@@ -130,6 +133,15 @@ struct Translator<'a> {
     body_start: usize,
     /// Whether that body is for whole arguments, and the other passes parts in all its calls of the unit.
     is_side_entry: bool,
+    expectations: Vec<Expectation>,
+    findings: Findings,
+}
+
+/// What comes of a translation.
+pub(crate) enum Outcome {
+    Ready(Box<Translation<Unit>>),
+    /// The entry is to be translated again when these callees have been profiled.
+    NeedsProfiles(Vec<Proto>),
 }
 
 /// Translates the code that starts at `entry`. It takes no argument, and returns a status of the VM.
@@ -137,10 +149,45 @@ pub(crate) fn translate(
     context: Context<'_>,
     function: &Rc<Function>,
     entry: Entry,
-) -> Result<Translation<Unit>, Error> {
+) -> Result<Outcome, Error> {
+    let is_version = function.versions.are_for(entry)
+        && !function.versions.is_last(context.compilation.function());
+    let kind = if is_version { Kind::Version } else { Kind::General };
+    let (mut translation, mut findings) = translate_as(context, function, kind)?;
+    // A long loop in which calls remain may do better with versions.
+    if let Entry::Loop(head) = entry
+        && !translation.draft.steps.is_empty()
+        && function.versions.may_start()
+        && versions::is_long(function, head)
+    {
+        let version;
+        (version, findings) = translate_as(context, function, Kind::Version)?;
+        if findings.needs_versions {
+            crate::versions::start(function, head);
+            translation = version;
+        }
+    }
+    Ok(match findings.cold_callees.is_empty() {
+        true => Outcome::Ready(translation.into()),
+        false => Outcome::NeedsProfiles(findings.cold_callees),
+    })
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    General,
+    /// For the callees of the run that is in progress; see `versions.rs`.
+    Version,
+}
+
+fn translate_as(
+    context: Context<'_>,
+    function: &Rc<Function>,
+    kind: Kind,
+) -> Result<(Translation<Unit>, Findings), Error> {
     let mut lessons = Lessons::default();
     loop {
-        if let Some(translated) = translate_knowing(context, function, entry, &mut lessons)? {
+        if let Some(translated) = translate_knowing(context, function, kind, &mut lessons)? {
             return Ok(translated);
         }
     }
@@ -163,9 +210,10 @@ struct Lessons {
 fn translate_knowing(
     context: Context<'_>,
     function: &Rc<Function>,
-    entry: Entry,
+    kind: Kind,
     Lessons { table_use, sealing, with_steps, signature }: &mut Lessons,
-) -> Result<Option<Translation<Unit>>, Error> {
+) -> Result<Option<(Translation<Unit>, Findings)>, Error> {
+    let entry = context.compilation.entry();
     let (mut module, declarations) = context.common.clone();
     let pc = function.start(entry);
     let builder = Builder::new(&mut module, function.proto().place(pc), &[], &[Type::I32]);
@@ -202,6 +250,8 @@ fn translate_knowing(
         receivers: Vec::new(),
         body_start: 0,
         is_side_entry: false,
+        expectations: Vec::new(),
+        findings: Findings::default(),
     };
     translator.describe_slots(signature.as_ref().map_or(0, |it| it.part_count()));
     if let Some(signature) = signature.as_ref().and_then(|_| translator.usable_signature(function))
@@ -209,6 +259,9 @@ fn translate_knowing(
         translator.translate_for_parts(&signature);
     }
     let live_top = translator.enter(entry);
+    if kind == Kind::Version {
+        translator.start_paths();
+    }
     translator.walk(pc);
     if translator.with_steps.len() > with_steps.len() {
         *with_steps = translator.with_steps;
@@ -248,6 +301,8 @@ fn translate_knowing(
         records,
         takes_parts,
         receivers,
+        expectations,
+        findings,
         ..
     } = translator;
     let (mut function, handle) = (builder.finish()?, Box::new(context.compilation.handle()));
@@ -267,10 +322,11 @@ fn translate_knowing(
         takes_parts,
         receivers,
         records,
+        expectations,
         handle,
         allocates,
     };
-    Ok(Some(Translation { module, function, draft: unit }))
+    Ok(Some((Translation { module, function, draft: unit }, findings)))
 }
 
 impl Translator<'_> {
@@ -293,7 +349,7 @@ impl Translator<'_> {
         self.frame.closure = Some(self.builder.unbox(tag::LUA_FUNCTION, closure));
         captured.iter().for_each(|register| self.adopt_cell(register));
 
-        let seen = function.entry_tags(entry);
+        let seen = self.context.compilation.function().entry_tags(entry);
         let state = self.exit_state(Reason::EntryType, pc, pc);
         for register in live.without(captured).iter() {
             if let Some(&tags) = seen.get(register).filter(|tags| !tags.is_empty()) {

@@ -7,7 +7,7 @@ use unheap::ir::{Block, Origin, Value};
 use unheap_jit::Reason;
 
 use super::activation::{Top, Work};
-use super::{End, Translator};
+use super::{End, Translator, versions};
 use crate::bytecode::{Instruction, Op, Pc};
 use crate::declarations::{Operation, reference};
 use crate::vm::tag;
@@ -59,7 +59,7 @@ impl Translator<'_> {
     fn visit(&mut self, pc: Pc, work: Work) {
         let frame = &mut self.frame;
         (frame.pc, frame.top, frame.cells, frame.state) = (pc, work.top, work.cells, None);
-        frame.counted = work.counted;
+        (frame.counted, self.hints.paths) = (work.counted, work.paths);
         if frame.region.as_ref().is_some_and(|region| !region.contains(&pc)) {
             return self.exit(Reason::LoopEnd);
         }
@@ -69,12 +69,14 @@ impl Translator<'_> {
 
         if self.is_join(pc) {
             self.forget_merged_constants();
+            self.forget_assigned_paths();
         }
         self.builder.set_origin(Origin::from_index(self.origins.len()));
         self.origins.push((self.frame.function.id(), pc));
         let op = self.frame.function.code()[pc].op;
+        self.count_trip();
         self.instrument(op);
-        self.instruction(op);
+        self.follow_paths(op);
         self.frame.counted = self.frame.counted.saturating_sub(1);
         self.connect(work.is_copy);
     }
@@ -144,7 +146,7 @@ impl Translator<'_> {
 
     fn continue_in(&mut self, end: End, is_copy: bool) {
         let (cells, counted) = (self.frame.cells.clone(), self.frame.counted);
-        let work = Work { top: end.top, cells, is_copy, counted };
+        let work = Work { top: end.top, cells, is_copy, counted, paths: self.hints.paths.clone() };
         if self.builder.function().first_inst(end.block).is_none() && !is_copy {
             self.builder.set_frequency(end.block, self.frame.frequency(end.pc));
         }
@@ -174,6 +176,9 @@ impl Translator<'_> {
 
     fn join_block(&mut self, pc: Pc, top: Top) -> Block {
         if let Some(&block) = self.frame.joins.get(&(pc, top)) {
+            if let Some(work) = self.frame.work.get_mut(&(pc, block)) {
+                versions::intersect(&mut work.paths, &self.hints.paths);
+            }
             return block;
         }
         let block = self.builder.block();
@@ -183,7 +188,8 @@ impl Translator<'_> {
         let cells = captured
             .map(|register| (register, self.builder.param(block, reference(tag::CELL))))
             .collect();
-        let work = Work { top, cells, is_copy: top != Top::Unused, counted: self.frame.counted };
+        let (counted, paths) = (self.frame.counted, self.hints.paths.clone());
+        let work = Work { top, cells, is_copy: top != Top::Unused, counted, paths };
         self.frame.work.insert((pc, block), work);
         self.frame.joins.insert((pc, top), block);
         block

@@ -206,6 +206,7 @@ pub(crate) struct Hook {
     pub(crate) misses: std::cell::Cell<u8>,
     pub(crate) closures: std::cell::Cell<u8>,
     pub(crate) sealing: std::cell::Cell<u8>,
+    pub(crate) versioned_point: std::cell::Cell<c_int>,
     pub(crate) points: std::cell::Cell<*const std::ffi::c_void>,
     pub(crate) function: std::cell::Cell<u64>,
     pub(crate) direct: std::cell::Cell<Run>,

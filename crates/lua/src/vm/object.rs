@@ -70,12 +70,15 @@ impl Cell {
         Object(self.0.cast())
     }
 
+    pub(crate) fn value(self) -> Value {
+        // SAFETY: the cell is live.
+        unsafe { Value::read((*self.0).v) }
+    }
+
     /// Its value, if it has never been assigned and the VM would report an assignment.
     pub(crate) fn steady_value(self, thread: Thread) -> Option<Value> {
         // SAFETY: the cell is live, and the VM's frames are complete whenever Rust compiles.
-        unsafe {
-            (raw::uh_is_cell_steady(thread.as_ptr(), self.0) != 0).then(|| Value::read((*self.0).v))
-        }
+        (unsafe { raw::uh_is_cell_steady(thread.as_ptr(), self.0) } != 0).then(|| self.value())
     }
 }
 
