@@ -20,16 +20,31 @@ fn calls_handler(site: &Site) -> bool {
     site.chain.iter().any(|level| level.has(Cases::HANDLER_FUNCTION))
 }
 
-/// Whether the `__index` chain is left to `Operation::Inherit`. Spelling it out takes much code and
-/// seldom folds when it is long or varies, and the metatable is not constant.
-fn is_irregular(site: &Site) -> bool {
-    let [own, parent, ..] = site.chain;
-    let beyond = own.only(Cases::ABSENT);
-    let is_short = beyond == Cases::NO_METATABLE
-        || beyond == Cases::HANDLER_TABLE
-            && (parent == Cases::PRESENT || own == beyond && parent == Cases::NO_METATABLE);
-    let is_regular = is_short || own == beyond && site.stable_metatable().is_some();
-    site.operands[0] == tag::TABLE.into() && !is_regular && !calls_handler(site)
+/// How a lookup follows the `__index` chain, where that does not give a constant.
+#[derive(Clone, Copy, PartialEq)]
+enum Chain {
+    /// With loads and guards for each table.
+    SpelledOut,
+    /// The same, after a guard that the first `__index` is this class. The rest of the chain is then constant.
+    FromClass(Table),
+    /// By `Operation::Inherit`. A long or varying chain takes much code, and seldom folds.
+    Called,
+}
+
+impl Chain {
+    fn of(site: &Site) -> Self {
+        let [own, parent, ..] = site.chain;
+        let beyond = own.only(Cases::ABSENT);
+        let is_short = beyond == Cases::NO_METATABLE
+            || beyond == Cases::HANDLER_TABLE
+                && (parent == Cases::PRESENT || own == beyond && parent == Cases::NO_METATABLE);
+        let is_regular = is_short || own == beyond && site.stable_metatable().is_some();
+        if is_regular || site.operands[0] != tag::TABLE.into() || calls_handler(site) {
+            return Chain::SpelledOut;
+        }
+        let class = site.classes.single().filter(|_| beyond == Cases::HANDLER_TABLE);
+        class.map_or(Chain::Called, |&class| Chain::FromClass(class))
+    }
 }
 
 impl Translator<'_> {
@@ -182,7 +197,7 @@ impl Translator<'_> {
     ) -> Option<()> {
         let mut holder =
             self.require(object, if is_string { tag::strings() } else { tag::TABLE.into() });
-        let nil = self.builder.constant(tag::NIL);
+        let (nil, chain) = (self.builder.constant(tag::NIL), Chain::of(site));
         for (level, mut cases) in site.chain.into_iter().enumerate() {
             let metatable = if level == 0 && is_string {
                 self.host_value(Operation::StringMetatable, &[])
@@ -212,8 +227,8 @@ impl Translator<'_> {
             };
             if let Some(name) = operand.as_name().filter(|_| level == 0) {
                 let inherited = self.inherited_constant((object, metatable), name, site);
-                // The profile does not know how any further table lacks the key.
-                if inherited.is_some() || is_irregular(site) || site.chain[1].is_empty() {
+                // Loads from further tables would share the absence, which describes only the first.
+                if inherited.is_some() || chain == Chain::Called || site.chain[1].is_empty() {
                     let (origin, field) = (self.origin(), self.key(name));
                     self.accesses.set_absence(origin, field, site.absence.value().copied());
                 }
@@ -221,10 +236,15 @@ impl Translator<'_> {
                     finish(self, value);
                     return None;
                 }
-                if is_irregular(site) {
+                if chain == Chain::Called {
                     let (value, values) = (self.inherit(metatable, name), tag::all() - tag::CELL);
                     let seen = if site.result.is_empty() { values } else { site.result };
-                    let value = self.require_among(value, seen, values);
+                    // A constant nil lets the code that follows run ahead of the call.
+                    let finds_nothing = !site.chain[1..].iter().any(|it| it.has(Cases::PRESENT));
+                    let value = match finds_nothing {
+                        true => self.require(value, tag::NIL),
+                        false => self.require_among(value, seen, values),
+                    };
                     finish(self, value);
                     return None;
                 }
@@ -249,6 +269,11 @@ impl Translator<'_> {
                 self.next_case(rest)?;
             }
             holder = self.require(handler, tag::TABLE);
+            if let (0, Chain::FromClass(class), Some(_)) = (level, chain, operand.as_name()) {
+                let handler = self.builder.unbox(tag::TABLE, holder);
+                self.pin(handler, class);
+                holder = self.constant(class.value());
+            }
         }
         self.exit(Reason::Speculation);
         None

@@ -19,7 +19,7 @@ use rustc_hash::FxHashSet;
 use unheap::ir::{BinaryOp, Cond, Field, TagSet, Type, Value};
 
 use super::Translator;
-use super::tables::{Key, present};
+use super::tables::{Key, misses_often, present};
 use crate::access::Access;
 use crate::bytecode::{Op, Operand};
 use crate::declarations::{Operation, UNBOUNDED};
@@ -159,7 +159,7 @@ impl Translator<'_> {
         let site = self.site();
         site.cases.has(Cases::ABSENT)
             && !site.cases.has(Cases::STORES_NIL)
-            && site.taken() <= site.count() / 16
+            && !misses_often(&site)
             && self.table_use.makes_tables
             && self.hints.of(value).is_some()
             && self.hints.of(table).is_none()

@@ -30,6 +30,11 @@ pub(super) fn present() -> TagSet {
     tag::all() - tag::NIL
 }
 
+/// Whether the tables of a lookup or a store have often had no place for its key.
+pub(super) fn misses_often(site: &Site) -> bool {
+    site.taken() > site.count() / 16
+}
+
 fn table_bytes(hash_size: usize, length: usize) -> usize {
     size_of::<raw::Table>() + hash_size * size_of::<raw::Node>() + length * size_of::<raw::TValue>()
 }
@@ -124,7 +129,7 @@ impl Translator<'_> {
     /// The key of a lookup or a store.
     pub(super) fn table_key(&mut self, table: Value, key: Operand, site: &Site) -> Key {
         let is_replacement = site.cases.has(Cases::PRESENT) && !site.cases.has(Cases::ABSENT);
-        let misses_often = site.taken() > site.count() / 16;
+        let misses_often = misses_often(site);
         let stores_plain_values =
             site.cases.has(Cases::STORES_VALUE) && !site.cases.has(Cases::STORES_OBJECT);
         let access =

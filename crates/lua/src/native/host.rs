@@ -205,9 +205,7 @@ impl Host for LuaHost<'_> {
     }
 
     fn prologue(&mut self, emit: &mut Emitter<'_>) {
-        self.tables.searches.plan(emit, self.unit);
-        self.tables.places.plan(emit, self.unit);
-        self.tables.floats.plan(emit);
+        self.tables.plan(emit, self.unit);
         if let Some(parameters) = self.unit.parameters {
             self.block = Some(emit.function().entry());
             self.accept_call(emit, parameters);

@@ -23,6 +23,7 @@ use super::places::{Found, Nodes, Places};
 use super::search::{ABSENT, Searches, TypeTest, differs, find_table, require_absent};
 use crate::access::{Access, Accesses};
 use crate::declarations::UNBOUNDED;
+use crate::unit::Unit;
 use crate::vm::{Absence, Position, raw, tag};
 
 impl Key {
@@ -56,6 +57,23 @@ fn guard_after(emit: &Emitter<'_>, load: Inst) -> Option<(TagSet, bool)> {
         .then(|| (emit.module().possible_tags(ty), is_own))
 }
 
+/// Tests of tags and exits understand every variant of nil. This marks the values with any other use.
+fn values_needing_code(emit: &Emitter<'_>) -> Vec<bool> {
+    let function = emit.function();
+    let is_only_test = |inst| match function.op(inst) {
+        Op::IsType(_) | Op::KeepAlive => true,
+        Op::GuardType(ty) | Op::Assume(ty) => !emit.module().possible_tags(ty).contains(tag::NIL),
+        _ => false,
+    };
+    let operands = function.all_insts().filter(|&it| !is_only_test(it)).map(|it| function.args(it));
+    let edges = function.blocks().flat_map(|block| function.edges(block));
+    let mut needs_code = vec![false; function.value_bound()];
+    for value in operands.chain(edges.map(|&edge| function.edge_args(edge))).flatten() {
+        needs_code[value.index()] = true;
+    }
+    needs_code
+}
+
 /// The test that just these tags pass, if there is one.
 fn type_test(tags: TagSet) -> Option<TypeTest> {
     let byte = |tag: Tag| tag::TYPE_BYTES[tag.index()];
@@ -75,6 +93,8 @@ pub(super) struct Tables<'a> {
     /// For the code of each loaded value, the type byte in the table, which tells nils apart. A test
     /// reads that, so mostly nothing computes the code.
     type_bytes: FxHashMap<clif::Value, clif::Value>,
+    /// By value: whether an instruction copies or compares its code, which must then be 0 for nil.
+    needs_code: Vec<bool>,
     /// The code of the value that was just loaded, and the tags for which the load has tested it.
     tested: Option<(Word, TagSet)>,
 }
@@ -87,8 +107,16 @@ impl<'a> Tables<'a> {
             floats: Floats::default(),
             accesses,
             type_bytes: FxHashMap::default(),
+            needs_code: Vec::new(),
             tested: None,
         }
+    }
+
+    pub(super) fn plan(&mut self, emit: &Emitter<'_>, unit: &Unit) {
+        self.searches.plan(emit, unit);
+        self.places.plan(emit, unit);
+        self.floats.plan(emit);
+        self.needs_code = values_needing_code(emit);
     }
 
     pub(super) fn access(&self, emit: &Emitter<'_>) -> Access {
@@ -139,11 +167,9 @@ impl<'a> Tables<'a> {
     /// The address of the value, or that of [`ABSENT`].
     fn find(&mut self, emit: &mut Emitter<'_>, table: Word, key: Key) -> clif::Value {
         match key {
-            Key::Name(string, hash) => match self.access(emit) {
-                Access { position: Some(position), misses_often: false, .. }
-                    if self.searches.is_inline(emit) =>
-                {
-                    self.find_likely(emit, table, string, position)
+            Key::Name(string, hash) => match self.access(emit).position {
+                Some(position) if self.searches.is_inline(emit) => {
+                    self.find_likely(emit, table, [string, hash], position)
                 }
                 _ => self.searches.find_name(emit, table, string, hash),
             },
@@ -263,13 +289,15 @@ impl<'a> Tables<'a> {
     /// The value, and its type byte.
     fn read(&mut self, emit: &mut Emitter<'_>, place: Place) -> (Held, clif::Value) {
         let (type_byte, payload) = (place.type_byte(emit), place.payload(emit));
-        // Past a guard against nil, the type byte is the code. The guard's exit takes either.
-        let code = if !guarded_tags(emit).contains(tag::NIL) {
-            type_byte
-        } else {
+        let result = emit.inst().and_then(|inst| emit.function().result(inst));
+        let needs_code = result.is_none_or(|value| self.needs_code[value.index()]);
+        // For all values but the nils, the type byte is the code.
+        let code = if needs_code && guarded_tags(emit).contains(tag::NIL) {
             let kind = emit.ins().band_imm_u(type_byte, 0xF);
             let nil = emit.ins().iconst(types::I32, 0);
             emit.ins().select(kind, type_byte, nil)
+        } else {
+            type_byte
         };
         self.type_bytes.insert(code, type_byte);
         (Held::new(Type::ANY, [code.into(), payload.into()]), type_byte)
@@ -359,21 +387,27 @@ impl<'a> Tables<'a> {
     }
 
     /// Looks for a short string where the profile has found it, and searches only if it is not there.
+    /// That pays even if the key is often absent, since the value does not wait for the size and the hash.
     fn find_likely(
         &mut self,
         emit: &mut Emitter<'_>,
         table: Word,
-        string: Word,
+        [string, hash]: [Word; 2],
         position: Position,
     ) -> clif::Value {
-        let (missed, done) = (emit.cold_block(), emit.block());
+        let misses_often = self.access(emit).misses_often;
+        let missed = if misses_often { emit.block() } else { emit.cold_block() };
+        let done = emit.block();
         let result = emit.builder().append_block_param(done, types::I64);
         let (_, place) = self.node_at(emit, table, position, missed);
         let (differs, node) =
             (differs(emit, place, (NAME_TYPE, string), TypeTest::default()), place.address(emit));
         emit.ins().brif(differs, missed, &[], done, &[node.into()]);
         emit.switch_to(missed);
-        let found = self.searches.find_name_rarely(emit, table, string);
+        let found = match misses_often {
+            true => self.searches.find_name(emit, table, string, hash),
+            false => self.searches.find_name_rarely(emit, table, string),
+        };
         emit.ins().jump(done, &[found.into()]);
         emit.switch_to(done);
         result

@@ -96,3 +96,25 @@ for round = 1, 60 do
   for i = 1, 4 do total = total + old[i][1] * i end
 end
 print(total)
+
+-- A field that a list's last node lacks, until its class, a parent or another class supplies one.
+local Root = {}
+local Node, Other = setmetatable({}, { __index = Root }), { next = false }
+local function last_link(node)
+  while node.next do node = node.next end
+  return node.next, node.missing
+end
+local changes = {
+  function() Root.next = false end,
+  function() Root.next, Node.missing = nil, 1 end,
+  function() setmetatable(Root, { __index = { next = false } }) end,
+  function() for i = 1, 20 do Node["key" .. i] = i end setmetatable(Node, nil) end,
+  function(tail) getmetatable(tail).__index = Other end,
+}
+for _, change in ipairs(changes) do
+  local tail = setmetatable({}, { __index = Node })
+  local head = setmetatable({ next = setmetatable({ next = tail }, { __index = Node }) }, { __index = Node })
+  for _ = 1, 40 do last_link(head) end
+  change(tail)
+  print(last_link(head))
+end
