@@ -74,6 +74,7 @@ pub struct Function<L: Language> {
     cold_demand: Cell<Demand>,
     /// The time for those that has earned funds.
     cold_nanos: Cell<u64>,
+    guessed_extra_nanos: OnceCell<u32>,
     /// The instructions left to profile.
     recording: Cell<u32>,
     /// The instructions that were left when the ledger paused the recording.
@@ -122,6 +123,7 @@ impl<L: Language> Function<L> {
             wait: Cell::new(wait),
             cold_demand: Cell::default(),
             cold_nanos: Cell::new(0),
+            guessed_extra_nanos: OnceCell::new(),
             paused: Cell::new(0),
             recording: Cell::new(0),
             points: OnceCell::new(),
@@ -296,10 +298,17 @@ impl<L: Language> Function<L> {
             Some(instructions) => (instructions * self.instruction_nanos()) as u64,
             None => {
                 let most = 2 * self.size as u64 * u64::from(L::INSTRUCTION_NANOS);
-                let extra = L::guessed_extra_nanos(&self.source);
+                let extra = *self.guessed_extra_nanos.get_or_init(|| self.guess_extra_nanos());
                 self.books.usual_nanos.get().min(most.max(1)) + u64::from(extra)
             }
         }
+    }
+
+    /// A short function probably runs its slowest instruction at each arrival, as a constructor does.
+    fn guess_extra_nanos(&self) -> u32 {
+        let (blank, is_short) = (L::Site::default(), self.size <= MOST_GUESSED_BYTECODES);
+        let pcs = 0..if is_short { self.size } else { 0 };
+        pcs.map(|pc| L::extra_nanos(&self.source, pc, &blank)).max().unwrap_or(0)
     }
 
     /// Once it is warm: the point of [`Entry::Call`], and then one for each pc. They never move.
@@ -378,7 +387,9 @@ impl<L: Language> Function<L> {
     pub fn observe(&self, pc: usize, change: impl FnOnce(&mut L::Site)) {
         let (books, mut profile) = (&self.books, self.profile.borrow_mut());
         let clock = books.clock();
-        profile.note_run(self.checked(pc), clock).widen(clock, change);
+        let record = profile.note_run(self.checked(pc), clock);
+        record.widen(clock, change);
+        profile.extra_nanos += u64::from(L::extra_nanos(&self.source, pc, record));
         drop(profile);
         books.stats.borrow_mut().profiled_bytecodes += 1;
         books.misses.set(0);
@@ -392,13 +403,6 @@ impl<L: Language> Function<L> {
         if left == 0 {
             L::recording_changed(&self.source, false);
         }
-    }
-
-    /// Says that the instruction just observed takes the interpreter about this much longer than
-    /// [`Language::INSTRUCTION_NANOS`], as a call or an allocation does. Such code is compiled sooner.
-    #[inline]
-    pub fn note_slow(&self, extra_nanos: u32) {
-        self.profile.borrow_mut().extra_nanos += u64::from(extra_nanos);
     }
 
     /// Lets `change` widen a site without counting a run, as for a result that is known only later.

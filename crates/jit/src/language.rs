@@ -49,7 +49,7 @@ pub trait Language: Sized + 'static {
     type Code;
 
     /// About how long the interpreter takes for a simple instruction. A slower one has more to gain, so
-    /// its code is compiled sooner. See also [`note_slow`](crate::Function::note_slow).
+    /// its code is compiled sooner. See also [`extra_nanos`](Self::extra_nanos).
     const INSTRUCTION_NANOS: u32 = 3;
     /// About how many instructions of IR the front end makes of one of the interpreter's. The ledger judges
     /// by this what a unit saves. The default suits a front end that loads and stores slots.
@@ -62,9 +62,12 @@ pub trait Language: Sized + 'static {
     /// Whether the host has [`Tier::Interp`](crate::Tier::Interp).
     const INTERPRETS_IR: bool = false;
 
-    /// How much longer than usual an arrival at this function seems to take, judged from its code, as
-    /// when it allocates. The ledger counts on this until the function has a profile.
-    fn guessed_extra_nanos(_source: &Self::Source) -> u32 {
+    /// About how much longer than [`INSTRUCTION_NANOS`](Self::INSTRUCTION_NANOS) the interpreter takes for
+    /// an instruction, such as a call or an allocation. Slower code is compiled sooner.
+    ///
+    /// The kit asks each time that the instruction is observed. It also asks once, with a blank site, about
+    /// each instruction of a short function that is still cold.
+    fn extra_nanos(_source: &Self::Source, _pc: usize, _site: &Self::Site) -> u32 {
         0
     }
 

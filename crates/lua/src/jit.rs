@@ -17,7 +17,6 @@ use crate::language::{Function, Lua};
 use crate::library::Library;
 use crate::new_lists::NewLists;
 use crate::options::Settings;
-use crate::policy;
 use crate::profile::Cases;
 use crate::recorder::{self, Recorder};
 use crate::stats::{self, Stats};
@@ -112,7 +111,6 @@ impl Jit {
             let (library, functions) = (&self.library, &mut self.functions);
             Recorder { thread, library, functions, new_lists: &mut self.new_lists }
                 .record(&function, pc);
-            function.note_slow(policy::extra_nanos(function.code()[pc].op));
         }
     }
 

@@ -59,9 +59,8 @@ impl Language for Lua {
 
     const INTERPRETS_IR: bool = true;
 
-    /// A short function probably makes its object at each arrival.
-    fn guessed_extra_nanos(source: &Source) -> u32 {
-        if source.is_constructor() { policy::ALLOCATION_NANOS } else { 0 }
+    fn extra_nanos(source: &Source, pc: usize, _: &Seen) -> u32 {
+        policy::extra_nanos(source.op(pc))
     }
 
     fn first_pc(source: &Source) -> usize {

@@ -58,6 +58,11 @@ impl Source {
         self.code.get_or_init(|| bytecode::decode(self.proto))
     }
 
+    /// One operation. Unlike [`code`](Self::code), this does not decode the whole function.
+    pub(crate) fn op(&self, pc: Pc) -> Op {
+        self.code.get().map_or_else(|| bytecode::decode_at(self.proto, pc).op, |code| code[pc].op)
+    }
+
     pub(crate) fn flow(&self) -> &Flow {
         self.flow.get_or_init(|| Flow::new(self.proto, self.code()))
     }

@@ -61,6 +61,11 @@ impl Language for World {
     const IR_PER_INSTRUCTION: usize = 4;
     const OBSERVATION_NANOS: u32 = 400;
 
+    /// Calls, iterators and native objects are slow, and only their operands have shapes.
+    fn extra_nanos(_: &Self::Source, _: usize, site: &Self::Site) -> u32 {
+        if site.iter().any(|it| it.shape.iter().next().is_some()) { 100 } else { 0 }
+    }
+
     fn first_pc(_: &Self::Source) -> usize {
         1
     }
@@ -96,7 +101,6 @@ impl Hook for World {
             let found = map.get(prototype.chunk.constants.get_str(key));
             seen.push((found.map_or(MISSING, |found| variants.tag_of(&found)), None));
         }
-        seen.iter().any(|it| it.1.is_some()).then(|| function.note_slow(100));
         function.observe(pc, |site| {
             site.note(seen);
             site.iter().filter_map(|it| it.shape.single()).for_each(|shape| self.warm(shape));

@@ -82,7 +82,7 @@ pub(crate) fn decode(proto: Proto) -> Vec<Instruction> {
     (0..proto.code().len()).map(|pc| decode_at(proto, pc)).collect()
 }
 
-fn decode_at(proto: Proto, pc: Pc) -> Instruction {
+pub(crate) fn decode_at(proto: Proto, pc: Pc) -> Instruction {
     use Opcode as Code;
     use Operand::{Constant, Register, Upvalue};
 

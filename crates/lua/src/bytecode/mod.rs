@@ -3,7 +3,7 @@
 mod decode;
 mod flow;
 
-pub(crate) use decode::decode;
+pub(crate) use decode::{decode, decode_at};
 pub(crate) use flow::{Flow, Registers};
 
 use crate::vm::{Frame, Value, tag};
