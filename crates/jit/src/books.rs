@@ -1,4 +1,4 @@
-//! What a JIT, its functions and its units all write to.
+//! The state that a JIT shares with its functions and its units: options, ledger and counters.
 
 use std::cell::{Cell, RefCell};
 
@@ -7,10 +7,10 @@ use crate::options::{Options, Tier};
 use crate::policy::{MISSES_BEFORE_SAMPLING, Policy};
 use crate::stats::Stats;
 
-/// The bounds of the arrivals between two questions to the ledger.
-const LONGEST_WAIT: u64 = 4096;
-const SHORTEST_WAIT: u64 = 256;
-/// An arrival takes as long as this many of the quickest instructions, until profiles tell better.
+/// The bounds on how many arrivals an entry waits after the ledger has refused it.
+const MAX_WAIT: u64 = 4096;
+const MIN_WAIT: u64 = 256;
+/// Until there are profiles, an arrival is assumed to run this many simple instructions.
 const GUESSED_INSTRUCTIONS: u64 = 24;
 
 #[derive(Debug)]
@@ -21,11 +21,11 @@ pub(crate) struct Books {
     pub(crate) stats: RefCell<Stats>,
     /// The interpreter's time for an arrival at the functions that were profiled lately.
     pub(crate) usual_nanos: Cell<u64>,
-    /// The reported arrivals since one found code, or an instruction was profiled.
+    /// How many arrivals have been reported since one last found code or an instruction was profiled.
     pub(crate) misses: Cell<u32>,
-    /// How many arrivals the next that is reported stands for.
+    /// How many arrivals the next report stands for. It is above 1 while the host samples them.
     pub(crate) period: Cell<u32>,
-    /// How many units the host holds in order to run them.
+    /// How many [`Running`](crate::Running) exist.
     pub(crate) runs: Cell<usize>,
     /// The bytecodes left before the next forced exit. Machine code counts it down.
     pub(crate) fuse: Cell<i64>,
@@ -33,7 +33,7 @@ pub(crate) struct Books {
 
 impl Books {
     pub(crate) fn new(options: Options, instruction_nanos: u32) -> Self {
-        // Interpreted IR saves nothing, and is there for tests.
+        // `Tier::Interp` is for tests and saves no time, so the ledger would refuse every unit.
         let is_binding = options.hot.is_none() && options.tier == Tier::Native;
         let books = Self {
             policy: Policy::new(options.hot),
@@ -55,7 +55,7 @@ impl Books {
         self.fuse.set(period.unwrap_or(i64::MAX));
     }
 
-    /// How many compilations have started. Profiles and units are dated by it.
+    /// How many compilations have started. This orders the changes to profiles against the units.
     pub(crate) fn clock(&self) -> u64 {
         let stats = self.stats.borrow();
         stats.compilations + stats.postponed_compilations
@@ -72,5 +72,5 @@ impl Books {
 
 /// The arrivals that code waits before it asks again, when the ledger has refused it.
 pub(crate) fn wait_after_refusal(demand: Demand) -> u32 {
-    (demand.count / 4).clamp(SHORTEST_WAIT, LONGEST_WAIT) as u32
+    (demand.count / 4).clamp(MIN_WAIT, MAX_WAIT) as u32
 }

@@ -33,7 +33,8 @@ impl<L: Language> Chunks<L> {
     /// Adds a chunk's functions, each with the offsets of its instructions. Their sources should keep the
     /// chunk alive, so that no other gets its address.
     ///
-    /// At times this drops the earlier chunks of whose functions `is_in_use` says no, and with them their code.
+    /// At times this asks `is_in_use` about the functions of each earlier chunk. If it says no, they are dropped
+    /// with their code.
     pub fn add(
         &self,
         address: usize,
@@ -49,9 +50,11 @@ impl<L: Language> Chunks<L> {
             }
         }
         let mut chunks = self.0.borrow_mut();
-        // Only a table that would otherwise grow is searched, so the time for each chunk is constant.
+        // Pruning only a full table, and then leaving room, keeps an addition amortized constant.
         if chunks.len() == chunks.capacity() {
             chunks.retain(|_, chunk| is_in_use(&chunk.functions));
+            let live = chunks.len();
+            chunks.reserve(live);
         }
         chunks.insert(address, chunk);
     }

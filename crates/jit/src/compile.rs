@@ -25,8 +25,8 @@ pub trait Compile<L: Language> {
         compilation: &mut Compilation<L>,
     ) -> Result<Translation<L::Draft>, Error>;
 
-    /// Lowers the optimized IR. All that the unit depends on still holds. A host that finds otherwise
-    /// invalidates it and gives an error, which then counts as no failure.
+    /// Lowers the optimized IR. The kit calls this only if no [`Watch`] of the unit has been invalidated. A host
+    /// that finds a fact to have ended even so invalidates it and gives an error, which is not counted as a failure.
     fn lower(
         &mut self,
         optimized: &mut Optimized<'_>,
@@ -44,7 +44,7 @@ pub trait Compile<L: Language> {
         None
     }
 
-    /// A unit has not compiled, and its entry is left to the interpreter. This is told only with
+    /// A unit has not compiled, and its entry is left to the interpreter. It is called only with
     /// [`Options::verify`](crate::Options::verify), and by default goes to standard error.
     fn report_failure(&mut self, error: &Error) {
         eprintln!("{error}");
@@ -76,6 +76,7 @@ pub struct Compilation<L: Language> {
 impl<L: Language> Compilation<L> {
     /// Counts the start of a compilation.
     pub(crate) fn start(function: &Rc<Function<L>>, entry: Entry) -> Self {
+        let number = function.books.clock() + 1;
         let (mut stats, mut history) = (function.books.stats.borrow_mut(), function.history(entry));
         stats.compilations += 1;
         stats.recompilations += u64::from(history.compilations > 0);
@@ -85,7 +86,7 @@ impl<L: Language> Compilation<L> {
             function: Rc::downgrade(function),
             entry,
             enclosing: Entry::Call,
-            number: stats.compilations + stats.postponed_compilations,
+            number,
             compilations: history.compilations,
             size: 0,
             is_metered: false,
@@ -98,7 +99,7 @@ impl<L: Language> Compilation<L> {
         Self { function: Rc::clone(function), provenance }
     }
 
-    /// How the unit's instructions run without it. Its exits and its entry serve as samples of them.
+    /// How fast the unit's bytecode runs now. Its entry and the instructions that its exits blame are the sample.
     pub(crate) fn baseline(&self) -> Baseline {
         let (mut nanos, mut compiled, mut samples) = (self.function.instruction_nanos(), 0.0, 1.0);
         for exit in &self.provenance.exits {
@@ -107,7 +108,7 @@ impl<L: Language> Compilation<L> {
             compiled += f32::from(function.has_code_at(exit.pc));
             samples += 1.0;
         }
-        // What replaces a discarded unit must make up for all that it saved.
+        // After a discard the entry is interpreted, so a recompilation gains its whole saving.
         let is_first = self.provenance.compilations == 1;
         Baseline {
             instruction_nanos: nanos / samples,

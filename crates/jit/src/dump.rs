@@ -10,7 +10,7 @@ use unheap::passes::Report;
 use crate::language::Error;
 
 /// File systems limit the length of a name, and a unit's may hold a whole path.
-const LONGEST_NAME: usize = 48;
+const MAX_NAME: usize = 48;
 
 pub(crate) fn cannot_write(path: &Path) -> impl FnOnce(io::Error) -> Error {
     move |error| format!("cannot write {}: {error}", path.display()).into()
@@ -23,7 +23,7 @@ pub(crate) fn write(path: &Path, contents: &[u8]) -> Result<(), Error> {
 /// The name of one of a unit's files. A long name keeps its end, where the line is.
 pub(crate) fn file_name(number: u64, unit: &str, ending: &str) -> String {
     let plain = |letter: char| if letter.is_alphanumeric() || letter == '.' { letter } else { '-' };
-    let excess = unit.chars().count().saturating_sub(LONGEST_NAME);
+    let excess = unit.chars().count().saturating_sub(MAX_NAME);
     format!("{number:04}-{}.{ending}", String::from_iter(unit.chars().skip(excess).map(plain)))
 }
 

@@ -16,15 +16,15 @@ pub(crate) const SITE_NANOS: u64 = 50;
 /// Leaving compiled code through an exit that is not compiled.
 pub(crate) const EXIT_NANOS: u64 = 150;
 pub(crate) const EXIT_COMPILATION_NANOS: u64 = 300_000;
-/// What the first compilation costs more than a later one: the compiler is paged in and set up.
+/// The extra cost of the first compilation, in which the compiler is paged in and set up.
 pub(crate) const START_NANOS: u64 = 1_200_000;
 
 /// Making an object and freeing it.
 const ALLOCATION_NANOS: f32 = 40.0;
 /// An instruction of optimized IR, as machine code.
 const COMPILED_INSTRUCTION_NANOS: f32 = 0.25;
-/// A declared operation with a frame state goes back to the host, which is no faster for being called
-/// from machine code. It saves nothing of this many bytecodes' worth of IR.
+/// A *step* is a host operation with a frame state. It runs in the host, no faster than before, so each
+/// takes this many bytecodes off those that a unit speeds up.
 const BYTECODES_PER_STEP: f32 = 3.0;
 
 /// Code that has a unit already gains this share of its saving from being part of a larger one.
@@ -51,13 +51,13 @@ pub(crate) fn nanos_after_translation(size: usize) -> u64 {
 }
 
 /// The loops of a function, and how often its blocks run.
-pub(crate) struct Flow {
+pub(crate) struct LoopNest {
     pub(crate) dominators: Dominators<Block>,
     pub(crate) loops: Loops<Block>,
     pub(crate) frequencies: Frequencies,
 }
 
-impl Flow {
+impl LoopNest {
     pub(crate) fn new(function: &Function) -> Self {
         let cfg = Cfg::new(function);
         let dominators = Dominators::new(&cfg);
@@ -68,7 +68,7 @@ impl Flow {
     }
 }
 
-/// How the code of a unit runs without it.
+/// How fast a unit's bytecode runs now, which is what the unit must improve on.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Baseline {
     /// The interpreter's time for the average instruction.
@@ -79,7 +79,7 @@ pub(crate) struct Baseline {
     pub(crate) arrival_nanos: f32,
 }
 
-/// What a compilation has found of an entry's unit.
+/// The price and the benefit of an entry's unit, as estimated from its IR.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Quote {
     pub(crate) price: u64,
@@ -105,8 +105,8 @@ pub(crate) struct Work {
 
 impl Work {
     /// An inner loop counts as one trip. The other trips are arrivals at its own entry.
-    pub(crate) fn of(function: &Function, flow: &Flow, entry: Entry) -> Self {
-        let Flow { dominators, loops, frequencies } = flow;
+    pub(crate) fn of(function: &Function, nest: &LoopNest, entry: Entry) -> Self {
+        let LoopNest { dominators, loops, frequencies } = nest;
         let outermost =
             loops.iter().filter(|&it| entry != Entry::Call && loops.parent(it).is_none());
         let heads = outermost.map(|it| loops.header(it)).chain([function.entry()]);
@@ -127,8 +127,8 @@ impl Work {
         work
     }
 
-    /// What this work saves once the passes have made `optimized` of it. Before they have run, the hope is
-    /// that they remove every allocation.
+    /// The quote for a unit with this work before the passes, and `optimized` after them. Until they have
+    /// run, they are assumed to remove every allocation.
     pub(crate) fn quote<L: Language>(
         self,
         optimized: Option<Self>,

@@ -3,25 +3,25 @@
 //! From time to time the host lists the loops in progress that know how many trips they have left. A
 //! loop that is in several lists in a row shows how long a trip takes, and so when it will end.
 
-/// The lists that a loop must be in before it is believed. With fewer, separate runs of a short loop
-/// would too often look like one long run.
+/// A loop counts toward the forecast once it has been in this many lists in a row. With fewer,
+/// separate runs of a short loop would too often look like one long run.
 const SIGHTINGS: u32 = 4;
 /// A bound as high as this usually stands for "until `break`".
 const ENDLESS_TRIPS: u64 = 100_000_000;
-/// A loop is believed for at most this many times as long as it has been watched.
-const MOST_EXTRAPOLATION: f64 = 4000.0;
+/// A loop's time left is at most this many times as long as it has been watched.
+const MAX_EXTRAPOLATION: f64 = 4000.0;
 /// The same, for a loop that is still in the trip in which it was first seen.
-const MOST_EXTRAPOLATION_OF_ONE_TRIP: f64 = 16.0;
-/// Each time that a loop has been watched for this long, it is believed for once more as long. Its
-/// first trips may be much its longest, as in a sieve.
+const MAX_EXTRAPOLATION_OF_ONE_TRIP: f64 = 16.0;
+/// That multiple is also at most the time watched divided by this, because a loop's first trips may be by
+/// far its longest, as in a sieve.
 const TRUST_NANOS: f64 = 64_000.0;
 /// The trips that a loop must have made before its end is taken for that of the run.
 const TRIPS_OF_MAIN_LOOP: u64 = 4;
-const MOST_LOOPS: usize = 8;
-/// The time between two lists is the time so far divided by this, and at least [`SHORTEST_GAP`].
+const MAX_LOOPS: usize = 8;
+/// The time between two lists is the time so far divided by this, and at least [`MIN_GAP`].
 const GAP_DIVISOR: u64 = 24;
-const SHORTEST_GAP: u64 = 8_000;
-/// A loop that ends with this many gaps of its forecast to go is not believed again.
+const MIN_GAP: u64 = 8_000;
+/// A loop is ignored from then on if it ends early by this many times the gap between two lists.
 const BROKEN_GAPS: u64 = 16;
 
 /// A loop in progress that knows how many trips it has left; see [`Jit::look_ahead`](crate::Jit::look_ahead).
@@ -40,7 +40,7 @@ struct Watched {
     sightings: u32,
     first_seen_at: u64,
     first_trips_left: u64,
-    /// The time of the latest list after which it is known to have started another trip.
+    /// The time of the last list before its current trip, once it has been seen to start another.
     advanced_after: Option<u64>,
     ends_at: u64,
 }
@@ -61,11 +61,11 @@ impl Watched {
         if latest.trips_left < self.latest.trips_left {
             self.advanced_after = Some(previous_list);
         }
-        // It has been watched for parts of one more trip than it has finished.
+        // The time watched includes parts of the first trip and of the current one.
         let trips = self.first_trips_left - latest.trips_left + 1;
-        let most = if trips == 1 { MOST_EXTRAPOLATION_OF_ONE_TRIP } else { MOST_EXTRAPOLATION };
+        let max = if trips == 1 { MAX_EXTRAPOLATION_OF_ONE_TRIP } else { MAX_EXTRAPOLATION };
         let watched = (now - self.first_seen_at) as f64;
-        let factor = (latest.trips_left as f64 / trips as f64).min(most).min(watched / TRUST_NANOS);
+        let factor = (latest.trips_left as f64 / trips as f64).min(max).min(watched / TRUST_NANOS);
         self.ends_at = now.saturating_add((watched * factor) as u64);
         self.sightings += 1;
         self.latest = latest;
@@ -77,21 +77,21 @@ impl Watched {
 pub(crate) struct Forecast {
     /// Outermost first.
     watched: Vec<Watched>,
-    /// The ids of the loops that have ended long before they said.
+    /// The ids of the loops that have ended long before their forecast.
     broken: Vec<u64>,
     listed_at: u64,
 }
 
 impl Forecast {
     pub(crate) fn wants_list(&self, now: u64) -> bool {
-        now - self.listed_at >= (now / GAP_DIVISOR).max(SHORTEST_GAP)
+        now - self.listed_at >= (now / GAP_DIVISOR).max(MIN_GAP)
     }
 
     pub(crate) fn note_list(&mut self, loops: &[CountedLoop], now: u64) {
         let previous_list = std::mem::replace(&mut self.listed_at, now);
         let is_counted =
             |it: &&CountedLoop| it.trips_left < ENDLESS_TRIPS && !self.broken.contains(&it.id);
-        let loops = Vec::from_iter(loops.iter().filter(is_counted).take(MOST_LOOPS).copied());
+        let loops = Vec::from_iter(loops.iter().filter(is_counted).take(MAX_LOOPS).copied());
 
         let mut same_runs = 0;
         for (watched, &seen) in self.watched.iter_mut().zip(&loops) {
@@ -117,7 +117,7 @@ impl Forecast {
         self.longest(now, |_| true)
     }
 
-    /// Whether the run is likely to end with a loop that is in progress, since that has taken most of it.
+    /// Whether a loop in progress has taken half of the run, which is then likely to end with it.
     pub(crate) fn sees_end(&self, now: u64) -> bool {
         self.watched.iter().any(|it| {
             let trips = it.first_trips_left - it.latest.trips_left;
@@ -125,8 +125,8 @@ impl Forecast {
         })
     }
 
-    /// How much longer code will go on running that has run from `since` until now. Only a loop in
-    /// which it has run in more than one trip says anything of that.
+    /// The time left for code that has been running since a time. A loop counts only if the code has run in
+    /// more than one of its trips, because each trip might run different code.
     pub(crate) fn time_left_for(&self, since: u64, now: u64) -> u64 {
         self.longest(now, |watched| watched.advanced_after.is_some_and(|time| since <= time))
     }

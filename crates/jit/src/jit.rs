@@ -1,11 +1,12 @@
-//! The life of a unit: compiled when its entry is hot, installed, discarded, and then freed.
+//! What an interpreter calls: it counts arrivals, and compiles the entries that are hot.
 
 mod exits;
+mod lifetime;
 
 use std::cell::RefCell;
+use std::fmt;
 use std::rc::Rc;
 use std::time::Duration;
-use std::{fmt, ptr};
 
 use rustc_hash::FxHashMap;
 use unheap::passes;
@@ -13,18 +14,17 @@ use unheap::passes;
 use crate::books::{Books, wait_after_refusal};
 use crate::compile::{Compilation, Compile};
 use crate::dump;
-use crate::estimate::Quote;
 use crate::forecast::CountedLoop;
 use crate::function::{Function, History};
 use crate::language::{Entry, Error, Language};
 use crate::options::{Options, Tier};
 use crate::policy::{
-    ARRIVALS_WHILE_COMPILING, DORMANT_NANOS, FIRST_RECORDING, LONGEST_SILENCE,
-    MISSES_BEFORE_SAMPLING, NEVER, SAMPLING_PERIOD,
+    ARRIVALS_WHILE_COMPILING, DORMANT_NANOS, FIRST_RECORDING, MAX_SILENCE, MISSES_BEFORE_SAMPLING,
+    NEVER, SAMPLING_PERIOD,
 };
 use crate::queue::{Ended, Ending, Queue};
 use crate::stats::Stats;
-use crate::unit::{Exit, Running, Unit};
+use crate::unit::{Running, Unit};
 
 /// A JIT for one interpreter, on one thread.
 ///
@@ -36,9 +36,9 @@ struct Shared<L: Language> {
     books: Rc<Books>,
     /// It is borrowed for as long as the host translates or lowers.
     queue: RefCell<Queue<L>>,
-    /// By the address that their points hold.
+    /// The units that entries have now, by the address of their code.
     installed: RefCell<FxHashMap<*const L::Code, Rc<Unit<L>>>>,
-    /// Discarded while a call that holds no reference may have been in them.
+    /// Discarded units that a call without a [`Running`] may still be executing.
     retired: RefCell<Vec<Rc<Unit<L>>>>,
 }
 
@@ -91,7 +91,7 @@ impl<L: Language> Jit<L> {
     pub fn arrivals_before_warm(&self) -> u32 {
         match self.options().tier {
             Tier::Off => NEVER,
-            _ if self.0.books.ledger.borrow().is_short() => LONGEST_SILENCE,
+            _ if self.0.books.ledger.borrow().is_short() => MAX_SILENCE,
             _ => self.0.books.policy.arrivals_before_warm(),
         }
     }
@@ -109,9 +109,9 @@ impl<L: Language> Jit<L> {
         ledger.now() < DORMANT_NANOS
     }
 
-    /// For an interpreter in which an arrival is slow to report, as when it must look its function up.
-    /// Call this after each that it has reported. Gives how many it may pass over before the next, which is
-    /// none while arrivals find code or are profiled, and none with [`Options::hot`].
+    /// Lets an interpreter sample its arrivals, if reporting one is slow, as when it must look its function
+    /// up. Call this after each report. Gives how many arrivals it may skip before the next: none while
+    /// arrivals find code or are profiled, and none with [`Options::hot`].
     #[inline]
     pub fn pass_over(&self) -> u32 {
         let books = &self.0.books;
@@ -132,7 +132,7 @@ impl<L: Language> Jit<L> {
     /// this after [`arrive`](Self::arrive), or after each report of a cold function or a hot entry.
     ///
     /// `loops` gives the loops in the interpreter's frames that know how many trips they have left,
-    /// outermost first. It runs some hundred times in all, and may leave out any loop.
+    /// outermost first. It is called a few hundred times in a run, and may leave out any loop.
     #[inline]
     pub fn look_ahead<Loops>(&self, loops: impl FnOnce() -> Loops)
     where
@@ -197,7 +197,7 @@ impl<L: Language> Jit<L> {
             return function.wait_at(entry, NEVER);
         }
         function.report_hot(entry);
-        // The host lists its loops after this call, so the entry asks at its next arrival.
+        // The host lists its loops only after this call. Wait one arrival, to bid on a fresh forecast.
         if wait > 0 && books.ledger.borrow().is_forecast_stale() {
             return function.wait_at(entry, 0);
         }
@@ -274,7 +274,7 @@ impl<L: Language> Jit<L> {
         if !books.accepts(bid) {
             return Some(wait_after_refusal(bid.demand));
         }
-        // The recording may have run out before it got here.
+        // The recording may have ended before the interpreter first reached this entry.
         if function.count(function.start(entry)) == 0 {
             function.keep_recording(FIRST_RECORDING);
         } else if !function.resume_recording() {
@@ -283,7 +283,7 @@ impl<L: Language> Jit<L> {
         Some(books.policy.arrivals_before_compiling(entry, 1))
     }
 
-    /// Unless the host has ordered the unit, the ledger may still put it off when it knows its size.
+    /// Starts a compilation. Unless the host has ordered it, the ledger may postpone it once its size is known.
     fn start(
         &self,
         function: &Rc<Function<L>>,
@@ -323,6 +323,7 @@ impl<L: Language> Jit<L> {
             }
             Ending::Failed => function.wait_at(entry, NEVER),
             Ending::Postponed => {
+                // A postponed translation does not count as a compilation.
                 let (mut stats, mut history) =
                     (self.0.books.stats.borrow_mut(), function.history(entry));
                 history.compilations -= 1;
@@ -333,100 +334,11 @@ impl<L: Language> Jit<L> {
                 drop(history);
                 function.wait_at(entry, wait);
             }
-            _ => {
+            Ending::Compiled(_) | Ending::Stale => {
                 let policy = self.0.books.policy;
                 let wait = policy.arrivals_before_compiling(entry, provenance.compilations);
                 function.wait_at(entry, wait);
             }
         }
-    }
-
-    fn install(&self, function: &Function<L>, unit: Rc<Unit<L>>) {
-        let (shared, weak) = (Rc::downgrade(&self.0), Rc::downgrade(&unit));
-        unit.provenance.handle.0.get_or_init(|| weak.clone());
-        unit.provenance.validity.action.set(Some(Box::new(move || {
-            let Some(unit) = weak.upgrade() else { return };
-            unit.provenance.books.stats.borrow_mut().invalidated_units += 1;
-            L::invalidated(unit.code());
-            if let Some(jit) = shared.upgrade().map(Jit) {
-                jit.discard(&unit, true);
-                jit.free_retired();
-            }
-        })));
-        function.note_span(unit.entry(), unit.provenance.span());
-        for inlined in unit.provenance.exits.iter().filter_map(Exit::function) {
-            if !ptr::eq(&*inlined, function) {
-                inlined.inlined_by.replace(Rc::downgrade(&unit));
-            }
-        }
-        let address = Rc::as_ptr(&unit).cast();
-        function.set_code(unit.entry(), address);
-        let mut installed = self.0.installed.borrow_mut();
-        installed.insert(address, unit);
-        // A collector may discard code when there is no memory at all.
-        self.0.retired.borrow_mut().reserve(installed.len());
-    }
-
-    /// Takes a unit from its entry. It is freed once nothing holds it and the host is not running it.
-    fn discard(&self, unit: &Unit<L>, may_recompile: bool) {
-        if unit.is_discarded.replace(true) {
-            return;
-        }
-        let (books, entry) = (&self.0.books, unit.entry());
-        // A function that is being dropped can no longer say whether it has a link.
-        let has_link = unit.function().is_none_or(|function| function.link.get().is_some());
-        unit.was_linked.set(has_link && entry == Entry::Call && L::linkable(unit.code()).is_some());
-        if let Some(function) = unit.function() {
-            function.set_code(entry, ptr::null());
-            let saved = unit.provenance.account.meter.get() as f32;
-            let mut history = function.history(entry);
-            let saving = history.quote.map_or(0.0, |quote| quote.saving);
-            history.demand.count += (saved / saving.max(1.0)) as u64;
-            // What replaces it must make up for all that it saved.
-            history.quote = history.quote.map(|quote| Quote { gain: saving, ..quote });
-            drop(history);
-            let wait = books.policy.arrivals_before_compiling(entry, unit.provenance.compilations);
-            function.wait_at(entry, if may_recompile { wait } else { NEVER });
-        }
-        let removed = self.0.installed.borrow_mut().remove(&ptr::from_ref(unit).cast());
-        if self.may_be_running(unit) {
-            self.0.retired.borrow_mut().extend(removed);
-        }
-    }
-
-    /// Whether a call may be in a discarded unit without holding it.
-    fn may_be_running(&self, unit: &Unit<L>) -> bool {
-        unit.was_linked.get() && self.0.books.runs.get() > 0 || L::is_running(unit.code())
-    }
-
-    /// Dropping code may drop a function and so discard more, so no borrow is held meanwhile.
-    fn free_retired(&self) {
-        let mut position = 0;
-        loop {
-            let mut retired = self.0.retired.borrow_mut();
-            match retired.get(position) {
-                Some(unit) if self.may_be_running(unit) => position += 1,
-                Some(_) => {
-                    let unit = retired.swap_remove(position);
-                    drop((retired, unit));
-                }
-                None => return,
-            }
-        }
-    }
-}
-
-impl<L: Language> Drop for Shared<L> {
-    /// Functions may outlive their JIT, and must not point to its code. A run may outlive it too, and
-    /// then all that it could have called is kept for good.
-    fn drop(&mut self) {
-        let installed = std::mem::take(self.installed.get_mut());
-        for unit in installed.values() {
-            unit.function().inspect(|function| function.set_code(unit.entry(), ptr::null()));
-        }
-        let units = installed.into_values().chain(self.retired.take());
-        let is_in_run = self.books.runs.get() > 0;
-        let may_be_called = |unit: &Rc<Unit<L>>| is_in_run && L::linkable(unit.code()).is_some();
-        units.filter(may_be_called).for_each(std::mem::forget);
     }
 }

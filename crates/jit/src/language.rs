@@ -12,7 +12,8 @@ pub enum Entry {
     Loop(usize),
 }
 
-/// Why compiled code leaves through an exit. The first three are lost bets, which a wider profile mends.
+/// Why compiled code leaves through an exit. The first three are failed speculations, which a
+/// recompilation with a wider profile removes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Reason {
@@ -36,7 +37,7 @@ pub enum Reason {
 
 /// The types of a host, and what the kit must know of it outside a compilation.
 ///
-/// The functions may run whenever a [`Function`](crate::Function) or a [`Watch`](crate::Watch) is
+/// Its functions may run whenever a [`Function`](crate::Function) or a [`Watch`](crate::Watch) is
 /// dropped. They must not call the kit.
 pub trait Language: Sized + 'static {
     /// What the host keeps for a function, such as its bytecode.

@@ -1,15 +1,15 @@
 //! What profiling and compiling have cost, against what compiled code has saved.
 //!
-//! Each compilation is a bet that code which has been hot will stay so. The ledger takes a bet that is
-//! expected to repay its price, if it can pay for it. It pays from *funds*:
+//! A compilation pays only if its code stays hot. So each step toward a unit is a [`Bid`], which the ledger
+//! accepts if the unit is expected to save more than it costs, and if the *funds* cover it. The funds are:
 //!
 //! - a small share of the length of the run, as far as that has passed or is [forecast](crate::forecast);
 //! - half of what compiled code has saved, by its meters;
 //! - less all costs so far.
 //!
-//! So if every bet is lost, the run is longer by that small share. Two kinds of unit may overdraw the
-//! funds: one that the forecast *promises* will repay it, and, by a small *allowance*, one that repays
-//! itself within milliseconds.
+//! So if no unit ever pays, the run is longer by that small share. Two kinds of unit may overdraw the
+//! funds. One has a *promise*: the saving that the forecast predicts for it. The other would repay its price
+//! within milliseconds, and gets a small *allowance*.
 //!
 //! All times are nanoseconds that are estimated from counts, so a run decides the same every time.
 
@@ -21,28 +21,29 @@ use crate::forecast::{CountedLoop, Forecast};
 
 /// The share of the run's length that may be lost.
 const RISK: f32 = 0.02;
-/// A unit overdraws the funds only if it has this many times its price to show, since both are estimates.
+/// A unit may overdraw the funds only if its gain is this many times its price, since both are estimates.
 const MARGIN: f32 = 2.0;
-/// The share of the foreseen time that profiles and translations may overdraw.
+/// Profiles and translations may overdraw the funds by this share of the time that the forecast has left.
 const INQUIRY_RISK: f32 = 0.02;
-/// The allowance is this share of the time so far, up to [`MOST_ALLOWANCE`].
+/// The allowance is this share of the time so far, up to [`MAX_ALLOWANCE`].
 const ALLOWANCE: f32 = 0.125;
-const MOST_ALLOWANCE: f32 = 8e6;
-/// It is for a unit that repays its price within this time, if its entry goes on as it has.
+const MAX_ALLOWANCE: f32 = 8e6;
+/// Only a unit that would repay its price within this time, at its present rate, gets the allowance.
 const QUICK_REPAYMENT: f32 = 12e6;
-/// Where nothing is promised, an entry is expected to have between these multiples of its arrivals so far
-/// still to come: the more, the more of the run lies ahead.
+/// Without a promise, an entry's future arrivals are taken to be its past ones times the ratio of the time
+/// left to the time so far. These are the bounds on that ratio.
 const LEVERAGE: (f32, f32) = (2.0, 16.0);
-/// The same once the end of the run is in sight. Code that every trip of its main loop runs has a promise.
+/// The bounds once the run is expected to end with a loop in progress. They are lower, because code that
+/// runs in every trip of that loop has a promise instead.
 const LEVERAGE_IN_MAIN_LOOP: (f32, f32) = (0.25, 2.0);
-/// A unit in use is expected to go on saving at its present rate, up to this many times as much again.
-const MOST_PROJECTION: f32 = 16.0;
-/// A unit is in use until it has been idle for as long as it had been running, or at least for this.
-const SHORTEST_IDLENESS: u64 = 500_000;
-/// Funds of this many times a unit's cost can do without the savings of its smallest loops.
+/// A unit in use is expected to go on saving at its present rate, up to this many times its saving so far.
+const MAX_PROJECTION: f32 = 16.0;
+/// A unit counts as in use until it has been idle for as long as it was active, and for at least this.
+const MIN_IDLENESS: u64 = 500_000;
+/// With funds of this many times a unit's cost, its smallest loops get no meters, which would slow them.
 const AMPLE_FUNDS: i64 = 4;
 /// A debt below this is too small to matter in any run.
-const SMALL_CHANGE: i64 = 20_000;
+const NEGLIGIBLE_DEBT: i64 = 20_000;
 
 /// The cost and the savings of one unit.
 #[derive(Debug, Default)]
@@ -65,13 +66,13 @@ pub(crate) struct Demand {
 }
 
 impl Demand {
-    /// The counts in a nanosecond, since the first report.
+    /// The counts for each nanosecond, since the first report.
     fn rate(self, now: u64) -> f32 {
         let rate = |(since, early)| (self.count - early) as f32 / u64::max(now - since, 1) as f32;
         self.first.map_or(0.0, rate)
     }
 
-    /// The part of it that falls to one of several entries.
+    /// A share of a function's demand, for one of its entries.
     pub(crate) fn share(self, share: f32) -> Self {
         let part = |count: u64| (count as f32 * share) as u64;
         Self { count: part(self.count), first: self.first.map(|(at, early)| (at, part(early))) }
@@ -86,7 +87,8 @@ pub(crate) struct Bid {
     pub(crate) gain: f32,
     /// What is left to pay for the unit.
     pub(crate) price: u64,
-    /// While the gain and the price are mere guesses: the cost of the step that will tell more.
+    /// Until the entry has been translated, its gain and its price are guesses. This is then the cost of the
+    /// profile and the translation, which will replace them.
     pub(crate) inquiry: Option<u64>,
 }
 
@@ -96,10 +98,11 @@ pub(crate) struct Ledger {
     is_binding: bool,
     /// How long the program would have run in the interpreter.
     now: u64,
-    /// What profiles have since shown to be too much in that, or too little.
+    /// What to add to `now` to replace the guesses in it by what profiles have since shown.
     correction: i64,
     forecast: Forecast,
-    /// A length that the run is taken to reach, though its meters may not show it.
+    /// The run's expected length when a unit last went without meters in its loops. The time in those loops
+    /// is not seen, so the length must not fall below this.
     granted_length: u64,
     /// The part of their costs that units in use are expected to repay, as of the last review.
     projected: u64,
@@ -131,7 +134,7 @@ impl Ledger {
         self.correction += nanos;
     }
 
-    /// Adds to a demand, for each count of which the interpreter has run for `nanos`.
+    /// Adds `count` to a demand, and `nanos` for each to the time.
     pub(crate) fn note_demand(&mut self, demand: &mut Demand, count: u32, nanos: u64) {
         self.pass_time(u64::from(count) * nanos);
         demand.count += u64::from(count);
@@ -142,7 +145,7 @@ impl Ledger {
         self.is_binding && self.forecast.wants_list(self.now)
     }
 
-    /// Whether there is a forecast, and time has passed that it has not seen.
+    /// Whether there is a forecast, and it is due for a new list of loops.
     pub(crate) fn is_forecast_stale(&self) -> bool {
         self.wants_loops() && self.forecast.time_left(self.now) > 0
     }
@@ -192,18 +195,21 @@ impl Ledger {
         let since = demand.first.map_or(self.now, |(since, _)| since);
         let promise = pace * self.forecast.time_left_for(since, self.now) as f32;
 
+        // On a promise.
         let may_inquire =
             inquiry.is_none_or(|cost| funds + self.inquiry_overdraft() >= cost as f32);
         if promise >= MARGIN * price && may_inquire && funds + promise / MARGIN >= price {
             return true;
         }
+        // On the allowance.
         let sees_end = self.forecast.sees_end(self.now);
         if !sees_end && past >= MARGIN * price && pace * QUICK_REPAYMENT >= price {
-            return funds + (self.confirmed() as f32 * ALLOWANCE).min(MOST_ALLOWANCE) >= price;
+            return funds + (self.confirmed() as f32 * ALLOWANCE).min(MAX_ALLOWANCE) >= price;
         }
+        // From the funds.
         let ahead = self.forecast.time_left(self.now) as f32 / self.now.max(1) as f32;
-        let (least, most) = if sees_end { LEVERAGE_IN_MAIN_LOOP } else { LEVERAGE };
-        funds >= price && promise.max(past * ahead.clamp(least, most)) >= price
+        let (min, max) = if sees_end { LEVERAGE_IN_MAIN_LOOP } else { LEVERAGE };
+        funds >= price && promise.max(past * ahead.clamp(min, max)) >= price
     }
 
     /// Whether profiles have cost more than the run can afford.
@@ -211,9 +217,9 @@ impl Ledger {
         self.is_binding && self.funds() as f32 + self.inquiry_overdraft() < 0.0
     }
 
-    /// Whether the run has lost all that it may, and gained nothing to make up for it.
+    /// Whether the funds are negative, and compiled code has saved less than has been spent.
     pub(crate) fn is_short(&self) -> bool {
-        self.is_binding && self.funds() < -SMALL_CHANGE && self.settled_saving < self.total_cost
+        self.is_binding && self.funds() < -NEGLIGIBLE_DEBT && self.settled_saving < self.total_cost
     }
 
     pub(crate) fn total_saving(&self) -> u64 {
@@ -228,7 +234,7 @@ impl Ledger {
         self.forecast.time_left(self.now) as f32 * INQUIRY_RISK
     }
 
-    /// The time so far, without what is only guessed.
+    /// The time so far, of which a guess that no profile has confirmed counts half.
     fn confirmed(&self) -> u64 {
         self.now.saturating_add_signed(self.correction)
     }
@@ -257,10 +263,10 @@ impl Ledger {
             if account.settled.replace(saved) != saved {
                 account.used_at.set(self.now);
             }
-            let career = account.used_at.get() - account.made_at.get();
-            if self.now - account.used_at.get() < career.max(SHORTEST_IDLENESS) {
+            let active = account.used_at.get() - account.made_at.get();
+            if self.now - account.used_at.get() < active.max(MIN_IDLENESS) {
                 let age = (self.now - account.made_at.get()).max(1) as f32;
-                let to_come = saved as f32 * (time_left / age).min(MOST_PROJECTION);
+                let to_come = saved as f32 * (time_left / age).min(MAX_PROJECTION);
                 let unpaid = account.cost.get().saturating_sub(saved / 2);
                 self.projected += unpaid.min(to_come as u64 / 2);
             }

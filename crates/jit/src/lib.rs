@@ -40,5 +40,5 @@ pub use namespaces::Namespaces;
 pub use options::{Options, Tier};
 pub use profile::{Few, Record, Site};
 pub use stats::Stats;
-pub use unit::{Exit, Handle, Running, Unit};
+pub use unit::{Handle, Running, Unit};
 pub use watch::Watch;

@@ -8,13 +8,13 @@ use unheap::ir::{
     Position, Repr, SideTable, State, Storage,
 };
 
-use crate::estimate::Flow;
+use crate::estimate::LoopNest;
 
 const WORD: Storage = Storage::Full(Repr::I64);
-/// A meter slows a loop with fewer instructions in a trip. Where such a loop has none, its likely trips
-/// count for the code around it.
-const SMALLEST_METERED_LOOP: f32 = 24.0;
-const MOST_GUESSED_TRIPS: f32 = 100.0;
+/// A loop with fewer instructions in a trip is slowed by a meter. If it gets none, the meter of the code
+/// around it adds for its likely trips.
+const MIN_METERED_LOOP: f32 = 24.0;
+const MAX_GUESSED_TRIPS: f32 = 100.0;
 
 fn class(module: &mut Module) -> HeapClass {
     const NAME: &str = "jit_counters";
@@ -36,15 +36,15 @@ pub(crate) fn burn_fuse(builder: &mut Builder<'_>, fuse: &Cell<i64>, state: Stat
 
 /// Where an optimized function adds up the time that it saves: on entry, and at the heads of loops.
 pub(crate) struct Meters {
-    /// Each block, with the instructions that are likely to run for each run of it.
+    /// Each block that gets a meter, with the instructions that one run of it stands for.
     places: Vec<(Block, f32)>,
-    /// Whether every loop is among them.
+    /// Whether every loop has a meter.
     pub(crate) is_complete: bool,
 }
 
 impl Meters {
-    pub(crate) fn plan(function: &Function, flow: &Flow, in_every_loop: bool) -> Self {
-        let Flow { dominators, loops, frequencies } = flow;
+    pub(crate) fn plan(function: &Function, nest: &LoopNest, in_every_loop: bool) -> Self {
+        let LoopNest { dominators, loops, frequencies } = nest;
         let mut totals = SideTable::<Block, f32>::default();
         for &block in dominators.order().reverse_postorder() {
             let head = loops.innermost(block).map_or(function.entry(), |it| loops.header(it));
@@ -57,12 +57,12 @@ impl Meters {
         inner_first.sort_by_key(|&it| Reverse(loops.depth(loops.header(it))));
         for inner in inner_first {
             let head = loops.header(inner);
-            if in_every_loop || totals[head] >= SMALLEST_METERED_LOOP {
+            if in_every_loop || totals[head] >= MIN_METERED_LOOP {
                 heads.push(head);
             } else {
                 let outer = loops.parent(inner).map_or(function.entry(), |it| loops.header(it));
                 let trips =
-                    (frequencies.block(head) / frequencies.block(outer)).min(MOST_GUESSED_TRIPS);
+                    (frequencies.block(head) / frequencies.block(outer)).min(MAX_GUESSED_TRIPS);
                 totals[outer] += trips * totals[head];
             }
         }
@@ -71,7 +71,7 @@ impl Meters {
         Self { places: heads.into_iter().map(|head| (head, totals[head])).collect(), is_complete }
     }
 
-    /// Each instruction that runs adds `nanos` to `meter`.
+    /// Inserts the code that adds to `meter`, at `nanos` for each instruction.
     pub(crate) fn insert(
         self,
         module: &mut Module,

@@ -8,32 +8,33 @@ use crate::compile::Compilation;
 use crate::language::Language;
 use crate::watch::Watch;
 
-/// Code stops relying on an object that has changed this often under it.
-const MOST_CHANGES: u32 = 8;
+/// Code stops relying on an object that has changed this often.
+const MAX_CHANGES: u32 = 8;
 
 /// The objects whose contents code takes for constants, such as the maps in which names are looked up. Each
 /// is known by its address. A change to any discards all such code.
 ///
-/// A `Mark` is whatever has the interpreter report changes to an object, for as long as it lives.
+/// A `Mark` is a value of the host's, such as a weak reference. While it lives, the interpreter reports
+/// each change to its object.
 #[derive(Debug)]
 pub struct Namespaces<Mark> {
     watch: Watch,
     changes: Cell<u64>,
-    /// With each, how often it has changed.
+    /// By address: the object's mark while code relies on it, and how often it has changed.
     marks: RefCell<FxHashMap<usize, (Option<Mark>, u32)>>,
 }
 
 impl<Mark> Namespaces<Mark> {
-    /// Has a unit end when the object changes, and keeps its mark until then. Gives false, and does neither,
+    /// Makes a unit depend on the object, and keeps the mark until that changes. Gives false, and does neither,
     /// for an object that keeps changing: the code must then read it when it runs.
     pub fn rely_on<L: Language>(&self, unit: &Compilation<L>, address: usize, mark: Mark) -> bool {
         let mut marks = self.marks.borrow_mut();
         let (kept, changes) = marks.entry(address).or_default();
-        if *changes < MOST_CHANGES {
+        if *changes < MAX_CHANGES {
             *kept = Some(mark);
             unit.depend_on(&self.watch);
         }
-        *changes < MOST_CHANGES
+        *changes < MAX_CHANGES
     }
 
     /// Call this before a marked object changes.

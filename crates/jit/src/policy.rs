@@ -1,4 +1,4 @@
-//! The least that each step of a unit's life waits. The ledger may add to it.
+//! The minimum wait before each step in the life of a unit. The ledger may make it longer.
 //!
 //! An *arrival* is a call of a function, or a trip of a loop, in the interpreter.
 
@@ -9,30 +9,31 @@ use crate::language::Entry;
 /// The countdown of an entry that is not to be compiled.
 pub(crate) const NEVER: u32 = i32::MAX as u32;
 /// After this many compilations an entry keeps the code that it has.
-pub(crate) const COMPILATION_LIMIT: u32 = 12;
+pub(crate) const MAX_COMPILATIONS: u32 = 12;
 /// The instructions profiled in a function that has just become warm.
 pub(crate) const FIRST_RECORDING: u32 = 3000;
-/// The ledger makes do with so many for each instruction of a small function.
+/// Without `--hot`, a small function records only this many times its size.
 const RECORDING_PER_INSTRUCTION: usize = 64;
-/// After each this many of them, a recording pauses if the ledger is overdrawn.
+/// A recording asks after each this many instructions whether the ledger is overdrawn, and pauses if so.
 pub(crate) const INSTALMENT: u32 = 256;
 /// The instructions profiled after an exit that the profile did not foresee.
 pub(crate) const RECORDING_AFTER_EXIT: u32 = 300;
-/// The failures of an exit between two questions to the ledger, whether to compile its unit again.
+/// An exit that keeps failing asks the ledger for a recompilation once in this many failures.
 pub(crate) const FAILURES_BETWEEN_BIDS: u32 = 16;
 /// The arrivals between two looks at the compiler thread.
 pub(crate) const ARRIVALS_WHILE_COMPILING: u32 = 64;
-/// The runs over which a unit must pay for being entered.
+/// After each this many runs of a unit, the kit checks that they saved more than entering it cost.
 pub(crate) const RUNS_ON_TRIAL: i32 = 128;
 /// The arrivals that are interpreted before a unit that did not pay gets another trial.
 pub(crate) const ARRIVALS_PASSED_OVER: i32 = 16_384;
 
-/// The most arrivals before a new function's first report, which costs as much as some hundred.
-pub(crate) const LONGEST_SILENCE: u32 = 16_384;
-/// The interpreter's time in which a host need tell the kit of no function.
+/// The arrivals before a new function's first report while the ledger has no funds. That report costs as
+/// much as a few hundred arrivals.
+pub(crate) const MAX_SILENCE: u32 = 16_384;
+/// For this long at the start of a run, a host need not report its functions.
 pub(crate) const DORMANT_NANOS: u64 = 4_000_000;
 /// After so many arrivals in a row have found no code, a host need report only one in
-/// [`SAMPLING_PERIOD`]. A prime falls in step with few loops.
+/// [`SAMPLING_PERIOD`]. That is a prime, so that the samples seldom fall in step with a loop.
 pub(crate) const MISSES_BEFORE_SAMPLING: u32 = 64;
 pub(crate) const SAMPLING_PERIOD: u32 = 37;
 
@@ -60,12 +61,15 @@ impl Policy {
         enough.clamp(INSTALMENT as usize, FIRST_RECORDING as usize) as u32
     }
 
-    /// Counted from when the function became warm, or the entry lost its last code.
+    /// The arrivals that an entry waits, from when its function became warm or it lost its code.
     pub(crate) fn arrivals_before_compiling(self, entry: Entry, compilations: u32) -> u32 {
-        match compilations {
-            0 => self.hot.saturating_mul(patience(entry)),
+        let wait = match (compilations, entry) {
+            // A loop should be compiled, with its callees inlined, before they are compiled alone.
+            (0, Entry::Call) => self.hot.saturating_mul(2),
+            (0, Entry::Loop(_)) => self.hot,
             _ => (self.hot / 16).max(1).saturating_mul(1 << compilations.min(24)),
-        }
+        };
+        wait.min(NEVER)
     }
 
     /// The arrivals after which an entry tries again, when the host was not ready to compile it.
@@ -73,8 +77,8 @@ impl Policy {
         self.hot.saturating_mul(64)
     }
 
-    /// The arrivals that a run of a compiled loop counts toward compiling the code around it. The ledger
-    /// takes them for time that has passed, so there they are about what the exit takes.
+    /// How many arrivals at the enclosing entry one run of a compiled loop counts as. The ledger turns
+    /// arrivals into time, so without `--hot` they must add up to about the cost of the loop's exit.
     pub(crate) fn credit_for_loop(self) -> u32 {
         if self.is_fixed { self.hot / 32 } else { 4 }
     }
@@ -105,10 +109,4 @@ impl Policy {
     pub(crate) fn failures_before_giving_up(self) -> u32 {
         self.hot.saturating_mul(10).max(100)
     }
-}
-
-/// Calls wait twice as long as loops, so that a loop is compiled, with its callees inlined, before
-/// they are compiled alone.
-fn patience(entry: Entry) -> u32 {
-    if entry == Entry::Call { 2 } else { 1 }
 }

@@ -4,8 +4,8 @@ use std::ops::{Deref, RangeInclusive};
 
 use unheap::ir::{Layout, Tag, TagSet};
 
-/// The runs of an instruction that tell well enough how often it runs.
-const TELLING_COUNT: u32 = 8;
+/// A count below this says too little to be frozen.
+const MIN_FROZEN_COUNT: u32 = 8;
 
 /// The first few different things that a site has seen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,8 +52,6 @@ impl<T: PartialEq, const N: usize> Few<T, N> {
 pub struct Site<Callee = ()> {
     /// The tags of the first operands.
     pub operands: [TagSet; 4],
-    /// The tags of the result.
-    pub result: TagSet,
     /// The layouts of the object that it works on.
     pub layouts: Few<Layout>,
     /// What it has called.
@@ -62,8 +60,7 @@ pub struct Site<Callee = ()> {
 
 impl<Callee> Default for Site<Callee> {
     fn default() -> Self {
-        let (operands, result) = Default::default();
-        Self { operands, result, layouts: Few::default(), callees: Few::default() }
+        Self { operands: Default::default(), layouts: Few::default(), callees: Few::default() }
     }
 }
 
@@ -71,11 +68,6 @@ impl<Callee> Site<Callee> {
     /// Adds a tag to each operand, from the first on.
     pub fn note_operands(&mut self, tags: impl IntoIterator<Item = Tag>) {
         self.operands.iter_mut().zip(tags).for_each(|(seen, tag)| *seen = *seen | tag);
-    }
-
-    /// Adds a tag to the result.
-    pub fn note_result(&mut self, tag: Tag) {
-        self.result = self.result | tag;
     }
 }
 
@@ -133,7 +125,7 @@ impl<S: Clone + PartialEq> Record<S> {
 
     pub(crate) fn note_branch(&mut self, clock: u64, is_taken: bool) {
         let side = &mut self.sides[usize::from(is_taken)];
-        // No side may outgrow a frozen count, but one that is new must still show.
+        // Once the count is frozen its sides are too, except to show that one has been taken at all.
         if !self.is_frozen || *side == 0 {
             increment(side, &mut self.widened_at, clock);
         }
@@ -164,13 +156,13 @@ pub(crate) struct Profile<S> {
     records: Vec<Record<S>>,
     /// The runs of all instructions.
     runs: u64,
-    /// The time that those have taken beyond the usual.
+    /// The sum of [`extra_nanos`](crate::Language::extra_nanos) over those.
     pub(crate) extra_nanos: u64,
-    /// The sum of the counts.
+    /// The sum of the records' counts, which leaves out the runs of frozen ones.
     counted: u64,
-    /// The runs of the instruction that has had most, which is about the number of arrivals.
-    most_runs: u32,
-    /// The instructions that have run.
+    /// The highest count of any instruction, which is about the number of arrivals.
+    max_count: u32,
+    /// How many different instructions have run.
     seen: usize,
 }
 
@@ -209,19 +201,19 @@ impl<S: Default> Profile<S> {
         if !record.is_frozen {
             increment(&mut record.count, &mut record.widened_at, clock);
             self.counted += 1;
-            self.most_runs = self.most_runs.max(record.count);
+            self.max_count = self.max_count.max(record.count);
             self.seen += usize::from(record.count == 1);
         }
         record
     }
 
-    /// The trips of a loop that has been compiled go uncounted. If the code around it went on being
-    /// counted, the loop would come to look cold, and a later unit would inline nothing in it.
+    /// Stops the counts outside a loop that has been compiled. Its own trips go uncounted from now on, so
+    /// otherwise the loop would come to look cold, and a later unit would inline nothing in it.
     pub(crate) fn freeze_around(&mut self, compiled: &RangeInclusive<usize>) {
         for (pc, &position) in self.positions.iter().enumerate() {
             if position > 0 && !compiled.contains(&pc) {
                 let record = &mut self.records[position as usize - 1];
-                record.is_frozen = record.count >= TELLING_COUNT;
+                record.is_frozen = record.count >= MIN_FROZEN_COUNT;
             }
         }
     }
@@ -230,18 +222,18 @@ impl<S: Default> Profile<S> {
         self.seen
     }
 
-    /// The time beyond the usual that its average instruction takes.
+    /// The average of [`extra_nanos`](crate::Language::extra_nanos) over the instructions that have run.
     pub(crate) fn extra_nanos_per_instruction(&self) -> f32 {
         self.extra_nanos as f32 / self.runs.max(1) as f32
     }
 
-    /// How often an instruction has run, for each run of the one that has most.
+    /// An instruction's count as a share of the highest.
     pub(crate) fn frequency(&self, pc: usize) -> f32 {
-        self.get(pc).map_or(0.0, |record| record.count as f32 / self.most_runs.max(1) as f32)
+        self.get(pc).map_or(0.0, |record| record.count as f32 / self.max_count.max(1) as f32)
     }
 
     /// The instructions that run for an arrival, once any have been seen.
     pub(crate) fn instructions_per_arrival(&self) -> Option<f32> {
-        (self.counted > 0).then(|| self.counted as f32 / self.most_runs as f32)
+        (self.counted > 0).then(|| self.counted as f32 / self.max_count as f32)
     }
 }

@@ -12,7 +12,7 @@ use unheap::{passes, text};
 use unheap_cranelift::Code;
 
 use crate::compile::{Compilation, Compile, Translation};
-use crate::estimate::{self, Baseline, Flow, Quote, Work};
+use crate::estimate::{self, Baseline, LoopNest, Quote, Work};
 use crate::language::{Error, Language};
 use crate::lower::{Optimized, Stage};
 use crate::options::Options;
@@ -38,7 +38,7 @@ struct Job<L: Language> {
     name: String,
     /// Its instructions before the passes.
     size: usize,
-    /// What those do for an arrival, unless the ledger is off.
+    /// What that IR does for an arrival. It is not computed if the ledger is off.
     work: Option<Work>,
     baseline: Baseline,
     /// Whether the host has asked for it, whatever it costs.
@@ -192,8 +192,8 @@ impl<L: Language> Queue<L> {
         if job.is_stale() {
             return Ok(Step::End(Ending::Stale));
         }
-        let flow = job.work.map(|_| Flow::new(&function));
-        let Some(nanos) = job.saving_per_instruction(&function, flow.as_ref()) else {
+        let nest = job.work.map(|_| LoopNest::new(&function));
+        let Some(nanos) = job.saving_per_instruction(&function, nest.as_ref()) else {
             return Ok(Step::End(Ending::Postponed));
         };
         job.dump("after.uir", host, |_| text::print_function(&module, &function).into());
@@ -204,9 +204,9 @@ impl<L: Language> Queue<L> {
         let Provenance { books, account, validity, size, is_metered, .. } = &mut job.provenance;
         books.ledger.borrow_mut().charge_unit(account, estimate::back_end_nanos(*size));
         let (pending, time) = timed(|| {
-            if let Some(flow) = &flow {
+            if let Some(nest) = &nest {
                 let in_every_loop = books.ledger.borrow_mut().open(account);
-                let meters = meter::Meters::plan(&function, flow, in_every_loop);
+                let meters = meter::Meters::plan(&function, nest, in_every_loop);
                 *is_metered = meters.is_complete;
                 meters.insert(&mut module, &mut function, &account.meter, nanos)?;
             }
@@ -230,7 +230,7 @@ impl<L: Language> Job<L> {
         if !self.provenance.books.ledger.borrow().is_binding() {
             return true;
         }
-        let work = Work::of(function, &Flow::new(function), self.provenance.entry);
+        let work = Work::of(function, &LoopNest::new(function), self.provenance.entry);
         self.work = Some(work);
         let price = estimate::nanos_after_translation(self.size);
         let spent = estimate::translation_nanos(self.size);
@@ -242,16 +242,17 @@ impl<L: Language> Job<L> {
 
     /// What each instruction of the optimized function saves when it runs, unless that is too little
     /// to pay for the back end.
-    fn saving_per_instruction(&self, function: &Function, flow: Option<&Flow>) -> Option<f32> {
-        let Some((before, flow)) = self.work.zip(flow) else { return Some(0.0) };
-        let after = Work::of(function, flow, self.provenance.entry);
+    fn saving_per_instruction(&self, function: &Function, nest: Option<&LoopNest>) -> Option<f32> {
+        let Some((before, nest)) = self.work.zip(nest) else { return Some(0.0) };
+        let after = Work::of(function, nest, self.provenance.entry);
         let price = estimate::back_end_nanos(self.provenance.size);
         let spent = estimate::translation_nanos(self.size) + estimate::passes_nanos(self.size);
         let quote = before.quote::<L>(Some(after), self.baseline, price);
         self.is_accepted(quote, spent).then(|| quote.saving / after.instructions)
     }
 
-    /// Asks the ledger for the rest of the compilation. A later one would pay what is `spent` again.
+    /// Asks the ledger to pay for the rest of the compilation, and keeps the quote for the entry's next bid.
+    /// That would start from the beginning, so its price includes what has been `spent`.
     fn is_accepted(&self, rest: Quote, spent: u64) -> bool {
         let Some(function) = self.provenance.function.upgrade() else { return true };
         let mut history = function.history(self.provenance.entry);

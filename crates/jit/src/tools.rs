@@ -10,7 +10,7 @@ use unheap_cranelift::{Code, Compiler, Emitted};
 use crate::language::Error;
 use crate::options::Options;
 
-/// A compiler that is made when it is first needed, so that a short run pays nothing for it.
+/// Cranelift's compiler. It is made when first needed, so that a short run pays nothing for it.
 #[derive(Debug)]
 pub(crate) struct BackEnd {
     options: unheap_cranelift::Options,

@@ -13,7 +13,7 @@ use crate::policy::{ARRIVALS_PASSED_OVER, RUNS_ON_TRIAL};
 use crate::watch::Validity;
 
 /// A way out of a unit, as it was given to [`Compilation::add_exit`](crate::Compilation::add_exit).
-pub struct Exit<L: Language> {
+pub(crate) struct Exit<L: Language> {
     pub(crate) reason: Reason,
     pub(crate) function: Weak<Function<L>>,
     pub(crate) pc: usize,
@@ -22,25 +22,9 @@ pub struct Exit<L: Language> {
 }
 
 impl<L: Language> Exit<L> {
-    /// Why it is taken.
-    pub fn reason(&self) -> Reason {
-        self.reason
-    }
-
     /// The function that it blames, unless that has been dropped.
-    pub fn function(&self) -> Option<Rc<Function<L>>> {
+    pub(crate) fn function(&self) -> Option<Rc<Function<L>>> {
         self.function.upgrade()
-    }
-
-    /// The instruction that it blames.
-    pub fn pc(&self) -> usize {
-        self.pc
-    }
-}
-
-impl<L: Language> fmt::Debug for Exit<L> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{:?} at {}", self.reason, self.pc)
     }
 }
 
@@ -57,7 +41,7 @@ pub(crate) struct Provenance<L: Language> {
     pub(crate) compilations: u32,
     /// Its instructions after the passes.
     pub(crate) size: usize,
-    /// Whether its meter sees all that it does.
+    /// Whether it has a meter in every loop.
     pub(crate) is_metered: bool,
     pub(crate) exits: Vec<Exit<L>>,
     pub(crate) validity: Rc<Validity>,
@@ -83,11 +67,11 @@ pub struct Unit<L: Language> {
     pub(crate) is_discarded: Cell<bool>,
     /// Whether a link may have led to it. That is known once it has been discarded.
     pub(crate) was_linked: Cell<bool>,
-    /// The bets that it has lost.
+    /// The failures of its speculations.
     pub(crate) failures: Cell<Demand>,
-    /// The runs since it was last judged; while it is passed over, minus the arrivals left.
+    /// Its runs in the current trial. While it is passed over, this is minus the arrivals left until the next.
     runs: Cell<i32>,
-    /// Its meter when it was last judged.
+    /// Its meter at the end of the last trial.
     judged_saving: Cell<u64>,
 }
 
@@ -97,7 +81,8 @@ impl<L: Language> Unit<L> {
         Self { code, provenance, is_discarded, was_linked, failures, runs, judged_saving }
     }
 
-    /// Counts arrivals. A unit whose runs have not paid for entering it is passed over for a while.
+    /// Counts arrivals, and gives whether to run the unit. If the runs of a trial save less than entering it
+    /// costs, it is passed over for a while.
     #[inline]
     pub(crate) fn is_worth_entering(&self, arrivals: u32) -> bool {
         self.runs.update(|runs| if runs < 0 { (runs + arrivals as i32).min(1) } else { runs + 1 });
@@ -145,14 +130,9 @@ impl<L: Language> Unit<L> {
     /// # Panics
     /// If the unit's compilation gave no such token.
     #[inline]
-    pub fn exit(&self, token: u64) -> &Exit<L> {
+    pub(crate) fn exit(&self, token: u64) -> &Exit<L> {
         let exit = self.provenance.exits.get(token as usize);
         exit.unwrap_or_else(|| panic!("{token} is no token that `add_exit` gave for this unit"))
-    }
-
-    /// Whether something that it depends on has ended.
-    pub fn is_invalidated(&self) -> bool {
-        self.provenance.validity.is_invalidated.get()
     }
 }
 

@@ -35,13 +35,13 @@ typedef struct Span {
   const Instruction *head, *last;
 } Span;
 
-#define MOST_SPANS 4
+#define MAX_SPANS 4
 
 /* Finds the `while` loops around an instruction, outermost first, and returns how many there are. */
 static int find_spans(const Proto *p, const Instruction *at, Span *spans) {
   int count = 0;
   for (const Instruction *last = p->code + p->sizecode - 1; last >= at; last--) {
-    if (GET_OPCODE(*last) != OP_JMP || count == MOST_SPANS) continue;
+    if (GET_OPCODE(*last) != OP_JMP || count == MAX_SPANS) continue;
     const Instruction *head = last + 1 + GETARG_sJ(*last);
     if (head <= at && (count == 0 || head > spans[count - 1].head))
       spans[count++] = (Span){head, last};
@@ -82,7 +82,7 @@ static lua_Integer steps_left(Span span, StkId base) {
 }
 
 /* A recursion counts as a loop from this depth on, and this many of its levels are read. */
-#define LEAST_LEVELS 12
+#define MIN_LEVELS 12
 #define COUNTED_LEVELS 26
 #define LEVELS_SEARCHED 64
 
@@ -108,7 +108,7 @@ static lua_Integer branches_left(lua_State *L, const CallInfo *ci, const Proto *
     ones += has_more;
     if (levels < COUNTED_LEVELS) left |= (lua_Integer)has_more << (COUNTED_LEVELS - 1 - levels);
   }
-  return levels >= LEAST_LEVELS && 0 < ones && ones < levels ? left : -1;
+  return levels >= MIN_LEVELS && 0 < ones && ones < levels ? left : -1;
 }
 
 typedef struct List {
@@ -122,7 +122,7 @@ static void add_loop(List *list, const void *id, lua_Integer left) {
 
 /* Lists the loops around the instruction that a frame is running. */
 static void list_frame(List *list, const Proto *p, const Instruction *at, StkId base) {
-  Span spans[MOST_SPANS], *span = spans, *spans_end = spans + find_spans(p, at, spans);
+  Span spans[MAX_SPANS], *span = spans, *spans_end = spans + find_spans(p, at, spans);
   for (const Instruction *pc = p->code; pc <= at; pc++) {
     if (span < spans_end && span->head == pc) add_loop(list, pc, steps_left(*span++, base));
     if (GET_OPCODE(*pc) != OP_FORPREP && GET_OPCODE(*pc) != OP_TFORPREP) continue;

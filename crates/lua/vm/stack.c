@@ -11,7 +11,7 @@
 #include "jit.h"
 #include "pool.h"
 
-#define MOST_BYTES ((size_t)1 << 20)
+#define MAX_BYTES ((size_t)1 << 20)
 /* With a stack of the usual size, and no limit on memory, compiled code gets half of that size. */
 #define USUAL_STACK_BYTES ((size_t)8 << 20)
 /* What the compiler itself needs below the limit, with room to spare. */
@@ -30,7 +30,7 @@ void uh_measure_stack(void) {
   struct rlimit stack, space;
   if (getrlimit(RLIMIT_STACK, &stack) != 0 || getrlimit(RLIMIT_AS, &space) != 0) return;
   /* The arguments and the environment may fill one quarter, and compiled code gets another. */
-  size_t quarter = stack.rlim_cur / 4 < MOST_BYTES ? stack.rlim_cur / 4 : MOST_BYTES;
+  size_t quarter = stack.rlim_cur / 4 < MAX_BYTES ? stack.rlim_cur / 4 : MAX_BYTES;
   if (2 * quarter < COMPILER_BYTES) return;
   if (space.rlim_cur != RLIM_INFINITY) {
     if (!uh_has_address_space(quarter + COMPILER_BYTES)) return;

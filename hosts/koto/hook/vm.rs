@@ -32,7 +32,7 @@ fn hook() -> Option<Rc<dyn Hook>> {
     HOOK.with(|it| it.get()?.upgrade())
 }
 
-/// Has the VMs of this thread report only the arrival after the next so many.
+/// Has the VMs of this thread skip this many arrivals before they report one.
 pub fn pass_over(arrivals: u32) {
     SILENCE.set(arrivals);
 }
@@ -75,13 +75,14 @@ macro_rules! offsets {
 }
 pub(crate) use offsets;
 
-/// The text that a `catch` gets shows the trace only up to the last native function on the way. So
-/// the frames that a JIT runs separately must add nothing to it, and hidden ones count as native.
+/// What the hook keeps in each VM.
 #[derive(Clone, Default)]
 pub(super) struct State {
     pub(super) is_watched: bool,
     /// Whether the next run of the interpreter is to execute one instruction, and catch nothing.
     pub(super) is_step: bool,
+    /// The trace that a `catch` sees. In Koto it ends at the last native function that the error has left. So
+    /// a frame that the JIT runs separately must add nothing to it, and a hidden one counts as native.
     caught_trace: Vec<InstructionFrame>,
     /// Whether the error in flight has come out of `finish_call`, and is not new.
     is_relayed: bool,

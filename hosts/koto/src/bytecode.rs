@@ -29,10 +29,10 @@ pub struct Prototype {
     analysis: OnceCell<Option<(Flow, Vec<Facts>)>>,
 }
 
-/// How many values a call has been given, and its stand-in.
+/// How many values a call has consumed since it last reported to the ledger, and its stand-in once it is hot.
 type Consumer = (usize, Option<KValue>);
 
-/// The captures start with the defaults of the optional arguments.
+/// How a function is called. Its `captures` start with the defaults of the optional arguments.
 #[derive(Clone, Copy)]
 pub struct Signature {
     pub arguments: u8,
@@ -131,7 +131,7 @@ impl Prototype {
         self.scope.get().cloned().flatten()
     }
 
-    /// Whether its code is good for a closure or a frame with this scope.
+    /// Whether its code is valid for a closure or a frame with this scope.
     pub fn is_in_scope(&self, scope: &Option<NonLocals>) -> bool {
         let [own, other] = [self.scope.get_or_init(|| scope.clone()), scope];
         own.as_ref().map(NonLocals::pointers) == other.as_ref().map(NonLocals::pointers)
@@ -215,7 +215,7 @@ impl Prototype {
             let used =
                 usage.reads.iter().chain(&usage.writes).filter(|&&at| at < self.first_part());
             (all[pc].step_registers, usages[pc]) =
-                (1 + used.fold(base, |most, &at| at.max(most)), usage);
+                (1 + used.fold(base, |last, &at| at.max(last)), usage);
         }
         Some((Flow::new(usages).ok()?, all))
     }

@@ -14,7 +14,7 @@ use crate::world::World;
 
 /// A call in a cold function reports its work to the ledger each time that it has been given this many values.
 const BATCH: usize = 1024;
-/// One with this much work at once gets its stand-in without asking.
+/// A call with this much work at once, counted in arrivals, gets its stand-in without asking the ledger.
 const MUCH_WORK: usize = 25_000;
 
 /// The name, the least and the most arguments after the iterator, and whether the last is called.
@@ -32,7 +32,7 @@ const CONSUMERS: [(&str, usize, usize, bool); 11] = [
     ("max", 0, 0, false),
 ];
 
-/// If a stand-in takes so many arguments after the iterator, whether it calls the last.
+/// Whether a stand-in calls its last argument. `None` if none takes `count` arguments after the iterator.
 pub fn calls_last(name: &str, count: usize) -> Option<bool> {
     CONSUMERS.iter().find(|it| it.0 == name && (it.1..=it.2).contains(&count)).map(|it| it.3)
 }
@@ -52,7 +52,7 @@ pub fn install(vm: &KotoVm, world: &Weak<World>) {
     }
 }
 
-/// The function and its arguments.
+/// The stand-in for a call and its arguments, if one would pay.
 fn stand_in(
     world: &World,
     call: &CallContext,

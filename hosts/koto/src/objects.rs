@@ -60,7 +60,7 @@ pub struct Layouts {
 }
 
 impl Layouts {
-    /// None if it lays its values out in another way.
+    /// `None` if this build does not lay its values out as the JIT expects.
     pub fn measure(vm: &KotoVm) -> Option<Self> {
         // SAFETY: the layout has been checked.
         let mut variants = is_as_expected().then(|| unsafe { measure() })?.ok()?;
@@ -98,7 +98,7 @@ impl Layouts {
     }
 }
 
-/// The objects of the same type as a trait object, and the place of their contents.
+/// The class of the trait objects that have the type of `sample`, and the place of their contents.
 fn like(tag: Tag, sample: &KValue) -> (Class, Place) {
     // SAFETY: the second word of an iterator or a native object is its vtable.
     let class = unsafe { Class::new(tag).like(sample, &[Place::at(8)], WORD) };
@@ -106,7 +106,7 @@ fn like(tag: Tag, sample: &KValue) -> (Class, Place) {
 }
 
 impl Stage {
-    /// Only the scalars are mutable. An `origin` is the [`Position`] that made the iterator, for stack traces.
+    /// Its class, in which only scalars are mutable. `origin` is the [`Position`] that made it, for stack traces.
     fn class(self, vm: &KotoVm, fields: &[(&str, Type)], offsets: &[usize]) -> (Kind, Class) {
         let source = match self {
             Self::List => KList::default().into(),

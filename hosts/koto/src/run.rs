@@ -23,9 +23,10 @@ use crate::world::World;
 pub struct Run<'a> {
     pub vm: &'a mut KotoVm,
     pub world: &'a World,
-    /// What came of the innermost frame's instruction, if it has run: where to go on, and what it wrote.
+    /// If the innermost frame's instruction has run: its error, or the offset to go on at and the values written.
     outcome: Option<Result<(Option<u32>, Vec<KValue>)>>,
-    /// The changes to names and the numbers of builders at the entry. Code leaves after a step that alters one.
+    /// At the entry, the count of changes to names and the depths of the VM's two stacks of builders. Compiled
+    /// code assumes them, so it exits after a step or a call that alters one.
     premises: (u64, usize, usize),
 }
 
@@ -123,7 +124,7 @@ impl Native for World {
 }
 
 impl Run<'_> {
-    /// Makes the frames that have exited the VM's own.
+    /// Rebuilds the VM's frames from those of an exit, outermost first.
     fn resume(mut self, frames: Vec<Frame<World>>) -> Result<()> {
         let (vm, (_, mut sequences, mut strings)) = (self.vm, self.premises);
         let mut frames = frames.into_iter().peekable();
@@ -142,7 +143,7 @@ impl Run<'_> {
             let parts = held.extract_if(.., |it| it.0 >= prototype.first_part()).map(|it| it.1);
             let (mut parts, count) =
                 (Vec::from_iter(parts).into_iter(), prototype.register_count());
-            vm.require_registers(held.iter().fold(count, |most, it| most.max(it.0 + 1)), true);
+            vm.require_registers(held.iter().fold(count, |end, it| end.max(it.0 + 1)), true);
             vm.require_registers(count, false);
             held.into_iter().for_each(|(at, value)| vm.frame_registers()[at] = value);
             // A callee may have abandoned builders, which then lie above these.

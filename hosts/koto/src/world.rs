@@ -22,7 +22,7 @@ use crate::{consumers, run};
 const STACK_BYTES: usize = 1 << 20;
 /// The most iterators and functions in a chain that is compiled.
 const MAX_SHAPE: usize = 16;
-/// Only the loops of so many outer frames tell the kit how long the run will be.
+/// The forecast looks for loops in this many outermost frames.
 const MAX_FORESEEN_FRAMES: usize = 16;
 /// Among the tags of an `Access`'s second operand: the map did not have the key itself.
 pub const MISSING: Tag = Tag::OBJECT;
@@ -142,7 +142,7 @@ impl World {
         }
     }
 
-    /// Counts the VM's work in arrivals, and says whether the run is too young for the JIT, or can have none.
+    /// Counts `work` as arrivals. Gives whether the run is too young for the JIT, or Koto's layouts are unexpected.
     pub fn is_dormant(&self, vm: &KotoVm, work: usize) -> bool {
         self.engine.jit().is_dormant(work.try_into().unwrap_or(u32::MAX))
             || self.layouts.get_or_init(|| Layouts::measure(vm)).is_none()
@@ -219,7 +219,7 @@ impl World {
                 let offsets = Vec::from_iter(prototype.instructions.iter().map(|it| it.1));
                 (self.engine.jit().function(Rc::new(prototype), offsets.len()), offsets)
             });
-            // Those of `koto.run` come to be held only by their prototypes.
+            // A chunk of `koto.run` is no longer in use once only its own prototypes hold it.
             self.chunks.add(address, functions, |all| Ptr::ref_count(&all[0].chunk) > all.len());
             self.locate(chunk, ip)
         })
@@ -229,7 +229,7 @@ impl World {
         self.locate(&prototype.chunk, prototype.ip(0)).0
     }
 
-    /// A range or a tuple counts as an iterator over it.
+    /// The shape of a value. A range or a tuple counts as an iterator over it.
     pub fn shape(&self, value: &KValue) -> Option<Shape> {
         shape_of(value.clone(), MAX_SHAPE, |value| match self.layouts().variants.tag_of(value) {
             RANGE => Some((Kind::Iterator(Stage::Range), Vec::new())),

@@ -8,7 +8,7 @@ use super::Jit;
 use crate::estimate::{EXIT_COMPILATION_NANOS, EXIT_NANOS, Quote};
 use crate::function::Function;
 use crate::language::{Error, Language, Reason};
-use crate::policy::{COMPILATION_LIMIT, FAILURES_BETWEEN_BIDS, RECORDING_AFTER_EXIT};
+use crate::policy::{FAILURES_BETWEEN_BIDS, MAX_COMPILATIONS, RECORDING_AFTER_EXIT};
 use crate::tools::timed;
 use crate::unit::{Exit, Unit};
 
@@ -60,12 +60,12 @@ impl<L: Language> Jit<L> {
         {
             return Ok(false);
         }
-        let may_be_mended = !matches!(exit.reason, Reason::LoopEnd | Reason::Collector)
+        let may_be_recompiled = !matches!(exit.reason, Reason::LoopEnd | Reason::Collector)
             && count <= books.policy.failures_before_recompiling(made.compilations, made.size);
-        let (Ok(mut queue), false) = (self.0.queue.try_borrow_mut(), may_be_mended) else {
+        let (Ok(mut queue), false) = (self.0.queue.try_borrow_mut(), may_be_recompiled) else {
             return Ok(false);
         };
-        // A forced exit does not count, and must not ask again.
+        // A forced exit leaves the count as it is, and would otherwise compile this exit again.
         exit.count.set(count + 1);
         books.charge(EXIT_COMPILATION_NANOS);
         let compiler = queue.tools.back_end.compiler()?;
@@ -99,10 +99,10 @@ impl<L: Language> Jit<L> {
         let record = blamed.record(exit.pc);
         let has_widened = exit.reason == Reason::EntryType || record.has_widened_since(made.number);
         let can_improve = exit.reason != Reason::Unsupported
-            && made.compilations < COMPILATION_LIMIT
+            && made.compilations < MAX_COMPILATIONS
             && (has_widened || !record.is_generic());
         if can_improve {
-            // Until new code is worth its price, the old code is better than none, if it gains at all.
+            // If the unit saves more than its exits cost, it stays until the ledger will pay for a new one.
             let quote = home.history(made.entry).quote;
             let with_exit = |it: Quote| Quote { gain: it.saving + EXIT_NANOS as f32, ..it };
             let gains = made.account.meter.get() > demand.count * EXIT_NANOS;

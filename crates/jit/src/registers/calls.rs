@@ -1,162 +1,90 @@
-//! Inlining: of a call that has a frame in the interpreter, and of one that a built-in makes.
+//! The code that leaves a unit and comes back: a direct call of another unit, or a step in the interpreter.
 
-use std::mem::replace;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 
-use rustc_hash::FxHashSet;
-use unheap::ir::{Cond, Field, Value};
+use unheap::ir::{Const, Func, Op, Value};
+use unheap_cranelift::catalog::Callback;
 
-use super::{Activation, Bytecode, Translator};
-use crate::{Function, Reason};
+use super::objects::or_panic;
+use super::{Bytecode, Native, Position, Translator, declare};
+use crate::Function;
 
-/// How many calls of one function may be in progress in a restartable instruction.
-const MOST_NESTED: usize = 3;
-
-/// The instruction to which all guards exit, while one is [restartable](Translator::restartable).
-pub(super) struct Restart<L: Bytecode> {
-    pub(super) function: Rc<Function<L>>,
-    pub(super) pc: usize,
-    pub(super) registers: Vec<Value>,
-    /// The objects made since, which may be changed freely.
-    fresh: FxHashSet<Value>,
+/// A function that a unit calls through its link.
+pub(super) struct Callee<L: Bytecode> {
+    pub(super) func: Func,
+    pub(super) function: Weak<Function<L>>,
+    /// The link's fallback gets its address.
+    pub(super) prototype: Rc<L::Prototype>,
 }
 
-/// A store that waits: a `ref`, a field and its new value.
-pub(super) type Progress = (Value, Field, Value);
-
-/// Inlining.
-impl<L: Bytecode> Translator<'_, L> {
-    /// Inlines a call, and gives its result. `registers` are the callee's first, and the others are null.
-    /// An exit in the callee has a frame for the current instruction too.
-    ///
-    /// It gives `None`, and no code, for a callee that has no profile, is recursive, or is over the
-    /// [limits](Bytecode::INLINING_BUDGET). A [restartable](Self::restartable) instruction can make no real
-    /// call, so it inlines a few levels of a recursion, and bets that no deeper one is reached.
-    pub fn inline(&mut self, callee: &Rc<Function<L>>, registers: &[Value]) -> Option<Value> {
-        let (size, caller) = (callee.seen_size(), Rc::clone(self.prototype()));
-        let is_callee = |it: &&Rc<L::Prototype>| Rc::ptr_eq(it, callee.source());
-        let nested = self.callers.iter().chain([&caller]).filter(is_callee).count();
-        let fits = (1..=L::MAX_INLINED.min(self.budget)).contains(&size)
-            && self.callers.len() < L::MAX_INLINING_DEPTH;
-        match &self.restart {
-            Some(restart) if nested >= MOST_NESTED || nested > 0 && !fits => {
-                // If the bet keeps failing, the restartable instruction becomes generic, and not this call.
-                let token =
-                    self.compilation.add_exit(Reason::Speculation, &restart.function, restart.pc);
-                let state = self.with_frame(Some(token), |builder, frame| builder.state(frame));
-                self.ir.exit(state);
-                self.leave_block(());
-                return Some(self.null());
-            }
-            None if nested > 0 => return None,
-            _ => fits.then_some(())?,
+/// Calls and steps.
+impl<L: Native> Translator<'_, L> {
+    /// Calls a function, and gives its result. The call is [inlined](Self::inline) if it may be, and otherwise
+    /// goes straight to the callee's code. `registers` are the callee's first, and the others are null.
+    pub fn call(&mut self, callee: &Rc<Function<L>>, registers: &[Value]) -> Value {
+        if let Some(result) = self.inline(callee, registers) {
+            return result;
         }
-        self.budget -= size;
+        let (prototype, null) = (Rc::clone(callee.source()), self.null());
+        let argument = |at: usize| registers.get(at).copied().unwrap_or(null);
+        let arguments = Vec::from_iter(parameters::<L>(&prototype).map(argument));
+        let callees = &mut self.map.callees;
+        let known =
+            callees.iter().find(|it| Rc::ptr_eq(&it.prototype, &prototype)).map(|it| it.func);
+        let func = known.unwrap_or_else(|| {
+            let name = format!("callee{}", callees.len());
+            let func =
+                declare(self.ir.module_mut(), &name, arguments.len()).expect("the name is new");
+            callees.push(Callee { func, function: Rc::downgrade(callee), prototype });
+            func
+        });
         self.compilation.include(callee);
-        let has_frame = self.restart.is_none();
-        if has_frame {
-            self.with_frame(None, |builder, frame| builder.push_frame(frame));
-        }
-        let outer = replace(&mut self.frame, Activation::new(&mut self.ir, callee, registers));
-        self.callers.push(caller);
-        self.walk(L::first_pc(callee.source()));
-        self.callers.pop();
-        let returns = replace(&mut self.frame, outer).returns;
-        if has_frame {
-            self.ir.pop_frame();
-        }
-        Some(if returns.is_empty() { self.null() } else { self.merge(returns, 0..1)[0] })
+        let state = self.call_state();
+        self.ir.call(func, &arguments, Some(state)).next().expect("a unit has a result")
     }
 
-    /// For an instruction that runs a built-in which calls functions, as a lazy `map` does. The built-in
-    /// has no frame that an exit could rebuild. So each guard in `code`, and in all that it inlines, exits
-    /// to before this instruction, and the interpreter runs it again.
-    ///
-    /// That is right only if nothing has had an [effect](Self::note_effect) by then. If something has, or
-    /// `code` gives `None`, the whole unit is translated again, and then this gives `None` without running
-    /// `code`. So it does for a generic instruction. The built-in's own changes are its
-    /// [progress](Self::store_progress).
-    pub fn restartable<R>(&mut self, code: impl FnOnce(&mut Self) -> Option<R>) -> Option<R> {
-        let (function, pc) = (Rc::clone(&self.frame.function), self.pc());
-        if self.record().is_generic() || self.refused.contains(&(Rc::as_ptr(function.source()), pc))
-        {
-            return None;
+    /// Has the interpreter execute the current instruction, through [`Native::step`], and goes on in compiled
+    /// code. An instruction that neither jumps nor falls through must always fail, as a `throw` does.
+    pub fn step(&mut self) {
+        let step: Callback<L> = |context, position, operands, results| {
+            // SAFETY: the unit keeps its positions.
+            L::step(context, unsafe { &*(position as *const Position<L>) }, operands, results)
+        };
+        let (count, state) = (self.usage().writes.len(), self.call_state());
+        let step =
+            self.declarations.callback(self.ir.module_mut(), &format!("step{count}"), count, step);
+        let arguments = [vec![self.last_position()], self.operands()].concat();
+        let results = Vec::from_iter(self.ir.host(or_panic(step), &arguments, Some(state)));
+        self.define(&results[1..]);
+        if self.usage().jump.is_some() {
+            self.jump_if(results[0], true);
         }
-        let (is_outermost, registers) = (self.restart.is_none(), self.frame.registers.clone());
-        self.restart.get_or_insert(Restart {
-            function,
+        if !self.usage().falls_through {
+            self.ir.terminate(Op::Unreachable, &[], &[]);
+            self.leave_block(());
+        }
+    }
+
+    /// A `ptr` to the [`Position`] of the current instruction, which lives as long as the unit. A constructor
+    /// may want it for a stack trace.
+    pub fn position(&mut self) -> Value {
+        let (prototype, pc) = (Rc::clone(self.prototype()), self.pc());
+        self.map.positions.push(Rc::new(Position {
+            prototype,
             pc,
-            registers,
-            fresh: FxHashSet::default(),
-        });
-        let result = code(self);
-        if result.is_none() {
-            self.note_effect(None);
-        }
-        self.restart.take_if(|_| is_outermost);
-        self.commit_progress(0);
-        self.frame.progress.clear();
-        result
+            registers: Vec::new(),
+            exit: None,
+        }));
+        self.last_position()
     }
 
-    /// Stores a field that records how far a restartable built-in has got, such as an iterator's index. The
-    /// store waits until no guard can restart the instruction: for its [jump](Self::jump), or the end of its code.
-    ///
-    /// # Panics
-    /// Outside a restartable instruction.
-    pub fn store_progress(&mut self, object: Value, field: Field, value: Value) {
-        assert!(self.restart.is_some(), "only a restartable instruction has progress");
-        self.frame.progress.push((object, field, value));
+    fn last_position(&mut self) -> Value {
+        self.ir
+            .constant(Const::Ptr(self.map.positions.last().map_or(0, |it| Rc::as_ptr(it) as u64)))
     }
+}
 
-    /// Loads a field of a `ref`. That would miss a store that [waits](Self::store_progress), so it exits if
-    /// the object has one, as an iterator does that is twice in one chain.
-    pub fn load(&mut self, object: Value, field: Field) -> Value {
-        let waiting = self.frame.progress.iter().filter(|it| it.1 == field).map(|it| it.0);
-        Vec::from_iter(waiting).into_iter().for_each(|other| self.guard(Cond::Ne, object, other));
-        self.ir.load(object, field)
-    }
-
-    /// A loop within a restartable instruction, as a lazy `filter` has. Each trip gives a result, and a `bool`
-    /// that says whether it is the last. Any other trip makes the stores of its own progress, so the
-    /// instruction must do right if it is restarted from there.
-    pub fn repeat<R>(&mut self, trip: impl FnOnce(&mut Self) -> Option<(R, Value)>) -> Option<R> {
-        let (again, earlier) = (self.ir.block(), self.frame.progress.len());
-        self.ir.jump(again, &[]);
-        self.ir.switch_to(again);
-        let (result, is_last) = trip(self)?;
-        self.when(is_last, false, |this| {
-            this.commit_progress(earlier);
-            this.ir.jump(again, &[]);
-        });
-        Some(result)
-    }
-
-    /// Makes the stores that wait, from one on.
-    pub(super) fn commit_progress(&mut self, first: usize) {
-        for &(object, field, value) in &self.frame.progress[first..] {
-            self.ir.store(object, field, value);
-        }
-    }
-
-    /// Says that the code changes an object, or with `None` that it has any other effect. Only a host that
-    /// has [restartable](Self::restartable) instructions need say so.
-    pub fn note_effect(&mut self, object: Option<Value>) {
-        if let Some(restart) = &self.restart
-            && object.is_none_or(|object| !restart.fresh.contains(&object))
-        {
-            self.refused.insert((Rc::as_ptr(restart.function.source()), restart.pc));
-        }
-    }
-
-    /// Says that an `any` is a new object, so that a change to it is no effect of the restartable
-    /// instruction in progress. If such a change also changes some of its `parts`, they must be as new.
-    pub fn note_new(&mut self, object: Value, parts: &[Value]) {
-        if let Some(restart) = &mut self.restart {
-            match parts.iter().all(|part| restart.fresh.contains(part)) {
-                true => restart.fresh.insert(object),
-                false => restart.fresh.remove(&object),
-            };
-        }
-    }
+/// The registers that a call of a function passes.
+pub(super) fn parameters<L: Bytecode>(prototype: &Rc<L::Prototype>) -> impl Iterator<Item = usize> {
+    L::flow(prototype).live(L::first_pc(prototype))
 }

@@ -2,7 +2,7 @@
 //!
 //! A forward jump waits as an edge until the walk reaches its target, where the edges are merged. A loop
 //! gets its header, with a parameter for each live register that it writes, before its body is known. So
-//! every value has its final type at once, and a later instruction can speculate less for that.
+//! every value has its final type at once, and later instructions need no guard for what that type says.
 
 use std::mem::{replace, take};
 use std::rc::Rc;
@@ -57,7 +57,7 @@ impl<L: Bytecode> Translator<'_, L> {
         }
     }
 
-    /// Goes on in a block that nothing reaches, and gives the one that was open, if it is reached.
+    /// Switches to a new, unreachable block. Gives the previous block and `with`, if that block is reachable.
     pub(super) fn leave_block<T>(&mut self, with: T) -> Option<(Block, T)> {
         let (left, next) = (self.ir.current_block(), self.ir.block());
         self.ir.switch_to(next);
@@ -105,7 +105,8 @@ impl<L: Bytecode> Translator<'_, L> {
             self.ir.jump(*header, &arguments);
             self.leave_block(());
         } else if target > self.frame.last_pc || target < self.frame.pc {
-            // An instruction of the unit's own function has ended once it jumps, and so is not restarted.
+            // A restartable instruction of the unit's own function is over once it jumps. So this exit
+            // resumes at the target, and not before the instruction.
             let (pc, restart) = (
                 replace(&mut self.frame.pc, target),
                 self.restart.take_if(|_| self.callers.is_empty()),
@@ -129,7 +130,7 @@ impl<L: Bytecode> Translator<'_, L> {
         self.go_to(self.usage().jump.expect("the instruction's usage has a jump"));
     }
 
-    /// Takes it where a `bool` has this truth.
+    /// Takes that jump if a `bool` equals `truth`.
     pub fn jump_if(&mut self, condition: Value, truth: bool) {
         self.when(condition, truth, Self::jump);
     }
@@ -147,8 +148,8 @@ impl<L: Bytecode> Translator<'_, L> {
         self.leave_block(());
     }
 
-    /// Runs `taken` for where a `bool` has this truth, and goes on for where it has not. `taken` must end
-    /// its block, as a jump, a return and an exit do.
+    /// Branches on a `bool`. `taken` emits the side on which it equals `truth`, and must end its block, as a
+    /// jump, a return and an exit do. Translation continues on the other side.
     pub fn when(&mut self, condition: Value, truth: bool, taken: impl FnOnce(&mut Self)) {
         let ([side, next], was_reached) = ([(); 2].map(|()| self.ir.block()), self.is_reached);
         let [if_true, if_false] = if truth { [side, next] } else { [next, side] };
@@ -159,7 +160,7 @@ impl<L: Bytecode> Translator<'_, L> {
         self.is_reached = was_reached;
     }
 
-    /// The values that `compute` gives for the truth that a `bool` has. It runs once for each, and may
+    /// Branches on a `bool`, has `compute` emit each side, and merges the values that it gives. `compute` may
     /// guard but not jump.
     pub fn choose_all<const N: usize>(
         &mut self,

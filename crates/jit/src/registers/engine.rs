@@ -9,24 +9,24 @@ use std::ffi::c_void;
 use std::fmt;
 use std::mem::ManuallyDrop;
 use std::ptr::null_mut;
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 
 use smallvec::SmallVec;
-use unheap::ir::{Const, Func, Op, Value};
-use unheap_cranelift::catalog::{Callback, Catalog, Cells, Lowering, Runtime};
+use unheap_cranelift::catalog::{Catalog, Cells, Lowering, Runtime};
 use unheap_cranelift::{Code, Signature, Status};
 
-use super::objects::or_panic;
-use super::{Bytecode, Map, Position, Translator, declare, translate};
+use super::calls::{Callee, parameters};
+use super::{Bytecode, Map, Position, translate};
 use crate::{
     Compilation, Compile, Entry, Error, Function, Handle, Jit, Optimized, Pending, Running,
     Translation,
 };
 
-/// A function that finds the stack too deep is interpreted, and must not then be entered again at once.
+/// The interpreter enters code only this far above the stack limit. Otherwise a function that has fallen back
+/// to it for lack of stack would be entered again at once.
 const STACK_MARGIN: usize = 64 << 10;
 
-/// A language whose bytecode the [`Translator`] takes, and whose values a catalog describes.
+/// A language whose bytecode the [`Translator`](super::Translator) takes, and whose values a catalog describes.
 ///
 /// Its [`Language::linkable`](crate::Language::linkable) should give [`Compiled::code`].
 pub trait Native:
@@ -38,8 +38,8 @@ pub trait Native:
         None
     }
 
-    /// Has the interpreter execute one instruction, for [`Translator::step`]. `operands` and `results` are
-    /// the registers that it reads and writes. Gives whether it has jumped.
+    /// Has the interpreter execute one instruction, for [`Translator::step`](super::Translator::step).
+    /// `operands` and `results` are the registers that it reads and writes. Gives whether it has jumped.
     ///
     /// With `None`, as after an error, all compiled calls exit, and the innermost frame is at this
     /// instruction. The results are then dropped, so keep the outcome in the context.
@@ -50,93 +50,13 @@ pub trait Native:
         results: &mut [Self::Value],
     ) -> Option<bool>;
 
-    /// Interprets a call that [`Translator::call`] has made, when the callee has no code or the native stack
-    /// is full. `registers` are those that are live at its start. With `None` its callers exit, as for a step.
+    /// Interprets a [direct call](super::Translator::call) whose callee has no code, or finds the native stack
+    /// full. `registers` are those that are live at its start. With `None` its callers exit, as for a step.
     fn interpret(
         context: &mut Self::Context<'_>,
         callee: &Self::Prototype,
         registers: Cells<'_, Self::Value>,
     ) -> Option<Self::Value>;
-}
-
-/// A function that a unit calls through its link.
-pub(super) struct Callee<L: Bytecode> {
-    func: Func,
-    function: Weak<Function<L>>,
-    /// The link's fallback gets its address.
-    prototype: Rc<L::Prototype>,
-}
-
-/// Calls and steps.
-impl<L: Native> Translator<'_, L> {
-    /// Calls a function, and gives its result. The call is [inlined](Self::inline) if it may be, and otherwise
-    /// goes straight to the callee's code. `registers` are the callee's first, and the others are null.
-    pub fn call(&mut self, callee: &Rc<Function<L>>, registers: &[Value]) -> Value {
-        if let Some(result) = self.inline(callee, registers) {
-            return result;
-        }
-        let (prototype, null) = (Rc::clone(callee.source()), self.null());
-        let argument = |at: usize| registers.get(at).copied().unwrap_or(null);
-        let arguments = Vec::from_iter(parameters::<L>(&prototype).map(argument));
-        let callees = &mut self.map.callees;
-        let known =
-            callees.iter().find(|it| Rc::ptr_eq(&it.prototype, &prototype)).map(|it| it.func);
-        let func = known.unwrap_or_else(|| {
-            let name = format!("callee{}", callees.len());
-            let func =
-                declare(self.ir.module_mut(), &name, arguments.len()).expect("the name is new");
-            callees.push(Callee { func, function: Rc::downgrade(callee), prototype });
-            func
-        });
-        self.compilation.include(callee);
-        let state = self.call_state();
-        self.ir.call(func, &arguments, Some(state)).next().expect("a unit has a result")
-    }
-
-    /// Has the interpreter execute the current instruction, through [`Native::step`], and goes on in compiled
-    /// code. An instruction that neither jumps nor falls through must always fail, as a `throw` does.
-    pub fn step(&mut self) {
-        let step: Callback<L> = |context, position, operands, results| {
-            // SAFETY: the unit keeps its positions.
-            L::step(context, unsafe { &*(position as *const Position<L>) }, operands, results)
-        };
-        let (count, state) = (self.usage().writes.len(), self.call_state());
-        let step =
-            self.declarations.callback(self.ir.module_mut(), &format!("step{count}"), count, step);
-        let arguments = [vec![self.last_position()], self.operands()].concat();
-        let results = Vec::from_iter(self.ir.host(or_panic(step), &arguments, Some(state)));
-        self.define(&results[1..]);
-        if self.usage().jump.is_some() {
-            self.jump_if(results[0], true);
-        }
-        if !self.usage().falls_through {
-            self.ir.terminate(Op::Unreachable, &[], &[]);
-            self.leave_block(());
-        }
-    }
-
-    /// A `ptr` to the [`Position`] of the current instruction, which lives as long as the unit. A constructor
-    /// may want it for a stack trace.
-    pub fn position(&mut self) -> Value {
-        let (prototype, pc) = (Rc::clone(self.prototype()), self.pc());
-        self.map.positions.push(Rc::new(Position {
-            prototype,
-            pc,
-            registers: Vec::new(),
-            exit: None,
-        }));
-        self.last_position()
-    }
-
-    fn last_position(&mut self) -> Value {
-        self.ir
-            .constant(Const::Ptr(self.map.positions.last().map_or(0, |it| Rc::as_ptr(it) as u64)))
-    }
-}
-
-/// The registers that a call of a function passes.
-fn parameters<L: Bytecode>(prototype: &Rc<L::Prototype>) -> impl Iterator<Item = usize> {
-    L::flow(prototype).live(L::first_pc(prototype))
 }
 
 /// A frame of the interpreter's, which compiled code has left.
@@ -173,7 +93,7 @@ pub struct Compiled<L: Native> {
     catalog: Catalog<L>,
     map: Map<L>,
     handle: Handle<L>,
-    /// Code that finds the stack too deep passes its address.
+    /// When the stack is too deep, the code passes this address to [`interpret`].
     prototype: Rc<L::Prototype>,
     is_function: bool,
     shared: Rc<Shared<L>>,
@@ -193,7 +113,7 @@ pub struct Engine<L: Native> {
 }
 
 impl<L: Native> Engine<L> {
-    /// Compiled calls may take the native stack so many bytes beyond its depth here. Deeper ones are
+    /// Compiled calls may use `stack_bytes` of the native stack beyond its present depth. Deeper ones are
     /// [interpreted](Native::interpret).
     pub fn new(jit: Jit<L>, stack_bytes: usize) -> Self {
         let stack_limit = (&raw const stack_bytes).addr().saturating_sub(stack_bytes);

@@ -69,11 +69,15 @@ pub struct Flow {
 }
 
 impl Flow {
-    /// Analyzes a function, given the usage of each instruction. It fails if one leads out of the function.
+    /// Analyzes a function, given the usage of each instruction. It fails if there is none, or if one
+    /// leads out of the function.
     pub fn new(usages: impl IntoIterator<Item = Usage>) -> Result<Self, Error> {
         let usages = Vec::from_iter(usages);
+        if usages.is_empty() {
+            return Err("the function has no instructions".into());
+        }
         let named = |it: &Usage| {
-            it.reads.iter().chain(&it.writes).fold(it.keeps.end, |most, at| most.max(at + 1))
+            it.reads.iter().chain(&it.writes).fold(it.keeps.end, |count, at| count.max(at + 1))
         };
         let register_count = usages.iter().map(named).max().unwrap_or(0);
         let mut loop_ends = vec![None; usages.len()];
@@ -98,7 +102,7 @@ impl Flow {
         Ok(flow)
     }
 
-    /// One backward sweep. Gives whether it has found more.
+    /// One backward sweep, with `live` as scratch. Gives whether any set has grown.
     fn widen_liveness(&mut self, mut live: FixedBitSet) -> bool {
         let mut has_changed = false;
         for pc in (0..self.instructions.len()).rev() {
@@ -138,7 +142,7 @@ impl Flow {
         self.instructions[pc].live.ones()
     }
 
-    /// Those that its successors and its handler need, apart from what it writes.
+    /// The registers that are live after an instruction or in its handler, and that it does not write.
     pub fn live_across(&self, pc: usize) -> impl Iterator<Item = usize> {
         self.instructions[pc].live_across.ones()
     }

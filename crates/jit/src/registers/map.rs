@@ -31,8 +31,8 @@ impl<L: Bytecode> Position<L> {
         &self.registers
     }
 
-    /// For an instruction that has yet to run, the token to give [`Jit::note_exit`](crate::Jit::note_exit).
-    /// With none the instruction is under way, as a call is, and has not written its registers.
+    /// The token to give [`Jit::note_exit`](crate::Jit::note_exit), if the instruction has yet to run. `None`
+    /// means that it is under way, as a call is, and has not written its registers.
     pub fn exit(&self) -> Option<u64> {
         self.exit
     }
@@ -51,7 +51,7 @@ pub struct Map<L: Bytecode> {
     pub(super) positions: Vec<Rc<Position<L>>>,
     /// The functions that it calls directly.
     #[cfg(feature = "catalog")]
-    pub(super) callees: Vec<super::engine::Callee<L>>,
+    pub(super) callees: Vec<super::calls::Callee<L>>,
 }
 
 impl<L: Bytecode> Map<L> {

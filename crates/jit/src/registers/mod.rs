@@ -8,15 +8,19 @@
 //! That works with any lowering. For a runtime that a [catalog](unheap_cranelift::catalog) describes,
 //! [`Native`] and [`Engine`] also lower, link and run the code. `docs/registers.md` is the manual.
 
+#[cfg(feature = "catalog")]
 mod calls;
 mod control;
 #[cfg(feature = "catalog")]
 mod engine;
 mod flow;
+mod inlining;
 mod map;
 mod numbers;
 #[cfg(feature = "catalog")]
 mod objects;
+mod restart;
+mod sites;
 mod speculation;
 
 use std::collections::BTreeMap;
@@ -30,7 +34,6 @@ use unheap::ir::{
     Value,
 };
 
-use self::calls::{Progress, Restart};
 #[cfg(feature = "catalog")]
 pub use self::engine::{Compiled, Engine, Frame, Native};
 pub use self::flow::{Flow, Usage};
@@ -38,7 +41,8 @@ pub use self::map::{Map, Position};
 pub use self::numbers::Numbers;
 #[cfg(feature = "catalog")]
 pub use self::objects::Object;
-pub use self::speculation::{Operand, Operands, SeenTags, shape_of};
+use self::restart::{Progress, Restart};
+pub use self::sites::{Operand, Operands, SeenTags, shape_of};
 use crate::{Compilation, Entry, Error, Function, Language, Record, Translation};
 
 /// A language whose instructions work on registers that each hold an `any`.
@@ -67,8 +71,8 @@ pub trait Bytecode: Language<Source = Rc<<Self as Bytecode>::Prototype>, Site: S
     /// jumps, returns or exits, the next instruction follows.
     fn instruction(translator: &mut Translator<'_, Self>);
 
-    /// Precedes the head of a loop, which is the current instruction. It may give a register that the
-    /// loop's instructions are said to write, but that their code will leave as it is.
+    /// Appends code to run once before a loop, whose head is the current instruction. It may give a register
+    /// that keeps its value throughout the loop, although the [`Usage`] of an instruction there writes it.
     fn before_loop(_translator: &mut Translator<'_, Self>) -> Option<usize> {
         None
     }
@@ -119,10 +123,12 @@ struct Activation<L: Bytecode> {
     edges: BTreeMap<usize, Vec<Edge>>,
     /// By pc: the header of each loop, and the registers that it has parameters for.
     headers: FxHashMap<usize, (Block, Vec<usize>)>,
-    /// Each has the result for its one register.
+    /// The edges from its returns. In place of the registers, each has only the result.
     returns: Vec<Edge>,
     /// The stores that wait for the end of the current instruction, if that is restartable.
     progress: Vec<Progress>,
+    /// Those that wait in the instructions into which it is being inlined.
+    callers_progress: Vec<Progress>,
 }
 
 impl<L: Bytecode> Activation<L> {
@@ -130,7 +136,8 @@ impl<L: Bytecode> Activation<L> {
     fn new(builder: &mut Builder<'_>, function: &Rc<Function<L>>, given: &[Value]) -> Self {
         let (flow, mut registers) = (L::flow(function.source()), given.to_vec());
         registers.resize(flow.register_count(), builder.constant(Tag::NULL));
-        let (record, state, edges, headers, returns, progress) = Default::default();
+        let (record, state, edges, headers, returns, progress, callers_progress) =
+            Default::default();
         let (function, last_pc) = (Rc::clone(function), flow.size() - 1);
         Self {
             function,
@@ -143,6 +150,7 @@ impl<L: Bytecode> Activation<L> {
             headers,
             returns,
             progress,
+            callers_progress,
         }
     }
 }
@@ -153,8 +161,8 @@ impl<L: Bytecode> Activation<L> {
 /// repeated guards. An instruction that has never run is an exit. Guards resume before their instruction,
 /// so they must come before its effects.
 pub struct Translator<'a, L: Bytecode> {
-    /// For the operations of the current instruction. Branch with [`when`](Self::when) and
-    /// [`choose`](Self::choose), or at least end in a block that is open.
+    /// The builder, for the code of the current instruction. Branch with [`when`](Self::when) and
+    /// [`choose`](Self::choose). Code that makes blocks itself must end in one that has no terminator.
     pub ir: Builder<'a>,
     /// The JIT's own state.
     pub host: &'a L,
@@ -168,7 +176,7 @@ pub struct Translator<'a, L: Bytecode> {
     callers: Vec<Rc<L::Prototype>>,
     /// How many more instructions may be inlined.
     budget: usize,
-    /// Whether the current block may run. It is left unfinished if not.
+    /// Whether anything jumps to the current block. If not, the block is left without a terminator.
     is_reached: bool,
     restart: Option<Restart<L>>,
     /// The instructions that have turned out not to be restartable.
@@ -202,7 +210,8 @@ pub fn translate<L: Bytecode>(
     let enclosing = flow.loops_around(first).rfind(|&head| head < first);
     compilation.set_enclosing(enclosing.map_or(Entry::Call, Entry::Loop));
     let name = format!("{sort}_{}", L::place(function.source(), first));
-    // Each round that is not the last refuses an instruction for good.
+    // If a restartable instruction turns out to have an effect, it joins `refused` and the translation starts
+    // again. That set only grows, so this ends.
     loop {
         let ((mut module, declarations), refusals) = (host.declarations(), refused.len());
         let map = Map::new(flow.live(first).collect());
@@ -237,7 +246,7 @@ pub fn translate<L: Bytecode>(
     }
 }
 
-/// A unit takes its live registers over, so that it can drop one when the interpreter would.
+/// Declares a unit. It owns its arguments, so that it can drop one as early as the interpreter would.
 fn declare(module: &mut Module, name: &str, registers: usize) -> Result<Func, Error> {
     let convention = (0..registers).fold(Convention::standard(), Convention::with_owned_param);
     let decl = FuncDecl::new(name, &vec![Type::ANY; registers], &[Type::ANY]);

@@ -42,8 +42,8 @@ impl Numbers {
         }
     }
 
-    /// What `compute` makes of the payloads if all the numbers are integers, and otherwise of them all as
-    /// floats. It is told whether they are integers, and may run for both cases.
+    /// Applies `compute` to the `i64` payloads if all the numbers are integers, and otherwise to them all as
+    /// `f64`. It is told which, and is called for both if that is known only when the code runs.
     pub fn promote<'a, L: Bytecode>(
         self,
         translator: &mut Translator<'a, L>,

@@ -39,7 +39,7 @@ impl<L: Native> Translator<'_, L> {
         or_panic(self.declarations.constant(&mut self.ir, value, layout))
     }
 
-    /// What an `any` is, if it is such a constant.
+    /// The runtime's value of an `any`, if that is a constant.
     pub fn known(&self, value: Value) -> Option<L::Value> {
         self.declarations.value_of(&self.ir, value)
     }
@@ -204,8 +204,8 @@ impl<L: Native> Translator<'_, L> {
         self.ir.host(operation, arguments, None).next().expect("an operation has a result")
     }
 
-    /// Calls one that has no effects, and gives a value of one of these tags. Of its arguments, it keeps at most
-    /// what it returns.
+    /// The same for a function that has no effects, and whose result has one of these tags. It may return an
+    /// argument, but keeps no other reference to one.
     pub fn pure_operation(
         &mut self,
         name: &str,

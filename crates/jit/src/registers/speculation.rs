@@ -1,6 +1,5 @@
 //! Frame states, guards, and bets on the profile.
 
-use std::ops::Deref;
 use std::rc::Rc;
 
 use unheap::ir::{
@@ -8,90 +7,8 @@ use unheap::ir::{
     Type, Value,
 };
 
-use super::{Bytecode, Input, Position, Translator};
-use crate::{Few, Reason, Site};
-
-/// A [site](crate::Language::Site) that knows the tags of its instruction's operands.
-pub trait SeenTags {
-    /// Those of the operand at a position of [`Usage::reads`](super::Usage::reads). None, if it has noted none.
-    fn seen_tags(&self, position: usize) -> TagSet;
-}
-
-impl<Callee> SeenTags for Site<Callee> {
-    fn seen_tags(&self, position: usize) -> TagSet {
-        self.operands.get(position).copied().unwrap_or_default()
-    }
-}
-
-/// What one operand of an instruction has been.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Operand<Shape> {
-    /// Its tags.
-    pub tags: TagSet,
-    /// What the host has made of it beyond its tag, such as which function it is.
-    pub shape: Few<Shape, 1>,
-}
-
-/// A site for instructions with any number of operands. It dereferences to those.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Operands<Shape>(Vec<Operand<Shape>>);
-
-impl<Shape> Default for Operands<Shape> {
-    fn default() -> Self {
-        Self(Vec::new())
-    }
-}
-
-impl<Shape> Deref for Operands<Shape> {
-    type Target = [Operand<Shape>];
-
-    fn deref(&self) -> &Self::Target {
-        &self.0
-    }
-}
-
-impl<Shape: PartialEq> Operands<Shape> {
-    /// Adds a tag and a shape to each operand, from the first on. `None` is a shape that has no name.
-    pub fn note(&mut self, seen: impl IntoIterator<Item = (Tag, Option<Shape>)>) {
-        for (position, (tag, shape)) in seen.into_iter().enumerate() {
-            if position == self.0.len() {
-                self.0.push(Operand { tags: TagSet::EMPTY, shape: Few::default() });
-            }
-            let operand = &mut self.0[position];
-            operand.tags = operand.tags | tag;
-            operand.shape.add(shape);
-        }
-    }
-
-    /// The shape of an operand that has had just one.
-    pub fn shape(&self, position: usize) -> Option<&Shape> {
-        self.0.get(position)?.shape.single()
-    }
-}
-
-/// A shape for a value that is made of parts, as a chain of iterators is: the kinds of it and of them, in
-/// preorder. `open` gives the kind and the parts of one value. There is none if that fails, or past `most` kinds.
-pub fn shape_of<V, Kind>(
-    value: V,
-    most: usize,
-    open: impl Fn(&V) -> Option<(Kind, Vec<V>)>,
-) -> Option<Rc<[Kind]>> {
-    let (mut kinds, mut next, mut work) = (Vec::new(), Some(value), Vec::new());
-    while let Some(value) = next {
-        let (kind, parts) = open(&value).filter(|_| kinds.len() < most)?;
-        kinds.push(kind);
-        work.extend(parts.into_iter().rev());
-        next = work.pop();
-    }
-    Some(kinds.into())
-}
-
-impl<Shape> SeenTags for Operands<Shape> {
-    fn seen_tags(&self, position: usize) -> TagSet {
-        self.0.get(position).map_or(TagSet::EMPTY, |operand| operand.tags)
-    }
-}
+use super::{Bytecode, Input, Position, SeenTags, Translator};
+use crate::Reason;
 
 /// Frame states.
 impl<L: Bytecode> Translator<'_, L> {
@@ -150,7 +67,7 @@ impl<L: Bytecode> Translator<'_, L> {
         }
         let state = self.state();
         let guarded = self.ir.guard_type(value, ty, state);
-        // The type has often chosen the code that follows, though no instruction there needs it.
+        // The host may choose the following code by this type. `rely` keeps `guard_relax` from weakening it.
         self.ir.emit(NewInst::new(Op::Rely(ty), &[guarded]));
         guarded
     }
@@ -212,7 +129,7 @@ impl<L: Bytecode> Translator<'_, L> {
         self.ir.convert(Conversion::Signed, number, Repr::I32)
     }
 
-    /// `eq` or `ne` of the first two operands, if one is expected to be null or both to have the tag of `bool`s.
+    /// `eq` or `ne` of the first two operands, if one is expected to be null, or both to have the tag `boolean`.
     pub fn compare_plainly(&mut self, cond: Cond, boolean: Tag) -> Option<Value> {
         matches!(cond, Cond::Eq | Cond::Ne).then_some(())?;
         if self.bet_all(&[0, 1], boolean).is_some() {
@@ -224,7 +141,7 @@ impl<L: Bytecode> Translator<'_, L> {
         Some(self.ir.is_type(self.operand(1 - null), Type::any(wanted)))
     }
 
-    /// Whether an operand counts as true, where only null and the `false` of this tag do not.
+    /// Whether an operand is truthy. Only null, and `false` under the tag `boolean`, are not.
     pub fn truth(&mut self, position: usize, boolean: Tag) -> Value {
         self.bet_payload(position, boolean).unwrap_or_else(|| {
             let value = self.operand(position);

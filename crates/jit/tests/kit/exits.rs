@@ -6,8 +6,7 @@ use unheap_jit::{Entry, Few, Reason};
 use crate::toy::{Function, LARGE, Source, Vm};
 
 fn exiting(vm: &Vm, reason: Reason) -> Function {
-    vm.jit
-        .function(Source { rounds: 1, always_exits: Some(reason), callee: None, inlined: None }, 1)
+    vm.jit.function(Source { rounds: 1, always_exits: Some(reason), ..Source::default() }, 1)
 }
 
 #[test]
@@ -29,8 +28,7 @@ fn a_function_is_cold_then_profiled_and_a_loop_is_compiled_before_a_call() {
 #[test]
 fn recording_ends_and_an_entry_that_it_missed_starts_it_again() {
     let mut vm = Vm::new(4);
-    let function =
-        vm.jit.function(Source { rounds: 1, always_exits: None, callee: None, inlined: None }, 2);
+    let function = vm.function_of_size(1, 2);
     function.warm();
     while function.is_recording() {
         function.observe(1, |_| {});

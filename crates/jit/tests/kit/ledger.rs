@@ -170,12 +170,7 @@ fn a_unit_waits_longer_if_what_it_inlines_has_code_already() {
         has_code.then(|| run.heat(&inlined, None));
         // Near the end of a run, a unit needs the most arrivals.
         (0..40_000).rev().for_each(|left| run.call(&rich, Some(left)));
-        let source = Source {
-            rounds: 10 * ROUNDS,
-            always_exits: None,
-            callee: None,
-            inlined: Some(inlined),
-        };
+        let source = Source { rounds: 10 * ROUNDS, inlined: Some(inlined), ..Source::default() };
         let outer = run.vm.jit.function(source, 1);
         run.vm.heat(&outer)
     };

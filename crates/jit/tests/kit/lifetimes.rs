@@ -11,8 +11,7 @@ use crate::toy::{Code, Compiler, Function, Source, Toy, UNLINKED, Vm, run, scram
 
 /// A compiled function that calls `callee` through its link.
 fn caller_of(vm: &mut Vm, callee: &Function) -> Function {
-    let source =
-        Source { rounds: 0, always_exits: None, callee: Some(Rc::clone(callee)), inlined: None };
+    let source = Source { callee: Some(Rc::clone(callee)), ..Source::default() };
     let caller = vm.jit.function(source, 1);
     vm.heat(&caller);
     caller
@@ -40,9 +39,9 @@ fn running_code_outlives_its_function_and_its_jit() {
     let function = vm.function(2);
     vm.heat(&function);
     let unit = vm.jit.unit(&function, Entry::Call).unwrap();
-    assert!(!unit.is_invalidated());
+    assert!(!unit.code().is_invalidated());
     drop(function);
-    assert!(unit.is_invalidated() && unit.code().invalidations.get() == 1);
+    assert!(unit.code().is_invalidated() && unit.code().invalidations.get() == 1);
     vm.jit.note_exit(&unit, 0);
     assert_eq!(vm.jit.stats().freed_units, 0);
     drop(vm);
@@ -56,9 +55,9 @@ fn discarded_code_that_is_still_running_is_invalidated_too() {
     vm.heat(&function);
     let old = vm.jit.unit(&function, Entry::Call).unwrap();
     vm.repeat(&function, 50, -1);
-    assert!(vm.jit.stats().recompilations == 1 && !old.is_invalidated());
+    assert!(vm.jit.stats().recompilations == 1 && !old.code().is_invalidated());
     vm.compiler.watch.invalidate();
-    assert!(old.is_invalidated());
+    assert!(old.code().is_invalidated());
     drop(old);
     assert_eq!(vm.jit.stats().freed_units, 2);
 }

@@ -24,6 +24,7 @@ pub(crate) const LARGE: i64 = 1 << 40;
 /// What a link gives while it has no code.
 pub(crate) const UNLINKED: i64 = 7777;
 
+#[derive(Default)]
 pub(crate) struct Source {
     /// How many times it scrambles.
     pub(crate) rounds: usize,
@@ -40,6 +41,14 @@ pub(crate) struct Code {
     pub(crate) handle: Handle<Toy>,
     pub(crate) claims_to_run: Cell<bool>,
     pub(crate) invalidations: Cell<u32>,
+    invalidated_flag: *const bool,
+}
+
+impl Code {
+    pub(crate) fn is_invalidated(&self) -> bool {
+        // SAFETY: the flag lives as long as the unit.
+        unsafe { *self.invalidated_flag }
+    }
 }
 
 pub(crate) struct Toy;
@@ -114,7 +123,7 @@ impl Vm {
 
     /// The instructions after the first do nothing.
     pub(crate) fn function_of_size(&self, rounds: usize, size: usize) -> Function {
-        self.jit.function(Source { rounds, always_exits: None, callee: None, inlined: None }, size)
+        self.jit.function(Source { rounds, ..Source::default() }, size)
     }
 
     pub(crate) fn has_code(&self, function: &Function) -> bool {
@@ -215,7 +224,14 @@ impl Compile<Toy> for Compiler {
         let link = callee.map(|it| optimized.link(&it, |it| it.link(&signature, fallback, 0)));
         let machine = optimized.emit(&mut Lowering(link.transpose()?))?;
         let (claims_to_run, invalidations) = Default::default();
-        Ok(machine.map(|machine| Code { machine, handle, claims_to_run, invalidations }))
+        let invalidated_flag = optimized.invalidated_flag();
+        Ok(machine.map(move |machine| Code {
+            machine,
+            handle,
+            claims_to_run,
+            invalidations,
+            invalidated_flag,
+        }))
     }
 
     fn is_ready(&mut self, _: &unheap_jit::Function<Toy>) -> bool {

@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-#define LONGEST_PATTERN 255
+#define MAX_PATTERN_LENGTH 255
 /* This also keeps the stock matcher well within its depth, beyond which it raises an error. */
 #define ITEM_LIMIT 64
 #define CACHE_SLOTS 512
@@ -33,7 +33,7 @@ static uh_Pattern cache[CACHE_SLOTS];
 static _Alignas(Item) char arena[ARENA_BYTES];
 static size_t cached, arena_used;
 
-#define MOST_BYTES_OF_A_PATTERN ((ITEM_LIMIT + 3) * (sizeof(Item) + 256) + LONGEST_PATTERN + 1)
+#define MAX_PATTERN_BYTES ((ITEM_LIMIT + 3) * (sizeof(Item) + 256) + MAX_PATTERN_LENGTH + 1)
 
 static void *take_from_arena(size_t size) {
   void *block = arena + arena_used;
@@ -122,7 +122,7 @@ static size_t parse(uh_Pattern *pattern, Item items[ITEM_LIMIT + 2]) {
 
 __attribute__((noinline))
 static const uh_Pattern *add_pattern(uh_Pattern *slot, TString *text) {
-  if (cached == CACHE_SLOTS / 2 || ARENA_BYTES - arena_used < MOST_BYTES_OF_A_PATTERN) {
+  if (cached == CACHE_SLOTS / 2 || ARENA_BYTES - arena_used < MAX_PATTERN_BYTES) {
     memset(cache, 0, sizeof cache);
     cached = arena_used = 0;
     slot = &cache[text->hash % CACHE_SLOTS];
@@ -142,7 +142,7 @@ static const uh_Pattern *add_pattern(uh_Pattern *slot, TString *text) {
 /* Patterns are found by their text, since another string may come to have a collected one's address. */
 const uh_Pattern *uh_pattern(TString *text) {
   size_t length = tsslen(text);
-  if (length > LONGEST_PATTERN) return NULL;
+  if (length > MAX_PATTERN_LENGTH) return NULL;
   unsigned hash = length > LUAI_MAXSHORTLEN ? luaS_hashlongstr(text) : text->hash;
   for (unsigned at = hash;; at++) {
     uh_Pattern *slot = &cache[at % CACHE_SLOTS];

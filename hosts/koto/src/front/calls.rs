@@ -33,7 +33,7 @@ pub fn call(front: &mut Front, first: usize, arguments: u8) -> Option<Value> {
         return invoke(front, &kind, &values);
     };
     let (module, name, _) = &front.host.natives[address];
-    // A module as the instance is no receiver. For `iterator`, a map might be either.
+    // In `list.push x, y` the instance is the module, not the receiver. `iterator` takes maps as receivers too.
     let is_module = first == 2 && *module != "iterator" && front.bet(1, MAP).is_some();
     front.object(front.operand(0), &kind);
     let positions = Vec::from_iter(if is_module { 2..count } else { 1..count });

@@ -64,7 +64,7 @@ pub fn adaptor(front: &mut Front, name: &str, receiver: usize, rest: &[usize]) -
     Some(made)
 }
 
-/// `IterNext`. Unless it is that of a loop, it unpacks, and the iterator is not expected to end.
+/// `IterNext`: the head of a `for`, or else one value of an unpacking, where an iterator that ends is an exit.
 pub fn next(front: &mut Front, is_loop: bool) -> Option<()> {
     if let Some((start, values)) = temporary(front).filter(|it| !is_loop && !it.1.is_empty()) {
         let rest = temporary_tuple(front, start + 1, values.len() as u8 - 1);
@@ -73,8 +73,7 @@ pub fn next(front: &mut Front, is_loop: bool) -> Option<()> {
     }
     let (shape, iterator, null) =
         (front.record().shape(0)?.clone(), front.operand(0), front.null());
-    front.note_effect(Some(iterator));
-    let output = front.restartable(|front| {
+    let output = front.restartable(iterator, |front| {
         front.define(&[iterator, null, null, null]);
         Pull { shape: shape.iter(), is_loop }.next(front, iterator)
     })?;
@@ -88,7 +87,7 @@ pub fn next(front: &mut Front, is_loop: bool) -> Option<()> {
     Some(())
 }
 
-/// One `next` of a chain.
+/// Emits one `next` of a chain, stage by stage along its shape.
 struct Pull<'a> {
     shape: Iter<'a, Kind>,
     is_loop: bool,

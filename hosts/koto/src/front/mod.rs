@@ -60,7 +60,7 @@ impl Bytecode for World {
     }
 }
 
-/// The instructions that write one register. It hands the others on.
+/// The instructions that write one register. The others go to [`statement`].
 fn expression(front: &mut Front, prototype: &Prototype, instruction: &Instruction) -> Option<()> {
     let (constants, operands) = (&prototype.chunk.constants, front.operands());
     let result = match *instruction {

@@ -14,7 +14,7 @@ pub fn arithmetic(front: &mut Front, op: BinaryOp) -> Option<Value> {
         return Some(NUMBERS.map_floats(front, &values, |ir, it| ir.binary(op, it[0], it[1])));
     }
     Some(NUMBERS.map(front, &values, |front, it, are_ints| {
-        // The remainder by the integer zero is a NaN of its own.
+        // Koto gives a particular NaN for a remainder by the integer zero, so a zero divisor exits.
         if op == BinaryOp::Rem && are_ints {
             let state = front.state();
             return front.ir.checked(op, it[0], it[1], Some(state));
@@ -78,7 +78,7 @@ pub fn function(front: &mut Front, name: &str, positions: &[usize]) -> Option<Va
                 |_, is_greater| if is_greater == (name == "max") { left } else { right },
             )
         }
-        // The others have no effects either. One that fails gives null here, and fails again after the exit.
+        // The VM runs the others, which have no effects. An error gives null, which exits, and is raised again.
         _ => {
             let (operands, given) =
                 ([&[front.operand(0)], &values[..]].concat(), tags([INT, FLOAT, BOOL]));

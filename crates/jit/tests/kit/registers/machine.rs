@@ -1,6 +1,6 @@
 //! A language with lists, hash maps and closures, on the translator and a catalog.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::iter::zip;
 use std::mem::{offset_of, take};
@@ -36,6 +36,8 @@ pub(super) enum Value {
 pub(super) struct Closure {
     function: usize,
     captures: List,
+    /// How often `Apply` has started to call it.
+    applied: Cell<i64>,
 }
 
 variants! {
@@ -66,6 +68,8 @@ pub(super) enum Op {
     Call(usize, usize, usize),
     /// A call that a built-in makes, and so that has no frame to resume in.
     Apply(usize, usize, usize),
+    /// Reads [`Closure::applied`].
+    Applied(usize, usize),
     /// An operation in Rust.
     Describe(usize, usize),
     /// Always a step. It logs its operand, and fails on the integer 1000.
@@ -85,7 +89,7 @@ impl Op {
             Op::Element(to, x, _) | Op::GetKey(to, x, _) | Op::Closure(to, _, x) => {
                 Usage::new([x], [to])
             }
-            Op::Describe(to, x) | Op::Log(to, x) => Usage::new([x], [to]),
+            Op::Applied(to, x) | Op::Describe(to, x) | Op::Log(to, x) => Usage::new([x], [to]),
             Op::SetKey(map, _, x) => Usage::new([map, x], []),
             Op::Jump(target) => Usage::new([], []).jumping_to(target).ending(),
             Op::JumpIfLess(x, y, target) => Usage::new([x, y], []).jumping_to(target),
@@ -95,7 +99,7 @@ impl Op {
 }
 
 fn closure(function: usize, captures: List) -> Rc<Closure> {
-    Rc::new(Closure { function, captures })
+    Rc::new(Closure { function, captures, applied: Cell::new(0) })
 }
 
 pub(super) fn list(elements: &[Value]) -> Value {
@@ -223,11 +227,12 @@ impl Vm {
             (Op::Closure(_, function, _), [Value::List(list)]) => {
                 Value::Closure(closure(function, list.clone()))
             }
-            (Op::Call(..) | Op::Apply(..), [Value::Closure(callee), argument]) => self.run(
-                callee.function,
-                vec![argument.clone(), Value::List(callee.captures.clone())],
-                0,
-            )?,
+            (Op::Call(..) | Op::Apply(..), [Value::Closure(callee), argument]) => {
+                callee.applied.update(|count| count + i64::from(matches!(op, Op::Apply(..))));
+                let registers = vec![argument.clone(), Value::List(callee.captures.clone())];
+                self.run(callee.function, registers, 0)?
+            }
+            (Op::Applied(..), [Value::Closure(closure)]) => Value::Int(closure.applied.get()),
             (Op::Describe(..), [value]) => describe(value),
             (Op::Log(..), [value]) if *value != Value::Int(1000) => {
                 self.log.push(format!("{value:?}"));
@@ -285,7 +290,10 @@ unsafe impl Runtime for Host {
                 // SAFETY: a closure has its function there.
                 let class =
                     unsafe { Class::new(CLOSURE).like(&sample, &[code], Storage::Full(Repr::I64)) };
-                class.with_payload(FieldDecl::new("captures", Type::any(LIST)), captures)
+                let applied = object.plus(offset_of!(Closure, applied));
+                class
+                    .with_payload(FieldDecl::new("captures", Type::any(LIST)), captures)
+                    .with_field(FieldDecl::new("applied", Type::I64), applied)
             }
         }
     }
@@ -391,8 +399,19 @@ fn translate(front: &mut Translator<'_, Host>) -> Option<()> {
             let registers = [operands[1], captures[0]];
             match op {
                 Op::Call(..) => front.call(callee, &registers),
-                _ => front.restartable(|front| front.inline(callee, &registers))?,
+                _ => front.restartable(operands[0], |front| {
+                    let closure = front.object(operands[0], &Kind::Closure(function));
+                    let before = front.get(closure, 1);
+                    let after = front.binary(BinaryOp::Add, before, 1_i64);
+                    front.set_progress(closure, 1, after);
+                    front.inline(callee, &registers)
+                })?,
             }
+        }
+        Op::Applied(..) => {
+            let kind = Kind::Closure(*front.record().shape(0)?);
+            let count = front.fields(operands[0], &kind)[1];
+            front.boxed(INT, count)
         }
         Op::Describe(..) => {
             let decl = HostOpDecl::new("describe").with_may_collect(false);

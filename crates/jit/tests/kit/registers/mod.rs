@@ -95,6 +95,23 @@ fn a_callback_with_an_effect_is_not_restarted() {
 }
 
 #[test]
+fn a_callback_sees_the_progress_of_the_built_in_that_calls_it() {
+    let main = repeat(&[Closure(5, 1, 0), Apply(6, 5, 5), Add(2, 2, 6)]);
+    let (outcome, _) =
+        assert_agrees(&[main, vec![Applied(0, 0), Return(0)]], [Value::Int(0), Value::Int(40)]);
+    assert_eq!(outcome, "Some(Int(40)) after []");
+}
+
+#[test]
+fn the_progress_of_an_inner_built_in_is_not_made_twice() {
+    let body = [Closure(5, 1, 0), Closure(6, 2, 0), Apply(7, 5, 6), Applied(7, 6), Add(2, 2, 7)];
+    let (outer, inner) = (vec![Apply(2, 0, 1), Int(2, 0), Return(2)], vec![Return(0)]);
+    let (outcome, _) =
+        assert_agrees(&[repeat(&body), outer, inner], [Value::Int(0), Value::Int(40)]);
+    assert_eq!(outcome, "Some(Int(40)) after []");
+}
+
+#[test]
 fn a_loop_may_be_entered_at_its_bottom() {
     // The inner loop has its test last, and register 6 differs between its two entries.
     let inner = [Int(5, 0), Int(6, 2), Int(7, 20), JumpIfLess(3, 7, 8), Int(6, 3), Jump(11)];
@@ -181,4 +198,5 @@ fn liveness_follows_jumps_handlers_and_kept_registers() {
 
     let error = Flow::new([Usage::new([], [0])]).unwrap_err();
     assert_eq!(error.to_string(), "the instruction at 0 leads out of its function");
+    assert_eq!(Flow::new([]).unwrap_err().to_string(), "the function has no instructions");
 }
