@@ -5,18 +5,18 @@ use unheap::ir::{Field, Function, Inst, Origin};
 
 use crate::vm::{Absence, Position};
 
-/// The default promises nothing.
+/// What is known of one access. The default is that nothing is.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Access {
-    /// Where the profile has always found the key. It widens if code exits for finding it elsewhere.
+    /// The node in which the profile has always found the key. Code may exit if it is elsewhere.
     pub(crate) position: Option<Position>,
-    /// How the table has always lacked the key, and widens likewise.
+    /// The collision chain in which the profile has always missed the key. Code may exit if that differs.
     pub(crate) absence: Option<Absence>,
-    /// The profile has always found the element below `alimit`, and widens likewise.
+    /// The profile has always found the element below `alimit`. Code may exit if it is not.
     pub(crate) is_within_limit: bool,
     /// A guard has shown that the table has the key, so a store adds none.
     pub(crate) is_replacement: bool,
-    /// The table often has no place for the key, so finding that, or adding it, should be no rare call.
+    /// The table often lacks the key, so that case must not be compiled as a rare one.
     pub(crate) misses_often: bool,
     /// The store has never had an object as its value.
     pub(crate) stores_plain_values: bool,
@@ -24,7 +24,7 @@ pub(crate) struct Access {
     pub(crate) has_hash_part: bool,
 }
 
-/// By the bytecode that they come from, and their field, of which a host operation has none.
+/// A unit's accesses, by the bytecode that each comes from and its field. A host operation has no field.
 #[derive(Default)]
 pub(crate) struct Accesses(FxHashMap<(Origin, Option<Field>), Access>);
 
@@ -36,7 +36,7 @@ impl Accesses {
         }
     }
 
-    /// Adds to what is known of a load, once no other of its bytecode will follow.
+    /// Sets the [`absence`](Access::absence) of a load. Call it after the last `add` for the same bytecode.
     pub(crate) fn set_absence(&mut self, origin: Origin, field: Field, absence: Option<Absence>) {
         self.0.entry((origin, Some(field))).or_default().absence = absence;
     }

@@ -83,8 +83,8 @@ pub(crate) struct Room(());
 impl Room {
     fn claim(bytes: usize) -> Option<Room> {
         let room = Room(());
-        // The system must have as much again. Otherwise the work would leave blocks in the room,
-        // which then could not be unmapped.
+        // The system must have as much again, so that the work normally allocates nothing in the room.
+        // Blocks that outlive the work would keep the room from being unmapped.
         (ROOM.provide(bytes, bytes) && raw::uh_has_address_space(bytes) != 0).then_some(room)
     }
 }

@@ -12,8 +12,8 @@ use crate::vm::{Thread, Value, raw, tag};
 
 thread_local! {
     static SCRATCH: RefCell<(Recovery<Datum>, Vec<raw::Frame>)> = RefCell::default();
-    /// The tables that the code of the last exit had got as parts. If there are any, the next exit is that
-    /// of its caller, and no collector runs between the two.
+    /// The tables that the last exit has rebuilt from parts that its caller passed. If there are any, the next
+    /// exit is that caller's, and no collector runs between the two.
     static HANDED_OVER: Cell<Vec<Value>> = Cell::default();
 }
 

@@ -3,8 +3,9 @@
 //! The facts are an object's life, an entry of a table under a short string, a table's metatable, a
 //! closure's cells, and a cell's value. `vm/watch.h` lists who reports what.
 //!
-//! A compiled store tests for a watch only if its key is marked as watched. So a key is claimed for one
-//! use by whichever comes first: a read that takes it as constant, or a store that is compiled without the test.
+//! A compiled store tests for a watch only if its key is marked as watched. So each key is marked once, by
+//! whichever comes first. A read that takes an entry as constant marks it watched. A store that is compiled
+//! without the test marks it assigned, and no entry under that key is constant from then on.
 
 use std::cell::{RefCell, RefMut};
 
@@ -18,7 +19,7 @@ use crate::vm::{Object, Table, Value, raw, tag};
 
 /// After this many changes to its watched parts, nothing in an object is constant any more.
 const CHANGE_LIMIT: u8 = 3;
-/// The one part of a closure or a cell.
+/// The key in [`Watched::parts`] of the cells of a closure, or the value of a cell.
 const CONTENTS: usize = 0;
 
 #[derive(Default)]
@@ -144,7 +145,7 @@ impl Facts {
         self.overwritten.contains(&(key.bits() as usize))
     }
 
-    /// The entry under a key is about to change, or without one, anything. This allocates nothing.
+    /// The object's entry under a key is about to change. Without a key, any part of it may. This allocates nothing.
     pub(crate) fn note_change(&mut self, object: usize, key: Option<usize>) {
         let Some(watched) = self.objects.get_mut().get_mut(&object) else { return };
         match key {

@@ -46,7 +46,7 @@ unsafe impl Sync for Shared {}
 
 static JIT: Shared = Shared(OnceCell::new());
 
-/// The VM never calls back while Rust is running, so the borrow cannot fail.
+/// Runs an action on the JIT. The VM never calls back while Rust is running, so the borrow cannot fail.
 pub(crate) fn with<R>(action: impl FnOnce(&mut Jit) -> R) -> R {
     action(&mut JIT.0.get().expect("the JIT starts before the VM").borrow_mut())
 }
@@ -139,8 +139,9 @@ impl Jit {
         drop(session);
         self.compiler.cold_callees.drain(..).for_each(|callee| _ = self.functions.warm(callee));
         while let Some(id) = self.compiler.receivers.pop() {
-            let lags = |it: &&Rc<Function>| it.proto().hook().sealing.get() == raw::SEALED;
-            if let Some(receiver) = self.functions.get(id).filter(lags).cloned() {
+            // Its present code would decline the parts that the new unit passes.
+            let lacks_parts = |it: &&Rc<Function>| it.proto().hook().sealing.get() == raw::SEALED;
+            if let Some(receiver) = self.functions.get(id).filter(lacks_parts).cloned() {
                 let (kit, mut session) = self.session(thread, false);
                 kit.compile(&receiver, Entry::Call, &mut session);
             }
@@ -185,8 +186,8 @@ impl Jit {
         }
         self.last_exit = Some(((*unit.code().unit.handle).clone(), taken.index));
         let reason = self.kit.note_exit(unit, taken.index as u64);
-        // Each light caller that left with it counts as one more failure, so that a deep recursion is
-        // soon compiled again. They count only now, when what followed that failure has been profiled.
+        // Each light caller that left with the exit's previous failure counts as one more, so that a deep
+        // recursion is soon compiled again. They are counted late, so that what follows has been profiled.
         if !matches!(reason, Reason::Collector | Reason::Forced) {
             (0..exit.dragged.take()).for_each(|_| _ = self.kit.note_exit(unit, taken.index as u64));
         }

@@ -67,8 +67,8 @@ impl Language for Lua {
         source.start(Entry::Call)
     }
 
-    /// A direct call leaves no record of whose code it runs, so any run of the code's time counts. The
-    /// kit first asks as it discards the code.
+    /// A direct call does not record whose code it runs. So any run that began between the code's creation and
+    /// its discarding may be in it. The kit first asks when it discards the code, which fixes `last_epoch`.
     fn is_running(code: &Compiled) -> bool {
         // SAFETY: only the thread that runs the JIT's state uses these.
         unsafe {

@@ -28,7 +28,7 @@ enum Takes {
     Separator,
     /// What `string.gsub` replaces with, other than a function.
     Replacement,
-    /// What has a text without being given one by a metamethod.
+    /// A value that `tostring` converts without a metamethod.
     Printable,
 }
 
@@ -63,7 +63,7 @@ enum Kind {
     Pure,
     /// It gets the function that was called before the arguments, and runs that. It has no effect.
     Stock,
-    /// It gets that function likewise, and advances the state in its upvalues.
+    /// It gets the function that was called too, and advances the state in that function's upvalues.
     Generator,
     /// It may change a table's elements, or its `alimit`.
     List,
@@ -81,7 +81,7 @@ struct Description {
 }
 
 macro_rules! leaves {
-    ($($name:literal $code:ident $least:literal..=$most:tt [$($takes:ident)*] $gives:ident $kind:ident;)*) => {
+    ($($name:literal $code:ident $min:literal..=$max:tt [$($takes:ident)*] $gives:ident $kind:ident;)*) => {
         const LEAVES: &[Description] = &[$(Description {
             name: $name,
             code: {
@@ -90,7 +90,7 @@ macro_rules! leaves {
                 }
                 $code
             },
-            counts: ($least, $most),
+            counts: ($min, $max),
             takes: &[$(Takes::$takes),*],
             gives: Gives::$gives,
             kind: Kind::$kind,
@@ -173,10 +173,10 @@ impl Leaf {
 
     /// Whether it takes this many arguments, of which the first have had these tags.
     pub(crate) fn suits(self, count: usize, seen: &[TagSet]) -> bool {
-        let Description { counts: (least, most), takes, .. } = *self.description();
+        let Description { counts: (min, max), takes, .. } = *self.description();
         let fits =
             |(at, seen): (usize, &TagSet)| seen.is_subset(takes[at.min(takes.len() - 1)].tags());
-        (least..=most).contains(&count) && seen.iter().take(count).enumerate().all(fits)
+        (min..=max).contains(&count) && seen.iter().take(count).enumerate().all(fits)
     }
 
     /// Whether the function that was called is passed before the arguments.

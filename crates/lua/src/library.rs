@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::bytecode::Operator;
 use crate::leaves::Leaf;
-use crate::vm::{Thread, Value};
+use crate::vm::{Thread, Value, raw};
 
 /// A library function that the front end can express in IR.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,6 +68,7 @@ const INLINE: [(&str, Builtin); 27] = [
     ("_G.xpcall", Builtin::Xpcall),
     ("_G.rawequal", Builtin::RawEqual),
     ("_G.rawget", Builtin::RawGet),
+    ("_G.rawset", Builtin::RawSet),
     ("_G.select", Builtin::Select),
     ("_G.setmetatable", Builtin::SetMetatable),
     ("_G.type", Builtin::Type),
@@ -84,7 +85,6 @@ const INLINE: [(&str, Builtin); 27] = [
     ("table.insert", Builtin::Insert),
     ("table.pack", Builtin::Pack),
     ("table.unpack", Builtin::Unpack),
-    ("_G.rawset", Builtin::RawSet),
 ];
 
 impl Builtin {
@@ -155,9 +155,7 @@ impl Library {
     pub(crate) fn add_strings(&mut self, thread: Thread) {
         self.strings = NAMES.iter().map(|(_, text)| thread.permanent_string(text)).collect();
         // SAFETY: only the thread that runs the JIT's state uses it.
-        unsafe {
-            crate::vm::raw::uh_metatable_name = self.string(Name::Metatable).bits() as *mut _
-        };
+        unsafe { raw::uh_metatable_name = self.string(Name::Metatable).bits() as *mut _ };
     }
 
     pub(crate) fn builtin(&self, function: Value) -> Option<Builtin> {

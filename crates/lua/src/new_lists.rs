@@ -11,12 +11,12 @@ use crate::profile::{Cases, SMALL_KEY_LIMIT, Seen};
 use crate::source::FunctionId;
 use crate::vm::{Frame, Table, Value};
 
-/// The greatest key of a table that is no short list, or that must be real.
+/// The `greatest_key` of a site whose tables are not short lists, or cannot stay virtual.
 const IRREGULAR: u8 = u8::MAX;
 
 #[derive(Default)]
 pub(crate) struct NewLists {
-    /// Each with its constructor. The table at an address may have been freed, which at worst misleads.
+    /// The address of each table, and its constructor. One may have been freed, which only skews the profile.
     recent: [Option<(usize, FunctionId, Pc)>; 8],
     next: usize,
 }

@@ -29,7 +29,7 @@ impl Record {
         (self.hash_size, self.length, &self.keys) == (other.hash_size, other.length, &other.keys)
     }
 
-    /// Whether the table has stayed virtual, has this shape, and is no part of another value.
+    /// Whether the table has stayed virtual, has this shape, and is not part of another value.
     pub(crate) fn matches(&self, declarations: &Declarations, subject: &Subject<'_>) -> bool {
         let function = subject.function;
         let Some(RecipeData::Object { fields, .. }) = subject.recipe(subject.table) else {
@@ -91,7 +91,7 @@ impl<'a> Subject<'a> {
         Some(self.function.recipe(binding.1))
     }
 
-    /// What an operand is only another name for, as after a merge.
+    /// Follows the recipes that only give another name to an operand, as a merge leaves them.
     fn resolve(&self, operand: Operand) -> Operand {
         let other = match self.recipe(operand) {
             Some(RecipeData::Same(other)) => Some(other),
@@ -116,7 +116,7 @@ impl<'a> Subject<'a> {
         }
     }
 
-    /// Whether the frame has it twice, or anything but a box is made from it.
+    /// Whether the frame holds the table twice, or a recipe other than its box refers to it.
     fn is_entangled(&self) -> bool {
         let others = self.state.bindings().iter().filter(|it| !self.is(Operand::Virtual(it.0)));
         let own = self.function.frame(self.state.frame()).values()[1..].iter().copied();

@@ -75,7 +75,8 @@ pub(crate) struct Exit {
     pub(crate) lesson: Option<Lesson>,
 }
 
-/// What an exit shows that no profile could. The code is compiled again at once.
+/// A wrong assumption that an exit reveals, and that the interpreter's profile could not. The unit is discarded
+/// at once.
 pub(crate) enum Lesson {
     /// The blamed call cannot pass its tables as parts.
     PassWhole,

@@ -16,13 +16,13 @@ use std::rc::Rc;
 
 use unheap_jit::{Entry, Jit, Reason};
 
+use crate::allocator;
 use crate::bytecode::Pc;
 use crate::language::{Function, Lua};
 use crate::library::{Library, Name};
 use crate::profile::CHAIN_LIMIT;
 use crate::source::Source;
 use crate::vm::{Proto, Thread, Value, raw};
-use crate::{allocator, policy};
 
 /// The most versions of a loop. The last expects nothing, so it takes all the other runs.
 const MAX_VERSIONS: usize = 8;
@@ -199,7 +199,6 @@ fn new_stand_in(kit: &Jit<Lua>, function: &Function, head: Pc) -> Option<Rc<Func
     let has_run = |&pc: &Pc| pc == head || function.count(pc) > 0;
     for pc in function.flow().loop_at(code, head).filter(has_run) {
         stand_in.observe(pc, |_| {});
-        stand_in.note_slow(policy::extra_nanos(code[pc].op));
     }
     Some(stand_in)
 }

@@ -17,6 +17,13 @@ fn run_kernel(options: &[&str], name: &str) -> (f64, String) {
     (words[1].parse().unwrap(), words[2].to_owned())
 }
 
+/// The name of each case of a program, and the bytes that it allocates.
+fn bytes_by_case(options: &[&str], program: &str) -> Vec<(String, u32)> {
+    let printed = output(&[options, &[program, "bytes"]].concat());
+    let rows = printed.lines().map(|line| line.split_once('\t').unwrap());
+    rows.map(|(name, bytes)| (name.to_owned(), bytes.parse().unwrap())).collect()
+}
+
 #[test]
 fn the_kernels_allocate_nothing() {
     let source = include_str!("../benches/kernels.lua");
@@ -40,16 +47,10 @@ fn the_kernels_allocate_nothing() {
 
 #[test]
 fn other_temporaries_are_removed_too_and_by_the_library() {
-    let bytes = |options: &[&str]| {
-        let printed =
-            output(&[options, &["--hot=40", "programs/temporaries.lua", "bytes"]].concat());
-        let rows = printed.lines().map(|line| line.split_once('\t').unwrap());
-        rows.map(|(name, bytes)| (name.to_owned(), bytes.parse().unwrap()))
-            .collect::<Vec<(_, u32)>>()
-    };
-    assert!(bytes(&["--passes=none"]).iter().all(|row| row.1 >= 16));
+    let bytes = |option| bytes_by_case(&[option, "--hot=40"], "programs/temporaries.lua");
+    assert!(bytes("--passes=none").iter().all(|row| row.1 >= 16));
     for tier in TIERS {
-        let allocating: Vec<_> = bytes(&[tier]).into_iter().filter(|row| row.1 > 0).collect();
+        let allocating: Vec<_> = bytes(tier).into_iter().filter(|row| row.1 > 0).collect();
         assert_eq!(allocating, [], "{tier}");
     }
 }
@@ -57,11 +58,7 @@ fn other_temporaries_are_removed_too_and_by_the_library() {
 #[test]
 fn a_loop_that_stores_new_objects_to_one_place_makes_only_the_last() {
     let bytes = |passes: Pipeline| {
-        let passes = format!("--passes={passes}");
-        let printed = output(&[&passes, "--hot=40", "programs/lazy_stores.lua", "bytes"]);
-        let rows = printed.lines().map(|line| line.split_once('\t').unwrap());
-        rows.map(|(name, bytes)| (name.to_owned(), bytes.parse().unwrap()))
-            .collect::<Vec<(_, u32)>>()
+        bytes_by_case(&[&format!("--passes={passes}"), "--hot=40"], "programs/lazy_stores.lua")
     };
     // The holder and a few objects remain, of 2,000 trips.
     let (lazy, eager) =
@@ -183,12 +180,7 @@ fn records_cross_recursive_calls_as_their_parts() {
 
 #[test]
 fn new_arguments_cross_recursive_calls_as_their_parts() {
-    let bytes = |options: &[&str]| {
-        let printed = output(&[options, &["programs/arguments.lua", "bytes"]].concat());
-        let rows = printed.lines().map(|line| line.split_once('\t').unwrap());
-        rows.map(|(name, bytes)| (name.to_owned(), bytes.parse().unwrap()))
-            .collect::<Vec<(_, u32)>>()
-    };
+    let bytes = |options: &[&str]| bytes_by_case(options, "programs/arguments.lua");
     // The first argument is real, and so are the new ones that go along with it.
     let (ours, stock) = (bytes(&["--hot=40", "--verify"]), bytes(&["--jit=off"]));
     assert!(ours.len() == 8 && ours.iter().all(|row| row.1 < 1000), "{ours:?}");

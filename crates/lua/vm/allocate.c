@@ -12,7 +12,8 @@
 
 #include "ldo.h"
 
-/* Under `uh_allocating`, the only larger request is to grow the string table, which may fail. */
+/* The largest block that the reserve serves. Under `uh_allocating`, the only larger request is to grow the
+ * string table, and Lua goes on if that fails. */
 #define LARGEST_RESERVED_BLOCK ((size_t)64 << 10)
 
 uint64_t uh_allocated_objects, uh_vm_bytes, uh_compiled_bytes;

@@ -27,8 +27,8 @@ void uh_report_shortage(void);
 __attribute__((cold)) void *uh_resize_from_reserve(void *block, size_t old_size, size_t size);
 int uh_has_address_space(size_t bytes);
 
-/* The debt at which compiled code stops for the collector. It is 0 while a late collection could be
- * seen (pacing.h). */
+/* The debt at which compiled code stops for the collector. It is 0 while a program could tell that a
+ * collection is late; see pacing.h. */
 extern l_mem uh_debt_slack;
 #define UH_DEBT_SLACK (256 * 1024)
 /* A value of `gcstopem`, which stops emergency collections whenever it is not zero. */
@@ -58,7 +58,8 @@ static inline void *uh_new_part(lua_State *L, size_t size) {
   return block;
 }
 
-/* For bytes from `uh_new_part` that paced code has not been charged for; see pacing.h. */
+/* Counts bytes from `uh_new_part` as the VM's. Paced code is charged only for the objects that it makes
+ * itself, and pacing.c compares that charge with `uh_compiled_bytes`. */
 static inline void uh_count_as_vm_bytes(size_t size) {
   uh_compiled_bytes -= size;
   uh_vm_bytes += size;

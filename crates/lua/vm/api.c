@@ -54,7 +54,8 @@ LUA_API void lua_sethook(lua_State *L, lua_Hook hook, int mask, int count) {
   if (L->hookmask && uh_is_jit_state(L)) uh_interrupt = 1;
 }
 
-/* A cell that is not watched yet may still become a constant. `load` sets every `_ENV` in this way. */
+/* Unlike OP_SETUPVAL, this lets a cell that is not yet watched become a constant later. That matters because
+ * `load` sets every `_ENV` in this way. */
 static void note_debug_assignment(UpVal *cell) {
   if (cell->marked & UH_WATCHED) uh_note_assignment(cell);
 }

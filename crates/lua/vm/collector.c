@@ -23,7 +23,7 @@ static inline void free_table(lua_State *L, Table *table) {
 /* lgc.c frees only whole objects with this. */
 #define luaM_free_(L, object, size) (note_free((GCObject *)(object)), uh_free_part(L, object, size))
 #define luaH_free free_table
-/* Its only uses clear an entry of the weak table `h`. */
+/* lgc.c uses this only to clear an entry of a weak table, whose variable is named `h`. */
 #undef setempty
 #define setempty(entry)                                                                            \
   (uh_has_watched_entries(h) ? uh_on_change(obj2gco(h), NULL) : (void)0, settt_(entry, LUA_VEMPTY))

@@ -12,7 +12,7 @@ typedef struct uh_CountedLoop {
   uint64_t id, trips_left;
 } uh_CountedLoop;
 
-/* The array may be up to half empty. */
+/* A lower bound on a list's length. Its array part may be up to half empty. */
 static lua_Integer least_length(const Table *list) {
   lua_Integer length = list->alimit;
   return length > 0 && isempty(&list->array[length - 1]) ? length / 2 : length;
@@ -81,8 +81,9 @@ static lua_Integer steps_left(Span span, StkId base) {
   return -1;
 }
 
-/* A recursion counts as a loop from this depth on, and this many of its levels are read. */
+/* A recursion counts as a loop once it is this deep. */
 #define MIN_LEVELS 12
+/* The outermost levels that give a bit each to its number of trips. */
 #define COUNTED_LEVELS 26
 #define LEVELS_SEARCHED 64
 
@@ -90,8 +91,8 @@ static int runs(const CallInfo *ci, const Proto *p) {
   return isLua(ci) && ttisLclosure(s2v(ci->func.p)) && clLvalue(s2v(ci->func.p))->p == p;
 }
 
-/* Whether the instructions from `pc` come to a call before any return. `pc` is past the last of them
- * while that closes a variable. */
+/* Whether the code from `pc` on has a call before any return. While the function's last return closes a
+ * variable, `pc` is past its end. */
 static int calls_again(const Proto *p, const Instruction *pc) {
   if (pc == p->code + p->sizecode) return 0;
   while (GET_OPCODE(*pc) < OP_CALL || GET_OPCODE(*pc) > OP_RETURN1) pc++;

@@ -1,7 +1,7 @@
 /* Adds keys to tables for compiled code. Nothing here collects or throws.
  *
- * It does what `luaH_newkey` and `rehash` do, and leaves each key where they would. It is faster for
- * knowing the kind of the key, and leaves all but the usual cases to them. */
+ * It does what `luaH_newkey` and `rehash` do, and leaves each key where they would. It is faster because
+ * it is specialized for the type of the key. It calls them for all but the usual cases. */
 #define LUA_CORE
 #include "lprefix.h"
 
@@ -27,7 +27,7 @@ always_inline Node *main_position(Table *table, int type, Value key) {
   return type == LUA_VNUMINT ? gnode(table, (lua_Unsigned)key.i % (last | 1)) : NULL;
 }
 
-/* Gives the key a node, unless that takes a rehash or moves a key of another kind. */
+/* Gives the key a node. Returns null if that takes a rehash, or moves a key that is left to ltable.c. */
 always_inline Node *add_key(Table *table, int type, Value key) {
   Node *node = main_position(table, type, key);
   if (!node || isdummy(table)) return NULL;

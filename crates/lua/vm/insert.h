@@ -18,7 +18,7 @@ static inline void uh_set_key(Node *node, int type, Value key) {
   memcpy((char *)node + offsetof(Node, u.key_tt) + 1, &stamp, sizeof stamp);
 }
 
-/* A table with parts up to this size grows without a way to fail. */
+/* A table with parts up to this size may grow into the reserve, so a store to it cannot fail. */
 #define UH_SMALL_PART 32
 /* A table that compiled code has just made gets its string keys with no guard after them, so up to
  * these sizes it may grow into the reserve. src/front/stores.rs keeps such tables within them. */

@@ -11,7 +11,7 @@
 #define luaH_getstr(table, key)                                                                    \
   (l_likely((key)->tt == LUA_VSHRSTR) ? uh_find_name(table, key) : luaH_getstr(table, key))
 
-/* Its two uses, in `luaV_finishset` and OP_SETLIST, both call the table `h`. */
+/* lvm.c uses this in `luaV_finishset` and OP_SETLIST. In both, the table's variable is named `h`. */
 #undef setobj2t
 #define setobj2t(L, slot, value)                                                                   \
   {                                                                                                \
@@ -19,13 +19,13 @@
     setobj(L, slot, value);                                                                        \
   }
 
-/* Its one use is in OP_SETUPVAL. */
+/* lvm.c uses this only in OP_SETUPVAL. */
 #undef luaC_barrier
 #define luaC_barrier(L, cell, value)                                                               \
   (uh_note_assignment(cell),                                                                       \
    iscollectable(value) ? luaC_objbarrier(L, cell, gcvalue(value)) : cast_void(0))
 
-/* Its one use is in `pushclosure`, for the function `p`. */
+/* lvm.c calls this only in `pushclosure`, where `p` is the closure's function. */
 #define luaF_newLclosure(L, cells)                                                                 \
   (uh_hook(p)->closures += uh_hook(p)->closures < 2, luaF_newLclosure(L, cells))
 

@@ -6,7 +6,7 @@
 #define luaG_traceexec uh_trace
 
 #define uh_closure(ci) clLvalue(s2v((ci)->func.p))
-#define uh_is_warm(p) l_unlikely(--uh_hook(p)->countdown < 0)
+#define uh_is_due(p) l_unlikely(--uh_hook(p)->countdown < 0)
 
 /* Reloads the interpreter's registers after compiled code may have run. */
 #define uh_reload(status)                                                                          \
@@ -24,14 +24,14 @@
     trap = ci->u.l.trap | L->hookmask;                                                             \
   }
 
-/* Its one use is where every call starts and every return lands. */
+/* luaV_execute uses `ci_func` once: where every call starts and every return lands. */
 #undef ci_func
 #define ci_func(ci)                                                                                \
   ({                                                                                               \
     cl = uh_closure(ci);                                                                           \
     if (ci->u.l.savedpc != cl->p->code)                                                            \
       trap |= ci->u.l.trap;                                                                        \
-    else if (uh_is_warm(cl->p)) {                                                                  \
+    else if (uh_is_due(cl->p)) {                                                                  \
       int status = uh_reach(L, ci, 0);                                                             \
       uh_reload(status);                                                                           \
     }                                                                                              \
@@ -50,13 +50,14 @@
   {                                                                                                \
     pc += GETARG_sJ(i) + e;                                                                        \
     updatetrap(ci);                                                                                \
-    if (GETARG_sJ(i) < 0 && uh_is_warm(cl->p)) uh_loop_head();                                     \
+    if (GETARG_sJ(i) < 0 && uh_is_due(cl->p)) uh_loop_head();                                     \
   }
 
-/* Code that exits where it entered falls through to the instruction, or nothing would advance. */
+/* If compiled code exits at the loop head where it entered, the interpreter runs that instruction. Otherwise
+ * it would enter the code again for ever. */
 #undef vmcase
 #define vmcase(op)                                                                                 \
-  L_##op : if ((op == OP_FORLOOP || op == OP_TFORCALL) && uh_is_warm(cl->p)) {                     \
+  L_##op : if ((op == OP_FORLOOP || op == OP_TFORCALL) && uh_is_due(cl->p)) {                     \
     const Instruction *head = --pc;                                                                \
     uh_loop_head();                                                                                \
     if (pc != head) {                                                                              \

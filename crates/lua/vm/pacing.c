@@ -10,13 +10,14 @@
 /* The stock `luaC_step`, from collector.c. */
 void uh_stock_step(lua_State *L);
 
-/* Credit is granted in this fraction of the heap. A minor collection is due after a fifth. */
+/* Each grant of credit is the heap's size divided by this. Lua's minor collections are a fifth of it apart. */
 #define GRANTS_PER_HEAP 64
 /* The least grant while no collection could have a visible effect. */
 #define IDLE_GRANT ((ptrdiff_t)64 << 10)
-/* The minor collections after which a weak table, and what it held when young, are old. */
+/* After this many minor collections, a new weak table and the objects that it had then are old. */
 #define WEAK_YOUTH 4
-/* Equal readings of the heap's size that suspend the JIT. Code that only measures makes far fewer. */
+/* The JIT is suspended once the heap's size has been read this often with no change. Code that only
+ * measures its memory reads it far less often. */
 #define EQUAL_READINGS 20000
 
 ptrdiff_t uh_credit;
@@ -52,7 +53,8 @@ static int has_touched_weak_table(global_State *g) {
   return 0;
 }
 
-/* In generational mode, temporaries cause only minor collections, which free only young objects. */
+/* Whether the next collection could run a finalizer or clear a weak entry. In generational mode, temporaries
+ * cause only minor collections, which free only young objects. */
 static int is_collection_visible(global_State *g) {
   if (!gcrunning(g)) return 0;
   if (g->tobefnz) return 1;

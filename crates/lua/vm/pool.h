@@ -3,8 +3,8 @@
  *
  * One reserved range of addresses is cut into pages. A page holds blocks of one size and keeps its
  * own free list, so objects made together lie together, and an empty page can take another size.
- * Larger blocks come from malloc. When either side needs more than it has had, the other returns
- * what it has spare to the system. */
+ * Larger blocks come from malloc. When the pool or malloc grows past its peak, the other returns its
+ * spare memory to the system. */
 #pragma once
 
 #include <stddef.h>
@@ -26,7 +26,7 @@ typedef struct uh_Page {
 extern uh_Page *uh_current_page[UH_LARGEST_BLOCK / UH_GRAIN + 1];
 /* The addresses that have been cut into pages. */
 extern uintptr_t uh_pool_start, uh_pool_bytes;
-/* The string `__index`. A state makes it before it has the pool, but code looks it up often. */
+/* The string `__index`. It is made before the state has the pool, so `uh_stamp` treats it specially. */
 extern const void *uh_index_name;
 
 /* Without this call, or where the addresses cannot be had, every block comes from malloc. */
@@ -39,7 +39,7 @@ void *uh_move(void *block, size_t old_size, void *moved, size_t size);
 void uh_free_unpooled(void *block, size_t size);
 /* Returns empty pages to the system, if they outnumber those in use. */
 void uh_shrink_pool(void);
-/* After a page that was full has got a block back, or any page its last. */
+/* Moves a page to the right list, after it has stopped being full or has become empty. */
 void uh_refile_page(uh_Page *page, size_t size);
 
 /* A block of a size that is not zero, or null. */
@@ -58,8 +58,9 @@ static inline int uh_is_pooled(void *block) {
   return (uintptr_t)block - uh_pool_start < uh_pool_bytes;
 }
 
-/* Sixteen bits that no other live string has, for one near the start of the pool, where those of a
- * program's code usually are; else 0. No string is smaller than 32 bytes, nor at the start of a page. */
+/* A string's *stamp*: 16 bits that no other live string has, or 0 for none. Only strings near the start of
+ * the pool have one, which a program's constants usually are. It is their offset in units of 32 bytes, since
+ * no string is smaller than that, and none is at offset 0. */
 static inline uint16_t uh_stamp(const void *string) {
   uintptr_t place = ((uintptr_t)string - uh_pool_start) / 32;
   if (place < UINT16_MAX) return (uint16_t)place;

@@ -11,8 +11,9 @@
 #include "jit.h"
 #include "pool.h"
 
+/* The most stack that compiled code gets. */
 #define MAX_BYTES ((size_t)1 << 20)
-/* With a stack of the usual size, and no limit on memory, compiled code gets half of that size. */
+/* If the stack has at least this size, and memory has no limit, compiled code gets half of this instead. */
 #define USUAL_STACK_BYTES ((size_t)8 << 20)
 /* What the compiler itself needs below the limit, with room to spare. */
 #define COMPILER_BYTES ((size_t)256 << 10)

@@ -223,15 +223,3 @@ int uh_main(const uh_Command *command) {
   lua_close(L);
   return status == LUA_OK ? EXIT_SUCCESS : EXIT_FAILURE;
 }
-
-/* What src/vm/mirrors.rs checks its mirrors against. */
-const size_t uh_offsets[] = {
-    sizeof(StackValue),           offsetof(TValue, tt_),           offsetof(TString, hash),
-    offsetof(TString, contents),  sizeof(Node),                    offsetof(Node, u.key_val),
-    offsetof(Table, metatable),   sizeof(UpVal),                   offsetof(LClosure, upvals),
-    offsetof(CClosure, f),        sizeof(Proto),                   offsetof(Proto, source),
-    sizeof(LocVar),               sizeof(Upvaldesc),               sizeof(CallInfo),
-    offsetof(CallInfo, nresults), offsetof(lua_State, tbclist),    offsetof(lua_State, nCcalls),
-    offsetof(global_State, mt),
-    sizeof(uh_Step),              sizeof(uh_Frame),
-};

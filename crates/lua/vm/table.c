@@ -84,7 +84,7 @@ uh_Value uh_inherit(lua_State *L, Table *metatable, TString *key) {
   return UH_DECLINED;
 }
 
-/* Whether a table that lacks an element surely gets nil for it through `metatable`, which may be null. */
+/* Whether an element that a table lacks is certain to read as nil through `metatable`, which may be null. */
 int uh_inherits_nothing(lua_State *L, Table *metatable, lua_Integer key) {
   for (int depth = 0; depth < CHAIN_LIMIT; depth++) {
     const TValue *parent = fasttm(L, metatable, TM_INDEX);
@@ -116,7 +116,7 @@ static void perform_insertion(lua_State *L, void *data) {
   Table *table = insertion->table;
   if (!is_appended(table, insertion->key))
     return luaH_newkey(L, table, insertion->key, insertion->value);
-  /* The size that `rehash` would find, by a slower count. */
+  /* `rehash` would arrive at the same size, after counting the elements more slowly. */
   unsigned key = (unsigned)ivalue(insertion->key);
   luaH_resize(L, table, 1u << luaO_ceillog2(key), 0);
   setobj2t(L, &table->array[key - 1], insertion->value);

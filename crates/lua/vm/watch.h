@@ -21,7 +21,7 @@
 /* In a table, a closure or a cell: the JIT has a record of it. In a short string: it may be the key of a
  * watched entry. */
 #define UH_WATCHED (1 << TESTBIT)
-/* In a cell: it has been assigned, and so is no constant. In a short string: some compiled code stores
+/* In a cell: it has been assigned, and so is not constant. In a short string: some compiled code stores
  * under this key without a test. */
 #define UH_ASSIGNED (1 << FINALIZEDBIT)
 

@@ -249,7 +249,7 @@ fn one(register: Register) -> Range<Register> {
     register..register + 1
 }
 
-/// The second field is [`Bytecode::locals_in_scope`].
+/// Which registers are live. The second field is [`Bytecode::locals_in_scope`].
 struct Liveness<'a>(&'a Bytecode<'a>, &'a [usize]);
 
 impl Analysis for Liveness<'_> {
@@ -366,6 +366,7 @@ impl Analysis for Occupancy<'_> {
     }
 }
 
+/// Which registers have open cells.
 struct Captures<'a>(&'a Bytecode<'a>);
 
 impl Analysis for Captures<'_> {

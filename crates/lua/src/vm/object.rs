@@ -71,7 +71,7 @@ impl Cell {
     }
 
     pub(crate) fn value(self) -> Value {
-        // SAFETY: the cell is live.
+        // SAFETY: the cell is live, and points to its value whether it is open or closed.
         unsafe { Value::read((*self.0).v) }
     }
 

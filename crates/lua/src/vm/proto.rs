@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::ops::Range;
 
-use super::{Value, raw, tag};
+use super::{Closure, Value, raw, tag};
 
 /// A function's bytecode, constants and debug information.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -117,8 +117,6 @@ impl Proto {
 impl Value {
     /// A Lua function's code.
     pub(crate) fn as_proto(self) -> Option<Proto> {
-        // SAFETY: the tag says that this is a Lua closure, which keeps its code alive.
-        (self.tag() == tag::LUA_FUNCTION)
-            .then(|| unsafe { Proto::new((*(self.bits() as *const raw::LClosure)).p) })
+        self.as_closure().map(Closure::proto)
     }
 }

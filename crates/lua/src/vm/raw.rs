@@ -6,6 +6,7 @@ use unheap_jit::CountedLoop;
 
 pub(crate) use super::mirrors::*;
 use super::value::Value;
+use crate::leaves::{PADDED_RESULTS, RESULT_LIMIT};
 
 unsafe extern "C" {
     pub(crate) static mut uh_warm_after: c_int;
@@ -24,7 +25,7 @@ unsafe extern "C" {
     pub(crate) static mut uh_allocated_objects: u64;
     pub(crate) static mut uh_vm_bytes: u64;
     pub(crate) static mut uh_compiled_bytes: u64;
-    pub(crate) static mut uh_results: [TValue; 40];
+    pub(crate) static mut uh_results: [TValue; RESULT_LIMIT + PADDED_RESULTS];
     pub(crate) static mut uh_characters: [*mut TString; 256];
     pub(crate) static mut uh_type_names: [*mut TString; 9];
     pub(crate) static uh_lua_copyright: c_char;

@@ -70,7 +70,7 @@ impl Table {
         (node >> log_size == 0).then_some(Position { node: node.try_into().ok()?, log_size })
     }
 
-    /// What shows that the table lacks a short string, if the hash part is small and the chain short.
+    /// The nodes to test to show that the table lacks a short string, if the hash part is small and the chain short.
     pub(crate) fn absence(self, key: Value) -> Option<Absence> {
         let stamp = (key.tag() == tag::SHORT_STRING).then(|| raw::uh_stamp_of(key.bits()));
         let stamp = stamp.filter(|&stamp| stamp != 0)?;

@@ -4,7 +4,7 @@ use std::ffi::CStr;
 
 use unheap_jit::CountedLoop;
 
-use super::{Proto, Table, Value, raw, tag};
+use super::{Object, Proto, Table, Value, raw, tag};
 
 /// The running coroutine.
 #[derive(Clone, Copy)]
@@ -47,8 +47,8 @@ impl Thread {
 
     /// Whether the collector has condemned a function that it has yet to free.
     pub(crate) fn is_dead(self, proto: Proto) -> bool {
-        // SAFETY: this reads the header of a function that is still allocated.
-        unsafe { raw::uh_is_dead(self.0, proto.as_ptr().cast()) != 0 }
+        // SAFETY: the function is still allocated.
+        unsafe { Object::new(proto.as_ptr().cast()) }.is_dead(self)
     }
 
     /// The order of `pairs` for a table that was made with room for `hash_size` keys, and got these.
@@ -66,7 +66,7 @@ impl Thread {
         }
     }
 
-    /// The `for` loops in progress that know how many trips they have left, outermost first.
+    /// The loops in progress that know how many trips they have left, outermost first.
     pub(crate) fn counted_loops(self) -> impl Iterator<Item = CountedLoop> {
         let mut loops = [CountedLoop { id: 0, trips_left: 0 }; 12];
         // SAFETY: this reads the frames of the running thread and of the main one.
@@ -113,12 +113,7 @@ impl Frame {
     }
 
     pub(crate) fn upvalue(self, index: usize) -> Value {
-        let closure = self.slot(0).bits() as *const raw::LClosure;
-        // SAFETY: the index comes from the closure's own bytecode.
-        unsafe {
-            let cells = (&raw const (*closure).upvals).cast::<*mut raw::UpVal>();
-            Value::read((**cells.add(index)).v)
-        }
+        self.slot(0).as_closure().expect("the frame is a Lua function's").cell(index).value()
     }
 
     /// How many arguments a vararg function got beyond its parameters.

@@ -129,8 +129,3 @@ void uh_add_bytes(uh_Text *text, const char *bytes, size_t length);
 void uh_add_value(uh_Text *text, const TValue *value);
 /* Frees the text, and gives its string, or declines if it has failed. */
 uh_Value uh_finish_text(lua_State *L, uh_Text *text);
-
-/* The longest text of a number, with room for a terminator. */
-#define UH_NUMBER_BYTES 48
-/* Writes a number as `tostring` does, and returns its length. */
-size_t uh_write_number(const TValue *number, char bytes[UH_NUMBER_BYTES]);

@@ -64,7 +64,7 @@ UH_LEAF(random) {
              : UH_DECLINED;
 }
 
-/* With a base, it takes only strings of letters and digits. */
+/* With a base, it declines any string that is not just letters and digits. */
 UH_LEAF(tonumber) {
   UNUSED(L);
   int has_base = count > 1 && !ttisnil(&args[1]);

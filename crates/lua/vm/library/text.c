@@ -12,8 +12,10 @@
 #include "ltm.h"
 #include "table.h"
 
-/* A string up to this length is made without a way to fail. */
+/* A string up to this length fits the reserve, so making it cannot fail. */
 #define SMALL_STRING 256
+/* The longest text of a number, with room for a terminator. */
+#define NUMBER_BYTES 48
 
 TString *uh_characters[256], *uh_type_names[LUA_NUMTYPES], *uh_names[UH_NAME_COUNT];
 
@@ -66,7 +68,7 @@ static inline TString *intern(lua_State *L, const char *bytes, size_t length) {
   for (string = *chain; string; string = string->u.hnext) {
     if (string->hash != hash || string->shrlen != length) continue;
     if (!uh_are_same_bytes(getshrstr(string), bytes, length)) continue;
-    /* The sweep has yet to free it, and now must not. */
+    /* The collector has found it dead but not yet swept it, so it is revived. */
     if (isdead(g, string)) changewhite(string);
     return string;
   }
@@ -95,6 +97,45 @@ TString *uh_new_string(lua_State *L, const char *bytes, size_t length) {
   return string;
 }
 
+static size_t write_integer(lua_Integer number, char *bytes) {
+  lua_Unsigned size = number < 0 ? -(lua_Unsigned)number : (lua_Unsigned)number;
+  size_t length = 1 + (number < 0);
+  for (lua_Unsigned rest = size; rest >= 10; rest /= 10) length++;
+  char *digit = bytes + length;
+  bytes[0] = '-';
+  do *--digit = (char)('0' + size % 10);
+  while (size /= 10);
+  return length;
+}
+
+/* Writes a float that is the nearest one to a decimal with at most 8 digits before the point and 6 after.
+ * Lua's `%.14g` prints exactly that decimal. Returns 0 for any other float. */
+static size_t write_short_float(lua_Number real, char *bytes) {
+  lua_Number size = fabs(real);
+  /* Smaller numbers are written with an exponent. */
+  if (!(size >= 1e-4 && size < 1e8)) return 0;
+  lua_Integer millionths = (lua_Integer)(size * 1e6 + 0.5);
+  if ((lua_Number)millionths / 1e6 != size || strcmp(localeconv()->decimal_point, ".")) return 0;
+  bytes[0] = '-';
+  size_t point = (real < 0) + write_integer(millionths / 1000000, bytes + (real < 0));
+  size_t length = point + write_integer(1000000 + millionths % 1000000, bytes + point);
+  bytes[point] = '.';
+  while (length > point + 2 && bytes[length - 1] == '0') length--;
+  return length;
+}
+
+/* Writes a number as `tostring` does, and returns its length. */
+static size_t write_number(const TValue *number, char bytes[NUMBER_BYTES]) {
+  if (ttisinteger(number)) return write_integer(ivalue(number), bytes);
+  size_t length = write_short_float(fltvalue(number), bytes);
+  if (length) return length;
+  length = (size_t)lua_number2str(bytes, NUMBER_BYTES, fltvalue(number));
+  if (strspn(bytes, "-0123456789") < length) return length;
+  bytes[length] = lua_getlocaledecpoint();
+  bytes[length + 1] = '0';
+  return length + 2;
+}
+
 __attribute__((noinline))
 static int grow_text(uh_Text *text, size_t more) {
   int is_initial = text->bytes == text->initial;
@@ -113,11 +154,11 @@ void uh_add_bytes(uh_Text *text, const char *bytes, size_t length) {
 }
 
 void uh_add_value(uh_Text *text, const TValue *value) {
-  char digits[UH_NUMBER_BYTES];
+  char digits[NUMBER_BYTES];
   if (l_likely(ttisstring(value)))
     uh_add_bytes(text, getstr(tsvalue(value)), tsslen(tsvalue(value)));
   else if (ttisnumber(value))
-    uh_add_bytes(text, digits, uh_write_number(value, digits));
+    uh_add_bytes(text, digits, write_number(value, digits));
   else
     text->has_failed = 1;
 }
@@ -126,44 +167,6 @@ uh_Value uh_finish_text(lua_State *L, uh_Text *text) {
   TString *string = text->has_failed ? NULL : uh_new_string(L, text->bytes, text->length);
   if (text->bytes != text->initial) free(text->bytes);
   return uh_string(string);
-}
-
-static size_t write_integer(lua_Integer number, char *bytes) {
-  lua_Unsigned size = number < 0 ? -(lua_Unsigned)number : (lua_Unsigned)number;
-  size_t length = 1 + (number < 0);
-  for (lua_Unsigned rest = size; rest >= 10; rest /= 10) length++;
-  char *digit = bytes + length;
-  bytes[0] = '-';
-  do *--digit = (char)('0' + size % 10);
-  while (size /= 10);
-  return length;
-}
-
-/* Writes a float that is the nearest to a number of at most 8 digits and 6 decimals, which are then
- * the 14 digits of Lua's format. Returns 0 for any other. */
-static size_t write_short_float(lua_Number real, char *bytes) {
-  lua_Number size = fabs(real);
-  /* Smaller numbers are written with an exponent. */
-  if (!(size >= 1e-4 && size < 1e8)) return 0;
-  lua_Integer millionths = (lua_Integer)(size * 1e6 + 0.5);
-  if ((lua_Number)millionths / 1e6 != size || strcmp(localeconv()->decimal_point, ".")) return 0;
-  bytes[0] = '-';
-  size_t point = (real < 0) + write_integer(millionths / 1000000, bytes + (real < 0));
-  size_t length = point + write_integer(1000000 + millionths % 1000000, bytes + point);
-  bytes[point] = '.';
-  while (length > point + 2 && bytes[length - 1] == '0') length--;
-  return length;
-}
-
-size_t uh_write_number(const TValue *number, char bytes[UH_NUMBER_BYTES]) {
-  if (ttisinteger(number)) return write_integer(ivalue(number), bytes);
-  size_t length = write_short_float(fltvalue(number), bytes);
-  if (length) return length;
-  length = (size_t)lua_number2str(bytes, UH_NUMBER_BYTES, fltvalue(number));
-  if (strspn(bytes, "-0123456789") < length) return length;
-  bytes[length] = lua_getlocaledecpoint();
-  bytes[length + 1] = '0';
-  return length + 2;
 }
 
 /* Whether the value is nil, a boolean, a number or a string, and has no `__tostring`. */
@@ -175,26 +178,26 @@ static int has_plain_text(lua_State *L, const TValue *value) {
 
 UH_LEAF(tostring) {
   UNUSED(count);
-  char digits[UH_NUMBER_BYTES];
+  char digits[NUMBER_BYTES];
   if (!has_plain_text(L, args)) return UH_DECLINED;
-  if (ttisnumber(args)) return uh_string(uh_new_string(L, digits, uh_write_number(args, digits)));
+  if (ttisnumber(args)) return uh_string(uh_new_string(L, digits, write_number(args, digits)));
   if (ttisboolean(args)) return uh_string(uh_names[ttistrue(args) ? UH_TRUE_NAME : UH_FALSE_NAME]);
   return uh_string(ttisnil(args) ? uh_type_names[LUA_TNIL] : tsvalue(args));
 }
 
 /* The operator `..`. A long result is written in place, since `s = s .. x` would otherwise copy twice. */
 UH_LEAF(concatenate) {
-  char digits[UH_ARGUMENT_LIMIT][UH_NUMBER_BYTES], short_bytes[LUAI_MAXSHORTLEN];
+  char digits[UH_ARGUMENT_LIMIT][NUMBER_BYTES], short_bytes[LUAI_MAXSHORTLEN];
   size_t lengths[UH_ARGUMENT_LIMIT], total = 0;
   for (size_t i = 0; i < count; total += lengths[i++]) {
     if (l_likely(ttisstring(&args[i])))
       lengths[i] = tsslen(tsvalue(&args[i]));
     else if (ttisnumber(&args[i]))
-      lengths[i] = uh_write_number(&args[i], digits[i]);
+      lengths[i] = write_number(&args[i], digits[i]);
     else
       return UH_DECLINED;
   }
-  /* Lua keeps a string that only meets empty ones, and `%p` shows that. */
+  /* If all the other operands are empty, stock Lua gives the same string object, as `%p` would show. */
   for (size_t i = 0; i < count; i++)
     if (lengths[i] == total && ttisstring(&args[i])) return uh_string(tsvalue(&args[i]));
 

@@ -7,8 +7,6 @@
 
 TValue uh_results[UH_RESULT_LIMIT + UH_PADDED_RESULTS];
 size_t uh_result_count;
-const size_t uh_leaf_limits[] = {UH_ARGUMENT_LIMIT, UH_MATH_ARGUMENT_LIMIT, UH_RESULT_LIMIT,
-                                 UH_PADDED_RESULTS};
 
 /* Puts the last leaf's results in the slots from `first` up to L->top. */
 void uh_push_results(lua_State *L, int first) {
