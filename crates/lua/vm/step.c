@@ -92,6 +92,14 @@ static int compare(lua_State *L, StkId base, Instruction instruction) {
   }
 }
 
+/* Compiled code copies a few varargs itself, so here there are enough to repay `memcpy`. */
+static void copy_varargs(lua_State *L, CallInfo *ci, StkId first, int wanted) {
+  int count = ci->u.l.nextraargs;
+  if (wanted >= 0 || L->stack_last.p - first <= count) return luaT_getvarargs(L, ci, first, wanted);
+  memcpy(first, ci->func.p - count, count * sizeof *first);
+  L->top.p = first + count;
+}
+
 /* Leaves the instruction ready to run again, with nothing more to close. */
 static void close_for_return(lua_State *L, CallInfo *ci, Instruction i) {
   int first = 1 + GETARG_A(i);
@@ -154,7 +162,7 @@ int uh_step_instruction(lua_State *L, const uh_Step *step) {
       close_for_return(L, ci, i);
       skipped = -1;
       break;
-    case OP_VARARG: luaT_getvarargs(L, ci, a, GETARG_C(i) - 1); break;
+    case OP_VARARG: copy_varargs(L, ci, a, GETARG_C(i) - 1); break;
     case OP_EQ: case OP_LT: case OP_LE: case OP_LTI: case OP_LEI: case OP_GTI: case OP_GEI:
       holds = compare(L, base, i);
       skipped = holds != GETARG_k(i);
