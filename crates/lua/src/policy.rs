@@ -20,8 +20,8 @@ const LARGEST_UNIT: usize = 16_000;
 const TINY_CALLEE: f32 = 10.0;
 const SMALL_CALLEE: f32 = 60.0;
 const LARGEST_CALLEE: f32 = 160.0;
-/// What counts as tiny for a vararg function, which takes much longer to call, and whose own code knows
-/// nothing about its arguments. So a copy is often much smaller than that code, too.
+/// What counts as tiny for a vararg function. It takes much longer to call, and an inlined copy is often much
+/// smaller than its own unit, which does not know the number of arguments.
 const TINY_VARARG_CALLEE: f32 = 24.0;
 
 /// A call that could be inlined.
@@ -53,7 +53,7 @@ impl Candidate {
             _ if self.has_temporaries && self.frequency >= 0.5 => SMALL_CALLEE,
             _ => earned.min(tiny),
         };
-        // A function's first copy would be compiled in any case. Each further one must pay for its callees too.
+        // A function is compiled once in any case. A further copy must repay its size with all that it inlines.
         let copy_limit = earned * if self.is_in_recursion { 4.0 } else { 1.0 };
         let repays_copy = |size| size as f32 <= copy_limit.max(tiny_copy);
         self.size as f32 <= limit && self.copy_size.is_none_or(repays_copy)

@@ -43,7 +43,7 @@ impl Cases {
     pub(crate) const INTEGERS: Cases = Cases(1 << 9);
     /// Two numbers, at least one of them a float.
     pub(crate) const FLOATS: Cases = Cases(1 << 10);
-    /// At a store too, which has called a Lua function as `__newindex`.
+    /// The left operand's metamethod was a Lua function. At a store, that is `__newindex`.
     pub(crate) const LEFT_HANDLER: Cases = Cases(1 << 11);
     /// A number on the left, and the metamethod of a table on the right.
     pub(crate) const RIGHT_HANDLER: Cases = Cases(1 << 12);
@@ -51,36 +51,36 @@ impl Cases {
     // At a store.
     pub(crate) const STORES_NIL: Cases = Cases(1 << 13);
     pub(crate) const STORES_VALUE: Cases = Cases(1 << 14);
-    pub(crate) const STORES_OBJECT: Cases = Cases(1 << 17);
+    pub(crate) const STORES_OBJECT: Cases = Cases(1 << 15);
     /// A string key, in a table with an array part.
-    pub(crate) const HAS_ARRAY: Cases = Cases(1 << 15);
+    pub(crate) const HAS_ARRAY: Cases = Cases(1 << 16);
 
     /// At `#`: the border was not at the table's `alimit`.
-    pub(crate) const BORDER_ELSEWHERE: Cases = Cases(1 << 16);
+    pub(crate) const BORDER_ELSEWHERE: Cases = Cases(1 << 17);
 
     /// An integer key past the table's `alimit`.
-    pub(crate) const BEYOND_LIMIT: Cases = Cases(1 << 24);
+    pub(crate) const BEYOND_LIMIT: Cases = Cases(1 << 18);
     /// A lookup has started in more than one object.
-    pub(crate) const SEVERAL_RECEIVERS: Cases = Cases(1 << 25);
+    pub(crate) const SEVERAL_RECEIVERS: Cases = Cases(1 << 19);
     /// A store of the value that was there.
-    pub(crate) const KEEPS_VALUE: Cases = Cases(1 << 26);
+    pub(crate) const KEEPS_VALUE: Cases = Cases(1 << 20);
 
     /// A key that is a float, and equals no integer.
-    pub(crate) const FRACTIONAL_KEY: Cases = Cases(1 << 23);
+    pub(crate) const FRACTIONAL_KEY: Cases = Cases(1 << 21);
     /// At a constructor: its function has returned the table.
     pub(crate) const RETURNS_TABLE: Cases = Cases(1 << 22);
 
     /// At `#`: the table had a hash part.
-    pub(crate) const HAS_HASH: Cases = Cases(1 << 27);
+    pub(crate) const HAS_HASH: Cases = Cases(1 << 23);
 
     /// At a call: a table that was to go as its parts could not.
-    pub(crate) const WHOLE_ARGUMENTS: Cases = Cases(1 << 28);
+    pub(crate) const WHOLE_ARGUMENTS: Cases = Cases(1 << 24);
 
     // At a call of `select`, `string.byte` or `string.sub`.
-    pub(crate) const FROM_END: Cases = Cases(1 << 29);
+    pub(crate) const FROM_END: Cases = Cases(1 << 25);
     /// The range was one byte within the string, counted from its start.
-    pub(crate) const ONE_BYTE: Cases = Cases(1 << 30);
-    pub(crate) const OTHER_RANGE: Cases = Cases(1 << 31);
+    pub(crate) const ONE_BYTE: Cases = Cases(1 << 26);
+    pub(crate) const OTHER_RANGE: Cases = Cases(1 << 27);
 
     /// Whether any of `cases` has happened.
     pub(crate) fn has(self, cases: Cases) -> bool {
@@ -121,7 +121,7 @@ impl std::ops::BitOrAssign for Cases {
 pub(crate) struct Counts(u32);
 
 impl Counts {
-    /// It stands for all numbers from itself up, for which no code is specialized.
+    /// All numbers from this one up share a bit, and no code is specialized for them.
     const LARGE: usize = 17;
     /// The most numbers that get a path each.
     const FEW: u32 = 4;
@@ -197,8 +197,8 @@ pub(crate) struct Seen {
     pub(crate) last_receiver: LastObject,
 }
 
-/// The address of an object that may have been freed. All are equal, since a new one does not widen
-/// the site.
+/// The address of an object that may have been freed. Any two compare as equal, so that noting another
+/// object does not count as a widening of the site.
 #[derive(Clone, Copy, Debug, Eq)]
 pub(crate) struct LastObject(pub(crate) usize);
 

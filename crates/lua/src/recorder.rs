@@ -123,6 +123,7 @@ impl Recorder<'_> {
         }
     }
 
+    /// The number of values from register `first`. One that the bytecode does not state is profiled.
     fn count(&self, first: Register, count: Count, site: &mut Seen) -> usize {
         count.unwrap_or_else(|| {
             let count = self.thread.top() - (first + 1);
@@ -379,8 +380,8 @@ impl Recorder<'_> {
         }
     }
 
-    /// Meeting a function starts its own recording, which inlining will need. A site that has met too many
-    /// inlines none.
+    /// Adds a callee, and starts its own profile, which inlining will need. A site that has too many
+    /// callees inlines none of them, so it leaves further ones cold.
     fn note_function(
         &mut self,
         proto: Proto,
@@ -485,7 +486,7 @@ fn note_empty_node(table: Table, key: Value, site: &mut Seen) {
     }
 }
 
-/// The table has a node for the key.
+/// Notes where the table has the key's node, which must exist.
 fn note_position(table: Table, key: Value, seen: &mut Flat<Position>) {
     match (table.position(key), seen.value()) {
         (Some(found), Some(known)) if found.node == known.node => {

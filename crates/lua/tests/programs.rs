@@ -56,8 +56,8 @@ fn arguments() {
 #[test]
 fn versions() {
     let path = "programs/versions.lua";
-    let (printed, stats) = output_and_stats(&["--hot=100", "--verify", path]);
-    assert_eq!(printed, output(&["--jit=off", path]));
+    let (printed, stats) = output_and_stats(&["--hot=100", "--verify", path, "few"]);
+    assert_eq!(printed, output(&["--jit=off", path, "few"]));
     assert!(stats.get("exits/invalidated") > 0, "no version has met another callee: {stats:?}");
     if !cfg!(debug_assertions) {
         assert_same_as_stock(&["--hot=100", "--verify"], &[path], 0.1);

@@ -35,8 +35,8 @@ static struct Run {
   unsigned epoch;
 } runs[256] = {{.address = UINTPTR_MAX}}, *newest_run = runs;
 
-/* Whether a run from one of these epochs may be in progress. Only such a run can be in code that
- * was in use for just those. */
+/* Whether a run that started in one of these epochs may be in progress. If not, code that was installed
+ * and discarded within them can be freed. */
 int uh_has_run(unsigned first, unsigned last) {
   uintptr_t here = uh_main_stack_address();
   for (struct Run *run = runs + 1; run <= newest_run && run->address > here; run++)

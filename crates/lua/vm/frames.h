@@ -77,8 +77,8 @@ static inline uh_Waiting uh_begin_step(lua_State *L, const uh_Step *step) {
   return uh_waiting(L, root);
 }
 
-/* If not, the code's direct callers ask next. They need their own epoch back, since the step may have
- * entered other code in a later one. */
+/* Whether the code that waits for a step may go on. If not, its direct callers ask next. They get their own
+ * epoch back, since the step may have entered other code in a later one. */
 static inline int uh_may_go_on(lua_State *L, uh_Waiting waiting) {
   if (l_likely(!(L->hookmask | uh_suspended | (waiting.epoch ^ uh_epoch)))) return 1;
   uh_entry_epoch = waiting.epoch;

@@ -65,7 +65,7 @@ pub(super) struct Linkage {
     pub(super) wanted: Count,
     /// The `CallInfo`'s status.
     pub(super) status: u16,
-    /// An instruction that the caller has found this call not to reach.
+    /// An instruction that this call cannot reach, because the caller has tested for the base case.
     pub(super) left_out: Option<Pc>,
 }
 
@@ -74,7 +74,7 @@ impl Linkage {
         Self { callers, origin, wanted, status: 0, left_out: None }
     }
 
-    /// That of a frame which takes the place of this one's.
+    /// The linkage of a frame which takes the place of this one's.
     pub(super) fn for_tail_call(&self) -> Self {
         Self { status: self.status | raw::CIST_TAIL, left_out: None, ..self.clone() }
     }
@@ -110,7 +110,7 @@ pub(super) struct Activation {
     pub(super) closable: Option<Register>,
     /// From a count in the profile to a block frequency.
     pub(super) scale: f32,
-    /// That of its first instruction.
+    /// The block frequency of its first instruction.
     first_frequency: f32,
     pub(super) loops: Vec<RangeInclusive<Pc>>,
     missed_trips: MissedTrips,
@@ -133,7 +133,7 @@ pub(super) struct Activation {
     pub(super) ends: Vec<End>,
     /// A block that jumps back to the body of a loop that has made its own polls.
     pub(super) polled: Option<Block>,
-    /// The bytecodes from here on that the statistics have already counted.
+    /// With `--stats`, how many bytecodes from this one on have been counted in advance.
     pub(super) counted: usize,
 }
 
@@ -236,7 +236,8 @@ impl Activation {
         if repeats { counted } else { counted.min(self.first_frequency) }
     }
 
-    /// A captured register is left out: its cell writes the slot when it is materialized.
+    /// The slots of these registers, of the function and of its varargs. A captured register is left out,
+    /// since its cell writes the slot when it is materialized.
     fn slots_of(&self, mut registers: Registers) -> SlotSet {
         self.cells.iter().for_each(|&(register, _)| registers.remove(register..register + 1));
         let mut slots = SlotSet::range(self.func - self.varargs.in_slots()..=self.func);
@@ -283,7 +284,7 @@ impl Activation {
 }
 
 impl Translator<'_> {
-    /// The frame's values are `tables`, and then its cells.
+    /// Adds the IR's frame for the current one. Its values are `tables`, and then the open cells.
     pub(super) fn add_frame(
         &mut self,
         token: usize,
@@ -331,8 +332,8 @@ impl Translator<'_> {
         self.builder.edit(|editor| editor.add_state(StateData::new(frame)))
     }
 
-    /// The state for when the callee of a light call, in slot `callee`, has left to the interpreter. It
-    /// has got the tables of these slots as parts.
+    /// The state of the caller's exit after the callee of a light call, in slot `callee`, has exited.
+    /// `passed` has the slot and the table of each argument that went as parts.
     pub(super) fn waiting_state(&mut self, callee: usize, passed: &[(usize, Value)]) -> State {
         let (slots, tables): (Vec<usize>, Vec<Value>) = passed.iter().copied().unzip();
         self.exits.push(Exit {

@@ -1,7 +1,8 @@
 //! A new table that is an argument of a light call travels as its parts, and the callee builds it again.
 //!
-//! A function's [`Signature`] says which parameters those are. Its unit then has the body twice: for such
-//! calls, and for all others. The parts lie in the slots after the parameters.
+//! The parts are the table's elements, the values of its keys, and its metatable. They lie in the slots after
+//! the parameters. A function's [`Signature`] says which parameters come that way. Its unit then has the
+//! body twice: for such calls, and for all others.
 //!
 //! Where the caller has no more use for the table, the callee's copy simply is that table. Where it has,
 //! the table is *lent*, and each side has a virtual copy:
@@ -10,8 +11,9 @@
 //! - Each exit of the callee hands its copy over to the exit of the caller, which uses it for its own
 //!   (`exit.rs`).
 //!
-//! Whether a table is virtual, and who holds it, is known only after the passes. So both sides guard for
-//! answers that the lowering gives, and such a guard fails only once: its exit has a [`Lesson`].
+//! Whether a table is virtual, and who holds it, is known only after the passes. So both sides emit
+//! operations that the lowering replaces by constant answers, and guard on those. Such a guard fails only
+//! once, because its exit has a [`Lesson`] that makes the next translation avoid it.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -32,7 +34,7 @@ use crate::vm::raw;
 
 /// The most parameters of one function that come as parts.
 const PARAMETER_LIMIT: usize = 4;
-/// A call that its function makes less than once in so many runs does not choose a signature.
+/// A call site does not choose its callee's signature if it runs less than once in this many calls of its function.
 const RARE_CALL: u32 = 16;
 
 /// A table that the unit has built from the parts of an argument.
@@ -47,22 +49,23 @@ pub(super) struct Received {
 pub(super) struct Passing {
     /// The slots that the callee reads.
     pub(super) reads: SlotSet,
-    /// What it gets in place of the number of arguments, if there are tables; see `uh_Run`.
+    /// If tables go as parts: a bit for each that is lent. It replaces the number of arguments; see `uh_Run`.
     pub(super) lendings: Option<Value>,
     /// The tables that go as parts, each with the slot that it would be in.
     pub(super) tables: Vec<(usize, Value)>,
 }
 
 impl Translator<'_> {
-    /// The function's signature, unless it is of no use. The unit then depends on its keys.
+    /// The function's signature, unless it has been refused or its keys may have been freed. The unit then
+    /// depends on those keys.
     pub(super) fn usable_signature(&mut self, function: &Function) -> Option<Rc<Signature>> {
         let signature = function.signature().filter(|it| !it.is_refused.get())?;
         let is_usable = signature.parameters.iter().all(|it| self.keep_keys(&it.record));
         is_usable.then(|| Rc::clone(signature))
     }
 
-    /// The callee's signature, if the call in these slots seems to suit it. The first call with new tables
-    /// decides what that is.
+    /// The callee's signature, if the call in these slots seems to suit it. The first call that passes
+    /// new tables gives the callee its signature.
     pub(super) fn signature_for(
         &mut self,
         callee: &Function,
@@ -95,6 +98,7 @@ impl Translator<'_> {
         all_suit.then(|| self.usable_signature(callee)).flatten()
     }
 
+    /// A state that resumes before the instruction, and has the unit compiled again with the lesson.
     fn lesson_state(&mut self, lesson: Lesson) -> State {
         let state = self.exit_state(Reason::Speculation, self.frame.pc, self.frame.pc);
         self.exits.last_mut().expect("it has just been added").lesson = Some(lesson);
@@ -152,7 +156,7 @@ impl Translator<'_> {
         Passing { reads, lendings: Some(lendings), tables }
     }
 
-    /// Translates the function for the calls that pass parts, and goes on with the others.
+    /// Translates the body for the calls that pass parts, and switches to the block for all other calls.
     pub(super) fn translate_for_parts(&mut self, signature: &Signature) {
         let function = Rc::clone(&self.frame.function);
         let arguments = self.host_value(Operation::Arguments, &[]);

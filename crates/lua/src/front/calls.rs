@@ -62,7 +62,7 @@ impl Translator<'_> {
         }
     }
 
-    /// Gives Lua functions, which come with their closure, another path than other callees.
+    /// Runs `make_call` on one path for Lua functions, with the closure, and on another for any other callee.
     pub(super) fn for_each_kind(
         &mut self,
         call: Span,
@@ -93,7 +93,7 @@ impl Translator<'_> {
     pub(super) fn return_values(&mut self, first: Register, count: Count) {
         let results = self.span(first, 0, count);
         self.close_from(0);
-        // An exit could not follow a step that has closed variables.
+        // The guard on the number of results could not exit after a step that has closed variables.
         let gains =
             |this: &Self, _| this.frame.linkage.wanted.is_none() && this.frame.closable.is_none();
         self.for_each_count(results, 0, gains, Self::return_with);
@@ -176,7 +176,7 @@ impl Translator<'_> {
             || !self.targets(call).0.is_empty()
     }
 
-    /// The closure that the unit seems to have made for this call, where the profile has several.
+    /// The callee that the hints name, such as a closure that the unit has made, if the profile has several.
     fn hinted_target(&self, call: Range<usize>) -> Option<Target> {
         let site = self.site();
         let protector = site.builtins.single().copied().filter(|it| it.is_protector());
@@ -197,7 +197,7 @@ impl Translator<'_> {
         if site.is_generic() {
             return (Vec::new(), false);
         }
-        // Among many callees, only a builtin gains enough: it would be a step.
+        // With many callees only builtins get paths. Each would be a step, where a Lua function is a direct call.
         if site.callees.has_others() {
             let builtins = site.builtins.iter().map(|&it| Callee::Builtin(it));
             return (builtins.filter_map(target).collect(), false);
@@ -237,7 +237,7 @@ impl Translator<'_> {
         let (callee, other_type) = self.case_of(callee, tag::LUA_FUNCTION, is_last);
         let closure = self.builder.unbox(tag::LUA_FUNCTION, callee);
         let proto = function.proto();
-        // The guard for a constant folds, and the one for its `Proto` would not.
+        // If the callee is a constant, a guard on the closure folds away, but one on its `Proto` would not.
         let is_only =
             |it: &vm::Value| it.as_proto() == Some(proto) && proto.hook().closures.get() <= 1;
         if let Some(only) = hinted.filter(|it| is_last && is_only(it)) {

@@ -31,7 +31,8 @@ impl Translator<'_> {
         boxed
     }
 
-    /// An object as a `ref`. One that is no table or closure lives as long as what it was found in.
+    /// An object as a `ref`. The unit depends on the life of a table or a closure. Any other object is kept
+    /// alive by the function or the watched table in which it was found.
     pub(super) fn constant_object(&mut self, value: vm::Value) -> Value {
         let address = value.bits() as usize;
         if let (tag::TABLE | tag::LUA_FUNCTION, Some(object)) = (value.tag(), value.as_object()) {

@@ -18,8 +18,8 @@ fn handler_function(functions: &Functions, callee: Callee) -> Option<&Rc<Functio
 }
 
 impl Translator<'_> {
-    /// Whether every metamethod that the instruction has called can be inlined. The rest of this file
-    /// relies on it, and asks no more on the instruction's rarer paths.
+    /// Whether every metamethod that the instruction has called can be inlined. The other methods here
+    /// require it, and inline without asking again, even on rare paths.
     pub(super) fn can_inline_handlers(&self) -> bool {
         let (site, functions) = (self.site(), self.context.functions);
         let can_inline = |&callee| {

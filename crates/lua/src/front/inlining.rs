@@ -16,18 +16,18 @@ use crate::policy::{self, Candidate};
 pub(super) type Returns = Vec<(Block, Top)>;
 
 impl Translator<'_> {
-    /// The bytecodes so far of this translation of the unit's body, of which there may be two.
+    /// The bytecodes translated so far in the current body. A unit that takes parts has two bodies.
     pub(super) fn body_size(&self) -> usize {
         self.origins.len() - self.body_start
     }
 
-    /// For a call in these slots. A metamethod has none yet.
+    /// `call` has the slots of the function and its arguments. It is empty for a metamethod.
     pub(super) fn should_inline(&self, callee: &Function, mut call: Range<usize>) -> bool {
         let (frame, proto) = (&self.frame, callee.proto());
         let is_specialized = self.has_known_operands(call.clone());
         let has_fresh_objects =
             self.hints.any_below(if call.is_empty() { frame.end() } else { call.end });
-        // A function that takes a closure, and nests, is seldom recursive, but a loop inside a loop.
+        // A function such as `each` that gets a new closure may appear inside itself without being recursive.
         let has_closure =
             call.any(|slot| self.hints.of_slot(slot).is_some_and(|hint| hint.proto().is_some()));
         let nesting = self.inlining.iter().filter(|&&id| id == callee.id()).count();

@@ -34,7 +34,7 @@ struct History {
 
 #[derive(Default)]
 pub(super) struct Histories {
-    /// Whether this translation keeps them. It does once an earlier one has had a use for them.
+    /// Whether the code stores the numbers. It does once an earlier translation has met a walk of a new table.
     are_kept: bool,
     expected: Vec<History>,
     last_number: i64,
@@ -71,7 +71,7 @@ impl Histories {
 }
 
 impl Translator<'_> {
-    /// For a table that has just been made with these sizes.
+    /// Starts the history of a table that has just been made with these sizes.
     pub(super) fn start_history(&mut self, table: Value, boxed: Value, sizes: [usize; 3]) {
         self.histories.last_number += 1;
         let number = self.histories.last_number;
@@ -83,7 +83,7 @@ impl Translator<'_> {
         }
     }
 
-    /// Must go with every addition of a field to a table: that of this key, or else of a removal.
+    /// Call this whenever a field is added to a table. Without a `key`, the table's order is no longer known.
     pub(super) fn extend_history(&mut self, table: Value, key: Option<vm::Value>) {
         self.histories.last_number += 1;
         let next = self.histories.last_number;

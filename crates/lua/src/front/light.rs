@@ -23,18 +23,20 @@ use crate::language::Function;
 use crate::profile::Callee;
 use crate::vm::{raw, tag};
 
-/// What a first translation has found, which makes a second one call itself lightly.
+/// A first translation has found that the unit would be sealed if all its calls were light. So the next
+/// translation makes them light.
 #[derive(Clone, Copy)]
 pub(super) struct Sealing {
     /// Whether the unit may allocate, and so must poll while a recursion returns.
     allocates: bool,
 }
 
-/// The steps of a translation, by whether they could be light calls.
+/// Counts of a translation's steps, from which it follows whether the unit is or could be sealed.
 #[derive(Default)]
 pub(super) struct StepCounts {
+    /// The light calls.
     pub(super) light: usize,
-    /// Calls that are light if the unit is sealed.
+    /// Direct calls that could have been light.
     sealable: usize,
     /// Of those, the calls of the unit itself.
     recursive: usize,
@@ -60,7 +62,8 @@ impl Translator<'_> {
         let record = self.record_from(&callee, linkage.wanted);
         let signature =
             may_defer_objects().then(|| self.signature_for(&callee, slots.clone())).flatten();
-        // In other code, an exit of the callee would take the caller along for no gain.
+        // An exit of the callee makes the caller exit too. So unless light calls seal this unit, they are
+        // worth it only where they keep an object virtual.
         let pays = !is_recursive
             && (record.is_some() || signature.is_some() || self.hints.any_below(call.first));
         if self.sealing.is_none() && !(pays && may_defer_objects()) {
@@ -82,7 +85,7 @@ impl Translator<'_> {
         if !is_recursive {
             self.require_sealed(&callee);
         }
-        // The unit's own code takes parts only from its last translation on.
+        // The unit may pass parts to itself only if this translation has the entry for them.
         let is_taken = self.takes_parts || !is_recursive;
         let Passing { reads, lendings, tables } = match signature.filter(|_| is_taken) {
             Some(signature) => self.pass_parts(&callee, &signature, slots),
@@ -151,7 +154,7 @@ impl Translator<'_> {
         self.builder.emit_value(ir::NewInst::new(load, &[place]))
     }
 
-    /// Says whether to translate again, with every call light.
+    /// Gives `Some` if the unit is recursive, and should be translated again with every call light.
     pub(super) fn find_sealing(&self, function: &Function) -> Option<Sealing> {
         let StepCounts { light, sealable, recursive, .. } = self.step_counts;
         // When a deep recursion is left, light calls would take an exit each, where direct ones just return.
@@ -184,9 +187,11 @@ fn instructions(function: &ir::Function) -> impl Iterator<Item = Inst> {
     function.blocks().flat_map(|block| function.insts(block))
 }
 
-/// A sealed unit's call of itself writes only what the unit's other instructions do, so the caller
-/// keeps what it knows of the rest. That is not relied on if the unit makes objects, since the callee
-/// sees as real what the caller may know the size of.
+/// Declares that a sealed unit's calls of itself write only the heap classes that its other instructions
+/// write, so that loads of other classes are forwarded across them.
+///
+/// A unit that makes objects is left as it is. Its callee could grow a table that the caller has made,
+/// and whose size the passes take as known.
 pub(super) fn narrow_effects(
     module: &mut Module,
     function: &mut ir::Function,

@@ -86,7 +86,7 @@ impl Translator<'_> {
             let top = self.deliver(Span { first: flag, top }, first, wanted);
             self.fall_through_with(top);
         }
-        // Such an exit mostly stands for an error that recurs, and would have the whole unit given up.
+        // An `Unsupported` exit mostly stands for an error that recurs. The kit would give up the whole unit for it.
         let gives_up = self.exits[exits..].iter().any(|it| it.reason == Reason::Unsupported);
         if self.steps.len() > steps || gives_up {
             self.with_steps.push(function.id());

@@ -53,8 +53,8 @@ impl Translator<'_> {
         self.usable_record(callee).filter(|_| is_wanted)
     }
 
-    /// Before the outermost frame returns the one value in slot 0: returns that as a record where it is
-    /// one and the caller has asked for it, and goes on where not.
+    /// Emits a return of the one result, in slot 0, as its parts. Translation goes on in the block for when
+    /// it is not the function's record, or the caller has not asked for one.
     pub(super) fn offer_record(&mut self) {
         let function = self.entry_function.and_then(|id| self.context.functions.get(id));
         let (Some(function), Some(guess)) = (function, self.guess_record(0)) else { return };
@@ -88,7 +88,7 @@ impl Translator<'_> {
         self.put_slot(0, value);
     }
 
-    /// A value as a `ref`, and its parts. `expect` goes on only where its condition holds.
+    /// Gives a table as a `ref`, and its parts. `expect` must guard or branch on the condition that it gets.
     pub(super) fn take_apart(
         &mut self,
         record: &Record,
@@ -105,7 +105,7 @@ impl Translator<'_> {
         (table, self.parts_of(record, table))
     }
 
-    /// The table has at least the record's elements.
+    /// Loads the parts of a table, which must have at least as many elements as the record.
     pub(super) fn parts_of(&mut self, record: &Record, table: Value) -> Vec<Value> {
         let (fields, mut parts) = (self.declarations.fields, Vec::new());
         for index in 0..record.length {
@@ -162,7 +162,8 @@ impl Translator<'_> {
         self.ask_lowering(Operation::IsRecord, &[index], frame, reads)
     }
 
-    /// The state is never an exit. It is there for the recipes that the passes give its tables.
+    /// Emits an operation that the lowering answers from the recipes of the frame's tables. Its frame state
+    /// exists only so that the passes write those recipes, and is never an exit.
     pub(super) fn ask_lowering(
         &mut self,
         question: Operation,

@@ -94,7 +94,7 @@ impl Translator<'_> {
         self.entry_function == Some(self.frame.function.id())
     }
 
-    /// Inlines the base case of a call that is not inlined whole, and goes on where it does not apply.
+    /// Inlines the base case of a call that is not inlined whole. Translation goes on in the block for the other cases.
     pub(super) fn inline_base_case(&mut self, call: Range<usize>, linkage: &Linkage) {
         let function = Rc::clone(&self.frame.function);
         let may_inline = self.is_in_own_unit()
@@ -174,7 +174,7 @@ impl Translator<'_> {
         if is_tail_call {
             return policy::repeats_in_place(function.seen_size() * tails, self.body_size());
         }
-        // Any other unit soon calls the function's own, so it would gain little.
+        // Only the function's own unit unrolls it. Any other would soon call that unit anyway.
         let (size, calls) = (function.seen_size() * (1 + tails), calls * (1 + tails));
         self.is_in_own_unit()
             && !self.is_side_entry

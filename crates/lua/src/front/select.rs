@@ -11,7 +11,7 @@ use crate::profile::{Callee, Cases};
 use crate::vm::tag;
 
 impl Translator<'_> {
-    /// With a known number of arguments.
+    /// Translates a call of `select` that has a known number of arguments.
     pub(super) fn select(&mut self, call: &Call) {
         let (selector, choices) = (call.values[1], &call.values[2..]);
         if self.site().operands[1].contains(tag::SHORT_STRING) {

@@ -32,6 +32,7 @@ impl Span {
 }
 
 impl Translator<'_> {
+    /// The number of open values, if the site has only ever had that one.
     pub(super) fn expected_count(&self, site: &Site) -> Option<usize> {
         site.open_counts.single().filter(|_| !site.is_generic())
     }
@@ -51,8 +52,8 @@ impl Translator<'_> {
         Span { first, top: self.frame.top }
     }
 
-    /// Has `translate` go on with the [`span`](Self::span): once for each number of values that it has had,
-    /// if those are few and `gains` says that one of them pays, and otherwise once.
+    /// Runs `translate` on a path for each number of values that the [`span`](Self::span) has had, if those are
+    /// few and `gains` says that one of them pays. Otherwise runs it once, on the span as it is.
     pub(super) fn for_each_count(
         &mut self,
         span: Span,
@@ -142,7 +143,7 @@ impl Translator<'_> {
         self.put_slots(first, &values, wanted)
     }
 
-    /// Moves them down to slot `first`. Slot 0 may have moved by `distance` since the span was taken.
+    /// Moves open values down to slot `first`. Slot 0 may have moved by `distance` since the span was taken.
     fn move_open_values(&mut self, span: Span, distance: Option<Value>, first: usize) {
         let (from, to) = (self.integer(span.first as i64), self.integer(first as i64));
         let from = distance.map_or(from, |it| self.builder.binary(BinaryOp::Sub, from, it));

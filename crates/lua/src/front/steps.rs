@@ -52,7 +52,7 @@ impl Translator<'_> {
         self.host_with_slots(operation, &args, access).expect("a step has a status")
     }
 
-    /// The VM and the collector may overwrite whatever is not live.
+    /// The slots that a step reads and writes. The VM and the collector may overwrite any that is not live.
     fn access(live: &SlotSet, operands: SlotSet, results: SlotSet) -> SlotAccess {
         let (mut reads, mut writes, mut next) = (operands, results, 0);
         reads.union_with(live);

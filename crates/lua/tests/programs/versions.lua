@@ -1,5 +1,6 @@
 -- A loop that meets many callees gets a version for each. Every case here changes a callee, or the way to it,
--- after its version has been compiled. With the argument `bytes`, it tells whether versions remove objects.
+-- after its version has been compiled; `few` runs one case.
+-- With the argument `bytes`, it tells whether versions remove objects.
 local function compile(text, ...) return assert(load(text, "=case"))(...) end
 
 local function steps(body)
@@ -42,7 +43,8 @@ local cases = {
   -- The new step comes back from a yield.
   yield = { "source[1](i)", "{ step }", "source[1] = coroutine.yield(step)" },
 }
-for _, name in ipairs { "argument", "element", "method", "upvalue", "yield" } do
+local names = arg[1] == "few" and { "element" } or { "argument", "element", "method", "upvalue", "yield" }
+for _, name in ipairs(names) do
   local call, wrap, replace = table.unpack(cases[name])
   local total = compile("return function(source) local sum = 0 for i = 1, 80 do sum = sum + " .. call
     .. " end return sum end")
