@@ -50,8 +50,9 @@ pub(crate) enum Part {
     /// How many elements a virtual table with reserved room has so far. A real table ignores it, and
     /// has -1.
     Filled,
-    /// Only such a table has this field: where `#` has moved its `alimit`, or 0 if that is the size of
-    /// the array part. Storing it moves the `alimit` of a real table, which has 0.
+    /// Only a virtual table with reserved room has this field: where `#` has moved its `alimit`, or 0 if
+    /// that is the size of the array part.
+    /// Storing it moves the `alimit` of a real table, which has 0.
     Limit,
     /// Tells which keys a virtual table has got, and in what order. A real table has 0, for unknown.
     History,

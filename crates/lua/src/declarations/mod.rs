@@ -40,9 +40,8 @@ pub(crate) struct Declarations {
     classes: Classes,
     parts: Vec<Part>,
     outsides: Vec<(Tag, usize)>,
-    keys: FxHashMap<u64, Field>,
-    removals: FxHashMap<u64, Field>,
-    watches: FxHashMap<u64, Field>,
+    /// By the prefix of a field's name, and the address of its key.
+    keyed: FxHashMap<(&'static str, u64), Field>,
     /// The address of the `Proto` of each closure that is a constant, by the closure's address.
     pub(crate) protos: FxHashMap<usize, usize>,
     objects: FxHashMap<(Tag, usize), Outside>,
@@ -74,22 +73,17 @@ impl Declarations {
         for &(operation, name) in OPERATIONS {
             module.add_host_op(describe(operation, name, classes))?;
         }
-        let (keys, removals, watches, protos, objects) = Default::default();
-        Ok((
-            module,
-            Self {
-                fields,
-                classes,
-                parts,
-                outsides: vec![],
-                keys,
-                removals,
-                watches,
-                protos,
-                objects,
-                cells: vec![],
-            },
-        ))
+        let declarations = Self {
+            fields,
+            classes,
+            parts,
+            outsides: Vec::new(),
+            keyed: FxHashMap::default(),
+            protos: FxHashMap::default(),
+            objects: FxHashMap::default(),
+            cells: Vec::new(),
+        };
+        Ok((module, declarations))
     }
 
     pub(crate) fn part(&self, field: Field) -> Part {
@@ -141,33 +135,44 @@ impl Declarations {
 
     /// The field for a short string.
     pub(crate) fn key(&mut self, module: &mut Module, key: Value) -> Field {
-        if let Some(&field) = self.keys.get(&key.bits()) {
-            return field;
-        }
-        let name = format!("_{}", key.as_bytes().unwrap_or_default().escape_ascii());
-        let decl = FieldDecl::new(name, Type::ANY).optional().in_class(self.classes.entries);
-        let field = module.add_field(Object::Table.layout(), decl).expect(NEW_NAME);
-        self.parts.push(Part::Key(key));
-        self.keys.insert(key.bits(), field);
-        field
+        self.keyed_field(module, key, ("", Part::Key(key)), Type::ANY, self.classes.entries)
     }
 
     /// The field that marks the removal of a short string.
     pub(crate) fn removal(&mut self, module: &mut Module, key: Value) -> Field {
-        *self.removals.entry(key.bits()).or_insert_with(|| {
-            let name = format!("removed_{}", key.as_bytes().unwrap_or_default().escape_ascii());
-            let decl = FieldDecl::new(name, Type::ANY).optional().in_class(self.classes.entries);
-            self.parts.push(Part::Removal(key));
-            module.add_field(Object::Table.layout(), decl).expect(NEW_NAME)
-        })
+        self.keyed_field(
+            module,
+            key,
+            ("removed", Part::Removal(key)),
+            Type::ANY,
+            self.classes.entries,
+        )
     }
 
     /// The field that says whether the entry under a short string is watched.
     pub(crate) fn watch(&mut self, module: &mut Module, key: Value) -> Field {
-        *self.watches.entry(key.bits()).or_insert_with(|| {
-            let name = format!("watched_{}", key.as_bytes().unwrap_or_default().escape_ascii());
-            let decl = FieldDecl::new(name, Type::BOOL).optional().in_class(self.classes.settings);
-            self.parts.push(Part::IsEntryWatched(key));
+        self.keyed_field(
+            module,
+            key,
+            ("watched", Part::IsEntryWatched(key)),
+            Type::BOOL,
+            self.classes.settings,
+        )
+    }
+
+    /// The optional field of tables that is named `prefix_key`. It is declared when it is first needed.
+    fn keyed_field(
+        &mut self,
+        module: &mut Module,
+        key: Value,
+        (prefix, part): (&'static str, Part),
+        ty: Type,
+        class: HeapClass,
+    ) -> Field {
+        *self.keyed.entry((prefix, key.bits())).or_insert_with(|| {
+            let name = format!("{prefix}_{}", key.as_bytes().unwrap_or_default().escape_ascii());
+            let decl = FieldDecl::new(name, ty).optional().in_class(class);
+            self.parts.push(part);
             module.add_field(Object::Table.layout(), decl).expect(NEW_NAME)
         })
     }

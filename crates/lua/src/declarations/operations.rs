@@ -76,7 +76,7 @@ operations! {
     SetIndex "set_index",
     /// `table, any -> any`: `uh_get`.
     Get "get",
-    /// `table, any, any -> bool`: the same for `uh_set`.
+    /// `table, any, any -> bool`: `uh_set`, and whether `uh_store_failed` is then clear.
     Set "set",
     /// `table, any -> bool`: `uh_is_entry_watched`.
     IsEntryWatched "is_entry_watched",
@@ -137,7 +137,7 @@ impl Operation {
         HostOp::from_index(self as usize)
     }
 
-    /// Whether it may take memory, or stands beside a store that may. Calls are left out.
+    /// Whether it may allocate, or follows a store that may. Calls do not count.
     pub(crate) fn may_allocate(self, module: &Module) -> bool {
         match self {
             Self::Call | Self::LightCall => false,
@@ -160,7 +160,7 @@ pub(super) fn describe(operation: Operation, name: &str, classes: Classes) -> Ho
     let number = looked_at(Type::any(tag::numbers()));
     let (string, c_closure) =
         (looked_at(Type::any(tag::strings())), looked_at(reference(tag::C_CLOSURE)));
-    // For a lesser use, the library would make a table but put off the stores of virtual objects into
+    // With a weaker use than `CAPTURED`, the library would make a table but put off the stores of virtual objects into
     // it, and the table would get its keys in another order.
     let (table, value) =
         (used(reference(tag::TABLE), ArgUse::CAPTURED), used(Type::ANY, ArgUse::CAPTURED));

@@ -10,7 +10,8 @@ use crate::numbers::MIXED;
 use crate::profile::{Cases, Site};
 use crate::vm::{raw, tag};
 
-/// Arithmetic with this share of two integers gets a path for them, which keeps their results unboxed.
+/// Mixed arithmetic whose operands are both integers at least this often gets a path for integers, which
+/// keeps their results unboxed.
 const MOSTLY_INTEGERS: f32 = 0.75;
 
 fn literal(operand: Operand) -> Option<i64> {

@@ -84,11 +84,12 @@ impl Translator<'_> {
         length
     }
 
-    /// An access to a growing list, at most one past its end, takes a moved `alimit` along.
+    /// Updates `limit` for an access at most one past the end of a growing list. As in the VM, a key past
+    /// a lowered `alimit` raises it to that key.
     fn reach(&mut self, table: Value, key: Value) {
         let field = self.declarations.fields.limit;
         let limit = self.builder.load(table, field);
-        // A limit of 0 becomes the greatest number here, and so stays.
+        // A limit of 0 wraps to the greatest unsigned number here, so no key moves it.
         let [last, index] = [limit, key].map(|it| self.with_constant(BinaryOp::Sub, it, 1));
         let (moves, moved) = (self.builder.compare(Cond::UGt, index, last), self.as_limit(key));
         let limit = self.builder.select(moves, moved, limit);
@@ -107,7 +108,7 @@ impl Translator<'_> {
         }
     }
 
-    /// After a read of the element at `index`, from 0, which was nil and followed one that was not.
+    /// Updates `limit` after a walk has read nil at the offset `index`, which must be the list's end.
     pub(super) fn note_read_past_end(&mut self, table: Value, index: Value) {
         let Some(is_growing) = self.is_growing(table) else { return };
         let reach = |this: &mut Self| {

@@ -330,7 +330,7 @@ fn translate_knowing(
 }
 
 impl Translator<'_> {
-    /// Says which slots have values on entry. So many parts may follow the parameters.
+    /// Says which slots have values on entry. Up to `parts` parts of tables may follow the parameters.
     fn describe_slots(&mut self, parts: usize) {
         let mut initialized = self.frame.live_slots(self.frame.pc);
         let first = self.frame.index(self.frame.function.proto().parameter_count());
@@ -372,7 +372,7 @@ impl Translator<'_> {
         *self.frame.state.insert(state)
     }
 
-    /// Makes the unit end with this function.
+    /// Has the unit discarded when this function is freed.
     fn include(&mut self, function: FunctionId) {
         if !self.functions.contains(&function) {
             self.functions.push(function);

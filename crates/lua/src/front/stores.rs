@@ -32,10 +32,11 @@ use crate::vm::{self, tag};
 /// What a store that may add a key counts toward [`ALLOCATION_LIMIT`]. This also bounds the keys of
 /// a table that gets them with no guard, which `UH_UNGUARDED_NODES` in `vm/insert.h` relies on.
 const ADDITION_BYTES: usize = ALLOCATION_LIMIT / 512;
-/// How far ahead the end of a constructor is looked for.
-const CONSTRUCTOR_WINDOW: usize = 256;
+/// How many instructions are searched for the end of a constructor.
+const MAX_CONSTRUCTOR_LENGTH: usize = 256;
 
-/// What a unit does to tables anywhere in it. Stores need care only for what it does do.
+/// What a unit does to tables anywhere in it. A store gets the tests for virtual tables only if these
+/// facts call for them.
 #[derive(Clone, Default)]
 pub(super) struct TableUse {
     pub(super) makes_tables: bool,
@@ -182,7 +183,7 @@ impl Translator<'_> {
         self.set_field(store, object, site, true);
     }
 
-    /// What a store replaces, which is not worth making a constant.
+    /// The value that a store replaces. Unlike `raw_get`, this never takes the entry as a constant.
     fn old_value(&mut self, table: Value, key: Key) -> Value {
         let Key::Name(name) = key else { return self.raw_get(table, key) };
         let field = self.key(name);
@@ -293,7 +294,8 @@ impl Translator<'_> {
     /// Whether the store is part of a constructor with a list. That has room for all its keys.
     fn is_in_list_constructor(&self, object: Operand) -> bool {
         let Operand::Register(register) = object else { return false };
-        let mut rest = self.frame.function.code()[self.frame.pc..].iter().take(CONSTRUCTOR_WINDOW);
+        let mut rest =
+            self.frame.function.code()[self.frame.pc..].iter().take(MAX_CONSTRUCTOR_LENGTH);
         let ends_list = rest.find_map(|instruction| match instruction.op {
             Op::SetList { table, .. } if table == register => Some(true),
             Op::NewTable { target, .. } if target == register => Some(false),

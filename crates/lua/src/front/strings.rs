@@ -17,7 +17,7 @@ impl Translator<'_> {
         (string, self.host_value(Operation::StringLength, &[string]))
     }
 
-    /// With at most one position.
+    /// `string.byte` with at most one position.
     pub(super) fn byte(&mut self, call: &Call) {
         let (string, length) = self.string(call.values[1]);
         let position = match call.values.get(2) {
@@ -78,7 +78,7 @@ impl Translator<'_> {
         self.give(call, &bytes);
     }
 
-    /// A scanner takes one byte at a time, and those strings are in a table.
+    /// `string.sub`. Scanners take one byte at a time, and such a string is loaded from a table.
     pub(super) fn substring(&mut self, call: &Call) {
         let (site, string) = (self.site(), self.require(call.values[1], tag::strings()));
         let first = self.unbox(call.values[2], tag::INTEGER);

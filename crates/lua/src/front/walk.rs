@@ -232,8 +232,8 @@ impl Translator<'_> {
         });
     }
 
-    /// Ends the path with a choice. A side that has never run becomes a guard, unless a metamethod or
-    /// a step gave the condition, which must not run twice.
+    /// Ends the path with a choice. A side that has never run becomes a guard if the instruction
+    /// `may_repeat` after an exit. One whose condition came from a metamethod or a step may not.
     pub(super) fn branch(&mut self, condition: Value, sides: [Pc; 2], may_repeat: bool) {
         let is_seen = |pc: Pc| {
             let is_outside = self.frame.region.as_ref().is_some_and(|region| !region.contains(&pc));

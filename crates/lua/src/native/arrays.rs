@@ -7,19 +7,12 @@ use unheap_cranelift::clif::{self, InstBuilder, types};
 use unheap_cranelift::{Emitter, Word};
 
 use super::layout::{
-    HAS_FALSE_LIMIT, Place, VALUE_SIZE, array_limit, load_byte, load_pointer, usually, value_at,
+    HAS_FALSE_LIMIT, Place, VALUE_SIZE, add, array_limit, load_byte, load_pointer, usually,
+    value_at,
 };
 use super::places::{Elements, Places};
 use crate::access::Access;
 use crate::vm::raw;
-
-pub(super) fn add(emit: &mut Emitter<'_>, word: Word, addend: i64) -> Word {
-    if let Some(bits) = word.known() {
-        return Word::wide(bits.wrapping_add_signed(addend));
-    }
-    let value = emit.value(word);
-    emit.ins().iadd_imm_s(value, addend).into()
-}
 
 fn array_of(emit: &mut Emitter<'_>, table: Word) -> clif::Value {
     load_pointer(emit, table, offset_of!(raw::Table, array))

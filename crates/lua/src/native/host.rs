@@ -13,9 +13,10 @@ use super::helpers;
 use super::layout::{
     MARKED, NAME_TYPE, NODE_SIZE, Place, VALUE_SIZE, address, load_byte, load_pointer,
 };
+use super::places::Key;
 use super::search::{Routines, Searches};
 use super::shapes::{Filling, Shape};
-use super::tables::{Key, Tables};
+use super::tables::Tables;
 use crate::declarations::{Declarations, Object, Part, UNBOUNDED};
 use crate::stats;
 use crate::unit::Unit;
@@ -31,6 +32,7 @@ pub(super) struct LuaHost<'a> {
     pub(super) shapes: Vec<Box<Shape>>,
     /// The stores into a new table whose places are known from its `new`.
     filled: FxHashMap<Inst, Place>,
+    /// The block of the IR that is being lowered.
     block: Option<Block>,
     /// The address of slot 0, if this block has loaded it since the last step.
     pub(super) origin: Option<clif::Value>,
@@ -51,21 +53,19 @@ impl<'a> LuaHost<'a> {
         routines: &'a Routines,
         counts: bool,
     ) -> Self {
-        let (shapes, filled, block, origin, young, ended, ballast, scratch) = Default::default();
-        let tables = Tables::new(Searches::new(routines), &unit.accesses);
         Self {
             thread,
             counts,
             unit,
-            tables,
-            shapes,
-            filled,
-            block,
-            origin,
-            young,
-            ended,
-            ballast,
-            scratch,
+            tables: Tables::new(Searches::new(routines), &unit.accesses),
+            shapes: Vec::new(),
+            filled: FxHashMap::default(),
+            block: None,
+            origin: None,
+            young: Vec::new(),
+            ended: None,
+            ballast: None,
+            scratch: None,
         }
     }
 
@@ -148,7 +148,8 @@ impl<'a> LuaHost<'a> {
     }
 }
 
-/// The value, or false in place of nil. The code of nil is 0, and that of false is 1.
+/// The value, or false in place of nil, so that adding it always inserts its key. The code of nil is 0,
+/// and that of false is 1.
 fn or_placeholder(emit: &mut Emitter<'_>, value: Held) -> Held {
     let tags = emit.module().possible_tags(value.ty());
     if !tags.contains(tag::NIL) {
@@ -168,7 +169,7 @@ fn cell_value(emit: &mut Emitter<'_>, cell: Word) -> Place {
 }
 
 fn unexpected(action: &str, part: Part) -> Error {
-    Error::new(format_args!("nothing {action} {part:?}"))
+    Error::new(format_args!("machine code has no {action} of {part:?}"))
 }
 
 impl Host for LuaHost<'_> {
@@ -278,7 +279,7 @@ impl Host for LuaHost<'_> {
                 }
             }
             Part::Cell(index) => cell_offset(index),
-            part => return Err(unexpected("loads", part)),
+            part => return Err(unexpected("load", part)),
         };
         Ok(Held::single(ty, load_pointer(emit, place.object(), offset)))
     }
@@ -333,7 +334,7 @@ impl Host for LuaHost<'_> {
                 return Ok(());
             }
             Part::Filled | Part::Limit | Part::History | Part::IsCellWatched => return Ok(()),
-            part => return Err(unexpected("stores", part)),
+            part => return Err(unexpected("store", part)),
         }
         if !self.young.contains(&object) {
             mark_referent(emit, object, value);

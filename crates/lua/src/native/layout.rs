@@ -34,8 +34,8 @@ macro_rules! address {
 }
 pub(super) use address;
 
-/// If a short string is known and has a stamp: the four bytes from the value's type byte on, in a node
-/// with that key, where the type byte is 0.
+/// For a constant short string with a stamp: the four bytes at `Node::tt` of a node with that key. They are
+/// the value's type byte, which is 0 here, the key's type byte, and the stamp.
 pub(super) fn stamped(name: Word) -> Option<u64> {
     let stamp = raw::uh_stamp_of(name.known()?);
     (stamp != 0).then_some(u64::from(stamp) << 16 | NAME_TYPE << 8)
@@ -113,6 +113,15 @@ impl Place {
             emit.store(value.words()[1], self.base, self.offset);
         }
     }
+}
+
+/// A sum that stays constant if the word is.
+pub(super) fn add(emit: &mut Emitter<'_>, word: Word, addend: i64) -> Word {
+    if let Some(bits) = word.known() {
+        return Word::wide(bits.wrapping_add_signed(addend));
+    }
+    let value = emit.value(word);
+    emit.ins().iadd_imm_s(value, addend).into()
 }
 
 pub(super) fn load_byte(emit: &mut Emitter<'_>, address: Word, offset: usize) -> clif::Value {

@@ -37,7 +37,7 @@ impl Floats {
         self.wanted.extend(conversions.map(|inst| function.args(inst)[0]));
     }
 
-    /// Whether the guard after the current load allows `tags`, any number, and its result is converted.
+    /// Whether the current load is guarded to `tags`, those of any number, and then converted to a float.
     pub(super) fn is_wanted(&self, emit: &Emitter<'_>, tags: TagSet) -> bool {
         let function = emit.function();
         let guarded = emit.inst().and_then(|load| function.result(function.next_inst(load)?));
@@ -73,7 +73,7 @@ impl Floats {
         Held::new(Type::ANY, [code.into(), payload.into()])
     }
 
-    /// A float takes the fast path.
+    /// The number as a float. Converting an integer is the cold path.
     pub(super) fn of(&self, emit: &mut Emitter<'_>, number: Held) -> clif::Value {
         if let Word::Computed(payload) = number.words()[1]
             && let Some(&float) = self.converted.get(&payload)
@@ -141,7 +141,7 @@ fn on_integers(emit: &mut Emitter<'_>, index: usize, numbers: [Held; 2]) -> clif
     emit.value_as(integer.into(), types::F64)
 }
 
-/// The fast path is for floats, beside which one operand may be known to be an integer.
+/// The fast path is for two floats, or for a float and an operand that is known to be an integer.
 pub(super) fn arithmetic(emit: &mut Emitter<'_>, index: usize, numbers: [Held; 2]) -> Held {
     let is_integer =
         |number: Held| number.word().known().is_some_and(|it| it as i64 & FLOAT_BIT == 0);

@@ -16,7 +16,8 @@ use super::layout::{
     load_pointer, rarely, value_at,
 };
 use super::numbers;
-use super::tables::{Key, exit_unless_stored};
+use super::places::Key;
+use super::tables::exit_unless_stored;
 use crate::declarations::Operation;
 use crate::leaves::Leaf;
 use crate::library::FLOAT_FUNCTIONS;
@@ -46,7 +47,7 @@ fn type_metatable(emit: &mut Emitter<'_>, basic_type: usize) -> clif::Value {
     load_pointer(emit, global, offset_of!(raw::Global, mt) + basic_type * size_of::<usize>())
 }
 
-/// The result of a `Set` or a `SetIndex`. If it could take its guard's exit, a failure has done so.
+/// The result of a `Set` or a `SetIndex`. It is constant if a failed store has gone to the guard's exit itself.
 fn is_stored(emit: &mut Emitter<'_>) -> Held {
     let word = match emit.exit_of_next_guard() {
         Some(_) => Word::truth(true),
@@ -87,7 +88,7 @@ fn string_at(emit: &mut Emitter<'_>, array: Word, index: Word) -> clif::Value {
     load_pointer(emit, place, 0)
 }
 
-/// The key of a table that a value of this type is, if code can find it inline.
+/// The value as a key, if its type is one that code searches for inline.
 fn inline_key(emit: &mut Emitter<'_>, key: Held) -> Option<Key> {
     let payload = emit.cast(key.words()[1], types::I64);
     match emit.module().possible_tags(key.ty()).single()? {
@@ -195,7 +196,7 @@ impl LuaHost<'_> {
             Operation::PushResults => {
                 emit.call(address!(raw::uh_push_results), &[state, word(0)], []);
             }
-            // The type of a result is the declaration's, whatever is given here.
+            // The back end gives the word the result type that the operation declares.
             _ => results.push(Held::single(Type::I64, self.compute(emit, operation, arguments)?)),
         }
         Ok(())

@@ -7,14 +7,18 @@
 //! The facts flow forward in the order of lowering. A loop keeps them if it cannot move entries, and
 //! so does a call of the unit itself; both add the tags that they may store.
 
+use std::mem::offset_of;
+
 use rustc_hash::FxHashMap;
 use unheap::analysis::{Cfg, Dominators, Loops};
 use unheap::ir::{Block, Inst, Op, TagSet};
-use unheap_cranelift::{Emitter, Word, clif};
+use unheap_cranelift::clif::{self, types};
+use unheap_cranelift::{Emitter, Word};
 
-use super::layout::Place;
+use super::layout::{Place, add};
 use crate::declarations::{Declarations, Part};
 use crate::unit::Unit;
+use crate::vm::raw;
 
 /// How many facts of each kind are remembered.
 const MAX_FACTS: usize = 24;
@@ -30,6 +34,15 @@ pub(super) enum Key {
 }
 
 impl Key {
+    pub(super) fn name(emit: &mut Emitter<'_>, string: Word) -> Self {
+        let hash = offset_of!(raw::TString, hash);
+        Key::Name(string, emit.load(types::I32, string, hash).into())
+    }
+
+    pub(super) fn integer(emit: &mut Emitter<'_>, key: Word) -> Self {
+        Key::Offset(add(emit, key, -1))
+    }
+
     fn may_equal(self, other: Key) -> bool {
         match (self, other) {
             (Key::Name(left, _), Key::Name(right, _))

@@ -20,11 +20,11 @@ use crate::vm::{raw, tag};
 /// What a search finds for a key that is absent.
 pub(super) static ABSENT: raw::TValue = raw::TValue { bits: 0, tt: TABLE_NILS[1] as u8 };
 
-/// The searches that are inline make up this share of those that run, unless they are too many.
+/// The most frequent searches are inline, until they make up this share of all that run.
 const INLINE_SHARE: f32 = 0.98;
-const INLINE_LIMIT: usize = 100;
+const MAX_INLINE_SEARCHES: usize = 100;
 
-/// Each takes a table, a key, and the address for that of the value.
+/// The shared searches. Each takes a table, a key, and a word in which to leave the address of the value.
 pub(super) struct Routines {
     name: Routine,
     /// For an integer past `alimit`.
@@ -74,7 +74,7 @@ impl<'a> Searches<'a> {
             function.all_insts().filter(searches).map(|inst| frequency(emit, inst)).collect();
         frequencies.sort_unstable_by(|left, right| right.total_cmp(left));
         let mut wanted = INLINE_SHARE * frequencies.iter().sum::<f32>();
-        for &frequency in frequencies.iter().take(INLINE_LIMIT) {
+        for &frequency in frequencies.iter().take(MAX_INLINE_SEARCHES) {
             (self.least_inline, wanted) = (frequency, wanted - frequency);
             if wanted <= 0.0 {
                 break;
@@ -175,7 +175,7 @@ pub(super) fn require_absent(
     emit.switch_to(done);
 }
 
-/// `luaH_getint` after its first test. The array part may be larger than `alimit`, which then moves.
+/// `luaH_getint` for a key past `alimit`. If the array part has the key all the same, `alimit` moves to it.
 fn find_past_limit(emit: &mut Emitter<'_>, table: clif::Value, key: clif::Value) -> clif::Value {
     let (hashed, done) = (emit.block(), emit.block());
     let result = emit.builder().append_block_param(done, types::I64);

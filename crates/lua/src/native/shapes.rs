@@ -33,7 +33,7 @@ pub(super) struct Filling {
 const CACHED_EVENTS: [&str; 6] = ["__index", "__newindex", "__gc", "__mode", "__len", "__eq"];
 
 /// How many instructions after a `new` are looked at.
-const WINDOW: usize = 256;
+const MAX_SCANNED: usize = 256;
 
 impl Filling {
     pub(super) fn find(
@@ -45,7 +45,7 @@ impl Filling {
         let (mut filling, table) = (Self::default(), function.result(new));
         let following =
             std::iter::successors(function.next_inst(new), |&it| function.next_inst(it));
-        for inst in following.take(WINDOW) {
+        for inst in following.take(MAX_SCANNED) {
             let (op, arguments) = (function.op(inst), function.args(inst));
             if op.is_guard() || op.is_call() || op.is_terminator() {
                 break;

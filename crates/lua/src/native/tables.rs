@@ -11,34 +11,22 @@ use unheap_cranelift::clif::condcodes::IntCC;
 use unheap_cranelift::clif::{self, InstBuilder, types};
 use unheap_cranelift::{Emitter, Held, Word};
 
-use super::arrays::{add, element, element_or_exit};
+use super::arrays::{element, element_or_exit};
 use super::helpers;
 use super::layout::{
     NAME_TYPE, NODE_SIZE, Place, TABLE_NILS, address, is_clear, load_byte, load_pointer, stamped,
     usually,
 };
 use super::numbers::Floats;
-pub(super) use super::places::Key;
-use super::places::{Found, Nodes, Places};
+use super::places::{Found, Key, Nodes, Places};
 use super::search::{ABSENT, Searches, TypeTest, differs, find_table, require_absent};
 use crate::access::{Access, Accesses};
 use crate::declarations::UNBOUNDED;
 use crate::unit::Unit;
 use crate::vm::{Absence, Position, raw, tag};
 
-impl Key {
-    pub(super) fn name(emit: &mut Emitter<'_>, string: Word) -> Self {
-        let hash = offset_of!(raw::TString, hash);
-        Key::Name(string, emit.load(types::I32, string, hash).into())
-    }
-
-    pub(super) fn integer(emit: &mut Emitter<'_>, key: Word) -> Self {
-        Key::Offset(add(emit, key, -1))
-    }
-}
-
-/// The tags that the guard after the current load allows, and whether one bytecode made both. Only then
-/// does the guard's exit blame the profile that the load relies on.
+/// The tags that the guard after the current load allows, and whether both come from the same bytecode.
+/// Only then does the guard's exit widen the profile that the load relies on.
 fn next_guard(emit: &Emitter<'_>) -> Option<(TagSet, bool)> {
     guard_after(emit, emit.inst()?)
 }
@@ -74,7 +62,7 @@ fn values_needing_code(emit: &Emitter<'_>) -> Vec<bool> {
     needs_code
 }
 
-/// The test that just these tags pass, if there is one.
+/// A masked comparison of the type byte that exactly these tags pass, if there is one.
 fn type_test(tags: TagSet) -> Option<TypeTest> {
     let byte = |tag: Tag| tag::TYPE_BYTES[tag.index()];
     let first = byte(tags.iter().next()?);
@@ -90,8 +78,8 @@ pub(super) struct Tables<'a> {
     pub(super) places: Places,
     pub(super) floats: Floats,
     accesses: &'a Accesses,
-    /// For the code of each loaded value, the type byte in the table, which tells nils apart. A test
-    /// reads that, so mostly nothing computes the code.
+    /// For the code of each loaded value, its type byte, in which nil has several variants. Tests of the
+    /// tag read the type byte, so they do not wait for the code.
     type_bytes: FxHashMap<clif::Value, clif::Value>,
     /// By value: whether an instruction copies or compares its code, which must then be 0 for nil.
     needs_code: Vec<bool>,
@@ -144,8 +132,8 @@ impl<'a> Tables<'a> {
         self.read_found(emit, table, key, place)
     }
 
-    /// Whether this load of an element exits for an offset that is negative, which is all that the
-    /// check of bounds before it finds in a real table.
+    /// Whether the check of bounds before this load of an element is redundant. On a real table that
+    /// check rejects only offsets outside the positive keys, for which a load within the limit exits too.
     pub(super) fn checks_offset(
         &self,
         emit: &Emitter<'_>,
@@ -247,8 +235,8 @@ impl<'a> Tables<'a> {
         self.places.add_hash_part(Nodes { table, first, log_size: absence.log_size });
         let chain = absence.chain();
         for (at, &node) in chain.iter().enumerate() {
-            // These four bytes are the stamp, and then enough of the distance to the next node. Just
-            // those with another stamp and this distance are from 1 to 0xFFFF after the `bxor`.
+            // One load gets the key's stamp and the low half of the distance to the next node. After the
+            // `bxor` it is from 1 to 0xFFFF exactly if the stamp differs and the distance is as expected.
             let distance = chain.get(at + 1).map_or(0, |&next| i64::from(next) - i64::from(node));
             let offset = usize::from(node) * NODE_SIZE + offset_of!(raw::Node, stamp);
             let flags = clif::MemFlagsData::new().with_notrap();
