@@ -41,16 +41,33 @@ for round = 1, 30 do
   if round > 26 then print(show(seen), left.x, left[1]) end
 end
 
+-- Only the trips after the first store a float.
+local function halving(left, right)
+  local value, last = left.x + 1, nil
+  for _ = 1, 5 do
+    last = left.x
+    right.x, value = value, value / 2
+  end
+  return last
+end
+local points, others, lasts = {}, {}, {}
+for i = 1, 50 do
+  points[i], lasts[i] = { x = 1 }, false
+  others[i] = i > 40 and points[i] or { x = 1 }
+end
+-- No Lua loop makes these calls, so the unit is the function with its one loop.
+string.gsub(("."):rep(50), "().", function(i) lasts[i] = halving(points[i], others[i]) end)
+print(lasts[1], lasts[45], lasts[50])
+
 -- A recursion changes the tags that its caller has seen. The second one also moves the entries.
-local function halve(list, depth)
-  if depth == 0 then list[1] = list[1] / 2 return end
+local function halve(list, alias, depth)
+  if depth == list[4] then list[1] = list[1] / 2 return end
   list[1] = depth
-  halve(list, depth - 1)
-  list[2] = list[1]
+  halve(list, alias, depth - 1)
   list[1] = depth
-  halve(list, depth - 1)
-  list[3] = list[1]
-  list[1] = depth
+  list[2] = list[2] + alias[1]
+  halve(list, alias, depth - 1)
+  list[1] = depth + 0.5
 end
 local function grow(list, depth)
   if depth == 0 then list[list[1]] = 0 return end
@@ -60,42 +77,46 @@ local function grow(list, depth)
   grow(list, depth - 1)
 end
 for _ = 1, 3 do
-  local halved, grown = { 1, 2, 3 }, { 1 }
-  halve(halved, 6)
+  local halved, grown = { 1, 2, 3, 0 }, { 1 }
+  halve(halved, halved, 6)
   grow(grown, 6)
   print(show(halved), grown[1])
 end
 
 -- `#` lowers the limit of the array part between two reads, and the second read raises it again.
 local function around_length(list)
-  local first, length, last = list[1], #list, list[8]
-  return first, length, last, #list
+  local first, length, last = list[1], #list, list[11]
+  return first + length + last + 100 * #list
 end
-for round = 1, 30 do
+local lists, lengths = {}, {}
+for i = 1, 60 do
   local list = { 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16 }
-  if round > 25 then list[16], list[15], list[12], list[10] = nil, nil, nil, nil end
-  local results = { around_length(list) }
-  if round > 25 then print(show(results)) end
+  list[16], list[15] = nil, nil
+  if i > 55 then list[14], list[13], list[12], list[10] = nil, nil, nil, nil end
+  lists[i], lengths[i] = list, 0
 end
+for i = 1, 60 do lengths[i] = around_length(lists[i]) end
+print(table.concat(lengths, " ", 54))
 
--- A swap needs no barrier. A value from another table does, and so does one that was out during a collection.
-local function exchange(list, other, i, collects)
+-- A swap needs no barrier, but a value from another table does.
+local function exchange(list, other)
   list[1], list[2] = list[2], list[1]
-  local taken = list[3]
-  list[3] = false
-  if collects then collectgarbage("step") collectgarbage("step") end
-  list[3], list[i] = taken, other[1]
+  list[1], other[1] = other[1], false
 end
-local old = { { 1 }, { 2 }, { 3 }, { 4 } }
-collectgarbage()
-local total = 0
-for round = 1, 60 do
-  exchange(old, { { round } }, round % 4 + 1, round % 3 == 0)
+local old, source, alive = { {}, {} }, { false }, setmetatable({}, { __mode = "v" })
+local function refill()
+  source[1] = {}
+  alive[1] = source[1]
+end
+local lost = 0
+for _ = 1, 30 do
+  collectgarbage()
+  refill()
+  exchange(old, source)
   collectgarbage("step")
-  for _ = 1, 8 do total = total + #{ -1 } end
-  for i = 1, 4 do total = total + old[i][1] * i end
+  if alive[1] ~= old[1] then lost = lost + 1 end
 end
-print(total)
+print(lost)
 
 -- A field that a list's last node lacks, until its class, a parent or another class supplies one.
 local Root = {}
