@@ -190,8 +190,9 @@ impl Ledger {
         }
         let Bid { demand, gain, inquiry, .. } = bid;
         let (price, funds) = ((bid.price + self.start_cost()) as f32, self.funds() as f32);
-        // What the unit would have gained so far, and what it would gain in each nanosecond.
-        let (past, pace) = (gain * demand.count as f32, gain * demand.rate(self.now));
+        // What the unit would have gained so far, and what it would gain in each nanosecond. That cannot be
+        // more than the nanosecond, though a quote says so where one run of the unit replaces many arrivals.
+        let (past, pace) = (gain * demand.count as f32, (gain * demand.rate(self.now)).min(1.0));
         let since = demand.first.map_or(self.now, |(since, _)| since);
         let promise = pace * self.forecast.time_left_for(since, self.now) as f32;
 

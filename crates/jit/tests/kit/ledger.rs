@@ -163,6 +163,24 @@ fn a_unit_that_turns_out_large_is_put_off_before_the_back_end() {
 }
 
 #[test]
+fn no_unit_is_promised_more_than_the_time_that_is_left() {
+    let has_code = |trips: u64| {
+        let mut vm = Vm::new(0);
+        // As in a recursion that is inlined, its IR stands for many of the arrivals that are counted.
+        let function = vm.function_of_size(10 * ROUNDS, size(ROUNDS));
+        (0..trips).rev().take(5000).any(|trips_left| {
+            _ = vm.jit.arrive(&function, Entry::Call, &mut vm.compiler);
+            for pc in (0..size(ROUNDS)).filter(|_| function.is_recording()) {
+                function.observe(pc, |_| {});
+            }
+            vm.jit.look_ahead(|| [CountedLoop { id: 1, trips_left }]);
+            vm.has_code(&function)
+        })
+    };
+    assert_eq!([5000, 100_000].map(has_code), [false, true]);
+}
+
+#[test]
 fn a_unit_waits_longer_if_what_it_inlines_has_code_already() {
     let wait = |has_code: bool| {
         let mut run = Run::new();
