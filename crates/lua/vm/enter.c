@@ -6,6 +6,7 @@
 
 #include "allocate.h"
 #include "enter.h"
+#include "frames.h"
 #include "lgc.h"
 #include "lvm.h"
 #include "pacing.h"
@@ -152,6 +153,7 @@ static void count_miss(lua_State *L, uh_Hook *hook, uh_Point *point, int index) 
   if (point->countdown < 0) {
     /* The answer may leave the countdown as it is, any number of times. */
     point->countdown = -1;
+    uh_foresee_depth(L);
     uh_on_hot(L, index);
   }
   if (!may_pass_over(hook) || point->code)

@@ -3,6 +3,7 @@
 #include "lprefix.h"
 
 #include "frames.h"
+#include "ldebug.h"
 #include "ldo.h"
 
 int uh_greatest_extent;
@@ -22,6 +23,17 @@ static CallInfo *insert_before(lua_State *L, CallInfo *callee) {
 #define DEEP_FRAMES 32768
 /* So many frames of such a recursion are reported, to find all the functions that take part. */
 #define REPORTED_FRAMES 64
+
+/* A recursion with this many slots, on a stack that has grown for a deep one, is probably deep too. */
+#define DESCENT_SLOTS 4096
+
+void uh_foresee_depth(lua_State *L) {
+  if (stacksize(L) < 4 * DEEP_FRAMES || L->ci->func.p - L->stack.p < DESCENT_SLOTS) return;
+  Proto *p = ci_func(L->ci)->p;
+  CallInfo *ci = L->ci->previous;
+  for (int i = 0; i < REPORTED_FRAMES && ci != &L->base_ci; i++, ci = ci->previous)
+    if (isLua(ci) && ci_func(ci)->p == p) return uh_on_deep(uh_hook(p)->function);
+}
 
 void uh_complete_callers(lua_State *L) {
   CallInfo *callee = L->ci;

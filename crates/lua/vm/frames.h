@@ -23,6 +23,9 @@
 
 /* Describes the callers of L->ci, which is pending, up to the first that is complete. */
 void uh_complete_callers(lua_State *L);
+/* Reports the running function if it is part of a deep recursion already, before it is compiled. Then its
+ * first code does not shuffle the list either, which would slow the interpreter too from there on. */
+void uh_foresee_depth(lua_State *L);
 /* Whether the stack, which had `old_size` slots, has room again for all compiled code that uses it. */
 int uh_regrow_stack(lua_State *L, CallInfo *root, int old_size);
 
