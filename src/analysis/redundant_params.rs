@@ -28,6 +28,9 @@ impl RedundantParams {
                 }
             }
         }
+        if self.open.is_empty() {
+            return 0;
+        }
         for (block, position) in self.open.drain(..) {
             let param = editor.params(block)[position as usize];
             inputs(editor, cfg, block, position as usize)

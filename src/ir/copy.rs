@@ -193,9 +193,9 @@ impl<'a> Copier<'a> {
         let op = self.op(editor, op);
         let state = state.map(|state| self.state(editor, state));
         self.copy_args(editor, |source| source.args(old));
-        let copy = NewInst::new(op, &self.tables.args).with_results(&types).with_state(state);
-        let new =
-            editor.insert(at, copy.made_from(editor, self.call.unwrap_or(old)).with_origin(origin));
+        let copy = NewInst::new(op, &self.tables.args).with_state(state);
+        let copy = copy.made_from(editor, self.call.unwrap_or(old)).with_origin(origin);
+        let new = editor.insert_checked(at, copy, &types);
         if is_tail_call {
             editor.set_tail_call(new, true);
         }

@@ -169,7 +169,7 @@ impl<'a> Editor<'a> {
     #[inline]
     fn check_inst(&self, inst: Inst) -> Result<Block, Error> {
         self.check_handle(inst, self.inst_bound())?;
-        self.block_of(inst).ok_or_else(|| Error::new(format!("{inst} has been removed")))
+        self.block_of(inst).ok_or_else(|| Error::formatted(format_args!("{inst} has been removed")))
     }
 
     #[inline]

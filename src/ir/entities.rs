@@ -8,25 +8,26 @@ use std::num::NonZeroU32;
 
 use super::side_table::Entity;
 
-/// The bits of a function's handle that hold the index. The rest hold the function's [`Brand`].
-const INDEX_BITS: u32 = 26;
-const INDEX_MASK: u32 = (1 << INDEX_BITS) - 1;
+/// The low bits of a function's handle hold the function's [`Brand`], and the rest the index.
+const BRAND_BITS: u32 = 6;
+const BRAND_MASK: u32 = (1 << BRAND_BITS) - 1;
 /// The most handles of one kind that a function issues.
-pub(super) const MAX_HANDLES: usize = INDEX_MASK as usize - 1;
+pub(super) const MAX_HANDLES: usize = (u32::MAX >> BRAND_BITS) as usize - 1;
 
-/// Tells a function's handles from those of the 62 functions made before and after it on its
+/// Tells a function's handles from those of the 61 functions made before and after it on its
 /// thread. Only the check for misuse looks at it: handles compare, hash and print by index.
+/// It is never zero, so an `Option` of a handle takes no more room.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Brand(u32);
+pub(super) struct Brand(NonZeroU32);
 
 impl Brand {
     /// The brand of a handle made from an index, which every function accepts.
-    const NONE: Brand = Brand(0);
+    const NONE: Brand = Brand(NonZeroU32::new(BRAND_MASK).unwrap());
 
     pub(super) fn next() -> Self {
         thread_local!(static LAST: Cell<u32> = const { Cell::new(0) });
-        LAST.set(LAST.get() % (u32::MAX >> INDEX_BITS) + 1);
-        Self(LAST.get() << INDEX_BITS)
+        LAST.set((LAST.get() + 1) % (BRAND_MASK - 1));
+        Self(NonZeroU32::MIN.saturating_add(LAST.get()))
     }
 
     /// The handle with this index, of the function with this brand.
@@ -38,39 +39,23 @@ impl Brand {
     /// Whether the handle is one of the first `bound` of the function with this brand.
     #[inline]
     pub(super) fn has_issued(self, handle: impl Issued, bound: usize) -> bool {
-        let (index, brand) = handle.parts();
-        index < bound && (brand == self || brand == Self::NONE)
+        let brand = handle.brand_bits();
+        handle.index() < bound && (brand == self.0.get() || brand == BRAND_MASK)
     }
 }
 
 /// A handle of a function.
-pub(super) trait Issued: Copy + fmt::Display {
+pub(super) trait Issued: Entity + fmt::Display {
     /// Its kind, with the article.
     const KIND: &'static str;
     fn with_brand(index: usize, brand: Brand) -> Self;
-    fn parts(self) -> (usize, Brand);
+    fn brand_bits(self) -> u32;
 }
 
 macro_rules! handles {
-    ($mask:expr; $($(#[$doc:meta])* $name:ident $prefix:literal;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident $prefix:literal;)*) => {$(
         $(#[$doc])*
         pub struct $name(NonZeroU32);
-
-        impl $name {
-            /// The handle with this index. An index past every table's limit saturates.
-            #[inline]
-            pub const fn from_index(index: usize) -> Self {
-                let index = if index < $mask as usize { index as u32 } else { $mask - 1 };
-                // Stored plus one, so that an `Option` of a handle takes no more room.
-                Self(NonZeroU32::MIN.saturating_add(index))
-            }
-
-            /// The dense index, from zero.
-            #[inline]
-            pub const fn index(self) -> usize {
-                (self.0.get() & $mask) as usize - 1
-            }
-        }
 
         impl Entity for $name {
             #[inline]
@@ -100,43 +85,75 @@ macro_rules! handles {
 
 macro_rules! plain_handles {
     ($($(#[$doc:meta])* $name:ident $prefix:literal;)*) => {
-        handles! { u32::MAX; $(
+        handles! { $(
             $(#[$doc])*
             #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
             $name $prefix;
         )* }
+
+        $(impl $name {
+            /// The handle with this index. An index past every table's limit saturates.
+            #[inline]
+            pub const fn from_index(index: usize) -> Self {
+                let index = if index < u32::MAX as usize { index as u32 } else { u32::MAX };
+                // Stored plus one, so that an `Option` of a handle takes no more room.
+                Self(NonZeroU32::MIN.saturating_add(index))
+            }
+
+            /// The dense index, from zero.
+            #[inline]
+            pub const fn index(self) -> usize {
+                self.0.get() as usize - 1
+            }
+        })*
     };
 }
 
 macro_rules! function_handles {
     ($($(#[$doc:meta])* $name:ident $prefix:literal $kind:literal;)*) => {$(
-        handles! { INDEX_MASK; $(#[$doc])* #[derive(Clone, Copy, Eq)] $name $prefix; }
+        handles! { $(#[$doc])* #[derive(Clone, Copy, Eq)] $name $prefix; }
+
+        impl $name {
+            /// The handle with this index. An index past every table's limit saturates.
+            #[inline]
+            pub const fn from_index(index: usize) -> Self {
+                let index = if index < MAX_HANDLES { index } else { MAX_HANDLES };
+                let bits = (index as u32) << BRAND_BITS | Brand::NONE.0.get();
+                Self(NonZeroU32::new(bits).expect("a brand is not zero"))
+            }
+
+            /// The dense index, from zero.
+            #[inline]
+            pub const fn index(self) -> usize {
+                (self.0.get() >> BRAND_BITS) as usize
+            }
+        }
 
         impl Issued for $name {
             const KIND: &'static str = $kind;
 
             #[inline]
             fn with_brand(index: usize, brand: Brand) -> Self {
-                Self(Self::from_index(index).0 | brand.0)
+                Self((index as u32) << BRAND_BITS | brand.0)
             }
 
             #[inline]
-            fn parts(self) -> (usize, Brand) {
-                (self.index(), Brand(self.0.get() & !INDEX_MASK))
+            fn brand_bits(self) -> u32 {
+                self.0.get() & BRAND_MASK
             }
         }
 
         impl PartialEq for $name {
             #[inline]
             fn eq(&self, other: &Self) -> bool {
-                (self.0.get() ^ other.0.get()) & INDEX_MASK == 0
+                self.0.get() ^ other.0.get() <= BRAND_MASK
             }
         }
 
         impl Ord for $name {
             #[inline]
             fn cmp(&self, other: &Self) -> Ordering {
-                (self.0.get() & INDEX_MASK).cmp(&(other.0.get() & INDEX_MASK))
+                self.index().cmp(&other.index())
             }
         }
 
@@ -150,7 +167,7 @@ macro_rules! function_handles {
         impl Hash for $name {
             #[inline]
             fn hash<H: Hasher>(&self, hasher: &mut H) {
-                hasher.write_u32(self.0.get() & INDEX_MASK);
+                hasher.write_u32(self.index() as u32);
             }
         }
     )*};

@@ -33,6 +33,13 @@ impl Error {
         Self(Box::new(Details { message: message.into(), function: None, place: None }))
     }
 
+    /// Out of line, so that a check adds little code to the edit that makes it.
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn formatted(message: fmt::Arguments<'_>) -> Self {
+        Self::new(message.to_string())
+    }
+
     pub(crate) fn at(mut self, place: Place) -> Self {
         self.0.place = Some(place);
         self
@@ -80,7 +87,7 @@ impl std::error::Error for Error {}
 macro_rules! ensure {
     ($condition:expr, $($message:tt)+) => {
         if !$condition {
-            return Err($crate::ir::Error::new(format!($($message)+)));
+            return Err($crate::ir::Error::formatted(format_args!($($message)+)));
         }
     };
 }

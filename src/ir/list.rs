@@ -18,13 +18,18 @@ impl List {
     }
 
     #[inline]
+    fn span(self) -> Span {
+        Span { start: self.start, len: self.len }
+    }
+
+    #[inline]
     pub(super) fn of<T>(self, pool: &[T]) -> &[T] {
-        &pool[self.start as usize..(self.start + self.len) as usize]
+        self.span().of(pool)
     }
 
     #[inline]
     pub(super) fn of_mut<T>(self, pool: &mut [T]) -> &mut [T] {
-        &mut pool[self.start as usize..(self.start + self.len) as usize]
+        self.span().of_mut(pool)
     }
 
     #[inline]
@@ -37,7 +42,7 @@ impl List {
     }
 
     fn grow<T: Copy>(&mut self, pool: &mut Vec<T>, filler: T) {
-        let old = self.start as usize..(self.start + self.len) as usize;
+        let old = self.span().range();
         if old.is_empty() || old.end == pool.len() {
             // A run at the end of the pool grows in place.
             (self.start, self.capacity) = (pool.add(filler) as u32 - self.len, self.len + 1);
@@ -133,7 +138,8 @@ impl Span {
     /// Its positions in the pool.
     #[inline]
     pub(super) fn range(self) -> Range<usize> {
-        self.start as usize..(self.start + self.len) as usize
+        // Added as `usize`, the end cannot wrap, which saves a test wherever a pool is sliced.
+        self.start as usize..self.start as usize + self.len as usize
     }
 
     #[inline]

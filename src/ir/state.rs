@@ -376,6 +376,8 @@ pub(crate) struct StateTables {
     recent_bindings: Span,
     recent_owned: Span,
     pub(super) virtual_count: usize,
+    /// The pending stores and bindings of all states, however many of them share their memory.
+    pub(super) deferred_count: usize,
 }
 
 /// The vectors of [`StateTables`] that hold operands.
@@ -428,12 +430,19 @@ impl StateTables {
     pub(super) fn add_state(&mut self, data: StateData<'_>) -> usize {
         start_ample(&mut self.pending, data.pending.len(), self.states.len());
         start_ample(&mut self.bindings, data.bindings.len(), self.states.len());
-        self.states.add(StoredState {
+        let pending = Span::sharing(&mut self.pending, &mut self.recent_pending, data.pending);
+        let bindings = Span::sharing(&mut self.bindings, &mut self.recent_bindings, data.bindings);
+        self.store_state(StoredState {
             frame: data.frame,
-            pending: Span::sharing(&mut self.pending, &mut self.recent_pending, data.pending),
-            bindings: Span::sharing(&mut self.bindings, &mut self.recent_bindings, data.bindings),
+            pending,
+            bindings,
             owned: Span::default(),
         })
+    }
+
+    fn store_state(&mut self, state: StoredState) -> usize {
+        self.deferred_count += state.pending.range().len() + state.bindings.range().len();
+        self.states.add(state)
     }
 
     pub(super) fn add_state_owning(&mut self, state: State, owned: &[Operand]) -> usize {
@@ -448,7 +457,7 @@ impl StateTables {
     }
 
     pub(super) fn vary_owned(&mut self, state: State, owned: Span) -> usize {
-        self.states.add(StoredState { owned, ..self.states[state.index()] })
+        self.store_state(StoredState { owned, ..self.states[state.index()] })
     }
 
     pub(super) fn add_recipe(&mut self, data: RecipeData<'_>) -> usize {

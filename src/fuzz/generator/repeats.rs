@@ -2,7 +2,7 @@
 //! Also arithmetic that nothing but a guard needs.
 
 use super::{Feature, Writer};
-use crate::ir::{BinaryOp, Cond, Field, FieldRole, Layout, NewInst, Op, Repr, Type, Value};
+use crate::ir::{BinaryOp, Cond, Field, FieldRole, NewInst, Op, Repr, Type, Value};
 
 /// A field of an object, or one of its elements.
 #[derive(Clone, Copy)]
@@ -158,12 +158,7 @@ impl Writer<'_> {
 
     /// A new object, boxed if need be, or any fresh value where the type allows no object.
     fn new_object_or_fresh(&mut self, ty: Type) -> Value {
-        let module = self.code.module();
-        let fits =
-            |&it: &Layout| module.is_subtype(module.layout_type(it).with_repr(ty.repr()), ty);
-        let Some(layout) = self.random.pick(self.world.layouts.iter().copied().filter(fits)) else {
-            return self.fresh(ty);
-        };
+        let Some(layout) = self.layout_within(ty) else { return self.fresh(ty) };
         let object = self.new_object(layout).0;
         match ty.repr() {
             Repr::Any => self.boxed(self.module().layout(layout).tag(), object),

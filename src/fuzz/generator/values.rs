@@ -3,7 +3,8 @@
 use super::declarations::{Role, tag};
 use super::{Feature, Local, Writer};
 use crate::ir::{
-    BinaryOp, Cond, Const, Conversion, NewInst, Op, Outside, Repr, Tag, Type, UnaryOp, Value,
+    BinaryOp, Cond, Const, Conversion, Layout, NewInst, Op, Outside, Repr, Tag, Type, UnaryOp,
+    Value,
 };
 
 impl Writer<'_> {
@@ -148,6 +149,14 @@ impl Writer<'_> {
         self.object_nesting >= 4
     }
 
+    /// A layout whose objects have this type, as a `ref` or as an `any`.
+    pub(super) fn layout_within(&mut self, ty: Type) -> Option<Layout> {
+        let module = self.code.module();
+        let fits =
+            |&it: &Layout| module.is_subtype(module.layout_type(it).with_repr(ty.repr()), ty);
+        self.random.pick(self.world.layouts.iter().copied().filter(fits))
+    }
+
     fn fresh_ref(&mut self, ty: Type) -> Value {
         let module = self.code.module();
         let origin = Outside::from_index(0);
@@ -157,13 +166,8 @@ impl Writer<'_> {
         {
             return self.code.constant(origin);
         }
-        let layouts = self
-            .world
-            .layouts
-            .iter()
-            .copied()
-            .filter(|&it| module.is_subtype(module.layout_type(it), ty));
-        let layout = self.random.pick(layouts).or(ty.layout().filter(|_| module.may_be_object(ty)));
+        let layout =
+            self.layout_within(ty).or(ty.layout().filter(|_| self.module().may_be_object(ty)));
         let is_null = ty.tags().contains(Tag::NULL) && (self.is_deep() || self.random.one_in(3));
         match layout.filter(|_| !is_null) {
             Some(layout) => self.new_object(layout).0,
@@ -178,13 +182,9 @@ impl Writer<'_> {
     }
 
     fn fresh_any(&mut self, ty: Type) -> Value {
-        let is_deep = self.is_deep();
+        let (is_deep, layout) = (self.is_deep(), self.layout_within(ty));
         let module = self.code.module();
-        let tags = module.possible_tags(ty);
-        let objects = self.world.layouts.iter().map(|&layout| module.layout_type(layout));
-        let object = self
-            .random
-            .pick(objects.filter(|object| module.is_subtype(object.with_repr(Repr::Any), ty)));
+        let (tags, object) = (module.possible_tags(ty), layout.map(|it| module.layout_type(it)));
         let plain = self.random.pick(
             (tags - module.object_tags()).iter().chain(tags.iter().filter(|&it| it == tag("int"))),
         );

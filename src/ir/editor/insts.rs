@@ -73,21 +73,32 @@ impl<'a> NewInst<'a> {
 impl Editor<'_> {
     /// Inserts an instruction. One that ends a block gets its edges from [`add_edge`](Self::add_edge).
     pub fn insert(&mut self, position: Position, new: NewInst<'_>) -> Inst {
-        if !self.allows(check_room::<Inst>(self.inst_bound())) {
+        let mut types = ResultTypes::new();
+        match self.check_new(new, &mut types) {
+            Ok(()) => self.insert_checked(position, new, &types),
+            Err(error) => {
+                self.fail(error.at(Place::Inst(Inst::from_index(self.inst_bound()))));
+                self.insert_checked(position, NewInst::new(Op::Unreachable, &[]), &[])
+            }
+        }
+    }
+
+    /// Inserts an instruction that is known to be well formed and to have results of these types,
+    /// such as the copy of another.
+    pub(in crate::ir) fn insert_checked(
+        &mut self,
+        position: Position,
+        new: NewInst<'_>,
+        types: &[Type],
+    ) -> Inst {
+        let room = check_room::<Inst>(self.inst_bound())
+            .and_then(|()| check_room::<Value>(self.value_bound() + types.len()));
+        if !self.allows(room) {
             return Inst::from_index(0);
         }
         let inst = self.brand.issue(self.inst_bound());
-        let mut types = ResultTypes::new();
-        let new = match self.check_new(new, &mut types) {
-            Ok(()) => new,
-            Err(error) => {
-                self.fail(error.at(Place::Inst(inst)));
-                types.clear();
-                NewInst::new(Op::Unreachable, &[])
-            }
-        };
         let first = self.value_bound() as u32;
-        for &ty in &types {
+        for &ty in types {
             self.function.push_value(ty, StoredDef::Result(inst));
         }
         self.function.insts.add(InstData {
@@ -130,7 +141,7 @@ impl Editor<'_> {
             check_results(new.op, types, stated.iter().copied())?;
             *types = stated.into();
         }
-        check_room::<Value>(self.value_bound() + types.len())
+        Ok(())
     }
 
     /// Updates the function's summary of its operations, such as its topics, for one that is being

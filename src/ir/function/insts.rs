@@ -15,7 +15,7 @@ impl Iterator for Results {
 
     #[inline]
     fn next(&mut self) -> Option<Value> {
-        self.nth(0)
+        self.0.next().map(|index| self.1.issue(index as usize))
     }
 
     #[inline]
@@ -61,7 +61,7 @@ impl Function {
         let mut next = if self.topics & topic as u16 == 0 { self.insts.len() } else { 0 };
         std::iter::from_fn(move || {
             let concerns =
-                |data: &InstData| data.op.topics() & topic as u16 != 0 && data.block.is_some();
+                |data: &InstData| data.block.is_some() && data.op.topics() & topic as u16 != 0;
             next += (*self.insts)[next..].iter().position(concerns)? + 1;
             Some(self.brand.issue(next - 1))
         })

@@ -5,6 +5,11 @@ use crate::ir::{Frame, FrameData, Operand, Recipe, RecipeData, Resume, State, St
 
 /// Frame states.
 impl Function {
+    /// The pending stores and recipe bindings of all states together.
+    pub(crate) fn deferred_total(&self) -> usize {
+        self.states.deferred_count
+    }
+
     /// The contents of a frame.
     #[inline]
     pub fn frame(&self, frame: Frame) -> FrameData<'_> {

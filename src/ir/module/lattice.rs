@@ -38,11 +38,13 @@ impl Module {
     }
 
     fn is_narrower(&self, narrow: Type, wide: Type) -> bool {
+        let tags = self.possible_tags(narrow);
         narrow.repr() == wide.repr()
-            && self.possible_tags(narrow).is_subset(self.possible_tags(wide))
+            && tags.is_subset(wide.tags())
             && wide.layout().is_none_or(|wanted| {
-                !self.may_be_object(narrow)
-                    || narrow.layout().is_some_and(|layout| self.is_sublayout(layout, wanted))
+                (tags & self.object_tags).is_empty()
+                    || (tags.is_subset(self.possible_tags(wide))
+                        && narrow.layout().is_some_and(|layout| self.is_sublayout(layout, wanted)))
             })
     }
 
@@ -73,6 +75,9 @@ impl Module {
     }
 
     fn intersect(&self, left: Type, right: Type) -> Type {
+        if left.layout().is_none() && right.layout().is_none() {
+            return left.with_tags(self.possible_tags(left) & right.tags());
+        }
         let mut tags = self.possible_tags(left) & self.possible_tags(right);
         let layout = match (left.layout(), right.layout()) {
             // A sublayout is declared after its ancestors.

@@ -8,7 +8,6 @@ use std::marker::PhantomData;
 use super::{StateTables, StoredState};
 use crate::ir::list::{List, Span};
 use crate::ir::{Frame, Operand, Recipe, Slot, Virtual};
-use crate::tables::Frugal;
 
 /// A pending store or a binding.
 pub(crate) trait StateEntry: Copy + PartialEq {
@@ -79,7 +78,7 @@ impl StateTables {
         bindings: (EntryList<(Virtual, Recipe)>, usize),
     ) -> usize {
         let (pending, bindings) = (pending.0.0.prefix(pending.1), bindings.0.0.prefix(bindings.1));
-        self.states.add(StoredState { frame, pending, bindings, owned: Span::default() })
+        self.store_state(StoredState { frame, pending, bindings, owned: Span::default() })
     }
 
     pub(in crate::ir) fn share_live(&mut self, frame: Frame, with: Frame) {

@@ -1,6 +1,6 @@
 //! Holds one result of each analysis, with the version of the function that it describes.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::sync::Arc;
 
 use crate::ir::{Function, Identity};
@@ -29,6 +29,8 @@ fn version_of(function: &Function, only_control_flow: bool) -> u64 {
 }
 
 struct Entry {
+    /// The type of the result, which is quicker to compare than to ask for.
+    kind: TypeId,
     result: Arc<dyn Any + Send + Sync>,
     stamp: Option<Stamp>,
 }
@@ -45,13 +47,13 @@ pub(super) struct Cache(Vec<Entry>);
 impl Cache {
     /// The result of an analysis, unless the function has changed since.
     pub(super) fn get<T: Any + Send + Sync>(&self, function: &Function) -> Option<Arc<T>> {
-        let entry = self.0.iter().find(|entry| entry.result.is::<T>())?;
+        let entry = self.0.iter().find(|entry| entry.kind == TypeId::of::<T>())?;
         entry.is_fresh(function).then(|| entry.result.clone().downcast().ok())?
     }
 
     /// An unshared value to compute into: the stale result, unless a pass still holds that.
     pub(super) fn take_memory<T: Any + Default + Send + Sync>(&mut self) -> Arc<T> {
-        let position = self.0.iter().position(|entry| entry.result.is::<T>());
+        let position = self.0.iter().position(|entry| entry.kind == TypeId::of::<T>());
         let stale =
             position.and_then(|position| self.0.swap_remove(position).result.downcast().ok());
         stale
@@ -59,8 +61,8 @@ impl Cache {
             .unwrap_or_default()
     }
 
-    pub(super) fn insert(&mut self, result: Arc<dyn Any + Send + Sync>, stamp: Stamp) {
-        self.0.push(Entry { result, stamp: Some(stamp) });
+    pub(super) fn insert<T: Any + Send + Sync>(&mut self, result: Arc<T>, stamp: Stamp) {
+        self.0.push(Entry { kind: TypeId::of::<T>(), result, stamp: Some(stamp) });
     }
 
     /// Forgets every result and keeps the memory. The next run may come with other declarations.

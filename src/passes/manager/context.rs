@@ -1,7 +1,7 @@
 //! What a pass is given besides the function: analyses, scratch memory, its budget and a place for
 //! remarks.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::sync::{Arc, Mutex};
 
 use bumpalo::Bump;
@@ -34,7 +34,7 @@ pub struct Context {
     pub(super) options: Options,
     pub(super) cache: Cache,
     pub(super) summaries: Arc<Summaries>,
-    scratch: Vec<Box<dyn Any + Send + Sync>>,
+    scratch: Vec<(TypeId, Box<dyn Any + Send + Sync>)>,
     /// The lock is never taken; it only makes the arena `Sync`.
     arena: Mutex<Bump>,
     pub(super) replacements: Vec<Option<Value>>,
@@ -46,6 +46,8 @@ pub struct Context {
     pub(super) rounds: Rounds,
     // This field and those below describe the running pass.
     pub(super) handled_later: Chores,
+    pub(super) outstanding: Chores,
+    pub(super) left_undone: Chores,
     pub(super) budget: u64,
     pub(super) work: u64,
     pub(super) decisions: u64,
@@ -65,6 +67,7 @@ impl Context {
     /// Gives the next pass its budget.
     pub(super) fn start(&mut self, function: &Function) {
         let insts = function.inst_count().max(SMALLEST_BUDGETED) as u64;
+        self.left_undone = Chores::NONE;
         (self.budget, self.work, self.decisions) =
             (self.options.work_per_inst.saturating_mul(insts), 0, 0);
     }
@@ -101,6 +104,16 @@ impl Context {
     /// Whether a later pass of the pipeline does any of these chores.
     pub(crate) fn is_handled_later(&self, chores: Chores) -> bool {
         self.handled_later.overlaps(chores)
+    }
+
+    /// Whether any of these chores has not been done in this run, or has been created since.
+    pub(in crate::passes) fn is_outstanding(&self, chores: Chores) -> bool {
+        self.outstanding.overlaps(chores)
+    }
+
+    /// Says that some of these chores remain, so that a later pass that does them is not skipped.
+    pub(in crate::passes) fn leave_undone(&mut self, chores: Chores) {
+        self.left_undone = self.left_undone | chores;
     }
 
     /// Whether the pass has run before in this pipeline, and [`AnotherRound`](super::AnotherRound) has sent it back.
@@ -259,14 +272,14 @@ impl Context {
 
     /// [`with_scratch`](Self::with_scratch) for a use that is not a scope.
     pub(in crate::passes) fn take_scratch<T: Any + Default + Send + Sync>(&mut self) -> Box<T> {
-        let position = self.scratch.iter().position(|kept| kept.is::<T>());
+        let position = self.scratch.iter().position(|kept| kept.0 == TypeId::of::<T>());
         position
-            .and_then(|position| self.scratch.swap_remove(position).downcast().ok())
+            .and_then(|position| self.scratch.swap_remove(position).1.downcast().ok())
             .unwrap_or_default()
     }
 
-    pub(in crate::passes) fn return_scratch(&mut self, kept: Box<dyn Any + Send + Sync>) {
-        self.scratch.push(kept);
+    pub(in crate::passes) fn return_scratch<T: Any + Send + Sync>(&mut self, kept: Box<T>) {
+        self.scratch.push((TypeId::of::<T>(), kept));
     }
 
     /// Empties a table that the pass has finished with. On a large function its memory is freed.

@@ -174,6 +174,7 @@ impl Optimizer {
             if !report.passes.is_empty() {
                 self.context.end_phase(function);
             }
+            self.context.outstanding = backlog.outstanding;
             self.context.handled_later =
                 pipeline.roles_from(next).fold(Chores::NONE, |all, role| all | role.handles);
             let (pass_report, failure) =
@@ -188,7 +189,7 @@ impl Optimizer {
                 }
                 pending_failure.get_or_insert((position, failure));
             }
-            backlog.record(role, pass_report.changed);
+            backlog.record(role, pass_report.changed, self.context.left_undone);
             observe(grown.as_deref().unwrap_or(module), &pass_report, function);
             report.passes.push(pass_report);
             if role.ends_round {

@@ -110,7 +110,7 @@ impl Role {
 
 /// The chores that are outstanding in one run of a pipeline.
 pub(super) struct Backlog {
-    outstanding: Chores,
+    pub(super) outstanding: Chores,
     /// What the last pass handled, if it changed the function. A cleanup that is listed twice in a
     /// row is meant to run twice.
     repeatable: Chores,
@@ -140,9 +140,10 @@ impl Backlog {
         self.is_first_round = true;
     }
 
-    pub(super) fn record(&mut self, role: Role, changed: bool) {
+    pub(super) fn record(&mut self, role: Role, changed: bool, left_undone: Chores) {
         let if_changed = |chores| if changed { chores } else { Chores::NONE };
-        self.outstanding = self.outstanding.without(role.handles) | if_changed(role.creates);
+        self.outstanding =
+            self.outstanding.without(role.handles) | if_changed(role.creates) | left_undone;
         self.repeatable = if_changed(role.handles);
     }
 }

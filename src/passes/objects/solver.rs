@@ -161,9 +161,14 @@ impl Solver {
 
     /// Forgets the widenings, after a restriction. The plan is not settled, so it returns false.
     fn start_afresh(&mut self) -> bool {
-        self.workspace.iter_mut().for_each(|workspace| workspace.lessons.forget_widenings());
-        (self.widening_streak, self.forgot_after) = (0, self.sweeps);
+        self.forget_widenings();
+        self.widening_streak = 0;
         false
+    }
+
+    fn forget_widenings(&mut self) {
+        self.workspace.iter_mut().for_each(|workspace| workspace.lessons.forget_widenings());
+        self.forgot_after = self.sweeps;
     }
 
     /// Keeps the allocations of the components that are too costly, or too slow to settle. Says whether
@@ -195,8 +200,7 @@ impl Solver {
         } else if !has_abandoned {
             return true;
         }
-        lessons.forget_widenings();
-        self.forgot_after = self.sweeps;
+        self.forget_widenings();
         true
     }
 }

@@ -17,10 +17,8 @@ pub(in crate::passes) struct Allowance(usize);
 
 impl Allowance {
     pub(in crate::passes) fn for_function(function: &Function) -> Self {
-        let states = (0..function.state_bound()).map(State::from_index);
-        let deferred: usize = states.map(|state| deferred_count(function, state)).sum();
         let size = function.inst_count() + function.value_bound() + function.edge_bound();
-        Self(MINIMUM + FACTOR * (size + deferred))
+        Self(MINIMUM + FACTOR * (size + function.deferred_total()))
     }
 
     pub(in crate::passes) fn left(self) -> usize {

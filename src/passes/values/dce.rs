@@ -71,6 +71,7 @@ struct Marks {
     removable: Vec<Inst>,
 }
 
+#[inline]
 fn is_removable(function: &Function, module: &Module, inst: Inst) -> bool {
     match function.op(inst) {
         Op::New(layout) => !module.layout(layout).is_never_virtual(),
@@ -83,13 +84,15 @@ impl Marks {
         self.values.reset(function.value_bound());
         self.first_uses.clear(function);
         self.removable.clear();
-        for inst in function.insts_by_block() {
-            if is_removable(function, module, inst) {
-                self.removable.add(inst);
-            } else {
-                // Its results count as marked, so that no use of one comes back to it.
-                function.results(inst).for_each(|result| self.values[result] = true);
-                self.mark_uses(function, inst);
+        for block in function.blocks() {
+            for inst in function.insts(block) {
+                if is_removable(function, module, inst) {
+                    self.removable.add(inst);
+                } else {
+                    // Its results count as marked, so that no use of one comes back to it.
+                    function.results(inst).for_each(|result| self.values[result] = true);
+                    self.mark_uses(function, inst);
+                }
             }
         }
         while let Some(value) = self.worklist.pop() {

@@ -216,6 +216,15 @@ impl Memory<'_> {
                     return false;
                 }
             }
+            // Carrying a number around a nest of loops is wasted if its object is about to go. A
+            // reference is still carried, since it may name another new object.
+            Found::Later(_)
+                if is_brief
+                    && query.param_type.is_some_and(|ty| !ty.repr().is_managed())
+                    && context.is_handled_later(Chores::FOLDING) =>
+            {
+                context.leave_undone(Chores::FOLDING);
+            }
             Found::Later(version) if is_load => {
                 self.carried.add(Carried { load: inst, query, version });
             }

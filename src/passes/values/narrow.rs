@@ -16,10 +16,20 @@ struct Scratch {
     relied_on: Vec<(Value, Type)>,
 }
 
-/// Solves [`Estimates`] and applies them to the parameters. Says whether any changed.
-pub(super) fn narrow_params(editor: &mut Editor<'_>, context: &mut Context) -> bool {
+/// What the parameters have gained.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Narrowed {
+    Nothing,
+    /// Narrower types, which decide no branch.
+    Types,
+    /// A parameter or a condition has become a constant.
+    Constants,
+}
+
+/// Solves [`Estimates`] and applies them to the parameters.
+pub(super) fn narrow_params(editor: &mut Editor<'_>, context: &mut Context) -> Narrowed {
     if editor.blocks().skip(1).all(|block| editor.params(block).is_empty()) {
-        return false;
+        return Narrowed::Nothing;
     }
     context.with_scratch(|scratch: &mut Scratch, context| {
         let analysis = Estimates { module: editor.module(), function: editor };
@@ -28,7 +38,7 @@ pub(super) fn narrow_params(editor: &mut Editor<'_>, context: &mut Context) -> b
             || !scratch.collect_findings(analysis)
             || !context.decide()
         {
-            return false;
+            return Narrowed::Nothing;
         }
         scratch.apply(editor, context);
         context.remark(|| {
@@ -36,7 +46,10 @@ pub(super) fn narrow_params(editor: &mut Editor<'_>, context: &mut Context) -> b
             let message = format!("found a constant or a narrower type for {count}");
             Remark::new(Outcome::Done, "params_narrowed", None, message)
         });
-        true
+        match scratch.solution.iter().any(|found| matches!(found.1, Estimate::Const(_))) {
+            true => Narrowed::Constants,
+            false => Narrowed::Types,
+        }
     })
 }
 

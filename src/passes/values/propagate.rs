@@ -18,7 +18,7 @@
 
 use super::cleanup::fold_and_tidy;
 use super::constant_boxes::rebox_params;
-use super::narrow::narrow_params;
+use super::narrow::{Narrowed, narrow_params};
 use crate::ir::Editor;
 use crate::passes::{Chores, Context, Pass, Role};
 
@@ -50,7 +50,8 @@ impl Pass for Propagate {
     fn run(&self, editor: &mut Editor<'_>, context: &mut Context) {
         let editor = &mut *editor.batch();
         let has_reboxed = rebox_params(editor, context);
-        if narrow_params(editor, context)
+        // Constants are folded at once, since they change the graph that the next pass looks at.
+        if narrow_params(editor, context) == Narrowed::Constants
             || has_reboxed
             || !context.is_handled_later(Chores::FOLDING)
         {

@@ -20,13 +20,14 @@ mod sink;
 use smallvec::SmallVec;
 
 use super::cleanup::fold_and_tidy;
-use super::fold::Folder;
-use super::narrow::narrow_params;
+use super::fold::{Folder, result_type};
+use super::narrow::{Narrowed, narrow_params};
 use crate::analysis::Cfg;
 use crate::ir::{
-    Block, Editor, Inst, Module, NewInst, Op, Position, Repr, Tag, Topic, Type, Value, chosen_name,
+    Block, Editor, EntitySet, Inst, Module, NewInst, Op, Position, Repr, Tag, TagSet, Topic, Type,
+    Value, ValueDef, chosen_name,
 };
-use crate::passes::{Context, Outcome, Pass, Remark};
+use crate::passes::{Chores, Context, Outcome, Pass, Remark};
 
 /// The pass `unbox`: carries raw payloads through merges, and sinks boxes into frame states.
 #[derive(Clone, Debug, Default)]
@@ -57,7 +58,9 @@ impl Pass for Unbox {
         if !has_boxed_params && !editor.has_any(Topic::Box) {
             return;
         }
-        let is_narrowed = has_boxed_params && narrow_params(editor, context);
+        let is_narrowed = has_boxed_params
+            && (context.is_outstanding(Chores::CONSTANTS) || may_lose_tags(editor, context))
+            && narrow_params(editor, context) != Narrowed::Nothing;
         context.end_phase(editor);
         let is_unboxed =
             context.with_scratch(|merges: &mut Merges, context| merges.unbox(editor, context));
@@ -69,6 +72,36 @@ impl Pass for Unbox {
         }
         context.with_scratch(|boxes: &mut sink::Boxes, context| boxes.sink(editor, context));
     }
+}
+
+/// Whether propagation might leave only one tag to a boxed parameter that now has several. It cannot
+/// if two of them come from values that it does not narrow, such as boxes and loads.
+fn may_lose_tags(editor: &Editor<'_>, context: &mut Context) -> bool {
+    let (module, cfg, order) = (editor.module(), context.cfg(editor), context.order(editor));
+    let tags_of = |value| module.possible_tags(editor.type_of(value));
+    let mut mixed = EntitySet::new();
+    mixed.extend(editor.params(editor.entry()).iter().copied());
+    for &block in &order.reverse_postorder()[1..] {
+        for (position, &param) in editor.params(block).iter().enumerate() {
+            if editor.repr(param) != Repr::Any || tags_of(param).single().is_some() {
+                continue;
+            }
+            let args = cfg.incoming(block).iter().map(|&edge| editor.edge_args(edge)[position]);
+            let is_fixed = |&arg: &Value| match editor.def(arg) {
+                _ if tags_of(arg).single().is_some() => true,
+                ValueDef::Result(inst, _) => {
+                    result_type(module, editor.op(inst), |_| Type::ANY).is_none()
+                }
+                _ => mixed.contains(arg),
+            };
+            let sure = args.filter(is_fixed).fold(TagSet::EMPTY, |all, arg| all | tags_of(arg));
+            if sure.is_empty() || sure.single().is_some() {
+                return true;
+            }
+            mixed.insert(param);
+        }
+    }
+    false
 }
 
 /// The one or two words of a payload.

@@ -2,13 +2,13 @@
 
 mod host;
 
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{Fold, Folded, Term, fold, guard_may_be_behind, result_type};
-use crate::ir::{Editor, Inst, NewInst, Op, Position, StateRule, Type, UnaryOp, Value, ValueDef};
+use crate::ir::{
+    Editor, Inst, NewInst, Op, Position, SideTable, StateRule, Type, UnaryOp, Value, ValueDef,
+};
 use crate::passes::{Context, Outcome, Remark};
-use crate::tables::wipe;
 
 /// What became of an instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +39,7 @@ impl Fate {
 pub(crate) struct Folder {
     /// The one `rely` of each value. It is in the block that defines the value, so it stays even if the
     /// code that needed it is removed.
-    relies: FxHashMap<Value, Inst>,
+    relies: SideTable<Value, Option<Inst>>,
     /// Instructions from this index up were made during the sweep. They are not offered to the host's
     /// hook, which might otherwise expand its own output for ever.
     first_new: usize,
@@ -56,7 +56,7 @@ impl Term {
 
 impl Folder {
     pub(crate) fn clear(&mut self, editor: &Editor<'_>) {
-        wipe(&mut self.relies);
+        self.relies.reset(editor.value_bound());
         self.first_new = editor.inst_bound();
     }
 
@@ -110,14 +110,14 @@ impl Folder {
         }
         if let Some(position) = after_definition(editor, value) {
             let rely = editor.insert(position, NewInst::new(Op::Rely(needed), &[value]));
-            self.relies.insert(value, rely);
+            self.relies[value] = Some(rely);
         }
     }
 
     /// Adds to the `rely` that a value has, and says whether it has one.
     fn strengthen(&mut self, editor: &mut Editor<'_>, value: Value, needed: Type) -> bool {
-        let placed = self.relies.get(&value).filter(|&&rely| editor.block_of(rely).is_some());
-        let Some((&rely, Op::Rely(before))) = placed.map(|rely| (rely, editor.op(*rely))) else {
+        let placed = self.relies[value].filter(|&rely| editor.block_of(rely).is_some());
+        let Some((rely, Op::Rely(before))) = placed.map(|rely| (rely, editor.op(rely))) else {
             return false;
         };
         if !editor.module().is_subtype(before, needed) {
@@ -139,7 +139,7 @@ impl Folder {
             return Fate::Kept;
         }
         let is_first = editor.block_of(inst) == editor.defining_block(value)
-            && *self.relies.entry(value).or_insert(inst) == inst;
+            && *self.relies[value].get_or_insert(inst) == inst;
         if is_first || !context.decide() {
             return Fate::Kept;
         }

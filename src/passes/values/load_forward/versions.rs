@@ -60,7 +60,7 @@ impl Versions {
         self.runs.reset(editor.block_bound());
         for &block in loops.nested_order() {
             let (start, is_in_loop) = (self.writes.len() as u32, loops.innermost(block).is_some());
-            for inst in editor.insts(block) {
+            for inst in editor.insts(block).filter(|&inst| !editor.op(inst).is_pure()) {
                 let effects = editor.effects(inst, module);
                 let stored = effects.writes().first().filter(|_| !editor.op(inst).is_call());
                 if let Some(class) =

@@ -21,13 +21,17 @@ impl<H: Heap> Walk<'_, '_, H> {
         if fate != Fate::Kept {
             return fate;
         }
-        if self.editor.op(inst).is_guard() {
+        let op = self.editor.op(inst);
+        if let Op::Rely(_) | Op::Jump = op {
+            return Fate::Kept;
+        }
+        if op.is_guard() {
             if self.merge.is_some_and(|merge| self.drop_if_made_on_every_path(inst, merge)) {
                 return Fate::Removed;
             }
             self.guards += 1;
         }
-        if self.number(inst) {
+        if self.number(inst, op) {
             return Fate::Removed;
         }
         self.learn(inst);
@@ -112,16 +116,20 @@ impl<H: Heap> Walk<'_, '_, H> {
 
     /// Looks an instruction up among those that dominate it, and says whether that removed it.
     #[inline]
-    fn number(&mut self, inst: Inst) -> bool {
+    fn number(&mut self, inst: Inst, op: Op) -> bool {
         let (editor, numbering) = (&mut *self.editor, &mut *self.numbering);
-        // These are not numbered: the facts that they establish also decide weaker checks.
-        let is_learned =
-            |op| matches!(op, Op::Guard(_) | Op::GuardType(_) | Op::Assume(_) | Op::CheckBounds);
-        let effects = editor.effects(inst, editor.module());
-        if !effects.is_repeatable() || !effects.reads().is_empty() || is_learned(editor.op(inst)) {
+        let is_numbered = match op {
+            // The facts that these establish also decide weaker checks.
+            Op::Guard(_) | Op::GuardType(_) | Op::Assume(_) | Op::CheckBounds => false,
+            _ if op.is_pure() => true,
+            _ => {
+                let effects = editor.effects(inst, editor.module());
+                effects.is_repeatable() && effects.reads().is_empty()
+            }
+        };
+        if !is_numbered {
             return self.heap.visit(editor, self.context, numbering, inst);
         }
-        let may_leave = editor.op(inst).is_guard();
         let (Some(key), Some(block)) = (numbering.key(editor, inst), editor.block_of(inst)) else {
             return false;
         };
@@ -132,7 +140,7 @@ impl<H: Heap> Walk<'_, '_, H> {
             Some(_) => {}
             None => numbering.record(editor, key, inst),
         }
-        may_leave && self.heap.visit(editor, self.context, numbering, inst)
+        op.is_guard() && self.heap.visit(editor, self.context, numbering, inst)
     }
 
     #[inline]
