@@ -307,7 +307,7 @@ impl Copier<'_> {
         let frame = self.frames_of(editor, old);
         let data = StateData::new(frame).with_pending(&pending).with_bindings(&bindings);
         let is_same = self.source.is_none() && editor.state(old) == data;
-        let new = if is_same { old } else { editor.add_state(data) };
+        let new = if is_same { old } else { editor.add_checked_state(data) };
         (self.tables.pending, self.tables.bindings) = (pending, bindings);
         self.tables.states.set(old, new)
     }

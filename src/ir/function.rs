@@ -128,6 +128,8 @@ pub struct Function {
     pub(super) inst_count: usize,
     /// The [topics](Op::topics) of every operation that it has ever had.
     pub(super) topics: u16,
+    /// Those of each instruction, in a table of their own because a scan for one topic reads no more.
+    pub(super) inst_topics: Vec<u16>,
     pub(super) version: u64,
     pub(super) cfg_version: u64,
 }
@@ -161,6 +163,7 @@ impl Function {
             replacements: Vec::new(),
             inst_count: 0,
             topics: 0,
+            inst_topics: Vec::new(),
             version: 0,
             cfg_version: 0,
         };

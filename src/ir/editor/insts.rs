@@ -115,7 +115,8 @@ impl Editor<'_> {
             lineage[inst] = new.made_from;
         }
         self.note_uses(0..0);
-        self.note_op(new.op);
+        self.function.inst_topics.add(0);
+        self.note_op(inst, new.op);
         self.link(inst, position);
         inst
     }
@@ -147,8 +148,9 @@ impl Editor<'_> {
     /// Updates the function's summary of its operations, such as its topics, for one that is being
     /// added.
     #[inline]
-    fn note_op(&mut self, op: Op) {
+    fn note_op(&mut self, inst: Inst, op: Op) {
         self.function.topics |= op.topics();
+        self.function.inst_topics[inst.index()] = op.topics();
         let count = match op {
             Op::Host(host_op, None) => self.module.host_op(host_op).slots().extent(),
             _ => op
@@ -272,7 +274,7 @@ impl Editor<'_> {
         function.version += 1;
         let written = data.args.range();
         self.note_uses(written);
-        self.note_op(op);
+        self.note_op(inst, op);
     }
 
     /// Changes one argument to another value of the same representation.

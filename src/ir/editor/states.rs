@@ -42,6 +42,11 @@ impl Editor<'_> {
             true => data,
             false => StateData::new(self.add_frame(FrameData::new(0))),
         };
+        self.add_checked_state(data)
+    }
+
+    /// Stores a state whose frame, operands and recipes are known to be this function's.
+    pub(crate) fn add_checked_state(&mut self, data: StateData<'_>) -> State {
         self.cover_slots(data.pending().iter().map(|store| store.0.index() + 1).max().unwrap_or(0));
         let index = self.function.states.add_state(data);
         self.note_uses(0..0);

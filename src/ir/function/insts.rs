@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Function, InstData};
+use super::Function;
 use crate::ir::entities::Brand;
 use crate::ir::{Block, Inst, Op, Origin, State, Topic, Value};
 
@@ -58,13 +58,11 @@ impl Function {
     /// one, that costs nothing.
     #[inline]
     pub(crate) fn insts_about(&self, topic: Topic) -> impl Iterator<Item = Inst> + '_ {
-        let mut next = if self.topics & topic as u16 == 0 { self.insts.len() } else { 0 };
-        std::iter::from_fn(move || {
-            let concerns =
-                |data: &InstData| data.block.is_some() && data.op.topics() & topic as u16 != 0;
-            next += (*self.insts)[next..].iter().position(concerns)? + 1;
-            Some(self.brand.issue(next - 1))
-        })
+        let all = if self.topics & topic as u16 == 0 { &[][..] } else { &self.inst_topics };
+        let concerned = all.iter().enumerate().filter(move |(_, of)| **of & topic as u16 != 0);
+        concerned
+            .map(|(index, _)| self.brand.issue(index))
+            .filter(|&it| self.block_of(it).is_some())
     }
 
     /// Whether any instruction concerns a topic.

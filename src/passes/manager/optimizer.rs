@@ -4,8 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Instant;
 
+use smallvec::SmallVec;
+
 use super::additions::{self, Additions};
-use super::role::{Backlog, Chores};
+use super::role::{Backlog, Chores, Role};
 use super::{
     Cached, Context, InsertCounts, Options, Outcome, Pass, PassReport, Pipeline, Remark, Report,
 };
@@ -157,8 +159,9 @@ impl Optimizer {
         // A failure that a later round may mend, with the position of its pass.
         let mut pending_failure = None;
         let mut grown = None;
+        let roles: SmallVec<[Role; 32]> = pipeline.passes().map(Pass::role).collect();
         while let Some(pass) = pipeline.get(next) {
-            let (position, role) = (next, pass.role());
+            let (position, role) = (next, roles[next]);
             next += 1;
             if self.context.options.is_cancelled() {
                 break;
@@ -176,15 +179,13 @@ impl Optimizer {
             }
             self.context.outstanding = backlog.outstanding;
             self.context.handled_later =
-                pipeline.roles_from(next).fold(Chores::NONE, |all, role| all | role.handles);
+                roles[next..].iter().fold(Chores::NONE, |all, role| all | role.handles);
             let (pass_report, failure) =
                 self.run_pass(pass, grown.as_deref().unwrap_or(module), function, &mut pruned_at)?;
             grown = self.context.grown_module();
             pending_failure.take_if(|&mut (failed, _)| failed == position);
             if let Some(failure) = failure {
-                if role.handles == Chores::NONE
-                    || !pipeline.roles_from(next).any(|it| it.ends_round)
-                {
+                if role.handles == Chores::NONE || !roles[next..].iter().any(|it| it.ends_round) {
                     return Err(failure);
                 }
                 pending_failure.get_or_insert((position, failure));

@@ -64,9 +64,4 @@ impl Pipeline {
     pub(super) fn get(&self, position: usize) -> Option<&dyn Pass> {
         self.passes.get(position).map(|pass| &**pass)
     }
-
-    /// The roles of the passes from this position on.
-    pub(super) fn roles_from(&self, position: usize) -> impl Iterator<Item = Role> {
-        self.passes[position..].iter().map(|pass| pass.role())
-    }
 }

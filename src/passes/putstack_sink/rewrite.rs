@@ -217,7 +217,7 @@ impl Plan {
             }
             let data =
                 StateData::new(frame).with_pending(&self.pending).with_bindings(&self.bindings);
-            let new = editor.add_state(data);
+            let new = editor.add_checked_state(data);
             editor.set_state(exit, new);
             last = Some((old, parts, new));
         }

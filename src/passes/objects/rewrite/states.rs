@@ -95,7 +95,7 @@ impl Writer<'_, '_> {
         let Written { pending, bindings, state: last, .. } = &mut *self.written;
         let data = StateData::new(frame).with_pending(pending).with_bindings(bindings);
         let same = last.filter(|&last| self.editor.state(last) == data);
-        *last.insert(same.unwrap_or_else(|| self.editor.add_state(data)))
+        *last.insert(same.unwrap_or_else(|| self.editor.add_checked_state(data)))
     }
 
     #[inline]

@@ -288,7 +288,7 @@ impl Boxes {
                     .get_or_insert_with(|| (editor.add_virtual(), editor.add_recipe(recipe))),
             );
         }
-        editor.add_state(
+        editor.add_checked_state(
             StateData::new(frame).with_pending(&self.pending).with_bindings(&self.bindings),
         )
     }
