@@ -35,6 +35,7 @@ impl<L: Bytecode> Translator<'_, L> {
     ///
     /// The built-in records its own [progress](Self::store_progress) in `subject`, an `any`, or in parts of it.
     /// For an enclosing restartable instruction that is an effect, unless `subject` is [new](Self::note_new).
+    /// The progress has been stored when this returns, so the rest of the instruction must have no guard.
     pub fn restartable<R>(
         &mut self,
         subject: Value,
@@ -53,13 +54,15 @@ impl<L: Bytecode> Translator<'_, L> {
             registers,
             fresh: FxHashSet::default(),
         });
+        let earlier = self.frame.progress.len();
         let result = code(self);
         if result.is_none() {
             self.note_effect(None);
         }
         self.restart.take_if(|_| is_outermost);
-        self.commit_progress(0);
-        self.frame.progress.clear();
+        // The earlier progress is that of an enclosing built-in in the same instruction, which may still restart.
+        self.commit_progress(earlier);
+        self.frame.progress.truncate(earlier);
         result
     }
 

@@ -404,6 +404,9 @@ fn translate(front: &mut Translator<'_, Host>) -> Option<()> {
                     let before = front.get(closure, 1);
                     let after = front.binary(BinaryOp::Add, before, 1_i64);
                     front.set_progress(closure, 1, after);
+                    // The end of a built-in that this one uses must not store this one's progress.
+                    let helper = front.new_object(&Kind::Closure(function), &[captures[0]], &[]);
+                    front.restartable(helper, |_| Some(()))?;
                     front.inline(callee, &registers)
                 })?,
             }
