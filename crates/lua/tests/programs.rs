@@ -21,7 +21,7 @@ macro_rules! programs {
 }
 
 programs! { numbers nans tables constructors closures calls collector temporaries addresses stripped
-    borders library walks direct_calls coroutines closing constants insertion places
+    borders library walks direct_calls coroutines closing constants insertion places vararg_overflow
     #[cfg_attr(feature = "stress-vm", ignore = "moving a deep stack at every call is quadratic")]
     recursion
     #[cfg_attr(feature = "stress-vm", ignore = "collecting a large tree at every allocation is quadratic")]

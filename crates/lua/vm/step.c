@@ -95,7 +95,9 @@ static int compare(lua_State *L, StkId base, Instruction instruction) {
 /* Compiled code copies a few varargs itself, so here there are enough to repay `memcpy`. */
 static void copy_varargs(lua_State *L, CallInfo *ci, StkId first, int wanted) {
   int count = ci->u.l.nextraargs;
-  if (wanted >= 0 || L->stack_last.p - first <= count) return luaT_getvarargs(L, ci, first, wanted);
+  /* Lua wants the room above the whole frame, and overflows the stack if there is none. */
+  if (wanted >= 0 || L->stack_last.p - L->top.p <= count)
+    return luaT_getvarargs(L, ci, first, wanted);
   memcpy(first, ci->func.p - count, count * sizeof *first);
   L->top.p = first + count;
 }
