@@ -118,6 +118,35 @@ for _ = 1, 30 do
 end
 print(lost)
 
+-- A value that was in a table before the collector ran does need a barrier. A cycle starts with the metatables
+-- of the basic types, so a few small steps make `holder` black long before they reach the stack.
+local holder = { false }
+local function put_back(list)
+  local value = list[1]
+  list[1] = false
+  collectgarbage("step")
+  collectgarbage("step")
+  collectgarbage("step")
+  list[1] = value
+end
+debug.setmetatable(print, holder)
+collectgarbage("incremental", 200, 100, 1)
+lost = 0
+for _ = 1, 30 do
+  collectgarbage()
+  refill()
+  -- After a plain store, the code would not load the value from `holder`.
+  table.move(source, 1, 1, 1, holder)
+  source[1] = false
+  put_back(holder)
+  repeat until collectgarbage("step", 1000)
+  if not alive[1] then lost = lost + 1 end
+  holder[1] = false
+end
+debug.setmetatable(print, nil)
+collectgarbage("generational")
+print(lost)
+
 -- A field that a list's last node lacks, until its class, a parent or another class supplies one.
 local Root = {}
 local Node, Other = setmetatable({}, { __index = Root }), { next = false }
