@@ -31,7 +31,7 @@
     cl = uh_closure(ci);                                                                           \
     if (ci->u.l.savedpc != cl->p->code)                                                            \
       trap |= ci->u.l.trap;                                                                        \
-    else if (uh_is_due(cl->p)) {                                                                  \
+    else if (uh_is_due(cl->p)) {                                                                   \
       int status = uh_reach(L, ci, 0);                                                             \
       uh_reload(status);                                                                           \
     }                                                                                              \
@@ -50,14 +50,14 @@
   {                                                                                                \
     pc += GETARG_sJ(i) + e;                                                                        \
     updatetrap(ci);                                                                                \
-    if (GETARG_sJ(i) < 0 && uh_is_due(cl->p)) uh_loop_head();                                     \
+    if (GETARG_sJ(i) < 0 && uh_is_due(cl->p)) uh_loop_head();                                      \
   }
 
 /* If compiled code exits at the loop head where it entered, the interpreter runs that instruction. Otherwise
  * it would enter the code again for ever. */
 #undef vmcase
 #define vmcase(op)                                                                                 \
-  L_##op : if ((op == OP_FORLOOP || op == OP_TFORCALL) && uh_is_due(cl->p)) {                     \
+  L_##op : if ((op == OP_FORLOOP || op == OP_TFORCALL) && uh_is_due(cl->p)) {                      \
     const Instruction *head = --pc;                                                                \
     uh_loop_head();                                                                                \
     if (pc != head) {                                                                              \

@@ -330,7 +330,8 @@ impl Host for LuaHost<'_> {
             }
             Part::Limit if value.word().known() != Some(0) => {
                 emit.call(address!(raw::uh_set_limit), &[object, value.word()], []);
-                self.tables.places.forget_array_parts();
+                // A read past the new limit must move it again, and so cannot use a known place.
+                self.tables.places.forget();
                 return Ok(());
             }
             Part::Filled | Part::Limit | Part::History | Part::IsCellWatched => return Ok(()),
