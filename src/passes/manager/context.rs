@@ -113,7 +113,7 @@ impl Context {
 
     /// Says that some of these chores remain, so that a later pass that does them is not skipped.
     pub(in crate::passes) fn leave_undone(&mut self, chores: Chores) {
-        self.left_undone = self.left_undone | chores;
+        self.left_undone |= chores;
     }
 
     /// Whether the pass has run before in this pipeline, and [`AnotherRound`](super::AnotherRound) has sent it back.
