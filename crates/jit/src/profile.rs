@@ -116,6 +116,10 @@ impl<S: Clone + PartialEq> Record<S> {
     }
 
     pub(crate) fn widen(&mut self, clock: u64, change: impl FnOnce(&mut S)) {
+        // Most of a recording takes place between two compilations, and then needs no comparison.
+        if self.widened_at == clock {
+            return change(&mut self.site);
+        }
         let before = self.site.clone();
         change(&mut self.site);
         if self.site != before {
