@@ -17,7 +17,7 @@ use crate::library::Library;
 use crate::native::BackEnd;
 use crate::source::FunctionId;
 use crate::unit::Unit;
-use crate::vm::{Proto, Thread};
+use crate::vm::{Proto, Thread, raw};
 
 /// What lasts from one compilation to the next.
 pub(crate) struct Compiler {
@@ -34,7 +34,10 @@ pub(crate) struct Compiler {
 impl Compiler {
     pub(crate) fn new(options: &Options) -> Self {
         Self {
-            common: LazyCell::new(|| Declarations::new().expect("Lua's declarations are valid")),
+            common: LazyCell::new(|| {
+                raw::uh_prepare_heap_for_compiler();
+                Declarations::new().expect("Lua's declarations are valid")
+            }),
             unpaced: Some(Watch::new()),
             back_end: BackEnd::new(options.stats.is_some()),
             receivers: Vec::new(),

@@ -15,6 +15,8 @@
 #define SIZES (UH_LARGEST_BLOCK / UH_GRAIN + 1)
 /* Memory goes back to the system in amounts of at least this. */
 #define SPARE_BYTES ((ptrdiff_t)4 << 20)
+/* The stretch of malloc's heap that gets huge pages. Most compilations fit in it. */
+#define COMPILER_HEAP_BYTES ((size_t)16 << 20)
 
 /* Stands for the current page of a size that has none. */
 static uh_Page no_page;
@@ -42,8 +44,8 @@ int uh_has_memory_limit(void) { return is_limited(RLIMIT_AS) || is_limited(RLIMI
 
 /* glibc gives the top of its heap back to the system whenever that is twice the largest mapped block
  * that was freed, at first 128 KiB. Arrays that come and go would then fault their pages in each time. */
-static void keep_spare_heap(void) {
-  void *volatile block = malloc(SPARE_BYTES / 2);
+static void keep_spare_heap(size_t bytes) {
+  void *volatile block = malloc(bytes / 2);
   free(block);
 }
 
@@ -53,7 +55,7 @@ void uh_open_pool(void) {
 #endif
   /* The whole range would count against these limits. */
   if (uh_has_memory_limit()) return;
-  keep_spare_heap();
+  keep_spare_heap(SPARE_BYTES);
   size_t list_bytes = RESERVED_BYTES / UH_PAGE_BYTES * sizeof *released;
   size_t bytes = list_bytes + HUGE_PAGE_BYTES + RESERVED_BYTES;
   int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
@@ -65,6 +67,21 @@ void uh_open_pool(void) {
 #ifdef MADV_HUGEPAGE
   /* A small program stays within the first stretch, and does not pay for clearing a huge page. */
   madvise((void *)(uh_pool_start + HUGE_PAGE_BYTES), reserved - HUGE_PAGE_BYTES, MADV_HUGEPAGE);
+#endif
+}
+
+void uh_prepare_heap_for_compiler(void) {
+#if defined(__GLIBC__) && defined(MADV_HUGEPAGE)
+  if (!reserved) return;
+  /* After this, glibc takes such a block from the top of its heap, and keeps that top when it is freed. */
+  keep_spare_heap(2 * (COMPILER_HEAP_BYTES + HUGE_PAGE_BYTES));
+  char *block = malloc(COMPILER_HEAP_BYTES);
+  if (!block) return;
+  size_t skipped = HUGE_PAGE_BYTES - (uintptr_t)block % HUGE_PAGE_BYTES;
+  madvise(block + skipped, COMPILER_HEAP_BYTES - HUGE_PAGE_BYTES, MADV_HUGEPAGE);
+  /* The addresses before the first huge page stay taken and untouched, so the next block lies in that. */
+  static void *volatile padding __attribute__((unused));
+  padding = realloc(block, skipped);
 #endif
 }
 

@@ -31,6 +31,9 @@ extern const void *uh_index_name;
 
 /* Without this call, or where the addresses cannot be had, every block comes from malloc. */
 void uh_open_pool(void);
+/* Asks for huge pages in the next stretch of malloc's heap. The compiler is about to touch megabytes of it,
+ * and faulting those in by small pages would take a tenth of its time. Call it once. */
+void uh_prepare_heap_for_compiler(void);
 int uh_has_memory_limit(void);
 void *uh_take_slowly(size_t size);
 void *uh_resize(void *block, size_t old_size, size_t size);

@@ -34,6 +34,7 @@ unsafe extern "C" {
     pub(crate) fn luaG_getfuncline(proto: *const Proto, pc: c_int) -> c_int;
     pub(crate) fn luaH_realasize(table: *const Table) -> u32;
     pub(crate) fn uh_open_pool();
+    pub(crate) safe fn uh_prepare_heap_for_compiler();
     pub(crate) safe fn uh_has_memory_limit() -> c_int;
     pub(crate) fn uh_report_shortage();
     pub(crate) safe fn uh_has_address_space(bytes: usize) -> c_int;
