@@ -89,6 +89,7 @@ impl<L: Language> Compilation<L> {
             number,
             compilations: history.compilations,
             size: 0,
+            recompilations_price: 0,
             is_metered: false,
             exits: Vec::new(),
             validity: Rc::default(),
@@ -152,6 +153,13 @@ impl<L: Language> Compilation<L> {
     /// Says that the code takes a fact for granted.
     pub fn depend_on(&self, watch: &Watch) {
         watch.add(&self.provenance.validity);
+    }
+
+    /// Says that the host will [compile](crate::Jit::compile) an entry again for this unit's sake, as when the
+    /// unit calls it in a new way. The ledger adds that entry's last price to this unit's.
+    pub fn add_recompilation(&mut self, function: &Function<L>, entry: Entry) {
+        self.provenance.recompilations_price +=
+            function.history(entry).quote.map_or(0, |it| it.price);
     }
 
     /// Names the loop around this one, which gets hotter at each exit for [`Reason::LoopEnd`]. By

@@ -253,7 +253,8 @@ impl<L: Language> Job<L> {
 
     /// Asks the ledger to pay for the rest of the compilation, and keeps the quote for the entry's next bid.
     /// That would start from the beginning, so its price includes what has been `spent`.
-    fn is_accepted(&self, rest: Quote, spent: u64) -> bool {
+    fn is_accepted(&self, mut rest: Quote, spent: u64) -> bool {
+        rest.price += self.provenance.recompilations_price;
         let Some(function) = self.provenance.function.upgrade() else { return true };
         let mut history = function.history(self.provenance.entry);
         history.quote = Some(Quote { price: rest.price + spent, ..rest });

@@ -41,6 +41,8 @@ pub(crate) struct Provenance<L: Language> {
     pub(crate) compilations: u32,
     /// Its instructions after the passes.
     pub(crate) size: usize,
+    /// The price of the other units that the host will order for its sake.
+    pub(crate) recompilations_price: u64,
     /// Whether it has a meter in every loop.
     pub(crate) is_metered: bool,
     pub(crate) exits: Vec<Exit<L>>,

@@ -109,7 +109,10 @@ impl Compile<Lua> for Session<'_> {
         unit.functions.iter().for_each(|&id| compilation.include(function(id)));
         let unpaced = self.compiler.unpaced.iter().filter(|_| unit.allocates);
         unpaced.for_each(|watch| compilation.depend_on(watch));
-        self.compiler.receivers.extend(&unit.receivers);
+        let receivers = unit.receivers.iter().map(|&id| function(id));
+        for receiver in receivers.filter(|it| lacks_parts(it)) {
+            compilation.add_recompilation(receiver, Entry::Call);
+        }
         Ok(translation)
     }
 
@@ -121,6 +124,7 @@ impl Compile<Lua> for Session<'_> {
             dead.invalidate();
             return Err("the collector is freeing one of its functions".into());
         }
+        self.compiler.receivers.extend(&unit.receivers);
         if self.options.tier == Tier::Interp {
             let code = Interpreted::new(ir.module(), ir.function(), self.options.verify);
             return Ok(Pending::ready(Compiled::new(unit, Executable::Interpreted(code.into()))));
@@ -143,6 +147,11 @@ impl Compile<Lua> for Session<'_> {
     fn report_lost_dump(&mut self, error: &Error) {
         crate::fail(format_args!("{error}"));
     }
+}
+
+/// Whether a function's present code would decline the parts that a new unit passes to it.
+pub(crate) fn lacks_parts(function: &Function) -> bool {
+    function.proto().hook().sealing.get() == raw::SEALED
 }
 
 /// Notes the tags of the live registers of the running frame, which is at this entry.

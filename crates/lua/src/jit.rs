@@ -139,9 +139,9 @@ impl Jit {
         drop(session);
         self.compiler.cold_callees.drain(..).for_each(|callee| _ = self.functions.warm(callee));
         while let Some(id) = self.compiler.receivers.pop() {
-            // Its present code would decline the parts that the new unit passes.
-            let lacks_parts = |it: &&Rc<Function>| it.proto().hook().sealing.get() == raw::SEALED;
-            if let Some(receiver) = self.functions.get(id).filter(lacks_parts).cloned() {
+            if let Some(receiver) =
+                self.functions.get(id).filter(|it| compile::lacks_parts(it)).cloned()
+            {
                 let (kit, mut session) = self.session(thread, false);
                 kit.compile(&receiver, Entry::Call, &mut session);
             }

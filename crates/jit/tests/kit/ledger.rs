@@ -197,6 +197,21 @@ fn a_unit_waits_longer_if_what_it_inlines_has_code_already() {
 }
 
 #[test]
+fn a_unit_waits_longer_if_another_must_be_compiled_again_for_it() {
+    let wait = |recompiles: bool| {
+        let mut run = Run::new();
+        let other = run.function(10 * ROUNDS);
+        run.heat(&other, None).unwrap();
+        let source =
+            Source { rounds: ROUNDS, recompiles: recompiles.then_some(other), ..Source::default() };
+        let function = run.vm.jit.function(source, size(ROUNDS));
+        run.heat(&function, None).unwrap()
+    };
+    let (without, with) = (wait(false), wait(true));
+    assert!(with > without * 3 / 2, "{with} and {without}");
+}
+
+#[test]
 fn a_short_loop_is_compiled_only_with_its_function() {
     let has_own_code = |trips: u64| {
         let mut run = Run::new();

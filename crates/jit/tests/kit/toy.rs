@@ -34,6 +34,8 @@ pub(crate) struct Source {
     pub(crate) callee: Option<Function>,
     /// Its code stands for this function's, as if that were inlined.
     pub(crate) inlined: Option<Function>,
+    /// It says that this function is to be compiled again for its sake.
+    pub(crate) recompiles: Option<Function>,
 }
 
 pub(crate) struct Code {
@@ -185,6 +187,7 @@ impl Compile<Toy> for Compiler {
         for inlined in function.inlined.iter().cycle().take(100) {
             compilation.add_exit(Reason::Speculation, inlined, 0);
         }
+        function.recompiles.iter().for_each(|it| compilation.add_recompilation(it, Entry::Call));
         let state = builder.state(FrameData::new(token).with_live(&SlotSet::new()));
         compilation.force_exits(&mut builder, state);
 

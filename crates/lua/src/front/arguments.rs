@@ -117,7 +117,9 @@ impl Translator<'_> {
             let sealing = self.sealing_of(callee);
             let takes_parts = self.compare_with(Cond::Eq, sealing, i32::from(raw::TAKES_PARTS));
             self.builder.guard(takes_parts, state);
-            self.receivers.push(callee.id());
+            if !self.receivers.contains(&callee.id()) {
+                self.receivers.push(callee.id());
+            }
         }
         let (mut tables, mut parts) = (Vec::new(), Vec::new());
         for Parameter { register, record, .. } in signature.parameters.iter().map(Rc::as_ref) {
