@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use super::pass::Pass;
-use super::role::Role;
 
 /// Passes in the order that they run. It parses from a list such as `"putstack_sink,dce"`, and
 /// prints as a list that behaves the same.
