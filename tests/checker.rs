@@ -308,6 +308,15 @@ fn a_caller_s_frame_finds_what_it_left_among_a_callee_s_slots() {
 }
 
 #[test]
+fn a_tail_call_does_not_hide_the_slots_that_a_caller_lent() {
+    const CALLEES: &str = "func @h() {\nguard true before 9\nreturn\n}\n\
+        func @g() slots 1 {\ntail call @h() base s1\nreturn\n}\n() slots 2";
+    given(CALLEES, "put_stack s1 5; call @g() base s1 after 1 live [s1]; return")
+        .accepts("guard true before 9 base s2 in after 1 live [s1] pending [s1 = 5]; return")
+        .rejects("put_stack s1 0; call @g() base s1 after 1 live [s1]; return", "s1 = 5");
+}
+
+#[test]
 fn a_slot_that_a_callee_stores_to_is_kept_only_for_the_callee_s_frames() {
     let check = |before: &str, after: &str| {
         let [before, after] = [before, after].map(|callee| {

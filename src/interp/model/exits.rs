@@ -197,22 +197,18 @@ impl<H: Heap> Model<'_, H> {
                 self.recover(call.code().tables(), state, call.first_slot(), call.inputs())?;
             }
         }
-        // From the innermost call outward: the slots that the frames so far list, and the callee.
-        let (mut claimed, mut callee) = (SlotSet::new(), None);
+        // From the innermost call outward: the slots that the frames so far list.
+        let mut claimed = SlotSet::new();
         let live = std::mem::take(&mut self.exit.live);
         let mut lists = live.iter();
         for (depth, call) in machine.activations().rev().enumerate() {
             if let Some(listed) = call.state().and_then(|_| lists.next()) {
-                if let Some((depth, base)) = callee {
-                    self.settle_lent_slots(
-                        &listed.without(&SlotSet::range(..base)),
-                        depth,
-                        &claimed,
-                    );
+                if let Some(callee) = depth.checked_sub(1) {
+                    let own = SlotSet::range(..self.stack().base_of_call(callee));
+                    self.settle_lent_slots(&listed.without(&own), callee, &claimed);
                 }
                 claimed.union_with(listed);
             }
-            callee = Some((depth, call.first_slot()));
         }
         self.exit.live = live;
         Ok(())

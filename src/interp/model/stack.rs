@@ -101,6 +101,12 @@ impl Stack {
         (caller.func, caller.base) = (callee.func, callee.base);
     }
 
+    /// The base that the call with `depth` others inside it was made with, before any tail call.
+    pub(super) fn base_of_call(&self, depth: usize) -> usize {
+        let call = &self.calls[self.calls.len() - 1 - depth];
+        call.replaced.first().map_or(call.base, |first| first.1)
+    }
+
     fn start_of_call(&self, depth: usize) -> Time {
         self.calls[self.calls.len() - 1 - depth].start
     }
