@@ -16,7 +16,7 @@ use super::usage::{Usage, Uses};
 use crate::analysis::FirstUses;
 use crate::ir::{
     Block, Const, EntitySet, Field, FieldRole, Frame, Func, Function, HeapClass, HostOp, Inst,
-    Module, Op, Operand, SideTable, Slot, SlotAccess, SlotSet, State, Value,
+    Module, Op, Operand, ResultType, SideTable, Slot, SlotAccess, SlotSet, State, Value, ValueDef,
 };
 
 /// Code whose values still change after this many sweeps gets the worst summary.
@@ -179,8 +179,24 @@ impl<'a> Inference<'a> {
         Some(self.heap.changed || self.control != control)
     }
 
+    /// Whether a value may be an object. A type that a guard could have given does not count, since
+    /// `guard_relax` may widen it after a caller has been optimized by this summary.
     fn is_object(&self, value: Value) -> bool {
-        self.module.may_be_object(self.function.type_of(value))
+        let (module, function) = (self.module, self.function);
+        let may_widen = || match function.def(value) {
+            ValueDef::Const(_) => false,
+            ValueDef::Param(block, _) => block != function.entry(),
+            ValueDef::Result(inst, position) => match function.op(inst) {
+                Op::GuardType(_) | Op::GuardValue | Op::Assume(_) => true,
+                Op::Select | Op::Box(_) | Op::Unbox(_) | Op::GetStack(..) => true,
+                Op::Host(op, _) => {
+                    matches!(module.host_op(op).results()[position], ResultType::Like(_))
+                }
+                _ => false,
+            },
+        };
+        module.may_be_object(function.type_of(value))
+            || (function.repr(value).is_managed() && may_widen())
     }
 
     fn of(&self, value: Value) -> Places {
